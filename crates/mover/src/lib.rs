@@ -1,1 +1,47 @@
-//! x
+//! The copy engine. This crate is internal to warren and makes no promise of a stable interface.
+//!
+//! Start at [`copy`], which means what `cp -a` means, or at [`stage`], which moves a job's data
+//! between two roots that it cannot leave. Each works out where the copy lands and hands over to
+//! one engine, whose threads share the work by folder, by batch of files and by range of a file.
+//!
+//! A caller may rely on this:
+//!
+//! - Success means that everything was copied and synced. After a failure the engine carries on,
+//!   and the [`Error`] names the first few paths that it could not copy.
+//! - Modes, times, extended attributes, symbolic links, hard links and holes are kept, and so are
+//!   owners where the process may set them.
+//! - Below the top of a copy no symbolic link is followed, whenever it appears: every entry is
+//!   reached by its name in an open folder.
+//! - Descriptors stay well under 1024 and memory does not grow with the number of files, apart
+//!   from one record for each file that has several names.
+//! - The engine prints nothing and acts as whoever calls it. To cancel, kill the process; running
+//!   the same copy again repairs what was left.
+//!
+//! It needs Linux with `/proc` mounted.
+
+mod attributes;
+mod confine;
+mod contents;
+mod copy;
+mod durability;
+mod engine;
+mod entry;
+mod error;
+mod failure;
+mod folder;
+mod hard_links;
+mod inode;
+mod landing;
+mod listing;
+mod overwrite;
+mod pool;
+mod progress;
+mod ranges;
+mod schedule;
+mod stage;
+mod walk;
+
+pub use copy::copy;
+pub use error::Error;
+pub use progress::{Progress, Totals};
+pub use stage::{Confined, Staging, stage};

@@ -1,0 +1,173 @@
+//! Carrying owner, extended attributes, mode and times over to a copy.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, Timestamps, Uid, XattrFlags};
+use rustix::io::{Errno, Result as SystemResult};
+
+use crate::failure::{Action, Cause, During, Fault};
+use crate::inode::{Status, path_to};
+
+/// Linux's limit on one value, and on a file's list of names.
+const XATTR_BYTES: usize = 64 << 10;
+
+/// What Lustre keeps under `trusted.`. They describe where the original lies, not the data.
+const LUSTRE_TRUSTED: [&[u8]; 10] =
+    [b"dmv", b"fid", b"hsm", b"link", b"lma", b"lmv", b"lov", b"projid", b"som", b"version"];
+
+/// A file whose attributes can be read and set, and which no rename can swap for another.
+pub struct Handle<'a> {
+    file: BorrowedFd<'a>,
+    /// Set for links and special files, which can be held but not opened.
+    held_at: Option<PathBuf>,
+}
+
+impl<'a> Handle<'a> {
+    pub fn open(file: &'a impl AsFd) -> Self {
+        Self { file: file.as_fd(), held_at: None }
+    }
+
+    /// For an `O_PATH` descriptor.
+    pub fn held(file: &'a impl AsFd) -> Self {
+        Self { file: file.as_fd(), held_at: Some(path_to(file)) }
+    }
+
+    pub fn set_mode(&self, mode: Mode) -> SystemResult<()> {
+        match &self.held_at {
+            None => fs::fchmod(self.file, mode),
+            Some(path) => fs::chmod(path, mode),
+        }
+    }
+
+    fn set_times(&self, times: &Timestamps) -> SystemResult<()> {
+        match &self.held_at {
+            None => fs::futimens(self.file, times),
+            Some(path) => fs::utimensat(CWD, path, times, AtFlags::empty()),
+        }
+    }
+
+    /// Returns whether the change was permitted.
+    fn try_set_owner(&self, owner: Option<Uid>, group: Gid) -> SystemResult<bool> {
+        match fs::chownat(self.file, "", owner, Some(group), AtFlags::EMPTY_PATH) {
+            Ok(()) => Ok(true),
+            // EINVAL is how a user namespace or an NFS server refuses an id that it cannot map.
+            Err(Errno::PERM | Errno::ACCESS | Errno::INVAL | Errno::NOTSUP) => Ok(false),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    fn list_xattrs(&self, names: &mut [u8]) -> SystemResult<usize> {
+        match &self.held_at {
+            None => fs::flistxattr(self.file, names),
+            Some(path) => fs::listxattr(path, names),
+        }
+    }
+
+    fn get_xattr(&self, name: &[u8], value: &mut [u8]) -> SystemResult<usize> {
+        match &self.held_at {
+            None => fs::fgetxattr(self.file, name, value),
+            Some(path) => fs::getxattr(path, name, value),
+        }
+    }
+
+    fn set_xattr(&self, name: &[u8], value: &[u8]) -> SystemResult<()> {
+        match &self.held_at {
+            None => fs::fsetxattr(self.file, name, value, XattrFlags::empty()),
+            Some(path) => fs::setxattr(path, name, value, XattrFlags::empty()),
+        }
+    }
+}
+
+/// Takes `copy` from its `current` status to the `wanted` one of `original`. One failure does not
+/// stop the rest.
+pub fn carry_over(
+    original: &Handle<'_>,
+    wanted: &Status,
+    copy: &Handle<'_>,
+    current: &Status,
+) -> Result<(), Fault> {
+    // The order matters: a new owner clears capabilities and set-id bits, and the final mode may
+    // forbid writing extended attributes.
+    let owned = keep_owner(wanted, copy, current);
+    let extended = keep_xattrs(original, copy);
+    let mode = if owned == Ok(true) { wanted.mode } else { wanted.mode - Mode::SUID - Mode::SGID };
+    let moded = if wanted.kind == FileType::Symlink { Ok(()) } else { copy.set_mode(mode) };
+    let timed = copy.set_times(&wanted.times);
+    owned.and(moded).and(timed).during(Action::SetAttributes).and(extended)
+}
+
+/// Returns whether the copy now has both the owner and the group of its original.
+fn keep_owner(wanted: &Status, copy: &Handle<'_>, current: &Status) -> SystemResult<bool> {
+    if (current.owner, current.group) == (wanted.owner, wanted.group)
+        || copy.try_set_owner(Some(wanted.owner), wanted.group)?
+    {
+        return Ok(true);
+    }
+    if current.owner != wanted.owner && current.group != wanted.group {
+        copy.try_set_owner(None, wanted.group)?;
+    }
+    Ok(false)
+}
+
+fn keep_xattrs(original: &Handle<'_>, copy: &Handle<'_>) -> Result<(), Fault> {
+    // Most files have none, which the smallest buffer is enough to learn.
+    if matches!(original.list_xattrs(&mut [0]), Ok(0) | Err(Errno::NOTSUP)) {
+        return Ok(());
+    }
+    let mut buffer = vec![0; 2 * XATTR_BYTES];
+    let (list, value) = buffer.split_at_mut(XATTR_BYTES);
+    let listed = original.list_xattrs(list).during(Action::Read)?;
+    let mut names: Vec<_> =
+        list[..listed].split(|&byte| byte == 0).filter(|n| travels(n)).collect();
+    // An access control list sets the mode too, which may forbid writing the others.
+    names.sort_by_key(|name| name.starts_with(b"system."));
+
+    let mut outcome = Ok(());
+    for name in names {
+        let kept = match original.get_xattr(name, value) {
+            Ok(length) => copy.set_xattr(name, &value[..length]).during(Action::SetAttributes),
+            Err(errno) => Err(Action::Read.because(errno)),
+        };
+        outcome = outcome.and(kept.or_else(|fault| excuse(name, fault)));
+    }
+    outcome
+}
+
+fn travels(name: &[u8]) -> bool {
+    let is_lustres = |rest: &[u8]| LUSTRE_TRUSTED.contains(&rest) || rest.starts_with(b"lfsck_");
+    !name.is_empty()
+        && !name.starts_with(b"lustre.")
+        && !name.strip_prefix(b"trusted.").is_some_and(is_lustres)
+}
+
+/// Lets go of an attribute that has gone, that the destination has no place for, or that, like an
+/// owner, only a privileged process may set.
+fn excuse(name: &[u8], fault: Fault) -> Result<(), Fault> {
+    let privileged = name.starts_with(b"security.") || name.starts_with(b"trusted.");
+    match fault.cause {
+        Cause::System(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+        Cause::System(Errno::PERM | Errno::ACCESS | Errno::INVAL) if privileged => Ok(()),
+        _ => Err(fault),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lustres_own_attributes_stay_behind() {
+        let cases = [
+            ("user.lustre.note", true),
+            ("system.posix_acl_access", true),
+            ("trusted.linked", true),
+            ("trusted.link", false),
+            ("trusted.lfsck_namespace", false),
+            ("lustre.lov", false),
+        ];
+        for (name, expected) in cases {
+            assert_eq!(travels(name.as_bytes()), expected, "{name}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Moving the bytes of one file, with help from other threads if it is large.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use rustix::fs::{copy_file_range, ftruncate, ioctl_ficlone};
+use rustix::io::{Errno, pread, pwrite, retry_on_intr};
+
+use crate::failure::{Action, Cause, During, Fault};
+use crate::inode::Status;
+use crate::progress::Progress;
+use crate::ranges::{RANGE_BYTES, Ranges};
+use crate::schedule::{Submit, Task};
+
+const BUFFER_BYTES: usize = 512 << 10;
+const MAX_HELPERS: u64 = 7;
+
+/// One open file and its copy.
+pub struct Transfer {
+    pub source: OwnedFd,
+    pub destination: OwnedFd,
+    ranges: Mutex<Ranges>,
+    fault: Mutex<Option<Fault>>,
+    /// Read-locked by each thread that is moving a range.
+    moving: RwLock<()>,
+}
+
+/// Moves bytes for one copy, and remembers whether the kernel will do that by itself.
+pub struct Contents<'a> {
+    progress: &'a Progress,
+    offload_refused: AtomicBool,
+}
+
+impl Transfer {
+    pub fn new(source: OwnedFd, status: &Status, destination: OwnedFd) -> Arc<Self> {
+        let ranges = Mutex::new(Ranges::new(status));
+        Arc::new(Self {
+            source,
+            destination,
+            ranges,
+            fault: Mutex::new(None),
+            moving: RwLock::new(()),
+        })
+    }
+}
+
+impl<'a> Contents<'a> {
+    pub fn new(progress: &'a Progress) -> Self {
+        Self { progress, offload_refused: AtomicBool::new(false) }
+    }
+
+    /// Copies `length` bytes into an empty destination, and returns when no thread is writing.
+    pub fn copy(
+        &self,
+        transfer: &Arc<Transfer>,
+        length: u64,
+        submit: Submit<'_>,
+    ) -> Result<(), Fault> {
+        if length > RANGE_BYTES {
+            if ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
+                // A clone takes in whatever was appended since the file was measured.
+                ftruncate(&transfer.destination, length).during(Action::Write)?;
+                self.progress.copied(length);
+                return Ok(());
+            }
+            for _ in 0..(length / RANGE_BYTES).min(MAX_HELPERS) {
+                submit(Task::Help(Arc::downgrade(transfer)));
+            }
+        }
+        self.take_ranges(transfer);
+        drop(transfer.moving.write());
+        transfer.fault.lock().map_or(Ok(()), Err)
+    }
+
+    /// Moves ranges until none is left. A fault is left for the thread that owns the transfer.
+    pub fn take_ranges(&self, transfer: &Transfer) {
+        let _moving = transfer.moving.read();
+        if let Err(fault) = self.move_ranges(transfer) {
+            transfer.ranges.lock().abandon();
+            transfer.fault.lock().get_or_insert(fault);
+        }
+    }
+
+    fn move_ranges(&self, transfer: &Transfer) -> Result<(), Fault> {
+        loop {
+            let claim = transfer.ranges.lock().claim(&transfer.source).during(Action::Read)?;
+            let Some(claim) = claim else { return Ok(()) };
+            if claim.data.is_empty() {
+                ftruncate(&transfer.destination, claim.data.end).during(Action::Write)?;
+            }
+            self.progress.copied(claim.hole_before);
+            let rest = self.offload(transfer, claim.data);
+            self.read_and_write(transfer, rest)?;
+        }
+    }
+
+    /// Lets the kernel or the file server copy what it will, and returns what is left.
+    ///
+    /// Errors are not reported from here: the plain copy meets a real one again, and knows which
+    /// side it came from.
+    fn offload(&self, transfer: &Transfer, mut range: Range<u64>) -> Range<u64> {
+        while !range.is_empty() && !self.offload_refused.load(Ordering::Relaxed) {
+            let (mut from, mut to) = (range.start, range.start);
+            let Transfer { source, destination, .. } = transfer;
+            let wanted = (range.end - range.start) as usize;
+            match copy_file_range(source, Some(&mut from), destination, Some(&mut to), wanted) {
+                Ok(moved @ 1..) => self.advance(&mut range, moved),
+                Err(Errno::XDEV | Errno::NOSYS | Errno::NOTSUP | Errno::INVAL | Errno::PERM) => {
+                    self.offload_refused.store(true, Ordering::Relaxed);
+                }
+                Ok(0) | Err(_) => break,
+            }
+        }
+        range
+    }
+
+    fn read_and_write(&self, transfer: &Transfer, mut range: Range<u64>) -> Result<(), Fault> {
+        thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
+        BUFFER.with_borrow_mut(|buffer| {
+            while !range.is_empty() {
+                let wanted = BUFFER_BYTES.min((range.end - range.start) as usize);
+                let read =
+                    retry_on_intr(|| pread(&transfer.source, &mut buffer[..wanted], range.start))
+                        .during(Action::Read)?;
+                if read == 0 {
+                    return Err(Action::Read.because(Cause::Changed));
+                }
+                write_all(&transfer.destination, &buffer[..read], range.start)
+                    .during(Action::Write)?;
+                self.advance(&mut range, read);
+            }
+            Ok(())
+        })
+    }
+
+    fn advance(&self, range: &mut Range<u64>, moved: usize) {
+        range.start += moved as u64;
+        self.progress.copied(moved as u64);
+    }
+}
+
+fn write_all(file: &OwnedFd, mut bytes: &[u8], mut offset: u64) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        let written = retry_on_intr(|| pwrite(file, bytes, offset))?;
+        if written == 0 {
+            return Err(Errno::IO);
+        }
+        bytes = &bytes[written..];
+        offset += written as u64;
+    }
+    Ok(())
+}

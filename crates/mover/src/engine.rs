@@ -1,0 +1,186 @@
+//! One copy from start to finish, once both of its ends are known.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rustix::fs::FileType;
+
+use crate::attributes::{Handle, carry_over};
+use crate::contents::Contents;
+use crate::durability::{Durability, sync_names};
+use crate::error::Error;
+use crate::failure::{Action, Cause, During, Failures, Fault};
+use crate::folder::{OpenFolders, Pair};
+use crate::hard_links::HardLinks;
+use crate::inode::{Identity, Spot, Status, is_within};
+use crate::listing::Streams;
+use crate::pool::{self, Queue};
+use crate::progress::Progress;
+use crate::schedule::{Entry, Schedule, Submit, Task};
+
+/// One end of a copy.
+pub struct End {
+    pub folder: OwnedFd,
+    /// A name in `folder`, or `.` for the folder itself.
+    pub name: OsString,
+    /// What messages call it.
+    pub path: PathBuf,
+}
+
+impl End {
+    pub fn spot(&self) -> Spot<'_> {
+        Spot::new(&self.folder, &self.name)
+    }
+}
+
+pub struct Source {
+    pub end: End,
+    pub status: Status,
+}
+
+impl Source {
+    pub fn at(end: End) -> Result<Self, Error> {
+        match end.spot().status() {
+            Ok(status) => Ok(Self { end, status }),
+            Err(errno) => Err(Error::no_source(errno.into(), &end.path)),
+        }
+    }
+
+    /// Refuses a destination, known as `path`, that would lie in `folder` and so in this source.
+    pub fn check_outside(&self, folder: &OwnedFd, path: &Path) -> Result<(), Error> {
+        // Ancestors that cannot be searched hide the answer here, but not from the walk.
+        if self.status.is_folder() && is_within(folder, self.status.identity) == Ok(true) {
+            return Err(Error::refused(Action::Create.because(Cause::IntoItself), path));
+        }
+        Ok(())
+    }
+
+    fn check_destination(&self, destination: &End) -> Result<(), Error> {
+        self.check_outside(&destination.folder, &destination.path)?;
+        let is_source = |status: Status| status.identity == self.status.identity;
+        let (named, reached) = (destination.spot().status(), destination.spot().target_status());
+        // A name such as /dev/stdout is a link, but nobody means it to be replaced.
+        let is_stream = reached.as_ref().is_ok_and(Status::is_special);
+        let refuse = |cause| Error::refused(Action::Create.because(cause), &destination.path);
+        if named.is_ok_and(is_source) || reached.is_ok_and(is_source) {
+            Err(refuse(Cause::SameFile))
+        } else if is_stream && self.status.kind == FileType::RegularFile {
+            Err(refuse(Cause::SpecialInTheWay).invalid_if(false))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// What the threads of one copy share. [`crate::walk`] and [`crate::entry`] do the work.
+pub struct Engine<'a> {
+    pub source: &'a Source,
+    pub destination: &'a End,
+    /// A folder whose attributes stay as they are, even if it receives the source's contents.
+    pub protected: Option<Identity>,
+    pub progress: &'a Progress,
+    pub contents: Contents<'a>,
+    /// The top folder, which stays open throughout, and the identity of its copy.
+    pub top: OnceLock<(Arc<Pair>, Identity)>,
+    pub folders: OpenFolders,
+    pub streams: Streams,
+    pub hard_links: HardLinks,
+    durability: Durability,
+    failures: Mutex<Failures>,
+}
+
+/// Makes `destination` a copy of `source`, and syncs it.
+pub fn run(
+    source: &Source,
+    destination: &End,
+    protected: Option<Identity>,
+    progress: &Progress,
+) -> Result<(), Error> {
+    source.check_destination(destination)?;
+    let engine = Engine {
+        source,
+        destination,
+        protected,
+        progress,
+        contents: Contents::new(progress),
+        top: OnceLock::new(),
+        folders: OpenFolders::default(),
+        streams: Streams::default(),
+        hard_links: HardLinks::default(),
+        durability: Durability::new(&destination.folder),
+        failures: Mutex::default(),
+    };
+    let mut schedule = Schedule::default();
+    schedule.push(Task::Start);
+    pool::run(schedule, |task, submit| engine.perform(task, submit));
+    engine.durability.finish(|errno, path| engine.fail(Action::Sync.because(errno), || path));
+    engine.check(sync_names(&destination.folder).during(Action::Sync), PathBuf::new);
+
+    let failures = engine.failures.into_inner();
+    if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures)) }
+}
+
+impl Engine<'_> {
+    /// Records a fault at a path that is relative to the top of the copy.
+    pub fn fail(&self, fault: Fault, relative: impl FnOnce() -> PathBuf) {
+        let end = if fault.action == Action::Read { &self.source.end } else { self.destination };
+        self.failures.lock().record(fault, || {
+            let mut path = end.path.clone();
+            path.extend(&relative());
+            path
+        });
+    }
+
+    pub fn check<T>(
+        &self,
+        outcome: Result<T, Fault>,
+        relative: impl FnOnce() -> PathBuf,
+    ) -> Option<T> {
+        outcome.map_err(|fault| self.fail(fault, relative)).ok()
+    }
+
+    /// The last step for an open file or folder: its attributes, if wanted, and then its sync.
+    pub fn seal(
+        &self,
+        original: &OwnedFd,
+        wanted: Option<&Status>,
+        copy: &OwnedFd,
+        relative: impl FnOnce() -> PathBuf,
+    ) -> Result<(), Fault> {
+        let current = Status::of(copy).during(Action::SetAttributes)?;
+        let dressed = wanted.map_or(Ok(()), |wanted| {
+            carry_over(&Handle::open(original), wanted, &Handle::open(copy), &current)
+        });
+        let synced = self.durability.commit(copy, current.identity.device, relative);
+        synced.during(Action::Sync).and(dressed)
+    }
+
+    fn copy_single(&self, submit: Submit<'_>) -> Result<(), Fault> {
+        let Source { end, status } = self.source;
+        let entry = Entry { name: end.name.clone(), kind: status.kind, length: status.length };
+        self.progress.found(entry.length);
+        self.copy_entry(None, (end.spot(), self.destination.spot()), &entry, submit)
+    }
+
+    fn perform(&self, task: Task, submit: Submit<'_>) {
+        match task {
+            Task::Start if self.source.status.is_folder() => {
+                self.check(self.enter_top(submit), PathBuf::new);
+            }
+            Task::Start => {
+                self.check(self.copy_single(submit), PathBuf::new);
+            }
+            Task::Enter(parent, name) => self.enter(parent, &name, submit),
+            Task::List(folder, listing) => self.list(folder, listing, submit),
+            Task::Copy(folder, entries) => self.copy_batch(folder, &entries, submit),
+            Task::Help(transfer) => {
+                if let Some(transfer) = transfer.upgrade() {
+                    self.contents.take_ranges(&transfer);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! How a whole copy ends when it does not succeed.
+
+use std::path::Path;
+
+use crate::failure::{Action, Cause, Failure, Failures, Fault};
+
+/// Why a copy was refused or is incomplete.
+///
+/// The message is one line of less than 2 kB that starts with the cause and the path.
+#[derive(Debug, thiserror::Error)]
+#[error("{outcome}")]
+pub struct Error {
+    outcome: Outcome,
+    invalid: bool,
+    source_missing: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Outcome {
+    #[error("{0}; nothing was copied")]
+    NotStarted(Failure),
+    #[error("{0}; the copy is incomplete, so put that right and copy again")]
+    Incomplete(Failures),
+}
+
+impl Error {
+    /// Whether the request was refused before copying began, as opposed to having failed.
+    pub fn is_invalid(&self) -> bool {
+        self.invalid
+    }
+
+    /// Whether the source is known not to exist.
+    ///
+    /// This is false whenever data might be there after all: when permission is lacking, when the
+    /// source's root cannot be opened, and when a symbolic link on a staged path is broken.
+    pub fn is_source_missing(&self) -> bool {
+        self.source_missing
+    }
+
+    pub(crate) fn refused(fault: Fault, path: &Path) -> Self {
+        Self { outcome: Outcome::NotStarted(fault.at(path)), invalid: true, source_missing: false }
+    }
+
+    /// The lookup of the source itself failed.
+    pub(crate) fn no_source(cause: Cause, path: &Path) -> Self {
+        let refused = Self::refused(Action::Read.because(cause), path);
+        Self { source_missing: cause.is_absence(), ..refused }
+    }
+
+    pub(crate) fn incomplete(failures: Failures) -> Self {
+        Self { outcome: Outcome::Incomplete(failures), invalid: false, source_missing: false }
+    }
+
+    pub(crate) fn invalid_if(self, invalid: bool) -> Self {
+        Self { invalid, ..self }
+    }
+}

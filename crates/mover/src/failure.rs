@@ -1,0 +1,184 @@
+//! What went wrong with single paths, and a bounded record of it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+const FAILURES_NAMED: usize = 4;
+/// With [`FAILURES_NAMED`], this keeps a whole message under 2 kB.
+const PATH_BYTES_SHOWN: usize = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("{}", describe(*.0))]
+    System(#[from] Errno),
+    #[error("a folder is in the way")]
+    FolderInTheWay,
+    #[error("a file is in the way")]
+    FileInTheWay,
+    #[error("a FIFO, socket or device is in the way")]
+    SpecialInTheWay,
+    #[error("the source and the destination are the same file")]
+    SameFile,
+    #[error("a folder would be copied into itself")]
+    IntoItself,
+    #[error("the file shrank or was replaced during the copy")]
+    Changed,
+    #[error("the path leads outside its file system's root")]
+    Outside,
+    #[error("a symbolic link on the path leads to no folder")]
+    BrokenLink,
+    #[error("only a file or a folder can be staged (to follow a link to a folder, end it with /)")]
+    NotStageable,
+}
+
+impl Cause {
+    /// Whether a lookup showed that nothing is there, as opposed to being unable to tell.
+    pub fn is_absence(self) -> bool {
+        matches!(self, Self::System(Errno::NOENT | Errno::NOTDIR))
+    }
+
+    fn is_lack_of_space(self) -> bool {
+        matches!(self, Self::System(Errno::NOSPC | Errno::DQUOT))
+    }
+}
+
+fn describe(errno: Errno) -> String {
+    match errno {
+        Errno::NOSPC => "no space left at the destination".to_owned(),
+        Errno::DQUOT => "no space left in the destination's quota".to_owned(),
+        _ => {
+            let text = errno.to_string().to_lowercase();
+            text.split(" (os error").next().unwrap_or(&text).to_owned()
+        }
+    }
+}
+
+/// What the engine was trying to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Read,
+    Create,
+    Write,
+    Link,
+    SetAttributes,
+    Sync,
+}
+
+impl Action {
+    pub fn because(self, cause: impl Into<Cause>) -> Fault {
+        Fault { action: self, cause: cause.into() }
+    }
+
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Create => "create",
+            Self::Write => "write",
+            Self::Link => "make the hard link",
+            Self::SetAttributes => "set the attributes of",
+            Self::Sync => "sync",
+        }
+    }
+}
+
+/// A failed action, before its path is known. Paths are costly to build in a deep tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub action: Action,
+    pub cause: Cause,
+}
+
+impl Fault {
+    pub fn at(self, path: &Path) -> Failure {
+        Failure { fault: self, path: shorten(path) }
+    }
+}
+
+pub trait During<T> {
+    /// Says which action an error interrupted.
+    fn during(self, action: Action) -> Result<T, Fault>;
+}
+
+impl<T, E: Into<Cause>> During<T> for Result<T, E> {
+    fn during(self, action: Action) -> Result<T, Fault> {
+        self.map_err(|cause| action.because(cause))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: cannot {} {path}", .fault.cause, .fault.action.verb())]
+pub struct Failure {
+    fault: Fault,
+    path: String,
+}
+
+/// Quotes a path so that no name can break a log line, and cuts the middle out of a long one.
+fn shorten(path: &Path) -> String {
+    let quoted = format!("{path:?}");
+    if quoted.len() <= PATH_BYTES_SHOWN {
+        return quoted;
+    }
+    let head = quoted.floor_char_boundary(PATH_BYTES_SHOWN / 2);
+    let tail = quoted.ceil_char_boundary(quoted.len() - PATH_BYTES_SHOWN / 2);
+    format!("{}...{}", &quoted[..head], &quoted[tail..])
+}
+
+/// The first few failures of a copy, and a count of the rest.
+#[derive(Debug, Default)]
+pub struct Failures {
+    named: Vec<Failure>,
+    count: usize,
+}
+
+impl Failures {
+    pub fn record(&mut self, fault: Fault, path: impl FnOnce() -> PathBuf) {
+        self.count += 1;
+        // A full destination explains most of what else goes wrong, so it leads the message.
+        let leads = fault.cause.is_lack_of_space()
+            && !self.named.first().is_some_and(|first| first.fault.cause.is_lack_of_space());
+        if leads {
+            self.named.insert(0, fault.at(&path()));
+            self.named.truncate(FAILURES_NAMED);
+        } else if self.named.len() < FAILURES_NAMED {
+            self.named.push(fault.at(&path()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl fmt::Display for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named: Vec<_> = self.named.iter().map(Failure::to_string).collect();
+        f.write_str(&named.join("; "))?;
+        match self.count - named.len() {
+            0 => Ok(()),
+            more => write!(f, "; and {more} more"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_lack_of_space_leads_a_message_that_stays_bounded() {
+        let mut failures = Failures::default();
+        for _ in 0..1000 {
+            let path = || "é\n/".repeat(5000).into();
+            failures.record(Action::SetAttributes.because(Cause::NotStageable), path);
+        }
+        failures.record(Action::Write.because(Errno::DQUOT), || "/full".into());
+
+        let message = failures.to_string();
+        let lead = r#"no space left in the destination's quota: cannot write "/full"; "#;
+        assert!(message.starts_with(lead), "{message}");
+        assert!(message.ends_with("; and 997 more"), "{message}");
+        assert!(message.len() < 1900 && !message.contains('\n'), "{message}");
+    }
+}

@@ -1,0 +1,170 @@
+//! The folders that a copy is working in, and a bounded set of descriptors for them.
+
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::iter;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use crate::failure::{Action, During, Fault};
+use crate::inode::{Spot, Status};
+
+const PAIRS_KEPT_OPEN: usize = 96;
+
+/// A source folder, open for reading, and its copy, held by path.
+pub struct Pair {
+    pub source: OwnedFd,
+    pub destination: OwnedFd,
+}
+
+impl Pair {
+    /// The same name on both sides.
+    pub fn spots<'a>(&'a self, name: &'a OsStr) -> (Spot<'a>, Spot<'a>) {
+        (Spot::new(&self.source, name), Spot::new(&self.destination, name))
+    }
+}
+
+/// A folder being copied. It owns no descriptors, so any number can be unfinished at once.
+pub struct Folder {
+    pub parent: Option<Arc<Folder>>,
+    pub depth: usize,
+    /// What the copy is made to look like once it is full, or `None` to leave it as it is.
+    pub wanted: Option<Status>,
+    name: OsString,
+    /// Tasks and subfolders that must end before this folder is finished.
+    holds: AtomicUsize,
+    pair: Mutex<Weak<Pair>>,
+}
+
+impl Folder {
+    /// The folder starts with one hold. The top one can be opened only while `pair` is kept.
+    pub fn new(
+        parent: Option<Arc<Self>>,
+        name: OsString,
+        wanted: Option<Status>,
+        pair: &Arc<Pair>,
+    ) -> Arc<Self> {
+        let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1);
+        let pair = Mutex::new(Arc::downgrade(pair));
+        Arc::new(Self { parent, depth, wanted, name, holds: AtomicUsize::new(1), pair })
+    }
+
+    /// A reference for a new task, which must [`release`](Self::release) it.
+    pub fn hold(self: &Arc<Self>) -> Arc<Self> {
+        self.holds.fetch_add(1, Ordering::Relaxed);
+        Arc::clone(self)
+    }
+
+    /// Returns whether that was the last hold.
+    pub fn release(&self) -> bool {
+        self.holds.fetch_sub(1, Ordering::AcqRel) == 1
+    }
+
+    /// The path from the top of the copy, for messages only.
+    pub fn path(&self) -> PathBuf {
+        let names: Vec<_> = self.lineage().take(self.depth).map(|folder| &folder.name).collect();
+        names.into_iter().rev().collect()
+    }
+
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |folder| folder.parent.as_deref())
+    }
+}
+
+impl Drop for Folder {
+    /// Unlinks the ancestors in a loop, because recursion would overflow the stack in a deep tree.
+    fn drop(&mut self) {
+        let mut next = self.parent.take();
+        while let Some(mut folder) = next.and_then(Arc::into_inner) {
+            next = folder.parent.take();
+        }
+    }
+}
+
+/// Keeps the most recently opened folders open.
+#[derive(Default)]
+pub struct OpenFolders(Mutex<VecDeque<Arc<Pair>>>);
+
+impl OpenFolders {
+    pub fn keep(&self, pair: Pair) -> Arc<Pair> {
+        let pair = Arc::new(pair);
+        let mut recent = self.0.lock();
+        recent.push_back(Arc::clone(&pair));
+        let oldest = if recent.len() > PAIRS_KEPT_OPEN { recent.pop_front() } else { None };
+        // Closing can take a round trip to a server, so it happens outside the lock.
+        drop(recent);
+        drop(oldest);
+        pair
+    }
+
+    /// Opens `folder` again if need be, name by name from its nearest open ancestor.
+    pub fn open(&self, folder: &Folder) -> Result<Arc<Pair>, Fault> {
+        let mut closed = Vec::new();
+        let nearest = folder.lineage().find_map(|folder| {
+            let pair = folder.pair.lock().upgrade();
+            if pair.is_none() {
+                closed.push(folder);
+            }
+            pair
+        });
+        let mut pair = nearest.ok_or(Errno::BADF).during(Action::Read)?;
+        for folder in closed.into_iter().rev() {
+            let (source, destination) = pair.spots(&folder.name);
+            pair = self.keep(Pair {
+                source: source.open_folder().during(Action::Read)?,
+                destination: destination.hold_folder().during(Action::Write)?,
+            });
+            *folder.pair.lock() = Arc::downgrade(&pair);
+        }
+        Ok(pair)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::os::unix::fs::symlink;
+    use std::path::Path;
+
+    use super::*;
+
+    fn pair(source: &Path, destination: &Path) -> Arc<Pair> {
+        let open = |path| File::open(path).unwrap().into();
+        Arc::new(Pair { source: open(source), destination: open(destination) })
+    }
+
+    #[test]
+    fn a_closed_folder_is_not_reopened_through_a_link_that_took_its_place() {
+        for (swapped, action) in [("from/sub", Action::Read), ("to/sub", Action::Write)] {
+            let scratch = tempfile::tempdir().unwrap();
+            let at = |path| scratch.path().join(path);
+            fs::create_dir_all(at("from/sub")).unwrap();
+            fs::create_dir_all(at("to/sub")).unwrap();
+            let kept = pair(&at("from"), &at("to"));
+            let top = Folder::new(None, OsString::new(), None, &kept);
+            let sub = Folder::new(Some(top), "sub".into(), None, &pair(&at("from"), &at("to")));
+            assert!(OpenFolders::default().open(&sub).is_ok());
+
+            fs::rename(at(swapped), at("moved")).unwrap();
+            symlink(at("moved"), at(swapped)).unwrap();
+            let refused = OpenFolders::default().open(&sub).err();
+            assert_eq!(refused, Some(action.because(Errno::NOTDIR)));
+        }
+    }
+
+    #[test]
+    fn a_very_long_lineage_is_freed_without_recursion() {
+        let scratch = tempfile::tempdir().unwrap();
+        let pair = pair(scratch.path(), scratch.path());
+        let child = |parent| Folder::new(parent, "d".into(), None, &pair);
+        let top = child(None);
+        let watched = Arc::downgrade(&top);
+        drop((0..200_000).fold(top, |parent, _| child(Some(parent))));
+        assert!(watched.upgrade().is_none());
+    }
+}

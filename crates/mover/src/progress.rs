@@ -1,0 +1,66 @@
+//! Counters that one thread can read while others copy.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::FileType;
+
+/// How far a copy has come. Share it by reference and read it at any time.
+#[derive(Debug, Default)]
+pub struct Progress {
+    directories: AtomicU64,
+    files: AtomicU64,
+    links: AtomicU64,
+    bytes_copied: AtomicU64,
+    bytes_found: AtomicU64,
+}
+
+/// A reading of [`Progress`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Folders finished, the top one included.
+    pub directories: u64,
+    /// Files finished. Each name of a hard-linked file counts, and so do special files.
+    pub files: u64,
+    /// Symbolic links finished.
+    pub links: u64,
+    /// Bytes finished. Holes and further names of a hard-linked file count as copied.
+    pub bytes_copied: u64,
+    /// Bytes that the walk has seen so far. It runs a bounded number of files ahead of the copy.
+    pub bytes_found: u64,
+}
+
+impl Progress {
+    /// The counts so far.
+    pub fn totals(&self) -> Totals {
+        Totals {
+            directories: self.directories.load(Ordering::Relaxed),
+            files: self.files.load(Ordering::Relaxed),
+            links: self.links.load(Ordering::Relaxed),
+            // Read before `bytes_found`, so that a reading does not show more copied than found.
+            bytes_copied: self.bytes_copied.load(Ordering::Acquire),
+            bytes_found: self.bytes_found.load(Ordering::Relaxed),
+        }
+    }
+
+    pub(crate) fn finished(&self, kind: FileType) {
+        let counter = match kind {
+            FileType::Directory => &self.directories,
+            FileType::Symlink => &self.links,
+            _ => &self.files,
+        };
+        counter.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn copied(&self, bytes: u64) {
+        self.bytes_copied.fetch_add(bytes, Ordering::Release);
+    }
+
+    pub(crate) fn found(&self, bytes: u64) {
+        self.bytes_found.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Corrects the count for a file whose length changed after the walk saw it.
+    pub(crate) fn resized(&self, seen: u64, actual: u64) {
+        self.found(actual.wrapping_sub(seen));
+    }
+}

@@ -1,0 +1,70 @@
+//! Cutting a file into the ranges that hold data.
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+
+use crate::failure::Cause;
+use crate::inode::Status;
+
+/// The most that one thread takes at a time.
+pub const RANGE_BYTES: u64 = 16 << 20;
+/// Space reserved past a file's end can hide holes from the block count, so longer files are
+/// always asked.
+const ALWAYS_PROBE_BYTES: u64 = 1 << 20;
+
+/// The part of a file that no thread has taken yet.
+pub struct Ranges {
+    position: u64,
+    /// Everything from `position` to here is known to be data.
+    data_end: u64,
+    length: u64,
+}
+
+/// A range to copy, which is empty at the end of a file that ends in a hole.
+pub struct Claim {
+    pub hole_before: u64,
+    pub data: Range<u64>,
+}
+
+impl Ranges {
+    pub fn new(file: &Status) -> Self {
+        let probe = file.allocated < file.length || file.length > ALWAYS_PROBE_BYTES;
+        Self { position: 0, data_end: if probe { 0 } else { file.length }, length: file.length }
+    }
+
+    pub fn claim(&mut self, file: &OwnedFd) -> Result<Option<Claim>, Cause> {
+        let from = self.position;
+        if from == self.length {
+            return Ok(None);
+        }
+        let mut start = from;
+        if start == self.data_end {
+            Range { start, end: self.data_end } = self.next_data(file)?;
+        }
+        self.position = self.data_end.min(start.saturating_add(RANGE_BYTES));
+        Ok(Some(Claim { hole_before: start - from, data: start..self.position }))
+    }
+
+    /// Leaves nothing more to claim.
+    pub fn abandon(&mut self) {
+        self.position = self.length;
+    }
+
+    fn next_data(&self, file: &OwnedFd) -> Result<Range<u64>, Cause> {
+        let start = match seek(file, SeekFrom::Data(self.position)) {
+            Ok(start) => start.clamp(self.position, self.length),
+            // Only a hole remains, unless the end of the file has come closer.
+            Err(Errno::NXIO) if Status::of(file)?.length < self.length => {
+                return Err(Cause::Changed);
+            }
+            Err(Errno::NXIO) => self.length,
+            // Where holes cannot be found, reading everything is still correct.
+            Err(_) => return Ok(self.position..self.length),
+        };
+        let hole = seek(file, SeekFrom::Hole(start)).ok().filter(|&hole| hole > start);
+        Ok(start..hole.map_or(self.length, |hole| hole.min(self.length)))
+    }
+}

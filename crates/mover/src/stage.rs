@@ -1,0 +1,142 @@
+//! Copying a job's data from beneath one root to beneath another.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use crate::confine::Root;
+use crate::engine::{self, End, Source};
+use crate::error::Error;
+use crate::failure::{Action, Cause};
+use crate::inode::Spot;
+use crate::landing::{Found, Landing, Request, Written, plan};
+use crate::progress::Progress;
+
+/// A path that must stay beneath a root.
+#[derive(Clone, Debug)]
+pub struct Confined {
+    /// A trusted folder, such as a mount point.
+    pub root: PathBuf,
+    /// Relative to `root`, and possibly empty. A trailing slash is significant, and a lone `/`
+    /// means the root with a trailing slash.
+    pub path: String,
+}
+
+/// One stage-in or stage-out.
+#[derive(Clone, Debug)]
+pub struct Staging {
+    /// A folder keeps its name at the destination; with a trailing slash only its contents go.
+    pub source: Confined,
+    /// For a file, this is its new name, unless it is a folder or has a trailing slash.
+    pub destination: Confined,
+    /// A folder to put between the destination and the copy, which keeps computes apart. Set it
+    /// when the source is per-compute storage, whose root is then the allocation's mount point.
+    pub index_directory: Option<String>,
+    /// Whether to create the destination's missing parents. When false, and without an index
+    /// directory, a missing destination becomes the copy.
+    pub create_destination: bool,
+}
+
+/// Carries out `staging`, and returns the path where the copy landed, synced.
+///
+/// Nothing outside the two roots is read or written, and the destination's root keeps its own
+/// attributes. Nothing is created unless the source exists. Any number of calls may be creating
+/// the same parents at once.
+pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
+    let source = staging.find_source()?;
+    let root = staging.destination.open_root(Action::Write)?;
+    let destination = Written::parse(&staging.destination.path);
+    let request = Request {
+        source: Written::parse(&staging.source.path),
+        source_is_folder: source.status.is_folder(),
+        source_root_name: staging.source.root.file_name(),
+        found: look_at(&root, &destination),
+        destination,
+        index_directory: staging.index_directory.as_deref(),
+        create_destination: staging.create_destination,
+    };
+    let Some(landing) = plan(&request) else {
+        // Only an index directory has to be made in the file's place before copying begins.
+        let invalid = staging.create_destination && staging.index_directory.is_some();
+        let path = staging.destination.beneath(&request.destination.names);
+        let clash = Action::Create.because(Cause::FileInTheWay);
+        return Err(Error::refused(clash, &path).invalid_if(invalid));
+    };
+    let destination = staging.prepare(&root, &landing, &source)?;
+    engine::run(&source, &destination, Some(root.identity), progress)?;
+    Ok(destination.path)
+}
+
+impl Confined {
+    fn open_root(&self, action: Action) -> Result<Root, Error> {
+        Root::open(&self.root).map_err(|errno| Error::refused(action.because(errno), &self.root))
+    }
+
+    fn beneath(&self, names: &[&str]) -> PathBuf {
+        let mut path = self.root.clone();
+        path.extend(names);
+        path
+    }
+}
+
+impl Staging {
+    fn find_source(&self) -> Result<Source, Error> {
+        let root = self.source.open_root(Action::Read)?;
+        let written = Written::parse(&self.source.path);
+        let path = self.source.beneath(&written.names);
+        let (names, name) = match written.split() {
+            (parent, Some(last)) if !written.ends_in_slash => (parent, last),
+            _ => (written.names.as_slice(), "."),
+        };
+        let folder = root
+            .find(names)
+            .map_err(|cause| Error::no_source(cause, &path).invalid_if(self.is_invalid(cause)))?;
+        let source = Source::at(End { folder, name: name.into(), path })
+            .map_err(|error| error.invalid_if(self.create_destination))?;
+        let is_plain = matches!(source.status.kind, FileType::RegularFile | FileType::Directory);
+        if self.create_destination && !is_plain {
+            return Err(Error::no_source(Cause::NotStageable, &source.end.path));
+        }
+        Ok(source)
+    }
+
+    /// Finds or makes the folder that takes the copy.
+    fn prepare(&self, root: &Root, landing: &Landing<'_>, source: &Source) -> Result<End, Error> {
+        let mut path = self.destination.beneath(&landing.folder);
+        let refuse = |cause, path: &Path| {
+            Error::refused(Action::Create.because(cause), path).invalid_if(self.is_invalid(cause))
+        };
+        let (existing, missing) =
+            root.find_existing(&landing.folder).map_err(|cause| refuse(cause, &path))?;
+        if missing.len() > landing.creatable {
+            return Err(refuse(Errno::NOENT.into(), &path));
+        }
+        source.check_outside(&existing, &path)?;
+        let folder = root
+            .create(existing, missing, landing.name.is_none())
+            .map_err(|cause| refuse(cause, &path))?;
+        path.extend(landing.name);
+        Ok(End { folder, name: landing.name.unwrap_or(OsStr::new(".")).to_owned(), path })
+    }
+
+    /// A bad path makes the request invalid only if it asked for its paths to be prepared.
+    /// Leaving a root is never allowed.
+    fn is_invalid(&self, cause: Cause) -> bool {
+        self.create_destination || cause == Cause::Outside
+    }
+}
+
+fn look_at(root: &Root, destination: &Written<'_>) -> Found {
+    let (parent, last) = destination.split();
+    // Whatever hides the destination here stops the attempt to reach it too, with a message.
+    let reached = root
+        .find(parent)
+        .and_then(|folder| Ok(Spot::new(&folder, last.unwrap_or(".")).target_status()?));
+    match reached {
+        Ok(status) if status.is_folder() => Found::Folder,
+        Ok(_) => Found::File,
+        Err(_) => Found::Nothing,
+    }
+}

@@ -1,0 +1,174 @@
+//! Going through a tree: making folders on the way down and finishing them on the way up.
+
+use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
+
+use rustix::fs::{FileType, Mode};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+use crate::attributes::Handle;
+use crate::engine::Engine;
+use crate::failure::{Action, Cause, During, Fault};
+use crate::folder::{Folder, Pair};
+use crate::inode::{Spot, Status};
+use crate::listing::Listing;
+use crate::overwrite::Placement;
+use crate::schedule::{Entry, Submit, Task};
+
+/// Few enough that a modest folder on a slow file system still occupies many threads.
+const BATCH_NAMES: usize = 16;
+/// A file longer than this is a batch by itself.
+const BATCHED_FILE_BYTES: u64 = 1 << 20;
+
+/// A source folder and its copy, newly opened.
+struct Entered {
+    pair: Pair,
+    original: Status,
+    copy: Status,
+}
+
+impl Engine<'_> {
+    pub fn enter_top(&self, submit: Submit<'_>) -> Result<(), Fault> {
+        let Entered { pair, original, copy } =
+            self.open_folders(self.source.end.spot(), self.destination.spot())?;
+        let is_left_alone = self.protected == Some(copy.identity) || is_foreign(&pair, &copy);
+        if !is_left_alone {
+            make_writable(&pair, &copy)?;
+        }
+        let (pair, _) = self.top.get_or_init(|| (Arc::new(pair), copy.identity));
+        let listing = Listing::new(&pair.source, &self.streams).during(Action::Read)?;
+        let wanted = (!is_left_alone).then_some(original);
+        self.list(Folder::new(None, OsString::new(), wanted, pair), listing, submit);
+        Ok(())
+    }
+
+    pub fn enter(&self, parent: Arc<Folder>, name: &OsStr, submit: Submit<'_>) {
+        match self.check(self.open_subfolder(&parent, name), || parent.path().join(name)) {
+            // The subfolder takes over this task's hold on its parent.
+            Some((folder, listing)) => self.list(folder, listing, submit),
+            None => self.release(&parent),
+        }
+    }
+
+    /// Turns the next few names into tasks, after passing the rest of the listing on.
+    pub fn list(&self, folder: Arc<Folder>, mut listing: Listing, submit: Submit<'_>) {
+        let names = self.check(listing.next(BATCH_NAMES).during(Action::Read), || folder.path());
+        if let Some(pair) = self.check(self.folders.open(&folder), || folder.path()) {
+            if !listing.is_finished() {
+                submit(Task::List(folder.hold(), listing));
+            }
+            self.classify(&folder, &pair, names.unwrap_or_default(), submit);
+        }
+        self.release(&folder);
+    }
+
+    pub fn copy_batch(&self, folder: Arc<Folder>, entries: &[Entry], submit: Submit<'_>) {
+        if let Some(pair) = self.check(self.folders.open(&folder), || folder.path()) {
+            for entry in entries {
+                let copied = self.copy_entry(Some(&folder), pair.spots(&entry.name), entry, submit);
+                self.check(copied, || folder.path().join(&entry.name));
+            }
+        }
+        self.release(&folder);
+    }
+
+    fn classify(
+        &self,
+        folder: &Arc<Folder>,
+        pair: &Pair,
+        names: Vec<OsString>,
+        submit: Submit<'_>,
+    ) {
+        let mut batch = Vec::new();
+        for name in names {
+            let status = Spot::new(&pair.source, &name).status().during(Action::Read);
+            let Some(Status { kind, length, .. }) =
+                self.check(status, || folder.path().join(&name))
+            else {
+                continue;
+            };
+            self.progress.found(length);
+            if kind == FileType::Directory {
+                submit(Task::Enter(folder.hold(), name));
+            } else if length > BATCHED_FILE_BYTES {
+                submit(Task::Copy(folder.hold(), vec![Entry { name, kind, length }]));
+            } else {
+                batch.push(Entry { name, kind, length });
+            }
+        }
+        if !batch.is_empty() {
+            submit(Task::Copy(folder.hold(), batch));
+        }
+    }
+
+    fn open_subfolder(
+        &self,
+        parent: &Arc<Folder>,
+        name: &OsStr,
+    ) -> Result<(Arc<Folder>, Listing), Fault> {
+        let above = self.folders.open(parent)?;
+        let (source, destination) = above.spots(name);
+        let Entered { pair, original, copy } = self.open_folders(source, destination)?;
+        if copy.identity == self.source.status.identity {
+            return Err(Action::Create.because(Cause::IntoItself));
+        }
+        make_writable(&pair, &copy)?;
+        let listing = Listing::new(&pair.source, &self.streams).during(Action::Read)?;
+        let pair = self.folders.keep(pair);
+        Ok((Folder::new(Some(Arc::clone(parent)), name.to_owned(), Some(original), &pair), listing))
+    }
+
+    fn open_folders(&self, source: Spot<'_>, destination: Spot<'_>) -> Result<Entered, Fault> {
+        let opened = source.open_folder().during(Action::Read)?;
+        let original = Status::of(&opened).during(Action::Read)?;
+        // Bind mounts and renames can bring the copy into the source after the first check.
+        if self.top.get().is_some_and(|(_, top_copy)| *top_copy == original.identity) {
+            return Err(Action::Read.because(Cause::IntoItself));
+        }
+        let placement = Placement { source, status: &original, destination };
+        let created = placement.create_folder().during(Action::Create)?;
+        let copy = Status::of(&created).during(Action::Create)?;
+        if copy.identity == original.identity {
+            return Err(Action::Create.because(Cause::SameFile));
+        }
+        Ok(Entered { pair: Pair { source: opened, destination: created }, original, copy })
+    }
+
+    /// Gives up one hold, and finishes each folder from here upwards that has none left.
+    fn release(&self, folder: &Folder) {
+        let mut next = Some(folder);
+        while let Some(folder) = next.filter(|folder| folder.release()) {
+            if self.check(self.finish(folder), || folder.path()).is_some() {
+                self.progress.finished(FileType::Directory);
+            }
+            next = folder.parent.as_deref();
+        }
+    }
+
+    fn finish(&self, folder: &Folder) -> Result<(), Fault> {
+        let pair = self.folders.open(folder)?;
+        match Spot::new(&pair.destination, ".").open_folder() {
+            // Somebody else's drop box.
+            Err(Errno::ACCESS) if folder.wanted.is_none() => Ok(()),
+            copy => {
+                let copy = copy.during(Action::SetAttributes)?;
+                self.seal(&pair.source, folder.wanted.as_ref(), &copy, || folder.path())
+            }
+        }
+    }
+}
+
+/// Whether the folder's attributes are somebody else's to change, though it may still take data.
+fn is_foreign(pair: &Pair, copy: &Status) -> bool {
+    // Privilege and servers that map ids both make the owner a poor guide, so this asks.
+    copy.owner != geteuid() && Handle::held(&pair.destination).set_mode(copy.mode).is_err()
+}
+
+/// Opens up the user's own read-only folder, such as an earlier copy, until it is finished.
+fn make_writable(pair: &Pair, copy: &Status) -> Result<(), Fault> {
+    if copy.mode.contains(Mode::RWXU) || copy.owner != geteuid() {
+        return Ok(());
+    }
+    Handle::held(&pair.destination).set_mode(copy.mode | Mode::RWXU).during(Action::SetAttributes)
+}
