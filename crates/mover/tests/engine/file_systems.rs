@@ -1,0 +1,122 @@
+//! File systems that refuse a fast path, offer one, or fill up.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::fs::statvfs;
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
+
+use crate::fidelity::{assert_holes_kept, set_xattr, write_awkward_files, xattr};
+use crate::support::{Scratch, assert_starts, lacks_root, noise, skip};
+
+struct Mounted(PathBuf);
+
+impl Mounted {
+    fn memory(scratch: &Scratch, at: &str, kind: &str, options: &CStr) -> Self {
+        mount(kind, scratch.at(at), kind, MountFlags::empty(), options).unwrap();
+        Self(scratch.at(at))
+    }
+
+    fn xfs(scratch: &Scratch, at: &str) -> Option<Self> {
+        let image = scratch.at("image");
+        File::create(&image).unwrap().set_len(320 << 20).unwrap();
+        let Ok(made) = Command::new("mkfs.xfs").arg("-q").arg(&image).status() else {
+            skip("it needs mkfs.xfs");
+            return None;
+        };
+        let mounted = Command::new("mount").arg("-oloop").arg(image).arg(scratch.at(at)).status();
+        assert!(made.success() && mounted.unwrap().success());
+        Some(Self(scratch.at(at)))
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let status = statvfs(&self.0).unwrap();
+        status.f_bfree * status.f_frsize
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = unmount(&self.0, UnmountFlags::DETACH);
+    }
+}
+
+#[test]
+fn data_and_holes_cross_between_file_systems_in_both_directions() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let _memory = Mounted::memory(&scratch, "to", "tmpfs", c"size=128m");
+    write_awkward_files(&scratch, "from");
+    for (source, copy) in [("from", "to/there"), ("to/there", "back")] {
+        scratch.copy(source, copy).unwrap();
+        scratch.assert_same("from", copy);
+        assert_holes_kept(&scratch, copy);
+    }
+}
+
+#[test]
+fn a_file_system_without_extended_attributes_or_hole_seeking_still_copies() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let _memory = Mounted::memory(&scratch, "to", "ramfs", c"");
+    write_awkward_files(&scratch, "from");
+    set_xattr(&scratch, "from/dense-1", "user.note", b"dropped");
+    for (source, copy) in [("from", "to/there"), ("to/there", "back")] {
+        scratch.copy(source, copy).unwrap();
+        scratch.assert_same("from", copy);
+    }
+    assert_eq!(xattr(&scratch, "back/dense-1", "user.note"), None);
+}
+
+#[test]
+fn xfs_takes_data_from_elsewhere_and_shares_blocks_within_itself() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let Some(xfs) = Mounted::xfs(&scratch, "to") else { return };
+    write_awkward_files(&scratch, "from");
+    scratch.copy("from", "to/first").unwrap();
+    scratch.assert_same("from", "to/first");
+    assert_holes_kept(&scratch, "to/first");
+
+    let free = xfs.free_bytes();
+    scratch.copy("to/first", "to/second").unwrap();
+    scratch.assert_same("from", "to/second");
+    assert!(free.saturating_sub(xfs.free_bytes()) < 4 << 20);
+}
+
+#[test]
+fn a_full_destination_says_so_first_and_keeps_no_partial_file() {
+    if lacks_root() {
+        return;
+    }
+    for length in [3 << 20, 40 << 20] {
+        let scratch = Scratch::with(&["from/clash"]);
+        let _memory = Mounted::memory(&scratch, "to", "tmpfs", c"size=2m");
+        scratch.make(&["to/from/clash/"]);
+        scratch.write("from/deeper/large", noise(length));
+        let error = scratch.copy("from", "to").unwrap_err();
+        assert_starts(&error, "no space", &scratch.at("to/from/deeper/large"));
+        assert_eq!(scratch.leaves("to/from"), ["clash", "deeper"]);
+    }
+}
+
+#[test]
+fn a_bind_mount_cannot_make_a_copy_feed_on_itself() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::with(&["from/file", "from/loop/"]);
+    mount_bind(scratch.at("to"), scratch.at("from/loop")).unwrap();
+    let _bound = Mounted(scratch.at("from/loop"));
+    let error = scratch.copy("from", "to").unwrap_err();
+    assert_starts(&error, "a folder would be copied into itself", &scratch.at("from/loop/from"));
+    assert_eq!(scratch.leaves("to"), ["from/file", "from/loop"]);
+}

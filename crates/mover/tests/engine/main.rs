@@ -1,0 +1,11 @@
+//! The engine as its callers see it, on real files.
+#![allow(clippy::unwrap_used)]
+
+mod confinement;
+mod cp_rules;
+mod failures;
+mod fidelity;
+mod file_systems;
+mod overwriting;
+mod staging;
+mod support;
