@@ -10,7 +10,9 @@ use parking_lot::{Mutex, RwLock};
 use rustix::fs::{copy_file_range, ftruncate, ioctl_ficlone};
 use rustix::io::{Errno, pread, pwrite, retry_on_intr};
 
+use crate::direct;
 use crate::failure::{Action, Cause, During, Fault};
+use crate::file_system::FileSystem;
 use crate::inode::Status;
 use crate::progress::Progress;
 use crate::ranges::{RANGE_BYTES, Ranges};
@@ -23,6 +25,7 @@ const MAX_HELPERS: u64 = 7;
 pub struct Transfer {
     pub source: OwnedFd,
     pub destination: OwnedFd,
+    length: u64,
     ranges: Mutex<Ranges>,
     fault: Mutex<Option<Fault>>,
     /// Read-locked by each thread that is moving a range.
@@ -32,6 +35,7 @@ pub struct Transfer {
 /// Moves bytes for one copy, and remembers whether the kernel will do that by itself.
 pub struct Contents<'a> {
     progress: &'a Progress,
+    destination: FileSystem,
     offload_refused: AtomicBool,
 }
 
@@ -41,26 +45,27 @@ impl Transfer {
         Arc::new(Self {
             source,
             destination,
+            length: status.length,
             ranges,
             fault: Mutex::new(None),
             moving: RwLock::new(()),
         })
     }
+
+    fn is_large(&self) -> bool {
+        self.length > RANGE_BYTES
+    }
 }
 
 impl<'a> Contents<'a> {
-    pub fn new(progress: &'a Progress) -> Self {
-        Self { progress, offload_refused: AtomicBool::new(false) }
+    pub fn new(progress: &'a Progress, destination: FileSystem) -> Self {
+        Self { progress, destination, offload_refused: AtomicBool::new(false) }
     }
 
-    /// Copies `length` bytes into an empty destination, and returns when no thread is writing.
-    pub fn copy(
-        &self,
-        transfer: &Arc<Transfer>,
-        length: u64,
-        submit: Submit<'_>,
-    ) -> Result<(), Fault> {
-        if length > RANGE_BYTES {
+    /// Fills an empty destination, and returns when no thread is writing.
+    pub fn copy(&self, transfer: &Arc<Transfer>, submit: Submit<'_>) -> Result<(), Fault> {
+        let length = transfer.length;
+        if transfer.is_large() {
             if ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
                 // A clone takes in whatever was appended since the file was measured.
                 ftruncate(&transfer.destination, length).during(Action::Write)?;
@@ -93,15 +98,26 @@ impl<'a> Contents<'a> {
                 ftruncate(&transfer.destination, claim.data.end).during(Action::Write)?;
             }
             self.progress.copied(claim.hole_before);
-            let rest = self.offload(transfer, claim.data);
+            // The faster ways report no errors. The plain copy takes over what they leave, meets
+            // a real error again, and knows which side it came from.
+            let rest = self.write_directly(transfer, claim.data);
+            let rest = self.offload(transfer, rest);
             self.read_and_write(transfer, rest)?;
         }
     }
 
+    /// Writes around the page cache where that pays, and returns what is left.
+    fn write_directly(&self, transfer: &Transfer, mut range: Range<u64>) -> Range<u64> {
+        if transfer.is_large() && self.destination.favours_direct_writes() {
+            let Transfer { source, destination, .. } = transfer;
+            let _ = direct::write(source, destination, range.clone(), |moved| {
+                self.advance(&mut range, moved);
+            });
+        }
+        range
+    }
+
     /// Lets the kernel or the file server copy what it will, and returns what is left.
-    ///
-    /// Errors are not reported from here: the plain copy meets a real one again, and knows which
-    /// side it came from.
     fn offload(&self, transfer: &Transfer, mut range: Range<u64>) -> Range<u64> {
         while !range.is_empty() && !self.offload_refused.load(Ordering::Relaxed) {
             let (mut from, mut to) = (range.start, range.start);
@@ -153,4 +169,26 @@ fn write_all(file: &OwnedFd, mut bytes: &[u8], mut offset: u64) -> Result<(), Er
         offset += written as u64;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_that_shrinks_fails_on_every_route() {
+        let cases = [("small", 5000, 5000), ("large", 17 << 20, 17 << 20), ("sparse", 0, 3 << 20)];
+        for (name, data, length) in cases {
+            let [source, destination] = [(); 2].map(|()| tempfile::tempfile().unwrap().into());
+            write_all(&source, &vec![1; data], 0).unwrap();
+            ftruncate(&source, length).unwrap();
+            let status = Status::of(&source).unwrap();
+            ftruncate(&source, length / 2).unwrap();
+
+            let progress = Progress::default();
+            let contents = Contents::new(&progress, FileSystem::of(&destination));
+            let copied = contents.copy(&Transfer::new(source, &status, destination), &|_| {});
+            assert_eq!(copied, Err(Action::Read.because(Cause::Changed)), "{name}");
+        }
+    }
 }

@@ -8,20 +8,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
-use rustix::fs::{Dev, fstatfs, fsync, syncfs};
+use rustix::fs::{Dev, fsync, syncfs};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 
+use crate::file_system::FileSystem;
 use crate::inode::{Spot, Status};
 use crate::pool;
 
 /// The most files and folders that a small copy has.
 const SMALL_COPY: usize = 64;
-
-const EXT4: u32 = 0xef53;
-const XFS: u32 = 0x5846_5342;
-const BTRFS: u32 = 0x9123_683e;
-const ZFS: u32 = 0x2fc1_2fc1;
-const TMPFS: u32 = 0x0102_1994;
+const SYNC_THREADS: usize = 16;
 
 pub struct Durability {
     /// Set if syncing can be put off: the destination's device, and a folder on it. The folder is
@@ -35,9 +31,8 @@ impl Durability {
     pub fn new(destination: impl AsFd) -> Self {
         let local = || {
             let folder = Spot::new(&destination, ".").open_folder().ok()?;
-            let kind = fstatfs(&folder).ok()?.f_type as u32;
             let device = Status::of(&folder).ok()?.identity.device;
-            [EXT4, XFS, BTRFS, ZFS, TMPFS].contains(&kind).then_some((device, folder))
+            FileSystem::of(&folder).is_local().then_some((device, folder))
         };
         Self { local: local(), unsynced: Mutex::new(Some(Vec::new())) }
     }
@@ -67,7 +62,7 @@ impl Durability {
         let unsynced = self.unsynced.lock().take();
         match unsynced {
             // Side by side, the files share their journal commits.
-            Some(files) => pool::run(files, |(file, path), _| {
+            Some(files) => pool::run(SYNC_THREADS, files, |(file, path), _| {
                 sync(&file).unwrap_or_else(|errno| report(errno, path));
             }),
             None => syncfs(folder).unwrap_or_else(|errno| report(errno, PathBuf::new())),

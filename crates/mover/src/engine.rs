@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::thread::available_parallelism;
 
 use parking_lot::Mutex;
 use rustix::fs::FileType;
@@ -13,6 +14,7 @@ use crate::contents::Contents;
 use crate::durability::{Durability, sync_names};
 use crate::error::Error;
 use crate::failure::{Action, Cause, During, Failures, Fault};
+use crate::file_system::FileSystem;
 use crate::folder::{OpenFolders, Pair};
 use crate::hard_links::HardLinks;
 use crate::inode::{Identity, Spot, Status, is_within};
@@ -100,12 +102,13 @@ pub fn run(
     progress: &Progress,
 ) -> Result<(), Error> {
     source.check_destination(destination)?;
+    let file_system = FileSystem::of(&destination.folder);
     let engine = Engine {
         source,
         destination,
         protected,
         progress,
-        contents: Contents::new(progress),
+        contents: Contents::new(progress, file_system),
         top: OnceLock::new(),
         folders: OpenFolders::default(),
         streams: Streams::default(),
@@ -115,12 +118,23 @@ pub fn run(
     };
     let mut schedule = Schedule::default();
     schedule.push(Task::Start);
-    pool::run(schedule, |task, submit| engine.perform(task, submit));
+    let threads = thread_limit(FileSystem::of(&source.end.folder), file_system);
+    pool::run(threads, schedule, |task, submit| engine.perform(task, submit));
     engine.durability.finish(|errno, path| engine.fail(Action::Sync.because(errno), || path));
     engine.check(sync_names(&destination.folder).during(Action::Sync), PathBuf::new);
 
     let failures = engine.failures.into_inner();
     if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures)) }
+}
+
+/// With a server at either end, threads mostly wait, and many are needed to hide it. Between local
+/// file systems, more than a couple for each core only spin on the kernel's locks.
+fn thread_limit(source: FileSystem, destination: FileSystem) -> usize {
+    if source.is_local() && destination.is_local() {
+        available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 16))
+    } else {
+        32
+    }
 }
 
 impl Engine<'_> {

@@ -40,7 +40,7 @@ impl Engine<'_> {
             Some(copy) if status.kind == FileType::RegularFile => {
                 let transfer = Transfer::new(original, &status, copy);
                 self.contents
-                    .copy(&transfer, status.length, submit)
+                    .copy(&transfer, submit)
                     .inspect_err(|_| discard(&transfer.destination, destination))?;
                 let path = || folder.map_or_else(PathBuf::new, |at| at.path().join(&entry.name));
                 self.seal(&transfer.source, Some(&status), &transfer.destination, path)?;

@@ -1,8 +1,8 @@
 //! The copy engine. This crate is internal to warren and makes no promise of a stable interface.
 //!
-//! Start at [`copy`], which means what `cp -a` means, or at [`stage`], which moves a job's data
-//! between two roots that it cannot leave. Each works out where the copy lands and hands over to
-//! one engine, whose threads share the work by folder, by batch of files and by range of a file.
+//! Start at [`copy()`], which means what `cp -a` means, or at [`stage()`], which moves a job's
+//! data between two roots that it cannot leave. Each works out where the copy lands and hands over
+//! to one engine, whose threads share the work by folder, by batch of files and by range of a file.
 //!
 //! A caller may rely on this:
 //!
@@ -23,11 +23,13 @@ mod attributes;
 mod confine;
 mod contents;
 mod copy;
+mod direct;
 mod durability;
 mod engine;
 mod entry;
 mod error;
 mod failure;
+mod file_system;
 mod folder;
 mod hard_links;
 mod inode;

@@ -4,9 +4,6 @@ use std::thread::{self, Scope};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// Far more than most machines have cores to spare: on a network file system they mostly wait.
-const MAX_THREADS: usize = 32;
-
 /// Decides which waiting task goes next.
 pub trait Queue: Send {
     type Task;
@@ -33,15 +30,20 @@ impl<T: Send> Queue for Vec<T> {
 
 /// Runs `work` on every task in `queue`, and on every task that it submits through its second
 /// argument. The calling thread takes part, so this finishes even if no thread can be started.
-pub fn run<Q: Queue>(queue: Q, work: impl Fn(Q::Task, &dyn Fn(Q::Task)) + Sync) {
+pub fn run<Q: Queue>(
+    max_threads: usize,
+    queue: Q,
+    work: impl Fn(Q::Task, &dyn Fn(Q::Task)) + Sync,
+) {
     let state = Mutex::new(State { queue, threads: 1, busy: 0 });
-    let pool = Pool { state, changed: Condvar::new(), work };
+    let pool = Pool { state, changed: Condvar::new(), max_threads, work };
     thread::scope(|scope| pool.serve(scope));
 }
 
 struct Pool<Q, W> {
     state: Mutex<State<Q>>,
     changed: Condvar,
+    max_threads: usize,
     work: W,
 }
 
@@ -89,7 +91,7 @@ impl<Q: Queue, W: Fn(Q::Task, &dyn Fn(Q::Task)) + Sync> Pool<Q, W> {
         }
         if state.busy < state.threads {
             self.changed.notify_one();
-        } else if state.threads < MAX_THREADS {
+        } else if state.threads < self.max_threads {
             state.threads += 1;
             drop(state);
             // At the process limit the copy goes on with the threads that it has.
@@ -118,11 +120,13 @@ mod tests {
 
     use super::*;
 
+    const MAX_THREADS: usize = 8;
+
     #[test]
     fn tasks_that_block_get_a_thread_each() {
         let all_running = Barrier::new(MAX_THREADS);
         let finished = AtomicUsize::new(0);
-        run(vec![true], |first, submit| {
+        run(MAX_THREADS, vec![true], |first, submit| {
             if first {
                 (1..MAX_THREADS).for_each(|_| submit(false));
             }
@@ -135,6 +139,6 @@ mod tests {
     #[test]
     #[should_panic]
     fn a_panic_reaches_the_caller_instead_of_hanging() {
-        run(Vec::from_iter(0..100), |task: u32, _| assert_ne!(task, 50));
+        run(MAX_THREADS, Vec::from_iter(0..100), |task: u32, _| assert_ne!(task, 50));
     }
 }

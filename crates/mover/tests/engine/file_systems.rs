@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::fs::statvfs;
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
 
 use crate::fidelity::{assert_holes_kept, set_xattr, write_awkward_files, xattr};
@@ -26,9 +26,14 @@ impl Mounted {
             skip("it needs mkfs.xfs");
             return None;
         };
-        let mounted = Command::new("mount").arg("-oloop").arg(image).arg(scratch.at(at)).status();
-        assert!(made.success() && mounted.unwrap().success());
-        Some(Self(scratch.at(at)))
+        assert!(made.success());
+        Some(Self::image(scratch, "image", at))
+    }
+
+    fn image(scratch: &Scratch, image: &str, at: &str) -> Self {
+        let paths = [scratch.at(image), scratch.at(at)];
+        assert!(Command::new("mount").arg("-oloop,nouuid").args(paths).status().unwrap().success());
+        Self(scratch.at(at))
     }
 
     fn free_bytes(&self) -> u64 {
@@ -119,4 +124,39 @@ fn a_bind_mount_cannot_make_a_copy_feed_on_itself() {
     let error = scratch.copy("from", "to").unwrap_err();
     assert_starts(&error, "a folder would be copied into itself", &scratch.at("from/loop/from"));
     assert_eq!(scratch.leaves("to"), ["from/file", "from/loop"]);
+}
+
+#[test]
+fn a_full_xfs_says_so_when_written_to_directly() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let Some(xfs) = Mounted::xfs(&scratch, "to") else { return };
+    let filler = File::create(scratch.at("to/filler")).unwrap();
+    fallocate(filler, FallocateFlags::empty(), 0, xfs.free_bytes() - (24 << 20)).unwrap();
+    scratch.write("from/large", noise(40 << 20));
+    let error = scratch.copy("from/large", "to").unwrap_err();
+    assert_starts(&error, "no space", &scratch.at("to/large"));
+    assert_eq!(scratch.leaves("to"), ["filler"]);
+}
+
+#[test]
+fn small_and_large_copies_are_on_the_device_when_they_return() {
+    if lacks_root() {
+        return;
+    }
+    for files in [3, 300] {
+        let scratch = Scratch::with(&["from/d/link -> 0", "after-crash/"]);
+        let Some(_xfs) = Mounted::xfs(&scratch, "to") else { return };
+        for n in 0..files {
+            scratch.make(&[&format!("from/d/{n}")]);
+        }
+        scratch.stage("d", "new/parents").unwrap();
+
+        // The image of a mounted file system holds what a power cut would leave.
+        scratch.copy("image", "snapshot").unwrap();
+        let _recovered = Mounted::image(&scratch, "snapshot", "after-crash");
+        scratch.assert_same("from/d", "after-crash/new/parents/d");
+    }
 }
