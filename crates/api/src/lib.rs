@@ -1,1 +1,62 @@
-//! x
+//! Typed Kubernetes objects for the APIs that warren serves.
+//!
+//! There is one module per API group: [`dws`], [`nnf`] and [`lustre`]. Every kind implements
+//! `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`] gives the
+//! definitions to install. Choose a Kubernetes version by enabling one of `k8s-openapi`'s
+//! version features in your program.
+//!
+//! Later releases may add fields and variants, so nothing here can be built with a struct
+//! literal or matched exhaustively. Start from `default()`, which holds the schema's defaults,
+//! and assign fields or chain the `with_` methods:
+//!
+//! ```
+//! use warren_api::dws::{Workflow, WorkflowSpec, WorkflowState};
+//!
+//! let spec = WorkflowSpec::default()
+//!     .with_wlm_id("my-scheduler")
+//!     .with_dw_directives(["#DW jobdw type=xfs capacity=1GiB name=scratch".to_owned()]);
+//! let workflow = Workflow::new("default", "job-17").with_spec(spec);
+//! assert_eq!(workflow.spec.desired_state, WorkflowState::Proposal);
+//! ```
+#![warn(missing_docs)]
+
+mod crd;
+pub mod dws;
+pub mod lustre;
+mod macros;
+mod names;
+pub mod nnf;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+pub use names::{UnknownWord, node_namespace, reference_to};
+
+/// The definition of every kind that warren serves.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        dws::ClientMount::crd(),
+        dws::Computes::crd(),
+        dws::DWDirectiveRule::crd(),
+        dws::DirectiveBreakdown::crd(),
+        dws::PersistentStorageInstance::crd(),
+        dws::Servers::crd(),
+        dws::Storage::crd(),
+        dws::SystemConfiguration::crd(),
+        dws::Workflow::crd(),
+        lustre::LustreFileSystem::crd(),
+        nnf::NnfAccess::crd(),
+        nnf::NnfContainerProfile::crd(),
+        nnf::NnfDataMovement::crd(),
+        nnf::NnfDataMovementManager::crd(),
+        nnf::NnfDataMovementProfile::crd(),
+        nnf::NnfLustreMGT::crd(),
+        nnf::NnfNode::crd(),
+        nnf::NnfNodeBlockStorage::crd(),
+        nnf::NnfNodeECData::crd(),
+        nnf::NnfNodeStorage::crd(),
+        nnf::NnfPortManager::crd(),
+        nnf::NnfStorage::crd(),
+        nnf::NnfStorageProfile::crd(),
+        nnf::NnfSystemStorage::crd(),
+    ]
+}

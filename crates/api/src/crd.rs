@@ -1,0 +1,132 @@
+//! Turns a kind's Rust type into a CustomResourceDefinition.
+
+pub(crate) use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// How a kind's status is written.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Status {
+    /// With the rest of the object, if it has a status at all.
+    #[default]
+    Inline,
+    Subresource,
+}
+
+/// A column of `kubectl get`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Column {
+    name: &'static str,
+    r#type: &'static str,
+    json_path: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u8>,
+}
+
+impl Column {
+    pub(crate) const AGE: Self = Self::new("AGE", "date", ".metadata.creationTimestamp");
+    pub(crate) const ERROR: Self = Self::text("ERROR", ".status.error.severity");
+    pub(crate) const READY: Self = Self::new("READY", "boolean", ".status.ready");
+
+    pub(crate) const fn new(
+        name: &'static str,
+        r#type: &'static str,
+        json_path: &'static str,
+    ) -> Self {
+        Self { name, r#type, json_path, priority: None }
+    }
+
+    pub(crate) const fn text(name: &'static str, json_path: &'static str) -> Self {
+        Self::new(name, "string", json_path)
+    }
+
+    /// Shown only with `-o wide`.
+    pub(crate) const fn wide(self) -> Self {
+        Self { priority: Some(1), ..self }
+    }
+}
+
+pub(crate) fn define<K: JsonSchema + k8s_openapi::Resource>(
+    status: Status,
+    columns: &[Column],
+) -> CustomResourceDefinition {
+    let mut schema = SchemaSettings::openapi3()
+        .with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        })
+        .with_transform(RecursiveTransform(fit_to_kubernetes))
+        .into_generator()
+        .into_root_schema_for::<K>()
+        .to_value();
+    schema["properties"]["apiVersion"] = json!({ "type": "string" });
+    schema["properties"]["kind"] = json!({ "type": "string" });
+    schema["properties"]["metadata"] = json!({ "type": "object" });
+
+    let definition = json!({
+        "metadata": { "name": format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP) },
+        "spec": {
+            "group": K::GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": K::KIND,
+                "listKind": format!("{}List", K::KIND),
+                "plural": K::URL_PATH_SEGMENT,
+                "singular": K::KIND.to_lowercase(),
+            },
+            "versions": [{
+                "name": K::VERSION,
+                "served": true,
+                "storage": true,
+                "schema": { "openAPIV3Schema": schema },
+                "subresources": (status == Status::Subresource).then(|| json!({ "status": {} })),
+                "additionalPrinterColumns": (!columns.is_empty()).then_some(columns),
+            }],
+        },
+    });
+    serde_json::from_value(definition).expect("the definition is built from constants")
+}
+
+fn fit_to_kubernetes(schema: &mut Schema) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.remove("title");
+
+    // Without `nullable` the API server drops a null, which is what an absent field means here.
+    schema.remove("nullable");
+    if let Some(Value::Array(words)) = schema.get_mut("enum") {
+        words.retain(|word| !word.is_null());
+    }
+
+    // Kubernetes knows no unsigned formats. The bounds keep every stored value readable.
+    let format = schema.get("format").and_then(Value::as_str).unwrap_or_default();
+    if format.starts_with("uint") {
+        if format == "uint32" {
+            schema.entry("maximum").or_insert(u32::MAX.into());
+        }
+        schema.insert("format".into(), "int64".into());
+    }
+
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+    }
+}
+
+/// The schema of an embedded object that the API server should keep whole. Spelled out, one
+/// pod spec makes a definition too large for `kubectl apply`.
+pub(crate) fn open_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
+}
+
+/// CEL rules, from pairs of an expression and the message for when it is false.
+pub(crate) fn rules(rules: &[(&str, &str)]) -> Value {
+    rules.iter().map(|(rule, message)| json!({ "rule": rule, "message": message })).collect()
+}
+
+/// The CEL rule for a field that keeps the value it was created with.
+pub(crate) fn immutable() -> Value {
+    rules(&[("self == oldSelf", "may not change once the object exists")])
+}

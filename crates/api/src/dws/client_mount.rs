@@ -1,0 +1,205 @@
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use super::ResourceError;
+use crate::crd::Column;
+use crate::macros::{model, resource, words};
+
+resource! {
+    /// Mounts for one node's agent to make or remove. It lies in that node's namespace.
+    pub struct ClientMount in dws as "clientmounts" {
+        /// The mounts, and whether they should be in place.
+        spec: ClientMountSpec,
+    }
+    status(Subresource): ClientMountStatus;
+    columns: [
+        Column::text("DESIREDSTATE", ".spec.desiredState"),
+        Column::new("READY", "boolean", ".status.allReady"),
+        Column::ERROR,
+        Column::AGE,
+    ];
+}
+
+words! {
+    /// Whether storage is in place on a node.
+    pub enum MountState {
+        /// It is.
+        Mounted = "mounted",
+        /// It is not.
+        Unmounted = "unmounted",
+    }
+
+    /// The file system that a mount expects.
+    pub enum MountType {
+        /// Lustre.
+        Lustre = "lustre",
+        /// XFS.
+        Xfs = "xfs",
+        /// GFS2.
+        Gfs2 = "gfs2",
+        /// None: the device itself is bound to the path.
+        None = "none",
+    }
+
+    /// What a mount point is.
+    pub enum MountTarget {
+        /// A file, for a bare device.
+        File = "file",
+        /// A folder, for a file system.
+        Directory = "directory",
+    }
+
+    /// How a mount's device is described.
+    pub enum DeviceType {
+        /// By `lustre`.
+        Lustre = "lustre",
+        /// By `lvm`, and `deviceReference`.
+        Lvm = "lvm",
+        /// By `deviceReference` alone.
+        Reference = "reference",
+    }
+
+    /// What lies under a logical volume.
+    pub enum LvmDeviceType {
+        /// NVMe namespaces.
+        Nvme = "nvme",
+    }
+}
+
+model! {
+    /// What one node should mount.
+    pub struct ClientMountSpec {
+        required {
+            /// The node.
+            node: String,
+            /// The state that every mount should be in.
+            desired_state: MountState,
+            /// The mounts.
+            #[schemars(length(min = 1))]
+            mounts: Vec<Mount>,
+        }
+    }
+
+    /// One device at one path.
+    pub struct Mount {
+        required {
+            /// Where it appears.
+            mount_path: String,
+            /// What is mounted.
+            device: MountDevice,
+            /// The file system on it.
+            #[serde(rename = "type")]
+            mount_type: MountType,
+            /// Whether the path is a file or a folder.
+            target_type: MountTarget,
+            /// Mount options, joined by commas.
+            options: String,
+            /// Whether to give the path to `userID` and `groupID` once mounted.
+            set_permissions: bool,
+        }
+        optional {
+            /// The job's user.
+            #[serde(rename = "userID")]
+            user_id: u32,
+            /// The job's group.
+            #[serde(rename = "groupID")]
+            group_id: u32,
+            /// The compute whose storage this is, when a storage node mounts it.
+            compute: String,
+            /// The storage profile's arguments for `mount`. Only warren has this field.
+            commandline: String,
+        }
+    }
+
+    /// The thing to mount.
+    pub struct MountDevice {
+        required {
+            /// Which of the other fields describes it.
+            #[serde(rename = "type")]
+            device_type: DeviceType,
+        }
+        optional {
+            /// A Lustre file system.
+            lustre: Option<LustreDevice>,
+            /// A logical volume.
+            lvm: Option<LvmDevice>,
+            /// The object that made the device.
+            device_reference: Option<DeviceReference>,
+        }
+    }
+
+    /// A Lustre file system, as a client names it.
+    pub struct LustreDevice {
+        required {
+            /// Its name.
+            file_system_name: String,
+            /// Its management servers.
+            mgs_addresses: String,
+        }
+    }
+
+    /// A logical volume.
+    pub struct LvmDevice {
+        required {
+            /// What lies under it.
+            device_type: LvmDeviceType,
+        }
+        optional {
+            /// Its volume group.
+            volume_group: String,
+            /// Its name in that group.
+            logical_volume: String,
+            /// The namespaces that make up the group.
+            nvme_info: Vec<NvmeNamespace>,
+        }
+    }
+
+    /// A namespace on an NVMe drive.
+    pub struct NvmeNamespace {
+        required {
+            /// The drive's serial number.
+            device_serial: String,
+            /// The namespace's number on that drive.
+            #[serde(rename = "namespaceID")]
+            namespace_id: String,
+            /// The namespace's global identifier.
+            #[serde(rename = "namespaceGUID")]
+            namespace_guid: String,
+        }
+    }
+
+    /// A device, named by the object that made it.
+    pub struct DeviceReference {
+        required {
+            /// That object.
+            object_reference: ObjectReference,
+        }
+        optional {
+            /// Which of its allocations, from 0.
+            data: usize,
+        }
+    }
+
+    /// What one node has mounted.
+    pub struct ClientMountStatus {
+        required {
+            /// Whether every mount has reached its state.
+            all_ready: bool,
+            /// One entry for each mount in the spec, in the same order.
+            mounts: Vec<MountStatus>,
+        }
+        optional {
+            /// The first failure among the mounts.
+            error: Option<ResourceError>,
+        }
+    }
+
+    /// The condition of one mount.
+    pub struct MountStatus {
+        required {
+            /// The state being worked towards, or reached.
+            state: MountState,
+            /// Whether it has been reached.
+            ready: bool,
+        }
+    }
+}

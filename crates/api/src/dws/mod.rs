@@ -1,0 +1,33 @@
+//! `dataworkflowservices.github.io`: what a scheduler sees of a job's storage.
+//!
+//! Start at [`Workflow`].
+
+mod breakdown;
+mod client_mount;
+mod error;
+mod inventory;
+pub mod labels;
+mod persistent;
+mod placement;
+mod rule;
+mod workflow;
+mod workflow_rules;
+
+pub use breakdown::*;
+pub use client_mount::*;
+pub use error::*;
+pub use inventory::*;
+pub use persistent::*;
+pub use placement::*;
+pub use rule::*;
+pub use workflow::*;
+
+/// The API group.
+pub const GROUP: &str = "dataworkflowservices.github.io";
+/// The version that these types read and write.
+pub const VERSION: &str = "v1alpha2";
+/// The group and version, as in a manifest.
+pub const API_VERSION: &str = "dataworkflowservices.github.io/v1alpha2";
+
+/// The namespace whose directive rules apply to new workflows.
+pub const RULE_NAMESPACE: &str = "dws-system";

@@ -1,0 +1,210 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::workflow_rules;
+use crate::crd::{Column, immutable};
+use crate::macros::{model, resource, words};
+
+resource! {
+    /// One job's storage, from proposal to teardown. The scheduler asks for each state in turn,
+    /// and waits until the status shows that state as ready.
+    #[schemars(extend("x-kubernetes-validations" = workflow_rules::workflow()))]
+    pub struct Workflow in dws as "workflows" {
+        /// The job, its directives, and the state that the scheduler wants next.
+        spec: WorkflowSpec,
+    }
+    status(Inline): WorkflowStatus;
+    columns: [
+        Column::text("STATE", ".status.state"),
+        Column::READY,
+        Column::text("STATUS", ".status.status"),
+        Column::text("JOBID", ".spec.jobID"),
+        Column::AGE,
+        Column::text("DESIREDSTATE", ".spec.desiredState").wide(),
+        Column::new("DESIREDSTATECHANGE", "date", ".status.desiredStateChange").wide(),
+        Column::text("ELAPSEDTIMELASTSTATE", ".status.elapsedTimeLastState").wide(),
+        Column::text("UID", ".spec.userID").wide(),
+        Column::text("GID", ".spec.groupID").wide(),
+    ];
+}
+
+words! {
+    /// The states of a workflow, in order.
+    #[derive(PartialOrd, Ord)]
+    pub enum WorkflowState {
+        /// Directives are checked and turned into storage requirements.
+        Proposal = "Proposal",
+        /// File systems are made.
+        Setup = "Setup",
+        /// Input is staged in.
+        DataIn = "DataIn",
+        /// Computes mount; the job can then run.
+        PreRun = "PreRun",
+        /// Computes unmount.
+        PostRun = "PostRun",
+        /// Results are staged out.
+        DataOut = "DataOut",
+        /// Everything is released. It can be asked for at any time.
+        Teardown = "Teardown",
+    }
+
+    /// How the current state is going, over all drivers, from best to worst.
+    #[derive(PartialOrd, Ord)]
+    pub enum StateStatus {
+        /// Every driver has finished.
+        Completed = "Completed",
+        /// Some driver is still at work.
+        DriverWait = "DriverWait",
+        /// Some driver has a problem that may pass.
+        TransientCondition = "TransientCondition",
+        /// Some driver cannot go on.
+        Error = "Error",
+    }
+
+    /// How one driver is getting on with one directive in one state.
+    pub enum DriverStatus {
+        /// Not started.
+        Pending = "Pending",
+        /// Waiting its turn.
+        Queued = "Queued",
+        /// At work.
+        Running = "Running",
+        /// Finished.
+        Completed = "Completed",
+        /// Held up by a problem that may pass.
+        TransientCondition = "TransientCondition",
+        /// Unable to go on.
+        Error = "Error",
+        /// Waiting for something else.
+        DriverWait = "DriverWait",
+    }
+}
+
+model! {
+    /// What the scheduler asks of a workflow.
+    #[schemars(extend("x-kubernetes-validations" = workflow_rules::spec()))]
+    pub struct WorkflowSpec {
+        required {
+            /// The state to reach. It moves on by one once the last is ready, or jumps to Teardown.
+            desired_state: WorkflowState,
+            /// Names the scheduler that made the workflow.
+            #[serde(rename = "wlmID")]
+            #[schemars(extend("x-kubernetes-validations" = immutable()))]
+            wlm_id: String,
+            /// The scheduler's own identifier for the job.
+            #[serde(rename = "jobID")]
+            #[schemars(extend("x-kubernetes-validations" = immutable()))]
+            job_id: IntOrString,
+            /// The user who owns the storage, and as whom data is copied.
+            #[serde(rename = "userID")]
+            #[schemars(extend("x-kubernetes-validations" = immutable()))]
+            user_id: u32,
+            /// That user's primary group.
+            #[serde(rename = "groupID")]
+            #[schemars(extend("x-kubernetes-validations" = immutable()))]
+            group_id: u32,
+            /// The job's `#DW` lines.
+            #[schemars(
+                length(max = Workflow::MAX_DIRECTIVES),
+                inner(length(max = Workflow::MAX_DIRECTIVE_LENGTH)),
+                extend("x-kubernetes-validations" = immutable())
+            )]
+            dw_directives: Vec<String>,
+        }
+        defaulted {
+            /// With Teardown, asks drivers to drop unfinished copies.
+            hurry: bool = false,
+        }
+    }
+
+    /// How far a workflow has come.
+    #[schemars(extend("x-kubernetes-validations" = workflow_rules::status()))]
+    pub struct WorkflowStatus {
+        required {
+            /// Whether every driver has finished `state`.
+            ready: bool,
+        }
+        optional {
+            /// The state being worked on, or reached.
+            state: Option<WorkflowState>,
+            /// The worst of the drivers' statuses in this state.
+            status: Option<StateStatus>,
+            /// What the worst-off driver has to say, and about which directive.
+            message: String,
+            /// Variables for the job's environment.
+            env: BTreeMap<String, String>,
+            /// One entry for each directive, driver and state in which that driver has work.
+            #[schemars(length(max = 2048))]
+            drivers: Vec<DriverEntry>,
+            /// The storage requirements that the scheduler has to place.
+            directive_breakdowns: Vec<ObjectReference>,
+            /// Where the scheduler lists the job's compute nodes.
+            computes: Option<ObjectReference>,
+            /// When work on `state` began.
+            desired_state_change: Option<MicroTime>,
+            /// When a state last became ready.
+            ready_change: Option<MicroTime>,
+            /// How long that state took, such as `1.503217s`.
+            elapsed_time_last_state: String,
+        }
+    }
+
+    /// One driver's work on one directive in one state.
+    #[schemars(extend("x-kubernetes-validations" = workflow_rules::entry()))]
+    pub struct DriverEntry {
+        required {
+            /// The driver that owns this entry.
+            #[serde(rename = "driverID")]
+            driver_id: String,
+            /// The directive's position in `dwDirectives`, from 0.
+            dwd_index: usize,
+            /// The state in which the work is done.
+            watch_state: WorkflowState,
+            /// Whether the work is done. It never turns false again.
+            completed: bool,
+            /// For the driver's own use: an identifier of its task.
+            #[serde(rename = "taskID")]
+            task_id: String,
+            /// For the driver's own use: its latest heartbeat.
+            #[serde(rename = "lastHB")]
+            last_heartbeat: i64,
+        }
+        optional {
+            /// How the work is going.
+            status: Option<DriverStatus>,
+            /// What is awaited or what went wrong, for the job's author.
+            message: String,
+            /// What went wrong, in full.
+            error: String,
+            /// When the work was done.
+            complete_time: Option<MicroTime>,
+        }
+    }
+}
+
+impl Workflow {
+    /// The most directives that a workflow may have.
+    pub const MAX_DIRECTIVES: usize = 100;
+    /// The most characters in one directive: room for two paths of the longest kind.
+    pub const MAX_DIRECTIVE_LENGTH: usize = 8448;
+
+    /// Whether all the work of `state` is done and the workflow is still in it.
+    pub fn has_reached(&self, state: WorkflowState) -> bool {
+        self.status.as_ref().is_some_and(|status| status.ready && status.state == Some(state))
+    }
+}
+
+impl From<DriverStatus> for StateStatus {
+    fn from(status: DriverStatus) -> Self {
+        use DriverStatus::{DriverWait, Pending, Queued, Running};
+        match status {
+            DriverStatus::Completed => Self::Completed,
+            Pending | Queued | Running | DriverWait => Self::DriverWait,
+            DriverStatus::TransientCondition => Self::TransientCondition,
+            DriverStatus::Error => Self::Error,
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The three shapes that every API type takes, declared once.
+//!
+//! kube's own derive always requires a `spec` and always makes `status` a subresource. These
+//! APIs do neither, and their types must stay open to new fields.
+
+/// Declares structs whose fields fall into three groups:
+///
+/// - `required`: demanded by the schema, and always written.
+/// - `defaulted`: filled in by the API server, and always written so that a zero survives.
+/// - `optional`: left out while empty.
+macro_rules! model {
+    ($(
+        $(#[$attr:meta])*
+        pub struct $name:ident {
+            $(required { $($(#[$r_attr:meta])* $r:ident: $r_type:ty $(= $r_value:expr)?,)* })?
+            $(defaulted { $($(#[$d_attr:meta])* $d:ident: $d_type:ty = $d_value:expr,)* })?
+            $(optional { $($(#[$o_attr:meta])* $o:ident: $o_type:ty,)* })?
+        }
+    )*) => {$(
+        #[derive(Clone, Debug, PartialEq)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[derive(derive_setters::Setters)]
+        #[serde(rename_all = "camelCase", default)]
+        #[schemars(!default)]
+        #[setters(prefix = "with_", into)]
+        #[non_exhaustive]
+        $(#[$attr])*
+        pub struct $name {
+            $($(
+                $(#[$r_attr])*
+                $(#[schemars(extend("default" = $r_value))])?
+                pub $r: $r_type,
+            )*)?
+            $($(
+                $(#[$d_attr])*
+                #[schemars(default, extend("default" = $d_value))]
+                pub $d: $d_type,
+            )*)?
+            $($(
+                $(#[$o_attr])*
+                #[serde(default, skip_serializing_if = "crate::macros::is_default")]
+                pub $o: $o_type,
+            )*)?
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self {
+                    $($($r: $crate::macros::or_default!($($r_value)?),)*)?
+                    $($($d: $d_value,)*)?
+                    $($($o: Default::default(),)*)?
+                }
+            }
+        }
+    )*};
+}
+
+macro_rules! or_default {
+    () => {
+        Default::default()
+    };
+    ($value:expr) => {
+        $value
+    };
+}
+
+/// Declares a namespaced kind of the API group whose module is named after `in`.
+macro_rules! resource {
+    (
+        $(#[$attr:meta])*
+        pub struct $name:ident in $group:ident as $plural:literal {
+            $($(#[$field_attr:meta])* $field:ident: $type:ty,)*
+        }
+        $(status($placement:ident): $status:ty;)?
+        $(columns: $columns:expr;)?
+    ) => {
+        #[derive(Clone, Debug, PartialEq)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[derive(derive_setters::Setters)]
+        #[serde(rename_all = "camelCase", default)]
+        #[schemars(!default)]
+        #[setters(prefix = "with_", into)]
+        #[non_exhaustive]
+        $(#[$attr])*
+        pub struct $name {
+            #[serde(skip_deserializing)]
+            #[setters(skip)]
+            api_version: &'static str,
+            #[serde(skip_deserializing)]
+            #[setters(skip)]
+            kind: &'static str,
+            /// The object's name, namespace, labels and the like.
+            #[schemars(skip)]
+            pub metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta,
+            $(
+                $(#[$field_attr])*
+                #[schemars(default, skip_serializing_if = "crate::macros::is_default")]
+                pub $field: $type,
+            )*
+            $(
+                /// What has been observed and done so far.
+                #[serde(skip_serializing_if = "Option::is_none")]
+                pub status: Option<$status>,
+            )?
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self {
+                    api_version: $crate::$group::API_VERSION,
+                    kind: stringify!($name),
+                    metadata: Default::default(),
+                    $($field: Default::default(),)*
+                    $(status: None::<$status>,)?
+                }
+            }
+        }
+
+        impl $name {
+            /// An object with this namespace and name, and defaults everywhere else.
+            pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+                let mut object = Self::default();
+                object.metadata.namespace = Some(namespace.into());
+                object.metadata.name = Some(name.into());
+                object
+            }
+
+            /// The CustomResourceDefinition of this kind.
+            pub fn crd() -> $crate::crd::CustomResourceDefinition {
+                $crate::crd::define::<Self>(
+                    $crate::macros::or_default!($($crate::crd::Status::$placement)?),
+                    $crate::macros::or_default!($(&$columns)?),
+                )
+            }
+        }
+
+        impl k8s_openapi::Resource for $name {
+            const API_VERSION: &'static str = $crate::$group::API_VERSION;
+            const GROUP: &'static str = $crate::$group::GROUP;
+            const KIND: &'static str = stringify!($name);
+            const VERSION: &'static str = $crate::$group::VERSION;
+            const URL_PATH_SEGMENT: &'static str = $plural;
+            type Scope = k8s_openapi::NamespaceResourceScope;
+        }
+
+        impl k8s_openapi::Metadata for $name {
+            type Ty = k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+            fn metadata(&self) -> &Self::Ty {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut Self::Ty {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+/// Declares enums that are one word on the wire. The first variant is the default.
+macro_rules! words {
+    ($(
+        $(#[$attr:meta])*
+        pub enum $name:ident { $($(#[$variant_attr:meta])* $variant:ident = $word:literal,)* }
+    )*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        $(#[$attr])*
+        pub enum $name {
+            $($(#[$variant_attr])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            /// Every value, in the order declared.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// The value as the API spells it.
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::ALL[0]
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::UnknownWord;
+
+            fn from_str(word: &str) -> Result<Self, Self::Err> {
+                match word {
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err($crate::UnknownWord::new(word, &[$($word),*])),
+                }
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "enum": [$($word),*] })
+            }
+        }
+    )*};
+}
+
+pub(crate) use {model, or_default, resource, words};
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,181 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{BackFs, CommandLines, FileSystemType, LustreComponents, LustreTarget};
+use crate::crd::Column;
+use crate::dws::ResourceError;
+use crate::macros::{model, resource};
+
+resource! {
+    /// Space reserved in one storage node's pool. It lies in that node's namespace.
+    pub struct NnfNodeBlockStorage in nnf as "nnfnodeblockstorages" {
+        /// How much space, and which hosts may reach it.
+        spec: NnfNodeBlockStorageSpec,
+    }
+    status(Subresource): NnfNodeBlockStorageStatus;
+    columns: [Column::READY, Column::ERROR, Column::AGE];
+}
+
+resource! {
+    /// File systems on one storage node's reserved space. It lies in that node's namespace.
+    pub struct NnfNodeStorage in nnf as "nnfnodestorages" {
+        /// The file systems to make.
+        spec: NnfNodeStorageSpec,
+    }
+    status(Subresource): NnfNodeStorageStatus;
+    columns: [Column::READY, Column::ERROR, Column::AGE];
+}
+
+model! {
+    /// The space to reserve.
+    pub struct NnfNodeBlockStorageSpec {
+        required {
+            /// Whether one allocation holds several file systems.
+            shared_allocation: bool,
+        }
+        optional {
+            /// The allocations. Their number cannot change afterwards.
+            allocations: Vec<BlockAllocation>,
+        }
+    }
+
+    /// One piece of space to reserve.
+    pub struct BlockAllocation {
+        optional {
+            /// Its size in bytes.
+            capacity: u64,
+            /// The hosts to attach it to, the storage node first.
+            access: Vec<String>,
+        }
+    }
+
+    /// The space that is reserved.
+    pub struct NnfNodeBlockStorageStatus {
+        required {
+            /// Whether every allocation has its space.
+            ready: bool,
+        }
+        optional {
+            /// One entry for each allocation in the spec, in the same order.
+            allocations: Vec<BlockAllocationStatus>,
+            /// When the agent that wrote this started. Device paths from an earlier run are stale.
+            pod_start_time: Option<Time>,
+            /// Why the space could not be reserved or released.
+            error: Option<ResourceError>,
+        }
+    }
+
+    /// One piece of reserved space.
+    pub struct BlockAllocationStatus {
+        optional {
+            /// The bytes reserved, which may be more than were asked for.
+            capacity_allocated: u64,
+            /// Identifies the allocation on its node.
+            storage_pool_id: String,
+            /// The NVMe namespaces that make it up, on pools that use them.
+            devices: Vec<BlockDevice>,
+            /// The hosts that it is attached to, by name.
+            accesses: BTreeMap<String, BlockAccess>,
+        }
+    }
+
+    /// An NVMe namespace that is part of an allocation.
+    pub struct BlockDevice {
+        required {
+            /// The drive's qualified name.
+            #[serde(rename = "NQN")]
+            nqn: String,
+            /// The namespace's number on that drive.
+            namespace_id: String,
+        }
+        optional {
+            /// The namespace's size in bytes.
+            capacity_allocated: u64,
+        }
+    }
+
+    /// An allocation's attachment to one host.
+    pub struct BlockAccess {
+        optional {
+            /// Identifies the attachment. It is set once the host can reach the space.
+            storage_group_id: String,
+            /// The allocation's devices, given for the storage node only.
+            device_paths: Vec<String>,
+        }
+    }
+
+    /// The file systems to make on one node.
+    pub struct NnfNodeStorageSpec {
+        required {
+            /// How many, all alike.
+            count: usize,
+            /// Whether they all lie in one block allocation.
+            shared_allocation: bool,
+            /// The user who owns them.
+            #[serde(rename = "userID")]
+            user_id: u32,
+            /// The group that owns them.
+            #[serde(rename = "groupID")]
+            group_id: u32,
+        }
+        defaulted {
+            /// Their type.
+            file_system_type: FileSystemType = FileSystemType::Raw,
+        }
+        optional {
+            /// The bytes that can be written to each.
+            capacity: u64,
+            /// The NnfNodeBlockStorage that holds their space.
+            block_reference: Option<ObjectReference>,
+            /// For Lustre, the targets to make.
+            lustre_storage: LustreTargetSpec,
+            /// The storage profile's commands for this type. Only warren has this field.
+            commandlines: CommandLines,
+        }
+    }
+
+    /// The Lustre targets to make on one node.
+    pub struct LustreTargetSpec {
+        optional {
+            /// The file system that they belong to.
+            #[schemars(length(max = 8))]
+            file_system_name: String,
+            /// Their role in it.
+            target_type: Option<LustreTarget>,
+            /// The index of the first. The others count up from it.
+            start_index: usize,
+            /// The management server to register with.
+            mgs_address: String,
+            /// The local file system beneath them.
+            back_fs: Option<BackFs>,
+            /// Where all the file system's targets lie, for hooks that set striping.
+            lustre_components: LustreComponents,
+        }
+    }
+
+    /// The file systems that exist on one node.
+    pub struct NnfNodeStorageStatus {
+        optional {
+            /// Whether all of them are made.
+            ready: bool,
+            /// One entry for each.
+            allocations: Vec<NodeAllocationStatus>,
+            /// Why one could not be made or removed.
+            error: Option<ResourceError>,
+        }
+    }
+
+    /// One file system on a node.
+    pub struct NodeAllocationStatus {
+        optional {
+            /// Whether it is made.
+            ready: bool,
+            /// Its volume group, on pools that use LVM.
+            volume_group: String,
+            /// Its logical volume, on pools that use LVM.
+            logical_volume: String,
+        }
+    }
+}
