@@ -1,1 +1,34 @@
-//! x
+//! What all of warren's controllers share. Internal to warren: nothing here is a stable interface.
+//!
+//! Start at [`Cluster`], which hands out one [`Cache`] per kind and runs controllers. A
+//! controller is a function from one object to the writes that bring it about. It gets a
+//! [`Pass`], and whatever it reads through that pass is remembered: the function runs again
+//! when any of it changes. So there are no tables of who watches what, and no polling.
+//!
+//! A cache shows this process's own writes at once, which is what keeps a pass from repeating
+//! the last one's. Other processes' writes arrive by watch and may be late, so every write is
+//! conditioned on the object's UID or version.
+
+mod cache;
+mod children;
+mod cluster;
+mod controller;
+pub mod durable;
+mod error;
+pub mod files;
+pub mod heartbeat;
+mod meta;
+mod pass;
+pub mod pki;
+pub mod process;
+pub mod signals;
+mod store;
+pub mod time;
+pub mod webhook;
+mod writes;
+
+pub use cache::{Cache, Scope};
+pub use cluster::{Cluster, connect};
+pub use error::{Error, Result, describe};
+pub use meta::{Key, Meta, Object};
+pub use pass::{Pass, wait_for};

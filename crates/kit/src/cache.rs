@@ -1,0 +1,126 @@
+//! Reading one kind of object, and the watch that keeps it current.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+
+use crate::store::{Interest, Store, parse_version};
+use crate::{Key, Object, Pass, Result, describe};
+
+/// Which objects of a kind a cache holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    All,
+    Namespace(String),
+    One(Key),
+    /// Those in any namespace that match a label selector.
+    Labelled(String),
+    /// None: the cache is only for writes and for reads that go to the API server.
+    Unwatched,
+}
+
+/// One kind of object. Reads are in this file; writes are in `writes` and `children`.
+#[derive(Clone)]
+pub struct Cache<K> {
+    pub(crate) client: kube::Client,
+    pub(crate) requests: Arc<Semaphore>,
+    pub(crate) store: Arc<Mutex<Store<K>>>,
+    pub(crate) is_watched: bool,
+}
+
+impl<K: Object> Cache<K> {
+    pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<K>> {
+        self.read(pass, Interest::Object(key.clone()), |store| store.get(key))
+    }
+
+    /// Every object, ordered by namespace and name.
+    pub fn all(&self, pass: &Pass) -> Vec<Arc<K>> {
+        self.read(pass, Interest::Everything, |store| store.all())
+    }
+
+    /// The objects that carry a label, ordered by namespace and name.
+    pub fn labelled(&self, pass: &Pass, label: &'static str, value: &str) -> Vec<Arc<K>> {
+        let interest = Interest::Labelled(label, value.to_owned());
+        self.read(pass, interest, |store| store.labelled(label, value))
+    }
+
+    fn read<T>(&self, pass: &Pass, interest: Interest, read: impl FnOnce(&mut Store<K>) -> T) -> T {
+        let mut store = self.store.lock();
+        if store.subscribe(interest.clone(), &pass.bell) {
+            let (store, bell) = (self.store.clone(), pass.bell.id);
+            pass.on_end(move || store.lock().unsubscribe(&interest, bell));
+        }
+        read(&mut store)
+    }
+
+    /// Untyped, so that one malformed object cannot end a watch, and so that the client's
+    /// machinery is compiled once and not for each kind.
+    pub(crate) fn api(&self, namespace: &str) -> Api<DynamicObject> {
+        let resource = ApiResource {
+            group: K::GROUP.into(),
+            version: K::VERSION.into(),
+            api_version: K::API_VERSION.into(),
+            kind: K::KIND.into(),
+            plural: K::URL_PATH_SEGMENT.into(),
+        };
+        match namespace {
+            "" => Api::all_with(self.client.clone(), &resource),
+            _ => Api::namespaced_with(self.client.clone(), namespace, &resource),
+        }
+    }
+
+    /// Keeps the store current for ever, and sets `listed` once it has been filled.
+    pub(crate) async fn follow(self, scope: Scope, listed: watch::Sender<bool>) {
+        // The default is a paged list. A streaming one needs a newer etcd than `warren up` has.
+        let config = watcher::Config::default();
+        let (api, config) = match &scope {
+            Scope::Unwatched => return,
+            Scope::All => (self.api(""), config),
+            Scope::Namespace(namespace) => (self.api(namespace), config),
+            Scope::Labelled(selector) => (self.api(""), config.labels(selector)),
+            Scope::One(key) => {
+                (self.api(&key.namespace), config.fields(&format!("metadata.name={}", key.name)))
+            }
+        };
+        let mut events = std::pin::pin!(watcher(api, config).default_backoff());
+        let mut listing = Vec::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => listing.clear(),
+                Ok(Event::InitApply(object)) => listing.extend(parse_or_skip(object)),
+                Ok(Event::InitDone) => {
+                    self.store.lock().watch_listed(std::mem::take(&mut listing));
+                    listed.send_replace(true);
+                }
+                Ok(Event::Apply(object)) => {
+                    if let Some(object) = parse_or_skip(object) {
+                        self.store.lock().watch_applied(object);
+                    }
+                }
+                Ok(Event::Delete(DynamicObject { metadata, .. })) => {
+                    let uid = metadata.uid.as_deref().unwrap_or_default();
+                    let at = parse_version(metadata.resource_version.as_deref());
+                    self.store.lock().watch_deleted(Key::from(&metadata), uid, at);
+                }
+                Err(error) => tracing::warn!("cannot watch {}: {}", K::KIND, describe(&error)),
+            }
+        }
+    }
+}
+
+pub(crate) fn parse<K: Object>(object: DynamicObject) -> Result<K> {
+    let mut typed: K = serde_json::from_value(object.data)?;
+    *typed.metadata_mut() = object.metadata;
+    typed.metadata_mut().managed_fields = None;
+    Ok(typed)
+}
+
+fn parse_or_skip<K: Object>(object: DynamicObject) -> Option<K> {
+    let key = Key::from(&object.metadata);
+    parse(object).inspect_err(|error| tracing::warn!("ignoring {} {key}: {error}", K::KIND)).ok()
+}

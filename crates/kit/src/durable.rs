@@ -1,0 +1,50 @@
+//! Small files that survive a crash whole, and that say which version of their format they are.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::files::if_present;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// Replaces the file at `path` in one step, with one that only its owner can read. Writers of
+/// one path must take turns.
+pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+pub fn save(path: &Path, version: u32, content: &impl Serialize) -> io::Result<()> {
+    write(path, &serde_json::to_vec_pretty(&Versioned { version, content })?)
+}
+
+/// Reads what [`save`] wrote, or `None` if there is no such file.
+pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> io::Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Anything {}
+
+    let Some(bytes) = if_present(fs::read(path))? else { return Ok(None) };
+    let found = serde_json::from_slice::<Versioned<Anything>>(&bytes)?.version;
+    if found != version {
+        let reason = format!(
+            "its format is version {found}, and this warren reads {version}; use a newer warren"
+        );
+        return Err(io::Error::other(reason));
+    }
+    Ok(Some(serde_json::from_slice(&bytes)?))
+}

@@ -1,0 +1,61 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Key;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The write was based on a view that is out of date. The watch will bring the newer one.
+    #[error("{kind} {key} was changed or removed by someone else")]
+    Stale { kind: String, key: Key },
+    /// The API server understood the request and will not have it.
+    #[error("{message}")]
+    Refused { message: String },
+    #[error(
+        "{kind} {key} already exists and belongs to something else; delete it or use another name"
+    )]
+    NotOurs { kind: String, key: Key },
+    #[error("the API server did not answer within {0:?}")]
+    Timeout(Duration),
+    #[error("a request to the API server failed: {0}")]
+    Request(String),
+    #[error("an object does not have the form that warren expects: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("cannot use the kubeconfig{}: {reason}", .path.as_ref().map_or_else(String::new, |p| format!(" {}", p.display())))]
+    Kubeconfig { path: Option<PathBuf>, reason: String },
+}
+
+impl Error {
+    pub(crate) fn of_request(error: kube::Error, kind: &str, key: &Key) -> Self {
+        let kube::Error::Api(status) = error else { return Self::Request(describe(&error)) };
+        let details = status.details.as_ref();
+        let is_stale = match status.code {
+            404 => {
+                kind == "Namespace" || details.is_none_or(|details| details.kind != "namespaces")
+            }
+            409 => true,
+            // A JSON patch that no longer fits its object is refused with no field named.
+            422 => details.is_none_or(|details| details.causes.is_empty()),
+            _ => false,
+        };
+        match status.code {
+            _ if is_stale => Self::Stale { kind: kind.to_owned(), key: key.clone() },
+            400..429 => Self::Refused { message: status.message },
+            _ => Self::Request(status.message),
+        }
+    }
+}
+
+/// An error and its causes on one line, leaving out causes that it already quotes.
+pub fn describe(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,155 @@
+//! Short ways to an object's metadata, where absent and empty mean the same.
+
+use std::fmt::{self, Debug, Display};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A kind of Kubernetes object whose type is known at compile time.
+pub trait Object:
+    k8s_openapi::Metadata<Ty = ObjectMeta>
+    + Clone
+    + Debug
+    + PartialEq
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Object for K where
+    K: k8s_openapi::Metadata<Ty = ObjectMeta>
+        + Clone
+        + Debug
+        + PartialEq
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// Names one object of a kind. The namespace is empty for kinds that have none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+
+    /// Metadata with this name and nothing else.
+    pub fn metadata(&self) -> ObjectMeta {
+        let namespace = Some(self.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        ObjectMeta { namespace, name: Some(self.name.clone()), ..ObjectMeta::default() }
+    }
+
+    /// A reference to the object of kind `K` that has this name.
+    pub fn reference<K: Object>(&self) -> ObjectReference {
+        let ObjectMeta { namespace, name, .. } = self.metadata();
+        ObjectReference { kind: Some(K::KIND.into()), namespace, name, ..Default::default() }
+    }
+}
+
+impl From<&ObjectReference> for Key {
+    fn from(reference: &ObjectReference) -> Self {
+        Self::new(text(&reference.namespace), text(&reference.name))
+    }
+}
+
+impl From<&ObjectMeta> for Key {
+    fn from(metadata: &ObjectMeta) -> Self {
+        Self::new(text(&metadata.namespace), text(&metadata.name))
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(formatter, "{}", self.name),
+            namespace => write!(formatter, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+pub trait Meta: Object {
+    fn key(&self) -> Key {
+        self.metadata().into()
+    }
+
+    fn name(&self) -> &str {
+        text(&self.metadata().name)
+    }
+
+    fn namespace(&self) -> &str {
+        text(&self.metadata().namespace)
+    }
+
+    fn uid(&self) -> &str {
+        text(&self.metadata().uid)
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.metadata().labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata().annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    fn finalizers(&self) -> &[String] {
+        self.metadata().finalizers.as_deref().unwrap_or_default()
+    }
+
+    fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers().iter().any(|held| held == finalizer)
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.metadata().deletion_timestamp.is_some()
+    }
+
+    fn set_label(&mut self, key: &str, value: impl Into<String>) {
+        self.metadata_mut().labels.get_or_insert_default().insert(key.into(), value.into());
+    }
+
+    fn set_annotation(&mut self, key: &str, value: impl Into<String>) {
+        self.metadata_mut().annotations.get_or_insert_default().insert(key.into(), value.into());
+    }
+
+    fn remove_annotation(&mut self, key: &str) {
+        if let Some(annotations) = &mut self.metadata_mut().annotations {
+            annotations.remove(key);
+        }
+    }
+
+    fn add_finalizer(&mut self, finalizer: &str) {
+        if !self.has_finalizer(finalizer) {
+            self.metadata_mut().finalizers.get_or_insert_default().push(finalizer.into());
+        }
+    }
+
+    fn remove_finalizer(&mut self, finalizer: &str) {
+        if let Some(finalizers) = &mut self.metadata_mut().finalizers {
+            finalizers.retain(|held| held != finalizer);
+        }
+    }
+}
+
+impl<K: Object> Meta for K {}
+
+fn text(field: &Option<String>) -> &str {
+    field.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,160 @@
+//! One run of a controller over one object, and what should cause the next.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+/// When each condition that an object is timing was first seen.
+pub(crate) type Clocks = HashMap<&'static str, Instant>;
+
+/// How a cache tells a pass that something it read has changed.
+pub(crate) struct Bell {
+    pub(crate) id: u64,
+    rung: AtomicBool,
+    notify: Notify,
+}
+
+impl Bell {
+    pub(crate) fn ring(&self) {
+        self.rung.store(true, Ordering::Relaxed);
+        self.notify.notify_one();
+    }
+}
+
+pub struct Pass {
+    pub(crate) bell: Arc<Bell>,
+    earlier_clocks: Clocks,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    unsubscribes: Vec<Box<dyn FnOnce() + Send>>,
+    clocks: Clocks,
+    wake_at: Option<Instant>,
+    wants_retry: bool,
+}
+
+impl Default for Pass {
+    fn default() -> Self {
+        Self::after(Clocks::new())
+    }
+}
+
+impl Pass {
+    pub(crate) fn after(earlier_clocks: Clocks) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let bell = Arc::new(Bell { id, rung: AtomicBool::new(false), notify: Notify::new() });
+        Self { bell, earlier_clocks, notes: Mutex::default() }
+    }
+
+    /// Whether every pass over this object has asked about `condition` for at least `limit`.
+    /// If not, another pass is due when it will have. A pass that does not ask resets the clock,
+    /// and so does a restart.
+    pub fn has_lasted(&self, condition: &'static str, limit: Duration) -> bool {
+        let now = Instant::now();
+        let since = self.earlier_clocks.get(condition).copied().unwrap_or(now);
+        let due = since + limit;
+        if now < due {
+            self.wake_in(due - now);
+        }
+        self.notes.lock().clocks.insert(condition, since);
+        now >= due
+    }
+
+    /// Starts the clock of `condition` afresh at the next pass that asks about it.
+    pub fn reset_clock(&self, condition: &'static str) {
+        self.notes.lock().clocks.remove(condition);
+    }
+
+    /// Asks for another pass after a growing delay, for failures that no event will announce
+    /// the end of.
+    pub fn retry(&self) {
+        self.notes.lock().wants_retry = true;
+    }
+
+    /// Waits for the next change to anything that this pass has read.
+    pub async fn changed(&self) {
+        self.bell.notify.notified().await;
+    }
+
+    pub(crate) fn wake_in(&self, delay: Duration) {
+        let at = Instant::now() + delay;
+        let mut notes = self.notes.lock();
+        notes.wake_at = Some(notes.wake_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub(crate) fn wants_retry(&self) -> bool {
+        self.notes.lock().wants_retry
+    }
+
+    pub(crate) fn on_end(&self, unsubscribe: impl FnOnce() + Send + 'static) {
+        self.notes.lock().unsubscribes.push(Box::new(unsubscribe));
+    }
+
+    /// Waits until the next pass is due, and returns the clocks for it to go on with.
+    pub(crate) async fn finish(self) -> Clocks {
+        let wake_at = self.notes.lock().wake_at;
+        if !self.bell.rung.load(Ordering::Relaxed) {
+            match wake_at {
+                Some(at) => drop(tokio::time::timeout_at(at, self.changed()).await),
+                None => self.changed().await,
+            }
+        }
+        std::mem::take(&mut self.notes.lock().clocks)
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        for unsubscribe in self.notes.get_mut().unsubscribes.drain(..) {
+            unsubscribe();
+        }
+    }
+}
+
+/// Calls `look` again whenever something that it read changes, until it gives a value.
+pub async fn wait_for<T>(mut look: impl FnMut(&Pass) -> Option<T>) -> T {
+    let mut clocks = Clocks::new();
+    loop {
+        let pass = Pass::after(clocks);
+        if let Some(found) = look(&pass) {
+            return found;
+        }
+        clocks = pass.finish().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deadline_wakes_the_object_once_and_on_time() {
+        let (start, mut passes) = (Instant::now(), 0);
+        wait_for(|pass| {
+            passes += 1;
+            pass.has_lasted("waiting", MINUTE).then_some(())
+        })
+        .await;
+        assert_eq!((start.elapsed(), passes), (MINUTE, 2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pass_that_does_not_ask_resets_the_clock() {
+        let first = Pass::default();
+        assert!(!first.has_lasted("waiting", MINUTE));
+        let second = Pass::after(first.finish().await);
+        second.bell.ring();
+        let third = Pass::after(second.finish().await);
+        assert!(!third.has_lasted("waiting", MINUTE));
+    }
+}

@@ -1,0 +1,74 @@
+//! Certificate authorities that live only as long as it takes to issue their certificates.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+pub use rcgen::Error;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::CryptoProvider;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The algorithms for every TLS connection that warren sets up itself.
+#[allow(deprecated, reason = "kube builds on ring, and a second library would be dead weight")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A certificate and its private key, in PEM.
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new(name: &str) -> Result<Self, Error> {
+        let mut params = parameters(name, &[])?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
+    }
+
+    pub fn certificate(&self) -> String {
+        self.0.pem()
+    }
+
+    /// An identity that is good as a client, and as a server on `hosts`. Kubernetes reads `name`
+    /// as the user, and `group` as their group.
+    pub fn issue(
+        &self,
+        name: &str,
+        group: Option<&str>,
+        hosts: &[&str],
+    ) -> Result<Identity, Error> {
+        let mut params = parameters(name, hosts)?;
+        if let Some(group) = group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let key = KeyPair::generate()?;
+        Ok(Identity {
+            certificate: params.signed_by(&key, &self.0)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+}
+
+fn parameters(name: &str, hosts: &[&str]) -> Result<CertificateParams, Error> {
+    let hosts: Vec<_> = hosts.iter().map(|&host| host.to_owned()).collect();
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    // A day early, for clocks that disagree.
+    params.not_before = (SystemTime::now() - DAY).into();
+    params.not_after = (SystemTime::now() + 3650 * DAY).into();
+    Ok(params)
+}

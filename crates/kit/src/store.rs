@@ -1,0 +1,280 @@
+//! The objects of one kind, as told by a watch and by the replies to our own writes.
+//!
+//! The two sources race. Resource versions, which grow with every write to a kind, decide
+//! between them, so that the view never steps back behind a write that it has shown.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::pass::Bell;
+use crate::{Key, Meta, Object};
+
+/// A part of the store that a pass has read.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Interest {
+    Object(Key),
+    Labelled(&'static str, String),
+    Everything,
+}
+
+/// Counts the full listings. A reply that was under way during one may describe an object whose
+/// deletion the watch will never report.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Epoch(u64);
+
+pub(crate) struct Store<K> {
+    objects: BTreeMap<Key, Arc<K>>,
+    /// By label and then by value. A label is indexed from the first time that it is asked for.
+    indexes: HashMap<&'static str, HashMap<String, BTreeSet<Key>>>,
+    /// UIDs that we have deleted and whose deletion the watch has yet to report.
+    buried: HashSet<String>,
+    watched_version: u64,
+    epoch: Epoch,
+    readers: HashMap<Interest, HashMap<u64, Arc<Bell>>>,
+    arrivals: Vec<UnboundedSender<Key>>,
+}
+
+impl<K: Object> Store<K> {
+    pub(crate) fn new() -> Self {
+        Self {
+            objects: BTreeMap::new(),
+            indexes: HashMap::new(),
+            buried: HashSet::new(),
+            watched_version: 0,
+            epoch: Epoch::default(),
+            readers: HashMap::new(),
+            arrivals: Vec::new(),
+        }
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<K>> {
+        self.objects.get(key).cloned()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<K>> {
+        self.objects.values().cloned().collect()
+    }
+
+    pub(crate) fn labelled(&mut self, label: &'static str, value: &str) -> Vec<Arc<K>> {
+        let index = self.indexes.entry(label).or_insert_with(|| {
+            let mut index = HashMap::<_, BTreeSet<_>>::new();
+            for (key, object) in &self.objects {
+                if let Some(value) = object.label(label) {
+                    index.entry(value.to_owned()).or_default().insert(key.clone());
+                }
+            }
+            index
+        });
+        let keys = index.get(value).into_iter().flatten();
+        keys.filter_map(|key| self.objects.get(key).cloned()).collect()
+    }
+
+    /// Returns whether `bell` is new to this interest.
+    pub(crate) fn subscribe(&mut self, interest: Interest, bell: &Arc<Bell>) -> bool {
+        self.readers.entry(interest).or_default().insert(bell.id, bell.clone()).is_none()
+    }
+
+    pub(crate) fn unsubscribe(&mut self, interest: &Interest, bell: u64) {
+        if let Some(bells) = self.readers.get_mut(interest) {
+            bells.remove(&bell);
+            if bells.is_empty() {
+                self.readers.remove(interest);
+            }
+        }
+    }
+
+    /// Sends the key of every object that is here now, and of each that appears later.
+    pub(crate) fn announce_to(&mut self, arrivals: UnboundedSender<Key>) {
+        if self.objects.keys().all(|key| arrivals.send(key.clone()).is_ok()) {
+            self.arrivals.push(arrivals);
+        }
+    }
+
+    pub(crate) fn watch_listed(&mut self, objects: Vec<K>) {
+        self.epoch.0 += 1;
+        self.watched_version = objects.iter().map(version).max().unwrap_or(0);
+        self.buried.retain(|uid| objects.iter().any(|object| object.uid() == uid));
+
+        let alive = objects.into_iter().filter(|object| !self.buried.contains(object.uid()));
+        let listed: BTreeMap<_, _> = alive.map(|object| (object.key(), object)).collect();
+        let vanished = self.objects.keys().filter(|key| !listed.contains_key(key));
+        for key in vanished.cloned().collect::<Vec<_>>() {
+            self.set(key, None, None);
+        }
+        for (key, object) in listed {
+            if self.objects.get(&key).is_none_or(|held| version(&**held) != version(&object)) {
+                self.set(key, Some(Arc::new(object)), None);
+            }
+        }
+    }
+
+    pub(crate) fn watch_applied(&mut self, object: K) {
+        self.watched_version = self.watched_version.max(version(&object));
+        self.set_if_newer(Arc::new(object), None);
+    }
+
+    pub(crate) fn watch_deleted(&mut self, key: Key, uid: &str, deleted_at: u64) {
+        self.watched_version = self.watched_version.max(deleted_at);
+        self.buried.remove(uid);
+        if self.objects.get(&key).is_some_and(|held| held.uid() == uid) {
+            self.set(key, None, None);
+        }
+    }
+
+    /// Takes in the reply to a request that began in `epoch`, without ringing the bell `quiet`.
+    pub(crate) fn reply_received(&mut self, object: Arc<K>, epoch: Epoch, quiet: Option<u64>) {
+        if epoch == self.epoch && version(&*object) > self.watched_version {
+            self.set_if_newer(object, quiet);
+        }
+    }
+
+    pub(crate) fn deletion_confirmed(&mut self, object: &K) {
+        let key = object.key();
+        if self.objects.get(&key).is_some_and(|held| held.uid() == object.uid()) {
+            self.buried.insert(object.uid().to_owned());
+            self.set(key, None, None);
+        }
+    }
+
+    fn set_if_newer(&mut self, object: Arc<K>, quiet: Option<u64>) {
+        let key = object.key();
+        let newer = self.objects.get(&key).is_none_or(|held| version(&**held) < version(&*object));
+        if newer && !self.buried.contains(object.uid()) {
+            self.set(key, Some(object), quiet);
+        }
+    }
+
+    fn set(&mut self, key: Key, new: Option<Arc<K>>, quiet: Option<u64>) {
+        let old = match &new {
+            Some(object) => self.objects.insert(key.clone(), object.clone()),
+            None => self.objects.remove(&key),
+        };
+        let mut touched = vec![Interest::Everything, Interest::Object(key.clone())];
+        for (&label, index) in &mut self.indexes {
+            if let Some(value) = old.as_ref().and_then(|old| old.label(label)) {
+                if index.get_mut(value).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
+                    index.remove(value);
+                }
+                touched.push(Interest::Labelled(label, value.to_owned()));
+            }
+            if let Some(value) = new.as_ref().and_then(|new| new.label(label)) {
+                index.entry(value.to_owned()).or_default().insert(key.clone());
+                touched.push(Interest::Labelled(label, value.to_owned()));
+            }
+        }
+        let bells = touched.iter().filter_map(|interest| self.readers.get(interest)).flatten();
+        bells.filter(|(id, _)| Some(**id) != quiet).for_each(|(_, bell)| bell.ring());
+        if old.is_none() && new.is_some() {
+            self.arrivals.retain(|arrivals| arrivals.send(key.clone()).is_ok());
+        }
+    }
+}
+
+fn version<K: Object>(object: &K) -> u64 {
+    parse_version(object.metadata().resource_version.as_deref())
+}
+
+pub(crate) fn parse_version(text: Option<&str>) -> u64 {
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+    use crate::Pass;
+
+    fn key() -> Key {
+        Key::new("ns", "a")
+    }
+
+    fn object(uid: &str, version: u64) -> ConfigMap {
+        let mut metadata = key().metadata();
+        metadata.uid = Some(uid.into());
+        metadata.resource_version = Some(version.to_string());
+        ConfigMap { metadata, ..Default::default() }
+    }
+
+    enum Heard {
+        List(&'static [(&'static str, u64)]),
+        Watch(&'static str, u64),
+        WatchDelete(&'static str, u64),
+        /// To a request made before the first `List`.
+        Reply(&'static str, u64),
+        DeleteReply(&'static str),
+    }
+
+    #[test]
+    fn the_view_neither_steps_back_nor_keeps_a_ghost() {
+        use Heard::*;
+        let cases: [(&str, &[Heard], Option<u64>); 8] = [
+            ("a write shows before its event", &[Reply("u", 5)], Some(5)),
+            ("an older event changes nothing", &[Reply("u", 5), Watch("u", 4)], Some(5)),
+            (
+                "a late reply revives nothing",
+                &[Watch("u", 5), WatchDelete("u", 6), Reply("u", 5)],
+                None,
+            ),
+            ("nor does one that straddles a listing", &[List(&[]), Reply("u", 5)], None),
+            ("nor does a late event", &[Watch("u", 4), DeleteReply("u"), Watch("u", 5)], None),
+            (
+                "nor does an old listing",
+                &[Watch("u", 4), DeleteReply("u"), List(&[("u", 4)])],
+                None,
+            ),
+            ("a listing drops what went unseen", &[Watch("u", 4), List(&[])], None),
+            (
+                "the deletion of a namesake spares its successor",
+                &[Watch("old", 4), DeleteReply("old"), Reply("new", 7), WatchDelete("old", 6)],
+                Some(7),
+            ),
+        ];
+        for (name, heard, expected) in cases {
+            let mut store = Store::new();
+            let epoch = store.epoch();
+            for event in heard {
+                match *event {
+                    List(all) => {
+                        store.watch_listed(all.iter().map(|&(u, v)| object(u, v)).collect())
+                    }
+                    Watch(uid, at) => store.watch_applied(object(uid, at)),
+                    WatchDelete(uid, at) => store.watch_deleted(key(), uid, at),
+                    Reply(uid, at) => store.reply_received(object(uid, at).into(), epoch, None),
+                    DeleteReply(uid) => store.deletion_confirmed(&object(uid, 0)),
+                }
+            }
+            assert_eq!(store.get(&key()).map(|held| version(&*held)), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_change_of_label_wakes_both_owners_and_no_other() {
+        let owned = |owner: &str, version| {
+            let mut object = object("u", version);
+            object.set_label("owner", owner);
+            object
+        };
+        let mut store = Store::new();
+        store.watch_applied(owned("first", 1));
+        let passes = ["first", "second", "third"].map(|owner| {
+            let pass = Pass::default();
+            store.subscribe(Interest::Labelled("owner", owner.into()), &pass.bell);
+            assert_eq!(store.labelled("owner", owner).len(), usize::from(owner == "first"));
+            pass
+        });
+
+        store.watch_applied(owned("second", 2));
+
+        assert_eq!(passes.map(|pass| pass.changed().now_or_never().is_some()), [true, true, false]);
+        assert!(store.labelled("owner", "first").is_empty());
+        assert_eq!(store.labelled("owner", "second").len(), 1);
+    }
+}

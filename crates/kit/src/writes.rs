@@ -1,0 +1,174 @@
+//! Requests to the API server. Each reply goes into the cache before the caller sees it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
+use serde_json::{Value, json};
+
+use crate::cache::parse;
+use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+impl<K: Object> Cache<K> {
+    /// Asks the API server, for decisions that must not rest on a late view.
+    pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<K>>> {
+        let api = self.api(&key.namespace);
+        match self.exchange(key, None, api.get(&key.name)).await {
+            Err(Error::Stale { .. }) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Whether the API server has this very object, and it is being deleted. Nothing may be
+    /// destroyed on its account otherwise.
+    pub async fn confirm_deleting(&self, object: &K) -> Result<bool> {
+        let live = self.fetch(&object.key()).await?;
+        Ok(live.is_some_and(|live| live.uid() == object.uid() && live.is_deleting()))
+    }
+
+    pub async fn create(&self, object: &K) -> Result<Arc<K>> {
+        let (api, body) = (self.api(object.namespace()), untyped(object)?);
+        self.exchange(&object.key(), None, api.create(&PostParams::default(), &body)).await
+    }
+
+    /// Creates `object` unless something has its name, and returns whichever is there.
+    pub async fn create_if_absent(&self, object: &K) -> Result<Arc<K>> {
+        match self.fetch(&object.key()).await? {
+            Some(existing) => Ok(existing),
+            None => match self.create(object).await {
+                Err(stale @ Error::Stale { .. }) => self.fetch(&object.key()).await?.ok_or(stale),
+                created => created,
+            },
+        }
+    }
+
+    /// What admission would make of `object`. Nothing is stored.
+    pub async fn try_create(&self, object: &K) -> Result<K> {
+        let (api, body) = (self.api(object.namespace()), untyped(object)?);
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        parse(self.send(&object.key(), api.create(&params, &body)).await?)
+    }
+
+    /// Creates `object`, or takes over the fields that it sets. Always a write, so it is for
+    /// set-up and not for controllers.
+    pub async fn install(&self, object: &K) -> Result<Arc<K>> {
+        let (api, params) = (self.api(object.namespace()), PatchParams::apply("warren").force());
+        let patch = Patch::Apply(serde_json::to_value(object)?);
+        self.exchange(&object.key(), None, api.patch(object.name(), &params, &patch)).await
+    }
+
+    /// Writes what `change` alters, if anything, provided that nobody has written since
+    /// `object` was read. Fields that it leaves alone are not sent.
+    pub async fn update(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
+        let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
+        let version = &object.metadata().resource_version;
+        let mut patch = patch_from(json!([
+            { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
+        ]))?;
+        let (before, after) = (serde_json::to_value(&**object)?, serde_json::to_value(&wanted)?);
+        patch.0.extend(json_patch::diff(&before, &after).0);
+
+        let (api, key) = (self.api(object.namespace()), object.key());
+        let (params, patch) = (PatchParams::default(), Patch::Json::<()>(patch));
+        let request = api.patch(object.name(), &params, &patch);
+        if is_finished(&wanted) {
+            self.send(&key, request).await?;
+            self.store.lock().deletion_confirmed(object);
+            return Ok(Arc::new(wanted));
+        }
+        self.exchange(&key, None, request).await
+    }
+
+    /// Sets fields whatever else has changed meanwhile, provided that it is the same object.
+    pub async fn merge(&self, object: &K, mut fields: Value) -> Result<Arc<K>> {
+        fields["metadata"]["uid"] = object.uid().into();
+        let (api, params) = (self.api(object.namespace()), PatchParams::default());
+        let patch = Patch::Merge(fields);
+        self.exchange(&object.key(), None, api.patch(object.name(), &params, &patch)).await
+    }
+
+    /// Replaces the status subresource, if `change` alters it. A status has one writer, so this
+    /// does not conflict with edits to the spec, and it does not cause another pass.
+    pub async fn update_status(
+        &self,
+        pass: &Pass,
+        object: &Arc<K>,
+        change: impl FnOnce(&mut K),
+    ) -> Result<Arc<K>> {
+        let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
+        let patch = Patch::Json::<()>(patch_from(json!([
+            { "op": "test", "path": "/metadata/uid", "value": object.uid() },
+            { "op": "add", "path": "/status", "value": serde_json::to_value(wanted)?["status"] },
+        ]))?);
+        let (api, params) = (self.api(object.namespace()), PatchParams::default());
+        let request = api.patch_status(object.name(), &params, &patch);
+        self.exchange(&object.key(), Some(pass.bell.id), request).await
+    }
+
+    /// Deletes this very object, never a later one of the same name.
+    pub async fn delete(&self, object: &K) -> Result<()> {
+        if object.is_deleting() {
+            return Ok(());
+        }
+        let uid = Preconditions { uid: Some(object.uid().into()), resource_version: None };
+        let (api, params) =
+            (self.api(object.namespace()), DeleteParams::default().preconditions(uid));
+        let epoch = self.store.lock().epoch();
+        let reply = self.send(&object.key(), api.delete_opt(object.name(), &params)).await?;
+        let lingering = reply.and_then(|reply| reply.left()).map(parse::<K>).transpose()?;
+        match lingering.filter(|object| object.is_deleting() && !is_finished(object)) {
+            Some(lingering) if self.is_watched => {
+                self.store.lock().reply_received(lingering.into(), epoch, None);
+            }
+            _ => self.store.lock().deletion_confirmed(object),
+        }
+        Ok(())
+    }
+
+    async fn exchange(
+        &self,
+        key: &Key,
+        quiet: Option<u64>,
+        request: impl Future<Output = kube::Result<DynamicObject>>,
+    ) -> Result<Arc<K>> {
+        let epoch = self.store.lock().epoch();
+        let object = Arc::new(parse::<K>(self.send(key, request).await?)?);
+        if self.is_watched {
+            self.store.lock().reply_received(object.clone(), epoch, quiet);
+        }
+        Ok(object)
+    }
+
+    async fn send<T>(
+        &self,
+        key: &Key,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        let _turn = self.requests.acquire().await;
+        let reply = tokio::time::timeout(DEADLINE, Box::pin(request)).await;
+        reply.map_err(|_| Error::Timeout(DEADLINE))?.map_err(|e| Error::of_request(e, K::KIND, key))
+    }
+}
+
+fn changed<K: Object>(object: &K, change: impl FnOnce(&mut K)) -> Option<K> {
+    let mut wanted = object.clone();
+    change(&mut wanted);
+    (wanted != *object).then_some(wanted)
+}
+
+/// Whether nothing keeps the API server from dropping the object.
+fn is_finished<K: Object>(object: &K) -> bool {
+    object.is_deleting()
+        && object.finalizers().is_empty()
+        && object.metadata().deletion_grace_period_seconds == Some(0)
+}
+
+fn untyped<K: Object>(object: &K) -> Result<DynamicObject> {
+    Ok(serde_json::from_value(serde_json::to_value(object)?)?)
+}
+
+fn patch_from(operations: Value) -> Result<json_patch::Patch> {
+    Ok(serde_json::from_value(operations)?)
+}
