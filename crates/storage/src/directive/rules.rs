@@ -1,0 +1,332 @@
+//! Matches directives against DWDirectiveRules. Other drivers add rules of their own, so nothing
+//! here knows any command by name.
+
+use std::collections::{HashMap, HashSet};
+
+use regex_lite::Regex;
+use warren_api::dws::{
+    CommandRule, DWDirectiveRule, DriverEntry, DriverStatus, KeyRule, WorkflowState,
+};
+use warren_kit::Meta;
+
+use super::{Directive, SyntaxError};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("DW Directive {index}: {problem}, in {line:?}")]
+pub struct Refusal {
+    pub index: usize,
+    pub line: String,
+    pub problem: Problem,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    #[error(
+        "there is no DWDirectiveRule in {}, so no directive is allowed",
+        warren_api::dws::RULE_NAMESPACE
+    )]
+    NoRules,
+    #[error("{command:?} is not a command (there are {known})")]
+    UnknownCommand { command: String, known: String },
+    #[error("{key:?} is not a key of this command (it takes {known})")]
+    UnknownKey { key: String, known: String },
+    #[error("the key {0} is required")]
+    MissingKey(String),
+    #[error("{0} needs a value, written {0}=VALUE with no spaces")]
+    MissingValue(String),
+    #[error("{key} cannot be {value:?}: it must {expected}")]
+    BadValue { key: String, value: String, expected: String },
+    #[error("{key}={value} is already used by directive {earlier}")]
+    NotUnique { key: String, value: String, earlier: usize },
+    #[error("the site's DWDirectiveRule is faulty: {0}")]
+    BadRule(String),
+}
+
+/// Checks `lines`, and gives the driver entries that they call for.
+pub fn admit<'a>(
+    rule_sets: impl IntoIterator<Item = &'a DWDirectiveRule>,
+    lines: &[String],
+) -> Result<Vec<DriverEntry>, Refusal> {
+    let rules: Vec<_> = rule_sets
+        .into_iter()
+        .flat_map(|set| set.spec.iter().map(move |rule| (set.name(), rule)))
+        .collect();
+    let mut matcher = Matcher::default();
+    for (index, line) in lines.iter().enumerate() {
+        let refusal = |problem| Refusal { index, line: line.clone(), problem };
+        matcher.directive(&rules, index, line).map_err(refusal)?;
+    }
+    Ok(matcher.entries)
+}
+
+#[derive(Default)]
+struct Matcher<'a> {
+    entries: Vec<DriverEntry>,
+    /// Who first used each value in each scope, as a directive and one of its keys.
+    used: HashMap<(&'a str, &'a str), (usize, &'a str)>,
+    compiled: HashMap<&'a str, Regex>,
+}
+
+impl<'a> Matcher<'a> {
+    fn directive(
+        &mut self,
+        rules: &[(&'a str, &'a CommandRule)],
+        index: usize,
+        line: &'a str,
+    ) -> Result<(), Problem> {
+        let directive = Directive::parse(line)?;
+        if rules.is_empty() {
+            return Err(Problem::NoRules);
+        }
+        if !rules.iter().any(|(_, rule)| rule.command == directive.command) {
+            let known = list(rules.iter().map(|(_, rule)| rule.command.as_str()));
+            return Err(Problem::UnknownCommand { command: directive.command.into(), known });
+        }
+        for (set_name, rule) in rules.iter().filter(|(_, rule)| rule.command == directive.command) {
+            self.arguments(rule, index, &directive)?;
+            let driver = if rule.driver_label.is_empty() { *set_name } else { &rule.driver_label };
+            for state in rule.watch_states.split(',').map(str::trim).filter(|s| !s.is_empty()) {
+                let state: WorkflowState =
+                    state.parse().map_err(|error| Problem::BadRule(format!("{error}")))?;
+                let entry = DriverEntry::default()
+                    .with_driver_id(driver)
+                    .with_dwd_index(index)
+                    .with_watch_state(state)
+                    .with_status(DriverStatus::Pending);
+                if !self.entries.contains(&entry) {
+                    self.entries.push(entry);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn arguments(
+        &mut self,
+        rule: &'a CommandRule,
+        index: usize,
+        directive: &Directive<'a>,
+    ) -> Result<(), Problem> {
+        let mut matched = HashSet::new();
+        for &(key, value) in &directive.arguments {
+            let patterns = rule.rule_defs.iter().map(|definition| &definition.key);
+            let Some(position) = self.first_match(patterns, key)? else {
+                let known = list(rule.rule_defs.iter().map(spelling));
+                return Err(Problem::UnknownKey { key: key.into(), known });
+            };
+            matched.insert(position);
+            let definition = &rule.rule_defs[position];
+            let value = match value {
+                Some(value) => value,
+                None if definition.is_value_required => {
+                    return Err(Problem::MissingValue(key.into()));
+                }
+                None if definition.value_type == "bool" => "true",
+                None => "",
+            };
+            if let Some(expected) = self.unmet_expectation(definition, value)? {
+                return Err(Problem::BadValue { key: key.into(), value: value.into(), expected });
+            }
+            if !definition.unique_within.is_empty() {
+                let first =
+                    *self.used.entry((&definition.unique_within, value)).or_insert((index, key));
+                if first != (index, key) {
+                    let (key, value) = (key.into(), value.into());
+                    return Err(Problem::NotUnique { key, value, earlier: first.0 });
+                }
+            }
+        }
+        let mut definitions = rule.rule_defs.iter().enumerate();
+        match definitions.find(|(i, definition)| definition.is_required && !matched.contains(i)) {
+            Some((_, missing)) => Err(Problem::MissingKey(spelling(missing).into())),
+            None => Ok(()),
+        }
+    }
+
+    /// What `value` would have to be or do, if it does not pass.
+    fn unmet_expectation(
+        &mut self,
+        rule: &'a KeyRule,
+        value: &str,
+    ) -> Result<Option<String>, Problem> {
+        Ok(match rule.value_type.as_str() {
+            "string" => {
+                let passes = self.first_match([&rule.pattern], value)?.is_some();
+                (!passes).then(|| format!("match {}", rule.pattern))
+            }
+            "integer" => match value.parse::<i64>() {
+                Err(_) => Some("be a whole number".into()),
+                Ok(n) if rule.min != 0 && n < rule.min => Some(format!("be at least {}", rule.min)),
+                Ok(n) if rule.max != 0 && n > rule.max => Some(format!("be at most {}", rule.max)),
+                Ok(_) => None,
+            },
+            "bool" => {
+                let is_bool = ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value));
+                (!is_bool && !rule.pattern.is_empty()).then(|| "be true or false".into())
+            }
+            "list-of-string" => {
+                let mut seen = HashSet::new();
+                for word in value.split(',') {
+                    if !seen.insert(word) {
+                        return Ok(Some(format!("list {word:?} only once")));
+                    }
+                    if !rule.patterns.is_empty()
+                        && self.first_match(&rule.patterns, word)?.is_none()
+                    {
+                        return Ok(Some(format!(
+                            "list words that match {}",
+                            rule.patterns.join(" or ")
+                        )));
+                    }
+                }
+                None
+            }
+            other => return Err(Problem::BadRule(format!("{other:?} is not a type of value"))),
+        })
+    }
+
+    fn first_match(
+        &mut self,
+        patterns: impl IntoIterator<Item = &'a String>,
+        text: &str,
+    ) -> Result<Option<usize>, Problem> {
+        for (position, pattern) in patterns.into_iter().enumerate() {
+            if !self.compiled.contains_key(pattern.as_str()) {
+                let bad = |error| {
+                    Problem::BadRule(format!("{pattern:?} is no regular expression: {error}"))
+                };
+                self.compiled.insert(pattern, Regex::new(pattern).map_err(bad)?);
+            }
+            if self.compiled[pattern.as_str()].is_match(text) {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A key's pattern as a user would write the key.
+fn spelling(definition: &KeyRule) -> &str {
+    definition.key.trim_start_matches('^').trim_end_matches('$')
+}
+
+fn list<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let mut seen = HashSet::new();
+    words.filter(|word| seen.insert(*word)).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::directive::shipped;
+
+    const SCRATCH: &str = "#DW jobdw type=xfs capacity=1GiB name=scratch";
+
+    fn verdict(sets: &[DWDirectiveRule], lines: &[&str]) -> String {
+        let lines: Vec<_> = lines.iter().map(|&line| line.to_owned()).collect();
+        match admit(sets, &lines) {
+            Err(refusal) => format!("{}: {}", refusal.index, refusal.problem),
+            Ok(entries) => {
+                let short =
+                    |e: &DriverEntry| format!("{}/{}/{}", e.dwd_index, e.driver_id, e.watch_state);
+                entries.iter().map(short).collect::<Vec<_>>().join(" ")
+            }
+        }
+    }
+
+    fn rule_set(name: &str, spec: serde_json::Value) -> DWDirectiveRule {
+        serde_json::from_value(json!({ "metadata": { "name": name }, "spec": spec })).unwrap()
+    }
+
+    #[test]
+    fn the_shipped_rules_name_each_mistake() {
+        let cases: [(&[&str], &str); 8] = [
+            (&[], ""),
+            (
+                &["#DW copy_in source=/a=b destination=x"],
+                "0/nnf/Proposal 0/nnf/DataIn 0/nnf/Teardown",
+            ),
+            (&[SCRATCH, SCRATCH], "1: name=scratch is already used by directive 0"),
+            (&["#DW jobdw type=xfs name=ab"], "0: the key capacity is required"),
+            (&["#DW jobdw type"], "0: type needs a value, written type=VALUE with no spaces"),
+            (
+                &["#DW jobdw type=ext4"],
+                "0: type cannot be \"ext4\": it must match ^(raw|xfs|gfs2|lustre)$",
+            ),
+            (
+                &["#DW copy_in src=/a"],
+                "0: \"src\" is not a key of this command (it takes source, destination, profile)",
+            ),
+            (
+                &["#DW persistentdw name=ab requires=copy-offload,copy-offload"],
+                "0: requires cannot be \"copy-offload,copy-offload\": it must list \"copy-offload\" only once",
+            ),
+        ];
+        for (lines, expected) in cases {
+            assert_eq!(verdict(&[shipped::rules()], lines), expected);
+        }
+        assert!(verdict(&[], &[SCRATCH]).contains("no DWDirectiveRule in dws-system"));
+    }
+
+    #[test]
+    fn another_drivers_rules_work_with_every_type_of_value() {
+        let sets = [rule_set(
+            "site",
+            json!([{ "command": "tune", "driverLabel": "tuner", "watchStates": "Setup, Setup", "ruleDefs": [
+                { "key": "^depth$", "type": "integer", "min": 2, "max": 4 },
+                { "key": "^any$", "type": "integer" },
+                { "key": "^fast$", "type": "bool", "pattern": "." },
+                { "key": "^loose$", "type": "bool" },
+                { "key": "tag", "type": "string", "uniqueWithin": "tags" },
+                { "key": "^odd$", "type": "float" },
+                { "key": "^broken$", "type": "string", "pattern": "(" },
+            ]}]),
+        )];
+        let cases = [
+            ("depth=4 any=-9 fast loose=maybe my_tag=a", "0/tuner/Setup"),
+            ("fast=FALSE", "0/tuner/Setup"),
+            ("depth=1", "it must be at least 2"),
+            ("depth=5", "it must be at most 4"),
+            ("any=0x1", "it must be a whole number"),
+            ("fast=1", "it must be true or false"),
+            ("tag1=a tag2=a", "tag2=a is already used by directive 0"),
+            ("odd=1", "\"float\" is not a type of value"),
+            ("broken=1", "is no regular expression"),
+        ];
+        for (arguments, expected) in cases {
+            let verdict = verdict(&sets, &[&format!("#DW tune {arguments}")]);
+            assert!(verdict.contains(expected), "{arguments}: {verdict}");
+        }
+    }
+
+    #[test]
+    fn a_directive_must_satisfy_every_rule_for_its_command() {
+        let audit = json!([{ "command": "jobdw", "watchStates": "Setup", "ruleDefs": [
+            { "key": "^name$", "type": "string", "pattern": "^scratch$", "uniqueWithin": "jobdw_name" },
+            { "key": "", "type": "string" },
+        ]}]);
+        let sets = [shipped::rules(), rule_set("audit", audit)];
+        assert!(verdict(&sets, &[SCRATCH]).ends_with("0/nnf/Teardown 0/audit/Setup"));
+        assert!(verdict(&sets, &[&format!("{SCRATCH}2")]).ends_with("must match ^scratch$"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_refusal_always_blames_the_line_at_fault(
+            arguments in "( (type|name|capacity|requires|x|)(=(xfs|ab|1GB|,|))?){0,5}",
+        ) {
+            let lines = [SCRATCH.to_owned(), format!("#DW jobdw{arguments}")];
+            match admit([&shipped::rules()], &lines) {
+                Ok(entries) => prop_assert_eq!(entries.len(), 10),
+                Err(refusal) => prop_assert_eq!((refusal.index, &refusal.line), (1, &lines[1])),
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Whom a job's command and its copies run as.
+
+use std::ffi::CString;
+use std::io;
+use std::str::FromStr;
+
+use nix::unistd::{
+    Gid, Group, User, getegid, geteuid, getgrouplist, setgroups, setresgid, setresuid,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Identity {
+    pub user: u32,
+    pub group: u32,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{} is not a valid user or group id", u32::MAX)]
+    Invalid,
+    #[error("warren runs here as user {own}, and only root can act as user {wanted}")]
+    NotRoot { own: u32, wanted: u32 },
+}
+
+/// All that it takes to become a user, looked up beforehand.
+pub struct Credentials {
+    /// Nothing if this process can only stay as it is.
+    change: Option<(Identity, Vec<Gid>)>,
+    /// Whether the name service does not know the user, who then has only their primary group.
+    pub lacks_other_groups: bool,
+}
+
+impl Identity {
+    pub fn own() -> Self {
+        Self { user: geteuid().as_raw(), group: getegid().as_raw() }
+    }
+
+    pub fn credentials(self) -> Result<Credentials, Error> {
+        // To the kernel this id means "stay as you are", which would be root.
+        if self.user == u32::MAX || self.group == u32::MAX {
+            return Err(Error::Invalid);
+        }
+        match Self::own().user {
+            0 => {}
+            own if own == self.user => {
+                return Ok(Credentials { change: None, lacks_other_groups: false });
+            }
+            own => return Err(Error::NotRoot { own, wanted: self.user }),
+        }
+        let name = User::from_uid(self.user.into())
+            .ok()
+            .flatten()
+            .and_then(|user| CString::new(user.name).ok());
+        let groups = name.and_then(|name| getgrouplist(&name, self.group.into()).ok());
+        let lacks_other_groups = groups.is_none();
+        let groups = groups.unwrap_or_else(|| vec![self.group.into()]);
+        Ok(Credentials { change: Some((self, groups)), lacks_other_groups })
+    }
+}
+
+impl Credentials {
+    /// Sets the real, effective and saved ids of the whole process, for good. It makes system
+    /// calls and nothing else, so it may run between `fork` and `exec`.
+    pub fn assume(&self) -> io::Result<()> {
+        if let Some((identity, groups)) = &self.change {
+            let (user, group) = (identity.user.into(), identity.group.into());
+            setgroups(groups)?;
+            setresgid(group, group, group)?;
+            setresuid(user, user, user)?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Identity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (user, group) =
+            text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
+        let number = |text: &str| text.parse::<u32>().ok();
+        let (user, primary_group) = match number(user) {
+            Some(id) => (
+                id,
+                User::from_uid(id.into()).ok().flatten().map_or(id, |known| known.gid.as_raw()),
+            ),
+            None => {
+                let known = User::from_name(user)
+                    .ok()
+                    .flatten()
+                    .ok_or(format!("there is no user {user:?}"))?;
+                (known.uid.as_raw(), known.gid.as_raw())
+            }
+        };
+        let by_name = |name| Some(Group::from_name(name).ok()??.gid.as_raw());
+        let group = group
+            .map(|g| number(g).or_else(|| by_name(g)).ok_or(format!("there is no group {g:?}")));
+        Ok(Self { user, group: group.transpose()?.unwrap_or(primary_group) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_and_groups_are_read_by_name_or_number() {
+        let identity = |user, group| Ok(Identity { user, group });
+        assert_eq!("root".parse(), identity(0, 0));
+        assert_eq!("54321".parse(), identity(54321, 54321));
+        assert_eq!("54321:root".parse(), identity(54321, 0));
+        assert_eq!("no one".parse::<Identity>(), Err("there is no user \"no one\"".into()));
+    }
+
+    #[test]
+    fn the_id_that_would_leave_a_copy_running_as_root_is_refused() {
+        assert_eq!(Identity { user: u32::MAX, group: 0 }.credentials().err(), Some(Error::Invalid));
+    }
+}

@@ -1,0 +1,36 @@
+//! Names that the API fixes and that more than one controller uses.
+
+use warren_kit::Key;
+
+/// The driver whose entries in a Workflow are ours.
+pub const DRIVER: &str = "nnf";
+/// The namespace of the SystemConfiguration and the Storages.
+pub const SYSTEM_NAMESPACE: &str = "default";
+/// The type of the storage nodes that warren looks after.
+pub const STORAGE_NODE_TYPE: &str = "Rabbit";
+
+/// The most allocations that one directive may have on one node.
+pub const MOST_ALLOCATIONS_ON_A_NODE: usize = 1024;
+
+pub mod finalizer {
+    pub const WORKFLOW: &str = "dataworkflowservices.github.io/workflow";
+    pub const WORKFLOW_DRIVER: &str = "nnf.cray.hpe.com/nnf_workflow";
+    pub const BREAKDOWN: &str = "nnf.cray.hpe.com/directiveBreakdown";
+    pub const SERVERS: &str = "nnf.cray.hpe.com/nnf-servers";
+    pub const STORAGE: &str = "nnf.cray.hpe.com/nnf_storage";
+    pub const BLOCK_STORAGE: &str = "nnf.cray.hpe.com/nnf_node_block_storage";
+    pub const NODE_STORAGE: &str = "nnf.cray.hpe.com/nnf_node_storage";
+    pub const ACCESS: &str = "nnf.cray.hpe.com/nnf_access";
+    pub const CLIENT_MOUNT: &str = "nnf.cray.hpe.com/nnf_clientmount";
+    pub const MOVEMENT: &str = "dm.cray.hpe.com";
+}
+
+/// An object in the namespace of `node`.
+pub fn on_node(node: &str, name: impl Into<String>) -> Key {
+    Key::new(warren_api::node_namespace(node), name)
+}
+
+/// The Storage of a storage node.
+pub fn storage_of(node: &str) -> Key {
+    Key::new(SYSTEM_NAMESPACE, node)
+}

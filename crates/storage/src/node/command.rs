@@ -1,0 +1,144 @@
+//! Running a profile's command lines. The line is the administrator's and may use the shell;
+//! the values put into it never can.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
+use warren_kit::process::Process;
+
+use super::Error;
+use warren_kit::files::{During, tail};
+
+const DEADLINE: Duration = Duration::from_secs(90);
+/// The end of the output goes into an object's status, which has to stay small.
+const OUTPUT_KEPT: u64 = 2048;
+/// Where the file system tools are, even if whoever started the agent has a shorter `PATH`.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin";
+
+pub type Variables<'a> = [(&'a str, &'a str)];
+
+pub fn search_path() -> String {
+    std::env::var("PATH").map_or(SYSTEM_PATH.into(), |path| format!("{path}:{SYSTEM_PATH}"))
+}
+
+pub fn is_installed(program: &str) -> bool {
+    which::which_in(program, Some(search_path()), "/").is_ok()
+}
+
+/// Runs `line` in a shell, with `variables` filled in.
+pub fn run_line(line: &str, variables: &Variables) -> Result<(), Error> {
+    let line = expand(line, variables);
+    let mut shell = Command::new(if is_installed("bash") { "bash" } else { "sh" });
+    run(shell.args(["-c", &line]), &line, DEADLINE)
+}
+
+pub fn run(command: &mut Command, shown: &str, deadline: Duration) -> Result<(), Error> {
+    let program = Path::new(command.get_program()).to_owned();
+    // A file and not a pipe, which something left running in the background would hold open.
+    let output = File::from(memfd_create("output", MemfdFlags::CLOEXEC).during("run", &program)?);
+    let mut child = command
+        .env("PATH", search_path())
+        .stdin(Stdio::null())
+        .stdout(output.try_clone().during("run", &program)?)
+        .stderr(output.try_clone().during("run", &program)?)
+        .process_group(0)
+        .spawn()
+        .during("run", &program)?;
+
+    let process = Process::open(child.id()).during("wait for", &program)?;
+    let ending = if process.is_none_or(|process| process.ends_within(deadline)) {
+        match child.wait().during("wait for", &program)? {
+            status if status.success() => return Ok(()),
+            status => format!("failed ({status})"),
+        }
+    } else {
+        kill_process_group(Pid::from_child(&child), Signal::KILL).during("stop", &program)?;
+        // It may be stuck in the kernel, and the error should not wait for that.
+        std::thread::spawn(move || child.wait());
+        format!("was stopped after {} s", deadline.as_secs())
+    };
+    let output = tail(&output, OUTPUT_KEPT).during("read the output of", &program)?;
+    Err(Error::Command { command: shown.into(), ending, output })
+}
+
+/// Replaces each `$NAME` in one pass, the longest name first, and quotes the value to suit
+/// whatever quotes it stands in. Other `$` words are left to the shell.
+fn expand(line: &str, variables: &Variables) -> String {
+    let (mut expanded, mut rest, mut open_quote) = (String::new(), line, None);
+    while let Some(next) = rest.chars().next() {
+        rest = &rest[next.len_utf8()..];
+        let named = variables.iter().filter(|(name, _)| next == '$' && rest.starts_with(name));
+        if let Some((name, value)) = named.max_by_key(|(name, _)| name.len()) {
+            rest = &rest[name.len()..];
+            expanded += &quote(value, open_quote);
+            continue;
+        }
+        expanded.push(next);
+        match (next, open_quote) {
+            ('\\', None | Some('"')) => {
+                let escaped = rest.chars().next().map_or(0, char::len_utf8);
+                expanded += &rest[..escaped];
+                rest = &rest[escaped..];
+            }
+            ('"' | '\'', None) => open_quote = Some(next),
+            (_, Some(quote)) if next == quote => open_quote = None,
+            _ => {}
+        }
+    }
+    expanded
+}
+
+fn quote(value: &str, open_quote: Option<char>) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:,@%+".contains(c);
+    if !value.is_empty() && value.chars().all(is_plain) {
+        return value.to_owned();
+    }
+    let around = open_quote.map(String::from).unwrap_or_default();
+    format!("{around}'{}'{around}", value.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_longest_name_wins_and_values_are_not_expanded_again() {
+        let variables = [("DEVICE", "$DEVICE10"), ("DEVICE1", "/a"), ("DEVICE10", "/j")];
+        let expanded = expand(r"$DEVICE10 $DEVICE1:$DEVICE $HOME \$DEVICE", &variables);
+        assert_eq!(expanded, r"/j /a:'$DEVICE10' $HOME \$DEVICE");
+    }
+
+    #[test]
+    fn a_failure_carries_the_command_and_the_end_of_its_output() {
+        let error = run_line("seq 5000; echo $WHY >&2; exit 3", &[("WHY", "no luck")]).unwrap_err();
+        let message = error.to_string();
+        assert!(
+            message.starts_with("`seq 5000; echo 'no luck' >&2; exit 3` failed (exit status: 3)")
+        );
+        assert!(message.ends_with("5000\nno luck") && message.len() < 2200, "{message}");
+    }
+
+    #[test]
+    fn a_command_that_hangs_is_stopped() {
+        let error = run(Command::new("sleep").arg("600"), "sleep", Duration::ZERO).unwrap_err();
+        assert!(error.to_string().contains("was stopped"), "{error}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
+
+        #[test]
+        fn any_value_reaches_the_command_as_one_word(value in r#"[a-c $`'"\\;()*\n!#~é-]{0,10}"#) {
+            let line = expand(r#"printf '[%s]' $V "<$V>" '<$V>'"#, &[("V", &value)]);
+            let output = Command::new("sh").args(["-c", &line]).output()?;
+            prop_assert_eq!(String::from_utf8(output.stdout)?, format!("[{value}][<{value}>][<{value}>]"));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! One node's agent: its pool, file systems, mounts and copies.
+//!
+//! It watches only the node's own namespace, where the operator puts all that a job needs, so
+//! its cost does not grow with the cluster. The controllers here hand their system calls to
+//! [`pool`], `volume` and `mount`, which block and know nothing of the API server.
+
+mod block_storage;
+mod client_mount;
+mod command;
+mod error;
+mod mount;
+mod mount_table;
+pub mod movement;
+mod node_storage;
+pub mod pool;
+mod report;
+mod volume;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tokio::sync::Semaphore;
+use warren_api::dws::ClientMount;
+use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage};
+use warren_api::node_namespace;
+use warren_kit::{Cache, Cluster, Key, Scope, time};
+
+pub use self::error::Error;
+pub use self::mount::{host_path, may_mount};
+use self::pool::Pool;
+
+/// `mkfs` and `mount` contend for the same drives, so more at once would be no quicker.
+const MOST_DEVICE_STEPS_AT_ONCE: usize = 8;
+
+pub struct Settings {
+    pub node: String,
+    /// The node's own pool, or for a plain compute that of its storage node on the same machine.
+    pub pool: Pool,
+    /// The computes attached to this node, if it is a storage node.
+    pub serves: Option<Vec<String>>,
+    /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
+    /// job mounts at the same path, and here they share one machine.
+    pub private_mounts: Option<PathBuf>,
+}
+
+struct Agent {
+    node: String,
+    pool: Arc<Pool>,
+    private_mounts: Option<PathBuf>,
+    client_mounts: Cache<ClientMount>,
+    device_steps: Semaphore,
+}
+
+/// The agent of a node that holds storage.
+struct StorageAgent {
+    agent: Arc<Agent>,
+    started: Time,
+    computes: Vec<String>,
+    block_storages: Cache<NnfNodeBlockStorage>,
+    node_storages: Cache<NnfNodeStorage>,
+}
+
+/// Reports the node in, and starts its controllers in `cluster`.
+pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Result<()> {
+    let namespace = node_namespace(&settings.node);
+    let own = || Scope::Namespace(namespace.clone());
+    let home = Namespace { metadata: Key::global(&namespace).metadata(), ..Namespace::default() };
+    cluster.cache(Scope::Unwatched).create_if_absent(&home).await?;
+
+    let agent = Arc::new(Agent {
+        node: settings.node,
+        pool: Arc::new(settings.pool),
+        private_mounts: settings.private_mounts,
+        client_mounts: cluster.cache(own()),
+        device_steps: Semaphore::new(MOST_DEVICE_STEPS_AT_ONCE),
+    });
+    cluster.control(&agent.client_mounts, &agent, client_mount::reconcile);
+
+    if let Some(computes) = settings.serves {
+        movement::start(cluster, &agent, own());
+        let storage = Arc::new(StorageAgent {
+            agent,
+            started: time::whole_seconds_now(),
+            computes,
+            block_storages: cluster.cache(own()),
+            node_storages: cluster.cache(own()),
+        });
+        cluster.control(&storage.block_storages, &storage, block_storage::reconcile);
+        cluster.control(&storage.node_storages, &storage, node_storage::reconcile);
+        report::start(cluster, storage, own());
+    }
+    Ok(())
+}
+
+impl Agent {
+    /// Runs blocking work on the pool without holding up the other controllers.
+    async fn on_pool<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let _turn = self.device_steps.acquire().await;
+        let pool = self.pool.clone();
+        tokio::task::spawn_blocking(move || work(&pool)).await.map_err(|_| Error::Interrupted)?
+    }
+}

@@ -1,0 +1,155 @@
+//! Finds the root that each end of a copy is confined to, and makes sure that it is really there.
+//! An empty mount point would pass for missing results, or swallow them.
+
+use std::path::{Path, PathBuf};
+
+use warren_api::dws::{ErrorType, MountState, Severity};
+use warren_api::lustre::LOCAL_ANNOTATION;
+use warren_api::nnf::{BUILT_IN_COMMAND, MovementEnd};
+use warren_kit::{Key, Meta, Pass};
+
+use super::Mover;
+use super::worker::End;
+use crate::node::client_mount::volume_of;
+use crate::node::mount_table::{self, Entry};
+use crate::outcome::{Fault, Stall, Step};
+use crate::paths;
+
+/// File systems whose folders are shared wherever they are mounted.
+const SHARED_TYPES: [&str; 11] = [
+    "lustre", "nfs", "nfs4", "ceph", "gpfs", "beegfs", "cifs", "smb3", "wekafs", "panfs",
+    "virtiofs",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the movement's profile does not exist")]
+    NoProfile,
+    #[error(
+        "the movement's profile has a command of its own, and warren runs only {BUILT_IN_COMMAND:?}"
+    )]
+    ForeignCommand,
+    #[error(
+        "each end of a copy needs a path, and a reference to an NnfStorage or a LustreFileSystem"
+    )]
+    Incomplete,
+    #[error("the global file system {0} does not exist")]
+    NoFileSystem(Key),
+    #[error("{path} is outside the global file system at {root}")]
+    Outside { path: String, root: String },
+    #[error(
+        "the global file system is not mounted at {0}; mount it, or annotate it with {LOCAL_ANNOTATION}=true if it is an ordinary folder"
+    )]
+    NotMounted(String),
+    #[error("{0} is not in any job storage that this node has been asked to mount")]
+    NoMount(String),
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::Internal, Severity::Fatal)
+    }
+}
+
+/// The end, and for one compute's storage the name that sets its results apart.
+pub async fn resolve(
+    mover: &Mover,
+    pass: &Pass,
+    end: Option<&MovementEnd>,
+) -> Step<(End, Option<String>)> {
+    let end = end.ok_or(Error::Incomplete)?;
+    let reference = end.storage_reference.as_ref().ok_or(Error::Incomplete)?;
+    match reference.kind.as_deref() {
+        Some("LustreFileSystem") => {
+            Ok((global(mover, Key::from(reference), &end.path).await?, None))
+        }
+        Some("NnfStorage") => {
+            let end = allocation(mover, pass, &end.path).await?;
+            let index_directory = end.root.file_name().map(|name| name.to_string_lossy().into());
+            Ok((end, index_directory))
+        }
+        _ => Err(Error::Incomplete.into()),
+    }
+}
+
+async fn global(mover: &Mover, key: Key, path: &str) -> Step<End> {
+    let file_system =
+        mover.global_file_systems.fetch(&key).await?.ok_or(Error::NoFileSystem(key))?;
+    let root = &file_system.spec.mount_root;
+    let rest = paths::beneath(root, path)
+        .ok_or_else(|| Error::Outside { path: path.into(), root: root.clone() })?;
+    if file_system.annotation(LOCAL_ANNOTATION) != Some("true") {
+        let folder = PathBuf::from(root);
+        // Not on the runtime's thread, nor in one of the pool's turns: a share can hang.
+        let look = tokio::task::spawn_blocking(move || {
+            Some(is_share(&mount_table::read().ok()?, &folder.canonicalize().ok()?))
+        });
+        if !matches!(look.await, Ok(Some(true))) {
+            return Err(Error::NotMounted(root.clone()).into());
+        }
+    }
+    Ok(End::new(root, &rest))
+}
+
+async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<End> {
+    let clients = mover.agent.client_mounts.all(pass);
+    let wanted = clients.iter().filter(|client| client.spec.desired_state == MountState::Mounted);
+    let mut mounts = wanted.flat_map(|client| &client.spec.mounts);
+    let holding =
+        mounts.find_map(|mount| Some((mount.clone(), paths::beneath(&mount.mount_path, path)?)));
+    let (mount, rest) = holding.ok_or_else(|| Error::NoMount(path.into()))?;
+
+    let end = End::new(mover.agent.path_of(&mount), &rest);
+    let root = end.root.clone();
+    let is_there = mover.agent.on_pool(move |pool| match volume_of(pool, &mount)? {
+        Some(id) => pool.medium(&id)?.is_at(&root),
+        None => Ok(false),
+    });
+    match is_there.await? {
+        true => Ok(end),
+        false => Err(Stall::Waiting(format!("{} to be mounted", end.root.display()))),
+    }
+}
+
+/// Whether `folder` is a mount point, or lies in a shared file system.
+fn is_share(table: &[Entry], folder: &Path) -> bool {
+    let holding = table.iter().filter(|entry| folder.starts_with(&entry.mount_point));
+    holding.max_by_key(|entry| entry.mount_point.as_os_str().len()).is_some_and(|entry| {
+        let fs_type = entry.fs_type.as_str();
+        (entry.mount_point == folder && fs_type != "autofs")
+            || SHARED_TYPES.contains(&fs_type)
+            || fs_type.starts_with("fuse.")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_mount_point_does_not_pass_for_a_share() {
+        let table = [
+            ("/", "ext4"),
+            ("/mnt", "ext4"),
+            ("/mnt/flash", "xfs"),
+            ("/nfs", "nfs4"),
+            ("/auto", "autofs"),
+        ];
+        let table = table.map(|(at, fs_type)| Entry {
+            device: 0,
+            root: "/".into(),
+            mount_point: at.into(),
+            fs_type: fs_type.into(),
+        });
+        let cases = [
+            ("/mnt/flash", true),
+            ("/nfs/project", true),
+            ("/mnt/lus", false),
+            ("/nfs2", false),
+            ("/auto", false),
+        ];
+        for (folder, expected) in cases {
+            assert_eq!(is_share(&table, Path::new(folder)), expected, "{folder}");
+        }
+    }
+}

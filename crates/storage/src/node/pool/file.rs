@@ -1,0 +1,91 @@
+//! The `file` pool: a preallocated file on a loop device for each volume.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+use super::{Backend, loop_device};
+use crate::node::Error;
+use crate::node::command::is_installed;
+use crate::node::mount::{Medium, may_mount};
+use warren_kit::files::{During, if_present};
+
+/// Why this process could not run a `file` pool, if it could not.
+pub fn obstacle_to_file_pool() -> Option<&'static str> {
+    if !may_mount() {
+        Some("mounting a file system needs root")
+    } else if !is_installed("mkfs.xfs") {
+        Some("mkfs.xfs is not installed (it is in the package xfsprogs)")
+    } else if File::open(loop_device::CONTROL).is_err() {
+        Some("this machine offers no loop devices")
+    } else {
+        None
+    }
+}
+
+pub struct Files(pub PathBuf);
+
+impl Files {
+    fn path(&self, id: &str) -> PathBuf {
+        self.0.join(format!("{id}.img"))
+    }
+
+    fn allocate(&self, file: &File, bytes: u64) -> Result<(), Error> {
+        match fallocate(file, FallocateFlags::empty(), 0, bytes) {
+            Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => {
+                Err(Error::DiskFull { folder: self.0.clone(), asked: ByteSize(bytes) })
+            }
+            Err(Errno::OPNOTSUPP) => Err(Error::Unservable(format!(
+                "the file system of {} cannot reserve space; put the pool elsewhere, or use a dir pool",
+                self.0.display()
+            ))),
+            other => Ok(other
+                .and_then(|()| rustix::fs::fsync(file))
+                .during("reserve space in", &self.0)?),
+        }
+    }
+}
+
+impl Backend for Files {
+    fn create(&self, id: &str, bytes: u64) -> Result<(), Error> {
+        let path = self.path(id);
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        // A failed attempt keeps what it got, which would leave the disk full.
+        self.allocate(&file.during("create", &path)?, bytes)
+            .or_else(|error| self.remove(id).and(Err(error)))?;
+        Ok(File::open(&self.0).and_then(|folder| folder.sync_all()).during("sync", &self.0)?)
+    }
+
+    fn medium(&self, id: &str) -> Result<Medium, Error> {
+        let path = self.path(id);
+        let device = loop_device::find(&path).during("find the loop device of", &path)?;
+        Ok(device.map_or(Medium::Nothing, Medium::Device))
+    }
+
+    fn attach(&self, id: &str) -> Result<Medium, Error> {
+        let path = self.path(id);
+        Ok(loop_device::attach(&path)
+            .map(Medium::Device)
+            .during("attach a loop device to", &path)?)
+    }
+
+    fn settle(&self, id: &str) -> Result<(), Error> {
+        let path = self.path(id);
+        let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
+        self.allocate(&file, file.metadata().during("measure", &path)?.len())
+    }
+
+    fn detach(&self, id: &str) -> Result<(), Error> {
+        let path = self.path(id);
+        Ok(loop_device::detach(&path).during("detach the loop device of", &path)?)
+    }
+
+    fn remove(&self, id: &str) -> Result<(), Error> {
+        let path = self.path(id);
+        Ok(if_present(fs::remove_file(&path)).map(drop).during("remove", &path)?)
+    }
+}

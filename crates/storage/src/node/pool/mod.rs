@@ -1,0 +1,352 @@
+//! A pool turns "so many bytes" into something to put a file system on. It is the one seam
+//! between warren and a node's hardware: each kind of pool is a `Backend`.
+//!
+//! The record is written before a volume is made and after it is gone, so whatever exists is on
+//! record, and nothing that is not on record is ever touched.
+
+mod dir;
+mod file;
+mod loop_device;
+mod record;
+mod spec;
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use warren_kit::durable;
+
+pub use self::file::obstacle_to_file_pool;
+use self::record::Record;
+pub(super) use self::record::{Reservation, Volume};
+pub use self::spec::{Kind, Spec, SpecError};
+use super::Error;
+use super::mount::Medium;
+use warren_kit::files::{During, if_present, remove_if_empty};
+
+const RECORD: &str = "pool.json";
+const VOLUMES: &str = "volumes";
+const WORK: &str = "work";
+const NULL_POOL_SIZE: u64 = 1 << 50;
+
+/// What one kind of pool does to its volumes. Every method is safe to repeat.
+trait Backend: Send + Sync {
+    /// The new volume must show nothing that was stored before.
+    fn create(&self, id: &str, bytes: u64) -> Result<(), Error>;
+
+    /// What the volume is now, without attaching it.
+    fn medium(&self, id: &str) -> Result<Medium, Error>;
+
+    fn attach(&self, id: &str) -> Result<Medium, Error> {
+        self.medium(id)
+    }
+
+    /// Called when the file system is made, to take back any space that making it gave up.
+    fn settle(&self, _id: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn detach(&self, _id: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn remove(&self, id: &str) -> Result<(), Error>;
+}
+
+struct Null;
+
+impl Backend for Null {
+    fn create(&self, _: &str, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn medium(&self, _: &str) -> Result<Medium, Error> {
+        Ok(Medium::Nothing)
+    }
+
+    fn remove(&self, _: &str) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+pub struct Pool {
+    kind: Kind,
+    folder: PathBuf,
+    backend: Box<dyn Backend>,
+    /// Only in the process that owns the pool. Others read the file each time.
+    record: Option<Mutex<Record>>,
+    _lock: Option<File>,
+}
+
+/// The size of a new pool in `folder`: most of the space that is free there.
+pub fn default_size(folder: &Path) -> Result<u64, Error> {
+    let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
+    let usage = rustix::fs::statvfs(existing).during("measure", existing)?;
+    Ok(usage.f_bavail * usage.f_frsize / 5 * 4)
+}
+
+/// Names one of the allocations or file systems of an object.
+pub(super) fn id(uid: &str, index: usize) -> String {
+    format!("{uid}-{index}")
+}
+
+impl Pool {
+    /// Takes the pool for this process alone, and makes it if it is new.
+    pub fn open(spec: &Spec) -> Result<Self, Error> {
+        let mut pool = Self::visit(spec)?;
+        if spec.kind == Kind::Null {
+            pool.record = Some(Record::new(Kind::Null, spec.size.unwrap_or(NULL_POOL_SIZE)).into());
+            return Ok(pool);
+        }
+        let folder = &pool.folder;
+        for private in [VOLUMES, WORK].map(|name| folder.join(name)) {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&private)
+                .during("create", &private)?;
+        }
+        let lock = File::open(folder.join(VOLUMES)).during("open", folder)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(Error::PoolInUse(folder.clone())),
+            other => other.during("lock", folder)?,
+        }
+        let mut record = match pool.load()? {
+            Some(record) => record,
+            None => Record::new(spec.kind, default_size(folder)?),
+        };
+        record.size = spec.size.unwrap_or(record.size);
+        pool.save(&record)?;
+        (pool.record, pool._lock) = (Some(record.into()), Some(lock));
+        Ok(pool)
+    }
+
+    /// Another agent's pool on this machine, to mount its volumes and nothing more.
+    pub fn visit(spec: &Spec) -> Result<Self, Error> {
+        let folder = match (&spec.folder, spec.kind) {
+            (_, Kind::Null) => PathBuf::new(),
+            (Some(folder), _) => std::path::absolute(folder).during("find", folder)?,
+            (None, kind) => {
+                return Err(Error::Unservable(format!("the pool needs a folder: {kind}:DIR")));
+            }
+        };
+        let backend: Box<dyn Backend> = match spec.kind {
+            Kind::File => Box::new(file::Files(folder.join(VOLUMES))),
+            Kind::Dir => Box::new(dir::Folders(folder.join(VOLUMES))),
+            Kind::Null => Box::new(Null),
+        };
+        Ok(Self { kind: spec.kind, folder, backend, record: None, _lock: None })
+    }
+
+    /// Unmounts and detaches every volume. Their data stays.
+    pub fn shut_down(&self) -> Result<(), Error> {
+        let each = self.read(|record| record.volumes.clone())?.into_keys().map(|id| {
+            let medium = self.backend.medium(&id)?;
+            for path in medium.mount_points()? {
+                medium.unmount(&path)?;
+                // A storage node keeps a job's mounts in a folder named for the job.
+                if let Some(parent) = path.parent().filter(|parent| !parent.ends_with(WORK)) {
+                    remove_if_empty(parent);
+                }
+            }
+            self.backend.detach(&id)
+        });
+        // One busy volume is no reason to leave the rest mounted.
+        each.collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// Removes every volume and then the pool itself.
+    pub fn destroy(self) -> Result<(), Error> {
+        if self.kind == Kind::Null {
+            return Ok(());
+        }
+        self.shut_down()?;
+        for id in self.read(|record| record.volumes.clone())?.keys() {
+            remove_if_empty(&self.work_path(id));
+            self.remove(id)?;
+        }
+        let record = self.folder.join(RECORD);
+        if_present(fs::remove_file(&record)).during("remove", &record)?;
+        [self.folder.join(VOLUMES), self.folder.join(WORK), self.folder]
+            .iter()
+            .for_each(|f| remove_if_empty(f));
+        Ok(())
+    }
+
+    pub(super) fn has_devices(&self) -> bool {
+        self.kind == Kind::File
+    }
+
+    /// Whether nothing is really stored, so that nothing can be lost, mounted or copied.
+    pub(super) fn is_null(&self) -> bool {
+        self.kind == Kind::Null
+    }
+
+    /// The pool's size, and how much of it is used.
+    pub(super) fn usage(&self) -> Result<(u64, u64), Error> {
+        self.read(|record| (record.size, record.used()))
+    }
+
+    pub(super) fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
+        self.read(|record| record.reservations.get(id).cloned())
+    }
+
+    pub(super) fn reserve(&self, wanted: Vec<(String, Reservation)>) -> Result<(), Error> {
+        self.write(|record| record.reserve(wanted))
+    }
+
+    /// Frees all that was reserved for the object with this UID.
+    pub(super) fn release(&self, uid: &str) -> Result<(), Error> {
+        self.write(|record| record.release(&format!("{uid}-")))
+    }
+
+    pub(super) fn volume(&self, id: &str) -> Result<Option<Volume>, Error> {
+        self.read(|record| record.volumes.get(id).cloned())
+    }
+
+    /// The ids of the volumes that were made for the object with this UID.
+    pub(super) fn volumes_of(&self, uid: &str) -> Result<Vec<String>, Error> {
+        let prefix = format!("{uid}-");
+        self.read(|record| {
+            record.volumes.keys().filter(|id| id.starts_with(&prefix)).cloned().collect()
+        })
+    }
+
+    pub(super) fn create(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
+        self.write(|record| record.add_volume(id, volume))?;
+        self.backend.create(id, volume.bytes)?;
+        self.backend.attach(id)
+    }
+
+    pub(super) fn mark_ready(&self, id: &str) -> Result<(), Error> {
+        self.backend.settle(id)?;
+        self.write(|record| {
+            record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?.is_ready = true;
+            Ok(())
+        })
+    }
+
+    pub(super) fn medium(&self, id: &str) -> Result<Medium, Error> {
+        self.backend.medium(id)
+    }
+
+    pub(super) fn attach(&self, id: &str) -> Result<Medium, Error> {
+        self.backend.attach(id)
+    }
+
+    /// Where the storage node mounts a volume while it prepares or retires it.
+    pub(super) fn work_path(&self, id: &str) -> PathBuf {
+        self.folder.join(WORK).join(id)
+    }
+
+    pub(super) fn remove(&self, id: &str) -> Result<(), Error> {
+        if let Some(path) = self.backend.medium(id)?.mount_points()?.pop() {
+            return Err(Error::StillNeeded(format!("the mount at {}", path.display())));
+        }
+        self.backend.detach(id)?;
+        self.backend.remove(id)?;
+        self.write(|record| {
+            record.volumes.remove(id);
+            Ok(())
+        })
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Result<T, Error> {
+        Ok(match &self.record {
+            Some(record) => read(&record.lock()),
+            None => read(&self.load()?.unwrap_or_else(|| Record::new(self.kind, 0))),
+        })
+    }
+
+    /// The change counts only once it is on disk.
+    fn write(&self, change: impl FnOnce(&mut Record) -> Result<(), Error>) -> Result<(), Error> {
+        let mut record =
+            self.record.as_ref().ok_or_else(|| Error::PoolInUse(self.folder.clone()))?.lock();
+        let mut changed = record.clone();
+        change(&mut changed)?;
+        if changed != *record {
+            self.save(&changed)?;
+            *record = changed;
+        }
+        Ok(())
+    }
+
+    fn load(&self) -> Result<Option<Record>, Error> {
+        if self.is_null() {
+            return Ok(None);
+        }
+        let path = self.folder.join(RECORD);
+        let unusable = |reason| Error::Record { path: path.clone(), reason };
+        match durable::load::<Record>(&path, record::VERSION)
+            .map_err(|e| unusable(e.to_string()))?
+        {
+            Some(record) if record.kind != self.kind => {
+                Err(unusable(format!("it is a {} pool, and not a {} pool", record.kind, self.kind)))
+            }
+            record => Ok(record),
+        }
+    }
+
+    fn save(&self, record: &Record) -> Result<(), Error> {
+        if self.is_null() {
+            return Ok(());
+        }
+        let path = self.folder.join(RECORD);
+        Ok(durable::save(&path, record::VERSION, record).during("write", &path)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As the first release writes it. Every later one has to read it.
+    const VERSION_1: &str = r#"{
+        "version": 1, "kind": "dir", "size": 1000,
+        "reservations": { "b-0": { "object": "node/block", "bytes": 300 } },
+        "volumes": { "v-0": { "object": "node/fs", "reservation": "b-0", "bytes": 300, "ready": true } }
+    }"#;
+
+    fn with_record(record: &str) -> (tempfile::TempDir, Spec) {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(RECORD), record).unwrap();
+        let spec = Spec { kind: Kind::Dir, folder: Some(folder.path().into()), size: None };
+        (folder, spec)
+    }
+
+    #[test]
+    fn a_released_record_opens_whole_and_for_one_agent_only() {
+        let (_folder, spec) = with_record(VERSION_1);
+        let pool = Pool::open(&spec).unwrap();
+        assert_eq!(pool.usage().unwrap(), (1000, 300));
+        assert!(Pool::visit(&spec).unwrap().volume("v-0").unwrap().unwrap().is_ready);
+        assert!(matches!(Pool::open(&spec), Err(Error::PoolInUse(_))));
+    }
+
+    #[test]
+    fn a_record_that_cannot_be_trusted_is_left_as_it_is() {
+        let cases = [
+            (VERSION_1.replace("\"version\": 1", "\"version\": 2"), "use a newer warren"),
+            (VERSION_1.replace("\"dir\"", "\"file\""), "it is a file pool"),
+            (VERSION_1[..40].to_owned(), "EOF"),
+        ];
+        for (record, expected) in cases {
+            let (folder, spec) = with_record(&record);
+            let refusal = Pool::open(&spec).err().unwrap().to_string();
+            assert!(refusal.contains(expected), "{refusal}");
+            assert_eq!(fs::read_to_string(folder.path().join(RECORD)).unwrap(), record);
+        }
+    }
+
+    #[test]
+    fn destroying_a_pool_spares_what_it_has_no_record_of() {
+        let (folder, spec) = with_record(VERSION_1);
+        let volumes = folder.path().join(VOLUMES);
+        for name in ["v-0", "stranger"] {
+            fs::create_dir_all(volumes.join(name).join("data")).unwrap();
+        }
+        Pool::open(&spec).unwrap().destroy().unwrap();
+        assert!(!volumes.join("v-0").exists() && volumes.join("stranger/data").exists());
+    }
+}

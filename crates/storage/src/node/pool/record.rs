@@ -1,0 +1,163 @@
+//! The pool's own account of what it holds. It, and not the cluster, is the authority.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+use crate::node::Error;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub kind: Kind,
+    pub size: u64,
+    /// By the UID of the NnfNodeBlockStorage and the allocation's position in it.
+    pub reservations: BTreeMap<String, Reservation>,
+    /// By the UID of the NnfNodeStorage and the file system's position in it.
+    pub volumes: BTreeMap<String, Volume>,
+}
+
+/// Space that is promised to a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reservation {
+    /// The namespace and name of the object that asked for it.
+    pub object: String,
+    pub bytes: u64,
+}
+
+/// One device or folder, within a reservation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    /// The namespace and name of the object that asked for it.
+    pub object: String,
+    pub reservation: String,
+    pub bytes: u64,
+    /// Set once a job may have been given it. Until then it holds nothing worth keeping.
+    #[serde(rename = "ready")]
+    pub is_ready: bool,
+}
+
+impl Record {
+    pub fn new(kind: Kind, size: u64) -> Self {
+        Self { kind, size, reservations: BTreeMap::new(), volumes: BTreeMap::new() }
+    }
+
+    /// A reservation counts for what was promised, or for its volumes once their file systems'
+    /// overhead has made them larger.
+    pub fn used(&self) -> u64 {
+        let mut held = BTreeMap::<&str, u64>::new();
+        for volume in self.volumes.values() {
+            let held = held.entry(&volume.reservation).or_default();
+            *held = held.saturating_add(volume.bytes);
+        }
+        let each = self
+            .reservations
+            .iter()
+            .map(|(id, promised)| promised.bytes.max(held.get(id.as_str()).copied().unwrap_or(0)));
+        each.fold(0, u64::saturating_add)
+    }
+
+    /// Makes all of the reservations that are missing, or none.
+    pub fn reserve(
+        &mut self,
+        wanted: impl IntoIterator<Item = (String, Reservation)>,
+    ) -> Result<(), Error> {
+        self.grow(0, |record| {
+            for (id, reservation) in wanted {
+                record.reservations.entry(id).or_insert(reservation);
+            }
+        })
+    }
+
+    pub fn add_volume(&mut self, id: &str, volume: &Volume) -> Result<(), Error> {
+        let promised = self.reservations.get(&volume.reservation);
+        let promised =
+            promised.ok_or_else(|| Error::Lost(format!("the space for {}", volume.object)))?;
+        self.grow(promised.bytes, |record| drop(record.volumes.insert(id.into(), volume.clone())))
+    }
+
+    /// Drops the reservations whose ids start with `prefix`.
+    pub fn release(&mut self, prefix: &str) -> Result<(), Error> {
+        if let Some(volume) = self.volumes.values().find(|v| v.reservation.starts_with(prefix)) {
+            return Err(Error::StillNeeded(format!("the NnfNodeStorage {}", volume.object)));
+        }
+        self.reservations.retain(|id, _| !id.starts_with(prefix));
+        Ok(())
+    }
+
+    /// `own` is what the asker holds already, so that a refusal can speak of its whole need.
+    fn grow(&mut self, own: u64, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
+        let mut grown = self.clone();
+        change(&mut grown);
+        let (before, after) = (self.used(), grown.used());
+        if after > before && after > self.size {
+            return Err(Error::NoRoom {
+                asked: ByteSize((after - before).saturating_add(own)),
+                free: ByteSize(self.size.saturating_sub(before) + own),
+                size: ByteSize(self.size),
+            });
+        }
+        *self = grown;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn promise(id: &str, bytes: u64) -> (String, Reservation) {
+        (id.into(), Reservation { object: "ns/block".into(), bytes })
+    }
+
+    fn volume(reservation: &str, bytes: u64) -> Volume {
+        Volume { object: "ns/fs".into(), reservation: reservation.into(), bytes, is_ready: false }
+    }
+
+    #[test]
+    fn overhead_counts_and_a_refusal_changes_nothing() {
+        let mut record = Record::new(Kind::File, 100);
+        record.reserve([promise("a-0", 60)]).unwrap();
+        record.add_volume("v-0", &volume("a-0", 35)).unwrap();
+        assert_eq!(record.used(), 60);
+        record.add_volume("v-1", &volume("a-0", 35)).unwrap();
+        assert_eq!(record.used(), 70);
+
+        let before = record.clone();
+        let refusal = record.reserve([promise("b-0", 20), promise("b-1", 20)]).unwrap_err();
+        assert!(
+            refusal
+                .to_string()
+                .starts_with("the job needs 40 B but the pool has 30 B free of 100 B")
+        );
+        assert!(matches!(record.release("a-"), Err(Error::StillNeeded(_))));
+        assert_eq!(record, before);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_order_of_requests_overcommits_the_pool(
+            steps in prop::collection::vec((0..4u8, 0..4u8, 0..4u8, 1..70u64), 0..40),
+        ) {
+            let mut record = Record::new(Kind::File, 100);
+            for (action, owner, index, bytes) in steps {
+                let (id, volume_id) = (format!("{owner}-0"), format!("{owner}-{index}"));
+                match action {
+                    0 => drop(record.reserve([promise(&id, bytes)])),
+                    1 => drop(record.add_volume(&volume_id, &volume(&id, bytes))),
+                    2 => drop(record.volumes.remove(&volume_id)),
+                    _ => drop(record.release(&id)),
+                }
+                prop_assert!(record.volumes.values().map(|v| v.bytes).sum::<u64>() <= 100);
+                prop_assert!(record.reservations.values().map(|r| r.bytes).sum::<u64>() <= 100);
+            }
+        }
+    }
+}

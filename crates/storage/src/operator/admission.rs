@@ -1,0 +1,33 @@
+//! Admission of new Workflows. Updates are checked by rules in the schema, with no webhook.
+
+use warren_api::dws::{DWDirectiveRule, Workflow, WorkflowState};
+use warren_kit::{Cache, Pass, time};
+
+use super::workflow::{hold, status};
+use crate::directive::rules;
+
+pub fn admit(rule_sets: &Cache<DWDirectiveRule>, workflow: &mut Workflow) -> Result<(), String> {
+    // The schema states these limits too, but it is consulted only after this has done its work.
+    let directives = &workflow.spec.dw_directives;
+    if directives.len() > Workflow::MAX_DIRECTIVES {
+        return Err(format!("a workflow may have at most {} directives", Workflow::MAX_DIRECTIVES));
+    }
+    let longest = Workflow::MAX_DIRECTIVE_LENGTH;
+    if let Some(index) = directives.iter().position(|line| line.chars().count() > longest) {
+        return Err(format!("DW Directive {index}: it is longer than {longest} characters"));
+    }
+    if workflow.status.as_ref().is_some_and(|status| status.state.is_some()) {
+        return Err("a new workflow's status.state must be empty".into());
+    }
+
+    let rule_sets = rule_sets.all(&Pass::default());
+    let entries = rules::admit(rule_sets.iter().map(|set| &**set), directives);
+    let entries = entries.map_err(|refusal| refusal.to_string())?;
+
+    // Whatever is settled here costs no write of its own later.
+    let mut first = status::current(workflow).with_drivers(entries);
+    status::enter(&mut first, WorkflowState::Proposal, &time::now());
+    workflow.status = Some(first);
+    hold(workflow);
+    Ok(())
+}

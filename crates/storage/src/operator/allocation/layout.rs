@@ -1,0 +1,195 @@
+//! How an NnfStorage divides among its nodes. All of it is pure.
+
+use std::collections::HashMap;
+
+use warren_api::dws::{ErrorType, Severity};
+use warren_api::nnf::labels::ALLOCATION_SET;
+use warren_api::nnf::{
+    AllocationSet, BlockAllocation, CommandLines, FileSystemType, NnfNodeBlockStorage,
+    NnfNodeBlockStorageSpec, NnfNodeStorage, NnfNodeStorageSpec, NnfStorage,
+};
+use warren_kit::{Key, Meta};
+
+use crate::directive::capacity::LARGEST;
+use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer, on_node};
+use crate::operator::ownership::child_of;
+use crate::outcome::Fault;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the file system type {0} is not supported; warren serves xfs")]
+    Unsupported(FileSystemType),
+    #[error("{0} is given more than {MOST_ALLOCATIONS_ON_A_NODE} allocations")]
+    TooMany(String),
+    #[error("the allocations on {0} add up to 8 EiB or more")]
+    TooLarge(String),
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::Wlm, Severity::Fatal)
+    }
+}
+
+/// One node entry of one set: an NnfNodeBlockStorage and an NnfNodeStorage, both named `key`.
+pub struct Share<'a> {
+    storage: &'a NnfStorage,
+    pub set: &'a AllocationSet,
+    pub node: &'a str,
+    pub key: Key,
+    count: usize,
+    /// How many allocations earlier shares have on the same node.
+    earlier: usize,
+}
+
+/// One file system.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Allocation<'a> {
+    pub node: &'a str,
+    /// The name of its share's objects.
+    pub share: &'a Key,
+    pub index_in_share: usize,
+    pub index_on_node: usize,
+}
+
+pub fn shares(storage: &NnfStorage) -> Result<Vec<Share<'_>>, Error> {
+    if storage.spec.file_system_type != FileSystemType::Xfs {
+        return Err(Error::Unsupported(storage.spec.file_system_type));
+    }
+    let (mut shares, mut totals) = (Vec::new(), HashMap::<&str, usize>::new());
+    for set in &storage.spec.allocation_sets {
+        let mut appearances = HashMap::<&str, usize>::new();
+        for entry in &set.nodes {
+            let (node, count) = (entry.name.as_str(), entry.count);
+            let (total, appearance) =
+                (totals.entry(node).or_default(), appearances.entry(node).or_default());
+            if count > MOST_ALLOCATIONS_ON_A_NODE - *total {
+                return Err(Error::TooMany(node.into()));
+            }
+            if set.capacity.saturating_mul(count as u64) > LARGEST {
+                return Err(Error::TooLarge(node.into()));
+            }
+            let name =
+                format!("{}-{}-{}-{appearance}", storage.namespace(), storage.name(), set.name);
+            shares.push(Share {
+                storage,
+                set,
+                node,
+                key: on_node(node, name),
+                count,
+                earlier: *total,
+            });
+            *total += count;
+            *appearance += 1;
+        }
+    }
+    Ok(shares)
+}
+
+pub fn allocations<'a>(shares: &'a [Share<'a>]) -> Vec<Allocation<'a>> {
+    let of_share = |share: &'a Share<'a>| {
+        (0..share.count).map(move |index| Allocation {
+            node: share.node,
+            share: &share.key,
+            index_in_share: index,
+            index_on_node: share.earlier + index,
+        })
+    };
+    shares.iter().flat_map(of_share).collect()
+}
+
+impl Allocation<'_> {
+    /// The folder that tells this allocation from the job's others, on its node and in results.
+    pub fn index_directory(&self) -> String {
+        format!("{}-{}", self.node, self.index_on_node)
+    }
+}
+
+impl Share<'_> {
+    pub fn block_storage(&self) -> NnfNodeBlockStorage {
+        let (pieces, bytes) = match self.set.shared_allocation {
+            true => (1, self.set.capacity * self.count as u64),
+            false => (self.count, self.set.capacity),
+        };
+        let piece =
+            BlockAllocation::default().with_capacity(bytes).with_access([self.node.to_owned()]);
+        let spec = NnfNodeBlockStorageSpec::default()
+            .with_shared_allocation(self.set.shared_allocation)
+            .with_allocations(vec![piece; pieces]);
+        let metadata = child_of(self.storage, &self.key, finalizer::BLOCK_STORAGE);
+        let mut block = NnfNodeBlockStorage::default().with_metadata(metadata).with_spec(spec);
+        block.set_label(ALLOCATION_SET, &self.set.name);
+        block
+    }
+
+    pub fn node_storage(&self, commands: &CommandLines) -> NnfNodeStorage {
+        let spec = NnfNodeStorageSpec::default()
+            .with_count(self.count)
+            .with_capacity(self.set.capacity)
+            .with_shared_allocation(self.set.shared_allocation)
+            .with_file_system_type(self.storage.spec.file_system_type)
+            .with_user_id(self.storage.spec.user_id)
+            .with_group_id(self.storage.spec.group_id)
+            .with_block_reference(self.key.reference::<NnfNodeBlockStorage>())
+            .with_commandlines(commands.clone());
+        let metadata = child_of(self.storage, &self.key, finalizer::NODE_STORAGE);
+        let mut node_storage = NnfNodeStorage::default().with_metadata(metadata).with_spec(spec);
+        node_storage.set_label(ALLOCATION_SET, &self.set.name);
+        node_storage
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub fn storage(capacity: u64, shared: bool, nodes: &[(&str, usize)]) -> NnfStorage {
+        let nodes: Vec<_> =
+            nodes.iter().map(|(name, count)| json!({ "name": name, "count": count })).collect();
+        let set = json!({ "name": "xfs", "capacity": capacity, "sharedAllocation": shared, "nodes": nodes });
+        serde_json::from_value(json!({
+            "metadata": { "namespace": "ns", "name": "job-0" },
+            "spec": { "fileSystemType": "xfs", "allocationSets": [set] },
+        }))
+        .unwrap()
+    }
+
+    #[test]
+    fn a_node_listed_twice_gets_two_objects_and_one_run_of_indices() {
+        let storage = storage(10, true, &[("a", 2), ("b", 1), ("a", 1)]);
+        let shares = shares(&storage).unwrap();
+        let line =
+            |a: &Allocation| format!("{}[{}] {}", a.share, a.index_in_share, a.index_directory());
+        let expected = [
+            "a/ns-job-0-xfs-0[0] a-0",
+            "a/ns-job-0-xfs-0[1] a-1",
+            "b/ns-job-0-xfs-0[0] b-0",
+            "a/ns-job-0-xfs-1[0] a-2",
+        ];
+        assert_eq!(allocations(&shares).iter().map(line).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_shared_allocation_is_reserved_as_one_piece() {
+        for (shared, expected) in [(true, vec![30]), (false, vec![10, 10, 10])] {
+            let storage = storage(10, shared, &[("a", 3)]);
+            let block = shares(&storage).unwrap()[0].block_storage();
+            assert_eq!(
+                block.spec.allocations.iter().map(|a| a.capacity).collect::<Vec<_>>(),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn absurd_requests_are_refused_before_anything_is_built() {
+        let refusal = |storage| shares(&storage).err();
+        assert_eq!(
+            refusal(storage(1, false, &[("a", 1), ("a", usize::MAX)])),
+            Some(Error::TooMany("a".into()))
+        );
+        assert_eq!(refusal(storage(LARGEST, true, &[("a", 2)])), Some(Error::TooLarge("a".into())));
+    }
+}

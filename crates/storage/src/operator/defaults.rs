@@ -1,0 +1,58 @@
+//! What a cluster needs before its first job. An administrator's own objects are never replaced.
+
+use k8s_openapi::api::core::v1::Namespace;
+use warren_api::dws::RULE_NAMESPACE;
+use warren_api::nnf::{
+    BUILT_IN_COMMAND, CommandLines, NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE,
+};
+use warren_kit::{Cache, Key, Pass, Result};
+
+use super::Operator;
+use super::profiles::{self, Profile};
+use crate::directive::shipped;
+
+const NAME: &str = "default";
+
+pub async fn create_missing(operator: &Operator) -> Result<()> {
+    for name in [PROFILE_NAMESPACE, RULE_NAMESPACE] {
+        let namespace =
+            Namespace { metadata: Key::global(name).metadata(), ..Namespace::default() };
+        operator.namespaces.create_if_absent(&namespace).await?;
+    }
+    // Together, since the API server holds each create for two seconds while a kind is new.
+    let rules = shipped::rules();
+    tokio::try_join!(
+        operator.rules.create_if_absent(&rules),
+        offer(&operator.storage_profiles, storage_profile()),
+        offer(&operator.movement_profiles, movement_profile()),
+    )
+    .map(drop)
+}
+
+/// A second default would make every job that names no profile fail.
+async fn offer<P: Profile>(cache: &Cache<P>, profile: P) -> Result<()> {
+    if !profiles::on_offer(cache, &Pass::default()).iter().any(|other| other.is_default()) {
+        cache.create_if_absent(&profile).await?;
+    }
+    Ok(())
+}
+
+fn storage_profile() -> NnfStorageProfile {
+    let mount = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
+    let mut profile = NnfStorageProfile::new(PROFILE_NAMESPACE, NAME);
+    profile.data.default = true;
+    profile.data.xfs_storage.commandlines = CommandLines::default()
+        .with_shared_vg(true)
+        .with_mkfs("-q -K $DEVICE")
+        .with_mount_rabbit(mount)
+        .with_mount_compute(mount);
+    profile
+}
+
+fn movement_profile() -> NnfDataMovementProfile {
+    let mut profile = NnfDataMovementProfile::new(PROFILE_NAMESPACE, NAME);
+    profile.data.default = true;
+    profile.data.command = BUILT_IN_COMMAND.into();
+    profile.data.progress_interval_seconds = 2;
+    profile
+}

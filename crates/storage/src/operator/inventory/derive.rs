@@ -1,0 +1,61 @@
+//! A SystemConfiguration from the agents that report in, for sites that write none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration};
+use warren_api::nnf::NnfNode;
+use warren_kit::{Meta, Pass, Result};
+
+use super::system_key;
+use crate::names::STORAGE_NODE_TYPE;
+use crate::operator::Operator;
+
+/// The generation that warren last wrote. Any later one is an administrator's, and is left alone.
+const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
+
+pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
+    let existing = operator.systems.get(pass, &system_key());
+    let generation = existing.as_ref().and_then(|system| system.metadata.generation).unwrap_or(0);
+    let is_ours = |system: &Arc<SystemConfiguration>| {
+        system.annotation(DERIVED_GENERATION) == Some(&generation.to_string())
+    };
+    if !existing.as_ref().is_none_or(is_ours) {
+        return Ok(());
+    }
+    let nodes = storage_nodes(&operator.nnf_nodes.all(pass));
+    if nodes.is_empty()
+        || existing.as_ref().is_some_and(|system| system.spec.storage_nodes == nodes)
+    {
+        return Ok(());
+    }
+    let derive = |system: &mut SystemConfiguration| {
+        system.spec.storage_nodes = nodes;
+        system.set_annotation(DERIVED_GENERATION, (generation + 1).to_string());
+    };
+    match existing {
+        Some(system) => operator.systems.update(&system, derive).await?,
+        None => {
+            let mut system = SystemConfiguration::default().with_metadata(system_key().metadata());
+            derive(&mut system);
+            operator.systems.create(&system).await?
+        }
+    };
+    Ok(())
+}
+
+fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {
+    let reported =
+        reports.iter().filter_map(|report| Some((&report.spec.name, report.status.as_ref()?)));
+    let nodes = reported.collect::<BTreeMap<_, _>>().into_iter().map(|(name, status)| {
+        let computes = status.servers.iter().filter_map(|server| {
+            let index = server.id.parse::<usize>().ok()?.checked_sub(1)?;
+            Some(AttachedCompute::default().with_name(&server.hostname).with_index(index))
+        });
+        StorageNode::default()
+            .with_name(name)
+            .with_node_type(STORAGE_NODE_TYPE)
+            .with_computes_access(computes.collect::<Vec<_>>())
+    });
+    nodes.collect()
+}

@@ -1,0 +1,113 @@
+//! The cluster-wide controllers. Each owns one kind, and makes the next kind down:
+//!
+//! ```text
+//! Workflow ─┬─ Computes
+//!           ├─ DirectiveBreakdown ── Servers, pinned NnfStorageProfile
+//!           ├─ NnfStorage ────────── NnfNodeBlockStorage, NnfNodeStorage   (in a node's namespace)
+//!           ├─ NnfAccess ─────────── ClientMount                           (in a node's namespace)
+//!           └─ pinned NnfDataMovementProfile, NnfDataMovement              (in a node's namespace)
+//! ```
+
+mod access;
+mod admission;
+mod allocation;
+mod breakdown;
+mod defaults;
+mod inventory;
+mod ownership;
+mod placement;
+mod profiles;
+mod servers;
+mod workflow;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use warren_api::dws::{
+    ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, RULE_NAMESPACE, Servers, Storage,
+    SystemConfiguration, Workflow,
+};
+use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::{
+    NnfAccess, NnfDataMovement, NnfDataMovementProfile, NnfNode, NnfNodeBlockStorage,
+    NnfNodeStorage, NnfStorage, NnfStorageProfile,
+};
+use warren_kit::webhook::Webhook;
+use warren_kit::{Cache, Cluster, Scope};
+
+use crate::names::SYSTEM_NAMESPACE;
+
+/// The folders beneath which nodes mount jobs' storage. They differ, so that one node can be
+/// both a storage node and a compute.
+pub struct MountPrefixes {
+    pub computes: String,
+    pub servers: String,
+}
+
+struct Operator {
+    prefixes: MountPrefixes,
+    workflows: Cache<Workflow>,
+    rules: Cache<DWDirectiveRule>,
+    computes: Cache<Computes>,
+    breakdowns: Cache<DirectiveBreakdown>,
+    servers: Cache<Servers>,
+    storage_profiles: Cache<NnfStorageProfile>,
+    movement_profiles: Cache<NnfDataMovementProfile>,
+    nnf_storages: Cache<NnfStorage>,
+    block_storages: Cache<NnfNodeBlockStorage>,
+    node_storages: Cache<NnfNodeStorage>,
+    accesses: Cache<NnfAccess>,
+    client_mounts: Cache<ClientMount>,
+    movements: Cache<NnfDataMovement>,
+    global_file_systems: Cache<LustreFileSystem>,
+    systems: Cache<SystemConfiguration>,
+    storages: Cache<Storage>,
+    nnf_nodes: Cache<NnfNode>,
+    nodes: Cache<Node>,
+    namespaces: Cache<Namespace>,
+}
+
+/// Creates whichever defaults are missing, and starts the controllers in `cluster`.
+pub async fn start(
+    cluster: &mut Cluster,
+    webhook: &mut Webhook,
+    prefixes: MountPrefixes,
+) -> warren_kit::Result<()> {
+    let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
+    let operator = Arc::new(Operator {
+        prefixes,
+        workflows: cluster.cache(Scope::All),
+        rules: cluster.cache(Scope::Namespace(RULE_NAMESPACE.into())),
+        computes: cluster.cache(Scope::All),
+        breakdowns: cluster.cache(Scope::All),
+        servers: cluster.cache(Scope::All),
+        storage_profiles: cluster.cache(Scope::All),
+        movement_profiles: cluster.cache(Scope::All),
+        nnf_storages: cluster.cache(Scope::All),
+        block_storages: cluster.cache(Scope::All),
+        node_storages: cluster.cache(Scope::All),
+        accesses: cluster.cache(Scope::All),
+        client_mounts: cluster.cache(Scope::All),
+        movements: cluster.cache(Scope::All),
+        global_file_systems: cluster.cache(Scope::All),
+        systems: cluster.cache(system()),
+        storages: cluster.cache(system()),
+        nnf_nodes: cluster.cache(Scope::All),
+        nodes: cluster.cache(Scope::All),
+        namespaces: cluster.cache(Scope::All),
+    });
+    cluster.filled().await;
+    defaults::create_missing(&operator).await?;
+
+    let rules = operator.rules.clone();
+    webhook.on_create(move |workflow| admission::admit(&rules, workflow));
+    cluster.control(&operator.workflows, &operator, workflow::reconcile);
+    cluster.control(&operator.breakdowns, &operator, breakdown::reconcile);
+    cluster.control(&operator.servers, &operator, servers::reconcile);
+    cluster.control(&operator.nnf_storages, &operator, allocation::reconcile);
+    cluster.control(&operator.accesses, &operator, access::reconcile);
+    cluster.control(&operator.systems, &operator, inventory::system::reconcile);
+    cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
+    cluster.keep(&operator, "the SystemConfiguration", inventory::derive::reconcile);
+    Ok(())
+}

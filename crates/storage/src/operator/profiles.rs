@@ -1,0 +1,137 @@
+//! Choosing a profile, and pinning a copy of it so that later edits cannot affect a job.
+
+use std::sync::Arc;
+
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{ErrorType, Severity};
+use warren_api::nnf::{NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE};
+use warren_kit::{Cache, Key, Meta, Object, Pass};
+
+use super::ownership::owned_by;
+use crate::outcome::{Fault, Step};
+
+pub trait Profile: Object {
+    fn is_default(&self) -> bool;
+    fn is_pinned(&self) -> bool;
+    fn pin(&mut self);
+}
+
+macro_rules! profile {
+    ($kind:ty) => {
+        impl Profile for $kind {
+            fn is_default(&self) -> bool {
+                self.data.default
+            }
+
+            fn is_pinned(&self) -> bool {
+                self.data.pinned
+            }
+
+            fn pin(&mut self) {
+                (self.data.pinned, self.data.default) = (true, false);
+            }
+        }
+    };
+}
+
+profile!(NnfStorageProfile);
+profile!(NnfDataMovementProfile);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no {kind} in {PROFILE_NAMESPACE} is named {name:?}; use one of: {}", .known.join(", "))]
+    Unknown { kind: &'static str, name: String, known: Vec<String> },
+    #[error("no {0} in {PROFILE_NAMESPACE} is the default; name one with profile=")]
+    NoDefault(&'static str),
+    #[error("more than one {kind} is the default ({}); name one with profile=", .names.join(", "))]
+    SeveralDefaults { kind: &'static str, names: Vec<String> },
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        let is_users = matches!(self, Self::Unknown { .. });
+        (if is_users { ErrorType::User } else { ErrorType::Internal }, Severity::Fatal)
+    }
+}
+
+/// The profiles that a directive can choose from.
+pub fn on_offer<P: Profile>(cache: &Cache<P>, pass: &Pass) -> Vec<Arc<P>> {
+    let mut profiles = cache.all(pass);
+    profiles.retain(|profile| profile.namespace() == PROFILE_NAMESPACE && !profile.is_pinned());
+    profiles
+}
+
+pub fn choose<P: Profile>(offered: &[Arc<P>], name: Option<&str>) -> Result<Arc<P>, Error> {
+    let names = |profiles: &[Arc<P>]| profiles.iter().map(|p| p.name().to_owned()).collect();
+    let fits = |profile: &&Arc<P>| name.map_or(profile.is_default(), |name| profile.name() == name);
+    let fitting: Vec<_> = offered.iter().filter(fits).cloned().collect();
+    match (fitting.as_slice(), name) {
+        ([only], _) => Ok(only.clone()),
+        (_, Some(name)) => {
+            Err(Error::Unknown { kind: P::KIND, name: name.into(), known: names(offered) })
+        }
+        ([], None) => Err(Error::NoDefault(P::KIND)),
+        (_, None) => Err(Error::SeveralDefaults { kind: P::KIND, names: names(&fitting) }),
+    }
+}
+
+/// The copy at `key`, which is made now if `owner` has none yet.
+pub async fn pin<P: Profile>(
+    cache: &Cache<P>,
+    pass: &Pass,
+    owner: &impl Object,
+    key: &Key,
+    name: Option<&str>,
+) -> Step<Arc<P>> {
+    if let Some(existing) = cache.get(pass, key) {
+        if existing.is_pinned() && existing.label(OWNER_UID) == Some(owner.uid()) {
+            return Ok(existing);
+        }
+        return Err(warren_kit::Error::NotOurs { kind: P::KIND.into(), key: key.clone() }.into());
+    }
+    let mut copy = Arc::unwrap_or_clone(choose(&on_offer(cache, pass), name)?);
+    *copy.metadata_mut() = owned_by(owner, key);
+    copy.pin();
+    Ok(cache.create(&copy).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_wins_and_otherwise_there_must_be_exactly_one_default() {
+        let offer = |defaults: [bool; 2]| {
+            let profile = |(name, default)| {
+                let mut profile = NnfStorageProfile::new(PROFILE_NAMESPACE, name);
+                profile.data.default = default;
+                Arc::new(profile)
+            };
+            ["big", "fast"].into_iter().zip(defaults).map(profile).collect::<Vec<_>>()
+        };
+        let cases = [
+            ([false, true], None, "fast"),
+            ([true, true], Some("big"), "big"),
+            (
+                [false, false],
+                None,
+                "Internal error: no NnfStorageProfile in nnf-system is the default",
+            ),
+            (
+                [true, true],
+                None,
+                "Internal error: more than one NnfStorageProfile is the default (big, fast)",
+            ),
+            (
+                [true, false],
+                Some("slow"),
+                "User error: no NnfStorageProfile in nnf-system is named \"slow\"; use one of: big, fast",
+            ),
+        ];
+        for (defaults, name, expected) in cases {
+            let outcome = choose(&offer(defaults), name)
+                .map_or_else(|error| error.report().driver_message(), |found| found.name().into());
+            assert!(outcome.starts_with(expected), "{outcome}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Workflow: the state machine that a scheduler drives, and this driver's work in each state.
+
+mod job;
+mod scratch;
+mod staging;
+pub mod status;
+mod teardown;
+
+use std::sync::Arc;
+
+use warren_api::dws::labels;
+use warren_api::dws::{Computes, DirectiveBreakdown, Workflow, WorkflowState, WorkflowStatus};
+use warren_api::reference_to;
+use warren_kit::{Meta, Pass, Result, time};
+
+use self::job::Job;
+use super::Operator;
+use super::ownership::{ensure, owned_by};
+use crate::directive::request::Request;
+use crate::names::finalizer;
+use crate::outcome::{Stall, Step, progress_is_due};
+
+pub fn hold(workflow: &mut Workflow) {
+    workflow.add_finalizer(finalizer::WORKFLOW_DRIVER);
+    workflow.add_finalizer(finalizer::WORKFLOW);
+}
+
+pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>) -> Result<()> {
+    if workflow.is_deleting() {
+        return teardown::finalize(Job { operator, pass, workflow: &workflow }).await;
+    }
+    // A scheduler may write back an old list of finalizers.
+    let workflow = operator.workflows.update(&workflow, hold).await?;
+    let job = Job { operator, pass, workflow: &workflow };
+    let state = workflow.spec.desired_state;
+    if workflow.has_reached(state) {
+        return Ok(());
+    }
+
+    let before = status::current(&workflow);
+    let mut after = before.clone();
+    status::enter(&mut after, state, &time::now());
+    if state == WorkflowState::Proposal {
+        let mut metadata = owned_by(&*workflow, &workflow.key());
+        metadata.labels.get_or_insert_default().extend(labels::serving(&workflow));
+        let computes =
+            ensure(&operator.computes, pass, Computes::default().with_metadata(metadata));
+        after.computes = Some(reference_to(&*computes.await?));
+    }
+    drive(job, state, &mut after).await;
+    status::conclude(&mut after, &time::now());
+
+    if workflow.status.as_ref() != Some(&after)
+        && (status::is_urgent(&before, &after) || progress_is_due(pass))
+    {
+        operator.workflows.update(&workflow, |workflow| workflow.status = Some(after)).await?;
+    }
+    Ok(())
+}
+
+/// Takes each of this driver's unfinished entries as far as it will go.
+async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) {
+    let unfinished = status::unfinished(status);
+    if state == WorkflowState::Teardown {
+        let outcome = teardown::release_storage(job).await;
+        return record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
+    }
+
+    let directives = &job.workflow.spec.dw_directives;
+    let requests = unfinished.iter().map(|&position| {
+        let index = status.drivers[position].dwd_index;
+        (index, Request::parse(directives.get(index).map_or("", String::as_str), directives))
+    });
+    let requests: Vec<_> = requests.collect();
+    for (index, request) in &requests {
+        if let Ok(Request::Scratch(scratch)) = request {
+            let breakdown = job.key(*index).reference::<DirectiveBreakdown>();
+            if state == WorkflowState::Proposal && !status.directive_breakdowns.contains(&breakdown)
+            {
+                status.directive_breakdowns.push(breakdown);
+            } else if state == WorkflowState::PreRun {
+                status.env.insert(scratch.variable(), job.compute_path(*index));
+            }
+        }
+    }
+
+    let mut outcomes = Vec::new();
+    for (index, request) in requests {
+        outcomes.push(match request {
+            Ok(Request::Scratch(_)) => scratch::advance(job, state, index).await,
+            Ok(Request::Copy(copy)) => staging::advance(job, state, index, &copy).await,
+            Err(mistake) => Err(mistake.into()),
+        });
+    }
+    if state == WorkflowState::DataOut {
+        staging::let_others_finish(&mut outcomes);
+    }
+    record(job, status, unfinished.into_iter().zip(&outcomes));
+}
+
+fn record<'a>(
+    job: Job<'_>,
+    status: &mut WorkflowStatus,
+    outcomes: impl Iterator<Item = (usize, &'a Step)>,
+) {
+    let now = time::now();
+    for (position, outcome) in outcomes {
+        status::record(&mut status.drivers[position], outcome, &now);
+        if matches!(outcome, Err(Stall::Api(_))) {
+            job.pass.retry();
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! What `copy_in` and `copy_out` do in each state.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{ErrorType, ResourceError, Severity, WorkflowState};
+use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::labels::{set_initiator, set_teardown_state};
+use warren_api::nnf::{
+    BUILT_IN_COMMAND, MovementEnd, MovementResult, MovementState, NnfDataMovement,
+    NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
+};
+use warren_api::reference_to;
+use warren_kit::Key;
+
+use super::job::{Clients, Job};
+use crate::directive::request::{Copy, Location};
+use crate::names::{finalizer, on_node};
+use crate::operator::allocation::layout::{self, Allocation};
+use crate::operator::ownership::OnNode;
+use crate::operator::profiles;
+use crate::outcome::{self, Fault, Stall, Step, await_nodes};
+use crate::paths;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{path} is outside every global file system ({known}); {REGISTER}")]
+    NotGlobal { path: String, known: String },
+    #[error(
+        "the movement profile has a command of its own, and warren runs only {BUILT_IN_COMMAND:?}"
+    )]
+    ForeignCommand,
+    #[error("the two ends of the copy lie on different nodes: only one has the allocation {0}")]
+    Unpaired(String),
+    #[error("the job's NnfStorage {0} has been deleted")]
+    NoStorage(Key),
+}
+
+const REGISTER: &str = "add one with `warren up --global DIR`, or as a LustreFileSystem";
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        let whose = match self {
+            Self::NotGlobal { .. } => ErrorType::User,
+            Self::Unpaired(_) => ErrorType::Wlm,
+            Self::ForeignCommand | Self::NoStorage(_) => ErrorType::Internal,
+        };
+        (whose, Severity::Fatal)
+    }
+}
+
+pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize, copy: &Copy) -> Step {
+    match state {
+        WorkflowState::Proposal => prepare(job, index, copy).await,
+        WorkflowState::DataIn | WorkflowState::DataOut => run(job, index, copy).await,
+        _ => Ok(()),
+    }
+}
+
+/// Holds back failures while any copy is still going. A scheduler answers a failure with
+/// Teardown, which would cut off results that were about to be saved.
+pub fn let_others_finish(outcomes: &mut [Step]) {
+    if outcomes.iter().any(|outcome| matches!(outcome, Err(Stall::Waiting(_) | Stall::Api(_)))) {
+        for outcome in outcomes {
+            if matches!(outcome, Err(Stall::Failed(error)) if error.severity == Severity::Fatal) {
+                *outcome = Err(Stall::Waiting("the other copies, as this one has failed".into()));
+            }
+        }
+    }
+}
+
+async fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
+    for end in [&copy.source, &copy.destination] {
+        if let Location::Global(path) = end {
+            global_file_system(&job.operator.global_file_systems.all(job.pass), path)?;
+        }
+    }
+    let (cache, name) = (&job.operator.movement_profiles, copy.profile.as_deref());
+    let profile = profiles::pin(cache, job.pass, &**job.workflow, &job.key(index), name).await?;
+    if profile.data.command.trim() != BUILT_IN_COMMAND {
+        return Err(Error::ForeignCommand.into());
+    }
+    Ok(())
+}
+
+async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
+    let mut mounted = Vec::new();
+    for end in [&copy.source, &copy.destination] {
+        if let Location::Scratch { directive, .. } = *end {
+            mounted.push(job.mount(directive, Clients::Servers).await);
+        }
+    }
+    mounted.into_iter().collect::<Step>()?;
+
+    let storage = storage_of(job, copy.working_storage)?;
+    let shares = layout::shares(&storage)?;
+    let allocations = layout::allocations(&shares);
+    let sources = ends(job, &copy.source, &allocations)?;
+    let destinations = ends(job, &copy.destination, &allocations)?;
+    let wanted = allocations.iter().zip(sources).zip(destinations);
+    let wanted =
+        wanted.map(|((allocation, from), to)| movement(job, index, copy, allocation, from, to));
+    let movements =
+        job.operator.movements.apply_all(job.pass, OWNER_UID, wanted.collect(), |_, _| {}).await?;
+    judge(job, &movements)
+}
+
+fn movement(
+    job: Job<'_>,
+    index: usize,
+    copy: &Copy,
+    allocation: &Allocation,
+    source: MovementEnd,
+    destination: MovementEnd,
+) -> NnfDataMovement {
+    let Key { namespace, name } = job.key(index);
+    let name = match namespace.as_str() {
+        "default" => format!("{name}-{}", allocation.index_on_node),
+        // Workflows of one name in two namespaces may meet on a node.
+        _ => format!("{namespace}-{name}-{}", allocation.index_on_node),
+    };
+    let mut metadata = job.metadata(&on_node(allocation.node, name), index, finalizer::MOVEMENT);
+    set_teardown_state(&mut metadata, job.workflow.spec.desired_state);
+    set_initiator(&mut metadata, copy.direction.command());
+    let spec = NnfDataMovementSpec::default()
+        .with_source(source)
+        .with_destination(destination)
+        .with_user_id(job.workflow.spec.user_id)
+        .with_group_id(job.workflow.spec.group_id)
+        .with_profile_reference(job.key(index).reference::<NnfDataMovementProfile>());
+    NnfDataMovement::default().with_metadata(metadata).with_spec(spec)
+}
+
+/// One end of the copy, as each allocation's storage node sees it.
+fn ends(job: Job<'_>, location: &Location, allocations: &[Allocation]) -> Step<Vec<MovementEnd>> {
+    match location {
+        Location::Global(path) => {
+            let all = job.operator.global_file_systems.all(job.pass);
+            let reference = reference_to(global_file_system(&all, path)?);
+            let end = MovementEnd::default().with_path(path).with_storage_reference(reference);
+            Ok(vec![end; allocations.len()])
+        }
+        Location::Scratch { directive, rest } => {
+            let storage = storage_of(job, *directive)?;
+            let shares = layout::shares(&storage)?;
+            let own: HashSet<_> =
+                layout::allocations(&shares).iter().map(Allocation::index_directory).collect();
+            let end = |allocation: &Allocation| match allocation.index_directory() {
+                folder if own.contains(&folder) => Ok(MovementEnd::default()
+                    .with_path(format!("{}/{folder}{rest}", job.server_path(*directive)))
+                    .with_storage_reference(reference_to(&*storage))),
+                folder => Err(Error::Unpaired(folder).into()),
+            };
+            allocations.iter().map(end).collect()
+        }
+    }
+}
+
+fn storage_of(job: Job<'_>, directive: usize) -> Result<Arc<NnfStorage>, Error> {
+    let key = job.key(directive);
+    job.operator.nnf_storages.get(job.pass, &key).ok_or(Error::NoStorage(key))
+}
+
+/// The innermost file system that holds `path`.
+fn global_file_system<'a>(
+    all: &'a [Arc<LustreFileSystem>],
+    path: &str,
+) -> Result<&'a LustreFileSystem, Error> {
+    let holding =
+        all.iter().filter_map(|fs| Some((paths::beneath(&fs.spec.mount_root, path)?.len(), fs)));
+    holding.min_by_key(|(rest, _)| *rest).map(|(_, fs)| &**fs).ok_or_else(|| {
+        let roots: Vec<_> = all.iter().map(|fs| fs.spec.mount_root.as_str()).collect();
+        let known = if roots.is_empty() { "there is none".into() } else { roots.join(", ") };
+        Error::NotGlobal { path: path.into(), known }
+    })
+}
+
+/// Waits for every copy, however long it takes once begun, and then reports the first failure.
+fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
+    let state =
+        |movement: &NnfDataMovement| movement.status.as_ref().and_then(|status| status.state);
+    let running = movements.iter().filter(|m| state(m) == Some(MovementState::Running)).count();
+    if running > 0 {
+        let finished =
+            movements.iter().filter(|m| state(m) == Some(MovementState::Finished)).count();
+        return Err(Stall::Waiting(format!(
+            "data to be copied ({finished} of {} done)",
+            movements.len()
+        )));
+    }
+    let reports = movements.iter().map(|m| m.report(state(m) == Some(MovementState::Finished)));
+    await_nodes(job.pass, "start copying", reports)?;
+
+    let statuses = movements.iter().filter_map(|m| Some((m.node(), m.status.as_ref()?)));
+    let failures = statuses.filter(|(_, status)| status.status != Some(MovementResult::Success));
+    // A copy that left data behind matters more than one that had none to copy.
+    let Some((node, status)) = failures.min_by_key(|(_, status)| status.source_missing) else {
+        return Ok(());
+    };
+    let whose = if status.source_missing { ErrorType::User } else { ErrorType::Internal };
+    let message = match status.status {
+        Some(MovementResult::Cancelled) => "the copy was cancelled".to_owned(),
+        _ => status.message.clone(),
+    };
+    let error = outcome::on_node(node, &ResourceError::new(whose, Severity::Fatal, message));
+    Err(Stall::Failed(error.within(job.workflow.spec.desired_state.as_str())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_belongs_to_the_innermost_file_system_that_holds_it() {
+        let all = ["/lus", "/lus/a/", "/lus/ab"].map(|root| {
+            let mut file_system = LustreFileSystem::default();
+            file_system.spec.mount_root = root.into();
+            Arc::new(file_system)
+        });
+        let root_of =
+            |path| global_file_system(&all, path).map(|fs| fs.spec.mount_root.as_str()).ok();
+        assert_eq!(root_of("/lus/a/x"), Some("/lus/a/"));
+        assert_eq!(root_of("/lus/abc"), Some("/lus"));
+        assert_eq!(root_of("/lustre"), None);
+    }
+
+    #[test]
+    fn a_failed_stage_out_is_reported_only_when_the_rest_have_ended() {
+        let failed = || Err(Error::ForeignCommand.into());
+        for (other, is_reported) in [(Err(Stall::Waiting("data".into())), false), (Ok(()), true)] {
+            let mut outcomes = [failed(), other];
+            let_others_finish(&mut outcomes);
+            assert_eq!(matches!(outcomes[0], Err(Stall::Failed(_))), is_reported);
+        }
+    }
+}
