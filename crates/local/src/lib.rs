@@ -1,1 +1,36 @@
-//! x
+//! A private Kubernetes on this machine, with warren running in it. Internal to warren: nothing
+//! here is a stable interface.
+//!
+//! Start at [`up`] and [`down`]. Both work from what they find in the cluster's [`Folder`], so
+//! either can be interrupted and run again.
+
+mod certificates;
+mod control_plane;
+mod daemon;
+mod down;
+mod error;
+mod fetch;
+mod folder;
+mod programs;
+mod roles;
+mod settings;
+mod up;
+
+pub use down::down;
+pub use error::Error;
+pub use folder::Folder;
+pub use programs::Programs;
+pub use settings::{Rack, Request, Settings, host_node_name};
+pub use up::up;
+
+/// What is going on, for whoever is waiting.
+pub enum Event<'a> {
+    Downloading {
+        package: &'a str,
+        received: u64,
+        size: u64,
+    },
+    Starting(&'a str),
+    /// Something that the user did not ask for and should know.
+    Notice(&'a str),
+}

@@ -1,0 +1,130 @@
+//! The cluster's long-running processes, which outlive the command that starts them.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use warren_kit::files::{During, if_present, tail};
+use warren_kit::process::{Process, Signal, stat_field};
+
+use crate::{Error, Folder};
+
+const START_TIME_FIELD: usize = 22;
+const KILL_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Daemon {
+    pub name: String,
+    pid_file: PathBuf,
+    /// Tells the process from a later one with the same id.
+    birth_file: PathBuf,
+    log: PathBuf,
+}
+
+impl Daemon {
+    pub fn new(folder: &Folder, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            pid_file: folder.join(format!("run/{name}.pid")),
+            birth_file: folder.join(format!("run/{name}.birth")),
+            log: folder.join(format!("log/{name}.log")),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process().is_some()
+    }
+
+    pub fn start(&self, mut command: Command) -> Result<(), Error> {
+        let program = PathBuf::from(command.get_program());
+        let log = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(&self.log)
+            .during("open", &self.log)?;
+        let mut child = command
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().during("open", &self.log)?)
+            .stderr(log)
+            // Out of reach of the terminal's Ctrl-C and hangup.
+            .process_group(0)
+            .spawn()
+            .during("run", &program)?;
+        let noted = fs::write(&self.birth_file, birth(child.id()).unwrap_or_default())
+            .and_then(|()| fs::write(&self.pid_file, format!("{}\n", child.id())));
+        if noted.is_err() {
+            // Nothing could ever find it again.
+            child.kill().ok();
+        }
+        Ok(noted.during("write", &self.pid_file)?)
+    }
+
+    /// An error that quotes the log, if the process is not running.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.is_running() {
+            return Ok(());
+        }
+        let log_end = File::open(&self.log).and_then(|log| tail(&log, 1500)).unwrap_or_default();
+        Err(Error::Died { name: self.name.clone(), log: self.log.clone(), log_end })
+    }
+
+    fn process(&self) -> Option<Process> {
+        let id = fs::read_to_string(&self.pid_file).ok()?.trim().parse().ok()?;
+        let process = Process::open(id).ok()??;
+        let is_same = birth(id)? == fs::read_to_string(&self.birth_file).ok()?;
+        (is_same && !process.ends_within(Duration::ZERO)).then_some(process)
+    }
+}
+
+/// Asks all of `daemons` to stop, and kills those that have not done so after `grace`.
+pub fn stop(daemons: &[Daemon], grace: Duration) -> Result<(), Error> {
+    let running: Vec<_> =
+        daemons.iter().filter_map(|daemon| Some((daemon, daemon.process()?))).collect();
+    for (daemon, process) in &running {
+        process.signal(Signal::TERM).during("stop the process in", &daemon.pid_file)?;
+    }
+    let asked = Instant::now();
+    for (daemon, process) in &running {
+        if !process.ends_within(grace.saturating_sub(asked.elapsed())) {
+            process.signal(Signal::KILL).during("stop the process in", &daemon.pid_file)?;
+            if !process.ends_within(KILL_DEADLINE) {
+                return Err(Error::Unstoppable(daemon.name.clone()));
+            }
+        }
+    }
+    for path in daemons.iter().flat_map(|daemon| [&daemon.pid_file, &daemon.birth_file]) {
+        if_present(fs::remove_file(path)).during("remove", path)?;
+    }
+    Ok(())
+}
+
+fn birth(id: u32) -> Option<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(format!("{} {}\n", boot.trim(), stat_field(id, START_TIME_FIELD)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stranger_with_the_recorded_id_is_left_alone() {
+        let place = tempfile::tempdir().unwrap();
+        ["run", "log"].iter().for_each(|name| fs::create_dir(place.path().join(name)).unwrap());
+        let folder = Folder::new(Some(place.path())).unwrap();
+        let (ours, stale) = (Daemon::new(&folder, "ours"), Daemon::new(&folder, "stale"));
+        let mut sleep = Command::new("sleep");
+        sleep.arg("60");
+        ours.start(sleep).unwrap();
+        fs::copy(&ours.pid_file, &stale.pid_file).unwrap();
+        fs::write(&stale.birth_file, "another-boot 1\n").unwrap();
+
+        stop(&[stale], Duration::ZERO).unwrap();
+        let process = ours.process().unwrap();
+        stop(&[ours], Duration::from_secs(10)).unwrap();
+        assert!(process.ends_within(Duration::ZERO));
+    }
+}

@@ -1,0 +1,56 @@
+//! Stopping a cluster, and removing it.
+
+use std::time::Duration;
+
+use warren_kit::files::remove_if_empty;
+use warren_storage::node::pool::Pool;
+
+use crate::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD};
+use crate::daemon::{self, Daemon};
+use crate::roles::{self, OPERATOR};
+use crate::{Error, Folder, Settings};
+
+/// Time for an agent to finish the step that it is on.
+const AGENT_GRACE: Duration = Duration::from_secs(20);
+/// The API server would wait a minute for a forgotten watch, and nothing is lost by killing it.
+const KUBERNETES_GRACE: Duration = Duration::from_secs(3);
+
+/// Stops the cluster and unmounts its storage. With `purge`, also deletes all of its data.
+/// Returns whether there was a cluster.
+pub fn down(folder: &Folder, purge: bool) -> Result<bool, Error> {
+    let Some(settings) = folder.settings()? else { return Ok(false) };
+    let _lock = folder.lock()?;
+    stop_all(folder, &settings)?;
+
+    let nodes = settings.storage_nodes(folder);
+    let unmounted: Vec<_> = nodes.iter().map(|node| Pool::visit(&node.pool)?.shut_down()).collect();
+    unmounted.into_iter().collect::<Result<(), _>>()?;
+    if purge {
+        for node in &nodes {
+            Pool::open(&node.pool)?.destroy()?;
+        }
+        remove_if_empty(&settings.pool_folder(folder));
+    }
+
+    let private =
+        settings.computes(folder).into_iter().filter_map(|c| settings.private_mounts(folder, &c));
+    for mounts in private {
+        mounts.ancestors().take(2).for_each(remove_if_empty);
+    }
+    settings.server_mounts(folder).ancestors().take(2).for_each(remove_if_empty);
+    if purge {
+        folder.purge()?;
+    }
+    Ok(true)
+}
+
+pub(crate) fn stop_all(folder: &Folder, settings: &Settings) -> Result<(), Error> {
+    let agents = roles::agents(folder, settings);
+    let mut ours: Vec<_> = agents.iter().map(|agent| agent.daemon(folder)).collect();
+    ours.push(Daemon::new(folder, OPERATOR));
+    daemon::stop(&ours, AGENT_GRACE)?;
+    for name in [CONTROLLER_MANAGER, API_SERVER, ETCD] {
+        daemon::stop(&[Daemon::new(folder, name)], KUBERNETES_GRACE)?;
+    }
+    Ok(())
+}

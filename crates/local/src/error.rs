@@ -1,0 +1,45 @@
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("HOME is not set, so there is no default folder; set it, or {0}")]
+    NoHome(&'static str),
+    #[error("{} cannot hold a cluster: {reason}", .folder.display())]
+    UnfitFolder { folder: PathBuf, reason: String },
+    #[error(
+        "this cluster was made with {made_with}; to change that, run `warren down --purge` first, or use another --dir"
+    )]
+    Fixed { made_with: String },
+    #[error("the file pool cannot be used: {0}; try --pool dir")]
+    NoFilePool(&'static str),
+    #[error("--global {}: {reason}", .path.display())]
+    BadGlobal { path: PathBuf, reason: String },
+    #[error(
+        "warren has no {0} to fetch for this processor; put it on PATH, or in the folder that KUBEBUILDER_ASSETS names"
+    )]
+    NoPackage(&'static str),
+    #[error(
+        "cannot fetch {package} from conda-forge: {reason}; without a network, put its programs on PATH or in the folder that KUBEBUILDER_ASSETS names"
+    )]
+    Fetch { package: &'static str, reason: String },
+    #[error(
+        "{package} arrived with the SHA-256 sum {found} and not {pinned}, so it was thrown away"
+    )]
+    Checksum { package: &'static str, found: String, pinned: &'static str },
+    #[error("{name} has stopped; {} ends:\n{log_end}", .log.display())]
+    Died { name: String, log: PathBuf, log_end: String },
+    #[error("gave up waiting for {awaited}; see the logs in {}", .logs.display())]
+    Timeout { awaited: String, logs: PathBuf },
+    #[error("{0} will not stop")]
+    Unstoppable(String),
+    #[error("there is no free port on loopback")]
+    NoPort,
+    #[error("cannot make the cluster's certificates: {0}")]
+    Certificate(#[from] warren_kit::pki::Error),
+    #[error(transparent)]
+    File(#[from] warren_kit::files::FileError),
+    #[error(transparent)]
+    Pool(#[from] warren_storage::node::Error),
+    #[error(transparent)]
+    Api(#[from] warren_kit::Error),
+}

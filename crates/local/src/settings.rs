@@ -1,0 +1,273 @@
+//! What a local cluster consists of. It is settled at the first `up`, and kept in the folder.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use warren_kit::files::During;
+use warren_storage::node::pool::{self, Kind, Spec};
+use warren_storage::node::{host_path, may_mount};
+
+use crate::{Error, Event, Folder};
+
+/// Where a cluster that can mount does so: outside its private folder, where jobs' users can reach.
+const PUBLIC_MOUNTS: &str = "/mnt/nnf";
+
+/// What `up` was asked for. Whatever is left out keeps its earlier value, or takes the default.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub pool: Option<Spec>,
+    pub rack: Option<Rack>,
+    pub globals: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rack {
+    pub storage_nodes: u16,
+    pub computes_each: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    /// Tells this cluster's simulated nodes from those of others on the machine.
+    id: String,
+    /// This machine's name as a node, when it is the only one.
+    node: String,
+    pub rack: Option<Rack>,
+    pub pool: Spec,
+    /// Without it, mounts lie in the cluster's folder.
+    public_mounts: Option<PathBuf>,
+    pub(crate) ports: Ports,
+    pub globals: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Ports {
+    pub api: u16,
+    pub etcd: u16,
+    pub etcd_peer: u16,
+}
+
+pub(crate) struct StorageNode {
+    pub name: String,
+    pub pool: Spec,
+    pub computes: Vec<String>,
+}
+
+impl Settings {
+    pub(crate) fn new(
+        folder: &Folder,
+        request: &Request,
+        tell: &mut dyn FnMut(Event),
+    ) -> Result<Self, Error> {
+        let mut pool = request.pool.clone().unwrap_or_else(|| {
+            let kind = pool::obstacle_to_file_pool().map_or(Kind::File, |obstacle| {
+                tell(Event::Notice(&format!("not using XFS, as {obstacle}")));
+                Kind::Dir
+            });
+            Spec { kind, folder: None, size: None }
+        });
+        pool.folder = absolute(pool.folder.as_deref())?;
+        if let Some(rack) = request.rack.filter(|_| pool.size.is_none() && pool.kind != Kind::Null)
+        {
+            // The nodes share one disk.
+            let whole = pool::default_size(pool.folder.as_deref().unwrap_or(folder.path()))?;
+            pool.size = Some((whole / u64::from(rack.storage_nodes)).max(1));
+        }
+        let mut settings = Self {
+            id: format!("{:08x}", fastrand::u32(..)),
+            node: host_node_name(),
+            rack: request.rack,
+            pool,
+            public_mounts: (may_mount() && is_writable(Path::new(PUBLIC_MOUNTS)))
+                .then(|| PUBLIC_MOUNTS.into()),
+            ports: Ports::choose()?,
+            globals: Vec::new(),
+        };
+        match request.globals.as_slice() {
+            [] => settings.add_globals(&[".".into()])?,
+            globals => settings.add_globals(globals)?,
+        }
+        Ok(settings)
+    }
+
+    /// Takes from `request` what can change in a cluster that exists, and refuses what cannot.
+    pub(crate) fn amend(&mut self, request: &Request) -> Result<(), Error> {
+        if request.rack.is_some() && request.rack != self.rack {
+            let made_with = self.rack.map_or("one node".into(), |rack| {
+                format!("--storage-nodes {} --computes {}", rack.storage_nodes, rack.computes_each)
+            });
+            return Err(Error::Fixed { made_with });
+        }
+        if let Some(pool) = &request.pool {
+            if pool.kind != self.pool.kind || absolute(pool.folder.as_deref())? != self.pool.folder
+            {
+                return Err(Error::Fixed { made_with: format!("--pool {}", self.pool) });
+            }
+            self.pool.size = pool.size.or(self.pool.size);
+        }
+        self.add_globals(&request.globals)
+    }
+
+    /// A folder is registered under the name given and under its real one, as jobs may use either.
+    fn add_globals(&mut self, paths: &[PathBuf]) -> Result<(), Error> {
+        for path in paths {
+            let bad = |reason: String| Error::BadGlobal { path: path.clone(), reason };
+            let real = path.canonicalize().map_err(|error| bad(error.to_string()))?;
+            if !real.is_dir() {
+                return Err(bad("it is not a folder".into()));
+            }
+            let given: PathBuf =
+                std::path::absolute(path).during("find", path)?.components().collect();
+            for name in [given, real].iter().filter(|name| !name.iter().any(|part| part == "..")) {
+                let name = name.to_str().ok_or_else(|| bad("its name is not UTF-8".into()))?;
+                if !self.globals.iter().any(|known| known == name) {
+                    self.globals.push(name.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn pool_folder(&self, folder: &Folder) -> PathBuf {
+        self.pool.folder.clone().unwrap_or_else(|| folder.join("pool"))
+    }
+
+    pub(crate) fn storage_nodes(&self, folder: &Folder) -> Vec<StorageNode> {
+        let pool_in = |subfolder: Option<&str>| {
+            let mut place = self.pool_folder(folder);
+            place.extend(subfolder);
+            Spec { folder: (self.pool.kind != Kind::Null).then_some(place), ..self.pool.clone() }
+        };
+        let Some(rack) = self.rack else {
+            let name = self.node.clone();
+            return vec![StorageNode { computes: vec![name.clone()], name, pool: pool_in(None) }];
+        };
+        let each = usize::from(rack.computes_each);
+        let nodes = (0..usize::from(rack.storage_nodes)).map(|index| {
+            let name = format!("rabbit-{index}");
+            let computes = (index * each..(index + 1) * each).map(|n| format!("compute-{n:02}"));
+            StorageNode { pool: pool_in(Some(&name)), name, computes: computes.collect() }
+        });
+        nodes.collect()
+    }
+
+    pub fn computes(&self, folder: &Folder) -> Vec<String> {
+        self.storage_nodes(folder).into_iter().flat_map(|node| node.computes).collect()
+    }
+
+    pub(crate) fn compute_mounts(&self, folder: &Folder) -> PathBuf {
+        self.public_mounts.clone().unwrap_or_else(|| folder.join("mnt"))
+    }
+
+    pub(crate) fn server_mounts(&self, folder: &Folder) -> PathBuf {
+        self.compute_mounts(folder).join("servers")
+    }
+
+    /// The folder in which a simulated compute has its mounts.
+    pub(crate) fn private_mounts(&self, folder: &Folder, compute: &str) -> Option<PathBuf> {
+        self.rack
+            .map(|_| self.compute_mounts(folder).join(format!("rack-{}", self.id)).join(compute))
+    }
+
+    /// Where on this machine `compute` has the mount that its job knows as `path`.
+    pub fn host_path(&self, folder: &Folder, compute: &str, path: &Path) -> PathBuf {
+        host_path(self.private_mounts(folder, compute).as_deref(), path)
+    }
+}
+
+impl Ports {
+    /// From below the range that the kernel gives to outgoing connections, so that they are
+    /// likely to be free at the next start too.
+    pub fn choose() -> Result<Self, Error> {
+        let candidates = std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).take(1000);
+        let mut each = candidates.map(|api| Self { api, etcd: api + 1, etcd_peer: api + 2 });
+        each.find(|ports| [ports.api, ports.etcd, ports.etcd_peer].into_iter().all(is_free))
+            .ok_or(Error::NoPort)
+    }
+}
+
+pub(crate) fn is_free(port: u16) -> bool {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
+}
+
+/// This machine's host name, as Kubernetes would have it for a node.
+pub fn host_node_name() -> String {
+    let host = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+    let parts = host.split('.').map(|part| {
+        part.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned()
+    });
+    let name = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".");
+    // It is used as a label's value too.
+    if (1..=63).contains(&name.len()) { name } else { "localhost".into() }
+}
+
+fn is_writable(path: &Path) -> bool {
+    let existing = path.ancestors().find(|folder| folder.exists());
+    existing.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok())
+}
+
+fn absolute(path: Option<&Path>) -> Result<Option<PathBuf>, Error> {
+    Ok(path.map(|path| std::path::absolute(path).during("find", path)).transpose()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As the first release writes it. Every later one has to read it.
+    const VERSION_1: &str = r#"{
+        "version": 1, "id": "0badcafe", "node": "host",
+        "rack": { "storageNodes": 2, "computesEach": 2 },
+        "pool": { "kind": "file", "folder": "/flash", "size": 1000 },
+        "publicMounts": "/mnt/nnf",
+        "ports": { "api": 20000, "etcd": 20001, "etcdPeer": 20002 },
+        "globals": ["/data"]
+    }"#;
+
+    fn released() -> (Folder, Settings) {
+        let place = tempfile::tempdir().unwrap();
+        std::fs::write(place.path().join("cluster.json"), VERSION_1).unwrap();
+        let folder = Folder::new(Some(place.path())).unwrap();
+        let settings = folder.settings().unwrap().unwrap();
+        (folder, settings)
+    }
+
+    #[test]
+    fn a_released_cluster_keeps_its_nodes_pools_and_mounts() {
+        let (folder, settings) = released();
+        let line =
+            |node: &StorageNode| format!("{} {} {}", node.name, node.pool, node.computes.join(","));
+        let expected = [
+            "rabbit-0 file:/flash/rabbit-0,size=1000 compute-00,compute-01",
+            "rabbit-1 file:/flash/rabbit-1,size=1000 compute-02,compute-03",
+        ];
+        assert_eq!(settings.storage_nodes(&folder).iter().map(line).collect::<Vec<_>>(), expected);
+        let path = settings.host_path(&folder, "compute-03", Path::new("/mnt/nnf/uid-0"));
+        assert_eq!(path, Path::new("/mnt/nnf/rack-0badcafe/compute-03/uid-0"));
+    }
+
+    #[test]
+    fn only_the_size_and_the_globals_can_change() {
+        let (_, mut settings) = released();
+        let pool = |spec: &str| Request { pool: spec.parse().ok(), ..Request::default() };
+        settings
+            .amend(&Request { globals: vec!["/".into()], ..pool("file:/flash,size=2000") })
+            .unwrap();
+        assert_eq!(
+            (settings.pool.size, &settings.globals[..]),
+            (Some(2000), &["/data".into(), "/".into()][..])
+        );
+
+        let rack = Request {
+            rack: Some(Rack { storage_nodes: 1, computes_each: 2 }),
+            ..Request::default()
+        };
+        for request in [pool("file:/other"), pool("dir:/flash"), rack] {
+            assert!(matches!(settings.amend(&request), Err(Error::Fixed { .. })), "{request:?}");
+        }
+    }
+}

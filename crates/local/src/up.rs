@@ -1,0 +1,255 @@
+//! Starting whatever part of a cluster is not running, in the order in which the parts need
+//! each other.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use warren_api::dws::{ResourceStatus, Storage, Workflow};
+use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem};
+use warren_api::node_namespace;
+use warren_kit::files::{During, if_present};
+use warren_kit::heartbeat::lease_of;
+use warren_kit::{Cache, Cluster, Key, Meta, Object, Scope, time};
+use warren_storage::SYSTEM_NAMESPACE;
+use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
+
+use crate::control_plane::{self, API_SERVER, CONTROLLER_MANAGER, ETCD};
+use crate::daemon::{self, Daemon};
+use crate::down::stop_all;
+use crate::roles::{self, OPERATOR};
+use crate::settings::{Ports, is_free};
+use crate::{Error, Event, Folder, Programs, Request, Settings, certificates};
+
+/// Generous, for a small machine that is busy with other things.
+const STEP_DEADLINE: Duration = Duration::from_secs(120);
+/// What is awaited here is not up yet, so it cannot be watched.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+/// Returns once a job could run. `warren` is the program to run the operator and agents with.
+pub async fn up(
+    warren: &Path,
+    folder: &Folder,
+    request: &Request,
+    tell: &mut dyn FnMut(Event),
+) -> Result<Settings, Error> {
+    let _lock = folder.claim()?;
+    let settings = settle(folder, request, tell)?;
+    let programs = Programs::find(tell)?;
+    certificates::prepare(folder, settings.ports.api)?;
+    let kubectl = folder.kubectl();
+    if_present(fs::remove_file(&kubectl))
+        .and_then(|_| symlink(&programs.kubectl, &kubectl))
+        .during("create", &kubectl)?;
+
+    let cluster = Cluster::new(warren_kit::connect(Some(&folder.kubeconfig())).await?);
+    let mut start =
+        Start { folder, settings: &settings, cluster, needed: Vec::new(), started: Vec::new() };
+    let outcome = async {
+        tell(Event::Starting("Kubernetes"));
+        start.control_plane(&programs).await?;
+        tell(Event::Starting("warren"));
+        start.warren(warren).await
+    };
+    if let Err(error) = outcome.await {
+        for daemon in start.started.into_iter().rev() {
+            daemon::stop(&[daemon], Duration::ZERO).ok();
+        }
+        return Err(error);
+    }
+    Ok(settings)
+}
+
+/// Works out and saves the settings, stopping whatever runs on ones that have changed.
+fn settle(
+    folder: &Folder,
+    request: &Request,
+    tell: &mut dyn FnMut(Event),
+) -> Result<Settings, Error> {
+    let earlier = folder.settings()?;
+    let mut settings = match earlier.clone() {
+        Some(settings) => settings,
+        None => Settings::new(folder, request, tell)?,
+    };
+    settings.amend(request)?;
+    match (settings.pool.kind, obstacle_to_file_pool()) {
+        (Kind::File, Some(obstacle)) => return Err(Error::NoFilePool(obstacle)),
+        (Kind::Dir, _) => {
+            tell(Event::Notice("jobs get plain folders, whose size is accounted but not enforced"))
+        }
+        (Kind::Null, _) => tell(Event::Notice(
+            "the null pool stores nothing: jobs get no storage, and nothing is copied",
+        )),
+        _ => {}
+    }
+
+    let agents = roles::agents(folder, &settings);
+    let Ports { api, etcd, etcd_peer } = settings.ports;
+    let is_taken = |(name, port)| !Daemon::new(folder, name).is_running() && !is_free(port);
+    if [(API_SERVER, api), (ETCD, etcd), (ETCD, etcd_peer)].into_iter().any(is_taken) {
+        stop_all(folder, &settings)?;
+        settings.ports = Ports::choose()?;
+    } else if earlier.is_some_and(|earlier| earlier.pool != settings.pool) {
+        let daemons: Vec<_> = agents.iter().map(|agent| agent.daemon(folder)).collect();
+        daemon::stop(&daemons, STEP_DEADLINE)?;
+    }
+    // Tried before the settings are saved, so that a mistyped pool can simply be typed again.
+    for node in settings.storage_nodes(folder) {
+        if !agents.iter().any(|agent| agent.node == node.name && agent.daemon(folder).is_running())
+        {
+            Pool::open(&node.pool)?;
+        }
+    }
+    folder.save(&settings)?;
+    Ok(settings)
+}
+
+struct Start<'a> {
+    folder: &'a Folder,
+    settings: &'a Settings,
+    cluster: Cluster,
+    /// All that should be running by now, and the part of it that we started.
+    needed: Vec<Daemon>,
+    started: Vec<Daemon>,
+}
+
+impl Start<'_> {
+    async fn control_plane(&mut self, programs: &Programs) -> Result<(), Error> {
+        let (folder, ports) = (self.folder, self.settings.ports);
+        self.ensure(Daemon::new(folder, ETCD), control_plane::etcd(programs, folder, ports))?;
+        self.wait("etcd", async || TcpStream::connect((Ipv4Addr::LOCALHOST, ports.etcd)).is_ok())
+            .await?;
+
+        self.ensure(
+            Daemon::new(folder, API_SERVER),
+            control_plane::api_server(programs, folder, ports),
+        )?;
+        let namespaces = self.cluster.cache::<Namespace>(Scope::Unwatched);
+        for name in [SYSTEM_NAMESPACE, &lease_of("").namespace] {
+            self.wait_until(&namespaces, "the API server", &Key::global(name), |_| true).await?;
+        }
+
+        let (crds, wanted) = (self.cluster.cache(Scope::Unwatched), warren_api::crds());
+        try_join_all(wanted.iter().map(|crd| crds.install(crd))).await?;
+        for crd in &wanted {
+            self.wait_until(&crds, crd.name(), &crd.key(), is_established).await?;
+        }
+        // After the kinds, or its garbage collector would take half a minute to notice them.
+        self.ensure(
+            Daemon::new(folder, CONTROLLER_MANAGER),
+            control_plane::controller_manager(programs, folder),
+        )?;
+        Ok(())
+    }
+
+    async fn warren(&mut self, warren: &Path) -> Result<(), Error> {
+        let (folder, settings, began) = (self.folder, self.settings, time::now());
+        self.ensure(Daemon::new(folder, OPERATOR), roles::operator(warren, folder, settings))?;
+        let mut fresh = Vec::new();
+        for agent in roles::agents(folder, settings) {
+            if self.ensure(agent.daemon(folder), agent.command(warren, folder, settings))? {
+                fresh.push(agent.node);
+            }
+        }
+        let file_systems = self.cluster.cache(Scope::Unwatched);
+        let globals: Vec<_> =
+            settings.globals.iter().map(|root| global_file_system(root)).collect();
+        try_join_all(globals.iter().map(|global| file_systems.create_if_absent(global))).await?;
+
+        // An agent takes its Lease once all else in it is running.
+        let leases = self.cluster.cache::<Lease>(Scope::Unwatched);
+        let is_renewed = |lease: &Lease| {
+            lease
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.renew_time.as_ref())
+                .is_some_and(|at| *at >= began)
+        };
+        for node in fresh {
+            self.wait_until(&leases, &format!("the agent of {node}"), &lease_of(&node), is_renewed)
+                .await?;
+        }
+        let storages = self.cluster.cache::<Storage>(Scope::Unwatched);
+        for node in settings.storage_nodes(folder) {
+            let key = Key::new(SYSTEM_NAMESPACE, &node.name);
+            self.wait_until(&storages, &format!("the Storage {}", node.name), &key, is_settled)
+                .await?;
+        }
+        let workflows = self.cluster.cache::<Workflow>(Scope::Unwatched);
+        let mut trial = Workflow::new(SYSTEM_NAMESPACE, "");
+        trial.metadata.generate_name = Some("trial-".into());
+        let is_admitted =
+            async || workflows.try_create(&trial).await.is_ok_and(|trial| trial.status.is_some());
+        self.wait("the operator's webhook", is_admitted).await
+    }
+
+    /// Returns whether it had to be started.
+    fn ensure(&mut self, daemon: Daemon, command: Command) -> Result<bool, Error> {
+        let is_needed = !daemon.is_running();
+        if is_needed {
+            daemon.start(command)?;
+            self.started.push(daemon.clone());
+        }
+        self.needed.push(daemon);
+        Ok(is_needed)
+    }
+
+    async fn wait_until<K: Object>(
+        &self,
+        cache: &Cache<K>,
+        awaited: &str,
+        key: &Key,
+        is_ready: impl Fn(&K) -> bool,
+    ) -> Result<(), Error> {
+        self.wait(
+            awaited,
+            async || matches!(cache.fetch(key).await, Ok(Some(found)) if is_ready(&found)),
+        )
+        .await
+    }
+
+    async fn wait(&self, awaited: &str, is_ready: impl AsyncFn() -> bool) -> Result<(), Error> {
+        let began = Instant::now();
+        while !is_ready().await {
+            self.needed.iter().try_for_each(Daemon::check)?;
+            if began.elapsed() > STEP_DEADLINE {
+                return Err(Error::Timeout {
+                    awaited: awaited.into(),
+                    logs: self.folder.join("log"),
+                });
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+}
+
+fn is_established(crd: &CustomResourceDefinition) -> bool {
+    let conditions = crd.status.as_ref().and_then(|status| status.conditions.as_ref());
+    conditions.into_iter().flatten().any(|c| c.type_ == "Established" && c.status == "True")
+}
+
+/// A node that an administrator has disabled is as ready as it will get.
+fn is_settled(storage: &Storage) -> bool {
+    storage.status.as_ref().is_some_and(|status| {
+        matches!(status.status, Some(ResourceStatus::Ready | ResourceStatus::Disabled))
+    })
+}
+
+fn global_file_system(root: &str) -> LustreFileSystem {
+    // A path is no DNS label, so this gives a readable name that no other path has.
+    let mut file_system =
+        LustreFileSystem::new(SYSTEM_NAMESPACE, node_namespace(&format!("local{root}")));
+    file_system.set_annotation(LOCAL_ANNOTATION, "true");
+    file_system.spec.name = "local".into();
+    file_system.spec.mgs_nids = "0@lo".into();
+    file_system.spec.mount_root = root.into();
+    file_system
+}
