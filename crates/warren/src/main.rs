@@ -1,1 +1,45 @@
-fn main(){}
+//! The `warren` program: arguments, wiring and terminal output.
+
+mod arguments;
+mod copy;
+mod crds;
+mod demo;
+mod local;
+mod roles;
+mod run;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use warren_storage::node::movement::worker;
+
+use crate::arguments::{Arguments, Command};
+
+fn main() -> ExitCode {
+    dispatch(Arguments::parse().command).unwrap_or_else(|error| {
+        terminal::complain(warren_kit::describe(&*error));
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Demo => return block_on(demo::demo()),
+        Command::Run(arguments) => return block_on(run::run(arguments)),
+        Command::Up(arguments) => block_on(local::up(arguments))?,
+        Command::Down(arguments) => local::down(&arguments)?,
+        Command::Release(arguments) => block_on(run::release(arguments))?,
+        Command::Copy(arguments) => copy::copy(&arguments)?,
+        Command::Crds(arguments) => crds::print(&arguments)?,
+        Command::Operator(arguments) => block_on(roles::operator(arguments))?,
+        Command::Agent(arguments) => block_on(roles::agent(arguments))?,
+        Command::CopyWorker => worker::serve()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One thread is enough: the controllers mostly wait, and what blocks is handed to others.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

@@ -1,0 +1,81 @@
+//! `warren demo`.
+
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use warren_kit::signals::Signals;
+use warren_local::{Folder, Request};
+
+use crate::arguments::{Place, Run};
+use crate::terminal::say;
+use crate::{local, run};
+
+const COMMAND: &str = r#"cd "$DW_JOB_scratch" && df -hT . && sha256sum input/* > result"#;
+
+pub async fn demo() -> Result<ExitCode> {
+    // Not /tmp, which is often memory, and too small for the job's file system.
+    let parent = std::env::var_os("TMPDIR").unwrap_or_else(|| "/var/tmp".into());
+    let place = tempfile::Builder::new().prefix("warren-demo-").tempdir_in(parent);
+    let mut place = place.context("cannot make a temporary folder; set TMPDIR")?;
+    let (folder, data) =
+        (Folder::new(Some(&place.path().join("cluster")))?, place.path().join("data"));
+    ensure!(
+        !data.to_string_lossy().contains(char::is_whitespace),
+        "a directive cannot hold a space, and TMPDIR has one"
+    );
+    fs::create_dir_all(data.join("input"))?;
+    for (name, byte) in [("alpha", b'a'), ("beta", b'b'), ("gamma", b'c')] {
+        fs::write(data.join("input").join(name), vec![byte; 8 << 20])?;
+    }
+
+    let (mut signals, request) =
+        (Signals::listen()?, Request { globals: vec![data.clone()], ..Request::default() });
+    say(format_args!("$ warren up --global {}", data.display()));
+    let outcome = tokio::select! {
+        started = local::start(&folder, &request) => started,
+        _ = signals.next() => Err(anyhow::anyhow!("interrupted")),
+    };
+    let outcome = match outcome {
+        Ok(()) => show_job(&folder, &data).await,
+        Err(error) => Err(error),
+    };
+
+    say("\n$ warren down --purge");
+    // If anything is still mounted in there, removing the folder would reach into it.
+    place.disable_cleanup(true);
+    warren_local::down(&folder, true)?;
+    place.close()?;
+    say("Stopped, and deleted");
+    outcome
+}
+
+async fn show_job(folder: &Folder, data: &Path) -> Result<ExitCode> {
+    let directives = vec![
+        "jobdw type=xfs capacity=1GiB name=scratch".to_owned(),
+        format!("copy_in source={}/input destination=$DW_JOB_scratch", data.display()),
+        format!("copy_out source=$DW_JOB_scratch/result destination={}/out/", data.display()),
+    ];
+    say("\n$ warren run \\");
+    directives.iter().for_each(|directive| say(format_args!("    --dw '{directive}' \\")));
+    say(format_args!("    -- sh -c '{COMMAND}'"));
+    let status = run::run(Run {
+        place: Place { dir: Some(folder.path().into()) },
+        directives,
+        user: None,
+        node: None,
+        script: None,
+        command: ["sh", "-c", COMMAND].map(Into::into).into(),
+    })
+    .await?;
+
+    if status == ExitCode::SUCCESS {
+        for compute in fs::read_dir(data.join("out"))? {
+            let result = compute?.path().join("result");
+            say(format_args!("\n$ cat {}", result.display()));
+            std::io::copy(&mut fs::File::open(result)?, &mut std::io::stdout())?;
+        }
+    }
+    Ok(status)
+}

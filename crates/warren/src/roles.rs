@@ -1,0 +1,84 @@
+//! `warren operator` and `warren agent`.
+
+use anyhow::{Result, bail};
+use rustix::fs::Mode;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use warren_kit::signals::Signals;
+use warren_kit::webhook::Webhook;
+use warren_kit::{Cluster, connect, heartbeat};
+use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
+use warren_storage::operator::MountPrefixes;
+use warren_storage::{node, operator};
+
+use crate::arguments::{Agent, Operator};
+
+pub async fn operator(arguments: Operator) -> Result<()> {
+    let prefixes =
+        MountPrefixes { computes: arguments.compute_mounts, servers: arguments.server_mounts };
+    if !prefixes.computes.starts_with('/') || !prefixes.servers.starts_with('/') {
+        bail!("--compute-mounts and --server-mounts must be absolute paths");
+    }
+    serve("operator", async {
+        let mut cluster = Cluster::new(connect(arguments.kubeconfig.as_deref()).await?);
+        let mut webhook = Webhook::default();
+        operator::start(&mut cluster, &mut webhook, prefixes).await?;
+        let client_authority = arguments.webhook_client_ca.as_deref();
+        webhook.serve(&mut cluster, arguments.webhook_address, client_authority).await?;
+        Ok(cluster)
+    })
+    .await
+}
+
+pub async fn agent(arguments: Agent) -> Result<()> {
+    if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
+        bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
+    }
+    // Jobs' users have to be able to pass through the folders on the way to their mounts.
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let name = arguments.node.unwrap_or_else(warren_local::host_node_name);
+    let (pool, serves) = match arguments.serves {
+        _ if arguments.compute_only => (Pool::visit(&arguments.pool)?, None),
+        serves if serves.is_empty() => (Pool::open(&arguments.pool)?, Some(vec![name.clone()])),
+        serves => (Pool::open(&arguments.pool)?, Some(serves)),
+    };
+    let settings = node::Settings {
+        node: name.clone(),
+        pool,
+        serves,
+        private_mounts: arguments.private_mounts,
+    };
+    serve("agent", async {
+        let mut cluster = Cluster::new(connect(arguments.kubeconfig.as_deref()).await?);
+        node::start(&mut cluster, settings).await?;
+        cluster.filled().await;
+        if arguments.register_node {
+            heartbeat::keep_ready(&mut cluster, &name).await?;
+        }
+        Ok(cluster)
+    })
+    .await
+}
+
+/// Keeps what `start` starts running until a signal comes. Any step can be the last, so there is
+/// nothing to wind down.
+async fn serve(role: &str, start: impl Future<Output = Result<Cluster>>) -> Result<()> {
+    let filter =
+        std::env::var("WARREN_LOG").ok().map(|filter| filter.parse::<Targets>()).transpose()?;
+    let filter = filter.unwrap_or_else(|| {
+        Targets::new().with_default(Level::INFO).with_target("kube_client", Level::ERROR)
+    });
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(log).with(filter).init();
+
+    let mut signals = Signals::listen()?;
+    let _cluster = tokio::select! {
+        started = start => started?,
+        _ = signals.next() => return Ok(()),
+    };
+    tracing::info!("warren {} is running as the {role}", env!("CARGO_PKG_VERSION"));
+    let signal = signals.next().await;
+    tracing::info!("stopping on signal {signal}");
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Shows each state as it is awaited, and one line for it once it is reached.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+use warren_api::dws::WorkflowState;
+use warren_api::nnf::{MovementState, NnfDataMovement};
+use warren_storage::client::News;
+
+use crate::terminal::{self, counted, say};
+
+/// Off a terminal, a state that is over sooner than this gets only its one line.
+const WORTH_A_LINE: Duration = Duration::from_secs(1);
+
+pub struct StateDisplay {
+    state: WorkflowState,
+    began: Instant,
+    bar: ProgressBar,
+    shown: String,
+}
+
+impl StateDisplay {
+    pub fn new(state: WorkflowState) -> Self {
+        let bar = terminal::bar(terminal::SPINNER, state.as_str(), 100);
+        Self { state, began: Instant::now(), bar, shown: String::new() }
+    }
+
+    pub fn update(&mut self, news: &News) {
+        let statuses = news.movements.iter().filter_map(|movement| movement.status.as_ref());
+        let running = statuses.filter(|status| status.state == Some(MovementState::Running));
+        let copies = running.filter_map(|status| status.command_status.as_ref());
+        let slowest = copies.filter_map(|copy| Some((copy.progress?, &copy.last_message))).min();
+        let text = slowest.map_or(news.message, |(_, line)| line);
+        if let Some((percent, _)) = slowest {
+            self.bar.set_style(terminal::style(terminal::PERCENT));
+            self.bar.set_position(percent.unsigned_abs().into());
+        }
+        self.bar.set_message(text.to_owned());
+        let is_late = self.began.elapsed() > WORTH_A_LINE;
+        if !terminal::is_interactive() && is_late && !text.is_empty() && text != self.shown {
+            say(format_args!("{:10} {text}", self.state));
+            self.shown = text.to_owned();
+        }
+    }
+
+    pub fn finish(self, movements: &[Arc<NnfDataMovement>]) {
+        drop(self.bar);
+        say(format_args!("{:10} done in {:.2} s", self.state, self.began.elapsed().as_secs_f64()));
+        for status in movements.iter().filter_map(|movement| movement.status.as_ref()) {
+            match &status.command_status {
+                Some(copy) => {
+                    let files = counted(copy.files.unwrap_or(0).unsigned_abs().into(), "file");
+                    let size = copy.data.split(" (").next().unwrap_or_default();
+                    say(format_args!("{:10} {files}, {size}, to {}", "", status.copied_to));
+                }
+                None => say(format_args!("{:10} {}", "", status.message)),
+            }
+        }
+    }
+}
