@@ -71,14 +71,20 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
 pub async fn release(arguments: Release) -> Result<()> {
     let target = Target::find(&arguments.place).await?;
     let job = target.follow(arguments.workflow).await?;
-    if arguments.stage_out {
+    let staged = async {
         for state in job.resume_stage_out().await? {
-            reach(&job, state).await.context("the workflow and its storage are still kept")?;
+            reach(&job, state).await?;
         }
+        Ok::<_, client::Error>(())
+    };
+    let staged = if arguments.stage_out { staged.await } else { Ok(()) };
+    if staged.is_err() && job.has_unsaved_results().await {
+        return staged.context("the workflow and its storage are still kept");
     }
     reach(&job, WorkflowState::Teardown).await?;
     job.delete().await?;
-    job.gone().await.context("the workflow is torn down, but not deleted yet")
+    job.gone().await.context("the workflow is torn down, but not deleted yet")?;
+    Ok(staged?)
 }
 
 impl Scheduler {

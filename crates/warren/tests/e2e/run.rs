@@ -1,0 +1,214 @@
+//! `warren run`, `warren release` and `warren copy`.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use warren_kit::process::{Process, Signal};
+
+use crate::support::{Cluster, Place, Ran, SCRATCH};
+
+const COPY_IN: &str = "copy_in source=@/input destination=$DW_JOB_scratch";
+const COPY_OUT: &str = "copy_out source=$DW_JOB_scratch/result destination=@/out/";
+const SUM_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+pub fn stages_in_runs_and_stages_out(cluster: &Cluster) {
+    let ran = main_job(cluster);
+    let states: Vec<_> =
+        ran.stderr.lines().filter_map(|line| Some(line.split_once(" done in")?.0.trim())).collect();
+    assert_eq!(states, crate::support::Job::STATES);
+    let mount = Path::new(ran.stdout.trim());
+    assert!(mount.is_absolute() && mount.symlink_metadata().is_err(), "{}", mount.display());
+}
+
+/// Prints the path of its storage.
+pub fn main_job(cluster: &Cluster) -> Ran {
+    cluster.write("input/abc", "abc");
+    let ran = cluster
+        .run(&[SCRATCH, COPY_IN, COPY_OUT], "sha256sum input/* > result; echo $DW_JOB_scratch")
+        .ends(0);
+    assert_eq!(result(cluster), format!("{SUM_OF_ABC}  input/abc\n"));
+    ran
+}
+
+fn result(cluster: &Cluster) -> String {
+    cluster.read(&format!("out/{}-0/result", cluster.node()))
+}
+
+pub fn a_failed_command_keeps_its_status_and_its_results(cluster: &Cluster) {
+    cluster.run(&[SCRATCH, COPY_OUT], "echo partial > result; exit 7").ends(7);
+    assert_eq!(result(cluster), "partial\n");
+    cluster
+        .call(&["run", "--dw", SCRATCH, "--", "no-such-program"])
+        .ends(127)
+        .says("cannot run no-such-program");
+}
+
+pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
+    cluster.write("input/abc", "abc");
+    // The directive at fault is the last of each.
+    let cases: [(&[&str], &str); 15] = [
+        (&["#DW"], "must be followed by a command"),
+        (&["jobdw type = xfs"], "has no key before"),
+        (&["jobdw type=xfs type=xfs"], "\"type\" is given twice"),
+        (&[SCRATCH, SCRATCH], "name=scratch is already used by directive 0"),
+        (&["scratch size=1GB"], "\"scratch\" is not a command"),
+        (&["jobdw type=xfs capacty=1GB name=scratch"], "\"capacty\" is not a key"),
+        (
+            &["jobdw type=xfs capacity=1GB name=scratch profile=gone"],
+            "is named \"gone\"; use one of: default",
+        ),
+        (
+            &["jobdw type=xfs capacity=0GB name=scratch"],
+            "User error: capacity \"0GB\" is no space at all",
+        ),
+        (&["jobdw type=xfs capacity=99999999999999999999TB name=scratch"], "is too large"),
+        (
+            &["jobdw type=xfs capacity=3GiB name=scratch"],
+            "needs 3.0 GiB but the pool has 2.0 GiB free",
+        ),
+        (&["jobdw type=lustre capacity=1GB name=scratch"], "type=lustre is not supported"),
+        (
+            &[SCRATCH, "copy_in source=@/input destination=$DW_JOB_scratch profile=gone"],
+            "is named \"gone\"",
+        ),
+        (&[SCRATCH, "copy_in source=@/absent destination=$DW_JOB_scratch"], "absent"),
+        (
+            &[SCRATCH, "copy_in source=@-other/x destination=$DW_JOB_scratch"],
+            "is outside every global file system",
+        ),
+        (
+            &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/../escape"],
+            "is outside every global file system",
+        ),
+    ];
+    for (directives, cause) in cases {
+        let blamed = directives.len() - 1;
+        let ran = cluster.run(directives, "echo ran").ends(1).says(cause);
+        let ran =
+            ran.says(&format!("DW Directive {blamed}: ")).says(&cluster.expand(directives[blamed]));
+        assert_eq!(ran.stdout, "");
+        cluster.assert_nothing_left();
+    }
+    // With no results to save, nothing is kept.
+    cluster
+        .run(&[SCRATCH, COPY_OUT], "true")
+        .ends(1)
+        .says("DW Directive 1: User error")
+        .says("/result");
+}
+
+pub fn a_failed_stage_out_keeps_the_results_until_they_are_saved(cluster: &Cluster) {
+    cluster.write("out", "a file where the folder should be");
+    let missing = "copy_out source=$DW_JOB_scratch/never destination=@/other/";
+    let ran = cluster
+        .run(&[SCRATCH, missing, COPY_OUT], "echo precious > result")
+        .ends(1)
+        .says("Nothing is lost");
+    let advice = |start: &str| {
+        let mut lines = ran.stderr.lines().filter(|line| line.trim().starts_with(start));
+        lines.next_back().unwrap().split_whitespace().skip(1).collect::<Vec<_>>()
+    };
+    cluster.call(&[&advice("warren copy")[..2], &["rescued"]].concat()).ends(0);
+    assert_eq!(cluster.read("rescued"), "precious\n");
+
+    let again = [&advice("warren release")[..], &["--stage-out"]].concat();
+    cluster.call(&again).ends(1).says("still kept");
+    fs::remove_file(cluster.data("out")).unwrap();
+    cluster.call(&again).ends(1).says("/never");
+    assert_eq!(result(cluster), "precious\n");
+}
+
+pub fn an_interrupt_during_the_command_still_stages_out(cluster: &Cluster) {
+    let mut job = cluster.job(
+        &[],
+        &[SCRATCH, COPY_OUT],
+        "echo so far > result; echo running; exec sleep 600",
+    );
+    let mut child = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    assert_eq!(
+        BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap(),
+        "running"
+    );
+    Process::open(child.id()).unwrap().unwrap().signal(Signal::INT).unwrap();
+    Ran::from(child.wait_with_output().unwrap()).ends(130);
+    assert_eq!(result(cluster), "so far\n");
+}
+
+pub fn an_interrupt_before_the_command_tears_down(cluster: &Cluster) {
+    let agent = cluster.process(&format!("agent-{}", cluster.node()));
+    agent.signal(Signal::STOP).unwrap();
+    let mut job = cluster.job(&[], &[SCRATCH], "echo ran");
+    let mut child = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+
+    let reason = format!("waiting for {} to reserve space", cluster.node());
+    assert!(lines.any(|line| line.contains(&reason)));
+    Process::open(child.id()).unwrap().unwrap().signal(Signal::INT).unwrap();
+    assert!(lines.any(|line| line.contains("interrupted")));
+    agent.signal(Signal::CONT).unwrap();
+    assert!(lines.any(|line| line.starts_with("Teardown") && line.contains("done")));
+    assert_eq!(Ran::from(child.wait_with_output().unwrap()).ends(130).stdout, "");
+}
+
+pub fn what_the_command_leaves_running_is_ended(cluster: &Cluster) {
+    let ran = cluster
+        .run(&[SCRATCH], "(setsid sleep 600 >held 2>&1 & echo $!)")
+        .ends(0)
+        .says("ended 1 program");
+    let leftover = Process::open(ran.stdout.trim().parse().unwrap()).unwrap();
+    assert!(leftover.is_none_or(|process| process.ends_within(Duration::ZERO)));
+}
+
+pub fn a_script_from_windows_runs_and_its_paths_stay_text(cluster: &Cluster) {
+    let name = "-a;$(touch${IFS}hit)'*";
+    cluster.write(name, "odd");
+    let script = [
+        "\u{feff}#!/bin/sh",
+        "#DW jobdw  type=xfs capacity=10KiB name=my-scratch ",
+        &cluster.expand(&format!("#DW copy_in source=@/{name} destination=$DW_JOB_my_scratch/")),
+        "cd $DW_JOB_my_scratch",
+        "ls; cat ./*; echo \" $1\"",
+    ];
+    cluster.write("job.sh", script.join("\r\n"));
+    assert_eq!(
+        cluster.call(&["run", "job.sh", "--", "word"]).ends(0).stdout,
+        format!("{name}\nodd word\n")
+    );
+    cluster.call(&["run", "absent.sh"]).ends(1).says("cannot use the script absent.sh");
+    cluster.call(&["run"]).ends(2);
+}
+
+pub fn data_is_copied_between_two_scratches(cluster: &Cluster) {
+    let other = "jobdw type=xfs capacity=1MiB name=other";
+    let across = "copy_out source=$DW_JOB_scratch/ destination=$DW_JOB_other/kept";
+    let ran = cluster.run(&[SCRATCH, other, across], "touch a b; test -d $DW_JOB_other").ends(0);
+    ran.says("2 files").says(&format!("-1/{0}-0/kept/{0}-0", cluster.node()));
+}
+
+pub fn runs_on_a_simulated_compute(cluster: &Cluster) {
+    let mut job =
+        cluster.job(&["--node", "compute-03"], &[SCRATCH, COPY_OUT], "echo here > result");
+    Ran::from_running(&mut job).ends(0);
+    assert_eq!(cluster.read("out/rabbit-1-0/result"), "here\n");
+    cluster
+        .call(&["run", "--node", "compute-9", "--dw", SCRATCH])
+        .ends(1)
+        .says("use one of: compute-00");
+}
+
+pub fn copy_copies_as_cp_does() {
+    let place = Place::new(None);
+    place.write("tree/deep/file", "content");
+    symlink("deep/file", place.data("tree/link")).unwrap();
+    place.call(&["copy", "tree", "twin"]).ends(0).says("Copied 1 file, 2 folders and 1 link");
+
+    assert_eq!(place.read("twin/link"), "content");
+    let stamp =
+        |path| place.data(path).metadata().map(|file| (file.mtime(), file.mtime_nsec())).unwrap();
+    assert_eq!(stamp("twin/deep/file"), stamp("tree/deep/file"));
+    place.call(&["copy", "absent", "twin"]).ends(1).says("absent");
+}

@@ -1,0 +1,131 @@
+//! Jobs that a scheduler drives through the API.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+use warren_local::Folder;
+
+use crate::support::{Cluster, Job, SCRATCH};
+
+const SIZE: u64 = 100 << 20;
+const COPY_IN: &str = "copy_in source=@/input/ destination=$DW_JOB_scratch";
+const COPY_OUT: &str = "copy_out source=$DW_JOB_scratch destination=@/out";
+
+pub fn a_scheduler_that_places_nothing_still_gets_storage(cluster: &Cluster) {
+    let job = Job::submit(cluster, "unplaced", &[SCRATCH]);
+    let status = job.go(&Job::STATES[..4]);
+    assert_eq!(
+        cluster.api.get("Computes/default/unplaced")["data"],
+        json!([{ "name": cluster.node() }])
+    );
+    fs::write(Path::new(status["env"]["DW_JOB_scratch"].as_str().unwrap()).join("file"), "")
+        .unwrap();
+    job.finish();
+}
+
+pub fn a_workflow_can_be_deleted_in_any_state(cluster: &Cluster) {
+    cluster.write("input/file", "data");
+    for (reached, next) in Job::STATES.iter().enumerate() {
+        let job = Job::submit(cluster, "doomed", &[SCRATCH, COPY_IN, COPY_OUT]);
+        job.go(&Job::STATES[..reached]);
+        job.ask(next);
+        cluster.api.delete(&job.path);
+        cluster.assert_nothing_left();
+    }
+}
+
+pub fn a_share_that_is_not_mounted_stops_the_copy(cluster: &Cluster) {
+    cluster.write("share/placeholder", "");
+    let path = "LustreFileSystem/default/share";
+    let spec = json!({ "name": "share", "mgsNids": "0@lo", "mountRoot": cluster.data("share") });
+    cluster.api.create(path, json!({ "spec": spec })).unwrap();
+
+    let job = Job::submit(
+        cluster,
+        "unshared",
+        &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/share"],
+    );
+    job.go(&Job::STATES[..5]);
+    let message = job.fail("DataOut");
+    assert!(
+        message.contains(&format!("on {}: the global file system is not mounted", cluster.node())),
+        "{message}"
+    );
+    assert_eq!(fs::read_dir(cluster.data("share")).unwrap().count(), 1);
+    job.finish();
+    cluster.api.delete(path);
+}
+
+pub fn each_compute_has_its_own_copy_and_its_own_results(cluster: &Cluster) {
+    cluster.write("input/file", "from ");
+    let computes = ["compute-00", "compute-01", "compute-02"];
+    let job = Job::submit(cluster, "wide", &[SCRATCH, COPY_IN, COPY_OUT]);
+    job.go(&["Proposal"]);
+    // As Flux may do it: one node listed twice, and the computes named only after Setup.
+    job.place(SIZE, &[("rabbit-0", 1), ("rabbit-1", 1), ("rabbit-0", 1)]);
+    job.go(&["Setup", "DataIn"]);
+    job.run_on(&computes);
+    let status = job.go(&["PreRun"]);
+
+    let folder = Folder::new(Some(&cluster.dir())).unwrap();
+    let (settings, mount) =
+        (folder.settings().unwrap().unwrap(), status["env"]["DW_JOB_scratch"].as_str().unwrap());
+    for compute in computes {
+        let file = settings.host_path(&folder, compute, Path::new(mount)).join("file");
+        fs::write(&file, fs::read_to_string(&file).unwrap() + compute).unwrap();
+    }
+    job.go(&["PostRun", "DataOut"]);
+    for (index_directory, compute) in
+        ["rabbit-0-0", "rabbit-0-1", "rabbit-1-0"].into_iter().zip(computes)
+    {
+        assert_eq!(cluster.read(&format!("out/{index_directory}/file")), format!("from {compute}"));
+    }
+    let copy = cluster.api.get("NnfDataMovement/rabbit-0/wide-2-1")["status"].take();
+    let totals = &copy["commandStatus"];
+    assert_eq!(
+        (&copy["status"], &totals["progress"], &totals["files"]),
+        (&json!("Success"), &json!(100), &json!(1))
+    );
+    job.finish();
+}
+
+pub fn a_wrong_placement_is_refused_by_name(cluster: &Cluster) {
+    let job = Job::submit(cluster, "misplaced", &[SCRATCH]);
+    job.go(&["Proposal"]);
+    job.run_on(&["compute-02"]);
+    job.place(SIZE, &[("rabbit-0", 1)]);
+    assert!(
+        job.fail("Setup")
+            .starts_with("DW Directive 0: WLM error: the compute compute-02 is not attached")
+    );
+
+    // No error is final.
+    job.run_on(&[]);
+    cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
+    job.go(&["DataIn"]);
+    assert!(job.fail("PreRun").ends_with("WLM error: the job's Computes lists no node"));
+    job.finish();
+}
+
+pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
+    // Two fit in the pool, with or without a file system's overhead, and three do not.
+    let bytes = 800 << 20;
+    let jobs: Vec<_> =
+        (0..5).map(|n| Job::submit(cluster, &format!("racer-{n}"), &[SCRATCH])).collect();
+    for job in &jobs {
+        job.go(&["Proposal"]);
+        job.place(bytes, &[("rabbit-1", 1)]);
+    }
+    jobs.iter().for_each(|job| job.ask("Setup"));
+
+    let (winners, losers): (Vec<_>, Vec<_>) =
+        jobs.into_iter().partition(|job| job.outcome("Setup")["ready"] == true);
+    assert_eq!((winners.len(), cluster.volumes().len()), (2, 2));
+    for loser in losers {
+        let message = loser.fail("Setup");
+        assert!(message.contains("WLM error: on rabbit-1: the job needs 800.0 MiB"), "{message}");
+        loser.finish();
+    }
+    winners.into_iter().for_each(Job::finish);
+}

@@ -1,0 +1,139 @@
+//! A blocking client that speaks plain JSON, so that the tests see what any client would.
+
+use std::path::Path;
+use std::time::Duration;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
+use kube::runtime::wait::await_condition;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
+
+/// Never reached unless something is wrong.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+pub struct Api {
+    client: kube::Client,
+    kinds: Vec<ApiResource>,
+    runtime: Runtime,
+}
+
+impl Api {
+    pub fn connect(kubeconfig: &Path) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let kinds = warren_api::crds().into_iter().map(|crd| {
+            let kind = GroupVersionKind::gvk(
+                &crd.spec.group,
+                &crd.spec.versions[0].name,
+                &crd.spec.names.kind,
+            );
+            ApiResource::from_gvk_with_plural(&kind, &crd.spec.names.plural)
+        });
+        let client = runtime.block_on(warren_kit::connect(Some(kubeconfig))).unwrap();
+        Self { client, kinds: kinds.collect(), runtime }
+    }
+
+    /// Objects are named `Kind/namespace/name` throughout.
+    fn locate<'a>(&self, path: &'a str) -> (kube::Api<DynamicObject>, &'a str) {
+        let mut parts = path.split('/');
+        let (kind, client) = (self.kind(parts.next().unwrap()), self.client.clone());
+        match parts.next() {
+            Some(namespace) => {
+                (kube::Api::namespaced_with(client, namespace, kind), parts.next().unwrap())
+            }
+            None => (kube::Api::all_with(client, kind), ""),
+        }
+    }
+
+    fn kind(&self, name: &str) -> &ApiResource {
+        self.kinds.iter().find(|kind| kind.kind == name).unwrap()
+    }
+
+    fn reply(
+        &self,
+        request: impl Future<Output = kube::Result<DynamicObject>>,
+    ) -> Result<Value, String> {
+        self.runtime.block_on(request).map(|object| json!(object)).map_err(|error| match error {
+            kube::Error::Api(status) => status.message,
+            other => other.to_string(),
+        })
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        let (api, name) = self.locate(path);
+        self.reply(api.get(name)).unwrap()
+    }
+
+    pub fn list(&self, kind: &str) -> Vec<Value> {
+        let listed = self.runtime.block_on(self.locate(kind).0.list(&Default::default())).unwrap();
+        listed.items.iter().map(|object| json!(object)).collect()
+    }
+
+    pub fn create(&self, path: &str, mut object: Value) -> Result<Value, String> {
+        let ((api, name), kind) = (self.locate(path), self.kind(path.split('/').next().unwrap()));
+        (object["apiVersion"], object["kind"]) = (json!(kind.api_version), json!(kind.kind));
+        object["metadata"]["name"] = json!(name);
+        self.reply(api.create(&Default::default(), &serde_json::from_value(object).unwrap()))
+    }
+
+    /// A list is sent as a JSON patch, and anything else as a merge patch.
+    pub fn patch(&self, path: &str, patch: Value) -> Result<Value, String> {
+        let (api, name) = self.locate(path);
+        let patch = match patch {
+            Value::Array(_) => Patch::Json(serde_json::from_value(patch).unwrap()),
+            _ => Patch::Merge(patch),
+        };
+        self.reply(api.patch(name, &Default::default(), &patch))
+    }
+
+    /// Returns once the object has gone.
+    #[track_caller]
+    pub fn delete(&self, path: &str) {
+        let (api, name) = self.locate(path);
+        self.runtime.block_on(api.delete(name, &Default::default())).unwrap();
+        self.wait(path, Value::is_null);
+    }
+
+    /// Watches the object, which is null while it does not exist, until `is_there` holds.
+    #[track_caller]
+    pub fn wait(&self, path: &str, is_there: impl Fn(&Value) -> bool) -> Value {
+        let (api, name) = self.locate(path);
+        let condition = await_condition(api.clone(), name, |object: Option<&DynamicObject>| {
+            is_there(&json!(object))
+        });
+        match self.runtime.block_on(async { tokio::time::timeout(DEADLINE, condition).await }) {
+            Ok(Ok(object)) => json!(object),
+            // A watch that begins just as its kind is first used may be told to start again.
+            Ok(Err(_)) => self.wait(path, is_there),
+            Err(_) => panic!(
+                "gave up waiting on {path}: {:?}",
+                self.reply(api.get(name)).map(|v| v.to_string())
+            ),
+        }
+    }
+
+    #[allow(dead_code, reason = "only the benchmark counts requests")]
+    pub fn metrics(&self) -> String {
+        let request = ureq::http::Request::get("/metrics").body(Vec::new()).unwrap();
+        self.runtime.block_on(self.client.request_text(request)).unwrap()
+    }
+
+    /// Every object that exists on some job's account.
+    pub fn job_objects(&self) -> Vec<String> {
+        let mut paths = Vec::new();
+        for ApiResource { kind, .. } in &self.kinds {
+            for object in self.list(kind) {
+                let (metadata, labels) = (&object["metadata"], &object["metadata"]["labels"]);
+                let is_owned =
+                    labels[OWNER_KIND].as_str().is_some_and(|owner| owner != "SystemConfiguration");
+                if kind == "Workflow" || is_owned || labels[WORKFLOW_NAME].is_string() {
+                    let [namespace, name] =
+                        ["namespace", "name"].map(|key| metadata[key].as_str().unwrap());
+                    paths.push(format!("{kind}/{namespace}/{name}"));
+                }
+            }
+        }
+        paths
+    }
+}

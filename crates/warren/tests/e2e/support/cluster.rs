@@ -1,0 +1,225 @@
+//! A local cluster in a temporary folder.
+
+use std::fs::{self, Permissions};
+use std::ops::Deref;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use warren_kit::process::Process;
+use warren_local::Programs;
+
+use super::{Api, Ran, WARREN};
+
+/// Runs when its input closes, so it also runs if the tests are killed.
+const CLEAN_UP: &str =
+    r#"read -r _; "$1" down --purge --dir "$2/cluster" && chmod -R u+rwX "$2" && rm -rf "$2""#;
+
+/// A folder with room for a cluster and its global file system, neither of which outlives it.
+pub struct Place {
+    pub root: PathBuf,
+    /// The user who runs warren here, if it is not this one.
+    user: Option<u32>,
+    cleaner: Child,
+}
+
+pub struct Cluster {
+    pub api: Api,
+    place: Place,
+}
+
+impl Place {
+    pub fn new(user: Option<u32>) -> Self {
+        let root =
+            tempfile::Builder::new().prefix("warren-test-").tempdir_in("/var/tmp").unwrap().keep();
+        let mut cleaner = Command::new("sh");
+        cleaner.args(["-c", CLEAN_UP, "sh", WARREN]).arg(&root);
+        let cleaner =
+            cleaner.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
+        fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
+        let place = Self { root, user, cleaner };
+        place.empty_data();
+        if user.is_some() {
+            // Neither the build folder nor the cache need be open to that user.
+            let programs = Programs::find(&mut |_| {}).unwrap();
+            let needed =
+                [programs.etcd, programs.api_server, programs.controller_manager, WARREN.into()];
+            for (program, name) in
+                needed.iter().zip(["etcd", "kube-apiserver", "kube-controller-manager", "warren"])
+            {
+                fs::copy(program, place.root.join(name)).unwrap();
+            }
+            fs::copy(programs.kubectl, place.root.join("kubectl")).unwrap();
+            chown(&place.root, user, user).unwrap();
+        }
+        place
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.root.join("cluster")
+    }
+
+    /// A path in the global file system.
+    pub fn data(&self, path: &str) -> PathBuf {
+        self.root.join("data").join(path)
+    }
+
+    pub fn empty_data(&self) {
+        fs::remove_dir_all(self.data("")).ok();
+        fs::create_dir(self.data("")).unwrap();
+        fs::set_permissions(self.data(""), Permissions::from_mode(0o777)).unwrap();
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.data(path).parent().unwrap()).unwrap();
+        fs::write(self.data(path), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.data(path)).unwrap()
+    }
+
+    /// `directive`, with the global file system's path for `@`.
+    pub fn expand(&self, directive: &str) -> String {
+        directive.replace('@', self.root.join("data").to_str().unwrap())
+    }
+
+    pub fn warren(&self, arguments: &[&str]) -> Command {
+        let mut command =
+            Command::new(self.user.map_or(WARREN.into(), |_| self.root.join("warren")));
+        if let Some(user) = self.user {
+            command.uid(user).gid(user).env("KUBEBUILDER_ASSETS", &self.root);
+        }
+        command.args(arguments).env("WARREN_DIR", self.dir()).current_dir(self.data(""));
+        command
+    }
+
+    pub fn call(&self, arguments: &[&str]) -> Ran {
+        Ran::from_running(&mut self.warren(arguments))
+    }
+
+    /// `warren run`, for a shell command that starts in the storage called `scratch`.
+    pub fn job(&self, options: &[&str], directives: &[&str], shell: &str) -> Command {
+        let mut command = self.warren(&["run"]);
+        command.args(options);
+        for directive in directives {
+            command.args(["--dw", &self.expand(directive)]);
+        }
+        command.args(["--", "sh", "-ec", &format!("cd \"${{DW_JOB_scratch:?}}\"; {shell}")]);
+        command
+    }
+
+    pub fn run(&self, directives: &[&str], shell: &str) -> Ran {
+        Ran::from_running(&mut self.job(&[], directives, shell))
+    }
+
+    pub fn pid(&self, name: &str) -> u32 {
+        fs::read_to_string(self.dir().join(format!("run/{name}.pid")))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
+    }
+
+    pub fn process(&self, name: &str) -> Process {
+        Process::open(self.pid(name)).unwrap().unwrap()
+    }
+
+    /// Whatever the pools hold, in whichever subfolder.
+    pub fn volumes(&self) -> Vec<PathBuf> {
+        let pool = self.dir().join("pool");
+        let pools = entries(&pool).into_iter().chain([pool]);
+        pools
+            .flat_map(|pool| ["volumes", "work"].map(|name| entries(&pool.join(name))))
+            .flatten()
+            .collect()
+    }
+
+    pub fn loop_devices(&self) -> Vec<PathBuf> {
+        let mut devices = entries(Path::new("/sys/block"));
+        devices.retain(|device| {
+            let backing = fs::read_to_string(device.join("loop/backing_file"));
+            backing.is_ok_and(|file| Path::new(&file).starts_with(&self.root))
+        });
+        devices
+    }
+
+    /// The lines of the mount table for this place's folders and loop devices.
+    pub fn mounts(&self) -> Vec<String> {
+        let devices = self.loop_devices();
+        let mut marks: Vec<_> =
+            devices.iter().map(|d| format!("/dev/{} ", d.file_name().unwrap().display())).collect();
+        marks.push(self.root.file_name().unwrap().display().to_string());
+        let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        table
+            .lines()
+            .filter(|line| marks.iter().any(|mark| line.contains(mark)))
+            .map(String::from)
+            .collect()
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let is_ours = |log: &PathBuf| {
+                !["etcd", "kube-"].iter().any(|name| log.to_string_lossy().contains(name))
+            };
+            for log in entries(&self.dir().join("log")).into_iter().filter(is_ours) {
+                eprintln!(
+                    "--- {}\n{}",
+                    log.display(),
+                    fs::read_to_string(&log).unwrap_or_default()
+                );
+            }
+        }
+        let complaints = self.cleaner.stderr.take().unwrap();
+        if !self.cleaner.wait().unwrap().success() {
+            eprintln!(
+                "{} was not removed: {}",
+                self.root.display(),
+                std::io::read_to_string(complaints).unwrap()
+            );
+        }
+    }
+}
+
+impl Cluster {
+    pub fn start(options: &[&str]) -> Self {
+        let place = Place::new(None);
+        place.call(&[&["up"], options].concat()).ends(0);
+        Self::at(place)
+    }
+
+    pub fn at(place: Place) -> Self {
+        Self { api: Api::connect(&place.dir().join("kubeconfig")), place }
+    }
+
+    /// The name of the first storage node.
+    pub fn node(&self) -> String {
+        self.api.list("Storage")[0]["metadata"]["name"].as_str().unwrap().into()
+    }
+
+    /// Does not wait: by the time that a workflow has gone, all of this has to be true.
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        assert_eq!(self.api.job_objects(), [""; 0], "objects");
+        assert_eq!(self.mounts(), [""; 0], "mounts");
+        assert_eq!(self.loop_devices(), [] as [PathBuf; 0], "loop devices");
+        assert_eq!(self.volumes(), [] as [PathBuf; 0], "volumes");
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Place;
+
+    fn deref(&self) -> &Place {
+        &self.place
+    }
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+}

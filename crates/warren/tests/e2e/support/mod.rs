@@ -1,0 +1,57 @@
+//! What the end-to-end tests and the benchmark share.
+
+mod api;
+mod cluster;
+mod job;
+
+use std::process::{Command, Output};
+
+pub use api::Api;
+pub use cluster::{Cluster, Place};
+pub use job::Job;
+use warren_storage::node::pool::obstacle_to_file_pool;
+
+pub const WARREN: &str = env!("CARGO_BIN_EXE_warren");
+pub const SCRATCH: &str = "jobdw type=xfs capacity=100MiB name=scratch";
+
+/// The best kind of pool that this machine allows, with a size that a test can exhaust.
+pub fn pool() -> String {
+    format!("{},size=2GiB", if obstacle_to_file_pool().is_none() { "file" } else { "dir" })
+}
+
+/// How a program ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+impl Ran {
+    pub fn from_running(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn ends(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+}

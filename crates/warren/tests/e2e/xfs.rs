@@ -1,0 +1,112 @@
+//! What only root can have: real XFS on a loop device, and jobs that run as other users.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{Cluster, Job, Ran, SCRATCH};
+
+const USER: &[&str] = &["--user", "54321:54322"];
+
+pub fn the_job_gets_its_capacity_and_not_much_more(cluster: &Cluster) {
+    let shell = "stat -f -c %T .; stat -c '%u:%g %a' .; id -u; id -G; mountpoint -q .
+                 fallocate -l 1GiB all
+                 if fallocate -l 20MiB more 2>/dev/null; then echo too much; fi";
+    let ran = Ran::from_running(&mut cluster.job(
+        USER,
+        &["jobdw type=xfs capacity=1GiB name=scratch"],
+        shell,
+    ));
+    assert_eq!(ran.ends(0).stdout, "xfs\n54321:54322 700\n54321\n54322\n");
+}
+
+pub fn a_profile_drives_the_commands_and_cannot_give_space_back(cluster: &Cluster) {
+    let lines = json!({
+        // No -K, and a log so large that the first estimate of the device's size falls short.
+        "mkfs": "-L mine -l size=128m -d agcount=2 $DEVICE",
+        "mountCompute": "-o noatime,discard $DEVICE $MOUNT_PATH",
+        "postMount": ["echo $USERID > $MOUNT_PATH/hooked"],
+        "preUnmount": [cluster.expand("cp $MOUNT_PATH/hooked @/seen"), "false"],
+    });
+    let path = "NnfStorageProfile/nnf-system/custom";
+    let storage = json!({ "capacityScalingFactor": "1.5", "commandlines": lines });
+    cluster.api.create(path, json!({ "data": { "xfsStorage": storage } })).unwrap();
+    let job = Job::submit(
+        cluster,
+        "custom",
+        &["jobdw type=xfs capacity=400MiB name=scratch profile=custom"],
+    );
+    job.go(&["Proposal"]);
+    // From here on the job has its own copy.
+    cluster.api.delete(path);
+    let status = job.go(&["Setup", "DataIn", "PreRun"]);
+
+    let mount = status["env"]["DW_JOB_scratch"].as_str().unwrap();
+    let usage = rustix::fs::statvfs(mount).unwrap();
+    let free = (usage.f_bavail * usage.f_frsize) >> 20;
+    assert!((600..630).contains(&free), "{free} MiB");
+    assert!(cluster.mounts()[0].contains("noatime"), "{:?}", cluster.mounts());
+    Ran::from_running(Command::new("fstrim").arg(mount));
+    let image = cluster.volumes()[0].metadata().unwrap();
+    assert!(
+        image.blocks() * 512 >= image.len(),
+        "{} of {} bytes",
+        image.blocks() * 512,
+        image.len()
+    );
+
+    job.finish();
+    assert_eq!(cluster.read("seen"), "0\n");
+}
+
+pub fn copies_have_only_the_users_rights(cluster: &Cluster) {
+    let run =
+        |directive, shell| Ran::from_running(&mut cluster.job(USER, &[SCRATCH, directive], shell));
+    cluster.write("secret", "root's");
+    fs::set_permissions(cluster.data("secret"), Permissions::from_mode(0o640)).unwrap();
+    run("copy_in source=@/secret destination=$DW_JOB_scratch/", "true")
+        .ends(1)
+        .says("permission denied")
+        .says("as user 54321");
+    symlink("/etc", cluster.data("way-out")).unwrap();
+    run("copy_in source=@/way-out/passwd destination=$DW_JOB_scratch/", "true")
+        .ends(1)
+        .says("DataIn failed");
+
+    run("copy_out source=$DW_JOB_scratch/mine destination=@/out/", "touch mine").ends(0);
+    let copy = cluster.data(&format!("out/{}-0/mine", cluster.node())).metadata().unwrap();
+    assert_eq!((copy.uid(), copy.gid()), (54321, 54322));
+}
+
+pub fn a_busy_mount_is_reported_and_then_released(cluster: &Cluster) {
+    let job = Job::submit(cluster, "busy", &[SCRATCH]);
+    let status = job.go(&Job::STATES[..4]);
+    let held = File::open(status["env"]["DW_JOB_scratch"].as_str().unwrap()).unwrap();
+
+    job.ask("PostRun");
+    let status = job.outcome("PostRun");
+    assert_eq!(status["status"], "TransientCondition");
+    let message = status["message"].as_str().unwrap();
+    assert!(
+        message.contains(&format!("on {}: ", cluster.node())) && message.contains("is in use"),
+        "{message}"
+    );
+
+    drop(held);
+    cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
+    job.finish();
+}
+
+pub fn root_can_use_the_dir_pool_too() {
+    let cluster = Cluster::start(&["--pool", "dir"]);
+    let shell =
+        "stat -c %u .; grep \" $DW_JOB_scratch \" /proc/self/mountinfo | grep -c nosuid,nodev";
+    assert_eq!(
+        Ran::from_running(&mut cluster.job(USER, &[SCRATCH], shell)).ends(0).stdout,
+        "54321\n1\n"
+    );
+    crate::run::main_job(&cluster);
+    cluster.assert_nothing_left();
+}
