@@ -107,6 +107,8 @@ impl<K: Object> Cache<K> {
                     let at = parse_version(metadata.resource_version.as_deref());
                     self.store.lock().watch_deleted(Key::from(&metadata), uid, at);
                 }
+                // The watch fell too far behind, and a new listing follows.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => tracing::warn!("cannot watch {}: {}", K::KIND, describe(&error)),
             }
         }

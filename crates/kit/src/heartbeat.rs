@@ -17,6 +17,8 @@ pub async fn keep_ready(cluster: &mut Cluster, name: &str) -> Result<()> {
     let mut node = Node { metadata: Key::global(name).metadata(), ..Node::default() };
     node.set_label("kubernetes.io/hostname", name);
     node.set_label("kubernetes.io/os", "linux");
+    // The node controller would add this twin with a write of its own.
+    node.set_label("beta.kubernetes.io/os", "linux");
     mark_ready(&mut node);
     nodes.create_if_absent(&node).await?;
     cluster.control(&nodes, &Arc::new(nodes.clone()), restore_readiness);
