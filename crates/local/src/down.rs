@@ -22,12 +22,17 @@ pub fn down(folder: &Folder, purge: bool) -> Result<bool, Error> {
     let _lock = folder.lock()?;
     stop_all(folder, &settings)?;
 
-    let nodes = settings.storage_nodes(folder);
-    let unmounted: Vec<_> = nodes.iter().map(|node| Pool::visit(&node.pool)?.shut_down()).collect();
+    let mut pools = Vec::new();
+    for node in settings.storage_nodes(folder) {
+        if Pool::visit(&node.pool)?.belongs_to(&settings.id)? {
+            pools.push(node.pool);
+        }
+    }
+    let unmounted: Vec<_> = pools.iter().map(|pool| Pool::visit(pool)?.shut_down()).collect();
     unmounted.into_iter().collect::<Result<(), _>>()?;
     if purge {
-        for node in &nodes {
-            Pool::open(&node.pool)?.destroy()?;
+        for pool in &pools {
+            Pool::open(pool)?.destroy()?;
         }
         remove_if_empty(&settings.pool_folder(folder));
     }

@@ -31,8 +31,8 @@ pub struct Rack {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
-    /// Tells this cluster's simulated nodes from those of others on the machine.
-    id: String,
+    /// Tells this cluster's pools and simulated nodes from those of others on the machine.
+    pub(crate) id: String,
     /// This machine's name as a node, when it is the only one.
     node: String,
     pub rack: Option<Rack>,

@@ -104,7 +104,7 @@ fn settle(
     for node in settings.storage_nodes(folder) {
         if !agents.iter().any(|agent| agent.node == node.name && agent.daemon(folder).is_running())
         {
-            Pool::open(&node.pool)?;
+            Pool::open(&node.pool)?.claim(&settings.id)?;
         }
     }
     folder.save(&settings)?;

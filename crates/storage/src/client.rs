@@ -15,7 +15,7 @@ use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 use crate::directive::Directive;
 
 /// How long the operator may take to notice a request, and the API server to answer at all.
-const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
+pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
 /// How long a problem that may pass is put up with before the job has run.
 const PATIENCE_BEFORE_RUN: Duration = Duration::from_secs(10);
 /// The same afterwards, when there are results to lose.

@@ -12,6 +12,9 @@ pub const STORAGE_NODE_TYPE: &str = "Rabbit";
 /// The most allocations that one directive may have on one node.
 pub const MOST_ALLOCATIONS_ON_A_NODE: usize = 1024;
 
+/// On an object in a node's namespace, the node's name where that is not the namespace's.
+pub const NODE_ANNOTATION: &str = "warren.internal/node";
+
 pub mod finalizer {
     pub const WORKFLOW: &str = "dataworkflowservices.github.io/workflow";
     pub const WORKFLOW_DRIVER: &str = "nnf.cray.hpe.com/nnf_workflow";

@@ -40,6 +40,8 @@ pub enum Error {
     Unservable(String),
     #[error("another agent is using the pool in {}", .0.display())]
     PoolInUse(PathBuf),
+    #[error("the pool in {} holds the data of another cluster; name another folder", .0.display())]
+    PoolTaken(PathBuf),
     #[error("cannot use the pool's record {}: {reason}", .path.display())]
     Record { path: PathBuf, reason: String },
     #[error(transparent)]

@@ -8,6 +8,7 @@ use warren_api::dws::{ClientMount, ResourceError, Severity};
 use warren_api::nnf::{NnfDataMovement, NnfNodeBlockStorage, NnfNodeStorage};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
+use crate::names::NODE_ANNOTATION;
 use crate::outcome::{NodeReport, Step, await_nodes};
 
 /// Metadata for an object that belongs to `owner` and carries no other label.
@@ -85,7 +86,15 @@ pub trait OnNode: Object {
     fn error(&self) -> Option<&ResourceError>;
 
     fn node(&self) -> &str {
-        self.namespace()
+        self.annotation(NODE_ANNOTATION).unwrap_or(self.namespace())
+    }
+
+    /// Notes which node this is for, if the namespace does not say.
+    fn for_node(mut self, node: &str) -> Self {
+        if self.namespace() != node {
+            self.set_annotation(NODE_ANNOTATION, node);
+        }
+        self
     }
 
     fn report(&self, done: bool) -> NodeReport<'_> {

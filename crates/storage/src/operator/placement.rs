@@ -35,6 +35,10 @@ pub enum Error {
     UnknownCompute(String),
     #[error("the compute {0} is not attached to a storage node that has an allocation left for it")]
     NoAllocationFor(String),
+    #[error(
+        "the pool of {node} does not serve the compute {compute}, which would have to be on the same machine"
+    )]
+    OtherMachine { compute: String, node: String },
 }
 
 impl Fault for Error {

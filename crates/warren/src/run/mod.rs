@@ -73,7 +73,7 @@ pub async fn release(arguments: Release) -> Result<()> {
     let job = target.follow(arguments.workflow).await?;
     let staged = async {
         for state in job.resume_stage_out().await? {
-            reach(&job, state).await?;
+            reach(&target, &job, state).await?;
         }
         Ok::<_, client::Error>(())
     };
@@ -81,7 +81,7 @@ pub async fn release(arguments: Release) -> Result<()> {
     if staged.is_err() && job.has_unsaved_results().await {
         return staged.context("the workflow and its storage are still kept");
     }
-    reach(&job, WorkflowState::Teardown).await?;
+    reach(&target, &job, WorkflowState::Teardown).await?;
     job.delete().await?;
     job.gone().await.context("the workflow is torn down, but not deleted yet")?;
     Ok(staged?)
@@ -125,12 +125,12 @@ impl Scheduler {
 
     /// Takes the job to where it can run, and returns its variables.
     async fn prepare(&mut self) -> Result<BTreeMap<String, String>, Halt> {
-        let (job, compute) = (&self.job, &self.compute);
+        let (target, job, compute) = (&self.target, &self.job, &self.compute);
         let steps = async {
-            reach(job, WorkflowState::Proposal).await?;
+            reach(target, job, WorkflowState::Proposal).await?;
             job.run_on(compute).await?;
             for state in [WorkflowState::Setup, WorkflowState::DataIn, WorkflowState::PreRun] {
-                reach(job, state).await?;
+                reach(target, job, state).await?;
             }
             job.workflow()
         };
@@ -149,8 +149,8 @@ impl Scheduler {
     /// The first signal only earns a warning, since there are results at stake.
     async fn stage_out(&mut self) -> Result<(), Halt> {
         let steps = async {
-            reach(&self.job, WorkflowState::PostRun).await?;
-            reach(&self.job, WorkflowState::DataOut).await
+            reach(&self.target, &self.job, WorkflowState::PostRun).await?;
+            reach(&self.target, &self.job, WorkflowState::DataOut).await
         };
         let insisted = async {
             self.signals.next().await;
@@ -166,7 +166,7 @@ impl Scheduler {
     /// Returns whether all is gone. If not, the operator still has the order to remove it.
     async fn tear_down(&mut self) -> bool {
         let torn_down = tokio::select! {
-            outcome = reach(&self.job, WorkflowState::Teardown) => outcome.map_err(Halt::from),
+            outcome = reach(&self.target, &self.job, WorkflowState::Teardown) => outcome.map_err(Halt::from),
             signal = self.signals.next() => Err(Halt::Signal(signal)),
         };
         let deleted = self.job.delete().await.map_err(Halt::from);
@@ -224,9 +224,12 @@ impl Scheduler {
     }
 }
 
-async fn reach(job: &Job, state: WorkflowState) -> Result<(), client::Error> {
+async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), client::Error> {
     let mut display = StateDisplay::new(state);
-    job.reach(state, |news| display.update(&news)).await?;
+    tokio::select! {
+        reached = job.reach(state, |news| display.update(&news)) => reached?,
+        () = target.stopped() => return Err(client::Error::Unattended),
+    };
     display.finish(&job.finished_movements(state).await);
     Ok(())
 }

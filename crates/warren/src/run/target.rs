@@ -1,11 +1,12 @@
 //! The cluster that a job goes to: the local one if there is one, or else the usual kubeconfig's.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use warren_kit::{Key, connect};
 use warren_local::{Folder, Settings};
-use warren_storage::client::Job;
+use warren_storage::client::{Job, OPERATOR_DEADLINE};
 
 use crate::arguments::Place;
 use crate::terminal::quoted;
@@ -72,6 +73,18 @@ impl Target {
         self.local.as_ref().map_or(path.into(), |(folder, settings)| {
             settings.host_path(folder, compute, Path::new(path)).to_string_lossy().into()
         })
+    }
+
+    /// Ends when the local cluster has been down for a while. A watch would just go on waiting.
+    pub async fn stopped(&self) {
+        let Some((folder, _)) = &self.local else { return std::future::pending().await };
+        let mut last_seen = Instant::now();
+        while last_seen.elapsed() < OPERATOR_DEADLINE {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if folder.is_running() {
+                last_seen = Instant::now();
+            }
+        }
     }
 
     pub fn as_option(&self) -> &str {

@@ -57,6 +57,11 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         return Ok(());
     }
     let movement = hold(cache, &movement, finalizer::MOVEMENT).await?;
+    if mover.turns.available_permits() == 0 && movement.status.is_none() {
+        // A copy that is waiting its turn must not be taken for one that no agent has seen.
+        let queued = NnfDataMovementStatus::default().with_state(MovementState::Starting);
+        publish(mover, pass, &movement, &queued).await?;
+    }
     let _turn = tokio::select! {
         turn = mover.turns.acquire() => Some(turn),
         () = called_off(mover, pass, &movement) => None,

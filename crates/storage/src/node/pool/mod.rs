@@ -139,6 +139,22 @@ impl Pool {
         Ok(Self { kind: spec.kind, folder, backend, record: None, _lock: None })
     }
 
+    /// Gives the pool to a local cluster, unless another has data in it. Two clusters may be
+    /// pointed at one folder, and neither should unmount or purge the other's jobs.
+    pub fn claim(&self, owner: &str) -> Result<(), Error> {
+        self.write(|record| {
+            if !record.is_open_to(owner) {
+                return Err(Error::PoolTaken(self.folder.clone()));
+            }
+            record.owner = Some(owner.into());
+            Ok(())
+        })
+    }
+
+    pub fn belongs_to(&self, owner: &str) -> Result<bool, Error> {
+        self.read(|record| record.owner.as_deref() == Some(owner))
+    }
+
     /// Unmounts and detaches every volume. Their data stays.
     pub fn shut_down(&self) -> Result<(), Error> {
         let each = self.read(|record| record.volumes.clone())?.into_keys().map(|id| {
@@ -303,7 +319,7 @@ mod tests {
 
     /// As the first release writes it. Every later one has to read it.
     const VERSION_1: &str = r#"{
-        "version": 1, "kind": "dir", "size": 1000,
+        "version": 1, "kind": "dir", "size": 1000, "owner": "0badcafe",
         "reservations": { "b-0": { "object": "node/block", "bytes": 300 } },
         "volumes": { "v-0": { "object": "node/fs", "reservation": "b-0", "bytes": 300, "ready": true } }
     }"#;
@@ -322,6 +338,8 @@ mod tests {
         assert_eq!(pool.usage().unwrap(), (1000, 300));
         assert!(Pool::visit(&spec).unwrap().volume("v-0").unwrap().unwrap().is_ready);
         assert!(matches!(Pool::open(&spec), Err(Error::PoolInUse(_))));
+        assert!(matches!(pool.claim("another"), Err(Error::PoolTaken(_))));
+        pool.claim("0badcafe").unwrap();
     }
 
     #[test]

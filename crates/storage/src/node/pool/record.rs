@@ -14,6 +14,9 @@ pub const VERSION: u32 = 1;
 pub struct Record {
     pub kind: Kind,
     pub size: u64,
+    /// The local cluster that the pool was last given to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// By the UID of the NnfNodeBlockStorage and the allocation's position in it.
     pub reservations: BTreeMap<String, Reservation>,
     /// By the UID of the NnfNodeStorage and the file system's position in it.
@@ -42,7 +45,7 @@ pub struct Volume {
 
 impl Record {
     pub fn new(kind: Kind, size: u64) -> Self {
-        Self { kind, size, reservations: BTreeMap::new(), volumes: BTreeMap::new() }
+        Self { kind, size, owner: None, reservations: BTreeMap::new(), volumes: BTreeMap::new() }
     }
 
     /// A reservation counts for what was promised, or for its volumes once their file systems'
@@ -58,6 +61,11 @@ impl Record {
             .iter()
             .map(|(id, promised)| promised.bytes.max(held.get(id.as_str()).copied().unwrap_or(0)));
         each.fold(0, u64::saturating_add)
+    }
+
+    /// Whether `owner` may have the pool, which it may unless another has data in it.
+    pub fn is_open_to(&self, owner: &str) -> bool {
+        self.reservations.is_empty() || self.owner.as_deref() == Some(owner)
     }
 
     /// Makes all of the reservations that are missing, or none.

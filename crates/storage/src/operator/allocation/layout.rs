@@ -12,7 +12,7 @@ use warren_kit::{Key, Meta};
 
 use crate::directive::capacity::LARGEST;
 use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer, on_node};
-use crate::operator::ownership::child_of;
+use crate::operator::ownership::{OnNode, child_of};
 use crate::outcome::Fault;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -119,7 +119,7 @@ impl Share<'_> {
         let metadata = child_of(self.storage, &self.key, finalizer::BLOCK_STORAGE);
         let mut block = NnfNodeBlockStorage::default().with_metadata(metadata).with_spec(spec);
         block.set_label(ALLOCATION_SET, &self.set.name);
-        block
+        block.for_node(self.node)
     }
 
     pub fn node_storage(&self, commands: &CommandLines) -> NnfNodeStorage {
@@ -135,7 +135,7 @@ impl Share<'_> {
         let metadata = child_of(self.storage, &self.key, finalizer::NODE_STORAGE);
         let mut node_storage = NnfNodeStorage::default().with_metadata(metadata).with_spec(spec);
         node_storage.set_label(ALLOCATION_SET, &self.set.name);
-        node_storage
+        node_storage.for_node(self.node)
     }
 }
 

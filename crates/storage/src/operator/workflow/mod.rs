@@ -11,7 +11,7 @@ use std::sync::Arc;
 use warren_api::dws::labels;
 use warren_api::dws::{Computes, DirectiveBreakdown, Workflow, WorkflowState, WorkflowStatus};
 use warren_api::reference_to;
-use warren_kit::{Meta, Pass, Result, time};
+use warren_kit::{Error, Meta, Pass, Result, time};
 
 use self::job::Job;
 use super::Operator;
@@ -40,20 +40,33 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
     let before = status::current(&workflow);
     let mut after = before.clone();
     status::enter(&mut after, state, &time::now());
-    if state == WorkflowState::Proposal {
-        let mut metadata = owned_by(&*workflow, &workflow.key());
-        metadata.labels.get_or_insert_default().extend(labels::serving(&workflow));
-        let computes =
-            ensure(&operator.computes, pass, Computes::default().with_metadata(metadata));
-        after.computes = Some(reference_to(&*computes.await?));
+    match provide_computes(job, &mut after).await {
+        Ok(()) => {
+            drive(job, state, &mut after).await;
+            status::conclude(&mut after, &time::now());
+        }
+        Err(stale @ Error::Stale { .. }) => return Err(stale),
+        Err(error) => {
+            after.message = format!("waiting to make the job's Computes: {error}");
+            pass.retry();
+        }
     }
-    drive(job, state, &mut after).await;
-    status::conclude(&mut after, &time::now());
 
     if workflow.status.as_ref() != Some(&after)
         && (status::is_urgent(&before, &after) || progress_is_due(pass))
     {
         operator.workflows.update(&workflow, |workflow| workflow.status = Some(after)).await?;
+    }
+    Ok(())
+}
+
+async fn provide_computes(job: Job<'_>, status: &mut WorkflowStatus) -> Result<()> {
+    if status.state == Some(WorkflowState::Proposal) {
+        let mut metadata = owned_by(&**job.workflow, &job.workflow.key());
+        metadata.labels.get_or_insert_default().extend(labels::serving(job.workflow));
+        let wanted = Computes::default().with_metadata(metadata);
+        status.computes =
+            Some(reference_to(&*ensure(&job.operator.computes, job.pass, wanted).await?));
     }
     Ok(())
 }

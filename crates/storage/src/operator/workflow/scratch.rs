@@ -101,6 +101,19 @@ async fn place(job: Job<'_>, key: &Key) -> Step<Arc<Servers>> {
         servers = operator.servers.update(&servers, fill_in).await?;
     }
     inventory.check(wanted, &servers.spec.allocation_sets, &computes.data)?;
+    for ComputeNode { name, .. } in &computes.data {
+        // A SystemConfiguration may attach any compute, but the agent knows whom its pool can serve.
+        let node = inventory.node_of(name).unwrap_or_default();
+        let report = operator.nnf_nodes.get(job.pass, &on_node(node, NODE_NAME));
+        let served = report.as_ref().and_then(|report| report.status.as_ref());
+        if served.is_some_and(|status| !status.servers.iter().any(|host| host.hostname == *name)) {
+            return Err(placement::Error::OtherMachine {
+                compute: name.clone(),
+                node: node.into(),
+            }
+            .into());
+        }
+    }
     Ok(servers)
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{ErrorType, ResourceError, Severity, WorkflowState};
+use warren_api::dws::{ErrorType, ResourceError, ResourceStatus, Severity, WorkflowState};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::labels::{set_initiator, set_teardown_state};
 use warren_api::nnf::{
@@ -16,7 +16,7 @@ use warren_kit::Key;
 
 use super::job::{Clients, Job};
 use crate::directive::request::{Copy, Location};
-use crate::names::{finalizer, on_node};
+use crate::names::{self, finalizer, on_node};
 use crate::operator::allocation::layout::{self, Allocation};
 use crate::operator::ownership::OnNode;
 use crate::operator::profiles;
@@ -35,6 +35,10 @@ enum Error {
     Unpaired(String),
     #[error("the job's NnfStorage {0} has been deleted")]
     NoStorage(Key),
+    #[error(
+        "the storage node {0} went offline while copying; it starts again when the node is back"
+    )]
+    Offline(String),
 }
 
 const REGISTER: &str = "add one with `warren up --global DIR`, or as a LustreFileSystem";
@@ -44,6 +48,7 @@ impl Fault for Error {
         let whose = match self {
             Self::NotGlobal { .. } => ErrorType::User,
             Self::Unpaired(_) => ErrorType::Wlm,
+            Self::Offline(_) => return (ErrorType::Internal, Severity::Major),
             Self::ForeignCommand | Self::NoStorage(_) => ErrorType::Internal,
         };
         (whose, Severity::Fatal)
@@ -129,7 +134,7 @@ fn movement(
         .with_user_id(job.workflow.spec.user_id)
         .with_group_id(job.workflow.spec.group_id)
         .with_profile_reference(job.key(index).reference::<NnfDataMovementProfile>());
-    NnfDataMovement::default().with_metadata(metadata).with_spec(spec)
+    NnfDataMovement::default().with_metadata(metadata).with_spec(spec).for_node(allocation.node)
 }
 
 /// One end of the copy, as each allocation's storage node sees it.
@@ -180,8 +185,13 @@ fn global_file_system<'a>(
 fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
     let state =
         |movement: &NnfDataMovement| movement.status.as_ref().and_then(|status| status.state);
-    let running = movements.iter().filter(|m| state(m) == Some(MovementState::Running)).count();
-    if running > 0 {
+    let is_under_way =
+        |m: &&Arc<NnfDataMovement>| state(m).is_some_and(|state| state != MovementState::Finished);
+    let under_way: Vec<_> = movements.iter().filter(is_under_way).collect();
+    if let Some(stranded) = under_way.iter().find(|movement| is_offline(job, movement.node())) {
+        return Err(Error::Offline(stranded.node().into()).into());
+    }
+    if !under_way.is_empty() {
         let finished =
             movements.iter().filter(|m| state(m) == Some(MovementState::Finished)).count();
         return Err(Stall::Waiting(format!(
@@ -205,6 +215,12 @@ fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
     };
     let error = outcome::on_node(node, &ResourceError::new(whose, Severity::Fatal, message));
     Err(Stall::Failed(error.within(job.workflow.spec.desired_state.as_str())))
+}
+
+/// A copy has no time limit, so this is what ends the wait for one whose node has died.
+fn is_offline(job: Job<'_>, node: &str) -> bool {
+    let storage = job.operator.storages.get(job.pass, &names::storage_of(node));
+    storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
 }
 
 #[cfg(test)]
