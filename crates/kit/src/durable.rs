@@ -21,8 +21,8 @@ struct Versioned<T> {
 /// one path must take turns.
 pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
-    let mut file =
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    if_present(fs::remove_file(&draft))?;
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
     file.write_all(content)?;
     file.sync_all()?;
     fs::rename(&draft, path)?;

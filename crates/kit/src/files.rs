@@ -1,6 +1,7 @@
 //! File errors that say what was being done, and to what.
 
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -40,4 +41,20 @@ pub fn tail(mut file: &std::fs::File, bytes: u64) -> io::Result<String> {
     let mut end = Vec::new();
     file.take(bytes).read_to_end(&mut end)?;
     Ok(String::from_utf8_lossy(&end).trim().to_owned())
+}
+
+/// Fails unless `folder` is this user's and strangers cannot write in it. Whoever can could swap
+/// what warren keeps there, and have it act on their say.
+pub fn check_own(folder: &Path) -> Result<(), FileError> {
+    let (metadata, user) = (folder.metadata().during("read", folder)?, rustix::process::geteuid());
+    // An ordinary user's group is commonly theirs alone, and their folders writable by it.
+    let strangers = if user.is_root() { 0o022 } else { 0o002 };
+    let reason = if metadata.uid() != user.as_raw() {
+        format!("it belongs to user {}; act as that user, or name a new folder", metadata.uid())
+    } else if metadata.mode() & strangers != 0 {
+        "other users can write in it; name a new folder, or run chmod go-w on it".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::other(reason)).during("trust", folder)
 }

@@ -2,31 +2,48 @@
 
 use std::io;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{self, SignalKind, signal};
+
+use crate::process::{Signal, stat_field};
+
+const IGNORED_SIGNALS_FIELD: usize = 33;
 
 /// Once this exists, SIGINT, SIGTERM and SIGHUP no longer end the process by themselves.
 pub struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-    hangup: Signal,
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    /// Nothing under `nohup`, which has to hold for the process's children too.
+    hangup: Option<unix::Signal>,
 }
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
+        let ignored = stat_field(std::process::id(), IGNORED_SIGNALS_FIELD).unwrap_or(0);
+        let hears_hangup = ignored & (1 << (Signal::HUP.as_raw() - 1)) == 0;
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
-            hangup: signal(SignalKind::hangup())?,
+            hangup: hears_hangup.then(|| signal(SignalKind::hangup())).transpose()?,
         })
     }
 
-    /// Waits for a signal that has not been returned yet, and gives its number.
-    pub async fn next(&mut self) -> i32 {
-        let kind = tokio::select! {
-            _ = self.interrupt.recv() => SignalKind::interrupt(),
-            _ = self.terminate.recv() => SignalKind::terminate(),
-            _ = self.hangup.recv() => SignalKind::hangup(),
-        };
-        kind.as_raw_value()
+    /// Waits for a signal that has not been returned yet.
+    pub async fn next(&mut self) -> Signal {
+        let hangup = async { self.hangup.as_mut()?.recv().await };
+        tokio::select! {
+            _ = self.interrupt.recv() => Signal::INT,
+            _ = self.terminate.recv() => Signal::TERM,
+            Some(()) = hangup => Signal::HUP,
+        }
+    }
+
+    /// Like [`Self::next`], but not for a closed terminal, which is no reason to cut clean-up short.
+    pub async fn next_deliberate(&mut self) -> Signal {
+        loop {
+            match self.next().await {
+                Signal::HUP => {}
+                signal => return signal,
+            }
+        }
     }
 }

@@ -8,7 +8,7 @@ use warren_storage::node::pool::Pool;
 use crate::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};
 use crate::roles::{self, OPERATOR};
-use crate::{Error, Folder, Settings};
+use crate::{Error, Folder, Settings, running_jobs};
 
 /// Time for an agent to finish the step that it is on.
 const AGENT_GRACE: Duration = Duration::from_secs(20);
@@ -16,10 +16,14 @@ const AGENT_GRACE: Duration = Duration::from_secs(20);
 const KUBERNETES_GRACE: Duration = Duration::from_secs(3);
 
 /// Stops the cluster and unmounts its storage. With `purge`, also deletes all of its data.
-/// Returns whether there was a cluster.
-pub fn down(folder: &Folder, purge: bool) -> Result<bool, Error> {
-    let Some(settings) = folder.settings()? else { return Ok(false) };
+/// Returns its settings, if there was one.
+pub fn down(folder: &Folder, purge: bool) -> Result<Option<Settings>, Error> {
+    let Some(settings) = folder.settings()? else { return Ok(None) };
     let _lock = folder.lock()?;
+    // Its command would go on writing, into the empty mount point.
+    if let Some(job) = running_jobs(folder).pop().filter(|_| !purge) {
+        return Err(Error::JobRunning(job));
+    }
     stop_all(folder, &settings)?;
 
     let mut pools = Vec::new();
@@ -34,7 +38,11 @@ pub fn down(folder: &Folder, purge: bool) -> Result<bool, Error> {
         for pool in &pools {
             Pool::open(pool)?.destroy()?;
         }
-        remove_if_empty(&settings.pool_folder(folder));
+        // The folder that the user named stays. Any other was made by `up`.
+        let ours =
+            pools.into_iter().filter_map(|pool| pool.folder).chain([settings.pool_folder(folder)]);
+        ours.filter(|path| Some(path) != settings.pool.folder.as_ref())
+            .for_each(|path| remove_if_empty(&path));
     }
 
     let private =
@@ -46,7 +54,7 @@ pub fn down(folder: &Folder, purge: bool) -> Result<bool, Error> {
     if purge {
         folder.purge()?;
     }
-    Ok(true)
+    Ok(Some(settings))
 }
 
 pub(crate) fn stop_all(folder: &Folder, settings: &Settings) -> Result<(), Error> {

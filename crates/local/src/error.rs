@@ -34,6 +34,8 @@ pub enum Error {
     Unstoppable(String),
     #[error("there is no free port on loopback")]
     NoPort,
+    #[error("`warren run` is still at work on the job {0}; wait for it, or interrupt it")]
+    JobRunning(String),
     #[error("cannot make the cluster's certificates: {0}")]
     Certificate(#[from] warren_kit::pki::Error),
     #[error(transparent)]

@@ -1,16 +1,15 @@
 //! The folder that holds a local cluster.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rustix::process::geteuid;
 use warren_kit::durable;
-use warren_kit::files::{During, if_present, remove_if_empty};
+use warren_kit::files::{During, check_own, if_present, remove_if_empty};
 
 use crate::control_plane::{API_SERVER, ETCD};
 use crate::daemon::Daemon;
-use crate::roles::OPERATOR;
+use crate::roles::{self, OPERATOR};
 use crate::{Error, Settings};
 
 const SETTINGS: &str = "cluster.json";
@@ -62,8 +61,13 @@ impl Folder {
         Ok(durable::load(&path, SETTINGS_VERSION).during("read", &path)?)
     }
 
-    pub fn is_running(&self) -> bool {
-        [ETCD, API_SERVER, OPERATOR].iter().all(|name| Daemon::new(self, name).is_running())
+    /// The first process that a job on `compute` needs and that is not running.
+    pub fn stopped_process(&self, settings: &Settings, compute: Option<&str>) -> Option<String> {
+        let mut agents = roles::agents(self, settings);
+        agents.retain(|agent| compute.is_some_and(|compute| agent.works_for(compute)));
+        let shared = [ETCD, API_SERVER, OPERATOR].map(|name| Daemon::new(self, name));
+        let mut needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
+        needed.find(|daemon| !daemon.is_running()).map(|daemon| daemon.name)
     }
 
     /// The settings come first, as they are what marks the rest as ours.
@@ -81,13 +85,6 @@ impl Folder {
         }
         create_private(&self.0)?;
         let lock = self.lock()?;
-        // Whoever can write here can swap the keys, and the programs that the owner will run.
-        let metadata = lock.metadata().during("read", &self.0)?;
-        if metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o1000 != 0 {
-            return Err(unfit(
-                "it belongs to another user or is shared; name a new folder inside it".into(),
-            ));
-        }
         if !self.join(SETTINGS).exists() {
             let mut names = OWN_FOLDERS.iter().chain(&[KUBECONFIG]);
             if let Some(name) = names.find(|name| self.join(name).symlink_metadata().is_ok()) {
@@ -96,13 +93,12 @@ impl Folder {
                 )));
             }
         }
-        let mode = Permissions::from_mode(metadata.mode() & !0o022);
-        lock.set_permissions(mode).during("set the mode of", &self.0)?;
         Ok(lock)
     }
 
     /// Waits for any other `up` or `down` here to end.
     pub(crate) fn lock(&self) -> Result<File, Error> {
+        check_own(&self.0)?;
         let folder = File::open(&self.0).during("open", &self.0)?;
         folder.lock().during("lock", &self.0)?;
         Ok(folder)

@@ -42,6 +42,10 @@ pub fn agents(folder: &Folder, settings: &Settings) -> Vec<Agent> {
 }
 
 impl Agent {
+    pub fn works_for(&self, compute: &str) -> bool {
+        self.node == compute || self.serves.iter().flatten().any(|served| served == compute)
+    }
+
     pub fn daemon(&self, folder: &Folder) -> Daemon {
         Daemon::new(folder, &format!("agent-{}", self.node))
     }

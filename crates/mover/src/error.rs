@@ -32,7 +32,8 @@ impl Error {
     /// Whether the source is known not to exist.
     ///
     /// This is false whenever data might be there after all: when permission is lacking, when the
-    /// source's root cannot be opened, and when a symbolic link on a staged path is broken.
+    /// source's root cannot be opened, when a file is named as if it were a folder, and when a
+    /// symbolic link on a staged path is broken.
     pub fn is_source_missing(&self) -> bool {
         self.source_missing
     }

@@ -34,9 +34,10 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Whether a lookup showed that nothing is there, as opposed to being unable to tell.
+    /// Whether a lookup showed that nothing is there, as opposed to being unable to tell. "Not a
+    /// folder" is no such proof: it is also the answer for a file that is named with a final slash.
     pub fn is_absence(self) -> bool {
-        matches!(self, Self::System(Errno::NOENT | Errno::NOTDIR))
+        matches!(self, Self::System(Errno::NOENT))
     }
 
     fn is_lack_of_space(self) -> bool {

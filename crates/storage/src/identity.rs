@@ -1,6 +1,6 @@
 //! Whom a job's command and its copies run as.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::io;
 use std::str::FromStr;
 
@@ -33,6 +33,15 @@ pub struct Credentials {
 impl Identity {
     pub fn own() -> Self {
         Self { user: geteuid().as_raw(), group: getegid().as_raw() }
+    }
+
+    /// The variables by which programs know whose they are.
+    pub fn environment(self) -> [(&'static str, OsString); 3] {
+        let (name, home) = match User::from_uid(self.user.into()) {
+            Ok(Some(known)) => (known.name, known.dir),
+            _ => (self.user.to_string(), "/".into()),
+        };
+        [("USER", name.clone().into()), ("LOGNAME", name.into()), ("HOME", home.into())]
     }
 
     pub fn credentials(self) -> Result<Credentials, Error> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use warren_kit::signals::Signals;
-use warren_local::{Folder, Request};
+use warren_local::{Folder, Programs, Request};
 
 use crate::arguments::{Place, Run};
 use crate::terminal::say;
@@ -15,6 +15,8 @@ use crate::{local, run};
 const COMMAND: &str = r#"cd "$DW_JOB_scratch" && df -hT . && sha256sum input/* > result"#;
 
 pub async fn demo() -> Result<ExitCode> {
+    // First, while Ctrl-C can still simply end the process.
+    Programs::find(&mut local::display())?;
     // Not /tmp, which is often memory, and too small for the job's file system.
     let parent = std::env::var_os("TMPDIR").unwrap_or_else(|| "/var/tmp".into());
     let place = tempfile::Builder::new().prefix("warren-demo-").tempdir_in(parent);

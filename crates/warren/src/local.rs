@@ -23,23 +23,8 @@ pub async fn up(arguments: Up) -> Result<()> {
 
 pub async fn start(folder: &Folder, request: &Request) -> Result<()> {
     let warren = std::env::current_exe().context("cannot find this program's own file")?;
-    let (began, mut download) = (Instant::now(), None::<ProgressBar>);
-    let mut show = |event: Event| match event {
-        Event::Downloading { package, received: 0, size } => {
-            download = None;
-            say(format_args!("Fetching {package} ({}) from conda-forge, once", ByteSize(size)));
-            download = Some(terminal::bar(terminal::BYTES, "", size));
-        }
-        Event::Downloading { received, .. } => {
-            download.iter().for_each(|bar| bar.set_position(received))
-        }
-        Event::Starting(what) => {
-            download = None;
-            say(format_args!("Starting {what}"));
-        }
-        Event::Notice(notice) => say(format_args!("Note: {notice}")),
-    };
-    let settings = warren_local::up(&warren, folder, request, &mut show).await?;
+    let began = Instant::now();
+    let settings = warren_local::up(&warren, folder, request, &mut display()).await?;
 
     let nodes = settings.rack.map_or("one node".into(), |rack| {
         let (storage, each) = (rack.storage_nodes.into(), rack.computes_each.into());
@@ -54,13 +39,35 @@ pub async fn start(folder: &Folder, request: &Request) -> Result<()> {
     Ok(())
 }
 
+pub fn display() -> impl FnMut(Event) {
+    let mut download = None::<ProgressBar>;
+    move |event: Event| match event {
+        Event::Downloading { package, received: 0, size } => {
+            download = None;
+            say(format_args!("Fetching {package} ({}) from conda-forge, once", ByteSize(size)));
+            download = Some(terminal::bar(terminal::BYTES, "", size));
+        }
+        Event::Downloading { received, .. } => {
+            download.iter().for_each(|bar| bar.set_position(received))
+        }
+        Event::Starting(what) => {
+            download = None;
+            say(format_args!("Starting {what}"));
+        }
+        Event::Notice(notice) => say(format_args!("Note: {notice}")),
+    }
+}
+
 pub fn down(arguments: &Down) -> Result<()> {
     let folder = arguments.place.folder()?;
     let path = folder.path().display();
-    match (warren_local::down(&folder, arguments.purge)?, arguments.purge) {
-        (false, _) => say(format_args!("There is no cluster in {path}")),
-        (true, true) => say("Stopped, and deleted"),
-        (true, false) => say(format_args!("Stopped. Its data stays in {path}")),
+    match warren_local::down(&folder, arguments.purge)? {
+        None => say(format_args!("There is no cluster in {path}")),
+        Some(_) if arguments.purge => say("Stopped, and deleted"),
+        Some(settings) => {
+            let pool = settings.pool.folder.map(|pool| format!(" and {}", pool.display()));
+            say(format_args!("Stopped. Its data stays in {path}{}", pool.unwrap_or_default()));
+        }
     }
     Ok(())
 }

@@ -79,6 +79,6 @@ async fn serve(role: &str, start: impl Future<Output = Result<Cluster>>) -> Resu
     };
     tracing::info!("warren {} is running as the {role}", env!("CARGO_PKG_VERSION"));
     let signal = signals.next().await;
-    tracing::info!("stopping on signal {signal}");
+    tracing::info!("stopping on signal {}", signal.as_raw());
     Ok(())
 }

@@ -33,7 +33,7 @@ fn copies_land_where_cp_puts_them() {
 fn impossible_copies_change_nothing() {
     let cases = [
         ("from/absent", "to", "no such file", "from/absent", true),
-        ("from/f/x", "to", "not a directory", "from/f/x", true),
+        ("from/f/x", "to", "not a directory", "from/f/x", false),
         ("from/f", "to/absent/new", "no such file", "to/absent/new", false),
         ("from/f", "to/absent/", "no such file", "to/absent/", false),
         ("from/f", "to/old/", "not a directory", "to/old/", false),

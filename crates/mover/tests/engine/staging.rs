@@ -72,7 +72,7 @@ fn a_source_that_cannot_be_staged_is_invalid_and_creates_nothing() {
     let cases = [
         ("absent", "no such file", true),
         ("absent/deeper/", "no such file", true),
-        ("f/x", "not a directory", true),
+        ("f/x", "not a directory", false),
         ("hidden/f", "permission denied", false),
         ("hidden/absent", "permission denied", false),
         ("broken/f", "a symbolic link on the path leads to no folder", false),

@@ -9,7 +9,8 @@ use crate::outcome::Fault;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "the job needs {asked} but the pool has {free} free of {size}; ask for less, or wait for other jobs to end"
+        "the job needs {asked} but the pool has {free} free of {size}; ask for less{}",
+        if .asked <= .size { ", or wait for other jobs to end" } else { "" }
     )]
     NoRoom { asked: ByteSize, free: ByteSize, size: ByteSize },
     #[error("the disk that holds {} has no room for {asked}; free some, or give the pool a smaller size", .folder.display())]

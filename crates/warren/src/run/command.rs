@@ -3,25 +3,19 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
-};
 use tempfile::NamedTempFile;
-use tokio::process::Command;
-use warren_kit::process::stat_field;
 use warren_kit::signals::Signals;
 use warren_storage::directive::script::{LARGEST_SCRIPT, Script};
 use warren_storage::identity::{Credentials, Identity};
 
-use crate::terminal::{self, complain, counted};
-
-const PARENT_FIELD: usize = 4;
+use super::processes::Processes;
 
 pub struct JobCommand {
     command: Command,
@@ -63,7 +57,7 @@ impl JobCommand {
             let mut command = Command::new(program);
             command.args(arguments);
             if identity != Identity::own() {
-                run_as(&mut command, credentials);
+                run_as(command.envs(identity.environment()), credentials);
             }
             Self { command, _clean_copy: clean_copy }
         });
@@ -76,43 +70,14 @@ impl JobCommand {
         environment: &BTreeMap<String, String>,
         signals: &mut Signals,
     ) -> Result<u8, NotRun> {
-        // Orphans then become our children, and can be found afterwards.
-        set_child_subreaper(Some(getpid())).ok();
-        let bystanders = children();
-        let mut child = self.command.envs(environment).spawn().map_err(|cause| NotRun {
-            program: self.command.as_std().get_program().into(),
+        let started = Processes::start(self.command.envs(environment));
+        let processes = started.map_err(|cause| NotRun {
+            program: self.command.get_program().into(),
             status: if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
             cause,
         })?;
-
-        let mut has_been_asked = false;
-        let ended = loop {
-            let number = tokio::select! {
-                // A Ctrl-C that ended the command must not also count against staging out.
-                biased;
-                number = signals.next() => number,
-                ended = child.wait() => break ended,
-            };
-            let signal =
-                if has_been_asked { Some(Signal::KILL) } else { Signal::from_named_raw(number) };
-            // The terminal sends Ctrl-C to the command itself, and twice may mean more than once.
-            let has_it_already = signal == Some(Signal::INT) && is_in_foreground();
-            let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-            if let Some((pid, signal)) = pid.zip(signal).filter(|_| !has_it_already) {
-                kill_process(pid, signal).ok();
-            }
-            has_been_asked = true;
-        };
-        end_leftovers(&bystanders);
-        Ok(ended.map_or(1, |status| match status.signal() {
-            Some(signal) => status_for_signal(signal),
-            None => status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1),
-        }))
+        Ok(processes.supervise(signals).await)
     }
-}
-
-pub fn status_for_signal(signal: i32) -> u8 {
-    u8::try_from(128 + signal).unwrap_or(1)
 }
 
 fn read(path: &Path, identity: Identity) -> Result<(Script, Option<NamedTempFile>)> {
@@ -133,44 +98,4 @@ fn read(path: &Path, identity: Identity) -> Result<(Script, Option<NamedTempFile
 fn run_as(command: &mut Command, credentials: Credentials) {
     // SAFETY: `assume` makes system calls only; it neither allocates nor takes a lock.
     unsafe { command.pre_exec(move || credentials.assume()) };
-}
-
-fn is_in_foreground() -> bool {
-    const GROUP_FIELD: usize = 5;
-    const FOREGROUND_GROUP_FIELD: usize = 8;
-    let field = |number| stat_field(std::process::id(), number);
-    terminal::is_interactive() && field(GROUP_FIELD) == field(FOREGROUND_GROUP_FIELD)
-}
-
-/// As any scheduler does when a job ends. They would keep its storage from being unmounted.
-fn end_leftovers(bystanders: &[Pid]) {
-    let mut count = 0;
-    loop {
-        // An id stays ours until we reap it, so it cannot have passed to a stranger.
-        let leftovers = children().into_iter().filter(|pid| !bystanders.contains(pid));
-        let mut is_any = false;
-        for pid in leftovers {
-            let had_ended =
-                waitpid(Some(pid), WaitOptions::NOHANG).is_ok_and(|status| status.is_some());
-            let is_killed = !had_ended && kill_process(pid, Signal::KILL).is_ok();
-            if is_killed {
-                waitpid(Some(pid), WaitOptions::empty()).ok();
-            }
-            count += u64::from(is_killed);
-            is_any |= had_ended || is_killed;
-        }
-        if !is_any {
-            break;
-        }
-    }
-    if count > 0 {
-        complain(format_args!("ended {} that the command left running", counted(count, "program")));
-    }
-}
-
-fn children() -> Vec<Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    let ours = ids.filter(|&id| stat_field(id, PARENT_FIELD) == Some(std::process::id().into()));
-    ours.filter_map(|id| Pid::from_raw(id.cast_signed())).collect()
 }

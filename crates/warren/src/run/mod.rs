@@ -1,16 +1,19 @@
-//! `warren run` and `warren release`: being the scheduler for one job.
+//! `warren run`: being the scheduler for one job.
 
 mod command;
 mod display;
+mod processes;
+mod recovery;
 mod target;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{WorkflowSpec, WorkflowState};
 use warren_kit::Meta;
+use warren_kit::process::Signal;
 use warren_kit::signals::Signals;
 use warren_storage::client::{self, Job};
 use warren_storage::directive::script::with_marker;
@@ -18,14 +21,15 @@ use warren_storage::identity::Identity;
 
 use self::command::JobCommand;
 use self::display::StateDisplay;
+pub use self::recovery::release;
 use self::target::Target;
-use crate::arguments::{Release, Run};
-use crate::terminal::{complain, quoted, say};
+use crate::arguments::Run;
+use crate::terminal::{complain, say};
 
 /// What ended a step early.
 enum Halt {
     Failed(client::Error),
-    Signal(i32),
+    Signal(Signal),
 }
 
 impl From<client::Error> for Halt {
@@ -50,8 +54,8 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         say("Note: the script has no #DW lines, so the job gets no storage");
     }
 
-    let target = Target::find(&arguments.place).await?;
-    let compute = target.compute(arguments.node)?;
+    let mut target = Target::find(&arguments.place).await?;
+    let compute = target.choose_compute(arguments.node)?;
     let id = format!("{:010x}", fastrand::u64(..1 << 40));
     let job = target.follow(format!("run-{id}")).await?;
     let spec = WorkflowSpec::default()
@@ -63,28 +67,10 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
 
     // From here on there is something to clean up, so a signal must not simply end the process.
     let signals = Signals::listen()?;
+    let _presence = target.announce(&job.key().name)?;
     job.submit(spec).await?;
     say(format_args!("Workflow {} on {compute}", job.key().name));
     Ok(ExitCode::from(Scheduler { job, target, compute, signals }.conduct(command).await))
-}
-
-pub async fn release(arguments: Release) -> Result<()> {
-    let target = Target::find(&arguments.place).await?;
-    let job = target.follow(arguments.workflow).await?;
-    let staged = async {
-        for state in job.resume_stage_out().await? {
-            reach(&target, &job, state).await?;
-        }
-        Ok::<_, client::Error>(())
-    };
-    let staged = if arguments.stage_out { staged.await } else { Ok(()) };
-    if staged.is_err() && job.has_unsaved_results().await {
-        return staged.context("the workflow and its storage are still kept");
-    }
-    reach(&target, &job, WorkflowState::Teardown).await?;
-    job.delete().await?;
-    job.gone().await.context("the workflow is torn down, but not deleted yet")?;
-    Ok(staged?)
 }
 
 impl Scheduler {
@@ -115,7 +101,7 @@ impl Scheduler {
 
         let staged = self.stage_out().await.map_err(report);
         let is_finished = if staged.is_err() && self.job.has_unsaved_results().await {
-            self.explain_recovery(&environment).await;
+            recovery::explain(&self.target, &self.job, &environment).await;
             false
         } else {
             self.tear_down().await
@@ -153,9 +139,9 @@ impl Scheduler {
             reach(&self.target, &self.job, WorkflowState::DataOut).await
         };
         let insisted = async {
-            self.signals.next().await;
+            self.signals.next_deliberate().await;
             complain("saving the results first; press Ctrl-C again to stop waiting");
-            self.signals.next().await
+            self.signals.next_deliberate().await
         };
         tokio::select! {
             outcome = steps => Ok(outcome?),
@@ -167,7 +153,7 @@ impl Scheduler {
     async fn tear_down(&mut self) -> bool {
         let torn_down = tokio::select! {
             outcome = reach(&self.target, &self.job, WorkflowState::Teardown) => outcome.map_err(Halt::from),
-            signal = self.signals.next() => Err(Halt::Signal(signal)),
+            signal = self.signals.next_deliberate() => Err(Halt::Signal(signal)),
         };
         let deleted = self.job.delete().await.map_err(Halt::from);
         let outcome = match torn_down.and(deleted) {
@@ -175,52 +161,21 @@ impl Scheduler {
             halted => halted,
         };
         if let Err(halt) = outcome {
-            report(halt);
+            // That somebody else has ended the job was said when it was noticed.
+            if !matches!(halt, Halt::Failed(client::Error::Withdrawn | client::Error::Gone(_))) {
+                report(halt);
+            }
             if self.job.workflow().is_ok_and(|workflow| workflow.is_deleting()) {
                 say("The rest of the job's storage is freed as soon as that is possible.");
             } else if self.job.workflow().is_ok() {
                 say(format_args!(
                     "When the cluster is back, free the job's storage with:\n  {}",
-                    self.release_command()
+                    recovery::command(&self.target, &self.job)
                 ));
             }
             return false;
         }
         true
-    }
-
-    async fn explain_recovery(&self, environment: &BTreeMap<String, String>) {
-        say(format_args!(
-            "\nNothing is lost: the workflow {} and its storage have been kept.",
-            self.job.key().name
-        ));
-        let unsaved = self.job.unsaved_copies().await;
-        if unsaved.is_empty() {
-            say("No copy has begun. The job's files are on its storage, last mounted at:");
-            let mounts = environment.iter().filter(|(name, _)| name.starts_with("DW_JOB_"));
-            mounts.for_each(|(_, path)| say(format_args!("  {path}")));
-            say(format_args!(
-                "To stage them out once the obstacle has gone:\n  {} --stage-out",
-                self.release_command()
-            ));
-        } else {
-            say("To save the results, copy them from the storage node to a folder of your choice:");
-            unsaved
-                .iter()
-                .for_each(|source| say(format_args!("  warren copy {} FOLDER", quoted(source))));
-            say(format_args!(
-                "Or, once the cause is mended, stage them out again:\n  {} --stage-out",
-                self.release_command()
-            ));
-        }
-        say(format_args!(
-            "To free the storage, and delete whatever is still on it:\n  {}",
-            self.release_command()
-        ));
-    }
-
-    fn release_command(&self) -> String {
-        format!("warren release {}{}", self.target.as_option(), self.job.key().name)
     }
 }
 
@@ -243,7 +198,7 @@ fn report(halt: Halt) -> u8 {
         }
         Halt::Signal(signal) => {
             complain("interrupted");
-            command::status_for_signal(signal)
+            processes::status_for_signal(signal.as_raw())
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use warren_kit::{Key, connect};
-use warren_local::{Folder, Settings};
+use warren_local::{Folder, Presence, Settings, running_jobs};
 use warren_storage::client::{Job, OPERATOR_DEADLINE};
 
 use crate::arguments::Place;
@@ -16,6 +16,8 @@ pub struct Target {
     local: Option<(Folder, Settings)>,
     /// `--dir` and its value, if the user would have to give them again.
     option: String,
+    /// The job's compute, once it is chosen.
+    compute: Option<String>,
 }
 
 impl Target {
@@ -27,16 +29,15 @@ impl Target {
             .map(|_| format!("--dir {} ", quoted(folder.path())))
             .unwrap_or_default();
         let path = folder.path().display();
-        let up = format!("warren up {option}").trim_end().to_owned();
         let (client, local) = match folder.settings()? {
-            Some(_) if !folder.is_running() => {
-                bail!("the cluster in {path} is not running; start it with `{up}`")
-            }
             Some(settings) => {
                 (connect(Some(&folder.kubeconfig())).await?, Some((folder, settings)))
             }
             None if place.dir.is_some() => {
-                bail!("there is no cluster in {path}; start one with `{up}`")
+                bail!(
+                    "there is no cluster in {path}; start one with `warren up {}`",
+                    option.trim_end()
+                )
             }
             None => (
                 connect(None).await.context(
@@ -45,7 +46,9 @@ impl Target {
                 None,
             ),
         };
-        Ok(Self { client, local, option })
+        let target = Self { client, local, option, compute: None };
+        target.check_running()?;
+        Ok(target)
     }
 
     pub async fn follow(&self, workflow: String) -> Result<Job> {
@@ -54,7 +57,7 @@ impl Target {
     }
 
     /// The command runs on this machine, so the compute has to be on it too.
-    pub fn compute(&self, named: Option<String>) -> Result<String> {
+    pub fn choose_compute(&mut self, named: Option<String>) -> Result<String> {
         let Some((folder, settings)) = &self.local else {
             return Ok(named.unwrap_or_else(warren_local::host_node_name));
         };
@@ -65,6 +68,8 @@ impl Target {
             "there is no compute {compute:?}; use one of: {}",
             computes.join(", ")
         );
+        self.compute = Some(compute.clone());
+        self.check_running()?;
         Ok(compute)
     }
 
@@ -77,14 +82,41 @@ impl Target {
 
     /// Ends when the local cluster has been down for a while. A watch would just go on waiting.
     pub async fn stopped(&self) {
-        let Some((folder, _)) = &self.local else { return std::future::pending().await };
         let mut last_seen = Instant::now();
         while last_seen.elapsed() < OPERATOR_DEADLINE {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            if folder.is_running() {
+            if self.check_running().is_ok() {
                 last_seen = Instant::now();
             }
         }
+    }
+
+    fn check_running(&self) -> Result<()> {
+        let Some((folder, settings)) = &self.local else { return Ok(()) };
+        if let Some(process) = folder.stopped_process(settings, self.compute.as_deref()) {
+            let (path, up) = (folder.path().display(), format!("warren up {}", self.option));
+            bail!(
+                "the {process} of the cluster in {path} is not running; start it with `{}`",
+                up.trim_end()
+            );
+        }
+        Ok(())
+    }
+
+    /// Keeps `warren down` and `warren release` from taking the job's storage from under it.
+    pub fn announce(&self, workflow: &str) -> Result<Option<Presence>> {
+        Ok(self
+            .local
+            .as_ref()
+            .map(|(folder, _)| Presence::announce(folder, workflow))
+            .transpose()?)
+    }
+
+    pub fn check_unattended(&self, workflow: String) -> Result<()> {
+        let is_running =
+            self.local.as_ref().is_some_and(|(folder, _)| running_jobs(folder).contains(&workflow));
+        ensure!(!is_running, warren_local::Error::JobRunning(workflow));
+        Ok(())
     }
 
     pub fn as_option(&self) -> &str {

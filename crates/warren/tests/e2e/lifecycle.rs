@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -17,7 +17,8 @@ use crate::support::{self, Cluster, Job, Place, Ran, SCRATCH, WARREN};
 const NOBODY: u32 = 65534;
 
 pub fn a_job_survives_crashes_and_a_restart() {
-    let cluster = Cluster::start(&["--pool", &support::pool()]);
+    let pool = support::pool();
+    let (cluster, kind) = (Cluster::start(&["--pool", &pool]), pool.split(',').next().unwrap());
     let agent = format!("agent-{}", cluster.node());
     let job = Job::submit(
         &cluster,
@@ -52,6 +53,9 @@ pub fn a_job_survives_crashes_and_a_restart() {
         (vec![], vec![], 1)
     );
 
+    let (other, same_pool) =
+        (Place::new(None), format!("{kind}:{}", cluster.dir().join("pool").display()));
+    other.call(&["up", "--pool", &same_pool]).ends(1).says("holds the data of another cluster");
     cluster
         .call(&["up", "--storage-nodes", "1", "--computes", "1"])
         .ends(1)
@@ -124,6 +128,9 @@ pub fn up_refuses_what_it_cannot_use() {
     place.call(&["run", "--dw", SCRATCH]).ends(1).says("there is no cluster in");
 
     place.write("bin/mine", "precious");
+    place.call(&["up", "--dir", "."]).ends(1).says("other users can write in it");
+    place.call(&["up", "--pool", "dir:."]).ends(1).says("other users can write in it");
+    fs::set_permissions(place.data(""), fs::Permissions::from_mode(0o755)).unwrap();
     place.call(&["up", "--dir", "."]).ends(1).says("already has something called bin");
     place.call(&["down", "--purge", "--dir", "."]).ends(0).says("There is no cluster");
     assert_eq!(place.read("bin/mine"), "precious");

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admission;
+mod interruptions;
 mod lifecycle;
 mod objects;
 mod run;
@@ -37,11 +38,14 @@ fn main() -> ExitCode {
         run::a_failed_command_keeps_its_status_and_its_results,
         run::bad_input_is_named_and_leaves_nothing,
         run::a_failed_stage_out_keeps_the_results_until_they_are_saved,
-        run::an_interrupt_during_the_command_still_stages_out,
-        run::an_interrupt_before_the_command_tears_down,
-        run::what_the_command_leaves_running_is_ended,
+        run::results_that_were_named_wrongly_are_kept,
         run::a_script_from_windows_runs_and_its_paths_stay_text,
         run::data_is_copied_between_two_scratches,
+        interruptions::an_interrupt_during_the_command_still_stages_out,
+        interruptions::an_interrupt_before_the_command_tears_down,
+        interruptions::nohup_holds_for_the_job,
+        interruptions::what_the_command_leaves_running_may_finish_and_is_then_ended,
+        interruptions::a_running_job_is_not_stopped_by_accident,
         admission::the_crds_install_with_plain_kubectl,
         admission::a_new_workflow_is_checked_and_completed,
         admission::a_workflow_keeps_to_its_order_of_states,
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
         scheduling::each_compute_has_its_own_copy_and_its_own_results,
         scheduling::a_wrong_placement_is_refused_by_name,
         scheduling::jobs_that_race_never_overcommit_the_pool,
+
         run::runs_on_a_simulated_compute,
     ]);
     trials.extend(trials![|test: fn()| test();
@@ -71,6 +76,7 @@ fn main() -> ExitCode {
         xfs::a_profile_drives_the_commands_and_cannot_give_space_back,
         xfs::copies_have_only_the_users_rights,
         xfs::a_busy_mount_is_reported_and_then_released,
+        xfs::slow_copies_take_turns_and_outlast_their_agent,
     ]);
     privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
     let obstacle = obstacle_to_file_pool();

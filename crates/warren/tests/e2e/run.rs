@@ -1,18 +1,13 @@
 //! `warren run`, `warren release` and `warren copy`.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
-
-use warren_kit::process::{Process, Signal};
 
 use crate::support::{Cluster, Place, Ran, SCRATCH};
 
 const COPY_IN: &str = "copy_in source=@/input destination=$DW_JOB_scratch";
-const COPY_OUT: &str = "copy_out source=$DW_JOB_scratch/result destination=@/out/";
+pub const COPY_OUT: &str = "copy_out source=$DW_JOB_scratch/result destination=@/out/";
 const SUM_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
 pub fn stages_in_runs_and_stages_out(cluster: &Cluster) {
@@ -34,7 +29,7 @@ pub fn main_job(cluster: &Cluster) -> Ran {
     ran
 }
 
-fn result(cluster: &Cluster) -> String {
+pub fn result(cluster: &Cluster) -> String {
     cluster.read(&format!("out/{}-0/result", cluster.node()))
 }
 
@@ -113,7 +108,7 @@ pub fn a_failed_stage_out_keeps_the_results_until_they_are_saved(cluster: &Clust
         lines.next_back().unwrap().split_whitespace().skip(1).collect::<Vec<_>>()
     };
     cluster.call(&[&advice("warren copy")[..2], &["rescued"]].concat()).ends(0);
-    assert_eq!(cluster.read("rescued"), "precious\n");
+    assert_eq!(cluster.read("rescued/result"), "precious\n");
 
     let again = [&advice("warren release")[..], &["--stage-out"]].concat();
     cluster.call(&again).ends(1).says("still kept");
@@ -122,45 +117,18 @@ pub fn a_failed_stage_out_keeps_the_results_until_they_are_saved(cluster: &Clust
     assert_eq!(result(cluster), "precious\n");
 }
 
-pub fn an_interrupt_during_the_command_still_stages_out(cluster: &Cluster) {
-    let mut job = cluster.job(
-        &[],
-        &[SCRATCH, COPY_OUT],
-        "echo so far > result; echo running; exec sleep 600",
-    );
-    let mut child = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    assert_eq!(
-        BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap(),
-        "running"
-    );
-    Process::open(child.id()).unwrap().unwrap().signal(Signal::INT).unwrap();
-    Ran::from(child.wait_with_output().unwrap()).ends(130);
-    assert_eq!(result(cluster), "so far\n");
-}
-
-pub fn an_interrupt_before_the_command_tears_down(cluster: &Cluster) {
-    let agent = cluster.process(&format!("agent-{}", cluster.node()));
-    agent.signal(Signal::STOP).unwrap();
-    let mut job = cluster.job(&[], &[SCRATCH], "echo ran");
-    let mut child = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-
-    let reason = format!("waiting for {} to reserve space", cluster.node());
-    assert!(lines.any(|line| line.contains(&reason)));
-    Process::open(child.id()).unwrap().unwrap().signal(Signal::INT).unwrap();
-    assert!(lines.any(|line| line.contains("interrupted")));
-    agent.signal(Signal::CONT).unwrap();
-    assert!(lines.any(|line| line.starts_with("Teardown") && line.contains("done")));
-    assert_eq!(Ran::from(child.wait_with_output().unwrap()).ends(130).stdout, "");
-}
-
-pub fn what_the_command_leaves_running_is_ended(cluster: &Cluster) {
-    let ran = cluster
-        .run(&[SCRATCH], "(setsid sleep 600 >held 2>&1 & echo $!)")
-        .ends(0)
-        .says("ended 1 program");
-    let leftover = Process::open(ran.stdout.trim().parse().unwrap()).unwrap();
-    assert!(leftover.is_none_or(|process| process.ends_within(Duration::ZERO)));
+pub fn results_that_were_named_wrongly_are_kept(cluster: &Cluster) {
+    for (source, cause) in [
+        ("result/", "not a directory"),
+        ("res*", "are not expanded"),
+        ("link", "only a file or a folder"),
+    ] {
+        let copy_out = format!("copy_out source=$DW_JOB_scratch/{source} destination=@/out/");
+        let ran = cluster
+            .run(&[SCRATCH, &copy_out], "echo $DW_WORKFLOW_NAME | tee result; ln -s result link");
+        let ran = ran.ends(1).says("User error").says(cause).says("Nothing is lost");
+        cluster.call(&["release", ran.stdout.trim()]).ends(0);
+    }
 }
 
 pub fn a_script_from_windows_runs_and_its_paths_stay_text(cluster: &Cluster) {

@@ -3,15 +3,18 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::process::Command;
+use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
+use warren_api::node_namespace;
+use warren_kit::process::Signal;
 
 use crate::support::{Cluster, Job, Ran, SCRATCH};
 
 const USER: &[&str] = &["--user", "54321:54322"];
 
 pub fn the_job_gets_its_capacity_and_not_much_more(cluster: &Cluster) {
-    let shell = "stat -f -c %T .; stat -c '%u:%g %a' .; id -u; id -G; mountpoint -q .
+    let shell = "stat -f -c %T .; stat -c '%u:%g %a' .; id -u; id -G; echo $USER; mountpoint -q .
                  fallocate -l 1GiB all
                  if fallocate -l 20MiB more 2>/dev/null; then echo too much; fi";
     let ran = Ran::from_running(&mut cluster.job(
@@ -19,7 +22,7 @@ pub fn the_job_gets_its_capacity_and_not_much_more(cluster: &Cluster) {
         &["jobdw type=xfs capacity=1GiB name=scratch"],
         shell,
     ));
-    assert_eq!(ran.ends(0).stdout, "xfs\n54321:54322 700\n54321\n54322\n");
+    assert_eq!(ran.ends(0).stdout, "xfs\n54321:54322 700\n54321\n54322\n54321\n");
 }
 
 pub fn a_profile_drives_the_commands_and_cannot_give_space_back(cluster: &Cluster) {
@@ -97,6 +100,17 @@ pub fn a_busy_mount_is_reported_and_then_released(cluster: &Cluster) {
     drop(held);
     cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
     job.finish();
+
+    let job = Job::submit(cluster, "busy", &[SCRATCH]);
+    let held =
+        File::open(job.go(&Job::STATES[..4])["env"]["DW_JOB_scratch"].as_str().unwrap()).unwrap();
+    cluster.api.start_deleting(&job.path);
+    cluster.api.wait(&job.path, |workflow| {
+        let message = workflow["status"]["message"].as_str().unwrap_or_default();
+        message.starts_with("Being deleted") && message.contains("is in use")
+    });
+    drop(held);
+    cluster.api.wait(&job.path, Value::is_null);
 }
 
 pub fn root_can_use_the_dir_pool_too() {
@@ -109,4 +123,68 @@ pub fn root_can_use_the_dir_pool_too() {
     );
     crate::run::main_job(&cluster);
     cluster.assert_nothing_left();
+}
+
+/// Blocks every write to a file system until it is dropped.
+struct Frozen<'a>(&'a str);
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        Ran::from_running(Command::new("fsfreeze").args(["--unfreeze", self.0]));
+    }
+}
+
+pub fn slow_copies_take_turns_and_outlast_their_agent(cluster: &Cluster) {
+    // One job's storage is the other's global file system, so that it can be made to stall.
+    let host = Job::submit(cluster, "host", &[SCRATCH]);
+    let status = host.go(&Job::STATES[..4]);
+    let (share, path) =
+        (status["env"]["DW_JOB_scratch"].as_str().unwrap(), "LustreFileSystem/default/slow");
+    cluster
+        .api
+        .create(path, json!({ "spec": { "name": "slow", "mgsNids": "0@lo", "mountRoot": share } }))
+        .unwrap();
+    // Meanwhile the file system reaches the operator.
+    cluster.run(&[SCRATCH], "true").ends(0);
+
+    let copies = [1, 2, 3, 4, 5]
+        .map(|n| format!("copy_out source=$DW_JOB_scratch/ destination={share}/{n}"));
+    let directives: Vec<_> =
+        [SCRATCH].into_iter().chain(copies.iter().map(String::as_str)).collect();
+    let job = Job::submit(cluster, "slow", &directives);
+    let mount = job.go(&Job::STATES[..4])["env"]["DW_JOB_scratch"].take();
+    fs::write(format!("{}/result", mount.as_str().unwrap()), "saved").unwrap();
+    job.go(&["PostRun"]);
+
+    let (frozen, node) = (Frozen(share), cluster.node());
+    Ran::from_running(Command::new("fsfreeze").args(["--freeze", share])).ends(0);
+    job.ask("DataOut");
+    let movements =
+        [1, 2, 3, 4, 5].map(|n| format!("NnfDataMovement/{}/slow-{n}-0", node_namespace(&node)));
+    let is_heard_of = |status: &Value| {
+        status["state"] == "Starting" || status["commandStatus"]["progress"].is_number()
+    };
+    let states = movements.each_ref().map(|path| {
+        cluster.api.wait(path, |m| is_heard_of(&m["status"]))["status"]["state"].take()
+    });
+    assert_eq!(states.iter().filter(|state| *state == "Running").count(), 4, "{states:?}");
+
+    let agent = cluster.process(&format!("agent-{node}"));
+    agent.signal(Signal::KILL).unwrap();
+    assert!(agent.ends_within(Duration::from_secs(60)));
+    drop(frozen);
+    cluster
+        .call(&["run", "--dw", SCRATCH])
+        .ends(1)
+        .says(&format!("the agent-{node} of the cluster"));
+    cluster.call(&["up"]).ends(0);
+    job.go(&["DataOut"]);
+
+    let restarts = movements.iter().filter(|path| cluster.api.get(path)["status"]["restarts"] == 1);
+    assert_eq!(restarts.count(), 4);
+    for n in 1..=5 {
+        assert_eq!(fs::read_to_string(format!("{share}/{n}/{node}-0/result")).unwrap(), "saved");
+    }
+    cluster.api.delete(path);
+    [job, host].into_iter().for_each(Job::finish);
 }

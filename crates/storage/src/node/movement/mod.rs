@@ -17,7 +17,7 @@ use warren_api::nnf::{
 };
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Result, Scope, time};
 
-use self::worker::{Ending, Order, Report, Worker};
+use self::worker::{Ending, Failure, Order, Report, Worker};
 use super::Agent;
 use crate::names::finalizer;
 use crate::outcome::{NODE_DEADLINE, Stall, Step, hold, release};
@@ -57,14 +57,18 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         return Ok(());
     }
     let movement = hold(cache, &movement, finalizer::MOVEMENT).await?;
-    if mover.turns.available_permits() == 0 && movement.status.is_none() {
+    let turn = mover.turns.try_acquire().ok();
+    if turn.is_none() && movement.status.is_none() {
         // A copy that is waiting its turn must not be taken for one that no agent has seen.
         let queued = NnfDataMovementStatus::default().with_state(MovementState::Starting);
         publish(mover, pass, &movement, &queued).await?;
     }
-    let _turn = tokio::select! {
-        turn = mover.turns.acquire() => Some(turn),
-        () = called_off(mover, pass, &movement) => None,
+    let _turn = match turn {
+        Some(turn) => Some(turn),
+        None => tokio::select! {
+            turn = mover.turns.acquire() => turn.ok(),
+            () = called_off(mover, pass, &movement) => None,
+        },
     };
     // Staging in a second time would overwrite what the job has written since.
     let live = cache.fetch(&movement.key()).await?;
@@ -87,8 +91,10 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
                 pass.retry();
                 return Ok(());
             }
-            Err(Stall::Waiting(reason)) => Ending::invalid(format!("gave up waiting for {reason}")),
-            Err(Stall::Failed(error)) => Ending::invalid(error.user_message),
+            Err(Stall::Waiting(reason)) => {
+                Ending::Failed(Failure::Unprepared, format!("gave up waiting for {reason}"))
+            }
+            Err(Stall::Failed(error)) => Ending::Failed(Failure::Unprepared, error.user_message),
         }
     };
     conclude(&mut status, ending);
@@ -155,7 +161,12 @@ async fn run(
 
     let mut worker = match Worker::start(order).await {
         Ok(worker) => worker,
-        Err(error) => return Ok(Ending::failed(format!("cannot start the copy: {error}"))),
+        Err(error) => {
+            return Ok(Ending::Failed(
+                Failure::Incomplete,
+                format!("cannot start the copy: {error}"),
+            ));
+        }
     };
     let interval = Duration::from_secs(profile.progress_interval_seconds.into());
     let (began, mut published) = (Instant::now(), Instant::now());
@@ -206,11 +217,17 @@ fn conclude(status: &mut NnfDataMovementStatus, ending: Ending) {
             MovementResult::Success
         }
         Ending::Cancelled => MovementResult::Cancelled,
-        Ending::Failed { message, is_invalid, is_source_missing } => {
-            let whose = if is_source_missing { ErrorType::User } else { ErrorType::Internal };
+        Ending::Failed(failure, message) => {
+            let (result, whose) = match failure {
+                Failure::SourceMissing | Failure::BadPath => {
+                    (MovementResult::Invalid, ErrorType::User)
+                }
+                Failure::Unprepared => (MovementResult::Invalid, ErrorType::Internal),
+                Failure::Incomplete => (MovementResult::Failed, ErrorType::Internal),
+            };
             status.error = Some(ResourceError::new(whose, Severity::Fatal, &message));
-            (status.message, status.source_missing) = (message, is_source_missing);
-            if is_invalid { MovementResult::Invalid } else { MovementResult::Failed }
+            (status.message, status.source_missing) = (message, failure == Failure::SourceMissing);
+            result
         }
     });
 }

@@ -62,21 +62,18 @@ pub(super) enum Ending {
     Copied(String),
     Skipped,
     Cancelled,
-    Failed {
-        message: String,
-        is_invalid: bool,
-        is_source_missing: bool,
-    },
+    Failed(Failure, String),
 }
 
-impl Ending {
-    pub fn invalid(message: String) -> Self {
-        Self::Failed { message, is_invalid: true, is_source_missing: false }
-    }
-
-    pub fn failed(message: String) -> Self {
-        Self::Failed { message, is_invalid: false, is_source_missing: false }
-    }
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Failure {
+    SourceMissing,
+    /// Refused for any other reason to do with the user's two paths.
+    BadPath,
+    /// Refused for a reason that is not the user's doing.
+    Unprepared,
+    /// Begun, but not everything was copied.
+    Incomplete,
 }
 
 impl End {
@@ -131,7 +128,10 @@ impl Worker {
         self.stop().await;
         let status =
             self.child.wait().await.map_or_else(|e| e.to_string(), |status| status.to_string());
-        let ending = Ending::failed(format!("the copying process ended unfinished ({status})"));
+        let ending = Ending::Failed(
+            Failure::Incomplete,
+            format!("the copying process ended unfinished ({status})"),
+        );
         Report { totals: Totals::default(), ending: Some(ending) }
     }
 
@@ -150,7 +150,9 @@ pub fn serve() -> io::Result<()> {
     let order: Order = serde_json::from_str(&line)?;
     let note = match become_user(Identity { user: order.user, group: order.group }) {
         Ok(note) => note,
-        Err(reason) => return send(Totals::default(), Some(Ending::invalid(reason))),
+        Err(reason) => {
+            return send(Totals::default(), Some(Ending::Failed(Failure::Unprepared, reason)));
+        }
     };
     std::thread::spawn(|| {
         io::stdin().read_to_end(&mut Vec::new()).ok();
@@ -173,13 +175,22 @@ pub fn serve() -> io::Result<()> {
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(io::Error::other("the engine stopped"));
                 }
-                Ok(outcome) => return send(progress.totals(), Some(ending_of(outcome, &note))),
+                Ok(outcome) => {
+                    return send(
+                        progress.totals(),
+                        Some(ending_of(outcome, &staging.source.path, &note)),
+                    );
+                }
             }
         }
     })
 }
 
-fn ending_of(outcome: Result<PathBuf, warren_mover::Error>, permission_note: &str) -> Ending {
+fn ending_of(
+    outcome: Result<PathBuf, warren_mover::Error>,
+    source: &str,
+    permission_note: &str,
+) -> Ending {
     let error = match outcome {
         Ok(path) => return Ending::Copied(path.to_string_lossy().into()),
         Err(error) => error,
@@ -188,11 +199,17 @@ fn ending_of(outcome: Result<PathBuf, warren_mover::Error>, permission_note: &st
     if message.to_lowercase().contains("permission denied") {
         message += permission_note;
     }
-    Ending::Failed {
-        message,
-        is_invalid: error.is_invalid(),
-        is_source_missing: error.is_source_missing(),
-    }
+    let failure = match error.is_source_missing() {
+        // The results that the user meant are probably there, and must not be thrown away.
+        true if source.contains(['*', '?', '[', '{', '$']) => {
+            message += " (patterns and variables in a path are not expanded)";
+            Failure::BadPath
+        }
+        true => Failure::SourceMissing,
+        false if error.is_invalid() => Failure::BadPath,
+        false => Failure::Incomplete,
+    };
+    Ending::Failed(failure, message)
 }
 
 /// Returns what to add to a permission error.

@@ -23,7 +23,7 @@ pub(super) use self::record::{Reservation, Volume};
 pub use self::spec::{Kind, Spec, SpecError};
 use super::Error;
 use super::mount::Medium;
-use warren_kit::files::{During, if_present, remove_if_empty};
+use warren_kit::files::{During, check_own, if_present, remove_if_empty};
 
 const RECORD: &str = "pool.json";
 const VOLUMES: &str = "volumes";
@@ -100,12 +100,13 @@ impl Pool {
             return Ok(pool);
         }
         let folder = &pool.folder;
-        for private in [VOLUMES, WORK].map(|name| folder.join(name)) {
+        for private in [folder.clone(), folder.join(VOLUMES), folder.join(WORK)] {
             DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
                 .create(&private)
                 .during("create", &private)?;
+            check_own(&private)?;
         }
         let lock = File::open(folder.join(VOLUMES)).during("open", folder)?;
         match lock.try_lock() {
@@ -172,7 +173,7 @@ impl Pool {
         each.collect::<Vec<_>>().into_iter().collect()
     }
 
-    /// Removes every volume and then the pool itself.
+    /// Removes every volume and then the record. The folder itself may be somebody's, and stays.
     pub fn destroy(self) -> Result<(), Error> {
         if self.kind == Kind::Null {
             return Ok(());
@@ -184,9 +185,7 @@ impl Pool {
         }
         let record = self.folder.join(RECORD);
         if_present(fs::remove_file(&record)).during("remove", &record)?;
-        [self.folder.join(VOLUMES), self.folder.join(WORK), self.folder]
-            .iter()
-            .for_each(|f| remove_if_empty(f));
+        [VOLUMES, WORK].iter().for_each(|name| remove_if_empty(&self.folder.join(name)));
         Ok(())
     }
 

@@ -208,12 +208,9 @@ fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
     let Some((node, status)) = failures.min_by_key(|(_, status)| status.source_missing) else {
         return Ok(());
     };
-    let whose = if status.source_missing { ErrorType::User } else { ErrorType::Internal };
-    let message = match status.status {
-        Some(MovementResult::Cancelled) => "the copy was cancelled".to_owned(),
-        _ => status.message.clone(),
-    };
-    let error = outcome::on_node(node, &ResourceError::new(whose, Severity::Fatal, message));
+    let cancelled =
+        || ResourceError::new(ErrorType::Internal, Severity::Fatal, "the copy was cancelled");
+    let error = outcome::on_node(node, &status.error.clone().unwrap_or_else(cancelled));
     Err(Stall::Failed(error.within(job.workflow.spec.desired_state.as_str())))
 }
 

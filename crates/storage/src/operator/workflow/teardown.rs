@@ -6,7 +6,7 @@ use warren_kit::{Meta, Result};
 use super::job::Job;
 use crate::names::finalizer;
 use crate::operator::ownership::{of_removal, remove, remove_from_nodes};
-use crate::outcome::{Stall, Step, await_child};
+use crate::outcome::{Stall, Step, await_child, progress_is_due};
 
 /// Succeeds once the job has nothing left on any node.
 pub async fn release_storage(job: Job<'_>) -> Step {
@@ -39,7 +39,7 @@ pub async fn finalize(job: Job<'_>) -> Result<()> {
     match release_storage(job).await {
         Ok(()) => {}
         Err(Stall::Api(error)) => return Err(error),
-        Err(_) => return Ok(()),
+        Err(stall) => return explain_delay(job, &stall).await,
     }
     remove(&operator.movement_profiles, pass, &**workflow).await?;
     if !remove(&operator.breakdowns, pass, &**workflow).await?.is_empty() {
@@ -58,4 +58,19 @@ pub async fn finalize(job: Job<'_>) -> Result<()> {
         }
     };
     operator.workflows.update(workflow, let_go).await.map(drop)
+}
+
+async fn explain_delay(job: Job<'_>, stall: &Stall) -> Result<()> {
+    let reason = match stall {
+        Stall::Waiting(reason) => format!("waiting for {reason}"),
+        failure => failure.error().map(|error| error.driver_message()).unwrap_or_default(),
+    };
+    let message = format!("Being deleted: {reason}");
+    let is_news = job.workflow.status.as_ref().is_none_or(|status| status.message != message);
+    if is_news && progress_is_due(job.pass) {
+        let explain =
+            |workflow: &mut Workflow| workflow.status.get_or_insert_default().message = message;
+        job.operator.workflows.update(job.workflow, explain).await?;
+    }
+    Ok(())
 }

@@ -87,11 +87,16 @@ impl Api {
         self.reply(api.patch(name, &Default::default(), &patch))
     }
 
+    #[track_caller]
+    pub fn start_deleting(&self, path: &str) {
+        let (api, name) = self.locate(path);
+        self.runtime.block_on(api.delete(name, &Default::default())).unwrap();
+    }
+
     /// Returns once the object has gone.
     #[track_caller]
     pub fn delete(&self, path: &str) {
-        let (api, name) = self.locate(path);
-        self.runtime.block_on(api.delete(name, &Default::default())).unwrap();
+        self.start_deleting(path);
         self.wait(path, Value::is_null);
     }
 

@@ -14,7 +14,7 @@ use super::{Api, Ran, WARREN};
 
 /// Runs when its input closes, so it also runs if the tests are killed.
 const CLEAN_UP: &str =
-    r#"read -r _; "$1" down --purge --dir "$2/cluster" && chmod -R u+rwX "$2" && rm -rf "$2""#;
+    r#"read -r _; "$@" down --purge --dir "$0/cluster" && chmod -R u+rwX "$0" && rm -rf "$0""#;
 
 /// A folder with room for a cluster and its global file system, neither of which outlives it.
 pub struct Place {
@@ -34,7 +34,13 @@ impl Place {
         let root =
             tempfile::Builder::new().prefix("warren-test-").tempdir_in("/var/tmp").unwrap().keep();
         let mut cleaner = Command::new("sh");
-        cleaner.args(["-c", CLEAN_UP, "sh", WARREN]).arg(&root);
+        cleaner.args(["-c", CLEAN_UP]).arg(&root);
+        match user.map(|user| user.to_string()) {
+            Some(id) => cleaner
+                .args(["setpriv", "--clear-groups", "--reuid", &id, "--regid", &id])
+                .arg(root.join("warren")),
+            None => cleaner.arg(WARREN),
+        };
         let cleaner =
             cleaner.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();

@@ -1,5 +1,7 @@
 //! The scheduler's side of one job, using only the API that any scheduler has.
 
+mod results;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +10,8 @@ use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
     ComputeNode, Computes, DriverStatus, StateStatus, Workflow, WorkflowSpec, WorkflowState,
 };
-use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
-use warren_api::nnf::{MovementResult, MovementState, NnfDataMovement};
+use warren_api::nnf::NnfDataMovement;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
-
-use crate::directive::Directive;
 
 /// How long the operator may take to notice a request, and the API server to answer at all.
 pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
@@ -20,8 +19,6 @@ pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
 const PATIENCE_BEFORE_RUN: Duration = Duration::from_secs(10);
 /// The same afterwards, when there are results to lose.
 const PATIENCE_AFTER_RUN: Duration = Duration::from_secs(60);
-/// How far one watch may lag behind another.
-const WATCH_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -33,6 +30,8 @@ pub enum Error {
     Unattended,
     #[error("there is no workflow {0}")]
     Gone(Key),
+    #[error("somebody else has deleted the workflow or torn it down, and its storage goes with it")]
+    Withdrawn,
     #[error(transparent)]
     Api(#[from] warren_kit::Error),
 }
@@ -119,15 +118,18 @@ impl Job {
         mut tell: impl FnMut(News),
     ) -> Result<Arc<Workflow>, Error> {
         let workflow = self.workflow()?;
-        if workflow.spec.desired_state != state {
+        if is_withdrawn(&workflow, state) {
+            return Err(Error::Withdrawn);
+        } else if workflow.spec.desired_state != state {
             self.workflows.merge(&workflow, json!({ "spec": { "desiredState": state } })).await?;
         }
         let patience =
             if state <= WorkflowState::PreRun { PATIENCE_BEFORE_RUN } else { PATIENCE_AFTER_RUN };
         wait_for(|pass| {
-            let Some(workflow) = self.workflows.get(pass, &self.key).filter(|w| !w.is_deleting())
+            let Some(workflow) =
+                self.workflows.get(pass, &self.key).filter(|w| !is_withdrawn(w, state))
             else {
-                return Some(Err(Error::Gone(self.key.clone())));
+                return Some(Err(Error::Withdrawn));
             };
             // Admission has already entered Proposal, so there the sign of life is the Computes.
             let status = workflow.status.as_ref().filter(|status| {
@@ -152,69 +154,6 @@ impl Job {
         .await
     }
 
-    /// The copies of `state`, once they have all been seen to end or a moment has passed.
-    pub async fn finished_movements(&self, state: WorkflowState) -> Vec<Arc<NnfDataMovement>> {
-        let expected = self.copy_directives(state).len();
-        wait_for(|pass| {
-            let movements = self.movements_of(pass, state);
-            let are_over =
-                movements.len() >= expected && movements.iter().all(|movement| is_over(movement));
-            (are_over || pass.has_lasted("lag", WATCH_LAG)).then_some(movements)
-        })
-        .await
-    }
-
-    /// Whether Teardown now might destroy results that the job asked to keep. It is safe only if
-    /// each `copy_out` is known to have succeeded, or to have had nothing to copy.
-    pub async fn has_unsaved_results(&self) -> bool {
-        let movements = self.finished_movements(WorkflowState::DataOut).await;
-        self.copy_directives(WorkflowState::DataOut).into_iter().any(|index| {
-            let index = index.to_string();
-            let own: Vec<_> =
-                movements.iter().filter(|m| m.label(DIRECTIVE_INDEX) == Some(&index)).collect();
-            own.is_empty() || !own.iter().all(|movement| is_safe(movement))
-        })
-    }
-
-    /// The paths, on their storage nodes, of the results whose copies did not succeed.
-    pub async fn unsaved_copies(&self) -> Vec<String> {
-        let movements = self.finished_movements(WorkflowState::DataOut).await;
-        let unsaved = movements.iter().filter(|movement| !is_safe(movement));
-        unsaved.filter_map(|movement| Some(movement.spec.source.as_ref()?.path.clone())).collect()
-    }
-
-    /// Has the copies that failed made again, and returns the states that are still to be reached.
-    pub async fn resume_stage_out(&self) -> Result<Vec<WorkflowState>, Error> {
-        let state = self.workflow()?.spec.desired_state;
-        if !(WorkflowState::PreRun..=WorkflowState::DataOut).contains(&state) {
-            return Err(Error::Refused(format!(
-                "a workflow in {state} has no results to stage out"
-            )));
-        }
-        let mut failed = self.movements_of(&Pass::default(), WorkflowState::DataOut);
-        failed.retain(|movement| is_over(movement) && !is_safe(movement));
-        for movement in &failed {
-            // The operator makes a new one in its place.
-            self.movements.delete(movement).await?;
-        }
-        // Until the operator has seen that, the workflow still shows the old failure.
-        wait_for(|pass| {
-            let is_replaced = failed.iter().all(|old| {
-                self.movements.get(pass, &old.key()).is_some_and(|new| new.uid() != old.uid())
-            });
-            let workflow = self.workflows.get(pass, &self.key);
-            let status = workflow.and_then(|workflow| workflow.status.as_ref()?.status);
-            let is_afresh =
-                failed.is_empty() || (is_replaced && status != Some(StateStatus::Error));
-            (is_afresh || pass.has_lasted("lag", WATCH_LAG)).then_some(())
-        })
-        .await;
-        Ok([WorkflowState::PostRun, WorkflowState::DataOut]
-            .into_iter()
-            .filter(|next| *next >= state)
-            .collect())
-    }
-
     /// Deletes the workflow. The operator takes down whatever is left, even if nobody waits.
     pub async fn delete(&self) -> Result<(), Error> {
         match self.workflow() {
@@ -227,41 +166,12 @@ impl Job {
         let gone = wait_for(|pass| self.workflows.get(pass, &self.key).is_none().then_some(()));
         tokio::time::timeout(OPERATOR_DEADLINE, gone).await.map_err(|_| Error::Unattended)
     }
-
-    fn movements_of(&self, pass: &Pass, state: WorkflowState) -> Vec<Arc<NnfDataMovement>> {
-        copy_command(state).map_or_else(Vec::new, |command| {
-            self.movements.labelled(pass, DATA_MOVEMENT_INITIATOR, command)
-        })
-    }
-
-    fn copy_directives(&self, state: WorkflowState) -> Vec<usize> {
-        let Ok(workflow) = self.workflow() else { return Vec::new() };
-        let is_copy = |line: &str| {
-            Directive::parse(line).is_ok_and(|d| Some(d.command) == copy_command(state))
-        };
-        let lines = workflow.spec.dw_directives.iter().enumerate();
-        lines.filter(|(_, line)| is_copy(line)).map(|(index, _)| index).collect()
-    }
 }
 
-fn is_over(movement: &NnfDataMovement) -> bool {
-    movement.status.as_ref().is_some_and(|status| status.state == Some(MovementState::Finished))
-}
-
-/// Whether the copy has left nothing behind that it should have taken.
-fn is_safe(movement: &NnfDataMovement) -> bool {
-    let status = movement.status.as_ref();
-    status.is_some_and(|status| {
-        status.status == Some(MovementResult::Success) || status.source_missing
-    })
-}
-
-fn copy_command(state: WorkflowState) -> Option<&'static str> {
-    match state {
-        WorkflowState::DataIn => Some("copy_in"),
-        WorkflowState::DataOut => Some("copy_out"),
-        _ => None,
-    }
+fn is_withdrawn(workflow: &Workflow, wanted: WorkflowState) -> bool {
+    workflow.is_deleting()
+        || (workflow.spec.desired_state == WorkflowState::Teardown
+            && wanted != WorkflowState::Teardown)
 }
 
 fn failure(workflow: &Workflow, state: WorkflowState) -> Error {

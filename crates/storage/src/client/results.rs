@@ -1,0 +1,130 @@
+//! What became of a job's copies, and whether it still holds results that exist nowhere else.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use warren_api::dws::{StateStatus, WorkflowState};
+use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
+use warren_api::nnf::{MovementResult, MovementState, NnfDataMovement};
+use warren_kit::{Meta, Pass, wait_for};
+
+use super::{Error, Job, is_withdrawn};
+use crate::directive::Directive;
+
+/// How far one watch may lag behind another.
+const WATCH_LAG: Duration = Duration::from_secs(2);
+
+impl Job {
+    /// The copies of `state`, once they have all been seen to end or a moment has passed.
+    pub async fn finished_movements(&self, state: WorkflowState) -> Vec<Arc<NnfDataMovement>> {
+        let expected = self.copy_directives(state).len();
+        wait_for(|pass| {
+            let movements = self.movements_of(pass, state);
+            let are_over =
+                movements.len() >= expected && movements.iter().all(|movement| is_over(movement));
+            (are_over || pass.has_lasted("lag", WATCH_LAG)).then_some(movements)
+        })
+        .await
+    }
+
+    /// Whether Teardown now might destroy results that the job asked to keep. It is safe only if
+    /// each `copy_out` is known to have succeeded, or to have had nothing to copy.
+    pub async fn has_unsaved_results(&self) -> bool {
+        if !self.workflow().is_ok_and(|workflow| !is_withdrawn(&workflow, WorkflowState::DataOut)) {
+            return false;
+        }
+        let movements = self.finished_movements(WorkflowState::DataOut).await;
+        self.copy_directives(WorkflowState::DataOut).into_iter().any(|index| {
+            let index = index.to_string();
+            let own: Vec<_> =
+                movements.iter().filter(|m| m.label(DIRECTIVE_INDEX) == Some(&index)).collect();
+            own.is_empty() || !own.iter().all(|movement| is_safe(movement))
+        })
+    }
+
+    /// Where storage nodes have the file systems mounted whose copies did not succeed. The whole
+    /// of each, as the path that a copy named may be the very thing that was wrong.
+    pub async fn unsaved_storage(&self) -> BTreeSet<String> {
+        let Ok(workflow) = self.workflow() else { return BTreeSet::new() };
+        let mount_of = |movement: &Arc<NnfDataMovement>| {
+            // The path is `<prefix>/<workflow UID>-<directive>/<index directory>[/rest]`.
+            let path = &movement.spec.source.as_ref()?.path;
+            let (prefix, rest) = path.split_at(path.find(workflow.uid())?);
+            Some(format!("{prefix}{}", rest.split('/').take(2).collect::<Vec<_>>().join("/")))
+        };
+        let movements = self.finished_movements(WorkflowState::DataOut).await;
+        movements.iter().filter(|movement| !is_safe(movement)).filter_map(mount_of).collect()
+    }
+
+    /// Has the copies that failed made again, and returns the states that are still to be reached.
+    pub async fn resume_stage_out(&self) -> Result<Vec<WorkflowState>, Error> {
+        let state = self.workflow()?.spec.desired_state;
+        if !(WorkflowState::PreRun..=WorkflowState::DataOut).contains(&state) {
+            return Err(Error::Refused(format!(
+                "a workflow in {state} has no results to stage out"
+            )));
+        }
+        let mut failed = self.movements_of(&Pass::default(), WorkflowState::DataOut);
+        failed.retain(|movement| is_over(movement) && !is_safe(movement));
+        for movement in &failed {
+            // The operator makes a new one in its place.
+            self.movements.delete(movement).await?;
+        }
+        // Until the operator has seen that, the workflow still shows the old failure.
+        wait_for(|pass| {
+            let is_replaced = failed.iter().all(|old| {
+                self.movements.get(pass, &old.key()).is_some_and(|new| new.uid() != old.uid())
+            });
+            let workflow = self.workflows.get(pass, &self.key);
+            let status = workflow.and_then(|workflow| workflow.status.as_ref()?.status);
+            let is_afresh =
+                failed.is_empty() || (is_replaced && status != Some(StateStatus::Error));
+            (is_afresh || pass.has_lasted("lag", WATCH_LAG)).then_some(())
+        })
+        .await;
+        Ok([WorkflowState::PostRun, WorkflowState::DataOut]
+            .into_iter()
+            .filter(|next| *next >= state)
+            .collect())
+    }
+
+    pub(super) fn movements_of(
+        &self,
+        pass: &Pass,
+        state: WorkflowState,
+    ) -> Vec<Arc<NnfDataMovement>> {
+        copy_command(state).map_or_else(Vec::new, |command| {
+            self.movements.labelled(pass, DATA_MOVEMENT_INITIATOR, command)
+        })
+    }
+
+    fn copy_directives(&self, state: WorkflowState) -> Vec<usize> {
+        let Ok(workflow) = self.workflow() else { return Vec::new() };
+        let is_copy = |line: &str| {
+            Directive::parse(line).is_ok_and(|d| Some(d.command) == copy_command(state))
+        };
+        let lines = workflow.spec.dw_directives.iter().enumerate();
+        lines.filter(|(_, line)| is_copy(line)).map(|(index, _)| index).collect()
+    }
+}
+
+fn is_over(movement: &NnfDataMovement) -> bool {
+    movement.status.as_ref().is_some_and(|status| status.state == Some(MovementState::Finished))
+}
+
+/// Whether the copy has left nothing behind that it should have taken.
+fn is_safe(movement: &NnfDataMovement) -> bool {
+    let status = movement.status.as_ref();
+    status.is_some_and(|status| {
+        status.status == Some(MovementResult::Success) || status.source_missing
+    })
+}
+
+fn copy_command(state: WorkflowState) -> Option<&'static str> {
+    match state {
+        WorkflowState::DataIn => Some("copy_in"),
+        WorkflowState::DataOut => Some("copy_out"),
+        _ => None,
+    }
+}

@@ -1,0 +1,159 @@
+//! A job's command and all that it starts. A job ends only when they all have, since until then
+//! its results may be unfinished and its storage cannot be unmounted.
+//!
+//! Only children are ever signalled. A child's id stays ours until we reap it, so it cannot have
+//! passed to a stranger.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use tokio::signal::unix::{self, SignalKind};
+use warren_kit::process::stat_field;
+use warren_kit::signals::Signals;
+
+use crate::terminal::{self, complain, counted};
+
+/// A `tee` that has to flush is gone sooner than this, and is not worth a message.
+const UNREMARKABLE: Duration = Duration::from_millis(500);
+const TIME_TO_FINISH: Duration = Duration::from_secs(10);
+const TIME_TO_STOP: Duration = Duration::from_secs(5);
+/// Interrupts that are further apart are meant for the command, which may well be interactive.
+const IN_A_ROW: Duration = Duration::from_secs(2);
+
+const PARENT_FIELD: usize = 4;
+const GROUP_FIELD: usize = 5;
+const FOREGROUND_GROUP_FIELD: usize = 8;
+
+pub struct Processes {
+    command: Pid,
+    status: Option<u8>,
+    /// Children from before the job, such as the demo's cluster.
+    bystanders: Vec<Pid>,
+    exits: unix::Signal,
+}
+
+impl Processes {
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        // Orphans then become our children, and can be found.
+        set_child_subreaper(Some(getpid()))?;
+        let (exits, bystanders) = (unix::signal(SignalKind::child())?, children());
+        Ok(Self { command: Pid::from_child(&command.spawn()?), status: None, bystanders, exits })
+    }
+
+    /// Returns the command's exit status, as a shell would give it.
+    pub async fn supervise(mut self, signals: &mut Signals) -> u8 {
+        let (mut insistence, mut last_asked) = (0, Instant::now());
+        let status = loop {
+            let signal = tokio::select! {
+                // A Ctrl-C that ended the command must not also count against what follows.
+                biased;
+                signal = signals.next() => signal,
+                _ = self.exits.recv() => match self.reap() {
+                    Some(status) => break status,
+                    None => continue,
+                },
+            };
+            if signal != Signal::HUP {
+                insistence = if last_asked.elapsed() < IN_A_ROW { insistence + 1 } else { 1 };
+                last_asked = Instant::now();
+            }
+            self.pass_on(signal, insistence);
+        };
+        self.end_leftovers(signals).await;
+        status
+    }
+
+    fn pass_on(&self, signal: Signal, insistence: u32) {
+        let signal = match insistence {
+            _ if signal == Signal::HUP => signal,
+            3.. => Signal::KILL,
+            2 => {
+                complain("press Ctrl-C once more to kill the command");
+                signal
+            }
+            _ => signal,
+        };
+        // The terminal sends Ctrl-C to the command itself, and twice may mean more than once.
+        if signal != Signal::INT || !is_in_foreground() {
+            kill_process(self.command, signal).ok();
+        }
+    }
+
+    async fn end_leftovers(&mut self, signals: &mut Signals) {
+        if self.all_end_within(UNREMARKABLE, None).await {
+            return;
+        }
+        let programs = counted(self.leftovers().len() as u64, "program");
+        let seconds = TIME_TO_FINISH.as_secs();
+        complain(format_args!(
+            "waiting up to {seconds} s for {programs} that the command left running"
+        ));
+        let have_finished = tokio::select! {
+            have_finished = self.all_end_within(TIME_TO_FINISH, None) => have_finished,
+            _ = signals.next_deliberate() => false,
+        };
+        if !have_finished {
+            complain("stopping what is left; anything that it was writing may be incomplete");
+            if !self.all_end_within(TIME_TO_STOP, Some(Signal::TERM)).await {
+                self.all_end_within(TIME_TO_STOP, Some(Signal::KILL)).await;
+            }
+        }
+    }
+
+    /// Each leftover gets `signal` once, also those that come to us as their parents die.
+    async fn all_end_within(&mut self, limit: Duration, signal: Option<Signal>) -> bool {
+        let mut told = Vec::new();
+        let all_end = async {
+            loop {
+                self.reap();
+                let leftovers = self.leftovers();
+                if leftovers.is_empty() {
+                    return;
+                }
+                for (pid, signal) in
+                    leftovers.iter().filter(|pid| !told.contains(*pid)).zip(signal.iter().cycle())
+                {
+                    kill_process(*pid, *signal).ok();
+                }
+                told = leftovers;
+                self.exits.recv().await;
+            }
+        };
+        tokio::time::timeout(limit, all_end).await.is_ok()
+    }
+
+    /// Collects every child that has ended, and returns the command's status once it has.
+    fn reap(&mut self) -> Option<u8> {
+        while let Ok(Some((pid, ending))) = wait(WaitOptions::NOHANG) {
+            self.bystanders.retain(|bystander| *bystander != pid);
+            if pid == self.command && self.status.is_none() {
+                let code = ending.exit_status().and_then(|code| u8::try_from(code).ok());
+                self.status =
+                    Some(code.or(ending.terminating_signal().map(status_for_signal)).unwrap_or(1));
+            }
+        }
+        self.status
+    }
+
+    fn leftovers(&self) -> Vec<Pid> {
+        children().into_iter().filter(|pid| !self.bystanders.contains(pid)).collect()
+    }
+}
+
+pub fn status_for_signal(signal: i32) -> u8 {
+    u8::try_from(128 + signal).unwrap_or(1)
+}
+
+fn is_in_foreground() -> bool {
+    let field = |number| stat_field(std::process::id(), number);
+    terminal::is_interactive() && field(GROUP_FIELD) == field(FOREGROUND_GROUP_FIELD)
+}
+
+fn children() -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let ours = ids.filter(|&id| stat_field(id, PARENT_FIELD) == Some(std::process::id().into()));
+    ours.filter_map(|id| Pid::from_raw(id.cast_signed())).collect()
+}
