@@ -127,9 +127,13 @@ impl<K: Object> Store<K> {
         }
     }
 
-    /// Takes in the reply to a request that began in `epoch`, without ringing the bell `quiet`.
+    /// Takes in the reply to a request that began in `epoch`. The bell `quiet` is that of a pass
+    /// that wrote the status, and rings only if the reply brings other news too.
     pub(crate) fn reply_received(&mut self, object: Arc<K>, epoch: Epoch, quiet: Option<u64>) {
         if epoch == self.epoch && version(&*object) > self.watched_version {
+            // Somebody's write may lie between, and its event will be dropped as old.
+            let is_all = |held: Arc<K>| apart_from_status(&*held) == apart_from_status(&*object);
+            let quiet = quiet.filter(|_| self.get(&object.key()).is_some_and(is_all));
             self.set_if_newer(object, quiet);
         }
     }
@@ -174,6 +178,13 @@ impl<K: Object> Store<K> {
             self.arrivals.retain(|arrivals| arrivals.send(key.clone()).is_ok());
         }
     }
+}
+
+fn apart_from_status<K: Object>(object: &K) -> Option<serde_json::Value> {
+    let mut fields = serde_json::to_value(object).ok()?;
+    fields["status"].take();
+    fields["metadata"]["resourceVersion"].take();
+    Some(fields)
 }
 
 fn version<K: Object>(object: &K) -> u64 {
@@ -252,6 +263,21 @@ mod tests {
                 }
             }
             assert_eq!(store.get(&key()).map(|held| version(&*held)), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_status_write_wakes_its_writer_only_if_it_overtook_another_change() {
+        for has_overtaken in [false, true] {
+            let (mut store, pass) = (Store::new(), Pass::default());
+            store.watch_applied(object("u", 1));
+            store.subscribe(Interest::Object(key()), &pass.bell);
+            let mut reply = object("u", 3);
+            if has_overtaken {
+                reply.add_finalizer("added at version 2");
+            }
+            store.reply_received(reply.into(), store.epoch(), Some(pass.bell.id));
+            assert_eq!(pass.changed().now_or_never().is_some(), has_overtaken);
         }
     }
 

@@ -51,7 +51,7 @@ pub async fn agent(arguments: Agent) -> Result<()> {
     };
     serve("agent", async {
         let mut cluster = Cluster::new(connect(arguments.kubeconfig.as_deref()).await?);
-        node::start(&mut cluster, settings).await?;
+        node::start(&mut cluster, settings);
         cluster.filled().await;
         if arguments.register_node {
             heartbeat::keep_ready(&mut cluster, &name).await?;

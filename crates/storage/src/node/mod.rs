@@ -25,7 +25,7 @@ use tokio::sync::Semaphore;
 use warren_api::dws::ClientMount;
 use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage};
 use warren_api::node_namespace;
-use warren_kit::{Cache, Cluster, Key, Scope, time};
+use warren_kit::{Cache, Cluster, Key, Pass, Scope, time};
 
 pub use self::error::Error;
 pub use self::mount::{host_path, may_mount};
@@ -63,11 +63,14 @@ struct StorageAgent {
 }
 
 /// Reports the node in, and starts its controllers in `cluster`.
-pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Result<()> {
+pub fn start(cluster: &mut Cluster, settings: Settings) {
     let namespace = node_namespace(&settings.node);
     let own = || Scope::Namespace(namespace.clone());
-    let home = Namespace { metadata: Key::global(&namespace).metadata(), ..Namespace::default() };
-    cluster.cache(Scope::Unwatched).create_if_absent(&home).await?;
+    let home = Arc::new(Home {
+        key: Key::global(&namespace),
+        namespaces: cluster.cache(Scope::One(Key::global(&namespace))),
+    });
+    cluster.keep(&home, "the node's namespace", provide_namespace);
 
     let agent = Arc::new(Agent {
         node: settings.node,
@@ -89,7 +92,18 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         });
         cluster.control(&storage.block_storages, &storage, block_storage::reconcile);
         cluster.control(&storage.node_storages, &storage, node_storage::reconcile);
-        report::start(cluster, storage, own());
+        report::start(cluster, storage, home, own());
+    }
+}
+
+struct Home {
+    key: Key,
+    namespaces: Cache<Namespace>,
+}
+
+async fn provide_namespace(Home { key, namespaces }: &Home, pass: &Pass) -> warren_kit::Result<()> {
+    if namespaces.get(pass, key).is_none() {
+        namespaces.create(&Namespace { metadata: key.metadata(), ..Namespace::default() }).await?;
     }
     Ok(())
 }

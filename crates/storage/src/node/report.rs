@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use warren_api::nnf::{Health, NODE_NAME, NnfNode, ResourceStatus, ServerStatus};
-use warren_kit::{Cache, Cluster, Pass, Result, Scope};
+use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
 
-use super::StorageAgent;
+use super::{Home, StorageAgent};
 use crate::names::on_node;
 
 /// Usage changes with every job and no job waits for it, so it is written at most this often.
@@ -15,14 +15,18 @@ const USAGE_DELAY: Duration = Duration::from_secs(10);
 struct Reporter {
     node: Arc<StorageAgent>,
     reports: Cache<NnfNode>,
+    home: Arc<Home>,
 }
 
-pub fn start(cluster: &mut Cluster, node: Arc<StorageAgent>, own: Scope) {
-    let reporter = Arc::new(Reporter { node, reports: cluster.cache(own) });
+pub fn start(cluster: &mut Cluster, node: Arc<StorageAgent>, home: Arc<Home>, own: Scope) {
+    let reporter = Arc::new(Reporter { node, home, reports: cluster.cache(own) });
     cluster.keep(&reporter, "the NnfNode", reconcile);
 }
 
-async fn reconcile(Reporter { node, reports }: &Reporter, pass: &Pass) -> Result<()> {
+async fn reconcile(Reporter { node, reports, home }: &Reporter, pass: &Pass) -> Result<()> {
+    if home.namespaces.get(pass, &home.key).is_none_or(|namespace| namespace.is_deleting()) {
+        return Ok(());
+    }
     let name = &node.agent.node;
     let key = on_node(name, NODE_NAME);
     let report = match reports.get(pass, &key) {

@@ -75,12 +75,12 @@ impl<'a> Inventory<'a> {
     }
 
     /// One allocation beside each of `computes`. If they are not known yet, just one, on the
-    /// node with the most `free` bytes.
+    /// node that has most left besides the bytes `promised` to other jobs.
     pub fn place(
         &self,
         wanted: &RequiredAllocationSet,
         computes: &[ComputeNode],
-        free: impl Fn(&str) -> u64,
+        promised: impl Fn(&str) -> u64,
     ) -> Result<PlacedAllocationSet, Error> {
         let mut counts = BTreeMap::<&str, usize>::new();
         for ComputeNode { name, .. } in computes {
@@ -89,7 +89,11 @@ impl<'a> Inventory<'a> {
         }
         if counts.is_empty() {
             let usable = self.storages.keys().filter(|node| self.check_node(node, wanted).is_ok());
-            let roomiest = usable.rev().max_by_key(|node| free(node));
+            let size = |node: &str| {
+                self.storages[node].status.as_ref().map_or(0, |status| status.capacity)
+            };
+            let roomiest =
+                usable.rev().max_by_key(|node| size(node).saturating_sub(promised(node)));
             let none = || Error::NoCandidate(wanted.constraints.labels.join(", "));
             counts.insert(roomiest.ok_or_else(none)?, 1);
         }
@@ -194,7 +198,7 @@ pub mod tests {
             let computes = [0, 1, 2].map(|index| json!({ "name": format!("{name}{index}") }));
             let storage = json!({
                 "metadata": { "name": name, "labels": { "tier": "fast" } },
-                "status": { "status": status, "access": { "computes": computes } },
+                "status": { "status": status, "capacity": 100, "access": { "computes": computes } },
             });
             Arc::new(from_value(storage).unwrap())
         };
@@ -251,7 +255,7 @@ pub mod tests {
     fn without_computes_the_roomiest_usable_node_is_chosen() {
         let rack = rack();
         let place = |label| {
-            Inventory::new(&rack).place(&wanted(label), &[], |node| node.as_bytes()[0].into())
+            Inventory::new(&rack).place(&wanted(label), &[], |node| if node == "a" { 2 } else { 1 })
         };
         assert_eq!(place("tier"), Ok(placed("xfs", 10, &[("b", 1)])));
         assert_eq!(place("tier=slow"), Err(Error::NoCandidate("tier=slow".into())));

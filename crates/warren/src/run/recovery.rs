@@ -24,9 +24,10 @@ pub async fn explain(target: &Target, job: &Job, environment: &BTreeMap<String, 
         mounts.for_each(|(_, path)| say(format_args!("  {path}")));
     } else {
         say("To take the job's files yourself, on the storage node:");
-        unsaved
-            .iter()
-            .for_each(|mount| say(format_args!("  warren copy {} FOLDER", quoted(mount))));
+        // Without root the mount is a link, and without the dot only the link would be copied.
+        for mount in unsaved {
+            say(format_args!("  warren copy {} NEW-FOLDER", quoted(format!("{mount}/."))));
+        }
     }
     say(format_args!("To stage out again, once the cause is mended:\n  {release} --stage-out"));
     say(format_args!("To free the storage, and delete whatever is still on it:\n  {release}"));

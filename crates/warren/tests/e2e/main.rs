@@ -60,6 +60,7 @@ fn main() -> ExitCode {
         scheduling::a_wrong_placement_is_refused_by_name,
         scheduling::jobs_that_race_never_overcommit_the_pool,
 
+        scheduling::unplaced_jobs_are_spread_over_the_nodes,
         run::runs_on_a_simulated_compute,
     ]);
     trials.extend(trials![|test: fn()| test();

@@ -108,13 +108,13 @@ pub fn a_failed_stage_out_keeps_the_results_until_they_are_saved(cluster: &Clust
         lines.next_back().unwrap().split_whitespace().skip(1).collect::<Vec<_>>()
     };
     cluster.call(&[&advice("warren copy")[..2], &["rescued"]].concat()).ends(0);
-    assert_eq!(cluster.read("rescued/result"), "precious\n");
 
     let again = [&advice("warren release")[..], &["--stage-out"]].concat();
     cluster.call(&again).ends(1).says("still kept");
     fs::remove_file(cluster.data("out")).unwrap();
     cluster.call(&again).ends(1).says("/never");
     assert_eq!(result(cluster), "precious\n");
+    assert_eq!(cluster.read("rescued/result"), "precious\n");
 }
 
 pub fn results_that_were_named_wrongly_are_kept(cluster: &Cluster) {

@@ -129,3 +129,14 @@ pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
     }
     winners.into_iter().for_each(Job::finish);
 }
+
+pub fn unplaced_jobs_are_spread_over_the_nodes(cluster: &Cluster) {
+    // No node has room for both.
+    let jobs = ["first", "second"].map(|name| {
+        let job = Job::submit(cluster, name, &["jobdw type=xfs capacity=1200MiB name=scratch"]);
+        job.go(&["Proposal", "Setup"]);
+        job
+    });
+    assert_eq!(cluster.volumes().len(), 2);
+    jobs.into_iter().for_each(Job::finish);
+}

@@ -60,8 +60,13 @@ pub fn a_profile_drives_the_commands_and_cannot_give_space_back(cluster: &Cluste
         image.len()
     );
 
+    let device = cluster.loop_devices().remove(0).metadata().map(|entry| entry.ino()).unwrap();
     job.finish();
     assert_eq!(cluster.read("seen"), "0\n");
+    // Its next user would find discards switched off, so the device itself has to go.
+    let mut devices =
+        fs::read_dir("/sys/block").unwrap().filter_map(|entry| entry.ok()?.path().metadata().ok());
+    assert!(devices.all(|entry| entry.ino() != device));
 }
 
 pub fn copies_have_only_the_users_rights(cluster: &Cluster) {

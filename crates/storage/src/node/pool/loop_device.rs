@@ -4,6 +4,7 @@
 use std::ffi::{OsStr, c_void};
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -11,15 +12,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use linux_raw_sys::loop_device::{
-    LO_FLAGS_DIRECT_IO, LOOP_CLR_FD, LOOP_CONFIGURE, LOOP_CTL_GET_FREE, LOOP_GET_STATUS64,
-    loop_config, loop_info64,
+    LO_FLAGS_DIRECT_IO, LOOP_CLR_FD, LOOP_CONFIGURE, LOOP_CTL_ADD, LOOP_CTL_GET_FREE,
+    LOOP_CTL_REMOVE, LOOP_GET_STATUS64, loop_config, loop_info64,
 };
 use rustix::io::Errno;
-use rustix::ioctl::{Getter, Ioctl, IoctlOutput, NoArg, Opcode, Setter, ioctl};
+use rustix::ioctl::{Getter, Ioctl, IoctlOutput, Opcode, Setter, ioctl};
 
 use warren_kit::files::if_present;
 
 pub const CONTROL: &str = "/dev/loop-control";
+/// Switching discards off cannot be undone, so that is done only to devices that are made for one
+/// attachment and removed after it. Others are handed the lowest free number, far from these.
+const OWN_NUMBERS: Range<u32> = 2048..4096;
 const MOST_ATTEMPTS: u32 = 100;
 
 /// The device that `file` is attached to.
@@ -56,15 +60,16 @@ pub fn attach(file: &Path) -> io::Result<PathBuf> {
     }
     let (control, backing) = (File::open(CONTROL)?, open_to_write(file)?);
     for _ in 0..MOST_ATTEMPTS {
-        // SAFETY: `control` is the loop control device, for which this request takes no argument.
-        let device = PathBuf::from(format!("/dev/loop{}", unsafe { ioctl(&control, GetFree) }?));
+        let own = add_own_device(&control);
+        let device = device_path(own.map_or_else(|| request(&control, LOOP_CTL_GET_FREE, 0), Ok)?);
         match configure(&open_to_write(&device)?, &backing) {
-            // Somebody else was given the same one, and was quicker.
+            // Somebody else found it free, and was quicker.
             Err(Errno::BUSY) => continue,
             other => other?,
         }
-        // A discard, from mkfs or from a weekly fstrim, would punch the reservation out of the file.
-        limit_discards(&device, b"0");
+        if own.is_some() {
+            refuse_discards(&device);
+        }
         return Ok(device);
     }
     Err(Errno::BUSY.into())
@@ -72,22 +77,48 @@ pub fn attach(file: &Path) -> io::Result<PathBuf> {
 
 pub fn detach(file: &Path) -> io::Result<()> {
     let Some(device) = find(file)? else { return Ok(()) };
-    // The limit outlasts the attachment, and the device's next user should not inherit it.
-    if let Ok(unlimited) = fs::read(queue(&device).join("discard_max_hw_bytes")) {
-        limit_discards(&device, &unlimited);
+    request(&File::open(&device)?, LOOP_CLR_FD, 0)?;
+    if !soon(|| find(file).is_ok_and(|device| device.is_none())) {
+        return Err(Errno::BUSY.into());
     }
-    // SAFETY: this is a loop device, for which this request takes no argument.
-    unsafe { ioctl(File::open(&device)?, NoArg::<{ LOOP_CLR_FD as Opcode }>::new()) }?;
+    let number = device.to_str().and_then(|path| path.strip_prefix("/dev/loop")?.parse().ok());
+    if let Some(own) = number.filter(|number| OWN_NUMBERS.contains(number)) {
+        let control = File::open(CONTROL)?;
+        // If it stays busy, somebody has taken it meanwhile, and it is theirs.
+        soon(|| request(&control, LOOP_CTL_REMOVE, own) != Err(Errno::BUSY));
+    }
+    Ok(())
+}
 
-    // It really goes when the last opener closes it, and udev opens devices to probe them. The
-    // kernel offers nothing to wait on.
-    for _ in 0..MOST_ATTEMPTS {
-        if find(file)?.is_none() {
-            return Ok(());
-        }
-        std::thread::sleep(Duration::from_millis(10));
+/// Makes a device for one attachment, unless `/dev` does not show new ones, as in some containers.
+fn add_own_device(control: &File) -> Option<u32> {
+    let mut attempts = OWN_NUMBERS.map(|number| request(control, LOOP_CTL_ADD, number));
+    let number = attempts.find(|added| *added != Err(Errno::EXIST))?.ok()?;
+    if device_path(number).exists() {
+        return Some(number);
     }
-    Err(Errno::BUSY.into())
+    request(control, LOOP_CTL_REMOVE, number).ok();
+    None
+}
+
+/// A discard, from mkfs or from a weekly fstrim, would punch the reservation out of the file.
+/// Where this cannot be done, the pool still reserves the space again after mkfs.
+fn refuse_discards(device: &Path) {
+    let limit = Path::new("/sys/block")
+        .join(device.file_name().unwrap_or_default())
+        .join("queue/discard_max_bytes");
+    if let Err(error) = fs::write(limit, "0") {
+        tracing::warn!("cannot switch off discards on {}: {error}", device.display());
+    }
+}
+
+/// A device is let go only when its last opener closes it, and udev opens devices to probe them.
+/// The kernel offers nothing to wait on.
+fn soon(has_happened: impl Fn() -> bool) -> bool {
+    (0..MOST_ATTEMPTS).any(|attempt| {
+        std::thread::sleep(Duration::from_millis(attempt.min(10).into()));
+        has_happened()
+    })
 }
 
 fn configure(device: &File, backing: &File) -> rustix::io::Result<()> {
@@ -107,41 +138,39 @@ fn status(device: &File) -> io::Result<loop_info64> {
     Ok(unsafe { ioctl(device, Getter::<{ LOOP_GET_STATUS64 as Opcode }, loop_info64>::new()) }?)
 }
 
-/// Best effort, as `/sys` may be read-only. The pool also reserves the space again after mkfs.
-fn limit_discards(device: &Path, bytes: &[u8]) {
-    if let Err(error) = fs::write(queue(device).join("discard_max_bytes"), bytes) {
-        tracing::warn!("cannot set the discard limit of {}: {error}", device.display());
-    }
-}
-
-fn queue(device: &Path) -> PathBuf {
-    Path::new("/sys/block").join(device.file_name().unwrap_or_default()).join("queue")
+fn device_path(number: u32) -> PathBuf {
+    format!("/dev/loop{number}").into()
 }
 
 fn open_to_write(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(path)
 }
 
-/// Asks for the number of a free device, which comes as the call's result.
-struct GetFree;
+/// For the requests that take a number or nothing, and answer with the call's result.
+fn request(device: &File, opcode: u32, argument: u32) -> rustix::io::Result<u32> {
+    // SAFETY: every request that this module makes here takes its argument by value.
+    unsafe { ioctl(device, ByValue { opcode, argument }) }
+}
 
-// SAFETY: the request reads and writes no memory of ours.
-unsafe impl Ioctl for GetFree {
-    type Output = IoctlOutput;
+struct ByValue {
+    opcode: u32,
+    argument: u32,
+}
+
+// SAFETY: the kernel reads and writes no memory of ours for these requests.
+unsafe impl Ioctl for ByValue {
+    type Output = u32;
     const IS_MUTATING: bool = false;
 
     fn opcode(&self) -> Opcode {
-        LOOP_CTL_GET_FREE as Opcode
+        self.opcode as Opcode
     }
 
     fn as_ptr(&mut self) -> *mut c_void {
-        std::ptr::null_mut()
+        std::ptr::without_provenance_mut(self.argument as usize)
     }
 
-    unsafe fn output_from_ptr(
-        number: IoctlOutput,
-        _: *mut c_void,
-    ) -> rustix::io::Result<IoctlOutput> {
-        Ok(number)
+    unsafe fn output_from_ptr(result: IoctlOutput, _: *mut c_void) -> rustix::io::Result<u32> {
+        Ok(result.cast_unsigned())
     }
 }

@@ -1,5 +1,6 @@
 //! What `jobdw` does in each state.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use warren_api::dws::{
@@ -88,11 +89,9 @@ async fn place(job: Job<'_>, key: &Key) -> Step<Arc<Servers>> {
     let inventory = Inventory::new(&storages);
 
     if servers.spec.allocation_sets.is_empty() {
-        let free = |node: &str| {
-            let report = operator.nnf_nodes.get(job.pass, &on_node(node, NODE_NAME));
-            report.and_then(|report| Some(report.status.as_ref()?.capacity)).unwrap_or(0)
-        };
-        let place = |set: &RequiredAllocationSet| inventory.place(set, &computes.data, free);
+        let promised = promised_bytes(job);
+        let promised = |node: &str| promised.get(node).copied().unwrap_or(0);
+        let place = |set: &RequiredAllocationSet| inventory.place(set, &computes.data, promised);
         let sets = wanted.iter().map(place).collect::<Result<_, _>>()?;
         let fill_in = |servers: &mut Servers| {
             servers.spec.allocation_sets = sets;
@@ -115,6 +114,26 @@ async fn place(job: Job<'_>, key: &Key) -> Step<Arc<Servers>> {
         }
     }
     Ok(servers)
+}
+
+/// What jobs hold or are about to, by storage node. The nodes' own reports are seconds behind.
+fn promised_bytes(job: Job<'_>) -> HashMap<String, u64> {
+    let mut promised = HashMap::<_, u64>::new();
+    for servers in job.operator.servers.all(job.pass) {
+        let was_built = servers.status.as_ref().is_some_and(|status| status.ready);
+        if was_built && job.operator.nnf_storages.get(job.pass, &servers.key()).is_none() {
+            continue;
+        }
+        for set in &servers.spec.allocation_sets {
+            for node in &set.storage {
+                let sum = promised.entry(node.name.clone()).or_default();
+                *sum = sum.saturating_add(
+                    set.allocation_size.saturating_mul(node.allocation_count as u64),
+                );
+            }
+        }
+    }
+    promised
 }
 
 fn storage_spec(job: Job<'_>, index: usize, servers: &Servers) -> Step<NnfStorageSpec> {
