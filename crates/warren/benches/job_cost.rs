@@ -1,5 +1,5 @@
 //! What a job costs the control plane, on a simulated rack. Takes the kind of pool as its one
-//! argument: `cargo bench --bench job_cost -- file`.
+//! argument: `cargo bench -p warren --bench job_cost -- file`.
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
