@@ -183,7 +183,7 @@ async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), c
     let mut display = StateDisplay::new(state);
     tokio::select! {
         reached = job.reach(state, |news| display.update(&news)) => reached?,
-        () = target.stopped() => return Err(client::Error::Unattended),
+        reason = target.stopped() => return Err(client::Error::Refused(reason)),
     };
     display.finish(&job.finished_movements(state).await);
     Ok(())

@@ -80,13 +80,18 @@ impl Target {
         })
     }
 
-    /// Ends when the local cluster has been down for a while. A watch would just go on waiting.
-    pub async fn stopped(&self) {
+    /// Says what has stopped, once part of the local cluster has been down for a while. A watch
+    /// would just go on waiting.
+    pub async fn stopped(&self) -> String {
         let mut last_seen = Instant::now();
-        while last_seen.elapsed() < OPERATOR_DEADLINE {
+        loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            if self.check_running().is_ok() {
-                last_seen = Instant::now();
+            match self.check_running() {
+                Ok(()) => last_seen = Instant::now(),
+                Err(stopped) if last_seen.elapsed() >= OPERATOR_DEADLINE => {
+                    return stopped.to_string();
+                }
+                Err(_) => {}
             }
         }
     }
