@@ -155,3 +155,10 @@ model! {
         }
     }
 }
+
+impl NnfDataMovement {
+    /// Whether the copy is over, however it ended.
+    pub fn is_finished(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.state == Some(MovementState::Finished))
+    }
+}

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use warren_api::dws::{StateStatus, WorkflowState};
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
-use warren_api::nnf::{MovementResult, MovementState, NnfDataMovement};
+use warren_api::nnf::{MovementResult, NnfDataMovement};
 use warren_kit::{Meta, Pass, wait_for};
 
 use super::{Error, Job, is_withdrawn};
 use crate::directive::Directive;
+use crate::directive::request::Direction;
 
 /// How far one watch may lag behind another.
 const WATCH_LAG: Duration = Duration::from_secs(2);
@@ -21,8 +22,8 @@ impl Job {
         let expected = self.copy_directives(state).len();
         wait_for(|pass| {
             let movements = self.movements_of(pass, state);
-            let are_over =
-                movements.len() >= expected && movements.iter().all(|movement| is_over(movement));
+            let are_over = movements.len() >= expected
+                && movements.iter().all(|movement| movement.is_finished());
             (are_over || pass.has_lasted("lag", WATCH_LAG)).then_some(movements)
         })
         .await
@@ -66,7 +67,7 @@ impl Job {
             )));
         }
         let mut failed = self.movements_of(&Pass::default(), WorkflowState::DataOut);
-        failed.retain(|movement| is_over(movement) && !is_safe(movement));
+        failed.retain(|movement| movement.is_finished() && !is_safe(movement));
         for movement in &failed {
             // The operator makes a new one in its place.
             self.movements.delete(movement).await?;
@@ -109,10 +110,6 @@ impl Job {
     }
 }
 
-fn is_over(movement: &NnfDataMovement) -> bool {
-    movement.status.as_ref().is_some_and(|status| status.state == Some(MovementState::Finished))
-}
-
 /// Whether the copy has left nothing behind that it should have taken.
 fn is_safe(movement: &NnfDataMovement) -> bool {
     let status = movement.status.as_ref();
@@ -123,8 +120,8 @@ fn is_safe(movement: &NnfDataMovement) -> bool {
 
 fn copy_command(state: WorkflowState) -> Option<&'static str> {
     match state {
-        WorkflowState::DataIn => Some("copy_in"),
-        WorkflowState::DataOut => Some("copy_out"),
+        WorkflowState::DataIn => Some(Direction::In.command()),
+        WorkflowState::DataOut => Some(Direction::Out.command()),
         _ => None,
     }
 }

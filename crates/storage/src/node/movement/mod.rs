@@ -53,7 +53,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     if movement.is_deleting() {
         return release(cache, &movement, finalizer::MOVEMENT).await;
     }
-    if is_finished(&movement) {
+    if movement.is_finished() {
         return Ok(());
     }
     let movement = hold(cache, &movement, finalizer::MOVEMENT).await?;
@@ -73,7 +73,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     // Staging in a second time would overwrite what the job has written since.
     let live = cache.fetch(&movement.key()).await?;
     let is_due = |live: &Arc<NnfDataMovement>| {
-        live.uid() == movement.uid() && !live.is_deleting() && !is_finished(live)
+        live.uid() == movement.uid() && !live.is_deleting() && !live.is_finished()
     };
     let Some(movement) = live.filter(is_due) else { return Ok(()) };
 
@@ -240,8 +240,4 @@ async fn publish(
 ) -> Result<()> {
     let set = |movement: &mut NnfDataMovement| movement.status = Some(status.clone());
     mover.movements.update_status(pass, movement, set).await.map(drop)
-}
-
-fn is_finished(movement: &NnfDataMovement) -> bool {
-    movement.status.as_ref().is_some_and(|status| status.state == Some(MovementState::Finished))
 }

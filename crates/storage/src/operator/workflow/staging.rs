@@ -8,8 +8,8 @@ use warren_api::dws::{ErrorType, ResourceError, ResourceStatus, Severity, Workfl
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::labels::{set_initiator, set_teardown_state};
 use warren_api::nnf::{
-    BUILT_IN_COMMAND, MovementEnd, MovementResult, MovementState, NnfDataMovement,
-    NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
+    BUILT_IN_COMMAND, MovementEnd, MovementResult, NnfDataMovement, NnfDataMovementProfile,
+    NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
 use warren_kit::Key;
@@ -185,21 +185,19 @@ fn global_file_system<'a>(
 fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
     let state =
         |movement: &NnfDataMovement| movement.status.as_ref().and_then(|status| status.state);
-    let is_under_way =
-        |m: &&Arc<NnfDataMovement>| state(m).is_some_and(|state| state != MovementState::Finished);
+    let is_under_way = |m: &&Arc<NnfDataMovement>| state(m).is_some() && !m.is_finished();
     let under_way: Vec<_> = movements.iter().filter(is_under_way).collect();
     if let Some(stranded) = under_way.iter().find(|movement| is_offline(job, movement.node())) {
         return Err(Error::Offline(stranded.node().into()).into());
     }
     if !under_way.is_empty() {
-        let finished =
-            movements.iter().filter(|m| state(m) == Some(MovementState::Finished)).count();
+        let finished = movements.iter().filter(|m| m.is_finished()).count();
         return Err(Stall::Waiting(format!(
             "data to be copied ({finished} of {} done)",
             movements.len()
         )));
     }
-    let reports = movements.iter().map(|m| m.report(state(m) == Some(MovementState::Finished)));
+    let reports = movements.iter().map(|m| m.report(m.is_finished()));
     await_nodes(job.pass, "start copying", reports)?;
 
     let statuses = movements.iter().filter_map(|m| Some((m.node(), m.status.as_ref()?)));
