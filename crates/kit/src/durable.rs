@@ -30,21 +30,29 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 pub fn save(path: &Path, version: u32, content: &impl Serialize) -> io::Result<()> {
-    write(path, &serde_json::to_vec_pretty(&Versioned { version, content })?)
+    write(path, &encode(version, content)?)
 }
 
 /// Reads what [`save`] wrote, or `None` if there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> io::Result<Option<T>> {
+    if_present(fs::read(path))?.map(|bytes| decode(&bytes, version)).transpose()
+}
+
+pub fn encode(version: u32, content: &impl Serialize) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&Versioned { version, content })?)
+}
+
+/// `T` has to read every format up to `version`.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8], version: u32) -> io::Result<T> {
     #[derive(Deserialize)]
     struct Anything {}
 
-    let Some(bytes) = if_present(fs::read(path))? else { return Ok(None) };
-    let found = serde_json::from_slice::<Versioned<Anything>>(&bytes)?.version;
-    if found != version {
+    let found = serde_json::from_slice::<Versioned<Anything>>(bytes)?.version;
+    if found > version {
         let reason = format!(
             "its format is version {found}, and this warren reads {version}; use a newer warren"
         );
         return Err(io::Error::other(reason));
     }
-    Ok(Some(serde_json::from_slice(&bytes)?))
+    Ok(serde_json::from_slice(bytes)?)
 }

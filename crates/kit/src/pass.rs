@@ -84,7 +84,8 @@ impl Pass {
         self.bell.notify.notified().await;
     }
 
-    pub(crate) fn wake_in(&self, delay: Duration) {
+    /// Asks for another pass after `delay`, unless one comes sooner.
+    pub fn wake_in(&self, delay: Duration) {
         let at = Instant::now() + delay;
         let mut notes = self.notes.lock();
         notes.wake_at = Some(notes.wake_at.map_or(at, |earlier| earlier.min(at)));

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Api, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 
 use crate::cache::parse;
@@ -26,6 +27,15 @@ impl<K: Object> Cache<K> {
     pub async fn confirm_deleting(&self, object: &K) -> Result<bool> {
         let live = self.fetch(&object.key()).await?;
         Ok(live.is_some_and(|live| live.uid() == object.uid() && live.is_deleting()))
+    }
+
+    /// Whether the definition of this custom kind is being deleted, or has been. That deletes all
+    /// of its objects, though nobody asked for what they stand for to go.
+    pub async fn is_being_uninstalled(&self) -> Result<bool> {
+        let key = Key::global(format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP));
+        let api = Api::<CustomResourceDefinition>::all(self.client.clone());
+        let definition = self.send(&key, api.get_metadata_opt(&key.name)).await?;
+        Ok(definition.is_none_or(|definition| definition.metadata.deletion_timestamp.is_some()))
     }
 
     pub async fn create(&self, object: &K) -> Result<Arc<K>> {

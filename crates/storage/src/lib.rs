@@ -9,6 +9,7 @@
 //! is safe to repeat, and none depends on the one before it having been seen.
 
 pub mod client;
+pub mod deadline;
 pub mod directive;
 pub mod identity;
 mod names;

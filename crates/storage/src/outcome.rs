@@ -6,8 +6,8 @@ use std::time::Duration;
 use warren_api::dws::{ErrorType, ResourceError, Severity};
 use warren_kit::{Cache, Meta, Object, Pass};
 
-/// How long a node may take over one step before it is reported as a problem.
-pub const NODE_DEADLINE: Duration = Duration::from_secs(300);
+use crate::deadline;
+
 /// Most waits are over sooner than this, and then cost no write at all.
 const PROGRESS_DELAY: Duration = Duration::from_secs(2);
 
@@ -174,10 +174,10 @@ pub fn await_nodes<'a>(
     if !done.is_empty() {
         reason += &format!(" ({} of {} done)", done.len(), done.len() + pending.len());
     }
-    if pass.has_lasted(task, NODE_DEADLINE) {
+    if pass.has_lasted(task, deadline::NODE.get()) {
         let message = format!(
             "waited {} s for {reason}; check that warren's agent is running there",
-            NODE_DEADLINE.as_secs()
+            deadline::NODE.get().as_secs()
         );
         return Err(Stall::Failed(ResourceError::new(
             ErrorType::Internal,

@@ -3,9 +3,13 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use jiff::{Span, SpanRelativeTo};
 use warren_local::Folder;
+use warren_storage::deadline;
 use warren_storage::identity::Identity;
 use warren_storage::node::movement::worker;
 use warren_storage::node::pool::Spec;
@@ -158,6 +162,14 @@ pub struct Operator {
     /// Answer only callers that this certificate authority vouches for
     #[arg(long, value_name = "FILE")]
     pub webhook_client_ca: Option<PathBuf>,
+    /// How long a node may take over one step before the job names it as a problem
+    #[arg(long, env = "WARREN_NODE_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
+    #[arg(default_value_t = deadline::NODE.default_seconds)]
+    pub node_deadline: u64,
+    /// How long to keep a job's storage after its results could not be staged out, such as 36h
+    #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", default_value = "7d")]
+    #[arg(value_parser = duration)]
+    pub keep_results: Duration,
 }
 
 #[derive(Args)]
@@ -183,4 +195,19 @@ pub struct Agent {
     /// For a simulated node: put its mounts in this folder
     #[arg(long, value_name = "DIR")]
     pub private_mounts: Option<PathBuf>,
+    /// How long one command or unmount may take
+    #[arg(long, env = "WARREN_COMMAND_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
+    #[arg(default_value_t = deadline::COMMAND.default_seconds)]
+    pub command_deadline: u64,
+}
+
+fn seconds() -> RangedU64ValueParser {
+    value_parser!(u64).range(1..=86_400)
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let read = || text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
+    let duration = read().ok().and_then(|duration| Duration::try_from(duration).ok());
+    let is_sane = |duration: &Duration| duration.as_secs() <= 3650 * 86_400;
+    duration.filter(is_sane).ok_or("write a time such as 90m, 36h or 7d, up to 3650d".into())
 }

@@ -9,21 +9,24 @@ use warren_kit::signals::Signals;
 use warren_kit::webhook::Webhook;
 use warren_kit::{Cluster, connect, heartbeat};
 use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
-use warren_storage::operator::MountPrefixes;
-use warren_storage::{node, operator};
+use warren_storage::{deadline, node, operator};
 
 use crate::arguments::{Agent, Operator};
 
 pub async fn operator(arguments: Operator) -> Result<()> {
-    let prefixes =
-        MountPrefixes { computes: arguments.compute_mounts, servers: arguments.server_mounts };
-    if !prefixes.computes.starts_with('/') || !prefixes.servers.starts_with('/') {
+    deadline::NODE.set(arguments.node_deadline);
+    let settings = operator::Settings {
+        compute_mounts: arguments.compute_mounts,
+        server_mounts: arguments.server_mounts,
+        keep_results: arguments.keep_results,
+    };
+    if !settings.compute_mounts.starts_with('/') || !settings.server_mounts.starts_with('/') {
         bail!("--compute-mounts and --server-mounts must be absolute paths");
     }
     serve("operator", async {
         let mut cluster = Cluster::new(connect(arguments.kubeconfig.as_deref()).await?);
         let mut webhook = Webhook::default();
-        operator::start(&mut cluster, &mut webhook, prefixes).await?;
+        operator::start(&mut cluster, &mut webhook, settings).await?;
         let client_authority = arguments.webhook_client_ca.as_deref();
         webhook.serve(&mut cluster, arguments.webhook_address, client_authority).await?;
         Ok(cluster)
@@ -35,6 +38,7 @@ pub async fn agent(arguments: Agent) -> Result<()> {
     if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
         bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
     }
+    deadline::COMMAND.set(arguments.command_deadline);
     // Jobs' users have to be able to pass through the folders on the way to their mounts.
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let name = arguments.node.unwrap_or_else(warren_local::host_node_name);

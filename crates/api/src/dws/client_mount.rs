@@ -107,6 +107,8 @@ model! {
             compute: String,
             /// The storage profile's arguments for `mount`. Only warren has this field.
             commandline: String,
+            /// The text to leave in `.nnf-servers.json` once mounted. Only warren has this field.
+            nnf_servers: String,
         }
     }
 
@@ -150,6 +152,22 @@ model! {
             logical_volume: String,
             /// The namespaces that make up the group.
             nvme_info: Vec<NvmeNamespace>,
+            /// How to make it appear on a compute, and go. Only warren has this field.
+            activation: LvmActivation,
+        }
+    }
+
+    /// The storage profile's lines that a compute needs for a logical volume.
+    pub struct LvmActivation {
+        optional {
+            /// Arguments for the `vgchange` that joins the group's lock space.
+            lock_start: String,
+            /// Arguments for the `vgchange` that leaves it.
+            lock_stop: String,
+            /// Arguments for the `lvchange` that makes the device appear.
+            activate: String,
+            /// Arguments for the `lvchange` that makes it go.
+            deactivate: String,
         }
     }
 

@@ -73,6 +73,22 @@ model! {
             servers: Vec<ServerStatus>,
             /// Its drives.
             drives: Vec<DriveStatus>,
+            /// What its pool holds that no object accounts for. Only warren has this field.
+            unaccounted: Vec<UnaccountedData>,
+        }
+    }
+
+    /// Something in a pool that belongs to no object. It stays until an administrator frees it.
+    pub struct UnaccountedData {
+        optional {
+            /// Its name in the pool.
+            id: String,
+            /// The object that it was made for. Empty if the pool has no record of it either.
+            object: String,
+            /// Its size, if it is on record.
+            bytes: u64,
+            /// Where it is on the node.
+            location: String,
         }
     }
 

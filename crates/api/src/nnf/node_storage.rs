@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{BackFs, CommandLines, FileSystemType, LustreComponents, LustreTarget};
+use super::{
+    BackFs, CommandLines, FileSystemType, LustreCommandLines, LustreComponents, LustreTarget,
+};
 use crate::crd::Column;
 use crate::dws::ResourceError;
 use crate::macros::{model, resource};
@@ -38,6 +40,37 @@ model! {
         optional {
             /// The allocations. Their number cannot change afterwards.
             allocations: Vec<BlockAllocation>,
+            /// What will be made in each. Only warren has this field.
+            contents: Option<BlockContents>,
+            /// The computes that have used the space, or do. Only warren has this field.
+            clients: Vec<BlockClient>,
+        }
+    }
+
+    /// What a piece of space is for, so that the node can check its tools and add the overhead.
+    pub struct BlockContents {
+        optional {
+            /// The type.
+            file_system_type: FileSystemType,
+            /// For Lustre, the local file system beneath the target.
+            back_fs: Option<BackFs>,
+            /// How many file systems divide the capacity among them.
+            count: usize,
+        }
+    }
+
+    /// One compute's claim on one file system. It stays after use, so that the compute finds its
+    /// own data again in persistent storage.
+    pub struct BlockClient {
+        optional {
+            /// The compute.
+            host: String,
+            /// The file system's position in the NnfNodeStorage.
+            index: usize,
+            /// The NnfAccesses, as `<namespace>/<name>`, that need it attached now.
+            accesses: Vec<String>,
+            /// Mounts that the compute has failed to remove, for the storage node to cut off.
+            abandoned_mounts: Vec<String>,
         }
     }
 
@@ -60,6 +93,8 @@ model! {
         optional {
             /// One entry for each allocation in the spec, in the same order.
             allocations: Vec<BlockAllocationStatus>,
+            /// The generation of the spec that `allocations` describes. Only warren has this field.
+            observed_generation: i64,
             /// When the agent that wrote this started. Device paths from an earlier run are stale.
             pod_start_time: Option<Time>,
             /// Why the space could not be reserved or released.
@@ -93,6 +128,10 @@ model! {
         optional {
             /// The namespace's size in bytes.
             capacity_allocated: u64,
+            /// The drive's serial number. Only warren has this field.
+            serial_number: String,
+            /// The namespace's global identifier. Only warren has this field.
+            guid: String,
         }
     }
 
@@ -152,6 +191,10 @@ model! {
             back_fs: Option<BackFs>,
             /// Where all the file system's targets lie, for hooks that set striping.
             lustre_components: LustreComponents,
+            /// The storage profile's commands for this role. Only warren has this field.
+            commandlines: LustreCommandLines,
+            /// The folder beneath which the targets are mounted. Only warren has this field.
+            mount_prefix: String,
         }
     }
 

@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use crate::crd::Column;
-use crate::dws::ResourceError;
+use crate::dws::{ResourceError, StorageType};
 use crate::macros::{model, resource, words};
 
 resource! {
@@ -114,6 +114,9 @@ model! {
             allocation_sets: Vec<AllocationSetStatus>,
             /// What it has been waiting for, when that takes a while. Only warren has this field.
             waiting_for: String,
+            /// The NnfNodeStorages that have been in use, and are never made afresh. Only warren
+            /// has this field.
+            made: Vec<String>,
             /// The first failure among its nodes.
             error: Option<ResourceError>,
             /// For Lustre, the file system's name.
@@ -153,6 +156,17 @@ model! {
             osts: Vec<String>,
             /// All of these nodes, each once.
             nnf_nodes: Vec<String>,
+        }
+    }
+}
+
+impl From<StorageType> for FileSystemType {
+    fn from(storage_type: StorageType) -> Self {
+        match storage_type {
+            StorageType::Raw => Self::Raw,
+            StorageType::Xfs => Self::Xfs,
+            StorageType::Gfs2 => Self::Gfs2,
+            StorageType::Lustre => Self::Lustre,
         }
     }
 }

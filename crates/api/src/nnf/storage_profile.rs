@@ -1,4 +1,4 @@
-use super::LustreTarget;
+use super::{FileSystemType, LustreTarget};
 use crate::crd::Column;
 use crate::macros::{model, resource};
 
@@ -110,7 +110,7 @@ model! {
         defaulted {
             /// Whether the management and metadata targets share a device.
             combined_mgt_mdt: bool = false,
-            /// Whether a metadata target must have its node to itself.
+            /// Whether metadata targets are kept apart from other targets.
             exclusive_mdt: bool = false,
             /// The size of a management target.
             #[schemars(regex(pattern = CAPACITY))]
@@ -188,7 +188,30 @@ model! {
     }
 }
 
+impl NnfStorageProfileData {
+    /// The settings for a type that each compute has to itself. A plain logical volume has those
+    /// of raw storage, and the types that are built on ZFS have none.
+    pub fn local(&self, file_system: FileSystemType) -> Option<&LocalStorageProfile> {
+        match file_system {
+            FileSystemType::Raw | FileSystemType::Lvm => Some(&self.raw_storage),
+            FileSystemType::Xfs => Some(&self.xfs_storage),
+            FileSystemType::Gfs2 => Some(&self.gfs2_storage),
+            FileSystemType::Zfs | FileSystemType::Lustre => None,
+        }
+    }
+}
+
 impl LustreProfile {
+    /// The commands for targets of one role.
+    pub fn commandlines(&self, target: LustreTarget) -> &LustreCommandLines {
+        match target {
+            LustreTarget::Mgt => &self.mgt_commandlines,
+            LustreTarget::Mdt => &self.mdt_commandlines,
+            LustreTarget::MgtMdt => &self.mgt_mdt_commandlines,
+            LustreTarget::Ost => &self.ost_commandlines,
+        }
+    }
+
     /// The placement options for targets of one role.
     pub fn options(&self, target: LustreTarget) -> &LustreTargetOptions {
         match target {

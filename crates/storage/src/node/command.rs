@@ -12,9 +12,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use warren_kit::process::Process;
 
 use super::Error;
+use crate::deadline;
 use warren_kit::files::{During, tail};
 
-const DEADLINE: Duration = Duration::from_secs(90);
 /// The end of the output goes into an object's status, which has to stay small.
 const OUTPUT_KEPT: u64 = 2048;
 /// Where the file system tools are, even if whoever started the agent has a shorter `PATH`.
@@ -34,7 +34,7 @@ pub fn is_installed(program: &str) -> bool {
 pub fn run_line(line: &str, variables: &Variables) -> Result<(), Error> {
     let line = expand(line, variables);
     let mut shell = Command::new(if is_installed("bash") { "bash" } else { "sh" });
-    run(shell.args(["-c", &line]), &line, DEADLINE)
+    run(shell.args(["-c", &line]), &line, deadline::COMMAND.get())
 }
 
 pub fn run(command: &mut Command, shown: &str, deadline: Duration) -> Result<(), Error> {

@@ -21,6 +21,7 @@ mod servers;
 mod workflow;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use warren_api::dws::{
@@ -37,15 +38,17 @@ use warren_kit::{Cache, Cluster, Scope};
 
 use crate::names::SYSTEM_NAMESPACE;
 
-/// The folders beneath which nodes mount jobs' storage. They differ, so that one node can be
-/// both a storage node and a compute.
-pub struct MountPrefixes {
-    pub computes: String,
-    pub servers: String,
+pub struct Settings {
+    /// The folder beneath which computes mount jobs' storage.
+    pub compute_mounts: String,
+    /// The same for storage nodes. It differs, so that one node can be both.
+    pub server_mounts: String,
+    /// How long storage is kept after its results could not be staged out.
+    pub keep_results: Duration,
 }
 
 struct Operator {
-    prefixes: MountPrefixes,
+    settings: Settings,
     workflows: Cache<Workflow>,
     rules: Cache<DWDirectiveRule>,
     computes: Cache<Computes>,
@@ -71,11 +74,11 @@ struct Operator {
 pub async fn start(
     cluster: &mut Cluster,
     webhook: &mut Webhook,
-    prefixes: MountPrefixes,
+    settings: Settings,
 ) -> warren_kit::Result<()> {
     let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
     let operator = Arc::new(Operator {
-        prefixes,
+        settings,
         workflows: cluster.cache(Scope::All),
         rules: cluster.cache(Scope::Namespace(RULE_NAMESPACE.into())),
         computes: cluster.cache(Scope::All),

@@ -19,8 +19,9 @@ use warren_kit::{Cache, Cluster, Key, Meta, Pass, Result, Scope, time};
 
 use self::worker::{Ending, Failure, Order, Report, Worker};
 use super::Agent;
+use crate::deadline;
 use crate::names::finalizer;
-use crate::outcome::{NODE_DEADLINE, Stall, Step, hold, release};
+use crate::outcome::{Stall, Step, hold, release};
 
 /// Each copy has threads of its own, so a few are enough to fill the node's drives and links.
 const MOST_COPIES_AT_ONCE: usize = 4;
@@ -87,7 +88,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
             }
             Ok(None) => Ending::Skipped,
             Err(Stall::Api(error)) => return Err(error),
-            Err(Stall::Waiting(_)) if !pass.has_lasted("unprepared", NODE_DEADLINE) => {
+            Err(Stall::Waiting(_)) if !pass.has_lasted("unprepared", deadline::NODE.get()) => {
                 pass.retry();
                 return Ok(());
             }

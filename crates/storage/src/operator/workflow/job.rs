@@ -38,11 +38,11 @@ impl Job<'_> {
     }
 
     pub fn compute_path(self, index: usize) -> String {
-        self.path_under(&self.operator.prefixes.computes, index)
+        self.path_under(&self.operator.settings.compute_mounts, index)
     }
 
     pub fn server_path(self, index: usize) -> String {
-        self.path_under(&self.operator.prefixes.servers, index)
+        self.path_under(&self.operator.settings.server_mounts, index)
     }
 
     fn path_under(self, prefix: &str, index: usize) -> String {

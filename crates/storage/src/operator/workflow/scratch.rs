@@ -13,11 +13,12 @@ use warren_api::nnf::{
 use warren_kit::{Cache, Key, Meta, Object};
 
 use super::job::{Clients, Job};
+use crate::deadline;
 use crate::names::{finalizer, on_node};
 use crate::operator::allocation;
 use crate::operator::ownership::ensure;
 use crate::operator::placement::{self, Inventory};
-use crate::outcome::{Fault, NODE_DEADLINE, Stall, Step, await_child};
+use crate::outcome::{Fault, Stall, Step, await_child};
 
 /// On a Servers that warren filled in because the scheduler did not.
 const PLACED_BY_WARREN: &str = "warren.internal/placed";
@@ -172,7 +173,7 @@ async fn await_computes(job: Job<'_>, index: usize) -> Step {
             operator.computes.update(&computes, fill_in).await?;
             return Ok(());
         }
-        if !job.pass.has_lasted("no computes", NODE_DEADLINE) {
+        if !job.pass.has_lasted("no computes", deadline::NODE.get()) {
             let reason =
                 format!("the scheduler to list the job's nodes in the Computes {}", computes.key());
             return Err(Stall::Waiting(reason));
