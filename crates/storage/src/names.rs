@@ -12,8 +12,14 @@ pub const STORAGE_NODE_TYPE: &str = "Rabbit";
 /// The most allocations that one directive may have on one node.
 pub const MOST_ALLOCATIONS_ON_A_NODE: usize = 1024;
 
+/// Every Lustre target has at least this many bytes, as its own bookkeeping takes a good part.
+pub const SMALLEST_LUSTRE_TARGET: u64 = 4_000_000_000;
+
 /// On an object in a node's namespace, the node's name where that is not the namespace's.
 pub const NODE_ANNOTATION: &str = "warren.internal/node";
+
+/// On an NnfNode, the ids of the unaccounted data that an administrator wants freed.
+pub const FREE_ANNOTATION: &str = "warren.internal/free";
 
 pub mod finalizer {
     pub const WORKFLOW: &str = "dataworkflowservices.github.io/workflow";

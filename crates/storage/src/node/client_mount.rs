@@ -1,21 +1,25 @@
 //! ClientMount: mounting volumes on this node, and unmounting them.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use warren_api::dws::{
-    ClientMount, ClientMountStatus, DeviceType, Mount, MountState, MountStatus, MountType,
-};
+use warren_api::dws::{ClientMount, ClientMountStatus, DeviceType, Mount, MountState, MountStatus};
+use warren_api::nnf::FileSystemType;
+use warren_kit::files::{During, remove_if_empty};
 use warren_kit::{Key, Meta, Pass, Result};
 
-use super::mount::host_path;
+use super::command::{Variables, or_else};
+use super::mount::{Medium, PLAIN_LINE, Recipe, host_path, no_follow, remove_mount_point};
 use super::pool::{self, Pool};
+use super::volume::{give, hand_over, lustre};
 use super::{Agent, Error};
 use crate::names::finalizer;
 use crate::outcome::{hold, publish, release};
 use crate::paths;
-use warren_kit::files::remove_if_empty;
+
+const SERVERS_FILE: &str = ".nnf-servers.json";
 
 pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>) -> Result<()> {
     let cache = &agent.client_mounts;
@@ -26,13 +30,15 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         client.spec.desired_state
     };
     // The mounts are looked at and not remembered, so that a restart or a reboot needs nothing special.
-    let each = client.spec.mounts.iter().map(|mount| {
+    let each = client.spec.mounts.iter().map(async |mount| {
         let (mount, path) = (mount.clone(), agent.path_of(mount));
-        agent.on_pool(move |pool| match state {
-            _ if pool.is_null() => Ok(()),
-            MountState::Mounted => put_in_place(pool, &mount, &path),
-            _ => take_away(pool, &mount, &path),
-        })
+        match state {
+            _ if agent.pool.is_null() => Ok(()),
+            MountState::Mounted => {
+                agent.on_pool(move |pool| put_in_place(pool, &mount, &path)).await
+            }
+            _ => agent.out_of_turn(move |pool| take_away(pool, &mount, &path)).await,
+        }
     });
     let outcomes = join_all(each).await;
     if client.is_deleting() && outcomes.iter().all(Result::is_ok) {
@@ -56,21 +62,22 @@ impl Agent {
     }
 }
 
-/// The volume that `mount` refers to, if this machine's pool has it ready.
-pub fn volume_of(pool: &Pool, mount: &Mount) -> Result<Option<String>, Error> {
-    let Some(device) = &mount.device.device_reference else { return Ok(None) };
-    let id = pool::id(device.object_reference.uid.as_deref().unwrap_or_default(), device.data);
-    Ok(pool.volume(&id)?.filter(|volume| volume.is_ready).map(|_| id))
+/// What `mount` refers to as it is now, if this machine knows of it.
+pub fn medium_of(pool: &Pool, mount: &Mount) -> Result<Option<Medium>, Error> {
+    if let Some(lustre) = &mount.device.lustre {
+        return Ok(Some(Medium::lustre(&lustre.mgs_addresses, &lustre.file_system_name)));
+    }
+    let id = volume_id(mount);
+    pool.volume(&id)?.map(|_| pool.medium(&id)).transpose()
+}
+
+fn volume_id(mount: &Mount) -> String {
+    let device = mount.device.device_reference.clone().unwrap_or_default();
+    pool::id(device.object_reference.uid.as_deref().unwrap_or_default(), device.data)
 }
 
 fn put_in_place(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
     let wanted = &mount.mount_path;
-    if mount.mount_type != MountType::Xfs {
-        return Err(Error::Unservable(format!(
-            "mounts of type {} are not supported",
-            mount.mount_type
-        )));
-    }
     if wanted.ends_with('/')
         || paths::normalise(wanted).as_ref() != Some(wanted)
         || wanted.is_empty()
@@ -79,22 +86,56 @@ fn put_in_place(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
             "the mount path {wanted:?} is not a plain absolute path"
         )));
     }
-    let id = volume_of(pool, mount)?.ok_or_else(|| {
-        let device = mount.device.device_reference.clone().unwrap_or_default();
-        Error::NotHere(Key::from(&device.object_reference).to_string())
-    })?;
-    pool.attach(&id)?.mount(path, &mount.commandline)
+    let (medium, content, variables, plain_line) = match &mount.device.lustre {
+        Some(device) => {
+            let (address, name) = (&device.mgs_addresses, &device.file_system_name);
+            let variables = lustre::client_variables(address, name);
+            (Medium::lustre(address, name), FileSystemType::Lustre, variables, lustre::CLIENT_LINE)
+        }
+        None => {
+            let id = volume_id(mount);
+            let volume = pool.volume(&id)?.filter(|volume| volume.is_ready).ok_or_else(|| {
+                let device = mount.device.device_reference.clone().unwrap_or_default();
+                Error::NotHere(Key::from(&device.object_reference).to_string())
+            })?;
+            (pool.attach(&id)?, volume.content, Variables::default(), PLAIN_LINE)
+        }
+    };
+    let options = if mount.options.is_empty() { "" } else { "-o $OPTIONS " };
+    let line = format!("{options}{}", or_else(&mount.commandline, plain_line));
+    let variables = variables
+        .with("OPTIONS", &mount.options)
+        .with("USERID", mount.user_id)
+        .with("GROUPID", mount.group_id);
+    medium.mount(path, &Recipe { content, line: &line, variables })?;
+
+    if !mount.nnf_servers.is_empty() {
+        let file = path.join(SERVERS_FILE);
+        let write = || {
+            let mut file = no_follow().create(true).truncate(true).open(&file)?;
+            file.write_all(mount.nnf_servers.as_bytes()).and_then(|()| file.sync_all())
+        };
+        write().during("write", &file)?;
+        give(&file, mount.user_id, mount.group_id)?;
+        hand_over(path, mount.user_id, mount.group_id)?;
+    } else if mount.set_permissions {
+        give(path, mount.user_id, mount.group_id)?;
+    }
+    Ok(())
 }
 
 fn take_away(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
-    if let Some(id) = volume_of(pool, mount)? {
-        pool.medium(&id)?.unmount(path)?;
-        // On a storage node the job's mounts lie together in a folder of the job's own.
-        if let Some(parent) =
-            path.parent().filter(|_| mount.device.device_type == DeviceType::Reference)
-        {
-            remove_if_empty(parent);
-        }
+    match medium_of(pool, mount)? {
+        Some(medium) => medium.unmount(path)?,
+        // The volume went while this node was away, and only a mount point or a link is left.
+        None if path.is_symlink() && !path.exists() => drop(std::fs::remove_file(path)),
+        None => remove_mount_point(path),
+    }
+    // On a storage node the job's mounts lie together in a folder of the job's own.
+    if let Some(parent) =
+        path.parent().filter(|_| mount.device.device_type == DeviceType::Reference)
+    {
+        remove_if_empty(parent);
     }
     Ok(())
 }

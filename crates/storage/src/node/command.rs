@@ -1,9 +1,10 @@
 //! Running a profile's command lines. The line is the administrator's and may use the shell;
 //! the values put into it never can.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -20,7 +21,43 @@ const OUTPUT_KEPT: u64 = 2048;
 /// Where the file system tools are, even if whoever started the agent has a shorter `PATH`.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin";
 
-pub type Variables<'a> = [(&'a str, &'a str)];
+/// The values of a line's `$NAME`s. Each is a list of words, and most are a list of one.
+#[derive(Clone, Debug, Default)]
+pub struct Variables(Vec<(String, Vec<String>)>);
+
+impl Variables {
+    pub fn with(self, name: &str, value: impl ToString) -> Self {
+        self.with_words(name, vec![value.to_string()])
+    }
+
+    pub fn with_path(self, name: &str, path: &Path) -> Result<Self, Error> {
+        Ok(self.with(name, text(path)?))
+    }
+
+    /// Sets `$DEVICE_LIST`, `$DEVICE_NUM`, and `$DEVICE1` onwards.
+    pub fn with_devices(self, devices: &[PathBuf]) -> Result<Self, Error> {
+        let devices = devices.iter().map(|device| text(device).map(String::from));
+        let devices = devices.collect::<Result<Vec<_>, _>>()?;
+        let each = devices.iter().zip(1..);
+        let numbered = each.fold(self, |all, (device, n)| all.with(&format!("DEVICE{n}"), device));
+        Ok(numbered.with("DEVICE_NUM", devices.len()).with_words("DEVICE_LIST", devices))
+    }
+
+    fn with_words(mut self, name: &str, words: Vec<String>) -> Self {
+        self.0.retain(|(earlier, _)| earlier != name);
+        self.0.push((name.into(), words));
+        self
+    }
+}
+
+fn text(path: &Path) -> Result<&str, Error> {
+    path.to_str().ok_or_else(|| Error::Unservable(format!("{} is not UTF-8", path.display())))
+}
+
+/// A profile's line, or `default` if it has none.
+pub fn or_else<'a>(line: &'a str, default: &'a str) -> &'a str {
+    if line.trim().is_empty() { default } else { line }
+}
 
 pub fn search_path() -> String {
     std::env::var("PATH").map_or(SYSTEM_PATH.into(), |path| format!("{path}:{SYSTEM_PATH}"))
@@ -34,10 +71,21 @@ pub fn is_installed(program: &str) -> bool {
 pub fn run_line(line: &str, variables: &Variables) -> Result<(), Error> {
     let line = expand(line, variables);
     let mut shell = Command::new(if is_installed("bash") { "bash" } else { "sh" });
-    run(shell.args(["-c", &line]), &line, deadline::COMMAND.get())
+    run(shell.args(["-c", &line]), &line, deadline::COMMAND.get()).map(drop)
 }
 
-pub fn run(command: &mut Command, shown: &str, deadline: Duration) -> Result<(), Error> {
+pub fn run_hooks(hooks: &[String], variables: &Variables) -> Result<(), Error> {
+    hooks.iter().try_for_each(|hook| run_line(hook, variables))
+}
+
+/// Runs one of warren's own commands, with no shell, and returns the end of its output.
+pub fn run_program<A: AsRef<OsStr>>(program: &str, arguments: &[A]) -> Result<String, Error> {
+    let words = arguments.iter().map(|word| word.as_ref().to_string_lossy());
+    let shown = words.fold(program.to_owned(), |line, word| format!("{line} {word}"));
+    run(Command::new(program).args(arguments).env("LC_ALL", "C"), &shown, deadline::COMMAND.get())
+}
+
+pub fn run(command: &mut Command, shown: &str, deadline: Duration) -> Result<String, Error> {
     let program = Path::new(command.get_program()).to_owned();
     // A file and not a pipe, which something left running in the background would hold open.
     let output = File::from(memfd_create("output", MemfdFlags::CLOEXEC).during("run", &program)?);
@@ -53,17 +101,20 @@ pub fn run(command: &mut Command, shown: &str, deadline: Duration) -> Result<(),
     let process = Process::open(child.id()).during("wait for", &program)?;
     let ending = if process.is_none_or(|process| process.ends_within(deadline)) {
         match child.wait().during("wait for", &program)? {
-            status if status.success() => return Ok(()),
-            status => format!("failed ({status})"),
+            status if status.success() => None,
+            status => Some(format!("failed ({status})")),
         }
     } else {
         kill_process_group(Pid::from_child(&child), Signal::KILL).during("stop", &program)?;
         // It may be stuck in the kernel, and the error should not wait for that.
         std::thread::spawn(move || child.wait());
-        format!("was stopped after {} s", deadline.as_secs())
+        Some(format!("was stopped after {} s", deadline.as_secs()))
     };
     let output = tail(&output, OUTPUT_KEPT).during("read the output of", &program)?;
-    Err(Error::Command { command: shown.into(), ending, output })
+    match ending {
+        None => Ok(output),
+        Some(ending) => Err(Error::Command { command: shown.into(), ending, output }),
+    }
 }
 
 /// Replaces each `$NAME` in one pass, the longest name first, and quotes the value to suit
@@ -72,10 +123,10 @@ fn expand(line: &str, variables: &Variables) -> String {
     let (mut expanded, mut rest, mut open_quote) = (String::new(), line, None);
     while let Some(next) = rest.chars().next() {
         rest = &rest[next.len_utf8()..];
-        let named = variables.iter().filter(|(name, _)| next == '$' && rest.starts_with(name));
-        if let Some((name, value)) = named.max_by_key(|(name, _)| name.len()) {
+        let named = variables.0.iter().filter(|(name, _)| next == '$' && rest.starts_with(name));
+        if let Some((name, words)) = named.max_by_key(|(name, _)| name.len()) {
             rest = &rest[name.len()..];
-            expanded += &quote(value, open_quote);
+            expanded += &words.iter().map(|w| quote(w, open_quote)).collect::<Vec<_>>().join(" ");
             continue;
         }
         expanded.push(next);
@@ -110,14 +161,22 @@ mod tests {
 
     #[test]
     fn the_longest_name_wins_and_values_are_not_expanded_again() {
-        let variables = [("DEVICE", "$DEVICE10"), ("DEVICE1", "/a"), ("DEVICE10", "/j")];
-        let expanded = expand(r"$DEVICE10 $DEVICE1:$DEVICE $HOME \$DEVICE", &variables);
-        assert_eq!(expanded, r"/j /a:'$DEVICE10' $HOME \$DEVICE");
+        let devices: Vec<_> = ('a'..='j').map(|name| PathBuf::from(format!("/{name}"))).collect();
+        let variables = Variables::default().with("DEVICE", "$DEVICE10");
+        let ten = variables.clone().with_devices(&devices).unwrap();
+        let expanded = expand(r"$DEVICE10 $DEVICE1:$DEVICE $DEVICE_NUM $HOME \$DEVICE", &ten);
+        assert_eq!(expanded, r"/j /a:'$DEVICE10' 10 $HOME \$DEVICE");
+        let two = variables.with_devices(&["/a b".into(), "/c".into()]).unwrap();
+        assert_eq!(expand("$DEVICE_LIST", &two), "'/a b' /c");
     }
 
     #[test]
     fn a_failure_carries_the_command_and_the_end_of_its_output() {
-        let error = run_line("seq 5000; echo $WHY >&2; exit 3", &[("WHY", "no luck")]).unwrap_err();
+        let error = run_line(
+            "seq 5000; echo $WHY >&2; exit 3",
+            &Variables::default().with("WHY", "no luck"),
+        )
+        .unwrap_err();
         let message = error.to_string();
         assert!(
             message.starts_with("`seq 5000; echo 'no luck' >&2; exit 3` failed (exit status: 3)")
@@ -136,7 +195,7 @@ mod tests {
 
         #[test]
         fn any_value_reaches_the_command_as_one_word(value in r#"[a-c $`'"\\;()*\n!#~é-]{0,10}"#) {
-            let line = expand(r#"printf '[%s]' $V "<$V>" '<$V>'"#, &[("V", &value)]);
+            let line = expand(r#"printf '[%s]' $V "<$V>" '<$V>'"#, &Variables::default().with("V", &value));
             let output = Command::new("sh").args(["-c", &line]).output()?;
             prop_assert_eq!(String::from_utf8(output.stdout)?, format!("[{value}][<{value}>][<{value}>]"));
         }

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use warren_api::dws::{ErrorType, Severity};
+use warren_api::nnf::FileSystemType;
 
 use crate::outcome::Fault;
 
@@ -37,6 +38,8 @@ pub enum Error {
     TooSmall { holds: ByteSize, asked: ByteSize },
     #[error("`{command}` {ending}: {output}")]
     Command { command: String, ending: String, output: String },
+    #[error("this node cannot serve {content}: {lack}")]
+    Lacks { content: FileSystemType, lack: String },
     #[error("{0}")]
     Unservable(String),
     #[error("another agent is using the pool in {}", .0.display())]
@@ -57,7 +60,7 @@ impl Fault for Error {
             Self::NoRoom { .. } | Self::DiskFull { .. } | Self::NotHere(_) => {
                 (ErrorType::Wlm, Severity::Fatal)
             }
-            Self::Lost(_) | Self::TooSmall { .. } | Self::Unservable(_) => {
+            Self::Lost(_) | Self::TooSmall { .. } | Self::Lacks { .. } | Self::Unservable(_) => {
                 (ErrorType::Internal, Severity::Fatal)
             }
             _ => (ErrorType::Internal, Severity::Major),

@@ -4,6 +4,7 @@
 //! its cost does not grow with the cluster. The controllers here hand their system calls to
 //! [`pool`], `volume` and `mount`, which block and know nothing of the API server.
 
+mod audit;
 mod block_storage;
 mod client_mount;
 mod command;
@@ -11,6 +12,7 @@ mod error;
 mod mount;
 mod mount_table;
 pub mod movement;
+mod needs;
 mod node_storage;
 pub mod pool;
 mod report;
@@ -18,6 +20,7 @@ mod volume;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -58,6 +61,8 @@ struct StorageAgent {
     agent: Arc<Agent>,
     started: Time,
     computes: Vec<String>,
+    /// Whether the pool may hold things that are not on record.
+    has_strangers: AtomicBool,
     block_storages: Cache<NnfNodeBlockStorage>,
     node_storages: Cache<NnfNodeStorage>,
 }
@@ -87,6 +92,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
             agent,
             started: time::whole_seconds_now(),
             computes,
+            has_strangers: AtomicBool::new(true),
             block_storages: cluster.cache(own()),
             node_storages: cluster.cache(own()),
         });
@@ -115,6 +121,14 @@ impl Agent {
         work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let _turn = self.device_steps.acquire().await;
+        self.out_of_turn(work).await
+    }
+
+    /// The same for work that may hang, and must not keep other jobs waiting for its turn.
+    async fn out_of_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let pool = self.pool.clone();
         tokio::task::spawn_blocking(move || work(&pool)).await.map_err(|_| Error::Interrupted)?
     }

@@ -1,25 +1,43 @@
 //! Putting a volume at a path, and taking it away again. Only a mount of that very volume is
 //! ever undone.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_remount};
 use rustix::thread::{CapabilitySet, capabilities};
-
-use super::Error;
-use super::{command, mount_table};
+use warren_api::nnf::FileSystemType;
 use warren_kit::files::{During, if_present, remove_if_empty};
+
+use super::command::{Variables, run_line, run_program};
+use super::mount_table::{self, Entry};
+use super::{Error, needs};
+
+/// The arguments for `mount` where a profile gives none.
+pub const PLAIN_LINE: &str = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
 
 /// What a volume is to the kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Medium {
     Device(PathBuf),
     Folder(PathBuf),
+    /// A plain file that stands for a bare device.
+    File(PathBuf),
+    /// What the mount table knows by a name: a dataset, or a Lustre file system.
+    Named(String),
     /// A volume of the null pool, or a device that is not attached.
     Nothing,
+}
+
+/// How to mount a medium that has a file system on it.
+pub struct Recipe<'a> {
+    pub content: FileSystemType,
+    /// The arguments for `mount`.
+    pub line: &'a str,
+    pub variables: Variables,
 }
 
 /// Whether this process is root, and not merely a container's root that has had mounting taken away.
@@ -38,96 +56,190 @@ pub fn host_path(private_mounts: Option<&Path>, path: &Path) -> PathBuf {
 }
 
 impl Medium {
-    /// `arguments` is a profile's line for `mount`, and may be empty.
-    pub fn mount(&self, path: &Path, arguments: &str) -> Result<(), Error> {
+    pub fn lustre(mgs_address: &str, name: &str) -> Self {
+        Self::Named(format!("{mgs_address}:/{name}"))
+    }
+
+    pub fn mount(&self, path: &Path, recipe: &Recipe) -> Result<(), Error> {
         if *self == Self::Nothing || self.is_at(path)? {
             return Ok(());
         }
-        fs::create_dir_all(path).during("create", path)?;
-        let real = fs::canonicalize(path).during("find", path)?;
-        if path.is_symlink() || mount_table::read()?.iter().any(|entry| entry.mount_point == real) {
-            return Err(Error::Occupied(path.into()));
-        }
+        let is_bare = matches!(recipe.content, FileSystemType::Raw | FileSystemType::Lvm);
+        prepare_mount_point(path, is_bare)?;
         match self {
-            Self::Device(device) => {
-                let arguments = or_else(arguments, "-o nosuid,nodev $DEVICE $MOUNT_PATH");
-                let variables = [("DEVICE", text(device)?), ("MOUNT_PATH", text(path)?)];
-                command::run_line(&format!("mount -t xfs {arguments}"), &variables)?;
+            Self::Folder(inner) | Self::File(inner) => bind(inner, path).during("mount", path)?,
+            Self::Device(device) if is_bare => expose(device, path).during("mount", path)?,
+            _ => {
+                let Recipe { content, line, variables } = recipe;
+                let variables = self.describe(variables.clone())?.with_path("MOUNT_PATH", path)?;
+                run_line(&format!("mount -t {content} {line}"), &variables)
+                    .map_err(|error| needs::blame_kernel(*content, error))?;
             }
-            Self::Folder(folder) => bind(folder, path).during("mount", path)?,
-            Self::Nothing => {}
         }
         if self.is_at(path)? { Ok(()) } else { Err(Error::NotMounted(path.into())) }
     }
 
+    /// Has `work` done while this is mounted at `path`.
+    pub fn while_mounted<T>(
+        &self,
+        path: &Path,
+        recipe: &Recipe,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let outcome = self.mount(path, recipe).and_then(|()| work());
+        let unmounted = self.unmount(path);
+        outcome.and_then(|value| unmounted.map(|()| value))
+    }
+
+    /// Adds `$DEVICE` to `variables`.
+    pub fn describe(&self, variables: Variables) -> Result<Variables, Error> {
+        match self {
+            Self::Device(device) => variables.with_path("DEVICE", device),
+            Self::Named(name) => Ok(variables.with("DEVICE", name)),
+            _ => Ok(variables),
+        }
+    }
+
     /// Also removes the mount point, if that leaves it empty.
     pub fn unmount(&self, path: &Path) -> Result<(), Error> {
-        if path.is_symlink() {
+        if self.link_at(path).is_some() {
             if self.is_at(path)? {
                 fs::remove_file(path).during("remove", path)?;
             }
             return Ok(());
         }
         while self.is_at(path)? {
-            match rustix::mount::unmount(path, UnmountFlags::NOFOLLOW) {
-                Err(Errno::BUSY) => return Err(Error::Busy(path.into())),
-                other => other.during("unmount", path)?,
-            }
+            self.unmount_once(path)?;
         }
-        remove_if_empty(path);
+        remove_mount_point(path);
         Ok(())
     }
 
+    fn unmount_once(&self, path: &Path) -> Result<(), Error> {
+        if matches!(self, Self::Folder(_) | Self::File(_)) {
+            return match rustix::mount::unmount(path, UnmountFlags::NOFOLLOW) {
+                Err(Errno::BUSY) => Err(Error::Busy(path.into())),
+                other => Ok(other.during("unmount", path)?),
+            };
+        }
+        // By the program, because an unmount can hang, and a process can be given up on.
+        match run_program("umount", &[path]) {
+            Err(Error::Command { output, .. }) if output.contains("busy") => {
+                Err(Error::Busy(path.into()))
+            }
+            other => other.map(drop),
+        }
+    }
+
     pub fn is_at(&self, path: &Path) -> Result<bool, Error> {
-        if path.is_symlink() {
-            let target = fs::read_link(path).during("read", path)?;
-            return Ok(*self == Self::Folder(target));
+        if let Some(target) = self.link_at(path) {
+            return Ok(matches!(self, Self::Folder(own) | Self::File(own) if *own == target));
         }
         // The table and not `stat`, which fails on a file system that has shut itself down.
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return Ok(false);
         };
-        match if_present(fs::canonicalize(parent)).during("find", parent)? {
-            Some(parent) => Ok(self.mount_points()?.contains(&parent.join(name))),
-            None => Ok(false),
+        let Some(parent) = if_present(fs::canonicalize(parent)).during("find", parent)? else {
+            return Ok(false);
+        };
+        let real = parent.join(name);
+        if let Some((_, name)) = self.name().and_then(|source| source.rsplit_once(":/")) {
+            // The kernel spells a server's address in its own way.
+            let is_it = |entry: &Entry| entry.source.file_name() == Some(name.as_ref());
+            return Ok(mount_table::read()?.iter().any(|e| e.mount_point == real && is_it(e)));
         }
+        Ok(self.mount_points()?.contains(&real))
     }
 
     pub fn mount_points(&self) -> Result<Vec<PathBuf>, Error> {
-        let is_ours: Box<dyn Fn(&mount_table::Entry) -> bool> = match self {
+        let is_ours: Box<dyn Fn(&Entry) -> bool> = match self {
             Self::Nothing => return Ok(Vec::new()),
             Self::Device(device) => {
                 let number = fs::metadata(device).during("find", device)?.rdev();
-                Box::new(move |entry| entry.device == number)
+                let exposed = format!("/{}", private_node_prefix(number));
+                Box::new(move |entry| {
+                    entry.device == number || entry.root.to_string_lossy().starts_with(&exposed)
+                })
             }
-            // A folder's name holds a UID, so no other can end in it.
-            Self::Folder(folder) => Box::new(|entry| entry.root.file_name() == folder.file_name()),
+            // Its name holds a UID, so no other path can end in it.
+            Self::Folder(own) | Self::File(own) => {
+                Box::new(|entry| entry.root.file_name() == own.file_name())
+            }
+            Self::Named(name) => Box::new(move |entry| entry.source.as_os_str() == name.as_str()),
         };
-        Ok(mount_table::read()?
-            .into_iter()
-            .filter(is_ours)
-            .map(|entry| entry.mount_point)
-            .collect())
+        let table = mount_table::read()?;
+        Ok(table.into_iter().filter(is_ours).map(|entry| entry.mount_point).collect())
+    }
+
+    fn name(&self) -> Option<&str> {
+        if let Self::Named(name) = self { Some(name) } else { None }
+    }
+
+    /// Only these two are ever linked to, and looking at another kind of mount could hang.
+    fn link_at(&self, path: &Path) -> Option<PathBuf> {
+        matches!(self, Self::Folder(_) | Self::File(_)).then(|| fs::read_link(path).ok())?
     }
 }
 
-fn bind(folder: &Path, path: &Path) -> std::io::Result<()> {
-    match mount_bind(folder, path) {
+fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(Error::Occupied(path.into()));
+    };
+    fs::create_dir_all(parent).during("create", parent)?;
+    let real = fs::canonicalize(parent).during("find", parent)?.join(name);
+    if mount_table::read()?.iter().any(|entry| entry.mount_point == real) || path.is_symlink() {
+        return Err(Error::Occupied(path.into()));
+    }
+    let created = match is_file {
+        // Not to be written, so that nothing lands in it unnoticed while the device is away.
+        true => no_follow().create(true).mode(0o000).open(path).map(drop),
+        false => fs::create_dir_all(path),
+    };
+    Ok(created.during("create", path)?)
+}
+
+/// Removes an empty folder or an empty file, which neither can be while it is mounted on.
+pub fn remove_mount_point(path: &Path) {
+    remove_if_empty(path);
+    if path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
+        fs::remove_file(path).ok();
+    }
+}
+
+/// For writing a file that must not turn out to be a link.
+pub fn no_follow() -> OpenOptions {
+    let mut options = File::options();
+    options.write(true).custom_flags(OFlags::NOFOLLOW.bits().cast_signed());
+    options
+}
+
+fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
+    match mount_bind(inner, path) {
         Ok(()) => {
             Ok(mount_remount(path, MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV, "")?)
         }
         // Without the right to mount, a link leads the job to the same place.
         Err(Errno::PERM | Errno::ACCESS) => {
-            fs::remove_dir(path).and_then(|()| symlink(folder, path))
+            remove_mount_point(path);
+            symlink(inner, path)
         }
         Err(error) => Err(error.into()),
     }
 }
 
-pub fn or_else<'a>(line: &'a str, default: &'a str) -> &'a str {
-    if line.trim().is_empty() { default } else { line }
+/// Binds a node of the device that exists nowhere else. Its owner can then be changed with no
+/// effect on the node in `/dev`, which outlives the job, and no node is left after a reboot to
+/// point at whatever has the number then.
+fn expose(device: &Path, path: &Path) -> std::io::Result<()> {
+    let number = fs::metadata(device)?.rdev();
+    let name = format!("{}{:016x}", private_node_prefix(number), fastrand::u64(..));
+    let node = Path::new("/dev").join(name);
+    mknodat(CWD, &node, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number)?;
+    let bound = mount_bind(&node, path);
+    fs::remove_file(&node)?;
+    Ok(bound?)
 }
 
-pub fn text(path: &Path) -> Result<&str, Error> {
-    path.to_str().ok_or_else(|| Error::Unservable(format!("{} is not UTF-8", path.display())))
+fn private_node_prefix(device: u64) -> String {
+    format!("warren-raw-{device}-")
 }

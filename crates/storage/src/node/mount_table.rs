@@ -14,6 +14,8 @@ pub struct Entry {
     pub root: PathBuf,
     pub mount_point: PathBuf,
     pub fs_type: String,
+    /// What was named to `mount`.
+    pub source: PathBuf,
 }
 
 pub fn read() -> Result<Vec<Entry>, Error> {
@@ -26,9 +28,10 @@ fn parse(line: &[u8]) -> Option<Entry> {
     let mut fields = line.split(|&byte| byte == b' ').skip(2);
     let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
     let (root, mount_point) = (unescape(fields.next()?), unescape(fields.next()?));
-    let fs_type = fields.skip_while(|field| *field != b"-").nth(1)?;
+    let mut rest = fields.skip_while(|field| *field != b"-").skip(1);
+    let (fs_type, source) = (String::from_utf8_lossy(rest.next()?).into(), unescape(rest.next()?));
     let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
-    Some(Entry { device, root, mount_point, fs_type: String::from_utf8_lossy(fs_type).into() })
+    Some(Entry { device, root, mount_point, fs_type, source })
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.
@@ -56,6 +59,7 @@ mod tests {
             root: r"/a\b".into(),
             mount_point: "/my data".into(),
             fs_type: "xfs".into(),
+            source: "/dev/loop300".into(),
         };
         assert_eq!(entry, Some(expected));
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use warren_api::nnf::{FileSystemType, NnfNodeStorage, NodeAllocationStatus};
+use warren_api::nnf::{NnfNodeStorage, NodeAllocationStatus};
 use warren_kit::{Key, Meta, Pass, Result};
 
-use super::pool::{self, Volume};
-use super::{Error, StorageAgent, volume};
+use super::pool::{self, Pool};
+use super::volume::{self, Order};
+use super::{Error, StorageAgent};
 use crate::directive::capacity::LARGEST;
 use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
 use crate::outcome::{Stall, Step, hold, publish, release};
@@ -24,7 +25,12 @@ pub async fn reconcile(
         {
             return Ok(());
         }
-        match remove(node, &wanted).await {
+        // Uninstalling warren is no order to destroy data.
+        let removed = match cache.is_being_uninstalled().await? {
+            true => Ok(()),
+            false => remove(node, &wanted).await,
+        };
+        match removed {
             Ok(()) => return release(cache, &wanted, finalizer::NODE_STORAGE).await,
             Err(error) => Err(error.into()),
         }
@@ -45,25 +51,11 @@ pub async fn reconcile(
 
 async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
     let spec = &wanted.spec;
-    if spec.file_system_type != FileSystemType::Xfs {
-        return Err(Error::Unservable(format!("{} is not supported", spec.file_system_type)).into());
-    }
     if spec.count > MOST_ALLOCATIONS_ON_A_NODE || spec.capacity > LARGEST {
         return Err(Error::Unservable("the count or the capacity is too large".into()).into());
     }
-    let ids: Vec<_> = (0..spec.count).map(|index| pool::id(wanted.uid(), index)).collect();
-
     if wanted.status.as_ref().is_some_and(|status| status.ready) {
-        let name = wanted.key().to_string();
-        let check = move |pool: &pool::Pool| {
-            for id in ids.iter().filter(|_| !pool.is_null()) {
-                pool.volume(id)?
-                    .filter(|volume| volume.is_ready)
-                    .ok_or_else(|| Error::Lost(name.clone()))?;
-            }
-            Ok(())
-        };
-        return Ok(node.agent.on_pool(check).await?);
+        return Ok(for_each(node, wanted, 0..spec.count, volume::keep_up).await?);
     }
 
     let key = spec.block_reference.as_ref().map_or_else(|| wanted.key(), Key::from);
@@ -71,26 +63,41 @@ async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) ->
         !block.is_deleting() && block.status.as_ref().is_some_and(|status| status.ready)
     });
     let block = block.ok_or_else(|| Stall::Waiting(format!("the NnfNodeBlockStorage {key}")))?;
-    let each = ids.into_iter().enumerate().map(|(index, id)| {
-        let volume = Volume {
-            object: wanted.key().to_string(),
-            reservation: pool::id(block.uid(), if spec.shared_allocation { 0 } else { index }),
-            bytes: spec.capacity,
-            is_ready: false,
-        };
-        let wanted = wanted.clone();
-        node.agent.on_pool(move |pool| volume::make(pool, &id, volume, &wanted.spec))
-    });
-    Ok(join_all(each).await.into_iter().collect::<Result<(), Error>>()?)
+    let make = move |pool: &Pool, order: &Order| {
+        let piece = if order.object.spec.shared_allocation { 0 } else { order.index };
+        volume::make(pool, order, pool::id(block.uid(), piece))
+    };
+    Ok(for_each(node, wanted, 0..spec.count, make).await?)
 }
 
 /// Goes by the pool's record, whatever the spec says by now.
 async fn remove(node: &StorageAgent, wanted: &Arc<NnfNodeStorage>) -> Result<(), Error> {
-    let uid = wanted.uid().to_owned();
-    let ids = node.agent.on_pool(move |pool| pool.volumes_of(&uid)).await?;
-    let each = ids.into_iter().map(|id| {
-        let wanted = wanted.clone();
-        node.agent.on_pool(move |pool| volume::remove(pool, &id, &wanted.spec))
-    });
-    join_all(each).await.into_iter().collect()
+    let record = node.agent.on_pool(Pool::snapshot).await?;
+    let own = record.volumes.keys().map(|id| pool::split_id(id));
+    let indices: Vec<_> = own.filter(|(uid, _)| *uid == wanted.uid()).map(|(_, i)| i).collect();
+    for_each(node, wanted, indices, volume::remove).await
+}
+
+/// One volume's failure does not keep `work` from being tried on the others.
+async fn for_each(
+    node: &StorageAgent,
+    wanted: &Arc<NnfNodeStorage>,
+    indices: impl IntoIterator<Item = usize>,
+    work: impl Fn(&Pool, &Order) -> Result<(), Error> + Clone + Send + 'static,
+) -> Result<(), Error> {
+    let mut orders: Vec<_> = (indices.into_iter())
+        .map(|index| Order { object: wanted.clone(), index, node: node.agent.node.clone() })
+        .collect();
+    // The hooks of Lustre's first target must see all the others, when it comes and when it goes.
+    let is_lustre = wanted.spec.lustre_storage.target_type.is_some();
+    let rest = orders.split_off(if is_lustre { orders.len().min(1) } else { 0 });
+    let rounds = if wanted.is_deleting() { [orders, rest] } else { [rest, orders] };
+    for round in rounds {
+        let each = round.into_iter().map(|order| {
+            let work = work.clone();
+            node.agent.on_pool(move |pool| work(pool, &order))
+        });
+        join_all(each).await.into_iter().collect::<Result<(), Error>>()?;
+    }
+    Ok(())
 }

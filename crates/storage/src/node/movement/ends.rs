@@ -10,7 +10,7 @@ use warren_kit::{Key, Meta, Pass};
 
 use super::Mover;
 use super::worker::End;
-use crate::node::client_mount::volume_of;
+use crate::node::client_mount::medium_of;
 use crate::node::mount_table::{self, Entry};
 use crate::outcome::{Fault, Stall, Step};
 use crate::paths;
@@ -63,11 +63,7 @@ pub async fn resolve(
         Some("LustreFileSystem") => {
             Ok((global(mover, Key::from(reference), &end.path).await?, None))
         }
-        Some("NnfStorage") => {
-            let end = allocation(mover, pass, &end.path).await?;
-            let index_directory = end.root.file_name().map(|name| name.to_string_lossy().into());
-            Ok((end, index_directory))
-        }
+        Some("NnfStorage") => allocation(mover, pass, &end.path).await,
         _ => Err(Error::Incomplete.into()),
     }
 }
@@ -91,7 +87,7 @@ async fn global(mover: &Mover, key: Key, path: &str) -> Step<End> {
     Ok(End::new(root, &rest))
 }
 
-async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<End> {
+async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(End, Option<String>)> {
     let clients = mover.agent.client_mounts.all(pass);
     let wanted = clients.iter().filter(|client| client.spec.desired_state == MountState::Mounted);
     let mut mounts = wanted.flat_map(|client| &client.spec.mounts);
@@ -101,12 +97,13 @@ async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<End> {
 
     let end = End::new(mover.agent.path_of(&mount), &rest);
     let root = end.root.clone();
-    let is_there = mover.agent.on_pool(move |pool| match volume_of(pool, &mount)? {
-        Some(id) => pool.medium(&id)?.is_at(&root),
-        None => Ok(false),
+    let name = root.file_name().map(|name| name.to_string_lossy().into());
+    let index_directory = name.filter(|_| mount.device.lustre.is_none());
+    let is_there = mover.agent.on_pool(move |pool| {
+        medium_of(pool, &mount)?.map_or(Ok(false), |medium| medium.is_at(&root))
     });
     match is_there.await? {
-        true => Ok(end),
+        true => Ok((end, index_directory)),
         false => Err(Stall::Waiting(format!("{} to be mounted", end.root.display()))),
     }
 }
@@ -140,6 +137,7 @@ mod tests {
             root: "/".into(),
             mount_point: at.into(),
             fs_type: fs_type.into(),
+            source: PathBuf::new(),
         });
         let cases = [
             ("/mnt/flash", true),

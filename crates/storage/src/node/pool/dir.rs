@@ -1,12 +1,13 @@
-//! The `dir` pool: a plain folder for each volume.
+//! The `dir` pool: a plain folder for each file system, and a plain file for each bare device.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use super::Backend;
+use super::Volume;
+use super::backend::{Backend, entries_of};
 use crate::node::Error;
 use crate::node::command::run;
 use crate::node::mount::Medium;
@@ -18,21 +19,36 @@ const REMOVAL_DEADLINE: Duration = Duration::from_secs(240);
 pub struct Folders(pub PathBuf);
 
 impl Backend for Folders {
-    fn create(&self, id: &str, _: u64) -> Result<(), Error> {
-        let folder = self.0.join(id);
-        Ok(DirBuilder::new().mode(0o700).create(&folder).during("create", &folder)?)
+    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+        let path = self.0.join(id);
+        let created = match volume.is_bare() {
+            true => (File::options().write(true).create_new(true).mode(0o600).open(&path))
+                .and_then(|file| file.set_len(volume.bytes)),
+            false => DirBuilder::new().mode(0o700).create(&path),
+        };
+        Ok(created.during("create", &path)?)
     }
 
-    fn medium(&self, id: &str) -> Result<Medium, Error> {
-        Ok(Medium::Folder(self.0.join(id)))
+    fn medium(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
+        let path = self.0.join(id);
+        Ok(if volume.is_bare() { Medium::File(path) } else { Medium::Folder(path) })
+    }
+
+    fn location(&self, id: &str, _: &Volume) -> String {
+        self.0.join(id).display().to_string()
+    }
+
+    fn contents(&self) -> Result<Vec<String>, Error> {
+        entries_of(&self.0)
     }
 
     /// By `rm`, since the standard library needs stack and descriptors for each level of a tree
     /// whose depth is the job's choice.
-    fn remove(&self, id: &str) -> Result<(), Error> {
+    fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
         let folder = self.0.join(id);
         let on_folder = |program: &str, options: &[&str]| {
             run(Command::new(program).args(options).arg(&folder), program, REMOVAL_DEADLINE)
+                .map(drop)
         };
         let remove = || on_folder("rm", &["-rf", "--one-file-system", "--"]);
         // Without root, a folder that the job made read-only is in the way.

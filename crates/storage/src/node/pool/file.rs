@@ -8,7 +8,8 @@ use bytesize::ByteSize;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
-use super::{Backend, loop_device};
+use super::backend::{Backend, entries_of};
+use super::{Volume, loop_device};
 use crate::node::Error;
 use crate::node::command::is_installed;
 use crate::node::mount::{Medium, may_mount};
@@ -51,41 +52,49 @@ impl Files {
 }
 
 impl Backend for Files {
-    fn create(&self, id: &str, bytes: u64) -> Result<(), Error> {
+    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
         let path = self.path(id);
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
         // A failed attempt keeps what it got, which would leave the disk full.
-        self.allocate(&file.during("create", &path)?, bytes)
-            .or_else(|error| self.remove(id).and(Err(error)))?;
+        self.allocate(&file.during("create", &path)?, volume.bytes)
+            .or_else(|error| self.remove(id, volume).and(Err(error)))?;
         Ok(File::open(&self.0).and_then(|folder| folder.sync_all()).during("sync", &self.0)?)
     }
 
-    fn medium(&self, id: &str) -> Result<Medium, Error> {
+    fn medium(&self, id: &str, _: &Volume) -> Result<Medium, Error> {
         let path = self.path(id);
         let device = loop_device::find(&path).during("find the loop device of", &path)?;
         Ok(device.map_or(Medium::Nothing, Medium::Device))
     }
 
-    fn attach(&self, id: &str) -> Result<Medium, Error> {
+    fn attach(&self, id: &str, _: &Volume) -> Result<Medium, Error> {
         let path = self.path(id);
         Ok(loop_device::attach(&path)
             .map(Medium::Device)
             .during("attach a loop device to", &path)?)
     }
 
-    fn settle(&self, id: &str) -> Result<(), Error> {
+    fn settle(&self, id: &str, _: &Volume) -> Result<(), Error> {
         let path = self.path(id);
         let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
         self.allocate(&file, file.metadata().during("measure", &path)?.len())
     }
 
-    fn detach(&self, id: &str) -> Result<(), Error> {
+    fn detach(&self, id: &str, _: &Volume) -> Result<(), Error> {
         let path = self.path(id);
         Ok(loop_device::detach(&path).during("detach the loop device of", &path)?)
     }
 
-    fn remove(&self, id: &str) -> Result<(), Error> {
+    fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
         let path = self.path(id);
         Ok(if_present(fs::remove_file(&path)).map(drop).during("remove", &path)?)
+    }
+
+    fn location(&self, id: &str, _: &Volume) -> String {
+        self.path(id).display().to_string()
+    }
+
+    fn contents(&self) -> Result<Vec<String>, Error> {
+        entries_of(&self.0)
     }
 }

@@ -4,11 +4,14 @@
 //! The record is written before a volume is made and after it is gone, so whatever exists is on
 //! record, and nothing that is not on record is ever touched.
 
+mod backend;
+mod dataset;
 mod dir;
 mod file;
 mod loop_device;
 mod record;
 mod spec;
+mod volumes;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
@@ -17,58 +20,18 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use warren_kit::durable;
 
+use self::backend::{Backend, Null};
+pub(super) use self::dataset::Dataset;
 pub use self::file::obstacle_to_file_pool;
-use self::record::Record;
-pub(super) use self::record::{Reservation, Volume};
+pub(super) use self::record::{Record, Reservation, Target, Volume};
 pub use self::spec::{Kind, Spec, SpecError};
 use super::Error;
-use super::mount::Medium;
 use warren_kit::files::{During, check_own, if_present, remove_if_empty};
 
 const RECORD: &str = "pool.json";
 const VOLUMES: &str = "volumes";
 const WORK: &str = "work";
 const NULL_POOL_SIZE: u64 = 1 << 50;
-
-/// What one kind of pool does to its volumes. Every method is safe to repeat.
-trait Backend: Send + Sync {
-    /// The new volume must show nothing that was stored before.
-    fn create(&self, id: &str, bytes: u64) -> Result<(), Error>;
-
-    /// What the volume is now, without attaching it.
-    fn medium(&self, id: &str) -> Result<Medium, Error>;
-
-    fn attach(&self, id: &str) -> Result<Medium, Error> {
-        self.medium(id)
-    }
-
-    /// Called when the file system is made, to take back any space that making it gave up.
-    fn settle(&self, _id: &str) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn detach(&self, _id: &str) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn remove(&self, id: &str) -> Result<(), Error>;
-}
-
-struct Null;
-
-impl Backend for Null {
-    fn create(&self, _: &str, _: u64) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn medium(&self, _: &str) -> Result<Medium, Error> {
-        Ok(Medium::Nothing)
-    }
-
-    fn remove(&self, _: &str) -> Result<(), Error> {
-        Ok(())
-    }
-}
 
 pub struct Pool {
     kind: Kind,
@@ -89,6 +52,11 @@ pub fn default_size(folder: &Path) -> Result<u64, Error> {
 /// Names one of the allocations or file systems of an object.
 pub(super) fn id(uid: &str, index: usize) -> String {
     format!("{uid}-{index}")
+}
+
+/// The reverse of [`id`].
+pub(super) fn split_id(id: &str) -> (&str, usize) {
+    id.rsplit_once('-').and_then(|(uid, index)| Some((uid, index.parse().ok()?))).unwrap_or((id, 0))
 }
 
 impl Pool {
@@ -156,23 +124,6 @@ impl Pool {
         self.read(|record| record.owner.as_deref() == Some(owner))
     }
 
-    /// Unmounts and detaches every volume. Their data stays.
-    pub fn shut_down(&self) -> Result<(), Error> {
-        let each = self.read(|record| record.volumes.clone())?.into_keys().map(|id| {
-            let medium = self.backend.medium(&id)?;
-            for path in medium.mount_points()? {
-                medium.unmount(&path)?;
-                // A storage node keeps a job's mounts in a folder named for the job.
-                if let Some(parent) = path.parent().filter(|parent| !parent.ends_with(WORK)) {
-                    remove_if_empty(parent);
-                }
-            }
-            self.backend.detach(&id)
-        });
-        // One busy volume is no reason to leave the rest mounted.
-        each.collect::<Vec<_>>().into_iter().collect()
-    }
-
     /// Removes every volume and then the record. The folder itself may be somebody's, and stays.
     pub fn destroy(self) -> Result<(), Error> {
         if self.kind == Kind::Null {
@@ -193,6 +144,11 @@ impl Pool {
         self.kind == Kind::File
     }
 
+    /// Whether other machines can be given its devices.
+    pub(super) fn has_shared_drives(&self) -> bool {
+        false
+    }
+
     /// Whether nothing is really stored, so that nothing can be lost, mounted or copied.
     pub(super) fn is_null(&self) -> bool {
         self.kind == Kind::Null
@@ -211,60 +167,13 @@ impl Pool {
         self.write(|record| record.reserve(wanted))
     }
 
-    /// Frees all that was reserved for the object with this UID.
-    pub(super) fn release(&self, uid: &str) -> Result<(), Error> {
-        self.write(|record| record.release(&format!("{uid}-")))
+    pub(super) fn release(&self, ids: &[String]) -> Result<(), Error> {
+        self.write(|record| ids.iter().try_for_each(|id| record.release(id)))
     }
 
-    pub(super) fn volume(&self, id: &str) -> Result<Option<Volume>, Error> {
-        self.read(|record| record.volumes.get(id).cloned())
-    }
-
-    /// The ids of the volumes that were made for the object with this UID.
-    pub(super) fn volumes_of(&self, uid: &str) -> Result<Vec<String>, Error> {
-        let prefix = format!("{uid}-");
-        self.read(|record| {
-            record.volumes.keys().filter(|id| id.starts_with(&prefix)).cloned().collect()
-        })
-    }
-
-    pub(super) fn create(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
-        self.write(|record| record.add_volume(id, volume))?;
-        self.backend.create(id, volume.bytes)?;
-        self.backend.attach(id)
-    }
-
-    pub(super) fn mark_ready(&self, id: &str) -> Result<(), Error> {
-        self.backend.settle(id)?;
-        self.write(|record| {
-            record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?.is_ready = true;
-            Ok(())
-        })
-    }
-
-    pub(super) fn medium(&self, id: &str) -> Result<Medium, Error> {
-        self.backend.medium(id)
-    }
-
-    pub(super) fn attach(&self, id: &str) -> Result<Medium, Error> {
-        self.backend.attach(id)
-    }
-
-    /// Where the storage node mounts a volume while it prepares or retires it.
-    pub(super) fn work_path(&self, id: &str) -> PathBuf {
-        self.folder.join(WORK).join(id)
-    }
-
-    pub(super) fn remove(&self, id: &str) -> Result<(), Error> {
-        if let Some(path) = self.backend.medium(id)?.mount_points()?.pop() {
-            return Err(Error::StillNeeded(format!("the mount at {}", path.display())));
-        }
-        self.backend.detach(id)?;
-        self.backend.remove(id)?;
-        self.write(|record| {
-            record.volumes.remove(id);
-            Ok(())
-        })
+    /// The record as it is now.
+    pub(super) fn snapshot(&self) -> Result<Record, Error> {
+        self.read(Record::clone)
     }
 
     fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Result<T, Error> {
@@ -335,7 +244,8 @@ mod tests {
         let (_folder, spec) = with_record(VERSION_1);
         let pool = Pool::open(&spec).unwrap();
         assert_eq!(pool.usage().unwrap(), (1000, 300));
-        assert!(Pool::visit(&spec).unwrap().volume("v-0").unwrap().unwrap().is_ready);
+        let volume = Pool::visit(&spec).unwrap().volume("v-0").unwrap().unwrap();
+        assert_eq!((volume.is_ready, volume.content.as_str()), (true, "xfs"));
         assert!(matches!(Pool::open(&spec), Err(Error::PoolInUse(_))));
         assert!(matches!(pool.claim("another"), Err(Error::PoolTaken(_))));
         pool.claim("0badcafe").unwrap();
@@ -344,7 +254,7 @@ mod tests {
     #[test]
     fn a_record_that_cannot_be_trusted_is_left_as_it_is() {
         let cases = [
-            (VERSION_1.replace("\"version\": 1", "\"version\": 2"), "use a newer warren"),
+            (VERSION_1.replace("\"version\": 1", "\"version\": 99"), "use a newer warren"),
             (VERSION_1.replace("\"dir\"", "\"file\""), "it is a file pool"),
             (VERSION_1[..40].to_owned(), "EOF"),
         ];

@@ -1,14 +1,18 @@
 //! The pool's own account of what it holds. It, and not the cluster, is the authority.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+use warren_api::nnf::FileSystemType;
 
-use super::Kind;
+use super::{Dataset, Kind};
 use crate::node::Error;
+use crate::node::mount::Medium;
 
-pub const VERSION: u32 = 1;
+/// Version 1 had only XFS, and so none of the fields that have a default.
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -32,7 +36,7 @@ pub struct Reservation {
 }
 
 /// One device or folder, within a reservation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Volume {
     /// The namespace and name of the object that asked for it.
     pub object: String,
@@ -41,6 +45,40 @@ pub struct Volume {
     /// Set once a job may have been given it. Until then it holds nothing worth keeping.
     #[serde(rename = "ready")]
     pub is_ready: bool,
+    #[serde(default = "xfs")]
+    pub content: FileSystemType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dataset: Option<Dataset>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+}
+
+/// The Lustre target on a volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    /// Where it is mounted while it runs.
+    pub path: PathBuf,
+    pub mgs_address: String,
+    pub file_system: String,
+}
+
+fn xfs() -> FileSystemType {
+    FileSystemType::Xfs
+}
+
+impl Volume {
+    /// Whether its user gets the device itself.
+    pub fn is_bare(&self) -> bool {
+        matches!(self.content, FileSystemType::Raw | FileSystemType::Lvm)
+    }
+}
+
+impl Target {
+    /// The file system as its clients mount it.
+    pub fn clients(&self) -> Medium {
+        Medium::lustre(&self.mgs_address, &self.file_system)
+    }
 }
 
 impl Record {
@@ -87,12 +125,11 @@ impl Record {
         self.grow(promised.bytes, |record| drop(record.volumes.insert(id.into(), volume.clone())))
     }
 
-    /// Drops the reservations whose ids start with `prefix`.
-    pub fn release(&mut self, prefix: &str) -> Result<(), Error> {
-        if let Some(volume) = self.volumes.values().find(|v| v.reservation.starts_with(prefix)) {
+    pub fn release(&mut self, id: &str) -> Result<(), Error> {
+        if let Some(volume) = self.volumes.values().find(|volume| volume.reservation == id) {
             return Err(Error::StillNeeded(format!("the NnfNodeStorage {}", volume.object)));
         }
-        self.reservations.retain(|id, _| !id.starts_with(prefix));
+        self.reservations.remove(id);
         Ok(())
     }
 
@@ -124,7 +161,12 @@ mod tests {
     }
 
     fn volume(reservation: &str, bytes: u64) -> Volume {
-        Volume { object: "ns/fs".into(), reservation: reservation.into(), bytes, is_ready: false }
+        Volume {
+            object: "ns/fs".into(),
+            reservation: reservation.into(),
+            bytes,
+            ..Volume::default()
+        }
     }
 
     #[test]
@@ -143,7 +185,7 @@ mod tests {
                 .to_string()
                 .starts_with("the job needs 40 B but the pool has 30 B free of 100 B")
         );
-        assert!(matches!(record.release("a-"), Err(Error::StillNeeded(_))));
+        assert!(matches!(record.release("a-0"), Err(Error::StillNeeded(_))));
         assert_eq!(record, before);
     }
 

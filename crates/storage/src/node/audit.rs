@@ -1,0 +1,105 @@
+//! Squaring the pool with the cluster. What is half made is undone. What a job may have written
+//! to is only reported, however the object that stood for it went missing.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use warren_api::nnf::{NnfNode, UnaccountedData};
+use warren_kit::{Cache, Key, Meta, Object, Pass};
+
+use super::pool::{self, Pool};
+use super::{StorageAgent, volume};
+use crate::names::FREE_ANNOTATION;
+use crate::outcome::Step;
+
+/// The very object that the record entry `id` was made for, if the cache has it.
+pub fn object_of<K: Object>(cache: &Cache<K>, pass: &Pass, id: &str, name: &str) -> Option<Arc<K>> {
+    cache.get(pass, &key_of(name)).filter(|object| object.uid() == pool::split_id(id).0)
+}
+
+fn key_of(name: &str) -> Key {
+    name.split_once('/').map_or(Key::global(name), |(namespace, name)| Key::new(namespace, name))
+}
+
+/// Asks the API server too, so that nothing is removed on the word of a cache.
+async fn is_gone<K: Object>(cache: &Cache<K>, id: &str, name: &str) -> Step<bool> {
+    let live = cache.fetch(&key_of(name)).await?;
+    Ok(live.is_none_or(|object| object.uid() != pool::split_id(id).0))
+}
+
+/// Undoes what is half made, frees what the administrator has named on `report`, and returns
+/// what is left unaccounted for.
+pub async fn square(
+    node: &StorageAgent,
+    pass: &Pass,
+    report: &NnfNode,
+) -> Step<Vec<UnaccountedData>> {
+    let named = report.annotation(FREE_ANNOTATION).unwrap_or_default();
+    let is_named = |id: &str| named.split(',').any(|word| word.trim() == id);
+    let (pool, mut left) = (&node.agent.pool, Vec::new());
+    let item = |id: &str, object: &str, bytes: u64| {
+        UnaccountedData::default().with_id(id).with_object(object).with_bytes(bytes)
+    };
+
+    // The objects first: one that is removed meanwhile takes its volumes off the record first.
+    let (made, blocks) = (node.node_storages.all(pass), node.block_storages.all(pass));
+    let uids: Vec<_> = made.iter().map(|o| o.uid()).chain(blocks.iter().map(|o| o.uid())).collect();
+    let is_orphan = |id: &str| !uids.contains(&pool::split_id(id).0);
+    let mut emptied = Vec::new();
+    for (id, volume) in node.agent.on_pool(Pool::snapshot).await?.volumes {
+        if !is_orphan(&id) || object_of(&node.node_storages, pass, &id, &volume.object).is_some() {
+            continue;
+        }
+        if (is_named(&id) || !volume.is_ready)
+            && is_gone(&node.node_storages, &id, &volume.object).await?
+        {
+            let doomed = id.clone();
+            match node.agent.on_pool(move |pool| discard(pool, &doomed)).await {
+                Ok(()) => {
+                    tracing::info!("removed the volume {id} of {}, which is gone", volume.object);
+                    emptied.push(volume.reservation);
+                    continue;
+                }
+                Err(error) => {
+                    tracing::warn!("cannot remove the volume {id}: {error}");
+                    pass.retry();
+                }
+            }
+        }
+        left.push(
+            item(&id, &volume.object, volume.bytes).with_location(pool.location(&id, &volume)),
+        );
+    }
+
+    let record = node.agent.on_pool(Pool::snapshot).await?;
+    for (id, reservation) in &record.reservations {
+        if !is_orphan(id)
+            || object_of(&node.block_storages, pass, id, &reservation.object).is_some()
+            || record.volumes.values().any(|volume| volume.reservation == *id)
+        {
+            continue;
+        }
+        if (is_named(id) || emptied.contains(id))
+            && is_gone(&node.block_storages, id, &reservation.object).await?
+        {
+            let id = id.clone();
+            node.agent.on_pool(move |pool| pool.release(&[id])).await?;
+        } else {
+            left.push(item(id, &reservation.object, reservation.bytes));
+        }
+    }
+
+    // Listing a pool can be slow, and strangers do not arrive while an agent has it.
+    if node.has_strangers.load(Ordering::Relaxed) {
+        let strangers = node.agent.on_pool(Pool::strangers).await?;
+        node.has_strangers.store(!strangers.is_empty(), Ordering::Relaxed);
+        left.extend(strangers.into_iter().map(|at| UnaccountedData::default().with_location(at)));
+    }
+    Ok(left)
+}
+
+/// No ClientMount is left to do the unmounting. One that is in use still stops the removal.
+fn discard(pool: &Pool, id: &str) -> Result<(), super::Error> {
+    pool.unmount(id)?;
+    volume::discard(pool, id)
+}

@@ -1,0 +1,134 @@
+//! A volume's life in the pool. Each step goes by the record alone.
+
+use std::path::PathBuf;
+
+use warren_kit::files::remove_if_empty;
+
+use super::{Pool, Volume, WORK};
+use crate::node::Error;
+use crate::node::mount::Medium;
+
+impl Pool {
+    /// Unmounts and detaches every volume. Their data stays.
+    pub fn shut_down(&self) -> Result<(), Error> {
+        let volumes = self.snapshot()?.volumes;
+        // A Lustre client that outlived its targets would hang.
+        let targets = volumes.values().filter_map(|volume| volume.target.as_ref());
+        let mut outcomes: Vec<_> = targets.map(|t| unmount_everywhere(&t.clients())).collect();
+        // One busy volume is no reason to leave the rest mounted.
+        outcomes.extend(volumes.iter().map(|(id, volume)| {
+            self.unmount(id)?;
+            volume.dataset.iter().try_for_each(|dataset| dataset.export())?;
+            self.backend.detach(id, volume)
+        }));
+        outcomes.into_iter().collect()
+    }
+
+    /// Takes the volume from wherever on this machine it is mounted.
+    pub(in crate::node) fn unmount(&self, id: &str) -> Result<(), Error> {
+        unmount_everywhere(&self.medium(id)?)
+    }
+
+    pub(in crate::node) fn round_up(&self, bytes: u64) -> u64 {
+        self.backend.round_up(bytes)
+    }
+
+    pub(in crate::node) fn volume(&self, id: &str) -> Result<Option<Volume>, Error> {
+        self.read(|record| record.volumes.get(id).cloned())
+    }
+
+    /// Records the volume, makes it, and attaches it.
+    pub(in crate::node) fn create(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
+        self.write(|record| record.add_volume(id, volume))?;
+        self.backend.create(id, volume)?;
+        self.backend.attach(id, volume)
+    }
+
+    pub(in crate::node) fn mark_ready(&self, id: &str) -> Result<(), Error> {
+        self.backend.settle(id, &self.known(id)?)?;
+        self.set_ready(id, true)
+    }
+
+    /// Notes that the volume's removal has begun.
+    pub(in crate::node) fn mark_retired(&self, id: &str) -> Result<(), Error> {
+        self.set_ready(id, false)
+    }
+
+    /// What the volume is now, without attaching it.
+    pub(in crate::node) fn medium(&self, id: &str) -> Result<Medium, Error> {
+        let volume = self.known(id)?;
+        match &volume.dataset {
+            Some(dataset) => Ok(Medium::Named(dataset.path())),
+            None => self.backend.medium(id, &volume),
+        }
+    }
+
+    pub(in crate::node) fn attach(&self, id: &str) -> Result<Medium, Error> {
+        let volume = self.known(id)?;
+        let Some(dataset) = &volume.dataset else { return self.backend.attach(id, &volume) };
+        dataset.import(&self.backend.devices(id, &volume)?)?;
+        Ok(Medium::Named(dataset.path()))
+    }
+
+    pub(in crate::node) fn devices(&self, id: &str) -> Result<Vec<PathBuf>, Error> {
+        self.backend.devices(id, &self.known(id)?)
+    }
+
+    /// Where the storage node mounts a volume while it prepares or retires it.
+    pub(in crate::node) fn work_path(&self, id: &str) -> PathBuf {
+        self.folder.join(WORK).join(id)
+    }
+
+    pub(in crate::node) fn remove(&self, id: &str) -> Result<(), Error> {
+        let volume = self.known(id)?;
+        if let Some(path) = self.medium(id)?.mount_points()?.pop() {
+            return Err(Error::StillNeeded(format!("the mount at {}", path.display())));
+        }
+        volume.dataset.iter().try_for_each(|dataset| dataset.destroy())?;
+        self.backend.detach(id, &volume)?;
+        self.backend.remove(id, &volume)?;
+        self.write(|record| {
+            record.volumes.remove(id);
+            Ok(())
+        })
+    }
+
+    pub(in crate::node) fn location(&self, id: &str, volume: &Volume) -> String {
+        self.backend.location(id, volume)
+    }
+
+    /// The location of whatever looks like a volume and is not on record.
+    pub(in crate::node) fn strangers(&self) -> Result<Vec<String>, Error> {
+        // A volume that comes or goes meanwhile is on record before or after the listing.
+        let before = self.snapshot()?;
+        let mut found = self.backend.contents()?;
+        for (id, volume) in before.volumes.iter().chain(&self.snapshot()?.volumes) {
+            let known = self.location(id, volume);
+            found.retain(|location| *location != known);
+        }
+        found.sort();
+        Ok(found)
+    }
+
+    fn known(&self, id: &str) -> Result<Volume, Error> {
+        self.volume(id)?.ok_or_else(|| Error::Lost(id.into()))
+    }
+
+    fn set_ready(&self, id: &str, is_ready: bool) -> Result<(), Error> {
+        self.write(|record| {
+            record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?.is_ready = is_ready;
+            Ok(())
+        })
+    }
+}
+
+fn unmount_everywhere(medium: &Medium) -> Result<(), Error> {
+    for path in medium.mount_points()? {
+        medium.unmount(&path)?;
+        // A storage node keeps a job's mounts in a folder named for the job.
+        if let Some(parent) = path.parent().filter(|parent| !parent.ends_with(WORK)) {
+            remove_if_empty(parent);
+        }
+    }
+    Ok(())
+}
