@@ -57,6 +57,14 @@ impl Cluster {
         cache
     }
 
+    /// Whether the API server has finished starting.
+    pub async fn is_healthy(&self) -> bool {
+        match kube::core::Request::new("").get("healthz", &Default::default()) {
+            Ok(request) => self.client.request_text(request).await.is_ok(),
+            Err(_) => false,
+        }
+    }
+
     /// Ends once every cache asked for so far has been filled.
     pub fn filled(&self) -> impl Future<Output = ()> + use<> {
         let listed = self.listed.clone();

@@ -141,6 +141,8 @@ impl Start<'_> {
         for crd in &wanted {
             self.wait_until(&crds, crd.name(), &crd.key(), is_established).await?;
         }
+        // The controller manager gives up on an API server that takes long over its start.
+        self.wait("the API server", async || self.cluster.is_healthy().await).await?;
         // After the kinds, or its garbage collector would take half a minute to notice them.
         self.ensure(
             Daemon::new(folder, CONTROLLER_MANAGER),
@@ -236,10 +238,11 @@ fn is_established(crd: &CustomResourceDefinition) -> bool {
     conditions.into_iter().flatten().any(|c| c.type_ == "Established" && c.status == "True")
 }
 
-/// A node that an administrator has disabled is as ready as it will get.
+/// A node that an administrator has taken out of service is as ready as it will get.
 fn is_settled(storage: &Storage) -> bool {
     storage.status.as_ref().is_some_and(|status| {
-        matches!(status.status, Some(ResourceStatus::Ready | ResourceStatus::Disabled))
+        use ResourceStatus::{Degraded, Disabled, Drained, Ready};
+        matches!(status.status, Some(Ready | Disabled | Drained | Degraded))
     })
 }
 

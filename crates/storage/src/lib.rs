@@ -11,12 +11,14 @@
 pub mod client;
 pub mod deadline;
 pub mod directive;
+mod fs_names;
 pub mod identity;
 mod names;
 pub mod node;
 pub mod operator;
 mod outcome;
 mod paths;
+mod saved;
 
 pub use names::SYSTEM_NAMESPACE;
 

@@ -21,7 +21,16 @@ pub const NODE_ANNOTATION: &str = "warren.internal/node";
 /// On an NnfNode, the ids of the unaccounted data that an administrator wants freed.
 pub const FREE_ANNOTATION: &str = "warren.internal/free";
 
+/// On a ClientMount, an administrator's word that its node will not do the unmounting.
+pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
+
+/// On a Workflow, the directives whose storage outlives it as their results are not saved. A
+/// scheduler that looks after unsaved results itself sets it to nothing.
+pub const KEPT_ANNOTATION: &str = "warren.internal/kept";
+
 pub mod finalizer {
+    pub const PERSISTENT: &str = "nnf.cray.hpe.com/persistentStorage";
+    pub const LUSTRE_MGT: &str = "nnf.cray.hpe.com/nnf_lustre_mgt";
     pub const WORKFLOW: &str = "dataworkflowservices.github.io/workflow";
     pub const WORKFLOW_DRIVER: &str = "nnf.cray.hpe.com/nnf_workflow";
     pub const BREAKDOWN: &str = "nnf.cray.hpe.com/directiveBreakdown";
@@ -37,6 +46,15 @@ pub mod finalizer {
 /// An object in the namespace of `node`.
 pub fn on_node(node: &str, name: impl Into<String>) -> Key {
     Key::new(warren_api::node_namespace(node), name)
+}
+
+/// The start of the name of something that `key` has on a node, where objects of one name from
+/// several namespaces may meet.
+pub fn unique_on_node(key: &Key) -> String {
+    match key.namespace.as_str() {
+        "default" => key.name.clone(),
+        namespace => format!("{namespace}-{}", key.name),
+    }
 }
 
 /// The Storage of a storage node.

@@ -43,6 +43,10 @@ pub enum Command {
     Run(Run),
     /// Tear down a job that `warren run` left in place, and delete what it holds
     Release(Release),
+    /// Stop waiting for a dead compute to unmount, and cut it off from the storage
+    Abandon(Abandon),
+    /// Show how full the pools are and what no job accounts for, or free that
+    Pool(Pool),
     /// Copy as `cp -a` does, with many threads, and sync
     Copy(Copy),
     /// Print the CustomResourceDefinitions
@@ -125,6 +129,25 @@ pub struct Release {
     pub stage_out: bool,
     /// The name of the job's workflow
     pub workflow: String,
+}
+
+#[derive(Args)]
+pub struct Abandon {
+    #[command(flatten)]
+    pub place: Place,
+    /// The compute that a job's message names
+    pub compute: String,
+}
+
+#[derive(Args)]
+pub struct Pool {
+    #[command(flatten)]
+    pub place: Place,
+    /// A storage node [default: all of them]
+    pub node: Option<String>,
+    /// Delete this unaccounted data for good
+    #[arg(long, value_name = "ID", requires = "node")]
+    pub free: Option<String>,
 }
 
 #[derive(Args)]

@@ -5,8 +5,10 @@ mod copy;
 mod crds;
 mod demo;
 mod local;
+mod nodes;
 mod roles;
 mod run;
+mod target;
 mod terminal;
 
 use std::process::ExitCode;
@@ -30,6 +32,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => local::down(&arguments)?,
         Command::Release(arguments) => block_on(run::release(arguments))?,
+        Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
+        Command::Pool(arguments) => block_on(nodes::pool(arguments))?,
         Command::Copy(arguments) => copy::copy(&arguments)?,
         Command::Crds(arguments) => crds::print(&arguments)?,
         Command::Operator(arguments) => block_on(roles::operator(arguments))?,

@@ -1,5 +1,7 @@
 //! The scheduler's side of one job, using only the API that any scheduler has.
 
+pub mod nodes;
+mod persistent;
 mod results;
 
 use std::sync::Arc;
@@ -12,6 +14,8 @@ use warren_api::dws::{
 };
 use warren_api::nnf::NnfDataMovement;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
+
+use crate::names::KEPT_ANNOTATION;
 
 /// How long the operator may take to notice a request, and the API server to answer at all.
 pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
@@ -80,7 +84,9 @@ impl Job {
     }
 
     pub async fn submit(&self, spec: WorkflowSpec) -> Result<(), Error> {
-        let workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
+        let mut workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
+        // Results that are not saved stay with the workflow, whose stage-out can be repeated.
+        workflow.set_annotation(KEPT_ANNOTATION, "");
         match self.workflows.create(&workflow).await {
             Ok(_) => {
                 // The reply is in the cache at once, unless a listing came in between.
@@ -141,7 +147,8 @@ impl Job {
                     .has_lasted("unattended", OPERATOR_DEADLINE)
                     .then_some(Err(Error::Unattended));
             };
-            tell(News { message: &status.message, movements: &self.movements_of(pass, state) });
+            let message = if status.ready { "" } else { &status.message };
+            tell(News { message, movements: &self.movements_of(pass, state) });
             match status.status {
                 _ if status.ready => Some(Ok(workflow)),
                 Some(StateStatus::Error) => Some(Err(failure(&workflow, state))),

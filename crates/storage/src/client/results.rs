@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
 use warren_api::dws::{StateStatus, WorkflowState};
+use warren_api::nnf::NnfDataMovement;
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
-use warren_api::nnf::{MovementResult, NnfDataMovement};
 use warren_kit::{Meta, Pass, wait_for};
 
 use super::{Error, Job, is_withdrawn};
 use crate::directive::Directive;
 use crate::directive::request::Direction;
+use crate::names::KEPT_ANNOTATION;
+use crate::saved::is_safe;
 
 /// How far one watch may lag behind another.
 const WATCH_LAG: Duration = Duration::from_secs(2);
@@ -90,6 +93,16 @@ impl Job {
             .collect())
     }
 
+    /// Tells the operator that Teardown is to keep nothing, saved or not.
+    pub async fn give_up_results(&self) -> Result<(), Error> {
+        let workflow = self.workflow()?;
+        if workflow.annotation(KEPT_ANNOTATION).is_none() {
+            let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: "" } } });
+            self.workflows.merge(&workflow, fields).await?;
+        }
+        Ok(())
+    }
+
     pub(super) fn movements_of(
         &self,
         pass: &Pass,
@@ -108,14 +121,6 @@ impl Job {
         let lines = workflow.spec.dw_directives.iter().enumerate();
         lines.filter(|(_, line)| is_copy(line)).map(|(index, _)| index).collect()
     }
-}
-
-/// Whether the copy has left nothing behind that it should have taken.
-fn is_safe(movement: &NnfDataMovement) -> bool {
-    let status = movement.status.as_ref();
-    status.is_some_and(|status| {
-        status.status == Some(MovementResult::Success) || status.source_missing
-    })
 }
 
 fn copy_command(state: WorkflowState) -> Option<&'static str> {

@@ -1,6 +1,7 @@
 //! What a directive asks of this driver. A site may have loosened the rules that admitted it,
 //! so nothing is taken for granted.
 
+use warren_api::UnknownWord;
 use warren_api::dws::{ErrorType, Severity, StorageType};
 
 use super::{Directive, SyntaxError, capacity};
@@ -8,19 +9,35 @@ use crate::outcome::Fault;
 use crate::paths;
 
 const JOB_PREFIX: &str = "$DW_JOB_";
+const PERSISTENT_PREFIX: &str = "$DW_PERSISTENT_";
+/// The name goes into labels, and into the names of other objects.
+const LONGEST_PERSISTENT_NAME: usize = 50;
 
 #[derive(Debug, PartialEq)]
 pub enum Request {
-    Scratch(Scratch),
+    Scratch(NewStorage),
+    Create(NewStorage),
+    Use(Use),
+    Destroy { name: String },
     Copy(Copy),
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Scratch {
+pub struct NewStorage {
     pub name: String,
-    pub bytes: u64,
+    pub storage_type: StorageType,
+    /// Only a Lustre management target on its own has none.
+    pub bytes: Option<u64>,
     pub profile: Option<String>,
     pub requires: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Use {
+    pub name: String,
+    pub requires: Vec<String>,
+    /// The first directive that names this storage. It does the mounting for any that repeat it.
+    pub first: usize,
 }
 
 #[derive(Debug, PartialEq)]
@@ -28,8 +45,6 @@ pub struct Copy {
     pub direction: Direction,
     pub source: Location,
     pub destination: Location,
-    /// The `jobdw` whose allocations each get a copy of their own, or give one.
-    pub working_storage: usize,
     pub profile: Option<String>,
 }
 
@@ -41,8 +56,8 @@ pub enum Direction {
 
 #[derive(Debug, PartialEq)]
 pub enum Location {
-    /// `rest` is empty or starts with a slash.
-    Scratch {
+    /// In the storage of a `jobdw` or `persistentdw`. `rest` is empty or starts with a slash.
+    Storage {
         directive: usize,
         rest: String,
     },
@@ -57,8 +72,16 @@ pub enum Error {
     Capacity(#[from] capacity::Error),
     #[error("{0} needs a value")]
     Missing(&'static str),
-    #[error("{0} is not supported; warren serves jobdw with type=xfs, copy_in and copy_out")]
+    #[error("{0} is not supported")]
     Unsupported(String),
+    #[error("type {0}")]
+    Type(#[from] UnknownWord),
+    #[error("{0} must be a job's only directive")]
+    NotAlone(String),
+    #[error("persistent storage may have a name of at most {LONGEST_PERSISTENT_NAME} characters")]
+    LongName,
+    #[error("{0} is raw storage, which has no files to copy")]
+    Raw(String),
     #[error(
         "{key} is empty; if a shell expanded {JOB_PREFIX}name, put the directive in single quotes"
     )]
@@ -69,9 +92,11 @@ pub enum Error {
     Escapes { key: &'static str, path: String },
     #[error("{key} {path:?} holds a NUL character")]
     Nul { key: &'static str, path: String },
-    #[error("{key} {path:?} needs a jobdw directive with name={name}")]
-    NoSuchScratch { key: &'static str, path: String, name: String },
-    #[error("the {key} of a {command} must be the job's own storage, written {JOB_PREFIX}name")]
+    #[error("{key} {path:?} needs a {command} directive with name={name}")]
+    NoSuchStorage { key: &'static str, path: String, command: &'static str, name: String },
+    #[error(
+        "the {key} of a {command} must be the job's storage, written {JOB_PREFIX}name or {PERSISTENT_PREFIX}name"
+    )]
     GlobalWorkingStorage { key: &'static str, command: &'static str },
 }
 
@@ -86,32 +111,56 @@ impl Request {
     pub fn parse(line: &str, directives: &[String]) -> Result<Self, Error> {
         let directive = Directive::parse(line)?;
         match directive.command {
-            "jobdw" => Scratch::read(&directive).map(Self::Scratch),
+            "jobdw" => {
+                required(&directive, "capacity")?;
+                NewStorage::read(&directive).map(Self::Scratch)
+            }
+            command @ ("create_persistent" | "destroy_persistent") if directives.len() > 1 => {
+                Err(Error::NotAlone(command.into()))
+            }
+            "create_persistent" => {
+                persistent_name(&directive)?;
+                NewStorage::read(&directive).map(Self::Create)
+            }
+            "destroy_persistent" => Ok(Self::Destroy { name: persistent_name(&directive)? }),
+            "persistentdw" => {
+                let name = persistent_name(&directive)?;
+                let first =
+                    find(directives, directive.command, &name).map_or(0, |(first, _)| first);
+                Ok(Self::Use(Use { name, requires: requires(&directive), first }))
+            }
             "copy_in" => Copy::read(Direction::In, &directive, directives).map(Self::Copy),
             "copy_out" => Copy::read(Direction::Out, &directive, directives).map(Self::Copy),
             other => Err(Error::Unsupported(other.into())),
         }
     }
-}
 
-impl Scratch {
-    fn read(directive: &Directive) -> Result<Self, Error> {
-        let storage_type = required(directive, "type")?;
-        if storage_type != StorageType::Xfs.as_str() {
-            return Err(Error::Unsupported(format!("type={storage_type}")));
-        }
-        let requires = directive.value("requires").into_iter().flat_map(|list| list.split(','));
-        Ok(Self {
-            name: required(directive, "name")?.into(),
-            bytes: capacity::parse(required(directive, "capacity")?)?,
-            profile: directive.value("profile").map(String::from),
-            requires: requires.map(String::from).collect(),
-        })
+    /// Each of a workflow's `directives` that is this driver's and makes sense, with its index.
+    pub fn all(directives: &[String]) -> impl Iterator<Item = (usize, Self)> {
+        let requests = directives.iter().map(|line| Self::parse(line, directives));
+        requests.enumerate().filter_map(|(index, request)| Some((index, request.ok()?)))
     }
 
-    /// The variable in which the job finds its mount.
-    pub fn variable(&self) -> String {
-        format!("DW_JOB_{}", self.name.replace('-', "_"))
+    /// The variable in which the job finds the storage of directive `index`, if it mounts any.
+    pub fn variable(&self, index: usize) -> Option<String> {
+        let (prefix, name) = match self {
+            Self::Scratch(scratch) => (JOB_PREFIX, &scratch.name),
+            Self::Use(used) if used.first == index => (PERSISTENT_PREFIX, &used.name),
+            _ => return None,
+        };
+        Some(format!("{}{}", &prefix[1..], name.replace('-', "_")))
+    }
+}
+
+impl NewStorage {
+    fn read(directive: &Directive) -> Result<Self, Error> {
+        Ok(Self {
+            name: required(directive, "name")?.into(),
+            storage_type: required(directive, "type")?.parse()?,
+            bytes: directive.value("capacity").map(capacity::parse).transpose()?,
+            profile: directive.value("profile").map(String::from),
+            requires: requires(directive),
+        })
     }
 }
 
@@ -123,11 +172,11 @@ impl Copy {
             Direction::In => ("destination", &destination),
             Direction::Out => ("source", &source),
         };
-        let &Location::Scratch { directive: working_storage, .. } = working else {
+        if working.directive().is_none() {
             return Err(Error::GlobalWorkingStorage { key, command: direction.command() });
-        };
+        }
         let profile = directive.value("profile").map(String::from);
-        Ok(Self { direction, source, destination, working_storage, profile })
+        Ok(Self { direction, source, destination, profile })
     }
 }
 
@@ -141,26 +190,30 @@ impl Direction {
 }
 
 impl Location {
+    /// The directive in whose storage this lies.
+    pub fn directive(&self) -> Option<usize> {
+        if let Self::Storage { directive, .. } = self { Some(*directive) } else { None }
+    }
+
     fn read(key: &'static str, directive: &Directive, all: &[String]) -> Result<Self, Error> {
         let path = required(directive, key)?;
         let escapes = || Error::Escapes { key, path: path.into() };
+        let prefixes = [(JOB_PREFIX, "jobdw"), (PERSISTENT_PREFIX, "persistentdw")];
+        let named = prefixes
+            .iter()
+            .find_map(|(prefix, command)| Some((path.strip_prefix(prefix)?, *command)));
         if path.contains('\0') {
             Err(Error::Nul { key, path: path.into() })
-        } else if let Some(named) = path.strip_prefix(JOB_PREFIX) {
+        } else if let Some((named, command)) = named {
             let (name, rest) = named.split_at(named.find('/').unwrap_or(named.len()));
             let name = name.replace('_', "-");
-            let is_it = |line: &String| {
-                Directive::parse(line).is_ok_and(|other| {
-                    other.command == "jobdw"
-                        && other.value("name").is_some_and(|other| other.replace('_', "-") == name)
-                })
+            let Some((directive, storage)) = find(all, command, &name) else {
+                return Err(Error::NoSuchStorage { key, path: path.into(), command, name });
             };
-            let Some(directive) = all.iter().position(is_it) else {
-                return Err(Error::NoSuchScratch { key, path: path.into(), name });
-            };
-            Ok(Self::Scratch { directive, rest: paths::normalise(rest).ok_or_else(escapes)? })
-        } else if path.starts_with("$DW_PERSISTENT_") {
-            Err(Error::Unsupported("persistent storage".into()))
+            if storage.value("type") == Some(StorageType::Raw.as_str()) {
+                return Err(Error::Raw(name));
+            }
+            Ok(Self::Storage { directive, rest: paths::normalise(rest).ok_or_else(escapes)? })
         } else if path.starts_with('/') {
             paths::normalise(path).map(Self::Global).ok_or_else(escapes)
         } else if path.is_empty() {
@@ -169,6 +222,25 @@ impl Location {
             Err(Error::RelativePath { key, path: path.into() })
         }
     }
+}
+
+/// The first of `all` that has this command and name, however it spells a dash.
+fn find<'a>(all: &'a [String], command: &str, name: &str) -> Option<(usize, Directive<'a>)> {
+    let is_named = |other: &str| other.replace('_', "-") == name.replace('_', "-");
+    let parsed =
+        all.iter().enumerate().filter_map(|(i, line)| Some((i, Directive::parse(line).ok()?)));
+    parsed
+        .into_iter()
+        .find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
+}
+
+fn persistent_name(directive: &Directive) -> Result<String, Error> {
+    let name = required(directive, "name")?;
+    if name.len() > LONGEST_PERSISTENT_NAME { Err(Error::LongName) } else { Ok(name.into()) }
+}
+
+fn requires(directive: &Directive) -> Vec<String> {
+    directive.value("requires").iter().flat_map(|list| list.split(',')).map(String::from).collect()
 }
 
 fn required<'a>(directive: &Directive<'a>, key: &'static str) -> Result<&'a str, Error> {
@@ -181,7 +253,8 @@ mod tests {
 
     fn parse(line: &str) -> Result<Request, Error> {
         let scratch = "#DW jobdw type=xfs capacity=1GiB name=my-scratch".to_owned();
-        Request::parse(line, &[line.to_owned(), scratch])
+        let raw = "#DW jobdw type=raw capacity=1GiB name=disk".to_owned();
+        Request::parse(line, &[line.to_owned(), scratch, raw])
     }
 
     #[test]
@@ -189,9 +262,8 @@ mod tests {
         let copy = parse("#DW   copy_out  source=$DW_JOB_my_scratch//a/./b/ destination=/data/x=1");
         let expected = Copy {
             direction: Direction::Out,
-            source: Location::Scratch { directive: 1, rest: "/a/b/".into() },
+            source: Location::Storage { directive: 1, rest: "/a/b/".into() },
             destination: Location::Global("/data/x=1".into()),
-            working_storage: 1,
             profile: None,
         };
         assert_eq!(copy, Ok(Request::Copy(expected)));
@@ -202,8 +274,12 @@ mod tests {
         let cases = [
             ("jobdw type=xfs capacity=0GiB name=ab", "capacity \"0GiB\" is no space at all"),
             ("jobdw type=xfs capacity=99999999TiB name=ab", "is too large"),
-            ("jobdw type=lustre capacity=1GiB name=ab", "type=lustre is not supported"),
-            ("persistentdw name=ab", "persistentdw is not supported"),
+            ("jobdw type=ext4 capacity=1GiB name=ab", "type \"ext4\" is not one of: raw, xfs"),
+            ("create_persistent type=xfs name=ab", "must be a job's only directive"),
+            ("destroy_persistent name=ab", "must be a job's only directive"),
+            (&format!("persistentdw name={}", "a".repeat(51)), "at most 50 characters"),
+            ("copy_in source=/a destination=$DW_JOB_disk", "disk is raw storage"),
+            ("copy_in source=/a destination=$DW_PERSISTENT_ab", "needs a persistentdw directive"),
             ("copy_in source=/a destination=", "put the directive in single quotes"),
             ("copy_in source=a destination=$DW_JOB_my_scratch", "must be an absolute path"),
             (

@@ -9,6 +9,7 @@ mod block_storage;
 mod client_mount;
 mod command;
 mod error;
+mod mgt;
 mod mount;
 mod mount_table;
 pub mod movement;
@@ -88,6 +89,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
 
     if let Some(computes) = settings.serves {
         movement::start(cluster, &agent, own());
+        mgt::start(cluster, &agent, own());
         let storage = Arc::new(StorageAgent {
             agent,
             started: time::whole_seconds_now(),

@@ -41,11 +41,14 @@ fn storage_profile() -> NnfStorageProfile {
     let mount = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
     let mut profile = NnfStorageProfile::new(PROFILE_NAMESPACE, NAME);
     profile.data.default = true;
-    profile.data.xfs_storage.commandlines = CommandLines::default()
-        .with_shared_vg(true)
-        .with_mkfs("-q -K $DEVICE")
-        .with_mount_rabbit(mount)
-        .with_mount_compute(mount);
+    let shared = CommandLines::default().with_shared_vg(true);
+    let mounted = shared.clone().with_mount_rabbit(mount).with_mount_compute(mount);
+    profile.data.raw_storage.commandlines = shared;
+    profile.data.xfs_storage.commandlines = mounted.clone().with_mkfs("-q -K $DEVICE");
+    profile.data.gfs2_storage.commandlines = mounted;
+    let lustre = &mut profile.data.lustre_storage;
+    (lustre.combined_mgt_mdt, lustre.mgt_mdt_options.count) = (true, Some(1));
+    (lustre.ost_options.scale, lustre.ost_options.colocate_computes) = (Some(5), true);
     profile
 }
 

@@ -6,6 +6,8 @@
 //!           ├─ NnfStorage ────────── NnfNodeBlockStorage, NnfNodeStorage   (in a node's namespace)
 //!           ├─ NnfAccess ─────────── ClientMount                           (in a node's namespace)
 //!           └─ pinned NnfDataMovementProfile, NnfDataMovement              (in a node's namespace)
+//!
+//! PersistentStorageInstance ── Servers, pinned NnfStorageProfile, NnfStorage
 //! ```
 
 mod access;
@@ -15,9 +17,11 @@ mod breakdown;
 mod defaults;
 mod inventory;
 mod ownership;
+mod persistent;
 mod placement;
 mod profiles;
 mod servers;
+mod survey;
 mod workflow;
 
 use std::sync::Arc;
@@ -25,17 +29,18 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use warren_api::dws::{
-    ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, RULE_NAMESPACE, Servers, Storage,
-    SystemConfiguration, Workflow,
+    ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
+    RULE_NAMESPACE, Servers, Storage, SystemConfiguration, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
-    NnfAccess, NnfDataMovement, NnfDataMovementProfile, NnfNode, NnfNodeBlockStorage,
+    NnfAccess, NnfDataMovement, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
     NnfNodeStorage, NnfStorage, NnfStorageProfile,
 };
 use warren_kit::webhook::Webhook;
 use warren_kit::{Cache, Cluster, Scope};
 
+use crate::fs_names::Registrar;
 use crate::names::SYSTEM_NAMESPACE;
 
 pub struct Settings {
@@ -56,6 +61,8 @@ struct Operator {
     servers: Cache<Servers>,
     storage_profiles: Cache<NnfStorageProfile>,
     movement_profiles: Cache<NnfDataMovementProfile>,
+    instances: Cache<PersistentStorageInstance>,
+    mgts: Cache<NnfLustreMGT>,
     nnf_storages: Cache<NnfStorage>,
     block_storages: Cache<NnfNodeBlockStorage>,
     node_storages: Cache<NnfNodeStorage>,
@@ -86,6 +93,8 @@ pub async fn start(
         servers: cluster.cache(Scope::All),
         storage_profiles: cluster.cache(Scope::All),
         movement_profiles: cluster.cache(Scope::All),
+        instances: cluster.cache(Scope::All),
+        mgts: cluster.cache(Scope::All),
         nnf_storages: cluster.cache(Scope::All),
         block_storages: cluster.cache(Scope::All),
         node_storages: cluster.cache(Scope::All),
@@ -106,6 +115,9 @@ pub async fn start(
     webhook.on_create(move |workflow| admission::admit(&rules, workflow));
     cluster.control(&operator.workflows, &operator, workflow::reconcile);
     cluster.control(&operator.breakdowns, &operator, breakdown::reconcile);
+    cluster.control(&operator.instances, &operator, persistent::reconcile);
+    let registrar = Arc::new(Registrar::new(cluster, Scope::All));
+    cluster.control(&registrar.mgts, &registrar, allocation::mgs::name_for_outsider);
     cluster.control(&operator.servers, &operator, servers::reconcile);
     cluster.control(&operator.nnf_storages, &operator, allocation::reconcile);
     cluster.control(&operator.accesses, &operator, access::reconcile);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use warren_api::dws::labels::{self, OWNER_UID};
+use warren_api::dws::labels::{self, OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE, OWNER_UID};
 use warren_api::dws::{ClientMount, ResourceError, Severity};
-use warren_api::nnf::{NnfDataMovement, NnfNodeBlockStorage, NnfNodeStorage};
+use warren_api::nnf::{NnfDataMovement, NnfLustreMGT, NnfNodeBlockStorage, NnfNodeStorage};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
 use crate::names::NODE_ANNOTATION;
@@ -39,6 +39,24 @@ pub fn child_of<K: Object>(parent: &K, key: &Key, finalizer: &str) -> ObjectMeta
     }
 }
 
+/// Leaves `object` with no owner, so that it outlives the one that it had.
+pub fn disown<K: Object>(object: &mut K) {
+    let metadata = object.metadata_mut();
+    metadata.owner_references = None;
+    if let Some(labels) = &mut metadata.labels {
+        labels.retain(|key, _| {
+            ![OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE, OWNER_UID].contains(&&**key)
+        });
+    }
+}
+
+pub fn hand_to<K: Object>(object: &mut K, owner: &impl Object) {
+    let owned = owned_by(owner, &object.key());
+    let metadata = object.metadata_mut();
+    metadata.owner_references = owned.owner_references;
+    metadata.labels.get_or_insert_default().extend(owned.labels.into_iter().flatten());
+}
+
 /// Creates `wanted` unless its owner already has it.
 pub async fn ensure<K: Object>(
     cache: &Cache<K>,
@@ -68,7 +86,11 @@ pub async fn remove_from_nodes<K: OnNode>(
     owner: &impl Object,
     task: &'static str,
 ) -> Step {
-    let remaining = remove(cache, pass, owner).await?;
+    await_removal(pass, task, &remove(cache, pass, owner).await?)
+}
+
+/// Succeeds if nothing is `remaining`, and otherwise says which nodes have yet to do `task`.
+pub fn await_removal<K: OnNode>(pass: &Pass, task: &'static str, remaining: &[Arc<K>]) -> Step {
     let reports = remaining
         .iter()
         .map(|object| NodeReport { error: of_removal(object.error()), ..object.report(false) });
@@ -109,6 +131,12 @@ impl OnNode for NnfNodeBlockStorage {
 }
 
 impl OnNode for NnfNodeStorage {
+    fn error(&self) -> Option<&ResourceError> {
+        self.status.as_ref()?.error.as_ref()
+    }
+}
+
+impl OnNode for NnfLustreMGT {
     fn error(&self) -> Option<&ResourceError> {
         self.status.as_ref()?.error.as_ref()
     }

@@ -28,10 +28,15 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) 
     let sets = allocated(&servers.spec, &blocks.unwrap_or_default());
 
     let before = servers.status.clone().unwrap_or_default();
-    let is_built = storage.is_some_and(|storage| storage.status.as_ref().is_some_and(|s| s.ready));
+    let built = storage.as_ref().filter(|s| !s.is_deleting()).and_then(|s| s.status.as_ref());
+    let is_built = built.is_some_and(|status| status.ready);
+    let is_lost = built.is_some_and(|status| !status.ready && status.error.is_some());
     let is_complete = is_built && !sets.is_empty() && figures(&sets).all(|bytes| bytes > 0);
     let is_freed = before.ready && figures(&sets).all(|bytes| bytes == 0);
-    let status = before.clone().with_ready(before.ready || is_complete).with_allocation_sets(sets);
+    let status = before
+        .clone()
+        .with_ready((before.ready && !is_lost) || is_complete)
+        .with_allocation_sets(sets);
 
     let is_news = servers.status.as_ref() != Some(&status);
     if is_news && (is_complete || is_freed || progress_is_due(pass)) {

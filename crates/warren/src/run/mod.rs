@@ -4,7 +4,6 @@ mod command;
 mod display;
 mod processes;
 mod recovery;
-mod target;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -22,8 +21,8 @@ use warren_storage::identity::Identity;
 use self::command::JobCommand;
 use self::display::StateDisplay;
 pub use self::recovery::release;
-use self::target::Target;
 use crate::arguments::Run;
+use crate::target::Target;
 use crate::terminal::{complain, say};
 
 /// What ended a step early.
@@ -55,9 +54,9 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
     }
 
     let mut target = Target::find(&arguments.place).await?;
-    let compute = target.choose_compute(arguments.node)?;
     let id = format!("{:010x}", fastrand::u64(..1 << 40));
-    let job = target.follow(format!("run-{id}")).await?;
+    let mut job = target.follow(format!("run-{id}")).await?;
+    let compute = target.choose_compute(arguments.node, &mut job, &directives).await?;
     let spec = WorkflowSpec::default()
         .with_wlm_id("warren-run")
         .with_job_id(IntOrString::String(id))
@@ -103,6 +102,9 @@ impl Scheduler {
         let is_finished = if staged.is_err() && self.job.has_unsaved_results().await {
             recovery::explain(&self.target, &self.job, &environment).await;
             false
+        } else if status != 0 && self.job.call_off_destruction().await.is_err() {
+            // A plain Teardown would destroy, and deleting the workflow never does.
+            self.job.delete().await.is_ok()
         } else {
             self.tear_down().await
         };
@@ -126,7 +128,9 @@ impl Scheduler {
             workflow = steps => workflow?,
         };
         let mut environment = workflow.status.clone().unwrap_or_default().env;
-        for (_, path) in environment.iter_mut().filter(|(name, _)| name.starts_with("DW_JOB_")) {
+        let is_mount =
+            |name: &str| ["DW_JOB_", "DW_PERSISTENT_"].iter().any(|p| name.starts_with(p));
+        for (_, path) in environment.iter_mut().filter(|(name, _)| is_mount(name)) {
             *path = self.target.host_path(compute, path);
         }
         Ok(environment)
@@ -181,11 +185,13 @@ impl Scheduler {
 
 async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), client::Error> {
     let mut display = StateDisplay::new(state);
-    tokio::select! {
+    let workflow = tokio::select! {
         reached = job.reach(state, |news| display.update(&news)) => reached?,
         reason = target.stopped() => return Err(client::Error::Refused(reason)),
     };
     display.finish(&job.finished_movements(state).await);
+    let remark = workflow.status.as_ref().filter(|status| !status.message.is_empty());
+    remark.iter().for_each(|status| say(format_args!("{:10} {}", "", status.message)));
     Ok(())
 }
 

@@ -7,8 +7,8 @@ use warren_api::dws::WorkflowState;
 use warren_storage::client::{self, Job};
 
 use super::reach;
-use super::target::Target;
 use crate::arguments::Release;
+use crate::target::Target;
 use crate::terminal::{quoted, say};
 
 pub async fn explain(target: &Target, job: &Job, environment: &BTreeMap<String, String>) {
@@ -51,6 +51,8 @@ pub async fn release(arguments: Release) -> Result<()> {
     if staged.is_err() && job.has_unsaved_results().await {
         return staged.context("the workflow and its storage are still kept");
     }
+    job.give_up_results().await?;
+    job.call_off_destruction().await?;
     reach(&target, &job, WorkflowState::Teardown).await?;
     job.delete().await?;
     job.gone().await.context("the workflow is torn down, but not deleted yet")?;

@@ -1,28 +1,38 @@
-//! XFS mounted on two nodes at once is destroyed, so one access at a time holds the storage.
+//! Which accesses hold an NnfStorage. Each has a finalizer of its own name on it. A file system
+//! that two nodes would destroy by mounting it at once is held by one access at a time.
 
 use std::sync::Arc;
 
-use warren_api::nnf::{NnfAccess, NnfStorage};
+use warren_api::nnf::{FileSystemType, NnfAccess, NnfStorage};
 use warren_kit::{Key, Meta, Pass};
 
 use crate::operator::Operator;
 use crate::outcome::{Stall, Step};
 
-/// On the NnfStorage, `<name>/<namespace>` of the access.
+/// On the NnfStorage, `<name>/<namespace>` of the access that has it to itself.
 const HOLDER: &str = "nnf.cray.hpe.com/access";
+
+pub fn is_exclusive(storage: &NnfStorage) -> bool {
+    matches!(storage.spec.file_system_type, FileSystemType::Xfs | FileSystemType::Zfs)
+}
 
 fn recorded(storage: &NnfStorage) -> Option<Key> {
     let (name, namespace) = storage.annotation(HOLDER)?.split_once('/')?;
     Some(Key::new(namespace, name))
 }
 
-/// The access that holds `storage`. One that no longer exists holds nothing.
-pub fn holder(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Option<Key> {
-    recorded(storage).filter(|holder| operator.accesses.get(pass, holder).is_some())
+/// The accesses that hold `storage`. One that no longer exists holds nothing.
+pub fn holders(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Vec<Arc<NnfAccess>> {
+    let named = storage.finalizers().iter().map(|name| Key::new(storage.namespace(), name));
+    let keys = recorded(storage).map_or_else(|| named.collect(), |only| vec![only]);
+    keys.iter().filter_map(|key| operator.accesses.get(pass, key)).collect()
 }
 
 pub fn is_held_by(storage: &NnfStorage, access: &NnfAccess) -> bool {
-    recorded(storage) == Some(access.key())
+    match is_exclusive(storage) {
+        true => recorded(storage) == Some(access.key()),
+        false => storage.has_finalizer(access.name()),
+    }
 }
 
 pub async fn take(
@@ -34,14 +44,20 @@ pub async fn take(
     if is_held_by(storage, access) {
         return Ok(());
     }
-    if let Some(other) = holder(operator, pass, storage) {
-        return Err(Stall::Waiting(format!("the NnfAccess {other} to unmount")));
+    if let Some(other) = recorded(storage).filter(|key| operator.accesses.get(pass, key).is_some())
+    {
+        let content = storage.spec.file_system_type;
+        return Err(Stall::Waiting(format!(
+            "the NnfAccess {other} to unmount, as only one can have {content}"
+        )));
     }
     let take = |storage: &mut NnfStorage| {
         if let Some(vanished) = recorded(storage) {
             storage.remove_finalizer(&vanished.name);
         }
-        storage.set_annotation(HOLDER, format!("{}/{}", access.name(), access.namespace()));
+        if is_exclusive(storage) {
+            storage.set_annotation(HOLDER, format!("{}/{}", access.name(), access.namespace()));
+        }
         storage.add_finalizer(access.name());
     };
     operator.nnf_storages.update(storage, take).await?;

@@ -1,17 +1,22 @@
 //! Which client mounts which allocation, and where. All of it is pure.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use warren_api::dws::{
-    ClientMount, ClientMountSpec, ComputeNode, DeviceReference, DeviceType, LvmDevice, Mount,
-    MountDevice, MountState, MountTarget, MountType,
+    ClientMount, ClientMountSpec, ComputeNode, DeviceReference, DeviceType, LustreDevice,
+    LvmActivation, LvmDevice, Mount, MountDevice, MountState, MountTarget, MountType,
+    NvmeNamespace,
 };
 use warren_api::nnf::labels::{DIRECTIVE_INDEX, TARGET_DIRECTIVE_INDEX, TARGET_OWNER_UID};
-use warren_api::nnf::{NnfAccess, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage};
+use warren_api::nnf::{
+    AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage,
+    NnfStorageStatus,
+};
 use warren_api::reference_to;
 use warren_kit::{Key, Meta};
 
+use super::attachment::piece_of;
 use crate::names::{finalizer, on_node};
 use crate::operator::allocation::layout::Allocation;
 use crate::operator::ownership::child_of;
@@ -20,105 +25,193 @@ use crate::operator::placement::{self, Inventory};
 /// The allocations of each client, by the client's name.
 pub type Assignment<'a> = BTreeMap<&'a str, Vec<&'a Allocation<'a>>>;
 
-/// Each storage node gets all of its own allocations.
-pub fn to_storage_nodes<'a>(allocations: &'a [Allocation<'a>]) -> Assignment<'a> {
+/// An allocation, as its share's name and its position there.
+type Seat = (Key, usize);
+/// Whether a compute should get a seat before those of later preferences are considered.
+type Preference<'a> = dyn Fn(&str, Seat) -> bool + 'a;
+
+/// Who has had which allocation before.
+#[derive(Default)]
+pub struct History<'a> {
+    /// The mounts that this access has now.
+    pub mounts: &'a [Arc<ClientMount>],
+    pub blocks: &'a [Arc<NnfNodeBlockStorage>],
+}
+
+/// The Computes that lists the clients, unless they are the storage's own nodes.
+pub fn computes_of(access: &NnfAccess) -> Option<Key> {
+    access.spec.client_reference.as_ref().map(Key::from).filter(|key| !key.name.is_empty())
+}
+
+pub fn to_storage_nodes<'a>(
+    allocations: &'a [Allocation<'a>],
+    target: AccessTarget,
+) -> Assignment<'a> {
     let mut assignment = Assignment::new();
     for allocation in allocations {
-        assignment.entry(allocation.node).or_default().push(allocation);
+        let own = assignment.entry(allocation.node).or_default();
+        if own.is_empty() || target == AccessTarget::All {
+            own.push(allocation);
+        }
     }
     assignment
 }
 
-/// Each compute gets one allocation on the storage node that it is attached to. The mounts that
-/// exist are the record of earlier choices, so editing the list never moves anybody's data.
+/// Gives each compute its part of what lies on the storage node that it is attached to.
 pub fn to_computes<'a>(
+    allocations: &'a [Allocation<'a>],
+    target: AccessTarget,
+    computes: &'a [ComputeNode],
+    inventory: &Inventory,
+    history: &History,
+) -> Result<Assignment<'a>, placement::Error> {
+    placement::check_distinct(computes)?;
+    let mut assignment = Assignment::new();
+    if target == AccessTarget::Single {
+        assignment = one_each(allocations, computes, inventory, history);
+    } else {
+        let on_node = to_storage_nodes(allocations, target);
+        let beside = |name| Some((name, on_node.get(inventory.node_of(name)?)?.clone()));
+        assignment.extend(computes.iter().filter_map(|compute| beside(compute.name.as_str())));
+    }
+    match computes.iter().find(|compute| !assignment.contains_key(compute.name.as_str())) {
+        Some(left_out) => Err(placement::Error::NoAllocationFor(left_out.name.clone())),
+        None => Ok(assignment),
+    }
+}
+
+/// A compute keeps what it has mounted, and otherwise gets what it had in an earlier job. So
+/// neither the order of the list nor an edit of it ever moves anybody's data.
+fn one_each<'a>(
     allocations: &'a [Allocation<'a>],
     computes: &'a [ComputeNode],
     inventory: &Inventory,
-    existing: &[Arc<ClientMount>],
-) -> Result<Assignment<'a>, placement::Error> {
-    if computes.is_empty() {
-        return Err(placement::Error::NoComputes);
-    }
-    placement::check_distinct(computes)?;
-    let identity = |allocation: &Allocation| (allocation.share.clone(), allocation.index_in_share);
-    let by_identity: BTreeMap<_, _> = allocations.iter().map(|a| (identity(a), a)).collect();
-    let earlier: BTreeMap<_, _> = existing
-        .iter()
-        .filter_map(|client| {
-            let device = client.spec.mounts.first()?.device.device_reference.as_ref()?;
-            let allocation =
-                by_identity.get(&(Key::from(&device.object_reference), device.data))?;
-            Some((client.spec.node.as_str(), *allocation))
-        })
-        .collect();
-    let taken: HashSet<_> = earlier.values().map(|allocation| identity(allocation)).collect();
-    let mut spare = to_storage_nodes(allocations);
-    for on_node in spare.values_mut() {
-        on_node.retain(|allocation| !taken.contains(&identity(allocation)));
-        on_node.reverse();
-    }
+    history: &History,
+) -> Assignment<'a> {
+    let mounted = history.mounts.iter().filter_map(|client| {
+        let device = client.spec.mounts.first()?.device.device_reference.as_ref()?;
+        Some((client.spec.node.as_str(), (Key::from(&device.object_reference), device.data)))
+    });
+    let mounted: HashMap<&str, Seat> = mounted.collect();
+    let had = history.blocks.iter().flat_map(|block| {
+        block.spec.clients.iter().map(|client| (client.host.as_str(), (block.key(), client.index)))
+    });
+    let had: HashSet<(&str, Seat)> = had.collect();
+    let used: HashSet<_> = had.iter().map(|(_, seat)| seat).collect();
+    let preferences: [&Preference; 4] = [
+        &|compute, seat| mounted.get(compute) == Some(&seat),
+        &|compute, seat| had.contains(&(compute, seat)),
+        &|_, seat| !used.contains(&seat),
+        &|_, _| true,
+    ];
 
-    let assign = |compute: &'a ComputeNode| {
-        let name = compute.name.as_str();
-        let fresh = || spare.get_mut(inventory.node_of(name)?)?.pop();
-        let allocation = earlier.get(name).copied().or_else(fresh);
-        Ok((name, vec![allocation.ok_or_else(|| placement::Error::NoAllocationFor(name.into()))?]))
-    };
-    computes.iter().map(assign).collect()
-}
-
-/// Attaches each piece of `block` to its storage node and to the clients assigned to it.
-pub fn attach(block: &mut NnfNodeBlockStorage, clients: &[(&str, usize)]) {
-    let shared = block.spec.shared_allocation;
-    for (position, piece) in block.spec.allocations.iter_mut().enumerate() {
-        piece.access.truncate(1);
-        for &(client, index) in clients {
-            if (shared || index == position) && !piece.access.iter().any(|host| host == client) {
-                piece.access.push(client.into());
+    let (mut spare, mut assignment) =
+        (to_storage_nodes(allocations, AccessTarget::All), Assignment::new());
+    for suits in preferences {
+        for ComputeNode { name, .. } in computes {
+            let spare = inventory.node_of(name).and_then(|node| spare.get_mut(node));
+            let Some(spare) = spare.filter(|_| !assignment.contains_key(name.as_str())) else {
+                continue;
+            };
+            if let Some(found) =
+                spare.iter().position(|a| suits(name, (a.share.clone(), a.index_in_share)))
+            {
+                assignment.insert(name, vec![spare.remove(found)]);
             }
         }
     }
+    assignment
 }
 
-pub fn is_attached(block: &NnfNodeBlockStorage) -> bool {
-    let reported = block.status.as_ref().map_or(&[][..], |status| &status.allocations);
-    block.spec.allocations.iter().enumerate().all(|(position, piece)| {
-        piece.access.iter().all(|host| {
-            let access = reported.get(position).and_then(|piece| piece.accesses.get(host));
-            access.is_some_and(|access| !access.storage_group_id.is_empty())
-        })
-    })
-}
-
-pub fn mount(access: &NnfAccess, allocation: &Allocation, made: &NnfNodeStorage) -> Mount {
+pub fn local_mount(
+    access: &NnfAccess,
+    allocation: &Allocation,
+    made: &NnfNodeStorage,
+    block: Option<&NnfNodeBlockStorage>,
+) -> Mount {
     let mut reference = reference_to(made);
     reference.uid = made.metadata.uid.clone();
-    let reference = DeviceReference::default()
-        .with_object_reference(reference)
-        .with_data(allocation.index_in_share);
+    let index = allocation.index_in_share;
+    let reference = DeviceReference::default().with_object_reference(reference).with_data(index);
     let device = MountDevice::default().with_device_reference(reference);
     let lines = &made.spec.commandlines;
-    let mount = if access.spec.client_reference.is_some() {
-        Mount::default()
-            .with_mount_path(&access.spec.mount_path)
-            .with_device(device.with_device_type(DeviceType::Lvm).with_lvm(LvmDevice::default()))
-            .with_commandline(&lines.mount_compute)
-    } else {
-        Mount::default()
-            .with_mount_path(format!(
-                "{}/{}",
-                access.spec.mount_path_prefix,
-                allocation.index_directory()
-            ))
-            .with_device(device.with_device_type(DeviceType::Reference))
-            .with_commandline(&lines.mount_rabbit)
+    let (device, line) = match computes_of(access) {
+        Some(_) => {
+            let device = device.with_device_type(DeviceType::Lvm);
+            (device.with_lvm(logical_volume(made, block, index)), &lines.mount_compute)
+        }
+        None => (device.with_device_type(DeviceType::Reference), &lines.mount_rabbit),
     };
-    mount
-        .with_mount_type(MountType::Xfs)
+    let path = match access.spec.target {
+        AccessTarget::All => {
+            format!("{}/{}", access.spec.mount_path_prefix, allocation.index_directory())
+        }
+        _ => access.spec.mount_path.clone(),
+    };
+    let mount = Mount::default()
+        .with_mount_path(path)
+        .with_device(device)
         .with_target_type(MountTarget::Directory)
         .with_user_id(access.spec.user_id)
-        .with_group_id(access.spec.group_id)
+        .with_group_id(access.spec.group_id);
+    match made.spec.file_system_type {
+        FileSystemType::Xfs => mount.with_mount_type(MountType::Xfs).with_commandline(line),
+        FileSystemType::Gfs2 => mount.with_mount_type(MountType::Gfs2).with_commandline(line),
+        // The API has no word for it. The node knows from its record.
+        FileSystemType::Zfs => mount.with_mount_type(MountType::None),
+        _ => (mount.with_mount_type(MountType::None).with_target_type(MountTarget::File))
+            .with_options("bind")
+            .with_set_permissions(true),
+    }
+}
+
+/// All that a compute on another machine needs to find the volume. It is empty on pools that
+/// use no volume group.
+fn logical_volume(
+    made: &NnfNodeStorage,
+    block: Option<&NnfNodeBlockStorage>,
+    index: usize,
+) -> LvmDevice {
+    let names = made.status.as_ref().and_then(|status| status.allocations.get(index));
+    let Some(names) = names.filter(|names| !names.volume_group.is_empty()) else {
+        return LvmDevice::default();
+    };
+    let piece =
+        block.and_then(|block| block.status.as_ref()?.allocations.get(piece_of(block, index)));
+    let namespaces = piece.iter().flat_map(|piece| &piece.devices).map(|device| {
+        NvmeNamespace::default()
+            .with_device_serial(&device.serial_number)
+            .with_namespace_id(&device.namespace_id)
+            .with_namespace_guid(&device.guid)
+    });
+    let lines = &made.spec.commandlines;
+    let activation = LvmActivation::default()
+        .with_lock_start(&lines.vg_change.lock_start)
+        .with_lock_stop(&lines.vg_change.lock_stop)
+        .with_activate(&lines.lv_change.activate)
+        .with_deactivate(&lines.lv_change.deactivate);
+    LvmDevice::default()
+        .with_volume_group(&names.volume_group)
+        .with_logical_volume(&names.logical_volume)
+        .with_nvme_info(namespaces.collect::<Vec<_>>())
+        .with_activation(activation)
+}
+
+/// What every client's mount of a Lustre file system has in common.
+pub fn lustre_mount(storage: &NnfStorage, status: &NnfStorageStatus) -> Mount {
+    let lustre = LustreDevice::default()
+        .with_file_system_name(&status.file_system_name)
+        .with_mgs_addresses(&status.mgs_address);
+    let device = MountDevice::default()
+        .with_device_type(DeviceType::Lustre)
+        .with_lustre(lustre)
+        .with_device_reference(
+            DeviceReference::default().with_object_reference(reference_to(storage)),
+        );
+    Mount::default()
+        .with_device(device)
+        .with_mount_type(MountType::Lustre)
+        .with_target_type(MountTarget::Directory)
 }
 
 pub fn client_mount(
@@ -145,7 +238,10 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::subsequence;
 
+    use warren_api::nnf::AccessTarget::{All, Shared, Single};
+
     use super::*;
+    use crate::operator::access::attachment;
     use crate::operator::allocation::layout::tests::storage;
     use crate::operator::allocation::layout::{allocations, shares};
     use crate::operator::placement::tests::{computes, rack};
@@ -158,7 +254,7 @@ mod tests {
                 &access,
                 storage,
                 client,
-                vec![mount(&access, allocations[0], &made)],
+                vec![local_mount(&access, allocations[0], &made, None)],
             ))
         };
         assignment.iter().map(client).collect()
@@ -169,24 +265,46 @@ mod tests {
         let (rack, storage) = (rack(), storage(1, true, &[("a", 1)]));
         let shares = shares(&storage).unwrap();
         let allocations = allocations(&shares);
-        let refusal =
-            |names| to_computes(&allocations, &computes(names), &Inventory::new(&rack), &[]).err();
-        assert_eq!(refusal(&[]), Some(placement::Error::NoComputes));
+        let refusal = |names| {
+            to_computes(
+                &allocations,
+                Single,
+                &computes(names),
+                &Inventory::new(&rack),
+                &History::default(),
+            )
+            .err()
+        };
         assert_eq!(refusal(&["b0"]), Some(placement::Error::NoAllocationFor("b0".into())));
         assert_eq!(refusal(&["a0", "a1"]), Some(placement::Error::NoAllocationFor("a1".into())));
     }
 
     #[test]
-    fn unshared_pieces_are_attached_to_their_own_client_only() {
-        let storage = storage(1, false, &[("a", 2)]);
-        let mut block = shares(&storage).unwrap()[0].block_storage();
-        let lists = |block: &NnfNodeBlockStorage| {
-            block.spec.allocations.iter().map(|piece| piece.access.join(" ")).collect::<Vec<_>>()
-        };
-        attach(&mut block, &[("a", 0), ("a1", 1)]);
-        assert_eq!(lists(&block), ["a", "a a1"]);
-        attach(&mut block, &[]);
-        assert_eq!(lists(&block), ["a", "a"]);
+    fn each_target_deals_out_allocations_in_its_own_way() {
+        let (rack, storage) = (rack(), storage(1, true, &[("a", 2)]));
+        let shares = shares(&storage).unwrap();
+        let allocations = allocations(&shares);
+        let mut block = shares[0].block_storage();
+        attachment::set(&mut block, &NnfAccess::default(), &[("a1", 0)]);
+        let earlier = [Arc::new(block)];
+        let cases: [(_, &[&str], &[_], _); 6] = [
+            (Single, &["a1", "a0"], &[], "a0:1 a1:0"),
+            (Single, &["a0", "a1"], &earlier, "a0:1 a1:0"),
+            (Single, &["a0"], &earlier, "a0:1"),
+            (Single, &["a0", "a2"], &earlier, "a0:1 a2:0"),
+            (Shared, &["a0", "a1", "a2"], &[], "a0:0 a1:0 a2:0"),
+            (All, &["a0", "a1"], &[], "a0:01 a1:01"),
+        ];
+        for (target, names, blocks, expected) in cases {
+            let (names, history) = (computes(names), History { blocks, mounts: &[] });
+            let dealt = to_computes(&allocations, target, &names, &Inventory::new(&rack), &history)
+                .unwrap();
+            let lines = dealt.iter().map(|(compute, own)| {
+                own.iter()
+                    .fold(format!("{compute}:"), |line, a| format!("{line}{}", a.index_on_node))
+            });
+            assert_eq!(lines.collect::<Vec<_>>().join(" "), expected);
+        }
     }
 
     proptest! {
@@ -200,8 +318,9 @@ mod tests {
             let (rack, storage) = (rack(), storage(1, true, &[("a", 2), ("b", 3), ("a", 1)]));
             let (inventory, shares) = (Inventory::new(&rack), shares(&storage)?);
             let (allocations, first, second) = (allocations(&shares), computes(&first), computes(&second));
-            let before = to_computes(&allocations, &first, &inventory, &[])?;
-            let after = to_computes(&allocations, &second, &inventory, &mounts_for(&before, &storage))?;
+            let before = to_computes(&allocations, Single, &first, &inventory, &History::default())?;
+            let history = History { mounts: &mounts_for(&before, &storage), blocks: &[] };
+            let after = to_computes(&allocations, Single, &second, &inventory, &history)?;
 
             let distinct: HashSet<_> = after.values().map(|given| given[0].index_directory()).collect();
             prop_assert_eq!(distinct.len(), second.len());

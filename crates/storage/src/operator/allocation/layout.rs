@@ -3,22 +3,27 @@
 use std::collections::HashMap;
 
 use warren_api::dws::{ErrorType, Severity};
-use warren_api::nnf::labels::ALLOCATION_SET;
+use warren_api::nnf::labels::{ALLOCATION_SET, ALLOCATION_SET_OST0};
 use warren_api::nnf::{
-    AllocationSet, BlockAllocation, CommandLines, FileSystemType, NnfNodeBlockStorage,
-    NnfNodeBlockStorageSpec, NnfNodeStorage, NnfNodeStorageSpec, NnfStorage,
+    AllocationSet, BackFs, BlockAllocation, BlockContents, FileSystemType, LustreTarget,
+    LustreTargetSpec, NnfNodeBlockStorage, NnfNodeBlockStorageSpec, NnfNodeStorage,
+    NnfNodeStorageSpec, NnfStorage, NnfStorageProfileData,
 };
 use warren_kit::{Key, Meta};
 
 use crate::directive::capacity::LARGEST;
-use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer, on_node};
+use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, SMALLEST_LUSTRE_TARGET, finalizer, on_node};
 use crate::operator::ownership::{OnNode, child_of};
 use crate::outcome::Fault;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("the file system type {0} is not supported; warren serves xfs")]
-    Unsupported(FileSystemType),
+    #[error("the Lustre set {0} needs a targetType")]
+    NoRole(String),
+    #[error(
+        "only one target can be a management target, so the first node of {0} must have a count of 1"
+    )]
+    SeveralMgts(String),
     #[error("{0} is given more than {MOST_ALLOCATIONS_ON_A_NODE} allocations")]
     TooMany(String),
     #[error("the allocations on {0} add up to 8 EiB or more")]
@@ -37,9 +42,11 @@ pub struct Share<'a> {
     pub set: &'a AllocationSet,
     pub node: &'a str,
     pub key: Key,
-    count: usize,
+    pub count: usize,
     /// How many allocations earlier shares have on the same node.
     earlier: usize,
+    /// How many they have in the same set.
+    start_index: usize,
 }
 
 /// One file system.
@@ -53,12 +60,17 @@ pub struct Allocation<'a> {
 }
 
 pub fn shares(storage: &NnfStorage) -> Result<Vec<Share<'_>>, Error> {
-    if storage.spec.file_system_type != FileSystemType::Xfs {
-        return Err(Error::Unsupported(storage.spec.file_system_type));
-    }
     let (mut shares, mut totals) = (Vec::new(), HashMap::<&str, usize>::new());
     for set in &storage.spec.allocation_sets {
-        let mut appearances = HashMap::<&str, usize>::new();
+        let (mut appearances, mut start_index) = (HashMap::<&str, usize>::new(), 0);
+        match set.target_type {
+            _ if storage.spec.file_system_type != FileSystemType::Lustre => {}
+            None => return Err(Error::NoRole(set.name.clone())),
+            Some(role) if is_mgt(role) && set.nodes.first().is_none_or(|node| node.count != 1) => {
+                return Err(Error::SeveralMgts(set.name.clone()));
+            }
+            Some(_) => {}
+        }
         for entry in &set.nodes {
             let (node, count) = (entry.name.as_str(), entry.count);
             let (total, appearance) =
@@ -78,7 +90,9 @@ pub fn shares(storage: &NnfStorage) -> Result<Vec<Share<'_>>, Error> {
                 key: on_node(node, name),
                 count,
                 earlier: *total,
+                start_index,
             });
+            start_index += count;
             *total += count;
             *appearance += 1;
         }
@@ -98,6 +112,10 @@ pub fn allocations<'a>(shares: &'a [Share<'a>]) -> Vec<Allocation<'a>> {
     shares.iter().flat_map(of_share).collect()
 }
 
+pub fn is_mgt(role: LustreTarget) -> bool {
+    matches!(role, LustreTarget::Mgt | LustreTarget::MgtMdt)
+}
+
 impl Allocation<'_> {
     /// The folder that tells this allocation from the job's others, on its node and in results.
     pub fn index_directory(&self) -> String {
@@ -106,35 +124,74 @@ impl Allocation<'_> {
 }
 
 impl Share<'_> {
+    /// For Lustre, the role of its targets. Of a combined set only the first is combined.
+    pub fn role(&self) -> Option<LustreTarget> {
+        match self.set.target_type {
+            _ if self.storage.spec.file_system_type != FileSystemType::Lustre => None,
+            Some(LustreTarget::MgtMdt) if self.start_index > 0 => Some(LustreTarget::Mdt),
+            role => role,
+        }
+    }
+
+    pub fn holds_first_ost(&self) -> bool {
+        self.role() == Some(LustreTarget::Ost) && self.start_index == 0
+    }
+
+    /// A Lustre target takes whole devices, and so cannot share a piece.
+    fn is_shared(&self) -> bool {
+        let has_own_devices = [FileSystemType::Lustre, FileSystemType::Zfs];
+        self.set.shared_allocation && !has_own_devices.contains(&self.storage.spec.file_system_type)
+    }
+
     pub fn block_storage(&self) -> NnfNodeBlockStorage {
-        let (pieces, bytes) = match self.set.shared_allocation {
-            true => (1, self.set.capacity * self.count as u64),
-            false => (self.count, self.set.capacity),
-        };
+        let each = self.set.capacity.max(self.role().map_or(0, |_| SMALLEST_LUSTRE_TARGET));
+        let (pieces, count) = if self.is_shared() { (1, self.count) } else { (self.count, 1) };
+        let bytes = each * count as u64;
+        let contents = BlockContents::default()
+            .with_file_system_type(self.storage.spec.file_system_type)
+            .with_back_fs(self.set.back_fs)
+            .with_count(count);
         let piece =
             BlockAllocation::default().with_capacity(bytes).with_access([self.node.to_owned()]);
         let spec = NnfNodeBlockStorageSpec::default()
-            .with_shared_allocation(self.set.shared_allocation)
-            .with_allocations(vec![piece; pieces]);
+            .with_shared_allocation(self.is_shared())
+            .with_allocations(vec![piece; pieces])
+            .with_contents(contents);
         let metadata = child_of(self.storage, &self.key, finalizer::BLOCK_STORAGE);
         let mut block = NnfNodeBlockStorage::default().with_metadata(metadata).with_spec(spec);
         block.set_label(ALLOCATION_SET, &self.set.name);
         block.for_node(self.node)
     }
 
-    pub fn node_storage(&self, commands: &CommandLines) -> NnfNodeStorage {
-        let spec = NnfNodeStorageSpec::default()
+    /// `lustre` has what all of a Lustre file system's targets have in common.
+    pub fn node_storage(
+        &self,
+        profile: &NnfStorageProfileData,
+        lustre: &LustreTargetSpec,
+    ) -> NnfNodeStorage {
+        let local = profile.local(self.storage.spec.file_system_type);
+        let mut spec = NnfNodeStorageSpec::default()
             .with_count(self.count)
             .with_capacity(self.set.capacity)
-            .with_shared_allocation(self.set.shared_allocation)
+            .with_shared_allocation(self.is_shared())
             .with_file_system_type(self.storage.spec.file_system_type)
             .with_user_id(self.storage.spec.user_id)
             .with_group_id(self.storage.spec.group_id)
             .with_block_reference(self.key.reference::<NnfNodeBlockStorage>())
-            .with_commandlines(commands.clone());
+            .with_commandlines(local.map(|local| local.commandlines.clone()).unwrap_or_default());
+        if let Some(role) = self.role() {
+            spec.commandlines.mount_rabbit.clone_from(&profile.lustre_storage.mount_rabbit);
+            spec.lustre_storage = (lustre.clone().with_target_type(role))
+                .with_start_index(self.start_index)
+                .with_back_fs(self.set.back_fs.unwrap_or(BackFs::Zfs))
+                .with_commandlines(profile.lustre_storage.commandlines(role).clone());
+        }
         let metadata = child_of(self.storage, &self.key, finalizer::NODE_STORAGE);
         let mut node_storage = NnfNodeStorage::default().with_metadata(metadata).with_spec(spec);
         node_storage.set_label(ALLOCATION_SET, &self.set.name);
+        if self.holds_first_ost() {
+            node_storage.set_label(ALLOCATION_SET_OST0, "true");
+        }
         node_storage.for_node(self.node)
     }
 }

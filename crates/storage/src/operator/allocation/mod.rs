@@ -1,24 +1,29 @@
 //! NnfStorage: has each node reserve its share, then make its file systems, and undoes that.
 
+mod dismantle;
 pub mod layout;
+mod lustre;
+pub mod mgs;
 
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::nnf::labels::{PINNED_STORAGE_PROFILE_NAME, PINNED_STORAGE_PROFILE_NAMESPACE};
-use warren_api::nnf::{AllocationSetStatus, CommandLines, NnfNodeStorage, NnfStorage};
+use warren_api::nnf::{
+    AllocationSetStatus, FileSystemType, LustreTargetSpec, NnfNodeStorage, NnfStorage,
+    NnfStorageProfileData, NnfStorageStatus,
+};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use self::layout::Share;
 use super::Operator;
-use super::access::lock;
-use super::ownership::{OnNode, remove_from_nodes};
+use super::ownership::{OnNode, of_removal};
 use crate::names::finalizer;
-use crate::outcome::{Fault, Stall, Step, await_child, await_nodes, hold, publish, release};
+use crate::outcome::{Fault, Step, await_child, await_nodes, hold, publish, release};
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("the pinned NnfStorageProfile {0} is missing")]
     NoProfile(Key),
     #[error("the NnfNodeStorage {0} was deleted, and its data with it")]
@@ -31,27 +36,45 @@ impl Fault for Error {
     }
 }
 
-pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<NnfStorage>) -> Result<()> {
+pub async fn reconcile(
+    operator: &Operator,
+    pass: &Pass,
+    mut storage: Arc<NnfStorage>,
+) -> Result<()> {
     let cache = &operator.nnf_storages;
-    let (storage, outcome) = if storage.is_deleting() {
-        match dismantle(operator, pass, &storage).await {
+    let mut status = storage.status.clone().unwrap_or_default();
+    if status.ready && status.made.is_empty() {
+        // An earlier release kept no list, and let `ready` stand for all of them.
+        note_made(&mut status, &storage);
+    }
+    let outcome = if storage.is_deleting() {
+        match dismantle::dismantle(operator, pass, &storage).await {
             Ok(()) => return release(cache, &storage, finalizer::STORAGE).await,
-            stalled => (storage, stalled),
+            stalled => stalled,
         }
     } else {
-        let storage = hold(cache, &storage, finalizer::STORAGE).await?;
-        let outcome = build(operator, pass, &storage).await;
-        (storage, outcome)
+        storage = hold(cache, &storage, finalizer::STORAGE).await?;
+        build(operator, pass, &storage, &mut status).await
     };
-    let sets = count(operator, pass, &storage);
+    if outcome.is_ok() {
+        note_made(&mut status, &storage);
+    }
+    status.allocation_sets = count(operator, pass, &storage);
     publish(cache, pass, &storage, outcome, |storage, verdict| {
-        let status = storage.status.get_or_insert_default();
-        // It stays ready, as that is also the record that there has been data to lose.
-        status.ready |= verdict.ready;
-        (status.allocation_sets, status.waiting_for, status.error) =
-            (sets, verdict.waiting_for, verdict.error);
+        let status = status.with_ready(verdict.ready).with_waiting_for(verdict.waiting_for);
+        storage.status = Some(status.with_error(verdict.error));
     })
     .await
+}
+
+fn note_made(status: &mut NnfStorageStatus, storage: &NnfStorage) {
+    let shares = layout::shares(storage).unwrap_or_default();
+    status.made = shares.iter().map(|share| share.key.to_string()).collect();
+}
+
+/// Whether `storage` has ever been ready, and so may hold data.
+pub fn was_made(storage: &NnfStorage) -> bool {
+    storage.status.as_ref().is_some_and(|status| status.ready || !status.made.is_empty())
 }
 
 /// Succeeds once `storage` can be used.
@@ -60,14 +83,33 @@ pub fn await_made(storage: &NnfStorage) -> Step {
     await_child(storage, status.ready, status.error, &status.waiting_for)
 }
 
-async fn build(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
+/// Succeeds if nothing is `remaining`, and otherwise says what holds up the first.
+pub fn await_gone(remaining: &[Arc<NnfStorage>]) -> Step {
+    remaining.iter().try_for_each(|storage| {
+        let status = storage.status.clone().unwrap_or_default();
+        await_child(
+            &**storage,
+            false,
+            of_removal(status.error.as_ref()).cloned(),
+            &status.waiting_for,
+        )
+    })
+}
+
+async fn build(
+    operator: &Operator,
+    pass: &Pass,
+    storage: &NnfStorage,
+    status: &mut NnfStorageStatus,
+) -> Step {
     let shares = layout::shares(storage)?;
-    if storage.status.as_ref().is_some_and(|status| status.ready) {
-        // Making it again would hand the job an empty file system as if nothing had happened.
-        let is_gone = |share: &&Share| operator.node_storages.get(pass, &share.key).is_none();
-        if let Some(lost) = shares.iter().find(is_gone) {
-            return Err(Error::Lost(lost.key.clone()).into());
-        }
+    // Making it again would hand the job an empty file system as if nothing had happened.
+    let is_lost = |share: &&Share| {
+        operator.node_storages.get(pass, &share.key).is_none()
+            && status.made.contains(&share.key.to_string())
+    };
+    if let Some(lost) = shares.iter().find(is_lost) {
+        return Err(Error::Lost(lost.key.clone()).into());
     }
 
     let wanted = shares.iter().map(Share::block_storage).collect();
@@ -75,9 +117,35 @@ async fn build(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
     let reports = blocks.iter().map(|b| b.report(b.status.as_ref().is_some_and(|s| s.ready)));
     await_nodes(pass, "reserve space", reports)?;
 
-    let commands = commands(operator, pass, storage)?;
-    let wanted = shares.iter().map(|share| share.node_storage(&commands)).collect();
-    let made = operator.node_storages.apply_all(pass, OWNER_UID, wanted, |_, _| {}).await?;
+    let profile = profile_of(operator, pass, storage)?;
+    let site = Site { operator, pass, storage, shares: &shares, profile: &profile };
+    match storage.spec.file_system_type {
+        FileSystemType::Lustre => lustre::build(&site, status).await,
+        _ => site.make(|_| true, &LustreTargetSpec::default()).await,
+    }
+}
+
+/// Storage whose space is reserved.
+struct Site<'a> {
+    operator: &'a Operator,
+    pass: &'a Pass,
+    storage: &'a NnfStorage,
+    shares: &'a [Share<'a>],
+    profile: &'a NnfStorageProfileData,
+}
+
+impl Site<'_> {
+    /// Succeeds once the shares that are due have their file systems.
+    async fn make(&self, is_due: impl Fn(&Share) -> bool, lustre: &LustreTargetSpec) -> Step {
+        let due = self.shares.iter().filter(|share| is_due(share));
+        let wanted = due.map(|share| share.node_storage(self.profile, lustre)).collect();
+        let made =
+            self.operator.node_storages.apply_all(self.pass, OWNER_UID, wanted, |_, _| {}).await?;
+        await_file_systems(self.pass, &made)
+    }
+}
+
+pub fn await_file_systems(pass: &Pass, made: &[Arc<NnfNodeStorage>]) -> Step {
     let is_made = |n: &NnfNodeStorage| {
         n.status.as_ref().is_some_and(|status| status.ready && status.error.is_none())
     };
@@ -85,24 +153,17 @@ async fn build(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
 }
 
 /// Storage that was made by hand may have no profile, and then gets plain commands.
-fn commands(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Result<CommandLines, Error> {
+pub fn profile_of(
+    operator: &Operator,
+    pass: &Pass,
+    storage: &NnfStorage,
+) -> Result<NnfStorageProfileData, Error> {
     let Some(name) = storage.label(PINNED_STORAGE_PROFILE_NAME) else {
-        return Ok(CommandLines::default());
+        return Ok(NnfStorageProfileData::default());
     };
-    let key = Key::new(
-        storage.label(PINNED_STORAGE_PROFILE_NAMESPACE).unwrap_or(storage.namespace()),
-        name,
-    );
-    let profile = operator.storage_profiles.get(pass, &key).ok_or(Error::NoProfile(key))?;
-    Ok(profile.data.xfs_storage.commandlines.clone())
-}
-
-async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
-    if let Some(holder) = lock::holder(operator, pass, storage) {
-        return Err(Stall::Waiting(format!("the NnfAccess {holder} to unmount")));
-    }
-    remove_from_nodes(&operator.node_storages, pass, storage, "remove file systems").await?;
-    remove_from_nodes(&operator.block_storages, pass, storage, "free space").await
+    let namespace = storage.label(PINNED_STORAGE_PROFILE_NAMESPACE).unwrap_or(storage.namespace());
+    let key = Key::new(namespace, name);
+    Ok(operator.storage_profiles.get(pass, &key).ok_or(Error::NoProfile(key))?.data.clone())
 }
 
 fn count(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Vec<AllocationSetStatus> {

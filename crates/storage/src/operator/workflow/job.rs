@@ -1,34 +1,36 @@
-//! One pass's view of a workflow, and the names and accesses that its directives share.
+//! One pass's view of a workflow, and the names and look-ups that its directives share.
 
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use warren_api::dws::labels::{self, OWNER_UID};
-use warren_api::dws::{Computes, MountState, Workflow, WorkflowState};
+use warren_api::dws::{ErrorType, Severity, Workflow, labels};
+use warren_api::nnf::NnfStorage;
 use warren_api::nnf::labels::{
     DIRECTIVE_INDEX, PINNED_STORAGE_PROFILE_NAME, PINNED_STORAGE_PROFILE_NAMESPACE,
-    set_teardown_state,
 };
-use warren_api::nnf::{AccessEnd, AccessTarget, NnfAccess, NnfAccessSpec, NnfStorage};
-use warren_kit::{Key, Meta, Pass};
+use warren_kit::{Cache, Key, Meta, Object, Pass};
 
-use crate::names::finalizer;
+use crate::directive::request::{self, Request};
 use crate::operator::Operator;
 use crate::operator::ownership::owned_by;
-use crate::outcome::{Step, await_child};
+use crate::operator::persistent::{self, rights};
+use crate::outcome::{Fault, Step};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the job's {0} {1} has been deleted")]
+pub struct Deleted(pub &'static str, pub Key);
+
+impl Fault for Deleted {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::Internal, Severity::Fatal)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub operator: &'a Operator,
     pub pass: &'a Pass,
     pub workflow: &'a Arc<Workflow>,
-}
-
-/// Who mounts a directive's storage.
-#[derive(Clone, Copy)]
-pub enum Clients {
-    Computes,
-    Servers,
 }
 
 impl Job<'_> {
@@ -49,8 +51,42 @@ impl Job<'_> {
         format!("{}/{}-{index}", prefix.trim_end_matches('/'), self.workflow.uid())
     }
 
+    /// The name of persistent storage that a directive calls `name`.
+    pub fn instance_key(self, name: &str) -> Key {
+        Key::new(self.workflow.namespace(), name)
+    }
+
+    pub fn request(self, index: usize) -> Result<Request, request::Error> {
+        let directives = &self.workflow.spec.dw_directives;
+        Request::parse(directives.get(index).map_or("", String::as_str), directives)
+    }
+
+    /// The storage of a `jobdw` or a `persistentdw`.
+    pub fn storage(self, index: usize) -> Step<Arc<NnfStorage>> {
+        let Self { operator, pass, .. } = self;
+        let Request::Use(used) = self.request(index)? else {
+            let key = self.key(index);
+            return Ok(operator.nnf_storages.get(pass, &key).ok_or(Deleted("NnfStorage", key))?);
+        };
+        let instance = operator.instances.get(pass, &self.instance_key(&used.name));
+        let storage =
+            instance.and_then(|instance| persistent::storage_of(operator, pass, &instance));
+        Ok(storage.ok_or(rights::Error::Vanished(used.name))?)
+    }
+
     pub fn metadata(self, key: &Key, index: usize, finalizer: &str) -> ObjectMeta {
-        let mut metadata = owned_by(&**self.workflow, key);
+        self.metadata_under(&**self.workflow, key, index, finalizer)
+    }
+
+    /// [`Self::metadata`] for an object that serves the job but belongs to `owner`.
+    pub fn metadata_under(
+        self,
+        owner: &impl Object,
+        key: &Key,
+        index: usize,
+        finalizer: &str,
+    ) -> ObjectMeta {
+        let mut metadata = owned_by(owner, key);
         let labels = metadata.labels.get_or_insert_default();
         labels.extend(labels::serving(self.workflow));
         labels.insert(DIRECTIVE_INDEX.into(), index.to_string());
@@ -58,81 +94,18 @@ impl Job<'_> {
         metadata
     }
 
-    /// [`Self::metadata`] for an object that is built from the directive's storage profile.
-    pub fn profiled_metadata(self, key: &Key, index: usize, finalizer: &str) -> ObjectMeta {
-        let (mut metadata, profile) = (self.metadata(key, index, finalizer), self.key(index));
-        let labels = metadata.labels.get_or_insert_default();
-        labels.insert(PINNED_STORAGE_PROFILE_NAME.into(), profile.name);
-        labels.insert(PINNED_STORAGE_PROFILE_NAMESPACE.into(), profile.namespace);
-        metadata
-    }
-
-    pub fn access_key(self, index: usize, clients: Clients) -> Key {
-        let Key { namespace, name } = self.key(index);
-        match clients {
-            Clients::Computes => Key::new(namespace, name + "-computes"),
-            Clients::Servers => Key::new(namespace, name + "-servers"),
-        }
-    }
-
-    /// Succeeds once `clients` have the storage of directive `index` mounted.
-    pub async fn mount(self, index: usize, clients: Clients) -> Step {
-        let workflow = &self.workflow.spec;
-        let spec = NnfAccessSpec::default()
-            .with_desired_state(MountState::Mounted)
-            .with_storage_reference(self.key(index).reference::<NnfStorage>())
-            .with_user_id(workflow.user_id)
-            .with_group_id(workflow.group_id);
-        let mut metadata =
-            self.profiled_metadata(&self.access_key(index, clients), index, finalizer::ACCESS);
-        let spec = match clients {
-            Clients::Computes => spec
-                .with_target(AccessTarget::Single)
-                .with_client_reference(self.workflow.key().reference::<Computes>())
-                .with_mount_path(self.compute_path(index))
-                .with_teardown_state(AccessEnd::PostRun),
-            Clients::Servers => {
-                let (end, state) = match workflow.desired_state {
-                    WorkflowState::DataIn => (AccessEnd::PreRun, WorkflowState::PreRun),
-                    _ => (AccessEnd::Teardown, WorkflowState::Teardown),
-                };
-                set_teardown_state(&mut metadata, state);
-                spec.with_target(AccessTarget::All)
-                    .with_mount_path_prefix(self.server_path(index))
-                    .with_teardown_state(end)
-            }
-        };
-        let wanted = NnfAccess::default().with_metadata(metadata).with_spec(spec);
-        let revive = |access: &mut NnfAccess, wanted: NnfAccess| {
-            access.spec.desired_state = wanted.spec.desired_state;
-            access.spec.teardown_state = wanted.spec.teardown_state;
-            access
-                .metadata
-                .labels
-                .get_or_insert_default()
-                .extend(wanted.metadata.labels.into_iter().flatten());
-        };
-        let access = self.operator.accesses.apply(self.pass, OWNER_UID, wanted, revive).await?;
-        await_access(&access)
-    }
-
-    /// Succeeds once `clients` do not have the storage of directive `index` mounted.
-    pub async fn unmount(self, index: usize, clients: Clients) -> Step {
-        let accesses = &self.operator.accesses;
-        let access = accesses.get(self.pass, &self.access_key(index, clients));
-        match access.filter(|access| access.label(OWNER_UID) == Some(self.workflow.uid())) {
-            Some(access) => {
-                let unmount =
-                    |access: &mut NnfAccess| access.spec.desired_state = MountState::Unmounted;
-                await_access(&*accesses.update(&access, unmount).await?)
-            }
-            None => Ok(()),
-        }
+    /// What the scheduler has written by now. It fills these in just before it asks for the next
+    /// state, and the watch on Workflows may well be the quicker one.
+    pub async fn latest<K: Object>(self, cache: &Cache<K>, key: &Key) -> Step<Arc<K>> {
+        cache.fetch(key).await?;
+        Ok(cache.get(self.pass, key).ok_or_else(|| Deleted(K::KIND, key.clone()))?)
     }
 }
 
-fn await_access(access: &NnfAccess) -> Step {
-    let current = access.status.clone().filter(|status| status.state == access.spec.desired_state);
-    let status = current.unwrap_or_default();
-    await_child(access, status.ready, status.error, &status.waiting_for)
+/// Marks an object as built from the pinned storage profile `profile`.
+pub fn profiled(mut metadata: ObjectMeta, profile: Key) -> ObjectMeta {
+    let labels = metadata.labels.get_or_insert_default();
+    labels.insert(PINNED_STORAGE_PROFILE_NAME.into(), profile.name);
+    labels.insert(PINNED_STORAGE_PROFILE_NAMESPACE.into(), profile.namespace);
+    metadata
 }

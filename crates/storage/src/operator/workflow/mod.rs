@@ -1,7 +1,10 @@
 //! Workflow: the state machine that a scheduler drives, and this driver's work in each state.
 
 mod job;
-mod scratch;
+mod mounts;
+mod persistent;
+mod results;
+mod setup;
 mod staging;
 pub mod status;
 mod teardown;
@@ -13,7 +16,7 @@ use warren_api::dws::{Computes, DirectiveBreakdown, Workflow, WorkflowState, Wor
 use warren_api::reference_to;
 use warren_kit::{Error, Meta, Pass, Result, time};
 
-use self::job::Job;
+use self::job::{Job, profiled};
 use super::Operator;
 use super::ownership::{ensure, owned_by};
 use crate::directive::request::Request;
@@ -30,12 +33,15 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
         return teardown::finalize(Job { operator, pass, workflow: &workflow }).await;
     }
     // A scheduler may write back an old list of finalizers.
-    let workflow = operator.workflows.update(&workflow, hold).await?;
-    let job = Job { operator, pass, workflow: &workflow };
+    let mut workflow = operator.workflows.update(&workflow, hold).await?;
     let state = workflow.spec.desired_state;
     if workflow.has_reached(state) {
         return Ok(());
     }
+    if state == WorkflowState::Teardown {
+        workflow = teardown::take_note(Job { operator, pass, workflow: &workflow }).await?;
+    }
+    let job = Job { operator, pass, workflow: &workflow };
 
     let before = status::current(&workflow);
     let mut after = before.clone();
@@ -44,6 +50,9 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
         Ok(()) => {
             drive(job, state, &mut after).await;
             status::conclude(&mut after, &time::now());
+            if state == WorkflowState::Teardown && after.ready {
+                after.message = teardown::last_words(job);
+            }
         }
         Err(stale @ Error::Stale { .. }) => return Err(stale),
         Err(error) => {
@@ -75,33 +84,18 @@ async fn provide_computes(job: Job<'_>, status: &mut WorkflowStatus) -> Result<(
 async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) {
     let unfinished = status::unfinished(status);
     if state == WorkflowState::Teardown {
-        let outcome = teardown::release_storage(job).await;
+        let outcome = teardown::run(job).await;
         return record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
     }
 
-    let directives = &job.workflow.spec.dw_directives;
-    let requests = unfinished.iter().map(|&position| {
-        let index = status.drivers[position].dwd_index;
-        (index, Request::parse(directives.get(index).map_or("", String::as_str), directives))
-    });
-    let requests: Vec<_> = requests.collect();
-    for (index, request) in &requests {
-        if let Ok(Request::Scratch(scratch)) = request {
-            let breakdown = job.key(*index).reference::<DirectiveBreakdown>();
-            if state == WorkflowState::Proposal && !status.directive_breakdowns.contains(&breakdown)
-            {
-                status.directive_breakdowns.push(breakdown);
-            } else if state == WorkflowState::PreRun {
-                status.env.insert(scratch.variable(), job.compute_path(*index));
-            }
-        }
-    }
-
     let mut outcomes = Vec::new();
-    for (index, request) in requests {
-        outcomes.push(match request {
-            Ok(Request::Scratch(_)) => scratch::advance(job, state, index).await,
-            Ok(Request::Copy(copy)) => staging::advance(job, state, index, &copy).await,
+    for &position in &unfinished {
+        let index = status.drivers[position].dwd_index;
+        outcomes.push(match job.request(index) {
+            Ok(request) => {
+                announce(job, index, &request, status);
+                advance(job, state, index, &request).await
+            }
             Err(mistake) => Err(mistake.into()),
         });
     }
@@ -109,6 +103,39 @@ async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) 
         staging::let_others_finish(&mut outcomes);
     }
     record(job, status, unfinished.into_iter().zip(&outcomes));
+}
+
+/// Tells the scheduler where the directive's breakdown is, and the job where its storage is.
+fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut WorkflowStatus) {
+    let breakdown = job.key(index).reference::<DirectiveBreakdown>();
+    let has_breakdown = !matches!(request, Request::Copy(_) | Request::Destroy { .. });
+    match status.state {
+        Some(WorkflowState::Proposal)
+            if has_breakdown && !status.directive_breakdowns.contains(&breakdown) =>
+        {
+            status.directive_breakdowns.push(breakdown);
+        }
+        Some(WorkflowState::PreRun) => {
+            status.env.extend(request.variable(index).map(|name| (name, job.compute_path(index))));
+        }
+        _ => {}
+    }
+}
+
+async fn advance(job: Job<'_>, state: WorkflowState, index: usize, request: &Request) -> Step {
+    match (request, state) {
+        (Request::Scratch(_), WorkflowState::Proposal) => setup::break_down(job, index).await,
+        (Request::Scratch(scratch), WorkflowState::Setup) => {
+            let metadata = job.metadata(&job.key(index), index, finalizer::STORAGE);
+            setup::allocate(job, index, scratch.storage_type, profiled(metadata, job.key(index)))
+                .await
+        }
+        (Request::Scratch(_), _) => mounts::advance(job, state, index).await,
+        (Request::Create(wanted), _) => persistent::create(job, state, index, wanted).await,
+        (Request::Use(used), _) => persistent::use_existing(job, state, index, used).await,
+        (Request::Destroy { name }, _) => persistent::check_destroyable(job, name),
+        (Request::Copy(copy), _) => staging::advance(job, state, index, copy).await,
+    }
 }
 
 fn record<'a>(

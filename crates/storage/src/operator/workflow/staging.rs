@@ -4,24 +4,28 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{ErrorType, ResourceError, ResourceStatus, Severity, WorkflowState};
+use warren_api::dws::{
+    ErrorType, ResourceError, ResourceStatus, Severity, StorageType, WorkflowState,
+};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::labels::{set_initiator, set_teardown_state};
 use warren_api::nnf::{
-    BUILT_IN_COMMAND, MovementEnd, MovementResult, NnfDataMovement, NnfDataMovementProfile,
-    NnfDataMovementSpec, NnfStorage,
+    BUILT_IN_COMMAND, FileSystemType, MovementEnd, MovementResult, NnfDataMovement,
+    NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
-use warren_kit::Key;
 
-use super::job::{Clients, Job};
-use crate::directive::request::{Copy, Location};
-use crate::names::{self, finalizer, on_node};
+use super::job::Job;
+use super::mounts::{self, Clients};
+use super::{persistent, results};
+use crate::directive::request::{self, Copy, Direction, Location, Request};
+use crate::names::{self, finalizer, on_node, unique_on_node};
 use crate::operator::allocation::layout::{self, Allocation};
 use crate::operator::ownership::OnNode;
 use crate::operator::profiles;
 use crate::outcome::{self, Fault, Stall, Step, await_nodes};
 use crate::paths;
+use crate::saved::is_safe;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -31,10 +35,8 @@ enum Error {
         "the movement profile has a command of its own, and warren runs only {BUILT_IN_COMMAND:?}"
     )]
     ForeignCommand,
-    #[error("the two ends of the copy lie on different nodes: only one has the allocation {0}")]
+    #[error("the two ends of the copy lie on different nodes: only one of them is on {0}")]
     Unpaired(String),
-    #[error("the job's NnfStorage {0} has been deleted")]
-    NoStorage(Key),
     #[error(
         "the storage node {0} went offline while copying; it starts again when the node is back"
     )]
@@ -49,7 +51,7 @@ impl Fault for Error {
             Self::NotGlobal { .. } => ErrorType::User,
             Self::Unpaired(_) => ErrorType::Wlm,
             Self::Offline(_) => return (ErrorType::Internal, Severity::Major),
-            Self::ForeignCommand | Self::NoStorage(_) => ErrorType::Internal,
+            Self::ForeignCommand => ErrorType::Internal,
         };
         (whose, Severity::Fatal)
     }
@@ -80,6 +82,12 @@ async fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
         if let Location::Global(path) = end {
             global_file_system(&job.operator.global_file_systems.all(job.pass), path)?;
         }
+        if let Some(Ok(Request::Use(used))) = end.directive().map(|index| job.request(index))
+            // If it cannot be used at all, its own directive says so.
+            && persistent::usable(job, &used.name).is_ok_and(|i| i.spec.fs_type == StorageType::Raw)
+        {
+            return Err(request::Error::Raw(used.name).into());
+        }
     }
     let (cache, name) = (&job.operator.movement_profiles, copy.profile.as_deref());
     let profile = profiles::pin(cache, job.pass, &**job.workflow, &job.key(index), name).await?;
@@ -90,17 +98,29 @@ async fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
 }
 
 async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
-    let mut mounted = Vec::new();
-    for end in [&copy.source, &copy.destination] {
-        if let Location::Scratch { directive, .. } = *end {
-            mounted.push(job.mount(directive, Clients::Servers).await);
-        }
+    let ends_in_order = match copy.direction {
+        Direction::In => [&copy.destination, &copy.source],
+        Direction::Out => [&copy.source, &copy.destination],
+    };
+    let (mut mounted, mut storages) = (Vec::new(), Vec::new());
+    for directive in ends_in_order.iter().filter_map(|end| end.directive()) {
+        mounted.push(mounts::mount(job, directive, Clients::Servers).await);
+        storages.push(job.storage(directive)?);
     }
     mounted.into_iter().collect::<Step>()?;
 
-    let storage = storage_of(job, copy.working_storage)?;
-    let shares = layout::shares(&storage)?;
-    let allocations = layout::allocations(&shares);
+    // Storage that each compute has to itself takes a copy for each. Lustre takes just one.
+    let Some(storage) = storages.iter().min_by_key(|storage| is_lustre(storage)) else {
+        return Ok(());
+    };
+    let shares = layout::shares(storage)?;
+    let mut allocations = layout::allocations(&shares);
+    if is_lustre(storage) {
+        let is_client =
+            |a: &&Allocation| storages.iter().all(|storage| has_ost_on(storage, a.node));
+        let first = allocations.iter().find(is_client).or(allocations.first());
+        allocations = first.cloned().into_iter().collect();
+    }
     let sources = ends(job, &copy.source, &allocations)?;
     let destinations = ends(job, &copy.destination, &allocations)?;
     let wanted = allocations.iter().zip(sources).zip(destinations);
@@ -108,7 +128,23 @@ async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
         wanted.map(|((allocation, from), to)| movement(job, index, copy, allocation, from, to));
     let movements =
         job.operator.movements.apply_all(job.pass, OWNER_UID, wanted.collect(), |_, _| {}).await?;
-    judge(job, &movements)
+    judge(job, &movements).map_err(|mut stall| {
+        let is_unsaved = copy.direction == Direction::Out && !movements.iter().all(|m| is_safe(m));
+        if let (Stall::Failed(error), Some(advice)) = (&mut stall, results::foresee(job, copy))
+            && is_unsaved
+        {
+            error.user_message += &format!(". {advice}");
+        }
+        stall
+    })
+}
+
+fn is_lustre(storage: &NnfStorage) -> bool {
+    storage.spec.file_system_type == FileSystemType::Lustre
+}
+
+fn has_ost_on(storage: &NnfStorage, node: &str) -> bool {
+    storage.status.iter().flat_map(|status| &status.lustre_components.osts).any(|own| own == node)
 }
 
 fn movement(
@@ -119,12 +155,7 @@ fn movement(
     source: MovementEnd,
     destination: MovementEnd,
 ) -> NnfDataMovement {
-    let Key { namespace, name } = job.key(index);
-    let name = match namespace.as_str() {
-        "default" => format!("{name}-{}", allocation.index_on_node),
-        // Workflows of one name in two namespaces may meet on a node.
-        _ => format!("{namespace}-{name}-{}", allocation.index_on_node),
-    };
+    let name = format!("{}-{}", unique_on_node(&job.key(index)), allocation.index_on_node);
     let mut metadata = job.metadata(&on_node(allocation.node, name), index, finalizer::MOVEMENT);
     set_teardown_state(&mut metadata, job.workflow.spec.desired_state);
     set_initiator(&mut metadata, copy.direction.command());
@@ -146,25 +177,24 @@ fn ends(job: Job<'_>, location: &Location, allocations: &[Allocation]) -> Step<V
             let end = MovementEnd::default().with_path(path).with_storage_reference(reference);
             Ok(vec![end; allocations.len()])
         }
-        Location::Scratch { directive, rest } => {
-            let storage = storage_of(job, *directive)?;
+        Location::Storage { directive, rest } => {
+            let storage = job.storage(*directive)?;
             let shares = layout::shares(&storage)?;
             let own: HashSet<_> =
                 layout::allocations(&shares).iter().map(Allocation::index_directory).collect();
-            let end = |allocation: &Allocation| match allocation.index_directory() {
-                folder if own.contains(&folder) => Ok(MovementEnd::default()
-                    .with_path(format!("{}/{folder}{rest}", job.server_path(*directive)))
-                    .with_storage_reference(reference_to(&*storage))),
-                folder => Err(Error::Unpaired(folder).into()),
+            let end = |allocation: &Allocation| {
+                let folder = match allocation.index_directory() {
+                    _ if has_ost_on(&storage, allocation.node) => String::new(),
+                    folder if own.contains(&folder) && !is_lustre(&storage) => format!("/{folder}"),
+                    folder => return Err(Error::Unpaired(folder).into()),
+                };
+                Ok(MovementEnd::default()
+                    .with_path(format!("{}{folder}{rest}", job.server_path(*directive)))
+                    .with_storage_reference(reference_to(&*storage)))
             };
             allocations.iter().map(end).collect()
         }
     }
-}
-
-fn storage_of(job: Job<'_>, directive: usize) -> Result<Arc<NnfStorage>, Error> {
-    let key = job.key(directive);
-    job.operator.nnf_storages.get(job.pass, &key).ok_or(Error::NoStorage(key))
 }
 
 /// The innermost file system that holds `path`.

@@ -1,30 +1,88 @@
 //! Taking a job apart, one kind at a time, so that nothing is removed from under its user.
 
-use warren_api::dws::Workflow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use warren_api::dws::{Workflow, WorkflowState};
 use warren_kit::{Meta, Result};
 
 use super::job::Job;
-use crate::names::finalizer;
+use super::{persistent, results};
+use crate::directive::request::Request;
+use crate::names::{KEPT_ANNOTATION, finalizer};
+use crate::operator::allocation;
 use crate::operator::ownership::{of_removal, remove, remove_from_nodes};
 use crate::outcome::{Stall, Step, await_child, progress_is_due};
 
+/// How long one kind may hold up the next. After that the nodes that are done go ahead.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Writes down what Teardown depends on and is about to wipe out. Most jobs have nothing.
+pub async fn take_note(job: Job<'_>) -> Result<Arc<Workflow>> {
+    let workflow = job.workflow;
+    let is_destroyer = matches!(job.request(0), Ok(Request::Destroy { .. }));
+    let kept =
+        workflow.annotation(KEPT_ANNOTATION).is_none().then(|| results::at_risk(job)).flatten();
+    let note = |noted: &mut Workflow| {
+        let status = workflow.status.as_ref();
+        if is_destroyer
+            && status.is_some_and(|s| s.state == Some(WorkflowState::DataOut) && s.ready)
+        {
+            noted.set_annotation(persistent::RAN_THROUGH, "true");
+        }
+        if let Some(kept) = kept {
+            let kept: Vec<_> = kept.iter().map(usize::to_string).collect();
+            noted.set_annotation(KEPT_ANNOTATION, kept.join(","));
+        }
+    };
+    job.operator.workflows.update(workflow, note).await
+}
+
+pub async fn run(job: Job<'_>) -> Step {
+    release_storage(job).await?;
+    match job.request(0) {
+        Ok(Request::Destroy { name }) => persistent::destroy(job, &name).await,
+        _ => Ok(()),
+    }
+}
+
+/// What the user should know once Teardown is over.
+pub fn last_words(job: Job<'_>) -> String {
+    match job.request(0) {
+        Ok(Request::Destroy { name }) if !persistent::may_destroy(job.workflow) => {
+            format!("The job did not run to its end, so {name} was not destroyed.")
+        }
+        _ => results::recount(job).join(" "),
+    }
+}
+
 /// Succeeds once the job has nothing left on any node.
-pub async fn release_storage(job: Job<'_>) -> Step {
+async fn release_storage(job: Job<'_>) -> Step {
     let Job { operator, pass, workflow } = job;
-    remove_from_nodes(&operator.movements, pass, &**workflow, "stop copying").await?;
-    for access in remove(&operator.accesses, pass, &**workflow).await? {
+    results::keep(job).await?;
+    if workflow.spec.desired_state == WorkflowState::Teardown {
+        persistent::keep_created(job).await?;
+    }
+    let holds_up = |outcome: &Step| outcome.is_err() && !pass.has_lasted("removal", PATIENCE);
+
+    let stopped = remove_from_nodes(&operator.movements, pass, &**workflow, "stop copying").await;
+    if holds_up(&stopped) {
+        return stopped;
+    }
+    let unmounted = stopped.and(remove_accesses(job).await);
+    if holds_up(&unmounted) {
+        return unmounted;
+    }
+    unmounted
+        .and(allocation::await_gone(&remove(&operator.nnf_storages, pass, &**workflow).await?))?;
+    persistent::leave_all(job).await
+}
+
+async fn remove_accesses(job: Job<'_>) -> Step {
+    for access in remove(&job.operator.accesses, job.pass, &**job.workflow).await? {
         let status = access.status.clone().unwrap_or_default();
         await_child(
             &*access,
-            false,
-            of_removal(status.error.as_ref()).cloned(),
-            &status.waiting_for,
-        )?;
-    }
-    for storage in remove(&operator.nnf_storages, pass, &**workflow).await? {
-        let status = storage.status.clone().unwrap_or_default();
-        await_child(
-            &*storage,
             false,
             of_removal(status.error.as_ref()).cloned(),
             &status.waiting_for,
@@ -35,8 +93,9 @@ pub async fn release_storage(job: Job<'_>) -> Step {
 
 /// Handles a Workflow that was deleted, in whatever state.
 pub async fn finalize(job: Job<'_>) -> Result<()> {
+    let job = Job { workflow: &take_note(job).await?, ..job };
     let Job { operator, pass, workflow } = job;
-    match release_storage(job).await {
+    match release_storage(job).await.and(persistent::await_destroyed(job).await) {
         Ok(()) => {}
         Err(Stall::Api(error)) => return Err(error),
         Err(stall) => return explain_delay(job, &stall).await,

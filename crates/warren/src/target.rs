@@ -1,4 +1,4 @@
-//! The cluster that a job goes to: the local one if there is one, or else the usual kubeconfig's.
+//! The cluster that a command goes to: the local one if there is one, or else the usual kubeconfig's.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use warren_kit::{Key, connect};
 use warren_local::{Folder, Presence, Settings, running_jobs};
+use warren_storage::client::nodes::Nodes;
 use warren_storage::client::{Job, OPERATOR_DEADLINE};
 
 use crate::arguments::Place;
@@ -56,13 +57,24 @@ impl Target {
         Ok(Job::follow(self.client.clone(), key).await?)
     }
 
+    pub fn nodes(&self) -> Nodes {
+        Nodes::new(self.client.clone())
+    }
+
     /// The command runs on this machine, so the compute has to be on it too.
-    pub fn choose_compute(&mut self, named: Option<String>) -> Result<String> {
+    pub async fn choose_compute(
+        &mut self,
+        named: Option<String>,
+        job: &mut Job,
+        directives: &[String],
+    ) -> Result<String> {
         let Some((folder, settings)) = &self.local else {
             return Ok(named.unwrap_or_else(warren_local::host_node_name));
         };
         let computes = settings.computes(folder);
-        let compute = named.or_else(|| fastrand::choice(&computes).cloned()).unwrap_or_default();
+        let mut suitable = computes.clone();
+        job.narrow(&mut suitable, directives).await?;
+        let compute = named.or_else(|| fastrand::choice(suitable)).unwrap_or_default();
         ensure!(
             computes.contains(&compute),
             "there is no compute {compute:?}; use one of: {}",

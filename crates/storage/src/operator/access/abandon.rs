@@ -1,0 +1,57 @@
+//! Going on without a compute that will not unmount. Its storage node cuts it off first, so that
+//! it cannot write to space that has passed to somebody else.
+
+use std::sync::Arc;
+
+use warren_api::dws::ClientMount;
+use warren_api::nnf::NnfAccess;
+use warren_kit::{Key, Meta, Pass};
+
+use super::{attachment, is_unmounted};
+use crate::names::ABANDONED_ANNOTATION;
+use crate::operator::Operator;
+use crate::operator::ownership::OnNode;
+use crate::operator::placement::Inventory;
+use crate::outcome::{Step, await_nodes};
+
+/// Of `clients`, which have been told to unmount, returns those that are still to be waited for.
+pub async fn sift(
+    operator: &Operator,
+    pass: &Pass,
+    access: &NnfAccess,
+    clients: Vec<Arc<ClientMount>>,
+) -> Step<Vec<Arc<ClientMount>>> {
+    let ignores_offline = access.spec.ignore_offline_computes && !clients.is_empty();
+    let storages = if ignores_offline { operator.storages.all(pass) } else { Vec::new() };
+    let inventory = Inventory::new(&storages);
+    let (abandoned, awaited): (Vec<_>, Vec<_>) = clients.into_iter().partition(|client| {
+        let is_dead = client.annotation(ABANDONED_ANNOTATION).is_some()
+            || inventory.is_offline(client.node());
+        is_dead && !is_unmounted(client)
+    });
+
+    let mut blocks = Vec::new();
+    for client in &abandoned {
+        for mount in client.spec.mounts.iter().filter(|mount| mount.device.lustre.is_none()) {
+            let device = mount.device.device_reference.clone().unwrap_or_default();
+            let block = operator.block_storages.get(pass, &Key::from(&device.object_reference));
+            let Some(block) = block else { continue };
+            let seat = (client.node(), device.data);
+            let cut_off =
+                |block: &mut _| attachment::abandon(block, access, seat, &mount.mount_path);
+            blocks.push(operator.block_storages.update(&block, cut_off).await?);
+        }
+    }
+    let reports = blocks.iter().map(|block| block.report(attachment::is_current(block)));
+    await_nodes(pass, "cut off an abandoned compute", reports)?;
+
+    // The object stays, belonging to nothing, so that the node tidies up if it ever comes back.
+    for client in &abandoned {
+        tracing::warn!("going on without the unmount of the ClientMount {}", client.key());
+        operator.client_mounts.delete(client).await?;
+        if let Some(client) = operator.client_mounts.get(pass, &client.key()) {
+            operator.client_mounts.update(&client, |client| client.metadata.labels = None).await?;
+        }
+    }
+    Ok(awaited)
+}

@@ -1,0 +1,76 @@
+//! Taking an NnfStorage apart. Each node goes at its own pace wherever the type allows, so that
+//! one that is down keeps only its own space.
+
+use std::collections::HashSet;
+
+use k8s_openapi::Resource;
+use warren_api::dws::labels::{OWNER_KIND, OWNER_UID};
+use warren_api::dws::{MountState, PersistentStorageInstance};
+use warren_api::nnf::labels::{ALLOCATION_SET_OST0, TARGET_OWNER_UID};
+use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfStorage};
+use warren_kit::{Key, Meta, Pass};
+
+use super::layout::is_mgt;
+use super::mgs;
+use crate::operator::Operator;
+use crate::operator::access::{self, lock};
+use crate::operator::ownership::{await_removal, children, remove_from_nodes};
+use crate::outcome::{Stall, Step};
+
+pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
+    if storage.label(OWNER_KIND) == Some(PersistentStorageInstance::KIND)
+        && (operator.instances.is_being_uninstalled().await?
+            || operator.nnf_storages.is_being_uninstalled().await?)
+    {
+        return Ok(());
+    }
+    let holders = lock::holders(operator, pass, storage);
+    let mut users = holders.iter().filter(|access| !access.is_deleting());
+    if let Some(user) = users.find(|access| access.spec.desired_state == MountState::Mounted) {
+        return Err(Stall::Waiting(format!("the NnfAccess {} to unmount", user.key())));
+    }
+    let mut clients = operator.client_mounts.labelled(pass, TARGET_OWNER_UID, storage.uid());
+    clients.retain(|client| !access::is_unmounted(client));
+
+    let removed = if storage.spec.file_system_type == FileSystemType::Lustre {
+        await_removal(pass, "unmount", &clients)?;
+        remove_targets(operator, pass, storage).await
+    } else {
+        let mounts = clients.iter().flat_map(|client| &client.spec.mounts);
+        let devices = mounts.filter_map(|mount| mount.device.device_reference.as_ref());
+        let mounted: HashSet<_> =
+            devices.map(|device| Key::from(&device.object_reference)).collect();
+        let removed =
+            remove_if(operator, pass, storage, |made| !mounted.contains(&made.key())).await;
+        await_removal(pass, "unmount", &clients).and(removed)
+    };
+
+    let in_use: HashSet<_> =
+        children(&operator.node_storages, pass, storage).iter().map(|n| n.key()).collect();
+    let blocks = &operator.block_storages;
+    let freeing =
+        blocks.prune(pass, OWNER_UID, storage.uid(), |b| in_use.contains(&b.key())).await?;
+    removed.and(await_removal(pass, "free space", &freeing))?;
+    remove_from_nodes(&operator.mgts, pass, storage, "stop its management server").await
+}
+
+/// The reverse of the order in which they were made.
+async fn remove_targets(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
+    remove_from_nodes(&operator.client_mounts, pass, storage, "unmount").await?;
+    remove_if(operator, pass, storage, |made| made.label(ALLOCATION_SET_OST0).is_some()).await?;
+    let has_mgt = |made: &NnfNodeStorage| made.spec.lustre_storage.target_type.is_some_and(is_mgt);
+    remove_if(operator, pass, storage, |made| !has_mgt(made)).await?;
+    mgs::leave(operator, pass, storage).await?;
+    remove_if(operator, pass, storage, |_| true).await
+}
+
+async fn remove_if(
+    operator: &Operator,
+    pass: &Pass,
+    storage: &NnfStorage,
+    is_due: impl Fn(&NnfNodeStorage) -> bool,
+) -> Step {
+    let going =
+        operator.node_storages.prune(pass, OWNER_UID, storage.uid(), |n| !is_due(n)).await?;
+    await_removal(pass, "remove file systems", &going)
+}

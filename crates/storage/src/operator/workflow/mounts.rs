@@ -1,0 +1,160 @@
+//! Mounting the storage of a `jobdw` or a `persistentdw`, on computes and on storage nodes.
+
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{ComputeNode, Computes, MountState, WorkflowState};
+use warren_api::nnf::labels::{TEARDOWN_STATE, set_teardown_state};
+use warren_api::nnf::{
+    AccessEnd, AccessTarget, FileSystemType, NnfAccess, NnfAccessSpec, NnfStorage,
+};
+use warren_api::reference_to;
+use warren_kit::{Key, Meta};
+
+use super::job::{Job, profiled};
+use super::setup::PLACED_BY_WARREN;
+use crate::deadline;
+use crate::directive::request::{Direction, Request};
+use crate::names::finalizer;
+use crate::operator::placement::{self, Inventory};
+use crate::outcome::{Stall, Step, await_child};
+
+/// Who mounts a directive's storage.
+#[derive(Clone, Copy)]
+pub enum Clients {
+    Computes,
+    Servers,
+}
+
+pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize) -> Step {
+    match state {
+        WorkflowState::PreRun => {
+            unmount_if_due(job, index, Clients::Servers).await?;
+            let storage = job.storage(index)?;
+            if job.operator.accesses.get(job.pass, &key(job, index, Clients::Computes)).is_none() {
+                await_computes(job, &storage).await?;
+            }
+            let on_computes = mount(job, index, Clients::Computes).await;
+            match is_shareable(&storage) {
+                true => on_computes.and(mount(job, index, Clients::Servers).await),
+                false => on_computes,
+            }
+        }
+        WorkflowState::PostRun => {
+            unmount_if_due(job, index, Clients::Computes).await?;
+            unmount_if_due(job, index, Clients::Servers).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether storage nodes can keep it mounted while the job runs.
+fn is_shareable(storage: &NnfStorage) -> bool {
+    matches!(storage.spec.file_system_type, FileSystemType::Gfs2 | FileSystemType::Lustre)
+}
+
+fn key(job: Job<'_>, index: usize, clients: Clients) -> Key {
+    let Key { namespace, name } = job.key(index);
+    match clients {
+        Clients::Computes => Key::new(namespace, name + "-computes"),
+        Clients::Servers => Key::new(namespace, name + "-servers"),
+    }
+}
+
+/// The state in which storage nodes let go of a mount that they make now.
+fn end_of_servers_mount(
+    job: Job<'_>,
+    index: usize,
+    storage: &NnfStorage,
+) -> (AccessEnd, WorkflowState) {
+    let is_staged_out = Request::all(&job.workflow.spec.dw_directives).any(|(_, request)| {
+        matches!(request, Request::Copy(copy) if copy.direction == Direction::Out
+            && [&copy.source, &copy.destination].iter().any(|end| end.directive() == Some(index)))
+    });
+    match job.workflow.spec.desired_state {
+        WorkflowState::DataIn if !is_shareable(storage) => {
+            (AccessEnd::PreRun, WorkflowState::PreRun)
+        }
+        _ if is_staged_out => (AccessEnd::Teardown, WorkflowState::Teardown),
+        _ => (AccessEnd::PostRun, WorkflowState::PostRun),
+    }
+}
+
+/// Succeeds once `clients` have the storage of directive `index` mounted.
+pub async fn mount(job: Job<'_>, index: usize, clients: Clients) -> Step {
+    let (storage, workflow) = (job.storage(index)?, &job.workflow.spec);
+    let spec = NnfAccessSpec::default()
+        .with_desired_state(MountState::Mounted)
+        .with_storage_reference(reference_to(&*storage))
+        .with_user_id(workflow.user_id)
+        .with_group_id(workflow.group_id);
+    let metadata = job.metadata(&key(job, index, clients), index, finalizer::ACCESS);
+    let mut metadata = profiled(metadata, storage.key());
+    let spec = match clients {
+        Clients::Computes => spec
+            .with_target(AccessTarget::Single)
+            .with_client_reference(job.workflow.key().reference::<Computes>())
+            .with_mount_path(job.compute_path(index))
+            .with_teardown_state(AccessEnd::PostRun),
+        Clients::Servers => {
+            let (end, state) = end_of_servers_mount(job, index, &storage);
+            set_teardown_state(&mut metadata, state);
+            let is_lustre = storage.spec.file_system_type == FileSystemType::Lustre;
+            spec.with_target(AccessTarget::All)
+                .with_mount_path(if is_lustre { job.server_path(index) } else { String::new() })
+                .with_mount_path_prefix(job.server_path(index))
+                .with_teardown_state(end)
+        }
+    };
+    let wanted = NnfAccess::default().with_metadata(metadata).with_spec(spec);
+    let revive = |access: &mut NnfAccess, wanted: NnfAccess| {
+        access.spec.desired_state = wanted.spec.desired_state;
+        access.spec.teardown_state = wanted.spec.teardown_state;
+        access
+            .metadata
+            .labels
+            .get_or_insert_default()
+            .extend(wanted.metadata.labels.into_iter().flatten());
+    };
+    await_access(&*job.operator.accesses.apply(job.pass, OWNER_UID, wanted, revive).await?)
+}
+
+/// Succeeds once `clients` have let go of the storage, unless they are to keep it beyond this state.
+async fn unmount_if_due(job: Job<'_>, index: usize, clients: Clients) -> Step {
+    let (accesses, state) = (&job.operator.accesses, job.workflow.spec.desired_state);
+    let access = accesses.get(job.pass, &key(job, index, clients)).filter(|access| {
+        access.label(OWNER_UID) == Some(job.workflow.uid())
+            && access.label(TEARDOWN_STATE).is_none_or(|end| end == state.as_str())
+    });
+    let Some(access) = access else { return Ok(()) };
+    let unmount = |access: &mut NnfAccess| access.spec.desired_state = MountState::Unmounted;
+    await_access(&*accesses.update(&access, unmount).await?)
+}
+
+fn await_access(access: &NnfAccess) -> Step {
+    let current = access.status.clone().filter(|status| status.state == access.spec.desired_state);
+    let status = current.unwrap_or_default();
+    await_child(access, status.ready, status.error, &status.waiting_for)
+}
+
+/// Succeeds once the job's computes are known.
+async fn await_computes(job: Job<'_>, storage: &NnfStorage) -> Step {
+    let operator = job.operator;
+    let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
+    if !computes.data.is_empty() {
+        return Ok(());
+    }
+    let servers = operator.servers.get(job.pass, &storage.key());
+    if servers.is_some_and(|servers| servers.annotation(PLACED_BY_WARREN).is_some()) {
+        let storages = operator.storages.all(job.pass);
+        if let Some(only) = Inventory::new(&storages).only_compute() {
+            let fill_in = |c: &mut Computes| c.data = vec![ComputeNode::default().with_name(only)];
+            operator.computes.update(&computes, fill_in).await?;
+            return Ok(());
+        }
+        if !job.pass.has_lasted("no computes", deadline::NODE.get()) {
+            let reason =
+                format!("the scheduler to list the job's nodes in the Computes {}", computes.key());
+            return Err(Stall::Waiting(reason));
+        }
+    }
+    Err(placement::Error::NoComputes.into())
+}

@@ -1,0 +1,63 @@
+//! `warren abandon` and `warren pool`.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+use crate::arguments::{Abandon, Pool};
+use crate::target::Target;
+use crate::terminal::say;
+
+pub async fn abandon(arguments: Abandon) -> Result<()> {
+    let (target, compute) = (Target::find(&arguments.place).await?, &arguments.compute);
+    let jobs =
+        target.nodes().abandon(compute).await.with_context(|| format!("abandoning {compute}"))?;
+    ensure!(!jobs.is_empty(), "no job is waiting for a compute called {compute} to unmount");
+    say(format_args!("{compute} is cut off from the storage of: {}", jobs.join(", ")));
+    Ok(())
+}
+
+pub async fn pool(arguments: Pool) -> Result<()> {
+    let target = Target::find(&arguments.place).await?;
+    let mut nodes = target.nodes();
+    if let (Some(node), Some(id)) = (&arguments.node, &arguments.free) {
+        nodes.free(node, id).await?;
+        say(format_args!("Freed {id} on {node}"));
+        return Ok(());
+    }
+    let mut reports = nodes.reports().await?;
+    if let Some(node) = &arguments.node {
+        reports.retain(|report| report.spec.name == *node);
+        ensure!(!reports.is_empty(), "there is no storage node called {node}");
+    }
+    let (mut lines, mut can_free) = (String::new(), false);
+    for report in reports {
+        let status = report.status.clone().unwrap_or_default();
+        let (used, free) = (status.capacity_allocated, status.capacity);
+        lines += &format!(
+            "{}: {} of {} in use\n",
+            report.spec.name,
+            ByteSize(used),
+            ByteSize(used + free)
+        );
+        for item in &status.unaccounted {
+            can_free |= !item.id.is_empty();
+            let place =
+                if item.location.is_empty() { "with nothing in it" } else { &item.location };
+            lines += &match item.id.as_str() {
+                "" => format!("  not on record: {place}\n"),
+                id => format!(
+                    "  unaccounted: {id}, {} made for {}, {place}\n",
+                    ByteSize(item.bytes),
+                    item.object
+                ),
+            };
+        }
+    }
+    std::io::stdout().write_all(lines.as_bytes()).ok();
+    if can_free {
+        say(format_args!("To delete one: warren pool {}NODE --free ID", target.as_option()));
+    }
+    Ok(())
+}
