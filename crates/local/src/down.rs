@@ -45,8 +45,9 @@ pub fn down(folder: &Folder, purge: bool) -> Result<Option<Settings>, Error> {
             .for_each(|path| remove_if_empty(&path));
     }
 
-    let private =
-        settings.computes(folder).into_iter().filter_map(|c| settings.private_mounts(folder, &c));
+    let private = roles::agents(folder, &settings)
+        .into_iter()
+        .filter_map(|a| settings.private_mounts(folder, &a.node));
     for mounts in private {
         mounts.ancestors().take(2).for_each(remove_if_empty);
     }

@@ -57,10 +57,11 @@ impl Agent {
             Some(computes) => command.args(["--serves", &computes.join(",")]),
             None => command.arg("--compute-only"),
         };
-        if let Some(private) =
-            settings.private_mounts(folder, &self.node).filter(|_| self.serves.is_none())
-        {
-            command.arg("--private-mounts").arg(private);
+        if let Some(private) = settings.private_mounts(folder, &self.node) {
+            let is_compute = self.serves.is_none();
+            command
+                .arg(if is_compute { "--private-mounts" } else { "--private-lustre-mounts" })
+                .arg(private);
         }
         command
     }

@@ -167,7 +167,7 @@ impl Settings {
         self.compute_mounts(folder).join("servers")
     }
 
-    /// The folder in which a simulated compute has its mounts.
+    /// The folder in which a simulated node has the mounts that would collide with its neighbours'.
     pub(crate) fn private_mounts(&self, folder: &Folder, compute: &str) -> Option<PathBuf> {
         self.rack
             .map(|_| self.compute_mounts(folder).join(format!("rack-{}", self.id)).join(compute))

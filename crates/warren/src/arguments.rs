@@ -218,6 +218,9 @@ pub struct Agent {
     /// For a simulated node: put its mounts in this folder
     #[arg(long, value_name = "DIR")]
     pub private_mounts: Option<PathBuf>,
+    /// For a simulated storage node: put its mounts of Lustre in this folder
+    #[arg(long, value_name = "DIR")]
+    pub private_lustre_mounts: Option<PathBuf>,
     /// How long one command or unmount may take
     #[arg(long, env = "WARREN_COMMAND_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
     #[arg(default_value_t = deadline::COMMAND.default_seconds)]

@@ -52,6 +52,7 @@ pub async fn agent(arguments: Agent) -> Result<()> {
         pool,
         serves,
         private_mounts: arguments.private_mounts,
+        private_lustre_mounts: arguments.private_lustre_mounts,
     };
     serve("agent", async {
         let mut cluster = Cluster::new(connect(arguments.kubeconfig.as_deref()).await?);

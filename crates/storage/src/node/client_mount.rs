@@ -58,7 +58,8 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
 
 impl Agent {
     pub(super) fn path_of(&self, mount: &Mount) -> PathBuf {
-        host_path(self.private_mounts.as_deref(), Path::new(&mount.mount_path))
+        let for_lustre = mount.device.lustre.as_ref().and(self.private_lustre_mounts.as_deref());
+        host_path(self.private_mounts.as_deref().or(for_lustre), Path::new(&mount.mount_path))
     }
 }
 

@@ -47,12 +47,15 @@ pub struct Settings {
     /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
     /// job mounts at the same path, and here they share one machine.
     pub private_mounts: Option<PathBuf>,
+    /// The same for Lustre alone, which is all that simulated storage nodes have in common.
+    pub private_lustre_mounts: Option<PathBuf>,
 }
 
 struct Agent {
     node: String,
     pool: Arc<Pool>,
     private_mounts: Option<PathBuf>,
+    private_lustre_mounts: Option<PathBuf>,
     client_mounts: Cache<ClientMount>,
     device_steps: Semaphore,
 }
@@ -82,6 +85,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         node: settings.node,
         pool: Arc::new(settings.pool),
         private_mounts: settings.private_mounts,
+        private_lustre_mounts: settings.private_lustre_mounts,
         client_mounts: cluster.cache(own()),
         device_steps: Semaphore::new(MOST_DEVICE_STEPS_AT_ONCE),
     });

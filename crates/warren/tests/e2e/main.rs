@@ -2,12 +2,17 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admission;
+mod faults;
 mod interruptions;
 mod lifecycle;
+mod lustre;
 mod objects;
+mod persistent;
+mod raw;
 mod run;
 mod scheduling;
 mod support;
+mod survival;
 mod xfs;
 
 use std::process::ExitCode;
@@ -16,12 +21,16 @@ use libtest_mimic::{Arguments, Trial};
 use parking_lot::Mutex;
 use warren_storage::node::pool::obstacle_to_file_pool;
 
-use crate::support::Cluster;
+use crate::support::{Cluster, Place};
 
 /// One node in both roles, and two storage nodes of two computes each. Both have the `file` pool
 /// where it can be had, and otherwise the `dir` pool.
 static SINGLE: Mutex<Option<Cluster>> = Mutex::new(None);
 static RACK: Mutex<Option<Cluster>> = Mutex::new(None);
+/// Two more racks, with stand-in programs: one has room for Lustre, and one has short deadlines.
+static ROOMY: Mutex<Option<Cluster>> = Mutex::new(None);
+static IMPATIENT: Mutex<Option<Cluster>> = Mutex::new(None);
+const RACK_SHAPE: &[&str] = &["--storage-nodes", "2", "--computes", "2"];
 
 macro_rules! trials {
     ($run:expr; $($module:ident::$test:ident),* $(,)?) => {
@@ -53,13 +62,19 @@ fn main() -> ExitCode {
         scheduling::a_scheduler_that_places_nothing_still_gets_storage,
         scheduling::a_workflow_can_be_deleted_in_any_state,
         scheduling::a_share_that_is_not_mounted_stops_the_copy,
+        persistent::it_belongs_to_its_creator_until_it_is_shared,
+        persistent::only_a_destroy_job_that_runs_through_destroys,
+        persistent::a_creation_that_fails_leaves_nothing,
+        persistent::results_outlive_a_scheduler_that_goes_straight_to_teardown,
+        raw::a_tiny_request_is_rounded_up,
     ]);
     trials.extend(trials![on_rack;
         objects::a_job_has_the_objects_that_clients_expect,
         scheduling::each_compute_has_its_own_copy_and_its_own_results,
         scheduling::a_wrong_placement_is_refused_by_name,
         scheduling::jobs_that_race_never_overcommit_the_pool,
-
+        persistent::each_compute_finds_its_own_data_again,
+        persistent::jobs_that_share_a_device_do_not_detach_each_other,
         scheduling::unplaced_jobs_are_spread_over_the_nodes,
         run::runs_on_a_simulated_compute,
     ]);
@@ -69,6 +84,8 @@ fn main() -> ExitCode {
         lifecycle::the_null_pool_takes_a_job_through_every_state,
         lifecycle::up_refuses_what_it_cannot_use,
         lifecycle::the_demo_runs_from_any_folder,
+        survival::persistent_data_survives_crashes_and_a_restart,
+        survival::an_empty_api_server_frees_only_what_was_half_made,
         run::copy_copies_as_cp_does,
     ]);
 
@@ -78,6 +95,21 @@ fn main() -> ExitCode {
         xfs::copies_have_only_the_users_rights,
         xfs::a_busy_mount_is_reported_and_then_released,
         xfs::slow_copies_take_turns_and_outlast_their_agent,
+        raw::a_raw_device_is_the_users_and_shows_no_earlier_bytes,
+        raw::a_node_names_the_tools_that_it_lacks,
+    ]);
+    privileged.extend(trials![on_roomy;
+        lustre::a_file_system_is_built_and_removed_in_order,
+        lustre::the_default_profile_stages_through_lustre,
+        lustre::an_external_server_hands_out_names_and_erases_nothing,
+        lustre::a_pooled_server_serves_persistent_storage_through_a_restart,
+        lustre::storage_made_by_hand_can_be_a_dataset_or_a_plain_volume,
+    ]);
+    privileged.extend(trials![on_impatient;
+        faults::a_dead_compute_is_named_and_can_be_abandoned,
+        faults::an_unmount_that_hangs_troubles_only_its_own_node,
+        faults::a_storage_node_that_is_down_keeps_only_its_own_space,
+        faults::an_agent_that_dies_while_making_storage_starts_it_over,
     ]);
     privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
     let obstacle = obstacle_to_file_pool();
@@ -88,25 +120,41 @@ fn main() -> ExitCode {
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
 
     let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
-    drop((SINGLE.lock().take(), RACK.lock().take()));
+    drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));
     conclusion.exit_code()
 }
 
 fn on_single(test: fn(&Cluster)) {
-    share(&SINGLE, &[], test);
+    share(&SINGLE, || Cluster::start(&["--pool", &support::pool()]), test);
 }
 
 fn on_rack(test: fn(&Cluster)) {
-    share(&RACK, &["--storage-nodes", "2", "--computes", "2"], test);
+    share(&RACK, || start_rack(Place::new(None), &support::pool()), test);
+}
+
+fn on_roomy(test: fn(&Cluster)) {
+    share(&ROOMY, || start_rack(Place::with_stand_ins(), "file,size=20GiB"), test);
+}
+
+fn on_impatient(test: fn(&Cluster)) {
+    let start = || {
+        let mut place = Place::with_stand_ins();
+        let deadlines = ["WARREN_NODE_DEADLINE", "WARREN_COMMAND_DEADLINE"];
+        place.environment.extend(deadlines.map(|name| (name, "4".into())));
+        start_rack(place, &support::pool())
+    };
+    share(&IMPATIENT, start, test);
+}
+
+fn start_rack(place: Place, pool: &str) -> Cluster {
+    Cluster::start_at(place, &[RACK_SHAPE, &["--pool", pool]].concat())
 }
 
 /// Gives `test` the cluster to itself, and holds it to leaving nothing behind. A test that fails
 /// takes the cluster with it, so that the next starts clean.
-fn share(slot: &Mutex<Option<Cluster>>, shape: &[&str], test: fn(&Cluster)) {
+fn share(slot: &Mutex<Option<Cluster>>, start: fn() -> Cluster, test: fn(&Cluster)) {
     let mut slot = slot.lock();
-    let cluster = slot
-        .take()
-        .unwrap_or_else(|| Cluster::start(&[shape, &["--pool", &support::pool()]].concat()));
+    let cluster = slot.take().unwrap_or_else(start);
     cluster.empty_data();
     test(&cluster);
     cluster.assert_nothing_left();

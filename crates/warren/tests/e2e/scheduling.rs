@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::json;
-use warren_local::Folder;
+use warren_storage::node::pool::obstacle_to_file_pool;
 
-use crate::support::{Cluster, Job, SCRATCH};
+use crate::support::{Cluster, Job, SCRATCH, assert_holds};
 
 const SIZE: u64 = 100 << 20;
 const COPY_IN: &str = "copy_in source=@/input/ destination=$DW_JOB_scratch";
@@ -53,7 +53,7 @@ pub fn a_share_that_is_not_mounted_stops_the_copy(cluster: &Cluster) {
         "{message}"
     );
     assert_eq!(fs::read_dir(cluster.data("share")).unwrap().count(), 1);
-    job.finish();
+    cluster.call(&["release", "unshared"]).ends(0);
     cluster.api.delete(path);
 }
 
@@ -66,13 +66,10 @@ pub fn each_compute_has_its_own_copy_and_its_own_results(cluster: &Cluster) {
     job.place(SIZE, &[("rabbit-0", 1), ("rabbit-1", 1), ("rabbit-0", 1)]);
     job.go(&["Setup", "DataIn"]);
     job.run_on(&computes);
-    let status = job.go(&["PreRun"]);
+    job.go(&["PreRun"]);
 
-    let folder = Folder::new(Some(&cluster.dir())).unwrap();
-    let (settings, mount) =
-        (folder.settings().unwrap().unwrap(), status["env"]["DW_JOB_scratch"].as_str().unwrap());
     for compute in computes {
-        let file = settings.host_path(&folder, compute, Path::new(mount)).join("file");
+        let file = job.mount(compute, "DW_JOB_scratch").join("file");
         fs::write(&file, fs::read_to_string(&file).unwrap() + compute).unwrap();
     }
     job.go(&["PostRun", "DataOut"]);
@@ -100,6 +97,9 @@ pub fn a_wrong_placement_is_refused_by_name(cluster: &Cluster) {
             .starts_with("DW Directive 0: WLM error: the compute compute-02 is not attached")
     );
 
+    job.run_on(&["compute-00", "compute-01"]);
+    job.hear("WLM error: the compute compute-01 is not attached to a storage node that has an allocation left");
+
     // No error is final.
     job.run_on(&[]);
     cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
@@ -109,10 +109,10 @@ pub fn a_wrong_placement_is_refused_by_name(cluster: &Cluster) {
 }
 
 pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
-    // Two fit in the pool, with or without a file system's overhead, and three do not.
-    let bytes = 800 << 20;
+    // Five fit in the pool. Where file systems have an overhead, six would without it.
+    let bytes = if obstacle_to_file_pool().is_none() { 300 << 20 } else { 400 << 20 };
     let jobs: Vec<_> =
-        (0..5).map(|n| Job::submit(cluster, &format!("racer-{n}"), &[SCRATCH])).collect();
+        (0..20).map(|n| Job::submit(cluster, &format!("racer-{n}"), &[SCRATCH])).collect();
     for job in &jobs {
         job.go(&["Proposal"]);
         job.place(bytes, &[("rabbit-1", 1)]);
@@ -121,12 +121,16 @@ pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
 
     let (winners, losers): (Vec<_>, Vec<_>) =
         jobs.into_iter().partition(|job| job.outcome("Setup")["ready"] == true);
-    assert_eq!((winners.len(), cluster.volumes().len()), (2, 2));
+    assert_eq!((winners.len(), cluster.volumes().len()), (5, 5));
+    let node = cluster.api.wait("NnfNode/rabbit-1/nnf-nlc", |node| {
+        node["status"]["capacityAllocated"].as_u64() >= Some(2000 << 20)
+    });
+    assert!(node["status"]["capacityAllocated"].as_u64() <= Some(2 << 30));
     for loser in losers {
-        let message = loser.fail("Setup");
-        assert!(message.contains("WLM error: on rabbit-1: the job needs 800.0 MiB"), "{message}");
+        assert_holds(&loser.fail("Setup"), "WLM error: on rabbit-1: the job needs 40");
         loser.finish();
     }
+    assert_eq!(cluster.api.get("Storage/default/rabbit-1")["status"]["capacity"], 2u64 << 30);
     winners.into_iter().for_each(Job::finish);
 }
 

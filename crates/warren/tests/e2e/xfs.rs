@@ -3,11 +3,9 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::process::Command;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use warren_api::node_namespace;
-use warren_kit::process::Signal;
 
 use crate::support::{Cluster, Job, Ran, SCRATCH};
 
@@ -174,9 +172,7 @@ pub fn slow_copies_take_turns_and_outlast_their_agent(cluster: &Cluster) {
     });
     assert_eq!(states.iter().filter(|state| *state == "Running").count(), 4, "{states:?}");
 
-    let agent = cluster.process(&format!("agent-{node}"));
-    agent.signal(Signal::KILL).unwrap();
-    assert!(agent.ends_within(Duration::from_secs(60)));
+    cluster.kill(&format!("agent-{node}"));
     drop(frozen);
     cluster
         .call(&["run", "--dw", SCRATCH])

@@ -6,8 +6,9 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use warren_kit::process::Process;
+use warren_kit::process::{Process, Signal};
 use warren_local::Programs;
 
 use super::{Api, Ran, WARREN};
@@ -21,6 +22,8 @@ pub struct Place {
     pub root: PathBuf,
     /// The user who runs warren here, if it is not this one.
     user: Option<u32>,
+    /// Variables for warren, which the processes that it starts inherit.
+    pub environment: Vec<(&'static str, String)>,
     cleaner: Child,
 }
 
@@ -44,7 +47,7 @@ impl Place {
         let cleaner =
             cleaner.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
-        let place = Self { root, user, cleaner };
+        let place = Self { root, user, cleaner, environment: Vec::new() };
         place.empty_data();
         if user.is_some() {
             // Neither the build folder nor the cache need be open to that user.
@@ -99,6 +102,7 @@ impl Place {
             command.uid(user).gid(user).env("KUBEBUILDER_ASSETS", &self.root);
         }
         command.args(arguments).env("WARREN_DIR", self.dir()).current_dir(self.data(""));
+        command.envs(self.environment.clone());
         command
     }
 
@@ -131,6 +135,18 @@ impl Place {
 
     pub fn process(&self, name: &str) -> Process {
         Process::open(self.pid(name)).unwrap().unwrap()
+    }
+
+    pub fn kill(&self, name: &str) {
+        let process = self.process(name);
+        process.signal(Signal::KILL).unwrap();
+        assert!(process.ends_within(Duration::from_secs(60)));
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Ran {
+        let mut kubectl = Command::new(self.dir().join("bin/kubectl"));
+        kubectl.arg("--cache-dir").arg(self.root.join("kubectl-cache"));
+        Ran::from_running(kubectl.args(arguments).env("KUBECONFIG", self.dir().join("kubeconfig")))
     }
 
     /// Whatever the pools hold, in whichever subfolder.
@@ -194,7 +210,10 @@ impl Drop for Place {
 
 impl Cluster {
     pub fn start(options: &[&str]) -> Self {
-        let place = Place::new(None);
+        Self::start_at(Place::new(None), options)
+    }
+
+    pub fn start_at(place: Place, options: &[&str]) -> Self {
         place.call(&[&["up"], options].concat()).ends(0);
         Self::at(place)
     }

@@ -1,9 +1,15 @@
 //! A job driven through the API, as a scheduler does it.
 
+use std::path::PathBuf;
+
 use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
+use warren_local::Folder;
 
 use super::Cluster;
+
+/// Storage nodes, each with its number of allocations.
+type Nodes<'a> = &'a [(&'a str, usize)];
 
 pub struct Job<'a> {
     cluster: &'a Cluster,
@@ -28,10 +34,17 @@ impl<'a> Job<'a> {
 
     #[track_caller]
     pub fn submit(cluster: &'a Cluster, name: &str, directives: &[&str]) -> Self {
+        Self::submit_as(cluster, name, geteuid().as_raw(), directives)
+    }
+
+    #[track_caller]
+    pub fn submit_as(cluster: &'a Cluster, name: &str, user: u32, directives: &[&str]) -> Self {
         let directives: Vec<_> =
             directives.iter().map(|line| format!("#DW {}", cluster.expand(line))).collect();
         let path = format!("Workflow/default/{name}");
-        cluster.api.create(&path, Self::manifest(&directives)).unwrap();
+        let mut manifest = Self::manifest(&directives);
+        manifest["spec"]["userID"] = json!(user);
+        cluster.api.create(&path, manifest).unwrap();
         Self { cluster, name: name.into(), path }
     }
 
@@ -44,14 +57,48 @@ impl<'a> Job<'a> {
     }
 
     /// Fills in the Servers of the first directive.
-    pub fn place(&self, bytes: u64, nodes: &[(&str, usize)]) {
-        let nodes: Vec<_> = nodes
-            .iter()
-            .map(|(name, count)| json!({ "name": name, "allocationCount": count }))
-            .collect();
-        let sets = json!([{ "label": "xfs", "allocationSize": bytes, "storage": nodes }]);
-        let path = format!("Servers/default/{}-0", self.name);
-        self.cluster.api.patch(&path, json!({ "spec": { "allocationSets": sets } })).unwrap();
+    pub fn place(&self, bytes: u64, nodes: Nodes) {
+        self.place_in(&format!("{}-0", self.name), &[("xfs", bytes, nodes)]);
+    }
+
+    pub fn place_in(&self, servers: &str, sets: &[(&str, u64, Nodes)]) {
+        let sets = sets.iter().map(|(label, bytes, nodes)| {
+            let nodes =
+                nodes.iter().map(|(name, count)| json!({ "name": name, "allocationCount": count }));
+            json!({ "label": label, "allocationSize": bytes, "storage": nodes.collect::<Vec<_>>() })
+        });
+        let spec = json!({ "spec": { "allocationSets": sets.collect::<Vec<_>>() } });
+        self.cluster.api.patch(&format!("Servers/default/{servers}"), spec).unwrap();
+    }
+
+    /// Where on this machine `compute` has what the job knows by `variable`.
+    #[track_caller]
+    pub fn mount(&self, compute: &str, variable: &str) -> PathBuf {
+        let path = self.cluster.api.get(&self.path)["status"]["env"][variable].take();
+        let folder = Folder::new(Some(&self.cluster.dir())).unwrap();
+        folder.settings().unwrap().unwrap().host_path(
+            &folder,
+            compute,
+            path.as_str().unwrap().as_ref(),
+        )
+    }
+
+    /// Waits until the message holds `text`, and returns the status.
+    #[track_caller]
+    pub fn hear(&self, text: &str) -> Value {
+        let says = |w: &Value| w["status"]["message"].as_str().is_some_and(|m| m.contains(text));
+        self.cluster.api.wait(&self.path, says)["status"].take()
+    }
+
+    /// Like [`Self::go`], but sits out problems.
+    #[track_caller]
+    pub fn reach(&self, states: &[&str]) {
+        for state in states {
+            self.ask(state);
+            let is_there =
+                |w: &Value| w["status"]["state"] == *state && w["status"]["ready"] == true;
+            self.cluster.api.wait(&self.path, is_there);
+        }
     }
 
     #[track_caller]

@@ -3,6 +3,7 @@
 mod api;
 mod cluster;
 mod job;
+mod stand_ins;
 
 use std::process::{Command, Output};
 
@@ -17,6 +18,11 @@ pub const SCRATCH: &str = "jobdw type=xfs capacity=100MiB name=scratch";
 /// The best kind of pool that this machine allows, with a size that a test can exhaust.
 pub fn pool() -> String {
     format!("{},size=2GiB", if obstacle_to_file_pool().is_none() { "file" } else { "dir" })
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in: {text}");
 }
 
 /// How a program ended.

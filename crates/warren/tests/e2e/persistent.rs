@@ -1,0 +1,232 @@
+//! Storage that outlives its job.
+
+use std::fs;
+
+use rustix::process::geteuid;
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, Job, SCRATCH, assert_holds};
+
+const CREATE: &str = "create_persistent type=xfs capacity=100MiB name=my-data";
+const USE: &str = "persistentdw name=my-data";
+const DESTROY: &str = "destroy_persistent name=my-data";
+const INSTANCE: &str = "PersistentStorageInstance/default/my-data";
+const VARIABLE: &str = "DW_PERSISTENT_my_data";
+
+/// Runs a job that has no command.
+#[track_caller]
+pub fn run(cluster: &Cluster, directive: &str) {
+    cluster.call(&["run", "--dw", directive]).ends(0);
+}
+
+/// A job that has got as far as asking for PreRun on `computes`.
+fn start<'a>(cluster: &'a Cluster, name: &str, directives: &[&str], computes: &[&str]) -> Job<'a> {
+    let job = Job::submit(cluster, name, directives);
+    job.go(&["Proposal"]);
+    job.run_on(computes);
+    job.go(&["Setup", "DataIn"]);
+    job.ask("PreRun");
+    job
+}
+
+fn create_on_rabbit_1(cluster: &Cluster, label: &str, count: usize) {
+    let job = Job::submit(cluster, "maker", &[&CREATE.replace("xfs", label)]);
+    job.go(&["Proposal"]);
+    let breakdown = cluster.api.get("DirectiveBreakdown/default/maker-0")["status"].take();
+    assert_eq!(
+        (
+            &breakdown["storage"]["lifetime"],
+            &breakdown["storage"]["reference"]["name"],
+            &breakdown["compute"]
+        ),
+        (&json!("persistent"), &json!("my-data"), &Value::Null)
+    );
+    job.place_in("my-data", &[(label, 100 << 20, &[("rabbit-1", count)])]);
+    job.go(&["Setup"]);
+    job.finish();
+    let instance = cluster.api.get(INSTANCE);
+    assert_eq!(instance["status"]["state"], "Active");
+    assert!(instance["metadata"]["ownerReferences"].is_null(), "{instance}");
+}
+
+pub fn each_compute_finds_its_own_data_again(cluster: &Cluster) {
+    create_on_rabbit_1(cluster, "xfs", 2);
+    let writer = start(cluster, "writer", &[USE, USE], &["compute-02", "compute-03"]);
+    writer.go(&["PreRun"]);
+    for compute in ["compute-02", "compute-03"] {
+        fs::write(writer.mount(compute, VARIABLE).join("mine"), compute).unwrap();
+    }
+    let consumer = json!({ "kind": "Workflow", "name": "writer-0", "namespace": "default" });
+    assert_eq!(cluster.api.get(INSTANCE)["spec"]["consumerReferences"], json!([consumer]));
+
+    let copy = "copy_out source=$DW_PERSISTENT_my_data/mine destination=@/out/";
+    let reader = start(cluster, "reader", &[USE, copy], &["compute-03"]);
+    let waiting = reader.hear("waiting for the NnfAccess default/writer-0-computes to unmount");
+    assert_eq!(waiting["status"], "DriverWait");
+    writer.finish();
+    reader.go(&["PreRun"]);
+    assert_eq!(fs::read(reader.mount("compute-03", VARIABLE).join("mine")).unwrap(), b"compute-03");
+    reader.go(&["PostRun", "DataOut"]);
+    assert_eq!(cluster.read("out/rabbit-1-0/mine"), "compute-02");
+    reader.finish();
+
+    let elsewhere = cluster.call(&["run", "--node", "compute-00", "--dw", USE]);
+    elsewhere.ends(1).says("Setup failed: DW Directive 0: WLM error: the compute compute-00");
+    // Left to itself, `warren run` picks a compute that can reach it.
+    let shell = "cat $DW_PERSISTENT_my_data/mine";
+    let ran = cluster.call(&["run", "--dw", USE, "--", "sh", "-c", shell]).ends(0);
+    assert_holds(&ran.stderr, &format!(" on {}", ran.stdout));
+    run(cluster, DESTROY);
+}
+
+pub fn jobs_that_share_a_device_do_not_detach_each_other(cluster: &Cluster) {
+    create_on_rabbit_1(cluster, "raw", 1);
+    let jobs = [("one", "compute-02"), ("two", "compute-03")].map(|(name, compute)| {
+        let job = start(cluster, name, &[USE], &[compute]);
+        job.go(&["PreRun"]);
+        job
+    });
+    let attached = || {
+        let block = cluster.api.get("NnfNodeBlockStorage/rabbit-1/default-my-data-raw-0");
+        block["spec"]["allocations"][0]["access"].clone()
+    };
+    assert_eq!(attached(), json!(["rabbit-1", "compute-02", "compute-03"]));
+
+    let [one, two] = jobs;
+    let open = |path| fs::File::options().read(true).write(true).open(path).unwrap();
+    std::io::Write::write_all(&mut open(one.mount("compute-02", VARIABLE)), b"shared").unwrap();
+    one.finish();
+    assert_eq!(attached(), json!(["rabbit-1", "compute-03"]));
+    assert!(fs::read(two.mount("compute-03", VARIABLE)).unwrap().starts_with(b"shared\0"));
+    two.finish();
+
+    let copy = cluster.expand("copy_out source=$DW_PERSISTENT_my_data destination=@/out");
+    cluster
+        .call(&["run", "--dw", USE, "--dw", &copy])
+        .ends(1)
+        .says("Directive 1: User error: my-data is raw");
+    run(cluster, DESTROY);
+}
+
+pub fn it_belongs_to_its_creator_until_it_is_shared(cluster: &Cluster) {
+    cluster.call(&["run", "--dw", USE]).ends(1).says("no persistent storage called my-data");
+    cluster.call(&["run", "--dw", CREATE, "--dw", SCRATCH]).ends(1).says("only directive");
+    run(cluster, CREATE);
+    let uid = cluster.api.get(INSTANCE)["metadata"]["uid"].take();
+    run(cluster, CREATE);
+    for different in [CREATE.replace("100", "200"), CREATE.replace("xfs", "raw")] {
+        cluster
+            .call(&["run", "--dw", &different])
+            .ends(1)
+            .says("exists already, as xfs of 100.0 MiB");
+    }
+
+    let refusal = format!(
+        "User error: the persistent storage my-data belongs to user {}",
+        geteuid().as_raw()
+    );
+    let is_refused = |directive| {
+        let job = Job::submit_as(cluster, "stranger", 4321, &[directive]);
+        let status = job.outcome("Proposal");
+        job.finish();
+        status["message"].as_str().is_some_and(|message| message.contains(&refusal))
+    };
+    assert_eq!([CREATE, USE, DESTROY].map(is_refused), [true; 3]);
+    let sharing = json!({ "annotations": { "warren.internal/shared-with": "17, 4321" } });
+    cluster.api.patch(INSTANCE, json!({ "metadata": sharing })).unwrap();
+    // Meanwhile the annotation reaches the operator.
+    run(cluster, USE);
+    assert_eq!([CREATE, USE, DESTROY].map(is_refused), [true, false, true]);
+
+    assert_eq!(cluster.api.get(INSTANCE)["metadata"]["uid"], uid);
+    run(cluster, DESTROY);
+    run(cluster, DESTROY);
+}
+
+pub fn only_a_destroy_job_that_runs_through_destroys(cluster: &Cluster) {
+    run(cluster, CREATE);
+    for reached in 1..=6 {
+        let job = Job::submit(cluster, "cancelled", &[DESTROY]);
+        job.go(&Job::STATES[..reached]);
+        let teardown = json!({ "desiredState": "Teardown", "hurry": reached == 6 });
+        cluster.api.patch(&job.path, json!({ "spec": teardown })).unwrap();
+        assert_eq!(job.hear("my-data was not destroyed")["ready"], true);
+        cluster.api.delete(&job.path);
+    }
+    let deleted = Job::submit(cluster, "deleted", &[DESTROY]);
+    deleted.go(&Job::STATES[..6]);
+    cluster.api.delete(&deleted.path);
+    cluster.call(&["run", "--dw", DESTROY, "--", "false"]).ends(1).says("was not destroyed");
+
+    let user = Job::submit(cluster, "user", &[USE]);
+    user.go(&["Proposal", "Setup"]);
+    cluster.call(&["run", "--dw", DESTROY]).ends(1).says("is in use by Workflow default/user-0");
+    user.finish();
+    assert_eq!(cluster.api.get(INSTANCE)["spec"]["state"], "Active");
+    assert_eq!(cluster.volumes().len(), 1);
+    run(cluster, DESTROY);
+}
+
+pub fn a_creation_that_fails_leaves_nothing(cluster: &Cluster) {
+    let cases = [
+        (CREATE.replace("100MiB", "1TiB"), "ask for less"),
+        (CREATE.replace(" capacity=100MiB", ""), "User error: capacity needs a value"),
+        (format!("{CREATE} profile=absent"), "is named \"absent\""),
+    ];
+    for (directive, cause) in cases {
+        cluster.call(&["run", "--dw", &directive]).ends(1).says(cause);
+        assert_eq!(cluster.api.list("PersistentStorageInstance"), [] as [Value; 0]);
+    }
+}
+
+pub fn results_outlive_a_scheduler_that_goes_straight_to_teardown(cluster: &Cluster) {
+    cluster.write("file", "is in the way");
+    let fail = |source: &str| {
+        let copy = format!("copy_out source=$DW_JOB_scratch/{source} destination=@/file/out/");
+        let job = Job::submit(
+            cluster,
+            "unlucky",
+            &[SCRATCH, &SCRATCH.replace("scratch", "other"), &copy],
+        );
+        job.go(&Job::STATES[..4]);
+        fs::write(job.mount(&cluster.node(), "DW_JOB_scratch").join("result"), "precious").unwrap();
+        job.go(&["PostRun"]);
+        let message = job.fail("DataOut");
+        (job, message)
+    };
+    let (job, message) = fail("absent");
+    assert!(!message.contains("kept"), "{message}");
+    job.finish();
+    cluster.assert_nothing_left();
+
+    for is_torn_down in [true, false] {
+        let (job, message) = fail("result");
+        let name =
+            message.split_once("destroy_persistent name=").unwrap().1.trim_end_matches(['`', '.']);
+        if is_torn_down {
+            assert_holds(
+                job.go(&["Teardown"])["message"].as_str().unwrap(),
+                &format!("kept for 168h as {name}"),
+            );
+        }
+        cluster.api.delete(&job.path);
+        assert_eq!((cluster.volumes().len(), cluster.mounts().len()), (1, 0));
+
+        let variable = format!("$DW_PERSISTENT_{}", name.replace('-', "_"));
+        let copy =
+            cluster.expand(&format!("copy_out source={variable}/result destination=@/{name}/"));
+        cluster.call(&["run", "--dw", &format!("persistentdw name={name}"), "--dw", &copy]).ends(0);
+        assert_eq!(cluster.read(&format!("{name}/{}-0/result", cluster.node())), "precious");
+
+        let path = format!("PersistentStorageInstance/default/{name}");
+        if is_torn_down {
+            run(cluster, &format!("destroy_persistent name={name}"));
+        } else {
+            let soon = jiff::Timestamp::now() + std::time::Duration::from_secs(1);
+            let expiry = json!({ "annotations": { "warren.internal/expires": soon.to_string() } });
+            cluster.api.patch(&path, json!({ "metadata": expiry })).unwrap();
+        }
+        cluster.api.wait(&path, Value::is_null);
+        cluster.assert_nothing_left();
+    }
+}
