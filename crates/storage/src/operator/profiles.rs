@@ -43,6 +43,8 @@ pub enum Error {
     Unknown { kind: &'static str, name: String, known: Vec<String> },
     #[error("no {0} in {PROFILE_NAMESPACE} is the default; name one with profile=")]
     NoDefault(&'static str),
+    #[error("the {0} {1} is not pinned, and has the name that this job's pinned copy needs")]
+    InTheWay(&'static str, Key),
     #[error("more than one {kind} is the default ({}); name one with profile=", .names.join(", "))]
     SeveralDefaults { kind: &'static str, names: Vec<String> },
 }
@@ -84,7 +86,10 @@ pub async fn pin<P: Profile>(
     name: Option<&str>,
 ) -> Step<Arc<P>> {
     if let Some(existing) = cache.get(pass, key) {
-        if existing.is_pinned() && existing.label(OWNER_UID) == Some(owner.uid()) {
+        if !existing.is_pinned() {
+            return Err(Error::InTheWay(P::KIND, key.clone()).into());
+        }
+        if existing.label(OWNER_UID) == Some(owner.uid()) {
             return Ok(existing);
         }
         return Err(warren_kit::Error::NotOurs { kind: P::KIND.into(), key: key.clone() }.into());

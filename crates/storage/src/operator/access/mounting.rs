@@ -219,7 +219,11 @@ impl Mounting<'_> {
         .await?;
 
         let concerned = blocks.iter().filter(|block| !clients_of(block).is_empty());
-        let reports = concerned.clone().map(|block| block.report(attachment::is_current(block)));
+        let reports = concerned.clone().map(|block| {
+            // An agent of the first release does not say which generation it has acted on.
+            let is_silent = block.status.as_ref().is_some_and(|status| status.observed_generation == 0);
+            block.report(is_silent || attachment::is_current(block))
+        });
         await_nodes(self.pass, "attach devices", reports)?;
         let links = concerned.flat_map(|block| {
             clients_of(block).iter().map(|&(node, index)| {

@@ -11,6 +11,7 @@ use warren_kit::{Key, Meta};
 
 use super::job::{Job, profiled};
 use super::setup::PLACED_BY_WARREN;
+use super::staging;
 use crate::deadline;
 use crate::directive::request::{Direction, Request};
 use crate::names::finalizer;
@@ -40,6 +41,7 @@ pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize) -> Step {
         }
         WorkflowState::PostRun => {
             unmount_if_due(job, index, Clients::Computes).await?;
+            staging::await_own_copies(job)?;
             unmount_if_due(job, index, Clients::Servers).await
         }
         _ => Ok(()),

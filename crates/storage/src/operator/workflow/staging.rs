@@ -8,12 +8,13 @@ use warren_api::dws::{
     ErrorType, ResourceError, ResourceStatus, Severity, StorageType, WorkflowState,
 };
 use warren_api::lustre::LustreFileSystem;
-use warren_api::nnf::labels::{set_initiator, set_teardown_state};
+use warren_api::nnf::labels::{TEARDOWN_STATE, set_initiator, set_teardown_state};
 use warren_api::nnf::{
     BUILT_IN_COMMAND, FileSystemType, MovementEnd, MovementResult, NnfDataMovement,
     NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
+use warren_kit::Meta;
 
 use super::job::Job;
 use super::mounts::{self, Clients};
@@ -21,7 +22,7 @@ use super::{persistent, results};
 use crate::directive::request::{self, Copy, Direction, Location, Request};
 use crate::names::{self, finalizer, on_node, unique_on_node};
 use crate::operator::allocation::layout::{self, Allocation};
-use crate::operator::ownership::OnNode;
+use crate::operator::ownership::{OnNode, children};
 use crate::operator::profiles;
 use crate::outcome::{self, Fault, Stall, Step, await_nodes};
 use crate::paths;
@@ -209,6 +210,13 @@ fn global_file_system<'a>(
         let known = if roots.is_empty() { "there is none".into() } else { roots.join(", ") };
         Error::NotGlobal { path: path.into(), known }
     })
+}
+
+/// Succeeds once the copies that were asked for while the job ran have succeeded.
+pub fn await_own_copies(job: Job<'_>) -> Step {
+    let mut copies = children(&job.operator.movements, job.pass, &**job.workflow);
+    copies.retain(|copy| copy.label(TEARDOWN_STATE) == Some(WorkflowState::PostRun.as_str()));
+    judge(job, &copies)
 }
 
 /// Waits for every copy, however long it takes once begun, and then reports the first failure.
