@@ -87,7 +87,7 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     let after = described.with_capacity(size.saturating_sub(used)).with_capacity_allocated(used);
     if after != before && (is_urgent || pass.has_lasted("usage", USAGE_DELAY)) {
         pass.reset_clock("usage");
-        reports.update_status(pass, &report, |report| report.status = Some(after)).await?;
+        reports.update_status_fields(&report, |report| report.status = Some(after)).await?;
     }
     Ok(())
 }
