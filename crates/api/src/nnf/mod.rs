@@ -57,7 +57,14 @@ pub const CONTAINER_MPI_USER: &str = "mpiuser";
 fn pinning_rules() -> serde_json::Value {
     crate::crd::rules(&[
         ("!(self.pinned && self.default)", "a pinned profile cannot be the default"),
-        ("self.pinned == oldSelf.pinned", "pinned may not change"),
         ("!oldSelf.pinned || self == oldSelf", "a pinned profile may not be edited"),
     ])
+}
+
+/// For the whole profile, since a rule on `data` is not consulted when `data` comes or goes.
+fn lasting_pin_rule() -> serde_json::Value {
+    crate::crd::rules(&[(
+        "(has(self.data) && self.data.pinned) == (has(oldSelf.data) && oldSelf.data.pinned)",
+        "pinned may not change",
+    )])
 }

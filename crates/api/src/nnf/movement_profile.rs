@@ -3,6 +3,7 @@ use crate::macros::{model, resource};
 
 resource! {
     /// How copies are made. A copy directive names one with `profile=`, or gets the default.
+    #[schemars(extend("x-kubernetes-validations" = super::lasting_pin_rule()))]
     pub struct NnfDataMovementProfile in nnf as "nnfdatamovementprofiles" {
         /// The settings.
         data: NnfDataMovementProfileData,

@@ -4,6 +4,7 @@ use crate::macros::{model, resource};
 
 resource! {
     /// How storage is built. A directive names one with `profile=`, or gets the default.
+    #[schemars(extend("x-kubernetes-validations" = super::lasting_pin_rule()))]
     pub struct NnfStorageProfile in nnf as "nnfstorageprofiles" {
         /// The settings.
         data: NnfStorageProfileData,
