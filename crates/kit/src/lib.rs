@@ -20,6 +20,7 @@ pub mod heartbeat;
 mod meta;
 mod pass;
 pub mod pki;
+pub mod policy;
 pub mod process;
 pub mod signals;
 mod store;

@@ -40,6 +40,9 @@ pub mod finalizer {
     pub const NODE_STORAGE: &str = "nnf.cray.hpe.com/nnf_node_storage";
     pub const ACCESS: &str = "nnf.cray.hpe.com/nnf_access";
     pub const CLIENT_MOUNT: &str = "nnf.cray.hpe.com/nnf_clientmount";
+    pub const SYSTEM: &str = "dataworkflowservices.github.io/systemconfiguration";
+    pub const SYSTEM_DRIVER: &str = "nnf.cray.hpe.com/nnf_systemconfiguration";
+    pub const SYSTEM_STORAGE: &str = "nnf.cray.hpe.com/nnf_system_storage";
     pub const MOVEMENT: &str = "dm.cray.hpe.com";
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use jiff::{Span, SpanRelativeTo};
 use warren_local::Folder;
@@ -193,6 +193,9 @@ pub struct Operator {
     #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", default_value = "7d")]
     #[arg(value_parser = duration)]
     pub keep_results: Duration,
+    /// Taint the storage nodes, which evicts other pods from them and keeps them off
+    #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
+    pub taint_storage_nodes: bool,
 }
 
 #[derive(Args)]

@@ -19,6 +19,7 @@ pub async fn operator(arguments: Operator) -> Result<()> {
         compute_mounts: arguments.compute_mounts,
         server_mounts: arguments.server_mounts,
         keep_results: arguments.keep_results,
+        taint_storage_nodes: arguments.taint_storage_nodes,
     };
     if !settings.compute_mounts.starts_with('/') || !settings.server_mounts.starts_with('/') {
         bail!("--compute-mounts and --server-mounts must be absolute paths");

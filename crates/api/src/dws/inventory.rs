@@ -1,4 +1,5 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::{Deserialize, Deserializer};
 
 use super::{ComputeNode, ResourceError};
 use crate::crd::Column;
@@ -95,6 +96,7 @@ model! {
             /// Computes that are attached to no storage node.
             external_compute_nodes: Vec<ComputeNode>,
             /// Ports for users' containers: numbers, or ranges written `START-END`.
+            #[serde(deserialize_with = "any_ports")]
             ports: Vec<IntOrString>,
         }
     }
@@ -210,4 +212,13 @@ model! {
             status: Option<ResourceStatus>,
         }
     }
+}
+
+/// The schema allows numbers that `IntOrString` cannot hold. Such a one is read as text, so that
+/// it does not make the whole layout unreadable.
+fn any_ports<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<IntOrString>, D::Error> {
+    let read = |entry: serde_json::Value| {
+        IntOrString::deserialize(&entry).unwrap_or_else(|_| IntOrString::String(entry.to_string()))
+    };
+    Ok(Vec::deserialize(input)?.into_iter().map(read).collect())
 }

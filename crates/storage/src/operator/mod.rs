@@ -19,9 +19,12 @@ mod inventory;
 mod ownership;
 mod persistent;
 mod placement;
+mod policies;
+mod ports;
 mod profiles;
 mod servers;
 mod survey;
+mod system_storage;
 mod workflow;
 
 use std::sync::Arc;
@@ -35,7 +38,7 @@ use warren_api::dws::{
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
     NnfAccess, NnfDataMovement, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
-    NnfNodeStorage, NnfStorage, NnfStorageProfile,
+    NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
 use warren_kit::webhook::Webhook;
 use warren_kit::{Cache, Cluster, Scope};
@@ -50,6 +53,8 @@ pub struct Settings {
     pub server_mounts: String,
     /// How long storage is kept after its results could not be staged out.
     pub keep_results: Duration,
+    /// Whether to evict other pods from the storage nodes, and keep them off.
+    pub taint_storage_nodes: bool,
 }
 
 struct Operator {
@@ -75,6 +80,8 @@ struct Operator {
     nnf_nodes: Cache<NnfNode>,
     nodes: Cache<Node>,
     namespaces: Cache<Namespace>,
+    port_managers: Cache<NnfPortManager>,
+    system_storages: Cache<NnfSystemStorage>,
 }
 
 /// Creates whichever defaults are missing, and starts the controllers in `cluster`.
@@ -102,14 +109,21 @@ pub async fn start(
         client_mounts: cluster.cache(Scope::All),
         movements: cluster.cache(Scope::All),
         global_file_systems: cluster.cache(Scope::All),
-        systems: cluster.cache(system()),
+        systems: cluster.cache(Scope::All),
         storages: cluster.cache(system()),
         nnf_nodes: cluster.cache(Scope::All),
         nodes: cluster.cache(Scope::All),
         namespaces: cluster.cache(Scope::All),
+        port_managers: cluster.cache(Scope::All),
+        system_storages: cluster.cache(Scope::All),
     });
     cluster.filled().await;
-    defaults::create_missing(&operator).await?;
+    policies::install(cluster).await?;
+    tokio::try_join!(
+        defaults::create_missing(&operator),
+        ports::create_missing(&operator),
+        policies::await_enforcement(&operator),
+    )?;
 
     let rules = operator.rules.clone();
     webhook.on_create(move |workflow| admission::admit(&rules, workflow));
@@ -124,5 +138,10 @@ pub async fn start(
     cluster.control(&operator.systems, &operator, inventory::system::reconcile);
     cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
     cluster.keep(&operator, "the SystemConfiguration", inventory::derive::reconcile);
+    cluster.control(&operator.port_managers, &operator, ports::reconcile);
+    cluster.control(&operator.system_storages, &operator, system_storage::reconcile);
+    if operator.settings.taint_storage_nodes {
+        cluster.keep(&operator, "the storage nodes' taints", inventory::taints::reconcile);
+    }
     Ok(())
 }

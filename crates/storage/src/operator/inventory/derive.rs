@@ -7,7 +7,7 @@ use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration};
 use warren_api::nnf::NnfNode;
 use warren_kit::{Meta, Pass, Result};
 
-use super::system_key;
+use super::{system, system_key};
 use crate::names::STORAGE_NODE_TYPE;
 use crate::operator::Operator;
 
@@ -38,6 +38,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
         None => {
             let mut system = SystemConfiguration::default().with_metadata(system_key().metadata());
             derive(&mut system);
+            system::hold(&mut system);
             operator.systems.create(&system).await?
         }
     };
@@ -48,7 +49,8 @@ fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {
     let reported =
         reports.iter().filter_map(|report| Some((&report.spec.name, report.status.as_ref()?)));
     let nodes = reported.collect::<BTreeMap<_, _>>().into_iter().map(|(name, status)| {
-        let computes = status.servers.iter().filter_map(|server| {
+        let named = status.servers.iter().filter(|server| !server.hostname.is_empty());
+        let computes = named.filter_map(|server| {
             let index = server.id.parse::<usize>().ok()?.checked_sub(1)?;
             Some(AttachedCompute::default().with_name(&server.hostname).with_index(index))
         });

@@ -1,0 +1,233 @@
+//! Which nodes system storage lies on, and which computes it serves. All of it is pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use warren_api::dws::{ErrorType, Severity, StorageNode};
+use warren_api::nnf::{AllocationNode, ComputesTarget, NnfSystemStorageSpec, SystemStorageType};
+
+use crate::names::STORAGE_NODE_TYPE;
+use crate::outcome::Fault;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("give include{0} or exclude{0}, but not both")]
+    BothLists(&'static str),
+    #[error("capacity must be more than zero")]
+    NoCapacity,
+    #[error("computesTarget is pattern, so computesPattern must list some indices")]
+    NoPattern,
+    #[error("{0} is not a storage node of the SystemConfiguration")]
+    UnknownNode(String),
+    #[error("the compute {0} is not attached to any of the chosen storage nodes")]
+    Unattached(String),
+    #[error(
+        "several computes of {0} would mount one XFS, which destroys it; set shared to false, or use gfs2"
+    )]
+    SharedXfs(String),
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::User, Severity::Fatal)
+    }
+}
+
+/// The chosen storage nodes, each with its chosen computes in the order of their indices.
+pub type Choice<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
+pub fn choose<'a>(
+    spec: &NnfSystemStorageSpec,
+    layout: &'a [StorageNode],
+    is_usable: impl Fn(&str) -> bool,
+) -> Result<Choice<'a>, Error> {
+    check(spec)?;
+    let mut choice = Choice::new();
+    let mut seen = BTreeSet::new();
+    for node in layout.iter().filter(|node| wants_node(spec, node)) {
+        let mut computes: Vec<_> = node.computes_access.iter().collect();
+        computes.sort_by_key(|compute| compute.index);
+        computes.retain(|c| wants_compute(spec, &c.name, c.index) && seen.insert(&c.name));
+        choice.entry(&node.name).or_default().extend(computes.iter().map(|c| c.name.as_str()));
+    }
+
+    if let Some(node) = spec.include_rabbits.iter().find(|node| !choice.contains_key(&***node)) {
+        return Err(Error::UnknownNode(node.clone()));
+    }
+    if let Some(compute) = spec.include_computes.iter().find(|compute| !seen.contains(compute)) {
+        return Err(Error::Unattached(compute.clone()));
+    }
+    let mounts_one_xfs =
+        spec.shared && spec.make_client_mounts && spec.storage_type == SystemStorageType::Xfs;
+    if let Some((node, _)) = choice.iter().find(|(_, on)| mounts_one_xfs && on.len() > 1) {
+        return Err(Error::SharedXfs((*node).into()));
+    }
+    // Last, so that a node's going down never turns a sound spec into an error.
+    choice.retain(|node, computes| {
+        (spec.shared || !computes.is_empty()) && (!spec.exclude_disabled_rabbits || is_usable(node))
+    });
+    Ok(choice)
+}
+
+fn check(spec: &NnfSystemStorageSpec) -> Result<(), Error> {
+    if !spec.include_rabbits.is_empty() && !spec.exclude_rabbits.is_empty() {
+        Err(Error::BothLists("Rabbits"))
+    } else if !spec.include_computes.is_empty() && !spec.exclude_computes.is_empty() {
+        Err(Error::BothLists("Computes"))
+    } else if spec.capacity == 0 {
+        Err(Error::NoCapacity)
+    } else if spec.computes_target == ComputesTarget::Pattern
+        && spec.computes_pattern.is_empty()
+        && spec.include_computes.is_empty()
+    {
+        Err(Error::NoPattern)
+    } else {
+        Ok(())
+    }
+}
+
+fn wants_node(spec: &NnfSystemStorageSpec, node: &StorageNode) -> bool {
+    if !spec.include_rabbits.is_empty() {
+        return spec.include_rabbits.contains(&node.name);
+    }
+    node.node_type == STORAGE_NODE_TYPE && !spec.exclude_rabbits.contains(&node.name)
+}
+
+fn wants_compute(spec: &NnfSystemStorageSpec, name: &String, index: usize) -> bool {
+    if !spec.include_computes.is_empty() {
+        return spec.include_computes.contains(name);
+    }
+    let fits = match spec.computes_target {
+        ComputesTarget::Even => index.is_multiple_of(2),
+        ComputesTarget::Odd => !index.is_multiple_of(2),
+        ComputesTarget::Pattern => spec.computes_pattern.contains(&index),
+        _ => true,
+    };
+    fits && !spec.exclude_computes.contains(name)
+}
+
+/// The node entries of the NnfStorage, and those that have been taken out of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shares {
+    pub listed: Vec<AllocationNode>,
+    /// Their data is still there, so a node that returns has to get the very same entries.
+    pub dropped: Vec<AllocationNode>,
+}
+
+impl Shares {
+    /// An entry never changes, so a node gains allocations by a further one, and loses none.
+    pub fn fitted_to(self, choice: &Choice, shared: bool) -> Self {
+        let is_chosen = |entry: &AllocationNode| choice.contains_key(entry.name.as_str());
+        let (mut listed, dropped): (Vec<_>, _) =
+            self.listed.into_iter().chain(self.dropped).partition(is_chosen);
+        let mut counts = BTreeMap::<String, usize>::new();
+        for entry in &listed {
+            *counts.entry(entry.name.clone()).or_default() += entry.count;
+        }
+        for (&node, computes) in choice {
+            let needed = if shared { 1 } else { computes.len() };
+            let lacking = needed.saturating_sub(counts.get(node).copied().unwrap_or(0));
+            if lacking > 0 {
+                listed.push(AllocationNode::default().with_name(node).with_count(lacking));
+            }
+        }
+        Self { listed, dropped }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::{btree_map, vec};
+    use proptest::prelude::*;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    /// `a` has gaps in its indices, `b` has more than 16 slots, and `down` is not usable.
+    fn chosen(spec: Value) -> String {
+        let node = |name: &str, node_type: &str, indices: &[usize]| {
+            let compute = |index| json!({ "name": format!("{name}{index}"), "index": index });
+            let computes: Vec<_> = indices.iter().map(compute).collect();
+            json!({ "name": name, "type": node_type, "computesAccess": computes })
+        };
+        let layout = json!([
+            node("a", "Rabbit", &[5, 1, 2]),
+            node("b", "Rabbit", &[20]),
+            node("down", "Rabbit", &[0]),
+            node("other", "Hare", &[0]),
+        ]);
+        let layout: Vec<StorageNode> = from_value(layout).unwrap();
+        match choose(&from_value(spec).unwrap(), &layout, |node| node != "down") {
+            Ok(choice) => format!("{choice:?}").replace(['"', '{', '}'], ""),
+            Err(error) => format!("{error:?}").replace('"', ""),
+        }
+    }
+
+    #[test]
+    fn nodes_and_computes_are_chosen_by_name_and_index() {
+        let cases = [
+            (json!({}), "a: [a1, a2, a5], b: [b20], down: [down0]"),
+            (json!({ "computesTarget": "even" }), "a: [a2], b: [b20], down: [down0]"),
+            (json!({ "computesTarget": "odd" }), "a: [a1, a5], b: [], down: []"),
+            (json!({ "computesTarget": "odd", "shared": false }), "a: [a1, a5]"),
+            (
+                json!({ "computesTarget": "pattern", "computesPattern": [20, 5, 5, 9] }),
+                "a: [a5], b: [b20], down: []",
+            ),
+            (json!({ "excludeRabbits": ["b", "down"], "excludeComputes": ["a2"] }), "a: [a1, a5]"),
+            (json!({ "includeRabbits": ["other", "b", "b"] }), "b: [b20], other: [other0]"),
+            (
+                json!({ "includeComputes": ["down0", "a2"], "computesTarget": "odd", "excludeDisabledRabbits": true }),
+                "a: [a2], b: []",
+            ),
+            (json!({ "includeRabbits": ["down"], "excludeDisabledRabbits": true }), ""),
+        ];
+        for (spec, expected) in cases {
+            assert_eq!(chosen(spec.clone()), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_spec_that_cannot_be_met_is_refused_by_name() {
+        let cases = [
+            (json!({ "includeRabbits": ["a"], "excludeRabbits": ["b"] }), "BothLists(Rabbits)"),
+            (
+                json!({ "includeComputes": ["a1"], "excludeComputes": ["a2"] }),
+                "BothLists(Computes)",
+            ),
+            (json!({ "capacity": 0 }), "NoCapacity"),
+            (json!({ "computesTarget": "pattern" }), "NoPattern"),
+            (json!({ "includeRabbits": ["z"] }), "UnknownNode(z)"),
+            (json!({ "includeRabbits": ["a"], "includeComputes": ["b20"] }), "Unattached(b20)"),
+            (json!({ "type": "xfs", "makeClientMounts": true }), "SharedXfs(a)"),
+        ];
+        for (spec, expected) in cases {
+            assert_eq!(chosen(spec), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_node_keeps_its_entries_and_has_only_as_many_allocations_as_it_ever_needed(
+            shared: bool,
+            history in vec(btree_map(prop::sample::select(vec!["a", "b", "c"]), 1..20usize, 0..=3), 1..10),
+        ) {
+            let (mut shares, mut earlier) = (Shares::default(), BTreeMap::<&str, Vec<usize>>::new());
+            for needs in history {
+                let choice: Choice = needs.iter().map(|(node, n)| (*node, vec!["compute"; *n])).collect();
+                shares = shares.fitted_to(&choice, shared);
+                prop_assert_eq!(&shares.clone().fitted_to(&choice, shared), &shares);
+                prop_assert!(shares.listed.iter().all(|entry| needs.contains_key(&*entry.name)));
+                for (node, computes) in needs {
+                    let own = shares.listed.iter().filter(|entry| entry.name == node);
+                    let counts: Vec<_> = own.map(|entry| entry.count).collect();
+                    let before = earlier.insert(node, counts.clone()).unwrap_or_default();
+                    prop_assert!(counts.starts_with(&before));
+                    let most = if shared { 1 } else { computes.max(before.iter().sum()) };
+                    prop_assert_eq!(counts.iter().sum::<usize>(), most);
+                }
+            }
+        }
+    }
+}
