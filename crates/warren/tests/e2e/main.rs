@@ -4,6 +4,7 @@
 mod admission;
 mod faults;
 mod interruptions;
+mod inventory;
 mod lifecycle;
 mod lustre;
 mod objects;
@@ -13,6 +14,9 @@ mod run;
 mod scheduling;
 mod support;
 mod survival;
+mod ports;
+mod profiles;
+mod system_storage;
 mod xfs;
 
 use std::process::ExitCode;
@@ -78,6 +82,18 @@ fn main() -> ExitCode {
         scheduling::unplaced_jobs_are_spread_over_the_nodes,
         run::runs_on_a_simulated_compute,
     ]);
+    trials.extend(trials![on_rack;
+        inventory::a_fence_holds_until_the_node_is_disabled_and_enabled,
+        inventory::a_drained_node_finishes_its_jobs_and_takes_no_more,
+        inventory::a_storage_mirrors_its_node_unless_it_is_under_test,
+        inventory::deleting_the_layout_takes_its_storages_and_leaves_the_namespaces,
+        inventory::storage_nodes_are_tainted_in_rounds_and_only_if_asked,
+        ports::ports_are_granted_rest_and_are_granted_again,
+        profiles::a_storage_profile_is_checked_when_made_and_when_edited,
+        profiles::only_a_pinned_profile_may_lie_elsewhere_and_it_stays_pinned,
+        profiles::what_was_stored_before_the_rules_still_works,
+        system_storage::a_spec_that_cannot_be_met_says_why_and_makes_nothing,
+    ]);
     trials.extend(trials![|test: fn()| test();
         lifecycle::a_job_survives_crashes_and_a_restart,
         lifecycle::works_without_root,
@@ -112,6 +128,10 @@ fn main() -> ExitCode {
         faults::an_agent_that_dies_while_making_storage_starts_it_over,
     ]);
     privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
+    privileged.extend(trials![on_rack;
+        system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,
+        system_storage::a_shared_device_is_attached_and_then_mounted,
+    ]);
     let obstacle = obstacle_to_file_pool();
     if let Some(obstacle) = obstacle {
         assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI, but {obstacle}");

@@ -1,5 +1,6 @@
 //! What the end-to-end tests and the benchmark share.
 
+mod admin;
 mod api;
 mod cluster;
 mod job;
