@@ -131,6 +131,7 @@ fn main() -> ExitCode {
     privileged.extend(trials![on_rack;
         system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,
         system_storage::a_shared_device_is_attached_and_then_mounted,
+        system_storage::removing_its_definition_destroys_nothing,
     ]);
     let obstacle = obstacle_to_file_pool();
     if let Some(obstacle) = obstacle {

@@ -167,3 +167,21 @@ pub fn a_spec_that_cannot_be_met_says_why_and_makes_nothing(cluster: &Cluster) {
     assert_eq!(cluster.api.job_objects(), [""; 0]);
     delete(cluster);
 }
+
+pub fn removing_its_definition_destroys_nothing(cluster: &Cluster) {
+    let spec = json!({ "type": "xfs", "includeRabbits": ["rabbit-1"], "makeClientMounts": true });
+    create(cluster, spec);
+    let [one, other] = mounted_on(cluster, [2, 3]);
+    fs::write(one.join("kept"), "data").unwrap();
+    cluster.kubectl(&["delete", "--timeout=120s", "crd/nnfsystemstorages.nnf.cray.hpe.com"]);
+    cluster.restart("operator", &[]);
+
+    assert_eq!(fs::read_to_string(other.join("kept")).unwrap(), "data");
+    for kind in ["NnfAccess", "NnfStorage", "Computes", "Servers"] {
+        let path = format!("{kind}/default/site");
+        let metadata = cluster.api.get(&path)["metadata"].take();
+        assert!(metadata["ownerReferences"].is_null() && metadata["deletionTimestamp"].is_null());
+        cluster.api.delete(&path);
+    }
+    cluster.api.delete(PROFILE);
+}

@@ -13,9 +13,9 @@ use warren_kit::{Cache, Key, Meta, Object, Pass, Result};
 
 use self::plan::Shares;
 use super::Operator;
-use super::allocation::{await_made, layout};
+use super::allocation::{await_gone, await_made, layout};
 use super::inventory::system_named;
-use super::ownership::{children, of_removal, remove};
+use super::ownership::{children, disown, of_removal, remove};
 use crate::names::{finalizer, storage_of};
 use crate::outcome::{Fault, Stall, Step, await_child, hold, publish, release};
 
@@ -29,6 +29,8 @@ enum Error {
     RelativePath(String),
     #[error("{0} cannot change once the storage is made; set it back to {1}")]
     Edited(&'static str, String),
+    #[error("somebody has deleted its NnfStorage; delete the NnfSystemStorage too")]
+    Going,
     #[error("the {0} {1} does not exist")]
     Missing(&'static str, Key),
     #[error("no storage node is left to hold it; check the lists, and the nodes' Storages")]
@@ -129,6 +131,9 @@ fn check(
     system: &NnfSystemStorage,
     made: Option<&NnfStorage>,
 ) -> Result<(), Error> {
+    if made.is_some_and(Meta::is_deleting) {
+        return Err(Error::Going);
+    }
     if let Some((field, value)) = made.and_then(|made| parts::edited_field(system, made)) {
         return Err(Error::Edited(field, value));
     }
@@ -171,27 +176,21 @@ async fn build(
     let storage = operator.nnf_storages.apply(pass, OWNER_UID, wanted, parts::follow_nodes).await?;
 
     await_made(&storage)?;
-    // Its `ready` is never lowered, so it says nothing of shares that were added since.
-    let is_made = |share: &layout::Share| {
-        let made = operator.node_storages.get(pass, &share.key);
-        made.is_some_and(|made| made.status.as_ref().is_some_and(|status| status.ready))
-    };
-    let is_whole = !storage.is_deleting() && layout::shares(&storage)?.iter().all(is_made);
+    // Its status may be from before the latest shares were added.
+    let made: HashSet<_> = storage.status.iter().flat_map(|status| &status.made).collect();
+    let is_whole = layout::shares(&storage)?.iter().all(|s| made.contains(&s.key.to_string()));
     await_child(&*storage, is_whole, None, "")
 }
 
 async fn dismantle(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) -> Step {
     if operator.system_storages.is_being_uninstalled().await? {
-        disown(&operator.accesses, pass, system).await?;
-        disown(&operator.nnf_storages, pass, system).await?;
-        disown(&operator.computes, pass, system).await?;
-        return Ok(disown(&operator.servers, pass, system).await?);
+        let_go(&operator.accesses, pass, system).await?;
+        let_go(&operator.nnf_storages, pass, system).await?;
+        let_go(&operator.computes, pass, system).await?;
+        return Ok(let_go(&operator.servers, pass, system).await?);
     }
     await_access_gone(&remove(&operator.accesses, pass, system).await?)?;
-    if let Some(storage) = remove(&operator.nnf_storages, pass, system).await?.first() {
-        let error = of_removal(storage.status.as_ref().and_then(|status| status.error.as_ref()));
-        return await_child(&**storage, false, error.cloned(), "");
-    }
+    await_gone(&remove(&operator.nnf_storages, pass, system).await?)?;
     if remove(&operator.computes, pass, system).await?.is_empty()
         && remove(&operator.servers, pass, system).await?.is_empty()
     {
@@ -208,9 +207,9 @@ fn await_access_gone(remaining: &[Arc<NnfAccess>]) -> Step {
 }
 
 /// Keeps Kubernetes from collecting the owner's objects once it has gone.
-async fn disown<K: Object>(cache: &Cache<K>, pass: &Pass, owner: &NnfSystemStorage) -> Result<()> {
+async fn let_go<K: Object>(cache: &Cache<K>, pass: &Pass, owner: &NnfSystemStorage) -> Result<()> {
     for child in children(cache, pass, owner) {
-        cache.update(&child, |child| child.metadata_mut().owner_references = None).await?;
+        cache.update(&child, disown).await?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use warren_api::dws::{ErrorType, Severity, StorageNode};
-use warren_api::nnf::{AllocationNode, ComputesTarget, NnfSystemStorageSpec, SystemStorageType};
+use warren_api::nnf::{AllocationNode, ComputesTarget, NnfSystemStorageSpec};
 
 use crate::names::STORAGE_NODE_TYPE;
 use crate::outcome::Fault;
@@ -20,10 +20,6 @@ pub enum Error {
     UnknownNode(String),
     #[error("the compute {0} is not attached to any of the chosen storage nodes")]
     Unattached(String),
-    #[error(
-        "several computes of {0} would mount one XFS, which destroys it; set shared to false, or use gfs2"
-    )]
-    SharedXfs(String),
 }
 
 impl Fault for Error {
@@ -55,11 +51,6 @@ pub fn choose<'a>(
     }
     if let Some(compute) = spec.include_computes.iter().find(|compute| !seen.contains(compute)) {
         return Err(Error::Unattached(compute.clone()));
-    }
-    let mounts_one_xfs =
-        spec.shared && spec.make_client_mounts && spec.storage_type == SystemStorageType::Xfs;
-    if let Some((node, _)) = choice.iter().find(|(_, on)| mounts_one_xfs && on.len() > 1) {
-        return Err(Error::SharedXfs((*node).into()));
     }
     // Last, so that a node's going down never turns a sound spec into an error.
     choice.retain(|node, computes| {
@@ -198,7 +189,6 @@ mod tests {
             (json!({ "computesTarget": "pattern" }), "NoPattern"),
             (json!({ "includeRabbits": ["z"] }), "UnknownNode(z)"),
             (json!({ "includeRabbits": ["a"], "includeComputes": ["b20"] }), "Unattached(b20)"),
-            (json!({ "type": "xfs", "makeClientMounts": true }), "SharedXfs(a)"),
         ];
         for (spec, expected) in cases {
             assert_eq!(chosen(spec), expected);
