@@ -71,13 +71,13 @@ pub fn a_drained_node_finishes_its_jobs_and_takes_no_more(cluster: &Cluster) {
     job.go(&["Proposal"]);
     job.run_on(&["compute-00"]);
     job.go(&["Setup"]);
-    cluster.kubectl(&["taint", "node", "rabbit-0", "cray.nnf.node.drain.csi=true:NoSchedule"]);
+    cluster.administer(&["taint", "node", "rabbit-0", "cray.nnf.node.drain.csi=true:NoSchedule"]);
     let status = shows(cluster, "Drained");
     assert!(status["message"].as_str().unwrap().ends_with("cray.nnf.node.drain.csi"), "{status}");
     refuses_jobs(cluster, "Drained");
     job.go(&Job::STATES[2..6]);
     job.finish();
-    cluster.kubectl(&["taint", "node", "rabbit-0", "cray.nnf.node.drain.csi-"]);
+    cluster.administer(&["taint", "node", "rabbit-0", "cray.nnf.node.drain.csi-"]);
     assert_eq!(shows(cluster, "Ready")["message"], Value::Null);
 }
 
@@ -92,7 +92,7 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
     assert_eq!(shows("NotPresent")["access"]["computes"][0]["name"], "compute-99");
 
     // No agent runs for this node, so the test reports in its place.
-    cluster.kubectl(&["create", "namespace", "spare"]);
+    cluster.administer(&["create", "namespace", "spare"]);
     cluster.api.create(report, json!({ "spec": { "name": "spare", "state": "Enable" } })).unwrap();
     let drives = json!([{ "slot": "1", "status": "Ready", "capacity": 9, "wearLevel": 2 }]);
     let reported = json!({
@@ -112,7 +112,7 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
         "node",
         json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "spare" } }).to_string(),
     );
-    cluster.kubectl(&["create", "-f", cluster.data("node").to_str().unwrap()]);
+    cluster.administer(&["create", "-f", cluster.data("node").to_str().unwrap()]);
     assert_eq!(shows("Offline")["access"]["computes"], status["access"]["computes"]);
 
     cluster.api.patch(path, json!({ "spec": { "mode": "Testing" } })).unwrap();
@@ -121,9 +121,9 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
     assert_eq!(shows("Disabled")["capacity"], 77);
 
     cluster.api.delete(report);
-    cluster.kubectl(&["delete", "--wait=false", "node/spare", "ns/spare"]);
+    cluster.administer(&["delete", "--wait=false", "node/spare", "ns/spare"]);
     derive_again(cluster);
-    cluster.kubectl(&["delete", "--wait=false", "ns/compute-99"]);
+    cluster.administer(&["delete", "--wait=false", "ns/compute-99"]);
 }
 
 pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster: &Cluster) {
@@ -153,7 +153,7 @@ pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster:
     for (kept, now) in kept.iter().zip(namespaces()) {
         assert_eq!((&now["uid"], &now["deletionTimestamp"]), (&kept["uid"], &Value::Null));
     }
-    cluster.kubectl(&["delete", "--wait=false", "ns/login"]);
+    cluster.administer(&["delete", "--wait=false", "ns/login"]);
 }
 
 pub fn storage_nodes_are_tainted_in_rounds_and_only_if_asked(cluster: &Cluster) {
@@ -166,17 +166,23 @@ pub fn storage_nodes_are_tainted_in_rounds_and_only_if_asked(cluster: &Cluster) 
         labels.chain(ours.map(|t| t["effect"].as_str().unwrap())).collect::<Vec<_>>().join(" ")
     };
     let nodes: Value =
-        serde_json::from_str(&cluster.kubectl(&["get", "--raw", "/api/v1/nodes"])).unwrap();
+        serde_json::from_str(&cluster.administer(&["get", "--raw", "/api/v1/nodes"])).unwrap();
     assert!(nodes["items"].as_array().unwrap().iter().all(|node| marks(node).is_empty()));
 
     cluster.restart("operator", &[("WARREN_TAINT_STORAGE_NODES", "1")]);
     let is_completed =
         format!("--for=jsonpath={{.metadata.labels.{}}}=true", COMPLETED.replace('.', "\\."));
-    cluster.kubectl(&["wait", "--timeout=120s", &is_completed, "node/rabbit-0", "node/rabbit-1"]);
+    cluster.administer(&[
+        "wait",
+        "--timeout=120s",
+        &is_completed,
+        "node/rabbit-0",
+        "node/rabbit-1",
+    ]);
     let since = nodes["metadata"]["resourceVersion"].as_str().unwrap();
     let history = format!("/api/v1/nodes?watch=1&timeoutSeconds=1&resourceVersion={since}");
     let (mut latest, mut changes) = (HashMap::new(), Vec::new());
-    for event in cluster.kubectl(&["get", "--raw", &history]).lines() {
+    for event in cluster.administer(&["get", "--raw", &history]).lines() {
         let node = serde_json::from_str::<Value>(event).unwrap()["object"].take();
         let now = marks(&node);
         if latest.insert(node["metadata"]["name"].to_string(), now.clone()).unwrap_or_default()
@@ -191,8 +197,8 @@ pub fn storage_nodes_are_tainted_in_rounds_and_only_if_asked(cluster: &Cluster) 
     cluster.run(&[SCRATCH], "true").ends(0);
 
     cluster.restart("operator", &[]);
-    cluster.kubectl(&["taint", "node", "rabbit-0", "rabbit-1", "cray.nnf.node-"]);
-    cluster.kubectl(&[
+    cluster.administer(&["taint", "node", "rabbit-0", "rabbit-1", "cray.nnf.node-"]);
+    cluster.administer(&[
         "label",
         "node",
         "rabbit-0",

@@ -9,13 +9,13 @@ mod lifecycle;
 mod lustre;
 mod objects;
 mod persistent;
+mod ports;
+mod profiles;
 mod raw;
 mod run;
 mod scheduling;
 mod support;
 mod survival;
-mod ports;
-mod profiles;
 mod system_storage;
 mod xfs;
 

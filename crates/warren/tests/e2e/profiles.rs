@@ -89,7 +89,7 @@ pub fn what_was_stored_before_the_rules_still_works(cluster: &Cluster) {
         },
     }});
     let ports = |list: Value| json!({ "spec": { "ports": list } });
-    cluster.kubectl(&["delete", "validatingadmissionpolicybindings", "--all"]);
+    cluster.administer(&["delete", "validatingadmissionpolicybindings", "--all"]);
     let began = Instant::now();
     let once_allowed = |write: &dyn Fn() -> Result<Value, String>| {
         while let Err(refusal) = write() {

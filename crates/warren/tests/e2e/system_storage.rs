@@ -173,7 +173,7 @@ pub fn removing_its_definition_destroys_nothing(cluster: &Cluster) {
     create(cluster, spec);
     let [one, other] = mounted_on(cluster, [2, 3]);
     fs::write(one.join("kept"), "data").unwrap();
-    cluster.kubectl(&["delete", "--timeout=120s", "crd/nnfsystemstorages.nnf.cray.hpe.com"]);
+    cluster.administer(&["delete", "--timeout=120s", "crd/nnfsystemstorages.nnf.cray.hpe.com"]);
     cluster.restart("operator", &[]);
 
     assert_eq!(fs::read_to_string(other.join("kept")).unwrap(), "data");
