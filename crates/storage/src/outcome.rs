@@ -1,5 +1,6 @@
 //! How an attempt at an object ends, and when that is worth a write.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -165,7 +166,11 @@ pub fn await_nodes<'a>(
         return Err(Stall::Failed(on_node(node, error)));
     }
 
-    let names: Vec<_> = pending.iter().take(3).map(|report| report.node).collect();
+    // A node may have several objects, and is done when all of them are.
+    let pending: BTreeSet<_> = pending.iter().map(|report| report.node).collect();
+    let done: BTreeSet<_> =
+        done.iter().map(|report| report.node).filter(|n| !pending.contains(n)).collect();
+    let names: Vec<_> = pending.iter().take(3).copied().collect();
     let mut reason = names.join(", ");
     if pending.len() > names.len() {
         reason += &format!(" and {} more", pending.len() - names.len());
@@ -199,11 +204,13 @@ pub fn on_node(node: &str, error: &ResourceError) -> ResourceError {
 mod tests {
     use super::*;
 
-    fn reports<'a>(errors: [Option<&'a ResourceError>; 2]) -> [NodeReport<'a>; 3] {
+    fn reports<'a>(errors: [Option<&'a ResourceError>; 2]) -> [NodeReport<'a>; 5] {
         [
             NodeReport { node: "a", done: true, error: None },
             NodeReport { node: "b", done: false, error: errors[0] },
             NodeReport { node: "c", done: false, error: errors[1] },
+            NodeReport { node: "b", done: true, error: None },
+            NodeReport { node: "c", done: false, error: None },
         ]
     }
 

@@ -120,3 +120,42 @@ pub fn an_agent_that_dies_while_making_storage_starts_it_over(cluster: &Cluster)
     cluster.api.delete(&job.path);
     cluster.api.delete("NnfStorageProfile/nnf-system/fatal");
 }
+
+pub fn an_offline_compute_can_be_left_out_of_mounting_and_unmounting(cluster: &Cluster) {
+    let take_offline = || {
+        cluster.kill("agent-compute-01");
+        let status =
+            json!({ "status": { "conditions": [{ "type": "Ready", "status": "False" }] } });
+        cluster.administer(&[
+            "patch",
+            "node/compute-01",
+            "--subresource=status",
+            "-p",
+            &status.to_string(),
+        ]);
+        cluster.api.wait("Storage/default/rabbit-0", |storage| {
+            storage["status"]["access"]["computes"][1]["status"] == "Offline"
+        });
+    };
+    let (path, profile) = ("NnfSystemStorage/default/site", "NnfStorageProfile/default/frozen");
+    let late = "ClientMount/compute-01/default-site";
+    take_offline();
+    cluster.api.create(profile, json!({ "data": { "pinned": true } })).unwrap();
+    let spec = json!({
+        "type": "xfs", "capacity": 1, "includeRabbits": ["rabbit-0"], "storageProfile": { "name": "frozen" },
+        "makeClientMounts": true, "ignoreOfflineComputes": true,
+    });
+    cluster.api.create(path, json!({ "spec": spec })).unwrap();
+    cluster.api.wait(path, |system| system["status"]["ready"] == true);
+    assert_eq!(cluster.mounts().len(), 1);
+    cluster.call(&["up"]).ends(0);
+    cluster.api.wait(late, |client| client["status"]["allReady"] == true);
+    assert_eq!(cluster.mounts().len(), 2);
+
+    take_offline();
+    cluster.api.delete(path);
+    cluster.assert_nothing_left();
+    cluster.call(&["up"]).ends(0);
+    cluster.api.wait(late, Value::is_null);
+    cluster.api.delete(profile);
+}

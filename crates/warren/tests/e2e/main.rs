@@ -66,6 +66,7 @@ fn main() -> ExitCode {
         scheduling::a_scheduler_that_places_nothing_still_gets_storage,
         scheduling::a_workflow_can_be_deleted_in_any_state,
         scheduling::a_share_that_is_not_mounted_stops_the_copy,
+        scheduling::a_copy_that_the_running_job_asked_for_holds_post_run,
         persistent::it_belongs_to_its_creator_until_it_is_shared,
         persistent::only_a_destroy_job_that_runs_through_destroys,
         persistent::a_creation_that_fails_leaves_nothing,
@@ -126,6 +127,7 @@ fn main() -> ExitCode {
         faults::an_unmount_that_hangs_troubles_only_its_own_node,
         faults::a_storage_node_that_is_down_keeps_only_its_own_space,
         faults::an_agent_that_dies_while_making_storage_starts_it_over,
+        faults::an_offline_compute_can_be_left_out_of_mounting_and_unmounting,
     ]);
     privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
     privileged.extend(trials![on_rack;

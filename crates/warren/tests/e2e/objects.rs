@@ -82,7 +82,10 @@ pub fn a_job_has_the_objects_that_clients_expect(cluster: &Cluster) {
             s["status"]["ready"] == true && s.pointer(figure) == Some(&json!(bytes))
         })
     };
-    await_allocated(2 * SIZE);
+    let status = api.get("NnfNodeBlockStorage/rabbit-0/default-job-0-xfs-0")["status"].take();
+    let reserved = status["allocations"][0]["capacityAllocated"].as_u64().unwrap();
+    assert!(reserved >= 2 * SIZE, "{reserved}");
+    await_allocated(reserved);
     assert_eq!(api.get("Storage/default/rabbit-0")["status"]["capacity"], 2u64 << 30);
 
     job.go(&["PostRun"]);

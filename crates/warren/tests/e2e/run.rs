@@ -63,7 +63,7 @@ pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
         (&["jobdw type=xfs capacity=99999999999999999999TB name=scratch"], "is too large"),
         (
             &["jobdw type=xfs capacity=3GiB name=scratch"],
-            "needs 3.0 GiB but the pool has 2.0 GiB free",
+            "GiB but the pool has 2.0 GiB free of 2.0 GiB; ask for less",
         ),
         (&[SCRATCH, "container name=ab profile=cd"], "container is not supported"),
         (

@@ -144,3 +144,15 @@ pub fn unplaced_jobs_are_spread_over_the_nodes(cluster: &Cluster) {
     assert_eq!(cluster.volumes().len(), 2);
     jobs.into_iter().for_each(Job::finish);
 }
+
+pub fn a_copy_that_the_running_job_asked_for_holds_post_run(cluster: &Cluster) {
+    let job = Job::submit(cluster, "eager", &[SCRATCH]);
+    job.go(&Job::STATES[..4]);
+    let mut labels = cluster.api.get("NnfStorage/default/eager-0")["metadata"]["labels"].take();
+    labels["nnf.cray.hpe.com/teardown_state"] = json!("PostRun");
+    let path = format!("NnfDataMovement/{}/eager", warren_api::node_namespace(&cluster.node()));
+    cluster.api.create(&path, json!({ "metadata": { "labels": labels }, "spec": {} })).unwrap();
+    cluster.api.wait(&path, |copy| copy["status"]["state"] == "Finished");
+    assert_holds(&job.fail("PostRun"), "each end of a copy needs a path");
+    job.finish();
+}

@@ -221,7 +221,8 @@ impl Mounting<'_> {
         let concerned = blocks.iter().filter(|block| !clients_of(block).is_empty());
         let reports = concerned.clone().map(|block| {
             // An agent of the first release does not say which generation it has acted on.
-            let is_silent = block.status.as_ref().is_some_and(|status| status.observed_generation == 0);
+            let is_silent =
+                block.status.as_ref().is_some_and(|status| status.observed_generation == 0);
             block.report(is_silent || attachment::is_current(block))
         });
         await_nodes(self.pass, "attach devices", reports)?;

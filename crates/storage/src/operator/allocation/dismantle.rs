@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use k8s_openapi::Resource;
 use warren_api::dws::labels::{OWNER_KIND, OWNER_UID};
-use warren_api::dws::{MountState, PersistentStorageInstance};
+use warren_api::dws::{MountState, PersistentStorageInstance, Workflow};
 use warren_api::nnf::labels::{ALLOCATION_SET_OST0, TARGET_OWNER_UID};
 use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfStorage};
 use warren_kit::{Key, Meta, Pass};
@@ -18,10 +18,7 @@ use crate::operator::ownership::{await_removal, children, remove_from_nodes};
 use crate::outcome::{Stall, Step};
 
 pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
-    if storage.label(OWNER_KIND) == Some(PersistentStorageInstance::KIND)
-        && (operator.instances.is_being_uninstalled().await?
-            || operator.nnf_storages.is_being_uninstalled().await?)
-    {
+    if is_uninstalled(operator, storage).await? {
         return Ok(());
     }
     let holders = lock::holders(operator, pass, storage);
@@ -52,6 +49,19 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
         blocks.prune(pass, OWNER_UID, storage.uid(), |b| in_use.contains(&b.key())).await?;
     removed.and(await_removal(pass, "free space", &freeing))?;
     remove_from_nodes(&operator.mgts, pass, storage, "stop its management server").await
+}
+
+/// Whether storage that is meant to last is being deleted only because warren's kinds are.
+async fn is_uninstalled(operator: &Operator, storage: &NnfStorage) -> warren_kit::Result<bool> {
+    Ok(match storage.label(OWNER_KIND) {
+        Some(Workflow::KIND) => false,
+        Some(PersistentStorageInstance::KIND)
+            if operator.instances.is_being_uninstalled().await? =>
+        {
+            true
+        }
+        _ => operator.nnf_storages.is_being_uninstalled().await?,
+    })
 }
 
 /// The reverse of the order in which they were made.

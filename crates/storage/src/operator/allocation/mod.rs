@@ -5,6 +5,7 @@ pub mod layout;
 mod lustre;
 pub mod mgs;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
@@ -69,7 +70,9 @@ pub async fn reconcile(
 
 fn note_made(status: &mut NnfStorageStatus, storage: &NnfStorage) {
     let shares = layout::shares(storage).unwrap_or_default();
-    status.made = shares.iter().map(|share| share.key.to_string()).collect();
+    let mut made: BTreeSet<_> = status.made.drain(..).collect();
+    made.extend(shares.iter().map(|share| share.key.to_string()));
+    status.made.extend(made);
 }
 
 /// Whether `storage` has ever been ready, and so may hold data.
