@@ -10,6 +10,8 @@ use crate::paths;
 
 const JOB_PREFIX: &str = "$DW_JOB_";
 const PERSISTENT_PREFIX: &str = "$DW_PERSISTENT_";
+/// How the name of a job's storage starts when it is kept as persistent storage.
+pub const KEPT_PREFIX: &str = "kept-";
 /// The name goes into labels, and into the names of other objects.
 const LONGEST_PERSISTENT_NAME: usize = 50;
 
@@ -80,6 +82,8 @@ pub enum Error {
     NotAlone(String),
     #[error("persistent storage may have a name of at most {LONGEST_PERSISTENT_NAME} characters")]
     LongName,
+    #[error("names that start with {KEPT_PREFIX} are for results that could not be staged out")]
+    ReservedName,
     #[error("{0} is raw storage, which has no files to copy")]
     Raw(String),
     #[error(
@@ -119,7 +123,9 @@ impl Request {
                 Err(Error::NotAlone(command.into()))
             }
             "create_persistent" => {
-                persistent_name(&directive)?;
+                if persistent_name(&directive)?.starts_with(KEPT_PREFIX) {
+                    return Err(Error::ReservedName);
+                }
                 NewStorage::read(&directive).map(Self::Create)
             }
             "destroy_persistent" => Ok(Self::Destroy { name: persistent_name(&directive)? }),

@@ -1,8 +1,10 @@
 //! Putting a volume at a path, and taking it away again. Only a mount of that very volume is
 //! ever undone.
 
-use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
+};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
@@ -18,6 +20,9 @@ use super::{Error, needs};
 
 /// The arguments for `mount` where a profile gives none.
 pub const PLAIN_LINE: &str = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
+
+/// The folder in `/dev`, closed to all but root, of the device nodes that jobs are given.
+const PRIVATE_NODES: &str = ".warren";
 
 /// What a volume is to the kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -122,27 +127,30 @@ impl Medium {
                 other => Ok(other.during("unmount", path)?),
             };
         }
+        let node = private_node_at(path)?;
+        if node.is_some() {
+            // A job can bind the node elsewhere, where it would outlast the device and then lead
+            // to whichever gets its number next.
+            chown(path, Some(0), Some(0))
+                .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o600)))
+                .during("take back", path)?;
+        }
         // By the program, because an unmount can hang, and a process can be given up on.
         match run_program("umount", &[path]) {
             Err(Error::Command { output, .. }) if output.contains("busy") => {
-                Err(Error::Busy(path.into()))
+                return Err(Error::Busy(path.into()));
             }
-            other => other.map(drop),
-        }
+            other => other?,
+        };
+        node.iter().for_each(|node| drop(fs::remove_file(node)));
+        Ok(())
     }
 
     pub fn is_at(&self, path: &Path) -> Result<bool, Error> {
         if let Some(target) = self.link_at(path) {
             return Ok(matches!(self, Self::Folder(own) | Self::File(own) if *own == target));
         }
-        // The table and not `stat`, which fails on a file system that has shut itself down.
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return Ok(false);
-        };
-        let Some(parent) = if_present(fs::canonicalize(parent)).during("find", parent)? else {
-            return Ok(false);
-        };
-        let real = parent.join(name);
+        let Some(real) = real_path(path)? else { return Ok(false) };
         if let Some((_, name)) = self.name().and_then(|source| source.rsplit_once(":/")) {
             // The kernel spells a server's address in its own way.
             let is_it = |entry: &Entry| entry.source.file_name() == Some(name.as_ref());
@@ -156,7 +164,7 @@ impl Medium {
             Self::Nothing => return Ok(Vec::new()),
             Self::Device(device) => {
                 let number = fs::metadata(device).during("find", device)?.rdev();
-                let exposed = format!("/{}", private_node_prefix(number));
+                let exposed = format!("/{PRIVATE_NODES}/{number}-");
                 Box::new(move |entry| {
                     entry.device == number || entry.root.to_string_lossy().starts_with(&exposed)
                 })
@@ -182,11 +190,9 @@ impl Medium {
 }
 
 fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-        return Err(Error::Occupied(path.into()));
-    };
+    let parent = path.parent().unwrap_or(path);
     fs::create_dir_all(parent).during("create", parent)?;
-    let real = fs::canonicalize(parent).during("find", parent)?.join(name);
+    let real = real_path(path)?.ok_or_else(|| Error::Occupied(path.into()))?;
     if mount_table::read()?.iter().any(|entry| entry.mount_point == real) || path.is_symlink() {
         return Err(Error::Occupied(path.into()));
     }
@@ -227,19 +233,32 @@ fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
     }
 }
 
-/// Binds a node of the device that exists nowhere else. Its owner can then be changed with no
-/// effect on the node in `/dev`, which outlives the job, and no node is left after a reboot to
-/// point at whatever has the number then.
+/// Binds a node of the device that is made for this mount. Its owner can then be changed with no
+/// effect on the usual node, which outlives the job. It lies in `/dev`, so that none is left after
+/// a reboot to point at whatever has the number then.
 fn expose(device: &Path, path: &Path) -> std::io::Result<()> {
-    let number = fs::metadata(device)?.rdev();
-    let name = format!("{}{:016x}", private_node_prefix(number), fastrand::u64(..));
-    let node = Path::new("/dev").join(name);
+    let (number, folder) = (fs::metadata(device)?.rdev(), Path::new("/dev").join(PRIVATE_NODES));
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let node = folder.join(format!("{number}-{:016x}", fastrand::u64(..)));
     mknodat(CWD, &node, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number)?;
-    let bound = mount_bind(&node, path);
-    fs::remove_file(&node)?;
-    Ok(bound?)
+    Ok(mount_bind(&node, path).inspect_err(|_| drop(fs::remove_file(&node)))?)
 }
 
-fn private_node_prefix(device: u64) -> String {
-    format!("warren-raw-{device}-")
+/// The node that [`expose`] has bound at `path`.
+fn private_node_at(path: &Path) -> Result<Option<PathBuf>, Error> {
+    let real = real_path(path)?;
+    let mut here =
+        mount_table::read()?.into_iter().filter(|e| Some(&e.mount_point) == real.as_ref());
+    Ok(here.find_map(|entry| {
+        let within =
+            entry.root.strip_prefix("/").ok().filter(|node| node.starts_with(PRIVATE_NODES))?;
+        Some(Path::new("/dev").join(within))
+    }))
+}
+
+/// `path` as the mount table would have it, if its folder exists. The path itself is not looked
+/// at, which would fail on a file system that has shut itself down, and hang on some.
+fn real_path(path: &Path) -> Result<Option<PathBuf>, Error> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
+    Ok(if_present(fs::canonicalize(parent)).during("find", parent)?.map(|parent| parent.join(name)))
 }

@@ -50,6 +50,18 @@ pub fn disown<K: Object>(object: &mut K) {
     }
 }
 
+/// Keeps Kubernetes from collecting the owner's objects of one kind once it has gone.
+pub async fn let_go<K: Object>(
+    cache: &Cache<K>,
+    pass: &Pass,
+    owner: &impl Object,
+) -> warren_kit::Result<()> {
+    for child in children(cache, pass, owner) {
+        cache.update(&child, disown).await?;
+    }
+    Ok(())
+}
+
 pub fn hand_to<K: Object>(object: &mut K, owner: &impl Object) {
     let owned = owned_by(owner, &object.key());
     let metadata = object.metadata_mut();

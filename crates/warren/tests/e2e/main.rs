@@ -69,6 +69,7 @@ fn main() -> ExitCode {
         scheduling::a_copy_that_the_running_job_asked_for_holds_post_run,
         persistent::it_belongs_to_its_creator_until_it_is_shared,
         persistent::only_a_destroy_job_that_runs_through_destroys,
+        persistent::jobs_that_want_the_same_two_take_turns,
         persistent::a_creation_that_fails_leaves_nothing,
         persistent::results_outlive_a_scheduler_that_goes_straight_to_teardown,
         raw::a_tiny_request_is_rounded_up,
@@ -113,6 +114,7 @@ fn main() -> ExitCode {
         xfs::a_busy_mount_is_reported_and_then_released,
         xfs::slow_copies_take_turns_and_outlast_their_agent,
         raw::a_raw_device_is_the_users_and_shows_no_earlier_bytes,
+        raw::a_bind_that_outlasts_the_job_leads_its_user_nowhere,
         raw::a_node_names_the_tools_that_it_lacks,
     ]);
     privileged.extend(trials![on_roomy;

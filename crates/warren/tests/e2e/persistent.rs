@@ -1,11 +1,12 @@
 //! Storage that outlives its job.
 
 use std::fs;
+use std::process::Stdio;
 
 use rustix::process::geteuid;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Job, SCRATCH, assert_holds};
+use crate::support::{Cluster, Job, Ran, SCRATCH, assert_holds};
 
 const CREATE: &str = "create_persistent type=xfs capacity=100MiB name=my-data";
 const USE: &str = "persistentdw name=my-data";
@@ -61,14 +62,22 @@ pub fn each_compute_finds_its_own_data_again(cluster: &Cluster) {
 
     let copy = "copy_out source=$DW_PERSISTENT_my_data/mine destination=@/out/";
     let reader = start(cluster, "reader", &[USE, copy], &["compute-03"]);
-    let waiting = reader.hear("waiting for the NnfAccess default/writer-0-computes to unmount");
+    let waiting = reader.hear("waiting for the Workflow writer to finish with my-data, mounted by the NnfAccess default/writer-0-computes");
     assert_eq!(waiting["status"], "DriverWait");
-    writer.finish();
+    writer.go(&["PostRun"]);
     reader.go(&["PreRun"]);
+    writer.finish();
     assert_eq!(fs::read(reader.mount("compute-03", VARIABLE).join("mine")).unwrap(), b"compute-03");
-    reader.go(&["PostRun", "DataOut"]);
+
+    // Nobody comes between a job and its stage-out.
+    reader.go(&["PostRun"]);
+    let next = start(cluster, "next", &[USE], &["compute-02"]);
+    next.hear("waiting for the Workflow reader");
+    reader.go(&["DataOut"]);
     assert_eq!(cluster.read("out/rabbit-1-0/mine"), "compute-02");
     reader.finish();
+    next.go(&["PreRun"]);
+    next.finish();
 
     let elsewhere = cluster.call(&["run", "--node", "compute-00", "--dw", USE]);
     elsewhere.ends(1).says("Setup failed: DW Directive 0: WLM error: the compute compute-00");
@@ -161,16 +170,54 @@ pub fn only_a_destroy_job_that_runs_through_destroys(cluster: &Cluster) {
     let user = Job::submit(cluster, "user", &[USE]);
     user.go(&["Proposal", "Setup"]);
     cluster.call(&["run", "--dw", DESTROY]).ends(1).says("is in use by Workflow default/user-0");
+    // A job that was refused does not go ahead once the storage is free.
+    let refused = Job::submit(cluster, "refused", &[DESTROY]);
+    refused.go(&Job::STATES[..6]);
+    assert_holds(&refused.fail("Teardown"), "is in use by");
     user.finish();
+    assert_eq!(refused.hear("It was in use, so my-data was not destroyed")["ready"], true);
+    cluster.api.delete(&refused.path);
     assert_eq!(cluster.api.get(INSTANCE)["spec"]["state"], "Active");
     assert_eq!(cluster.volumes().len(), 1);
     run(cluster, DESTROY);
+}
+
+pub fn jobs_that_want_the_same_two_take_turns(cluster: &Cluster) {
+    let other = |directive: &str| directive.replace("my-data", "other");
+    run(cluster, CREATE);
+    run(cluster, &other(CREATE));
+    let jobs =
+        [[USE, &other(USE)], [&other(USE), USE], [USE, &other(USE)]].map(|[first, second]| {
+            let mut job = cluster.warren(&["run", "--dw", first, "--dw", second]);
+            job.stderr(Stdio::piped()).spawn().unwrap()
+        });
+    for job in jobs {
+        Ran::from(job.wait_with_output().unwrap()).ends(0);
+    }
+
+    // Deleted in the foreground, it still outlasts the job that is using it.
+    let user = Job::submit(cluster, "user", &[USE]);
+    user.go(&["Proposal", "Setup"]);
+    cluster.administer(&[
+        "delete",
+        "persistentstorageinstance/my-data",
+        "--cascade=foreground",
+        "--wait=false",
+    ]);
+    cluster.api.wait("NnfStorage/default/my-data", |storage| {
+        storage["status"]["waitingFor"].to_string().contains("in use by Workflow default/user-0")
+    });
+    assert_eq!(cluster.volumes().len(), 2);
+    user.finish();
+    cluster.api.wait(INSTANCE, Value::is_null);
+    run(cluster, &other(DESTROY));
 }
 
 pub fn a_creation_that_fails_leaves_nothing(cluster: &Cluster) {
     let cases = [
         (CREATE.replace("100MiB", "1TiB"), "ask for less"),
         (CREATE.replace(" capacity=100MiB", ""), "User error: capacity needs a value"),
+        (CREATE.replace("my-data", "kept-0"), "are for results that could not be staged out"),
         (format!("{CREATE} profile=absent"), "is named \"absent\""),
     ];
     for (directive, cause) in cases {

@@ -54,15 +54,22 @@ pub fn persistent_data_survives_crashes_and_a_restart() {
     cluster.call(&["run", "--dw", "persistentdw name=first"]).ends(1).says("and its data with it");
     run(&cluster, "destroy_persistent name=first");
 
-    // Uninstalling, in the order that does most harm, destroys nothing.
-    let kinds = [
-        "persistentstorageinstances.dataworkflowservices.github.io",
-        "nnfstorages.nnf.cray.hpe.com",
-        "nnfnodestorages.nnf.cray.hpe.com",
-        "nnfnodeblockstorages.nnf.cray.hpe.com",
-    ];
+    // Uninstalling destroys nothing, even if a kind is soon back.
+    let instances = "persistentstorageinstances.dataworkflowservices.github.io";
+    cluster.administer(&["delete", "crd", instances, "--timeout=100s"]);
+    let orphan = cluster.api.get("NnfStorage/default/second")["metadata"].take();
+    assert!(
+        orphan["ownerReferences"].is_null() && orphan["deletionTimestamp"].is_null(),
+        "{orphan}"
+    );
+    let kinds = ["nnfstorages", "nnfnodestorages", "nnfnodeblockstorages"];
     for kind in kinds {
-        cluster.kubectl(&["delete", "crd", kind, "--timeout=100s"]).ends(0);
+        cluster.administer(&[
+            "delete",
+            "crd",
+            &format!("{kind}.nnf.cray.hpe.com"),
+            "--timeout=100s",
+        ]);
     }
     assert_eq!(
         unaccounted(&cluster, 1)[0]["object"],

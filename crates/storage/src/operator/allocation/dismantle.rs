@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use k8s_openapi::Resource;
-use warren_api::dws::labels::{OWNER_KIND, OWNER_UID};
+use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_UID};
 use warren_api::dws::{MountState, PersistentStorageInstance, Workflow};
 use warren_api::nnf::labels::{ALLOCATION_SET_OST0, TARGET_OWNER_UID};
 use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfStorage};
@@ -12,14 +12,24 @@ use warren_kit::{Key, Meta, Pass};
 
 use super::layout::is_mgt;
 use super::mgs;
+use crate::names::finalizer;
 use crate::operator::Operator;
 use crate::operator::access::{self, lock};
 use crate::operator::ownership::{await_removal, children, remove_from_nodes};
+use crate::operator::persistent::rights;
 use crate::outcome::{Stall, Step};
 
 pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
-    if is_uninstalled(operator, storage).await? {
+    // Without the finalizer it was let go earlier, and lingers only for an access's sake.
+    if !storage.has_finalizer(finalizer::STORAGE) || is_uninstalled(operator, storage).await? {
         return Ok(());
+    }
+    // Deleting an instance in the foreground has Kubernetes delete this, in use or not.
+    let owner = Key::new(storage.namespace(), storage.label(OWNER_NAME).unwrap_or_default());
+    let instance =
+        operator.instances.get(pass, &owner).filter(|i| storage.label(OWNER_UID) == Some(i.uid()));
+    if let Some(Err(in_use)) = instance.map(|instance| rights::check_unused(&instance)) {
+        return Err(Stall::Waiting(format!("its users to end, as {in_use}")));
     }
     let holders = lock::holders(operator, pass, storage);
     let mut users = holders.iter().filter(|access| !access.is_deleting());
@@ -71,6 +81,13 @@ async fn remove_targets(operator: &Operator, pass: &Pass, storage: &NnfStorage) 
     let has_mgt = |made: &NnfNodeStorage| made.spec.lustre_storage.target_type.is_some_and(is_mgt);
     remove_if(operator, pass, storage, |made| !has_mgt(made)).await?;
     mgs::leave(operator, pass, storage).await?;
+    let own = children(&operator.mgts, pass, storage);
+    if let Some(other) = own.iter().flat_map(|mgt| &mgt.spec.claim_list).next() {
+        let other = Key::from(other);
+        return Err(Stall::Waiting(format!(
+            "the file system {other}, which uses its management server, to go"
+        )));
+    }
     remove_if(operator, pass, storage, |_| true).await
 }
 

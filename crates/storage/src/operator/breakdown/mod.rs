@@ -108,7 +108,8 @@ fn for_use(
     let key = Key::new(breakdown.namespace(), &used.name);
     let instance = persistent::find(operator, pass, &key)?;
     let servers = children(&operator.servers, pass, &*instance).pop();
-    let servers = servers.ok_or_else(|| Stall::Waiting(format!("the Servers of {key}")))?;
+    let servers = servers.filter(|servers| !servers.spec.allocation_sets.is_empty());
+    let servers = servers.ok_or_else(|| Stall::Waiting(format!("{key} to be placed")))?;
     let labels = servers.spec.allocation_sets.iter().map(|set| set.label.as_str());
     Ok(DirectiveBreakdownStatus::default()
         .with_compute(plan::computes(labels, None, &servers.key()))

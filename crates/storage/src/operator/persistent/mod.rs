@@ -18,7 +18,7 @@ use warren_api::reference_to;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use self::rights::Error;
-use super::ownership::{children, disown, ensure, hand_to, owned_by, remove};
+use super::ownership::{children, disown, ensure, hand_to, let_go, owned_by, remove};
 use super::{Operator, allocation, breakdown, profiles};
 use crate::directive::request::{self, NewStorage, Request};
 use crate::names::finalizer;
@@ -28,6 +28,8 @@ use crate::outcome::{Stall, Step, hold, publish, release};
 pub const KEPT_FROM: &str = "warren.internal/kept-from";
 /// When an instance is destroyed, unless it is in use then.
 pub const EXPIRES: &str = "warren.internal/expires";
+/// On an instance that only one job can use at a time, the name of the consumer whose turn it is.
+pub const TURN: &str = "warren.internal/turn";
 
 pub async fn reconcile(
     operator: &Operator,
@@ -95,7 +97,9 @@ pub fn mark_as_placing(servers: &mut Servers, instance: &Instance) {
 
 async fn dismantle(operator: &Operator, pass: &Pass, instance: &Instance) -> Step {
     if operator.instances.is_being_uninstalled().await? {
-        return Ok(());
+        let_go(&operator.nnf_storages, pass, instance).await?;
+        let_go(&operator.servers, pass, instance).await?;
+        return Ok(let_go(&operator.storage_profiles, pass, instance).await?);
     }
     rights::check_unused(instance)?;
     allocation::await_gone(&remove(&operator.nnf_storages, pass, instance).await?)?;
@@ -146,6 +150,12 @@ pub fn storage_of(
     instance: &Instance,
 ) -> Option<Arc<NnfStorage>> {
     children(&operator.nnf_storages, pass, instance).pop()
+}
+
+/// A consumer that has left holds nothing.
+pub fn turn_holder(instance: &Instance) -> Option<&str> {
+    let mut consumers = instance.spec.consumer_references.iter();
+    instance.annotation(TURN).filter(|&holder| consumers.any(|c| c.name.as_deref() == Some(holder)))
 }
 
 pub fn is_active(instance: &Instance) -> bool {

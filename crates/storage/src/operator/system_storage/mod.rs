@@ -9,13 +9,13 @@ use std::sync::Arc;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{Computes, ErrorType, ResourceStatus, Servers, Severity, StorageState};
 use warren_api::nnf::{NnfAccess, NnfStorage, NnfSystemStorage, NnfSystemStorageStatus};
-use warren_kit::{Cache, Key, Meta, Object, Pass, Result};
+use warren_kit::{Key, Meta, Pass, Result};
 
 use self::plan::Shares;
 use super::Operator;
 use super::allocation::{await_gone, await_made, layout};
 use super::inventory::system_named;
-use super::ownership::{children, disown, of_removal, remove};
+use super::ownership::{children, let_go, of_removal, remove};
 use crate::names::{finalizer, storage_of};
 use crate::outcome::{Fault, Stall, Step, await_child, hold, publish, release};
 
@@ -204,12 +204,4 @@ fn await_access_gone(remaining: &[Arc<NnfAccess>]) -> Step {
         let error = of_removal(access.status.as_ref().and_then(|status| status.error.as_ref()));
         await_child(&**access, false, error.cloned(), "")
     })
-}
-
-/// Keeps Kubernetes from collecting the owner's objects once it has gone.
-async fn let_go<K: Object>(cache: &Cache<K>, pass: &Pass, owner: &NnfSystemStorage) -> Result<()> {
-    for child in children(cache, pass, owner) {
-        cache.update(&child, disown).await?;
-    }
-    Ok(())
 }

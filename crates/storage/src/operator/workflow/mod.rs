@@ -1,5 +1,6 @@
 //! Workflow: the state machine that a scheduler drives, and this driver's work in each state.
 
+mod destroy;
 mod job;
 mod mounts;
 mod persistent;
@@ -133,7 +134,7 @@ async fn advance(job: Job<'_>, state: WorkflowState, index: usize, request: &Req
         (Request::Scratch(_), _) => mounts::advance(job, state, index).await,
         (Request::Create(wanted), _) => persistent::create(job, state, index, wanted).await,
         (Request::Use(used), _) => persistent::use_existing(job, state, index, used).await,
-        (Request::Destroy { name }, _) => persistent::check_destroyable(job, name),
+        (Request::Destroy { name }, _) => destroy::check(job, name),
         (Request::Copy(copy), _) => staging::advance(job, state, index, copy).await,
     }
 }

@@ -11,10 +11,11 @@ use warren_kit::{Key, Meta};
 
 use super::job::{Job, profiled};
 use super::setup::PLACED_BY_WARREN;
-use super::staging;
+use super::{persistent, staging};
 use crate::deadline;
 use crate::directive::request::{Direction, Request};
 use crate::names::finalizer;
+use crate::operator::access::lock;
 use crate::operator::placement::{self, Inventory};
 use crate::outcome::{Stall, Step, await_child};
 
@@ -42,7 +43,8 @@ pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize) -> Step {
         WorkflowState::PostRun => {
             unmount_if_due(job, index, Clients::Computes).await?;
             staging::await_own_copies(job)?;
-            unmount_if_due(job, index, Clients::Servers).await
+            unmount_if_due(job, index, Clients::Servers).await?;
+            if is_staged_out(job, index) { Ok(()) } else { persistent::end_turn(job, index).await }
         }
         _ => Ok(()),
     }
@@ -61,21 +63,25 @@ fn key(job: Job<'_>, index: usize, clients: Clients) -> Key {
     }
 }
 
+/// Whether a `copy_out` reads or writes the storage of directive `index`.
+fn is_staged_out(job: Job<'_>, index: usize) -> bool {
+    Request::all(&job.workflow.spec.dw_directives).any(|(_, request)| {
+        matches!(request, Request::Copy(copy) if copy.direction == Direction::Out
+            && [&copy.source, &copy.destination].iter().any(|end| end.directive() == Some(index)))
+    })
+}
+
 /// The state in which storage nodes let go of a mount that they make now.
 fn end_of_servers_mount(
     job: Job<'_>,
     index: usize,
     storage: &NnfStorage,
 ) -> (AccessEnd, WorkflowState) {
-    let is_staged_out = Request::all(&job.workflow.spec.dw_directives).any(|(_, request)| {
-        matches!(request, Request::Copy(copy) if copy.direction == Direction::Out
-            && [&copy.source, &copy.destination].iter().any(|end| end.directive() == Some(index)))
-    });
     match job.workflow.spec.desired_state {
         WorkflowState::DataIn if !is_shareable(storage) => {
             (AccessEnd::PreRun, WorkflowState::PreRun)
         }
-        _ if is_staged_out => (AccessEnd::Teardown, WorkflowState::Teardown),
+        _ if is_staged_out(job, index) => (AccessEnd::Teardown, WorkflowState::Teardown),
         _ => (AccessEnd::PostRun, WorkflowState::PostRun),
     }
 }
@@ -83,6 +89,13 @@ fn end_of_servers_mount(
 /// Succeeds once `clients` have the storage of directive `index` mounted.
 pub async fn mount(job: Job<'_>, index: usize, clients: Clients) -> Step {
     let (storage, workflow) = (job.storage(index)?, &job.workflow.spec);
+    // What is staged out has been the job's since it ran.
+    if workflow.desired_state < WorkflowState::PostRun
+        && lock::is_exclusive(&storage)
+        && matches!(job.request(index)?, Request::Use(_))
+    {
+        persistent::await_turn(job).await?;
+    }
     let spec = NnfAccessSpec::default()
         .with_desired_state(MountState::Mounted)
         .with_storage_reference(reference_to(&*storage))

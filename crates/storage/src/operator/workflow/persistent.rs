@@ -1,10 +1,13 @@
-//! What `create_persistent`, `persistentdw` and `destroy_persistent` do in each state.
+//! What `create_persistent` and `persistentdw` do in each state.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{PersistentStorageInstance as Instance, Workflow, WorkflowState};
+use warren_api::dws::{
+    PersistentStorageInstance as Instance, StorageType, Workflow, WorkflowState,
+};
 use warren_api::nnf::FileSystemType;
 use warren_api::nnf::labels::STANDALONE_MGT;
 use warren_kit::Meta;
@@ -13,14 +16,13 @@ use super::job::{Deleted, Job, profiled};
 use super::{mounts, setup};
 use crate::directive::request::{NewStorage, Request, Use};
 use crate::names::{DRIVER, finalizer};
-use crate::operator::ownership::{children, hand_to, of_removal, remove};
+use crate::operator::access::lock;
+use crate::operator::ownership::children;
+use crate::operator::persistent::TURN;
 use crate::operator::persistent::rights::{self, Error};
 use crate::operator::placement::{Inventory, counts_by_node};
-use crate::operator::{allocation, persistent};
-use crate::outcome::{Step, await_child};
-
-/// On a Workflow that went through every state before Teardown.
-pub const RAN_THROUGH: &str = "warren.internal/ran-through";
+use crate::operator::{allocation, persistent, survey};
+use crate::outcome::{Stall, Step, await_child};
 
 pub async fn create(job: Job<'_>, state: WorkflowState, index: usize, wanted: &NewStorage) -> Step {
     if state != WorkflowState::Setup {
@@ -43,7 +45,15 @@ pub async fn create(job: Job<'_>, state: WorkflowState, index: usize, wanted: &N
 pub async fn use_existing(job: Job<'_>, state: WorkflowState, index: usize, used: &Use) -> Step {
     match state {
         WorkflowState::Proposal => {
-            usable(job, &used.name)?;
+            let instance = usable(job, &used.name)?;
+            let servers = children(&job.operator.servers, job.pass, &*instance);
+            if servers.iter().all(|servers| servers.spec.allocation_sets.is_empty()) {
+                // Until then nobody can say where the job's computes have to be.
+                return Err(Stall::Waiting(format!(
+                    "the job that creates {} to be placed",
+                    used.name
+                )));
+            }
             setup::break_down(job, index).await
         }
         _ if used.first != index => Ok(()),
@@ -75,7 +85,10 @@ async fn join(job: Job<'_>, index: usize, name: &str) -> Step {
         let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
         let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
         let counts = counts_by_node(nodes.map(|node| (&*node.name, node.count)));
-        Inventory::new(&operator.storages.all(pass)).check_attached(counts, &computes.data)?;
+        let storages = operator.storages.all(pass);
+        let inventory = Inventory::new(&storages);
+        inventory.check_attached(counts, &computes.data)?;
+        survey::check_served(operator, pass, &inventory, &computes.data)?;
     }
     Ok(())
 }
@@ -84,21 +97,59 @@ fn consumer(job: Job<'_>, index: usize) -> ObjectReference {
     job.key(index).reference::<Workflow>()
 }
 
+/// Succeeds once the job has to itself all the persistent XFS that it uses. The lock of one mount
+/// is not enough, as another job could slip in between staging and running. They are taken in the
+/// order of their names, so that two jobs cannot each hold what the other waits for.
+pub async fn await_turn(job: Job<'_>) -> Step {
+    let Job { operator, pass, workflow } = job;
+    let used =
+        Request::all(&workflow.spec.dw_directives).filter_map(|(_, request)| match request {
+            Request::Use(used) => Some((used.name, used.first)),
+            _ => None,
+        });
+    for (name, index) in used.collect::<BTreeMap<_, _>>() {
+        let instance = operator.instances.get(pass, &job.instance_key(&name));
+        let Some(instance) = instance.filter(|i| i.spec.fs_type == StorageType::Xfs) else {
+            continue;
+        };
+        let own = job.key(index).name;
+        if let Some(other) = persistent::turn_holder(&instance).filter(|holder| *holder != own) {
+            let job_name = other.rsplit_once('-').map_or(other, |(name, _)| name);
+            let holders = lock::holders(operator, pass, &*job.storage(index)?);
+            let by = holders
+                .first()
+                .map(|access| format!(", mounted by the NnfAccess {}", access.key()));
+            let by = by.unwrap_or_default();
+            return Err(Stall::Waiting(format!(
+                "the Workflow {job_name} to finish with {name}{by}"
+            )));
+        }
+        operator.instances.update(&instance, |i| i.set_annotation(TURN, own)).await?;
+    }
+    Ok(())
+}
+
+/// Lets the next job have the storage of directive `index`.
+pub async fn end_turn(job: Job<'_>, index: usize) -> Step {
+    if let Ok(Request::Use(used)) = job.request(index)
+        && let Some(instance) = job.operator.instances.get(job.pass, &job.instance_key(&used.name))
+        && instance.annotation(TURN) == Some(&job.key(index).name)
+    {
+        job.operator.instances.update(&instance, |i| i.remove_annotation(TURN)).await?;
+    }
+    Ok(())
+}
+
 pub async fn leave_all(job: Job<'_>) -> Step {
     for (index, request) in Request::all(&job.workflow.spec.dw_directives) {
         if let Request::Use(used) = request {
+            end_turn(job, index).await?;
             let key = job.instance_key(&used.name);
             persistent::remove_consumer(job.operator, job.pass, &key, &consumer(job, index))
                 .await?;
         }
     }
     Ok(())
-}
-
-pub fn check_destroyable(job: Job<'_>, name: &str) -> Step {
-    let instance = job.operator.instances.get(job.pass, &job.instance_key(name));
-    Ok(instance
-        .map_or(Ok(()), |instance| rights::check_owner(&instance, job.workflow.spec.user_id))?)
 }
 
 /// At Teardown, lets storage that the job has made outlive it.
@@ -112,35 +163,6 @@ pub async fn keep_created(job: Job<'_>) -> Step {
         for instance in children(&job.operator.instances, job.pass, &*breakdown) {
             job.operator.instances.update(&instance, persistent::set_free).await?;
         }
-    }
-    Ok(())
-}
-
-/// Whether a job that asks to destroy storage was neither cancelled nor failed.
-pub fn may_destroy(workflow: &Workflow) -> bool {
-    workflow.annotation(RAN_THROUGH).is_some() && !workflow.spec.hurry
-}
-
-pub async fn destroy(job: Job<'_>, name: &str) -> Step {
-    let Job { operator, pass, workflow } = job;
-    if may_destroy(workflow)
-        && let Some(instance) = operator.instances.fetch(&job.instance_key(name)).await?
-    {
-        rights::check_owner(&instance, workflow.spec.user_id)?;
-        // The cache has it now, and reading it there brings the next pass.
-        operator.instances.get(pass, &instance.key());
-        rights::check_unused(&instance)?;
-        persistent::destroy(operator, &instance, |instance| hand_to(instance, &**workflow)).await?;
-    }
-    await_destroyed(job).await
-}
-
-pub async fn await_destroyed(job: Job<'_>) -> Step {
-    let Job { operator, pass, workflow } = job;
-    for instance in remove(&operator.instances, pass, &**workflow).await? {
-        allocation::await_gone(&children(&operator.nnf_storages, pass, &*instance))?;
-        let error = of_removal(instance.status.as_ref().and_then(|status| status.error.as_ref()));
-        await_child(&*instance, false, error.cloned(), "")?;
     }
     Ok(())
 }

@@ -7,10 +7,11 @@ use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{DriverStatus, Workflow, WorkflowState};
 use warren_api::nnf::NnfDataMovement;
 use warren_api::nnf::labels::DIRECTIVE_INDEX;
+use warren_kit::Error::NotOurs;
 use warren_kit::{Key, Meta};
 
 use super::job::Job;
-use crate::directive::request::{Copy, Request};
+use crate::directive::request::{Copy, KEPT_PREFIX, Request};
 use crate::names::{DRIVER, KEPT_ANNOTATION};
 use crate::operator::ownership::{children, hand_to};
 use crate::operator::persistent::{self, EXPIRES, KEPT_FROM};
@@ -33,7 +34,7 @@ pub fn at_risk(job: Job<'_>) -> Option<BTreeSet<usize>> {
         copies.retain(|copy| copy.label(DIRECTIVE_INDEX) == Some(&entry.dwd_index.to_string()));
         let has_failed = |copy: &NnfDataMovement| copy.is_finished() && !is_safe(copy);
         let is_saved = !copies.is_empty() && copies.iter().all(|copy| is_safe(copy));
-        let is_troubled = entry.status != Some(DriverStatus::Running) && !is_saved;
+        let is_troubled = !entry.error.is_empty() && !is_saved;
         scratch_of(job, &copy).filter(|_| is_troubled || copies.iter().any(|copy| has_failed(copy)))
     });
     Some(failed.collect())
@@ -52,7 +53,7 @@ fn kept(workflow: &Workflow) -> impl Iterator<Item = usize> {
 /// From the UID, since a workflow's name need not be one that a directive can spell.
 fn instance_key(job: Job<'_>, index: usize) -> Key {
     let start: String = job.workflow.uid().chars().take(8).collect();
-    job.instance_key(&format!("kept-{start}-{index}"))
+    job.instance_key(&format!("{KEPT_PREFIX}{start}-{index}"))
 }
 
 /// Hands what is to be kept to a new owner, before Teardown would remove it.
@@ -74,6 +75,12 @@ pub async fn keep(job: Job<'_>) -> Step {
         instance.set_annotation(KEPT_FROM, workflow.name());
         instance.set_annotation(EXPIRES, format!("{:.0}", expiry.unwrap_or(Timestamp::MAX)));
         let instance = operator.instances.create_if_absent(&instance).await?;
+        if (instance.spec.user_id, instance.annotation(KEPT_FROM)) != (user, Some(workflow.name()))
+        {
+            return Err(
+                NotOurs { kind: "PersistentStorageInstance".into(), key: instance.key() }.into()
+            );
+        }
         if let Some(profile) = operator.storage_profiles.get(pass, &key) {
             operator
                 .storage_profiles

@@ -71,8 +71,12 @@ pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize, copy: &Co
 pub fn let_others_finish(outcomes: &mut [Step]) {
     if outcomes.iter().any(|outcome| matches!(outcome, Err(Stall::Waiting(_) | Stall::Api(_)))) {
         for outcome in outcomes {
-            if matches!(outcome, Err(Stall::Failed(error)) if error.severity == Severity::Fatal) {
-                *outcome = Err(Stall::Waiting("the other copies, as this one has failed".into()));
+            if let Err(Stall::Failed(error)) = outcome
+                && error.severity == Severity::Fatal
+            {
+                error.severity = Severity::Minor;
+                error.user_message =
+                    format!("failed, and waiting for the other copies: {}", error.user_message);
             }
         }
     }
@@ -280,7 +284,8 @@ mod tests {
         for (other, is_reported) in [(Err(Stall::Waiting("data".into())), false), (Ok(()), true)] {
             let mut outcomes = [failed(), other];
             let_others_finish(&mut outcomes);
-            assert_eq!(matches!(outcomes[0], Err(Stall::Failed(_))), is_reported);
+            let error = outcomes[0].as_ref().unwrap_err().error().unwrap();
+            assert_eq!(error.severity == Severity::Fatal, is_reported);
         }
     }
 }

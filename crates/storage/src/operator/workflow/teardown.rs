@@ -7,7 +7,7 @@ use warren_api::dws::{Workflow, WorkflowState};
 use warren_kit::{Meta, Result};
 
 use super::job::Job;
-use super::{persistent, results};
+use super::{destroy, persistent, results};
 use crate::directive::request::Request;
 use crate::names::{KEPT_ANNOTATION, finalizer};
 use crate::operator::allocation;
@@ -20,15 +20,11 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Writes down what Teardown depends on and is about to wipe out. Most jobs have nothing.
 pub async fn take_note(job: Job<'_>) -> Result<Arc<Workflow>> {
     let workflow = job.workflow;
-    let is_destroyer = matches!(job.request(0), Ok(Request::Destroy { .. }));
     let kept =
         workflow.annotation(KEPT_ANNOTATION).is_none().then(|| results::at_risk(job)).flatten();
     let note = |noted: &mut Workflow| {
-        let status = workflow.status.as_ref();
-        if is_destroyer
-            && status.is_some_and(|s| s.state == Some(WorkflowState::DataOut) && s.ready)
-        {
-            noted.set_annotation(persistent::RAN_THROUGH, "true");
+        if let Ok(Request::Destroy { name }) = job.request(0) {
+            destroy::take_note(job, &name, noted);
         }
         if let Some(kept) = kept {
             let kept: Vec<_> = kept.iter().map(usize::to_string).collect();
@@ -41,7 +37,7 @@ pub async fn take_note(job: Job<'_>) -> Result<Arc<Workflow>> {
 pub async fn run(job: Job<'_>) -> Step {
     release_storage(job).await?;
     match job.request(0) {
-        Ok(Request::Destroy { name }) => persistent::destroy(job, &name).await,
+        Ok(Request::Destroy { name }) => destroy::run(job, &name).await,
         _ => Ok(()),
     }
 }
@@ -49,9 +45,9 @@ pub async fn run(job: Job<'_>) -> Step {
 /// What the user should know once Teardown is over.
 pub fn last_words(job: Job<'_>) -> String {
     match job.request(0) {
-        Ok(Request::Destroy { name }) if !persistent::may_destroy(job.workflow) => {
-            format!("The job did not run to its end, so {name} was not destroyed.")
-        }
+        Ok(Request::Destroy { name }) => destroy::why_not(job.workflow)
+            .map(|reason| format!("{reason}, so {name} was not destroyed."))
+            .unwrap_or_default(),
         _ => results::recount(job).join(" "),
     }
 }
@@ -95,10 +91,18 @@ async fn remove_accesses(job: Job<'_>) -> Step {
 pub async fn finalize(job: Job<'_>) -> Result<()> {
     let job = Job { workflow: &take_note(job).await?, ..job };
     let Job { operator, pass, workflow } = job;
-    match release_storage(job).await.and(persistent::await_destroyed(job).await) {
+    match release_storage(job).await {
         Ok(()) => {}
         Err(Stall::Api(error)) => return Err(error),
         Err(stall) => return explain_delay(job, &stall).await,
+    }
+    // An instance is the job's own only from the moment that the job began to destroy it.
+    if !remove(&operator.instances, pass, &**workflow).await?.is_empty() {
+        return explain_delay(
+            job,
+            &Stall::Waiting("the persistent storage to be destroyed".into()),
+        )
+        .await;
     }
     remove(&operator.movement_profiles, pass, &**workflow).await?;
     if !remove(&operator.breakdowns, pass, &**workflow).await?.is_empty() {
