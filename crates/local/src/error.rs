@@ -12,6 +12,10 @@ pub enum Error {
     Fixed { made_with: String },
     #[error("the file pool cannot be used: {0}; try --pool dir")]
     NoFilePool(&'static str),
+    #[error(
+        "a simulated rack cannot share one {0} pool; use a file pool, or leave out --storage-nodes"
+    )]
+    NoRack(warren_storage::node::pool::Kind),
     #[error("--global {}: {reason}", .path.display())]
     BadGlobal { path: PathBuf, reason: String },
     #[error(

@@ -68,9 +68,12 @@ impl Settings {
                 tell(Event::Notice(&format!("not using XFS, as {obstacle}")));
                 Kind::Dir
             });
-            Spec { kind, folder: None, size: None }
+            Spec::of(kind)
         });
-        pool.folder = absolute(pool.folder.as_deref())?;
+        if request.rack.is_some() && matches!(pool.kind, Kind::Lvm | Kind::Nvme) {
+            return Err(Error::NoRack(pool.kind));
+        }
+        pool = pool.pinned()?;
         if let Some(rack) = request.rack.filter(|_| pool.size.is_none() && pool.kind != Kind::Null)
         {
             // The nodes share one disk.
@@ -103,8 +106,7 @@ impl Settings {
             return Err(Error::Fixed { made_with });
         }
         if let Some(pool) = &request.pool {
-            if pool.kind != self.pool.kind || absolute(pool.folder.as_deref())? != self.pool.folder
-            {
+            if (Spec { size: self.pool.size, ..pool.pinned()? }) != self.pool {
                 return Err(Error::Fixed { made_with: format!("--pool {}", self.pool) });
             }
             self.pool.size = pool.size.or(self.pool.size);
@@ -140,7 +142,10 @@ impl Settings {
         let pool_in = |subfolder: Option<&str>| {
             let mut place = self.pool_folder(folder);
             place.extend(subfolder);
-            Spec { folder: (self.pool.kind != Kind::Null).then_some(place), ..self.pool.clone() }
+            Spec {
+                folder: matches!(self.pool.kind, Kind::File | Kind::Dir).then_some(place),
+                ..self.pool.clone()
+            }
         };
         let Some(rack) = self.rack else {
             let name = self.node.clone();
@@ -208,10 +213,6 @@ pub fn host_node_name() -> String {
 fn is_writable(path: &Path) -> bool {
     let existing = path.ancestors().find(|folder| folder.exists());
     existing.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok())
-}
-
-fn absolute(path: Option<&Path>) -> Result<Option<PathBuf>, Error> {
-    Ok(path.map(|path| std::path::absolute(path).during("find", path)).transpose()?)
 }
 
 #[cfg(test)]

@@ -76,7 +76,8 @@ impl Place {
 pub struct Up {
     #[command(flatten)]
     pub place: Place,
-    /// Where storage comes from: file[:DIR], dir[:DIR] or null, each with an optional ,size=N
+    /// Where storage comes from: file[:DIR], dir[:DIR], lvm:VG, nvme:DEVICE,... or null, each with
+    /// an optional ,size=N
     /// [default: file, or dir without root or mkfs.xfs]
     #[arg(long, value_name = "P")]
     pub pool: Option<Spec>,
@@ -206,15 +207,19 @@ pub struct Agent {
     /// This node's name [default: the host name]
     #[arg(long, value_name = "NAME")]
     pub node: Option<String>,
-    /// Where storage comes from: file:DIR, dir:DIR or null, each with an optional ,size=N
+    /// Where storage comes from: file:DIR, dir:DIR, lvm:VG, nvme:DEVICE,... or null, each with an
+    /// optional ,size=N. A compute that shares a storage node's drives has plain nvme
     #[arg(long, value_name = "P", default_value = "file:/var/lib/warren/pool")]
     pub pool: Spec,
-    /// The computes on this machine that use the pool [default: this node]
+    /// The computes that use the pool, in the order of their indices [default: this node]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub serves: Vec<String>,
-    /// Only mount; the pool belongs to another agent on this machine
+    /// Only mount; the pool belongs to another agent
     #[arg(long, conflicts_with = "serves")]
     pub compute_only: bool,
+    /// The pod that this agent runs in, to be shown in its NnfNode
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    pub pod: Option<String>,
     /// Register a Kubernetes Node and keep it Ready, where no kubelet does
     #[arg(long)]
     pub register_node: bool,

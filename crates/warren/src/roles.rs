@@ -14,6 +14,7 @@ use warren_storage::{deadline, node, operator};
 use crate::arguments::{Agent, Operator};
 
 pub async fn operator(arguments: Operator) -> Result<()> {
+    start_logging()?;
     deadline::NODE.set(arguments.node_deadline);
     let settings = operator::Settings {
         compute_mounts: arguments.compute_mounts,
@@ -36,6 +37,7 @@ pub async fn operator(arguments: Operator) -> Result<()> {
 }
 
 pub async fn agent(arguments: Agent) -> Result<()> {
+    start_logging()?;
     if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
         bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
     }
@@ -44,6 +46,12 @@ pub async fn agent(arguments: Agent) -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let name = arguments.node.unwrap_or_else(warren_local::host_node_name);
     let (pool, serves) = match arguments.serves {
+        _ if arguments.compute_only && arguments.pool.kind == Kind::Nvme => {
+            if !arguments.pool.names.is_empty() {
+                bail!("a compute is given its drives by its storage node; use plain --pool nvme");
+            }
+            (Pool::visit(&arguments.pool)?, None)
+        }
         _ if arguments.compute_only => (Pool::visit(&arguments.pool)?, None),
         serves if serves.is_empty() => (Pool::open(&arguments.pool)?, Some(vec![name.clone()])),
         serves => (Pool::open(&arguments.pool)?, Some(serves)),
@@ -51,6 +59,7 @@ pub async fn agent(arguments: Agent) -> Result<()> {
     let settings = node::Settings {
         node: name.clone(),
         pool,
+        pod: arguments.pod,
         serves,
         private_mounts: arguments.private_mounts,
         private_lustre_mounts: arguments.private_lustre_mounts,
@@ -70,14 +79,6 @@ pub async fn agent(arguments: Agent) -> Result<()> {
 /// Keeps what `start` starts running until a signal comes. Any step can be the last, so there is
 /// nothing to wind down.
 async fn serve(role: &str, start: impl Future<Output = Result<Cluster>>) -> Result<()> {
-    let filter =
-        std::env::var("WARREN_LOG").ok().map(|filter| filter.parse::<Targets>()).transpose()?;
-    let filter = filter.unwrap_or_else(|| {
-        Targets::new().with_default(Level::INFO).with_target("kube_client", Level::ERROR)
-    });
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(log).with(filter).init();
-
     let mut signals = Signals::listen()?;
     let _cluster = tokio::select! {
         started = start => started?,
@@ -86,5 +87,16 @@ async fn serve(role: &str, start: impl Future<Output = Result<Cluster>>) -> Resu
     tracing::info!("warren {} is running as the {role}", env!("CARGO_PKG_VERSION"));
     let signal = signals.next().await;
     tracing::info!("stopping on signal {}", signal.as_raw());
+    Ok(())
+}
+
+fn start_logging() -> Result<()> {
+    let filter =
+        std::env::var("WARREN_LOG").ok().map(|filter| filter.parse::<Targets>()).transpose()?;
+    let filter = filter.unwrap_or_else(|| {
+        Targets::new().with_default(Level::INFO).with_target("kube_client", Level::ERROR)
+    });
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(log).with(filter).init();
     Ok(())
 }

@@ -1,18 +1,24 @@
-//! NnfNodeBlockStorage: reserving space in the pool, and releasing it.
+//! NnfNodeBlockStorage: reserving space in the pool, attaching it to hosts, and releasing it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use warren_api::nnf::{BlockAccess, BlockAllocationStatus, BlockContents, NnfNodeBlockStorage};
+use bytesize::MIB;
+use warren_api::nnf::{
+    BlockAccess, BlockAllocation, BlockAllocationStatus, FileSystemType, NnfNodeBlockStorage,
+};
 use warren_kit::{Meta, Pass, Result};
 
+use super::computes::Computes;
 use super::mount::host_path;
-use super::pool::{self, Pool, Reservation};
+use super::pool::{self, Kind, Pool, Turn, Wish};
 use super::{Error, StorageAgent, audit, needs};
 use crate::directive::capacity::LARGEST;
 use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
 use crate::outcome::{Step, hold, publish, release};
+
+/// Twice the smallest device that ZFS accepts, as it first puts partitions on it.
+const SMALLEST_ZFS_DEVICE: u64 = 128 * MIB;
 
 pub async fn reconcile(
     node: &StorageAgent,
@@ -20,7 +26,7 @@ pub async fn reconcile(
     mut block: Arc<NnfNodeBlockStorage>,
 ) -> Result<()> {
     let cache = &node.block_storages;
-    let outcome: Step<Vec<u64>> = if block.is_deleting() {
+    let outcome: Step<Vec<BlockAllocationStatus>> = if block.is_deleting() {
         if !block.has_finalizer(finalizer::BLOCK_STORAGE) || !cache.confirm_deleting(&block).await?
         {
             return Ok(());
@@ -35,15 +41,27 @@ pub async fn reconcile(
         }
     } else {
         block = hold(cache, &block, finalizer::BLOCK_STORAGE).await?;
-        let block = block.clone();
+        let (block, own, computes) =
+            (block.clone(), node.agent.node.clone(), node.computes.now(pass));
         let serve = move |pool: &Pool| {
-            let reserved = reserve(pool, &block)?;
-            cut_off(pool, &block).map(|()| reserved)
+            reserve(pool, &block)?;
+            cut_off(pool, &block, &own)?;
+            let each = (0..block.spec.allocations.len())
+                .map(|index| connect(pool, &block, index, &own, &computes));
+            // A fault in one allocation must not leave a host attached to the next.
+            each.collect::<Vec<_>>().into_iter().collect()
         };
         node.agent.on_pool(serve).await.map_err(Into::into)
     };
 
-    let allocations = outcome.as_ref().ok().map(|reserved| describe(&block, reserved));
+    let allocations = outcome.as_ref().ok().cloned();
+    let lacks_a_host = |(status, wanted): (&BlockAllocationStatus, &BlockAllocation)| {
+        wanted.access.iter().any(|host| !status.accesses.contains_key(host))
+    };
+    if allocations.iter().flatten().zip(&block.spec.allocations).any(lacks_a_host) {
+        // Nothing announces that its link is up again.
+        pass.retry();
+    }
     publish(cache, pass, &block, outcome.map(drop), |block, verdict| {
         let generation = block.metadata.generation.unwrap_or_default();
         let status = block.status.get_or_insert_default();
@@ -57,47 +75,48 @@ pub async fn reconcile(
     .await
 }
 
-/// Returns the bytes that each allocation has.
-fn reserve(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<Vec<u64>, Error> {
+fn reserve(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<(), Error> {
     let wanted = &block.spec.allocations;
-    let ids: Vec<_> = (0..wanted.len()).map(|index| pool::id(block.uid(), index)).collect();
     let earlier = block.status.as_ref().filter(|status| status.ready);
     if earlier.is_some_and(|earlier| earlier.allocations.len() != wanted.len()) {
         return Err(Error::Unservable(
             "the number of allocations cannot change once they are made".into(),
         ));
     }
-    if earlier.is_none() || pool.is_null() {
-        if let Some(contents) = &block.spec.contents {
-            needs::check(pool, contents.file_system_type, contents.back_fs)?;
-        }
-        let reservations = wanted.iter().map(|allocation| Reservation {
-            object: block.key().to_string(),
-            bytes: with_overhead(pool, block.spec.contents.as_ref(), allocation.capacity),
-        });
-        pool.reserve(ids.iter().cloned().zip(reservations).collect())?;
+    if earlier.is_some() && !pool.is_null() {
+        return Ok(());
     }
-    let reserved = |id: &String| {
-        let reservation =
-            pool.reservation(id)?.ok_or_else(|| Error::Lost(block.key().to_string()))?;
-        Ok(reservation.bytes)
-    };
-    ids.iter().map(reserved).collect()
+    if let Some(contents) = &block.spec.contents {
+        needs::check(pool, contents.file_system_type, contents.back_fs)?;
+    }
+    pool.reserve(&(0..wanted.len()).map(|index| wish(pool, block, index)).collect::<Vec<_>>())
 }
 
 /// The overhead is reserved along with the rest. Otherwise jobs that race could each get their
 /// capacity, and none of them the room to make use of it.
-fn with_overhead(pool: &Pool, contents: Option<&BlockContents>, capacity: u64) -> u64 {
-    let capacity = capacity.clamp(1, LARGEST);
-    let Some(contents) = contents else { return pool.round_up(capacity) };
+fn wish(pool: &Pool, block: &NnfNodeBlockStorage, index: usize) -> Wish {
+    let capacity = block.spec.allocations[index].capacity.clamp(1, LARGEST);
+    let (id, object) = (pool::id(block.uid(), index), block.key().to_string());
+    let bare = Wish { id, object, count: 1, each: pool.round_up(capacity), smallest_piece: 0 };
+    let Some(contents) = &block.spec.contents else { return bare };
     let count = contents.count.clamp(1, MOST_ALLOCATIONS_ON_A_NODE) as u64;
-    needs::footprint(pool, contents.file_system_type, capacity.div_ceil(count))
-        .saturating_mul(count)
+    let each = needs::footprint(pool, contents.file_system_type, capacity.div_ceil(count));
+    let smallest_piece = match contents.file_system_type {
+        FileSystemType::Zfs | FileSystemType::Lustre => SMALLEST_ZFS_DEVICE,
+        _ => 0,
+    };
+    Wish { count, each, smallest_piece, ..bare }
 }
 
 /// Takes away the mounts of abandoned computes, which on this machine is what detaching means.
-fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<(), Error> {
-    for client in block.spec.clients.iter().filter(|client| !client.abandoned_mounts.is_empty()) {
+fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage, node: &str) -> Result<(), Error> {
+    let is_here = |host: &str| host == node || pool.kind() != Kind::Nvme;
+    for client in block
+        .spec
+        .clients
+        .iter()
+        .filter(|client| !client.abandoned_mounts.is_empty() && is_here(&client.host))
+    {
         let is_abandoned = |mounted: &PathBuf| {
             client.abandoned_mounts.iter().map(Path::new).any(|path| {
                 // A simulated compute has its mounts in a folder of its name.
@@ -109,6 +128,8 @@ fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<(), Error> {
                 let medium = pool.medium(&id)?;
                 let mut abandoned = medium.mount_points()?.into_iter().filter(is_abandoned);
                 abandoned.try_for_each(|path| medium.unmount(&path))?;
+                let _turn = Turn::at(&id);
+                pool.rest(&id)?;
             }
         }
     }
@@ -129,18 +150,36 @@ async fn free(node: &StorageAgent, pass: &Pass, block: &NnfNodeBlockStorage) -> 
     node.agent.on_pool(move |pool| pool.release(&ids)).await
 }
 
-/// Every client is on this machine, so there is nothing to attach and each one has access.
-fn describe(block: &NnfNodeBlockStorage, reserved: &[u64]) -> Vec<BlockAllocationStatus> {
-    let allocations = block.spec.allocations.iter().zip(reserved).enumerate();
-    let statuses = allocations.map(|(index, (allocation, &bytes))| {
-        let id = format!("{}-{index}", block.name());
-        let access = |host: &String| {
-            (host.clone(), BlockAccess::default().with_storage_group_id(format!("{id}-{host}")))
-        };
-        BlockAllocationStatus::default()
-            .with_accesses(allocation.access.iter().map(access).collect::<BTreeMap<_, _>>())
-            .with_capacity_allocated(bytes)
-            .with_storage_pool_id(id)
+/// Has one allocation attached to the hosts on its list and to no others, and says how it stands.
+fn connect(
+    pool: &Pool,
+    block: &NnfNodeBlockStorage,
+    index: usize,
+    node: &str,
+    computes: &Computes,
+) -> Result<BlockAllocationStatus, Error> {
+    let (id, hosts) = (pool::id(block.uid(), index), &block.spec.allocations[index].access);
+    // On the other pools every client is this machine, and there is nothing to attach.
+    let separate = hosts.iter().filter(|host| *host != node && pool.kind() == Kind::Nvme);
+    let indices = separate.map(|host| {
+        computes.iter().find(|(_, name)| *name == host).map(|(index, _)| *index).ok_or_else(|| {
+            Error::Unservable(format!(
+                "{host} is not among this node's computes; list it in the SystemConfiguration"
+            ))
+        })
     });
-    statuses.collect()
+    let connection = pool.connect(&id, &indices.collect::<Result<Vec<_>, _>>()?)?;
+    let reservation = pool.reservation(&id)?.ok_or_else(|| Error::Lost(block.key().to_string()))?;
+
+    let name = format!("{}-{index}", block.name());
+    let is_down =
+        |host: &String| connection.unreachable.iter().any(|i| computes.get(i) == Some(host));
+    let accesses = hosts.iter().filter(|host| !is_down(host)).map(|host| {
+        let paths = if host == node { connection.paths.clone() } else { Vec::new() };
+        let access = BlockAccess::default().with_storage_group_id(format!("{name}-{host}"));
+        (host.clone(), access.with_device_paths(paths))
+    });
+    let mut status = BlockAllocationStatus::default().with_capacity_allocated(reservation.bytes);
+    status.accesses = accesses.collect();
+    Ok(status.with_devices(connection.devices).with_storage_pool_id(name))
 }

@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use warren_api::dws::{ClientMount, ClientMountStatus, DeviceType, Mount, MountState, MountStatus};
+use warren_api::dws::{
+    ClientMount, ClientMountStatus, DeviceType, Mount, MountState, MountStatus, MountType,
+};
 use warren_api::nnf::FileSystemType;
 use warren_kit::files::{During, remove_if_empty};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::command::{Variables, or_else};
 use super::mount::{Medium, PLAIN_LINE, Recipe, host_path, no_follow, remove_mount_point};
-use super::pool::{self, Pool};
+use super::pool::{self, Attached, Kind, Pool, Turn};
 use super::volume::{give, hand_over, lustre};
 use super::{Agent, Error};
 use crate::names::finalizer;
@@ -68,8 +70,22 @@ pub fn medium_of(pool: &Pool, mount: &Mount) -> Result<Option<Medium>, Error> {
     if let Some(lustre) = &mount.device.lustre {
         return Ok(Some(Medium::lustre(&lustre.mgs_addresses, &lustre.file_system_name)));
     }
+    if let Some(attached) = attached(pool, mount) {
+        return Ok(Some(attached.volume.medium()));
+    }
     let id = volume_id(mount);
     pool.volume(&id)?.map(|_| pool.medium(&id)).transpose()
+}
+
+/// The volume of `mount`, if it lies on another node's drives.
+fn attached(pool: &Pool, mount: &Mount) -> Option<Attached> {
+    mount.device.lvm.as_ref().filter(|_| pool.is_remote()).and_then(Attached::of)
+}
+
+/// Keeps one mount from deactivating what another has just activated.
+fn take_turn(pool: &Pool, mount: &Mount) -> Option<Turn> {
+    let name = attached(pool, mount).map_or_else(|| volume_id(mount), |found| found.volume.group);
+    (pool.kind() == Kind::Nvme && mount.device.lustre.is_none()).then(|| Turn::at(&name))
 }
 
 fn volume_id(mount: &Mount) -> String {
@@ -87,21 +103,37 @@ fn put_in_place(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
             "the mount path {wanted:?} is not a plain absolute path"
         )));
     }
-    let (medium, content, variables, plain_line) = match &mount.device.lustre {
-        Some(device) => {
-            let (address, name) = (&device.mgs_addresses, &device.file_system_name);
-            let variables = lustre::client_variables(address, name);
-            (Medium::lustre(address, name), FileSystemType::Lustre, variables, lustre::CLIENT_LINE)
-        }
-        None => {
-            let id = volume_id(mount);
-            let volume = pool.volume(&id)?.filter(|volume| volume.is_ready).ok_or_else(|| {
-                let device = mount.device.device_reference.clone().unwrap_or_default();
-                Error::NotHere(Key::from(&device.object_reference).to_string())
-            })?;
-            (pool.attach(&id)?, volume.content, Variables::default(), PLAIN_LINE)
-        }
-    };
+    let _turn = take_turn(pool, mount);
+    let (medium, content, variables, plain_line) =
+        match (&mount.device.lustre, attached(pool, mount)) {
+            (Some(device), _) => {
+                let (address, name) = (&device.mgs_addresses, &device.file_system_name);
+                let variables = lustre::client_variables(address, name);
+                (
+                    Medium::lustre(address, name),
+                    FileSystemType::Lustre,
+                    variables,
+                    lustre::CLIENT_LINE,
+                )
+            }
+            (None, Some(attached)) => {
+                let content = match mount.mount_type {
+                    MountType::Xfs => FileSystemType::Xfs,
+                    MountType::Gfs2 => FileSystemType::Gfs2,
+                    _ => FileSystemType::Raw,
+                };
+                (attached.activate()?, content, Variables::default(), PLAIN_LINE)
+            }
+            (None, None) => {
+                let id = volume_id(mount);
+                let volume =
+                    pool.volume(&id)?.filter(|volume| volume.is_ready).ok_or_else(|| {
+                        let device = mount.device.device_reference.clone().unwrap_or_default();
+                        Error::NotHere(Key::from(&device.object_reference).to_string())
+                    })?;
+                (pool.attach(&id)?, volume.content, Variables::default(), PLAIN_LINE)
+            }
+        };
     let options = if mount.options.is_empty() { "" } else { "-o $OPTIONS " };
     let line = format!("{options}{}", or_else(&mount.commandline, plain_line));
     let variables = variables
@@ -131,6 +163,9 @@ fn take_away(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
         // The volume went while this node was away, and only a mount point or a link is left.
         None if path.is_symlink() && !path.exists() => drop(std::fs::remove_file(path)),
         None => remove_mount_point(path),
+    }
+    if let Some(_turn) = take_turn(pool, mount) {
+        attached(pool, mount).map_or_else(|| pool.rest(&volume_id(mount)), |a| a.deactivate())?;
     }
     // On a storage node the job's mounts lie together in a folder of the job's own.
     if let Some(parent) =

@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::de::DeserializeOwned;
 use warren_kit::process::Process;
 
 use super::Error;
@@ -80,19 +82,54 @@ pub fn run_hooks(hooks: &[String], variables: &Variables) -> Result<(), Error> {
 
 /// Runs one of warren's own commands, with no shell, and returns the end of its output.
 pub fn run_program<A: AsRef<OsStr>>(program: &str, arguments: &[A]) -> Result<String, Error> {
+    let (mut command, shown) = own_command(program, arguments);
+    run(&mut command, &shown, deadline::COMMAND.get())
+}
+
+/// The same for a command that prints JSON, which must not be mixed with its warnings.
+pub fn read_json<T: DeserializeOwned>(program: &str, arguments: &[&str]) -> Result<T, Error> {
+    let (mut command, shown) = own_command(program, arguments);
+    let mut results = scratch_file(program.as_ref())?;
+    run_into(&mut command, Some(&results), &shown, deadline::COMMAND.get())?;
+    let mut bytes = Vec::new();
+    let read = results.rewind().and_then(|()| results.read_to_end(&mut bytes));
+    read.during("read the output of", program.as_ref())?;
+    serde_json::from_slice(&bytes).map_err(|error| Error::Command {
+        command: shown,
+        ending: "printed what warren cannot read".into(),
+        output: error.to_string(),
+    })
+}
+
+fn own_command<A: AsRef<OsStr>>(program: &str, arguments: &[A]) -> (Command, String) {
     let words = arguments.iter().map(|word| word.as_ref().to_string_lossy());
     let shown = words.fold(program.to_owned(), |line, word| format!("{line} {word}"));
-    run(Command::new(program).args(arguments).env("LC_ALL", "C"), &shown, deadline::COMMAND.get())
+    let mut command = Command::new(program);
+    command.args(arguments).env("LC_ALL", "C");
+    (command, shown)
+}
+
+/// A file and not a pipe, which something left running in the background would hold open.
+fn scratch_file(program: &Path) -> Result<File, Error> {
+    Ok(memfd_create("output", MemfdFlags::CLOEXEC).during("run", program)?.into())
 }
 
 pub fn run(command: &mut Command, shown: &str, deadline: Duration) -> Result<String, Error> {
+    run_into(command, None, shown, deadline)
+}
+
+fn run_into(
+    command: &mut Command,
+    results: Option<&File>,
+    shown: &str,
+    deadline: Duration,
+) -> Result<String, Error> {
     let program = Path::new(command.get_program()).to_owned();
-    // A file and not a pipe, which something left running in the background would hold open.
-    let output = File::from(memfd_create("output", MemfdFlags::CLOEXEC).during("run", &program)?);
+    let output = scratch_file(&program)?;
     let mut child = command
         .env("PATH", search_path())
         .stdin(Stdio::null())
-        .stdout(output.try_clone().during("run", &program)?)
+        .stdout(results.unwrap_or(&output).try_clone().during("run", &program)?)
         .stderr(output.try_clone().during("run", &program)?)
         .process_group(0)
         .spawn()

@@ -16,6 +16,10 @@ pub enum Error {
     NoRoom { asked: ByteSize, free: ByteSize, size: ByteSize },
     #[error("the disk that holds {} has no room for {asked}; free some, or give the pool a smaller size", .folder.display())]
     DiskFull { folder: PathBuf, asked: ByteSize },
+    #[error("{0}; ask for less, or wait for other jobs to end")]
+    DrivesFull(String),
+    #[error("{0}")]
+    Device(String),
     #[error(
         "the pool has no record of {0}, which was ready; its data is lost, or the agent was given another pool"
     )]
@@ -44,7 +48,7 @@ pub enum Error {
     Unservable(String),
     #[error("another agent is using the pool in {}", .0.display())]
     PoolInUse(PathBuf),
-    #[error("the pool in {} holds the data of another cluster; name another folder", .0.display())]
+    #[error("the pool in {} holds the data of another cluster; name another pool", .0.display())]
     PoolTaken(PathBuf),
     #[error("cannot use the pool's record {}: {reason}", .path.display())]
     Record { path: PathBuf, reason: String },
@@ -57,9 +61,10 @@ pub enum Error {
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
         match self {
-            Self::NoRoom { .. } | Self::DiskFull { .. } | Self::NotHere(_) => {
-                (ErrorType::Wlm, Severity::Fatal)
-            }
+            Self::NoRoom { .. }
+            | Self::DiskFull { .. }
+            | Self::DrivesFull(_)
+            | Self::NotHere(_) => (ErrorType::Wlm, Severity::Fatal),
             Self::Lost(_) | Self::TooSmall { .. } | Self::Lacks { .. } | Self::Unservable(_) => {
                 (ErrorType::Internal, Severity::Fatal)
             }

@@ -8,8 +8,10 @@ mod audit;
 mod block_storage;
 mod client_mount;
 mod command;
+mod computes;
 mod error;
 mod mgt;
+mod mirror;
 mod mount;
 mod mount_table;
 pub mod movement;
@@ -42,6 +44,8 @@ pub struct Settings {
     pub node: String,
     /// The node's own pool, or for a plain compute that of its storage node on the same machine.
     pub pool: Pool,
+    /// The pod that this agent runs in, if any.
+    pub pod: Option<String>,
     /// The computes attached to this node, if it is a storage node.
     pub serves: Option<Vec<String>>,
     /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
@@ -64,7 +68,7 @@ struct Agent {
 struct StorageAgent {
     agent: Arc<Agent>,
     started: Time,
-    computes: Vec<String>,
+    computes: computes::Source,
     /// Whether the pool may hold things that are not on record.
     has_strangers: AtomicBool,
     block_storages: Cache<NnfNodeBlockStorage>,
@@ -95,16 +99,17 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         movement::start(cluster, &agent, own());
         mgt::start(cluster, &agent, own());
         let storage = Arc::new(StorageAgent {
+            computes: computes::Source::new(cluster, &agent, computes),
             agent,
             started: time::whole_seconds_now(),
-            computes,
             has_strangers: AtomicBool::new(true),
             block_storages: cluster.cache(own()),
             node_storages: cluster.cache(own()),
         });
         cluster.control(&storage.block_storages, &storage, block_storage::reconcile);
         cluster.control(&storage.node_storages, &storage, node_storage::reconcile);
-        report::start(cluster, storage, home, own());
+        mirror::start(cluster, storage.clone(), own());
+        report::start(cluster, storage, home, settings.pod, own());
     }
 }
 

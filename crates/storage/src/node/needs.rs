@@ -7,7 +7,7 @@ use warren_api::nnf::{BackFs, FileSystemType};
 
 use super::Error;
 use super::command::is_installed;
-use super::pool::Pool;
+use super::pool::{Kind, Pool, obstacle_to_lvm};
 
 /// The smallest device that `mkfs.xfs` accepts.
 const SMALLEST_FILE_SYSTEM: u64 = 300 * MIB;
@@ -33,11 +33,19 @@ pub fn check(pool: &Pool, content: FileSystemType, back_fs: Option<BackFs>) -> R
     let missing = programs.iter().filter(|program| !is_installed(program));
     let mut missing: Vec<_> =
         missing.map(|program| format!("{program} is not installed")).collect();
+    if pool.kind() == Kind::Nvme && !is_on_zfs(content, back_fs) {
+        missing.extend(obstacle_to_lvm().map(String::from));
+    }
     // The programs of the other two load their modules themselves.
     if matches!(content, Xfs | Gfs2) && !has_kernel_support(content) {
         missing.push(format!("its kernel has no {content}"));
     }
     if missing.is_empty() { Ok(()) } else { lacks(missing.join(", ")) }
+}
+
+pub fn is_on_zfs(content: FileSystemType, back_fs: Option<BackFs>) -> bool {
+    content == FileSystemType::Zfs
+        || (content == FileSystemType::Lustre && back_fs != Some(BackFs::Ldiskfs))
 }
 
 /// Turns the failure of a command into its cause, if that is a kernel without `content`.

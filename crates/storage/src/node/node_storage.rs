@@ -38,15 +38,34 @@ pub async fn reconcile(
         wanted = hold(cache, &wanted, finalizer::NODE_STORAGE).await?;
         make(node, pass, &wanted).await
     };
-    publish(cache, pass, &wanted, outcome, |wanted, verdict| {
+    let outcome = async {
+        outcome?;
+        Step::Ok(describe(node, &wanted).await?)
+    }
+    .await;
+    let allocations = outcome.as_ref().ok().cloned();
+    publish(cache, pass, &wanted, outcome.map(drop), |wanted, verdict| {
         let status = wanted.status.get_or_insert_default();
         status.error = verdict.error;
-        if verdict.ready {
-            let made = NodeAllocationStatus::default().with_ready(true);
-            (status.ready, status.allocations) = (true, vec![made; wanted.spec.count]);
+        if let Some(allocations) = allocations {
+            (status.ready, status.allocations) = (true, allocations);
         }
     })
     .await
+}
+
+async fn describe(
+    node: &StorageAgent,
+    made: &Arc<NnfNodeStorage>,
+) -> Result<Vec<NodeAllocationStatus>, Error> {
+    let (uid, count) = (made.uid().to_owned(), made.spec.count);
+    let describe = move |pool: &Pool, index| {
+        let volume = pool.volume(&pool::id(&uid, index))?;
+        let logical = volume.and_then(|volume| volume.logical).unwrap_or_default();
+        let status = NodeAllocationStatus::default().with_ready(true);
+        Ok(status.with_volume_group(logical.group).with_logical_volume(logical.name))
+    };
+    node.agent.out_of_turn(move |pool| (0..count).map(|i| describe(pool, i)).collect()).await
 }
 
 async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {

@@ -1,43 +1,63 @@
-//! NnfNode: telling the cluster that this storage node is there, and how full it is.
+//! NnfNode: telling the cluster that this storage node is there, how full it is, and how well.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use warren_api::nnf::{Health, NODE_NAME, NnfNode, ResourceStatus, ServerStatus};
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
 
+use super::computes::Computes;
+use super::pool::{Pool, Survey};
 use super::volume::lustre;
 use super::{Home, StorageAgent, audit, command};
 use crate::names::{FREE_ANNOTATION, on_node};
 
 /// Usage changes with every job and no job waits for it, so it is written at most this often.
 const USAGE_DELAY: Duration = Duration::from_secs(10);
+/// Nothing announces a change in a drive's health or in a link.
+const SURVEY_EVERY: Duration = Duration::from_secs(30);
 
 struct Reporter {
     node: Arc<StorageAgent>,
     reports: Cache<NnfNode>,
     home: Arc<Home>,
+    pod: String,
     address: OnceLock<String>,
+    /// The last look at the drives, and when it was.
+    survey: Mutex<Option<(Instant, Survey)>>,
 }
 
-pub fn start(cluster: &mut Cluster, node: Arc<StorageAgent>, home: Arc<Home>, own: Scope) {
-    let reporter =
-        Arc::new(Reporter { node, home, reports: cluster.cache(own), address: OnceLock::new() });
+pub fn start(
+    cluster: &mut Cluster,
+    node: Arc<StorageAgent>,
+    home: Arc<Home>,
+    pod: Option<String>,
+    own: Scope,
+) {
+    let reporter = Arc::new(Reporter {
+        node,
+        home,
+        reports: cluster.cache(own),
+        pod: pod.unwrap_or_default(),
+        address: OnceLock::new(),
+        survey: Mutex::default(),
+    });
     cluster.keep(&reporter, "the NnfNode", reconcile);
 }
 
 async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
-    let Reporter { node, reports, home, address } = reporter;
+    let Reporter { node, reports, home, pod, address, .. } = reporter;
     if home.namespaces.get(pass, &home.key).is_none_or(|namespace| namespace.is_deleting()) {
         return Ok(());
     }
     let name = &node.agent.node;
     let key = on_node(name, NODE_NAME);
     let report = match reports.get(pass, &key) {
-        Some(report) => report,
+        Some(report) => reports.update(&report, |report| report.spec.pod.clone_from(pod)).await?,
         None => {
             let mut report = NnfNode::default().with_metadata(key.metadata());
-            report.spec.name = name.clone();
+            (report.spec.name, report.spec.pod) = (name.clone(), pod.clone());
             reports.create(&report).await?
         }
     };
@@ -54,21 +74,17 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
         true => Some(format!("{name}@null")),
         false => lustre_address(node, pass, address).await,
     };
+    let survey = survey(reporter, pass).await;
     let Ok((size, used)) = node.agent.on_pool(|pool| pool.usage()).await else {
         pass.retry();
         return Ok(());
     };
 
-    let hosts = std::iter::once(name).chain(&node.computes).enumerate().map(|(id, host)| {
-        ServerStatus::default()
-            .with_id(id.to_string())
-            .with_hostname(host)
-            .with_status(ResourceStatus::READY)
-            .with_health(Health::OK)
-    });
     let before = report.status.clone().unwrap_or_default();
-    let described = before.clone().with_status(ResourceStatus::READY).with_health(Health::OK);
-    let described = described.with_servers(hosts.collect::<Vec<_>>());
+    let (status, health) = survey.condition();
+    let described = before.clone().with_status(status).with_health(health);
+    let described = described.with_servers(servers(name, &node.computes.now(pass), &survey));
+    let described = described.with_drives(survey.drives_of(size.max(used)));
     let described = described.with_lnet_nid(lnet_nid.unwrap_or_default());
     for item in unaccounted.iter().filter(|item| !before.unaccounted.contains(item)) {
         tracing::warn!("no object accounts for {} {}; see `warren pool`", item.id, item.location);
@@ -90,6 +106,40 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
         reports.update_status_fields(&report, |report| report.status = Some(after)).await?;
     }
     Ok(())
+}
+
+fn servers(node: &str, computes: &Computes, survey: &Survey) -> Vec<ServerStatus> {
+    let computes = computes.iter().map(|(index, host)| {
+        let is_up = host == node || survey.links.as_ref().is_none_or(|up| up.contains(index));
+        (index.saturating_add(1), host.as_str(), is_up)
+    });
+    let each = std::iter::once((0, node, true)).chain(computes).map(|(id, host, is_up)| {
+        let server = ServerStatus::default().with_id(id.to_string()).with_hostname(host);
+        match is_up {
+            true => server.with_status(ResourceStatus::READY).with_health(Health::OK),
+            false => server.with_status(ResourceStatus::OFFLINE).with_health(Health::CRITICAL),
+        }
+    });
+    each.collect()
+}
+
+async fn survey(reporter: &Reporter, pass: &Pass) -> Survey {
+    let last = reporter.survey.lock().clone();
+    let (at, survey) = match last {
+        Some((at, survey)) if at.elapsed() < SURVEY_EVERY => (at, survey),
+        _ => {
+            let taken = reporter.node.agent.out_of_turn(Pool::survey).await;
+            let survey = taken.unwrap_or_else(|error| {
+                tracing::warn!("cannot look at the pool's drives: {error}");
+                last.unzip().1.unwrap_or_default().unanswered()
+            });
+            reporter.survey.lock().insert((Instant::now(), survey)).clone()
+        }
+    };
+    if !survey.drives.is_empty() || survey.has_failed {
+        pass.wake_in(SURVEY_EVERY.saturating_sub(at.elapsed()));
+    }
+    survey
 }
 
 /// Asks again until there is one, as Lustre's network may come up after the agent.

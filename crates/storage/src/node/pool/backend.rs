@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use warren_kit::files::{During, if_present};
 
-use super::Volume;
+use super::ledger::Ledger;
+use super::{Connection, Logical, Reservation, Survey, Volume, Wish};
 use crate::node::Error;
 use crate::node::mount::Medium;
 
@@ -13,6 +14,37 @@ pub trait Backend: Send + Sync {
     /// The size that a volume really gets if it is to have at least `bytes`.
     fn round_up(&self, bytes: u64) -> u64 {
         bytes
+    }
+
+    /// Makes all of the reservations that are missing, or none.
+    fn reserve(&self, ledger: &Ledger, wishes: &[Wish]) -> Result<(), Error> {
+        ledger.write(|record| record.reserve(wishes.iter().map(Reservation::plain)))
+    }
+
+    /// Has a reservation attached to this node, to the computes with these indices, and to no
+    /// other host.
+    fn connect(&self, _reservation: &str, _computes: &[usize]) -> Result<Connection, Error> {
+        Ok(Connection::default())
+    }
+
+    /// Undoes a reservation that holds no volume, just before it goes off the record.
+    fn release(&self, _reservation: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Looks at the drives, and brings the size on record into line with them.
+    fn survey(&self) -> Result<Survey, Error> {
+        Ok(Survey::default())
+    }
+
+    /// Whether other machines can be given its devices.
+    fn has_shared_drives(&self) -> bool {
+        false
+    }
+
+    /// The logical volume that `id` gets, given the one that its profile describes, if any.
+    fn logical(&self, _id: &str, _described: Option<Logical>) -> Option<Logical> {
+        None
     }
 
     /// The new volume must show nothing that was stored before.
@@ -35,6 +67,11 @@ pub trait Backend: Send + Sync {
 
     /// Called when the file system is made, to take back any space that making it gave up.
     fn settle(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Called when nothing on this machine has the volume mounted, so that another may.
+    fn rest(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
         Ok(())
     }
 

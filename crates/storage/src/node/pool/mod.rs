@@ -6,40 +6,54 @@
 
 mod backend;
 mod dataset;
+mod device;
 mod dir;
 mod file;
+mod ledger;
+mod logical;
 mod loop_device;
+mod lvm;
+mod nvme;
 mod record;
+mod reservations;
+mod slots;
 mod spec;
+mod survey;
+mod turn;
 mod volumes;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-
-use parking_lot::Mutex;
-use warren_kit::durable;
+use std::sync::Arc;
 
 use self::backend::{Backend, Null};
 pub(super) use self::dataset::Dataset;
 pub use self::file::obstacle_to_file_pool;
+use self::ledger::{InFile, Ledger, Nowhere};
+pub(super) use self::logical::{Logical, obstacle_to_lvm};
+pub(super) use self::nvme::Attached;
 pub(super) use self::record::{Record, Reservation, Target, Volume};
+pub(super) use self::reservations::{Connection, Wish};
 pub use self::spec::{Kind, Spec, SpecError};
+pub(super) use self::survey::Survey;
+pub(super) use self::turn::Turn;
 use super::Error;
-use warren_kit::files::{During, check_own, if_present, remove_if_empty};
+use warren_kit::files::{During, check_own, remove_if_empty};
 
 const RECORD: &str = "pool.json";
 const VOLUMES: &str = "volumes";
 const WORK: &str = "work";
+/// The folder of the pools that have none of their own. It holds only locks and mount points.
+const RUN_FOLDER: &str = "/run/warren";
 const NULL_POOL_SIZE: u64 = 1 << 50;
 
 pub struct Pool {
-    kind: Kind,
+    spec: Spec,
     folder: PathBuf,
+    ledger: Arc<Ledger>,
     backend: Box<dyn Backend>,
-    /// Only in the process that owns the pool. Others read the file each time.
-    record: Option<Mutex<Record>>,
-    _lock: Option<File>,
+    _locks: Vec<File>,
 }
 
 /// The size of a new pool in `folder`: most of the space that is free there.
@@ -62,58 +76,57 @@ pub(super) fn split_id(id: &str) -> (&str, usize) {
 impl Pool {
     /// Takes the pool for this process alone, and makes it if it is new.
     pub fn open(spec: &Spec) -> Result<Self, Error> {
-        let mut pool = Self::visit(spec)?;
-        if spec.kind == Kind::Null {
-            pool.record = Some(Record::new(Kind::Null, spec.size.unwrap_or(NULL_POOL_SIZE)).into());
-            return Ok(pool);
+        let folder = folder_of(spec)?;
+        match spec.kind {
+            Kind::Lvm => return lvm::open(spec),
+            Kind::Nvme => return nvme::open(spec),
+            Kind::Null => {
+                let pool = Self::visit(spec)?;
+                pool.ledger.take(Record::new(Kind::Null, spec.size.unwrap_or(NULL_POOL_SIZE)))?;
+                return Ok(pool);
+            }
+            Kind::File | Kind::Dir => make_private(&folder, &[VOLUMES, WORK])?,
         }
-        let folder = &pool.folder;
-        for private in [folder.clone(), folder.join(VOLUMES), folder.join(WORK)] {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&private)
-                .during("create", &private)?;
-            check_own(&private)?;
-        }
-        let lock = File::open(folder.join(VOLUMES)).during("open", folder)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => return Err(Error::PoolInUse(folder.clone())),
-            other => other.during("lock", folder)?,
-        }
-        let mut record = match pool.load()? {
+        let volumes = File::open(folder.join(VOLUMES)).during("open", &folder)?;
+        let pool = Self { _locks: vec![lock(volumes, &folder)?], ..Self::visit(spec)? };
+        let mut record = match pool.ledger.load()? {
             Some(record) => record,
-            None => Record::new(spec.kind, default_size(folder)?),
+            None => Record::new(spec.kind, default_size(&folder)?),
         };
         record.size = spec.size.unwrap_or(record.size);
-        pool.save(&record)?;
-        (pool.record, pool._lock) = (Some(record.into()), Some(lock));
+        pool.ledger.take(record)?;
         Ok(pool)
     }
 
-    /// Another agent's pool on this machine, to mount its volumes and nothing more.
+    /// Another agent's pool, to mount its volumes and nothing more.
     pub fn visit(spec: &Spec) -> Result<Self, Error> {
-        let folder = match (&spec.folder, spec.kind) {
-            (_, Kind::Null) => PathBuf::new(),
-            (Some(folder), _) => std::path::absolute(folder).during("find", folder)?,
-            (None, kind) => {
-                return Err(Error::Unservable(format!("the pool needs a folder: {kind}:DIR")));
-            }
-        };
-        let backend: Box<dyn Backend> = match spec.kind {
-            Kind::File => Box::new(file::Files(folder.join(VOLUMES))),
-            Kind::Dir => Box::new(dir::Folders(folder.join(VOLUMES))),
-            Kind::Null => Box::new(Null),
-        };
-        Ok(Self { kind: spec.kind, folder, backend, record: None, _lock: None })
+        let folder = folder_of(spec)?;
+        let in_file = || Ledger::new(spec.kind, folder.join(RECORD), InFile(folder.join(RECORD)));
+        match spec.kind {
+            Kind::File => Self::of(spec, in_file(), file::Files(folder.join(VOLUMES))),
+            Kind::Dir => Self::of(spec, in_file(), dir::Folders(folder.join(VOLUMES))),
+            Kind::Lvm => lvm::visit(spec),
+            Kind::Nvme => nvme::visit(spec),
+            Kind::Null => Self::of(spec, Ledger::new(spec.kind, PathBuf::new(), Nowhere), Null),
+        }
+    }
+
+    fn of(
+        spec: &Spec,
+        ledger: Arc<Ledger>,
+        backend: impl Backend + 'static,
+    ) -> Result<Self, Error> {
+        let (folder, backend) = (folder_of(spec)?, Box::new(backend));
+        Ok(Self { spec: spec.clone(), folder, ledger, backend, _locks: Vec::new() })
     }
 
     /// Gives the pool to a local cluster, unless another has data in it. Two clusters may be
-    /// pointed at one folder, and neither should unmount or purge the other's jobs.
+    /// pointed at one pool, and neither should unmount or purge the other's jobs.
     pub fn claim(&self, owner: &str) -> Result<(), Error> {
-        self.write(|record| {
+        self.ledger.write(|record| {
             if !record.is_open_to(owner) {
-                return Err(Error::PoolTaken(self.folder.clone()));
+                let place = self.spec.folder.as_ref().map(|_| self.folder.clone());
+                return Err(Error::PoolTaken(place.unwrap_or_else(|| self.spec.place())));
             }
             record.owner = Some(owner.into());
             Ok(())
@@ -121,108 +134,94 @@ impl Pool {
     }
 
     pub fn belongs_to(&self, owner: &str) -> Result<bool, Error> {
-        self.read(|record| record.owner.as_deref() == Some(owner))
+        self.ledger.read(|record| record.owner.as_deref() == Some(owner))
     }
 
     /// Removes every volume and then the record. The folder itself may be somebody's, and stays.
     pub fn destroy(self) -> Result<(), Error> {
-        if self.kind == Kind::Null {
+        if self.is_null() {
             return Ok(());
         }
         self.shut_down()?;
-        for id in self.read(|record| record.volumes.clone())?.keys() {
+        let record = self.snapshot()?;
+        for id in record.volumes.keys() {
             remove_if_empty(&self.work_path(id));
             self.remove(id)?;
         }
-        let record = self.folder.join(RECORD);
-        if_present(fs::remove_file(&record)).during("remove", &record)?;
-        [VOLUMES, WORK].iter().for_each(|name| remove_if_empty(&self.folder.join(name)));
+        self.release(&record.reservations.into_keys().collect::<Vec<_>>())?;
+        self.ledger.erase()?;
+        if self.spec.folder.is_some() {
+            [VOLUMES, WORK].iter().for_each(|name| remove_if_empty(&self.folder.join(name)));
+        }
         Ok(())
     }
 
+    pub(super) fn kind(&self) -> Kind {
+        self.spec.kind
+    }
+
     pub(super) fn has_devices(&self) -> bool {
-        self.kind == Kind::File
+        matches!(self.kind(), Kind::File | Kind::Lvm | Kind::Nvme)
     }
 
     /// Whether other machines can be given its devices.
     pub(super) fn has_shared_drives(&self) -> bool {
-        false
+        self.backend.has_shared_drives()
+    }
+
+    /// Whether it is another machine's, of which this one sees only what is attached to it.
+    pub(super) fn is_remote(&self) -> bool {
+        self.kind() == Kind::Nvme && self.spec.names.is_empty()
     }
 
     /// Whether nothing is really stored, so that nothing can be lost, mounted or copied.
     pub(super) fn is_null(&self) -> bool {
-        self.kind == Kind::Null
-    }
-
-    /// The pool's size, and how much of it is used.
-    pub(super) fn usage(&self) -> Result<(u64, u64), Error> {
-        self.read(|record| (record.size, record.used()))
-    }
-
-    pub(super) fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
-        self.read(|record| record.reservations.get(id).cloned())
-    }
-
-    pub(super) fn reserve(&self, wanted: Vec<(String, Reservation)>) -> Result<(), Error> {
-        self.write(|record| record.reserve(wanted))
-    }
-
-    pub(super) fn release(&self, ids: &[String]) -> Result<(), Error> {
-        self.write(|record| ids.iter().try_for_each(|id| record.release(id)))
+        self.kind() == Kind::Null
     }
 
     /// The record as it is now.
     pub(super) fn snapshot(&self) -> Result<Record, Error> {
-        self.read(Record::clone)
+        self.ledger.read(Record::clone)
     }
+}
 
-    fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Result<T, Error> {
-        Ok(match &self.record {
-            Some(record) => read(&record.lock()),
-            None => read(&self.load()?.unwrap_or_else(|| Record::new(self.kind, 0))),
-        })
+fn folder_of(spec: &Spec) -> Result<PathBuf, Error> {
+    match (&spec.folder, spec.kind) {
+        (_, Kind::Null) => Ok(PathBuf::new()),
+        (_, Kind::Lvm | Kind::Nvme) => Ok(RUN_FOLDER.into()),
+        (Some(folder), _) => Ok(std::path::absolute(folder).during("find", folder)?),
+        (None, kind) => Err(Error::Unservable(format!("the pool needs a folder: {kind}:DIR"))),
     }
+}
 
-    /// The change counts only once it is on disk.
-    fn write(&self, change: impl FnOnce(&mut Record) -> Result<(), Error>) -> Result<(), Error> {
-        let mut record =
-            self.record.as_ref().ok_or_else(|| Error::PoolInUse(self.folder.clone()))?.lock();
-        let mut changed = record.clone();
-        change(&mut changed)?;
-        if changed != *record {
-            self.save(&changed)?;
-            *record = changed;
-        }
-        Ok(())
+fn make_private(folder: &Path, subfolders: &[&str]) -> Result<(), Error> {
+    for private in [folder.into()].into_iter().chain(subfolders.iter().map(|s| folder.join(s))) {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&private);
+        created.during("create", &private)?;
+        check_own(&private)?;
     }
+    Ok(())
+}
 
-    fn load(&self) -> Result<Option<Record>, Error> {
-        if self.is_null() {
-            return Ok(None);
-        }
-        let path = self.folder.join(RECORD);
-        let unusable = |reason| Error::Record { path: path.clone(), reason };
-        match durable::load::<Record>(&path, record::VERSION)
-            .map_err(|e| unusable(e.to_string()))?
-        {
-            Some(record) if record.kind != self.kind => {
-                Err(unusable(format!("it is a {} pool, and not a {} pool", record.kind, self.kind)))
-            }
-            record => Ok(record),
-        }
+fn lock(file: File, place: &Path) -> Result<File, Error> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Error::PoolInUse(place.into())),
+        other => Ok(other.map(|()| file).during("lock", place)?),
     }
+}
 
-    fn save(&self, record: &Record) -> Result<(), Error> {
-        if self.is_null() {
-            return Ok(());
-        }
-        let path = self.folder.join(RECORD);
-        Ok(durable::save(&path, record::VERSION, record).during("write", &path)?)
-    }
+/// Keeps other agents on this machine from a volume group or a drive.
+fn lock_hardware(kind: Kind, name: &str) -> Result<File, Error> {
+    make_private(RUN_FOLDER.as_ref(), &[WORK])?;
+    let place = format!("{kind}:{}", name.replace('/', "_"));
+    let path = Path::new(RUN_FOLDER).join(&place);
+    lock(File::create(&path).during("create", &path)?, place.as_ref())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     /// As the first release writes it. Every later one has to read it.
@@ -235,7 +234,7 @@ mod tests {
     fn with_record(record: &str) -> (tempfile::TempDir, Spec) {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(RECORD), record).unwrap();
-        let spec = Spec { kind: Kind::Dir, folder: Some(folder.path().into()), size: None };
+        let spec = Spec { folder: Some(folder.path().into()), ..Spec::of(Kind::Dir) };
         (folder, spec)
     }
 

@@ -7,7 +7,8 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use warren_api::nnf::FileSystemType;
 
-use super::{Dataset, Kind};
+use super::nvme::{Members, Namespace};
+use super::{Dataset, Kind, Logical, Wish};
 use crate::node::Error;
 use crate::node::mount::Medium;
 
@@ -21,6 +22,9 @@ pub struct Record {
     /// The local cluster that the pool was last given to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
+    /// The drives of an `nvme` pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<Members>,
     /// By the UID of the NnfNodeBlockStorage and the allocation's position in it.
     pub reservations: BTreeMap<String, Reservation>,
     /// By the UID of the NnfNodeStorage and the file system's position in it.
@@ -28,11 +32,16 @@ pub struct Record {
 }
 
 /// Space that is promised to a job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     /// The namespace and name of the object that asked for it.
     pub object: String,
     pub bytes: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<Namespace>,
+    /// Set once a volume has been removed from the namespaces, and has left its bytes there.
+    #[serde(default, rename = "soiled", skip_serializing_if = "std::ops::Not::not")]
+    pub is_soiled: bool,
 }
 
 /// One device or folder, within a reservation.
@@ -51,6 +60,8 @@ pub struct Volume {
     pub dataset: Option<Dataset>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logical: Option<Logical>,
 }
 
 /// The Lustre target on a volume.
@@ -65,6 +76,14 @@ pub struct Target {
 
 fn xfs() -> FileSystemType {
     FileSystemType::Xfs
+}
+
+impl Reservation {
+    /// One that is only accounted, with its id.
+    pub fn plain(wish: &Wish) -> (String, Self) {
+        let bytes = wish.each.saturating_mul(wish.count);
+        (wish.id.clone(), Self { object: wish.object.clone(), bytes, ..Self::default() })
+    }
 }
 
 impl Volume {
@@ -83,7 +102,8 @@ impl Target {
 
 impl Record {
     pub fn new(kind: Kind, size: u64) -> Self {
-        Self { kind, size, owner: None, reservations: BTreeMap::new(), volumes: BTreeMap::new() }
+        let (reservations, volumes) = Default::default();
+        Self { kind, size, owner: None, members: None, reservations, volumes }
     }
 
     /// A reservation counts for what was promised, or for its volumes once their file systems'
@@ -125,10 +145,15 @@ impl Record {
         self.grow(promised.bytes, |record| drop(record.volumes.insert(id.into(), volume.clone())))
     }
 
-    pub fn release(&mut self, id: &str) -> Result<(), Error> {
-        if let Some(volume) = self.volumes.values().find(|volume| volume.reservation == id) {
-            return Err(Error::StillNeeded(format!("the NnfNodeStorage {}", volume.object)));
+    pub fn check_vacant(&self, reservation: &str) -> Result<(), Error> {
+        match self.volumes.values().find(|volume| volume.reservation == reservation) {
+            Some(held) => Err(Error::StillNeeded(format!("the NnfNodeStorage {}", held.object))),
+            None => Ok(()),
         }
+    }
+
+    pub fn release(&mut self, id: &str) -> Result<(), Error> {
+        self.check_vacant(id)?;
         self.reservations.remove(id);
         Ok(())
     }
@@ -157,7 +182,7 @@ mod tests {
     use super::*;
 
     fn promise(id: &str, bytes: u64) -> (String, Reservation) {
-        (id.into(), Reservation { object: "ns/block".into(), bytes })
+        (id.into(), Reservation { object: "ns/block".into(), bytes, ..Reservation::default() })
     }
 
     fn volume(reservation: &str, bytes: u64) -> Volume {

@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use warren_kit::files::During;
 
+use super::logical;
 use crate::directive::capacity;
+use crate::node::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +18,10 @@ pub enum Kind {
     File,
     /// A plain folder for each volume. Its size is accounted, but not enforced.
     Dir,
+    /// A striped logical volume in an existing group for each volume.
+    Lvm,
+    /// A namespace on each drive for each reservation, with logical volumes or ZFS on top.
+    Nvme,
     /// Nothing at all, for measuring the control plane.
     Null,
 }
@@ -23,20 +30,48 @@ pub enum Kind {
 pub struct Spec {
     pub kind: Kind,
     pub folder: Option<PathBuf>,
+    /// The volume group, or the drives. A compute that is given other hosts' drives names none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
     /// Without it, a pool keeps the size that it has, and a new one takes most of the free space.
     pub size: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum SpecError {
-    #[error("{0:?} is not a kind of pool; use file:DIR, dir:DIR or null")]
+    #[error("{0:?} is not a kind of pool; use file:DIR, dir:DIR, lvm:VG, nvme:DEVICE,... or null")]
     UnknownKind(String),
     #[error("{0:?} is not an option of a pool; the only one is size=N")]
     UnknownOption(String),
     #[error("the null pool has no folder")]
     FolderForNull,
+    #[error("{0:?} is not the name of a volume group; write lvm:VG")]
+    NotAGroup(String),
+    #[error("{0:?} is not a list of different drives; write nvme:DEVICE,DEVICE")]
+    NotDrives(String),
     #[error("the pool's size {0}")]
     Size(#[from] capacity::Error),
+}
+
+impl Spec {
+    pub fn of(kind: Kind) -> Self {
+        Self { kind, folder: None, names: Vec::new(), size: None }
+    }
+
+    /// The same pool under names that still mean it in another folder, and after a reboot.
+    pub fn pinned(&self) -> Result<Self, Error> {
+        let absolute = |path: &PathBuf| std::path::absolute(path).during("find", path);
+        let names = match self.kind {
+            Kind::Nvme => super::nvme::serials_of(&self.names)?,
+            _ => self.names.clone(),
+        };
+        Ok(Self { folder: self.folder.as_ref().map(absolute).transpose()?, names, ..self.clone() })
+    }
+
+    /// What to call a pool that has no folder.
+    pub(super) fn place(&self) -> PathBuf {
+        Self { size: None, ..self.clone() }.to_string().into()
+    }
 }
 
 impl FromStr for Spec {
@@ -59,12 +94,30 @@ impl FromStr for Spec {
         let kind = match kind {
             "file" => Kind::File,
             "dir" => Kind::Dir,
+            "lvm" => return Ok(Self { names: group(folder)?, size, ..Self::of(Kind::Lvm) }),
+            "nvme" => return Ok(Self { names: drives(folder)?, size, ..Self::of(Kind::Nvme) }),
             "null" if folder.is_empty() => Kind::Null,
             "null" => return Err(SpecError::FolderForNull),
             other => return Err(SpecError::UnknownKind(other.into())),
         };
-        Ok(Self { kind, folder: (!folder.is_empty()).then(|| folder.into()), size })
+        Ok(Self { folder: (!folder.is_empty()).then(|| folder.into()), size, ..Self::of(kind) })
     }
+}
+
+fn group(name: &str) -> Result<Vec<String>, SpecError> {
+    let is_group = logical::is_name(name);
+    is_group.then(|| vec![name.into()]).ok_or_else(|| SpecError::NotAGroup(name.into()))
+}
+
+fn drives(list: &str) -> Result<Vec<String>, SpecError> {
+    let mut names = Vec::new();
+    for name in list.split(',').filter(|_| !list.is_empty()).map(|name| name.trim().to_owned()) {
+        if name.is_empty() || names.contains(&name) {
+            return Err(SpecError::NotDrives(list.into()));
+        }
+        names.push(name);
+    }
+    Ok(names)
 }
 
 impl fmt::Display for Kind {
@@ -72,6 +125,8 @@ impl fmt::Display for Kind {
         formatter.write_str(match self {
             Self::File => "file",
             Self::Dir => "dir",
+            Self::Lvm => "lvm",
+            Self::Nvme => "nvme",
             Self::Null => "null",
         })
     }
@@ -82,6 +137,9 @@ impl fmt::Display for Spec {
         write!(formatter, "{}", self.kind)?;
         if let Some(folder) = &self.folder {
             write!(formatter, ":{}", folder.display())?;
+        }
+        if !self.names.is_empty() {
+            write!(formatter, ":{}", self.names.join(","))?;
         }
         self.size.map_or(Ok(()), |size| write!(formatter, ",size={size}"))
     }
@@ -101,6 +159,14 @@ mod tests {
             ("file:/x,sise=1GB", Err(SpecError::UnknownOption("sise=1GB".into()))),
             ("file:/x,size=0", Err(capacity::Error::Zero("0".into()).into())),
             ("/x", Err(SpecError::UnknownKind("/x".into()))),
+            ("lvm:flash-1,size=1KB", Ok("lvm:flash-1,size=1000")),
+            ("lvm", Err(SpecError::NotAGroup("".into()))),
+            ("lvm:--all", Err(SpecError::NotAGroup("--all".into()))),
+            ("lvm:a/b", Err(SpecError::NotAGroup("a/b".into()))),
+            ("nvme", Ok("nvme")),
+            ("nvme:/dev/nvme0, S123,size=1KB", Ok("nvme:/dev/nvme0,S123,size=1000")),
+            ("nvme:a,,b", Err(SpecError::NotDrives("a,,b".into()))),
+            ("nvme:a,a", Err(SpecError::NotDrives("a,a".into()))),
             ("null:/x", Err(SpecError::FolderForNull)),
         ];
         for (text, expected) in cases {

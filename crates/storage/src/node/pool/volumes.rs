@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use warren_kit::files::remove_if_empty;
 
-use super::{Pool, Volume, WORK};
+use super::{Logical, Pool, Volume, WORK};
 use crate::node::Error;
 use crate::node::mount::Medium;
 
@@ -33,20 +33,31 @@ impl Pool {
         self.backend.round_up(bytes)
     }
 
+    pub(in crate::node) fn logical(&self, id: &str, described: Option<Logical>) -> Option<Logical> {
+        self.backend.logical(id, described)
+    }
+
     pub(in crate::node) fn volume(&self, id: &str) -> Result<Option<Volume>, Error> {
-        self.read(|record| record.volumes.get(id).cloned())
+        self.ledger.read(|record| record.volumes.get(id).cloned())
     }
 
     /// Records the volume, makes it, and attaches it.
     pub(in crate::node) fn create(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
-        self.write(|record| record.add_volume(id, volume))?;
+        self.ledger.write(|record| record.add_volume(id, volume))?;
         self.backend.create(id, volume)?;
-        self.backend.attach(id, volume)
+        // The pool may have settled its size or its name.
+        self.backend.attach(id, &self.known(id)?)
     }
 
     pub(in crate::node) fn mark_ready(&self, id: &str) -> Result<(), Error> {
         self.backend.settle(id, &self.known(id)?)?;
+        self.rest(id)?;
         self.set_ready(id, true)
+    }
+
+    /// Lets go of a volume that is mounted nowhere on this machine, so that another may take it.
+    pub(in crate::node) fn rest(&self, id: &str) -> Result<(), Error> {
+        self.volume(id)?.map_or(Ok(()), |volume| self.backend.rest(id, &volume))
     }
 
     /// Notes that the volume's removal has begun.
@@ -87,7 +98,7 @@ impl Pool {
         volume.dataset.iter().try_for_each(|dataset| dataset.destroy())?;
         self.backend.detach(id, &volume)?;
         self.backend.remove(id, &volume)?;
-        self.write(|record| {
+        self.ledger.write(|record| {
             record.volumes.remove(id);
             Ok(())
         })
@@ -115,7 +126,7 @@ impl Pool {
     }
 
     fn set_ready(&self, id: &str, is_ready: bool) -> Result<(), Error> {
-        self.write(|record| {
+        self.ledger.write(|record| {
             record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?.is_ready = is_ready;
             Ok(())
         })

@@ -12,7 +12,7 @@ use crate::node::Error;
 use crate::node::command::{Variables, or_else, run_hooks, run_line};
 use crate::node::mount::{Medium, PLAIN_LINE, Recipe};
 use crate::node::needs::with_margin;
-use crate::node::pool::{Pool, Volume};
+use crate::node::pool::{Kind, Pool, Volume};
 
 const MOST_ATTEMPTS: usize = 3;
 
@@ -30,6 +30,10 @@ pub fn make(pool: &Pool, order: &Order, mut volume: Volume) -> Result<(), Error>
         };
         match with_margin(spec.capacity).saturating_sub(holds) {
             0 => return Ok(()),
+            short if !can_grow(pool) => {
+                tracing::warn!("the profile's lines leave {id} {} short", ByteSize(short));
+                return Ok(());
+            }
             short => {
                 let bytes = volume.bytes + short + short / 8;
                 volume.bytes = pool.round_up(bytes.next_multiple_of(MIB));
@@ -44,6 +48,11 @@ pub fn run_last_hooks(pool: &Pool, order: &Order) -> Option<Result<(), Error>> {
     let hooks = &order.spec().commandlines.pre_unmount;
     let run = |_: &Path, variables: &Variables| run_hooks(hooks, variables);
     (!hooks.is_empty()).then(|| while_mounted(pool, order, &pool.attach(&order.id())?, run))
+}
+
+/// Namespaces keep the size that they were made with, and how they are divided is the profile's say.
+fn can_grow(pool: &Pool) -> bool {
+    pool.kind() != Kind::Nvme
 }
 
 /// Returns the bytes that can be written to the new file system.
@@ -61,7 +70,7 @@ fn format(pool: &Pool, order: &Order, device: &Medium) -> Result<u64, Error> {
     while_mounted(pool, order, device, |path, variables| {
         let usage = rustix::fs::statvfs(path).during("measure", path)?;
         let holds = usage.f_bavail * usage.f_frsize;
-        if holds >= with_margin(spec.capacity) {
+        if holds >= with_margin(spec.capacity) || !can_grow(pool) {
             hand_over(path, spec.user_id, spec.group_id)?;
             run_hooks(&spec.commandlines.post_mount, variables)?;
         }

@@ -11,12 +11,13 @@ use std::sync::Arc;
 
 use rustix::process::geteuid;
 use warren_api::dws::labels::OWNER_UID;
+use warren_api::nnf::labels::DIRECTIVE_INDEX;
 use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_kit::Meta;
 use warren_kit::files::During;
 
 use super::command::Variables;
-use super::pool::{self, Pool, Volume};
+use super::pool::{self, Logical, Pool, Volume};
 use super::{Error, needs};
 
 /// One of the volumes that an NnfNodeStorage asks for.
@@ -41,6 +42,23 @@ impl Order {
         self.object.label(OWNER_UID).unwrap_or(self.object.uid())
     }
 
+    /// The logical volume that the profile describes. A ZFS pool that has its reservation to
+    /// itself needs none.
+    fn logical(&self) -> Option<Logical> {
+        let (spec, index) = (self.spec(), self.index);
+        let sharers = if spec.shared_allocation { spec.count } else { 1 };
+        if sharers == 1 && needs::is_on_zfs(spec.file_system_type, spec.lustre_storage.back_fs) {
+            return None;
+        }
+        let directive = self.object.label(DIRECTIVE_INDEX).unwrap_or("0");
+        let storage = format!("{}_{directive}", self.storage_uid());
+        let (group, name) = match spec.shared_allocation {
+            true => (storage, format!("lv-{index}")),
+            false => (format!("{storage}_{index}"), "lv".into()),
+        };
+        Some(Logical { group, name, sharers, lines: spec.commandlines.clone() })
+    }
+
     fn owner_variables(&self) -> Variables {
         Variables::default()
             .with("USERID", self.spec().user_id)
@@ -61,6 +79,7 @@ pub fn make(pool: &Pool, order: &Order, reservation: String) -> Result<(), Error
         reservation,
         bytes: needs::footprint(pool, content, spec.capacity),
         content,
+        logical: pool.logical(&id, order.logical()),
         ..Volume::default()
     };
     match content {

@@ -1,0 +1,81 @@
+//! A logical volume on another node's drives, as a compute has it. The compute has no record: the
+//! ClientMount says all that it needs, and the kernel remembers the rest.
+
+use std::path::PathBuf;
+
+use warren_api::dws::LvmDevice;
+
+use super::sysfs;
+use crate::node::Error;
+use crate::node::command::Variables;
+use crate::node::mount::Medium;
+use crate::node::pool::logical::is_name;
+use crate::node::pool::lvm::report::memberships;
+use crate::node::pool::{Logical, obstacle_to_lvm};
+
+pub struct Attached {
+    pub volume: Logical,
+    /// Each drive's serial number, and the namespace on it.
+    namespaces: Vec<(String, u32)>,
+}
+
+impl Attached {
+    /// Nothing unless `device` names a volume and the namespaces that it lies on.
+    pub fn of(device: &LvmDevice) -> Option<Self> {
+        let mut volume = Logical::named(&device.volume_group, &device.logical_volume);
+        let (lines, given) = (&mut volume.lines, device.activation.clone());
+        (lines.vg_change.lock_start, lines.vg_change.lock_stop) =
+            (given.lock_start, given.lock_stop);
+        (lines.lv_change.activate, lines.lv_change.deactivate) = (given.activate, given.deactivate);
+        let each = (device.nvme_info.iter())
+            .map(|info| Some((info.device_serial.clone(), info.namespace_id.parse().ok()?)));
+        let namespaces: Vec<_> = each.collect::<Option<_>>()?;
+        let is_whole = is_name(&volume.group) && is_name(&volume.name) && !namespaces.is_empty();
+        is_whole.then_some(Self { volume, namespaces })
+    }
+
+    /// The group's name holds a UID, so a namespace that has only inherited a number cannot pass
+    /// for the right one.
+    pub fn activate(&self) -> Result<Medium, Error> {
+        if self.volume.is_active() {
+            return Ok(self.volume.medium());
+        }
+        if let Some(obstacle) = obstacle_to_lvm() {
+            return Err(Error::Unservable(format!("this node cannot use the volume: {obstacle}")));
+        }
+        let each = self.namespaces.iter().map(|(serial, id)| sysfs::await_namespace(serial, *id));
+        self.volume.activate(&self.variables(&each.collect::<Result<Vec<_>, _>>()?)?)
+    }
+
+    /// Does nothing while the volume is still mounted somewhere.
+    pub fn deactivate(&self) -> Result<(), Error> {
+        if !self.volume.medium().mount_points()?.is_empty() {
+            return Ok(());
+        }
+        let each = self.namespaces.iter().filter_map(|(serial, id)| sysfs::namespace(serial, *id));
+        let (devices, was_active) = (each.collect::<Vec<_>>(), self.volume.is_active());
+        let variables = self.variables(&devices)?;
+        self.volume.deactivate(&variables)?;
+        if self.volume.is_group_active() || (devices.is_empty() && !was_active) {
+            return Ok(());
+        }
+        // LVM cannot find a group whose namespaces have been taken away, and no retry would help.
+        match self.volume.stop_locking(&variables) {
+            Err(error) if !self.is_there() => {
+                tracing::warn!("leaving a lock space as it is: {error}")
+            }
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    fn is_there(&self) -> bool {
+        let members = memberships();
+        members
+            .map_or(true, |members| members.iter().any(|member| member.group == self.volume.group))
+    }
+
+    fn variables(&self, devices: &[PathBuf]) -> Result<Variables, Error> {
+        self.volume.describe(Variables::default()).with_devices(devices)
+    }
+}
