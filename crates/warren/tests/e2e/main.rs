@@ -3,6 +3,7 @@
 
 mod admission;
 mod faults;
+mod guest;
 mod interruptions;
 mod inventory;
 mod lifecycle;
@@ -143,9 +144,11 @@ fn main() -> ExitCode {
         eprintln!("Skipping the tests of real file systems: {obstacle}");
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
+    trials.extend(guest::trials());
 
     let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));
+    guest::stop();
     conclusion.exit_code()
 }
 

@@ -1,0 +1,62 @@
+//! The `lvm` pool.
+
+use serde_json::{Value, json};
+
+use super::{Guest, STRIPED, total};
+
+/// Three drives less an extent each, somebody else's volume, and the record.
+const GROUP_BYTES: u64 = (1020 + 1020 + 252 - 64 - 16) << 20;
+
+pub fn volumes_are_striped_over_the_drives_that_have_room(guest: &Guest) {
+    // The second is too large for the smallest drive to hold a third of it.
+    for (mebibytes, stripes) in [(300, 3), (1200, 2)] {
+        let directive = format!("jobdw type=xfs capacity={mebibytes}MiB name=scratch");
+        let (job, path) = guest.run("striped", &directive, STRIPED);
+        let made = guest.on_node("NnfNodeStorage", STRIPED)["status"]["allocations"][0].take();
+        assert_eq!(made["volumeGroup"], "flash");
+        let seen = guest.sh(&format!(
+            "cd {path}; stat -f -c %T .; fallocate -l {mebibytes}MiB all
+             if fallocate -l 50MiB more; then echo too much; fi
+             echo $(lvs --noheadings -o stripes,lv_device_open flash/{})",
+            made["logicalVolume"].as_str().unwrap()
+        ));
+        assert_eq!(seen, format!("xfs\n{stripes} open"));
+        job.finish();
+    }
+    assert_eq!(guest.sh("head -c 8 /dev/mapper/flash-theirs"), "precious");
+}
+
+pub fn the_pool_is_what_the_group_can_give(guest: &Guest) {
+    let report = guest.report(STRIPED, |status| status["drives"].is_array());
+    assert_eq!(total(&report), GROUP_BYTES);
+    let drives = report["drives"].as_array().unwrap().iter();
+    let mut serials: Vec<_> = drives.map(|drive| drive["serialNumber"].as_str().unwrap()).collect();
+    serials.sort();
+    assert_eq!(serials, ["disk-a", "disk-b", "disk-c"]);
+
+    let everything = format!("jobdw type=raw capacity={}MiB name=all", GROUP_BYTES >> 20);
+    let job = guest.propose("all", &everything, STRIPED, &[STRIPED]);
+    job.go(&["Setup"]);
+    let full = guest.report(STRIPED, |status| status["capacityAllocated"] == GROUP_BYTES);
+    assert_eq!(total(&full), GROUP_BYTES);
+    job.finish();
+
+    guest.sh("lvcreate -an -Zn -L 4m -n warren-lookalike flash");
+    let job = guest.propose("all", &everything, STRIPED, &[STRIPED]);
+    let message = job.fail("Setup");
+    assert!(message.contains("WLM error") && message.contains("the pool has"), "{message}");
+    job.finish();
+
+    guest.kill_agent(STRIPED);
+    guest.start_agent(STRIPED);
+    let report = guest.report(STRIPED, |status| status["unaccounted"] != Value::Null);
+    assert_eq!(report["unaccounted"], json!([{ "location": "flash/warren-lookalike" }]));
+    assert_eq!(total(&report), GROUP_BYTES - (4 << 20));
+    guest.sh("lvremove flash/warren-lookalike");
+
+    for (pool, refusal) in [("lvm:flash", "another agent"), ("lvm:flesh", "no volume group flesh")]
+    {
+        let agent = format!("warren agent --kubeconfig /state/kubeconfig --pool {pool}");
+        guest.try_sh(&agent).ends(1).says(refusal);
+    }
+}
