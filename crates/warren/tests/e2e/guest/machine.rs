@@ -55,7 +55,6 @@ impl Machine {
         let mut options = vec![
             ("-accel", "tcg".into()),
             ("-machine", "q35".into()),
-            ("-smp", "2".into()),
             ("-m", "1024".into()),
             ("-display", "none".into()),
             ("-serial", "file:console".into()),
