@@ -1,6 +1,7 @@
 //! Names that the API fixes and that more than one controller uses.
 
-use warren_kit::Key;
+use warren_api::dws::SystemConfiguration;
+use warren_kit::{Key, Meta};
 
 /// The driver whose entries in a Workflow are ours.
 pub const DRIVER: &str = "nnf";
@@ -27,6 +28,9 @@ pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
 /// On a Workflow, the directives whose storage outlives it as their results are not saved. A
 /// scheduler that looks after unsaved results itself sets it to nothing.
 pub const KEPT_ANNOTATION: &str = "warren.internal/kept";
+
+/// On a SystemConfiguration, the generation that warren last wrote.
+pub const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
 
 pub mod finalizer {
     pub const PERSISTENT: &str = "nnf.cray.hpe.com/persistentStorage";
@@ -58,6 +62,17 @@ pub fn unique_on_node(key: &Key) -> String {
         "default" => key.name.clone(),
         namespace => format!("{namespace}-{}", key.name),
     }
+}
+
+/// The SystemConfiguration that describes this machine.
+pub fn system_key() -> Key {
+    Key::new(SYSTEM_NAMESPACE, "default")
+}
+
+/// Whether `system` is as warren last derived it. Any later generation is an administrator's.
+pub fn is_derived(system: &SystemConfiguration) -> bool {
+    let generation = system.metadata.generation.unwrap_or(0);
+    system.annotation(DERIVED_GENERATION) == Some(&generation.to_string())
 }
 
 /// The Storage of a storage node.

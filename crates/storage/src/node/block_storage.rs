@@ -1,5 +1,6 @@
 //! NnfNodeBlockStorage: reserving space in the pool, attaching it to hosts, and releasing it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -161,19 +162,22 @@ fn connect(
     let (id, hosts) = (pool::id(block.uid(), index), &block.spec.allocations[index].access);
     // On the other pools every client is this machine, and there is nothing to attach.
     let separate = hosts.iter().filter(|host| *host != node && pool.kind() == Kind::Nvme);
+    let reservation = pool.reservation(&id)?.ok_or_else(|| Error::Lost(block.key().to_string()))?;
     let indices = separate.map(|host| {
-        computes.iter().find(|(_, name)| *name == host).map(|(index, _)| *index).ok_or_else(|| {
+        let listed = || computes.iter().find(|(_, name)| *name == host).map(|(index, _)| index);
+        let index = reservation.hosts.get(host).or_else(listed).ok_or_else(|| {
             Error::Unservable(format!(
                 "{host} is not among this node's computes; list it in the SystemConfiguration"
             ))
-        })
+        })?;
+        Ok((host.clone(), *index))
     });
-    let connection = pool.connect(&id, &indices.collect::<Result<Vec<_>, _>>()?)?;
-    let reservation = pool.reservation(&id)?.ok_or_else(|| Error::Lost(block.key().to_string()))?;
+    let indices = indices.collect::<Result<BTreeMap<_, _>, Error>>()?;
+    let connection = pool.connect(&id, &indices)?;
 
     let name = format!("{}-{index}", block.name());
     let is_down =
-        |host: &String| connection.unreachable.iter().any(|i| computes.get(i) == Some(host));
+        |host: &String| indices.get(host).is_some_and(|i| connection.unreachable.contains(i));
     let accesses = hosts.iter().filter(|host| !is_down(host)).map(|host| {
         let paths = if host == node { connection.paths.clone() } else { Vec::new() };
         let access = BlockAccess::default().with_storage_group_id(format!("{name}-{host}"));

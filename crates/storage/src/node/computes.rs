@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use warren_api::dws::SystemConfiguration;
-use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope};
+use warren_kit::{Cache, Cluster, Pass, Scope};
 
 use super::Agent;
 use super::pool::Kind;
-use crate::names::SYSTEM_NAMESPACE;
-
-/// The generation that the operator last derived. Any later one is an administrator's.
-const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
+use crate::names::{is_derived, system_key};
 
 /// Their names, by index.
 pub type Computes = BTreeMap<usize, String>;
@@ -39,13 +36,4 @@ impl Source {
             None => self.served.clone(),
         }
     }
-}
-
-fn system_key() -> Key {
-    Key::new(SYSTEM_NAMESPACE, "default")
-}
-
-fn is_derived(system: &SystemConfiguration) -> bool {
-    let generation = system.metadata.generation.unwrap_or(0);
-    system.annotation(DERIVED_GENERATION) == Some(&generation.to_string())
 }

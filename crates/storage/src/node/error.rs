@@ -10,7 +10,8 @@ use crate::outcome::Fault;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "the job needs {asked} but the pool has {free} free of {size}; ask for less{}",
+        "the job needs {asked} but the pool has {free} free of {size}{}; ask for less{}",
+        shortfall(*.asked, *.free),
         if .asked <= .size { ", or wait for other jobs to end" } else { "" }
     )]
     NoRoom { asked: ByteSize, free: ByteSize, size: ByteSize },
@@ -46,6 +47,8 @@ pub enum Error {
     Lacks { content: FileSystemType, lack: String },
     #[error("{0}")]
     Unservable(String),
+    #[error("the pool {} is not to be seen on this machine; bring its drives online", .0.display())]
+    OutOfSight(PathBuf),
     #[error("another agent is using the pool in {}", .0.display())]
     PoolInUse(PathBuf),
     #[error("the pool in {} holds the data of another cluster; name another pool", .0.display())]
@@ -56,6 +59,14 @@ pub enum Error {
     File(#[from] warren_kit::files::FileError),
     #[error("a step on the pool was interrupted")]
     Interrupted,
+}
+
+/// For sizes so close that they read the same.
+fn shortfall(asked: ByteSize, free: ByteSize) -> String {
+    match asked.to_string() == free.to_string() {
+        true => format!(", which is {} too little", ByteSize(asked.0.saturating_sub(free.0))),
+        false => String::new(),
+    }
 }
 
 impl Fault for Error {

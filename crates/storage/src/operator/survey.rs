@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use warren_api::dws::ComputeNode;
 use warren_api::nnf::{FileSystemType, NODE_NAME};
-use warren_kit::{Key, Meta, Pass};
+use warren_kit::{Meta, Pass};
 
 use super::Operator;
 use super::allocation::layout::is_mgt;
 use super::placement::{Error, Inventory};
-use crate::names::{SYSTEM_NAMESPACE, on_node};
+use crate::names::{on_node, system_key};
 
 pub fn external_computes(operator: &Operator, pass: &Pass) -> HashSet<String> {
-    let system = operator.systems.get(pass, &Key::new(SYSTEM_NAMESPACE, "default"));
+    let system = operator.systems.get(pass, &system_key());
     let computes = system.iter().flat_map(|system| &system.spec.external_compute_nodes);
     computes.map(|compute| compute.name.clone()).collect()
 }

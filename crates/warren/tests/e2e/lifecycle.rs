@@ -125,6 +125,8 @@ pub fn the_null_pool_takes_a_job_through_every_state() {
 pub fn up_refuses_what_it_cannot_use() {
     let place = Place::new(None);
     place.call(&["up", "--pool", "tape:/dev/st0"]).ends(2).says("is not a kind of pool");
+    let rack = ["up", "--pool", "lvm:flash", "--storage-nodes", "2", "--computes", "1"];
+    place.call(&rack).ends(1).says("a simulated rack cannot share one lvm pool");
     place.call(&["up", "--global", "absent"]).ends(1).says("--global absent");
     place.call(&["run", "--dw", SCRATCH]).ends(1).says("there is no cluster in");
 

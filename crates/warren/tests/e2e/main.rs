@@ -144,7 +144,12 @@ fn main() -> ExitCode {
         eprintln!("Skipping the tests of real file systems: {obstacle}");
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
-    trials.extend(guest::trials());
+    // The guest is slow and takes one test at a time, so the others run beside it.
+    let in_guest = guest::trials();
+    let gap = trials.len() / in_guest.len();
+    for (position, trial) in in_guest.into_iter().enumerate() {
+        trials.insert(position * (gap + 1), trial);
+    }
 
     let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use warren_kit::files::{During, if_present};
 
 use super::ledger::Ledger;
-use super::{Connection, Logical, Reservation, Survey, Volume, Wish};
+use super::{Connection, Logical, Record, Reservation, Survey, Volume, Wish};
 use crate::node::Error;
 use crate::node::mount::Medium;
 
@@ -45,6 +45,11 @@ pub trait Backend: Send + Sync {
     /// The logical volume that `id` gets, given the one that its profile describes, if any.
     fn logical(&self, _id: &str, _described: Option<Logical>) -> Option<Logical> {
         None
+    }
+
+    /// Settles what the record says of a new volume, in the write that enters it.
+    fn enter(&self, _record: &mut Record, _id: &str) -> Result<(), Error> {
+        Ok(())
     }
 
     /// The new volume must show nothing that was stored before.

@@ -64,7 +64,9 @@ impl Ledger {
         let mut changed = record.clone();
         let outcome = change(&mut changed)?;
         if changed != *record {
-            self.store.save(changed.encode()?)?;
+            if self.kind != Kind::Null {
+                self.store.save(changed.encode()?)?;
+            }
             *record = changed;
         }
         Ok(outcome)

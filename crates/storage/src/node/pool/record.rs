@@ -39,6 +39,10 @@ pub struct Reservation {
     pub bytes: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<Namespace>,
+    /// The index that each attached compute had when it was attached. It keeps that, whatever the
+    /// layout says later, as a change would hand its data to another machine.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: BTreeMap<String, usize>,
     /// Set once a volume has been removed from the namespaces, and has left its bytes there.
     #[serde(default, rename = "soiled", skip_serializing_if = "std::ops::Not::not")]
     pub is_soiled: bool,

@@ -1,5 +1,7 @@
 //! Promising space, attaching it to hosts, and giving it back.
 
+use std::collections::BTreeMap;
+
 use warren_api::nnf::BlockDevice;
 
 use super::{Pool, Reservation, Survey};
@@ -47,12 +49,18 @@ impl Pool {
         self.backend.reserve(&self.ledger, wishes)
     }
 
+    /// Leaves a reservation attached to this node and to `hosts`, each given with its index.
     pub(in crate::node) fn connect(
         &self,
         id: &str,
-        computes: &[usize],
+        hosts: &BTreeMap<String, usize>,
     ) -> Result<Connection, Error> {
-        self.backend.connect(id, computes)
+        if self.reservation(id)?.is_some_and(|reservation| reservation.hosts != *hosts) {
+            self.ledger.amend(|record| {
+                record.reservations.entry(id.into()).and_modify(|own| own.hosts.clone_from(hosts));
+            })?;
+        }
+        self.backend.connect(id, &hosts.values().copied().collect::<Vec<_>>())
     }
 
     pub(in crate::node) fn release(&self, ids: &[String]) -> Result<(), Error> {

@@ -43,9 +43,12 @@ impl Pool {
 
     /// Records the volume, makes it, and attaches it.
     pub(in crate::node) fn create(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
-        self.ledger.write(|record| record.add_volume(id, volume))?;
-        self.backend.create(id, volume)?;
-        // The pool may have settled its size or its name.
+        self.ledger.write(|record| {
+            record.add_volume(id, volume)?;
+            self.backend.enter(record, id)
+        })?;
+        // Each of these steps may settle its name or its size.
+        self.backend.create(id, &self.known(id)?)?;
         self.backend.attach(id, &self.known(id)?)
     }
 

@@ -184,7 +184,10 @@ fn logical_volume(
             .with_namespace_id(&device.namespace_id)
             .with_namespace_guid(&device.guid)
     });
-    let lines = &made.spec.commandlines;
+    // The storage node heeds a profile's LVM lines only if they make the group.
+    let lines =
+        Some(made.spec.commandlines.clone()).filter(|lines| !lines.vg_create.trim().is_empty());
+    let lines = lines.unwrap_or_default();
     let activation = LvmActivation::default()
         .with_lock_start(&lines.vg_change.lock_start)
         .with_lock_stop(&lines.vg_change.lock_stop)

@@ -8,19 +8,13 @@ use warren_api::nnf::NnfNode;
 use warren_kit::{Meta, Pass, Result};
 
 use super::{system, system_key};
-use crate::names::STORAGE_NODE_TYPE;
+use crate::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived};
 use crate::operator::Operator;
-
-/// The generation that warren last wrote. Any later one is an administrator's, and is left alone.
-const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let existing = operator.systems.get(pass, &system_key());
     let generation = existing.as_ref().and_then(|system| system.metadata.generation).unwrap_or(0);
-    let is_ours = |system: &Arc<SystemConfiguration>| {
-        system.annotation(DERIVED_GENERATION) == Some(&generation.to_string())
-    };
-    if !existing.as_ref().is_none_or(is_ours) {
+    if !existing.as_deref().is_none_or(is_derived) {
         return Ok(());
     }
     let nodes = storage_nodes(&operator.nnf_nodes.all(pass));

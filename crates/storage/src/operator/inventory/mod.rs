@@ -10,12 +10,7 @@ pub mod taints;
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_kit::Key;
 
-use crate::names::SYSTEM_NAMESPACE;
-
-/// The SystemConfiguration that describes this machine.
-pub fn system_key() -> Key {
-    Key::new(SYSTEM_NAMESPACE, "default")
-}
+pub use crate::names::system_key;
 
 /// The SystemConfiguration that `reference` names. What it leaves out is the machine's own.
 pub fn system_named(reference: Option<&ObjectReference>) -> Key {

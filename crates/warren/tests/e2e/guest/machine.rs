@@ -83,8 +83,10 @@ impl Machine {
         let listener = UnixListener::bind(folder.join("port")).unwrap();
         let keeper = Command::new("sh")
             .args(["-c", KEEPER, "keeper", "env"])
-            .arg(format!("LD_LIBRARY_PATH={root}/usr/lib/x86_64-linux-gnu"))
             .arg(format!("QEMU_MODULE_DIR={root}/usr/lib/x86_64-linux-gnu/qemu"))
+            // Its C library need not fit this machine's loader.
+            .arg(format!("{root}/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"))
+            .args(["--library-path", &format!("{root}/usr/lib/x86_64-linux-gnu")])
             .args([&format!("{root}/usr/bin/qemu-system-x86_64"), "-nodefaults"])
             .args(options.iter().flat_map(|(name, value)| [*name, value]))
             .current_dir(folder)

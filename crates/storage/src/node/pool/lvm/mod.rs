@@ -57,6 +57,9 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
 
 pub fn visit(spec: &Spec) -> Result<Pool, Error> {
     let volumes = Volumes::of(spec)?;
+    if !memberships()?.iter().any(|member| member.group == volumes.group) {
+        return Err(Error::OutOfSight(spec.place()));
+    }
     Pool::of(spec, volumes.ledger.clone(), volumes)
 }
 

@@ -15,8 +15,8 @@ use crate::node::pool::{Logical, obstacle_to_lvm};
 
 pub struct Attached {
     pub volume: Logical,
-    /// Each drive's serial number, and the namespace on it.
-    namespaces: Vec<(String, u32)>,
+    /// Each drive's serial number, and the number and the GUID of the namespace on it.
+    namespaces: Vec<(String, u32, String)>,
 }
 
 impl Attached {
@@ -27,15 +27,18 @@ impl Attached {
         (lines.vg_change.lock_start, lines.vg_change.lock_stop) =
             (given.lock_start, given.lock_stop);
         (lines.lv_change.activate, lines.lv_change.deactivate) = (given.activate, given.deactivate);
-        let each = (device.nvme_info.iter())
-            .map(|info| Some((info.device_serial.clone(), info.namespace_id.parse().ok()?)));
+        let each = (device.nvme_info.iter()).map(|info| {
+            Some((
+                info.device_serial.clone(),
+                info.namespace_id.parse().ok()?,
+                info.namespace_guid.clone(),
+            ))
+        });
         let namespaces: Vec<_> = each.collect::<Option<_>>()?;
         let is_whole = is_name(&volume.group) && is_name(&volume.name) && !namespaces.is_empty();
         is_whole.then_some(Self { volume, namespaces })
     }
 
-    /// The group's name holds a UID, so a namespace that has only inherited a number cannot pass
-    /// for the right one.
     pub fn activate(&self) -> Result<Medium, Error> {
         if self.volume.is_active() {
             return Ok(self.volume.medium());
@@ -43,7 +46,10 @@ impl Attached {
         if let Some(obstacle) = obstacle_to_lvm() {
             return Err(Error::Unservable(format!("this node cannot use the volume: {obstacle}")));
         }
-        let each = self.namespaces.iter().map(|(serial, id)| sysfs::await_namespace(serial, *id));
+        let each = self
+            .namespaces
+            .iter()
+            .map(|(serial, id, guid)| sysfs::await_identified(serial, *id, guid));
         self.volume.activate(&self.variables(&each.collect::<Result<Vec<_>, _>>()?)?)
     }
 
@@ -52,7 +58,8 @@ impl Attached {
         if !self.volume.medium().mount_points()?.is_empty() {
             return Ok(());
         }
-        let each = self.namespaces.iter().filter_map(|(serial, id)| sysfs::namespace(serial, *id));
+        let each =
+            self.namespaces.iter().filter_map(|(serial, id, _)| sysfs::namespace(serial, *id));
         let (devices, was_active) = (each.collect::<Vec<_>>(), self.volume.is_active());
         let variables = self.variables(&devices)?;
         self.volume.deactivate(&variables)?;

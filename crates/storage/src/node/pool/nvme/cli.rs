@@ -90,16 +90,23 @@ impl Controller {
         self.ask("id-ns", &["--force", &format!("--namespace-id={id}")])
     }
 
-    /// Every controller that the drive has now.
+    /// Every controller that the drive is known to have, online or not.
     pub fn siblings(&self) -> Result<BTreeSet<u16>, Error> {
-        Ok(column(&self.ask("list-ctrl", &[])?, "ctrl_list", "ctrl_id"))
+        Ok(&self.listed_siblings()? | &self.offline_siblings())
     }
 
     /// Those of them that a host could use.
     pub fn online_siblings(&self) -> Result<BTreeSet<u16>, Error> {
+        Ok(&self.listed_siblings()? - &self.offline_siblings())
+    }
+
+    fn listed_siblings(&self) -> Result<BTreeSet<u16>, Error> {
+        Ok(column(&self.ask("list-ctrl", &[])?, "ctrl_list", "ctrl_id"))
+    }
+
+    fn offline_siblings(&self) -> BTreeSet<u16> {
         // Only a drive with virtual functions knows the command.
-        let secondaries = self.ask::<Value>("list-secondary", &[]).unwrap_or_default();
-        Ok(&self.siblings()? - &offline(&secondaries))
+        offline(&self.ask::<Value>("list-secondary", &[]).unwrap_or_default())
     }
 
     pub fn holders(&self, namespace: u32) -> Result<BTreeSet<u16>, Error> {

@@ -18,8 +18,11 @@ pub fn lines_for(profile: &CommandLines) -> CommandLines {
         // Marked to be skipped, so that no host activates another compute's volume by itself.
         let lv_create = "--zero n --activate n --setactivationskip y --size $LV_SIZE \
             --stripes $DEVICE_NUM --name $LV_NAME $VG_NAME";
+        // A volume is never moved between devices, so their block sizes may differ.
+        let vg_create = "--config devices/allow_mixed_block_sizes=1 --metadatasize 2m \
+            --physicalextentsize 4m $VG_NAME $DEVICE_LIST";
         return lines
-            .with_vg_create("--metadatasize 2m --physicalextentsize 4m $VG_NAME $DEVICE_LIST")
+            .with_vg_create(vg_create)
             .with_lv_create(lv_create)
             .with_lv_remove("$VG_NAME/$LV_NAME")
             .with_vg_remove("$VG_NAME");

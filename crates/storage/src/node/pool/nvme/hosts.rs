@@ -13,7 +13,9 @@ use crate::node::pool::device::{attribute, zero};
 
 impl Drives {
     pub(super) fn connect_hosts(&self, id: &str, computes: &[usize]) -> Result<Connection, Error> {
-        let namespaces = self.namespaces(id)?;
+        let mut namespaces = self.namespaces(id)?;
+        // A drive that has left the pool must not keep hosts from being detached from the rest.
+        namespaces.retain(|namespace| self.member(&namespace.serial).is_ok());
         if namespaces.iter().any(|namespace| namespace.stage == Stage::Made) {
             self.clear(id, &namespaces)?;
         }
@@ -86,7 +88,14 @@ impl Drives {
         let mut missing = &wanted - &holders;
         let mut down = BTreeSet::new();
         if missing.iter().any(|id| *id != controller.id) {
-            down = &missing - &controller.online_siblings()?;
+            let online = controller.online_siblings()?;
+            if online.first().is_some_and(|lowest| Some(*lowest) < drive.first_controller) {
+                return Err(Error::Unservable(format!(
+                    "the drive {} has a controller that it did not list when it joined the pool, so the computes' indices are off; once it is empty, take it out of the pool and add it again",
+                    drive.serial
+                )));
+            }
+            down = &missing - &online;
             missing = &missing - &down;
         }
         let unwanted = &holders - &wanted;

@@ -118,11 +118,15 @@ impl Backend for Drives {
         described.map(|logical| Logical { lines: groups::lines_for(&logical.lines), ..logical })
     }
 
-    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+    fn enter(&self, record: &mut Record, id: &str) -> Result<(), Error> {
+        groups::name_group(record, id).map(drop)
+    }
+
+    fn create(&self, _: &str, volume: &Volume) -> Result<(), Error> {
         let reservation = &volume.reservation;
-        let devices = match self.ledger.write(|record| groups::name_group(record, id))? {
+        let devices = match &volume.logical {
             Some(logical) => {
-                let (_turn, stack) = (Turn::at(reservation), self.stack(&logical, volume)?);
+                let (_turn, stack) = (Turn::at(reservation), self.stack(logical, volume)?);
                 stack.build()?;
                 logical.activate(&stack.variables)?;
                 vec![logical.device()]

@@ -15,6 +15,9 @@ use super::{Drives, plan};
 use crate::node::Error;
 use crate::node::pool::{Reservation, Wish};
 
+/// How much a drive may add to the size that it is asked for.
+const COARSEST_GRANULARITY: u64 = 8 << 30;
+
 /// Shows that the caller is the one who may make and delete namespaces.
 pub type Changing<'a> = MutexGuard<'a, ()>;
 
@@ -69,7 +72,8 @@ pub fn newcomer(
 ) -> Result<Option<(u32, NamespaceIdentity)>, Error> {
     let [id] = Vec::from_iter(&controller.namespaces()? - before)[..] else { return Ok(None) };
     let found = controller.identify_namespace(id)?;
-    Ok((found.bytes() >= bytes && controller.holders(id)?.is_empty()).then_some((id, found)))
+    let is_as_asked = (bytes..=bytes.saturating_add(COARSEST_GRANULARITY)).contains(&found.bytes());
+    Ok((is_as_asked && controller.holders(id)?.is_empty()).then_some((id, found)))
 }
 
 pub fn take_down(controller: &Controller, id: u32) -> Result<(), Error> {
@@ -186,7 +190,10 @@ impl Drives {
         let stage = Stage::Creating(controller.namespaces()?);
         self.note(id, &drive.serial, |own| Namespace { stage, ..own })?;
         let outcome = controller.create(planned.bytes, drive.first_controller.is_some());
-        if is_made()? {
+        if matches!(outcome, Err(Error::DrivesFull(_))) {
+            // The drive has refused, so whatever has appeared is somebody else's.
+            self.note(id, &drive.serial, |own| Namespace { stage: Stage::Planned, ..own })?;
+        } else if is_made()? {
             return Ok(());
         }
         outcome.and(Err(Error::Device(format!(

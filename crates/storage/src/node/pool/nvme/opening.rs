@@ -37,6 +37,9 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
             "the drive {serial} holds some of this pool's allocations; name it too"
         )));
     }
+    if earlier.is_none() {
+        drives.iter().try_for_each(store::check_unused)?;
+    }
     drives.iter().filter(|drive| drive.controller().is_ok()).try_for_each(store::prepare)?;
 
     // Read again, now that no other agent can be writing it.
@@ -54,6 +57,11 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
 
 pub fn visit(spec: &Spec) -> Result<Pool, Error> {
     check_tools(spec)?;
+    let is_online =
+        |name: &String| serial_of(name).is_ok_and(|serial| sysfs::controller_of(&serial).is_some());
+    if !spec.names.is_empty() && !spec.names.iter().any(is_online) {
+        return Err(Error::OutOfSight(spec.place()));
+    }
     let drives = find(spec)?.and_then(|record| record.members).unwrap_or_default().drives;
     let ledger = Ledger::new(Kind::Nvme, spec.place(), OnDrives::new(drives.clone()));
     Pool::of(spec, ledger.clone(), Drives::new(spec, drives, ledger))
@@ -105,14 +113,15 @@ fn choose(spec: &Spec, known: &Members) -> Result<Vec<String>, Error> {
     let members: Vec<_> = known.drives.iter().map(|drive| drive.serial.clone()).collect();
     if members.is_empty() {
         let named = named?;
-        let mut others = sysfs::controllers().into_iter().filter(|c| !named.contains(&c.serial));
-        return match others.find(|other| matches!(store::find(&other.serial), Ok(Some(_)))) {
-            Some(other) => Err(Error::Unservable(format!(
-                "the drive {} holds a pool and those named do not, so they may have been renumbered; name them by serial number",
-                other.serial
-            ))),
-            None => Ok(named),
-        };
+        for other in sysfs::controllers().iter().filter(|c| !named.contains(&c.serial)) {
+            if store::find_patiently(&other.serial)?.is_some() {
+                return Err(Error::Unservable(format!(
+                    "the drive {} holds a pool and those named do not, so they may have been renumbered; name them by serial number",
+                    other.serial
+                )));
+            }
+        }
+        return Ok(named);
     }
     if named.ok().as_ref() != Some(&members) {
         let members = members.join(",");

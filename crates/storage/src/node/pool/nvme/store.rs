@@ -37,7 +37,7 @@ pub fn find(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
 }
 
 /// The same just after a boot, as the kernel finds a drive's namespaces some time after the drive.
-fn find_patiently(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
+pub fn find_patiently(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
     if let (None, Some(controller)) = (find(serial)?, sysfs::controller_of(serial)) {
         for id in controller.attached_namespaces()? {
             sysfs::await_namespace(serial, id)?;
@@ -50,6 +50,24 @@ fn find_patiently(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
 pub fn read(serial: &str) -> Result<Option<Edition>, Error> {
     let Some((_, device)) = find_patiently(serial)? else { return Ok(None) };
     Ok(Some(slots::read(&device).during("read", &device)?).filter(|edition| edition.sequence > 0))
+}
+
+/// Fails if a drive on which no record was found may have one all the same.
+pub fn check_unused(drive: &Member) -> Result<(), Error> {
+    let (controller, serial) = (drive.controller()?, &drive.serial);
+    let doubt = |id, state| {
+        Err(Error::Unservable(format!(
+            "no pool is started on the drive {serial}, as its namespace {id} {state}"
+        )))
+    };
+    if let Some(id) = (&controller.namespaces()? - &controller.attached_namespaces()?).first() {
+        return doubt(*id, "is not attached here and may hold one; attach it or delete it");
+    }
+    let is_written = |device: &Path| slots::read(device).is_ok_and(|edition| edition.sequence > 0);
+    match sysfs::namespaces(serial).into_iter().find(|(_, device)| is_written(device)) {
+        Some((id, _)) => doubt(id, "holds the record of one, with its start damaged"),
+        None => Ok(()),
+    }
 }
 
 /// Gives the drive a namespace for the record, if it has none. There is nowhere to note the
@@ -116,9 +134,22 @@ impl OnDrives {
     }
 }
 
+/// Whether copies with these sequence numbers must include the last one written to a pool of so
+/// many `drives`. A write reaches at least half, so a read needs more than half. A drive that was
+/// never written to has only just joined, and counts for neither.
+fn includes_latest(sequences: impl Iterator<Item = u64>, drives: usize) -> bool {
+    let (fresh, written): (Vec<_>, Vec<_>) = sequences.partition(|sequence| *sequence == 0);
+    fresh.len() == drives || written.len() * 2 > drives - fresh.len()
+}
+
 impl Store for OnDrives {
     fn load(&self) -> Result<Option<Vec<u8>>, Error> {
         let copies = self.on_enough(|device| Ok(slots::read(device).during("read", device)?))?;
+        if !includes_latest(copies.iter().map(|edition| edition.sequence), self.drives.len()) {
+            return Err(Error::Device(
+                "too few of the pool's drives are online to be sure of its latest record; bring them back, or name the pool without those that are gone for good".into(),
+            ));
+        }
         let latest = copies.into_iter().max_by_key(|edition| edition.sequence).unwrap_or_default();
         let mut sequence = self.sequence.lock();
         *sequence = latest.sequence.max(*sequence);
@@ -135,5 +166,25 @@ impl Store for OnDrives {
 
     fn erase(&self) -> Result<(), Error> {
         self.drives.iter().try_for_each(remove)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn half_of_the_drives_cannot_vouch_for_the_record() {
+        let cases: [(&[u64], _, _); 7] = [
+            (&[], 0, true),
+            (&[0, 0], 2, true),
+            (&[5], 2, false),
+            (&[5, 9], 2, true),
+            (&[5, 5], 3, true),
+            (&[5, 0, 0], 4, false),
+            (&[5, 0], 2, true),
+        ];
+        for (sequences, drives, expected) in cases {
+            let outcome = super::includes_latest(sequences.iter().copied(), drives);
+            assert_eq!(outcome, expected, "{sequences:?} of {drives}");
+        }
     }
 }

@@ -69,6 +69,27 @@ pub fn await_namespace(serial: &str, id: u32) -> Result<PathBuf, Error> {
     })
 }
 
+/// The same for a node that may still show an earlier namespace of that number.
+pub fn await_identified(serial: &str, id: u32, guid: &str) -> Result<PathBuf, Error> {
+    let is_it = |device: &PathBuf| {
+        let folder = Path::new("/sys/block").join(device.file_name().unwrap_or_default());
+        is_same_namespace(guid, &[attribute(&folder, "nguid"), attribute(&folder, "eui")])
+    };
+    // One scan drops a device whose identity has changed, and another finds its successor.
+    wait_for(&format!("namespace {id} of the drive {serial} to appear on this node"), || {
+        rescan(serial);
+        namespace(serial, id).filter(is_it)
+    })
+}
+
+/// The kernel writes an identifier with dashes or spaces, and leaves out one that it lacks.
+fn is_same_namespace(guid: &str, shown: &[String]) -> bool {
+    let digits = |text: &str| text.replace(['-', ' '], "").to_lowercase();
+    guid.is_empty()
+        || shown.iter().all(String::is_empty)
+        || shown.iter().any(|id| digits(id) == digits(guid))
+}
+
 /// The next namespace may get the same number, and must not be given this one's device.
 pub fn await_departure(serial: &str, id: u32) -> Result<(), Error> {
     rescan(serial);
@@ -80,5 +101,16 @@ pub fn await_departure(serial: &str, id: u32) -> Result<(), Error> {
 fn rescan(serial: &str) {
     for controller in controllers().iter().filter(|controller| controller.serial == serial) {
         fs::write(controller.folder.join("rescan_controller"), "1").ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_namespace_that_has_only_inherited_a_number_is_told_apart() {
+        let shown = [String::new(), "52 54 00 00 00 00 00 0a".into()];
+        assert!(super::is_same_namespace("525400000000000A", &shown));
+        assert!(!super::is_same_namespace("525400000000000b", &shown));
+        assert!(super::is_same_namespace("", &shown));
     }
 }
