@@ -53,7 +53,10 @@ impl Machine {
         let (root, image) = (image.join("root"), image.display());
         let root = root.display();
         let mut options = vec![
-            ("-accel", "tcg".into()),
+            // One processor is quickest. With no room for a second, QEMU 7 drops the guest's
+            // memory barriers, and a drive can then miss a command and hang.
+            ("-accel", "tcg,thread=multi".into()),
+            ("-smp", "1,maxcpus=2".into()),
             ("-machine", "q35".into()),
             ("-m", "1024".into()),
             ("-display", "none".into()),
