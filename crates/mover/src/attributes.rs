@@ -80,21 +80,24 @@ impl<'a> Handle<'a> {
 }
 
 /// Takes `copy` from its `current` status to the `wanted` one of `original`. One failure does not
-/// stop the rest.
+/// stop the rest, except for the times: they mark a file as finished.
 pub fn carry_over(
     original: &Handle<'_>,
     wanted: &Status,
     copy: &Handle<'_>,
     current: &Status,
+    needs_xattrs: bool,
 ) -> Result<(), Fault> {
     // The order matters: a new owner clears capabilities and set-id bits, and the final mode may
     // forbid writing extended attributes.
     let owned = keep_owner(wanted, copy, current);
-    let extended = keep_xattrs(original, copy);
+    let extended = keep_xattrs(original, copy, needs_xattrs);
     let mode = if owned == Ok(true) { wanted.mode } else { wanted.mode - Mode::SUID - Mode::SGID };
-    let moded = if wanted.kind == FileType::Symlink { Ok(()) } else { copy.set_mode(mode) };
-    let timed = copy.set_times(&wanted.times);
-    owned.and(moded).and(timed).during(Action::SetAttributes).and(extended)
+    // An access control list may have changed the mode.
+    let has_mode = wanted.kind == FileType::Symlink || mode == current.mode && extended == Ok(0);
+    let moded = if has_mode { Ok(()) } else { copy.set_mode(mode) };
+    owned.and(moded).during(Action::SetAttributes).and(extended)?;
+    copy.set_times(&wanted.times).during(Action::SetAttributes)
 }
 
 /// Returns whether the copy now has both the owner and the group of its original.
@@ -110,10 +113,11 @@ fn keep_owner(wanted: &Status, copy: &Handle<'_>, current: &Status) -> SystemRes
     Ok(false)
 }
 
-fn keep_xattrs(original: &Handle<'_>, copy: &Handle<'_>) -> Result<(), Fault> {
+/// Returns how many there were.
+fn keep_xattrs(original: &Handle<'_>, copy: &Handle<'_>, are_needed: bool) -> Result<usize, Fault> {
     // Most files have none, which the smallest buffer is enough to learn.
     if matches!(original.list_xattrs(&mut [0]), Ok(0) | Err(Errno::NOTSUP)) {
-        return Ok(());
+        return Ok(0);
     }
     let mut buffer = vec![0; 2 * XATTR_BYTES];
     let (list, value) = buffer.split_at_mut(XATTR_BYTES);
@@ -124,14 +128,14 @@ fn keep_xattrs(original: &Handle<'_>, copy: &Handle<'_>) -> Result<(), Fault> {
     names.sort_by_key(|name| name.starts_with(b"system."));
 
     let mut outcome = Ok(());
-    for name in names {
+    for &name in &names {
         let kept = match original.get_xattr(name, value) {
             Ok(length) => copy.set_xattr(name, &value[..length]).during(Action::SetAttributes),
             Err(errno) => Err(Action::Read.because(errno)),
         };
-        outcome = outcome.and(kept.or_else(|fault| excuse(name, fault)));
+        outcome = outcome.and(kept.or_else(|fault| excuse(name, fault, are_needed)));
     }
-    outcome
+    outcome.map(|()| names.len())
 }
 
 fn travels(name: &[u8]) -> bool {
@@ -141,11 +145,17 @@ fn travels(name: &[u8]) -> bool {
         && !name.strip_prefix(b"trusted.").is_some_and(is_lustres)
 }
 
-/// Lets go of an attribute that has gone, that the destination has no place for, or that, like an
-/// owner, only a privileged process may set.
-fn excuse(name: &[u8], fault: Fault) -> Result<(), Fault> {
+/// Lets go of an attribute that has gone, that means something only to the source's kind of file
+/// system, or that, like an owner, only a privileged process may set.
+fn excuse(name: &[u8], fault: Fault, are_needed: bool) -> Result<(), Fault> {
     let privileged = name.starts_with(b"security.") || name.starts_with(b"trusted.");
+    let is_users = name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
     match fault.cause {
+        Cause::System(Errno::NOTSUP)
+            if are_needed && is_users && fault.action == Action::SetAttributes =>
+        {
+            Err(fault.action.because(Cause::NoPlaceForAttributes))
+        }
         Cause::System(Errno::NODATA | Errno::NOTSUP) => Ok(()),
         Cause::System(Errno::PERM | Errno::ACCESS | Errno::INVAL) if privileged => Ok(()),
         _ => Err(fault),

@@ -25,7 +25,10 @@ const MAX_HELPERS: u64 = 7;
 pub struct Transfer {
     pub source: OwnedFd,
     pub destination: OwnedFd,
+    /// How many bytes are to be moved.
     length: u64,
+    /// If not, other nodes are writing the rest of the file.
+    is_whole: bool,
     ranges: Mutex<Ranges>,
     fault: Mutex<Option<Fault>>,
     /// Read-locked by each thread that is moving a range.
@@ -40,13 +43,20 @@ pub struct Contents<'a> {
 }
 
 impl Transfer {
-    pub fn new(source: OwnedFd, status: &Status, destination: OwnedFd) -> Arc<Self> {
-        let ranges = Mutex::new(Ranges::new(status));
+    /// `part` is the whole file, unless this is one node's slice of it.
+    pub fn new(
+        source: OwnedFd,
+        status: &Status,
+        destination: OwnedFd,
+        part: Range<u64>,
+    ) -> Arc<Self> {
+        let length = part.end - part.start;
         Arc::new(Self {
             source,
             destination,
-            length: status.length,
-            ranges,
+            length,
+            is_whole: length == status.length,
+            ranges: Mutex::new(Ranges::new(status, part)),
             fault: Mutex::new(None),
             moving: RwLock::new(()),
         })
@@ -66,7 +76,7 @@ impl<'a> Contents<'a> {
     pub fn copy(&self, transfer: &Arc<Transfer>, submit: Submit<'_>) -> Result<(), Fault> {
         let length = transfer.length;
         if transfer.is_large() {
-            if ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
+            if transfer.is_whole && ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
                 // A clone takes in whatever was appended since the file was measured.
                 ftruncate(&transfer.destination, length).during(Action::Write)?;
                 self.progress.copied(length);
@@ -94,7 +104,7 @@ impl<'a> Contents<'a> {
         loop {
             let claim = transfer.ranges.lock().claim(&transfer.source).during(Action::Read)?;
             let Some(claim) = claim else { return Ok(()) };
-            if claim.data.is_empty() {
+            if claim.data.is_empty() && transfer.is_whole {
                 ftruncate(&transfer.destination, claim.data.end).during(Action::Write)?;
             }
             self.progress.copied(claim.hole_before);
@@ -187,7 +197,8 @@ mod tests {
 
             let progress = Progress::default();
             let contents = Contents::new(&progress, FileSystem::of(&destination));
-            let copied = contents.copy(&Transfer::new(source, &status, destination), &|_| {});
+            let copied =
+                contents.copy(&Transfer::new(source, &status, destination, 0..length), &|_| {});
             assert_eq!(copied, Err(Action::Read.because(Cause::Changed)), "{name}");
         }
     }

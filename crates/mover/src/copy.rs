@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use crate::engine::{self, End, Source};
+use crate::engine::{self, End, Source, Terms};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::inode::Spot;
@@ -23,7 +23,7 @@ pub fn copy(source: &Path, destination: &Path, progress: &Progress) -> Result<()
     let landing = find_landing(&found, destination).map_err(|cause| {
         Error::refused(Action::Create.because(cause), destination).invalid_if(false)
     })?;
-    engine::run(&found, &landing, None, progress)
+    engine::run(&found, &landing, Terms::default(), progress)
 }
 
 fn find_source(path: &Path) -> Result<End, Errno> {

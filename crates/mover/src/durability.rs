@@ -1,11 +1,13 @@
 //! Making a copy survive a crash, at the least cost.
 //!
 //! A small copy syncs its own files, so that it never waits for what others have written. A large
-//! one syncs the whole file system once. That is trusted only on local file systems: elsewhere it
-//! may not reach the server or report a late write error, so each file is synced as it is finished.
+//! one syncs the whole file system, as it goes and at its end. That is trusted only on local file
+//! systems: elsewhere it may not reach the server or report a late write error, so each file's data
+//! is synced before the file is marked as finished, and each folder once it is full.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use rustix::fs::{Dev, fsync, syncfs};
@@ -18,6 +20,8 @@ use crate::pool;
 /// The most files and folders that a small copy has.
 const SMALL_COPY: usize = 64;
 const SYNC_THREADS: usize = 16;
+/// The kernel writes back with one thread, which is best kept busy from the start.
+const FILES_BETWEEN_FLUSHES: usize = 2048;
 
 pub struct Durability {
     /// Set if syncing can be put off: the destination's device, and a folder on it. The folder is
@@ -25,16 +29,29 @@ pub struct Durability {
     local: Option<(Dev, OwnedFd)>,
     /// What has been put off, or `None` once that is too much to list.
     unsynced: Mutex<Option<Vec<(OwnedFd, PathBuf)>>>,
+    unflushed: AtomicUsize,
+    flushing: Mutex<()>,
 }
 
 impl Durability {
-    pub fn new(destination: impl AsFd) -> Self {
+    /// A copy that `resumes` answers for what an earlier process left unsynced too.
+    pub fn new(destination: impl AsFd, resumes: bool) -> Self {
         let local = || {
             let folder = Spot::new(&destination, ".").open_folder().ok()?;
             let device = Status::of(&folder).ok()?.identity.device;
             FileSystem::of(&folder).is_local().then_some((device, folder))
         };
-        Self { local: local(), unsynced: Mutex::new(Some(Vec::new())) }
+        Self {
+            local: local(),
+            unsynced: Mutex::new((!resumes).then(Vec::new)),
+            unflushed: AtomicUsize::new(0),
+            flushing: Mutex::new(()),
+        }
+    }
+
+    /// Whether files on `device` may be marked as finished before they are synced.
+    pub fn is_put_off(&self, device: Dev) -> bool {
+        self.local.as_ref().is_some_and(|(local, _)| *local == device)
     }
 
     /// Syncs a finished file or folder on `device`, now or in [`Self::finish`].
@@ -44,14 +61,27 @@ impl Durability {
         device: Dev,
         path: impl FnOnce() -> PathBuf,
     ) -> Result<()> {
-        if self.local.as_ref().is_none_or(|(local, _)| *local != device) {
+        if !self.is_put_off(device) {
             return sync(file);
         }
+        self.unflushed.fetch_add(1, Ordering::Relaxed);
         match &mut *self.unsynced.lock() {
             Some(files) if files.len() < SMALL_COPY => {
                 files.push((fcntl_dupfd_cloexec(file, 0)?, path()));
             }
             unsynced => *unsynced = None,
+        }
+        Ok(())
+    }
+
+    /// Writes back what has gathered, if that is enough and no other thread is at it.
+    pub fn keep_up(&self) -> Result<()> {
+        if let Some((_, folder)) = &self.local
+            && self.unflushed.load(Ordering::Relaxed) >= FILES_BETWEEN_FLUSHES
+            && let Some(_turn) = self.flushing.try_lock()
+        {
+            self.unflushed.store(0, Ordering::Relaxed);
+            syncfs(folder)?;
         }
         Ok(())
     }
@@ -79,7 +109,7 @@ pub fn sync_names(folder: impl AsFd) -> Result<()> {
     }
 }
 
-fn sync(file: &OwnedFd) -> Result<()> {
+pub fn sync(file: &OwnedFd) -> Result<()> {
     match fsync(file) {
         // Some network file systems have nothing to sync for a folder, and say so.
         Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),

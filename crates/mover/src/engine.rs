@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 
 use crate::attributes::{Handle, carry_over};
 use crate::contents::Contents;
-use crate::durability::{Durability, sync_names};
+use crate::durability::{Durability, sync, sync_names};
 use crate::error::Error;
 use crate::failure::{Action, Cause, During, Failures, Fault};
 use crate::file_system::FileSystem;
@@ -21,7 +21,9 @@ use crate::inode::{Identity, Spot, Status, is_within};
 use crate::listing::Streams;
 use crate::pool::{self, Queue};
 use crate::progress::Progress;
-use crate::schedule::{Entry, Schedule, Submit, Task};
+use crate::resume::Resume;
+use crate::schedule::{Schedule, Submit, Task};
+use crate::split::Split;
 
 /// One end of a copy.
 pub struct End {
@@ -60,7 +62,7 @@ impl Source {
         Ok(())
     }
 
-    fn check_destination(&self, destination: &End) -> Result<(), Error> {
+    pub fn check_destination(&self, destination: &End) -> Result<(), Error> {
         self.check_outside(&destination.folder, &destination.path)?;
         let is_source = |status: Status| status.identity == self.status.identity;
         let (named, reached) = (destination.spot().status(), destination.spot().target_status());
@@ -77,12 +79,54 @@ impl Source {
     }
 }
 
+/// How a staged copy differs from a plain one.
+#[derive(Default)]
+pub struct Terms {
+    /// A folder whose attributes stay as they are, even if it receives the source's contents.
+    pub protected: Option<Identity>,
+    /// Whether it is a failure that the destination has no place for users' extended attributes.
+    pub needs_xattrs: bool,
+    pub resume: Option<Resume>,
+    pub split: Option<Split>,
+}
+
+impl Terms {
+    /// Whether other nodes are at work on the same copy, and one will finish it later.
+    pub fn is_share(&self) -> bool {
+        self.split.is_some_and(|split| split.own.is_some())
+    }
+
+    /// Whether the file with this number is this node's to copy.
+    pub fn takes(&self, number: impl FnOnce() -> u64) -> bool {
+        self.split.is_none_or(|split| split.own.is_none() || split.takes(number()))
+    }
+}
+
+/// How finely the work is cut, and for how many threads.
+pub struct Pace {
+    threads: usize,
+    pub batch_names: usize,
+}
+
+impl Pace {
+    /// With a server at either end, threads mostly wait, and even a modest folder has to occupy
+    /// many. Between local file systems, more than a couple for each core only spin on locks.
+    fn between(source: FileSystem, destination: FileSystem) -> Self {
+        if source.is_local() && destination.is_local() {
+            let threads = available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 16));
+            Self { threads, batch_names: 128 }
+        } else {
+            Self { threads: 48, batch_names: 4 }
+        }
+    }
+}
+
 /// What the threads of one copy share. [`crate::walk`] and [`crate::entry`] do the work.
 pub struct Engine<'a> {
     pub source: &'a Source,
     pub destination: &'a End,
-    /// A folder whose attributes stay as they are, even if it receives the source's contents.
-    pub protected: Option<Identity>,
+    pub terms: Terms,
+    pub pace: Pace,
     pub progress: &'a Progress,
     pub contents: Contents<'a>,
     /// The top folder, which stays open throughout, and the identity of its copy.
@@ -90,7 +134,7 @@ pub struct Engine<'a> {
     pub folders: OpenFolders,
     pub streams: Streams,
     pub hard_links: HardLinks,
-    durability: Durability,
+    pub durability: Durability,
     failures: Mutex<Failures>,
 }
 
@@ -98,7 +142,7 @@ pub struct Engine<'a> {
 pub fn run(
     source: &Source,
     destination: &End,
-    protected: Option<Identity>,
+    terms: Terms,
     progress: &Progress,
 ) -> Result<(), Error> {
     source.check_destination(destination)?;
@@ -106,35 +150,25 @@ pub fn run(
     let engine = Engine {
         source,
         destination,
-        protected,
+        durability: Durability::new(&destination.folder, terms.resume.is_some()),
+        terms,
+        pace: Pace::between(FileSystem::of(&source.end.folder), file_system),
         progress,
         contents: Contents::new(progress, file_system),
         top: OnceLock::new(),
         folders: OpenFolders::default(),
         streams: Streams::default(),
         hard_links: HardLinks::default(),
-        durability: Durability::new(&destination.folder),
         failures: Mutex::default(),
     };
     let mut schedule = Schedule::default();
     schedule.push(Task::Start);
-    let threads = thread_limit(FileSystem::of(&source.end.folder), file_system);
-    pool::run(threads, schedule, |task, submit| engine.perform(task, submit));
+    pool::run(engine.pace.threads, schedule, |task, submit| engine.perform(task, submit));
     engine.durability.finish(|errno, path| engine.fail(Action::Sync.because(errno), || path));
     engine.check(sync_names(&destination.folder).during(Action::Sync), PathBuf::new);
 
     let failures = engine.failures.into_inner();
     if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures)) }
-}
-
-/// With a server at either end, threads mostly wait, and many are needed to hide it. Between local
-/// file systems, more than a couple for each core only spin on the kernel's locks.
-fn thread_limit(source: FileSystem, destination: FileSystem) -> usize {
-    if source.is_local() && destination.is_local() {
-        available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 16))
-    } else {
-        32
-    }
 }
 
 impl Engine<'_> {
@@ -156,7 +190,7 @@ impl Engine<'_> {
         outcome.map_err(|fault| self.fail(fault, relative)).ok()
     }
 
-    /// The last step for an open file or folder: its attributes, if wanted, and then its sync.
+    /// The last step for an open file or folder: its attributes, if wanted, and its sync.
     pub fn seal(
         &self,
         original: &OwnedFd,
@@ -165,18 +199,30 @@ impl Engine<'_> {
         relative: impl FnOnce() -> PathBuf,
     ) -> Result<(), Fault> {
         let current = Status::of(copy).during(Action::SetAttributes)?;
+        let device = current.identity.device;
+        let syncs_first = !current.is_folder() && !self.durability.is_put_off(device);
+        if syncs_first {
+            sync(copy).during(Action::Sync)?;
+        }
         let dressed = wanted.map_or(Ok(()), |wanted| {
-            carry_over(&Handle::open(original), wanted, &Handle::open(copy), &current)
+            carry_over(
+                &Handle::open(original),
+                wanted,
+                &Handle::open(copy),
+                &current,
+                self.terms.needs_xattrs,
+            )
         });
-        let synced = self.durability.commit(copy, current.identity.device, relative);
-        synced.during(Action::Sync).and(dressed)
+        if !syncs_first {
+            self.durability.commit(copy, device, relative).during(Action::Sync)?;
+        }
+        dressed
     }
 
     fn copy_single(&self, submit: Submit<'_>) -> Result<(), Fault> {
-        let Source { end, status } = self.source;
-        let entry = Entry { name: end.name.clone(), kind: status.kind, length: status.length };
-        self.progress.found(entry.length);
-        self.copy_entry(None, (end.spot(), self.destination.spot()), &entry, submit)
+        let (Source { end, status }, to) = (self.source, self.destination.spot());
+        let entry = self.admit(&end.name, status, to, self.terms.takes(|| 0), true);
+        entry.map_or(Ok(()), |entry| self.copy_entry(None, (end.spot(), to), &entry, submit))
     }
 
     fn perform(&self, task: Task, submit: Submit<'_>) {

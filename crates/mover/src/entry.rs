@@ -11,12 +11,14 @@ use rustix::io::Errno;
 
 use crate::attributes::{Handle, carry_over};
 use crate::contents::Transfer;
+use crate::durability::sync;
 use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
 use crate::inode::{Spot, Status};
 use crate::overwrite::Placement;
 use crate::schedule::{Entry, Submit};
+use crate::slices::Draft;
 
 impl Engine<'_> {
     /// `folder` is `None` when the entry is the whole of the copy.
@@ -32,33 +34,68 @@ impl Engine<'_> {
         if status.kind != entry.kind {
             return Err(Action::Read.because(Cause::Changed));
         }
+        let placement = Placement { source, status: &status, destination };
+        let draft = self.terms.split.and_then(|split| Draft::of(&original, placement, split));
+        if entry.is_sliced {
+            return draft.map_or(Ok(()), |draft| draft.contribute(self, submit));
+        }
         self.progress.resized(entry.length, status.length);
 
-        let placement = Placement { source, status: &status, destination };
-        match self.create_or_link(folder, &original, placement)? {
-            None => self.progress.copied(status.length),
-            Some(copy) if status.kind == FileType::RegularFile => {
-                let transfer = Transfer::new(original, &status, copy);
+        let path = || folder.map_or_else(PathBuf::new, |at| at.path().join(&entry.name));
+        let seal = |original: &OwnedFd, copy: &OwnedFd| {
+            let sealed = self.seal(original, Some(&status), copy, path);
+            sealed.inspect_err(|fault| {
+                if fault.action == Action::Sync {
+                    discard(copy, destination);
+                }
+            })?;
+            // Otherwise syncing the folder takes the attributes along.
+            if folder.is_none() { sync(copy).during(Action::Sync) } else { Ok(()) }
+        };
+        let draft = draft.filter(|_| !self.terms.is_share());
+        if let Some(copy) = draft.map_or(Ok(None), |draft| draft.complete(self, submit))? {
+            seal(&original, &copy)?;
+        } else if let Some(copy) = self.create_or_link(folder, &original, placement)? {
+            if status.kind == FileType::RegularFile {
+                let transfer = Transfer::new(original, &status, copy, 0..status.length);
                 self.contents
                     .copy(&transfer, submit)
                     .inspect_err(|_| discard(&transfer.destination, destination))?;
-                let path = || folder.map_or_else(PathBuf::new, |at| at.path().join(&entry.name));
-                self.seal(&transfer.source, Some(&status), &transfer.destination, path)?;
+                seal(&transfer.source, &transfer.destination)?;
+            } else {
+                dress_held(&original, &status, &copy, self.terms.needs_xattrs)?;
             }
-            Some(copy) => {
-                let current = Status::of(&copy).during(Action::SetAttributes)?;
-                // It was made and then looked up, and something else may have come in between.
-                if current.kind != status.kind {
-                    return Err(Action::Create.because(Cause::Changed));
-                }
-                carry_over(&Handle::held(&original), &status, &Handle::held(&copy), &current)?;
-            }
+        } else {
+            self.progress.copied(status.length);
         }
         self.progress.finished(status.kind);
         Ok(())
     }
 
-    /// Returns the new file, or `None` if this was a further name for one made before.
+    /// Counts a file as done if an earlier attempt finished it and there is nothing more to do.
+    pub fn skip_finished(&self, original: &Status, destination: Spot<'_>) -> bool {
+        let is_done = original.names == 1 && self.was_finished(original, destination);
+        if is_done {
+            self.progress.copied(original.length);
+            self.progress.finished(original.kind);
+        }
+        is_done
+    }
+
+    fn was_finished(&self, original: &Status, destination: Spot<'_>) -> bool {
+        let resume = self.terms.resume.filter(|_| original.kind == FileType::RegularFile);
+        resume.is_some_and(|resume| {
+            destination.status().is_ok_and(|copy| {
+                resume.has_finished(
+                    original,
+                    &copy,
+                    self.durability.is_put_off(copy.identity.device),
+                )
+            })
+        })
+    }
+
+    /// Returns the new file, or `None` if its data is at the destination already.
     fn create_or_link(
         &self,
         folder: Option<&Arc<Folder>>,
@@ -66,15 +103,18 @@ impl Engine<'_> {
         placement: Placement<'_>,
     ) -> Result<Option<OwnedFd>, Fault> {
         let Some(folder) = folder.filter(|_| placement.status.names > 1) else {
-            return create(original, placement).map(Some);
+            let is_hidden = folder.is_some_and(|folder| folder.is_private);
+            return create(original, placement, is_hidden).map(Some);
         };
         let to = placement.destination;
         let first_name = self.hard_links.first_name(placement.status);
         let mut first_name = first_name.lock();
         let Some((first_folder, name)) = &*first_name else {
-            let copy = create(original, placement)?;
+            let is_due = !self.was_finished(placement.status, to);
+            // A further name may lie in a folder that others can enter.
+            let copy = is_due.then(|| create(original, placement, false)).transpose()?;
             *first_name = Some((Arc::clone(folder), to.name.to_owned()));
-            return Ok(Some(copy));
+            return Ok(copy);
         };
         let first = self.folders.open(first_folder).map_err(|fault| fault.cause);
         let first = first.during(Action::Link)?;
@@ -82,6 +122,21 @@ impl Engine<'_> {
         placement.create(link).during(Action::Link)?;
         Ok(None)
     }
+}
+
+/// The attributes of a link or a special file.
+fn dress_held(
+    original: &OwnedFd,
+    status: &Status,
+    copy: &OwnedFd,
+    needs_xattrs: bool,
+) -> Result<(), Fault> {
+    let current = Status::of(copy).during(Action::SetAttributes)?;
+    // It was made and then looked up, and something else may have come in between.
+    if current.kind != status.kind {
+        return Err(Action::Create.because(Cause::Changed));
+    }
+    carry_over(&Handle::held(original), status, &Handle::held(copy), &current, needs_xattrs)
 }
 
 fn open_original(source: Spot<'_>, kind: FileType) -> Result<OwnedFd, Errno> {
@@ -97,10 +152,10 @@ fn open_original(source: Spot<'_>, kind: FileType) -> Result<OwnedFd, Errno> {
 }
 
 /// Makes the copy: open for writing if it is a regular file, and otherwise held by path.
-fn create(original: &OwnedFd, placement: Placement<'_>) -> Result<OwnedFd, Fault> {
+fn create(original: &OwnedFd, placement: Placement<'_>, is_hidden: bool) -> Result<OwnedFd, Fault> {
     let Placement { status, destination: to, .. } = placement;
     match status.kind {
-        FileType::RegularFile => return placement.create_file().during(Action::Create),
+        FileType::RegularFile => return placement.create_file(is_hidden).during(Action::Create),
         FileType::Symlink => {
             let target = readlinkat(original, "", Vec::new()).during(Action::Read)?;
             placement.create(|| symlinkat(&target, to.folder, to.name))

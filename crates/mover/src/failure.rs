@@ -25,6 +25,8 @@ pub enum Cause {
     IntoItself,
     #[error("the file shrank or was replaced during the copy")]
     Changed,
+    #[error("the destination cannot hold extended attributes or access control lists")]
+    NoPlaceForAttributes,
     #[error("the path leads outside its file system's root")]
     Outside,
     #[error("a symbolic link on the path leads to no folder")]

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 
 use crate::failure::{Action, During, Fault};
 use crate::inode::{Spot, Status};
+use crate::split::digest;
 
 const PAIRS_KEPT_OPEN: usize = 96;
 
@@ -35,6 +36,10 @@ pub struct Folder {
     pub depth: usize,
     /// What the copy is made to look like once it is full, or `None` to leave it as it is.
     pub wanted: Option<Status>,
+    /// Whether only its owner can enter the copy until then.
+    pub is_private: bool,
+    /// Stands for its path from the top of the copy.
+    pub digest: u64,
     name: OsString,
     /// Tasks and subfolders that must end before this folder is finished.
     holds: AtomicUsize,
@@ -47,11 +52,14 @@ impl Folder {
         parent: Option<Arc<Self>>,
         name: OsString,
         wanted: Option<Status>,
+        is_private: bool,
         pair: &Arc<Pair>,
     ) -> Arc<Self> {
         let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1);
         let pair = Mutex::new(Arc::downgrade(pair));
-        Arc::new(Self { parent, depth, wanted, name, holds: AtomicUsize::new(1), pair })
+        let (digest, holds) =
+            (digest((parent.as_ref().map(|parent| parent.digest), &name)), AtomicUsize::new(1));
+        Arc::new(Self { parent, depth, wanted, is_private, digest, name, holds, pair })
     }
 
     /// A reference for a new task, which must [`release`](Self::release) it.
@@ -146,8 +154,9 @@ mod tests {
             fs::create_dir_all(at("from/sub")).unwrap();
             fs::create_dir_all(at("to/sub")).unwrap();
             let kept = pair(&at("from"), &at("to"));
-            let top = Folder::new(None, OsString::new(), None, &kept);
-            let sub = Folder::new(Some(top), "sub".into(), None, &pair(&at("from"), &at("to")));
+            let top = Folder::new(None, OsString::new(), None, false, &kept);
+            let sub =
+                Folder::new(Some(top), "sub".into(), None, false, &pair(&at("from"), &at("to")));
             assert!(OpenFolders::default().open(&sub).is_ok());
 
             fs::rename(at(swapped), at("moved")).unwrap();
@@ -161,7 +170,7 @@ mod tests {
     fn a_very_long_lineage_is_freed_without_recursion() {
         let scratch = tempfile::tempdir().unwrap();
         let pair = pair(scratch.path(), scratch.path());
-        let child = |parent| Folder::new(parent, "d".into(), None, &pair);
+        let child = |parent| Folder::new(parent, "d".into(), None, false, &pair);
         let top = child(None);
         let watched = Arc::downgrade(&top);
         drop((0..200_000).fold(top, |parent, _| child(Some(parent))));

@@ -16,13 +16,20 @@ pub type FirstName = Arc<Mutex<Option<(Arc<Folder>, OsString)>>>;
 /// and some FUSE file systems repeat them.
 type Key = (Identity, u64, i64, i64);
 
+/// Each file is forgotten once the last of its names has been seen.
 #[derive(Default)]
-pub struct HardLinks(Mutex<HashMap<Key, FirstName>>);
+pub struct HardLinks(Mutex<HashMap<Key, (u32, FirstName)>>);
 
 impl HardLinks {
+    /// To be called once for each name.
     pub fn first_name(&self, file: &Status) -> FirstName {
         let modified = file.times.last_modification;
         let key = (file.identity, file.length, modified.tv_sec, modified.tv_nsec);
-        Arc::clone(self.0.lock().entry(key).or_default())
+        let mut files = self.0.lock();
+        let (seen, first_name) = files.remove(&key).unwrap_or_default();
+        if seen + 1 < file.names {
+            files.insert(key, (seen + 1, Arc::clone(&first_name)));
+        }
+        first_name
     }
 }

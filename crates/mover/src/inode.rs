@@ -32,6 +32,10 @@ pub struct Status {
     /// The device that a device file stands for.
     pub represents: Dev,
     pub times: Timestamps,
+    /// When the inode last changed.
+    pub changed: Timespec,
+    /// When the file was made, or where that is not recorded, when it last changed.
+    pub born: Timespec,
 }
 
 impl Status {
@@ -49,7 +53,8 @@ impl Status {
     }
 
     fn read(folder: BorrowedFd<'_>, path: &Path, flags: AtFlags) -> Result<Self> {
-        let raw = statx(folder, path, flags, StatxFlags::BASIC_STATS)?;
+        let raw = statx(folder, path, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
+        let knows_birth = raw.stx_mask & StatxFlags::BTIME.bits() != 0;
         let kind = FileType::from_raw_mode(raw.stx_mode.into());
         let time = |at: StatxTimestamp| Timespec { tv_sec: at.tv_sec, tv_nsec: at.tv_nsec.into() };
         Ok(Self {
@@ -69,6 +74,8 @@ impl Status {
                 last_access: time(raw.stx_atime),
                 last_modification: time(raw.stx_mtime),
             },
+            changed: time(raw.stx_ctime),
+            born: time(if knows_birth { raw.stx_btime } else { raw.stx_ctime }),
         })
     }
 }
@@ -97,8 +104,13 @@ impl<'a> Spot<'a> {
 
     /// Opens what is here, never through a symbolic link. A file that this creates is private.
     pub fn open(self, flags: OFlags) -> Result<OwnedFd> {
+        self.open_as(flags, Mode::empty())
+    }
+
+    /// Like [`Self::open`], but a new file also gets the permissions `more`.
+    pub fn open_as(self, flags: OFlags, more: Mode) -> Result<OwnedFd> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NOCTTY;
-        openat(self.folder, self.name, flags, Mode::RUSR | Mode::WUSR)
+        openat(self.folder, self.name, flags, Mode::RUSR | Mode::WUSR | more)
     }
 
     /// Opens a folder for listing, syncing or changing its attributes.

@@ -93,7 +93,6 @@ fn source_name<'a>(request: &Request<'a>) -> Option<&'a OsStr> {
 mod tests {
     use proptest::prelude::*;
     use proptest::sample::select;
-    use proptest::test_runner::RngSeed;
 
     use super::Found::{File, Folder, Nothing};
     use super::*;
@@ -182,11 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn computes_never_share_a_landing(

@@ -12,10 +12,10 @@
 //!   owners where the process may set them.
 //! - Below the top of a copy no symbolic link is followed, whenever it appears: every entry is
 //!   reached by its name in an open folder.
-//! - Descriptors stay well under 1024 and memory does not grow with the number of files, apart
-//!   from one record for each file that has several names.
+//! - Descriptors stay under 1024 and memory does not grow with the number of files, apart from one
+//!   record for each file that has names still to be seen.
 //! - The engine prints nothing and acts as whoever calls it. To cancel, kill the process; running
-//!   the same copy again repairs what was left.
+//!   the same copy again repairs what was left, and [`Staging::resume`] spares what was finished.
 //!
 //! It needs Linux with `/proc` mounted.
 
@@ -39,11 +39,21 @@ mod overwrite;
 mod pool;
 mod progress;
 mod ranges;
+mod resume;
 mod schedule;
+mod slices;
+mod split;
 mod stage;
 mod walk;
 
 pub use copy::copy;
 pub use error::Error;
 pub use progress::{Progress, Totals};
+pub use split::Split;
 pub use stage::{Confined, Staging, stage};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

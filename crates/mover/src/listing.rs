@@ -6,11 +6,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use rustix::fs::Dir;
+use rustix::fs::{Dir, FileType};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 
 /// Most folders are smaller than this, and so give their descriptor back at once.
 const NAMES_AHEAD: usize = 1024;
+/// Shared among the half-read folders, so that a lone wide one is put in order in large parts.
+const NAMES_AHEAD_IN_ALL: usize = 1 << 16;
 /// Beyond this many half-read folders, one is read to its end: memory is the lesser cost.
 const MAX_STREAMS: usize = 160;
 
@@ -18,8 +20,16 @@ const MAX_STREAMS: usize = 160;
 #[derive(Clone, Default)]
 pub struct Streams(Arc<()>);
 
+pub struct Listed {
+    pub name: OsString,
+    /// Some file systems leave this unknown.
+    pub kind: FileType,
+    inode: u64,
+}
+
 pub struct Listing {
-    names: VecDeque<OsString>,
+    names: VecDeque<Listed>,
+    read: usize,
     stream: Option<(Dir, Streams)>,
     error: Option<Errno>,
 }
@@ -27,13 +37,16 @@ pub struct Listing {
 impl Listing {
     pub fn new(folder: &OwnedFd, streams: &Streams) -> Result<Self> {
         let stream = Dir::new(fcntl_dupfd_cloexec(folder, 0)?)?;
-        Ok(Self { names: VecDeque::new(), stream: Some((stream, streams.clone())), error: None })
+        let stream = Some((stream, streams.clone()));
+        Ok(Self { names: VecDeque::new(), read: 0, stream, error: None })
     }
 
     /// Up to `count` more names. An error comes last, after every name that could be read.
-    pub fn next(&mut self, count: usize) -> Result<Vec<OsString>> {
-        if self.names.len() < count {
+    pub fn next(&mut self, count: usize) -> Result<Vec<Listed>> {
+        if self.names.len() < count && self.stream.is_some() {
             self.read_ahead();
+            // Inodes with close numbers lie close together, and were mostly made in name order.
+            self.names.make_contiguous().sort_unstable_by_key(|listed| listed.inode);
         }
         if self.names.is_empty()
             && let Some(errno) = self.error.take()
@@ -47,19 +60,24 @@ impl Listing {
         self.names.is_empty() && self.stream.is_none() && self.error.is_none()
     }
 
+    /// How many names the folder has, once it has been read to its end.
+    pub fn width(&self) -> Option<usize> {
+        self.stream.is_none().then_some(self.read)
+    }
+
     fn read_ahead(&mut self) {
         let Some((stream, streams)) = &mut self.stream else { return };
-        let must_close = Arc::strong_count(&streams.0) > MAX_STREAMS;
+        let open = Arc::strong_count(&streams.0);
+        let enough = NAMES_AHEAD.max(NAMES_AHEAD_IN_ALL / open);
         for entry in stream {
-            match entry.as_ref().map(|entry| entry.file_name().to_bytes()) {
-                Ok(b"." | b"..") => {}
-                Ok(name) => self.names.push_back(OsStr::from_bytes(name).to_owned()),
-                Err(&errno) => {
-                    self.error = Some(errno);
-                    break;
-                }
+            let Ok(entry) = entry.inspect_err(|&errno| self.error = Some(errno)) else { break };
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name != "." && name != ".." {
+                let (name, kind, inode) = (name.to_owned(), entry.file_type(), entry.ino());
+                self.names.push_back(Listed { name, kind, inode });
+                self.read += 1;
             }
-            if self.names.len() >= NAMES_AHEAD && !must_close {
+            if self.names.len() >= enough && open <= MAX_STREAMS {
                 return;
             }
         }
@@ -80,7 +98,7 @@ mod tests {
         for name in 0..width {
             File::create(folder.path().join(name.to_string())).unwrap();
         }
-        for (other_streams, stays_open) in [(0, true), (MAX_STREAMS, false)] {
+        for (other_streams, stays_open) in [(MAX_STREAMS / 2, true), (MAX_STREAMS, false)] {
             let streams = Streams::default();
             let _others = vec![streams.clone(); other_streams];
             let opened = File::open(folder.path()).unwrap().into();
@@ -91,7 +109,7 @@ mod tests {
             while !listing.is_finished() {
                 seen += listing.next(7).unwrap().len();
             }
-            assert_eq!(seen, width);
+            assert_eq!((seen, listing.width()), (width, Some(width)));
         }
     }
 }

@@ -34,10 +34,13 @@ impl Placement<'_> {
         Err(Errno::EXIST.into())
     }
 
-    /// An empty regular file, open for writing.
-    pub fn create_file(self) -> Result<OwnedFd, Cause> {
+    /// An empty regular file, open for writing. Where nobody else can reach it yet, it is born
+    /// with its permissions, which saves a write to the file system's journal.
+    pub fn create_file(self, is_hidden: bool) -> Result<OwnedFd, Cause> {
+        let permissions = self.status.mode & (Mode::RWXU | Mode::RWXG | Mode::RWXO);
+        let more = if is_hidden { permissions } else { Mode::empty() };
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        match self.create(|| self.destination.open(flags)) {
+        match self.create(|| self.destination.open_as(flags, more)) {
             Err(refusal @ Cause::System(Errno::ACCESS | Errno::PERM | Errno::BUSY)) => {
                 self.empty_in_place().ok_or(refusal)
             }
@@ -54,7 +57,8 @@ impl Placement<'_> {
         })
     }
 
-    fn clear(self) -> Result<(), Cause> {
+    /// Frees the name, unless what has it must not be replaced.
+    pub fn clear(self) -> Result<(), Cause> {
         let existing = match self.destination.status() {
             Err(Errno::NOENT) => return Ok(()),
             existing => existing?,

@@ -20,7 +20,8 @@ pub struct Ranges {
     position: u64,
     /// Everything from `position` to here is known to be data.
     data_end: u64,
-    length: u64,
+    /// The end of the file, or of the part of it that is to be copied.
+    end: u64,
 }
 
 /// A range to copy, which is empty at the end of a file that ends in a hole.
@@ -30,14 +31,14 @@ pub struct Claim {
 }
 
 impl Ranges {
-    pub fn new(file: &Status) -> Self {
+    pub fn new(file: &Status, Range { start, end }: Range<u64>) -> Self {
         let probe = file.allocated < file.length || file.length > ALWAYS_PROBE_BYTES;
-        Self { position: 0, data_end: if probe { 0 } else { file.length }, length: file.length }
+        Self { position: start, data_end: if probe { start } else { end }, end }
     }
 
     pub fn claim(&mut self, file: &OwnedFd) -> Result<Option<Claim>, Cause> {
         let from = self.position;
-        if from == self.length {
+        if from == self.end {
             return Ok(None);
         }
         let mut start = from;
@@ -50,21 +51,21 @@ impl Ranges {
 
     /// Leaves nothing more to claim.
     pub fn abandon(&mut self) {
-        self.position = self.length;
+        self.position = self.end;
     }
 
     fn next_data(&self, file: &OwnedFd) -> Result<Range<u64>, Cause> {
         let start = match seek(file, SeekFrom::Data(self.position)) {
-            Ok(start) => start.clamp(self.position, self.length),
+            Ok(start) => start.clamp(self.position, self.end),
             // Only a hole remains, unless the end of the file has come closer.
-            Err(Errno::NXIO) if Status::of(file)?.length < self.length => {
+            Err(Errno::NXIO) if Status::of(file)?.length < self.end => {
                 return Err(Cause::Changed);
             }
-            Err(Errno::NXIO) => self.length,
+            Err(Errno::NXIO) => self.end,
             // Where holes cannot be found, reading everything is still correct.
-            Err(_) => return Ok(self.position..self.length),
+            Err(_) => return Ok(self.position..self.end),
         };
         let hole = seek(file, SeekFrom::Hole(start)).ok().filter(|&hole| hole > start);
-        Ok(start..hole.map_or(self.length, |hole| hole.min(self.length)))
+        Ok(start..hole.map_or(self.end, |hole| hole.min(self.end)))
     }
 }

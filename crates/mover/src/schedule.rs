@@ -21,6 +21,8 @@ pub struct Entry {
     pub name: OsString,
     pub kind: FileType,
     pub length: u64,
+    /// Whether only this node's slice of it is to be copied.
+    pub is_sliced: bool,
 }
 
 /// Each task on a [`Folder`] holds that folder unfinished until it has run.

@@ -2,20 +2,24 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::confine::Root;
-use crate::engine::{self, End, Source};
+use crate::engine::{self, End, Source, Terms};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::inode::Spot;
 use crate::landing::{Found, Landing, Request, Written, plan};
 use crate::progress::Progress;
+use crate::resume::Resume;
+use crate::split::Split;
 
 /// A path that must stay beneath a root.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Confined {
     /// A trusted folder, such as a mount point.
     pub root: PathBuf,
@@ -25,7 +29,7 @@ pub struct Confined {
 }
 
 /// One stage-in or stage-out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Staging {
     /// A folder keeps its name at the destination; with a trailing slash only its contents go.
     pub source: Confined,
@@ -37,6 +41,14 @@ pub struct Staging {
     /// Whether to create the destination's missing parents. When false, and without an index
     /// directory, a missing destination becomes the copy.
     pub create_destination: bool,
+    /// Whether the destination was missing before the first attempt, which may have made it.
+    pub destination_was_absent: bool,
+    /// Check the source and make the folders that lead to the copy, but copy nothing.
+    pub dry_run: bool,
+    /// When an earlier attempt began. The files that have been finished since are left alone.
+    pub resume: Option<SystemTime>,
+    /// Set if several nodes make this copy. Whoever finishes it should also `resume`.
+    pub split: Option<Split>,
 }
 
 /// Carries out `staging`, and returns the path where the copy landed, synced.
@@ -52,7 +64,11 @@ pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
         source: Written::parse(&staging.source.path),
         source_is_folder: source.status.is_folder(),
         source_root_name: staging.source.root.file_name(),
-        found: look_at(&root, &destination),
+        found: if staging.destination_was_absent {
+            Found::Nothing
+        } else {
+            look_at(&root, &destination)
+        },
         destination,
         index_directory: staging.index_directory.as_deref(),
         create_destination: staging.create_destination,
@@ -65,11 +81,31 @@ pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
         return Err(Error::refused(clash, &path).invalid_if(invalid));
     };
     let destination = staging.prepare(&root, &landing, &source)?;
-    engine::run(&source, &destination, Some(root.identity), progress)?;
+    if staging.dry_run {
+        source.check_destination(&destination)?;
+    } else {
+        let (protected, resume) = (Some(root.identity), staging.resume.map(Resume::since));
+        // Unlike after `cp`, the original is about to be destroyed.
+        let terms = Terms { protected, needs_xattrs: true, resume, split: staging.split };
+        engine::run(&source, &destination, terms, progress)?;
+    }
     Ok(destination.path)
 }
 
 impl Confined {
+    /// Whether anything is at the path, for a copy that another program is to make. Such a
+    /// program follows links, so this fails unless each one leads to a folder beneath the root.
+    pub fn exists(&self) -> Result<bool, Error> {
+        let (root, written) = (self.open_root(Action::Read)?, Written::parse(&self.path));
+        let refuse =
+            |cause| Error::refused(Action::Read.because(cause), &self.beneath(&written.names));
+        match root.find_existing(&written.names) {
+            Ok((_, missing)) => Ok(missing.is_empty()),
+            Err(Cause::System(Errno::NOTDIR)) => Ok(true),
+            Err(cause) => Err(refuse(cause)),
+        }
+    }
+
     fn open_root(&self, action: Action) -> Result<Root, Error> {
         Root::open(&self.root).map_err(|errno| Error::refused(action.because(errno), &self.root))
     }
@@ -115,7 +151,7 @@ impl Staging {
         }
         source.check_outside(&existing, &path)?;
         let folder = root
-            .create(existing, missing, landing.name.is_none())
+            .create(existing, missing, landing.name.is_none() && !self.dry_run)
             .map_err(|cause| refuse(cause, &path))?;
         path.extend(landing.name);
         Ok(End { folder, name: landing.name.unwrap_or(OsStr::new(".")).to_owned(), path })

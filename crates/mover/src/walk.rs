@@ -1,6 +1,7 @@
 //! Going through a tree: making folders on the way down and finishing them on the way up.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::fs::{FileType, Mode};
@@ -12,12 +13,11 @@ use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::{Folder, Pair};
 use crate::inode::{Spot, Status};
-use crate::listing::Listing;
+use crate::listing::{Listed, Listing};
 use crate::overwrite::Placement;
 use crate::schedule::{Entry, Submit, Task};
+use crate::split::{self, digest};
 
-/// Few enough that a modest folder on a slow file system still occupies many threads.
-const BATCH_NAMES: usize = 16;
 /// A file longer than this is a batch by itself.
 const BATCHED_FILE_BYTES: u64 = 1 << 20;
 
@@ -32,14 +32,18 @@ impl Engine<'_> {
     pub fn enter_top(&self, submit: Submit<'_>) -> Result<(), Fault> {
         let Entered { pair, original, copy } =
             self.open_folders(self.source.end.spot(), self.destination.spot())?;
-        let is_left_alone = self.protected == Some(copy.identity) || is_foreign(&pair, &copy);
+        let is_left_alone = self.terms.protected == Some(copy.identity) || is_foreign(&pair, &copy);
         if !is_left_alone {
             make_writable(&pair, &copy)?;
         }
         let (pair, _) = self.top.get_or_init(|| (Arc::new(pair), copy.identity));
         let listing = Listing::new(&pair.source, &self.streams).during(Action::Read)?;
         let wanted = (!is_left_alone).then_some(original);
-        self.list(Folder::new(None, OsString::new(), wanted, pair), listing, submit);
+        self.list(
+            Folder::new(None, OsString::new(), wanted, is_private(&copy), pair),
+            listing,
+            submit,
+        );
         Ok(())
     }
 
@@ -53,12 +57,14 @@ impl Engine<'_> {
 
     /// Turns the next few names into tasks, after passing the rest of the listing on.
     pub fn list(&self, folder: Arc<Folder>, mut listing: Listing, submit: Submit<'_>) {
-        let names = self.check(listing.next(BATCH_NAMES).during(Action::Read), || folder.path());
+        let names = listing.next(self.pace.batch_names).during(Action::Read);
+        let names = self.check(names, || folder.path());
+        let may_slice = split::is_sliced(folder.depth, listing.width());
         if let Some(pair) = self.check(self.folders.open(&folder), || folder.path()) {
             if !listing.is_finished() {
                 submit(Task::List(folder.hold(), listing));
             }
-            self.classify(&folder, &pair, names.unwrap_or_default(), submit);
+            self.classify(&folder, &pair, names.unwrap_or_default(), may_slice, submit);
         }
         self.release(&folder);
     }
@@ -71,35 +77,65 @@ impl Engine<'_> {
             }
         }
         self.release(&folder);
+        self.check(self.durability.keep_up().during(Action::Sync), PathBuf::new);
     }
 
     fn classify(
         &self,
         folder: &Arc<Folder>,
         pair: &Pair,
-        names: Vec<OsString>,
+        names: Vec<Listed>,
+        may_slice: bool,
         submit: Submit<'_>,
     ) {
         let mut batch = Vec::new();
-        for name in names {
-            let status = Spot::new(&pair.source, &name).status().during(Action::Read);
-            let Some(Status { kind, length, .. }) =
-                self.check(status, || folder.path().join(&name))
-            else {
+        for Listed { name, kind, .. } in names {
+            let is_own = self.terms.takes(|| digest((folder.digest, &name)));
+            if !is_own && !may_slice && !matches!(kind, FileType::Directory | FileType::Unknown) {
                 continue;
-            };
-            self.progress.found(length);
-            if kind == FileType::Directory {
+            }
+            let (source, destination) = pair.spots(&name);
+            let status = source.status().during(Action::Read);
+            let Some(status) = self.check(status, || folder.path().join(&name)) else { continue };
+            if status.is_folder() {
                 submit(Task::Enter(folder.hold(), name));
-            } else if length > BATCHED_FILE_BYTES {
-                submit(Task::Copy(folder.hold(), vec![Entry { name, kind, length }]));
-            } else {
-                batch.push(Entry { name, kind, length });
+                continue;
+            }
+            match self.admit(&name, &status, destination, is_own, may_slice) {
+                Some(large) if large.length > BATCHED_FILE_BYTES => {
+                    submit(Task::Copy(folder.hold(), vec![large]));
+                }
+                entry => batch.extend(entry),
             }
         }
         if !batch.is_empty() {
             submit(Task::Copy(folder.hold(), batch));
         }
+    }
+
+    /// What is left for this node to do about something that is not a folder.
+    pub fn admit(
+        &self,
+        name: &OsStr,
+        status: &Status,
+        destination: Spot<'_>,
+        is_own: bool,
+        may_slice: bool,
+    ) -> Option<Entry> {
+        let &Status { kind, length, names, .. } = status;
+        let entry = |is_sliced| Entry { name: name.to_owned(), kind, length, is_sliced };
+        if let Some(split) = self.terms.split.filter(|_| self.terms.is_share()) {
+            // Links are left to the one node that sees all of the names.
+            let is_plain = kind == FileType::RegularFile && names == 1;
+            if is_plain && may_slice && !split.slices(length).is_empty() {
+                return Some(entry(true));
+            }
+            if !is_plain || !is_own {
+                return None;
+            }
+        }
+        self.progress.found(length);
+        (!self.skip_finished(status, destination)).then(|| entry(false))
     }
 
     fn open_subfolder(
@@ -116,7 +152,8 @@ impl Engine<'_> {
         make_writable(&pair, &copy)?;
         let listing = Listing::new(&pair.source, &self.streams).during(Action::Read)?;
         let pair = self.folders.keep(pair);
-        Ok((Folder::new(Some(Arc::clone(parent)), name.to_owned(), Some(original), &pair), listing))
+        let (parent, name) = (Some(Arc::clone(parent)), name.to_owned());
+        Ok((Folder::new(parent, name, Some(original), is_private(&copy), &pair), listing))
     }
 
     fn open_folders(&self, source: Spot<'_>, destination: Spot<'_>) -> Result<Entered, Fault> {
@@ -137,7 +174,8 @@ impl Engine<'_> {
 
     /// Gives up one hold, and finishes each folder from here upwards that has none left.
     fn release(&self, folder: &Folder) {
-        let mut next = Some(folder);
+        // Other nodes may still be writing in them.
+        let mut next = Some(folder).filter(|_| !self.terms.is_share());
         while let Some(folder) = next.filter(|folder| folder.release()) {
             if self.check(self.finish(folder), || folder.path()).is_some() {
                 self.progress.finished(FileType::Directory);
@@ -163,6 +201,10 @@ impl Engine<'_> {
 fn is_foreign(pair: &Pair, copy: &Status) -> bool {
     // Privilege and servers that map ids both make the owner a poor guide, so this asks.
     copy.owner != geteuid() && Handle::held(&pair.destination).set_mode(copy.mode).is_err()
+}
+
+fn is_private(copy: &Status) -> bool {
+    copy.owner == geteuid() && !copy.mode.intersects(Mode::RWXG | Mode::RWXO)
 }
 
 /// Opens up the user's own read-only folder, such as an earlier copy, until it is finished.

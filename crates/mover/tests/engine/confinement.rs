@@ -98,3 +98,20 @@ fn links_swapped_in_during_a_copy_lead_nowhere() {
     assert_eq!(scratch.describe("outside"), before);
     assert!(!scratch.leaves("to").iter().any(|path| path.ends_with("secret")));
 }
+
+#[test]
+fn another_program_is_given_no_path_whose_links_leave_the_root() {
+    let scratch = Scratch::with(&["from/d/a", "from/in -> d", "from/out -> ../to", "to/secret"]);
+    scratch.make(&["from/to-file -> ../to/secret", "from/dangling -> ../to/new"]);
+    let cases = [
+        ("in/a", Some(true)),
+        ("d/new/deeper", Some(false)),
+        ("out", None),
+        ("out/new", None),
+        ("to-file", None),
+        ("dangling", None),
+    ];
+    for (path, expected) in cases {
+        assert_eq!(scratch.staging(path, "").source.exists().ok(), expected, "{path}");
+    }
+}

@@ -7,9 +7,10 @@ use std::process::Command;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
+use warren_mover::Staging;
 
 use crate::fidelity::{assert_holes_kept, set_xattr, write_awkward_files, xattr};
-use crate::support::{Scratch, assert_starts, lacks_root, noise, skip};
+use crate::support::{Scratch, assert_starts, lacks_root, moment_apart, noise, skip, stage};
 
 struct Mounted(PathBuf);
 
@@ -77,6 +78,36 @@ fn a_file_system_without_extended_attributes_or_hole_seeking_still_copies() {
         scratch.assert_same("from", copy);
     }
     assert_eq!(xattr(&scratch, "back/dense-1", "user.note"), None);
+
+    // Staging is stricter than `cp`, and resuming does not make it forget.
+    let since = moment_apart();
+    for resume in [None, Some(since)] {
+        let error = stage(&Staging { resume, ..scratch.staging("dense-1", "") }).unwrap_err();
+        assert_starts(&error, "the destination cannot hold extended", &scratch.at("to/dense-1"));
+    }
+}
+
+#[test]
+fn data_holes_and_attributes_cross_fuse_in_both_directions() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::with(&["behind/"]);
+    let Ok(mounted) = Command::new("bindfs").args(["behind", "to"].map(|p| scratch.at(p))).status()
+    else {
+        return skip("it needs bindfs");
+    };
+    let _fuse = Mounted(scratch.at("to"));
+    assert!(mounted.success());
+    write_awkward_files(&scratch, "from");
+    set_xattr(&scratch, "from/dense-1", "user.note", b"kept");
+
+    scratch.copy("from", "to/there").unwrap();
+    scratch.assert_same("from", "behind/there");
+    assert_holes_kept(&scratch, "behind/there");
+    scratch.copy("to/there", "back").unwrap();
+    scratch.assert_same("from", "back");
+    assert_eq!(xattr(&scratch, "back/dense-1", "user.note").unwrap(), b"kept");
 }
 
 #[test]

@@ -7,5 +7,7 @@ mod failures;
 mod fidelity;
 mod file_systems;
 mod overwriting;
+mod resuming;
+mod splitting;
 mod staging;
 mod support;

@@ -213,3 +213,14 @@ fn staging_a_folder_into_itself_is_refused_before_parents_are_made() {
         assert_eq!(scratch.describe("from"), before, "{staging:?}");
     }
 }
+
+#[test]
+fn a_dry_run_makes_the_way_and_copies_nothing() {
+    let scratch = Scratch::with(&["from/f", "from/d/a"]);
+    let rehearse = |source, to| stage(&Staging { dry_run: true, ..scratch.staging(source, to) });
+    assert_eq!(rehearse("f", "P/n").unwrap(), scratch.at("to/P/n"));
+    rehearse("d/", "Q").unwrap();
+    assert!(rehearse("absent", "R/").unwrap_err().is_invalid());
+    assert_eq!(scratch.leaves("to"), ["P", "Q"]);
+    assert_eq!(scratch.mode("to/Q"), scratch.mode("to/P"));
+}

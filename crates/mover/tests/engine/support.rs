@@ -6,11 +6,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, io, panic, thread};
 
 use rustix::fs::{CWD, FileType, Gid, Mode, Uid, mknodat};
 use rustix::process::geteuid;
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 use warren_mover::{Confined, Error, Progress, Staging, Totals};
 
@@ -119,9 +121,18 @@ impl Scratch {
         Staging {
             source: Confined { root: self.at("from"), path: source.to_owned() },
             destination: Confined { root: self.at("to"), path: destination.to_owned() },
-            index_directory: None,
             create_destination: true,
+            ..Staging::default()
         }
+    }
+
+    /// Every name beneath `path` that is not a folder's, with what tells its file from a later one.
+    pub fn births(&self, path: &str) -> BTreeMap<String, (u64, SystemTime)> {
+        let birth = |leaf: String| {
+            let status = self.status(&format!("{path}/{leaf}"));
+            (leaf, (status.ino(), status.created().unwrap()))
+        };
+        self.leaves(path).into_iter().map(birth).collect()
     }
 
     pub fn stage(&self, source: &str, destination: &str) -> Result<PathBuf, Error> {
@@ -150,6 +161,17 @@ impl Drop for Scratch {
 
 pub fn stage(staging: &Staging) -> Result<PathBuf, Error> {
     warren_mover::stage(staging, &Progress::default())
+}
+
+/// A time after that of every file made so far, and before that of any to come. Files are dated
+/// by a clock that moves in steps.
+pub fn moment_apart() -> SystemTime {
+    let now = SystemTime::now();
+    let as_files_have_it = now.duration_since(UNIX_EPOCH).unwrap().try_into().unwrap();
+    while clock_gettime(ClockId::RealtimeCoarse) <= as_files_have_it {
+        thread::yield_now();
+    }
+    now
 }
 
 #[track_caller]

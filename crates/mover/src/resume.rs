@@ -1,0 +1,83 @@
+//! Telling the files that an earlier attempt at the same copy finished from all others.
+//!
+//! A file gets its original's time last of all, so no record is needed. The rule errs towards
+//! copying again: clocks that disagree cost time, and nothing else.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{FileType, Timespec};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::inode::Status;
+
+#[derive(Clone, Copy)]
+pub struct Resume {
+    /// When the first attempt began.
+    began: Timespec,
+    /// When this machine last started. What was not synced before then may have been lost.
+    booted: Timespec,
+}
+
+impl Resume {
+    pub fn since(began: SystemTime) -> Self {
+        let now = clock_gettime(ClockId::Realtime);
+        let began = began.duration_since(UNIX_EPOCH).ok().and_then(|began| began.try_into().ok());
+        Self { began: began.unwrap_or(now), booted: now - clock_gettime(ClockId::Boottime) }
+    }
+
+    /// `is_synced_late` says that a file there is marked as finished before it is synced.
+    pub fn has_finished(self, original: &Status, copy: &Status, is_synced_late: bool) -> bool {
+        let (wanted, modified) = (original.times.last_modification, copy.times.last_modification);
+        let earliest = if is_synced_late { self.began.max(self.booted) } else { self.began };
+        // Lustre, for one, keeps only seconds.
+        let as_kept = |time| match (copy.born.tv_nsec, modified.tv_nsec) {
+            (0, 0) => Timespec { tv_nsec: 0, ..time },
+            _ => time,
+        };
+        copy.kind == FileType::RegularFile
+            && copy.identity != original.identity
+            && (copy.length, modified) == (original.length, as_kept(wanted))
+            // An older file only happens to look the same.
+            && copy.born >= as_kept(earliest)
+            // No write can have given it this time.
+            && modified < copy.born
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: f64) -> Timespec {
+        Timespec { tv_sec: seconds as _, tv_nsec: (seconds.fract() * 1e9) as _ }
+    }
+
+    #[test]
+    fn only_what_this_copy_made_and_dated_counts_as_finished() {
+        let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let file = |index: usize, length, modified, born| {
+            let mut status = Status::of(&files[index]).unwrap();
+            status.times.last_modification = at(modified);
+            Status { length, born: at(born), ..status }
+        };
+        // The copy began at 100.5. Each case has the original's time, and then the copy's figures.
+        let cases = [
+            ("finished", 7.5, (9, 7.5, 101.5), 50.0, true),
+            ("dated in whole seconds", 7.5, (9, 7.0, 100.0), 50.0, true),
+            ("too short", 7.5, (8, 7.5, 101.5), 50.0, false),
+            ("at full length, and still being written", 7.5, (9, 102.5, 101.5), 50.0, false),
+            ("written in the original's own second", 101.5, (9, 101.0, 101.0), 50.0, false),
+            ("the original has changed since", 7.75, (9, 7.5, 101.5), 50.0, false),
+            ("there before the copy began", 7.5, (9, 7.5, 100.25), 50.0, false),
+            ("perhaps lost in a crash", 7.5, (9, 7.5, 101.5), 200.0, false),
+        ];
+        for (name, wanted, (length, modified, born), booted, expected) in cases {
+            let resume = Resume { began: at(100.5), booted: at(booted) };
+            let (original, copy) = (file(0, 9, wanted, 1.0), file(1, length, modified, born));
+            assert_eq!(resume.has_finished(&original, &copy, true), expected, "{name}");
+        }
+
+        let rebooted = Resume { began: at(100.5), booted: at(200.0) };
+        assert!(rebooted.has_finished(&file(0, 9, 7.5, 1.0), &file(1, 9, 7.5, 101.5), false));
+    }
+}

@@ -1,0 +1,116 @@
+//! One large file that several nodes write a slice of each.
+//!
+//! They write to a draft beside the file's place. A node that has synced its slice sets a mark
+//! beyond the end of the data. Whoever finishes the copy writes the slices that have no mark, cuts
+//! the marks off, and gives the draft its name.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, FileType, OFlags, ftruncate, renameat, unlinkat};
+use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
+use rustix::process::geteuid;
+
+use crate::contents::Transfer;
+use crate::durability::sync;
+use crate::engine::Engine;
+use crate::failure::{Action, During, Fault};
+use crate::inode::{Spot, Status};
+use crate::overwrite::Placement;
+use crate::schedule::Submit;
+use crate::split::{Split, digest};
+
+/// More than a page, as clients of a file server write whole pages over each other.
+const MARK_SPACING: u64 = 64 << 10;
+
+pub struct Draft<'a> {
+    original: &'a OwnedFd,
+    placement: Placement<'a>,
+    split: Split,
+    slices: Vec<Range<u64>>,
+    /// Any change to the original gives another, so slices of two versions never meet.
+    number: u64,
+    name: OsString,
+}
+
+impl<'a> Draft<'a> {
+    /// Gives nothing for a file that is not to be sliced.
+    pub fn of(original: &'a OwnedFd, placement: Placement<'a>, split: Split) -> Option<Self> {
+        let &Status { length, names, changed, ref times, .. } = placement.status;
+        let slices =
+            Some(split.slices(length)).filter(|slices| !slices.is_empty() && names == 1)?;
+        let version = [changed, times.last_modification].map(|time| (time.tv_sec, time.tv_nsec));
+        let number = digest((placement.destination.name, length, version, split.shares));
+        let name = format!(".warren-{number:016x}.part").into();
+        Some(Self { original, placement, split, slices, number, name })
+    }
+
+    /// Writes this node's slice, if it has one.
+    pub fn contribute(&self, engine: &Engine<'_>, submit: Submit<'_>) -> Result<(), Fault> {
+        let is_own = |&index: &usize| self.split.takes(self.number + index as u64);
+        let Some(index) = (0..self.slices.len()).find(is_own) else { return Ok(()) };
+        engine.progress.found(self.slices[index].end - self.slices[index].start);
+        let draft = self.open(OFlags::CREATE).during(Action::Create)?;
+        self.fill(engine, &draft, index, submit).inspect_err(|_| self.abandon())
+    }
+
+    /// Returns the file, whole and in its place, or nothing if no node has begun it.
+    pub fn complete(
+        &self,
+        engine: &Engine<'_>,
+        submit: Submit<'_>,
+    ) -> Result<Option<OwnedFd>, Fault> {
+        let Ok(draft) = self.open(OFlags::empty()) else { return Ok(None) };
+        let (from, to) = (self.spot(), self.placement.destination);
+        let complete = || {
+            (0..self.slices.len())
+                .try_for_each(|index| self.fill(engine, &draft, index, submit))?;
+            ftruncate(&draft, self.placement.status.length).during(Action::Write)?;
+            self.placement.clear().during(Action::Create)?;
+            renameat(from.folder, from.name, to.folder, to.name).during(Action::Create)
+        };
+        complete().inspect_err(|_| self.abandon())?;
+        Ok(Some(draft))
+    }
+
+    fn fill(
+        &self,
+        engine: &Engine<'_>,
+        draft: &OwnedFd,
+        index: usize,
+        submit: Submit<'_>,
+    ) -> Result<(), Fault> {
+        let (slice, status) = (self.slices[index].clone(), self.placement.status);
+        let mark_at = status.length.next_multiple_of(MARK_SPACING) + index as u64 * MARK_SPACING;
+        let mut mark = [0];
+        pread(draft, &mut mark, mark_at).during(Action::Write)?;
+        if mark != [0] {
+            engine.progress.copied(slice.end - slice.start);
+            return Ok(());
+        }
+        let source = fcntl_dupfd_cloexec(self.original, 0).during(Action::Read)?;
+        let destination = fcntl_dupfd_cloexec(draft, 0).during(Action::Write)?;
+        engine.contents.copy(&Transfer::new(source, status, destination, slice), submit)?;
+        sync(draft).during(Action::Sync)?;
+        pwrite(draft, &[1], mark_at).during(Action::Write)?;
+        sync(draft).during(Action::Sync)
+    }
+
+    /// Frees the draft's space. It is not emptied, or a mark still to come would vouch for zeros.
+    fn abandon(&self) {
+        let _ = unlinkat(self.spot().folder, &self.name, AtFlags::empty());
+    }
+
+    fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let draft = self.spot().open(flags | OFlags::RDWR | OFlags::NONBLOCK)?;
+        let Status { kind, names, owner, .. } = Status::of(&draft)?;
+        // In a shared folder, anybody could have put something under this name.
+        let is_ours = kind == FileType::RegularFile && names == 1 && owner == geteuid();
+        if is_ours { Ok(draft) } else { Err(Errno::EXIST) }
+    }
+
+    fn spot(&self) -> Spot<'_> {
+        Spot { name: &self.name, ..self.placement.destination }
+    }
+}
