@@ -23,6 +23,8 @@ pub enum Error {
     Request(String),
     #[error("an object does not have the form that warren expects: {0}")]
     Malformed(#[from] serde_json::Error),
+    #[error("cannot make a key: {0}")]
+    Key(#[from] crate::pki::Error),
     #[error("cannot use the kubeconfig{}: {reason}", .path.as_ref().map_or_else(String::new, |p| format!(" {}", p.display())))]
     Kubeconfig { path: Option<PathBuf>, reason: String },
 }

@@ -1,8 +1,9 @@
-//! Certificate authorities that live only as long as it takes to issue their certificates.
+//! Keys, and certificate authorities that live only as long as it takes to issue certificates.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 pub use rcgen::Error;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
@@ -60,6 +61,15 @@ impl Authority {
             key: key.serialize_pem(),
         })
     }
+}
+
+/// A new key pair for OpenSSH: the private key, and the line for `authorized_keys`.
+pub fn ssh_key_pair() -> Result<(String, String), Error> {
+    const KIND: &str = "ecdsa-sha2-nistp256";
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let fields = [KIND.as_bytes(), b"nistp256", key.public_key_raw()];
+    let public = fields.map(|field| [&(field.len() as u32).to_be_bytes(), field].concat()).concat();
+    Ok((key.serialize_pem(), format!("{KIND} {}\n", BASE64_STANDARD.encode(public))))
 }
 
 fn parameters(name: &str, hosts: &[&str]) -> Result<CertificateParams, Error> {

@@ -51,3 +51,12 @@ pub fn stat_field(id: u32, number: usize) -> Option<u64> {
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     str::from_utf8(after_name).ok()?.split_whitespace().nth(number.checked_sub(3)?)?.parse().ok()
 }
+
+/// This process's children. Each id stays theirs until they are waited for.
+pub fn children() -> Vec<Pid> {
+    const PARENT_FIELD: usize = 4;
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let ours = ids.filter(|&id| stat_field(id, PARENT_FIELD) == Some(std::process::id().into()));
+    ours.filter_map(|id| Pid::from_raw(id.cast_signed())).collect()
+}

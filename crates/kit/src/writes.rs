@@ -22,6 +22,14 @@ impl<K: Object> Cache<K> {
         }
     }
 
+    /// The cached object, or else the API server's, for when its absence would be an error.
+    pub async fn get_or_fetch(&self, pass: &Pass, key: &Key) -> Result<Option<Arc<K>>> {
+        match self.get(pass, key) {
+            None => self.fetch(key).await,
+            cached => Ok(cached),
+        }
+    }
+
     /// Whether the API server has this very object, and it is being deleted. Nothing may be
     /// destroyed on its account otherwise.
     pub async fn confirm_deleting(&self, object: &K) -> Result<bool> {

@@ -53,6 +53,12 @@ impl Source {
         }
     }
 
+    /// The source may be a mount point, and so differ from the folder that it is in.
+    fn file_system(&self) -> FileSystem {
+        let own = self.end.spot().hold_folder();
+        FileSystem::of(own.as_ref().unwrap_or(&self.end.folder))
+    }
+
     /// Refuses a destination, known as `path`, that would lie in `folder` and so in this source.
     pub fn check_outside(&self, folder: &OwnedFd, path: &Path) -> Result<(), Error> {
         // Ancestors that cannot be searched hide the answer here, but not from the walk.
@@ -152,7 +158,7 @@ pub fn run(
         destination,
         durability: Durability::new(&destination.folder, terms.resume.is_some()),
         terms,
-        pace: Pace::between(FileSystem::of(&source.end.folder), file_system),
+        pace: Pace::between(source.file_system(), file_system),
         progress,
         contents: Contents::new(progress, file_system),
         top: OnceLock::new(),

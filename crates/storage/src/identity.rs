@@ -8,7 +8,7 @@ use nix::unistd::{
     Gid, Group, User, getegid, geteuid, getgrouplist, setgroups, setresgid, setresuid,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Identity {
     pub user: u32,
     pub group: u32,
@@ -78,6 +78,24 @@ impl Credentials {
             setresuid(user, user, user)?;
         }
         Ok(())
+    }
+
+    /// Runs `work` on a thread that has become the user. The process stays as it is.
+    pub fn lend<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        use rustix::thread::{self, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+        let as_user = || {
+            if let Some((identity, groups)) = &self.change {
+                let (user, group) =
+                    (thread::Uid::from_raw(identity.user), thread::Gid::from_raw(identity.group));
+                let groups = groups.iter().map(|group| thread::Gid::from_raw(group.as_raw()));
+                set_thread_groups(&groups.collect::<Vec<_>>())?;
+                set_thread_res_gid(group, group, group)?;
+                set_thread_res_uid(user, user, user)?;
+            }
+            Ok(work())
+        };
+        let outcome = std::thread::scope(|scope| scope.spawn(as_user).join());
+        outcome.map_err(|_| io::Error::other("the thread panicked"))?
     }
 }
 

@@ -11,6 +11,8 @@
 pub mod client;
 pub mod deadline;
 pub mod directive;
+mod ending;
+mod figures;
 mod fs_names;
 pub mod identity;
 mod names;
@@ -18,6 +20,7 @@ pub mod node;
 pub mod operator;
 mod outcome;
 mod paths;
+mod profiles;
 mod saved;
 
 pub use names::SYSTEM_NAMESPACE;

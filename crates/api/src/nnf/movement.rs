@@ -6,7 +6,8 @@ use crate::dws::ResourceError;
 use crate::macros::{model, resource, words};
 
 resource! {
-    /// One copy. The storage node in whose namespace it lies carries it out.
+    /// One copy. The storage node in whose namespace it lies carries it out. In `nnf-dm-system`,
+    /// the storage nodes of a Lustre file system do so together.
     pub struct NnfDataMovement in nnf as "nnfdatamovements" {
         /// What to copy, where to, and as whom.
         spec: NnfDataMovementSpec,
@@ -64,6 +65,22 @@ model! {
             profile_reference: Option<ObjectReference>,
             /// Departures from that profile.
             user_config: Option<MovementConfig>,
+            /// Set if this is one node's part in a copy on Lustre. Only warren has this field.
+            part: Option<MovementPart>,
+        }
+    }
+
+    /// One node's part in a copy on Lustre.
+    pub struct MovementPart {
+        optional {
+            /// How many shares the files are divided into. 0 if they are not.
+            shares: u32,
+            /// The share to copy. Without one, this node finishes the whole copy.
+            share: Option<u32>,
+            /// When the first share began.
+            since: Option<MicroTime>,
+            /// The hosts for a command line's hostfile.
+            hosts: Vec<String>,
         }
     }
 
@@ -112,7 +129,7 @@ model! {
             start_time: Option<MicroTime>,
             /// When it ended.
             end_time: Option<MicroTime>,
-            /// How often it was begun again because its node's agent had stopped.
+            /// How often it was taken up again because its node's agent had stopped.
             restarts: u32,
             /// Its progress and totals.
             command_status: Option<CommandStatus>,
@@ -122,6 +139,9 @@ model! {
             source_missing: bool,
             /// Where the copy lies, once it has succeeded. Only warren has this field.
             copied_to: String,
+            /// With `createDestDir` off, true if the destination did not exist when the copy
+            /// began. Only warren has this field.
+            destination_was_absent: bool,
         }
     }
 
@@ -152,6 +172,10 @@ model! {
             data: String,
             /// The average speed, with the figures that it comes from.
             rate: String,
+            /// The bytes that the built-in engine has copied so far. Only warren has this field.
+            bytes_copied: u64,
+            /// The bytes that it has found so far. Only warren has this field.
+            bytes_found: u64,
         }
     }
 }

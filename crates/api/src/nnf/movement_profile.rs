@@ -58,3 +58,10 @@ model! {
         }
     }
 }
+
+impl NnfDataMovementProfileData {
+    /// Whether copies are made by warren's own engine, and not by a command line.
+    pub fn is_built_in(&self) -> bool {
+        self.command.trim() == BUILT_IN_COMMAND
+    }
+}

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use warren_api::dws::{StateStatus, WorkflowState};
-use warren_api::nnf::NnfDataMovement;
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
+use warren_api::nnf::{DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
 use warren_kit::{Meta, Pass, wait_for};
 
 use super::{Error, Job, is_withdrawn};
@@ -52,10 +52,11 @@ impl Job {
     pub async fn unsaved_storage(&self) -> BTreeSet<String> {
         let Ok(workflow) = self.workflow() else { return BTreeSet::new() };
         let mount_of = |movement: &Arc<NnfDataMovement>| {
-            // The path is `<prefix>/<workflow UID>-<directive>/<index directory>[/rest]`.
+            // The path is `<prefix>/<workflow UID>-<directive>[/<index directory>][/rest]`.
             let path = &movement.spec.source.as_ref()?.path;
             let (prefix, rest) = path.split_at(path.find(workflow.uid())?);
-            Some(format!("{prefix}{}", rest.split('/').take(2).collect::<Vec<_>>().join("/")))
+            let depth = if movement.namespace() == DATA_MOVEMENT_NAMESPACE { 1 } else { 2 };
+            Some(format!("{prefix}{}", rest.split('/').take(depth).collect::<Vec<_>>().join("/")))
         };
         let movements = self.finished_movements(WorkflowState::DataOut).await;
         movements.iter().filter(|movement| !is_safe(movement)).filter_map(mount_of).collect()

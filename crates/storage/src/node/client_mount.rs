@@ -12,9 +12,10 @@ use warren_api::nnf::FileSystemType;
 use warren_kit::files::{During, remove_if_empty};
 use warren_kit::{Key, Meta, Pass, Result};
 
-use super::command::{Variables, or_else};
+use super::command::or_else;
 use super::mount::{Medium, PLAIN_LINE, Recipe, host_path, no_follow, remove_mount_point};
 use super::pool::{self, Attached, Kind, Pool, Turn};
+use super::shell::Variables;
 use super::volume::{give, hand_over, lustre};
 use super::{Agent, Error};
 use crate::names::finalizer;

@@ -1,11 +1,10 @@
-//! Running a profile's command lines. The line is the administrator's and may use the shell;
-//! the values put into it never can.
+//! Running programs and a profile's command lines, each with a deadline.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use serde::de::DeserializeOwned;
 use warren_kit::process::Process;
 
 use super::Error;
+use super::shell::{Line, Variables};
 use crate::deadline;
 use warren_kit::files::{During, tail};
 
@@ -22,39 +22,6 @@ use warren_kit::files::{During, tail};
 const OUTPUT_KEPT: u64 = 2048;
 /// Where the file system tools are, even if whoever started the agent has a shorter `PATH`.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin";
-
-/// The values of a line's `$NAME`s. Each is a list of words, and most are a list of one.
-#[derive(Clone, Debug, Default)]
-pub struct Variables(Vec<(String, Vec<String>)>);
-
-impl Variables {
-    pub fn with(self, name: &str, value: impl ToString) -> Self {
-        self.with_words(name, vec![value.to_string()])
-    }
-
-    pub fn with_path(self, name: &str, path: &Path) -> Result<Self, Error> {
-        Ok(self.with(name, text(path)?))
-    }
-
-    /// Sets `$DEVICE_LIST`, `$DEVICE_NUM`, and `$DEVICE1` onwards.
-    pub fn with_devices(self, devices: &[PathBuf]) -> Result<Self, Error> {
-        let devices = devices.iter().map(|device| text(device).map(String::from));
-        let devices = devices.collect::<Result<Vec<_>, _>>()?;
-        let each = devices.iter().zip(1..);
-        let numbered = each.fold(self, |all, (device, n)| all.with(&format!("DEVICE{n}"), device));
-        Ok(numbered.with("DEVICE_NUM", devices.len()).with_words("DEVICE_LIST", devices))
-    }
-
-    fn with_words(mut self, name: &str, words: Vec<String>) -> Self {
-        self.0.retain(|(earlier, _)| earlier != name);
-        self.0.push((name.into(), words));
-        self
-    }
-}
-
-fn text(path: &Path) -> Result<&str, Error> {
-    path.to_str().ok_or_else(|| Error::Unservable(format!("{} is not UTF-8", path.display())))
-}
 
 /// A profile's line, or `default` if it has none.
 pub fn or_else<'a>(line: &'a str, default: &'a str) -> &'a str {
@@ -71,9 +38,8 @@ pub fn is_installed(program: &str) -> bool {
 
 /// Runs `line` in a shell, with `variables` filled in.
 pub fn run_line(line: &str, variables: &Variables) -> Result<(), Error> {
-    let line = expand(line, variables);
-    let mut shell = Command::new(if is_installed("bash") { "bash" } else { "sh" });
-    run(shell.args(["-c", &line]), &line, deadline::COMMAND.get()).map(drop)
+    let line = Line::new(line, variables)?;
+    run(&mut line.command(), &line.shown, deadline::COMMAND.get()).map(drop)
 }
 
 pub fn run_hooks(hooks: &[String], variables: &Variables) -> Result<(), Error> {
@@ -154,58 +120,9 @@ fn run_into(
     }
 }
 
-/// Replaces each `$NAME` in one pass, the longest name first, and quotes the value to suit
-/// whatever quotes it stands in. Other `$` words are left to the shell.
-fn expand(line: &str, variables: &Variables) -> String {
-    let (mut expanded, mut rest, mut open_quote) = (String::new(), line, None);
-    while let Some(next) = rest.chars().next() {
-        rest = &rest[next.len_utf8()..];
-        let named = variables.0.iter().filter(|(name, _)| next == '$' && rest.starts_with(name));
-        if let Some((name, words)) = named.max_by_key(|(name, _)| name.len()) {
-            rest = &rest[name.len()..];
-            expanded += &words.iter().map(|w| quote(w, open_quote)).collect::<Vec<_>>().join(" ");
-            continue;
-        }
-        expanded.push(next);
-        match (next, open_quote) {
-            ('\\', None | Some('"')) => {
-                let escaped = rest.chars().next().map_or(0, char::len_utf8);
-                expanded += &rest[..escaped];
-                rest = &rest[escaped..];
-            }
-            ('"' | '\'', None) => open_quote = Some(next),
-            (_, Some(quote)) if next == quote => open_quote = None,
-            _ => {}
-        }
-    }
-    expanded
-}
-
-fn quote(value: &str, open_quote: Option<char>) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:,@%+".contains(c);
-    if !value.is_empty() && value.chars().all(is_plain) {
-        return value.to_owned();
-    }
-    let around = open_quote.map(String::from).unwrap_or_default();
-    format!("{around}'{}'{around}", value.replace('\'', r"'\''"))
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-
-    #[test]
-    fn the_longest_name_wins_and_values_are_not_expanded_again() {
-        let devices: Vec<_> = ('a'..='j').map(|name| PathBuf::from(format!("/{name}"))).collect();
-        let variables = Variables::default().with("DEVICE", "$DEVICE10");
-        let ten = variables.clone().with_devices(&devices).unwrap();
-        let expanded = expand(r"$DEVICE10 $DEVICE1:$DEVICE $DEVICE_NUM $HOME \$DEVICE", &ten);
-        assert_eq!(expanded, r"/j /a:'$DEVICE10' 10 $HOME \$DEVICE");
-        let two = variables.with_devices(&["/a b".into(), "/c".into()]).unwrap();
-        assert_eq!(expand("$DEVICE_LIST", &two), "'/a b' /c");
-    }
 
     #[test]
     fn a_failure_carries_the_command_and_the_end_of_its_output() {
@@ -225,16 +142,5 @@ mod tests {
     fn a_command_that_hangs_is_stopped() {
         let error = run(Command::new("sleep").arg("600"), "sleep", Duration::ZERO).unwrap_err();
         assert!(error.to_string().contains("was stopped"), "{error}");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
-
-        #[test]
-        fn any_value_reaches_the_command_as_one_word(value in r#"[a-c $`'"\\;()*\n!#~é-]{0,10}"#) {
-            let line = expand(r#"printf '[%s]' $V "<$V>" '<$V>'"#, &Variables::default().with("V", &value));
-            let output = Command::new("sh").args(["-c", &line]).output()?;
-            prop_assert_eq!(String::from_utf8(output.stdout)?, format!("[{value}][<{value}>][<{value}>]"));
-        }
     }
 }

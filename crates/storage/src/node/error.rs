@@ -43,6 +43,10 @@ pub enum Error {
     TooSmall { holds: ByteSize, asked: ByteSize },
     #[error("`{command}` {ending}: {output}")]
     Command { command: String, ending: String, output: String },
+    #[error(
+        "the profile's line would hand {0:?} to a second shell, which could misread it; use a name with only letters, digits and ._-:,@%+"
+    )]
+    Unquotable(String),
     #[error("this node cannot serve {content}: {lack}")]
     Lacks { content: FileSystemType, lack: String },
     #[error("{0}")]
@@ -76,9 +80,11 @@ impl Fault for Error {
             | Self::DiskFull { .. }
             | Self::DrivesFull(_)
             | Self::NotHere(_) => (ErrorType::Wlm, Severity::Fatal),
-            Self::Lost(_) | Self::TooSmall { .. } | Self::Lacks { .. } | Self::Unservable(_) => {
-                (ErrorType::Internal, Severity::Fatal)
-            }
+            Self::Unquotable(_)
+            | Self::Lost(_)
+            | Self::TooSmall { .. }
+            | Self::Lacks { .. }
+            | Self::Unservable(_) => (ErrorType::Internal, Severity::Fatal),
             _ => (ErrorType::Internal, Severity::Major),
         }
     }

@@ -19,6 +19,7 @@ mod needs;
 mod node_storage;
 pub mod pool;
 mod report;
+mod shell;
 mod volume;
 
 use std::path::PathBuf;

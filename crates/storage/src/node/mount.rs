@@ -14,8 +14,9 @@ use rustix::thread::{CapabilitySet, capabilities};
 use warren_api::nnf::FileSystemType;
 use warren_kit::files::{During, if_present, remove_if_empty};
 
-use super::command::{Variables, run_line, run_program};
+use super::command::{run_line, run_program};
 use super::mount_table::{self, Entry};
+use super::shell::Variables;
 use super::{Error, needs};
 
 /// The arguments for `mount` where a profile gives none.

@@ -3,18 +3,19 @@
 use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::RULE_NAMESPACE;
 use warren_api::nnf::{
-    BUILT_IN_COMMAND, CommandLines, NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE,
+    BUILT_IN_COMMAND, CommandLines, DATA_MOVEMENT_NAMESPACE, NnfDataMovementProfile,
+    NnfStorageProfile, PROFILE_NAMESPACE,
 };
 use warren_kit::{Cache, Key, Pass, Result};
 
 use super::Operator;
-use super::profiles::{self, Profile};
 use crate::directive::shipped;
+use crate::profiles::{self, Profile};
 
 const NAME: &str = "default";
 
 pub async fn create_missing(operator: &Operator) -> Result<()> {
-    for name in [PROFILE_NAMESPACE, RULE_NAMESPACE] {
+    for name in [PROFILE_NAMESPACE, RULE_NAMESPACE, DATA_MOVEMENT_NAMESPACE] {
         let namespace =
             Namespace { metadata: Key::global(name).metadata(), ..Namespace::default() };
         operator.namespaces.create_if_absent(&namespace).await?;

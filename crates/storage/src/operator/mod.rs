@@ -16,12 +16,13 @@ mod allocation;
 mod breakdown;
 mod defaults;
 mod inventory;
+mod movement;
 mod ownership;
 mod persistent;
+mod pinning;
 mod placement;
 mod policies;
 mod ports;
-mod profiles;
 mod servers;
 mod survey;
 mod system_storage;
@@ -30,15 +31,17 @@ mod workflow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret, Service};
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
     RULE_NAMESPACE, Servers, Storage, SystemConfiguration, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
-    NnfAccess, NnfDataMovement, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
-    NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
+    NnfAccess, NnfDataMovement, NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT,
+    NnfNode, NnfNodeBlockStorage, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
+    NnfSystemStorage,
 };
 use warren_kit::webhook::Webhook;
 use warren_kit::{Cache, Cluster, Scope};
@@ -74,6 +77,11 @@ struct Operator {
     accesses: Cache<NnfAccess>,
     client_mounts: Cache<ClientMount>,
     movements: Cache<NnfDataMovement>,
+    movement_managers: Cache<NnfDataMovementManager>,
+    worker_sets: Cache<DaemonSet>,
+    worker_pods: Cache<Pod>,
+    worker_services: Cache<Service>,
+    worker_keys: Cache<Secret>,
     global_file_systems: Cache<LustreFileSystem>,
     systems: Cache<SystemConfiguration>,
     storages: Cache<Storage>,
@@ -91,6 +99,7 @@ pub async fn start(
     settings: Settings,
 ) -> warren_kit::Result<()> {
     let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
+    let workers = || Scope::Labelled(movement::manager::selector());
     let operator = Arc::new(Operator {
         settings,
         workflows: cluster.cache(Scope::All),
@@ -108,6 +117,11 @@ pub async fn start(
         accesses: cluster.cache(Scope::All),
         client_mounts: cluster.cache(Scope::All),
         movements: cluster.cache(Scope::All),
+        movement_managers: cluster.cache(Scope::All),
+        worker_sets: cluster.cache(workers()),
+        worker_pods: cluster.cache(workers()),
+        worker_services: cluster.cache(workers()),
+        worker_keys: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::All),
         systems: cluster.cache(Scope::All),
         storages: cluster.cache(system()),
@@ -135,6 +149,8 @@ pub async fn start(
     cluster.control(&operator.servers, &operator, servers::reconcile);
     cluster.control(&operator.nnf_storages, &operator, allocation::reconcile);
     cluster.control(&operator.accesses, &operator, access::reconcile);
+    cluster.control(&operator.movements, &operator, movement::reconcile);
+    cluster.control(&operator.movement_managers, &operator, movement::manager::reconcile);
     cluster.control(&operator.systems, &operator, inventory::system::reconcile);
     cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
     cluster.keep(&operator, "the SystemConfiguration", inventory::derive::reconcile);

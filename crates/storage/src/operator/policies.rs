@@ -26,7 +26,7 @@ const MOST_LOOKS: usize = 50;
 
 pub async fn install(cluster: &mut Cluster) -> Result<()> {
     // The last is the one that `await_enforcement` tries.
-    for policy in [port_lists(), storage_profiles(), profile_namespace()] {
+    for policy in [port_lists(), storage_profiles(), movement_profiles(), profile_namespace()] {
         policy.install(cluster).await?;
     }
     Ok(())
@@ -61,13 +61,33 @@ fn profile_namespace() -> Policy {
         )
 }
 
+/// A job's pinned copy is as good or as bad as its original.
+fn is_original() -> String {
+    format!("!({IS_PINNED} && object.metadata.?labels[?'{OWNER_UID}'].hasValue())")
+}
+
+fn movement_profiles() -> Policy {
+    let slots = |of| format!("[{of}.?data.?slots.orValue(0), {of}.?data.?maxSlots.orValue(0)]");
+    Policy::new("movement-profiles")
+        .for_kind::<NnfDataMovementProfile>()
+        .only_if("not-a-copy", is_original())
+        .refuse(
+            format!(
+                "[{}].filter(now, now[1] > 0 && now[0] > now[1] && (oldObject == null || now != {}))\
+                 .map(now, 'data.slots')",
+                slots("object"),
+                slots("oldObject"),
+            ),
+            "may not be more than maxSlots",
+        )
+}
+
 fn storage_profiles() -> Policy {
-    let is_copy = format!("{IS_PINNED} && object.metadata.?labels[?'{OWNER_UID}'].hasValue()");
     let units = "{'KB': 1000, 'MB': 1000000, 'GB': 1000000000, 'TB': 1000000000000, \
                  'KiB': 1024, 'MiB': 1048576, 'GiB': 1073741824, 'TiB': 1099511627776}";
     Policy::new("storage-profiles")
         .for_kind::<NnfStorageProfile>()
-        .only_if("not-a-copy", format!("!({is_copy})"))
+        .only_if("not-a-copy", is_original())
         .refuse(
             new_faults(
                 "data.*.capacityScalingFactor",

@@ -48,11 +48,20 @@ impl StateDisplay {
         drop(self.bar);
         say(format_args!("{:10} done in {:.2} s", self.state, self.began.elapsed().as_secs_f64()));
         for status in movements.iter().filter_map(|movement| movement.status.as_ref()) {
-            match &status.command_status {
+            match status.command_status.as_ref().filter(|_| !status.copied_to.is_empty()) {
                 Some(copy) => {
-                    let files = counted(copy.files.unwrap_or(0).unsigned_abs().into(), "file");
-                    let size = copy.data.split(" (").next().unwrap_or_default();
-                    say(format_args!("{:10} {files}, {size}, to {}", "", status.copied_to));
+                    // A profile's own command may print no totals.
+                    let files =
+                        copy.files.map(|files| counted(files.unsigned_abs().into(), "file"));
+                    let size = copy.data.split(" (").next().filter(|size| !size.is_empty());
+                    let totals =
+                        files.as_deref().into_iter().chain(size).map(|it| format!("{it}, "));
+                    say(format_args!(
+                        "{:10} {}to {}",
+                        "",
+                        totals.collect::<String>(),
+                        status.copied_to
+                    ));
                 }
                 None => say(format_args!("{:10} {}", "", status.message)),
             }

@@ -4,13 +4,13 @@
 //! Only children are ever signalled. A child's id stays ours until we reap it, so it cannot have
 //! passed to a stranger.
 
+use std::io;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 use tokio::signal::unix::{self, SignalKind};
-use warren_kit::process::stat_field;
+use warren_kit::process::{children, stat_field};
 use warren_kit::signals::Signals;
 
 use crate::terminal::{self, complain, counted};
@@ -22,7 +22,6 @@ const TIME_TO_STOP: Duration = Duration::from_secs(5);
 /// Interrupts that are further apart are meant for the command, which may well be interactive.
 const IN_A_ROW: Duration = Duration::from_secs(2);
 
-const PARENT_FIELD: usize = 4;
 const GROUP_FIELD: usize = 5;
 const FOREGROUND_GROUP_FIELD: usize = 8;
 
@@ -149,11 +148,4 @@ pub fn status_for_signal(signal: i32) -> u8 {
 fn is_in_foreground() -> bool {
     let field = |number| stat_field(std::process::id(), number);
     terminal::is_interactive() && field(GROUP_FIELD) == field(FOREGROUND_GROUP_FIELD)
-}
-
-fn children() -> Vec<Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    let ours = ids.filter(|&id| stat_field(id, PARENT_FIELD) == Some(std::process::id().into()));
-    ours.filter_map(|id| Pid::from_raw(id.cast_signed())).collect()
 }

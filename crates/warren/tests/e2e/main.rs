@@ -2,12 +2,14 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admission;
+mod copy_commands;
 mod faults;
 mod guest;
 mod interruptions;
 mod inventory;
 mod lifecycle;
 mod lustre;
+mod lustre_copies;
 mod objects;
 mod persistent;
 mod ports;
@@ -15,6 +17,7 @@ mod profiles;
 mod raw;
 mod run;
 mod scheduling;
+mod staging;
 mod support;
 mod survival;
 mod system_storage;
@@ -73,6 +76,8 @@ fn main() -> ExitCode {
         persistent::jobs_that_want_the_same_two_take_turns,
         persistent::a_creation_that_fails_leaves_nothing,
         persistent::results_outlive_a_scheduler_that_goes_straight_to_teardown,
+        staging::data_goes_between_job_and_persistent_storage,
+        copy_commands::a_profile_is_checked_and_a_job_keeps_the_one_that_it_began_with,
         raw::a_tiny_request_is_rounded_up,
     ]);
     trials.extend(trials![on_rack;
@@ -114,6 +119,14 @@ fn main() -> ExitCode {
         xfs::copies_have_only_the_users_rights,
         xfs::a_busy_mount_is_reported_and_then_released,
         xfs::slow_copies_take_turns_and_outlast_their_agent,
+        staging::the_engine_and_a_command_agree_on_every_row_of_the_table,
+        staging::a_quick_copy_has_every_total_and_a_bad_request_says_why,
+        staging::a_copy_can_be_cancelled_and_resumes_after_its_agent_is_killed,
+        staging::many_requests_are_in_flight_on_a_file_server,
+        staging::a_supplementary_group_opens_a_project_folder,
+        copy_commands::mpirun_gets_a_hostfile_and_paths_that_stay_text,
+        copy_commands::a_commands_failure_is_bounded_and_never_taken_for_a_missing_source,
+        copy_commands::no_rank_outlives_a_cancelled_copy_or_a_killed_agent,
         raw::a_raw_device_is_the_users_and_shows_no_earlier_bytes,
         raw::a_bind_that_outlasts_the_job_leads_its_user_nowhere,
         raw::a_node_names_the_tools_that_it_lacks,
@@ -121,6 +134,9 @@ fn main() -> ExitCode {
     privileged.extend(trials![on_roomy;
         lustre::a_file_system_is_built_and_removed_in_order,
         lustre::the_default_profile_stages_through_lustre,
+        lustre_copies::a_copy_is_split_among_the_nodes_and_outlasts_one_of_them,
+        lustre_copies::a_split_copy_can_be_cancelled_refused_and_failed,
+        lustre_copies::a_manager_makes_workers_and_a_command_is_given_their_names,
         lustre::an_external_server_hands_out_names_and_erases_nothing,
         lustre::a_pooled_server_serves_persistent_storage_through_a_restart,
         lustre::storage_made_by_hand_can_be_a_dataset_or_a_plain_volume,

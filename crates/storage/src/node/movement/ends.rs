@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use warren_api::dws::{ErrorType, MountState, Severity};
 use warren_api::lustre::LOCAL_ANNOTATION;
-use warren_api::nnf::{BUILT_IN_COMMAND, MovementEnd};
+use warren_api::nnf::MovementEnd;
 use warren_kit::{Key, Meta, Pass};
+use warren_mover::Confined;
 
 use super::Mover;
-use super::worker::End;
 use crate::node::client_mount::medium_of;
 use crate::node::mount_table::{self, Entry};
 use crate::outcome::{Fault, Stall, Step};
@@ -23,12 +23,6 @@ const SHARED_TYPES: [&str; 11] = [
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the movement's profile does not exist")]
-    NoProfile,
-    #[error(
-        "the movement's profile has a command of its own, and warren runs only {BUILT_IN_COMMAND:?}"
-    )]
-    ForeignCommand,
     #[error(
         "each end of a copy needs a path, and a reference to an NnfStorage or a LustreFileSystem"
     )]
@@ -38,9 +32,9 @@ pub enum Error {
     #[error("{path} is outside the global file system at {root}")]
     Outside { path: String, root: String },
     #[error(
-        "the global file system is not mounted at {0}; mount it, or annotate it with {LOCAL_ANNOTATION}=true if it is an ordinary folder"
+        "the global file system is not mounted at {root} on {node}; mount it, or annotate it with {LOCAL_ANNOTATION}=true if it is an ordinary folder"
     )]
-    NotMounted(String),
+    NotMounted { root: String, node: String },
     #[error("{0} is not in any job storage that this node has been asked to mount")]
     NoMount(String),
 }
@@ -56,7 +50,7 @@ pub async fn resolve(
     mover: &Mover,
     pass: &Pass,
     end: Option<&MovementEnd>,
-) -> Step<(End, Option<String>)> {
+) -> Step<(Confined, Option<String>)> {
     let end = end.ok_or(Error::Incomplete)?;
     let reference = end.storage_reference.as_ref().ok_or(Error::Incomplete)?;
     match reference.kind.as_deref() {
@@ -68,7 +62,7 @@ pub async fn resolve(
     }
 }
 
-async fn global(mover: &Mover, key: Key, path: &str) -> Step<End> {
+async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {
     let file_system =
         mover.global_file_systems.fetch(&key).await?.ok_or(Error::NoFileSystem(key))?;
     let root = &file_system.spec.mount_root;
@@ -81,13 +75,15 @@ async fn global(mover: &Mover, key: Key, path: &str) -> Step<End> {
             Some(is_share(&mount_table::read().ok()?, &folder.canonicalize().ok()?))
         });
         if !matches!(look.await, Ok(Some(true))) {
-            return Err(Error::NotMounted(root.clone()).into());
+            return Err(
+                Error::NotMounted { root: root.clone(), node: mover.agent.node.clone() }.into()
+            );
         }
     }
-    Ok(End::new(root, &rest))
+    Ok(confined(root, &rest))
 }
 
-async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(End, Option<String>)> {
+async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(Confined, Option<String>)> {
     let clients = mover.agent.client_mounts.all(pass);
     let wanted = clients.iter().filter(|client| client.spec.desired_state == MountState::Mounted);
     let mut mounts = wanted.flat_map(|client| &client.spec.mounts);
@@ -95,7 +91,7 @@ async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(End, Option
         mounts.find_map(|mount| Some((mount.clone(), paths::beneath(&mount.mount_path, path)?)));
     let (mount, rest) = holding.ok_or_else(|| Error::NoMount(path.into()))?;
 
-    let end = End::new(mover.agent.path_of(&mount), &rest);
+    let end = confined(mover.agent.path_of(&mount), &rest);
     let root = end.root.clone();
     let name = root.file_name().map(|name| name.to_string_lossy().into());
     let index_directory = name.filter(|_| mount.device.lustre.is_none());
@@ -105,6 +101,22 @@ async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(End, Option
     match is_there.await? {
         true => Ok((end, index_directory)),
         false => Err(Stall::Waiting(format!("{} to be mounted", end.root.display()))),
+    }
+}
+
+/// `rest` is empty, or starts with a slash.
+fn confined(root: impl Into<PathBuf>, rest: &str) -> Confined {
+    let path = rest.strip_prefix('/').filter(|path| !path.is_empty()).unwrap_or(rest);
+    Confined { root: root.into(), path: path.into() }
+}
+
+/// The whole path, with the trailing slash that it was given.
+pub fn spelt(end: &Confined) -> String {
+    let root = end.root.to_string_lossy();
+    match end.path.as_str() {
+        "" if root == "/" => root.into(),
+        "" => root.trim_end_matches('/').into(),
+        path => format!("{}/{}", root.trim_end_matches('/'), path.trim_start_matches('/')),
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use warren_api::nnf::FileSystemType;
 
-use crate::node::command::{Variables, or_else, run_line, run_program};
+use crate::node::command::{or_else, run_line, run_program};
+use crate::node::shell::Variables;
 use crate::node::{Error, needs};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,8 +8,9 @@ use warren_api::nnf::CommandLines;
 
 use super::device;
 use crate::node::Error;
-use crate::node::command::{Variables, is_installed, or_else, run_line, run_program};
+use crate::node::command::{is_installed, or_else, run_line, run_program};
 use crate::node::mount::{Medium, may_mount};
+use crate::node::shell::Variables;
 
 const ACTIVATE: &str = "--activate y --ignoreactivationskip $VG_NAME/$LV_NAME";
 const DEACTIVATE: &str = "--activate n $VG_NAME/$LV_NAME";

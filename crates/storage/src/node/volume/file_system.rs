@@ -9,10 +9,11 @@ use warren_kit::files::During;
 
 use super::{Order, discard, hand_over};
 use crate::node::Error;
-use crate::node::command::{Variables, or_else, run_hooks, run_line};
+use crate::node::command::{or_else, run_hooks, run_line};
 use crate::node::mount::{Medium, PLAIN_LINE, Recipe};
 use crate::node::needs::with_margin;
 use crate::node::pool::{Kind, Pool, Volume};
+use crate::node::shell::Variables;
 
 const MOST_ATTEMPTS: usize = 3;
 

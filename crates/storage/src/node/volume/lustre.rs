@@ -6,9 +6,10 @@ use warren_api::nnf::{BackFs, FileSystemType, LustreTarget, LustreTargetSpec};
 
 use super::{Order, discard};
 use crate::names::SMALLEST_LUSTRE_TARGET;
-use crate::node::command::{Variables, is_installed, or_else, run_hooks, run_line, run_program};
+use crate::node::command::{is_installed, or_else, run_hooks, run_line, run_program};
 use crate::node::mount::{Medium, Recipe};
 use crate::node::pool::{Dataset, Pool, Target, Volume};
+use crate::node::shell::Variables;
 use crate::node::{Error, needs};
 
 /// The arguments for a client's `mount` where a profile gives none.

@@ -16,8 +16,8 @@ use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_kit::Meta;
 use warren_kit::files::During;
 
-use super::command::Variables;
 use super::pool::{self, Logical, Pool, Volume};
+use super::shell::Variables;
 use super::{Error, needs};
 
 /// One of the volumes that an NnfNodeStorage asks for.

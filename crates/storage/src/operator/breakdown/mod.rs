@@ -11,7 +11,7 @@ use warren_api::dws::{
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::ownership::{child_of, children, ensure, remove};
-use super::{Operator, persistent, profiles};
+use super::{Operator, persistent, pinning};
 use crate::directive::request::{self, NewStorage, Request, Use};
 use crate::names::finalizer;
 use crate::outcome::{Stall, Step, await_child, hold, publish, release};
@@ -64,7 +64,7 @@ async fn for_job(
     wanted: &NewStorage,
 ) -> Step<DirectiveBreakdownStatus> {
     let (key, name) = (breakdown.key(), wanted.profile.as_deref());
-    let profile = profiles::pin(&operator.storage_profiles, pass, breakdown, &key, name).await?;
+    let profile = pinning::pin(&operator.storage_profiles, pass, breakdown, &key, name).await?;
     let sets = plan::sets(wanted, Lifetime::Job, &profile.data)?;
     let servers = Servers::default().with_metadata(child_of(breakdown, &key, finalizer::SERVERS));
     ensure(&operator.servers, pass, servers).await?;

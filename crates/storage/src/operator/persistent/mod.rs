@@ -19,7 +19,7 @@ use warren_kit::{Key, Meta, Pass, Result};
 
 use self::rights::Error;
 use super::ownership::{children, disown, ensure, hand_to, let_go, owned_by, remove};
-use super::{Operator, allocation, breakdown, profiles};
+use super::{Operator, allocation, breakdown, pinning};
 use crate::directive::request::{self, NewStorage, Request};
 use crate::names::finalizer;
 use crate::outcome::{Stall, Step, hold, publish, release};
@@ -77,7 +77,7 @@ async fn provision(operator: &Operator, pass: &Pass, instance: &Arc<Instance>) -
         );
     };
     let (key, name) = (instance.key(), wanted.profile.as_deref());
-    let profile = profiles::pin(&operator.storage_profiles, pass, &**instance, &key, name).await?;
+    let profile = pinning::pin(&operator.storage_profiles, pass, &**instance, &key, name).await?;
     breakdown::plan::sets(&wanted, Lifetime::Persistent, &profile.data)?;
     let pool = &profile.data.lustre_storage.standalone_mgt_pool_name;
     if wanted.storage_type == StorageType::Lustre && !pool.is_empty() {

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{DriverStatus, Workflow, WorkflowState};
 use warren_api::nnf::NnfDataMovement;
-use warren_api::nnf::labels::DIRECTIVE_INDEX;
 use warren_kit::Error::NotOurs;
 use warren_kit::{Key, Meta};
 
 use super::job::Job;
+use super::staging::copies_of;
 use crate::directive::request::{Copy, KEPT_PREFIX, Request};
 use crate::names::{DRIVER, KEPT_ANNOTATION};
-use crate::operator::ownership::{children, hand_to};
+use crate::operator::ownership::hand_to;
 use crate::operator::persistent::{self, EXPIRES, KEPT_FROM};
 use crate::outcome::Step;
 use crate::saved::is_safe;
@@ -30,8 +30,7 @@ pub fn at_risk(job: Job<'_>) -> Option<BTreeSet<usize>> {
     unfinished.clone().next()?;
     let failed = unfinished.filter_map(|entry| {
         let Ok(Request::Copy(copy)) = job.request(entry.dwd_index) else { return None };
-        let mut copies = children(&job.operator.movements, job.pass, &**job.workflow);
-        copies.retain(|copy| copy.label(DIRECTIVE_INDEX) == Some(&entry.dwd_index.to_string()));
+        let copies = copies_of(job, entry.dwd_index);
         let has_failed = |copy: &NnfDataMovement| copy.is_finished() && !is_safe(copy);
         let is_saved = !copies.is_empty() && copies.iter().all(|copy| is_safe(copy));
         let is_troubled = !entry.error.is_empty() && !is_saved;

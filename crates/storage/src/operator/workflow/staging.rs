@@ -4,27 +4,26 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{
-    ErrorType, ResourceError, ResourceStatus, Severity, StorageType, WorkflowState,
-};
+use warren_api::dws::{ErrorType, ResourceError, Severity, StorageType, WorkflowState};
 use warren_api::lustre::LustreFileSystem;
-use warren_api::nnf::labels::{TEARDOWN_STATE, set_initiator, set_teardown_state};
+use warren_api::nnf::labels::{DIRECTIVE_INDEX, TEARDOWN_STATE, set_initiator, set_teardown_state};
 use warren_api::nnf::{
-    BUILT_IN_COMMAND, FileSystemType, MovementEnd, MovementResult, NnfDataMovement,
+    DATA_MOVEMENT_NAMESPACE, FileSystemType, MovementEnd, MovementResult, NnfDataMovement,
     NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
-use warren_kit::Meta;
+use warren_kit::{Key, Meta};
 
 use super::job::Job;
 use super::mounts::{self, Clients};
 use super::{persistent, results};
 use crate::directive::request::{self, Copy, Direction, Location, Request};
-use crate::names::{self, finalizer, on_node, unique_on_node};
+use crate::names::{finalizer, on_node, unique_on_node};
 use crate::operator::allocation::layout::{self, Allocation};
+use crate::operator::movement::{WAITING_FOR, await_end, is_central, on_nodes};
 use crate::operator::ownership::{OnNode, children};
-use crate::operator::profiles;
-use crate::outcome::{self, Fault, Stall, Step, await_nodes};
+use crate::operator::pinning;
+use crate::outcome::{self, Fault, Stall, Step};
 use crate::paths;
 use crate::saved::is_safe;
 
@@ -32,16 +31,8 @@ use crate::saved::is_safe;
 enum Error {
     #[error("{path} is outside every global file system ({known}); {REGISTER}")]
     NotGlobal { path: String, known: String },
-    #[error(
-        "the movement profile has a command of its own, and warren runs only {BUILT_IN_COMMAND:?}"
-    )]
-    ForeignCommand,
     #[error("the two ends of the copy lie on different nodes: only one of them is on {0}")]
     Unpaired(String),
-    #[error(
-        "the storage node {0} went offline while copying; it starts again when the node is back"
-    )]
-    Offline(String),
 }
 
 const REGISTER: &str = "add one with `warren up --global DIR`, or as a LustreFileSystem";
@@ -51,8 +42,6 @@ impl Fault for Error {
         let whose = match self {
             Self::NotGlobal { .. } => ErrorType::User,
             Self::Unpaired(_) => ErrorType::Wlm,
-            Self::Offline(_) => return (ErrorType::Internal, Severity::Major),
-            Self::ForeignCommand => ErrorType::Internal,
         };
         (whose, Severity::Fatal)
     }
@@ -95,11 +84,7 @@ async fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
         }
     }
     let (cache, name) = (&job.operator.movement_profiles, copy.profile.as_deref());
-    let profile = profiles::pin(cache, job.pass, &**job.workflow, &job.key(index), name).await?;
-    if profile.data.command.trim() != BUILT_IN_COMMAND {
-        return Err(Error::ForeignCommand.into());
-    }
-    Ok(())
+    pinning::pin(cache, job.pass, &**job.workflow, &job.key(index), name).await.map(drop)
 }
 
 async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
@@ -115,24 +100,26 @@ async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     mounted.into_iter().collect::<Step>()?;
 
     // Storage that each compute has to itself takes a copy for each. Lustre takes just one.
-    let Some(storage) = storages.iter().min_by_key(|storage| is_lustre(storage)) else {
-        return Ok(());
+    let shares = storages
+        .iter()
+        .find(|storage| !is_lustre(storage))
+        .map(|s| layout::shares(s))
+        .transpose()?;
+    let allocations: Vec<_> = match &shares {
+        Some(shares) => layout::allocations(shares).into_iter().map(Some).collect(),
+        None => vec![None],
     };
-    let shares = layout::shares(storage)?;
-    let mut allocations = layout::allocations(&shares);
-    if is_lustre(storage) {
-        let is_client =
-            |a: &&Allocation| storages.iter().all(|storage| has_ost_on(storage, a.node));
-        let first = allocations.iter().find(is_client).or(allocations.first());
-        allocations = first.cloned().into_iter().collect();
-    }
     let sources = ends(job, &copy.source, &allocations)?;
     let destinations = ends(job, &copy.destination, &allocations)?;
     let wanted = allocations.iter().zip(sources).zip(destinations);
-    let wanted =
-        wanted.map(|((allocation, from), to)| movement(job, index, copy, allocation, from, to));
-    let movements =
-        job.operator.movements.apply_all(job.pass, OWNER_UID, wanted.collect(), |_, _| {}).await?;
+    let wanted = wanted
+        .map(|((allocation, from), to)| movement(job, index, copy, allocation.as_ref(), from, to));
+    // An earlier release gave a copy on Lustre straight to a node, and it may still be running.
+    let mut movements = if shares.is_none() { copies_of(job, index) } else { Vec::new() };
+    if movements.is_empty() {
+        let cache = &job.operator.movements;
+        movements = cache.apply_all(job.pass, OWNER_UID, wanted.collect(), |_, _| {}).await?;
+    }
     judge(job, &movements).map_err(|mut stall| {
         let is_unsaved = copy.direction == Direction::Out && !movements.iter().all(|m| is_safe(m));
         if let (Stall::Failed(error), Some(advice)) = (&mut stall, results::foresee(job, copy))
@@ -144,6 +131,13 @@ async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     })
 }
 
+/// The copies that directive `index` has made.
+pub fn copies_of(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
+    let mut copies = children(&job.operator.movements, job.pass, &**job.workflow);
+    copies.retain(|copy| copy.label(DIRECTIVE_INDEX) == Some(&index.to_string()));
+    copies
+}
+
 fn is_lustre(storage: &NnfStorage) -> bool {
     storage.spec.file_system_type == FileSystemType::Lustre
 }
@@ -152,16 +146,21 @@ fn has_ost_on(storage: &NnfStorage, node: &str) -> bool {
     storage.status.iter().flat_map(|status| &status.lustre_components.osts).any(|own| own == node)
 }
 
+/// Without an allocation, it is for all the nodes of a Lustre file system.
 fn movement(
     job: Job<'_>,
     index: usize,
     copy: &Copy,
-    allocation: &Allocation,
+    allocation: Option<&Allocation>,
     source: MovementEnd,
     destination: MovementEnd,
 ) -> NnfDataMovement {
-    let name = format!("{}-{}", unique_on_node(&job.key(index)), allocation.index_on_node);
-    let mut metadata = job.metadata(&on_node(allocation.node, name), index, finalizer::MOVEMENT);
+    let name = unique_on_node(&job.key(index));
+    let key = match allocation {
+        Some(own) => on_node(own.node, format!("{name}-{}", own.index_on_node)),
+        None => Key::new(DATA_MOVEMENT_NAMESPACE, name),
+    };
+    let mut metadata = job.metadata(&key, index, finalizer::MOVEMENT);
     set_teardown_state(&mut metadata, job.workflow.spec.desired_state);
     set_initiator(&mut metadata, copy.direction.command());
     let spec = NnfDataMovementSpec::default()
@@ -170,11 +169,16 @@ fn movement(
         .with_user_id(job.workflow.spec.user_id)
         .with_group_id(job.workflow.spec.group_id)
         .with_profile_reference(job.key(index).reference::<NnfDataMovementProfile>());
-    NnfDataMovement::default().with_metadata(metadata).with_spec(spec).for_node(allocation.node)
+    let node = allocation.map_or(DATA_MOVEMENT_NAMESPACE, |own| own.node);
+    NnfDataMovement::default().with_metadata(metadata).with_spec(spec).for_node(node)
 }
 
 /// One end of the copy, as each allocation's storage node sees it.
-fn ends(job: Job<'_>, location: &Location, allocations: &[Allocation]) -> Step<Vec<MovementEnd>> {
+fn ends(
+    job: Job<'_>,
+    location: &Location,
+    allocations: &[Option<Allocation>],
+) -> Step<Vec<MovementEnd>> {
     match location {
         Location::Global(path) => {
             let all = job.operator.global_file_systems.all(job.pass);
@@ -187,11 +191,15 @@ fn ends(job: Job<'_>, location: &Location, allocations: &[Allocation]) -> Step<V
             let shares = layout::shares(&storage)?;
             let own: HashSet<_> =
                 layout::allocations(&shares).iter().map(Allocation::index_directory).collect();
-            let end = |allocation: &Allocation| {
-                let folder = match allocation.index_directory() {
-                    _ if has_ost_on(&storage, allocation.node) => String::new(),
-                    folder if own.contains(&folder) && !is_lustre(&storage) => format!("/{folder}"),
-                    folder => return Err(Error::Unpaired(folder).into()),
+            let end = |allocation: &Option<Allocation>| {
+                let folder = match allocation.as_ref().map(|own| (own.node, own.index_directory()))
+                {
+                    None => String::new(),
+                    Some((node, _)) if has_ost_on(&storage, node) => String::new(),
+                    Some((_, folder)) if own.contains(&folder) && !is_lustre(&storage) => {
+                        format!("/{folder}")
+                    }
+                    Some((_, folder)) => return Err(Error::Unpaired(folder).into()),
                 };
                 Ok(MovementEnd::default()
                     .with_path(format!("{}{folder}{rest}", job.server_path(*directive)))
@@ -225,39 +233,29 @@ pub fn await_own_copies(job: Job<'_>) -> Step {
 
 /// Waits for every copy, however long it takes once begun, and then reports the first failure.
 fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
-    let state =
-        |movement: &NnfDataMovement| movement.status.as_ref().and_then(|status| status.state);
-    let is_under_way = |m: &&Arc<NnfDataMovement>| state(m).is_some() && !m.is_finished();
-    let under_way: Vec<_> = movements.iter().filter(is_under_way).collect();
-    if let Some(stranded) = under_way.iter().find(|movement| is_offline(job, movement.node())) {
-        return Err(Error::Offline(stranded.node().into()).into());
+    let (operator, pass) = (job.operator, job.pass);
+    await_end(operator, pass, &on_nodes(operator, pass, movements)).map_err(|stall| {
+        let held_up = movements
+            .iter()
+            .filter(|m| !m.is_finished())
+            .find_map(|m| m.status.as_ref()?.message.strip_prefix(WAITING_FOR));
+        held_up.map_or(stall, |reason| Stall::Waiting(reason.into()))
+    })?;
+    if !movements.iter().all(|movement| movement.is_finished()) {
+        return Err(Stall::Waiting("the copy to be finished".into()));
     }
-    if !under_way.is_empty() {
-        let finished = movements.iter().filter(|m| m.is_finished()).count();
-        return Err(Stall::Waiting(format!(
-            "data to be copied ({finished} of {} done)",
-            movements.len()
-        )));
-    }
-    let reports = movements.iter().map(|m| m.report(m.is_finished()));
-    await_nodes(job.pass, "start copying", reports)?;
 
-    let statuses = movements.iter().filter_map(|m| Some((m.node(), m.status.as_ref()?)));
+    let statuses = movements.iter().filter_map(|m| Some((m, m.status.as_ref()?)));
     let failures = statuses.filter(|(_, status)| status.status != Some(MovementResult::Success));
     // A copy that left data behind matters more than one that had none to copy.
-    let Some((node, status)) = failures.min_by_key(|(_, status)| status.source_missing) else {
+    let Some((failed, status)) = failures.min_by_key(|(_, status)| status.source_missing) else {
         return Ok(());
     };
     let cancelled =
         || ResourceError::new(ErrorType::Internal, Severity::Fatal, "the copy was cancelled");
-    let error = outcome::on_node(node, &status.error.clone().unwrap_or_else(cancelled));
+    let error = status.error.clone().unwrap_or_else(cancelled);
+    let error = if is_central(failed) { error } else { outcome::on_node(failed.node(), &error) };
     Err(Stall::Failed(error.within(job.workflow.spec.desired_state.as_str())))
-}
-
-/// A copy has no time limit, so this is what ends the wait for one whose node has died.
-fn is_offline(job: Job<'_>, node: &str) -> bool {
-    let storage = job.operator.storages.get(job.pass, &names::storage_of(node));
-    storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
 }
 
 #[cfg(test)]
@@ -280,7 +278,7 @@ mod tests {
 
     #[test]
     fn a_failed_stage_out_is_reported_only_when_the_rest_have_ended() {
-        let failed = || Err(Error::ForeignCommand.into());
+        let failed = || Err(Error::Unpaired("node".into()).into());
         for (other, is_reported) in [(Err(Stall::Waiting("data".into())), false), (Ok(()), true)] {
             let mut outcomes = [failed(), other];
             let_others_finish(&mut outcomes);

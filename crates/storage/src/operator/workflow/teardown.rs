@@ -10,8 +10,8 @@ use super::job::Job;
 use super::{destroy, persistent, results};
 use crate::directive::request::Request;
 use crate::names::{KEPT_ANNOTATION, finalizer};
-use crate::operator::allocation;
-use crate::operator::ownership::{of_removal, remove, remove_from_nodes};
+use crate::operator::ownership::{await_removal, of_removal, remove};
+use crate::operator::{allocation, movement};
 use crate::outcome::{Stall, Step, await_child, progress_is_due};
 
 /// How long one kind may hold up the next. After that the nodes that are done go ahead.
@@ -61,7 +61,9 @@ async fn release_storage(job: Job<'_>) -> Step {
     }
     let holds_up = |outcome: &Step| outcome.is_err() && !pass.has_lasted("removal", PATIENCE);
 
-    let stopped = remove_from_nodes(&operator.movements, pass, &**workflow, "stop copying").await;
+    let copying = remove(&operator.movements, pass, &**workflow).await?;
+    let stopped =
+        await_removal(pass, "stop copying", &movement::on_nodes(operator, pass, &copying));
     if holds_up(&stopped) {
         return stopped;
     }

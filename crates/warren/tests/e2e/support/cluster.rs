@@ -47,7 +47,10 @@ impl Place {
         let cleaner =
             cleaner.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
-        let place = Self { root, user, cleaner, environment: Vec::new() };
+        // Open MPI would otherwise listen on every interface, and look for a display.
+        let environment =
+            vec![("OMPI_MCA_oob_tcp_if_include", "lo".into()), ("HWLOC_COMPONENTS", "-gl".into())];
+        let place = Self { root, user, cleaner, environment };
         place.empty_data();
         if user.is_some() {
             // Neither the build folder nor the cache need be open to that user.

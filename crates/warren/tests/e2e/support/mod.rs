@@ -3,6 +3,8 @@
 mod admin;
 mod api;
 mod cluster;
+mod copies;
+mod fuse;
 mod job;
 mod stand_ins;
 
@@ -10,6 +12,8 @@ use std::process::{Command, Output};
 
 pub use api::Api;
 pub use cluster::{Cluster, Place};
+pub use copies::Copies;
+pub use fuse::Fuse;
 pub use job::Job;
 use warren_storage::node::pool::obstacle_to_file_pool;
 

@@ -22,8 +22,9 @@ use super::{
     nvme, obstacle_to_lvm, survey,
 };
 use crate::node::Error;
-use crate::node::command::{Variables, run_program};
+use crate::node::command::run_program;
 use crate::node::mount::Medium;
+use crate::node::shell::Variables;
 
 /// On every volume that warren makes, and the start of its name.
 const TAG: &str = "warren";

@@ -5,10 +5,10 @@ use warren_kit::files::During;
 use super::report::{Group, memberships};
 use super::{TAG, lvm};
 use crate::node::Error;
-use crate::node::command::Variables;
 use crate::node::pool::Logical;
 use crate::node::pool::ledger::Store;
 use crate::node::pool::slots::{self, DEVICE_BYTES, Edition};
+use crate::node::shell::Variables;
 
 pub const NAME: &str = "warren-record";
 /// Until the volume has this tag it holds whatever its extents held before.

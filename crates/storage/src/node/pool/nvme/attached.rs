@@ -7,11 +7,11 @@ use warren_api::dws::LvmDevice;
 
 use super::sysfs;
 use crate::node::Error;
-use crate::node::command::Variables;
 use crate::node::mount::Medium;
 use crate::node::pool::logical::is_name;
 use crate::node::pool::lvm::report::memberships;
 use crate::node::pool::{Logical, obstacle_to_lvm};
+use crate::node::shell::Variables;
 
 pub struct Attached {
     pub volume: Logical,

@@ -6,10 +6,10 @@ use warren_api::nnf::CommandLines;
 
 use super::plan;
 use crate::node::Error;
-use crate::node::command::Variables;
 use crate::node::pool::logical::run_step;
 use crate::node::pool::lvm::report::{Group, Membership, memberships};
 use crate::node::pool::{Logical, Record, Volume};
+use crate::node::shell::Variables;
 
 /// The LVM lines of `profile`, or if it makes no group, lines that need no lock manager.
 pub fn lines_for(profile: &CommandLines) -> CommandLines {

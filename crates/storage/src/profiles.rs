@@ -1,13 +1,12 @@
-//! Choosing a profile, and pinning a copy of it so that later edits cannot affect a job.
+//! Choosing a profile.
 
 use std::sync::Arc;
 
-use warren_api::dws::labels::OWNER_UID;
+use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::nnf::{NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
-use super::ownership::owned_by;
 use crate::outcome::{Fault, Step};
 
 pub trait Profile: Object {
@@ -45,6 +44,10 @@ pub enum Error {
     NoDefault(&'static str),
     #[error("the {0} {1} is not pinned, and has the name that this job's pinned copy needs")]
     InTheWay(&'static str, Key),
+    #[error("the {0} {1} does not exist")]
+    Missing(&'static str, Key),
+    #[error("the profile's reference has to have the kind {0}")]
+    WrongKind(&'static str),
     #[error("more than one {kind} is the default ({}); name one with profile=", .names.join(", "))]
     SeveralDefaults { kind: &'static str, names: Vec<String> },
 }
@@ -77,27 +80,24 @@ pub fn choose<P: Profile>(offered: &[Arc<P>], name: Option<&str>) -> Result<Arc<
     }
 }
 
-/// The copy at `key`, which is made now if `owner` has none yet.
-pub async fn pin<P: Profile>(
-    cache: &Cache<P>,
+/// The profile that `reference` names, pinned or not. If it is empty, the default that is `offered`.
+pub async fn referred_to<P: Profile>(
+    anywhere: &Cache<P>,
+    offered: &Cache<P>,
     pass: &Pass,
-    owner: &impl Object,
-    key: &Key,
-    name: Option<&str>,
+    reference: Option<&ObjectReference>,
 ) -> Step<Arc<P>> {
-    if let Some(existing) = cache.get(pass, key) {
-        if !existing.is_pinned() {
-            return Err(Error::InTheWay(P::KIND, key.clone()).into());
-        }
-        if existing.label(OWNER_UID) == Some(owner.uid()) {
-            return Ok(existing);
-        }
-        return Err(warren_kit::Error::NotOurs { kind: P::KIND.into(), key: key.clone() }.into());
+    let Some(reference) = reference.filter(|named| !Key::from(*named).name.is_empty()) else {
+        return Ok(choose(&on_offer(offered, pass), None)?);
+    };
+    if reference.kind.as_deref().is_some_and(|kind| !kind.is_empty() && kind != P::KIND) {
+        return Err(Error::WrongKind(P::KIND).into());
     }
-    let mut copy = Arc::unwrap_or_clone(choose(&on_offer(cache, pass), name)?);
-    *copy.metadata_mut() = owned_by(owner, key);
-    copy.pin();
-    Ok(cache.create(&copy).await?)
+    let mut key = Key::from(reference);
+    if key.namespace.is_empty() {
+        key.namespace = PROFILE_NAMESPACE.into();
+    }
+    Ok(anywhere.get_or_fetch(pass, &key).await?.ok_or(Error::Missing(P::KIND, key))?)
 }
 
 #[cfg(test)]

@@ -1,0 +1,72 @@
+//! How a copy ends, and what its status then says.
+
+use serde::{Deserialize, Serialize};
+use warren_api::dws::{ErrorType, ResourceError, Severity};
+use warren_api::nnf::{MovementResult, MovementState, NnfDataMovementStatus};
+use warren_kit::time;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Ending {
+    Copied {
+        to: String,
+        message: String,
+    },
+    /// Nothing had to be copied, for this reason.
+    Skipped(String),
+    Cancelled,
+    Failed(Failure, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Failure {
+    SourceMissing,
+    /// Refused for any other reason that lies in what the user asked for.
+    BadRequest,
+    /// Refused for a reason that is not the user's doing.
+    Unprepared,
+    /// Begun, but not everything was copied.
+    Incomplete,
+}
+
+impl Ending {
+    /// For a `source` that does not exist.
+    pub fn without_source(source: &str, message: String) -> Self {
+        match source.contains(['*', '?', '[', '{', '$']) {
+            // The results that the user meant are probably there, and must not be thrown away.
+            true => Self::Failed(
+                Failure::BadRequest,
+                message + " (patterns and variables in a path are not expanded)",
+            ),
+            false => Self::Failed(Failure::SourceMissing, message),
+        }
+    }
+
+    pub fn record(self, status: &mut NnfDataMovementStatus) {
+        let now = time::now();
+        status.start_time.get_or_insert_with(|| now.clone());
+        (status.state, status.end_time) = (Some(MovementState::Finished), Some(now));
+        status.error = None;
+        (status.status, status.message) = match self {
+            Self::Copied { to, message } => {
+                status.copied_to = to;
+                (Some(MovementResult::Success), message)
+            }
+            Self::Skipped(reason) => {
+                (Some(MovementResult::Success), format!("nothing was copied: {reason}"))
+            }
+            Self::Cancelled => (Some(MovementResult::Cancelled), String::new()),
+            Self::Failed(failure, message) => {
+                let (result, whose) = match failure {
+                    Failure::SourceMissing | Failure::BadRequest => {
+                        (MovementResult::Invalid, ErrorType::User)
+                    }
+                    Failure::Unprepared => (MovementResult::Invalid, ErrorType::Internal),
+                    Failure::Incomplete => (MovementResult::Failed, ErrorType::Internal),
+                };
+                status.error = Some(ResourceError::new(whose, Severity::Fatal, &message));
+                status.source_missing = failure == Failure::SourceMissing;
+                (Some(result), message)
+            }
+        };
+    }
+}

@@ -1,0 +1,129 @@
+//! Everything that a worker needs to know of one copy.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, NnfDataMovement};
+use warren_kit::{Meta, Pass};
+use warren_mover::{Split, Staging};
+
+use super::Mover;
+use super::commands::Commands;
+use super::ends::{self, spelt};
+use crate::ending::{Ending, Failure};
+use crate::identity::Identity;
+use crate::outcome::Step;
+use crate::profiles;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub identity: Identity,
+    pub staging: Staging,
+    pub task: Task,
+    /// Zero for never.
+    pub progress_interval: Duration,
+    /// Where to say that the copy succeeded, if anywhere.
+    pub echo: Echo,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Task {
+    /// Only find out whether the destination exists.
+    Look,
+    /// With the built-in engine. The text is for the message of a copy that succeeds.
+    Copy(String),
+    Run(Commands),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Echo {
+    /// What the agent's log calls the copy.
+    pub subject: String,
+    pub to_log: bool,
+    pub to_status: bool,
+}
+
+impl Order {
+    /// Whether the copy would land elsewhere once an earlier attempt has made its destination.
+    pub fn depends_on_destination(&self) -> bool {
+        matches!(self.task, Task::Copy(_)) && !self.staging.create_destination
+    }
+
+    /// A command line is known only once the destination has been prepared.
+    pub fn first_status(&self) -> CommandStatus {
+        let Staging { source, destination, .. } = &self.staging;
+        CommandStatus::default().with_command(match &self.task {
+            Task::Run(_) => String::new(),
+            _ => format!("{BUILT_IN_COMMAND} {} {}", spelt(source), spelt(destination)),
+        })
+    }
+
+    /// The engine's totals take in what earlier attempts and other nodes did, so its time does too.
+    pub fn clock(&self) -> impl Fn() -> Duration + use<> {
+        let earlier = self.staging.resume.filter(|_| matches!(self.task, Task::Copy(_)));
+        let began = earlier.unwrap_or_else(SystemTime::now);
+        move || began.elapsed().unwrap_or_default()
+    }
+}
+
+/// Gives an ending instead, if there is no work for a worker.
+pub async fn draw_up(
+    mover: &Mover,
+    pass: &Pass,
+    movement: &NnfDataMovement,
+) -> Step<Result<Order, Ending>> {
+    let (spec, reference) = (&movement.spec, movement.spec.profile_reference.as_ref());
+    let profile =
+        profiles::referred_to(&mover.any_profile, &mover.offered_profiles, pass, reference).await?;
+    let (profile, config) = (&profile.data, spec.user_config.clone().unwrap_or_default());
+    let part = spec.part.clone().unwrap_or_default();
+    if mover.agent.pool.is_null() {
+        return Ok(Err(Ending::Skipped("the node has the null pool".into())));
+    }
+    let task = if profile.is_built_in() {
+        let has_options = !(config.dcp_options.clone() + &config.mpirun_options).trim().is_empty();
+        let note = "dcpOptions and mpirunOptions have no effect on the built-in engine";
+        Task::Copy(if has_options { note.into() } else { String::new() })
+    } else if part.share.is_some() {
+        return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
+    } else {
+        match Commands::new(profile, &config, &part.hosts) {
+            Ok(commands) => Task::Run(commands),
+            Err(refusal) => {
+                return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string())));
+            }
+        }
+    };
+
+    let (source, index_directory) = ends::resolve(mover, pass, spec.source.as_ref()).await?;
+    let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
+    let staging = Staging {
+        source,
+        destination,
+        index_directory,
+        create_destination: profile.create_dest_dir,
+        dry_run: config.dryrun,
+        resume: part.since.map(|since| since.0.into()),
+        split: (part.shares > 0).then_some(Split { shares: part.shares, own: part.share }),
+        ..Staging::default()
+    };
+    Ok(Ok(Order {
+        identity: Identity { user: spec.user_id, group: spec.group_id },
+        staging,
+        task,
+        progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
+        echo: Echo {
+            subject: format!("NnfDataMovement {}", movement.key()),
+            to_log: profile.log_stdout || config.log_stdout,
+            to_status: profile.store_stdout || config.store_stdout,
+        },
+    }))
+}
+
+impl Echo {
+    /// A worker's stderr is the agent's log.
+    pub fn log(&self, line: &str) {
+        use std::io::Write;
+        writeln!(std::io::stderr(), "{}: {}", self.subject, line.trim_end()).ok();
+    }
+}

@@ -1,0 +1,185 @@
+//! `warren copy` beside other copiers. It needs root and `mkfs.xfs`, and takes the parts to run as
+//! its arguments: `cargo bench -p warren --bench copy -- shapes slow million`.
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+#[path = "../tests/e2e/support/fuse.rs"]
+mod fuse;
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::fs::syncfs;
+use tempfile::TempDir;
+use warren_kit::process::Process;
+
+const MIB: u64 = 1 << 20;
+const ROUNDS: usize = 5;
+const LATENCY: Duration = Duration::from_millis(2);
+
+/// Each copies a folder into an existing one. Those that are not installed are left out.
+const TOOLS: [&[&str]; 5] = [
+    &[env!("CARGO_BIN_EXE_warren"), "copy"],
+    &["cp", "-a"],
+    &["rsync", "-aS"],
+    &["xcp", "-r", "--no-progress"],
+    &["cpz"],
+];
+
+struct Shape {
+    name: &'static str,
+    files: u64,
+    per_folder: u64,
+    bytes: u64,
+    /// From the start of one MiB of data to the start of the next.
+    stride: u64,
+}
+
+const fn dense(name: &'static str, files: u64, per_folder: u64, bytes: u64) -> Shape {
+    Shape { name, files, per_folder, bytes, stride: MIB }
+}
+
+const SHAPES: [Shape; 6] = [
+    dense("tree", 40_000, 100, 8 << 10),
+    dense("flat", 40_000, 40_000, 8 << 10),
+    dense("large", 4, 4, 384 * MIB),
+    dense("single", 1, 1, 1536 * MIB),
+    Shape { stride: 24 * MIB, ..dense("sparse", 2, 2, 32 * MIB) },
+    dense("tiny", 10, 10, 64 << 10),
+];
+
+fn main() {
+    let asked: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let parts: [(&str, fn()); 3] = [("shapes", shapes), ("slow", slow), ("million", million)];
+    assert!(asked.iter().all(|word| parts.iter().any(|(name, _)| name == word)), "no such part");
+    for (name, part) in parts {
+        if asked.is_empty() || asked.iter().any(|word| word == name) {
+            part();
+        }
+    }
+}
+
+fn shapes() {
+    let is_installed = |tool: &&[&str]| Command::new(tool[0]).arg("--version").output().is_ok();
+    let tools: Vec<_> = TOOLS.into_iter().filter(is_installed).collect();
+    let names: Vec<_> = tools.iter().map(|tool| tool[0].rsplit('/').next().unwrap()).collect();
+    println!("| Seconds | {} | Fastest other over warren |", names.join(" | "));
+    for shape in &SHAPES {
+        let home = tempfile::tempdir_in("/var/tmp").unwrap();
+        let times = medians(&tools, &shape.make(home.path()), None);
+        let best = times[1..].iter().copied().fold(f64::INFINITY, f64::min);
+        let cells: Vec<_> = times.iter().map(|seconds| format!("{seconds:.3}")).collect();
+        println!("| {} | {} | {:.2} |", shape.name, cells.join(" | "), best / times[0]);
+    }
+}
+
+fn slow() {
+    for shape in [dense("tree", 1000, 100, 8 << 10), dense("flat", 1000, 1000, 8 << 10)] {
+        let home = tempfile::tempdir_in("/var/tmp").unwrap();
+        let times = medians(&TOOLS[..2], &shape.make(home.path()), Some(LATENCY));
+        let (name, ratio) = (shape.name, times[1] / times[0]);
+        println!("slow {name}: warren {:.2} s, cp {:.2} s, {ratio:.1} times", times[0], times[1]);
+    }
+}
+
+fn million() {
+    for (name, per_folder) in [("tree", 1000), ("flat", u64::MAX)] {
+        for files in [100_000, 1_000_000] {
+            let home = Xfs::in_folder("/var/tmp");
+            let source = dense(name, files, per_folder, 100).make(&home.top());
+            let (seconds, peak) = measure(TOOLS[0], &source, &source);
+            let each = seconds * 1e6 / files as f64;
+            println!("{name} of {files}: {seconds:.1} s, {each:.0} µs a file, {} MiB", peak / 1024);
+        }
+    }
+}
+
+/// The tools take turns, so that a change in the machine's load touches them all.
+fn medians(tools: &[&[&str]], original: &Path, latency: Option<Duration>) -> Vec<f64> {
+    let mut times = vec![Vec::new(); tools.len()];
+    for turn in 0..ROUNDS * tools.len() {
+        // Mounted afresh, so that nothing of it is cached.
+        let view = original.with_file_name("view");
+        let mount = latency
+            .map(|delay| fuse::Fuse::mount(original, &view, move |_, _| std::thread::sleep(delay)));
+        let source = if mount.is_some() { &view } else { original };
+        times[turn % tools.len()].push(measure(tools[turn % tools.len()], source, original).0);
+    }
+    times.iter_mut().for_each(|own| own.sort_by(f64::total_cmp));
+    times.iter().map(|own| own[ROUNDS / 2]).collect()
+}
+
+/// The seconds until the copy is synced, and the tool's peak resident memory in KiB.
+fn measure(tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
+    let destination = Xfs::in_folder("/dev/shm");
+    let mut command = Command::new(tool[0]);
+    command.args(&tool[1..]).arg(source).arg(destination.top().join("")).stderr(Stdio::null());
+
+    let began = Instant::now();
+    let mut child = command.spawn().unwrap();
+    let (process, mut peak) = (Process::open(child.id()).unwrap().unwrap(), 0);
+    while !process.ends_within(Duration::from_millis(50)) {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        let figure =
+            status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
+        peak = figure.map_or(peak, |figure| figure.parse().unwrap());
+    }
+    assert!(child.wait().unwrap().success(), "{command:?} failed");
+    syncfs(File::open(destination.top()).unwrap()).unwrap();
+    let seconds = began.elapsed().as_secs_f64();
+
+    let copy = destination.top().join(source.file_name().unwrap());
+    call(Command::new("diff").arg("-rq").args([original, &copy]));
+    (seconds, peak)
+}
+
+impl Shape {
+    fn make(&self, home: &Path) -> PathBuf {
+        let (top, mut random) = (home.join(self.name), fastrand::Rng::with_seed(1));
+        let mut block = vec![0; MIB.min(self.bytes) as usize];
+        for number in 0..self.files {
+            let folder = top.join((number / self.per_folder).to_string());
+            if number % self.per_folder == 0 {
+                fs::create_dir_all(&folder).unwrap();
+            }
+            let file = File::create(folder.join(number.to_string())).unwrap();
+            for index in 0..self.bytes.div_ceil(MIB) {
+                random.fill(&mut block);
+                file.write_all_at(&block, index * self.stride).unwrap();
+            }
+        }
+        syncfs(File::open(home).unwrap()).unwrap();
+        top
+    }
+}
+
+/// An empty file system on a loop device.
+struct Xfs(TempDir);
+
+impl Xfs {
+    fn in_folder(backing: &str) -> Self {
+        let xfs = Self(tempfile::tempdir_in(backing).unwrap());
+        let image = xfs.0.path().join("xfs.img");
+        File::create(&image).unwrap().set_len(8 << 30).unwrap();
+        fs::create_dir(xfs.top()).unwrap();
+        call(Command::new("mkfs.xfs").arg("-q").arg(&image));
+        call(Command::new("mount").arg("-oloop").args([image, xfs.top()]));
+        xfs
+    }
+
+    fn top(&self) -> PathBuf {
+        self.0.path().join("top")
+    }
+}
+
+impl Drop for Xfs {
+    fn drop(&mut self) {
+        Command::new("umount").arg(self.top()).status().ok();
+    }
+}
+
+fn call(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?} failed");
+}
