@@ -7,7 +7,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use rustix::fs::{Dev, fsync, syncfs};
@@ -31,6 +31,7 @@ pub struct Durability {
     unsynced: Mutex<Option<Vec<(OwnedFd, PathBuf)>>>,
     unflushed: AtomicUsize,
     flushing: Mutex<()>,
+    has_failed: AtomicBool,
 }
 
 impl Durability {
@@ -46,6 +47,7 @@ impl Durability {
             unsynced: Mutex::new((!resumes).then(Vec::new)),
             unflushed: AtomicUsize::new(0),
             flushing: Mutex::new(()),
+            has_failed: AtomicBool::new(false),
         }
     }
 
@@ -81,9 +83,14 @@ impl Durability {
             && let Some(_turn) = self.flushing.try_lock()
         {
             self.unflushed.store(0, Ordering::Relaxed);
-            syncfs(folder)?;
+            syncfs(folder).inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))?;
         }
         Ok(())
+    }
+
+    /// Whether files that were marked as finished may have been lost.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
     }
 
     /// Syncs what was put off. A failure of the file system as a whole has an empty path.

@@ -23,6 +23,7 @@ use crate::pool::{self, Queue};
 use crate::progress::Progress;
 use crate::resume::Resume;
 use crate::schedule::{Schedule, Submit, Task};
+use crate::slices;
 use crate::split::Split;
 
 /// One end of a copy.
@@ -228,11 +229,18 @@ impl Engine<'_> {
     fn copy_single(&self, submit: Submit<'_>) -> Result<(), Fault> {
         let (Source { end, status }, to) = (self.source, self.destination.spot());
         let entry = self.admit(&end.name, status, to, self.terms.takes(|| 0), true);
-        entry.map_or(Ok(()), |entry| self.copy_entry(None, (end.spot(), to), &entry, submit))
+        let copied =
+            entry.map_or(Ok(()), |entry| self.copy_entry(None, (end.spot(), to), &entry, submit));
+        if let Some(split) = self.terms.split.filter(|_| !self.terms.is_share()) {
+            slices::sweep(&self.destination.folder, split);
+        }
+        copied
     }
 
     fn perform(&self, task: Task, submit: Submit<'_>) {
         match task {
+            // A later attempt would not hear of the error, so it has to be reported soon.
+            _ if self.durability.has_failed() => {}
             Task::Start if self.source.status.is_folder() => {
                 self.check(self.enter_top(submit), PathBuf::new);
             }

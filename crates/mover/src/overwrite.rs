@@ -57,8 +57,15 @@ impl Placement<'_> {
         })
     }
 
-    /// Frees the name, unless what has it must not be replaced.
-    pub fn clear(self) -> Result<(), Cause> {
+    /// Fails if the name is taken by something that must not be replaced.
+    pub fn check_name(self) -> Result<(), Cause> {
+        match self.destination.status() {
+            Err(Errno::NOENT) => Ok(()),
+            existing => self.check_replaceable(&existing?),
+        }
+    }
+
+    fn clear(self) -> Result<(), Cause> {
         let existing = match self.destination.status() {
             Err(Errno::NOENT) => return Ok(()),
             existing => existing?,

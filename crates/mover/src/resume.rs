@@ -1,14 +1,18 @@
 //! Telling the files that an earlier attempt at the same copy finished from all others.
 //!
 //! A file gets its original's time last of all, so no record is needed. The rule errs towards
-//! copying again: clocks that disagree cost time, and nothing else.
+//! copying again.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Timespec};
+use rustix::process::geteuid;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::inode::Status;
+
+/// In nanoseconds, what coarser file systems keep of a time: Lustre only seconds.
+const TIME_UNITS: [i64; 4] = [1_000_000_000, 1_000_000, 1000, 100];
 
 #[derive(Clone, Copy)]
 pub struct Resume {
@@ -29,16 +33,17 @@ impl Resume {
     pub fn has_finished(self, original: &Status, copy: &Status, is_synced_late: bool) -> bool {
         let (wanted, modified) = (original.times.last_modification, copy.times.last_modification);
         let earliest = if is_synced_late { self.began.max(self.booted) } else { self.began };
-        // Lustre, for one, keeps only seconds.
-        let as_kept = |time| match (copy.born.tv_nsec, modified.tv_nsec) {
-            (0, 0) => Timespec { tv_nsec: 0, ..time },
-            _ => time,
-        };
+        let cut = |time: Timespec, unit| Timespec { tv_nsec: time.tv_nsec / unit * unit, ..time };
+        let fits = |unit: &i64| [copy.born, modified].iter().all(|time| time.tv_nsec % unit == 0);
+        let unit = TIME_UNITS.into_iter().find(fits).unwrap_or(1);
+        let user = geteuid();
         copy.kind == FileType::RegularFile
             && copy.identity != original.identity
-            && (copy.length, modified) == (original.length, as_kept(wanted))
+            && (copy.owner == user || user.is_root() && copy.owner == original.owner)
+            && (copy.length, modified) == (original.length, cut(wanted, unit))
             // An older file only happens to look the same.
-            && copy.born >= as_kept(earliest)
+            && copy.born >= cut(earliest, unit)
+            && original.changed < copy.born
             // No write can have given it this time.
             && modified < copy.born
     }
@@ -58,7 +63,7 @@ mod tests {
         let file = |index: usize, length, modified, born| {
             let mut status = Status::of(&files[index]).unwrap();
             status.times.last_modification = at(modified);
-            Status { length, born: at(born), ..status }
+            Status { length, born: at(born), changed: at(modified), ..status }
         };
         // The copy began at 100.5. Each case has the original's time, and then the copy's figures.
         let cases = [
@@ -79,5 +84,8 @@ mod tests {
 
         let rebooted = Resume { began: at(100.5), booted: at(200.0) };
         assert!(rebooted.has_finished(&file(0, 9, 7.5, 1.0), &file(1, 9, 7.5, 101.5), false));
+        let strangers =
+            Status { owner: rustix::fs::Uid::from_raw(61_234), ..file(1, 9, 7.5, 101.5) };
+        assert!(!rebooted.has_finished(&file(0, 9, 7.5, 1.0), &strangers, false));
     }
 }

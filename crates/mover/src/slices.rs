@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, FileType, OFlags, ftruncate, renameat, unlinkat};
+use rustix::fs::{AtFlags, Dir, FileType, OFlags, ftruncate, renameat, unlinkat};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
 use rustix::process::geteuid;
 
@@ -42,7 +42,7 @@ impl<'a> Draft<'a> {
             Some(split.slices(length)).filter(|slices| !slices.is_empty() && names == 1)?;
         let version = [changed, times.last_modification].map(|time| (time.tv_sec, time.tv_nsec));
         let number = digest((placement.destination.name, length, version, split.shares));
-        let name = format!(".warren-{number:016x}.part").into();
+        let name = format!("{}{number:016x}.part", prefix(split)).into();
         Some(Self { original, placement, split, slices, number, name })
     }
 
@@ -67,7 +67,7 @@ impl<'a> Draft<'a> {
             (0..self.slices.len())
                 .try_for_each(|index| self.fill(engine, &draft, index, submit))?;
             ftruncate(&draft, self.placement.status.length).during(Action::Write)?;
-            self.placement.clear().during(Action::Create)?;
+            self.placement.check_name().during(Action::Create)?;
             renameat(from.folder, from.name, to.folder, to.name).during(Action::Create)
         };
         complete().inspect_err(|_| self.abandon())?;
@@ -112,5 +112,21 @@ impl<'a> Draft<'a> {
 
     fn spot(&self) -> Spot<'_> {
         Spot { name: &self.name, ..self.placement.destination }
+    }
+}
+
+/// Not hidden: if the copy is stopped, its user should see what takes up the space.
+fn prefix(split: Split) -> String {
+    format!("warren-{:08x}-", split.copy)
+}
+
+/// Removes the drafts in a finished folder whose originals changed or went during the copy.
+pub fn sweep(folder: &OwnedFd, split: Split) {
+    let prefix = prefix(split);
+    let listing = Spot::new(folder, ".").open_folder().and_then(Dir::new);
+    for entry in listing.into_iter().flatten().map_while(Result::ok) {
+        if entry.file_name().to_bytes().starts_with(prefix.as_bytes()) {
+            let _ = unlinkat(folder, entry.file_name(), AtFlags::empty());
+        }
     }
 }

@@ -19,6 +19,8 @@ const SLICED_WIDTH: usize = 256;
 /// One node's place in a divided copy.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Split {
+    /// Tells this copy from others that write to the same place.
+    pub copy: u32,
     /// How many shares there are.
     pub shares: u32,
     /// The one to copy, or `None` to finish the copy after they have all ended.
@@ -46,7 +48,11 @@ impl Split {
 
 /// Whether large files are sliced in a folder that has `width` names, if that is known yet.
 pub fn is_sliced(depth: usize, width: Option<usize>) -> bool {
-    depth <= SLICED_DEPTH && width.is_some_and(|width| width <= SLICED_WIDTH)
+    may_hold_drafts(depth) && width.is_some_and(|width| width <= SLICED_WIDTH)
+}
+
+pub fn may_hold_drafts(depth: usize) -> bool {
+    depth <= SLICED_DEPTH
 }
 
 /// The same on every node. It leaves room to count on from.
@@ -71,13 +77,13 @@ mod tests {
             shares in 2..100_u32,
             name: u8,
         ) {
-            let slices = Split { shares, own: None }.slices(length);
+            let slices = Split { copy: 0, shares, own: None }.slices(length);
             prop_assert_eq!((slices[0].start, slices[slices.len() - 1].end), (0, length));
             prop_assert!(slices.windows(2).all(|pair| pair[0].end == pair[1].start));
             let mut takers = Vec::new();
             for (slice, number) in slices.iter().zip(digest(name)..) {
                 prop_assert!((slice.end - slice.start).abs_diff(slices[0].end) <= RANGE_BYTES);
-                let takes = |&own: &u32| Split { shares, own: Some(own) }.takes(number);
+                let takes = |&own: &u32| Split { copy: 0, shares, own: Some(own) }.takes(number);
                 let own: Vec<_> = (0..shares).filter(takes).collect();
                 prop_assert!(own.len() == 1 && !takers.contains(&own));
                 takers.push(own);

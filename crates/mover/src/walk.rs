@@ -16,6 +16,7 @@ use crate::inode::{Spot, Status};
 use crate::listing::{Listed, Listing};
 use crate::overwrite::Placement;
 use crate::schedule::{Entry, Submit, Task};
+use crate::slices;
 use crate::split::{self, digest};
 
 /// A file longer than this is a batch by itself.
@@ -186,6 +187,9 @@ impl Engine<'_> {
 
     fn finish(&self, folder: &Folder) -> Result<(), Fault> {
         let pair = self.folders.open(folder)?;
+        if let Some(split) = self.terms.split.filter(|_| split::may_hold_drafts(folder.depth)) {
+            slices::sweep(&pair.destination, split);
+        }
         match Spot::new(&pair.destination, ".").open_folder() {
             // Somebody else's drop box.
             Err(Errno::ACCESS) if folder.wanted.is_none() => Ok(()),

@@ -9,7 +9,7 @@ use crate::support::{Scratch, moment_apart, stage};
 
 #[test]
 fn only_what_the_first_attempt_finished_is_spared() {
-    let files = ["done", "sub/done", "absent", "cut", "sized", "edited", "stale"];
+    let files = ["done", "sub/done", "absent", "cut", "sized", "edited", "stale", "locked"];
     let scratch = Scratch::new();
     files.iter().for_each(|name| scratch.write(format!("from/d/{name}"), "data"));
     fs::hard_link(scratch.at("from/d/done"), scratch.at("from/d/sub/linked")).unwrap();
@@ -27,6 +27,7 @@ fn only_what_the_first_attempt_finished_is_spared() {
     date_like_original("to/d/cut", "cut");
     scratch.write("to/d/sized", [0; 4]);
     scratch.write("from/d/edited", "news");
+    scratch.chmod("from/d/locked", 0o600);
     fs::rename(scratch.at("aside"), scratch.at("to/d/stale")).unwrap();
     let before = scratch.births("to/d");
     moment_apart();
@@ -40,8 +41,8 @@ fn only_what_the_first_attempt_finished_is_spared() {
     assert_eq!(Vec::from_iter(after.keys()), ["done", "sub/done", "sub/linked"]);
     assert_eq!(scratch.status("to/d/done").nlink(), 2);
     let totals = progress.totals();
-    assert_eq!((totals.files, totals.directories), (8, 2));
-    assert_eq!((totals.bytes_copied, totals.bytes_found), (32, 32));
+    assert_eq!((totals.files, totals.directories), (9, 2));
+    assert_eq!((totals.bytes_copied, totals.bytes_found), (36, 36));
 }
 
 #[test]

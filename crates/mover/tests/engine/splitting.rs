@@ -7,13 +7,13 @@ use std::time::SystemTime;
 
 use warren_mover::{Progress, Split, Staging, Totals};
 
-use crate::support::{Scratch, lacks_root, moment_apart, noise};
+use crate::support::{Scratch, lacks_root, moment_apart, noise, stage};
 
 const SHARES: u32 = 3;
 const LARGE: usize = (48 << 20) + 77;
 
 fn run(scratch: &Scratch, source: &str, own: Option<u32>, since: SystemTime) -> Totals {
-    let (split, progress) = (Some(Split { shares: SHARES, own }), Progress::default());
+    let (split, progress) = (Some(Split { copy: 1, shares: SHARES, own }), Progress::default());
     let resume = own.is_none().then_some(since);
     let staging = Staging { split, resume, ..scratch.staging(source, "out/") };
     warren_mover::stage(&staging, &progress).unwrap();
@@ -111,5 +111,19 @@ fn slices_of_an_earlier_version_or_in_a_strangers_file_are_not_used() {
         }
         run(&scratch, "large", None, since);
         scratch.assert_same("from/large", "to/out/large");
+        assert_eq!(scratch.leaves("to/out"), ["large"]);
     }
+}
+
+#[test]
+fn two_copies_of_one_file_keep_their_drafts_apart() {
+    let scratch = Scratch::new();
+    scratch.write("from/large", vec![1; LARGE]);
+    let split = Some(Split { copy: 2, shares: SHARES, own: Some(0) });
+    stage(&Staging { split, ..scratch.staging("large", "out/") }).unwrap();
+    let others = drafts(&scratch);
+    for own in [Some(0), None] {
+        run(&scratch, "large", own, moment_apart());
+    }
+    assert_eq!((others.len(), drafts(&scratch)), (1, others));
 }
