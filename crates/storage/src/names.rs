@@ -1,6 +1,7 @@
 //! Names that the API fixes and that more than one controller uses.
 
 use warren_api::dws::SystemConfiguration;
+use warren_api::nnf::{DATA_MOVEMENT_MANAGER_NAME, DATA_MOVEMENT_NAMESPACE};
 use warren_kit::{Key, Meta};
 
 /// The driver whose entries in a Workflow are ours.
@@ -31,6 +32,9 @@ pub const KEPT_ANNOTATION: &str = "warren.internal/kept";
 
 /// On a SystemConfiguration, the generation that warren last wrote.
 pub const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
+
+/// In the Secret of an NnfDataMovementManager.
+pub const SSH_PRIVATE_KEY: &str = "ssh-privatekey";
 
 pub mod finalizer {
     pub const PERSISTENT: &str = "nnf.cray.hpe.com/persistentStorage";
@@ -73,6 +77,11 @@ pub fn system_key() -> Key {
 pub fn is_derived(system: &SystemConfiguration) -> bool {
     let generation = system.metadata.generation.unwrap_or(0);
     system.annotation(DERIVED_GENERATION) == Some(&generation.to_string())
+}
+
+/// The NnfDataMovementManager whose workers copies use, and its Secret.
+pub fn movement_manager() -> Key {
+    Key::new(DATA_MOVEMENT_NAMESPACE, DATA_MOVEMENT_MANAGER_NAME)
 }
 
 /// The Storage of a storage node.

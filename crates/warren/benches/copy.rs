@@ -11,12 +11,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use fuse::{Fuse, Lookups};
 use rustix::fs::syncfs;
 use tempfile::TempDir;
 use warren_kit::process::Process;
 
 const MIB: u64 = 1 << 20;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const LATENCY: Duration = Duration::from_millis(2);
 
 /// Each copies a folder into an existing one. Those that are not installed are left out.
@@ -76,19 +77,29 @@ fn shapes() {
 }
 
 fn slow() {
-    for shape in [dense("tree", 1000, 100, 8 << 10), dense("flat", 1000, 1000, 8 << 10)] {
+    let cases =
+        [("tree", 100, true), ("flat", 1000, true), ("tree", 100, false), ("flat", 1000, false)];
+    for (name, per_folder, is_parallel) in cases {
         let home = tempfile::tempdir_in("/var/tmp").unwrap();
-        let times = medians(&TOOLS[..2], &shape.make(home.path()), Some(LATENCY));
-        let (name, ratio) = (shape.name, times[1] / times[0]);
-        println!("slow {name}: warren {:.2} s, cp {:.2} s, {ratio:.1} times", times[0], times[1]);
+        let source = dense(name, 1000, per_folder, 8 << 10).make(home.path());
+        let lookups = if is_parallel { Lookups::Parallel } else { Lookups::OneInEachFolder };
+        let times = medians(&TOOLS[..2], &source, Some(lookups));
+        let (ours, theirs) = (times[0], times[1]);
+        println!(
+            "slow {name}, {lookups:?}: warren {ours:.2} s, cp {theirs:.2} s, {:.1} times",
+            theirs / ours
+        );
     }
 }
 
 fn million() {
     for (name, per_folder) in [("tree", 1000), ("flat", u64::MAX)] {
         for files in [100_000, 1_000_000] {
-            let home = Xfs::in_folder("/var/tmp");
+            let home = Xfs::new();
             let source = dense(name, files, per_folder, 100).make(&home.top());
+            // Otherwise the smaller source would be cached, and the larger only in part.
+            call(Command::new("umount").arg(home.top()));
+            home.mount();
             let (seconds, peak) = measure(TOOLS[0], &source, &source);
             let each = seconds * 1e6 / files as f64;
             println!("{name} of {files}: {seconds:.1} s, {each:.0} µs a file, {} MiB", peak / 1024);
@@ -97,13 +108,13 @@ fn million() {
 }
 
 /// The tools take turns, so that a change in the machine's load touches them all.
-fn medians(tools: &[&[&str]], original: &Path, latency: Option<Duration>) -> Vec<f64> {
+fn medians(tools: &[&[&str]], original: &Path, through_fuse: Option<Lookups>) -> Vec<f64> {
     let mut times = vec![Vec::new(); tools.len()];
     for turn in 0..ROUNDS * tools.len() {
         // Mounted afresh, so that nothing of it is cached.
         let view = original.with_file_name("view");
-        let mount = latency
-            .map(|delay| fuse::Fuse::mount(original, &view, move |_, _| std::thread::sleep(delay)));
+        let delay = |_: &str, _: &Path| std::thread::sleep(LATENCY);
+        let mount = through_fuse.map(|lookups| Fuse::mount(original, &view, lookups, delay));
         let source = if mount.is_some() { &view } else { original };
         times[turn % tools.len()].push(measure(tools[turn % tools.len()], source, original).0);
     }
@@ -113,7 +124,7 @@ fn medians(tools: &[&[&str]], original: &Path, latency: Option<Duration>) -> Vec
 
 /// The seconds until the copy is synced, and the tool's peak resident memory in KiB.
 fn measure(tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
-    let destination = Xfs::in_folder("/dev/shm");
+    let destination = Xfs::new();
     let mut command = Command::new(tool[0]);
     command.args(&tool[1..]).arg(source).arg(destination.top().join("")).stderr(Stdio::null());
 
@@ -155,18 +166,25 @@ impl Shape {
     }
 }
 
-/// An empty file system on a loop device.
+/// An empty file system on a loop device in memory, so that no disk sets the pace.
 struct Xfs(TempDir);
 
 impl Xfs {
-    fn in_folder(backing: &str) -> Self {
-        let xfs = Self(tempfile::tempdir_in(backing).unwrap());
-        let image = xfs.0.path().join("xfs.img");
-        File::create(&image).unwrap().set_len(8 << 30).unwrap();
+    fn new() -> Self {
+        let xfs = Self(tempfile::tempdir_in("/dev/shm").unwrap());
+        File::create(xfs.image()).unwrap().set_len(8 << 30).unwrap();
         fs::create_dir(xfs.top()).unwrap();
-        call(Command::new("mkfs.xfs").arg("-q").arg(&image));
-        call(Command::new("mount").arg("-oloop").args([image, xfs.top()]));
+        call(Command::new("mkfs.xfs").arg("-q").arg(xfs.image()));
+        xfs.mount();
         xfs
+    }
+
+    fn mount(&self) {
+        call(Command::new("mount").arg("-oloop").args([self.image(), self.top()]));
+    }
+
+    fn image(&self) -> PathBuf {
+        self.0.path().join("xfs.img")
     }
 
     fn top(&self) -> PathBuf {

@@ -38,7 +38,7 @@ pub fn is_installed(program: &str) -> bool {
 
 /// Runs `line` in a shell, with `variables` filled in.
 pub fn run_line(line: &str, variables: &Variables) -> Result<(), Error> {
-    let line = Line::new(line, variables)?;
+    let line = Line::new(line, variables);
     run(&mut line.command(), &line.shown, deadline::COMMAND.get()).map(drop)
 }
 

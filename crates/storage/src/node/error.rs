@@ -44,7 +44,7 @@ pub enum Error {
     #[error("`{command}` {ending}: {output}")]
     Command { command: String, ending: String, output: String },
     #[error(
-        "the profile's line would hand {0:?} to a second shell, which could misread it; use a name with only letters, digits and ._-:,@%+"
+        "the profile's line may hand {0:?} to a second shell, which could misread it; use a path with only letters, digits and /._-:,@%+="
     )]
     Unquotable(String),
     #[error("this node cannot serve {content}: {lack}")]

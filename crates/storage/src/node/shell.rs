@@ -2,7 +2,8 @@
 //! values put into it never can.
 //!
 //! A value that holds anything special is not written into the line at all. It travels in the
-//! environment, where a shell takes it as text even if we have misread the line's quoting.
+//! environment, where the shell takes it as text even if we have misread the line's quoting. That
+//! does not protect it from a second shell, so a user's value is refused where one might read it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,8 +11,11 @@ use std::process::Command;
 use super::Error;
 use super::command::{is_installed, search_path};
 
-/// Programs that run the word after their `-c` as a script.
-const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ksh", "zsh", "su", "runuser"];
+/// Open MPI passes variables with this prefix on to ranks on other hosts.
+const VALUE_PREFIX: &str = "OMPI_WARREN_VALUE_";
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh"];
+/// Programs whose arguments are only text.
+const PRINTERS: [&str; 3] = ["echo", "printf", "logger"];
 /// Programs that join their arguments into a script, in which no quoting of ours survives.
 const JOINERS: [&str; 5] = ["eval", "ssh", "rsh", "pdsh", "clush"];
 
@@ -49,19 +53,21 @@ fn text(path: &Path) -> Result<&str, Error> {
 }
 
 /// A line with its variables filled in.
+#[derive(Default)]
 pub struct Line {
     /// For people: the values are in it, quoted.
     pub shown: String,
     script: String,
     environment: Vec<(String, String)>,
+    /// A value that a second shell might take for syntax.
+    exposed: Option<String>,
 }
 
 impl Line {
     /// Replaces each `$NAME` in one pass, the longest name first. Other `$` words are left to
     /// the shell.
-    pub fn new(template: &str, variables: &Variables) -> Result<Self, Error> {
-        let mut line =
-            Self { shown: String::new(), script: String::new(), environment: Vec::new() };
+    pub fn new(template: &str, variables: &Variables) -> Self {
+        let mut line = Self::default();
         let (mut rest, mut reader) = (template, Reader::default());
         while let Some(next) = rest.chars().next() {
             rest = &rest[next.len_utf8()..];
@@ -77,10 +83,20 @@ impl Line {
                 if index > 0 {
                     line.push(' ', &mut reader);
                 }
-                line.push_value(word, &mut reader)?;
+                line.push_value(word, &mut reader);
             }
         }
-        Ok(line)
+        reader.read('\n');
+        if reader.pipes_to_shell {
+            line.exposed = line.environment.first().map(|(_, value)| value.clone());
+        }
+        line
+    }
+
+    /// For values that a user chose.
+    pub fn guarded(template: &str, variables: &Variables) -> Result<Self, Error> {
+        let mut line = Self::new(template, variables);
+        line.exposed.take().map_or(Ok(line), |value| Err(Error::Unquotable(value)))
     }
 
     pub fn command(&self) -> Command {
@@ -95,19 +111,20 @@ impl Line {
         reader.read(next);
     }
 
-    fn push_value(&mut self, value: &str, reader: &mut Reader) -> Result<(), Error> {
+    fn push_value(&mut self, value: &str, reader: &mut Reader) {
         let quoted = quote(value, reader.open());
         self.shown += &quoted;
         if is_plain(value) || value.is_empty() {
             self.script += &quoted;
         } else {
-            let name = format!("WARREN_VALUE_{}", self.environment.len());
-            self.script +=
-                &reader.refer_to(&name).ok_or_else(|| Error::Unquotable(value.into()))?;
+            let name = format!("{VALUE_PREFIX}{}", self.environment.len());
+            self.script += &reader.refer_to(&name);
             self.environment.push((name, value.into()));
+            if reader.is_in_doubt() {
+                self.exposed = Some(value.into());
+            }
         }
         reader.take('_');
-        Ok(())
     }
 }
 
@@ -119,11 +136,14 @@ struct Reader {
     is_escaped: bool,
     follows_dollar: bool,
     word: String,
-    follows_shell: bool,
-    /// Set while the word is a script for another shell.
+    last_word: String,
+    /// Follows a word that comes after `-c`, in case it is a script for another shell.
     inner: Option<Box<Reader>>,
+    is_printing: bool,
     /// Whether this command's arguments will be read again as a script.
     is_read_twice: bool,
+    follows_pipe: bool,
+    pipes_to_shell: bool,
 }
 
 impl Reader {
@@ -131,14 +151,26 @@ impl Reader {
         self.nesting.last().copied().filter(|mark| matches!(mark, '"' | '\''))
     }
 
-    /// Text that gives the value of the environment variable `name` as one word, if any can.
-    fn refer_to(&self, name: &str) -> Option<String> {
-        match (&self.inner, self.open()) {
-            _ if self.is_read_twice => None,
-            (Some(inner), open) => Some(quote(&inner.refer_to(name)?, open)),
-            (None, Some('"')) => Some(format!("${{{name}:?}}")),
-            (None, Some(_)) => Some(format!("'\"${{{name}:?}}\"'")),
-            (None, None) => Some(format!("\"${{{name}:?}}\"")),
+    fn looks_like_script(&self) -> bool {
+        self.word.contains(|c: char| c.is_whitespace() || ";&|<>(".contains(c))
+    }
+
+    fn script(&self) -> Option<&Self> {
+        self.inner.as_deref().filter(|_| self.looks_like_script())
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        let may_be_script = self.looks_like_script() && !self.is_printing;
+        self.is_read_twice || self.script().map_or(may_be_script, Self::is_in_doubt)
+    }
+
+    /// Text that gives the value of the environment variable `name` as one word.
+    fn refer_to(&self, name: &str) -> String {
+        match (self.script(), self.open()) {
+            (Some(inner), open) => quote(&inner.refer_to(name), open),
+            (None, Some('"')) => format!("${{{name}:?}}"),
+            (None, Some(_)) => format!("'\"${{{name}:?}}\"'"),
+            (None, None) => format!("\"${{{name}:?}}\""),
         }
     }
 
@@ -156,7 +188,7 @@ impl Reader {
             ('(', Some('"')) if !follows_dollar => self.take(next),
             ('(' | '`', _) => {
                 // What a substitution prints would become part of the inner script.
-                self.is_read_twice |= self.inner.is_some();
+                self.is_read_twice |= self.inner.is_some() || self.is_in_doubt();
                 self.end_word();
                 self.nesting.push(next);
             }
@@ -166,7 +198,7 @@ impl Reader {
             (' ' | '\t', _) => self.end_word(),
             (';' | '&' | '|' | '\n', open) => {
                 self.end_word();
-                (self.follows_shell, self.inner) = (false, None);
+                (self.is_printing, self.inner, self.follows_pipe) = (false, None, next == '|');
                 // An `&` may be part of a redirection, which does not end the command.
                 self.is_read_twice &= open.is_some() || next == '&';
             }
@@ -186,16 +218,23 @@ impl Reader {
         let word = std::mem::take(&mut self.word);
         let Some(name) = word.rsplit('/').next().filter(|_| !word.is_empty()) else { return };
         let is_flag = word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-        let starts_script = self.follows_shell && (is_flag || word == "--command");
-        self.inner = starts_script.then(Box::default);
-        self.follows_shell &= !starts_script && word != "--";
-        self.follows_shell |= SHELLS.contains(&name);
-        self.is_read_twice |= JOINERS.contains(&name);
+        self.pipes_to_shell |= self.inner.take().is_some_and(|mut inner| {
+            inner.read('\n');
+            inner.pipes_to_shell
+        });
+        self.inner = (is_flag || word == "--command").then(Box::default);
+        self.is_printing |= PRINTERS.contains(&name);
+        self.pipes_to_shell |= self.follows_pipe && (SHELLS.contains(&name) || name == "xargs");
+        // As in `mpirun --mca plm_rsh_agent ssh`, which passes no arguments that way.
+        self.is_read_twice |= JOINERS.contains(&name) && !self.last_word.ends_with("_agent");
+        self.last_word = word;
     }
 }
 
 fn is_plain(value: &str) -> bool {
-    !value.is_empty() && value.chars().all(|c| c.is_alphanumeric() || "/._-:,@%+".contains(c))
+    // Elsewhere than in a path, `=` could make a word an assignment.
+    let marks = if value.starts_with('/') { "/._-:,@%+=" } else { "/._-:,@%+" };
+    !value.is_empty() && value.chars().all(|c| c.is_alphanumeric() || marks.contains(c))
 }
 
 /// `value` as literal text, at a point where `open` is the quote in force.
@@ -215,7 +254,7 @@ mod tests {
 
     #[test]
     fn the_longest_name_wins_and_values_are_not_expanded_again() {
-        let shown = |line, variables: &Variables| Line::new(line, variables).unwrap().shown;
+        let shown = |line, variables: &Variables| Line::new(line, variables).shown;
         let devices: Vec<_> = ('a'..='j').map(|name| PathBuf::from(format!("/{name}"))).collect();
         let variables = Variables::default().with("DEVICE", "$DEVICE10");
         let ten = variables.clone().with_devices(&devices).unwrap();
@@ -234,11 +273,17 @@ mod tests {
             (r#"sh -c "ls $(dirname $V)""#, false),
             (r#"sh -c "cd $(true; pwd); ls $V""#, false),
             ("ssh host true && ls $V", false),
+            (r#"su --command="cp $V x""#, false),
+            (r#"bash -c -- "cp $V x""#, false),
+            (r#"srun --wrap "cp $(dirname $V) x""#, false),
+            (r#"echo "cp $V x" | sudo sh"#, false),
+            (r#"echo "copying $V" | tee log"#, true),
+            ("mpirun --mca plm_rsh_agent ssh dcp $V x", true),
             ("ssh host true; rsync -c $V x", true),
         ];
         for (line, takes_any) in cases {
-            let takes = |value| Line::new(line, &Variables::default().with("V", value)).is_ok();
-            assert_eq!((takes("/données/a.1"), takes("/a;b")), (true, takes_any), "{line}");
+            let takes = |value| Line::guarded(line, &Variables::default().with("V", value)).is_ok();
+            assert_eq!((takes("/données/year=2024"), takes("/a;b")), (true, takes_any), "{line}");
         }
     }
 
@@ -255,6 +300,7 @@ mod tests {
                 r#"printf %s "`printf '[%s]' $V`""#,
                 r#"printf '%.0s[%s]' -c $V"#,
                 r#"sh -c 'printf "[%s]" $V'"#,
+                r#"flock -s /dev/null -c "printf '[%s]' $V""#,
                 r#"sh -ec 'printf %s "[$V]"'"#,
                 r#"env /bin/sh -c "printf '[%s]' $V""#,
                 r#"sh -c "printf %s \"[$V]\"""#,
@@ -263,7 +309,7 @@ mod tests {
                 r#"sh -c "sh -c 'printf \"[%s]\" $V'""#,
             ];
             prop_assume!(!value.is_empty());
-            let line = Line::new(&lines.join("\n"), &Variables::default().with("V", &value))?;
+            let line = Line::guarded(&lines.join("\n"), &Variables::default().with("V", &value))?;
             let output = String::from_utf8(line.command().output()?.stdout)?;
             prop_assert_eq!(output, format!("[{value}]").repeat(lines.len()));
         }

@@ -80,6 +80,7 @@ fn movement_profiles() -> Policy {
             ),
             "may not be more than maxSlots",
         )
+        .refuse(new_faults("data.*", &["command"], "v.trim() != ''"), "may not be empty")
 }
 
 fn storage_profiles() -> Policy {

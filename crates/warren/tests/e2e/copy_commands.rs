@@ -24,6 +24,8 @@ pub fn a_profile_is_checked_and_a_job_keeps_the_one_that_it_began_with(cluster: 
     );
     api.create(path, data(4)).unwrap();
     assert_holds(&api.patch(path, data(5)).unwrap_err(), "may not be more than maxSlots");
+    let blank = json!({ "data": { "command": " " } });
+    assert_holds(&api.patch(path, blank).unwrap_err(), "data.command may not be empty");
 
     cluster.write("input", "data");
     let copy = "copy_in source=@/input destination=$DW_JOB_scratch profile=site";
@@ -110,9 +112,9 @@ pub fn a_commands_failure_is_bounded_and_never_taken_for_a_missing_source(cluste
 pub fn no_rank_outlives_a_cancelled_copy_or_a_killed_agent(cluster: &Cluster) {
     let copies = Copies::new(cluster);
     let rank = r#"trap "" TERM; echo "Copied 1.000 B (40%) by $$"; exec sleep 600"#;
-    let command = format!("{MPIRUN} -np 1 setsid -w sh -c '{rank}'");
+    let command = format!("mkdir -p $DEST; {MPIRUN} -np 1 setsid -w sh -c '{rank}' - $SRC");
     let data = json!({ "command": command, "createDestDir": false, "progressIntervalSeconds": 1 });
-    let copy = copies.start("@/seed", "%/", &copies.profile("endless", data));
+    let copy = copies.start("@/seed", "%/new", &copies.profile("endless", data));
     let rank_after = |restarts: Value| {
         let copy = cluster.api.wait(&copy, |copy| {
             copy["status"]["commandStatus"]["progress"] == 40
@@ -124,9 +126,14 @@ pub fn no_rank_outlives_a_cancelled_copy_or_a_killed_agent(cluster: &Cluster) {
 
     let first = rank_after(Value::Null);
     cluster.restart(&format!("agent-{}", cluster.node()), &[]);
-    assert!(first.ends_within(Duration::from_secs(60)));
-
     let second = rank_after(json!(1));
+    assert!(first.ends_within(Duration::ZERO));
+    let command = cluster.api.get(&copy)["status"]["commandStatus"]["command"].take();
+    assert!(
+        text(&command).ends_with("/seed/"),
+        "the folder would land inside its own copy: {command}"
+    );
+
     cluster.api.patch(&copy, json!({ "spec": { "cancel": true } })).unwrap();
     assert_eq!(copies.outcome(&copy)["status"], "Cancelled");
     assert!(second.ends_within(Duration::ZERO));

@@ -81,6 +81,15 @@ pub fn a_split_copy_can_be_cancelled_refused_and_failed(cluster: &Cluster) {
         .collect();
     assert_eq!(results, ["Cancelled"; 3]);
 
+    // This is how an earlier release made the copy. Finding one, the job makes no other.
+    let (labels, mut earlier) =
+        (cluster.api.get(CENTRAL)["metadata"]["labels"].take(), spec.clone());
+    earlier["source"]["path"] = json!(cluster.data("behind/0"));
+    let earlier = json!({ "metadata": { "labels": labels }, "spec": earlier });
+    cluster.api.create("NnfDataMovement/rabbit-0/job-1-0", earlier).unwrap();
+    cluster.api.delete(CENTRAL);
+    job.reach(&["DataIn"]);
+
     let outcome = |spec: &Value| {
         let path = "NnfDataMovement/nnf-dm-system/by-hand";
         cluster.api.create(path, json!({ "spec": spec })).unwrap();
@@ -124,9 +133,10 @@ fn await_field(cluster: &Cluster, object: &str, condition: &str) {
 
 /// There is no kubelet, so the test plays its part and the DaemonSet controller's.
 fn start_worker(cluster: &Cluster, node: &str, address: &str) {
-    let spec = json!({ "spec": { "nodeName": node } }).to_string();
-    let labels = "--labels=dm.cray.hpe.com/worker=true";
-    kubectl(cluster, &["run", node, "--image=worker", labels, "--overrides", &spec]);
+    let template = get(cluster, "daemonset/nnf-dm-worker")["spec"]["template"].take();
+    let spec =
+        json!({ "metadata": template["metadata"], "spec": { "nodeName": node } }).to_string();
+    kubectl(cluster, &["run", node, "--image=worker", "--overrides", &spec]);
     let status = json!({ "podIP": address, "conditions": [{ "type": "Ready", "status": "True" }] });
     cluster.set_status(&format!("pod/nnf-dm-system/{node}"), status);
 }
@@ -135,7 +145,7 @@ pub fn a_manager_makes_workers_and_a_command_is_given_their_names(cluster: &Clus
     let (api, set) = (&cluster.api, "daemonset/nnf-dm-worker");
     let profile = "NnfDataMovementProfile/nnf-system/hosts";
     // It lasts for as long as the test holds a lock.
-    let command = cluster.expand("flock @/lock sort $HOSTFILE");
+    let command = cluster.expand("flock @/lock sort $HOSTFILE; set -- $OMPI_MCA_plm_rsh_args; test $# = 0 || ssh-keygen -yf $2");
     let data =
         json!({ "command": command, "createDestDir": false, "storeStdout": true, "slots": 2 });
     api.create(profile, json!({ "data": data })).unwrap();
@@ -167,11 +177,7 @@ pub fn a_manager_makes_workers_and_a_command_is_given_their_names(cluster: &Clus
     );
 
     let keys = get(cluster, "secret/nnf-dm-manager-controller-manager")["data"].take();
-    let key = |name: &str| BASE64_STANDARD.decode(keys[name].as_str().unwrap()).unwrap();
-    let private = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&private, key("ssh-privatekey")).unwrap();
-    let derived = Ran::from_running(Command::new("ssh-keygen").arg("-yf").arg(private.path()));
-    assert_eq!(derived.ends(0).stdout.as_bytes(), key("ssh-publickey"));
+    let public_key = BASE64_STANDARD.decode(keys["ssh-publickey"].as_str().unwrap()).unwrap();
 
     let counts = json!({ "observedGeneration": 1, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberReady": 2 });
     cluster.set_status("daemonset/nnf-dm-system/nnf-dm-worker", counts);
@@ -196,9 +202,15 @@ pub fn a_manager_makes_workers_and_a_command_is_given_their_names(cluster: &Clus
     drop(lock);
     let hosts =
         api.wait(second, |copy| copy["status"]["state"] == "Finished")["status"]["message"].take();
-    assert_eq!(hosts, "10-1-0-5.dm.nnf-dm-system slots=2\n10-1-1-5.dm.nnf-dm-system slots=2\n");
+    let names = "10-1-0-5.dm.nnf-dm-system slots=2\n10-1-1-5.dm.nnf-dm-system slots=2\n";
+    assert_eq!(hosts, format!("{names}{}", String::from_utf8(public_key).unwrap()));
     await_field(cluster, set, "jsonpath={.metadata.generation}=2");
     assert_eq!(get(cluster, "secret/nnf-dm-manager-controller-manager")["data"], keys);
+
+    // Nor does a copy begin in pods that are about to go.
+    api.delete(second);
+    api.create(second, json!({ "spec": first["spec"] })).unwrap();
+    api.wait(second, |copy| copy["status"]["state"] == "Starting");
 
     [second, profile, MANAGER].iter().for_each(|path| api.delete(path));
     kubectl(cluster, &["delete", "pods", "--all", "--force"]);

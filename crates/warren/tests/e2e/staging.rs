@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
 use crate::persistent;
-use crate::support::{Cluster, Copies, Fuse, Job, Ran, SCRATCH, assert_holds};
+use crate::support::{Cluster, Copies, Fuse, Job, Lookups, Ran, SCRATCH, assert_holds};
 
 fn shell(script: &str, folder: &Path) -> String {
     fs::create_dir_all(folder).unwrap();
@@ -177,8 +177,11 @@ impl SlowSource {
         (0..20).for_each(|n| cluster.write(&format!("behind/{n}"), "x"));
         let shared = Arc::<(Mutex<Watch>, Condvar)>::default();
         let seen = shared.clone();
-        let mount =
-            Fuse::mount(&cluster.data("behind"), &cluster.data("slow"), move |request, path| {
+        let mount = Fuse::mount(
+            &cluster.data("behind"),
+            &cluster.data("slow"),
+            Lookups::Parallel,
+            move |request, path| {
                 let mut watch = seen.0.lock();
                 if request == "open" {
                     watch.opened.push(path.file_name().unwrap().display().to_string());
@@ -186,7 +189,8 @@ impl SlowSource {
                     // Nothing can end a process while its request goes unanswered.
                     seen.1.wait_for(&mut watch, Duration::from_secs(1));
                 }
-            });
+            },
+        );
         Self { shared, _mount: mount }
     }
 
@@ -259,14 +263,20 @@ pub fn many_requests_are_in_flight_on_a_file_server(cluster: &Cluster) {
     // No file opens until that many are asked for, or until it is plain that they never will be.
     let opens = Arc::new((Mutex::new((0, false)), Condvar::new()));
     let seen = opens.clone();
-    let _mount = Fuse::mount(&cluster.data("behind"), &cluster.data("slow"), move |request, _| {
-        let mut state = seen.0.lock();
-        state.0 += usize::from(request == "open");
-        seen.1.notify_all();
-        let is_early =
-            |state: &mut (usize, bool)| request == "open" && state.0 < AT_ONCE && !state.1;
-        state.1 |= seen.1.wait_while_for(&mut state, is_early, Duration::from_secs(60)).timed_out();
-    });
+    let _mount = Fuse::mount(
+        &cluster.data("behind"),
+        &cluster.data("slow"),
+        Lookups::OneInEachFolder,
+        move |request, _| {
+            let mut state = seen.0.lock();
+            state.0 += usize::from(request == "open");
+            seen.1.notify_all();
+            let is_early =
+                |state: &mut (usize, bool)| request == "open" && state.0 < AT_ONCE && !state.1;
+            state.1 |=
+                seen.1.wait_while_for(&mut state, is_early, Duration::from_secs(60)).timed_out();
+        },
+    );
     cluster.call(&["copy", "slow", "copy"]).ends(0);
     assert_eq!(*opens.0.lock(), (200, false));
     shell("diff -r behind copy", &cluster.data(""));

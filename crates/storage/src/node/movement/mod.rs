@@ -12,6 +12,7 @@ pub mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use warren_api::lustre::LustreFileSystem;
@@ -41,6 +42,7 @@ struct Mover {
     offered_profiles: Cache<NnfDataMovementProfile>,
     any_profile: Cache<NnfDataMovementProfile>,
     global_file_systems: Cache<LustreFileSystem>,
+    secrets: Cache<Secret>,
     turns: Semaphore,
 }
 
@@ -59,6 +61,7 @@ pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, own: Scope) {
         offered_profiles: cluster.cache(Scope::Namespace(PROFILE_NAMESPACE.into())),
         any_profile: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::Unwatched),
+        secrets: cluster.cache(Scope::Unwatched),
         turns: Semaphore::new(MOST_COPIES_AT_ONCE),
     });
     cluster.control(&mover.movements, &mover, reconcile);
@@ -175,17 +178,23 @@ impl<'a> Attempt<'a> {
                 () = sleep_until(due), if has_news => {
                     // The copy matters more than the news of it.
                     has_news = self.publish().await.is_err();
-                    due = Instant::now() + order.progress_interval;
+                    due = Instant::now() + order.progress_interval.max(WRITE_AGAIN_AFTER);
                     continue;
                 }
                 report = worker.next_report() => report,
             };
             match report {
-                Report::Figures(figures) => self.status.command_status = Some(*figures),
+                Report::Launched(figures) => {
+                    self.status.command_status = Some(*figures);
+                    (due, has_news) = (Instant::now(), true);
+                }
+                Report::Figures(figures) => {
+                    self.status.command_status = Some(*figures);
+                    has_news |= !order.progress_interval.is_zero();
+                }
                 Report::DestinationAbsent => self.status.destination_was_absent = true,
                 Report::Ended(ending) => break ending,
             }
-            has_news = !order.progress_interval.is_zero();
         };
         worker.stop().await;
         ending

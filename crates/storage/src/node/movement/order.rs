@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, NnfDataMovement};
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
 use warren_kit::{Meta, Pass};
 use warren_mover::{Split, Staging};
 
@@ -12,6 +13,7 @@ use super::commands::Commands;
 use super::ends::{self, spelt};
 use crate::ending::{Ending, Failure};
 use crate::identity::Identity;
+use crate::names::{self, SSH_PRIVATE_KEY};
 use crate::outcome::Step;
 use crate::profiles;
 
@@ -22,7 +24,8 @@ pub struct Order {
     pub task: Task,
     /// Zero for never.
     pub progress_interval: Duration,
-    /// Where to say that the copy succeeded, if anywhere.
+    /// The movement's UID.
+    pub uid: String,
     pub echo: Echo,
 }
 
@@ -35,6 +38,7 @@ pub enum Task {
     Run(Commands),
 }
 
+/// Where the output of a copy that succeeds goes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Echo {
     /// What the agent's log calls the copy.
@@ -46,7 +50,7 @@ pub struct Echo {
 impl Order {
     /// Whether the copy would land elsewhere once an earlier attempt has made its destination.
     pub fn depends_on_destination(&self) -> bool {
-        matches!(self.task, Task::Copy(_)) && !self.staging.create_destination
+        !self.staging.create_destination && self.staging.index_directory.is_none()
     }
 
     /// A command line is known only once the destination has been prepared.
@@ -84,10 +88,16 @@ pub async fn draw_up(
         let has_options = !(config.dcp_options.clone() + &config.mpirun_options).trim().is_empty();
         let note = "dcpOptions and mpirunOptions have no effect on the built-in engine";
         Task::Copy(if has_options { note.into() } else { String::new() })
+    } else if profile.command.trim().is_empty() {
+        // A shell would run it, and report success.
+        return Ok(Err(Ending::Failed(
+            Failure::Unprepared,
+            "the profile's command is empty".into(),
+        )));
     } else if part.share.is_some() {
         return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
     } else {
-        match Commands::new(profile, &config, &part.hosts) {
+        match Commands::new(profile, &config, &part.hosts, workers_key(mover, &part.hosts).await?) {
             Ok(commands) => Task::Run(commands),
             Err(refusal) => {
                 return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string())));
@@ -97,6 +107,8 @@ pub async fn draw_up(
 
     let (source, index_directory) = ends::resolve(mover, pass, spec.source.as_ref()).await?;
     let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
+    let whole = movement.label(OWNER_UID).and_then(|uid| uid.split('-').next());
+    let copy = whole.and_then(|start| u32::from_str_radix(start, 16).ok()).unwrap_or_default();
     let staging = Staging {
         source,
         destination,
@@ -104,7 +116,7 @@ pub async fn draw_up(
         create_destination: profile.create_dest_dir,
         dry_run: config.dryrun,
         resume: part.since.map(|since| since.0.into()),
-        split: (part.shares > 0).then_some(Split { shares: part.shares, own: part.share }),
+        split: (part.shares > 0).then_some(Split { copy, shares: part.shares, own: part.share }),
         ..Staging::default()
     };
     Ok(Ok(Order {
@@ -112,12 +124,22 @@ pub async fn draw_up(
         staging,
         task,
         progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
+        uid: movement.uid().into(),
         echo: Echo {
             subject: format!("NnfDataMovement {}", movement.key()),
             to_log: profile.log_stdout || config.log_stdout,
             to_status: profile.store_stdout || config.store_stdout,
         },
     }))
+}
+
+/// The key that the manager's workers accept, if `hosts` are those.
+async fn workers_key(mover: &Mover, hosts: &[String]) -> Step<Option<Vec<u8>>> {
+    if !hosts.iter().any(|host| host.ends_with(DATA_MOVEMENT_NAMESPACE)) {
+        return Ok(None);
+    }
+    let secret = mover.secrets.fetch(&names::movement_manager()).await?;
+    Ok(secret.and_then(|secret| Some(secret.data.as_ref()?.get(SSH_PRIVATE_KEY)?.0.clone())))
 }
 
 impl Echo {

@@ -5,8 +5,10 @@
 //! when its input closes, so it cannot outlive an agent that is killed.
 
 use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
@@ -22,9 +24,13 @@ use crate::ending::{Ending, Failure};
 pub const SUBCOMMAND: &str = "copy-worker";
 /// Long enough for a worker to end a profile's commands in good order.
 const TIME_TO_STOP: Duration = Duration::from_secs(15);
+/// Nothing announces that a lock is free, or that a child has been inherited.
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
+    /// The first figures of a profile's command, which say what it is.
+    Launched(Box<CommandStatus>),
     Figures(Box<CommandStatus>),
     DestinationAbsent,
     Ended(Ending),
@@ -87,6 +93,7 @@ pub fn serve() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let order: Order = serde_json::from_str(&line)?;
+    let _turn = await_predecessor(&order.uid);
     let ending = match (order.identity.credentials(), &order.task) {
         (Err(error), _) => Ending::Failed(Failure::Unprepared, error.to_string()),
         (Ok(user), Task::Run(commands)) => commands::run(&order, commands, &user),
@@ -97,6 +104,23 @@ pub fn serve() -> io::Result<()> {
     }
     send(&Report::Ended(ending));
     Ok(())
+}
+
+/// The worker of an agent that was killed may still be ending its commands. The name of a socket
+/// serves as a lock that needs no file and goes with its process.
+fn await_predecessor(uid: &str) -> Option<UnixDatagram> {
+    let (name, began) =
+        (SocketAddr::from_abstract_name(format!("warren-copy-{uid}")).ok()?, Instant::now());
+    loop {
+        match UnixDatagram::bind_addr(&name) {
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < TIME_TO_STOP =>
+            {
+                std::thread::sleep(LOOK_EVERY);
+            }
+            bound => return bound.ok(),
+        }
+    }
 }
 
 /// Calls `react`, on another thread, once the agent wants the worker to end or has died.

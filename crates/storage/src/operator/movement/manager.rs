@@ -6,12 +6,11 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::nnf::labels::DATA_MOVEMENT_WORKER;
-use warren_api::nnf::{
-    DATA_MOVEMENT_MANAGER_NAME, DATA_MOVEMENT_NAMESPACE, NnfDataMovementManager,
-};
+use warren_api::nnf::{DATA_MOVEMENT_NAMESPACE, NnfDataMovementManager};
 use warren_kit::{Key, Meta, Pass, Result, pki};
 
-use super::workers::{self, DESCRIPTION, SERVICE};
+use super::workers::{self, DAEMON_SET, DESCRIPTION, SERVICE};
+use crate::names;
 use crate::operator::Operator;
 use crate::operator::ownership::ensure;
 
@@ -82,12 +81,15 @@ fn are_in_use(operator: &Operator, pass: &Pass) -> bool {
 /// What a hostfile calls `nodes`: their workers if there is a manager, and else the nodes
 /// themselves. The error is a node whose worker is not ready. Other nodes' workers do not matter.
 pub fn hosts(operator: &Operator, pass: &Pass, nodes: &[String]) -> Result<Vec<String>, String> {
-    let key = Key::new(DATA_MOVEMENT_NAMESPACE, DATA_MOVEMENT_MANAGER_NAME);
-    if operator.movement_managers.get(pass, &key).is_none() {
+    if operator.movement_managers.get(pass, &names::movement_manager()).is_none() {
         return Ok(nodes.to_vec());
     }
     let mut pods = operator.worker_pods.all(pass);
-    pods.retain(|pod| pod.namespace() == DATA_MOVEMENT_NAMESPACE && !pod.is_deleting());
+    let set = operator.worker_sets.get(pass, &Key::new(DATA_MOVEMENT_NAMESPACE, DAEMON_SET));
+    let will_stay = |pod: &Pod| {
+        !pod.is_deleting() && set.as_ref().is_some_and(|set| !workers::is_outdated(pod, set))
+    };
+    pods.retain(|pod| pod.namespace() == DATA_MOVEMENT_NAMESPACE && will_stay(pod));
     let host = |node: &String| {
         let address = pods.iter().find_map(|pod| ready_address(pod, node)).ok_or(node)?;
         Ok(format!("{}.{SERVICE}.{DATA_MOVEMENT_NAMESPACE}", address.replace(['.', ':'], "-")))

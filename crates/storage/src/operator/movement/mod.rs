@@ -15,6 +15,7 @@ use warren_api::nnf::{
     DATA_MOVEMENT_NAMESPACE, FileSystemType, MovementPart, MovementState, NnfDataMovement,
     NnfDataMovementProfile, NnfDataMovementStatus,
 };
+use warren_kit::Error::{NotOurs, Refused};
 use warren_kit::{Key, Meta, Pass, Result, time};
 
 use self::plan::Next;
@@ -83,6 +84,10 @@ pub async fn reconcile(
     let mut status = earlier.clone();
     match advance(operator, pass, &movement, &mut status).await {
         Ok(()) => {}
+        Err(stall @ Stall::Api(Refused { .. } | NotOurs { .. })) => {
+            status.error = stall.error();
+            pass.retry();
+        }
         Err(Stall::Api(error)) => return Err(error),
         Err(Stall::Failed(error)) if error.severity == Severity::Fatal => {
             if call_off(operator, &children(cache, pass, &*movement)).await? {

@@ -84,9 +84,14 @@ pub fn gather_progress(status: &mut NnfDataMovementStatus, parts: &[Arc<NnfDataM
     let shares: Vec<_> =
         parts.iter().filter(|p| share_of(p).is_some()).filter_map(figures).collect();
     let (Some(first), Some(began)) = (shares.first(), &status.start_time) else { return };
+    // The last part counts everything again, and adds what no share takes.
+    let last = parts.iter().find(|part| share_of(part).is_none()).and_then(figures);
+    let most = |of: fn(&CommandStatus) -> u64| {
+        last.as_ref().map_or(0, of).max(shares.iter().map(of).sum())
+    };
     let totals = Totals {
-        bytes_copied: shares.iter().map(|share| share.bytes_copied).sum(),
-        bytes_found: shares.iter().map(|share| share.bytes_found).sum(),
+        bytes_copied: most(|figures| figures.bytes_copied),
+        bytes_found: most(|figures| figures.bytes_found),
         ..Totals::default()
     };
     let shown = status.command_status.as_ref().map(|shown| (shown.bytes_copied, shown.bytes_found));

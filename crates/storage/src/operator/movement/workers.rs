@@ -6,7 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec};
 use k8s_openapi::api::core::v1::{
-    HostPathVolumeSource, Secret, SecretVolumeSource, Service, ServiceSpec, Volume, VolumeMount,
+    HostPathVolumeSource, Pod, Secret, SecretVolumeSource, Service, ServiceSpec, Volume,
+    VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use sha2::{Digest, Sha256};
@@ -14,21 +15,21 @@ use warren_api::nnf::NnfDataMovementManager;
 use warren_api::nnf::labels::DATA_MOVEMENT_WORKER;
 use warren_kit::{Key, Meta};
 
+use crate::names::SSH_PRIVATE_KEY;
 use crate::operator::ownership::owned_by;
 
 pub const SERVICE: &str = "dm";
-const DAEMON_SET: &str = "nnf-dm-worker";
+pub const DAEMON_SET: &str = "nnf-dm-worker";
 /// A digest of the spec as we wrote it. The stored one has the API server's defaults in it.
 pub const DESCRIPTION: &str = "warren.internal/description";
 
-const PRIVATE_KEY: &str = "ssh-privatekey";
 const PUBLIC_KEY: &str = "ssh-publickey";
 const KEY_VOLUME: &str = "ssh-auth";
 const KEY_FILES: [(&str, &str); 3] =
-    [("id_ecdsa", PRIVATE_KEY), ("id_ecdsa.pub", PUBLIC_KEY), ("authorized_keys", PUBLIC_KEY)];
+    [("id_ecdsa", SSH_PRIVATE_KEY), ("id_ecdsa.pub", PUBLIC_KEY), ("authorized_keys", PUBLIC_KEY)];
 
 pub fn secret(manager: &NnfDataMovementManager, (private, public): (String, String)) -> Secret {
-    let data = [(PRIVATE_KEY, private), (PUBLIC_KEY, public)];
+    let data = [(SSH_PRIVATE_KEY, private), (PUBLIC_KEY, public)];
     Secret {
         metadata: metadata(manager, manager.name()),
         type_: Some("kubernetes.io/ssh-auth".into()),
@@ -95,17 +96,34 @@ pub fn daemon_set(manager: &NnfDataMovementManager, roots: BTreeSet<&str>) -> Da
         }
     }
 
+    let mark = (DESCRIPTION.into(), digest(&template));
+    template.metadata.get_or_insert_default().annotations.get_or_insert_default().extend([mark]);
+
     let spec = DaemonSetSpec {
         selector: LabelSelector { match_labels: Some(labels), match_expressions: None },
         template,
         update_strategy: Some(wanted.update_strategy.clone()),
         ..Default::default()
     };
-    let digest = BASE64_STANDARD.encode(Sha256::digest(serde_json::json!(spec).to_string()));
+    let description = digest(&spec);
     let mut set =
         DaemonSet { metadata: metadata(manager, DAEMON_SET), spec: Some(spec), status: None };
-    set.set_annotation(DESCRIPTION, digest);
+    set.set_annotation(DESCRIPTION, description);
     set
+}
+
+fn digest(value: &impl serde::Serialize) -> String {
+    BASE64_STANDARD.encode(Sha256::digest(serde_json::json!(value).to_string()))
+}
+
+/// Whether Kubernetes is about to replace `pod` with a newer one.
+pub fn is_outdated(pod: &Pod, set: &DaemonSet) -> bool {
+    let Some(spec) = &set.spec else { return false };
+    let rolls =
+        spec.update_strategy.as_ref().is_none_or(|how| how.type_.as_deref() != Some("OnDelete"));
+    let wanted =
+        spec.template.metadata.as_ref().and_then(|it| it.annotations.as_ref()?.get(DESCRIPTION));
+    rolls && pod.annotation(DESCRIPTION) != wanted.map(String::as_str)
 }
 
 pub fn has_rolled_out(set: &DaemonSet) -> bool {

@@ -235,11 +235,13 @@ pub fn await_own_copies(job: Job<'_>) -> Step {
 fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
     let (operator, pass) = (job.operator, job.pass);
     await_end(operator, pass, &on_nodes(operator, pass, movements)).map_err(|stall| {
-        let held_up = movements
-            .iter()
-            .filter(|m| !m.is_finished())
-            .find_map(|m| m.status.as_ref()?.message.strip_prefix(WAITING_FOR));
-        held_up.map_or(stall, |reason| Stall::Waiting(reason.into()))
+        let mut unfinished = movements.iter().filter(|m| !m.is_finished()).flat_map(|m| &m.status);
+        let own_reason = unfinished.find_map(|status| {
+            let waiting =
+                status.message.strip_prefix(WAITING_FOR).map(|it| Stall::Waiting(it.into()));
+            status.error.clone().map(Stall::Failed).or(waiting)
+        });
+        own_reason.unwrap_or(stall)
     })?;
     if !movements.iter().all(|movement| movement.is_finished()) {
         return Err(Stall::Waiting("the copy to be finished".into()));

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use fuser::{
     BackgroundSession, Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
-    Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
-    ReplyEntry, ReplyOpen, ReplyXattr, Request, SessionACL,
+    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData,
+    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyXattr, Request, SessionACL,
 };
 use parking_lot::Mutex;
 use rustix::mount::{UnmountFlags, unmount};
@@ -19,6 +19,13 @@ use rustix::mount::{UnmountFlags, unmount};
 /// libfuse's default.
 const CACHED_FOR: Duration = Duration::from_secs(1);
 const THREADS: usize = 64;
+
+/// What the server tells the kernel that it can take.
+#[derive(Clone, Copy, Debug)]
+pub enum Lookups {
+    Parallel,
+    OneInEachFolder,
+}
 
 pub struct Fuse {
     at: PathBuf,
@@ -30,12 +37,14 @@ impl Fuse {
     pub fn mount(
         folder: &Path,
         at: &Path,
+        lookups: Lookups,
         before: impl Fn(&str, &Path) + Send + Sync + 'static,
     ) -> Self {
         fs::create_dir_all(at).unwrap();
         let mut config = Config::default();
         (config.acl, config.n_threads) = (SessionACL::All, Some(THREADS));
-        let view = View { paths: Mutex::new([(INodeNo::ROOT, folder.into())].into()), before };
+        let view =
+            View { paths: Mutex::new([(INodeNo::ROOT, folder.into())].into()), lookups, before };
         Self { at: at.into(), _session: fuser::spawn_mount(view, at, &config).unwrap() }
     }
 }
@@ -48,6 +57,7 @@ impl Drop for Fuse {
 
 struct View<F> {
     paths: Mutex<HashMap<INodeNo, PathBuf>>,
+    lookups: Lookups,
     before: F,
 }
 
@@ -82,6 +92,13 @@ fn attributes(path: &Path) -> io::Result<FileAttr> {
 }
 
 impl<F: Fn(&str, &Path) + Send + Sync + 'static> Filesystem for View<F> {
+    fn init(&mut self, _: &Request, kernel: &mut KernelConfig) -> io::Result<()> {
+        if let Lookups::Parallel = self.lookups {
+            kernel.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS).unwrap();
+        }
+        Ok(())
+    }
+
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let path = self.begin("lookup", parent).join(name);
         let Ok(found) = attributes(&path) else { return reply.error(Errno::ENOENT) };

@@ -13,7 +13,7 @@ use std::process::{Command, Output};
 pub use api::Api;
 pub use cluster::{Cluster, Place};
 pub use copies::Copies;
-pub use fuse::Fuse;
+pub use fuse::{Fuse, Lookups};
 pub use job::Job;
 use warren_storage::node::pool::obstacle_to_file_pool;
 

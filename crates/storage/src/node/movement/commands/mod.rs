@@ -6,9 +6,9 @@ mod options;
 mod output;
 mod supervisor;
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::process::ExitStatus;
 
@@ -33,6 +33,7 @@ pub struct Commands {
     stat: String,
     mkdir: String,
     hostfile: String,
+    ssh_key: Option<Vec<u8>>,
 }
 
 impl Commands {
@@ -41,6 +42,7 @@ impl Commands {
         profile: &NnfDataMovementProfileData,
         config: &MovementConfig,
         hosts: &[String],
+        ssh_key: Option<Vec<u8>>,
     ) -> Result<Self, options::Refusal> {
         let copy = options::add_to(&profile.command, config)?;
         Ok(Self {
@@ -48,6 +50,7 @@ impl Commands {
             stat: profile.stat_command.clone(),
             mkdir: profile.mkdir_command.clone(),
             hostfile: options::hostfile(profile, config, hosts),
+            ssh_key,
         })
     }
 }
@@ -65,8 +68,11 @@ struct Run<'a> {
 
 pub fn run(order: &Order, commands: &Commands, user: &Credentials) -> Ending {
     let prepare = || {
-        let folder = tempfile::Builder::new().prefix("warren-copy-").tempdir()?;
-        let supervisor = furnish(folder.path(), &commands.hostfile)?;
+        let folder = tempfile::Builder::new()
+            .prefix("warren-copy-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
+        let supervisor = furnish(folder.path(), commands)?;
         io::Result::Ok((folder, supervisor))
     };
     let (folder, supervisor) = match prepare() {
@@ -81,15 +87,22 @@ pub fn run(order: &Order, commands: &Commands, user: &Credentials) -> Ending {
     run.prepare().and_then(|destination| run.copy(&destination)).unwrap_or_else(|ending| ending)
 }
 
-/// Both are open to a command that has become the user. Each copy has a temporary folder of its
-/// own, as simultaneous `mpirun`s trip over one that they share.
-fn furnish(folder: &Path, hostfile: &str) -> io::Result<Supervisor> {
-    fs::write(folder.join("hostfile"), hostfile)?;
+/// Each copy has a temporary folder of its own, as simultaneous `mpirun`s trip over one that they
+/// share. It and the hostfile are open to a command that has become the user.
+fn furnish(folder: &Path, commands: &Commands) -> io::Result<Supervisor> {
+    let allow = |name, mode| fs::set_permissions(folder.join(name), Permissions::from_mode(mode));
+    let mut environment = vec![("TMPDIR", folder.join("tmp").display().to_string())];
+    fs::write(folder.join("hostfile"), &commands.hostfile)?;
     fs::create_dir(folder.join("tmp"))?;
-    for (name, mode) in [("hostfile", 0o644), ("tmp", 0o1777), ("", 0o755)] {
-        fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
+    if let Some(key) = &commands.ssh_key {
+        let path = folder.join("key");
+        File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(key)?;
+        // A pod's address and host key last no longer than the pod, so neither can be known.
+        let trust = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR";
+        environment.push(("OMPI_MCA_plm_rsh_args", format!("-i {} {trust}", path.display())));
     }
-    Supervisor::new(folder.join("tmp"))
+    allow("hostfile", 0o644).and(allow("tmp", 0o1777)).and(allow("", 0o755))?;
+    Supervisor::new(environment)
 }
 
 impl Run<'_> {
@@ -132,10 +145,19 @@ impl Run<'_> {
 
     fn copy(&self, destination: &Confined) -> Early<Ending> {
         let (order, to) = (self.order, spelt(destination));
-        let variables = self.variables.clone().with("SRC", spelt(&order.staging.source));
+        let mut from = spelt(&order.staging.source);
+        // The first attempt made the destination, which must not now get the folder inside it.
+        let is_again = order.staging.destination_was_absent && self.exists(destination)?;
+        if is_again
+            && !from.ends_with('/')
+            && self.user.lend(|| Path::new(&from).is_dir()).map_err(unprepared)?
+        {
+            from.push('/');
+        }
+        let variables = self.variables.clone().with("SRC", from);
         let line = fill_in(&self.commands.copy, &variables.with("DEST", &to))?;
         let (mut output, elapsed) = (Output::of(&line.shown), order.clock());
-        send(&Report::Figures(output.figures.clone().into()));
+        send(&Report::Launched(output.figures.clone().into()));
         let status = self.supervisor.run(line.command(), None, |line| {
             if order.echo.to_log {
                 order.echo.log(line);
@@ -194,7 +216,7 @@ impl Run<'_> {
 }
 
 fn fill_in(template: &str, variables: &Variables) -> Early<Line> {
-    Line::new(template, variables)
+    Line::guarded(template, variables)
         .map_err(|error| Ending::Failed(Failure::BadRequest, error.to_string()))
 }
 

@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -15,12 +14,10 @@ use rustix::process::{Signal, WaitOptions, getpid, kill_process, set_child_subre
 use warren_kit::process::{Process, children};
 
 use super::output::LINE_BYTES;
-use crate::node::movement::worker::when_called_off;
+use crate::node::movement::worker::{LOOK_EVERY, when_called_off};
 
 /// For `mpirun` to end its ranks on other hosts.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
-/// Nothing announces a child that is inherited.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
 const LINES_WAITING: usize = 64;
 
 enum Event {
@@ -31,18 +28,18 @@ enum Event {
 }
 
 pub struct Supervisor {
-    temporary_folder: PathBuf,
+    environment: Vec<(&'static str, String)>,
     sender: SyncSender<Event>,
     events: Receiver<Event>,
 }
 
 impl Supervisor {
-    pub fn new(temporary_folder: PathBuf) -> io::Result<Self> {
+    pub fn new(environment: Vec<(&'static str, String)>) -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         let (sender, events) = sync_channel(LINES_WAITING);
         let alarm = sender.clone();
         when_called_off(move || drop(alarm.send(Event::CalledOff)));
-        Ok(Self { temporary_folder, sender, events })
+        Ok(Self { environment, sender, events })
     }
 
     /// Gives `hear` each line of stderr, and of stdout unless that goes to `answer`. Returns how
@@ -58,7 +55,7 @@ impl Supervisor {
             Some(file) => command.stdout(file.try_clone()?),
             None => command.stdout(input.try_clone()?),
         };
-        command.stderr(input).stdin(Stdio::null()).env("TMPDIR", &self.temporary_folder);
+        command.stderr(input).stdin(Stdio::null()).envs(self.environment.clone());
         let mut child = command.spawn()?;
         // It holds the pipe open.
         drop(command);
