@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use rustix::fs::{Dev, fsync, syncfs};
+use rustix::fs::{Advice, Dev, fadvise, fsync, syncfs};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 
 use crate::file_system::FileSystem;
@@ -19,7 +19,7 @@ use crate::pool;
 
 /// The most files and folders that a small copy has.
 const SMALL_COPY: usize = 64;
-const SYNC_THREADS: usize = 16;
+const SYNC_THREADS: usize = 2;
 /// The kernel writes back with one thread, which is best kept busy from the start.
 const FILES_BETWEEN_FLUSHES: usize = 2048;
 
@@ -71,8 +71,13 @@ impl Durability {
             Some(files) if files.len() < SMALL_COPY => {
                 files.push((fcntl_dupfd_cloexec(file, 0)?, path()));
             }
-            unsynced => *unsynced = None,
+            unsynced => {
+                *unsynced = None;
+                return Ok(());
+            }
         }
+        // This starts the writing, so that the files' syncs can share one journal commit.
+        let _ = fadvise(file, 0, None, Advice::DontNeed);
         Ok(())
     }
 
@@ -98,7 +103,6 @@ impl Durability {
         let Some((_, folder)) = &self.local else { return };
         let unsynced = self.unsynced.lock().take();
         match unsynced {
-            // Side by side, the files share their journal commits.
             Some(files) => pool::run(SYNC_THREADS, files, |(file, path), _| {
                 sync(&file).unwrap_or_else(|errno| report(errno, path));
             }),

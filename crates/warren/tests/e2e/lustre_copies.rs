@@ -6,8 +6,7 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::staging::SlowSource;
-use crate::support::{Cluster, Job, Ran, assert_holds};
+use crate::support::{Cluster, Job, Ran, SlowSource, assert_holds};
 
 const NODES: [&str; 2] = ["rabbit-0", "rabbit-1"];
 const CENTRAL: &str = "NnfDataMovement/nnf-dm-system/job-1";

@@ -6,6 +6,7 @@ mod cluster;
 mod copies;
 mod fuse;
 mod job;
+mod slow_source;
 mod stand_ins;
 
 use std::process::{Command, Output};
@@ -15,6 +16,7 @@ pub use cluster::{Cluster, Place};
 pub use copies::Copies;
 pub use fuse::{Fuse, Lookups};
 pub use job::Job;
+pub use slow_source::SlowSource;
 use warren_storage::node::pool::obstacle_to_file_pool;
 
 pub const WARREN: &str = env!("CARGO_BIN_EXE_warren");

@@ -59,7 +59,7 @@ impl Output {
 
     pub fn complaint(&self, status: ExitStatus) -> String {
         let ending = status.code().map_or(status.to_string(), |code| format!("exit status {code}"));
-        let lead = self.first_complaint.as_ref().filter(|(number, _)| *number > 0);
+        let lead = self.first_complaint.as_ref().filter(|(number, _)| *number < self.dropped);
         let lead = lead.map(|(_, line)| format!("{line}\n")).unwrap_or_default();
         format!("{ending}: {lead}{}", self.text().trim_end())
     }
