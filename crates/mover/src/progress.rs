@@ -1,6 +1,8 @@
 //! Counters that one thread can read while others copy.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use rustix::fs::FileType;
 
@@ -40,6 +42,24 @@ impl Progress {
             bytes_copied: self.bytes_copied.load(Ordering::Acquire),
             bytes_found: self.bytes_found.load(Ordering::Relaxed),
         }
+    }
+
+    /// Runs `copy`, and meanwhile gives `show` a reading every `interval`, on another thread.
+    pub fn watch<T>(
+        &self,
+        interval: Duration,
+        mut show: impl FnMut(Totals) + Send,
+        copy: impl FnOnce() -> T,
+    ) -> T {
+        std::thread::scope(|scope| {
+            let (_copying, ended) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                    show(self.totals());
+                }
+            });
+            copy()
+        })
     }
 
     pub(crate) fn finished(&self, kind: FileType) {

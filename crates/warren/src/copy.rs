@@ -1,11 +1,10 @@
 //! `warren copy`.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use warren_mover::Progress;
+use warren_mover::{Progress, Totals};
 
 use crate::arguments::Copy;
 use crate::terminal::{self, counted};
@@ -14,24 +13,14 @@ const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
 pub fn copy(arguments: &Copy) -> Result<()> {
     let (progress, began) = (Progress::default(), Instant::now());
-    std::thread::scope(|scope| {
-        let (_copying, ended) = mpsc::channel::<()>();
-        if terminal::is_interactive() {
-            let progress = &progress;
-            scope.spawn(move || {
-                let mut bar = None;
-                while ended.recv_timeout(REDRAW_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    let (bar, totals) = (
-                        bar.get_or_insert_with(|| terminal::bar(terminal::BYTES, "Copying", 0)),
-                        progress.totals(),
-                    );
-                    bar.set_length(totals.bytes_found);
-                    bar.set_position(totals.bytes_copied);
-                }
-            });
-        }
-        warren_mover::copy(&arguments.source, &arguments.destination, &progress)
-    })?;
+    let copy = || warren_mover::copy(&arguments.source, &arguments.destination, &progress);
+    let mut bar = None;
+    let redraw = move |totals: Totals| {
+        let bar = bar.get_or_insert_with(|| terminal::bar(terminal::BYTES, "Copying", 0));
+        bar.set_length(totals.bytes_found);
+        bar.set_position(totals.bytes_copied);
+    };
+    if terminal::is_interactive() { progress.watch(REDRAW_EVERY, redraw, copy) } else { copy() }?;
 
     let (totals, seconds) = (progress.totals(), began.elapsed().as_secs_f64());
     terminal::say(format_args!(

@@ -1,6 +1,5 @@
 //! A worker's work with the built-in engine.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use warren_mover::{Error, Progress, stage};
@@ -28,20 +27,14 @@ pub fn run(order: &Order, user: &Credentials) -> Ending {
     };
 
     let (progress, elapsed) = (Progress::default(), order.clock());
-    let outcome = std::thread::scope(|scope| {
-        let ((_copying, ended), progress, elapsed) = (mpsc::channel::<()>(), &progress, &elapsed);
-        scope.spawn(move || {
-            let mut reported = None;
-            while ended.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
-                let totals = progress.totals();
-                if reported.replace(totals) != Some(totals) {
-                    let figures = figures::progress(order.first_status(), &totals, elapsed());
-                    send(&Report::Figures(figures.into()));
-                }
-            }
-        });
-        stage(&order.staging, progress)
-    });
+    let mut reported = None;
+    let report = |totals| {
+        if reported.replace(totals) != Some(totals) {
+            let figures = figures::progress(order.first_status(), &totals, elapsed());
+            send(&Report::Figures(figures.into()));
+        }
+    };
+    let outcome = progress.watch(REPORT_EVERY, report, || stage(&order.staging, &progress));
     let summary =
         figures::summary(order.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
     let mut said = Vec::from_iter(Some(note.clone()).filter(|note| !note.is_empty()));

@@ -111,7 +111,7 @@ impl Run<'_> {
         let staging @ Staging { source, destination, .. } = &self.order.staging;
         let has_source = self.exists(source)?;
         self.exists(destination)?;
-        if !staging.create_destination && staging.index_directory.is_none() {
+        if self.order.depends_on_destination() {
             return Ok(destination.clone());
         }
         let kind = match self.classify(source)? {
