@@ -1,16 +1,21 @@
 //! Reading one kind of object, and the watch that keeps it current.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
+use crate::election::Term;
+use crate::retry::Backoff;
 use crate::store::{Interest, Store, parse_version};
 use crate::{Key, Object, Pass, Result, describe};
+
+/// A watch that has lasted this long has recovered. It may well have had nothing to report.
+const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
 /// Which objects of a kind a cache holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +36,7 @@ pub struct Cache<K> {
     pub(crate) requests: Arc<Semaphore>,
     pub(crate) store: Arc<Mutex<Store<K>>>,
     pub(crate) is_watched: bool,
+    pub(crate) term: Option<Term>,
 }
 
 impl<K: Object> Cache<K> {
@@ -41,6 +47,10 @@ impl<K: Object> Cache<K> {
     /// Every object, ordered by namespace and name.
     pub fn all(&self, pass: &Pass) -> Vec<Arc<K>> {
         self.read(pass, Interest::Everything, |store| store.all())
+    }
+
+    pub fn is_empty(&self, pass: &Pass) -> bool {
+        self.read(pass, Interest::Everything, |store| store.is_empty())
     }
 
     /// The objects that carry a label, ordered by namespace and name.
@@ -87,8 +97,8 @@ impl<K: Object> Cache<K> {
                 (self.api(&key.namespace), config.fields(&format!("metadata.name={}", key.name)))
             }
         };
-        let mut events = std::pin::pin!(watcher(api, config).default_backoff());
-        let mut listing = Vec::new();
+        let mut events = std::pin::pin!(watcher(api, config));
+        let (mut listing, mut backoff, mut failed_at) = (Vec::new(), Backoff::default(), None);
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listing.clear(),
@@ -107,9 +117,17 @@ impl<K: Object> Cache<K> {
                     let at = parse_version(metadata.resource_version.as_deref());
                     self.store.lock().watch_deleted(Key::from(&metadata), uid, at);
                 }
-                // The watch fell too far behind, and a new listing follows.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                Err(error) => tracing::warn!("cannot watch {}: {}", K::KIND, describe(&error)),
+                Err(error) => {
+                    // 410 is for a watch that fell too far behind, and a new listing follows.
+                    if !matches!(&error, watcher::Error::WatchError(status) if status.code == 410) {
+                        tracing::warn!("cannot watch {}: {}", K::KIND, describe(&error));
+                    }
+                    if failed_at.take().is_some_and(|at: Instant| at.elapsed() > RECOVERED_AFTER) {
+                        backoff = Backoff::default();
+                    }
+                    backoff.wait().await;
+                    failed_at = Some(Instant::now());
+                }
             }
         }
     }

@@ -2,18 +2,29 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
+use kube::api::{
+    Api, ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams, TypeMeta,
+};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+use crate::controller::Passes;
+use crate::election::Term;
 use crate::store::Store;
-use crate::{Cache, Error, Object, Result, Scope, controller, describe};
+use crate::writes::MANAGER;
+use crate::{Cache, Error, Key, Object, Result, Scope, controller, describe};
 
 /// A job on thousands of nodes should queue here, and not in the API server.
 const MOST_REQUESTS_AT_ONCE: usize = 32;
+/// Well within the time that a kubelet or systemd allows.
+const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
 /// One process's view of the cluster: its caches and the controllers that use them. Dropping it
 /// stops them all.
@@ -23,6 +34,8 @@ pub struct Cluster {
     caches: HashMap<(TypeId, Scope), Box<dyn Any + Send + Sync>>,
     listed: Vec<watch::Receiver<bool>>,
     tasks: JoinSet<()>,
+    passes: Passes,
+    term: Option<Term>,
 }
 
 impl Cluster {
@@ -33,7 +46,14 @@ impl Cluster {
             caches: HashMap::new(),
             listed: Vec::new(),
             tasks: JoinSet::new(),
+            passes: Passes::default(),
+            term: None,
         }
+    }
+
+    /// A new cluster whose requests all fail once `term` is over.
+    pub fn during(self, term: Term) -> Self {
+        Self { term: Some(term), ..self }
     }
 
     /// The cache of one kind. All who ask for the same scope share it, and its one watch.
@@ -47,6 +67,7 @@ impl Cluster {
             requests: self.requests.clone(),
             store: Arc::new(Mutex::new(Store::new())),
             is_watched: scope != Scope::Unwatched,
+            term: self.term.clone(),
         };
         if cache.is_watched {
             let (sender, listed) = watch::channel(false);
@@ -63,6 +84,21 @@ impl Cluster {
             Ok(request) => self.client.request_text(request).await.is_ok(),
             Err(_) => false,
         }
+    }
+
+    /// [`Cache::install`] for an object of any built-in kind that has no namespace.
+    pub async fn install(&self, object: &Value) -> Result<()> {
+        let (typed, key) = (
+            TypeMeta::deserialize(object)?,
+            Key::from(&ObjectMeta::deserialize(&object["metadata"])?),
+        );
+        let (group, version) =
+            typed.api_version.rsplit_once('/').unwrap_or(("", &typed.api_version));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &typed.kind));
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let sent =
+            api.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await;
+        sent.map(drop).map_err(|error| Error::of_request(error, &typed.kind, &key))
     }
 
     /// Ends once every cache asked for so far has been filled.
@@ -86,7 +122,8 @@ impl Cluster {
         C: Send + Sync + 'static,
         F: for<'a> controller::Reconcile<'a, K, C>,
     {
-        let supervise = controller::supervise(cache.clone(), context.clone(), reconcile);
+        let supervise =
+            controller::supervise(cache.clone(), self.passes.clone(), context.clone(), reconcile);
         self.spawn(self.filled().then(|()| supervise));
     }
 
@@ -97,7 +134,7 @@ impl Cluster {
         C: Send + Sync + 'static,
         F: for<'a> controller::Keep<'a, C>,
     {
-        let keep = controller::keep(subject, context.clone(), reconcile);
+        let keep = controller::keep(subject, self.passes.clone(), context.clone(), reconcile);
         self.spawn(self.filled().then(|()| keep));
     }
 
@@ -105,26 +142,41 @@ impl Cluster {
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(task);
     }
+
+    /// Starts no more passes, gives those that are under way a while to end, and stops everything.
+    pub async fn drain(mut self) {
+        let last = tokio::time::timeout(LONGEST_DRAIN, self.passes.write()).await;
+        if last.is_err() {
+            tracing::warn!("stopping with work under way, which the next start takes up");
+        }
+        self.tasks.shutdown().await;
+    }
 }
 
 /// A client for the cluster in `kubeconfig`, or else in the usual kubeconfig or the pod's account.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Client> {
-    let unusable = |error: &dyn std::error::Error| Error::Kubeconfig {
-        path: kubeconfig.map(Path::to_owned),
-        reason: describe(error),
-    };
+    let config = configuration(kubeconfig).await?;
+    kube::Client::try_from(config).map_err(|error| unusable(kubeconfig, &error))
+}
+
+/// What [`connect`] goes by.
+pub async fn configuration(kubeconfig: Option<&Path>) -> Result<kube::Config> {
     let mut config = match kubeconfig {
-        None => kube::Config::infer().await.map_err(|error| unusable(&error))?,
+        None => kube::Config::infer().await.map_err(|error| unusable(None, &error))?,
         Some(path) => {
-            let file = Kubeconfig::read_from(path).map_err(|error| unusable(&error))?;
+            let file = Kubeconfig::read_from(path).map_err(|error| unusable(kubeconfig, &error))?;
             let options = KubeConfigOptions::default();
             let config = kube::Config::from_custom_kubeconfig(file, &options).await;
-            config.map_err(|error| unusable(&error))?
+            config.map_err(|error| unusable(kubeconfig, &error))?
         }
     };
     // A proxy set in the environment cannot reach this machine's loopback.
     if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
         config.proxy_url = None;
     }
-    kube::Client::try_from(config).map_err(|error| unusable(&error))
+    Ok(config)
+}
+
+fn unusable(kubeconfig: Option<&Path>, error: &dyn std::error::Error) -> Error {
+    Error::Kubeconfig { path: kubeconfig.map(Path::to_owned), reason: describe(error) }
 }

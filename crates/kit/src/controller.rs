@@ -2,19 +2,25 @@
 
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::mpsc;
+use tokio::sync::{RwLock, mpsc};
 use tokio::task::JoinSet;
 
+use crate::metrics::{self, Counters};
 use crate::pass::Clocks;
+use crate::retry::Backoff;
 use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+static RECONCILES: LazyLock<Counters> =
+    LazyLock::new(|| metrics::register("reconciles", "Passes of a controller over one object"));
+static ERRORS: LazyLock<Counters> =
+    LazyLock::new(|| metrics::register("reconcile_errors", "Passes that have to be repeated"));
+
+/// Each pass holds this for reading, so whoever gets it for writing has seen the last one end.
+pub(crate) type Passes = Arc<RwLock<()>>;
 
 /// Any `async fn(&Context, &Pass, Arc<K>) -> Result<()>`.
 pub trait Reconcile<'a, K, C: 'a>:
@@ -31,8 +37,12 @@ where
     type Future = Fut;
 }
 
-pub(crate) async fn supervise<K, C, F>(cache: Cache<K>, context: Arc<C>, reconcile: F)
-where
+pub(crate) async fn supervise<K, C, F>(
+    cache: Cache<K>,
+    passes: Passes,
+    context: Arc<C>,
+    reconcile: F,
+) where
     K: Object,
     C: Send + Sync + 'static,
     F: for<'a> Reconcile<'a, K, C>,
@@ -51,18 +61,25 @@ where
             else => return,
         };
         if cache.store.lock().get(&key).is_some() && tended.insert(key.clone()) {
-            tasks.spawn(tend(cache.clone(), key, context.clone(), reconcile));
+            let runner = Runner::new(K::KIND, format!("{} {key}", K::KIND), passes.clone());
+            tasks.spawn(tend(cache.clone(), key, runner, context.clone(), reconcile));
         }
     }
 }
 
 /// Returns the key once its object has gone.
-async fn tend<K, C, F>(cache: Cache<K>, key: Key, context: Arc<C>, reconcile: F) -> Key
+async fn tend<K, C, F>(
+    cache: Cache<K>,
+    key: Key,
+    mut runner: Runner,
+    context: Arc<C>,
+    reconcile: F,
+) -> Key
 where
     K: Object,
     F: for<'a> Reconcile<'a, K, C>,
 {
-    let (mut runner, mut uid) = (Runner::new(format!("{} {key}", K::KIND)), None);
+    let mut uid = None;
     loop {
         let pass = runner.begin();
         let Some(object) = cache.get(&pass, &key) else { return key };
@@ -87,8 +104,13 @@ where
     type Future = Fut;
 }
 
-pub(crate) async fn keep<C, F: for<'a> Keep<'a, C>>(subject: &str, context: Arc<C>, reconcile: F) {
-    let mut runner = Runner::new(subject.to_owned());
+pub(crate) async fn keep<C, F: for<'a> Keep<'a, C>>(
+    subject: &'static str,
+    passes: Passes,
+    context: Arc<C>,
+    reconcile: F,
+) {
+    let mut runner = Runner::new(subject, subject.to_owned(), passes);
     loop {
         let pass = runner.begin();
         runner.run(&pass, reconcile(&context, &pass).boxed()).await;
@@ -98,14 +120,16 @@ pub(crate) async fn keep<C, F: for<'a> Keep<'a, C>>(subject: &str, context: Arc<
 
 /// What carries over from one pass to the next.
 struct Runner {
+    controller: &'static str,
     subject: String,
+    passes: Passes,
     clocks: Clocks,
-    failures: u32,
+    backoff: Backoff,
 }
 
 impl Runner {
-    fn new(subject: String) -> Self {
-        Self { subject, clocks: Clocks::new(), failures: 0 }
+    fn new(controller: &'static str, subject: String, passes: Passes) -> Self {
+        Self { controller, subject, passes, clocks: Clocks::new(), backoff: Backoff::default() }
     }
 
     fn begin(&mut self) -> Pass {
@@ -114,24 +138,60 @@ impl Runner {
 
     /// The work is boxed so that an object at rest does not hold a pass's worth of memory.
     async fn run(&mut self, pass: &Pass, work: BoxFuture<'_, Result<()>>) {
+        pass.hold_up_drain(self.passes.clone().read_owned().await);
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
-        match &outcome {
-            Ok(Ok(())) => {}
-            Ok(Err(error @ Error::Stale { .. })) => tracing::debug!("{}: {error}", self.subject),
-            Ok(Err(error)) => tracing::warn!("{}: {error}", self.subject),
-            Err(_) => tracing::error!("{}: the controller panicked", self.subject),
-        }
-        if matches!(outcome, Ok(Ok(()))) && !pass.wants_retry() {
-            self.failures = 0;
-        } else {
-            pass.wake_in(backoff(self.failures));
-            self.failures += 1;
+        pass.allow_interruption();
+        let failure = match outcome {
+            Ok(Ok(())) => pass.wants_retry().then_some("unfinished"),
+            Ok(Err(error)) => {
+                match error {
+                    Error::Stale { .. } => tracing::debug!("{}: {error}", self.subject),
+                    _ => tracing::warn!("{}: {error}", self.subject),
+                }
+                Some(error.reason())
+            }
+            Err(_) => {
+                tracing::error!("{}: the controller panicked", self.subject);
+                Some("panic")
+            }
+        };
+        let controller = ("controller", self.controller);
+        RECONCILES.get_or_create(&vec![controller]).inc();
+        match failure {
+            None => self.backoff = Backoff::default(),
+            Some(reason) => {
+                ERRORS.get_or_create(&vec![controller, ("reason", reason)]).inc();
+                pass.wake_in(self.backoff.next_delay());
+            }
         }
     }
 }
 
-/// Doubles with each failure. The jitter keeps objects that failed together from retrying so.
-fn backoff(failures: u32) -> Duration {
-    let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures)).min(SLOWEST_RETRY);
-    delay.mul_f64(0.75 + fastrand::f64() / 4.0)
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_drain_waits_for_a_pass_unless_that_allows_interruption() {
+        const WORK: Duration = Duration::from_secs(5);
+        async fn work(is_interruptible: &bool, pass: &Pass) -> Result<()> {
+            if *is_interruptible {
+                pass.allow_interruption();
+            }
+            sleep(WORK).await;
+            pass.wake_in(Duration::ZERO);
+            Ok(())
+        }
+        for (is_interruptible, expected) in [(false, WORK), (true, Duration::ZERO)] {
+            let (passes, began) = (Passes::default(), Instant::now());
+            tokio::spawn(keep("work", passes.clone(), Arc::new(is_interruptible), work));
+            tokio::task::yield_now().await;
+            drop(passes.write().await);
+            assert_eq!(began.elapsed(), expected);
+        }
+    }
 }

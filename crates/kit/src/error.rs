@@ -17,6 +17,8 @@ pub enum Error {
         "{kind} {key} already exists and belongs to something else; delete it or use another name"
     )]
     NotOurs { kind: String, key: Key },
+    #[error("this replica is no longer the leader")]
+    NotLeading,
     #[error("the API server did not answer within {0:?}")]
     Timeout(Duration),
     #[error("a request to the API server failed: {0}")]
@@ -30,6 +32,21 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the API server is away or overloaded, so that the same request may work later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Request(_) | Self::Timeout(_))
+    }
+
+    /// One word, for a metric's label.
+    pub(crate) fn reason(&self) -> &'static str {
+        match self {
+            Self::Stale { .. } | Self::NotLeading => "stale",
+            Self::Refused { .. } | Self::NotOurs { .. } => "refused",
+            Self::Request(_) | Self::Timeout(_) => "unreachable",
+            Self::Malformed(_) | Self::Key(_) | Self::Kubeconfig { .. } => "internal",
+        }
+    }
+
     pub(crate) fn of_request(error: kube::Error, kind: &str, key: &Key) -> Self {
         let kube::Error::Api(status) = error else { return Self::Request(describe(&error)) };
         let details = status.details.as_ref();

@@ -6,6 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 
+use crate::family::Rights;
+use crate::retry::through_outages;
 use crate::{Cache, Cluster, Key, Meta, Pass, Result, Scope, time};
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
@@ -20,12 +22,16 @@ pub async fn keep_ready(cluster: &mut Cluster, name: &str) -> Result<()> {
     // The node controller would add this twin with a write of its own.
     node.set_label("beta.kubernetes.io/os", "linux");
     mark_ready(&mut node);
-    nodes.create_if_absent(&node).await?;
+    through_outages(|| nodes.create_if_absent(&node)).await?;
     cluster.control(&nodes, &Arc::new(nodes.clone()), restore_readiness);
 
     let leases = cluster.cache::<Lease>(Scope::Unwatched);
     cluster.spawn(renew(leases, name.to_owned()));
     Ok(())
+}
+
+pub fn rights() -> Rights {
+    Rights::default().on::<Node>("get list watch create status").on::<Lease>("create patch")
 }
 
 pub fn lease_of(node: &str) -> Key {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedRwLockReadGuard};
 use tokio::time::Instant;
 
 /// When each condition that an object is timing was first seen.
@@ -38,6 +38,7 @@ struct Notes {
     clocks: Clocks,
     wake_at: Option<Instant>,
     wants_retry: bool,
+    holds_up_drain: Option<OwnedRwLockReadGuard<()>>,
 }
 
 impl Default for Pass {
@@ -68,6 +69,12 @@ impl Pass {
         now >= due
     }
 
+    /// Whether the last pass did not ask about `condition`.
+    pub fn is_new(&self, condition: &'static str) -> bool {
+        self.has_lasted(condition, Duration::ZERO);
+        !self.earlier_clocks.contains_key(condition)
+    }
+
     /// Starts the clock of `condition` afresh at the next pass that asks about it.
     pub fn reset_clock(&self, condition: &'static str) {
         self.notes.lock().clocks.remove(condition);
@@ -89,6 +96,15 @@ impl Pass {
         let at = Instant::now() + delay;
         let mut notes = self.notes.lock();
         notes.wake_at = Some(notes.wake_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// For work that takes long and can be resumed: a process that is stopping will not wait.
+    pub fn allow_interruption(&self) {
+        self.notes.lock().holds_up_drain = None;
+    }
+
+    pub(crate) fn hold_up_drain(&self, guard: OwnedRwLockReadGuard<()>) {
+        self.notes.lock().holds_up_drain = Some(guard);
     }
 
     pub(crate) fn wants_retry(&self) -> bool {

@@ -25,18 +25,26 @@ pub struct Identity {
     pub key: String,
 }
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    until: SystemTime,
+}
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self, Error> {
-        let mut params = parameters(name, &[])?;
+        Self::until(name, SystemTime::now() + 3650 * DAY)
+    }
+
+    /// It and all that it issues expire then.
+    pub fn until(name: &str, until: SystemTime) -> Result<Self, Error> {
+        let mut params = lasting(parameters(name, None, &[])?, until);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
+        Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, until })
     }
 
     pub fn certificate(&self) -> String {
-        self.0.pem()
+        self.issuer.pem()
     }
 
     /// An identity that is good as a client, and as a server on `hosts`. Kubernetes reads `name`
@@ -47,20 +55,24 @@ impl Authority {
         group: Option<&str>,
         hosts: &[&str],
     ) -> Result<Identity, Error> {
-        let mut params = parameters(name, hosts)?;
-        if let Some(group) = group {
-            params.distinguished_name.push(DnType::OrganizationName, group);
-        }
+        let mut params = lasting(parameters(name, group, hosts)?, self.until);
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = KeyPair::generate()?;
         Ok(Identity {
-            certificate: params.signed_by(&key, &self.0)?.pem(),
+            certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: key.serialize_pem(),
         })
     }
+}
+
+/// A new key, and a request that somebody else certify it as that of `name` in `group`.
+pub fn request(name: &str, group: &str) -> Result<(String, String), Error> {
+    let key = KeyPair::generate()?;
+    let request = parameters(name, Some(group), &[])?.serialize_request(&key)?;
+    Ok((key.serialize_pem(), request.pem()?))
 }
 
 /// A new key pair for OpenSSH: the private key, and the line for `authorized_keys`.
@@ -72,13 +84,20 @@ pub fn ssh_key_pair() -> Result<(String, String), Error> {
     Ok((key.serialize_pem(), format!("{KIND} {}\n", BASE64_STANDARD.encode(public))))
 }
 
-fn parameters(name: &str, hosts: &[&str]) -> Result<CertificateParams, Error> {
+fn parameters(name: &str, group: Option<&str>, hosts: &[&str]) -> Result<CertificateParams, Error> {
     let hosts: Vec<_> = hosts.iter().map(|&host| host.to_owned()).collect();
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
+    if let Some(group) = group {
+        params.distinguished_name.push(DnType::OrganizationName, group);
+    }
+    Ok(params)
+}
+
+fn lasting(mut params: CertificateParams, until: SystemTime) -> CertificateParams {
     // A day early, for clocks that disagree.
     params.not_before = (SystemTime::now() - DAY).into();
-    params.not_after = (SystemTime::now() + 3650 * DAY).into();
-    Ok(params)
+    params.not_after = until.into();
+    params
 }

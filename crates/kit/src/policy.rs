@@ -7,17 +7,20 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicySpec, Validation, Variable,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
 use crate::{Cluster, Key, Object, Result, Scope};
 
-/// CEL rules for the creation and update of some kinds. Deletions and status are not checked.
+/// CEL rules for some requests.
 pub struct Policy {
     name: String,
+    owner: Option<OwnerReference>,
     spec: ValidatingAdmissionPolicySpec,
 }
 
 impl Policy {
     pub fn new(name: &str) -> Self {
-        Self { name: format!("{name}.warren.internal"), spec: Default::default() }
+        Self { name: format!("{name}.warren.internal"), owner: None, spec: Default::default() }
     }
 
     /// Every refusal quotes this.
@@ -25,16 +28,44 @@ impl Policy {
         &self.name
     }
 
-    pub fn for_kind<K: Object>(mut self) -> Self {
+    /// Checks creations and updates, but neither deletions nor a status.
+    pub fn for_kind<K: Object>(self) -> Self {
+        self.matching(K::GROUP, K::VERSION, K::URL_PATH_SEGMENT, &["CREATE", "UPDATE"], None)
+    }
+
+    pub fn for_deleting<K: Object>(self, names: Vec<String>) -> Self {
+        self.matching(K::GROUP, K::VERSION, K::URL_PATH_SEGMENT, &["DELETE"], Some(names))
+    }
+
+    pub fn for_any_write(self, group: &str, resource: &str) -> Self {
+        self.matching(group, "*", resource, &["CREATE", "UPDATE", "DELETE"], None)
+    }
+
+    fn matching(
+        mut self,
+        group: &str,
+        version: &str,
+        resource: &str,
+        operations: &[&str],
+        resource_names: Option<Vec<String>>,
+    ) -> Self {
         let one = |word: &str| Some(vec![word.to_owned()]);
         let kinds: &mut MatchResources = self.spec.match_constraints.get_or_insert_default();
         kinds.resource_rules.get_or_insert_default().push(NamedRuleWithOperations {
-            api_groups: one(K::GROUP),
-            api_versions: one(K::VERSION),
-            resources: one(K::URL_PATH_SEGMENT),
-            operations: Some(vec!["CREATE".into(), "UPDATE".into()]),
-            ..Default::default()
+            api_groups: one(group),
+            api_versions: one(version),
+            resources: one(resource),
+            operations: Some(operations.iter().map(|&operation| operation.into()).collect()),
+            resource_names,
+            scope: None,
         });
+        self
+    }
+
+    /// Later expressions know this as `variables.<name>`.
+    pub fn define(mut self, name: &str, expression: impl Into<String>) -> Self {
+        let variable = Variable { name: name.into(), expression: expression.into() };
+        self.spec.variables.get_or_insert_default().push(variable);
         self
     }
 
@@ -62,21 +93,42 @@ impl Policy {
         self
     }
 
-    /// The API server takes up to a second more to start enforcing it.
-    pub async fn install(&self, cluster: &mut Cluster) -> Result<()> {
-        let metadata = Key::global(&self.name).metadata();
-        let policy = ValidatingAdmissionPolicy {
-            metadata: metadata.clone(),
-            spec: Some(self.spec.clone()),
-            status: None,
-        };
-        cluster.cache(Scope::Unwatched).install(&policy).await?;
+    /// Has Kubernetes collect this once the definition of `K` has gone.
+    pub async fn lasting_as<K: Object>(mut self, cluster: &mut Cluster) -> Result<Self> {
+        let definition = cluster.cache::<K>(Scope::Unwatched).definition().await?;
+        self.owner = definition.map(|definition| OwnerReference {
+            api_version: "apiextensions.k8s.io/v1".into(),
+            kind: "CustomResourceDefinition".into(),
+            name: definition.name.unwrap_or_default(),
+            uid: definition.uid.unwrap_or_default(),
+            ..OwnerReference::default()
+        });
+        Ok(self)
+    }
+
+    pub fn definition(&self) -> ValidatingAdmissionPolicy {
+        let spec = Some(self.spec.clone());
+        ValidatingAdmissionPolicy { metadata: self.metadata(), spec, status: None }
+    }
+
+    /// What puts the definition in force.
+    pub fn binding(&self) -> ValidatingAdmissionPolicyBinding {
         let spec = ValidatingAdmissionPolicyBindingSpec {
             policy_name: Some(self.name.clone()),
             validation_actions: Some(vec!["Deny".into()]),
             ..Default::default()
         };
-        let binding = ValidatingAdmissionPolicyBinding { metadata, spec: Some(spec) };
-        cluster.cache(Scope::Unwatched).install(&binding).await.map(drop)
+        ValidatingAdmissionPolicyBinding { metadata: self.metadata(), spec: Some(spec) }
+    }
+
+    /// The API server takes up to a second more to start enforcing it.
+    pub async fn install(&self, cluster: &mut Cluster) -> Result<()> {
+        cluster.cache(Scope::Unwatched).install(&self.definition()).await?;
+        cluster.cache(Scope::Unwatched).install(&self.binding()).await.map(drop)
+    }
+
+    fn metadata(&self) -> ObjectMeta {
+        let owner_references = self.owner.clone().map(|owner| vec![owner]);
+        ObjectMeta { owner_references, ..Key::global(&self.name).metadata() }
     }
 }

@@ -61,6 +61,10 @@ impl<K: Object> Store<K> {
         self.objects.values().cloned().collect()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
     pub(crate) fn labelled(&mut self, label: &'static str, value: &str) -> Vec<Arc<K>> {
         let index = self.indexes.entry(label).or_insert_with(|| {
             let mut index = HashMap::<_, BTreeSet<_>>::new();

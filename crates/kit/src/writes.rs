@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Api, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 
 use crate::cache::parse;
+use crate::election::Term;
 use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
 
+/// Who the API server records as having applied a field.
+pub(crate) const MANAGER: &str = "warren";
 const DEADLINE: Duration = Duration::from_secs(30);
 
 impl<K: Object> Cache<K> {
@@ -40,10 +44,15 @@ impl<K: Object> Cache<K> {
     /// Whether the definition of this custom kind is being deleted, or has been. That deletes all
     /// of its objects, though nobody asked for what they stand for to go.
     pub async fn is_being_uninstalled(&self) -> Result<bool> {
+        let definition = self.definition().await?;
+        Ok(definition.is_none_or(|definition| definition.deletion_timestamp.is_some()))
+    }
+
+    /// The metadata of this custom kind's definition.
+    pub(crate) async fn definition(&self) -> Result<Option<ObjectMeta>> {
         let key = Key::global(format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP));
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
-        let definition = self.send(&key, api.get_metadata_opt(&key.name)).await?;
-        Ok(definition.is_none_or(|definition| definition.metadata.deletion_timestamp.is_some()))
+        Ok(self.send(&key, api.get_metadata_opt(&key.name)).await?.map(|found| found.metadata))
     }
 
     pub async fn create(&self, object: &K) -> Result<Arc<K>> {
@@ -72,7 +81,7 @@ impl<K: Object> Cache<K> {
     /// Creates `object`, or takes over the fields that it sets. Always a write, so it is for
     /// set-up and not for controllers.
     pub async fn install(&self, object: &K) -> Result<Arc<K>> {
-        let (api, params) = (self.api(object.namespace()), PatchParams::apply("warren").force());
+        let (api, params) = (self.api(object.namespace()), PatchParams::apply(MANAGER).force());
         let patch = Patch::Apply(serde_json::to_value(object)?);
         self.exchange(&object.key(), None, api.patch(object.name(), &params, &patch)).await
     }
@@ -172,12 +181,15 @@ impl<K: Object> Cache<K> {
         Ok(object)
     }
 
-    async fn send<T>(
+    pub(crate) async fn send<T>(
         &self,
         key: &Key,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
         let _turn = self.requests.acquire().await;
+        if self.term.as_ref().is_some_and(Term::is_over) {
+            return Err(Error::NotLeading);
+        }
         let reply = tokio::time::timeout(DEADLINE, Box::pin(request)).await;
         reply.map_err(|_| Error::Timeout(DEADLINE))?.map_err(|e| Error::of_request(e, K::KIND, key))
     }

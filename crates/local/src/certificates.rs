@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use warren_kit::durable;
 use warren_kit::files::During;
 use warren_kit::pki::{Authority, Identity};
+use warren_kit::{durable, kubeconfig};
 
 use crate::{Error, Folder};
 
@@ -44,27 +44,11 @@ pub fn prepare(folder: &Folder, api_port: u16) -> Result<(), Error> {
     if !certificate(folder, name::AUTHORITY).exists() {
         issue_all(folder)?;
     }
-    let data = |path: PathBuf| fs::read(&path).map(ByteString).during("read", &path);
-    let user = |name| {
-        let (certificate, key) = (data(certificate(folder, name))?, data(key(folder, name))?);
-        Ok::<_, Error>(json!({ "client-certificate-data": certificate, "client-key-data": key }))
-    };
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{ "name": "warren", "cluster": {
-            "server": format!("https://127.0.0.1:{api_port}"),
-            "certificate-authority-data": data(certificate(folder, name::AUTHORITY))?,
-        }}],
-        "users": [{ "name": "admin", "user": user(name::ADMIN)? }],
-        "contexts": [{ "name": "warren", "context": { "cluster": "warren", "user": "admin" } }],
-        "current-context": "warren",
-    });
-    write_yaml(&folder.kubeconfig(), &kubeconfig)?;
+    write_yaml(&folder.kubeconfig(), &kubeconfig_of(folder, api_port, None)?)?;
 
     // How the API server proves itself to the webhook, so that that port authenticates too.
     let credentials = folder.join("pki/webhook-client.yaml");
-    let users = [json!({ "name": "*", "user": user(name::API_SERVER_AS_CLIENT)? })];
+    let users = [json!({ "name": "*", "user": user(folder, name::API_SERVER_AS_CLIENT)? })];
     write_yaml(&credentials, &json!({ "apiVersion": "v1", "kind": "Config", "users": users }))?;
     let admission = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
@@ -76,6 +60,42 @@ pub fn prepare(folder: &Folder, api_port: u16) -> Result<(), Error> {
         }}],
     });
     write_yaml(&admission_configuration(folder), &admission)
+}
+
+/// Writes a kubeconfig with which the administrator acts as `user` in `groups`, and has no more
+/// rights than they. There is no authority left to give them a certificate of their own.
+pub fn write_stand_in(
+    folder: &Folder,
+    api_port: u16,
+    path: &Path,
+    user: &str,
+    groups: &[&str],
+) -> Result<(), Error> {
+    write_yaml(path, &kubeconfig_of(folder, api_port, Some((user, groups)))?)
+}
+
+fn kubeconfig_of(
+    folder: &Folder,
+    api_port: u16,
+    acting_as: Option<(&str, &[&str])>,
+) -> Result<Value, Error> {
+    let cluster = json!({
+        "server": format!("https://127.0.0.1:{api_port}"),
+        "certificate-authority-data": ByteString(read(&certificate(folder, name::AUTHORITY))?),
+    });
+    let mut admin = user(folder, name::ADMIN)?;
+    if let Some((user, groups)) = acting_as {
+        (admin["as"], admin["as-groups"]) = (user.into(), groups.into());
+    }
+    Ok(kubeconfig::single(cluster, name::ADMIN, admin))
+}
+
+fn user(folder: &Folder, name: &str) -> Result<Value, Error> {
+    Ok(kubeconfig::user(read(&certificate(folder, name))?, read(&key(folder, name))?))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    Ok(fs::read(path).during("read", path)?)
 }
 
 /// The authorities' own keys are not kept, so nothing more can ever be issued in their names.

@@ -1,13 +1,18 @@
-//! The command lines of warren's own operator and agents.
+//! The command lines and the rights of warren's own operator and agents. The rights are those that
+//! they have when installed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use futures::future::try_join_all;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use warren_install::{DEFAULT_NAMESPACE, Family, access};
+use warren_kit::{Cluster, Key, Scope, webhook};
 use warren_storage::node::pool::Spec;
 
-use crate::certificates::{certificate, name};
+use crate::certificates::{certificate, name, write_stand_in};
 use crate::daemon::Daemon;
-use crate::{Folder, Settings};
+use crate::{Error, Folder, Settings};
 
 pub const OPERATOR: &str = "operator";
 
@@ -18,8 +23,32 @@ pub struct Agent {
     serves: Option<Vec<String>>,
 }
 
+/// Makes the roles, and a kubeconfig for each process.
+pub async fn authorise(
+    cluster: &mut Cluster,
+    folder: &Folder,
+    settings: &Settings,
+) -> Result<(), Error> {
+    let mut objects = access::common(DEFAULT_NAMESPACE);
+    objects
+        .extend(Family::ALL.into_iter().flat_map(|family| access::of(family, DEFAULT_NAMESPACE)));
+    try_join_all(objects.iter().map(|object| cluster.install(object))).await?;
+    // The operator may fill this in, but not make one.
+    let metadata = Key::global(webhook::NAME).metadata();
+    let blank = MutatingWebhookConfiguration { metadata, webhooks: None };
+    cluster.cache(Scope::Unwatched).create_if_absent(&blank).await?;
+
+    let write = |process: &str, user: String, groups: &[&str]| {
+        write_stand_in(folder, settings.ports.api, &kubeconfig(folder, process), &user, groups)
+    };
+    write(OPERATOR, access::account_user(DEFAULT_NAMESPACE, warren_install::OPERATOR), &[])?;
+    agents(folder, settings).iter().try_for_each(|agent| {
+        write(&agent.daemon(folder).name, access::agent_user(&agent.node), &[access::AGENT_GROUP])
+    })
+}
+
 pub fn operator(warren: &Path, folder: &Folder, settings: &Settings) -> Command {
-    let mut command = role(warren, "operator", folder);
+    let mut command = role(warren, "operator", folder, OPERATOR);
     command.arg("--compute-mounts").arg(settings.compute_mounts(folder));
     command.arg("--server-mounts").arg(settings.server_mounts(folder));
     command.arg("--webhook-client-ca").arg(certificate(folder, name::INNER_AUTHORITY));
@@ -51,7 +80,7 @@ impl Agent {
     }
 
     pub fn command(&self, warren: &Path, folder: &Folder, settings: &Settings) -> Command {
-        let mut command = role(warren, "agent", folder);
+        let mut command = role(warren, "agent", folder, &self.daemon(folder).name);
         command.args(["--register-node", "--node", &self.node, "--pool", &self.pool.to_string()]);
         match &self.serves {
             Some(computes) => command.args(["--serves", &computes.join(",")]),
@@ -67,8 +96,12 @@ impl Agent {
     }
 }
 
-fn role(warren: &Path, role: &str, folder: &Folder) -> Command {
+fn role(warren: &Path, role: &str, folder: &Folder, process: &str) -> Command {
     let mut command = Command::new(warren);
-    command.arg(role).arg("--kubeconfig").arg(folder.kubeconfig());
+    command.arg(role).arg("--kubeconfig").arg(kubeconfig(folder, process));
     command
+}
+
+fn kubeconfig(folder: &Folder, process: &str) -> PathBuf {
+    folder.join(format!("pki/{process}.kubeconfig"))
 }

@@ -153,6 +153,7 @@ impl Start<'_> {
 
     async fn warren(&mut self, warren: &Path) -> Result<(), Error> {
         let (folder, settings, began) = (self.folder, self.settings, time::now());
+        roles::authorise(&mut self.cluster, folder, settings).await?;
         self.ensure(Daemon::new(folder, OPERATOR), roles::operator(warren, folder, settings))?;
         let mut fresh = Vec::new();
         for agent in roles::agents(folder, settings) {

@@ -45,6 +45,19 @@ impl Identity {
     }
 
     pub fn credentials(self) -> Result<Credentials, Error> {
+        self.credentials_with(|| {
+            let name = CString::new(User::from_uid(self.user.into()).ok()??.name).ok()?;
+            Some(
+                getgrouplist(&name, self.group.into()).ok()?.iter().map(|id| id.as_raw()).collect(),
+            )
+        })
+    }
+
+    /// `look_up` gives the user's groups, or nothing for a user who is not known.
+    pub fn credentials_with(
+        self,
+        look_up: impl FnOnce() -> Option<Vec<u32>>,
+    ) -> Result<Credentials, Error> {
         // To the kernel this id means "stay as you are", which would be root.
         if self.user == u32::MAX || self.group == u32::MAX {
             return Err(Error::Invalid);
@@ -56,13 +69,10 @@ impl Identity {
             }
             own => return Err(Error::NotRoot { own, wanted: self.user }),
         }
-        let name = User::from_uid(self.user.into())
-            .ok()
-            .flatten()
-            .and_then(|user| CString::new(user.name).ok());
-        let groups = name.and_then(|name| getgrouplist(&name, self.group.into()).ok());
-        let lacks_other_groups = groups.is_none();
-        let groups = groups.unwrap_or_else(|| vec![self.group.into()]);
+        let others = look_up();
+        let lacks_other_groups = others.is_none();
+        let others = others.into_iter().flatten().filter(|id| *id != self.group);
+        let groups = [self.group].into_iter().chain(others).map(Gid::from_raw).collect();
         Ok(Credentials { change: Some((self, groups)), lacks_other_groups })
     }
 }

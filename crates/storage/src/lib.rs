@@ -16,6 +16,7 @@ mod figures;
 mod fs_names;
 pub mod identity;
 mod names;
+mod needs;
 pub mod node;
 pub mod operator;
 mod outcome;
@@ -23,7 +24,8 @@ mod paths;
 mod profiles;
 mod saved;
 
-pub use names::SYSTEM_NAMESPACE;
+pub use names::{NODE_ANNOTATION, SYSTEM_NAMESPACE};
+pub use needs::needs;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

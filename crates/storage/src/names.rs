@@ -1,9 +1,12 @@
 //! Names that the API fixes and that more than one controller uses.
 
+use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::SystemConfiguration;
 use warren_api::nnf::{DATA_MOVEMENT_MANAGER_NAME, DATA_MOVEMENT_NAMESPACE};
 use warren_kit::{Key, Meta};
 
+/// What `--families` calls all of this.
+pub const FAMILY: &str = "storage";
 /// The driver whose entries in a Workflow are ours.
 pub const DRIVER: &str = "nnf";
 /// The namespace of the SystemConfiguration and the Storages.
@@ -17,7 +20,7 @@ pub const MOST_ALLOCATIONS_ON_A_NODE: usize = 1024;
 /// Every Lustre target has at least this many bytes, as its own bookkeeping takes a good part.
 pub const SMALLEST_LUSTRE_TARGET: u64 = 4_000_000_000;
 
-/// On an object in a node's namespace, the node's name where that is not the namespace's.
+/// On a node's namespace and the objects in it, the node's name where that is not the namespace's.
 pub const NODE_ANNOTATION: &str = "warren.internal/node";
 
 /// On an NnfNode, the ids of the unaccounted data that an administrator wants freed.
@@ -57,6 +60,21 @@ pub mod finalizer {
 /// An object in the namespace of `node`.
 pub fn on_node(node: &str, name: impl Into<String>) -> Key {
     Key::new(warren_api::node_namespace(node), name)
+}
+
+/// The namespace of `node`, as it should be made.
+pub fn namespace_of(node: &str) -> Namespace {
+    let metadata = Key::global(warren_api::node_namespace(node)).metadata();
+    let mut namespace = Namespace { metadata, ..Namespace::default() };
+    mark_as_home_of(node, &mut namespace);
+    namespace
+}
+
+/// The policy that holds an agent to its own namespace goes by this, as it cannot compute a digest.
+pub fn mark_as_home_of(node: &str, namespace: &mut Namespace) {
+    if namespace.name() != node {
+        namespace.set_annotation(NODE_ANNOTATION, node);
+    }
 }
 
 /// The start of the name of something that `key` has on a node, where objects of one name from

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ErrorType, ResourceError, Severity};
 use warren_kit::{Cache, Meta, Object, Pass};
 
@@ -89,6 +90,9 @@ pub async fn publish<K: Object>(
         }
     }
     let complaint = verdict.error.as_ref().map(|error| error.debug_message.clone());
+    // What belongs to something else is reported on that, which is what its user looks at.
+    let is_event =
+        complaint.is_some() && object.label(OWNER_UID).is_none() && pass.is_new("failing");
     let mut wanted = (**object).clone();
     describe(&mut wanted, verdict);
     if wanted == **object || (is_progress && !progress_is_due(pass)) {
@@ -96,6 +100,9 @@ pub async fn publish<K: Object>(
     }
     if let Some(complaint) = complaint {
         tracing::warn!("{} {}: {complaint}", K::KIND, object.key());
+        if is_event {
+            cache.warn(object, "Error", &complaint).await;
+        }
     }
     cache.update_status(pass, object, |object| *object = wanted).await.map(drop)
 }

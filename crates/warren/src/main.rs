@@ -2,9 +2,10 @@
 
 mod arguments;
 mod copy;
-mod crds;
 mod demo;
+mod kubeconfig;
 mod local;
+mod manifests;
 mod nodes;
 mod roles;
 mod run;
@@ -20,7 +21,10 @@ use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     dispatch(Arguments::parse().command).unwrap_or_else(|error| {
-        terminal::complain(warren_kit::describe(&*error));
+        match warren_kit::describe(&*error) {
+            complaint if warren_kit::logging::is_json() => tracing::error!("{complaint}"),
+            complaint => terminal::complain(complaint),
+        }
         ExitCode::FAILURE
     })
 }
@@ -35,9 +39,11 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,
         Command::Copy(arguments) => copy::copy(&arguments)?,
-        Command::Crds(arguments) => crds::print(&arguments)?,
-        Command::Operator(arguments) => block_on(roles::operator(arguments))?,
-        Command::Agent(arguments) => block_on(roles::agent(arguments))?,
+        Command::Manifests(arguments) => manifests::manifests(arguments)?,
+        Command::Kubeconfig(arguments) => block_on(kubeconfig::print(arguments))?,
+        Command::Crds(arguments) => manifests::crds(&arguments)?,
+        Command::Operator(arguments) => block_on(roles::operator::run(arguments))?,
+        Command::Agent(arguments) => block_on(roles::agent::run(arguments))?,
         Command::CopyWorker => worker::serve()?,
     }
     Ok(ExitCode::SUCCESS)

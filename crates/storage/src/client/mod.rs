@@ -8,17 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::time::timeout;
 use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
     ComputeNode, Computes, DriverStatus, StateStatus, Workflow, WorkflowSpec, WorkflowState,
 };
 use warren_api::nnf::NnfDataMovement;
+use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 
 use crate::names::KEPT_ANNOTATION;
 
-/// How long the operator may take to notice a request, and the API server to answer at all.
+/// How long the cluster may take to answer at first.
 pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
+/// How long it may be silent once there is a job, as when the API server or the leader is replaced.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(180);
 /// How long a problem that may pass is put up with before the job has run.
 const PATIENCE_BEFORE_RUN: Duration = Duration::from_secs(10);
 /// The same afterwards, when there are results to lose.
@@ -30,8 +34,8 @@ pub enum Error {
     Refused(String),
     #[error("{state} failed: {message}{}", .directive.as_ref().map_or_else(String::new, |line| format!("\n  in {line}")))]
     Failed { state: WorkflowState, message: String, directive: Option<String> },
-    #[error("the cluster has not answered for {} s; is it running, with warren's operator in it?", OPERATOR_DEADLINE.as_secs())]
-    Unattended,
+    #[error("the cluster has not answered for {} s; is it running, with warren's operator in it?", .0.as_secs())]
+    Unattended(Duration),
     #[error("there is no workflow {0}")]
     Gone(Key),
     #[error("somebody else has deleted the workflow or torn it down, and its storage goes with it")]
@@ -69,9 +73,9 @@ impl Job {
             key,
             cluster,
         };
-        tokio::time::timeout(OPERATOR_DEADLINE, job.cluster.filled())
+        timeout(OPERATOR_DEADLINE, job.cluster.filled())
             .await
-            .map_err(|_| Error::Unattended)?;
+            .map_err(|_| Error::Unattended(OPERATOR_DEADLINE))?;
         Ok(job)
     }
 
@@ -110,10 +114,10 @@ impl Job {
 
     /// Names the job's compute. The operator puts the storage beside it.
     pub async fn run_on(&self, compute: &str) -> Result<(), Error> {
-        let computes =
-            self.computes.fetch(&self.key).await?.ok_or_else(|| Error::Gone(self.key.clone()))?;
-        let data = vec![ComputeNode::default().with_name(compute)];
-        self.computes.update(&computes, |computes| computes.data = data).await?;
+        let computes = patiently(|| self.computes.fetch(&self.key)).await?;
+        let computes = computes.ok_or_else(|| Error::Gone(self.key.clone()))?;
+        let fields = json!({ "data": [ComputeNode::default().with_name(compute)] });
+        patiently(|| self.computes.merge(&computes, fields.clone())).await?;
         Ok(())
     }
 
@@ -127,7 +131,8 @@ impl Job {
         if is_withdrawn(&workflow, state) {
             return Err(Error::Withdrawn);
         } else if workflow.spec.desired_state != state {
-            self.workflows.merge(&workflow, json!({ "spec": { "desiredState": state } })).await?;
+            let fields = json!({ "spec": { "desiredState": state } });
+            patiently(|| self.workflows.merge(&workflow, fields.clone())).await?;
         }
         let patience =
             if state <= WorkflowState::PreRun { PATIENCE_BEFORE_RUN } else { PATIENCE_AFTER_RUN };
@@ -144,8 +149,8 @@ impl Job {
             });
             let Some(status) = status else {
                 return pass
-                    .has_lasted("unattended", OPERATOR_DEADLINE)
-                    .then_some(Err(Error::Unattended));
+                    .has_lasted("unattended", LONGEST_OUTAGE)
+                    .then_some(Err(Error::Unattended(LONGEST_OUTAGE)));
             };
             let message = if status.ready { "" } else { &status.message };
             tell(News { message, movements: &self.movements_of(pass, state) });
@@ -164,15 +169,23 @@ impl Job {
     /// Deletes the workflow. The operator takes down whatever is left, even if nobody waits.
     pub async fn delete(&self) -> Result<(), Error> {
         match self.workflow() {
-            Ok(workflow) => Ok(self.workflows.delete(&workflow).await?),
+            Ok(workflow) => patiently(|| self.workflows.delete(&workflow)).await,
             Err(_) => Ok(()),
         }
     }
 
     pub async fn gone(&self) -> Result<(), Error> {
         let gone = wait_for(|pass| self.workflows.get(pass, &self.key).is_none().then_some(()));
-        tokio::time::timeout(OPERATOR_DEADLINE, gone).await.map_err(|_| Error::Unattended)
+        timeout(LONGEST_OUTAGE, gone).await.map_err(|_| Error::Unattended(LONGEST_OUTAGE))
     }
+}
+
+/// For a request that is safe to repeat.
+async fn patiently<T, F: Future<Output = warren_kit::Result<T>>>(
+    request: impl FnMut() -> F,
+) -> Result<T, Error> {
+    let outcome = timeout(LONGEST_OUTAGE, through_outages(request)).await;
+    Ok(outcome.map_err(|_| Error::Unattended(LONGEST_OUTAGE))??)
 }
 
 fn is_withdrawn(workflow: &Workflow, wanted: WorkflowState) -> bool {

@@ -78,7 +78,7 @@ impl Nodes {
         let cache = self.0.cache(scope);
         tokio::time::timeout(OPERATOR_DEADLINE, self.0.filled())
             .await
-            .map_err(|_| Error::Unattended)?;
+            .map_err(|_| Error::Unattended(OPERATOR_DEADLINE))?;
         Ok(cache)
     }
 }

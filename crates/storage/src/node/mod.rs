@@ -10,6 +10,7 @@ mod client_mount;
 mod command;
 mod computes;
 mod error;
+mod host;
 mod mgt;
 mod mirror;
 mod mount;
@@ -32,11 +33,13 @@ use tokio::sync::Semaphore;
 use warren_api::dws::ClientMount;
 use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage};
 use warren_api::node_namespace;
-use warren_kit::{Cache, Cluster, Key, Pass, Scope, time};
+use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, time};
 
 pub use self::error::Error;
+pub use self::host::Host;
 pub use self::mount::{host_path, may_mount};
 use self::pool::Pool;
+use crate::names::namespace_of;
 
 /// `mkfs` and `mount` contend for the same drives, so more at once would be no quicker.
 const MOST_DEVICE_STEPS_AT_ONCE: usize = 8;
@@ -47,6 +50,7 @@ pub struct Settings {
     pub pool: Pool,
     /// The pod that this agent runs in, if any.
     pub pod: Option<String>,
+    pub host: Host,
     /// The computes attached to this node, if it is a storage node.
     pub serves: Option<Vec<String>>,
     /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
@@ -58,6 +62,7 @@ pub struct Settings {
 
 struct Agent {
     node: String,
+    host: Host,
     pool: Arc<Pool>,
     private_mounts: Option<PathBuf>,
     private_lustre_mounts: Option<PathBuf>,
@@ -81,13 +86,14 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
     let namespace = node_namespace(&settings.node);
     let own = || Scope::Namespace(namespace.clone());
     let home = Arc::new(Home {
-        key: Key::global(&namespace),
+        wanted: namespace_of(&settings.node),
         namespaces: cluster.cache(Scope::One(Key::global(&namespace))),
     });
     cluster.keep(&home, "the node's namespace", provide_namespace);
 
     let agent = Arc::new(Agent {
         node: settings.node,
+        host: settings.host,
         pool: Arc::new(settings.pool),
         private_mounts: settings.private_mounts,
         private_lustre_mounts: settings.private_lustre_mounts,
@@ -115,13 +121,13 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
 }
 
 struct Home {
-    key: Key,
+    wanted: Namespace,
     namespaces: Cache<Namespace>,
 }
 
-async fn provide_namespace(Home { key, namespaces }: &Home, pass: &Pass) -> warren_kit::Result<()> {
-    if namespaces.get(pass, key).is_none() {
-        namespaces.create(&Namespace { metadata: key.metadata(), ..Namespace::default() }).await?;
+async fn provide_namespace(home: &Home, pass: &Pass) -> warren_kit::Result<()> {
+    if home.namespaces.get(pass, &home.wanted.key()).is_none() {
+        home.namespaces.create(&home.wanted).await?;
     }
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! NnfNode: telling the cluster that this storage node is there, how full it is, and how well.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use warren_api::nnf::{Health, NODE_NAME, NnfNode, ResourceStatus, ServerStatus};
+use warren_kit::metrics::{self, Gauge};
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
 
 use super::computes::Computes;
@@ -17,6 +18,11 @@ use crate::names::{FREE_ANNOTATION, on_node};
 const USAGE_DELAY: Duration = Duration::from_secs(10);
 /// Nothing announces a change in a drive's health or in a link.
 const SURVEY_EVERY: Duration = Duration::from_secs(30);
+
+static SIZE: LazyLock<Gauge> =
+    LazyLock::new(|| metrics::register("pool_size_bytes", "The size of this node's pool"));
+static USED: LazyLock<Gauge> =
+    LazyLock::new(|| metrics::register("pool_used_bytes", "The part of it that is reserved"));
 
 struct Reporter {
     node: Arc<StorageAgent>,
@@ -48,7 +54,8 @@ pub fn start(
 
 async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     let Reporter { node, reports, home, pod, address, .. } = reporter;
-    if home.namespaces.get(pass, &home.key).is_none_or(|namespace| namespace.is_deleting()) {
+    if home.namespaces.get(pass, &home.wanted.key()).is_none_or(|namespace| namespace.is_deleting())
+    {
         return Ok(());
     }
     let name = &node.agent.node;
@@ -79,6 +86,8 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
         pass.retry();
         return Ok(());
     };
+    SIZE.set(size.try_into().unwrap_or(i64::MAX));
+    USED.set(used.try_into().unwrap_or(i64::MAX));
 
     let before = report.status.clone().unwrap_or_default();
     let (status, health) = survey.condition();

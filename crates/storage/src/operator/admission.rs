@@ -1,12 +1,25 @@
 //! Admission of new Workflows. Updates are checked by rules in the schema, with no webhook.
 
-use warren_api::dws::{DWDirectiveRule, Workflow, WorkflowState};
-use warren_kit::{Cache, Pass, time};
+use warren_api::dws::{DWDirectiveRule, RULE_NAMESPACE, Workflow, WorkflowState};
+use warren_kit::webhook::Webhook;
+use warren_kit::{Cache, Cluster, Pass, Scope, time, wait_for};
 
 use super::workflow::{hold, status};
 use crate::directive::rules;
 
-pub fn admit(rule_sets: &Cache<DWDirectiveRule>, workflow: &mut Workflow) -> Result<(), String> {
+/// Adds this family's hooks to `webhook`. What it returns ends once there are rules to go by, which
+/// in a new cluster the leader has to make first.
+pub fn admit_with(
+    cluster: &mut Cluster,
+    webhook: &mut Webhook,
+) -> impl Future<Output = ()> + use<> {
+    let rules = cluster.cache(Scope::Namespace(RULE_NAMESPACE.into()));
+    let for_hook = rules.clone();
+    webhook.on_create(move |workflow| admit(&for_hook, workflow));
+    wait_for(move |pass| (!rules.is_empty(pass)).then_some(()))
+}
+
+fn admit(rule_sets: &Cache<DWDirectiveRule>, workflow: &mut Workflow) -> Result<(), String> {
     // The schema states these limits too, but it is consulted only after this has done its work.
     let directives = &workflow.spec.dw_directives;
     if directives.len() > Workflow::MAX_DIRECTIVES {

@@ -15,6 +15,7 @@ mod admission;
 mod allocation;
 mod breakdown;
 mod defaults;
+mod in_use;
 mod inventory;
 mod movement;
 mod ownership;
@@ -43,12 +44,14 @@ use warren_api::nnf::{
     NnfNode, NnfNodeBlockStorage, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
     NnfSystemStorage,
 };
-use warren_kit::webhook::Webhook;
 use warren_kit::{Cache, Cluster, Scope};
 
+pub use self::admission::admit_with;
+pub(crate) use self::policies::names as policy_names;
 use crate::fs_names::Registrar;
 use crate::names::SYSTEM_NAMESPACE;
 
+#[derive(Clone)]
 pub struct Settings {
     /// The folder beneath which computes mount jobs' storage.
     pub compute_mounts: String,
@@ -58,6 +61,8 @@ pub struct Settings {
     pub keep_results: Duration,
     /// Whether to evict other pods from the storage nodes, and keep them off.
     pub taint_storage_nodes: bool,
+    /// The namespace that warren is installed in, if it is.
+    pub namespace: Option<String>,
 }
 
 struct Operator {
@@ -93,11 +98,7 @@ struct Operator {
 }
 
 /// Creates whichever defaults are missing, and starts the controllers in `cluster`.
-pub async fn start(
-    cluster: &mut Cluster,
-    webhook: &mut Webhook,
-    settings: Settings,
-) -> warren_kit::Result<()> {
+pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Result<()> {
     let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
     let workers = || Scope::Labelled(movement::manager::selector());
     let operator = Arc::new(Operator {
@@ -138,9 +139,8 @@ pub async fn start(
         ports::create_missing(&operator),
         policies::await_enforcement(&operator),
     )?;
+    in_use::guard(cluster, &operator).await?;
 
-    let rules = operator.rules.clone();
-    webhook.on_create(move |workflow| admission::admit(&rules, workflow));
     cluster.control(&operator.workflows, &operator, workflow::reconcile);
     cluster.control(&operator.breakdowns, &operator, breakdown::reconcile);
     cluster.control(&operator.instances, &operator, persistent::reconcile);

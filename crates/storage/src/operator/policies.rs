@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use warren_api::dws::SystemConfiguration;
 use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{SystemConfiguration, Workflow};
 use warren_api::nnf::{
     NnfContainerProfile, NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE,
 };
@@ -24,10 +24,18 @@ const IS_PINNED: &str = "object.?data.?pinned.orValue(false)";
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const MOST_LOOKS: usize = 50;
 
+/// The last is the one that `await_enforcement` tries.
+fn all() -> Vec<Policy> {
+    vec![port_lists(), storage_profiles(), movement_profiles(), profile_namespace()]
+}
+
+pub fn names() -> Vec<String> {
+    all().iter().map(|policy| policy.name().into()).collect()
+}
+
 pub async fn install(cluster: &mut Cluster) -> Result<()> {
-    // The last is the one that `await_enforcement` tries.
-    for policy in [port_lists(), storage_profiles(), movement_profiles(), profile_namespace()] {
-        policy.install(cluster).await?;
+    for policy in all() {
+        policy.lasting_as::<Workflow>(cluster).await?.install(cluster).await?;
     }
     Ok(())
 }

@@ -128,11 +128,13 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
 
 pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster: &Cluster) {
     let before = cluster.api.get(SYSTEM);
-    let expected = [
+    // As an earlier release left it.
+    let held = json!({ "metadata": { "finalizers": [
         "dataworkflowservices.github.io/systemconfiguration",
         "nnf.cray.hpe.com/nnf_systemconfiguration",
-    ];
-    assert_eq!(before["metadata"]["finalizers"], json!(expected));
+    ]}});
+    cluster.api.patch(SYSTEM, held).unwrap();
+    cluster.api.wait(SYSTEM, |system| system["metadata"]["finalizers"].is_null());
 
     let add = |name| json!({ "op": "add", "path": "/spec/storageNodes/0", "value": { "name": name, "type": "Hare" } });
     let external = json!({ "op": "add", "path": "/spec/externalComputeNodes", "value": [{ "name": "login" }] });
@@ -149,6 +151,7 @@ pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster:
     }
 
     derive_again(cluster);
+    cluster.api.wait("Storage/default/extra", Value::is_null);
     assert_eq!(cluster.api.list("Storage").len(), 2);
     for (kept, now) in kept.iter().zip(namespaces()) {
         assert_eq!((&now["uid"], &now["deletionTimestamp"]), (&kept["uid"], &Value::Null));

@@ -15,6 +15,7 @@ use crate::node::mount_table::{self, Entry};
 use crate::outcome::{Fault, Stall, Step};
 use crate::paths;
 
+const GLOBAL: &str = "LustreFileSystem";
 /// File systems whose folders are shared wherever they are mounted.
 const SHARED_TYPES: [&str; 11] = [
     "lustre", "nfs", "nfs4", "ceph", "gpfs", "beegfs", "cifs", "smb3", "wekafs", "panfs",
@@ -54,12 +55,14 @@ pub async fn resolve(
     let end = end.ok_or(Error::Incomplete)?;
     let reference = end.storage_reference.as_ref().ok_or(Error::Incomplete)?;
     match reference.kind.as_deref() {
-        Some("LustreFileSystem") => {
-            Ok((global(mover, Key::from(reference), &end.path).await?, None))
-        }
+        Some(GLOBAL) => Ok((global(mover, Key::from(reference), &end.path).await?, None)),
         Some("NnfStorage") => allocation(mover, pass, &end.path).await,
         _ => Err(Error::Incomplete.into()),
     }
+}
+
+pub fn is_global(end: Option<&MovementEnd>) -> bool {
+    end.and_then(|end| end.storage_reference.as_ref()?.kind.as_deref()) == Some(GLOBAL)
 }
 
 async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {
@@ -69,10 +72,12 @@ async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {
     let rest = paths::beneath(root, path)
         .ok_or_else(|| Error::Outside { path: path.into(), root: root.clone() })?;
     if file_system.annotation(LOCAL_ANNOTATION) != Some("true") {
-        let folder = PathBuf::from(root);
+        let (host, folder) = (mover.agent.host.clone(), PathBuf::from(root));
         // Not on the runtime's thread, nor in one of the pool's turns: a share can hang.
         let look = tokio::task::spawn_blocking(move || {
-            Some(is_share(&mount_table::read().ok()?, &folder.canonicalize().ok()?))
+            // First, as that is what has an automounter mount it.
+            let found = host.find(&folder).ok()?;
+            Some(is_share(&mount_table::read().ok()?, &found))
         });
         if !matches!(look.await, Ok(Some(true))) {
             return Err(

@@ -7,6 +7,7 @@ mod commands;
 mod ends;
 mod engine;
 mod order;
+mod tally;
 pub mod worker;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use warren_api::nnf::{
     MovementState, NnfDataMovement, NnfDataMovementProfile, NnfDataMovementStatus,
     PROFILE_NAMESPACE,
 };
+use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope, time};
 
 use self::order::{Order, Task};
@@ -77,6 +79,8 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         return Ok(());
     }
     let mut attempt = Attempt::new(mover, pass, hold(cache, &movement, finalizer::MOVEMENT).await?);
+    // The next agent resumes the copy.
+    pass.allow_interruption();
     let mut turn = mover.turns.try_acquire().ok();
     if turn.is_none() {
         // A copy that is waiting its turn must not be taken for one that no agent has seen.
@@ -97,15 +101,9 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     };
     ending.record(&mut attempt.status);
     // Giving up on this write would mean making the whole copy again.
-    loop {
-        match attempt.publish().await {
-            Err(error @ (warren_kit::Error::Request(_) | warren_kit::Error::Timeout(_))) => {
-                tracing::warn!("NnfDataMovement {}: {error}", movement.key());
-                tokio::time::sleep(WRITE_AGAIN_AFTER).await;
-            }
-            other => return other,
-        }
-    }
+    let ended = through_outages(|| attempt.write()).await?;
+    tally::count(&ended);
+    Ok(())
 }
 
 impl<'a> Attempt<'a> {
@@ -220,8 +218,12 @@ impl<'a> Attempt<'a> {
     }
 
     async fn publish(&mut self) -> Result<()> {
-        let set = |movement: &mut NnfDataMovement| movement.status = Some(self.status.clone());
-        self.movement = self.mover.movements.update_status(self.pass, &self.movement, set).await?;
+        self.movement = self.write().await?;
         Ok(())
+    }
+
+    async fn write(&self) -> Result<Arc<NnfDataMovement>> {
+        let set = |movement: &mut NnfDataMovement| movement.status = Some(self.status.clone());
+        self.mover.movements.update_status(self.pass, &self.movement, set).await
     }
 }

@@ -1,11 +1,12 @@
 //! Everything that a worker needs to know of one copy.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
-use warren_kit::{Meta, Pass};
+use warren_kit::{Meta, Pass, logging};
 use warren_mover::{Split, Staging};
 
 use super::Mover;
@@ -14,6 +15,7 @@ use super::ends::{self, spelt};
 use crate::ending::{Ending, Failure};
 use crate::identity::Identity;
 use crate::names::{self, SSH_PRIVATE_KEY};
+use crate::node::Host;
 use crate::outcome::Step;
 use crate::profiles;
 
@@ -21,6 +23,9 @@ use crate::profiles;
 pub struct Order {
     pub identity: Identity,
     pub staging: Staging,
+    pub host: Host,
+    /// The roots of those ends that are in a global file system.
+    pub globals: Vec<PathBuf>,
     pub task: Task,
     /// Zero for never.
     pub progress_interval: Duration,
@@ -43,6 +48,7 @@ pub enum Task {
 pub struct Echo {
     /// What the agent's log calls the copy.
     pub subject: String,
+    pub is_log_json: bool,
     pub to_log: bool,
     pub to_status: bool,
 }
@@ -107,6 +113,9 @@ pub async fn draw_up(
 
     let (source, index_directory) = ends::resolve(mover, pass, spec.source.as_ref()).await?;
     let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
+    let globals = [(&spec.source, &source), (&spec.destination, &destination)].into_iter();
+    let globals = globals.filter(|(end, _)| ends::is_global(end.as_ref()));
+    let globals = globals.map(|(_, end)| end.root.clone()).collect();
     let whole = movement.label(OWNER_UID).and_then(|uid| uid.split('-').next());
     let copy = whole.and_then(|start| u32::from_str_radix(start, 16).ok()).unwrap_or_default();
     let staging = Staging {
@@ -122,11 +131,14 @@ pub async fn draw_up(
     Ok(Ok(Order {
         identity: Identity { user: spec.user_id, group: spec.group_id },
         staging,
+        host: mover.agent.host.clone(),
+        globals,
         task,
         progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
         uid: movement.uid().into(),
         echo: Echo {
             subject: format!("NnfDataMovement {}", movement.key()),
+            is_log_json: logging::is_json(),
             to_log: profile.log_stdout || config.log_stdout,
             to_status: profile.store_stdout || config.store_stdout,
         },
@@ -145,7 +157,6 @@ async fn workers_key(mover: &Mover, hosts: &[String]) -> Step<Option<Vec<u8>>> {
 impl Echo {
     /// A worker's stderr is the agent's log.
     pub fn log(&self, line: &str) {
-        use std::io::Write;
-        writeln!(std::io::stderr(), "{}: {}", self.subject, line.trim_end()).ok();
+        tracing::info!("{}: {}", self.subject, line.trim_end());
     }
 }

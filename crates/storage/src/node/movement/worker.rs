@@ -15,10 +15,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use warren_api::nnf::CommandStatus;
+use warren_kit::logging;
 
 use super::order::{Order, Task};
 use super::{commands, engine};
 use crate::ending::{Ending, Failure};
+use crate::identity::Credentials;
 
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "copy-worker";
@@ -94,7 +96,8 @@ pub fn serve() -> io::Result<()> {
     io::stdin().read_line(&mut line)?;
     let order: Order = serde_json::from_str(&line)?;
     let _turn = await_predecessor(&order.uid);
-    let ending = match (order.identity.credentials(), &order.task) {
+    logging::start(order.echo.is_log_json).map_err(io::Error::other)?;
+    let ending = match (prepare(&order), &order.task) {
         (Err(error), _) => Ending::Failed(Failure::Unprepared, error.to_string()),
         (Ok(user), Task::Run(commands)) => commands::run(&order, commands, &user),
         (Ok(user), _) => engine::run(&order, &user),
@@ -104,6 +107,12 @@ pub fn serve() -> io::Result<()> {
     }
     send(&Report::Ended(ending));
     Ok(())
+}
+
+fn prepare(order: &Order) -> io::Result<Credentials> {
+    let credentials = order.host.credentials(order.identity).map_err(io::Error::other)?;
+    order.host.borrow(&order.globals)?;
+    Ok(credentials)
 }
 
 /// The worker of an agent that was killed may still be ending its commands. The name of a socket

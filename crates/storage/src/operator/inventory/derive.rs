@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration};
 use warren_api::nnf::NnfNode;
+use warren_api::node_namespace;
 use warren_kit::{Meta, Pass, Result};
 
-use super::{system, system_key};
+use super::system_key;
 use crate::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived};
 use crate::operator::Operator;
 
@@ -32,7 +33,6 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
         None => {
             let mut system = SystemConfiguration::default().with_metadata(system_key().metadata());
             derive(&mut system);
-            system::hold(&mut system);
             operator.systems.create(&system).await?
         }
     };
@@ -40,8 +40,10 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
 }
 
 fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {
-    let reported =
-        reports.iter().filter_map(|report| Some((&report.spec.name, report.status.as_ref()?)));
+    // An agent can write only in its own namespace, and so cannot speak for another node.
+    let own =
+        reports.iter().filter(|report| report.namespace() == node_namespace(&report.spec.name));
+    let reported = own.filter_map(|report| Some((&report.spec.name, report.status.as_ref()?)));
     let nodes = reported.collect::<BTreeMap<_, _>>().into_iter().map(|(name, status)| {
         let named = status.servers.iter().filter(|server| !server.hostname.is_empty());
         let computes = named.filter_map(|server| {

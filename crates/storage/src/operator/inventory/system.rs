@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::{join, join_all};
+use futures::future::{join_all, join3};
 use k8s_openapi::api::core::v1::Namespace;
-use warren_api::dws::labels::{self, OWNER_KIND, OWNER_UID, STORAGE_TYPE};
+use warren_api::dws::labels::{self, OWNER_KIND, STORAGE_TYPE};
 use warren_api::dws::{Storage, SystemConfiguration, SystemConfigurationStatus};
-use warren_api::node_namespace;
-use warren_kit::{Key, Meta, Pass, Result};
+use warren_kit::{Meta, Pass, Result};
 
 use super::system_key;
-use crate::names::{finalizer, storage_of};
+use crate::names::{finalizer, mark_as_home_of, namespace_of, storage_of};
 use crate::operator::Operator;
-use crate::operator::ownership::{owned_by, remove};
+use crate::operator::ownership::owned_by;
 use crate::operator::ports::PortList;
 use crate::outcome::{Fault, Stall, Step, publish};
 
+/// Earlier releases and upstream set these. They would hold up uninstalling for ever.
 const FINALIZERS: [&str; 2] = [finalizer::SYSTEM, finalizer::SYSTEM_DRIVER];
 
 pub async fn reconcile(
@@ -27,14 +27,11 @@ pub async fn reconcile(
     if system.key() != system_key() {
         return Ok(());
     }
+    let system = operator.systems.update(&system, release).await?;
     if system.is_deleting() {
-        // The nodes' namespaces may hold data, and stay.
-        if remove(&operator.storages, pass, &*system).await?.is_empty() {
-            operator.systems.update(&system, release).await?;
-        }
+        // Kubernetes collects the Storages. The nodes' namespaces may hold data, and stay.
         return Ok(());
     }
-    let system = operator.systems.update(&system, hold).await?;
     let outcome = lay_out(operator, pass, &system).await;
     // It has no bearing on `ready`, since storage works without ports.
     let bad_ports = PortList::read(&system.spec.ports).malformed.map(|entry| entry.report());
@@ -43,10 +40,6 @@ pub async fn reconcile(
         system.status = Some(status.with_error(verdict.error.or(bad_ports)));
     })
     .await
-}
-
-pub fn hold(system: &mut SystemConfiguration) {
-    FINALIZERS.iter().for_each(|finalizer| system.add_finalizer(finalizer));
 }
 
 fn release(system: &mut SystemConfiguration) {
@@ -63,11 +56,14 @@ async fn lay_out(operator: &Operator, pass: &Pass, system: &SystemConfiguration)
     let attached =
         spec.storage_nodes.iter().flat_map(|node| &node.computes_access).map(|c| &c.name);
     let computes = attached.chain(spec.external_compute_nodes.iter().map(|compute| &compute.name));
-    let keys: BTreeSet<_> = computes.map(|compute| Key::global(node_namespace(compute))).collect();
-    let namespaces = keys.iter().map(|key| provide_namespace(operator, pass, system, key));
+    let computes: BTreeSet<_> = computes.collect();
+    let namespaces = computes.iter().map(|node| provide_namespace(operator, pass, system, node));
+    let homes = types.keys().filter(|node| !computes.contains(*node));
+    let homes = homes.map(|node| mark_home(operator, pass, node));
 
-    let (storages, namespaces) = join(join_all(storages), join_all(namespaces)).await;
-    storages.into_iter().chain(namespaces).collect()
+    let (storages, namespaces, homes) =
+        join3(join_all(storages), join_all(namespaces), join_all(homes)).await;
+    storages.into_iter().chain(namespaces).chain(homes).collect()
 }
 
 async fn provide_storage(
@@ -94,28 +90,33 @@ async fn provide_namespace(
     operator: &Operator,
     pass: &Pass,
     system: &SystemConfiguration,
-    key: &Key,
+    compute: &str,
 ) -> Step {
     let label = |namespace: &mut Namespace| {
-        namespace.metadata.labels.get_or_insert_default().extend(labels::owned_by(system));
-    };
-    let namespaces = &operator.namespaces;
-    match namespaces.get(pass, key) {
-        Some(namespace) if namespace.is_deleting() => {
-            return Err(Stall::Waiting(format!("the old namespace {key} to go")));
-        }
-        Some(namespace) if namespace.label(OWNER_UID) == Some(system.uid()) => {}
         // The compute's agent may have made it, or an earlier SystemConfiguration.
-        Some(namespace) => {
-            if namespace.label(OWNER_KIND).is_none_or(|kind| kind == "SystemConfiguration") {
-                namespaces.update(&namespace, label).await?;
-            }
+        if namespace.label(OWNER_KIND).is_none_or(|kind| kind == "SystemConfiguration") {
+            namespace.metadata.labels.get_or_insert_default().extend(labels::owned_by(system));
         }
+        mark_as_home_of(compute, namespace);
+    };
+    let (namespaces, mut wanted) = (&operator.namespaces, namespace_of(compute));
+    match namespaces.get(pass, &wanted.key()) {
+        Some(old) if old.is_deleting() => {
+            return Err(Stall::Waiting(format!("the old namespace {} to go", old.name())));
+        }
+        Some(namespace) => namespaces.update(&namespace, label).await?,
         None => {
-            let mut namespace = Namespace { metadata: key.metadata(), ..Namespace::default() };
-            label(&mut namespace);
-            namespaces.create(&namespace).await?;
+            label(&mut wanted);
+            namespaces.create(&wanted).await?
         }
+    };
+    Ok(())
+}
+
+/// A storage node's agent makes its own namespace, but cannot mark one that was already there.
+async fn mark_home(operator: &Operator, pass: &Pass, node: &str) -> Step {
+    if let Some(home) = operator.namespaces.get(pass, &namespace_of(node).key()) {
+        operator.namespaces.update(&home, |home| mark_as_home_of(node, home)).await?;
     }
     Ok(())
 }

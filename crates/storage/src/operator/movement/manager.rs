@@ -42,9 +42,13 @@ async fn provide(
     pass: &Pass,
     manager: &NnfDataMovementManager,
 ) -> Result<bool> {
-    if operator.worker_keys.fetch(&manager.key()).await?.is_none() {
-        let keys = pki::ssh_key_pair()?;
-        operator.worker_keys.create(&workers::secret(manager, keys)).await?;
+    // The operator may read no Secret but the usual manager's, so another's is simply offered.
+    let is_usual = manager.key() == names::movement_manager();
+    if !is_usual || operator.worker_keys.fetch(&manager.key()).await?.is_none() {
+        match operator.worker_keys.create(&workers::secret(manager, pki::ssh_key_pair()?)).await {
+            Ok(_) | Err(warren_kit::Error::Stale { .. }) => {}
+            Err(error) => return Err(error),
+        }
     }
     ensure(&operator.worker_services, pass, workers::service(manager)).await?;
 

@@ -3,6 +3,7 @@
 mod destroy;
 mod job;
 mod mounts;
+mod news;
 mod persistent;
 mod results;
 mod setup;
@@ -65,7 +66,8 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
     if workflow.status.as_ref() != Some(&after)
         && (status::is_urgent(&before, &after) || progress_is_due(pass))
     {
-        operator.workflows.update(&workflow, |workflow| workflow.status = Some(after)).await?;
+        let written = operator.workflows.update(&workflow, |w| w.status = Some(after)).await?;
+        news::spread(&operator.workflows, &before, &written).await;
     }
     Ok(())
 }

@@ -96,6 +96,7 @@ pub async fn keep(job: Job<'_>) -> Step {
         // Last, as it is what marks this as done.
         operator.nnf_storages.update(&storage, |storage| hand_to(storage, &*instance)).await?;
         tracing::warn!("Workflow {}: {}", workflow.key(), advice(job, index));
+        operator.workflows.warn(workflow, "ResultsKept", &advice(job, index)).await;
     }
     Ok(())
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use warren_install::access::{AGENT_GROUP, agent_user};
 
 use self::machine::{DEADLINE, MANAGED_DRIVES, Machine, RELAY};
 use crate::support::{Api, Cluster, Job};
@@ -99,7 +100,12 @@ impl Guest {
         target["tls-server-name"] = json!("localhost");
 
         let machine = Machine::boot(image, &cluster.root.join("guest"), port);
-        fs::write(machine.state("kubeconfig"), kubeconfig.to_string()).unwrap();
+        for node in [STRIPED, SHARED, FAR] {
+            let user = &mut kubeconfig["users"][0]["user"];
+            (user["as"], user["as-groups"]) = (json!(agent_user(node)), json!([AGENT_GROUP]));
+            fs::write(machine.state(&format!("{node}.kubeconfig")), kubeconfig.to_string())
+                .unwrap();
+        }
         let guest = Self { machine, cluster };
         let node = |name: &str, computes: Value| json!({ "name": name, "type": "Rabbit", "computesAccess": computes });
         let nodes = [
@@ -153,8 +159,8 @@ impl Guest {
         };
         self.sh(&format!(
             "echo starting >>/state/{node}.log
-             PATH=/traps/{node}:$PATH warren agent --kubeconfig /state/kubeconfig --register-node \
-                 --node {node} --pool {pool} >>/state/{node}.log 2>&1 &
+             PATH=/traps/{node}:$PATH warren agent --kubeconfig /state/{node}.kubeconfig \
+                 --register-node --node {node} --pool {pool} >>/state/{node}.log 2>&1 &
              echo $! >/run/{node}.pid"
         ));
     }

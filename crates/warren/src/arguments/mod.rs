@@ -1,15 +1,13 @@
 //! The command line. Scripts depend on its spelling, so it only ever grows.
 
-use std::ffi::OsString;
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::time::Duration;
+pub mod roles;
 
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use jiff::{Span, SpanRelativeTo};
+use warren_install::{DEFAULT_NAMESPACE, Family};
 use warren_local::Folder;
-use warren_storage::deadline;
 use warren_storage::identity::Identity;
 use warren_storage::node::movement::worker;
 use warren_storage::node::pool::Spec;
@@ -21,6 +19,8 @@ Examples:
     --dw 'copy_out source=$DW_JOB_scratch/result destination=/data/out/' \\
     -- sh -c 'cd $DW_JOB_scratch && sha256sum input/* > result'
   warren run job.sh";
+
+const DEFAULT_POOL: &str = "file:/var/lib/warren/pool";
 
 /// Gives batch jobs scratch storage beside their nodes, from Kubernetes.
 #[derive(Parser)]
@@ -49,12 +49,16 @@ pub enum Command {
     Pool(Pool),
     /// Copy as `cp -a` does, with many threads, and sync
     Copy(Copy),
+    /// Print all that installs warren on a cluster, for `kubectl apply -f -`
+    Manifests(Manifests),
+    /// Print a kubeconfig for the agent of a node that is outside Kubernetes
+    Kubeconfig(Kubeconfig),
     /// Print the CustomResourceDefinitions
     Crds(Crds),
     /// Run the cluster-wide controllers and the admission webhook
-    Operator(Operator),
+    Operator(roles::Operator),
     /// Run one node's agent
-    Agent(Agent),
+    Agent(roles::Agent),
     #[command(name = worker::SUBCOMMAND, hide = true)]
     CopyWorker,
 }
@@ -163,85 +167,63 @@ pub struct Crds {
     pub output: Format,
 }
 
+#[derive(Args)]
+pub struct Manifests {
+    /// warren's container image
+    #[arg(long, value_name = "REF")]
+    pub image: String,
+    /// Where the operator and the agents run
+    #[arg(short, long, value_name = "NAME", default_value = DEFAULT_NAMESPACE)]
+    pub namespace: String,
+    /// Leave the Namespace out, so that uninstalling does not delete it
+    #[arg(long)]
+    pub existing_namespace: bool,
+    #[command(flatten)]
+    pub families: Families,
+    /// Where each node's storage comes from: file:DIR, dir:DIR, lvm:VG, nvme:DEVICE,... or null,
+    /// each with an optional ,size=N
+    #[arg(long, value_name = "P", default_value = DEFAULT_POOL)]
+    pub pool: String,
+    /// Run agents only on the nodes that have these labels [default: on all]
+    #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
+    pub node_selector: Vec<(String, String)>,
+    #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
+    pub output: Format,
+}
+
+#[derive(Args)]
+pub struct Families {
+    /// The families of APIs to serve
+    #[arg(long = "families", value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(default_values_t = [Family::Storage])]
+    chosen: Vec<Family>,
+}
+
+impl Families {
+    pub fn each(&self) -> Vec<Family> {
+        Family::ALL.into_iter().filter(|family| self.chosen.contains(family)).collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// The administrator's [default: the usual kubeconfig]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The API server as the node reaches it [default: as you do]
+    #[arg(long, value_name = "URL")]
+    pub server: Option<String>,
+    /// The node's name, which is its host name unless its agent has --node
+    pub node: String,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
     Yaml,
     Json,
 }
 
-#[derive(Args)]
-pub struct Operator {
-    /// [default: the usual kubeconfig, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// The folder beneath which computes mount jobs' storage
-    #[arg(long, value_name = "DIR", default_value = "/mnt/nnf")]
-    pub compute_mounts: String,
-    /// The folder beneath which storage nodes mount it, to copy data
-    #[arg(long, value_name = "DIR", default_value = "/mnt/nnf/servers")]
-    pub server_mounts: String,
-    /// Where the webhook listens, which is also where the API server is told to call it
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
-    pub webhook_address: SocketAddr,
-    /// Answer only callers that this certificate authority vouches for
-    #[arg(long, value_name = "FILE")]
-    pub webhook_client_ca: Option<PathBuf>,
-    /// How long a node may take over one step before the job names it as a problem
-    #[arg(long, env = "WARREN_NODE_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
-    #[arg(default_value_t = deadline::NODE.default_seconds)]
-    pub node_deadline: u64,
-    /// How long to keep a job's storage after its results could not be staged out, such as 36h
-    #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", default_value = "7d")]
-    #[arg(value_parser = duration)]
-    pub keep_results: Duration,
-    /// Taint the storage nodes, which evicts other pods from them and keeps them off
-    #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
-    pub taint_storage_nodes: bool,
-}
-
-#[derive(Args)]
-pub struct Agent {
-    /// [default: the usual kubeconfig, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// This node's name [default: the host name]
-    #[arg(long, value_name = "NAME")]
-    pub node: Option<String>,
-    /// Where storage comes from: file:DIR, dir:DIR, lvm:VG, nvme:DEVICE,... or null, each with an
-    /// optional ,size=N. A compute that shares a storage node's drives has plain nvme
-    #[arg(long, value_name = "P", default_value = "file:/var/lib/warren/pool")]
-    pub pool: Spec,
-    /// The computes that use the pool, in the order of their indices [default: this node]
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    pub serves: Vec<String>,
-    /// Only mount; the pool belongs to another agent
-    #[arg(long, conflicts_with = "serves")]
-    pub compute_only: bool,
-    /// The pod that this agent runs in, to be shown in its NnfNode
-    #[arg(long, env = "POD_NAME", value_name = "NAME")]
-    pub pod: Option<String>,
-    /// Register a Kubernetes Node and keep it Ready, where no kubelet does
-    #[arg(long)]
-    pub register_node: bool,
-    /// For a simulated node: put its mounts in this folder
-    #[arg(long, value_name = "DIR")]
-    pub private_mounts: Option<PathBuf>,
-    /// For a simulated storage node: put its mounts of Lustre in this folder
-    #[arg(long, value_name = "DIR")]
-    pub private_lustre_mounts: Option<PathBuf>,
-    /// How long one command or unmount may take
-    #[arg(long, env = "WARREN_COMMAND_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
-    #[arg(default_value_t = deadline::COMMAND.default_seconds)]
-    pub command_deadline: u64,
-}
-
-fn seconds() -> RangedU64ValueParser {
-    value_parser!(u64).range(1..=86_400)
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let read = || text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
-    let duration = read().ok().and_then(|duration| Duration::try_from(duration).ok());
-    let is_sane = |duration: &Duration| duration.as_secs() <= 3650 * 86_400;
-    duration.filter(is_sane).ok_or("write a time such as 90m, 36h or 7d, up to 3650d".into())
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write a label as KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
 }

@@ -1,0 +1,89 @@
+//! Who the operator and the agents are to the API server, and what they may do.
+//!
+//! An agent in a pod is a service account, whose token names its node. Any other is the user
+//! [`agent_user`] in [`AGENT_GROUP`].
+
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::{Value, json};
+use warren_kit::family::Rights;
+use warren_kit::{heartbeat, webhook};
+
+use crate::{AGENT, Family, OPERATOR, confinement};
+
+pub const AGENT_GROUP: &str = "warren:agents";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub fn agent_user(node: &str) -> String {
+    format!("warren:node:{node}")
+}
+
+pub fn account_user(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
+}
+
+/// The objects in warren's own namespace.
+pub fn accounts(namespace: &str) -> Vec<Value> {
+    let accounts = [OPERATOR, AGENT].map(|name| {
+        let metadata = json!({ "name": name, "namespace": namespace });
+        json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata })
+    });
+    let election = Rights::default()
+        .on::<Lease>("create")
+        .on_named::<Lease>(vec![OPERATOR.into()], "get list watch patch");
+    let operator = [account(namespace, OPERATOR)];
+    [accounts, grant(Some(namespace), OPERATOR, &election, &operator)].concat()
+}
+
+/// The rights that go with no family.
+pub fn common(namespace: &str) -> Vec<Value> {
+    let own_webhook = Rights::default()
+        .on_named::<MutatingWebhookConfiguration>(vec![webhook::NAME.into()], "list watch patch");
+    let heartbeat = heartbeat::rights();
+    [
+        grant(None, OPERATOR, &own_webhook, &[account(namespace, OPERATOR)]),
+        confinement::of("heartbeat", namespace, &heartbeat),
+        // A pod has a kubelet to do this.
+        grant(None, &format!("{AGENT}-heartbeat"), &heartbeat, &[agent_group()]),
+    ]
+    .concat()
+}
+
+pub fn of(family: Family, namespace: &str) -> Vec<Value> {
+    let needs = family.needs();
+    let (operator, agents) =
+        ([account(namespace, OPERATOR)], [account(namespace, AGENT), agent_group()]);
+    [
+        grant(None, &format!("{OPERATOR}-{family}"), &needs.operator, &operator),
+        confinement::of(&family.to_string(), namespace, &needs.agent),
+        grant(None, &format!("{AGENT}-{family}"), &needs.agent, &agents),
+    ]
+    .concat()
+}
+
+/// A role and its binding, which hold in `namespace` or else everywhere.
+fn grant(namespace: Option<&str>, name: &str, rights: &Rights, to: &[Value]) -> [Value; 2] {
+    let (kind, metadata) = match namespace {
+        Some(namespace) => ("Role", json!({ "name": name, "namespace": namespace })),
+        None => ("ClusterRole", json!({ "name": name })),
+    };
+    let version = format!("{RBAC}/v1");
+    [
+        json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "rules": rights.rules() }),
+        json!({
+            "apiVersion": version,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": { "apiGroup": RBAC, "kind": kind, "name": name },
+            "subjects": to,
+        }),
+    ]
+}
+
+fn account(namespace: &str, name: &str) -> Value {
+    json!({ "kind": "ServiceAccount", "name": name, "namespace": namespace })
+}
+
+fn agent_group() -> Value {
+    json!({ "apiGroup": RBAC, "kind": "Group", "name": AGENT_GROUP })
+}

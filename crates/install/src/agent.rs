@@ -1,0 +1,75 @@
+//! The agents' DaemonSet.
+
+use serde_json::{Value, json};
+use warren_storage::node::pool::{Kind, Spec};
+
+use crate::pod::{container, toleration, workload};
+use crate::{AGENT, Plan};
+
+/// Hidden, so that it is no global file system's path.
+const HOST_ROOT: &str = "/.host";
+/// LVM in the pod has to share its locks, settings and udev with LVM on the machine.
+const FOR_DRIVES: [(&str, &str); 5] = [
+    ("run-warren", "/run/warren"),
+    ("run-lvm", "/run/lvm"),
+    ("lock-lvm", "/run/lock/lvm"),
+    ("etc-lvm", "/etc/lvm"),
+    ("run-udev", "/run/udev"),
+];
+
+pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
+    let arguments = vec![
+        "agent".into(),
+        "--node=$(NODE_NAME)".into(),
+        // Kubernetes would take `$(` for the start of a variable.
+        format!("--pool={}", plan.pool.replace('$', "$$")),
+        format!("--host-root={HOST_ROOT}"),
+    ];
+    let has_drives = matches!(pool.kind, Kind::Lvm | Kind::Nvme);
+    let mut shared = vec![
+        ("host", "/", HOST_ROOT, "HostToContainer"),
+        ("dev", "/dev", "/dev", "None"),
+        ("mounts", "/mnt/nnf", "/mnt/nnf", "Bidirectional"),
+    ];
+    let folder = pool.folder.as_ref().and_then(|folder| folder.to_str());
+    shared.extend(folder.map(|folder| ("pool", folder, folder, "Bidirectional")));
+    if has_drives {
+        shared.extend(FOR_DRIVES.map(|(name, path)| (name, path, path, "HostToContainer")));
+    }
+    let (volumes, mounts): (Vec<_>, Vec<_>) = shared
+        .into_iter()
+        .map(|(name, outside, inside, propagation)| {
+            let source = json!({ "path": outside, "type": "DirectoryOrCreate" });
+            let mount =
+                json!({ "name": name, "mountPath": inside, "mountPropagation": propagation });
+            (json!({ "name": name, "hostPath": source }), mount)
+        })
+        .unzip();
+    let mut container = container(plan, arguments, "32Mi");
+    container["securityContext"] = json!({ "privileged": true, "runAsUser": 0 });
+    container["volumeMounts"] = mounts.into();
+
+    let mut nodes = json!(plan.node_selector);
+    nodes["kubernetes.io/os"] = "linux".into();
+    let tolerations = match plan.node_selector.is_empty() {
+        true => json!([toleration("cray.nnf.node"), toleration("cray.nnf.node.drain")]),
+        // Nodes that were chosen by name keep their agent, whatever else is kept off them.
+        false => json!([{ "operator": "Exists" }]),
+    };
+    let pod = json!({
+        "containers": [container],
+        "volumes": volumes,
+        "nodeSelector": nodes,
+        "tolerations": tolerations,
+        // Lustre's tools and a profile's mpirun go by the machine's addresses.
+        "hostNetwork": true,
+        "dnsPolicy": "ClusterFirstWithHostNet",
+        // LVM and udev meet at a semaphore.
+        "hostIPC": has_drives,
+        // So that the agent is not the process that has to collect orphans.
+        "shareProcessNamespace": true,
+    });
+    let mut set = workload("DaemonSet", AGENT, plan, pod);
+    set["spec"]["updateStrategy"] = json!({ "rollingUpdate": { "maxUnavailable": "10%" } });
+    set
+}

@@ -1,0 +1,64 @@
+//! Holding an agent's writes to its own node, which roles alone cannot do.
+
+use serde_json::{Value, json};
+use warren_kit::family::Rights;
+use warren_kit::heartbeat::lease_of;
+use warren_kit::policy::Policy;
+use warren_storage::NODE_ANNOTATION;
+
+use crate::AGENT;
+use crate::access::{AGENT_GROUP, account_user, agent_user};
+
+/// A policy for every write that `rights` allows, and its binding.
+pub fn of(name: &str, namespace: &str, rights: &Rights) -> [Value; 2] {
+    let policy = rights
+        .writable()
+        .fold(Policy::new(&format!("{name}-agents")), |policy, (group, resource)| {
+            policy.for_any_write(group, resource)
+        });
+    let (user, account, prefix) =
+        ("request.userInfo", account_user(namespace, AGENT), agent_user(""));
+    let leases = lease_of("").namespace;
+    let policy = policy
+        .only_if(
+            "is-an-agent",
+            format!("{user}.username == '{account}' || '{AGENT_GROUP}' in {user}.?groups.orValue([])"),
+        )
+        .define(
+            "node",
+            format!(
+                "{user}.username.startsWith('{prefix}') ? {user}.username.substring({}) : \
+                 {user}.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')",
+                prefix.len()
+            ),
+        )
+        .define("resource", "request.resource.resource")
+        .define("home", "variables.resource == 'namespaces' ? dyn(object) : dyn(namespaceObject)")
+        // What `node_namespace` puts before the digest.
+        .define("dashed", "variables.node.lowerAscii().replace('.', '-').replace('_', '-')")
+        .define("stem", "size(variables.dashed) > 54 ? variables.dashed.substring(0, 54) : variables.dashed")
+        .define(
+            "isOwnNamespace",
+            format!(
+                "variables.node.matches('^[a-z0-9-]{{1,63}}$') \
+                 ? variables.home.metadata.name == variables.node \
+                 : variables.home.metadata.name.startsWith(variables.stem + '-') && \
+                 size(variables.home.metadata.name) == size(variables.stem) + 9 && \
+                 variables.home.metadata.?annotations[?'{NODE_ANNOTATION}'].orValue('') == variables.node"
+            ),
+        )
+        .define(
+            "isOwn",
+            format!(
+                "variables.resource == 'nodes' || \
+                 (variables.resource == 'leases' && request.namespace == '{leases}') \
+                 ? request.?name.orValue('') == variables.node : variables.isOwnNamespace"
+            ),
+        )
+        .refuse(
+            "variables.node == '' ? ['an agent whose credentials name no node'] : \
+             variables.isOwn ? [] : ['the agent of ' + variables.node]",
+            "may change only its own node's objects",
+        );
+    [json!(policy.definition()), json!(policy.binding())]
+}

@@ -1,0 +1,42 @@
+//! The families of APIs that warren can serve.
+
+use std::fmt;
+use std::str::FromStr;
+
+use warren_kit::family::Needs;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Family {
+    Storage,
+}
+
+impl Family {
+    pub const ALL: [Self; 1] = [Self::Storage];
+
+    pub fn needs(self) -> Needs {
+        match self {
+            Self::Storage => warren_storage::needs(),
+        }
+    }
+
+    pub(crate) fn list(families: &[Self], separator: &str) -> String {
+        families.iter().map(Self::to_string).collect::<Vec<_>>().join(separator)
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Storage => "storage",
+        })
+    }
+}
+
+impl FromStr for Family {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|family| family.to_string() == text.trim());
+        known.ok_or_else(|| format!("the families are: {}", Self::list(&Self::ALL, ", ")))
+    }
+}

@@ -1,0 +1,167 @@
+//! An administrator's choices, and the objects that follow from them.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use serde_json::{Value, json};
+use warren_storage::node::pool::{Kind, Spec, SpecError};
+
+use crate::{Family, access, agent, operator};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0:?} is not the name of an image; write it as in registry.example/warren:0.1")]
+    Image(String),
+    #[error("{0:?} is not the name of a namespace; use up to 63 of a-z, 0-9 and -")]
+    Namespace(String),
+    #[error("{0:?} is not a label of nodes; write it as in example.org/flash=true")]
+    Label(String),
+    #[error(transparent)]
+    Pool(#[from] SpecError),
+    #[error("the pool needs a whole path with no .. in it, as in {0}:/var/lib/warren/pool")]
+    PoolFolder(Kind),
+    #[error("the pool needs drives, as in nvme:/dev/nvme1,/dev/nvme2")]
+    PoolDrives,
+}
+
+pub struct Plan {
+    pub image: String,
+    pub namespace: String,
+    /// Whether somebody else makes the namespace, so that uninstalling must not delete it.
+    pub is_namespace_theirs: bool,
+    pub families: Vec<Family>,
+    /// As `warren agent --pool` takes it.
+    pub pool: String,
+    pub node_selector: BTreeMap<String, String>,
+}
+
+impl Plan {
+    /// Each comes after all that it needs.
+    pub fn objects(&self) -> Result<Vec<Value>, Error> {
+        let (pool, namespace) = (self.check()?, self.namespace.as_str());
+        let mut objects = Vec::from_iter(self.own_namespace());
+        let crds = self.families.iter().flat_map(|family| family.needs().crds);
+        objects.extend(crds.map(|crd| json!(crd)));
+        objects.extend(access::accounts(namespace));
+        objects.extend(access::common(namespace));
+        objects.extend(self.families.iter().flat_map(|&family| access::of(family, namespace)));
+        objects.extend(operator::surroundings(namespace));
+        objects.push(operator::webhook(&self.families, namespace));
+        objects.extend([operator::deployment(self), agent::daemon_set(self, &pool)]);
+        Ok(objects)
+    }
+
+    fn own_namespace(&self) -> Option<Value> {
+        let name = &self.namespace;
+        // The storage family keeps objects of the administrator's in those that begin with nnf-.
+        let is_shared = ["default", "dws-system"].contains(&name.as_str())
+            || ["kube-", "nnf-"].iter().any(|prefix| name.starts_with(prefix));
+        let labels = json!({ "pod-security.kubernetes.io/enforce": "privileged" });
+        let metadata = json!({ "name": name, "labels": labels });
+        (!self.is_namespace_theirs && !is_shared)
+            .then(|| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }))
+    }
+
+    /// The API server would refuse these too, but only after it had taken the other objects.
+    fn check(&self) -> Result<Spec, Error> {
+        if self.image.is_empty() || !self.image.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::Image(self.image.clone()));
+        }
+        if !is_word(&self.namespace, "-") || self.namespace != self.namespace.to_lowercase() {
+            return Err(Error::Namespace(self.namespace.clone()));
+        }
+        for (key, value) in &self.node_selector {
+            let (domain, name) = key.split_once('/').unwrap_or(("a", key));
+            let is_sound = domain.split('.').all(|part| is_word(part, "-"))
+                && is_word(name, "-_.")
+                && (value.is_empty() || is_word(value, "-_."));
+            if !is_sound {
+                return Err(Error::Label(format!("{key}={value}")));
+            }
+        }
+        let pool: Spec = self.pool.parse()?;
+        let is_whole = |folder: &Path| {
+            folder.is_absolute()
+                && folder.parent().is_some()
+                && folder.components().all(|part| part != Component::ParentDir)
+        };
+        match pool.kind {
+            Kind::File | Kind::Dir if !pool.folder.as_deref().is_some_and(is_whole) => {
+                Err(Error::PoolFolder(pool.kind))
+            }
+            Kind::Nvme if pool.names.is_empty() => Err(Error::PoolDrives),
+            _ => Ok(pool),
+        }
+    }
+}
+
+/// Up to 63 letters and digits, with `marks` between them.
+fn is_word(text: &str, marks: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() < 64
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || marks.contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn objects(change: impl FnOnce(&mut Plan)) -> Result<Vec<Value>, Error> {
+        let mut plan = Plan {
+            image: "warren:1".into(),
+            namespace: crate::DEFAULT_NAMESPACE.into(),
+            is_namespace_theirs: false,
+            families: Family::ALL.into(),
+            pool: "file:/flash".into(),
+            node_selector: BTreeMap::new(),
+        };
+        change(&mut plan);
+        plan.objects()
+    }
+
+    #[test]
+    fn no_role_has_a_wildcard_and_none_reads_every_secret() {
+        let objects = objects(|_| {}).unwrap();
+        let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
+        assert!(rules.clone().count() > 20);
+        for rule in rules {
+            assert!(!rule.to_string().contains('*'), "{rule}");
+            if rule["resources"].as_array().unwrap().contains(&json!("secrets")) {
+                assert!(rule["verbs"] == json!(["create"]) || rule["resourceNames"].is_array());
+            }
+        }
+    }
+
+    #[test]
+    fn a_namespace_that_others_use_is_not_among_what_uninstalling_deletes() {
+        let has_own = |change: fn(&mut Plan)| objects(change).unwrap()[0]["kind"] == "Namespace";
+        assert!(has_own(|_| {}));
+        assert!(!has_own(|plan| plan.is_namespace_theirs = true));
+        assert!(!has_own(|plan| plan.namespace = "default".into()));
+        assert!(!has_own(|plan| plan.namespace = "nnf-system".into()));
+    }
+
+    #[test]
+    fn a_pools_path_stays_text() {
+        let objects = objects(|plan| plan.pool = "dir:/a $(b),size=1GiB".into()).unwrap();
+        let pod = &objects.last().unwrap()["spec"]["template"]["spec"];
+        assert_eq!(pod["containers"][0]["args"][2], "--pool=dir:/a $$(b),size=1GiB");
+        assert_eq!(pod["volumes"][3]["hostPath"]["path"], "/a $(b)");
+    }
+
+    #[test]
+    fn what_could_not_be_installed_is_refused_with_its_cause() {
+        let error = |change: fn(&mut Plan)| objects(change).unwrap_err();
+        assert_eq!(error(|p| p.image = "a b".into()), Error::Image("a b".into()));
+        assert_eq!(error(|p| p.namespace = "a'b".into()), Error::Namespace("a'b".into()));
+        assert_eq!(error(|p| p.namespace = "Big".into()), Error::Namespace("Big".into()));
+        assert_eq!(error(|p| p.pool = "file".into()), Error::PoolFolder(Kind::File));
+        assert_eq!(error(|p| p.pool = "dir:here".into()), Error::PoolFolder(Kind::Dir));
+        assert_eq!(error(|p| p.pool = "dir:/".into()), Error::PoolFolder(Kind::Dir));
+        assert_eq!(error(|p| p.pool = "nvme".into()), Error::PoolDrives);
+        let label = |p: &mut Plan| p.node_selector = [("a/b/c".into(), "d".into())].into();
+        assert_eq!(error(label), Error::Label("a/b/c=d".into()));
+    }
+}

@@ -1,0 +1,71 @@
+//! What a family of controllers needs of a cluster before it can run there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use crate::Object;
+use crate::webhook::Hook;
+
+pub struct Needs {
+    pub crds: Vec<CustomResourceDefinition>,
+    pub hooks: Vec<Hook>,
+    pub operator: Rights,
+    /// Whatever of this is a write is held to the agent's own node.
+    pub agent: Rights,
+}
+
+/// What a role may ask of the API server. Verbs are separated by spaces, and `status` stands for
+/// patching the status subresource.
+#[derive(Default)]
+pub struct Rights(Vec<Right>);
+
+struct Right {
+    group: &'static str,
+    resource: String,
+    verbs: BTreeSet<&'static str>,
+    /// Empty for all.
+    names: Vec<String>,
+}
+
+impl Rights {
+    pub fn on<K: Object>(self, verbs: &'static str) -> Self {
+        self.on_named::<K>(Vec::new(), verbs)
+    }
+
+    pub fn on_named<K: Object>(mut self, names: Vec<String>, verbs: &'static str) -> Self {
+        let (group, mut verbs) = (K::GROUP, verbs.split(' ').collect::<BTreeSet<_>>());
+        if verbs.remove("status") {
+            let resource = format!("{}/status", K::URL_PATH_SEGMENT);
+            self.0.push(Right { group, resource, verbs: ["patch"].into(), names: names.clone() });
+        }
+        if !verbs.is_empty() {
+            self.0.push(Right { group, resource: K::URL_PATH_SEGMENT.into(), verbs, names });
+        }
+        self
+    }
+
+    /// Resources with the same rights share a rule.
+    pub fn rules(&self) -> Vec<PolicyRule> {
+        let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
+        for Right { group, resource, verbs, names } in &self.0 {
+            alike.entry((*group, verbs, names)).or_default().insert(resource.clone());
+        }
+        let rules = alike.into_iter().map(|((group, verbs, names), resources)| PolicyRule {
+            api_groups: Some(vec![group.into()]),
+            resources: Some(resources.into_iter().collect()),
+            resource_names: Some(names.clone()).filter(|names| !names.is_empty()),
+            verbs: verbs.iter().map(|&verb| verb.into()).collect(),
+            non_resource_urls: None,
+        });
+        rules.collect()
+    }
+
+    /// The group and name of each resource that can be changed.
+    pub fn writable(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let is_read = |verb: &&str| ["get", "list", "watch"].contains(verb);
+        let writes = self.0.iter().filter(move |right| !right.verbs.iter().all(is_read));
+        writes.map(|right| (right.group, right.resource.as_str()))
+    }
+}

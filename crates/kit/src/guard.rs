@@ -1,0 +1,59 @@
+//! Refusing to have a family's definitions deleted while their objects stand for something.
+//!
+//! Those objects are the only record of whose the data is. Deleting their definition along with
+//! the operator would also wait for ever, on finalizers that nobody is left to remove. The guard
+//! is no part of the manifests, so that it outlasts them.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use crate::policy::Policy;
+use crate::{Cache, Cluster, Key, Object, Pass, Result, Scope};
+
+struct Guard {
+    bindings: Cache<ValidatingAdmissionPolicyBinding>,
+    binding: ValidatingAdmissionPolicyBinding,
+    is_in_use: Box<dyn Fn(&Pass) -> bool + Send + Sync>,
+}
+
+/// The name of the policy and of its binding.
+pub fn name(family: &str) -> String {
+    Policy::new(&format!("{family}-in-use")).name().into()
+}
+
+/// Guards `crds` and the operator's `namespace` whenever `is_in_use`. `advice` says how to end
+/// that. The guard goes with the definition of `K`.
+pub async fn start<K: Object>(
+    cluster: &mut Cluster,
+    family: &str,
+    crds: Vec<String>,
+    namespace: &str,
+    advice: &str,
+    is_in_use: impl Fn(&Pass) -> bool + Send + Sync + 'static,
+) -> Result<()> {
+    let policy = Policy::new(&format!("{family}-in-use"))
+        .for_deleting::<CustomResourceDefinition>(crds)
+        .for_deleting::<Namespace>(vec![namespace.into()])
+        .refuse("['kept,']", advice)
+        .lasting_as::<K>(cluster)
+        .await?;
+    cluster.cache(Scope::Unwatched).install(&policy.definition()).await?;
+    let guard = Guard {
+        bindings: cluster.cache(Scope::One(Key::global(policy.name()))),
+        binding: policy.binding(),
+        is_in_use: Box::new(is_in_use),
+    };
+    cluster.keep(&Arc::new(guard), "the guard against uninstalling", reconcile);
+    Ok(())
+}
+
+async fn reconcile(Guard { bindings, binding, is_in_use }: &Guard, pass: &Pass) -> Result<()> {
+    match (is_in_use(pass), bindings.get(pass, &Key::from(&binding.metadata))) {
+        (true, None) => bindings.install(binding).await.map(drop),
+        (false, Some(existing)) => bindings.delete(&existing).await,
+        _ => Ok(()),
+    }
+}

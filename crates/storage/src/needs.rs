@@ -1,0 +1,99 @@
+//! What this family needs of a cluster. Each verb is here because some controller uses it.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod, Secret, Service};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use warren_api::dws::{
+    ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance, Servers,
+    Storage, SystemConfiguration, Workflow,
+};
+use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::{
+    DATA_MOVEMENT_MANAGER_NAME, NnfAccess, NnfDataMovement, NnfDataMovementManager,
+    NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage, NnfNodeECData,
+    NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
+};
+use warren_kit::family::{Needs, Rights};
+use warren_kit::guard;
+use warren_kit::webhook::Hook;
+
+use crate::names::FAMILY;
+use crate::operator::policy_names;
+
+pub fn needs() -> Needs {
+    Needs {
+        crds: warren_api::crds(),
+        hooks: vec![Hook::on_create::<Workflow>()],
+        operator: operator(),
+        agent: agent(),
+    }
+}
+
+fn both() -> Rights {
+    Rights::default()
+        .on::<CustomResourceDefinition>("get")
+        .on::<Event>("create")
+        .on_named::<Secret>(vec![DATA_MOVEMENT_MANAGER_NAME.into()], "get")
+}
+
+fn operator() -> Rights {
+    both()
+        .on::<Workflow>("list watch patch")
+        .on::<DWDirectiveRule>("get list watch create")
+        .on::<Computes>("get list watch create patch delete")
+        .on::<DirectiveBreakdown>("list watch create patch delete status")
+        .on::<Servers>("get list watch create patch delete status")
+        .on::<PersistentStorageInstance>("get list watch create patch delete status")
+        .on::<ClientMount>("list watch create patch delete")
+        .on::<SystemConfiguration>("list watch create patch status")
+        .on::<Storage>("list watch create patch delete status")
+        .on::<LustreFileSystem>("list watch")
+        .on::<NnfStorageProfile>("get list watch create patch delete")
+        .on::<NnfDataMovementProfile>("get list watch create delete")
+        .on::<NnfLustreMGT>("list watch create patch delete status")
+        .on::<NnfStorage>("get list watch create patch delete status")
+        .on::<NnfNodeBlockStorage>("list watch create patch delete")
+        .on::<NnfNodeStorage>("list watch create patch delete")
+        .on::<NnfAccess>("list watch create patch delete status")
+        .on::<NnfDataMovement>("list watch create patch delete status")
+        .on::<NnfDataMovementManager>("list watch status")
+        .on::<NnfNode>("list watch status")
+        .on::<NnfPortManager>("get list watch create status")
+        .on::<NnfSystemStorage>("list watch patch status")
+        .on::<Namespace>("get list watch create patch")
+        // To taint storage nodes.
+        .on::<Node>("list watch patch")
+        // The counter of an outside management server's file system names.
+        .on::<ConfigMap>("get patch")
+        // What an NnfDataMovementManager describes.
+        .on::<DaemonSet>("list watch create patch delete")
+        .on::<Pod>("list watch")
+        .on::<Service>("list watch create")
+        .on::<Secret>("create")
+        .on_named::<ValidatingAdmissionPolicy>(policy_names(), "create patch")
+        .on_named::<ValidatingAdmissionPolicyBinding>(policy_names(), "create patch")
+        .on_named::<ValidatingAdmissionPolicy>(vec![guard::name(FAMILY)], "create patch")
+        .on_named::<ValidatingAdmissionPolicyBinding>(
+            vec![guard::name(FAMILY)],
+            "list watch create patch delete",
+        )
+}
+
+fn agent() -> Rights {
+    both()
+        .on::<Namespace>("list watch create")
+        .on::<SystemConfiguration>("list watch")
+        .on::<LustreFileSystem>("get")
+        .on::<NnfDataMovementProfile>("get list watch")
+        .on::<NnfNode>("list watch create patch status")
+        .on::<NnfNodeECData>("list watch create status")
+        .on::<NnfNodeBlockStorage>("get list watch patch status")
+        .on::<NnfNodeStorage>("get list watch patch status")
+        .on::<NnfDataMovement>("get list watch patch status")
+        .on::<NnfLustreMGT>("list watch patch status")
+        .on::<ClientMount>("list watch patch status")
+}

@@ -1,0 +1,101 @@
+//! The machine's own files and users, which an agent in a container does not see by itself.
+
+use std::fs;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change};
+use serde::{Deserialize, Serialize};
+
+use super::command::search_path;
+use crate::identity::{self, Credentials, Identity};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Host {
+    /// Where the machine's `/` is mounted, if it is not this process's own.
+    root: Option<PathBuf>,
+}
+
+impl Host {
+    pub fn at(root: Option<&Path>) -> io::Result<Self> {
+        Ok(Self { root: root.map(Path::canonicalize).transpose()? })
+    }
+
+    /// This process's path, free of links, to what the machine has at `folder`.
+    pub(super) fn find(&self, folder: &Path) -> io::Result<PathBuf> {
+        let Some(root) = &self.root else { return folder.canonicalize() };
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let root = open(root, flags, Mode::empty())?;
+        let found = openat2(root, folder, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
+        fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()))
+    }
+
+    /// Gives this process, which must have no other threads yet, the machine's `folders` at their
+    /// own paths. So links, messages and a profile's commands are as they would be outside.
+    pub(super) fn borrow(&self, folders: &[PathBuf]) -> io::Result<()> {
+        if self.root.is_none() || folders.is_empty() {
+            return Ok(());
+        }
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        // Unmounts still have to arrive here, and nothing may go the other way.
+        mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        for folder in folders {
+            let graft = || {
+                if folder.parent().is_none() {
+                    return Err(io::Error::other("name the folders beneath it instead"));
+                }
+                let outside = self.find(folder)?;
+                fs::create_dir_all(folder)?;
+                Ok(mount_bind_recursive(outside, folder)?)
+            };
+            graft().map_err(|error| {
+                let folder = folder.display();
+                io::Error::other(format!("cannot reach {folder} from the agent's pod: {error}"))
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn credentials(&self, identity: Identity) -> Result<Credentials, identity::Error> {
+        let Some(root) = &self.root else { return identity.credentials() };
+        identity.credentials_with(|| {
+            let entry = getent(root, "passwd", &identity.user.to_string())?;
+            let name = entry.split(':').next()?;
+            Some(groups_in(getent(root, "initgroups", name)?.strip_prefix(name)?))
+        })
+    }
+}
+
+/// The machine's own program, since only that knows its directory service.
+fn getent(root: &Path, database: &str, key: &str) -> Option<String> {
+    let mut command = Command::new("chroot");
+    command.arg(root).args(["getent", "--", database, key]).env("PATH", search_path());
+    let output = command.stdin(Stdio::null()).output().ok()?;
+    String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
+}
+
+fn groups_in(list: &str) -> Vec<u32> {
+    list.split_whitespace().filter_map(|id| id.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_link_on_the_machine_is_followed_as_the_machine_would() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("mnt/share")).unwrap();
+        symlink("/mnt/share", root.path().join("data")).unwrap();
+        let host = Host::at(Some(root.path())).unwrap();
+        let expected = root.path().canonicalize().unwrap().join("mnt/share");
+        assert_eq!(host.find("/data".as_ref()).unwrap(), expected);
+        assert!(host.find("/../../usr".as_ref()).is_err());
+    }
+}

@@ -1,0 +1,124 @@
+//! The options of `warren operator` and `warren agent`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::{Args, ValueEnum, value_parser};
+use jiff::{Span, SpanRelativeTo};
+use warren_storage::deadline;
+use warren_storage::node::pool::Spec;
+
+use super::{DEFAULT_POOL, Families};
+
+#[derive(Args)]
+pub struct Common {
+    /// [default: the usual kubeconfig, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub families: Families,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics_address: Option<SocketAddr>,
+    #[arg(long, env = "WARREN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Operator {
+    #[command(flatten)]
+    pub common: Common,
+    /// The folder beneath which computes mount jobs' storage
+    #[arg(long, value_name = "DIR", default_value = "/mnt/nnf")]
+    pub compute_mounts: String,
+    /// The folder beneath which storage nodes mount it, to copy data
+    #[arg(long, value_name = "DIR", default_value = "/mnt/nnf/servers")]
+    pub server_mounts: String,
+    /// Be one of the replicas that `warren manifests` installed in this namespace [default: be the
+    /// only operator]
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// Where the webhook listens. Without --namespace the API server is told to call it there
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    pub webhook_address: SocketAddr,
+    /// Answer only callers that this certificate authority vouches for
+    #[arg(long, value_name = "FILE")]
+    pub webhook_client_ca: Option<PathBuf>,
+    /// How long the webhook's certificates last. Each is replaced after a third of that
+    #[arg(long, env = "WARREN_CERTIFICATE_LIFETIME", value_name = "TIME", default_value = "24h")]
+    #[arg(value_parser = lifetime)]
+    pub certificate_lifetime: Duration,
+    /// How long a node may take over one step before the job names it as a problem
+    #[arg(long, env = "WARREN_NODE_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
+    #[arg(default_value_t = deadline::NODE.default_seconds)]
+    pub node_deadline: u64,
+    /// How long to keep a job's storage after its results could not be staged out, such as 36h
+    #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", default_value = "7d")]
+    #[arg(value_parser = duration)]
+    pub keep_results: Duration,
+    /// Taint the storage nodes, which evicts other pods from them and keeps them off
+    #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
+    pub taint_storage_nodes: bool,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    #[command(flatten)]
+    pub common: Common,
+    /// This node's name [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<String>,
+    /// Where storage comes from: file:DIR, dir:DIR, lvm:VG, nvme:DEVICE,... or null, each with an
+    /// optional ,size=N. A compute that shares a storage node's drives has plain nvme
+    #[arg(long, value_name = "P", default_value = DEFAULT_POOL)]
+    pub pool: Spec,
+    /// The computes that use the pool, in the order of their indices [default: this node]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub serves: Vec<String>,
+    /// Only mount; the pool belongs to another agent
+    #[arg(long, conflicts_with = "serves")]
+    pub compute_only: bool,
+    /// The pod that this agent runs in, to be shown in its NnfNode
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    pub pod: Option<String>,
+    /// In a container: where the machine's own / is mounted
+    #[arg(long, value_name = "DIR")]
+    pub host_root: Option<PathBuf>,
+    /// Register a Kubernetes Node and keep it Ready, where no kubelet does
+    #[arg(long)]
+    pub register_node: bool,
+    /// For a simulated node: put its mounts in this folder
+    #[arg(long, value_name = "DIR")]
+    pub private_mounts: Option<PathBuf>,
+    /// For a simulated storage node: put its mounts of Lustre in this folder
+    #[arg(long, value_name = "DIR")]
+    pub private_lustre_mounts: Option<PathBuf>,
+    /// How long one command or unmount may take
+    #[arg(long, env = "WARREN_COMMAND_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
+    #[arg(default_value_t = deadline::COMMAND.default_seconds)]
+    pub command_deadline: u64,
+}
+
+fn seconds() -> RangedU64ValueParser {
+    value_parser!(u64).range(1..=86_400)
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = duration(text)?;
+    (lifetime.as_secs() >= 10).then_some(lifetime).ok_or("it must be at least 10s".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let read = || text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
+    let duration = read().ok().and_then(|duration| Duration::try_from(duration).ok());
+    let is_sane = |duration: &Duration| duration.as_secs() <= 3650 * 86_400;
+    duration.filter(is_sane).ok_or("write a time such as 90m, 36h or 7d, up to 3650d".into())
+}

@@ -1,0 +1,64 @@
+//! `warren agent`. Stopping it leaves every mount and device as it is.
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::Mode;
+use warren_install::Family;
+use warren_kit::{Cluster, connect, heartbeat};
+use warren_storage::node::Host;
+use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
+use warren_storage::{deadline, node};
+
+use super::{Life, end};
+use crate::arguments::roles::Agent;
+
+pub async fn run(arguments: Agent) -> Result<()> {
+    let (life, mut signals) = Life::begin("agent", &arguments.common).await?;
+    let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
+    let families = arguments.common.families.each();
+    let storage =
+        families.contains(&Family::Storage).then(|| storage(&arguments, &name)).transpose()?;
+    let mut cluster = Cluster::new(connect(arguments.common.kubeconfig.as_deref()).await?);
+    if let Some(settings) = storage {
+        node::start(&mut cluster, settings);
+    }
+    let start = async {
+        cluster.filled().await;
+        if arguments.register_node {
+            heartbeat::keep_ready(&mut cluster, &name).await?;
+        }
+        life.set_ready();
+        Ok(())
+    };
+    life.live(&mut signals, start).await?;
+    end(signals, cluster.drain()).await;
+    Ok(())
+}
+
+fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
+    if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
+        bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
+    }
+    deadline::COMMAND.set(arguments.command_deadline);
+    // Jobs' users have to be able to pass through the folders on the way to their mounts.
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let (pool, serves) = match arguments.serves.clone() {
+        _ if arguments.compute_only && arguments.pool.kind == Kind::Nvme => {
+            if !arguments.pool.names.is_empty() {
+                bail!("a compute is given its drives by its storage node; use plain --pool nvme");
+            }
+            (Pool::visit(&arguments.pool)?, None)
+        }
+        _ if arguments.compute_only => (Pool::visit(&arguments.pool)?, None),
+        serves if serves.is_empty() => (Pool::open(&arguments.pool)?, Some(vec![name.into()])),
+        serves => (Pool::open(&arguments.pool)?, Some(serves)),
+    };
+    Ok(node::Settings {
+        node: name.into(),
+        pool,
+        pod: arguments.pod.clone(),
+        host: Host::at(arguments.host_root.as_deref()).context("cannot find --host-root")?,
+        serves,
+        private_mounts: arguments.private_mounts.clone(),
+        private_lustre_mounts: arguments.private_lustre_mounts.clone(),
+    })
+}
