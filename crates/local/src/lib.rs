@@ -21,7 +21,7 @@ pub use down::down;
 pub use error::Error;
 pub use folder::Folder;
 pub use presence::{Presence, running_jobs};
-pub use programs::Programs;
+pub use programs::{Programs, TestProgram};
 pub use settings::{Rack, Request, Settings, host_node_name};
 pub use up::up;
 

@@ -27,6 +27,23 @@ const ETCD: Package = Package {
     size: 23_939_076,
     programs: &["etcd"],
 };
+/// Kept apart from the rest of its package, so that a cache without it is still whole.
+const SCHEDULER: Package =
+    Package { name: "kube-scheduler", programs: &["kube-scheduler"], ..SERVER };
+const NODE: Package = Package {
+    name: "kubernetes-node",
+    file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+    size: 41_702_021,
+    programs: &["kubelet"],
+};
+const HELM: Package = Package {
+    name: "kubernetes-helm",
+    file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
+    sha256: "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
+    size: 13_138_650,
+    programs: &["helm"],
+};
 
 pub struct Programs {
     pub etcd: PathBuf,
@@ -44,6 +61,26 @@ impl Programs {
             controller_manager: find("kube-controller-manager", &SERVER, tell)?,
             kubectl: find("kubectl", &CLIENT, tell)?,
         })
+    }
+}
+
+/// Programs that only the tests run.
+#[derive(Clone, Copy)]
+pub enum TestProgram {
+    Scheduler,
+    Kubelet,
+    Helm,
+}
+
+impl TestProgram {
+    /// Fetches it if it is not on this machine yet.
+    pub fn find(self) -> Result<PathBuf, Error> {
+        let package = match self {
+            Self::Scheduler => SCHEDULER,
+            Self::Kubelet => NODE,
+            Self::Helm => HELM,
+        };
+        find(package.programs[0], &package, &mut |_| {})
     }
 }
 

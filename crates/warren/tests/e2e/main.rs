@@ -7,6 +7,7 @@ mod faults;
 mod guest;
 mod interruptions;
 mod inventory;
+mod kubelet;
 mod lifecycle;
 mod lustre;
 mod lustre_copies;
@@ -160,16 +161,18 @@ fn main() -> ExitCode {
         eprintln!("Skipping the tests of real file systems: {obstacle}");
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
-    // The guest is slow and takes one test at a time, so the others run beside it.
-    let in_guest = guest::trials();
-    let gap = trials.len() / in_guest.len();
-    for (position, trial) in in_guest.into_iter().enumerate() {
-        trials.insert(position * (gap + 1), trial);
+    // Each of these is slow and takes one test at a time, so the others run beside it.
+    for slow in [guest::trials(), kubelet::trials()] {
+        let gap = trials.len() / slow.len();
+        for (position, trial) in slow.into_iter().enumerate() {
+            trials.insert(position * (gap + 1), trial);
+        }
     }
 
     let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));
     guest::stop();
+    kubelet::stop();
     conclusion.exit_code()
 }
 

@@ -1,0 +1,86 @@
+//! The cluster with a kubelet, as a test sees it.
+
+use std::io::{Seek, Write};
+use std::ops::Deref;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::node::Node;
+use crate::support::{Cluster, Place, Ran};
+
+const AUDIT_LOG: &str = "/var/log/audit";
+const API_SERVER: &str = "kube-apiserver";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+
+/// Kubernetes, with nothing of warren's installed. The node has the place's folder at the same
+/// path. What the place says of mounts, volumes and loop devices does not cover the node's.
+pub struct Lab {
+    // It uses the cluster's folder, and so has to go first.
+    pub node: Node,
+    cluster: Cluster,
+}
+
+impl Lab {
+    /// Leaves this thread in the node's network.
+    pub fn start() -> Self {
+        // Nothing can be fetched from there.
+        super::helm();
+        let place = Place::new(None);
+        let node = Node::start(&place);
+        node.join_network();
+        Self { node, cluster: Cluster::at(place) }
+    }
+
+    /// Runs kubectl with `input` as its standard input.
+    pub fn kubectl_with(&self, arguments: &[&str], input: &str) -> Ran {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+        Ran::from_running(self.node.command("kubectl").args(arguments).stdin(file))
+    }
+
+    /// The status and body of the answer from a pod's or the node's address.
+    pub fn http_get(&self, url: &str) -> Result<(u16, String), ureq::Error> {
+        let request = ureq::get(url).config().proxy(None).http_status_as_error(false);
+        let mut answer = request.timeout_global(Some(Duration::from_secs(10))).build().call()?;
+        Ok((answer.status().as_u16(), answer.body_mut().read_to_string()?))
+    }
+
+    /// The audit log since the test began: an event for each request, and two for a watch. Those of
+    /// the administrator, the controllers and the kubelet are left out.
+    pub fn audit(&self) -> Vec<Value> {
+        let log = self.node.try_sh(&format!("cat {AUDIT_LOG}")).ends(0).stdout;
+        let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn empty_audit(&self) {
+        self.node.sh(&format!(": >{AUDIT_LOG}"));
+    }
+
+    /// Everything else stays up.
+    pub fn kill_api_server(&self) {
+        self.node.sh(&format!("kubelet-daemon stop {API_SERVER}"));
+    }
+
+    /// Returns once it is ready.
+    pub fn start_api_server(&self) {
+        self.node.sh(&format!("kubelet-daemon start {API_SERVER}"));
+        self.node.wait_until("kubectl get --raw /readyz");
+    }
+
+    /// The garbage collector looks for new kinds when it starts, and after that only every 30 s.
+    pub fn restart_controllers(&self) {
+        for verb in ["stop", "start"] {
+            self.node.sh(&format!("kubelet-daemon {verb} {CONTROLLER_MANAGER}"));
+        }
+    }
+}
+
+impl Deref for Lab {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}

@@ -1,0 +1,75 @@
+//! Tests of pods, on a cluster of one node with a real kubelet.
+
+mod lab;
+mod node;
+mod smoke;
+
+use std::path::{Path, PathBuf};
+
+use libtest_mimic::Trial;
+use parking_lot::Mutex;
+use warren_local::TestProgram;
+
+use self::lab::Lab;
+
+const NODE: &str = "node-0.example.org";
+const NODE_ADDRESS: &str = "10.99.0.1";
+const WARREN_IMAGE: &str = "localhost/warren:test";
+const BUSYBOX_IMAGE: &str = "localhost/busybox:test";
+
+static LAB: Mutex<Option<Lab>> = Mutex::new(None);
+
+macro_rules! trials {
+    ($($module:ident::$test:ident,)*) => {
+        [$(Trial::test(concat!("kubelet::", stringify!($module), "::", stringify!($test)), || {
+            on_lab($module::$test);
+            Ok(())
+        })),*]
+    };
+}
+
+pub fn trials() -> Vec<Trial> {
+    let trials = trials![smoke::the_node_serves_pods_as_a_real_cluster_would,];
+    let obstacle = obstacle();
+    if let Some(obstacle) = obstacle {
+        assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI, but {obstacle}");
+        eprintln!("Skipping the tests on a kubelet: {obstacle}");
+    }
+    trials.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())).collect()
+}
+
+pub fn stop() {
+    LAB.lock().take();
+}
+
+/// Needs neither root nor the lab.
+pub fn helm() -> PathBuf {
+    TestProgram::Helm.find().unwrap()
+}
+
+fn obstacle() -> Option<&'static str> {
+    if !rustix::process::geteuid().is_root() {
+        Some("a kubelet needs root")
+    } else if !Path::new("/sys/fs/cgroup/systemd").is_dir() {
+        Some("the node is kept apart with version 1 of cgroups, which this machine does not use")
+    } else if std::env::var_os("WARREN_TEST_KUBELET").is_none_or(|image| image.is_empty()) {
+        Some("there is no node; scripts/test makes one")
+    } else {
+        None
+    }
+}
+
+/// Gives `test` the lab to itself, on a thread that is in the node's network and no other. So are
+/// the threads and programs that it starts. A test that fails takes the lab with it.
+fn on_lab(test: fn(&Lab)) {
+    let thread = std::thread::spawn(move || {
+        let mut slot = LAB.lock();
+        let lab = slot.take().unwrap_or_else(Lab::start);
+        lab.node.join_network();
+        lab.empty_data();
+        lab.empty_audit();
+        test(&lab);
+        *slot = Some(lab);
+    });
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
