@@ -94,6 +94,8 @@ model! {
             persistent_volume_ref: Option<NamedObject>,
             /// The PersistentVolumeClaim, in that namespace.
             persistent_volume_claim_ref: Option<NamedObject>,
+            /// Why it is pending. Only warren has this field.
+            message: String,
         }
     }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::{ErrorType, Severity};
-use warren_api::nnf::{NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE};
+use warren_api::nnf::{
+    NnfContainerProfile, NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE,
+};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
 use crate::outcome::{Fault, Step};
@@ -36,9 +38,23 @@ macro_rules! profile {
 profile!(NnfStorageProfile);
 profile!(NnfDataMovementProfile);
 
+impl Profile for NnfContainerProfile {
+    fn is_default(&self) -> bool {
+        false
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.data.pinned
+    }
+
+    fn pin(&mut self) {
+        self.data.pinned = true;
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no {kind} in {PROFILE_NAMESPACE} is named {name:?}; use one of: {}", .known.join(", "))]
+    #[error("no {kind} in {PROFILE_NAMESPACE} is named {name:?}; {}", choices(.known))]
     Unknown { kind: &'static str, name: String, known: Vec<String> },
     #[error("no {0} in {PROFILE_NAMESPACE} is the default; name one with profile=")]
     NoDefault(&'static str),
@@ -50,6 +66,14 @@ pub enum Error {
     WrongKind(&'static str),
     #[error("more than one {kind} is the default ({}); name one with profile=", .names.join(", "))]
     SeveralDefaults { kind: &'static str, names: Vec<String> },
+}
+
+fn choices(known: &[String]) -> String {
+    if known.is_empty() {
+        "there is none".into()
+    } else {
+        format!("use one of: {}", known.join(", "))
+    }
 }
 
 impl Fault for Error {

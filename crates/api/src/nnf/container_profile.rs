@@ -1,11 +1,11 @@
 use k8s_openapi::api::core::v1::PodSpec;
 
-use crate::crd::open_object;
+use crate::crd::{open_object, rules};
 use crate::macros::{model, resource};
 
 resource! {
     /// Containers that a job may ask to have run on its storage nodes.
-    #[schemars(extend("required" = ["data"]))]
+    #[schemars(extend("required" = ["data"], "x-kubernetes-validations" = super::lasting_pin_rule()))]
     pub struct NnfContainerProfile in nnf as "nnfcontainerprofiles" {
         /// The containers and the terms on which they run.
         data: NnfContainerProfileData,
@@ -14,6 +14,7 @@ resource! {
 
 model! {
     /// The settings of a container profile.
+    #[schemars(extend("x-kubernetes-validations" = rules(&[super::FROZEN_RULE])))]
     pub struct NnfContainerProfileData {
         required {
             /// How often a failed container is tried again, each time in a new pod.

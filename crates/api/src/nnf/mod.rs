@@ -53,11 +53,14 @@ pub const CONTAINER_USER: &str = "user";
 /// The account that a user's MPI container runs under.
 pub const CONTAINER_MPI_USER: &str = "mpiuser";
 
+const FROZEN_RULE: (&str, &str) =
+    ("!oldSelf.pinned || self == oldSelf", "a pinned profile may not be edited");
+
 /// The CEL rules that hold for every kind of profile that can be a default.
 fn pinning_rules() -> serde_json::Value {
     crate::crd::rules(&[
         ("!(self.pinned && self.default)", "a pinned profile cannot be the default"),
-        ("!oldSelf.pinned || self == oldSelf", "a pinned profile may not be edited"),
+        FROZEN_RULE,
     ])
 }
 

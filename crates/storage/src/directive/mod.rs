@@ -1,6 +1,7 @@
 //! `#DW` lines: their words, the rules that admit them, and what they ask for. All of it is pure.
 
 pub mod capacity;
+pub(crate) mod container;
 pub(crate) mod request;
 pub(crate) mod rules;
 pub mod script;

@@ -4,6 +4,7 @@
 use warren_api::UnknownWord;
 use warren_api::dws::{ErrorType, Severity, StorageType};
 
+use super::container::Container;
 use super::{Directive, SyntaxError, capacity};
 use crate::outcome::Fault;
 use crate::paths;
@@ -22,6 +23,7 @@ pub enum Request {
     Use(Use),
     Destroy { name: String },
     Copy(Copy),
+    Container(Container),
 }
 
 #[derive(Debug, PartialEq)]
@@ -102,6 +104,12 @@ pub enum Error {
         "the {key} of a {command} must be the job's storage, written {JOB_PREFIX}name or {PERSISTENT_PREFIX}name"
     )]
     GlobalWorkingStorage { key: &'static str, command: &'static str },
+    #[error("a job may have only one container directive")]
+    SecondContainer,
+    #[error("{key} needs a {command} directive with name={name}")]
+    NotAStorage { key: String, command: &'static str, name: String },
+    #[error("{key} {path:?} must be an absolute path in a global file system")]
+    NotAPath { key: String, path: String },
 }
 
 impl Fault for Error {
@@ -137,6 +145,7 @@ impl Request {
             }
             "copy_in" => Copy::read(Direction::In, &directive, directives).map(Self::Copy),
             "copy_out" => Copy::read(Direction::Out, &directive, directives).map(Self::Copy),
+            "container" => Container::read(&directive, directives).map(Self::Container),
             other => Err(Error::Unsupported(other.into())),
         }
     }
@@ -231,7 +240,11 @@ impl Location {
 }
 
 /// The first of `all` that has this command and name, however it spells a dash.
-fn find<'a>(all: &'a [String], command: &str, name: &str) -> Option<(usize, Directive<'a>)> {
+pub(super) fn find<'a>(
+    all: &'a [String],
+    command: &str,
+    name: &str,
+) -> Option<(usize, Directive<'a>)> {
     let is_named = |other: &str| other.replace('_', "-") == name.replace('_', "-");
     let parsed =
         all.iter().enumerate().filter_map(|(i, line)| Some((i, Directive::parse(line).ok()?)));
@@ -249,7 +262,7 @@ fn requires(directive: &Directive) -> Vec<String> {
     directive.value("requires").iter().flat_map(|list| list.split(',')).map(String::from).collect()
 }
 
-fn required<'a>(directive: &Directive<'a>, key: &'static str) -> Result<&'a str, Error> {
+pub(super) fn required<'a>(directive: &Directive<'a>, key: &'static str) -> Result<&'a str, Error> {
     directive.value(key).ok_or(Error::Missing(key))
 }
 

@@ -5,6 +5,7 @@
 //!           ├─ DirectiveBreakdown ── Servers, pinned NnfStorageProfile
 //!           ├─ NnfStorage ────────── NnfNodeBlockStorage, NnfNodeStorage   (in a node's namespace)
 //!           ├─ NnfAccess ─────────── ClientMount                           (in a node's namespace)
+//!           ├─ pinned NnfContainerProfile, Jobs and a Service or an MPIJob
 //!           └─ pinned NnfDataMovementProfile, NnfDataMovement              (in a node's namespace)
 //!
 //! PersistentStorageInstance ── Servers, pinned NnfStorageProfile, NnfStorage
@@ -14,7 +15,9 @@ mod access;
 mod admission;
 mod allocation;
 mod breakdown;
+mod containers;
 mod defaults;
+mod global;
 mod inventory;
 mod movement;
 mod ownership;
@@ -90,6 +93,7 @@ struct Operator {
     namespaces: Cache<Namespace>,
     port_managers: Cache<NnfPortManager>,
     system_storages: Cache<NnfSystemStorage>,
+    containers: containers::Caches,
 }
 
 /// Creates whichever defaults are missing, and starts the controllers in `cluster`.
@@ -130,6 +134,7 @@ pub async fn start(
         namespaces: cluster.cache(Scope::All),
         port_managers: cluster.cache(Scope::All),
         system_storages: cluster.cache(Scope::All),
+        containers: containers::Caches::new(cluster),
     });
     cluster.filled().await;
     policies::install(cluster).await?;
@@ -156,6 +161,7 @@ pub async fn start(
     cluster.keep(&operator, "the SystemConfiguration", inventory::derive::reconcile);
     cluster.control(&operator.port_managers, &operator, ports::reconcile);
     cluster.control(&operator.system_storages, &operator, system_storage::reconcile);
+    global::start(cluster);
     if operator.settings.taint_storage_nodes {
         cluster.keep(&operator, "the storage nodes' taints", inventory::taints::reconcile);
     }

@@ -25,6 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const MOST_LOOKS: usize = 50;
 
 pub async fn install(cluster: &mut Cluster) -> Result<()> {
+    super::containers::policy::profiles(is_original()).install(cluster).await?;
     // The last is the one that `await_enforcement` tries.
     for policy in [port_lists(), storage_profiles(), movement_profiles(), profile_namespace()] {
         policy.install(cluster).await?;

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admission;
+mod containers;
 mod copy_commands;
 mod faults;
+mod global;
 mod guest;
 mod interruptions;
 mod inventory;
@@ -102,6 +104,21 @@ fn main() -> ExitCode {
         profiles::what_was_stored_before_the_rules_still_works,
         system_storage::a_spec_that_cannot_be_met_says_why_and_makes_nothing,
     ]);
+    trials.extend(trials![on_single;
+        containers::two_containers_share_a_port_and_the_storage_until_their_pod_ends,
+        containers::a_deleted_job_keeps_its_storage_until_its_pod_has_gone,
+        containers::a_profile_is_checked_and_a_pinned_one_is_frozen,
+        containers::a_job_without_containers_asks_nothing_about_them,
+    ]);
+    trials.extend(trials![on_rack;
+        containers::mistakes_are_named_in_proposal,
+        containers::a_refused_request_for_ports_is_withdrawn,
+        containers::a_job_that_failed_passes_neither_pre_run_nor_post_run,
+        containers::each_timeout_stops_every_job_and_says_what_was_awaited,
+        containers::an_mpi_job_waits_for_its_definition_and_needs_none_to_go,
+        global::a_container_gets_its_folder_through_the_namespaces_claim,
+        global::a_file_system_that_its_own_operator_holds_is_left_to_it,
+    ]);
     trials.extend(trials![|test: fn()| test();
         lifecycle::a_job_survives_crashes_and_a_restart,
         lifecycle::works_without_root,
@@ -137,6 +154,7 @@ fn main() -> ExitCode {
         lustre_copies::a_copy_is_split_among_the_nodes_and_outlasts_one_of_them,
         lustre_copies::a_split_copy_can_be_cancelled_refused_and_failed,
         lustre_copies::a_manager_makes_workers_and_a_command_is_given_their_names,
+        containers::lustre_is_lent_from_the_storage_nodes_mount,
         lustre::an_external_server_hands_out_names_and_erases_nothing,
         lustre::a_pooled_server_serves_persistent_storage_through_a_restart,
         lustre::storage_made_by_hand_can_be_a_dataset_or_a_plain_volume,

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::containers::pod;
 use crate::inventory::{SYSTEM, derive_again};
 use crate::support::{Cluster, SCRATCH};
 
@@ -58,18 +59,19 @@ pub fn a_storage_profile_is_checked_when_made_and_when_edited(cluster: &Cluster)
 pub fn only_a_pinned_profile_may_lie_elsewhere_and_it_stays_pinned(cluster: &Cluster) {
     for kind in ["NnfStorageProfile", "NnfDataMovementProfile", "NnfContainerProfile"] {
         let (path, usual) = (format!("{kind}/default/trial"), format!("{kind}/nnf-system/trial"));
-        refused(cluster.api.create(&path, json!({ "data": {} })), "in the namespace nnf-system");
-        cluster.api.create(&usual, json!({ "data": {} })).unwrap();
-        cluster.api.create(&path, json!({ "data": { "pinned": true } })).unwrap();
-        if kind != "NnfContainerProfile" {
-            let edits = [
-                (&path, json!({ "pinned": false })),
-                (&path, Value::Null),
-                (&usual, json!({ "pinned": true })),
-            ];
-            for (path, data) in edits {
-                refused(cluster.api.patch(path, json!({ "data": data })), "pinned may not change");
-            }
+        let is_for_containers = kind == "NnfContainerProfile";
+        let least = if is_for_containers { json!({ "spec": pod() }) } else { json!({}) };
+        let mut profile = json!({ "data": least });
+        refused(cluster.api.create(&path, profile.clone()), "in the namespace nnf-system");
+        cluster.api.create(&usual, profile.clone()).unwrap();
+        profile["data"]["pinned"] = json!(true);
+        cluster.api.create(&path, profile).unwrap();
+        for (path, pinned) in [(&path, false), (&usual, true)] {
+            let edit = json!({ "data": { "pinned": pinned } });
+            refused(cluster.api.patch(path, edit), "pinned may not change");
+        }
+        if !is_for_containers {
+            refused(cluster.api.patch(&path, json!({ "data": null })), "pinned may not change");
             let both = json!({ "data": { "pinned": true, "default": true } });
             refused(cluster.api.create(&format!("{usual}2"), both), "cannot be the default");
         }

@@ -65,7 +65,7 @@ pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
             &["jobdw type=xfs capacity=3GiB name=scratch"],
             "GiB but the pool has 2.0 GiB free of 2.0 GiB; ask for less",
         ),
-        (&[SCRATCH, "container name=ab profile=cd"], "container is not supported"),
+        (&[SCRATCH, "container name=ab profile=cd"], "is named \"cd\"; there is none"),
         (
             &[SCRATCH, "copy_in source=@/input destination=$DW_JOB_scratch profile=gone"],
             "is named \"gone\"",

@@ -15,12 +15,14 @@ use super::Operator;
 use super::inventory::{system_key, system_named};
 
 /// The manager that users' containers ask.
-const NAME: &str = "nnf-port-manager";
+pub fn manager_key() -> Key {
+    Key::new(PROFILE_NAMESPACE, "nnf-port-manager")
+}
 
 /// Waits for its namespace, which is made along with the other defaults.
 pub async fn create_missing(operator: &Operator) -> Result<()> {
     wait_for(|pass| operator.namespaces.get(pass, &Key::global(PROFILE_NAMESPACE))).await;
-    let mut manager = NnfPortManager::new(PROFILE_NAMESPACE, NAME);
+    let mut manager = NnfPortManager::default().with_metadata(manager_key().metadata());
     manager.spec.system_configuration = system_key().reference::<SystemConfiguration>();
     operator.port_managers.create_if_absent(&manager).await.map(drop)
 }

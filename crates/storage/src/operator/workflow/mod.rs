@@ -1,5 +1,6 @@
 //! Workflow: the state machine that a scheduler drives, and this driver's work in each state.
 
+mod containers;
 mod destroy;
 mod job;
 mod mounts;
@@ -100,6 +101,9 @@ async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) 
             Err(mistake) => Err(mistake.into()),
         });
     }
+    if state == WorkflowState::Setup {
+        status.env.extend(containers::variable(job));
+    }
     if state == WorkflowState::DataOut {
         staging::let_others_finish(&mut outcomes);
     }
@@ -108,6 +112,9 @@ async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) 
 
 /// Tells the scheduler where the directive's breakdown is, and the job where its storage is.
 fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut WorkflowStatus) {
+    if matches!(request, Request::Container(_)) {
+        return;
+    }
     let breakdown = job.key(index).reference::<DirectiveBreakdown>();
     let has_breakdown = !matches!(request, Request::Copy(_) | Request::Destroy { .. });
     match status.state {
@@ -136,6 +143,7 @@ async fn advance(job: Job<'_>, state: WorkflowState, index: usize, request: &Req
         (Request::Use(used), _) => persistent::use_existing(job, state, index, used).await,
         (Request::Destroy { name }, _) => destroy::check(job, name),
         (Request::Copy(copy), _) => staging::advance(job, state, index, copy).await,
+        (Request::Container(wanted), _) => containers::advance(job, state, index, wanted).await,
     }
 }
 

@@ -11,7 +11,7 @@ use warren_kit::{Key, Meta};
 
 use super::job::{Job, profiled};
 use super::setup::PLACED_BY_WARREN;
-use super::{persistent, staging};
+use super::{containers, persistent, staging};
 use crate::deadline;
 use crate::directive::request::{Direction, Request};
 use crate::names::finalizer;
@@ -20,7 +20,7 @@ use crate::operator::placement::{self, Inventory};
 use crate::outcome::{Stall, Step, await_child};
 
 /// Who mounts a directive's storage.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Clients {
     Computes,
     Servers,
@@ -140,8 +140,19 @@ async fn unmount_if_due(job: Job<'_>, index: usize, clients: Clients) -> Step {
             && access.label(TEARDOWN_STATE).is_none_or(|end| end == state.as_str())
     });
     let Some(access) = access else { return Ok(()) };
+    if state == WorkflowState::PostRun && access.spec.desired_state == MountState::Mounted {
+        containers::await_release(job, index, clients).await?;
+    }
     let unmount = |access: &mut NnfAccess| access.spec.desired_state = MountState::Unmounted;
     await_access(&*accesses.update(&access, unmount).await?)
+}
+
+pub fn is_mounted(job: Job<'_>, index: usize, clients: Clients) -> bool {
+    job.operator.accesses.get(job.pass, &key(job, index, clients)).is_some_and(|access| {
+        access.label(OWNER_UID) == Some(job.workflow.uid())
+            && access.spec.desired_state == MountState::Mounted
+            && await_access(&access).is_ok()
+    })
 }
 
 fn await_access(access: &NnfAccess) -> Step {
@@ -151,7 +162,7 @@ fn await_access(access: &NnfAccess) -> Step {
 }
 
 /// Succeeds once the job's computes are known.
-async fn await_computes(job: Job<'_>, storage: &NnfStorage) -> Step {
+pub async fn await_computes(job: Job<'_>, storage: &NnfStorage) -> Step {
     let operator = job.operator;
     let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
     if !computes.data.is_empty() {

@@ -28,7 +28,7 @@ use crate::paths;
 use crate::saved::is_safe;
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("{path} is outside every global file system ({known}); {REGISTER}")]
     NotGlobal { path: String, known: String },
     #[error("the two ends of the copy lie on different nodes: only one of them is on {0}")]
@@ -142,7 +142,7 @@ fn is_lustre(storage: &NnfStorage) -> bool {
     storage.spec.file_system_type == FileSystemType::Lustre
 }
 
-fn has_ost_on(storage: &NnfStorage, node: &str) -> bool {
+pub fn has_ost_on(storage: &NnfStorage, node: &str) -> bool {
     storage.status.iter().flat_map(|status| &status.lustre_components.osts).any(|own| own == node)
 }
 
@@ -211,7 +211,7 @@ fn ends(
 }
 
 /// The innermost file system that holds `path`.
-fn global_file_system<'a>(
+pub fn global_file_system<'a>(
     all: &'a [Arc<LustreFileSystem>],
     path: &str,
 ) -> Result<&'a LustreFileSystem, Error> {

@@ -7,7 +7,7 @@ use warren_api::dws::{Workflow, WorkflowState};
 use warren_kit::{Meta, Result};
 
 use super::job::Job;
-use super::{destroy, persistent, results};
+use super::{containers, destroy, persistent, results};
 use crate::directive::request::Request;
 use crate::names::{KEPT_ANNOTATION, finalizer};
 use crate::operator::ownership::{await_removal, of_removal, remove};
@@ -62,6 +62,8 @@ async fn release_storage(job: Job<'_>) -> Step {
     let holds_up = |outcome: &Step| outcome.is_err() && !pass.has_lasted("removal", PATIENCE);
 
     let copying = remove(&operator.movements, pass, &**workflow).await?;
+    // However long it takes, since a pod would keep its mounts alive out of the agent's sight.
+    containers::remove(job).await?;
     let stopped =
         await_removal(pass, "stop copying", &movement::on_nodes(operator, pass, &copying));
     if holds_up(&stopped) {
@@ -107,6 +109,7 @@ pub async fn finalize(job: Job<'_>) -> Result<()> {
         .await;
     }
     remove(&operator.movement_profiles, pass, &**workflow).await?;
+    containers::forget(job).await?;
     if !remove(&operator.breakdowns, pass, &**workflow).await?.is_empty() {
         return Ok(());
     }

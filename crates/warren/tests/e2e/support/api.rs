@@ -11,10 +11,20 @@ use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
 const DEADLINE: Duration = Duration::from_secs(120);
+const FOREIGN_KINDS: [(&str, &str, &str); 7] = [
+    ("", "v1", "PersistentVolume"),
+    ("", "v1", "PersistentVolumeClaim"),
+    ("", "v1", "Pod"),
+    ("", "v1", "Service"),
+    ("", "v1", "ServiceAccount"),
+    ("batch", "v1", "Job"),
+    ("kubeflow.org", "v2beta1", "MPIJob"),
+];
 
 pub struct Api {
     client: kube::Client,
     kinds: Vec<ApiResource>,
+    foreign_kinds: Vec<ApiResource>,
     runtime: Runtime,
 }
 
@@ -30,14 +40,18 @@ impl Api {
             ApiResource::from_gvk_with_plural(&kind, &crd.spec.names.plural)
         });
         let client = runtime.block_on(warren_kit::connect(Some(kubeconfig))).unwrap();
-        Self { client, kinds: kinds.collect(), runtime }
+        let foreign_kinds = FOREIGN_KINDS.map(|(group, version, kind)| {
+            ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+        });
+        Self { client, kinds: kinds.collect(), foreign_kinds: foreign_kinds.into(), runtime }
     }
 
-    /// Objects are named `Kind/namespace/name` throughout.
+    /// Objects are named `Kind/namespace/name` throughout. The namespace may be empty.
     fn locate<'a>(&self, path: &'a str) -> (kube::Api<DynamicObject>, &'a str) {
         let mut parts = path.split('/');
         let (kind, client) = (self.kind(parts.next().unwrap()), self.client.clone());
         match parts.next() {
+            Some("") => (kube::Api::all_with(client, kind), parts.next().unwrap()),
             Some(namespace) => {
                 (kube::Api::namespaced_with(client, namespace, kind), parts.next().unwrap())
             }
@@ -46,7 +60,7 @@ impl Api {
     }
 
     fn kind(&self, name: &str) -> &ApiResource {
-        self.kinds.iter().find(|kind| kind.kind == name).unwrap()
+        self.kinds.iter().chain(&self.foreign_kinds).find(|kind| kind.kind == name).unwrap()
     }
 
     fn reply(
@@ -118,7 +132,6 @@ impl Api {
         }
     }
 
-    #[allow(dead_code, reason = "only the benchmark counts requests")]
     pub fn metrics(&self) -> String {
         let request = ureq::http::Request::get("/metrics").body(Vec::new()).unwrap();
         self.runtime.block_on(self.client.request_text(request)).unwrap()

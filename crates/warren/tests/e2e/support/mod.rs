@@ -6,6 +6,7 @@ mod cluster;
 mod copies;
 mod fuse;
 mod job;
+pub mod pods;
 mod slow_source;
 mod stand_ins;
 

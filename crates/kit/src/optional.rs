@@ -1,0 +1,64 @@
+//! A kind whose definition belongs to other software, which may be installed later or never.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use parking_lot::Mutex;
+
+use crate::{Cache, Cluster, Error, Key, Meta, Object, Pass, Result, Scope};
+
+const LISTING_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Watches the one definition, and the kind itself only from its first use while that exists.
+pub struct OptionalCache<K> {
+    definitions: Cache<CustomResourceDefinition>,
+    scope: Scope,
+    /// Holds the watch, for the definition with this UID.
+    running: Mutex<Option<(String, Cluster, Cache<K>)>>,
+}
+
+impl<K: Object> OptionalCache<K> {
+    pub fn start(cluster: &mut Cluster, scope: Scope) -> Arc<Self> {
+        let definitions = cluster.cache(Scope::One(Self::definition()));
+        let optional = Arc::new(Self { definitions, scope, running: Mutex::new(None) });
+        cluster.keep(&optional, K::KIND, Self::stop_if_gone);
+        optional
+    }
+
+    pub fn definition() -> Key {
+        Key::global(format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP))
+    }
+
+    /// The filled cache, if the cluster serves the kind. `pass` runs again when that changes.
+    pub async fn get(&self, pass: &Pass) -> Result<Option<Cache<K>>> {
+        let Some(uid) = self.served(pass) else { return Ok(None) };
+        let (filled, cache) = {
+            let mut running = self.running.lock();
+            running.take_if(|(watched, ..)| *watched != uid);
+            let (_, cluster, cache) = running.get_or_insert_with(|| {
+                let mut cluster = Cluster::new(self.definitions.client.clone());
+                let cache = cluster.cache(self.scope.clone());
+                (uid, cluster, cache)
+            });
+            (cluster.filled(), cache.clone())
+        };
+        let filled = tokio::time::timeout(LISTING_DEADLINE, filled).await;
+        filled.map(|()| Some(cache)).map_err(|_| Error::Timeout(LISTING_DEADLINE))
+    }
+
+    /// The UID of the definition, if it is in force and has our version.
+    fn served(&self, pass: &Pass) -> Option<String> {
+        let definition = self.definitions.get(pass, &Self::definition())?;
+        let conditions = definition.status.as_ref()?.conditions.as_ref()?;
+        let is_served = conditions.iter().any(|c| c.type_ == "Established" && c.status == "True")
+            && definition.spec.versions.iter().any(|v| v.served && v.name == K::VERSION);
+        is_served.then(|| definition.uid().to_owned())
+    }
+
+    async fn stop_if_gone(&self, pass: &Pass) -> Result<()> {
+        let uid = self.served(pass);
+        self.running.lock().take_if(|(watched, ..)| Some(&*watched) != uid.as_ref());
+        Ok(())
+    }
+}
