@@ -26,7 +26,8 @@ const MOST_LOOKS: usize = 50;
 
 /// The last is the one that `await_enforcement` tries.
 fn all() -> Vec<Policy> {
-    vec![port_lists(), storage_profiles(), movement_profiles(), profile_namespace()]
+    let containers = super::containers::policy::profiles(is_original());
+    vec![containers, port_lists(), storage_profiles(), movement_profiles(), profile_namespace()]
 }
 
 pub fn names() -> Vec<String> {
