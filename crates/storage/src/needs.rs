@@ -4,7 +4,10 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod, Secret, Service};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{
+    ConfigMap, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service,
+};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use warren_api::dws::{
@@ -13,16 +16,16 @@ use warren_api::dws::{
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
-    DATA_MOVEMENT_MANAGER_NAME, NnfAccess, NnfDataMovement, NnfDataMovementManager,
-    NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage, NnfNodeECData,
-    NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
+    DATA_MOVEMENT_MANAGER_NAME, NnfAccess, NnfContainerProfile, NnfDataMovement,
+    NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
+    NnfNodeECData, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
 use warren_kit::family::{Needs, Rights};
-use warren_kit::guard;
 use warren_kit::webhook::Hook;
+use warren_kit::{OptionalCache, guard};
 
 use crate::names::FAMILY;
-use crate::operator::policy_names;
+use crate::operator::{MpiJob, policy_names};
 
 pub fn needs() -> Needs {
     Needs {
@@ -51,7 +54,9 @@ fn operator() -> Rights {
         .on::<ClientMount>("list watch create patch delete")
         .on::<SystemConfiguration>("list watch create patch status")
         .on::<Storage>("list watch create patch delete status")
-        .on::<LustreFileSystem>("list watch")
+        .on::<LustreFileSystem>("list watch status")
+        .on::<PersistentVolume>("list watch create patch delete")
+        .on::<PersistentVolumeClaim>("list watch create delete")
         .on::<NnfStorageProfile>("get list watch create patch delete")
         .on::<NnfDataMovementProfile>("get list watch create delete")
         .on::<NnfLustreMGT>("list watch create patch delete status")
@@ -62,7 +67,7 @@ fn operator() -> Rights {
         .on::<NnfDataMovement>("list watch create patch delete status")
         .on::<NnfDataMovementManager>("list watch status")
         .on::<NnfNode>("list watch status")
-        .on::<NnfPortManager>("get list watch create status")
+        .on::<NnfPortManager>("get list watch create patch status")
         .on::<NnfSystemStorage>("list watch patch status")
         .on::<Namespace>("get list watch create patch")
         // To taint storage nodes.
@@ -71,9 +76,17 @@ fn operator() -> Rights {
         .on::<ConfigMap>("get patch")
         // What an NnfDataMovementManager describes.
         .on::<DaemonSet>("list watch create patch delete")
-        .on::<Pod>("list watch")
-        .on::<Service>("list watch create")
         .on::<Secret>("create")
+        // Those workers, and users' containers.
+        .on::<Pod>("list watch")
+        .on::<Service>("list watch create delete")
+        .on::<NnfContainerProfile>("get list watch create delete")
+        .on::<Job>("list watch create patch delete")
+        .on::<MpiJob>("list watch create patch delete")
+        .on_named::<CustomResourceDefinition>(
+            vec![OptionalCache::<MpiJob>::definition().name],
+            "list watch",
+        )
         .on_named::<ValidatingAdmissionPolicy>(policy_names(), "create patch")
         .on_named::<ValidatingAdmissionPolicyBinding>(policy_names(), "create patch")
         .on_named::<ValidatingAdmissionPolicy>(vec![guard::name(FAMILY)], "create patch")

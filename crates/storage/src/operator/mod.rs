@@ -50,6 +50,7 @@ use warren_api::nnf::{
 use warren_kit::{Cache, Cluster, Scope};
 
 pub use self::admission::admit_with;
+pub(crate) use self::containers::mpi::MpiJob;
 pub(crate) use self::policies::names as policy_names;
 use crate::fs_names::Registrar;
 use crate::names::SYSTEM_NAMESPACE;

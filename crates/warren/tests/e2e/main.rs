@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admission;
+mod chart;
 mod containers;
 mod copy_commands;
 mod faults;
@@ -129,6 +130,8 @@ fn main() -> ExitCode {
         survival::persistent_data_survives_crashes_and_a_restart,
         survival::an_empty_api_server_frees_only_what_was_half_made,
         run::copy_copies_as_cp_does,
+        chart::it_passes_lint_and_equals_the_manifests,
+        chart::it_names_what_is_wrong_with_its_values,
     ]);
 
     let mut privileged = Vec::from(trials![on_single;

@@ -1,0 +1,10 @@
+# These mean what the options of `warren manifests` do.
+
+# warren's container image. It has to be given.
+image: ""
+# The families of APIs to serve.
+families: [storage]
+# Where each node's storage comes from, as `warren agent --pool` takes it.
+pool: file:/var/lib/warren/pool
+# Run agents only on the nodes that have these labels.
+nodeSelector: {}
