@@ -57,8 +57,15 @@ pub fn of(family: Family, namespace: &str) -> Vec<Value> {
         grant(None, &format!("{OPERATOR}-{family}"), &needs.operator, &operator),
         confinement::of(&family.to_string(), namespace, &needs.agent),
         grant(None, &format!("{AGENT}-{family}"), &needs.agent, &agents),
+        grant(None, &format!("{AGENT}-pod-{family}"), &needs.agent_in_pod, &agents[..1]),
     ]
     .concat()
+}
+
+/// For a cluster whose agents stand in for pods.
+pub fn without_pods(family: Family) -> [Value; 2] {
+    let name = format!("{AGENT}-local-{family}");
+    grant(None, &name, &family.needs().agent_in_pod, &[agent_group()])
 }
 
 /// A role and its binding, which hold in `namespace` or else everywhere.

@@ -61,6 +61,8 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
         "volumes": volumes,
         "nodeSelector": nodes,
         "tolerations": tolerations,
+        // A full pool can put its node under disk pressure, which only the agent can relieve.
+        "priorityClassName": "system-node-critical",
         // Lustre's tools and a profile's mpirun go by the machine's addresses.
         "hostNetwork": true,
         "dnsPolicy": "ClusterFirstWithHostNet",

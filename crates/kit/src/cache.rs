@@ -99,6 +99,7 @@ impl<K: Object> Cache<K> {
         };
         let mut events = std::pin::pin!(watcher(api, config));
         let (mut listing, mut backoff, mut failed_at) = (Vec::new(), Backoff::default(), None);
+        let mut complaint = String::new();
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listing.clear(),
@@ -118,12 +119,13 @@ impl<K: Object> Cache<K> {
                     self.store.lock().watch_deleted(Key::from(&metadata), uid, at);
                 }
                 Err(error) => {
-                    // 410 is for a watch that fell too far behind, and a new listing follows.
-                    if !matches!(&error, watcher::Error::WatchError(status) if status.code == 410) {
-                        tracing::warn!("cannot watch {}: {}", K::KIND, describe(&error));
-                    }
                     if failed_at.take().is_some_and(|at: Instant| at.elapsed() > RECOVERED_AFTER) {
-                        backoff = Backoff::default();
+                        (backoff, complaint) = (Backoff::default(), String::new());
+                    }
+                    let reason = describe(&error);
+                    if !is_routine(&error) && reason != complaint {
+                        tracing::warn!("cannot watch {}: {reason}", K::KIND);
+                        complaint = reason;
                     }
                     backoff.wait().await;
                     failed_at = Some(Instant::now());
@@ -131,6 +133,16 @@ impl<K: Object> Cache<K> {
             }
         }
     }
+}
+
+/// 410 is for a watch that fell too far behind, and 429 for a kind that is only just being served.
+fn is_routine(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    matches!(
+        error,
+        WatchError(status) | InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
+            if [410, 429].contains(&status.code)
+    )
 }
 
 pub(crate) fn parse<K: Object>(object: DynamicObject) -> Result<K> {

@@ -51,9 +51,9 @@ impl Cluster {
         }
     }
 
-    /// A new cluster whose requests all fail once `term` is over.
-    pub fn during(self, term: Term) -> Self {
-        Self { term: Some(term), ..self }
+    /// A new cluster whose requests all fail once `term` is over, if there is one.
+    pub fn during(self, term: Option<Term>) -> Self {
+        Self { term, ..self }
     }
 
     /// The cache of one kind. All who ask for the same scope share it, and its one watch.
@@ -156,6 +156,14 @@ impl Cluster {
 /// A client for the cluster in `kubeconfig`, or else in the usual kubeconfig or the pod's account.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Client> {
     let config = configuration(kubeconfig).await?;
+    kube::Client::try_from(config).map_err(|error| unusable(kubeconfig, &error))
+}
+
+/// Like [`connect`], for controllers, which try again in their own time. The client would do so
+/// for minutes, and after the leader's term has been checked.
+pub async fn connect_to_control(kubeconfig: Option<&Path>) -> Result<kube::Client> {
+    let mut config = configuration(kubeconfig).await?;
+    config.default_retry = false;
     kube::Client::try_from(config).map_err(|error| unusable(kubeconfig, &error))
 }
 

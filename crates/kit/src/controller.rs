@@ -129,6 +129,8 @@ struct Runner {
 
 impl Runner {
     fn new(controller: &'static str, subject: String, passes: Passes) -> Self {
+        // So that the series is there to be asked for before anything has failed.
+        drop(ERRORS.get_or_create(&vec![("controller", controller), ("reason", "internal")]));
         Self { controller, subject, passes, clocks: Clocks::new(), backoff: Backoff::default() }
     }
 

@@ -177,7 +177,7 @@ mod tests {
         let url = format!("http://{}", server.local_addr().unwrap());
         let client = kube::Client::try_from(kube::Config::new(url.parse().unwrap())).unwrap();
         let term = Term(Arc::new(Mutex::new(Instant::now() + MAY_WRITE_FOR)));
-        let leases = Cluster::new(client).during(term).cache::<Lease>(Scope::Unwatched);
+        let leases = Cluster::new(client).during(Some(term)).cache::<Lease>(Scope::Unwatched);
 
         tokio::time::advance(MAY_WRITE_FOR).await;
         let lease = Lease { metadata: Key::new("ns", "a").metadata(), spec: None };

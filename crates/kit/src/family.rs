@@ -14,10 +14,13 @@ pub struct Needs {
     pub operator: Rights,
     /// Whatever of this is a write is held to the agent's own node.
     pub agent: Rights,
+    /// Reads that an agent outside Kubernetes has no use for.
+    pub agent_in_pod: Rights,
 }
 
-/// What a role may ask of the API server. Verbs are separated by spaces, and `status` stands for
-/// patching the status subresource.
+/// What a role may ask of the API server. Verbs are separated by spaces. `status` stands for
+/// patching the status subresource, and `own` for making objects that hold up their owner's deletion,
+/// which some clusters check.
 #[derive(Default)]
 pub struct Rights(Vec<Right>);
 
@@ -36,9 +39,11 @@ impl Rights {
 
     pub fn on_named<K: Object>(mut self, names: Vec<String>, verbs: &'static str) -> Self {
         let (group, mut verbs) = (K::GROUP, verbs.split(' ').collect::<BTreeSet<_>>());
-        if verbs.remove("status") {
-            let resource = format!("{}/status", K::URL_PATH_SEGMENT);
-            self.0.push(Right { group, resource, verbs: ["patch"].into(), names: names.clone() });
+        for (word, part, verb) in [("status", "status", "patch"), ("own", "finalizers", "update")] {
+            if verbs.remove(word) {
+                let resource = format!("{}/{part}", K::URL_PATH_SEGMENT);
+                self.0.push(Right { group, resource, verbs: [verb].into(), names: names.clone() });
+            }
         }
         if !verbs.is_empty() {
             self.0.push(Right { group, resource: K::URL_PATH_SEGMENT.into(), verbs, names });

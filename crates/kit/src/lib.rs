@@ -40,7 +40,7 @@ pub mod webhook;
 mod writes;
 
 pub use cache::{Cache, Scope};
-pub use cluster::{Cluster, configuration, connect};
+pub use cluster::{Cluster, configuration, connect, connect_to_control};
 pub use error::{Error, Result, describe};
 pub use meta::{Key, Meta, Object};
 pub use optional::OptionalCache;

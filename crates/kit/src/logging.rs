@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::Level;
-use tracing_subscriber::filter::{ParseError, Targets};
+use tracing_subscriber::filter::{LevelFilter, ParseError, Targets};
 use tracing_subscriber::prelude::*;
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -16,7 +16,8 @@ pub struct BadFilter(#[from] ParseError);
 pub fn start(as_json: bool) -> Result<(), BadFilter> {
     let filter = std::env::var("WARREN_LOG").ok().map(|filter| filter.parse::<Targets>());
     let filter = filter.transpose()?.unwrap_or_else(|| {
-        Targets::new().with_default(Level::INFO).with_target("kube_client", Level::ERROR)
+        // Its failures reach whoever made the request, who says more.
+        Targets::new().with_default(Level::INFO).with_target("kube_client", LevelFilter::OFF)
     });
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let log = if as_json { log.json().flatten_event(true).boxed() } else { log.boxed() };

@@ -37,7 +37,8 @@ impl<K: Object> OptionalCache<K> {
             let mut running = self.running.lock();
             running.take_if(|(watched, ..)| *watched != uid);
             let (_, cluster, cache) = running.get_or_insert_with(|| {
-                let mut cluster = Cluster::new(self.definitions.client.clone());
+                let (client, term) = (&self.definitions.client, &self.definitions.term);
+                let mut cluster = Cluster::new(client.clone()).during(term.clone());
                 let cache = cluster.cache(self.scope.clone());
                 (uid, cluster, cache)
             });

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use crate::Result;
+use crate::{Error, Result};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(15);
+/// An API server that has just started refuses everyone, until it has read the roles.
+const REFUSALS_AFTER_AN_OUTAGE: u32 = 2;
 
 /// Delays that double with each failure. Their jitter keeps what failed together from retrying so.
 #[derive(Default)]
@@ -29,10 +31,14 @@ impl Backoff {
 pub async fn through_outages<T, F: Future<Output = Result<T>>>(
     mut request: impl FnMut() -> F,
 ) -> Result<T> {
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut refusals_to_bear) = (Backoff::default(), 0);
     loop {
         match request().await {
-            Err(error) if error.is_outage() => tracing::warn!("{error}; trying again"),
+            Err(error) if error.is_outage() => {
+                tracing::warn!("{error}; trying again");
+                refusals_to_bear = REFUSALS_AFTER_AN_OUTAGE;
+            }
+            Err(Error::Refused { .. }) if refusals_to_bear > 0 => refusals_to_bear -= 1,
             outcome => return outcome,
         }
         backoff.wait().await;
@@ -42,6 +48,20 @@ pub async fn through_outages<T, F: Future<Output = Result<T>>>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_final_unless_the_server_has_only_just_come_back() {
+        let outcome = async |replies: &str| {
+            let mut replies = replies.chars().map(|reply| match reply {
+                'r' => Err(Error::Refused { message: String::new() }),
+                'o' => Err(Error::Request(String::new())),
+                _ => Ok(()),
+            });
+            through_outages(|| std::future::ready(replies.next().unwrap())).await.is_ok()
+        };
+        assert!(outcome("oorr.").await);
+        assert!(!outcome("r.").await && !outcome("orrr.").await);
+    }
 
     #[test]
     fn a_minute_of_failures_takes_about_ten_tries_and_no_wait_is_long() {

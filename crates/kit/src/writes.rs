@@ -26,6 +26,12 @@ impl<K: Object> Cache<K> {
         }
     }
 
+    /// All but the metadata of the API server's object, with any fields that `K` does not have.
+    pub async fn fetch_raw(&self, key: &Key) -> Result<Option<Value>> {
+        let api = self.api(&key.namespace);
+        Ok(self.send(key, api.get_opt(&key.name)).await?.map(|object| object.data))
+    }
+
     /// The cached object, or else the API server's, for when its absence would be an error.
     pub async fn get_or_fetch(&self, pass: &Pass, key: &Key) -> Result<Option<Arc<K>>> {
         match self.get(pass, key) {

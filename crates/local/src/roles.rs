@@ -32,6 +32,7 @@ pub async fn authorise(
     let mut objects = access::common(DEFAULT_NAMESPACE);
     objects
         .extend(Family::ALL.into_iter().flat_map(|family| access::of(family, DEFAULT_NAMESPACE)));
+    objects.extend(Family::ALL.into_iter().flat_map(access::without_pods));
     try_join_all(objects.iter().map(|object| cluster.install(object))).await?;
     // The operator may fill this in, but not make one.
     let metadata = Key::global(webhook::NAME).metadata();

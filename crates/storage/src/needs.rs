@@ -33,42 +33,42 @@ pub fn needs() -> Needs {
         hooks: vec![Hook::on_create::<Workflow>()],
         operator: operator(),
         agent: agent(),
+        // The key that the manager's workers accept.
+        agent_in_pod: Rights::default()
+            .on_named::<Secret>(vec![DATA_MOVEMENT_MANAGER_NAME.into()], "get"),
     }
 }
 
 fn both() -> Rights {
-    Rights::default()
-        .on::<CustomResourceDefinition>("get")
-        .on::<Event>("create")
-        .on_named::<Secret>(vec![DATA_MOVEMENT_MANAGER_NAME.into()], "get")
+    Rights::default().on::<CustomResourceDefinition>("get").on::<Event>("create")
 }
 
 fn operator() -> Rights {
     both()
-        .on::<Workflow>("list watch patch")
+        .on::<Workflow>("list watch patch own")
         .on::<DWDirectiveRule>("get list watch create")
         .on::<Computes>("get list watch create patch delete")
-        .on::<DirectiveBreakdown>("list watch create patch delete status")
+        .on::<DirectiveBreakdown>("list watch create patch delete status own")
         .on::<Servers>("get list watch create patch delete status")
-        .on::<PersistentStorageInstance>("get list watch create patch delete status")
+        .on::<PersistentStorageInstance>("get list watch create patch delete status own")
         .on::<ClientMount>("list watch create patch delete")
-        .on::<SystemConfiguration>("list watch create patch status")
-        .on::<Storage>("list watch create patch delete status")
+        .on::<SystemConfiguration>("list watch create patch status own")
+        .on::<Storage>("list watch create patch status")
         .on::<LustreFileSystem>("list watch status")
         .on::<PersistentVolume>("list watch create patch delete")
         .on::<PersistentVolumeClaim>("list watch create delete")
         .on::<NnfStorageProfile>("get list watch create patch delete")
         .on::<NnfDataMovementProfile>("get list watch create delete")
         .on::<NnfLustreMGT>("list watch create patch delete status")
-        .on::<NnfStorage>("get list watch create patch delete status")
+        .on::<NnfStorage>("get list watch create patch delete status own")
         .on::<NnfNodeBlockStorage>("list watch create patch delete")
         .on::<NnfNodeStorage>("list watch create patch delete")
-        .on::<NnfAccess>("list watch create patch delete status")
-        .on::<NnfDataMovement>("list watch create patch delete status")
-        .on::<NnfDataMovementManager>("list watch status")
+        .on::<NnfAccess>("list watch create patch delete status own")
+        .on::<NnfDataMovement>("list watch create patch delete status own")
+        .on::<NnfDataMovementManager>("list watch status own")
         .on::<NnfNode>("list watch status")
         .on::<NnfPortManager>("get list watch create patch status")
-        .on::<NnfSystemStorage>("list watch patch status")
+        .on::<NnfSystemStorage>("list watch patch status own")
         .on::<Namespace>("get list watch create patch")
         // To taint storage nodes.
         .on::<Node>("list watch patch")
@@ -77,6 +77,7 @@ fn operator() -> Rights {
         // What an NnfDataMovementManager describes.
         .on::<DaemonSet>("list watch create patch delete")
         .on::<Secret>("create")
+        .on_named::<Secret>(vec![DATA_MOVEMENT_MANAGER_NAME.into()], "get")
         // Those workers, and users' containers.
         .on::<Pod>("list watch")
         .on::<Service>("list watch create delete")

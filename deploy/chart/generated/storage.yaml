@@ -1697,6 +1697,9 @@ spec:
         - message: a new workflow's desiredState must be Proposal
           optionalOldSelf: true
           rule: oldSelf.hasValue() || self.spec.desiredState == 'Proposal'
+        - message: no operator has admitted this workflow; install warren first
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.?status.?state.hasValue()
     served: true
     storage: true
 ---
@@ -5110,7 +5113,6 @@ rules:
   resources:
   - clientmounts
   - directivebreakdowns
-  - storages
   verbs:
   - create
   - delete
@@ -5129,6 +5131,7 @@ rules:
 - apiGroups:
   - dataworkflowservices.github.io
   resources:
+  - storages
   - systemconfigurations
   verbs:
   - create
@@ -5153,6 +5156,15 @@ rules:
   - systemconfigurations/status
   verbs:
   - patch
+- apiGroups:
+  - dataworkflowservices.github.io
+  resources:
+  - directivebreakdowns/finalizers
+  - persistentstorageinstances/finalizers
+  - systemconfigurations/finalizers
+  - workflows/finalizers
+  verbs:
+  - update
 - apiGroups:
   - events.k8s.io
   resources:
@@ -5258,6 +5270,16 @@ rules:
   - nnfsystemstorages/status
   verbs:
   - patch
+- apiGroups:
+  - nnf.cray.hpe.com
+  resources:
+  - nnfaccesses/finalizers
+  - nnfdatamovementmanagers/finalizers
+  - nnfdatamovements/finalizers
+  - nnfstorages/finalizers
+  - nnfsystemstorages/finalizers
+  verbs:
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -5489,14 +5511,6 @@ rules:
   - list
   - watch
 - apiGroups:
-  - ""
-  resourceNames:
-  - nnf-dm-manager-controller-manager
-  resources:
-  - secrets
-  verbs:
-  - get
-- apiGroups:
   - apiextensions.k8s.io
   resources:
   - customresourcedefinitions
@@ -5606,3 +5620,30 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: warren:agents
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: warren-agent-pod-storage
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - nnf-dm-manager-controller-manager
+  resources:
+  - secrets
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: warren-agent-pod-storage
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: warren-agent-pod-storage
+subjects:
+- kind: ServiceAccount
+  name: warren-agent
+  namespace: "{namespace}"

@@ -36,6 +36,7 @@ spec:
       labels: { app.kubernetes.io/name: warren-agent }
     spec:
       serviceAccountName: warren-agent
+      priorityClassName: system-node-critical
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       hostIPC: {{ $hasDrives }}

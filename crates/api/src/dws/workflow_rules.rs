@@ -40,6 +40,12 @@ pub(super) fn workflow() -> Value {
             "optionalOldSelf": true,
             "message": "a new workflow's desiredState must be Proposal",
         }));
+        // Only admission can give it its drivers' entries, and with none every state would pass.
+        all.push(json!({
+            "rule": "oldSelf.hasValue() || self.?status.?state.hasValue()",
+            "optionalOldSelf": true,
+            "message": "no operator has admitted this workflow; install warren first",
+        }));
     }
     all
 }

@@ -14,7 +14,7 @@ use super::{Error, Job, is_withdrawn};
 use crate::directive::Directive;
 use crate::directive::request::Direction;
 use crate::names::KEPT_ANNOTATION;
-use crate::saved::is_safe;
+use crate::saved::{is_safe, is_stage_out_barred};
 
 /// How far one watch may lag behind another.
 const WATCH_LAG: Duration = Duration::from_secs(2);
@@ -92,6 +92,18 @@ impl Job {
             .into_iter()
             .filter(|next| *next >= state)
             .collect())
+    }
+
+    /// If the job can never stage out, has Teardown keep its results as persistent storage, and
+    /// returns true.
+    pub async fn entrust_results(&self) -> Result<bool, Error> {
+        let workflow = self.workflow()?;
+        let is_barred = is_stage_out_barred(&workflow);
+        if is_barred {
+            let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: null } } });
+            self.workflows.merge(&workflow, fields).await?;
+        }
+        Ok(is_barred)
     }
 
     /// Tells the operator that Teardown is to keep nothing, saved or not.

@@ -17,7 +17,7 @@ use super::mount::{Medium, PLAIN_LINE, Recipe, host_path, no_follow, remove_moun
 use super::pool::{self, Attached, Kind, Pool, Turn};
 use super::shell::Variables;
 use super::volume::{give, hand_over, lustre};
-use super::{Agent, Error};
+use super::{Agent, Error, Host};
 use crate::names::finalizer;
 use crate::outcome::{hold, publish, release};
 use crate::paths;
@@ -38,7 +38,8 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         match state {
             _ if agent.pool.is_null() => Ok(()),
             MountState::Mounted => {
-                agent.on_pool(move |pool| put_in_place(pool, &mount, &path)).await
+                let host = agent.host.clone();
+                agent.on_pool(move |pool| put_in_place(pool, &host, &mount, &path)).await
             }
             _ => agent.out_of_turn(move |pool| take_away(pool, &mount, &path)).await,
         }
@@ -94,7 +95,7 @@ fn volume_id(mount: &Mount) -> String {
     pool::id(device.object_reference.uid.as_deref().unwrap_or_default(), device.data)
 }
 
-fn put_in_place(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
+fn put_in_place(pool: &Pool, host: &Host, mount: &Mount, path: &Path) -> Result<(), Error> {
     let wanted = &mount.mount_path;
     if wanted.ends_with('/')
         || paths::normalise(wanted).as_ref() != Some(wanted)
@@ -102,6 +103,11 @@ fn put_in_place(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
     {
         return Err(Error::Unservable(format!(
             "the mount path {wanted:?} is not a plain absolute path"
+        )));
+    }
+    if !host.would_see(path) {
+        return Err(Error::Unservable(format!(
+            "a mount at {wanted} would exist only in the agent's pod; choose a path under /mnt/nnf"
         )));
     }
     let _turn = take_turn(pool, mount);

@@ -3,12 +3,15 @@
 use std::fs;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
-use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, mount_bind_recursive, mount_change, mount_remount,
+};
 use serde::{Deserialize, Serialize};
 
 use super::command::search_path;
@@ -32,6 +35,24 @@ impl Host {
         let root = open(root, flags, Mode::empty())?;
         let found = openat2(root, folder, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
         fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()))
+    }
+
+    /// Whether the machine would see a mount that this process makes at `path`.
+    pub(super) fn would_see(&self, path: &Path) -> bool {
+        let identity = |path: &Path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+        let is_shared =
+            |folder| identity(folder) == self.find(folder).ok().and_then(|it| identity(&it));
+        self.root.is_none()
+            || path.ancestors().skip(1).find(|it| it.exists()).is_some_and(is_shared)
+    }
+
+    /// Has binds of what is in a pod's volume `folder` be born `nosuid,nodev`. Setting that on
+    /// a bind afterwards would not reach the machine's copy of it.
+    pub fn restrict_binds_from(&self, folder: &Path) -> io::Result<()> {
+        if self.root.is_some() {
+            mount_remount(folder, MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV, "")?;
+        }
+        Ok(())
     }
 
     /// Gives this process, which must have no other threads yet, the machine's `folders` at their

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use rustix::fs::Mode;
 use warren_install::Family;
-use warren_kit::{Cluster, connect, heartbeat};
+use warren_kit::{Cluster, connect_to_control, heartbeat};
 use warren_storage::node::Host;
 use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
 use warren_storage::{deadline, node};
@@ -17,7 +17,8 @@ pub async fn run(arguments: Agent) -> Result<()> {
     let families = arguments.common.families.each();
     let storage =
         families.contains(&Family::Storage).then(|| storage(&arguments, &name)).transpose()?;
-    let mut cluster = Cluster::new(connect(arguments.common.kubeconfig.as_deref()).await?);
+    let mut cluster =
+        Cluster::new(connect_to_control(arguments.common.kubeconfig.as_deref()).await?);
     if let Some(settings) = storage {
         node::start(&mut cluster, settings);
     }
@@ -52,11 +53,16 @@ fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
         serves if serves.is_empty() => (Pool::open(&arguments.pool)?, Some(vec![name.into()])),
         serves => (Pool::open(&arguments.pool)?, Some(serves)),
     };
+    let host = Host::at(arguments.host_root.as_deref()).context("cannot find --host-root")?;
+    if let (Kind::Dir, Some(folder)) = (arguments.pool.kind, &arguments.pool.folder) {
+        let restricted = host.restrict_binds_from(folder);
+        restricted.context("with --host-root, the pool's folder has to be a volume of its own")?;
+    }
     Ok(node::Settings {
         node: name.into(),
         pool,
         pod: arguments.pod.clone(),
-        host: Host::at(arguments.host_root.as_deref()).context("cannot find --host-root")?,
+        host,
         serves,
         private_mounts: arguments.private_mounts.clone(),
         private_lustre_mounts: arguments.private_lustre_mounts.clone(),

@@ -8,7 +8,7 @@ use warren_install::{Family, OPERATOR};
 use warren_kit::election::{Election, Term};
 use warren_kit::retry::Backoff;
 use warren_kit::webhook::{self, Webhook};
-use warren_kit::{Cluster, Key, connect};
+use warren_kit::{Cluster, Key, connect_to_control};
 use warren_storage::{deadline, operator};
 
 use super::{Life, end};
@@ -28,7 +28,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
     let (life, mut signals) = Life::begin("operator", &arguments.common).await?;
     let families = arguments.common.families.each();
     let storage = families.contains(&Family::Storage).then(|| storage(&arguments)).transpose()?;
-    let client = connect(arguments.common.kubeconfig.as_deref()).await?;
+    let client = connect_to_control(arguments.common.kubeconfig.as_deref()).await?;
     let (mut shared, mut webhook) = (Cluster::new(client.clone()), Webhook::default());
     let has_rules = storage.is_some().then(|| operator::admit_with(&mut shared, &mut webhook));
     let installed = arguments.namespace.map(|namespace| Key::new(namespace, OPERATOR));
@@ -100,8 +100,7 @@ impl Controllers {
     async fn start(&mut self, term: Option<&Term>) -> warren_kit::Result<()> {
         let mut backoff = Backoff::default();
         loop {
-            let cluster = Cluster::new(self.client.clone());
-            let mut cluster = term.cloned().into_iter().fold(cluster, Cluster::during);
+            let mut cluster = Cluster::new(self.client.clone()).during(term.cloned());
             let started = match &self.storage {
                 Some(settings) => operator::start(&mut cluster, settings.clone()).await,
                 None => Ok(()),

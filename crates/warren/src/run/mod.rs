@@ -99,15 +99,17 @@ impl Scheduler {
         }
 
         let staged = self.stage_out().await.map_err(report);
-        let is_finished = if staged.is_err() && self.job.has_unsaved_results().await {
-            recovery::explain(&self.target, &self.job, &environment).await;
-            false
-        } else if status != 0 && self.job.call_off_destruction().await.is_err() {
-            // A plain Teardown would destroy, and deleting the workflow never does.
-            self.job.delete().await.is_ok()
-        } else {
-            self.tear_down().await
-        };
+        let is_entrusted = staged.is_err() && self.job.entrust_results().await.unwrap_or(false);
+        let is_finished =
+            if staged.is_err() && !is_entrusted && self.job.has_unsaved_results().await {
+                recovery::explain(&self.target, &self.job, &environment).await;
+                false
+            } else if status != 0 && self.job.call_off_destruction().await.is_err() {
+                // A plain Teardown would destroy, and deleting the workflow never does.
+                self.job.delete().await.is_ok()
+            } else {
+                self.tear_down().await
+            };
         if status == 0 { staged.err().unwrap_or(u8::from(!is_finished)) } else { status }
     }
 

@@ -48,10 +48,12 @@ pub async fn release(arguments: Release) -> Result<()> {
         Ok::<_, client::Error>(())
     };
     let staged = if arguments.stage_out { staged.await } else { Ok(()) };
-    if staged.is_err() && job.has_unsaved_results().await {
-        return staged.context("the workflow and its storage are still kept");
+    if staged.is_ok() || !job.entrust_results().await? {
+        if staged.is_err() && job.has_unsaved_results().await {
+            return staged.context("the workflow and its storage are still kept");
+        }
+        job.give_up_results().await?;
     }
-    job.give_up_results().await?;
     job.call_off_destruction().await?;
     reach(&target, &job, WorkflowState::Teardown).await?;
     job.delete().await?;

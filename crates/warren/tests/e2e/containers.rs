@@ -30,7 +30,7 @@ pub fn offer(cluster: &Cluster, mut data: Value) {
 }
 
 /// Lends the port manager one port, or with `None` gives it the cluster's own list again.
-fn offer_port(cluster: &Cluster, port: Option<u16>) {
+pub fn offer_port(cluster: &Cluster, port: Option<u16>) {
     let source = match port {
         Some(port) => {
             let spec = json!({ "ports": [port], "portsCooldownInSeconds": 0 });
@@ -170,6 +170,11 @@ pub fn mistakes_are_named_in_proposal(cluster: &Cluster) {
         (optional("DW_GLOBAL_in"), "DW_GLOBAL_in=@-other", "outside every global file system"),
         (unnamed, "", "containers[0].name: Invalid value"),
         (json!({ "spec": { "containers": [{ "name": 5 }] } }), "", "tool cannot be run"),
+        (
+            json!({ "spec": { "containers": [{ "name": "a", "comand": [] }] } }),
+            "",
+            "[0].comand is not",
+        ),
     ];
     let device = "jobdw type=raw capacity=1MiB name=device";
     for (data, keys, cause) in cases {

@@ -46,7 +46,7 @@ pub fn a_container_gets_its_folder_through_the_namespaces_claim(cluster: &Cluste
     assert_eq!(await_state(cluster, "default", "Ready")["persistentVolumeClaimRef"]["name"], claim);
     assert_eq!(pod["volumes"][0]["persistentVolumeClaim"]["claimName"], claim);
     let mount = &pod["containers"][0]["volumeMounts"][0];
-    assert_eq!([&mount["mountPath"], &mount["subPath"]], ["/lus/me/$(HOME)", "me/$(HOME)"]);
+    assert_eq!([&mount["mountPath"], &mount["subPath"]], ["/lus/me", "me"]);
     assert_eq!(variable(&pod["containers"][0], "DW_GLOBAL_in"), "/lus/me/$$(HOME)");
     let volume = api.get(&format!("PersistentVolume//{STEM}-pv"))["spec"].take();
     assert_eq!(volume["hostPath"]["path"], "/lus");

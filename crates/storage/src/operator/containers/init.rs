@@ -1,5 +1,4 @@
-//! The init containers that warren adds. They run as the job's user, and use only what is built
-//! into `sh`.
+//! The init containers that warren adds. They run as the job's user, and use only `sh` and `ls`.
 
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, EmptyDirVolumeSource, PodSpec, SecurityContext, Volume, VolumeMount,
@@ -28,14 +27,21 @@ pub const ADD_ACCOUNT: &str = r#"set -e
   printf '%s:*:%s:%s::/home/%s:/bin/sh\n' "$1" "$2" "$3" "$1"
 } > "$5""#;
 
-/// Takes the status to fail with, and paths.
+/// Takes the status to fail with, and then [`Layout::parts`].
 pub const CHECK_PATHS: &str = r#"status=$1
 shift
-for path do
-  if ! [ -e "$path" ]; then
-    printf '%s does not exist, or is closed to this user\n' "$path" >&2
-    exit "$status"
-  fi
+refuse() {
+  printf '%s\n' "$1" >&2
+  exit "$status"
+}
+while [ $# -gt 0 ]; do
+  [ -e "$3" ] || refuse "$3 does not exist, or is closed to this user"
+  [ ! -L "$2" ] || refuse "$2 is a link; name the path that it leads to"
+  ls -dn "$1/" | {
+    read -r mode _ owner _
+    case $mode:$owner in d????-??-?*:0) ;; *) false ;; esac
+  } || refuse "others than root can change $1, so no part of it can be mounted alone; name $1 itself"
+  shift 3
 done"#;
 
 /// Gives each container its image's `/etc/passwd` with `account` in it, unless it brings its own.
@@ -80,7 +86,7 @@ pub fn add_account(
 }
 
 /// The kubelet finds a `subPath` as root, and makes it if it is missing. So before any container
-/// has one, the user has to reach it from the top of its file system.
+/// has one, it has to exist, and nobody may be able to replace it.
 pub fn check_paths(
     pod: &PodSpec,
     layout: &Layout,
@@ -89,8 +95,8 @@ pub fn check_paths(
 ) -> Option<Container> {
     let like = pod.containers.first().filter(|_| !layout.wholes.is_empty())?;
     let status = UNREACHABLE.to_string();
-    let parts = layout.mounts.iter().filter(|mount| mount.sub_path.is_some());
-    let arguments: Vec<_> = [&*status].into_iter().chain(parts.map(|m| &*m.mount_path)).collect();
+    let parts = layout.parts.iter().flatten().map(String::as_str);
+    let arguments: Vec<_> = [&*status].into_iter().chain(parts).collect();
     let check = script(&containers.claim("check-paths"), like, CHECK_PATHS, &arguments, job);
     Some(Container { volume_mounts: Some(layout.wholes.clone()), ..check })
 }

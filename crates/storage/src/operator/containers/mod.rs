@@ -8,6 +8,7 @@ pub mod plain;
 mod pod;
 pub mod policy;
 pub mod progress;
+pub mod spelling;
 pub mod terms;
 #[cfg(test)]
 mod tests;

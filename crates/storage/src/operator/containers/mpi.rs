@@ -17,7 +17,7 @@ use super::{Order, plain};
 /// Leaves room in a worker's hostname.
 const LONGEST_NAME: usize = LONGEST_LABEL - "-worker-99999".len();
 /// mpi-operator puts it on each pod.
-const ROLE_LABEL: &str = "training.kubeflow.org/job-role";
+pub(super) const ROLE_LABEL: &str = "training.kubeflow.org/job-role";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use warren_api::dws::{ErrorType, Severity};
 use warren_kit::Meta;
 
-use super::mpi::MpiJob;
+use super::mpi::{MpiJob, ROLE_LABEL};
 use crate::names::NODE_ANNOTATION;
 use crate::outcome::{Fault, Stall, Step};
 
@@ -117,6 +117,10 @@ impl Workload {
         let mut why = match &self.phase {
             Phase::Failed(why) => why.clone(),
             Phase::Overran => "it ran past its deadline".into(),
+            // mpi-operator neither replaces a worker nor reports it, and so makes no launcher.
+            Phase::Starting if self.job.is_none() && pods.iter().any(|pod| is_lost_worker(pod)) => {
+                "a worker ended".into()
+            }
             _ => return None,
         };
         why.extend(self.pods(pods).into_iter().find_map(last_words).map(|it| format!("; {it}")));
@@ -164,7 +168,16 @@ pub fn await_end(all: &[Workload]) -> Step {
 
 /// Succeeds once every workload has. `seconds` is the time that they were given, or 0.
 pub fn await_success(all: &[Workload], pods: &[Arc<Pod>], seconds: u64) -> Step {
-    await_end(all)?;
+    // It may be why the others never end.
+    let failed = all.iter().filter(|it| matches!(it.phase, Phase::Failed(_)));
+    let failure = failed.filter_map(|workload| workload.failure(pods)).next();
+    match (await_end(all), failure) {
+        (Err(Stall::Waiting(what)), Some(failure)) => {
+            return Err(Stall::Waiting(format!("{what}, after {failure}")));
+        }
+        (_, Some(failure)) => return Err(failure.into()),
+        (ended, None) => ended?,
+    }
     let late: Vec<_> = all.iter().filter(|it| it.phase == Phase::Overran && seconds > 0).collect();
     if !late.is_empty() {
         return Err(
@@ -194,6 +207,10 @@ pub fn deadline(job: &Job, from: Timestamp, seconds: u64) -> i64 {
 pub fn is_live(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     !matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+fn is_lost_worker(pod: &Pod) -> bool {
+    pod.label(ROLE_LABEL) == Some("worker") && !is_live(pod)
 }
 
 fn last_words(pod: &Pod) -> Option<String> {
@@ -273,6 +290,18 @@ mod tests {
                 "{outcomes:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_failure_is_not_hidden_by_the_wait_that_it_causes() {
+        let all = [job(1, &[]), job(0, &[("Failed", "Crashed")])].map(|j| Workload::of_job(&j));
+        let message = said(await_success(&all, &[], 9));
+        assert!(message.ends_with("to end, after the Job ns/j on a failed: Crashed"), "{message}");
+
+        let metadata = json!({ "name": "p", "labels": { ROLE_LABEL: "worker" } });
+        let pod = from_value(json!({ "metadata": metadata, "status": { "phase": "Failed" } }));
+        let mpi = Workload::of_mpi_job(&MpiJob::default());
+        assert!(said(await_start(&[mpi], &[Arc::new(pod.unwrap())])).ends_with("a worker ended"));
     }
 
     #[test]

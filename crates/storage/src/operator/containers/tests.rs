@@ -1,6 +1,8 @@
 //! The pods that a profile and a directive make together.
 
 use std::collections::HashSet;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
@@ -87,12 +89,12 @@ fn expanded(text: &str) -> String {
     pattern.replace_all(text, replace).into()
 }
 
-/// Runs a container's command here, with nothing on `PATH`.
-fn run(container: &Container, edit: impl Fn(String) -> String) -> std::process::Output {
+/// Runs a container's command here.
+fn run(container: &Container, path: &str, edit: impl Fn(String) -> String) -> std::process::Output {
     let words = container.command.as_ref().unwrap();
     assert_eq!(words[0], "sh");
     let arguments = words[1..].iter().map(|word| edit(expanded(word)));
-    Command::new("/bin/sh").args(arguments).env("PATH", "/nowhere").output().unwrap()
+    Command::new("/bin/sh").args(arguments).env("PATH", path).output().unwrap()
 }
 
 #[test]
@@ -146,16 +148,14 @@ fn volume_names_collide_neither_with_each_other_nor_with_the_profiles() {
 }
 
 #[test]
-fn a_global_mount_shows_only_what_was_asked_for() {
+fn a_global_mount_shows_only_the_top_folder_of_what_was_asked_for() {
     let case = Case::new().global("DW_GLOBAL_a", "/lus/a", true);
     let case = case.global("DW_GLOBAL_b", "/lus/b/c", false).global("DW_GLOBAL_d", "/lus/d", false);
+    let case = case.global("DW_GLOBAL_e", "/lus/b/e", true);
     let job = json!(case.jobs(simple())[0].spec);
     let pod = case.pod(simple());
-    let expected = [
-        "dw-global-a/a at /lus/a read-only",
-        "dw-global-b/b/c at /lus/b/c",
-        "dw-global-b/d at /lus/d",
-    ];
+    let expected =
+        ["dw-global-a/a at /lus/a read-only", "dw-global-b/b at /lus/b", "dw-global-b/d at /lus/d"];
     assert_eq!(mounts(&pod.containers[0])[..3], expected);
 
     let check = every(&pod).next().unwrap();
@@ -165,7 +165,7 @@ fn a_global_mount_shows_only_what_was_asked_for() {
             .command
             .as_ref()
             .unwrap()
-            .ends_with(&["/lus/a", "/lus/b/c", "/lus/d"].map(String::from))
+            .ends_with(&["/lus", "/lus/b", "/lus/b/e"].map(String::from))
     );
     let rule = &job["podFailurePolicy"]["rules"][0];
     assert_eq!(rule["onExitCodes"]["containerName"], check.name);
@@ -182,12 +182,29 @@ fn a_users_path_stays_text_in_variables_and_in_the_check() {
         let variable = variables.find(|variable| variable.name == "DW_GLOBAL_in").unwrap();
         assert_eq!(expanded(variable.value.as_ref().unwrap()), path);
 
-        let check = || run(every(&pod).next().unwrap(), |word| word.replace("/lus", root));
-        let missing = check();
-        assert_eq!(missing.status.code(), Some(init::UNREACHABLE));
-        assert!(missing.stderr.starts_with(format!("{root}/{name} does not").as_bytes()));
-        std::fs::create_dir(folder.path().join(name)).unwrap();
-        assert!(check().status.success(), "{name}");
+        assert!(refusal(&path, root).unwrap().starts_with(&format!("{root}/{name} does not")));
+    }
+}
+
+/// What the check says against `path`, if `/lus` is at `root`.
+fn refusal(path: &str, root: &str) -> Option<String> {
+    let pod = Case::new().global("DW_GLOBAL_in", path, false).pod(simple());
+    let ran = run(every(&pod).next().unwrap(), "/usr/bin:/bin", |word| word.replace("/lus", root));
+    assert!([Some(0), Some(init::UNREACHABLE)].contains(&ran.status.code()));
+    (!ran.status.success()).then(|| String::from_utf8(ran.stderr).unwrap())
+}
+
+#[test]
+fn no_folder_is_mounted_that_a_user_could_replace() {
+    assert_eq!(refusal("/lus/bin/env", "/usr"), None);
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().to_str().unwrap();
+    fs::create_dir_all(folder.path().join("a/b")).unwrap();
+    symlink("a", folder.path().join("link")).unwrap();
+    assert!(refusal("/lus/link/b", root).unwrap().contains("/link is a link"));
+    for mode in [0o775, 0o1757] {
+        fs::set_permissions(root, Permissions::from_mode(mode)).unwrap();
+        assert!(refusal("/lus/a/b", root).unwrap().contains(&format!("name {root} itself")));
     }
 }
 
@@ -198,13 +215,13 @@ fn the_account_replaces_its_namesakes_with_only_a_shell() {
     let pod = Case::new().pod(simple());
     let written = || {
         let here = |word: String| word.replace("/etc", root).replace("/.warren", root);
-        assert!(run(every(&pod).next().unwrap(), here).status.success());
-        std::fs::read_to_string(folder.path().join("mpi-init-passwd")).unwrap()
+        assert!(run(every(&pod).next().unwrap(), "/nowhere", here).status.success());
+        fs::read_to_string(folder.path().join("mpi-init-passwd")).unwrap()
     };
     let account = "user:*:1001:1002::/home/user:/bin/sh\n";
     assert_eq!(written(), account, "an image need not have the file");
     let own = "root:x:0:0:a b:/root:/bin/sh\nuser:x:7:7:::\n\nold:x:1001:9:::\nlast:x:8:8:::";
-    std::fs::write(folder.path().join("passwd"), own).unwrap();
+    fs::write(folder.path().join("passwd"), own).unwrap();
     assert_eq!(written(), format!("root:x:0:0:a b:/root:/bin/sh\nlast:x:8:8:::\n{account}"));
 }
 

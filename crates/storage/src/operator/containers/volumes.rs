@@ -25,12 +25,25 @@ pub struct Claim {
     pub is_read_only: bool,
 }
 
+impl Share {
+    /// The global file system's root, and the name in it that the path lies under. No less than
+    /// that can be mounted: the kubelet finds a `subPath` as root, and further down the user could
+    /// swap a folder for a link to somewhere that is closed to them.
+    fn top_folder(&self) -> Option<(&str, &str)> {
+        let root = &self.claim.as_ref()?.root;
+        let rest = self.path.strip_prefix(root)?.strip_prefix('/')?;
+        Some((root, rest.split('/').next()?))
+    }
+}
+
 #[derive(Default)]
 pub struct Layout {
     pub volumes: Vec<Volume>,
     pub mounts: Vec<VolumeMount>,
     /// The global file systems of which only a part is mounted, each whole and read-only.
     pub wholes: Vec<VolumeMount>,
+    /// For each path in those: its file system's root, the folder that is mounted, and itself.
+    pub parts: Vec<[String; 3]>,
 }
 
 /// Keys may repeat a path or a claim. A container can mount a path only once, and a kubelet never
@@ -39,22 +52,26 @@ pub fn lay_out(shares: &[Share], names: &mut Taken) -> Layout {
     let mut layout = Layout::default();
     for share in shares {
         let is_read_only = share.claim.as_ref().is_some_and(|claim| claim.is_read_only);
-        if let Some(same) = layout.mounts.iter().position(|m| m.mount_path == share.path) {
+        let top = share.top_folder();
+        let mount_path = top.map_or(share.path.clone(), |(root, name)| format!("{root}/{name}"));
+        layout
+            .parts
+            .extend(top.map(|(root, _)| [root.into(), mount_path.clone(), share.path.clone()]));
+        if let Some(same) = layout.mounts.iter().position(|m| m.mount_path == mount_path) {
             if is_read_only || layout.mounts[same].read_only.is_none() {
                 continue;
             }
             layout.mounts.remove(same);
         }
         let name = layout.volume_for(share, names);
-        let mut mount = VolumeMount { name, mount_path: share.path.clone(), ..Default::default() };
-        if let Some(Claim { root, .. }) = &share.claim {
-            mount.read_only = is_read_only.then_some(true);
-            let rest = share.path.strip_prefix(root).and_then(|rest| rest.strip_prefix('/'));
-            if rest.is_some() && layout.wholes.iter().all(|whole| whole.mount_path != *root) {
-                let (mount_path, read_only) = (root.clone(), Some(true));
+        let mut mount = VolumeMount { name, mount_path, ..Default::default() };
+        mount.read_only = is_read_only.then_some(true);
+        if let Some((root, name)) = top {
+            if layout.wholes.iter().all(|whole| whole.mount_path != root) {
+                let (mount_path, read_only) = (root.into(), Some(true));
                 layout.wholes.push(VolumeMount { mount_path, read_only, ..mount.clone() });
             }
-            mount.sub_path = rest.map(String::from);
+            mount.sub_path = Some(name.into());
         }
         layout.mounts.push(mount);
     }

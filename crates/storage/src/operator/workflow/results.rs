@@ -11,16 +11,24 @@ use warren_kit::{Key, Meta};
 
 use super::job::Job;
 use super::staging::copies_of;
-use crate::directive::request::{Copy, KEPT_PREFIX, Request};
+use crate::directive::request::{Copy, Direction, KEPT_PREFIX, Request};
 use crate::names::{DRIVER, KEPT_ANNOTATION};
 use crate::operator::ownership::hand_to;
 use crate::operator::persistent::{self, EXPIRES, KEPT_FROM};
 use crate::outcome::Step;
-use crate::saved::is_safe;
+use crate::saved::{is_safe, is_stage_out_barred};
 
 /// The directives whose storage has results that exist nowhere else, or nothing if the job has no
-/// stage-out that was begun and did not succeed. It can be told only while the copies exist.
+/// stage-out that was barred, or was begun and did not succeed. It can be told only while the
+/// copies exist.
 pub fn at_risk(job: Job<'_>) -> Option<BTreeSet<usize>> {
+    if is_stage_out_barred(job.workflow) {
+        let sources = Request::all(&job.workflow.spec.dw_directives).filter_map(|(_, request)| {
+            let Request::Copy(copy) = request else { return None };
+            scratch_of(job, &copy).filter(|_| copy.direction == Direction::Out)
+        });
+        return Some(sources.collect());
+    }
     let entries = job.workflow.status.iter().flat_map(|status| &status.drivers);
     let unfinished = entries.filter(|entry| {
         (entry.driver_id == DRIVER && entry.watch_state == WorkflowState::DataOut)

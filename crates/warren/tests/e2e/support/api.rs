@@ -11,12 +11,18 @@ use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
 const DEADLINE: Duration = Duration::from_secs(120);
-const FOREIGN_KINDS: [(&str, &str, &str); 7] = [
+const FOREIGN_KINDS: [(&str, &str, &str); 13] = [
+    ("", "v1", "Namespace"),
+    ("", "v1", "Node"),
     ("", "v1", "PersistentVolume"),
     ("", "v1", "PersistentVolumeClaim"),
     ("", "v1", "Pod"),
     ("", "v1", "Service"),
     ("", "v1", "ServiceAccount"),
+    ("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration"),
+    ("apps", "v1", "DaemonSet"),
+    ("apps", "v1", "Deployment"),
+    ("coordination.k8s.io", "v1", "Lease"),
     ("batch", "v1", "Job"),
     ("kubeflow.org", "v2beta1", "MPIJob"),
 ];

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use warren_api::dws::{Computes, ErrorType};
 use warren_api::nnf::{NnfContainerProfile, PROFILE_NAMESPACE};
-use warren_kit::Error::{Malformed, NotOurs, Refused, Stale};
+use warren_kit::Error::{NotOurs, Refused, Stale};
 use warren_kit::{Cache, Key, Meta, Object, OptionalCache};
 
 use super::{Job, pinned, ports, shares};
@@ -14,7 +14,7 @@ use crate::directive::container::Container;
 use crate::directive::request::Request;
 use crate::operator::containers::mpi::{self, MpiJob};
 use crate::operator::containers::terms::{self, Error};
-use crate::operator::containers::{Order, plain};
+use crate::operator::containers::{Order, plain, spelling};
 use crate::operator::ownership::ensure;
 use crate::operator::pinning;
 use crate::operator::placement::{self, Inventory};
@@ -53,11 +53,10 @@ async fn pin(job: Job<'_>, index: usize, wanted: &Container) -> Step<Arc<NnfCont
         return Ok(copy);
     }
     let cache = &job.operator.containers.profiles;
-    // The schema takes any pod, and the watch passes over a profile that it cannot read.
-    match cache.fetch(&Key::new(PROFILE_NAMESPACE, &wanted.profile)).await {
-        Err(Malformed(error)) => return Err(invalid(wanted, error)),
-        other => other?,
-    };
+    // The watch passes over a profile that it cannot read.
+    if let Some(stored) = cache.fetch_raw(&Key::new(PROFILE_NAMESPACE, &wanted.profile)).await? {
+        spelling::check(&stored).map_err(|fault| invalid(wanted, fault))?;
+    }
     let (key, name) = (job.key(index), Some(&*wanted.profile));
     let mut copy = pinning::pin(cache, job.pass, &**job.workflow, &key, name).await;
     // For this kind the API blames a missing profile on the system.
