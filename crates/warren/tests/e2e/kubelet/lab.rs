@@ -1,13 +1,12 @@
 //! The cluster with a kubelet, as a test sees it.
 
-use std::io::{Seek, Write};
 use std::ops::Deref;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::node::Node;
-use crate::support::{Cluster, Place, Ran};
+use crate::support::{Cluster, Place};
 
 const AUDIT_LOG: &str = "/var/log/audit";
 const API_SERVER: &str = "kube-apiserver";
@@ -30,13 +29,6 @@ impl Lab {
         let node = Node::start(&place);
         node.join_network();
         Self { node, cluster: Cluster::at(place) }
-    }
-
-    /// Runs kubectl with `input` as its standard input.
-    pub fn kubectl_with(&self, arguments: &[&str], input: &str) -> Ran {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
-        Ran::from_running(self.node.command("kubectl").args(arguments).stdin(file))
     }
 
     /// The status and body of the answer from a pod's or the node's address.

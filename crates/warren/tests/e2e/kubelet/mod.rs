@@ -1,8 +1,14 @@
 //! Tests of pods, on a cluster of one node with a real kubelet.
 
+mod access;
+mod containers;
+mod installed;
+mod jobs;
 mod lab;
+mod mounts;
 mod node;
-mod smoke;
+mod replicas;
+mod uninstall;
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +35,19 @@ macro_rules! trials {
 }
 
 pub fn trials() -> Vec<Trial> {
-    let trials = trials![smoke::the_node_serves_pods_as_a_real_cluster_would,];
+    let trials = trials![
+        jobs::a_job_outlasts_its_leader_and_its_agents_pod,
+        containers::a_global_folder_is_open_only_as_far_as_the_user_may_go,
+        containers::a_pod_is_retried_and_one_that_never_ends_is_stopped,
+        containers::results_are_kept_when_a_container_bars_their_stage_out,
+        mounts::the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so,
+        access::an_agent_can_change_only_its_own_nodes_objects,
+        access::a_compute_joins_with_the_units_command,
+        replicas::both_admit_with_certificates_that_they_replace,
+        replicas::a_frozen_leader_writes_no_more_and_a_stopped_one_hands_over,
+        jobs::a_minute_without_the_api_server_harms_nothing,
+        uninstall::neither_kubectl_nor_helm_takes_users_data,
+    ];
     let obstacle = obstacle();
     if let Some(obstacle) = obstacle {
         assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI, but {obstacle}");

@@ -1,0 +1,43 @@
+//! What the node sees of the mounts that an agent makes in its pod.
+
+use serde_json::json;
+
+use super::jobs::scratch_of;
+use super::{Lab, NODE};
+use crate::support::{Job, SCRATCH, assert_holds};
+
+fn apply(lab: &Lab, manifests: &str) {
+    lab.node.sh(&format!(
+        "{manifests} | kubectl apply -f -
+        kubectl -n warren-system rollout status daemonset/warren-agent"
+    ));
+    lab.await_service();
+}
+
+pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
+    lab.install();
+    let job = lab.submit("raw", &["jobdw type=raw capacity=16MiB name=scratch"]);
+    let device = scratch_of(&job.go(&Job::STATES[..4]));
+    assert_eq!(lab.node.sh(&format!("stat -c '%F %u' {device}")), "block special file 4321");
+    job.finish();
+
+    let (profile, site) = ("NnfStorageProfile/default/site", "NnfSystemStorage/default/site");
+    lab.api.create(profile, json!({ "data": { "pinned": true } })).unwrap();
+    let spec = json!({
+        "storageProfile": { "name": "site" }, "type": "xfs", "capacity": 1 << 20,
+        "makeClientMounts": true, "clientMountPath": "/mnt/site", "includeComputes": [NODE],
+    });
+    lab.api.create(site, json!({ "spec": spec })).unwrap();
+    lab.api.wait(site, |it| it["status"].to_string().contains("only in the agent's pod"));
+    lab.api.delete(site);
+    lab.api.delete(profile);
+
+    apply(lab, &lab.manifests().replace("file:/var/lib/warren/pool", "dir:/var/lib/folders"));
+    let job = lab.submit("folder", &[SCRATCH]);
+    let scratch = scratch_of(&job.go(&Job::STATES[..4]));
+    assert_holds(&lab.node.sh(&format!("findmnt -no VFS-OPTIONS {scratch}")), "nosuid,nodev");
+    job.finish();
+    assert_eq!(lab.node.sh("find /var/lib/folders -mindepth 2"), "");
+    apply(lab, &lab.manifests());
+    lab.assert_clean();
+}
