@@ -88,7 +88,7 @@ pub fn results_are_kept_when_a_container_bars_their_stage_out(lab: &Lab) {
     let data = json!({ "storages": [{ "name": "DW_JOB_work" }], "retryLimit": 0 });
     offer(lab, &[shell("main", script)], data);
     let run = |arguments: &str| {
-        let place = format!("--kubeconfig /root/.kube/config --node {NODE} --user {USER}:{USER}");
+        let place = format!("--node {NODE} --user {USER}:{USER}");
         lab.node.try_sh(&format!("warren run {place} {arguments}"))
     };
     let failed = run(&format!(
