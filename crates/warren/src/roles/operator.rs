@@ -43,13 +43,6 @@ pub async fn run(arguments: Operator) -> Result<()> {
 
     let (mut controllers, mut serving) = (Controllers { client, storage, running: None }, None);
     let filled = shared.filled();
-    let control = async {
-        filled.await;
-        match &election {
-            Some(election) => controllers.run_while_leading(election).await,
-            None => Ok(controllers.start(None).await?),
-        }
-    };
     let admit = async {
         if let Some(has_rules) = has_rules {
             has_rules.await;
@@ -58,7 +51,21 @@ pub async fn run(arguments: Operator) -> Result<()> {
         life.set_ready();
         anyhow::Ok(())
     };
-    life.live(&mut signals, async { tokio::try_join!(control, admit).map(drop) }).await?;
+    let work = async {
+        filled.await;
+        match &election {
+            Some(election) => {
+                let lead = async { controllers.run_while_leading(election).await };
+                tokio::try_join!(admit, lead).map(|((), ())| ())
+            }
+            // Whoever starts a lone operator takes admission as the sign that jobs can run.
+            None => {
+                controllers.start(None).await?;
+                admit.await
+            }
+        }
+    };
+    life.live(&mut signals, work).await?;
 
     let hand_over = async {
         if let Some(cluster) = controllers.running {
