@@ -245,7 +245,7 @@ pub fn a_refused_request_for_ports_is_withdrawn(cluster: &Cluster) {
 /// A job with a Job on each of the rack's storage nodes.
 fn start_on_both(cluster: &Cluster, data: Value) -> Job<'_> {
     offer(cluster, data);
-    let job = start(cluster, &[CONTAINER], &["compute-00", "compute-01", "compute-10"]);
+    let job = start(cluster, &[CONTAINER], &["compute-00", "compute-01", "compute-02"]);
     cluster.api.delete(PROFILE);
     for name in BOTH {
         let pod = cluster.await_job(name)["spec"]["template"]["spec"].take();
@@ -346,7 +346,7 @@ pub fn a_job_without_containers_asks_nothing_about_them(cluster: &Cluster) {
 
 pub fn an_mpi_job_waits_for_its_definition_and_needs_none_to_go(cluster: &Cluster) {
     let log = || std::fs::read_to_string(cluster.dir().join("log/operator.log")).unwrap();
-    let (api, computes, path) = (&cluster.api, ["compute-00", "compute-10"], "MPIJob/default/job");
+    let (api, computes, path) = (&cluster.api, ["compute-00", "compute-02"], "MPIJob/default/job");
     let replica = json!({ "template": { "spec": pod() } });
     let spec = json!({ "mpiReplicaSpecs": { "Launcher": replica, "Worker": replica } });
     offer(cluster, json!({ "mpiSpec": spec, "postRunTimeoutSeconds": 1 }));

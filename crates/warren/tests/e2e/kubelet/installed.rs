@@ -53,6 +53,14 @@ impl Lab {
         for replica in self.replicas() {
             self.node.wait_until(&replica.admission_call());
         }
+        // The API server learns of ready pods later still.
+        let trial = json!({
+            "apiVersion": warren_api::dws::API_VERSION,
+            "kind": "Workflow",
+            "metadata": { "name": "trial" },
+            "spec": Job::manifest(&[])["spec"],
+        });
+        self.node.wait_until(&format!("kubectl create --dry-run=server -f - <<<'{trial}'"));
     }
 
     pub fn replicas(&self) -> Vec<Pod<'_>> {
