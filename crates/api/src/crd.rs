@@ -1,11 +1,17 @@
 //! Turns a kind's Rust type into a CustomResourceDefinition.
 
+use std::any::TypeId;
+
+use k8s_openapi::ClusterResourceScope;
 pub(crate) use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 use serde_json::{Value, json};
+
+/// Marks the few fields where upstream's schema says `nullable`.
+const NULLABLE: &str = "x-nullable";
 
 /// How a kind's status is written.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -50,9 +56,10 @@ impl Column {
     }
 }
 
-pub(crate) fn define<K: JsonSchema + k8s_openapi::Resource>(
+pub(crate) fn define<K: JsonSchema + k8s_openapi::Resource<Scope: 'static>>(
     status: Status,
     columns: &[Column],
+    short_names: &[&str],
 ) -> CustomResourceDefinition {
     let mut schema = SchemaSettings::openapi3()
         .with(|settings| {
@@ -67,16 +74,24 @@ pub(crate) fn define<K: JsonSchema + k8s_openapi::Resource>(
     schema["properties"]["kind"] = json!({ "type": "string" });
     schema["properties"]["metadata"] = json!({ "type": "object" });
 
+    let is_global = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+    // The API server wants a word on any definition in one of Kubernetes' own groups.
+    let is_reserved = [".kubernetes.io", ".k8s.io"].iter().any(|end| K::GROUP.ends_with(end));
+    let approval = json!({ "api-approved.kubernetes.io": "unapproved, experimental-only" });
     let definition = json!({
-        "metadata": { "name": format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP) },
+        "metadata": {
+            "name": format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP),
+            "annotations": is_reserved.then_some(approval),
+        },
         "spec": {
             "group": K::GROUP,
-            "scope": "Namespaced",
+            "scope": if is_global { "Cluster" } else { "Namespaced" },
             "names": {
                 "kind": K::KIND,
                 "listKind": format!("{}List", K::KIND),
                 "plural": K::URL_PATH_SEGMENT,
                 "singular": K::KIND.to_lowercase(),
+                "shortNames": (!short_names.is_empty()).then_some(short_names),
             },
             "versions": [{
                 "name": K::VERSION,
@@ -97,6 +112,9 @@ fn fit_to_kubernetes(schema: &mut Schema) {
 
     // Without `nullable` the API server drops a null, which is what an absent field means here.
     schema.remove("nullable");
+    if let Some(asked) = schema.remove(NULLABLE) {
+        schema.insert("nullable".into(), asked);
+    }
     if let Some(Value::Array(words)) = schema.get_mut("enum") {
         words.retain(|word| !word.is_null());
     }
@@ -119,6 +137,34 @@ fn fit_to_kubernetes(schema: &mut Schema) {
 /// pod spec makes a definition too large for `kubectl apply`.
 pub(crate) fn open_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
+}
+
+/// The schema of a list of standard conditions.
+pub(crate) fn conditions(_: &mut SchemaGenerator) -> Schema {
+    let domain = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+    let name = r"(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])";
+    let properties = json!({
+        "type": {
+            "type": "string",
+            "maxLength": 316,
+            "pattern": format!(r"^({domain}(\.{domain})*/)?{name}$"),
+        },
+        "status": { "type": "string", "enum": ["True", "False", "Unknown"] },
+        "reason": {
+            "type": "string",
+            "minLength": 1,
+            "maxLength": 1024,
+            "pattern": "^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$",
+        },
+        "message": { "type": "string", "maxLength": 32768 },
+        "lastTransitionTime": { "type": "string", "format": "date-time" },
+        "observedGeneration": { "type": "integer", "format": "int64", "minimum": 0 },
+    });
+    let required = ["lastTransitionTime", "message", "reason", "status", "type"];
+    json_schema!({
+        "type": "array",
+        "items": { "type": "object", "properties": properties, "required": required },
+    })
 }
 
 /// CEL rules, from pairs of an expression and the message for when it is false.

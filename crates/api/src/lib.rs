@@ -1,6 +1,7 @@
 //! Typed Kubernetes objects for the APIs that warren serves.
 //!
-//! There is one module per API group: [`dws`], [`nnf`] and [`lustre`]. Every kind implements
+//! There is one module per API group: [`dws`], [`nnf`] and [`lustre`] for storage, and
+//! [`nfd_operator`], [`nfd`] and [`topology`] for node features. Every kind implements
 //! `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`] gives the
 //! definitions to install. Choose a Kubernetes version by enabling one of `k8s-openapi`'s
 //! version features in your program.
@@ -25,7 +26,10 @@ pub mod dws;
 pub mod lustre;
 mod macros;
 mod names;
+pub mod nfd;
+pub mod nfd_operator;
 pub mod nnf;
+pub mod topology;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
@@ -33,6 +37,20 @@ pub use names::{UnknownWord, node_namespace, reference_to};
 
 /// The definition of every kind that warren serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
+    [storage_crds(), feature_crds()].concat()
+}
+
+/// The part of [`crds`] that is for node features.
+pub fn feature_crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        nfd::NodeFeature::crd(),
+        nfd::NodeFeatureRule::crd(),
+        nfd_operator::NodeFeatureDiscovery::crd(),
+    ]
+}
+
+/// The part of [`crds`] that is for storage.
+pub fn storage_crds() -> Vec<CustomResourceDefinition> {
     vec![
         dws::ClientMount::crd(),
         dws::Computes::crd(),

@@ -64,15 +64,17 @@ macro_rules! or_default {
     };
 }
 
-/// Declares a namespaced kind of the API group whose module is named after `in`.
+/// Declares a kind of the API group whose module is named after `in`. It is namespaced unless
+/// `, global` follows its plural.
 macro_rules! resource {
     (
         $(#[$attr:meta])*
-        pub struct $name:ident in $group:ident as $plural:literal {
+        pub struct $name:ident in $group:ident as $plural:literal $(, $global:ident)? {
             $($(#[$field_attr:meta])* $field:ident: $type:ty,)*
         }
         $(status($placement:ident): $status:ty;)?
         $(columns: $columns:expr;)?
+        $(short_names: $short_names:expr;)?
     ) => {
         #[derive(Clone, Debug, PartialEq)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
@@ -117,19 +119,14 @@ macro_rules! resource {
         }
 
         impl $name {
-            /// An object with this namespace and name, and defaults everywhere else.
-            pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-                let mut object = Self::default();
-                object.metadata.namespace = Some(namespace.into());
-                object.metadata.name = Some(name.into());
-                object
-            }
+            $crate::macros::scoped!(new $($global)?);
 
             /// The CustomResourceDefinition of this kind.
             pub fn crd() -> $crate::crd::CustomResourceDefinition {
                 $crate::crd::define::<Self>(
                     $crate::macros::or_default!($($crate::crd::Status::$placement)?),
                     $crate::macros::or_default!($(&$columns)?),
+                    $crate::macros::or_default!($(&$short_names)?),
                 )
             }
         }
@@ -140,7 +137,7 @@ macro_rules! resource {
             const KIND: &'static str = stringify!($name);
             const VERSION: &'static str = $crate::$group::VERSION;
             const URL_PATH_SEGMENT: &'static str = $plural;
-            type Scope = k8s_openapi::NamespaceResourceScope;
+            type Scope = $crate::macros::scoped!(type $($global)?);
         }
 
         impl k8s_openapi::Metadata for $name {
@@ -153,6 +150,33 @@ macro_rules! resource {
             fn metadata_mut(&mut self) -> &mut Self::Ty {
                 &mut self.metadata
             }
+        }
+    };
+}
+
+/// The parts of a kind that depend on whether it has a namespace.
+macro_rules! scoped {
+    (type) => {
+        k8s_openapi::NamespaceResourceScope
+    };
+    (type global) => {
+        k8s_openapi::ClusterResourceScope
+    };
+    (new) => {
+        /// An object with this namespace and name, and defaults everywhere else.
+        pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+            let mut object = Self::default();
+            object.metadata.namespace = Some(namespace.into());
+            object.metadata.name = Some(name.into());
+            object
+        }
+    };
+    (new global) => {
+        /// An object with this name, and defaults everywhere else.
+        pub fn new(name: impl Into<String>) -> Self {
+            let mut object = Self::default();
+            object.metadata.name = Some(name.into());
+            object
         }
     };
 }
@@ -217,7 +241,16 @@ macro_rules! words {
     )*};
 }
 
-pub(crate) use {model, or_default, resource, words};
+pub(crate) use {model, or_default, resource, scoped, words};
+
+/// For a field that the API server may hold as null.
+pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Default + serde::Deserialize<'de>,
+{
+    <Option<T> as serde::Deserialize>::deserialize(deserializer).map(Option::unwrap_or_default)
+}
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -29,7 +29,7 @@ use crate::operator::{MpiJob, policy_names};
 
 pub fn needs() -> Needs {
     Needs {
-        crds: warren_api::crds(),
+        crds: warren_api::storage_crds(),
         hooks: vec![Hook::on_create::<Workflow>()],
         operator: operator(),
         agent: agent(),

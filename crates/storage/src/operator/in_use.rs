@@ -13,7 +13,7 @@ const ADVICE: &str = "since warren has jobs or persistent storage. Nothing was l
 
 pub async fn guard(cluster: &mut Cluster, operator: &Arc<Operator>) -> Result<()> {
     let Some(namespace) = &operator.settings.namespace else { return Ok(()) };
-    let crds = warren_api::crds().iter().map(|crd| crd.name().to_owned()).collect();
+    let crds = warren_api::storage_crds().iter().map(|crd| crd.name().to_owned()).collect();
     let operator = operator.clone();
     let is_in_use = move |pass: &Pass| is_in_use(&operator, pass);
     guard::start::<Workflow>(cluster, FAMILY, crds, namespace, ADVICE, is_in_use).await

@@ -1,0 +1,105 @@
+//! `nfd.kubernetes.io`: turning node feature discovery on.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::crd::Column;
+use crate::macros::{model, resource};
+
+/// The API group.
+pub const GROUP: &str = "nfd.kubernetes.io";
+/// The version that these types read and write.
+pub const VERSION: &str = "v1";
+/// The group and version, as in a manifest.
+pub const API_VERSION: &str = "nfd.kubernetes.io/v1";
+
+resource! {
+    /// Has every Node labelled with what its hardware and its system can do.
+    pub struct NodeFeatureDiscovery in nfd_operator as "nodefeaturediscoveries" {
+        /// What to look for, and what does the looking.
+        spec: NodeFeatureDiscoverySpec,
+    }
+    status(Subresource): NodeFeatureDiscoveryStatus;
+    columns: [
+        Column::text("AVAILABLE", ".status.conditions[?(@.type==\"Available\")].status"),
+        Column::text("REASON", ".status.conditions[?(@.type==\"Available\")].reason"),
+        Column::AGE,
+    ];
+}
+
+model! {
+    /// The settings of one discovery.
+    pub struct NodeFeatureDiscoverySpec {
+        optional {
+            /// The programs that do the work.
+            operand: OperandSpec,
+            /// Also publish each node's NUMA zones, as a NodeResourceTopology.
+            topology_updater: bool,
+            /// Tells this discovery's annotations on a Node from those of another.
+            instance: String,
+            /// Label namespaces to allow although they would be refused.
+            #[serde(deserialize_with = "crate::macros::null_as_default")]
+            #[schemars(extend("x-nullable" = true))]
+            extra_label_ns: Vec<String>,
+            /// Labels to publish as extended resources instead, if their values are integers.
+            #[serde(deserialize_with = "crate::macros::null_as_default")]
+            #[schemars(extend("x-nullable" = true))]
+            resource_labels: Vec<String>,
+            /// A regular expression. Only labels whose names match it, after the `/`, are published.
+            #[serde(deserialize_with = "crate::macros::null_as_default")]
+            #[schemars(extend("x-nullable" = true))]
+            label_white_list: String,
+            /// How each node is scanned.
+            worker_config: WorkerConfig,
+            /// Take all that was published off the Nodes when this object is deleted.
+            pruner_on_delete: bool,
+            /// Let rules taint Nodes. Upstream's v0.6 schema does not have this field.
+            enable_taints: bool,
+        }
+    }
+
+    /// An image of Node Feature Discovery to run.
+    pub struct OperandSpec {
+        optional {
+            /// The image. Leave it out to have warren's own agents do the work.
+            #[schemars(extend("pattern" = r"[a-zA-Z0-9\-]+"))]
+            image: String,
+            /// `Always`, which is the default, `Never` or `IfNotPresent`.
+            image_pull_policy: String,
+            /// The master's port: 12000 if left out.
+            service_port: i64,
+        }
+    }
+
+    /// The settings of a scan.
+    pub struct WorkerConfig {
+        required {
+            /// YAML or JSON, with the keys of `nfd-worker.conf`. Empty means the defaults.
+            config_data: String,
+        }
+    }
+
+    /// How a discovery is doing.
+    pub struct NodeFeatureDiscoveryStatus {
+        optional {
+            /// `Available`, `Upgradeable`, `Progressing` and `Degraded`.
+            #[schemars(schema_with = "crate::crd::conditions")]
+            conditions: Vec<Condition>,
+        }
+    }
+}
+
+impl OperandSpec {
+    /// The image, without stray spaces. It is empty for the built-in discovery.
+    pub fn image_path(&self) -> &str {
+        self.image.trim()
+    }
+
+    /// The pull policy as a container takes it.
+    pub fn image_policy(&self) -> &'static str {
+        match self.image_pull_policy.trim() {
+            "" | "Always" => "Always",
+            "Never" => "Never",
+            _ => "IfNotPresent",
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What a machine has, and the labels that follow from it. Internal to warren: nothing here is a
+//! stable interface.
+//!
+//! Start at [`scan`], which reads a machine as a [`config`] says. [`rules`] makes more labels of
+//! its features, and [`topology`] describes its NUMA zones. Nothing here talks to an API server.
+
+pub mod config;
+pub mod names;
+pub mod rules;
+pub mod scan;
+pub mod topology;

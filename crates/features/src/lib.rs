@@ -1,0 +1,1 @@
+//! Node feature discovery.
