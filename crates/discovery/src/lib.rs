@@ -5,7 +5,9 @@
 //! its features, and [`topology`] describes its NUMA zones. Nothing here talks to an API server.
 
 pub mod config;
+pub mod machine;
 pub mod names;
 pub mod rules;
 pub mod scan;
 pub mod topology;
+mod watch;
