@@ -7,6 +7,7 @@
 pub mod config;
 pub mod machine;
 pub mod names;
+pub mod operand;
 pub mod rules;
 pub mod scan;
 pub mod topology;

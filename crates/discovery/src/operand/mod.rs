@@ -1,0 +1,46 @@
+//! The objects that run an image of Node Feature Discovery: a master, a worker on every node
+//! and, if asked for, a topology updater.
+//!
+//! Start at [`plan`], which does no I/O. NFD's programs exit on a flag that they do not know, so
+//! everything is chosen by the release that the image's tag names.
+
+mod access;
+mod build;
+mod programs;
+mod release;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+use warren_api::nfd_operator::NodeFeatureDiscovery;
+
+pub use access::all_rules;
+use programs::Settings;
+use release::Release;
+
+/// What one discovery needs in the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// Whole objects, without owners, in the order to apply them.
+    pub objects: Vec<Value>,
+    /// The NodeFeatureGroup definition has to exist.
+    pub needs_groups: bool,
+    /// Fields that this image cannot honour, and a version that had to be guessed.
+    pub notes: Vec<String>,
+}
+
+/// The plan for a discovery that names an image.
+pub fn plan(discovery: &NodeFeatureDiscovery) -> Plan {
+    let spec = &discovery.spec;
+    let mut notes = Vec::new();
+    let release = Release::of(spec.operand.image_path(), &mut notes);
+    let settings = Settings::honoured(spec, release, &mut notes);
+    let namespace = discovery.metadata.namespace.as_deref().unwrap_or("default");
+    let objects = settings
+        .programs()
+        .iter()
+        .flat_map(|program| build::objects(program, namespace, &spec.operand))
+        .collect();
+    // Some masters since v0.16 wait for groups at start even with that feature switched off.
+    Plan { objects, needs_groups: release.minor >= 16, notes }
+}
