@@ -20,6 +20,7 @@ pub use crate::watch::Watch;
 pub const FILE_LIMIT: usize = 4 << 20;
 /// As many as Linux follows.
 const LINK_LIMIT: usize = 40;
+const READING: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// The running machine, or a copy of another's files.
 #[derive(Clone, Debug)]
@@ -56,18 +57,19 @@ impl Machine {
 
     /// A file's text, trimmed. A FIFO never blocks it.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
-        let bytes = self.bytes(path, FILE_LIMIT)?;
-        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into())
-    }
-
-    /// A file's bytes, or [`ErrorKind::FileTooLarge`] if there are more than `limit`.
-    pub fn bytes(&self, path: impl AsRef<Path>, limit: usize) -> io::Result<Vec<u8>> {
-        read_at_most(self.open(path)?, limit)
+        Ok(read_text(self.open(path)?, FILE_LIMIT)?.trim().into())
     }
 
     /// Opens a file, which may be of any type, so that reading it never blocks.
     pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
-        self.open_with(path.as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY).map(File::from)
+        self.open_with(path.as_ref(), READING).map(File::from)
+    }
+
+    /// Holds a folder open, so that the way to it is not walked again for each of its files.
+    pub fn folder(&self, path: impl Into<PathBuf>) -> io::Result<Folder<'_>> {
+        let path = path.into();
+        let handle = self.open_with(&path, OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(Folder { machine: self, path, handle })
     }
 
     /// What is at `path`, after links.
@@ -145,15 +147,37 @@ impl Machine {
     }
 }
 
-/// All of `source`, or [`ErrorKind::FileTooLarge`] if that is more than `limit` bytes.
-pub fn read_at_most(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(128);
+/// One of a machine's folders, held open.
+pub struct Folder<'a> {
+    machine: &'a Machine,
+    path: PathBuf,
+    handle: OwnedFd,
+}
+
+impl Folder<'_> {
+    /// As [`Machine::open`], for a path relative to this folder.
+    pub fn open(&self, path: &str) -> io::Result<File> {
+        match rustix::fs::openat2(&self.handle, path, READING, Mode::empty(), ResolveFlags::BENEATH)
+        {
+            // `XDEV` is a link that leaves the folder.
+            Err(Errno::XDEV | Errno::NOSYS | Errno::PERM | Errno::AGAIN) => {
+                self.machine.open(self.path.join(path))
+            }
+            opened => Ok(opened?.into()),
+        }
+    }
+}
+
+/// All of `source`, or [`ErrorKind::FileTooLarge`] if that is more than `limit` bytes. It is taken
+/// as UTF-8 unless a byte order mark says otherwise.
+pub fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(4096);
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > limit {
         let message = format!("it is over the limit of {} KiB", limit >> 10);
         return Err(io::Error::new(ErrorKind::FileTooLarge, message));
     }
-    Ok(bytes)
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn steps_backwards(path: &Path) -> Vec<OsString> {
@@ -187,6 +211,8 @@ mod tests {
                 assert_eq!(machine.find(path).unwrap(), root.join("usr/lib/fact"), "{path}");
             }
             assert_eq!(machine.list("/").unwrap(), ["fifo", "huge", "lib", "loop", "up", "usr"]);
+            let beyond = machine.folder("/usr").unwrap().open("../lib/fact").unwrap();
+            assert_eq!(read_text(beyond, 100).unwrap(), " yes\r\n");
             assert_eq!(machine.read("/fifo").unwrap(), "");
             assert_eq!(machine.read("/huge").unwrap_err().kind(), ErrorKind::FileTooLarge);
             assert_eq!(machine.find("/absent").unwrap_err().kind(), ErrorKind::NotFound);
