@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use kube::api::{Api, ApiResource, DynamicObject};
+use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -17,6 +18,9 @@ use crate::{Key, Object, Pass, Result, describe};
 /// A watch that has lasted this long has recovered. It may well have had nothing to report.
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
+/// Other writers' records of their fields can make even metadata large.
+const OUTLINES_IN_A_PAGE: u32 = 50;
+
 /// Which objects of a kind a cache holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
@@ -27,6 +31,13 @@ pub enum Scope {
     Labelled(String),
     /// None: the cache is only for writes and for reads that go to the API server.
     Unwatched,
+}
+
+/// How much of each object a cache holds.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Detail {
+    Whole,
+    Metadata,
 }
 
 /// One kind of object. Reads are in this file; writes are in `writes` and `children`.
@@ -71,6 +82,13 @@ impl<K: Object> Cache<K> {
     /// Untyped, so that one malformed object cannot end a watch, and so that the client's
     /// machinery is compiled once and not for each kind.
     pub(crate) fn api(&self, namespace: &str) -> Api<DynamicObject> {
+        self.api_of(namespace)
+    }
+
+    fn api_of<T>(&self, namespace: &str) -> Api<T>
+    where
+        T: kube::Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
+    {
         let resource = ApiResource {
             group: K::GROUP.into(),
             version: K::VERSION.into(),
@@ -85,19 +103,25 @@ impl<K: Object> Cache<K> {
     }
 
     /// Keeps the store current for ever, and sets `listed` once it has been filled.
-    pub(crate) async fn follow(self, scope: Scope, listed: watch::Sender<bool>) {
+    pub(crate) async fn follow(self, scope: Scope, detail: Detail, listed: watch::Sender<bool>) {
         // The default is a paged list. A streaming one needs a newer etcd than `warren up` has.
         let config = watcher::Config::default();
-        let (api, config) = match &scope {
+        let (namespace, config) = match &scope {
             Scope::Unwatched => return,
-            Scope::All => (self.api(""), config),
-            Scope::Namespace(namespace) => (self.api(namespace), config),
-            Scope::Labelled(selector) => (self.api(""), config.labels(selector)),
+            Scope::All => ("", config),
+            Scope::Namespace(namespace) => (&**namespace, config),
+            Scope::Labelled(selector) => ("", config.labels(selector)),
             Scope::One(key) => {
-                (self.api(&key.namespace), config.fields(&format!("metadata.name={}", key.name)))
+                (&*key.namespace, config.fields(&format!("metadata.name={}", key.name)))
             }
         };
-        let mut events = std::pin::pin!(watcher(api, config));
+        let mut events = match detail {
+            Detail::Whole => watcher(self.api(namespace), config).boxed(),
+            Detail::Metadata => {
+                let config = config.page_size(OUTLINES_IN_A_PAGE);
+                watcher(self.api_of(namespace), config).map_ok(hollow).boxed()
+            }
+        };
         let (mut listing, mut backoff, mut failed_at) = (Vec::new(), Backoff::default(), None);
         let mut complaint = String::new();
         while let Some(event) = events.next().await {
@@ -132,6 +156,22 @@ impl<K: Object> Cache<K> {
                 }
             }
         }
+    }
+}
+
+/// The same event, for an object that has nothing but its metadata.
+fn hollow(event: Event<PartialObjectMeta<DynamicObject>>) -> Event<DynamicObject> {
+    let object = |PartialObjectMeta { metadata, .. }| DynamicObject {
+        types: None,
+        metadata,
+        data: serde_json::json!({}),
+    };
+    match event {
+        Event::Init => Event::Init,
+        Event::InitDone => Event::InitDone,
+        Event::InitApply(outline) => Event::InitApply(object(outline)),
+        Event::Apply(outline) => Event::Apply(object(outline)),
+        Event::Delete(outline) => Event::Delete(object(outline)),
     }
 }
 

@@ -15,6 +15,7 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+use crate::cache::Detail;
 use crate::controller::Passes;
 use crate::election::Term;
 use crate::store::Store;
@@ -31,7 +32,7 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 pub struct Cluster {
     client: kube::Client,
     requests: Arc<Semaphore>,
-    caches: HashMap<(TypeId, Scope), Box<dyn Any + Send + Sync>>,
+    caches: HashMap<(TypeId, Scope, Detail), Box<dyn Any + Send + Sync>>,
     listed: Vec<watch::Receiver<bool>>,
     tasks: JoinSet<()>,
     passes: Passes,
@@ -58,7 +59,16 @@ impl Cluster {
 
     /// The cache of one kind. All who ask for the same scope share it, and its one watch.
     pub fn cache<K: Object>(&mut self, scope: Scope) -> Cache<K> {
-        let id = (TypeId::of::<K>(), scope.clone());
+        self.cache_in(Detail::Whole, scope)
+    }
+
+    /// Like [`Self::cache`], for large objects of which only the metadata is read.
+    pub fn outlines<K: Object>(&mut self, scope: Scope) -> Cache<K> {
+        self.cache_in(Detail::Metadata, scope)
+    }
+
+    fn cache_in<K: Object>(&mut self, detail: Detail, scope: Scope) -> Cache<K> {
+        let id = (TypeId::of::<K>(), scope.clone(), detail);
         if let Some(cache) = self.caches.get(&id).and_then(|any| any.downcast_ref::<Cache<K>>()) {
             return cache.clone();
         }
@@ -72,7 +82,7 @@ impl Cluster {
         if cache.is_watched {
             let (sender, listed) = watch::channel(false);
             self.listed.push(listed);
-            self.tasks.spawn(cache.clone().follow(scope, sender));
+            self.tasks.spawn(cache.clone().follow(scope, detail, sender));
         }
         self.caches.insert(id, Box::new(cache.clone()));
         cache

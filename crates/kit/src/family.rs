@@ -22,7 +22,10 @@ pub struct Needs {
 /// patching the status subresource, and `own` for making objects that hold up their owner's deletion,
 /// which some clusters check.
 #[derive(Default)]
-pub struct Rights(Vec<Right>);
+pub struct Rights {
+    used: Vec<Right>,
+    granted: Vec<PolicyRule>,
+}
 
 struct Right {
     group: &'static str,
@@ -42,19 +45,29 @@ impl Rights {
         for (word, part, verb) in [("status", "status", "patch"), ("own", "finalizers", "update")] {
             if verbs.remove(word) {
                 let resource = format!("{}/{part}", K::URL_PATH_SEGMENT);
-                self.0.push(Right { group, resource, verbs: [verb].into(), names: names.clone() });
+                self.used.push(Right {
+                    group,
+                    resource,
+                    verbs: [verb].into(),
+                    names: names.clone(),
+                });
             }
         }
         if !verbs.is_empty() {
-            self.0.push(Right { group, resource: K::URL_PATH_SEGMENT.into(), verbs, names });
+            self.used.push(Right { group, resource: K::URL_PATH_SEGMENT.into(), verbs, names });
         }
         self
+    }
+
+    /// Rules for the roles that the holder makes. Nobody may grant what they do not have.
+    pub fn granting(self, granted: Vec<PolicyRule>) -> Self {
+        Self { granted, ..self }
     }
 
     /// Resources with the same rights share a rule.
     pub fn rules(&self) -> Vec<PolicyRule> {
         let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
-        for Right { group, resource, verbs, names } in &self.0 {
+        for Right { group, resource, verbs, names } in &self.used {
             alike.entry((*group, verbs, names)).or_default().insert(resource.clone());
         }
         let rules = alike.into_iter().map(|((group, verbs, names), resources)| PolicyRule {
@@ -64,13 +77,13 @@ impl Rights {
             verbs: verbs.iter().map(|&verb| verb.into()).collect(),
             non_resource_urls: None,
         });
-        rules.collect()
+        rules.chain(self.granted.iter().cloned()).collect()
     }
 
     /// The group and name of each resource that can be changed.
     pub fn writable(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let is_read = |verb: &&str| ["get", "list", "watch"].contains(verb);
-        let writes = self.0.iter().filter(move |right| !right.verbs.iter().all(is_read));
+        let writes = self.used.iter().filter(move |right| !right.verbs.iter().all(is_read));
         writes.map(|right| (right.group, right.resource.as_str()))
     }
 }

@@ -6,10 +6,13 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
+use crate::family::Rights;
 use crate::policy::Policy;
 use crate::{Cache, Cluster, Key, Object, Pass, Result, Scope};
 
@@ -20,26 +23,36 @@ struct Guard {
 }
 
 /// The name of the policy and of its binding.
-pub fn name(family: &str) -> String {
+fn name(family: &str) -> String {
     Policy::new(&format!("{family}-in-use")).name().into()
 }
 
-/// Guards `crds` and the operator's `namespace` whenever `is_in_use`. `advice` says how to end
+/// Adds what [`start`] needs.
+pub fn with_rights(rights: Rights, family: &str) -> Rights {
+    rights
+        .on_named::<ValidatingAdmissionPolicy>(vec![name(family)], "create patch")
+        .on_named::<ValidatingAdmissionPolicyBinding>(
+        vec![name(family)],
+        "list watch create patch delete",
+    )
+}
+
+/// Guards `crds`, and the operator's `namespace` if given, whenever `is_in_use`. `advice` says how to end
 /// that. The guard goes with the definition of `K`.
 pub async fn start<K: Object>(
     cluster: &mut Cluster,
     family: &str,
     crds: Vec<String>,
-    namespace: &str,
+    namespace: Option<&str>,
     advice: &str,
     is_in_use: impl Fn(&Pass) -> bool + Send + Sync + 'static,
 ) -> Result<()> {
-    let policy = Policy::new(&format!("{family}-in-use"))
-        .for_deleting::<CustomResourceDefinition>(crds)
-        .for_deleting::<Namespace>(vec![namespace.into()])
-        .refuse("['kept,']", advice)
-        .lasting_as::<K>(cluster)
-        .await?;
+    let mut policy =
+        Policy::new(&format!("{family}-in-use")).for_deleting::<CustomResourceDefinition>(crds);
+    if let Some(namespace) = namespace {
+        policy = policy.for_deleting::<Namespace>(vec![namespace.into()]);
+    }
+    let policy = policy.refuse("['kept,']", advice).lasting_as::<K>(cluster).await?;
     cluster.cache(Scope::Unwatched).install(&policy.definition()).await?;
     let guard = Guard {
         bindings: cluster.cache(Scope::One(Key::global(policy.name()))),

@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug, Display};
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -101,6 +101,26 @@ pub trait Meta: Object {
         text(&self.metadata().uid)
     }
 
+    /// A reference that has Kubernetes collect its holder once this object has gone.
+    fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: Self::API_VERSION.into(),
+            kind: Self::KIND.into(),
+            name: self.name().into(),
+            uid: self.uid().into(),
+            ..OwnerReference::default()
+        }
+    }
+
+    /// The same, from the owner that looks after the holder and waits for it to go.
+    fn as_controller(&self) -> OwnerReference {
+        OwnerReference {
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+            ..self.as_owner()
+        }
+    }
+
     fn label(&self, key: &str) -> Option<&str> {
         self.metadata().labels.as_ref()?.get(key).map(String::as_str)
     }
@@ -127,6 +147,12 @@ pub trait Meta: Object {
 
     fn set_annotation(&mut self, key: &str, value: impl Into<String>) {
         self.metadata_mut().annotations.get_or_insert_default().insert(key.into(), value.into());
+    }
+
+    fn remove_label(&mut self, key: &str) {
+        if let Some(labels) = &mut self.metadata_mut().labels {
+            labels.remove(key);
+        }
     }
 
     fn remove_annotation(&mut self, key: &str) {

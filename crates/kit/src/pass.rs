@@ -1,8 +1,8 @@
 //! One run of a controller over one object, and what should cause the next.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,6 +23,23 @@ impl Bell {
     pub(crate) fn ring(&self) {
         self.rung.store(true, Ordering::Relaxed);
         self.notify.notify_one();
+    }
+}
+
+/// Lets something outside the cluster, such as a file, cause another pass.
+#[derive(Clone, Default)]
+pub struct Trigger(Arc<Mutex<Vec<Weak<Bell>>>>);
+
+impl Trigger {
+    pub fn listen(&self, pass: &Pass) {
+        let mut bells = self.0.lock();
+        bells.retain(|bell| bell.strong_count() > 0);
+        bells.push(Arc::downgrade(&pass.bell));
+    }
+
+    /// Can be called from any thread.
+    pub fn pull(&self) {
+        self.0.lock().drain(..).filter_map(|bell| bell.upgrade()).for_each(|bell| bell.ring());
     }
 }
 

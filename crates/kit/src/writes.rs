@@ -96,15 +96,8 @@ impl<K: Object> Cache<K> {
     /// `object` was read. Fields that it leaves alone are not sent.
     pub async fn update(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Result<Arc<K>> {
         let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
-        let version = &object.metadata().resource_version;
-        let mut patch = patch_from(json!([
-            { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
-        ]))?;
-        let (before, after) = (serde_json::to_value(&**object)?, serde_json::to_value(&wanted)?);
-        patch.0.extend(json_patch::diff(&before, &after).0);
-
         let (api, key) = (self.api(object.namespace()), object.key());
-        let (params, patch) = (PatchParams::default(), Patch::Json::<()>(patch));
+        let (params, patch) = (PatchParams::default(), difference(&**object, &wanted)?);
         let request = api.patch(object.name(), &params, &patch);
         if is_finished(&wanted) {
             self.send(&key, request).await?;
@@ -112,6 +105,19 @@ impl<K: Object> Cache<K> {
             return Ok(Arc::new(wanted));
         }
         self.exchange(&key, None, request).await
+    }
+
+    /// [`Self::update`] through the status subresource. A built-in kind takes labels and
+    /// annotations there too, so they can change in one step with its status.
+    pub async fn update_with_status(
+        &self,
+        object: &Arc<K>,
+        change: impl FnOnce(&mut K),
+    ) -> Result<Arc<K>> {
+        let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
+        let (api, params) = (self.api(object.namespace()), PatchParams::default());
+        let patch = difference(&**object, &wanted)?;
+        self.exchange(&object.key(), None, api.patch_status(object.name(), &params, &patch)).await
     }
 
     /// Sets fields whatever else has changed meanwhile, provided that it is the same object.
@@ -205,6 +211,17 @@ fn changed<K: Object>(object: &K, change: impl FnOnce(&mut K)) -> Option<K> {
     let mut wanted = object.clone();
     change(&mut wanted);
     (wanted != *object).then_some(wanted)
+}
+
+/// A patch that holds only of this version of `object`.
+fn difference<K: Object>(object: &K, wanted: &K) -> Result<Patch<()>> {
+    let version = &object.metadata().resource_version;
+    let mut patch = patch_from(json!([
+        { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
+    ]))?;
+    let (before, after) = (serde_json::to_value(object)?, serde_json::to_value(wanted)?);
+    patch.0.extend(json_patch::diff(&before, &after).0);
+    Ok(Patch::Json(patch))
 }
 
 /// A field goes whole or not at all, since positions in a list may have shifted.

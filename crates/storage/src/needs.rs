@@ -31,7 +31,7 @@ pub fn needs() -> Needs {
     Needs {
         crds: warren_api::storage_crds(),
         hooks: vec![Hook::on_create::<Workflow>()],
-        operator: operator(),
+        operator: guard::with_rights(operator(), FAMILY),
         agent: agent(),
         // The key that the manager's workers accept.
         agent_in_pod: Rights::default()
@@ -90,11 +90,6 @@ fn operator() -> Rights {
         )
         .on_named::<ValidatingAdmissionPolicy>(policy_names(), "create patch")
         .on_named::<ValidatingAdmissionPolicyBinding>(policy_names(), "create patch")
-        .on_named::<ValidatingAdmissionPolicy>(vec![guard::name(FAMILY)], "create patch")
-        .on_named::<ValidatingAdmissionPolicyBinding>(
-            vec![guard::name(FAMILY)],
-            "list watch create patch delete",
-        )
 }
 
 fn agent() -> Rights {

@@ -16,7 +16,7 @@ pub async fn guard(cluster: &mut Cluster, operator: &Arc<Operator>) -> Result<()
     let crds = warren_api::storage_crds().iter().map(|crd| crd.name().to_owned()).collect();
     let operator = operator.clone();
     let is_in_use = move |pass: &Pass| is_in_use(&operator, pass);
-    guard::start::<Workflow>(cluster, FAMILY, crds, namespace, ADVICE, is_in_use).await
+    guard::start::<Workflow>(cluster, FAMILY, crds, Some(namespace), ADVICE, is_in_use).await
 }
 
 /// Whether any object of a kind that has finalizers exists. Reading stops at the first, so a busy

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use warren_api::dws::labels::{self, OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE, OWNER_UID};
 use warren_api::dws::{ClientMount, ResourceError, Severity};
 use warren_api::nnf::{NnfDataMovement, NnfLustreMGT, NnfNodeBlockStorage, NnfNodeStorage};
@@ -14,14 +14,7 @@ use crate::outcome::{NodeReport, Step, await_nodes};
 /// Metadata for an object that belongs to `owner` and carries no other label.
 pub fn owned_by<K: Object>(owner: &K, key: &Key) -> ObjectMeta {
     // A reference across namespaces would read as dangling, and get the child collected.
-    let reference = (key.namespace == owner.namespace()).then(|| OwnerReference {
-        api_version: K::API_VERSION.into(),
-        kind: K::KIND.into(),
-        name: owner.name().into(),
-        uid: owner.uid().into(),
-        controller: Some(true),
-        block_owner_deletion: Some(true),
-    });
+    let reference = (key.namespace == owner.namespace()).then(|| owner.as_controller());
     ObjectMeta {
         labels: Some(labels::owned_by(owner)),
         owner_references: reference.map(|reference| vec![reference]),
