@@ -11,6 +11,7 @@ resource! {
     }
 }
 
+// The maps are atomic, or the API server would record an owner for each kernel option.
 model! {
     /// A node's features, and the labels that it should get.
     pub struct NodeFeatureSpec {
@@ -38,6 +39,7 @@ model! {
     pub struct FlagSet {
         required {
             /// The names, as keys.
+            #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
             elements: BTreeMap<String, Nil>,
         }
     }
@@ -49,6 +51,7 @@ model! {
     pub struct AttributeSet {
         required {
             /// The value of each name.
+            #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
             elements: BTreeMap<String, String>,
         }
     }

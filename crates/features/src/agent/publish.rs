@@ -1,0 +1,98 @@
+//! Keeping this node's NodeFeature current, for each discovery.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use tokio::time::Instant;
+use warren_api::nfd::{NODE_NAME_LABEL, NodeFeature};
+use warren_api::nfd_operator::NodeFeatureDiscovery;
+use warren_discovery::config::Config;
+use warren_discovery::scan::{FEATURE_FILES, scan};
+use warren_kit::{Meta, Pass, Result};
+
+use super::judge::judge;
+use super::{Agent, label_for};
+use crate::outcome::{Outcome, Warning};
+use crate::policy::Policy;
+
+/// Every pass scans afresh, so this is what gathers a burst of changes into one.
+const REST: Duration = Duration::from_secs(1);
+
+pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
+    let clients = agent.clients(pass);
+    if clients.is_empty() {
+        return Ok(());
+    }
+    let Some(node) = agent.own_node(pass) else { return Ok(()) };
+    let rested = agent.last_scan.lock().map_or(REST, |at| at.elapsed());
+    if rested < REST {
+        pass.wake_in(REST - rested);
+        return Ok(());
+    }
+    *agent.last_scan.lock() = Some(Instant::now());
+    agent.feature_files.listen(pass, &agent.machine, FEATURE_FILES);
+    agent.topology_news.listen(pass);
+    let mut all = Ok(());
+    for discovery in clients {
+        all = all.and(publish(agent, pass, &node, discovery).await);
+    }
+    all
+}
+
+async fn publish(
+    agent: &Agent,
+    pass: &Pass,
+    node: &Node,
+    discovery: Arc<NodeFeatureDiscovery>,
+) -> Result<()> {
+    // The operator reports a mistake in either, and the last outcome stands meanwhile.
+    let config = Config::parse(&discovery.spec.worker_config.config_data);
+    let (Ok(config), Ok(policy)) = (config, Policy::of(&discovery.spec)) else { return Ok(()) };
+    if !config.is_published() {
+        return Ok(());
+    }
+    config.interval().inspect(|interval| pass.wake_in(*interval));
+    let mut own = NodeFeature::new(discovery.namespace(), &agent.node);
+    own.metadata.owner_references = config.has_owners().then(|| vec![node.as_owner()]);
+    let (others, rules) = (agent.features.all(pass), agent.rules.all(pass));
+    let (machine, name) = (agent.machine.clone(), agent.node.clone());
+    let topology_failure = agent.topology_failure.lock().clone();
+
+    // A driver can take its time over a file in `/sys`, and the agent has other work.
+    let work = tokio::task::spawn_blocking(move || {
+        let scan = scan(&machine, &name, &config, Timestamp::now());
+        (own.spec.features, own.spec.labels) = (config.published(scan.features), scan.labels);
+        let (marks, mut warnings) = judge(&own, &others, &rules, &policy);
+        warnings.extend(scan.warnings.into_iter().map(|message| Warning { rule: None, message }));
+        (own, Outcome { marks, failures: scan.failures, topology_failure, warnings }, scan.expires)
+    });
+    let Ok((mut own, mut outcome, expires)) = work.await else {
+        tracing::error!("the scan for {} panicked", discovery.key());
+        return Ok(());
+    };
+    if let Some(expires) = expires {
+        pass.wake_in(expires.duration_since(Timestamp::now()).try_into().unwrap_or(REST));
+    }
+    outcome.topology_failure.take_if(|_| !discovery.spec.topology_updater);
+
+    let mark = |feature: &mut NodeFeature| {
+        feature.set_label(NODE_NAME_LABEL, label_for(&agent.node));
+        outcome.put_on(feature, discovery.uid());
+    };
+    match agent.features.get_or_fetch(pass, &own.key()).await? {
+        Some(existing) => {
+            let renew = |feature: &mut NodeFeature| {
+                feature.spec = own.spec;
+                feature.metadata.owner_references = own.metadata.owner_references;
+                mark(feature);
+            };
+            agent.features.update(&existing, renew).await.map(drop)
+        }
+        None => {
+            mark(&mut own);
+            agent.features.create(&own).await.map(drop)
+        }
+    }
+}

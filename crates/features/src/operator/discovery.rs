@@ -1,0 +1,169 @@
+//! The life of a NodeFeatureDiscovery.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use warren_api::nfd::NodeFeatureGroup;
+use warren_api::nfd_operator::NodeFeatureDiscovery;
+use warren_api::topology::NodeResourceTopology;
+use warren_discovery::config::Config;
+use warren_discovery::operand;
+use warren_kit::Error::{NotOurs, Refused};
+use warren_kit::{Cache, Meta, Pass, Result};
+
+use super::status::Health::{Available, Degraded, Progressing};
+use super::status::{self, PRUNING, State};
+use super::{Operator, nodes, problems};
+use crate::outcome::{DISCOVERY_LABEL, FAILED};
+use crate::policy::Policy;
+use crate::standing::{self, instance};
+
+/// Upstream's operator has the same, so its objects can be deleted after a takeover.
+const FINALIZER: &str = "foreground-deletion";
+const LONGEST_START: Duration = Duration::from_secs(600);
+const LABELLING: &str = "Labelling";
+const MOST_IN_A_MESSAGE: usize = 10;
+
+type Discovery = Arc<NodeFeatureDiscovery>;
+
+pub async fn reconcile(operator: &Operator, pass: &Pass, discovery: Discovery) -> Result<()> {
+    if discovery.is_deleting() {
+        return remove(operator, pass, discovery).await;
+    }
+    let cache = &operator.discoveries;
+    let discovery = cache.update(&discovery, |it| it.add_finalizer(FINALIZER)).await?;
+    let state = match run(operator, pass, &discovery).await {
+        Err(error @ (Refused { .. } | NotOurs { .. })) => {
+            pass.retry();
+            Degraded.because("ApplyFailed", error)
+        }
+        other => other?,
+    };
+    status::publish(operator, pass, &discovery, state).await.map(drop)
+}
+
+async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<State> {
+    if let Some(rival) = standing::rival(&operator.in_force(pass), discovery) {
+        operator.operands.keep(pass, &**discovery, &[]).await?;
+        let advice =
+            "is older, and has the same namespace or instance; this one waits until it goes";
+        return Ok(Degraded.because("Conflict", format!("{} {advice}", rival.key())));
+    }
+    if let Err(error) = Policy::of(&discovery.spec) {
+        return Ok(Degraded.because("InvalidSpec", error));
+    }
+    if discovery.spec.topology_updater {
+        define(&operator.topology_definition, pass, NodeResourceTopology::crd()).await?;
+    }
+    if !standing::is_built_in(discovery) {
+        return deploy(operator, pass, discovery).await;
+    }
+    let config = match Config::parse(&discovery.spec.worker_config.config_data) {
+        Ok(config) => config,
+        Err(error) => {
+            return Ok(Degraded.because("InvalidConfig", format!("workerConfig: {error}")));
+        }
+    };
+    operator.operands.keep(pass, &**discovery, &[]).await?;
+    Ok(match config.is_published() {
+        true => survey(operator, pass, discovery),
+        false => Available.because("NoPublish", "core.noPublish is set, so no Node changes"),
+    })
+}
+
+/// How the agents are doing.
+fn survey(operator: &Operator, pass: &Pass, discovery: &Discovery) -> State {
+    let failed = problems::troubled(operator, pass, discovery, FAILED);
+    let scans = listed(failed.iter().flat_map(|(node, outcome)| {
+        outcome.failures.iter().map(move |failure| format!("{node}: {failure}"))
+    }));
+    if !scans.is_empty() {
+        return Degraded
+            .because("ScanFailed", format!("{scans}. Such a node keeps all its labels"));
+    }
+    let topologies = listed(failed.iter().filter_map(|(node, outcome)| {
+        Some(format!("{node}: {}", outcome.topology_failure.as_ref()?))
+    }));
+    if !topologies.is_empty() {
+        return Degraded.because("TopologyFailed", topologies);
+    }
+    // Once it is known, a change on any node need not cause a pass here.
+    if status::reason_of(discovery) != Some(LABELLING)
+        && operator.features.labelled(pass, DISCOVERY_LABEL, discovery.uid()).is_empty()
+    {
+        let wait = "no node has reported yet; agents do so if they run with the features family";
+        return starting(pass, "AwaitingAgents", wait.into());
+    }
+    let warnings = problems::warnings(operator, pass, discovery);
+    let each = warnings.iter().map(|(warning, node)| problems::describe(warning, node.as_deref()));
+    match listed(each) {
+        none if none.is_empty() => Available.because(LABELLING, "warren's agents label the nodes"),
+        warnings => Available.because("LabellingWithWarnings", warnings),
+    }
+}
+
+async fn deploy(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<State> {
+    let plan = operand::plan(discovery);
+    if plan.needs_groups {
+        define(&operator.group_definition, pass, NodeFeatureGroup::crd()).await?;
+    }
+    let waits = operator.operands.keep(pass, &**discovery, &plan.objects).await?;
+    Ok(match (waits.is_empty(), plan.notes.is_empty()) {
+        (true, true) => Available.because("Deployed", "the image's programs are running"),
+        (true, false) => Available.because("DeployedWithWarnings", listed(plan.notes)),
+        (false, _) => starting(pass, "RollingOut", listed(waits.into_iter().chain(plan.notes))),
+    })
+}
+
+fn starting(pass: &Pass, reason: &'static str, message: String) -> State {
+    let health = if pass.has_lasted(reason, LONGEST_START) { Degraded } else { Progressing };
+    health.because(reason, message)
+}
+
+/// These kinds belong to other projects, so a definition that is there is left as it is.
+async fn define(
+    cache: &Cache<CustomResourceDefinition>,
+    pass: &Pass,
+    definition: CustomResourceDefinition,
+) -> Result<()> {
+    if cache.get_or_fetch(pass, &definition.key()).await?.is_none() {
+        cache.install(&definition).await?;
+    }
+    Ok(())
+}
+
+async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> Result<()> {
+    if !discovery.has_finalizer(FINALIZER) {
+        return Ok(());
+    }
+    operator.operands.keep(pass, &*discovery, &[]).await?;
+    let has_heir = operator.in_force(pass).iter().any(|it| instance(it) == instance(&discovery));
+    if discovery.spec.pruner_on_delete
+        && !has_heir
+        && (status::is_pruning(&discovery) || !operator.discoveries.is_being_uninstalled().await?)
+    {
+        let masters = operator.masters.all(pass);
+        if let Some(pod) = masters.iter().find(|pod| pod.namespace() == discovery.namespace()) {
+            let wait = format!("the pod {} has to end before the nodes are pruned", pod.name());
+            let state = starting(pass, "StoppingMaster", wait);
+            return status::publish(operator, pass, &discovery, state).await.map(drop);
+        }
+        let state = starting(pass, PRUNING, "taking the labels off the nodes".into());
+        discovery = status::publish(operator, pass, &discovery, state).await?;
+        // The nodes go by the cache, which a new listing can keep behind that write.
+        let cached = operator.discoveries.get(pass, &discovery.key());
+        if !cached.is_some_and(|cached| status::is_pruning(&cached))
+            || !operator.nodes.all(pass).iter().all(|node| nodes::is_settled(operator, pass, node))
+        {
+            return Ok(());
+        }
+    }
+    operator.discoveries.update(&discovery, |it| it.remove_finalizer(FINALIZER)).await.map(drop)
+}
+
+fn listed(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(MOST_IN_A_MESSAGE)).join("; ");
+    if items.next().is_some() { shown + "; and more" } else { shown }
+}

@@ -1,0 +1,151 @@
+//! What a Node should become, given what each discovery claims of it. All of it is pure.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use warren_discovery::names;
+use warren_kit::Meta;
+
+use super::ledger::{self, List};
+use crate::outcome::{Items, Marks};
+
+/// One discovery's word on one node.
+#[derive(Debug)]
+pub struct Claim {
+    pub instance: String,
+    pub marks: Marks,
+    pub force: Force,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Force {
+    /// There is no outcome, or NFD's own master does the work: what is listed stays.
+    Silent,
+    /// Some source failed, so the node may gain but nothing that it has may change.
+    Partial,
+    Whole,
+    /// Like a whole outcome that is empty, and the instance's other annotations go too.
+    Prune,
+}
+
+/// The changes to one list's items.
+#[derive(Default)]
+struct Edits {
+    set: Items,
+    remove: BTreeSet<String>,
+}
+
+/// All but the extended resources, which are in the status.
+pub fn mark(node: &mut Node, claims: &[Claim]) {
+    let has = |node: &Node, key: &str| node.label(key).is_some();
+    let Edits { set, remove } = settle(node, claims, List::Labels, |marks| &marks.labels, has);
+    remove.iter().for_each(|key| node.remove_label(key));
+    set.into_iter().for_each(|(key, value)| node.set_label(&key, value));
+
+    let has = |node: &Node, key: &str| node.annotation(key).is_some();
+    let Edits { set, remove } =
+        settle(node, claims, List::Annotations, |marks| &marks.annotations, has);
+    remove.iter().for_each(|key| node.remove_annotation(key));
+    set.into_iter().for_each(|(key, value)| node.set_annotation(&key, value));
+
+    taint(node, claims);
+    for claim in claims.iter().filter(|claim| claim.force == Force::Prune) {
+        ledger::remove_notes(node, &claim.instance);
+    }
+}
+
+pub fn advertise(node: &mut Node, claims: &[Claim]) {
+    let Edits { set, remove } = settle(
+        node,
+        claims,
+        List::Resources,
+        |marks| &marks.resources,
+        |node, key| capacity(node, key).is_some(),
+    );
+    for (key, amount) in set {
+        // The API server respells a quantity.
+        if capacity(node, &key).and_then(names::amount) != names::amount(&amount) {
+            let status = node.status.get_or_insert_default();
+            for amounts in [&mut status.capacity, &mut status.allocatable] {
+                amounts.get_or_insert_default().insert(key.clone(), Quantity(amount.clone()));
+            }
+        }
+    }
+    if let Some(status) = &mut node.status {
+        for amounts in [&mut status.capacity, &mut status.allocatable].into_iter().flatten() {
+            amounts.retain(|key, _| !remove.contains(key));
+        }
+    }
+}
+
+fn capacity<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    Some(&node.status.as_ref()?.capacity.as_ref()?.get(key)?.0)
+}
+
+/// Brings each claim's list up to date. An item goes only when no claim lists it any longer, and
+/// the first claim that lists it decides its value.
+fn settle(
+    node: &mut Node,
+    claims: &[Claim],
+    list: List,
+    items: fn(&Marks) -> &Items,
+    has: fn(&Node, &str) -> bool,
+) -> Edits {
+    let (mut edits, mut held) = (Edits::default(), BTreeSet::new());
+    for Claim { instance, marks, force } in claims {
+        let (before, wanted) = (list.read(node, instance), items(marks));
+        let is_whole = matches!(force, Force::Whole | Force::Prune);
+        let mut after = if is_whole { BTreeSet::new() } else { before.clone() };
+        for (key, value) in wanted.iter().filter(|(key, _)| is_whole || !has(node, key)) {
+            if !held.contains(key) || !has(node, key) {
+                edits.set.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+            after.insert(key.clone());
+        }
+        if after != before || *force == Force::Prune {
+            list.write(node, instance, &after);
+        }
+        edits.remove.extend(before);
+        held.extend(after);
+    }
+    edits.remove.retain(|key| !held.contains(key));
+    edits
+}
+
+fn taint(node: &mut Node, claims: &[Claim]) {
+    let is_whole = |claim: &Claim| matches!(claim.force, Force::Whole | Force::Prune);
+    let is_whole = !claims.is_empty() && claims.iter().all(is_whole);
+    let is_same = |a: &Taint, b: &Taint| a.key == b.key && a.effect == b.effect;
+    let before = ledger::read_taints(node);
+    let mut after = if is_whole { Vec::new() } else { before.clone() };
+    let present = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+    let mut taints = present.clone();
+    let mut decided = Vec::<&Taint>::new();
+    for wanted in claims.iter().flat_map(|claim| &claim.marks.taints) {
+        if decided.iter().any(|it| is_same(it, wanted)) {
+            continue;
+        }
+        decided.push(wanted);
+        let value = wanted.value.clone().filter(|value| !value.is_empty());
+        let wanted = Taint { value, time_added: None, ..wanted.clone() };
+        match taints.iter_mut().find(|it| is_same(it, &wanted)) {
+            Some(existing) if is_whole => existing.value.clone_from(&wanted.value),
+            Some(_) => continue,
+            None => taints.push(wanted.clone()),
+        }
+        after.retain(|it| !is_same(it, &wanted));
+        after.push(wanted);
+    }
+    let is_in = |list: &[Taint], taint: &Taint| list.iter().any(|it| is_same(it, taint));
+    taints.retain(|taint| !is_in(&before, taint) || is_in(&after, taint));
+    if taints != present {
+        node.spec.get_or_insert_default().taints = Some(taints);
+    }
+    if after != before {
+        ledger::write_taints(node, &after);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+//! The operator's part: marking Nodes, running NFD's own image, and saying how it goes.
+
+mod discovery;
+mod ledger;
+mod marking;
+mod nodes;
+mod problems;
+mod status;
+mod sweep;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use parking_lot::Mutex;
+use warren_api::nfd::{NodeFeature, NodeFeatureGroup, NodeFeatureRule};
+use warren_api::nfd_operator::NodeFeatureDiscovery;
+use warren_api::topology::NodeResourceTopology;
+use warren_kit::operands::Operands;
+use warren_kit::{Cache, Cluster, Meta, OptionalCache, Pass, Result, Scope, guard};
+
+use crate::outcome::Warning;
+use crate::{FAMILY, standing};
+
+const ADVICE: &str = "since the cluster has objects of node feature discovery. Nothing was lost: \
+                      apply the manifests again to go on, and delete those first to uninstall";
+
+struct Operator {
+    discoveries: Cache<NodeFeatureDiscovery>,
+    rules: Cache<NodeFeatureRule>,
+    /// Only their metadata.
+    features: Cache<NodeFeature>,
+    whole_features: Cache<NodeFeature>,
+    topologies: Cache<NodeResourceTopology>,
+    nodes: Cache<Node>,
+    masters: Cache<Pod>,
+    operands: Operands,
+    group_definition: Cache<CustomResourceDefinition>,
+    topology_definition: Cache<CustomResourceDefinition>,
+    /// What has had its Event, with the UID of the object that it was on.
+    announced: Mutex<BTreeSet<(String, Warning)>>,
+}
+
+/// `is_installed` if this runs from the manifests, whose deletion then has to be guarded against.
+pub async fn start(cluster: &mut Cluster, is_installed: bool) -> Result<()> {
+    let operator = Arc::new(Operator {
+        discoveries: cluster.cache(Scope::All),
+        rules: cluster.cache(Scope::All),
+        features: cluster.outlines(Scope::All),
+        whole_features: cluster.cache(Scope::Unwatched),
+        topologies: cluster.cache(Scope::Unwatched),
+        nodes: cluster.cache(Scope::All),
+        masters: cluster.outlines(Scope::Labelled("app=nfd-master".into())),
+        operands: Operands::new(cluster),
+        group_definition: cluster
+            .outlines(Scope::One(OptionalCache::<NodeFeatureGroup>::definition())),
+        topology_definition: cluster
+            .outlines(Scope::One(OptionalCache::<NodeResourceTopology>::definition())),
+        announced: Mutex::default(),
+    });
+    if is_installed {
+        let crds = warren_api::feature_crds().iter().map(|crd| crd.name().to_owned()).collect();
+        let operator = operator.clone();
+        let is_in_use = move |pass: &Pass| {
+            !(operator.discoveries.is_empty(pass)
+                && operator.rules.is_empty(pass)
+                && operator.features.is_empty(pass))
+        };
+        guard::start::<NodeFeatureDiscovery>(cluster, FAMILY, crds, None, ADVICE, is_in_use)
+            .await?;
+    }
+    cluster.control(&operator.discoveries, &operator, discovery::reconcile);
+    cluster.control(&operator.nodes, &operator, nodes::reconcile);
+    cluster.control(&operator.features, &operator, sweep::reconcile);
+    cluster.keep(&operator, "the problems of rules", problems::announce);
+    Ok(())
+}
+
+impl Operator {
+    fn in_force(&self, pass: &Pass) -> Vec<Arc<NodeFeatureDiscovery>> {
+        standing::in_force(self.discoveries.all(pass))
+    }
+}

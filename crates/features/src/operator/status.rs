@@ -1,0 +1,66 @@
+//! A discovery's four conditions.
+
+use std::sync::Arc;
+
+use warren_api::nfd_operator::NodeFeatureDiscovery;
+use warren_kit::conditions::{Cause, settle};
+use warren_kit::{Meta, Pass, Result, time};
+
+use super::Operator;
+
+/// Written once nothing else is labelling the nodes. It is what lets them be pruned.
+pub const PRUNING: &str = "Pruning";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Health {
+    Available,
+    Progressing,
+    Degraded,
+}
+
+pub struct State {
+    health: Health,
+    reason: &'static str,
+    message: String,
+}
+
+impl Health {
+    pub fn because(self, reason: &'static str, message: impl ToString) -> State {
+        State { health: self, reason, message: message.to_string() }
+    }
+}
+
+pub async fn publish(
+    operator: &Operator,
+    pass: &Pass,
+    discovery: &Arc<NodeFeatureDiscovery>,
+    State { health, reason, message }: State,
+) -> Result<Arc<NodeFeatureDiscovery>> {
+    let states = [
+        ("Available", health == Health::Available),
+        ("Upgradeable", health == Health::Available),
+        ("Progressing", health == Health::Progressing),
+        ("Degraded", health == Health::Degraded),
+    ];
+    let cause = Cause { reason, message: &message, generation: discovery.metadata.generation };
+    let renew = |discovery: &mut NodeFeatureDiscovery| {
+        let conditions = &mut discovery.status.get_or_insert_default().conditions;
+        *conditions = settle(conditions, &states, &cause, &time::whole_seconds_now());
+    };
+    let published = operator.discoveries.update_status(pass, discovery, renew).await?;
+    if health == Health::Degraded && reason_of(discovery) != Some(reason) {
+        tracing::warn!("NodeFeatureDiscovery {}: {message}", discovery.key());
+        operator.discoveries.warn(discovery, reason, &message).await;
+    }
+    Ok(published)
+}
+
+/// The reason that was published for this generation.
+pub fn reason_of(discovery: &NodeFeatureDiscovery) -> Option<&str> {
+    let condition = discovery.status.as_ref()?.conditions.first()?;
+    (condition.observed_generation == discovery.metadata.generation).then_some(&condition.reason)
+}
+
+pub fn is_pruning(discovery: &NodeFeatureDiscovery) -> bool {
+    discovery.is_deleting() && reason_of(discovery) == Some(PRUNING)
+}
