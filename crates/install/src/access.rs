@@ -32,7 +32,7 @@ pub fn accounts(namespace: &str) -> Vec<Value> {
         .on::<Lease>("create")
         .on_named::<Lease>(vec![OPERATOR.into()], "get list watch patch");
     let operator = [account(namespace, OPERATOR)];
-    [accounts, grant(Some(namespace), OPERATOR, &election, &operator)].concat()
+    [accounts.into(), grant(Some(namespace), OPERATOR, &election, &operator)].concat()
 }
 
 /// The rights that go with no family.
@@ -42,7 +42,7 @@ pub fn common(namespace: &str) -> Vec<Value> {
     let heartbeat = heartbeat::rights();
     [
         grant(None, OPERATOR, &own_webhook, &[account(namespace, OPERATOR)]),
-        confinement::of("heartbeat", namespace, &heartbeat),
+        confinement::of("heartbeat", namespace, &heartbeat).into(),
         // A pod has a kubelet to do this.
         grant(None, &format!("{AGENT}-heartbeat"), &heartbeat, &[agent_group()]),
     ]
@@ -55,7 +55,7 @@ pub fn of(family: Family, namespace: &str) -> Vec<Value> {
         ([account(namespace, OPERATOR)], [account(namespace, AGENT), agent_group()]);
     [
         grant(None, &format!("{OPERATOR}-{family}"), &needs.operator, &operator),
-        confinement::of(&family.to_string(), namespace, &needs.agent),
+        confinement::of(&family.to_string(), namespace, &needs.agent).into(),
         grant(None, &format!("{AGENT}-{family}"), &needs.agent, &agents),
         grant(None, &format!("{AGENT}-pod-{family}"), &needs.agent_in_pod, &agents[..1]),
     ]
@@ -63,19 +63,22 @@ pub fn of(family: Family, namespace: &str) -> Vec<Value> {
 }
 
 /// For a cluster whose agents stand in for pods.
-pub fn without_pods(family: Family) -> [Value; 2] {
+pub fn without_pods(family: Family) -> Vec<Value> {
     let name = format!("{AGENT}-local-{family}");
     grant(None, &name, &family.needs().agent_in_pod, &[agent_group()])
 }
 
 /// A role and its binding, which hold in `namespace` or else everywhere.
-fn grant(namespace: Option<&str>, name: &str, rights: &Rights, to: &[Value]) -> [Value; 2] {
+fn grant(namespace: Option<&str>, name: &str, rights: &Rights, to: &[Value]) -> Vec<Value> {
+    if rights.rules().is_empty() {
+        return Vec::new();
+    }
     let (kind, metadata) = match namespace {
         Some(namespace) => ("Role", json!({ "name": name, "namespace": namespace })),
         None => ("ClusterRole", json!({ "name": name })),
     };
     let version = format!("{RBAC}/v1");
-    [
+    vec![
         json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "rules": rights.rules() }),
         json!({
             "apiVersion": version,

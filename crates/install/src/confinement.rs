@@ -1,6 +1,7 @@
 //! Holding an agent's writes to its own node, which roles alone cannot do.
 
 use serde_json::{Value, json};
+use warren_api::nfd::NODE_NAME_LABEL;
 use warren_kit::family::Rights;
 use warren_kit::heartbeat::lease_of;
 use warren_kit::policy::Policy;
@@ -50,14 +51,27 @@ pub fn of(name: &str, namespace: &str, rights: &Rights) -> [Value; 2] {
         .define(
             "isOwn",
             format!(
-                "variables.resource == 'nodes' || \
+                "variables.resource in ['nodes', 'nodefeatures', 'noderesourcetopologies'] || \
                  (variables.resource == 'leases' && request.namespace == '{leases}') \
                  ? request.?name.orValue('') == variables.node : variables.isOwnNamespace"
             ),
         )
+        // A NodeFeature speaks for the node in its label, where a long name is shortened.
+        .define(
+            "subject",
+            format!(
+                "variables.resource != 'nodefeatures' || object == null ? variables.node : \
+                 dyn(object).metadata.?labels[?'{NODE_NAME_LABEL}'].orValue(variables.node)"
+            ),
+        )
+        .define(
+            "isOwnSubject",
+            "variables.subject == variables.node || \
+             (size(variables.node) > 63 && variables.subject.startsWith(variables.stem))",
+        )
         .refuse(
             "variables.node == '' ? ['an agent whose credentials name no node'] : \
-             variables.isOwn ? [] : ['the agent of ' + variables.node]",
+             variables.isOwn && variables.isOwnSubject ? [] : ['the agent of ' + variables.node]",
             "may change only its own node's objects",
         );
     [json!(policy.definition()), json!(policy.binding())]

@@ -8,18 +8,20 @@ use warren_kit::family::Needs;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     Storage,
+    Features,
 }
 
 impl Family {
-    pub const ALL: [Self; 1] = [Self::Storage];
+    pub const ALL: [Self; 2] = [Self::Storage, Self::Features];
 
     pub fn needs(self) -> Needs {
         match self {
             Self::Storage => warren_storage::needs(),
+            Self::Features => warren_features::needs(),
         }
     }
 
-    pub(crate) fn list(families: &[Self], separator: &str) -> String {
+    pub fn list(families: &[Self], separator: &str) -> String {
         families.iter().map(Self::to_string).collect::<Vec<_>>().join(separator)
     }
 }
@@ -28,6 +30,7 @@ impl fmt::Display for Family {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Storage => "storage",
+            Self::Features => "features",
         })
     }
 }

@@ -100,6 +100,7 @@ impl Agent {
 fn role(warren: &Path, role: &str, folder: &Folder, process: &str) -> Command {
     let mut command = Command::new(warren);
     command.arg(role).arg("--kubeconfig").arg(kubeconfig(folder, process));
+    command.arg("--families").arg(Family::list(&Family::ALL, ","));
     command
 }
 

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use warren_install::Plan;
+use warren_install::{Family, Plan};
 
 use crate::arguments::{Crds, Format, Manifests};
 
@@ -13,7 +13,7 @@ pub fn manifests(arguments: Manifests) -> Result<()> {
         image: arguments.image.trim().into(),
         namespace: arguments.namespace,
         is_namespace_theirs: arguments.existing_namespace,
-        families: arguments.families.each(),
+        families: arguments.families.or(&Family::ALL),
         pool: arguments.pool,
         node_selector: arguments.node_selector.into_iter().collect(),
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use jiff::{Span, SpanRelativeTo};
+use warren_install::Family;
 use warren_storage::deadline;
 use warren_storage::node::pool::Spec;
 
@@ -18,12 +19,19 @@ pub struct Common {
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     #[command(flatten)]
-    pub families: Families,
+    families: Families,
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
     #[arg(long, env = "WARREN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,
+}
+
+impl Common {
+    /// A cluster that was set up for an earlier release has no definitions or roles for the rest.
+    pub fn families(&self) -> Vec<Family> {
+        self.families.or(&[Family::Storage])
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -98,6 +106,9 @@ pub struct Agent {
     /// For a simulated node: put its mounts in this folder
     #[arg(long, value_name = "DIR")]
     pub private_mounts: Option<PathBuf>,
+    /// For a simulated node: discover the features of the machine whose files are in this folder
+    #[arg(long, env = "WARREN_FEATURE_ROOT", value_name = "DIR")]
+    pub feature_root: Option<PathBuf>,
     /// For a simulated storage node: put its mounts of Lustre in this folder
     #[arg(long, value_name = "DIR")]
     pub private_lustre_mounts: Option<PathBuf>,

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::Mode;
+use warren_features::agent::Machine;
 use warren_install::Family;
 use warren_kit::{Cluster, connect_to_control, heartbeat};
 use warren_storage::node::Host;
@@ -14,13 +15,20 @@ use crate::arguments::roles::Agent;
 pub async fn run(arguments: Agent) -> Result<()> {
     let (life, mut signals) = Life::begin("agent", &arguments.common).await?;
     let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
-    let families = arguments.common.families.each();
+    let families = arguments.common.families();
     let storage =
         families.contains(&Family::Storage).then(|| storage(&arguments, &name)).transpose()?;
     let mut cluster =
         Cluster::new(connect_to_control(arguments.common.kubeconfig.as_deref()).await?);
     if let Some(settings) = storage {
         node::start(&mut cluster, settings);
+    }
+    if families.contains(&Family::Features) {
+        let machine = match &arguments.feature_root {
+            Some(root) => Machine::copy_at(root).context("cannot open --feature-root")?,
+            None => Machine::this(arguments.host_root.as_deref()),
+        };
+        warren_features::agent::start(&mut cluster, &name, machine);
     }
     let start = async {
         cluster.filled().await;

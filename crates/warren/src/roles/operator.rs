@@ -21,12 +21,14 @@ const TIME_TO_RESIGN: Duration = Duration::from_secs(3);
 struct Controllers {
     client: kube::Client,
     storage: Option<operator::Settings>,
+    has_features: bool,
+    is_installed: bool,
     running: Option<Cluster>,
 }
 
 pub async fn run(arguments: Operator) -> Result<()> {
     let (life, mut signals) = Life::begin("operator", &arguments.common).await?;
-    let families = arguments.common.families.each();
+    let families = arguments.common.families();
     let storage = families.contains(&Family::Storage).then(|| storage(&arguments)).transpose()?;
     let client = connect_to_control(arguments.common.kubeconfig.as_deref()).await?;
     let (mut shared, mut webhook) = (Cluster::new(client.clone()), Webhook::default());
@@ -41,7 +43,10 @@ pub async fn run(arguments: Operator) -> Result<()> {
         certificate_lifetime: arguments.certificate_lifetime,
     };
 
-    let (mut controllers, mut serving) = (Controllers { client, storage, running: None }, None);
+    let (has_features, is_installed) = (families.contains(&Family::Features), election.is_some());
+    let mut controllers =
+        Controllers { client, storage, has_features, is_installed, running: None };
+    let mut serving = None;
     let filled = shared.filled();
     let control = async {
         filled.await;
@@ -53,8 +58,8 @@ pub async fn run(arguments: Operator) -> Result<()> {
     let admit = async {
         if let Some(has_rules) = has_rules {
             has_rules.await;
+            serving = Some(webhook.serve(&mut shared, settings).await?);
         }
-        serving = Some(webhook.serve(&mut shared, settings).await?);
         life.set_ready();
         anyhow::Ok(())
     };
@@ -101,11 +106,7 @@ impl Controllers {
         let mut backoff = Backoff::default();
         loop {
             let mut cluster = Cluster::new(self.client.clone()).during(term.cloned());
-            let started = match &self.storage {
-                Some(settings) => operator::start(&mut cluster, settings.clone()).await,
-                None => Ok(()),
-            };
-            match started {
+            match self.start_families(&mut cluster).await {
                 Err(error) if term.is_some() || error.is_outage() => {
                     tracing::warn!("cannot start the controllers yet: {error}");
                 }
@@ -113,6 +114,16 @@ impl Controllers {
             }
             backoff.wait().await;
         }
+    }
+
+    async fn start_families(&self, cluster: &mut Cluster) -> warren_kit::Result<()> {
+        if let Some(settings) = &self.storage {
+            operator::start(cluster, settings.clone()).await?;
+        }
+        if self.has_features {
+            warren_features::operator::start(cluster, self.is_installed).await?;
+        }
+        Ok(())
     }
 }
 

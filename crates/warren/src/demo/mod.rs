@@ -1,5 +1,7 @@
 //! `warren demo`.
 
+mod features;
+
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
@@ -39,10 +41,15 @@ pub async fn demo() -> Result<ExitCode> {
         started = local::start(&folder, &request) => started,
         _ = signals.next() => Err(anyhow::anyhow!("interrupted")),
     };
-    let outcome = match outcome {
-        Ok(()) => show_job(&folder, &data).await,
-        Err(error) => Err(error),
-    };
+    let outcome = async {
+        outcome?;
+        tokio::select! {
+            shown = features::show(&folder) => shown?,
+            _ = signals.next() => anyhow::bail!("interrupted"),
+        }
+        show_job(&folder, &data).await
+    }
+    .await;
 
     say("\n$ warren down --purge");
     // If anything is still mounted in there, removing the folder would reach into it.
