@@ -88,6 +88,7 @@ fn make_server(root: &Path) -> io::Result<()> {
         let files = [
             ("topology/thread_siblings_list", &*siblings),
             ("topology/physical_package_id", &socket.to_string()),
+            ("topology/package_cpus_list", ["0-63,128-191", "64-127,192-255"][socket]),
             ("cpufreq/base_frequency", "2000000"),
         ];
         device("bus/cpu/devices", format!("system/cpu/cpu{cpu}"), &files)?;
@@ -98,8 +99,11 @@ fn make_server(root: &Path) -> io::Result<()> {
     write("sys/kernel/iommu_groups/0/type", b"DMA\n")?;
     for slot in 0..200 {
         let path = format!("pci0000:00/0000:00:01.0/0000:{slot:02x}:00.0");
+        let (class, subclass) = if slot < 8 { ("03", "02") } else { ("08", "80") };
+        let alias = format!("pci:v000010DEd00002330sv000010DEsd000016C1bc{class}sc{subclass}i00");
         let files = [
-            ("class", if slot < 8 { "0x030200" } else { "0x088000" }),
+            ("modalias", &*alias),
+            ("class", &format!("0x{class}{subclass}00")),
             ("vendor", "0x10de"),
             ("device", "0x2330"),
             ("subsystem_vendor", "0x10de"),

@@ -10,10 +10,9 @@ const NETWORK: &str = "/sys/class/net";
 
 pub fn pci(files: &Files, settings: &Devices, found: &mut Found) {
     let Some(addresses) = files.list(PCI) else { return };
-    let extras = ["sriov_totalvfs", "iommu_group/type", "iommu/intel-iommu/version"];
-    let wanted = [&PCI_FIELDS[..], &extras].concat();
-    let each = addresses.iter().map(|address| files.values(&format!("{PCI}/{address}"), &wanted));
-    let devices = Vec::from_iter(each.filter_map(pci_device));
+    let each =
+        addresses.iter().filter_map(|address| pci_device(files, &format!("{PCI}/{address}")));
+    let devices = Vec::from_iter(each);
     for device in &devices {
         let is_whole = settings.fields.iter().all(|field| device.contains_key(*field));
         if let Some(name) = label_name(device, settings).filter(|_| is_whole) {
@@ -24,17 +23,41 @@ pub fn pci(files: &Files, settings: &Devices, found: &mut Found) {
     found.instances("device", devices);
 }
 
-/// Leaves out a device that lacks an identifying file, and an identifier that is garbled.
-fn pci_device(mut device: Attributes) -> Option<Attributes> {
-    for field in PCI_FIELDS {
-        let (field, text) = device.remove_entry(field)?;
-        let digits = text.strip_prefix("0x").unwrap_or(&text);
-        if !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-            // This cuts the programming interface off a class.
-            device.insert(field, digits.chars().take(4).collect());
-        }
-    }
+fn pci_device(files: &Files, folder: &str) -> Option<Attributes> {
+    let wanted = ["modalias", "sriov_totalvfs", "iommu_group/type", "iommu/intel-iommu/version"];
+    let mut device = files.values(folder, &wanted);
+    // One read in place of five. In a copy, someone may have edited those and not this.
+    let alias = device.remove("modalias").filter(|_| !files.is_copy());
+    let identity = alias.and_then(|alias| identity_in_alias(&alias));
+    device.extend(identity.or_else(|| identity_in_files(files.values(folder, &PCI_FIELDS)))?);
     Some(device)
+}
+
+/// Reads `pci:v000010DEd00002330sv000010DEsd000016C1bc03sc02i00`.
+fn identity_in_alias(alias: &str) -> Option<Attributes> {
+    let mut rest = alias.strip_prefix("pci:")?;
+    let mut next = |tag: &str, length: usize| {
+        let (digits, after) = rest.strip_prefix(tag)?.split_at_checked(length)?;
+        rest = after;
+        is_hex(digits).then(|| digits.to_lowercase())
+    };
+    let ids = [next("v0000", 4)?, next("d0000", 4)?, next("sv0000", 4)?, next("sd0000", 4)?];
+    let class = next("bc", 2)? + &next("sc", 2)?;
+    Some(PCI_FIELDS.map(String::from).into_iter().zip([class].into_iter().chain(ids)).collect())
+}
+
+/// Leaves out a device that lacks one of the files, and a value that is garbled.
+fn identity_in_files(values: Attributes) -> Option<Attributes> {
+    let field = |(name, text): (String, String)| {
+        let digits = text.strip_prefix("0x").unwrap_or(&text);
+        // This cuts the programming interface off a class.
+        is_hex(digits).then(|| (name, digits.chars().take(4).collect()))
+    };
+    (values.len() == PCI_FIELDS.len()).then(|| values.into_iter().filter_map(field).collect())
+}
+
+fn is_hex(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 pub fn usb(files: &Files, settings: &Devices, found: &mut Found) {

@@ -28,6 +28,10 @@ impl<'a> Files<'a> {
         self.failure.get().cloned()
     }
 
+    pub fn is_copy(&self) -> bool {
+        self.machine.is_copy()
+    }
+
     /// A file of the kernel's that holds one short value, trimmed.
     pub fn value(&self, path: &str) -> Option<String> {
         self.answer(path, self.machine.open(path).and_then(read_value))

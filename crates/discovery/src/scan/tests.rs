@@ -18,6 +18,7 @@ proc/swaps Filename Type|/swap file
 proc/sys/kernel/osrelease 6.8.0-1+
 sys/block/nvme0n1/queue/rotational 0
 sys/bus/cpu/devices/cpu0/cpufreq/base_frequency 2700000
+sys/bus/cpu/devices/cpu0/topology/package_cpus_list 0-1
 sys/bus/cpu/devices/cpu0/topology/physical_package_id 0
 sys/bus/cpu/devices/cpu0/topology/thread_siblings_list 0,2
 sys/bus/cpu/devices/cpu1/online 0
@@ -151,6 +152,19 @@ fn rules_see_more_than_the_labels() {
         assert_eq!(Vec::from_iter(each).join(", "), expected);
     }
     assert_eq!(features.instances["pci.device"].elements[1].attributes["iommu_group/type"], "DMA");
+}
+
+#[test]
+fn a_pci_alias_says_what_the_five_files_do() {
+    let server = Server::new();
+    let expected = server.scan("");
+    let alias = "pci:v000010DEd00002330sv000010DEsd000016C1bc03sc02i00\n";
+    server.write("sys/bus/pci/devices/gpu/modalias", alias);
+    server.write("sys/bus/pci/devices/nic/modalias", &alias[..30]);
+    fs::remove_file(server.path("sys/bus/pci/devices/gpu/vendor")).unwrap();
+    assert_eq!(server.scan(""), expected);
+    let copy = scan_as(&cpu::tests::xeon(), &Machine::copy_at(server.0.path()).unwrap(), "");
+    assert!(!spelled(&copy.labels).contains("pci-"));
 }
 
 #[test]

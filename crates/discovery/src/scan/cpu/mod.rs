@@ -8,6 +8,7 @@ pub mod tests;
 mod x86;
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use self::x86::X86;
@@ -94,22 +95,41 @@ pub fn scan(files: &Files, processor: &Processor, settings: &Cpu, found: &mut Fo
 
 /// Passes over a CPU that has no topology, as one that is offline does not.
 fn topology(files: &Files, cpus: &[String], found: &mut Found) {
-    let each = |file: &'static str| {
-        cpus.iter().filter_map(move |cpu| files.value(&format!("{CPUS}/{cpu}/topology/{file}")))
-    };
-    let is_list = |text: &String| text.split([',', '-']).all(|cpu| cpu.parse::<u32>().is_ok());
-    let mut siblings = each("thread_siblings_list").filter(is_list).peekable();
+    let read = |cpu: &str, file: &str| files.value(&format!("{CPUS}/{cpu}/topology/{file}"));
     let mut facts = Vec::new();
-    if siblings.peek().is_some() {
-        let shares_cores = siblings.any(|list| list.contains([',', '-']));
-        found.label("hardware_multithreading", shares_cores);
-        facts.push(("hardware_multithreading", shares_cores.to_string()));
+
+    let mut cores =
+        cpus.iter().filter_map(|cpu| ranges(&read(cpu, "thread_siblings_list")?)).peekable();
+    if cores.peek().is_some() {
+        let is_shared =
+            cores.any(|threads| !matches!(&threads[..], [one] if one.start() == one.end()));
+        found.label("hardware_multithreading", is_shared);
+        facts.push(("hardware_multithreading", is_shared.to_string()));
     }
-    let sockets: BTreeSet<i64> = each("physical_package_id").flat_map(|id| id.parse()).collect();
+
+    // One CPU speaks for its whole socket, which saves hundreds of reads.
+    let (mut sockets, mut spoken_for) = (BTreeSet::new(), Vec::<RangeInclusive<u32>>::new());
+    for cpu in cpus {
+        let number = cpu.trim_start_matches("cpu").parse::<u32>();
+        if !number.is_ok_and(|number| spoken_for.iter().any(|range| range.contains(&number)))
+            && let Some(Ok(id)) = read(cpu, "physical_package_id").map(|id| id.parse::<i64>())
+        {
+            sockets.insert(id);
+            spoken_for.extend(
+                read(cpu, "package_cpus_list").and_then(|it| ranges(&it)).unwrap_or_default(),
+            );
+        }
+    }
     if !sockets.is_empty() {
         facts.push(("socket_count", sockets.len().to_string()));
     }
     found.attributes("topology", facts);
+}
+
+/// Reads a list such as `0-3,8`.
+fn ranges(list: &str) -> Option<Vec<RangeInclusive<u32>>> {
+    let ends = list.split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+    ends.map(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?)).collect()
 }
 
 fn security(files: &Files, x86: &X86, found: &mut Found) {
