@@ -3,6 +3,7 @@
 mod arguments;
 mod copy;
 mod demo;
+mod discover;
 mod kubeconfig;
 mod local;
 mod manifests;
@@ -33,6 +34,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo => return block_on(demo::demo()),
         Command::Run(arguments) => return block_on(run::run(arguments)),
+        Command::Discover(arguments) => return discover::discover(&arguments),
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => local::down(&arguments)?,
         Command::Release(arguments) => block_on(run::release(arguments))?,

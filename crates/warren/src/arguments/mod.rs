@@ -49,6 +49,8 @@ pub enum Command {
     Pool(Pool),
     /// Copy as `cp -a` does, with many threads, and sync
     Copy(Copy),
+    /// Print the labels that describe this machine's hardware and system, with no cluster
+    Discover(Discover),
     /// Print all that installs warren on a cluster, for `kubectl apply -f -`
     Manifests(Manifests),
     /// Print a kubeconfig for the agent of a node that is outside Kubernetes
@@ -162,6 +164,27 @@ pub struct Copy {
 }
 
 #[derive(Args)]
+pub struct Discover {
+    /// Read another machine's sys, proc, etc and boot from this folder; CPUID stays this machine's
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Worker settings, as in nfd-worker.conf
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Also print the features that rules can match on
+    #[arg(long)]
+    pub features: bool,
+    #[arg(short, long, value_enum, default_value_t = Listing::Text)]
+    pub output: Listing,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Listing {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
 pub struct Crds {
     #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
     pub output: Format,
@@ -193,15 +216,16 @@ pub struct Manifests {
 
 #[derive(Args)]
 pub struct Families {
-    /// The families of APIs to serve
+    /// The families of APIs to serve: storage, features [default: all in manifests, and otherwise
+    /// storage]
     #[arg(long = "families", value_name = "NAME,...", value_delimiter = ',')]
-    #[arg(default_values_t = [Family::Storage])]
     chosen: Vec<Family>,
 }
 
 impl Families {
-    pub fn each(&self) -> Vec<Family> {
-        Family::ALL.into_iter().filter(|family| self.chosen.contains(family)).collect()
+    pub fn or(&self, default: &[Family]) -> Vec<Family> {
+        let chosen = if self.chosen.is_empty() { default } else { &self.chosen };
+        Family::ALL.into_iter().filter(|family| chosen.contains(family)).collect()
     }
 }
 
