@@ -121,9 +121,9 @@ spec:
       resources:
       - leases
   validations:
-  - expression: size(variables.faults7) == 0
+  - expression: size(variables.faults9) == 0
     message: a value may change only its own node's objects
-    messageExpression: string(variables.faults7[0]) + " may change only its own node's objects"
+    messageExpression: string(variables.faults9[0]) + " may change only its own node's objects"
   variables:
   - expression: "request.userInfo.username.startsWith('warren:node:') ? request.userInfo.username.substring(12) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')"
     name: node
@@ -137,10 +137,16 @@ spec:
     name: stem
   - expression: "variables.node.matches('^[a-z0-9-]{1,63}$') ? variables.home.metadata.name == variables.node : variables.home.metadata.name.startsWith(variables.stem + '-') && size(variables.home.metadata.name) == size(variables.stem) + 9 && variables.home.metadata.?annotations[?'warren.internal/node'].orValue('') == variables.node"
     name: isOwnNamespace
-  - expression: "variables.resource == 'nodes' || (variables.resource == 'leases' && request.namespace == 'kube-node-lease') ? request.?name.orValue('') == variables.node : variables.isOwnNamespace"
+  - expression: "variables.resource in ['nodes', 'nodefeatures', 'noderesourcetopologies'] || (variables.resource == 'leases' && request.namespace == 'kube-node-lease') ? request.?name.orValue('') == variables.node : variables.isOwnNamespace"
     name: isOwn
-  - expression: "variables.node == '' ? ['an agent whose credentials name no node'] : variables.isOwn ? [] : ['the agent of ' + variables.node]"
-    name: faults7
+  - expression: "variables.resource != 'nodefeatures' || object == null ? variables.node : dyn(object).metadata.?labels[?'nfd.node.kubernetes.io/node-name'].orValue(variables.node)"
+    name: subject
+  - expression: >-
+      variables.subject == variables.node || (size(variables.node) > 63 &&
+      variables.subject.startsWith(variables.stem))
+    name: isOwnSubject
+  - expression: "variables.node == '' ? ['an agent whose credentials name no node'] : variables.isOwn && variables.isOwnSubject ? [] : ['the agent of ' + variables.node]"
+    name: faults9
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
