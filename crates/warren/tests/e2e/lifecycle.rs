@@ -156,6 +156,7 @@ pub fn the_demo_runs_from_any_folder() {
         "{}",
         ran.stdout
     );
+    assert!(ran.stdout.contains("feature.node.kubernetes.io/kernel-version.major="));
     assert_eq!(fs::read_dir(place.data("")).unwrap().count(), 0);
     assert_eq!((place.mounts(), place.loop_devices()), (vec![], vec![]));
 }

@@ -6,6 +6,7 @@ mod chart;
 mod containers;
 mod copy_commands;
 mod faults;
+mod features;
 mod global;
 mod guest;
 mod interruptions;
@@ -121,6 +122,20 @@ fn main() -> ExitCode {
         global::a_container_gets_its_folder_through_the_namespaces_claim,
         global::a_file_system_that_its_own_operator_holds_is_left_to_it,
     ]);
+    {
+        use crate::features::{flapping, images, labels};
+        trials.extend(trials![on_single;
+            labels::they_follow_the_machine_the_settings_and_the_rules,
+            labels::a_mistake_is_reported_on_its_object_and_harms_nothing_else,
+            labels::discoveries_share_a_node_or_wait_their_turn,
+            flapping::no_takeover_restart_or_failure_costs_a_label,
+            images::each_release_is_deployed_repaired_and_removed,
+            images::an_earlier_operators_objects_are_adopted_and_a_strangers_are_not,
+        ]);
+        trials.extend(
+            trials![on_rack; labels::an_agent_speaks_only_for_its_node_which_leaves_nothing],
+        );
+    }
     trials.extend(trials![|test: fn()| test();
         lifecycle::a_job_survives_crashes_and_a_restart,
         lifecycle::works_without_root,

@@ -10,7 +10,7 @@ use super::{Lab, WARREN_IMAGE, helm};
 use crate::chart::CHART;
 use crate::support::{Job, Ran, SCRATCH, assert_holds};
 
-const GUARD: &str = "kubectl get validatingadmissionpolicybindings -o name | grep storage-in-use";
+const GUARD: &str = "kubectl get validatingadmissionpolicybindings -o name | grep in-use";
 
 fn call_helm(lab: &Lab, arguments: &[&str]) {
     let mut helm = Command::new(helm());

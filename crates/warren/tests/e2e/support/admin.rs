@@ -1,5 +1,8 @@
 //! What an administrator does to a cluster.
 
+use std::fs;
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::{Place, Ran};
@@ -24,6 +27,15 @@ impl Place {
         let patch = json!({ "status": fields }).to_string();
         let how = ["--subresource=status", "--type=merge", "-p", &patch];
         self.administer(&[&["patch", kind, name, "-n", namespace][..], &how].concat());
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, process: &str, text: &str) {
+        let (log, began) = (self.dir().join(format!("log/{process}.log")), Instant::now());
+        while !fs::read_to_string(&log).unwrap().contains(text) {
+            assert!(began.elapsed() < Duration::from_secs(120), "{process} never said {text:?}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     /// Kills one of the cluster's processes, and has `warren up` start it with `environment`.

@@ -1,17 +1,22 @@
 //! A blocking client that speaks plain JSON, so that the tests see what any client would.
 
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, WatchEvent, WatchParams};
 use kube::runtime::wait::await_condition;
+use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
 const DEADLINE: Duration = Duration::from_secs(120);
-const FOREIGN_KINDS: [(&str, &str, &str); 13] = [
+const FOREIGN_KINDS: [(&str, &str, &str); 17] = [
+    ("", "v1", "ConfigMap"),
+    ("", "v1", "Event"),
     ("", "v1", "Namespace"),
     ("", "v1", "Node"),
     ("", "v1", "PersistentVolume"),
@@ -25,6 +30,8 @@ const FOREIGN_KINDS: [(&str, &str, &str); 13] = [
     ("coordination.k8s.io", "v1", "Lease"),
     ("batch", "v1", "Job"),
     ("kubeflow.org", "v2beta1", "MPIJob"),
+    ("rbac.authorization.k8s.io", "v1", "ClusterRole"),
+    ("topology.node.k8s.io", "v1alpha2", "NodeResourceTopology"),
 ];
 
 pub struct Api {
@@ -136,6 +143,35 @@ impl Api {
                 self.reply(api.get(name)).map(|v| v.to_string())
             ),
         }
+    }
+
+    /// Watches a kind until any of its objects `is_wanted`.
+    #[track_caller]
+    pub fn await_any(&self, kind: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+        let objects = watcher(self.locate(kind).0, Default::default()).applied_objects();
+        let found = objects.filter_map(async |it| Some(json!(it.ok()?)).filter(&is_wanted));
+        let first = async { tokio::time::timeout(DEADLINE, pin!(found).next()).await };
+        self.runtime.block_on(first).unwrap_or_else(|_| panic!("no such {kind}")).unwrap()
+    }
+
+    /// Each version of the object after `since`, up to the one that it has now.
+    #[track_caller]
+    pub fn history(&self, path: &str, since: &Value) -> Vec<Value> {
+        let version = |it: &Value| it["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+        let ((api, name), last) = (self.locate(path), version(&self.get(path)));
+        let one = WatchParams::default().fields(&format!("metadata.name={name}"));
+        self.runtime.block_on(async {
+            let mut versions = Vec::new();
+            let mut events = pin!(api.watch(&one, &version(since)).await.unwrap());
+            while version(versions.last().unwrap_or(since)) != last {
+                match events.next().await.unwrap().unwrap() {
+                    WatchEvent::Modified(object) => versions.push(json!(object)),
+                    WatchEvent::Bookmark(_) => {}
+                    other => panic!("{path}: {other:?}"),
+                }
+            }
+            versions
+        })
     }
 
     pub fn metrics(&self) -> String {
