@@ -59,10 +59,10 @@ pub async fn run(arguments: Operator) -> Result<()> {
     let work = async {
         filled.await;
         match &election {
-            Some(election) => {
-                let lead = async { controllers.run_while_leading(election).await };
-                tokio::try_join!(admit, lead).map(|((), ())| ())
-            }
+            Some(election) => tokio::select! {
+                Err(error) = admit => Err(error),
+                never = controllers.run_while_leading(election) => never,
+            },
             // Whoever starts a lone operator takes admission as the sign that jobs can run.
             None => {
                 controllers.start(None).await?;
