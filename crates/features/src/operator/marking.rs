@@ -93,15 +93,20 @@ fn settle(
     has: fn(&Node, &str) -> bool,
 ) -> Edits {
     let (mut edits, mut held) = (Edits::default(), BTreeSet::new());
+    let listed = BTreeSet::from_iter(claims.iter().flat_map(|it| list.read(node, &it.instance)));
     for Claim { instance, marks, force } in claims {
         let (before, wanted) = (list.read(node, instance), items(marks));
         let is_whole = matches!(force, Force::Whole | Force::Prune);
         let mut after = if is_whole { BTreeSet::new() } else { before.clone() };
-        for (key, value) in wanted.iter().filter(|(key, _)| is_whole || !has(node, key)) {
-            if !held.contains(key) || !has(node, key) {
+        for (key, value) in wanted {
+            let may_set = !has(node, key) || (is_whole && !held.contains(key));
+            if may_set {
                 edits.set.entry(key.clone()).or_insert_with(|| value.clone());
             }
-            after.insert(key.clone());
+            // Even a partial claim holds on to what another may be giving up.
+            if may_set || is_whole || listed.contains(key) {
+                after.insert(key.clone());
+            }
         }
         if after != before || *force == Force::Prune {
             list.write(node, instance, &after);
