@@ -1,5 +1,6 @@
 //! What this family needs of a cluster.
 
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -8,7 +9,7 @@ use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::topology::NodeResourceTopology;
 use warren_discovery::operand;
 use warren_kit::family::{Needs, Rights};
-use warren_kit::operands::Operands;
+use warren_kit::operands::{Operands, VERBS};
 use warren_kit::{OptionalCache, guard};
 
 use crate::FAMILY;
@@ -29,6 +30,8 @@ fn operator() -> Rights {
         OptionalCache::<NodeResourceTopology>::definition().name,
     ];
     Operands::with_rights(guard::with_rights(Rights::default(), FAMILY))
+        .on::<DaemonSet>(VERBS)
+        .on::<Deployment>(VERBS)
         .on::<NodeFeatureDiscovery>("list watch patch status own")
         .on::<NodeFeatureRule>("list watch")
         .on::<NodeFeature>("list watch patch delete")

@@ -18,8 +18,8 @@ use crate::{Key, Object, Pass, Result, describe};
 /// A watch that has lasted this long has recovered. It may well have had nothing to report.
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
-/// Other writers' records of their fields can make even metadata large.
-const OUTLINES_IN_A_PAGE: u32 = 50;
+/// A page is held as untyped JSON, in which one Node can take 100 KiB.
+const OBJECTS_IN_A_PAGE: u32 = 50;
 
 /// Which objects of a kind a cache holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +47,8 @@ pub struct Cache<K> {
     pub(crate) requests: Arc<Semaphore>,
     pub(crate) store: Arc<Mutex<Store<K>>>,
     pub(crate) is_watched: bool,
+    /// Whether the watch is by label, so that it would never report on some objects.
+    pub(crate) is_selective: bool,
     pub(crate) term: Option<Term>,
 }
 
@@ -105,7 +107,7 @@ impl<K: Object> Cache<K> {
     /// Keeps the store current for ever, and sets `listed` once it has been filled.
     pub(crate) async fn follow(self, scope: Scope, detail: Detail, listed: watch::Sender<bool>) {
         // The default is a paged list. A streaming one needs a newer etcd than `warren up` has.
-        let config = watcher::Config::default();
+        let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
         let (namespace, config) = match &scope {
             Scope::Unwatched => return,
             Scope::All => ("", config),
@@ -117,10 +119,7 @@ impl<K: Object> Cache<K> {
         };
         let mut events = match detail {
             Detail::Whole => watcher(self.api(namespace), config).boxed(),
-            Detail::Metadata => {
-                let config = config.page_size(OUTLINES_IN_A_PAGE);
-                watcher(self.api_of(namespace), config).map_ok(hollow).boxed()
-            }
+            Detail::Metadata => watcher(self.api_of(namespace), config).map_ok(hollow).boxed(),
         };
         let (mut listing, mut backoff, mut failed_at) = (Vec::new(), Backoff::default(), None);
         let mut complaint = String::new();
@@ -185,7 +184,11 @@ fn is_routine(error: &watcher::Error) -> bool {
     )
 }
 
-pub(crate) fn parse<K: Object>(object: DynamicObject) -> Result<K> {
+pub(crate) fn parse<K: Object>(mut object: DynamicObject) -> Result<K> {
+    // Half of a Node is the list of its images, which nothing here reads.
+    if (K::GROUP, K::KIND) == ("", "Node") {
+        object.data.pointer_mut("/status/images").map(serde_json::Value::take);
+    }
     let mut typed: K = serde_json::from_value(object.data)?;
     *typed.metadata_mut() = object.metadata;
     typed.metadata_mut().managed_fields = None;

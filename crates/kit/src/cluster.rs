@@ -77,6 +77,7 @@ impl Cluster {
             requests: self.requests.clone(),
             store: Arc::new(Mutex::new(Store::new())),
             is_watched: scope != Scope::Unwatched,
+            is_selective: matches!(scope, Scope::Labelled(_)),
             term: self.term.clone(),
         };
         if cache.is_watched {

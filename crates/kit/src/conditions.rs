@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 /// The API server refuses a longer message.
 const LONGEST_MESSAGE: usize = 32_768;
+const MOST_IN_A_MESSAGE: usize = 10;
 
 /// Why an object's conditions are as they are.
 pub struct Cause<'a> {
@@ -32,6 +33,13 @@ pub fn settle(
         }
     };
     states.iter().map(condition).collect()
+}
+
+/// The first few of `items`, as one message.
+pub fn listed(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(MOST_IN_A_MESSAGE)).join("; ");
+    if items.next().is_some() { shown + "; and more" } else { shown }
 }
 
 #[cfg(test)]

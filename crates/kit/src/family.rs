@@ -19,8 +19,8 @@ pub struct Needs {
 }
 
 /// What a role may ask of the API server. Verbs are separated by spaces. `status` stands for
-/// patching the status subresource, and `own` for making objects that hold up their owner's deletion,
-/// which some clusters check.
+/// patching the status subresource, `evict` for evicting, and `own` for making objects that hold up
+/// their owner's deletion, which some clusters check.
 #[derive(Default)]
 pub struct Rights {
     used: Vec<Right>,
@@ -42,7 +42,11 @@ impl Rights {
 
     pub fn on_named<K: Object>(mut self, names: Vec<String>, verbs: &'static str) -> Self {
         let (group, mut verbs) = (K::GROUP, verbs.split(' ').collect::<BTreeSet<_>>());
-        for (word, part, verb) in [("status", "status", "patch"), ("own", "finalizers", "update")] {
+        for (word, part, verb) in [
+            ("status", "status", "patch"),
+            ("evict", "eviction", "create"),
+            ("own", "finalizers", "update"),
+        ] {
             if verbs.remove(word) {
                 let resource = format!("{}/{part}", K::URL_PATH_SEGMENT);
                 self.used.push(Right {

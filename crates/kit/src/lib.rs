@@ -31,6 +31,7 @@ pub mod operands;
 mod optional;
 mod pass;
 pub mod pki;
+mod pods;
 pub mod policy;
 pub mod probes;
 pub mod process;

@@ -20,7 +20,11 @@ impl<K: Object> Cache<K> {
     /// Asks the API server, for decisions that must not rest on a late view.
     pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<K>>> {
         let api = self.api(&key.namespace);
-        match self.exchange(key, None, api.get(&key.name)).await {
+        let found = match self.is_selective {
+            true => self.send(key, api.get(&key.name)).await.and_then(parse).map(Arc::new),
+            false => self.exchange(key, None, api.get(&key.name)).await,
+        };
+        match found {
             Err(Error::Stale { .. }) => Ok(None),
             found => found.map(Some),
         }
@@ -99,10 +103,11 @@ impl<K: Object> Cache<K> {
         let (api, key) = (self.api(object.namespace()), object.key());
         let (params, patch) = (PatchParams::default(), difference(&**object, &wanted)?);
         let request = api.patch(object.name(), &params, &patch);
-        if is_finished(&wanted) {
+        // Otherwise it is dropped, as a thousand requests may be waiting for their turn.
+        if let Some(last) = Some(wanted).filter(is_finished) {
             self.send(&key, request).await?;
             self.store.lock().deletion_confirmed(object);
-            return Ok(Arc::new(wanted));
+            return Ok(Arc::new(last));
         }
         self.exchange(&key, None, request).await
     }
@@ -117,6 +122,7 @@ impl<K: Object> Cache<K> {
         let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
         let patch = difference(&**object, &wanted)?;
+        drop(wanted);
         self.exchange(&object.key(), None, api.patch_status(object.name(), &params, &patch)).await
     }
 

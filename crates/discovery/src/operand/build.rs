@@ -1,12 +1,11 @@
 //! Turns the description of a program into objects.
 
 use serde_json::{Value, json};
-use twox_hash::XxHash64;
 use warren_api::nfd_operator::OperandSpec;
+use warren_kit::operands::shapes::{account, digest, object, unexpanded, without_blanks};
 
 use super::programs::{Health, Program};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 const CONFIG_KEY: &str = "nfd-worker-conf";
 const CONFIG_FOLDER: &str = "/etc/kubernetes/node-feature-discovery";
 /// Workers since v0.17 read their configuration only at start, so a change has to replace them.
@@ -18,26 +17,12 @@ pub(super) fn objects(program: &Program, namespace: &str, operand: &OperandSpec)
     let labels = json!({ "app": name });
     let local = json!({ "name": name, "namespace": namespace, "labels": labels });
     let global = json!({ "name": format!("{name}-{namespace}"), "labels": labels });
-    let mut objects = vec![object("v1", "ServiceAccount", &local, json!({}))];
-
-    let roles = [
-        ("Role", &local, &program.namespace_rules),
-        ("ClusterRole", &global, &program.cluster_rules),
-    ];
-    for (kind, metadata, rules) in roles.into_iter().filter(|(.., rules)| !rules.is_empty()) {
-        let version = format!("{RBAC}/v1");
-        let binding = json!({
-            "roleRef": { "apiGroup": RBAC, "kind": kind, "name": metadata["name"] },
-            "subjects": [{ "kind": "ServiceAccount", "name": name, "namespace": namespace }],
-        });
-        objects.push(object(&version, kind, metadata, json!({ "rules": rules })));
-        objects.push(object(&version, &format!("{kind}Binding"), metadata, binding));
-    }
+    let mut objects =
+        account((&local, &program.namespace_rules), (&global, &program.cluster_rules));
 
     let mut template = json!({ "metadata": { "labels": labels }, "spec": pod(program, operand) });
     if let Some(config) = program.config {
-        let digest = format!("{:016x}", XxHash64::oneshot(0, config.as_bytes()));
-        template["metadata"]["annotations"] = json!({ CONFIG_DIGEST: digest });
+        template["metadata"]["annotations"] = json!({ CONFIG_DIGEST: digest(&json!(config)) });
         objects.push(object("v1", "ConfigMap", &local, json!({ "data": { CONFIG_KEY: config } })));
     }
 
@@ -54,13 +39,6 @@ pub(super) fn objects(program: &Program, namespace: &str, operand: &OperandSpec)
     }
     objects.push(object("apps/v1", kind, &local, json!({ "spec": spec })));
     objects
-}
-
-fn object(api_version: &str, kind: &str, metadata: &Value, mut body: Value) -> Value {
-    body["apiVersion"] = json!(api_version);
-    body["kind"] = json!(kind);
-    body["metadata"] = metadata.clone();
-    body
 }
 
 fn pod(program: &Program, operand: &OperandSpec) -> Value {
@@ -80,8 +58,7 @@ fn pod(program: &Program, operand: &OperandSpec) -> Value {
     let env = [("NODE_NAME", "spec.nodeName")].iter().chain(program.env).map(
         |(name, path)| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } }),
     );
-    // The kubelet expands `$(NAME)` in arguments, and turns every `$$` into `$`.
-    let args = program.args.iter().map(|arg| arg.replace('$', "$$"));
+    let args = program.args.iter().map(|arg| unexpanded(arg));
     let container = without_blanks(json!({
         "name": program.name,
         "image": operand.image_path(),
@@ -131,12 +108,4 @@ fn probe(health: Health, failures: u32) -> Value {
         Health::Http(port) => ("httpGet", json!({ "path": "/healthz", "port": port })),
     };
     json!({ handler: target, "periodSeconds": 10, "failureThreshold": failures })
-}
-
-/// The API server stores no nulls or empty lists, so a plan that had them would never match it.
-fn without_blanks(mut value: Value) -> Value {
-    if let Some(fields) = value.as_object_mut() {
-        fields.retain(|_, field| !field.is_null() && !field.as_array().is_some_and(Vec::is_empty));
-    }
-    value
 }

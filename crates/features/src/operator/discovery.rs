@@ -9,7 +9,9 @@ use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::topology::NodeResourceTopology;
 use warren_discovery::config::Config;
 use warren_discovery::operand;
-use warren_kit::Error::{NotOurs, Refused};
+use warren_kit::Error::Refused;
+use warren_kit::conditions::listed;
+use warren_kit::operands::{Planned, Unfinished};
 use warren_kit::{Cache, Meta, Pass, Result};
 
 use super::status::Health::{Available, Degraded, Progressing};
@@ -23,7 +25,6 @@ use crate::standing::{self, instance};
 const FINALIZER: &str = "foreground-deletion";
 const LONGEST_START: Duration = Duration::from_secs(600);
 const LABELLING: &str = "Labelling";
-const MOST_IN_A_MESSAGE: usize = 10;
 
 type Discovery = Arc<NodeFeatureDiscovery>;
 
@@ -34,7 +35,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, discovery: Discovery) -
     let cache = &operator.discoveries;
     let discovery = cache.update(&discovery, |it| it.add_finalizer(FINALIZER)).await?;
     let state = match run(operator, pass, &discovery).await {
-        Err(error @ (Refused { .. } | NotOurs { .. })) => {
+        Err(error @ Refused { .. }) => {
             pass.retry();
             Degraded.because("ApplyFailed", error)
         }
@@ -108,7 +109,13 @@ async fn deploy(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Resu
     if plan.needs_groups {
         define(&operator.group_definition, pass, NodeFeatureGroup::crd()).await?;
     }
-    let waits = operator.operands.keep(pass, &**discovery, &plan.objects).await?;
+    let objects = Vec::from_iter(plan.objects.into_iter().map(Planned::Exactly));
+    let Unfinished { waits, refusals } =
+        operator.operands.keep(pass, &**discovery, &objects).await?;
+    if !refusals.is_empty() {
+        return Ok(Degraded.because("ApplyFailed", listed(refusals)));
+    }
+    let waits = Vec::from_iter(waits.iter().map(ToString::to_string));
     Ok(match (waits.is_empty(), plan.notes.is_empty()) {
         (true, true) => Available.because("Deployed", "the image's programs are running"),
         (true, false) => Available.because("DeployedWithWarnings", listed(plan.notes)),
@@ -160,10 +167,4 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
         }
     }
     operator.discoveries.update(&discovery, |it| it.remove_finalizer(FINALIZER)).await.map(drop)
-}
-
-fn listed(items: impl IntoIterator<Item = String>) -> String {
-    let mut items = items.into_iter();
-    let shown = Vec::from_iter(items.by_ref().take(MOST_IN_A_MESSAGE)).join("; ");
-    if items.next().is_some() { shown + "; and more" } else { shown }
 }

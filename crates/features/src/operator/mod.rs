@@ -11,6 +11,7 @@ mod sweep;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
@@ -52,7 +53,7 @@ pub async fn start(cluster: &mut Cluster, is_installed: bool) -> Result<()> {
         topologies: cluster.cache(Scope::Unwatched),
         nodes: cluster.cache(Scope::All),
         masters: cluster.outlines(Scope::Labelled("app=nfd-master".into())),
-        operands: Operands::new(cluster),
+        operands: Operands::new(cluster).and::<DaemonSet>(cluster).and::<Deployment>(cluster),
         group_definition: cluster
             .outlines(Scope::One(OptionalCache::<NodeFeatureGroup>::definition())),
         topology_definition: cluster

@@ -1,50 +1,49 @@
-//! Telling whether an object still is what was asked for, and whether its pods run.
+//! Telling whether an object still is what was asked for.
 
 use serde_json::Value;
+
+/// The API server fills in none of these, so one that was not asked for is somebody's edit.
+const NEVER_DEFAULTED: &str = "affinity args command env envFrom hostIPC hostNetwork hostPID \
+    initContainers limits nodeName nodeSelector priorityClassName privileged runtimeClassName \
+    tolerations value volumeMounts volumes";
 
 /// Whether `live` has all that `wanted` says. It may have more fields, as the API server adds
 /// defaults, and it may lack empty ones, which that drops.
 pub fn covers(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(_) | Value::Null, Value::Object(fields)) => {
-            fields.iter().all(|(name, wanted)| covers(&live[name], wanted))
+            let is_added = |name| !live[name].is_null() && !fields.contains_key(name);
+            !NEVER_DEFAULTED.split(' ').any(is_added)
+                && fields.iter().all(|(name, wanted)| covers_field(name, &live[name], wanted))
         }
         (Value::Array(live), Value::Array(wanted)) => {
             live.len() == wanted.len() && live.iter().zip(wanted).all(|(a, b)| covers(a, b))
         }
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
-        (Value::Null, _) => wanted.is_null() || *wanted == false || *wanted == "",
+        (Value::Null, _) => wanted.is_null() || *wanted == false || *wanted == "" || *wanted == 0,
         _ => live == wanted,
     }
 }
 
-/// What a Deployment or DaemonSet is still waiting for. There are no counts, which would cost a
-/// write of the owner's status for each pod.
-pub fn rollout(live: &Value) -> Option<String> {
-    let status = &live["status"];
-    let count = |field: &str| status[field].as_i64().unwrap_or(0);
-    let (kind, name) = (live["kind"].as_str()?, live["metadata"]["name"].as_str()?);
-    let (wanted, updated, available) = match kind {
-        "Deployment" => {
-            (live["spec"]["replicas"].as_i64().unwrap_or(1), "updatedReplicas", "availableReplicas")
-        }
-        "DaemonSet" => {
-            (count("desiredNumberScheduled"), "updatedNumberScheduled", "numberAvailable")
-        }
-        _ => return None,
-    };
-    let state = if live["metadata"]["generation"] != count("observedGeneration") {
-        "has not been taken up by Kubernetes"
-    } else if wanted == 0 {
-        "has no node to run on"
-    } else if count(updated) < wanted || count("replicas") > wanted {
-        "is rolling out"
-    } else if count(available) < wanted {
-        "has pods that are not ready"
-    } else {
-        return None;
-    };
-    Some(format!("the {kind} {name} {state}"))
+fn covers_field(name: &str, live: &Value, wanted: &Value) -> bool {
+    match (name, wanted.as_object()) {
+        ("nodeSelector", _) => covers(live, wanted) && covers(wanted, live),
+        // The API server respells quantities.
+        ("limits" | "requests", Some(amounts)) => amounts.iter().all(|(resource, wanted)| {
+            let both = amount(&live[resource]).zip(amount(wanted));
+            both.is_some_and(|(live, wanted)| (live - wanted).abs() <= wanted * 1e-12)
+        }),
+        _ => covers(live, wanted),
+    }
+}
+
+fn amount(quantity: &Value) -> Option<f64> {
+    let text = quantity.as_str()?;
+    let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let (base, letter) = suffix.strip_suffix('i').map_or((1000_f64, suffix), |it| (1024.0, it));
+    let letter = if letter == "K" { "k" } else { letter };
+    let power = ["m", "", "k", "M", "G", "T", "P", "E"].iter().position(|it| *it == letter)?;
+    Some(number.parse::<f64>().ok()? * base.powi(power as i32 - 1))
 }
 
 #[cfg(test)]
@@ -57,30 +56,29 @@ mod tests {
     fn defaults_are_no_drift_but_a_changed_or_added_item_is() {
         let wanted = json!({ "pods": [{ "args": ["a"], "tty": false, "env": [], "dir": {} }] });
         assert!(covers(&json!({ "pods": [{ "args": ["a"], "policy": "Always" }] }), &wanted));
-        for pod in [json!({ "args": ["a", "b"] }), json!({ "args": ["a"], "tty": true }), json!({})]
-        {
+        for pod in [
+            json!({ "args": ["a", "b"] }),
+            json!({ "args": ["a"], "tty": true }),
+            json!({ "args": ["a"], "command": ["sleep"] }),
+            json!({}),
+        ] {
             assert!(!covers(&json!({ "pods": [pod] }), &wanted), "{pod}");
         }
+        let selecting = |labels| json!({ "nodeSelector": labels });
+        assert!(!covers(
+            &selecting(json!({ "a": "1", "b": "2" })),
+            &selecting(json!({ "a": "1" }))
+        ));
     }
 
     #[test]
-    fn a_rollout_is_done_only_when_every_current_pod_is_available() {
-        let set = |[seen, wanted, updated, available]: [u8; 4]| {
-            let status = json!({
-                "observedGeneration": seen, "desiredNumberScheduled": wanted,
-                "updatedNumberScheduled": updated, "numberAvailable": available,
-            });
-            let metadata = json!({ "name": "a", "generation": 2 });
-            rollout(&json!({ "kind": "DaemonSet", "metadata": metadata, "status": status }))
-        };
-        assert_eq!(set([2, 3, 3, 3]), None);
-        for (counts, words) in [
-            ([1, 3, 3, 3], "not been taken up"),
-            ([2, 0, 0, 0], "no node"),
-            ([2, 3, 2, 3], "rolling out"),
-            ([2, 3, 3, 2], "not ready"),
-        ] {
-            assert!(set(counts).unwrap().contains(words), "{counts:?}");
+    fn a_quantity_may_be_respelt_but_not_changed() {
+        let limit = |amount| json!({ "limits": { "a": amount } });
+        for (live, wanted) in [("500m", "0.5"), ("1Gi", "1024Mi"), ("2M", "2e6"), ("1k", "1000")] {
+            assert!(covers(&limit(live), &limit(wanted)), "{live}");
+        }
+        for (live, wanted) in [("1M", "1m"), ("1G", "1Gi"), ("", "1")] {
+            assert!(!covers(&limit(live), &limit(wanted)), "{live}");
         }
     }
 }

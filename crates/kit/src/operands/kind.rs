@@ -1,0 +1,157 @@
+//! Keeping the operands of one kind.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::Value;
+
+use super::shapes::digest;
+use super::{OWNER_LABEL, Planned, drift};
+use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
+
+/// Shows that a field has left the plan, which comparing with the object cannot.
+const PLAN_ANNOTATION: &str = "warren.internal/plan";
+
+pub struct Owner {
+    reference: OwnerReference,
+    is_global: bool,
+}
+
+pub trait Kind: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Returns the object as it then is, or null if there is none.
+    fn apply<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        planned: &'a Planned,
+    ) -> BoxFuture<'a, Result<Value>>;
+
+    fn remove_all_but<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        plan: &'a [Planned],
+    ) -> BoxFuture<'a, Result<()>>;
+
+    fn bequeath<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        heir: &'a Owner,
+    ) -> BoxFuture<'a, Result<()>>;
+}
+
+impl Owner {
+    pub fn of(object: &impl Object) -> Self {
+        Self { reference: object.as_controller(), is_global: object.namespace().is_empty() }
+    }
+
+    fn claim(&self, object: &mut impl Object) {
+        object.set_label(OWNER_LABEL, &self.reference.uid);
+        // What has no namespace cannot have an owner that has one.
+        if self.is_global || !object.namespace().is_empty() {
+            object.metadata_mut().owner_references = Some(vec![self.reference.clone()]);
+        }
+    }
+
+    /// An operator that warren has replaced left only the reference, and an owner that was deleted
+    /// without its dependents only the label.
+    fn has(&self, object: &impl Object) -> bool {
+        let owners = object.metadata().owner_references.as_deref().unwrap_or_default();
+        let is_orphan = self.is_global && owners.is_empty();
+        object.label(OWNER_LABEL).is_some_and(|uid| uid == self.reference.uid || is_orphan)
+            || owners.iter().any(|it| it.uid == self.reference.uid)
+    }
+}
+
+impl<K: Object> Kind for Cache<K> {
+    fn name(&self) -> &'static str {
+        K::KIND
+    }
+
+    fn apply<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        planned: &'a Planned,
+    ) -> BoxFuture<'a, Result<Value>> {
+        async move {
+            let key = key_of(planned);
+            if let Planned::AsItIs(_) = planned {
+                return Ok(serde_json::to_value(self.get(pass, &key).as_deref())?);
+            }
+            let mut wanted = K::deserialize(planned.object())?;
+            wanted.set_annotation(PLAN_ANNOTATION, digest(planned.object()));
+            owner.claim(&mut wanted);
+            // The watch is by label, so it does not show a namesake that lacks it.
+            let Some(existing) = self.get_or_fetch(pass, &key).await? else {
+                return Ok(serde_json::to_value(&*self.create(&wanted).await?)?);
+            };
+            let live = serde_json::to_value(&*existing)?;
+            if let Planned::Initially(_) = planned {
+                if owner.has(&*existing) {
+                    self.update(&existing, |it| owner.claim(it)).await?;
+                }
+                return Ok(live);
+            }
+            if !owner.has(&*existing) {
+                return Err(Error::NotOurs { kind: K::KIND.into(), key });
+            }
+            let wanted = serde_json::to_value(wanted)?;
+            if existing.is_deleting() || drift::covers(&live, &wanted) {
+                return Ok(live);
+            }
+            let restored = K::deserialize(overlay(live, wanted))?;
+            Ok(serde_json::to_value(&*self.update(&existing, |it| *it = restored).await?)?)
+        }
+        .boxed()
+    }
+
+    fn remove_all_but<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        plan: &'a [Planned],
+    ) -> BoxFuture<'a, Result<()>> {
+        let is_planned = move |object: &K| {
+            plan.iter().any(|it| it.object()["kind"] == K::KIND && key_of(it) == object.key())
+        };
+        self.prune(pass, OWNER_LABEL, &owner.reference.uid, is_planned)
+            .map(|pruned| pruned.map(drop))
+            .boxed()
+    }
+
+    fn bequeath<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        heir: &'a Owner,
+    ) -> BoxFuture<'a, Result<()>> {
+        async move {
+            for object in self.labelled(pass, OWNER_LABEL, &owner.reference.uid) {
+                self.update(&object, |it| heir.claim(it)).await?;
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+}
+
+fn key_of(planned: &Planned) -> Key {
+    let text = |field| planned.object()["metadata"][field].as_str().unwrap_or_default();
+    Key::new(text("namespace"), text("name"))
+}
+
+/// Takes each of `wanted`'s top fields whole, and keeps others' labels and annotations.
+fn overlay(mut live: Value, wanted: Value) -> Value {
+    let Value::Object(fields) = wanted else { return live };
+    for (name, value) in fields {
+        match name.as_str() {
+            "metadata" => json_patch::merge(&mut live["metadata"], &value),
+            _ => live[name] = value,
+        }
+    }
+    live
+}

@@ -1,0 +1,32 @@
+//! The pods on one node, which are too many across a cluster to be watched.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, DeleteParams, EvictParams, ListParams, Preconditions};
+
+use crate::{Cache, Key, Meta, Result};
+
+impl Cache<Pod> {
+    /// Asks the API server for the unfinished pods on `node` that match a label selector.
+    pub async fn fetch_on(&self, node: &str, selector: &str) -> Result<Vec<Pod>> {
+        let fields = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
+        let params = ListParams::default().fields(&fields).labels(selector);
+        let api = Api::<Pod>::all(self.client.clone());
+        Ok(self.send(&Key::global(node), api.list(&params)).await?.items)
+    }
+
+    /// Evicts this very pod. Returns false if a disruption budget forbids that for now.
+    pub async fn evict(&self, pod: &Pod) -> Result<bool> {
+        let uid = Preconditions { uid: Some(pod.uid().into()), resource_version: None };
+        let delete_options = Some(DeleteParams::default().preconditions(uid));
+        let params = EvictParams { delete_options, ..EvictParams::default() };
+        let api = Api::<Pod>::namespaced(self.client.clone(), pod.namespace());
+        let request = async {
+            match api.evict(pod.name(), &params).await {
+                Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
+                Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(true),
+                other => other.map(|_| true),
+            }
+        };
+        self.send(&pod.key(), request).await
+    }
+}
