@@ -1,10 +1,10 @@
 //! Typed Kubernetes objects for the APIs that warren serves.
 //!
-//! There is one module per API group: [`dws`], [`nnf`] and [`lustre`] for storage, and
-//! [`nfd_operator`], [`nfd`] and [`topology`] for node features. Every kind implements
-//! `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`] gives the
-//! definitions to install. Choose a Kubernetes version by enabling one of `k8s-openapi`'s
-//! version features in your program.
+//! There is one module per API group: [`dws`], [`nnf`] and [`lustre`] for storage,
+//! [`nfd_operator`], [`nfd`] and [`topology`] for node features, and [`nvidia`] for GPUs. Every
+//! kind implements `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`]
+//! gives the definitions to install. Choose a Kubernetes version by enabling one of
+//! `k8s-openapi`'s version features in your program.
 //!
 //! Later releases may add fields and variants, so nothing here can be built with a struct
 //! literal or matched exhaustively. Start from `default()`, which holds the schema's defaults,
@@ -29,6 +29,7 @@ mod names;
 pub mod nfd;
 pub mod nfd_operator;
 pub mod nnf;
+pub mod nvidia;
 pub mod topology;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -37,7 +38,12 @@ pub use names::{UnknownWord, node_namespace, reference_to};
 
 /// The definition of every kind that warren serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [storage_crds(), feature_crds()].concat()
+    [storage_crds(), feature_crds(), gpu_crds()].concat()
+}
+
+/// The part of [`crds`] that is for GPUs.
+pub fn gpu_crds() -> Vec<CustomResourceDefinition> {
+    vec![nvidia::ClusterPolicy::crd()]
 }
 
 /// The part of [`crds`] that is for node features.
