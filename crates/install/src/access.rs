@@ -42,7 +42,7 @@ pub fn common(namespace: &str) -> Vec<Value> {
     let heartbeat = heartbeat::rights();
     [
         grant(None, OPERATOR, &own_webhook, &[account(namespace, OPERATOR)]),
-        confinement::of("heartbeat", namespace, &heartbeat).into(),
+        confinement::of("heartbeat", namespace, &heartbeat),
         // A pod has a kubelet to do this.
         grant(None, &format!("{AGENT}-heartbeat"), &heartbeat, &[agent_group()]),
     ]
@@ -55,7 +55,7 @@ pub fn of(family: Family, namespace: &str) -> Vec<Value> {
         ([account(namespace, OPERATOR)], [account(namespace, AGENT), agent_group()]);
     [
         grant(None, &format!("{OPERATOR}-{family}"), &needs.operator, &operator),
-        confinement::of(&family.to_string(), namespace, &needs.agent).into(),
+        confinement::of(&family.to_string(), namespace, &needs.agent),
         grant(None, &format!("{AGENT}-{family}"), &needs.agent, &agents),
         grant(None, &format!("{AGENT}-pod-{family}"), &needs.agent_in_pod, &agents[..1]),
     ]

@@ -10,8 +10,11 @@ use warren_storage::NODE_ANNOTATION;
 use crate::AGENT;
 use crate::access::{AGENT_GROUP, account_user, agent_user};
 
-/// A policy for every write that `rights` allows, and its binding.
-pub fn of(name: &str, namespace: &str, rights: &Rights) -> [Value; 2] {
+/// A policy for every write that `rights` allows, and its binding, if there are any.
+pub fn of(name: &str, namespace: &str, rights: &Rights) -> Vec<Value> {
+    if rights.writable().next().is_none() {
+        return Vec::new();
+    }
     let policy = rights
         .writable()
         .fold(Policy::new(&format!("{name}-agents")), |policy, (group, resource)| {
@@ -74,5 +77,5 @@ pub fn of(name: &str, namespace: &str, rights: &Rights) -> [Value; 2] {
              variables.isOwn && variables.isOwnSubject ? [] : ['the agent of ' + variables.node]",
             "may change only its own node's objects",
         );
-    [json!(policy.definition()), json!(policy.binding())]
+    vec![json!(policy.definition()), json!(policy.binding())]
 }

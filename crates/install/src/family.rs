@@ -9,15 +9,17 @@ use warren_kit::family::Needs;
 pub enum Family {
     Storage,
     Features,
+    Gpu,
 }
 
 impl Family {
-    pub const ALL: [Self; 2] = [Self::Storage, Self::Features];
+    pub const ALL: [Self; 3] = [Self::Storage, Self::Features, Self::Gpu];
 
     pub fn needs(self) -> Needs {
         match self {
             Self::Storage => warren_storage::needs(),
             Self::Features => warren_features::needs(),
+            Self::Gpu => warren_gpu::needs(),
         }
     }
 
@@ -31,6 +33,7 @@ impl fmt::Display for Family {
         f.write_str(match self {
             Self::Storage => "storage",
             Self::Features => "features",
+            Self::Gpu => "gpu",
         })
     }
 }

@@ -34,13 +34,7 @@ fn main() {
         );
     }
     for name in ["operator", "agent-rabbit-0", "agent-compute-00"] {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", cluster.pid(name))).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        println!(
-            "{name}: peak {:.0} MiB resident",
-            peak.unwrap().trim().parse::<f64>().unwrap() / 1024.0
-        );
+        println!("{name}: peak {:.0} MiB resident", cluster.peak_memory(name));
     }
 }
 
@@ -60,14 +54,6 @@ fn run_job(cluster: &Cluster, computes: usize) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// Every write that the API server has counted, by anyone, except to Leases.
 fn writes(cluster: &Cluster) -> f64 {
-    let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(|verb| format!("verb=\"{verb}\""));
-    let metrics = cluster.api.metrics();
-    let counts = metrics.lines().filter(|line| {
-        line.starts_with("apiserver_request_total{")
-            && !line.contains("resource=\"leases\"")
-            && verbs.iter().any(|verb| line.contains(verb))
-    });
-    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    cluster.api.writes(|resource| resource != "leases")
 }

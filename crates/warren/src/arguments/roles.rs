@@ -72,6 +72,10 @@ pub struct Operator {
     #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", default_value = "7d")]
     #[arg(value_parser = duration)]
     pub keep_results: Duration,
+    /// How long a node has to be without its GPU's feature label before its driver is stopped
+    #[arg(long, env = "WARREN_GPU_LABEL_GRACE", value_name = "TIME", default_value = "5m")]
+    #[arg(value_parser = duration)]
+    pub gpu_label_grace: Duration,
     /// Taint the storage nodes, which evicts other pods from them and keeps them off
     #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
     pub taint_storage_nodes: bool,

@@ -1,7 +1,6 @@
 //! The demo's part on node features.
 
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
@@ -10,9 +9,8 @@ use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_kit::{Cluster, Meta, Scope, connect, wait_for};
 use warren_local::Folder;
 
+use super::DEADLINE;
 use crate::terminal::say;
-
-const DEADLINE: Duration = Duration::from_secs(60);
 
 pub async fn show(folder: &Folder) -> Result<()> {
     let mut cluster = Cluster::new(connect(Some(&folder.kubeconfig())).await?);

@@ -1,10 +1,12 @@
 //! `warren demo`.
 
 mod features;
+mod gpu;
 
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use warren_kit::signals::Signals;
@@ -14,6 +16,7 @@ use crate::arguments::{Place, Run};
 use crate::terminal::say;
 use crate::{local, run};
 
+const DEADLINE: Duration = Duration::from_secs(60);
 const COMMAND: &str = r#"cd "$DW_JOB_scratch" && df -hT . && sha256sum input/* > result"#;
 
 pub async fn demo() -> Result<ExitCode> {
@@ -44,7 +47,7 @@ pub async fn demo() -> Result<ExitCode> {
     let outcome = async {
         outcome?;
         tokio::select! {
-            shown = features::show(&folder) => shown?,
+            shown = async { features::show(&folder).await?; gpu::show(&folder).await } => shown?,
             _ = signals.next() => anyhow::bail!("interrupted"),
         }
         show_job(&folder, &data).await

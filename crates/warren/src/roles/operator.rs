@@ -22,6 +22,7 @@ struct Controllers {
     client: kube::Client,
     storage: Option<operator::Settings>,
     has_features: bool,
+    gpu: Option<warren_gpu::operator::Settings>,
     is_installed: bool,
     running: Option<Cluster>,
 }
@@ -44,8 +45,11 @@ pub async fn run(arguments: Operator) -> Result<()> {
     };
 
     let (has_features, is_installed) = (families.contains(&Family::Features), election.is_some());
+    let gpu =
+        warren_gpu::operator::Settings { is_installed, label_grace: arguments.gpu_label_grace };
+    let gpu = families.contains(&Family::Gpu).then_some(gpu);
     let mut controllers =
-        Controllers { client, storage, has_features, is_installed, running: None };
+        Controllers { client, storage, has_features, gpu, is_installed, running: None };
     let mut serving = None;
     let filled = shared.filled();
     let admit = async {
@@ -129,6 +133,9 @@ impl Controllers {
         }
         if self.has_features {
             warren_features::operator::start(cluster, self.is_installed).await?;
+        }
+        if let Some(settings) = self.gpu {
+            warren_gpu::operator::start(cluster, settings).await?;
         }
         Ok(())
     }

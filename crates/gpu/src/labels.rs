@@ -1,0 +1,140 @@
+//! Which nodes have GPUs, and the labels that bring the programs to them. All of it is pure.
+
+use k8s_openapi::api::core::v1::Node;
+use warren_api::nfd::FEATURE_NAMESPACE;
+use warren_api::nvidia::ClusterPolicySpec;
+use warren_kit::Meta;
+
+use crate::stack::Generation;
+use crate::system::{SYSTEM_LABEL, System};
+
+pub const PRESENT: &str = "nvidia.com/gpu.present";
+const DEPLOY: &str = "nvidia.com/gpu.deploy.";
+const MIG_LAYOUT: &str = "nvidia.com/mig.config";
+const MIG_MANAGER: &str = "mig-manager";
+const GPU_FEATURES: [&str; 3] = [
+    "feature.node.kubernetes.io/pci-10de.present",
+    "feature.node.kubernetes.io/pci-0300_10de.present",
+    "feature.node.kubernetes.io/pci-0302_10de.present",
+];
+/// The last two are only for today's programs.
+const ON_EVERY_NODE: [&str; 8] = [
+    "driver",
+    "container-toolkit",
+    "operator-validator",
+    "device-plugin",
+    "dcgm-exporter",
+    "gpu-feature-discovery",
+    "dcgm",
+    "client",
+];
+const MIG_PRODUCTS: [&str; 7] = ["a100", "a30", "a800", "h100", "h200", "h800", "b200"];
+
+/// A label to set, or to remove.
+pub type Edit = (String, Option<String>);
+
+/// What the labels of a node do not tell.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// It has [seemed to have no GPU](seems_to_have_lost_gpu) for long enough.
+    pub has_lost_gpu: bool,
+    /// Its driver is ready and the node is open to pods, so work may be using that.
+    pub is_driver_in_use: bool,
+}
+
+pub fn deploy_label(program: &str) -> String {
+    format!("{DEPLOY}{program}")
+}
+
+pub fn deploys(node: &Node, program: &str) -> bool {
+    node.label(&deploy_label(program)) == Some("true")
+}
+
+pub fn is_gpu_node(node: &Node) -> bool {
+    node.label(PRESENT) == Some("true") || reports_gpu(node)
+}
+
+pub fn has_features(node: &Node) -> bool {
+    keys(node).any(|key| key.starts_with(FEATURE_NAMESPACE))
+}
+
+/// A node with no feature labels at all has not said that it has no GPU.
+pub fn seems_to_have_lost_gpu(node: &Node) -> bool {
+    is_gpu_node(node) && !reports_gpu(node) && has_features(node)
+}
+
+/// The system that the node now reports, if its driver is for another.
+pub fn new_system(node: &Node) -> Option<System> {
+    let recorded = System::recorded_on(node)?;
+    System::reported_by(node).filter(|reported| *reported != recorded)
+}
+
+/// A deploy label with any value but `true` is somebody's word, and is never touched.
+pub fn edits(node: &Node, spec: &ClusterPolicySpec, circumstances: Circumstances) -> Vec<Edit> {
+    if !is_gpu_node(node) {
+        return Vec::new();
+    }
+    let has_gpu = !circumstances.has_lost_gpu;
+    let mut edits = vec![(PRESENT.to_owned(), Some(has_gpu.to_string()))];
+    if has_gpu && node.label(&deploy_label("operands")) != Some("false") {
+        edits.extend(defaults(node, spec));
+    } else {
+        let ours = ON_EVERY_NODE.into_iter().chain([MIG_MANAGER]).filter(|it| deploys(node, it));
+        edits.extend(ours.map(|program| (deploy_label(program), None)));
+    }
+    let is_held = circumstances.is_driver_in_use && new_system(node).is_some();
+    match System::reported_by(node) {
+        _ if !has_gpu => edits.push((SYSTEM_LABEL.into(), None)),
+        Some(system) if !is_held => edits.push((SYSTEM_LABEL.into(), Some(system.label()))),
+        _ => {}
+    }
+    edits.retain(|(key, value)| node.label(key) != value.as_deref());
+    edits
+}
+
+pub fn apply(node: &mut Node, edits: Vec<Edit>) {
+    for (key, value) in edits {
+        match value {
+            Some(value) => node.set_label(&key, value),
+            None => node.remove_label(&key),
+        }
+    }
+}
+
+fn defaults(node: &Node, spec: &ClusterPolicySpec) -> Vec<Edit> {
+    let is_current = Generation::of(spec) == Generation::Current;
+    let programs = &ON_EVERY_NODE[..if is_current { 8 } else { 6 }];
+    let mut wanted = Vec::from_iter(programs.iter().map(|it| (deploy_label(it), "true")));
+    if is_mig_capable(node) {
+        wanted.push((deploy_label(MIG_MANAGER), "true"));
+        let layouts = spec.mig_manager.config.as_ref();
+        let layout = layouts.map(|it| &*it.default_layout).filter(|it| !it.is_empty());
+        let layout = layout.filter(|_| spec.mig_manager.operand.is_enabled());
+        wanted.extend(layout.map(|layout| (MIG_LAYOUT.into(), layout)));
+    }
+    wanted.retain(|(key, _)| node.label(key).is_none_or(str::is_empty));
+    wanted.into_iter().map(|(key, value)| (key, Some(value.into()))).collect()
+}
+
+fn reports_gpu(node: &Node) -> bool {
+    GPU_FEATURES.iter().any(|key| node.label(key) == Some("true"))
+}
+
+fn is_mig_capable(node: &Node) -> bool {
+    let has_value = |key: &&String| node.label(key).is_some_and(|value| !value.is_empty());
+    if keys(node).filter(has_value).any(|key| key.contains("vgpu.host-driver-version")) {
+        return false;
+    }
+    if let Some(said) = node.label("nvidia.com/mig.capable") {
+        return said == "true";
+    }
+    let mut words = node.label("nvidia.com/gpu.product").unwrap_or_default().split(['-', '_']);
+    words.any(|word| MIG_PRODUCTS.iter().any(|product| word.eq_ignore_ascii_case(product)))
+}
+
+fn keys(node: &Node) -> impl Iterator<Item = &String> {
+    node.metadata.labels.iter().flat_map(|labels| labels.keys())
+}
+
+#[cfg(test)]
+mod tests;

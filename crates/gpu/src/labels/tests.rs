@@ -1,0 +1,105 @@
+use serde_json::{Value, from_value, json};
+
+use super::*;
+use crate::system::ID_LABEL;
+
+const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
+const LOST: Circumstances = Circumstances { has_lost_gpu: true, is_driver_in_use: false };
+
+fn gpu_node(more: Value) -> Node {
+    let mut labels = json!({ GPU_FEATURES[2]: "true", ID_LABEL: "ubuntu", VERSION_LABEL: "22.04" });
+    json_patch::merge(&mut labels, &more);
+    from_value(json!({ "metadata": { "labels": labels } })).unwrap()
+}
+
+fn settle(mut node: Node, spec: Value, circumstances: Circumstances) -> Node {
+    let spec = from_value(spec).unwrap();
+    let first = edits(&node, &spec, circumstances);
+    apply(&mut node, first);
+    assert_eq!(edits(&node, &spec, circumstances), [], "a second pass");
+    node
+}
+
+fn labelled(more: Value) -> Node {
+    settle(gpu_node(more), json!({}), Circumstances::default())
+}
+
+#[test]
+fn somebodys_word_outlasts_the_gpu_coming_and_going() {
+    let (driver, plugin) = (deploy_label("driver"), deploy_label("device-plugin"));
+    let words = |node: &Node| [&driver, &plugin].map(|key| node.label(key).unwrap().to_owned());
+    let mut node = labelled(json!({ &driver: "false", &plugin: "paused-for-mig-change" }));
+    assert_eq!(words(&node), ["false", "paused-for-mig-change"]);
+    assert!(deploys(&node, "container-toolkit") && node.label(PRESENT) == Some("true"));
+
+    node.remove_label(GPU_FEATURES[2]);
+    assert!(seems_to_have_lost_gpu(&node));
+    assert_eq!(edits(&node, &Default::default(), Circumstances::default()), []);
+    let node = settle(node, json!({}), LOST);
+    assert_eq!(words(&node), ["false", "paused-for-mig-change"]);
+    assert_eq!((node.label(PRESENT), node.label(SYSTEM_LABEL)), (Some("false"), None));
+    assert_eq!(keys(&node).filter(|key| key.starts_with(DEPLOY)).count(), 2);
+}
+
+#[test]
+fn a_node_that_loses_every_feature_label_keeps_its_programs_and_its_system() {
+    let mut node = labelled(json!({}));
+    node.metadata.labels.as_mut().unwrap().retain(|key, _| !key.starts_with(FEATURE_NAMESPACE));
+    assert!(!seems_to_have_lost_gpu(&node));
+    assert_eq!(edits(&node, &Default::default(), Circumstances::default()), []);
+    assert_eq!(node.label(SYSTEM_LABEL), Some("ubuntu_22.04"));
+}
+
+#[test]
+fn a_new_system_gets_its_driver_only_while_the_old_one_is_not_in_use() {
+    let mut node = labelled(json!({}));
+    node.set_label(VERSION_LABEL, "24.04");
+    for (is_driver_in_use, expected) in [(true, "ubuntu_22.04"), (false, "ubuntu_24.04")] {
+        let node = settle(
+            node.clone(),
+            json!({}),
+            Circumstances { is_driver_in_use, has_lost_gpu: false },
+        );
+        assert_eq!(node.label(SYSTEM_LABEL), Some(expected));
+    }
+    for version in [json!(null), json!(""), json!("A_b"), json!("1..2")] {
+        assert_eq!(labelled(json!({ VERSION_LABEL: version })).label(SYSTEM_LABEL), None);
+    }
+}
+
+#[test]
+fn what_a_gpu_says_of_mig_comes_before_its_name() {
+    let (product, capable) = ("nvidia.com/gpu.product", "nvidia.com/mig.capable");
+    for (labels, expected) in [
+        (json!({ product: "NVIDIA-A100-SXM4-40GB" }), true),
+        (json!({ product: "a30" }), true),
+        (json!({ product: "NVIDIA-RTX-A3000" }), false),
+        (json!({ product: "Future", capable: "true" }), true),
+        (json!({ product: "H100", capable: "false" }), false),
+        (json!({ product: "A100", "nvidia.com/vgpu.host-driver-version": "1" }), false),
+        (json!({ capable: "true", deploy_label(MIG_MANAGER): "false" }), false),
+    ] {
+        assert_eq!(deploys(&labelled(labels.clone()), MIG_MANAGER), expected, "{labels}");
+    }
+    for (config, has, expected) in [
+        (json!({}), None, Some("all-disabled")),
+        (json!({}), Some("all-1g.5gb"), Some("all-1g.5gb")),
+        (json!({ "default": "" }), None, None),
+        (json!(null), None, None),
+    ] {
+        let node = gpu_node(json!({ capable: "true", MIG_LAYOUT: has }));
+        let node =
+            settle(node, json!({ "migManager": { "config": config } }), Circumstances::default());
+        assert_eq!(node.label(MIG_LAYOUT), expected);
+    }
+}
+
+#[test]
+fn a_node_can_opt_out_of_everything_and_one_without_a_gpu_is_left_alone() {
+    let mut node = labelled(json!({}));
+    node.set_label(&deploy_label("operands"), "false");
+    let node = settle(node, json!({}), Circumstances::default());
+    assert_eq!(keys(&node).filter(|key| key.starts_with(DEPLOY)).count(), 1);
+    let plain = json!({ GPU_FEATURES[2]: null });
+    assert_eq!(labelled(plain.clone()), gpu_node(plain));
+}

@@ -1,0 +1,33 @@
+//! What this family needs of a cluster. It has no part in the agent.
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use warren_api::nvidia::ClusterPolicy;
+use warren_kit::family::{Needs, Rights};
+use warren_kit::guard;
+use warren_kit::operands::{Operands, VERBS};
+
+use crate::{FAMILY, stack};
+
+pub fn needs() -> Needs {
+    let operator = Operands::with_rights(guard::with_rights(Rights::default(), FAMILY))
+        .on::<DaemonSet>(VERBS)
+        .on::<RuntimeClass>(VERBS)
+        .on::<ClusterPolicy>("list watch patch status own")
+        .on::<Namespace>("list watch create patch")
+        .on::<Node>("list watch patch")
+        .on::<Pod>("list watch delete evict")
+        .on::<Event>("create")
+        .on::<CustomResourceDefinition>("get")
+        .granting(stack::all_rules());
+    Needs {
+        crds: warren_api::gpu_crds(),
+        hooks: Vec::new(),
+        operator,
+        agent: Rights::default(),
+        agent_in_pod: Rights::default(),
+    }
+}

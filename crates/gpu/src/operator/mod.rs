@@ -1,0 +1,82 @@
+//! The controllers: one for the policies, one for each Node's labels, and one for upgrades.
+
+mod namespace;
+mod nodes;
+mod policies;
+mod report;
+mod upgrades;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::node::v1::RuntimeClass;
+use warren_api::nvidia::ClusterPolicy;
+use warren_kit::operands::Operands;
+use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope, guard};
+
+use crate::FAMILY;
+use crate::pod::BriefPod;
+use crate::stack::{DRIVER, Overrides, VALIDATOR};
+
+/// On the policy in force, so that its successor can take over its pods as they run.
+const FINALIZER: &str = "warren.internal/gpu";
+const ADVICE: &str = "since the cluster has a ClusterPolicy, and its drivers would stop. Nothing \
+                      was lost: apply the manifests again to go on, and delete it first to uninstall";
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// Whether this runs from the manifests, whose deletion then has to be guarded against.
+    pub is_installed: bool,
+    /// How long a node has to be without its GPU's label before its programs are stopped.
+    pub label_grace: Duration,
+}
+
+struct Operator {
+    policies: Cache<ClusterPolicy>,
+    nodes: Cache<Node>,
+    namespaces: Cache<Namespace>,
+    sets: Cache<DaemonSet>,
+    /// Those of the drivers and the validators.
+    pods: Cache<BriefPod>,
+    occupants: Cache<Pod>,
+    operands: Operands,
+    overrides: Overrides,
+    label_grace: Duration,
+}
+
+pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let operator = Arc::new(Operator {
+        policies: cluster.cache(Scope::All),
+        nodes: cluster.cache(Scope::All),
+        namespaces: cluster.cache(Scope::All),
+        sets: cluster.cache(Operands::scope()),
+        pods: cluster.cache(Scope::Labelled(format!("app in ({DRIVER}, {VALIDATOR})"))),
+        occupants: cluster.cache(Scope::Unwatched),
+        operands: Operands::new(cluster).and::<RuntimeClass>(cluster).and::<DaemonSet>(cluster),
+        overrides: variables.filter(|(name, _)| name.ends_with("_IMAGE")).collect(),
+        label_grace: settings.label_grace,
+    });
+    if settings.is_installed {
+        let (crds, policies) =
+            (vec![ClusterPolicy::crd().name().into()], operator.policies.clone());
+        let is_in_use = move |pass: &Pass| !policies.is_empty(pass);
+        guard::start::<ClusterPolicy>(cluster, FAMILY, crds, None, ADVICE, is_in_use).await?;
+    }
+    cluster.keep(&operator, "the GPU policies", policies::reconcile);
+    cluster.control(&operator.nodes, &operator, nodes::reconcile);
+    cluster.keep(&operator, "the upgrades of drivers", upgrades::reconcile);
+    Ok(())
+}
+
+impl Operator {
+    /// The oldest. Ages are in whole seconds, so the one that has begun keeps its place.
+    fn in_force(&self, pass: &Pass) -> Option<Arc<ClusterPolicy>> {
+        let standing = self.policies.all(pass).into_iter().filter(|policy| !policy.is_deleting());
+        standing
+            .min_by_key(|it| (!it.has_finalizer(FINALIZER), it.metadata.creation_timestamp.clone()))
+    }
+}

@@ -1,0 +1,55 @@
+//! The namespace in which the programs run. It holds the administrator's settings and licences too,
+//! so it is never deleted.
+
+use k8s_openapi::api::core::v1::Namespace;
+use warren_api::nvidia::ClusterPolicy;
+use warren_kit::{Key, Meta, Pass, Result};
+
+use super::Operator;
+use crate::stack::DEFAULT_NAMESPACE;
+
+/// Lists the modes of Pod Security whose labels were set for a policy, and so go with its setting.
+const MARK: &str = "warren.internal/pod-security";
+const MODES: [&str; 3] = ["audit", "enforce", "warn"];
+
+/// NVIDIA's operator says where it put them, and they stay there.
+pub fn of(policy: &ClusterPolicy) -> &str {
+    let recorded = policy.status.as_ref().map(|status| &*status.namespace);
+    recorded.filter(|name| !name.is_empty()).unwrap_or(DEFAULT_NAMESPACE)
+}
+
+pub async fn keep(operator: &Operator, pass: &Pass, policy: &ClusterPolicy) -> Result<()> {
+    let (key, is_opened) =
+        (Key::global(of(policy)), policy.spec.psa.enabled || policy.spec.psp.enabled);
+    let open = |namespace: &mut Namespace| set_pod_security(namespace, is_opened);
+    match operator.namespaces.get(pass, &key) {
+        Some(existing) => operator.namespaces.update(&existing, open).await,
+        None => {
+            let mut new = Namespace { metadata: key.metadata(), ..Namespace::default() };
+            new.set_label("app.kubernetes.io/component", "gpu-operator");
+            new.set_label("openshift.io/cluster-monitoring", "true");
+            open(&mut new);
+            operator.namespaces.create(&new).await
+        }
+    }
+    .map(drop)
+}
+
+fn set_pod_security(namespace: &mut Namespace, is_opened: bool) {
+    let marked = namespace.annotation(MARK).unwrap_or_default().to_owned();
+    let mut ours = Vec::new();
+    for mode in MODES {
+        let (label, was_ours) =
+            (format!("pod-security.kubernetes.io/{mode}"), marked.contains(mode));
+        if is_opened && (was_ours || namespace.label(&label) != Some("privileged")) {
+            namespace.set_label(&label, "privileged");
+            ours.push(mode);
+        } else if was_ours {
+            namespace.remove_label(&label);
+        }
+    }
+    match ours.is_empty() {
+        true => namespace.remove_annotation(MARK),
+        false => namespace.set_annotation(MARK, ours.join(",")),
+    }
+}

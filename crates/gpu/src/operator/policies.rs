@@ -1,0 +1,136 @@
+//! Carrying out the policy in force. One pass speaks for all, so that no two own anything at once.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use warren_api::nvidia::{ClusterPolicy, State};
+use warren_kit::conditions::{Cause, settle};
+use warren_kit::{Error, Meta, Pass, Result, time};
+
+use super::report::{self, Verdict};
+use super::{FINALIZER, Operator, namespace};
+use crate::labels;
+use crate::stack::{self, Surroundings};
+use crate::system::System;
+use crate::upgrade::{Survey, most_unavailable};
+
+type Policy = Arc<ClusterPolicy>;
+
+pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
+    let (cache, mut chosen) = (&operator.policies, operator.in_force(pass));
+    let mut others = cache.all(pass);
+    others.retain(|policy| chosen.as_ref().is_none_or(|chosen| chosen.uid() != policy.uid()));
+    if let Some(chosen) = &mut chosen {
+        *chosen = cache.update(chosen, |it| it.add_finalizer(FINALIZER)).await?;
+    }
+    for former in others.iter_mut().filter(|policy| policy.has_finalizer(FINALIZER)) {
+        // With no heir, Kubernetes collects the objects once their owner has gone.
+        if let Some(heir) = &mut chosen {
+            let follow = |heir: &mut ClusterPolicy| {
+                heir.status.get_or_insert_default().namespace = namespace::of(former).into();
+            };
+            *heir = cache.update_status(pass, heir, follow).await?;
+            operator.operands.bequeath(pass, &**former, &**heir).await?;
+        }
+        *former = cache.update(former, |it| it.remove_finalizer(FINALIZER)).await?;
+    }
+    let Some(chosen) = chosen else { return Ok(()) };
+    let (verdict, unheeded) = carry_out(operator, pass, &chosen).await?;
+    publish(operator, pass, &chosen, verdict, &unheeded).await?;
+    for policy in others.iter().filter(|policy| !policy.is_deleting()) {
+        publish(operator, pass, policy, Verdict::ignored_for(chosen.name()), &[]).await?;
+    }
+    Ok(())
+}
+
+/// Also returns the fields that are not acted on.
+async fn carry_out(
+    operator: &Operator,
+    pass: &Pass,
+    policy: &Policy,
+) -> Result<(Verdict, Vec<String>)> {
+    let (all, namespace) = (operator.nodes.all(pass), namespace::of(policy));
+    let nodes = Vec::from_iter(all.iter().map(|it| &**it).filter(|it| labels::is_gpu_node(it)));
+    let surroundings = Surroundings {
+        namespace,
+        systems: nodes.iter().filter_map(|node| System::recorded_on(node)).collect(),
+        runtimes: BTreeSet::from_iter(nodes.iter().filter_map(|node| runtime(node))),
+        overrides: &operator.overrides,
+    };
+    let mut plan = match stack::plan(&policy.spec, &surroundings) {
+        Ok(plan) => plan,
+        Err(fault) => return Ok((Verdict::invalid([fault]), Vec::new())),
+    };
+    plan.faults.extend(most_unavailable(&policy.spec.driver.upgrade_policy).err());
+    let kept = async {
+        namespace::keep(operator, pass, policy).await?;
+        operator.operands.keep(pass, &**policy, &plan.objects).await
+    };
+    let verdict = match kept.await {
+        Err(Error::Refused { message }) => {
+            pass.retry();
+            Verdict::refused([message])
+        }
+        Err(error) => return Err(error),
+        Ok(_) if !plan.faults.is_empty() => Verdict::invalid(plan.faults),
+        Ok(left) if !left.refusals.is_empty() => Verdict::refused(left.refusals),
+        Ok(_) if nodes.is_empty() => {
+            Verdict::without_gpus(all.iter().any(|it| labels::has_features(it)))
+        }
+        Ok(left) => {
+            let (sets, pods) = (operator.sets.all(pass), operator.pods.all(pass));
+            report::judge(&policy.spec, &nodes, &Survey::of(namespace, &sets, &pods), &left.waits)
+        }
+    };
+    Ok((verdict, plan.unheeded))
+}
+
+async fn publish(
+    operator: &Operator,
+    pass: &Pass,
+    policy: &Policy,
+    verdict: Verdict,
+    unheeded: &[String],
+) -> Result<()> {
+    let Verdict { state, is_error, reason, message } = verdict;
+    let (generation, now) = (policy.metadata.generation, time::whole_seconds_now());
+    let earlier = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let (states, cause) = (
+        [("Ready", state == State::Ready), ("Error", is_error)],
+        Cause { reason, message: &message, generation },
+    );
+    let mut conditions = settle(earlier, &states, &cause, &now);
+    if state != State::Ignored {
+        let names = format!("warren does not act on {}", unheeded.join(", "));
+        let cause = match unheeded.is_empty() {
+            true => Cause { reason: "None", message: "", generation },
+            false => Cause { reason: "NotSupported", message: &names, generation },
+        };
+        conditions.extend(settle(
+            earlier,
+            &[("FieldsIgnored", !unheeded.is_empty())],
+            &cause,
+            &now,
+        ));
+    }
+    let renew = |it: &mut ClusterPolicy| {
+        let status = it.status.get_or_insert_default();
+        status.namespace = if state == State::Ignored { "" } else { namespace::of(policy) }.into();
+        (status.state, status.conditions) = (state, conditions);
+    };
+    operator.policies.update_status(pass, policy, renew).await?;
+    if is_error
+        && earlier
+            .first()
+            .is_none_or(|it| (&*it.reason, it.observed_generation) != (reason, generation))
+    {
+        tracing::warn!("ClusterPolicy {}: {message}", policy.name());
+        operator.policies.warn(policy, reason, &message).await;
+    }
+    Ok(())
+}
+
+fn runtime(node: &Node) -> Option<&str> {
+    node.status.as_ref()?.node_info.as_ref()?.container_runtime_version.split(':').next()
+}

@@ -1,0 +1,114 @@
+//! Taking every node's upgrade a step on. One pass speaks for all, since they share the slots.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use warren_api::nvidia::UpgradePolicy;
+use warren_kit::{Error, Meta, Pass, Result};
+
+use super::{Operator, namespace};
+use crate::upgrade::{self, Occupants, Progress, Site, State, Survey, Turn};
+
+/// Users' pods are too many to watch.
+const LOOK_AGAIN: Duration = Duration::from_secs(3);
+
+pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
+    let nodes = operator.nodes.all(pass);
+    let Some(policy) = operator.in_force(pass) else {
+        let begun = nodes.iter().filter(|node| Progress::on(node).since.is_some());
+        return join_all(begun.map(|node| release(operator, node))).await.into_iter().collect();
+    };
+    // An heir does not know its namespace until it has taken over.
+    if policy.status.as_ref().is_none_or(|status| status.namespace.is_empty()) {
+        return Ok(());
+    }
+    let (rules, now) = (&policy.spec.driver.upgrade_policy, Timestamp::now().as_second());
+    let (sets, pods) = (operator.sets.all(pass), operator.pods.all(pass));
+    let survey = Survey::of(namespace::of(&policy), &sets, &pods);
+    let sites =
+        Vec::from_iter(nodes.iter().map(|node| survey.site(node).filter(|_| rules.auto_upgrade)));
+    let mut free = upgrade::free_slots(rules, &Vec::from_iter(sites.iter().flatten().copied()));
+    let turns = nodes.iter().zip(sites).map(|(node, site)| {
+        let has_slot = free > 0 && site.is_some_and(|site| upgrade::would_take_slot(site, rules));
+        free -= usize::from(has_slot);
+        async move {
+            match site {
+                Some(site) => {
+                    Box::pin(advance(operator, pass, node, site, rules, has_slot, now)).await
+                }
+                None => release(operator, node).await,
+            }
+        }
+    });
+    join_all(turns).await.into_iter().collect()
+}
+
+async fn advance(
+    operator: &Operator,
+    pass: &Pass,
+    node: &Arc<Node>,
+    site: Site<'_>,
+    policy: &UpgradePolicy,
+    has_slot: bool,
+    now: i64,
+) -> Result<()> {
+    let state = Progress::on(node).state;
+    let occupants =
+        &occupants(operator, pass, node, upgrade::occupants_needed(state, policy)).await?;
+    let step = upgrade::next(&Turn { site, policy, occupants, has_slot, now });
+    step.seconds_left.inspect(|left| pass.wake_in(Duration::from_secs((*left).into())));
+    let failure = (step.progress.state == State::Failed && state != State::Failed)
+        .then(|| step.progress.note.clone());
+    record(operator, node, step.progress, !site.has_foreign_driver()).await?;
+    if let Some(note) = failure {
+        operator.nodes.warn(node, "DriverUpgradeFailed", &note).await;
+    }
+    for pod in step.evict {
+        // One pod that cannot be evicted is for the deadline to report.
+        match operator.occupants.evict(pod).await {
+            Ok(true) => {
+                tracing::info!("evicted {} to upgrade the driver of {}", pod.key(), node.name())
+            }
+            Ok(false) => {}
+            Err(error) => tracing::warn!("cannot evict {}: {error}", pod.key()),
+        }
+    }
+    match site.driver.filter(|_| step.deletes_driver) {
+        Some(driver) => operator.pods.delete(driver).await,
+        None => Ok(()),
+    }
+}
+
+async fn occupants(
+    operator: &Operator,
+    pass: &Pass,
+    node: &Node,
+    selector: Option<&str>,
+) -> Result<Occupants> {
+    let Some(selector) = selector else { return Ok(Ok(Vec::new())) };
+    pass.wake_in(LOOK_AGAIN);
+    match operator.occupants.fetch_on(node.name(), selector).await {
+        Err(Error::Refused { message }) => Ok(Err(message)),
+        listed => listed.map(Ok),
+    }
+}
+
+/// Ends an upgrade that nothing stands behind any longer, and lifts its cordon.
+async fn release(operator: &Operator, node: &Arc<Node>) -> Result<()> {
+    record(operator, node, Progress::default(), false).await
+}
+
+async fn record(
+    operator: &Operator,
+    node: &Arc<Node>,
+    progress: Progress,
+    is_managed: bool,
+) -> Result<()> {
+    if progress.is_news(node, is_managed) {
+        Box::pin(operator.nodes.update(node, |node| progress.put_on(node, is_managed))).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! As much of a driver's or a validator's pod as is needed. A whole one takes some 40 KiB.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use warren_kit::Meta;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BriefPod {
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<Container>,
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Container {
+    restart_count: u32,
+}
+
+impl BriefPod {
+    pub fn node(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    pub fn has_owner(&self) -> bool {
+        self.metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let is_ready = |it: &Condition| it.r#type == "Ready" && it.status == "True";
+        !self.is_deleting() && self.status.conditions.iter().any(is_ready)
+    }
+
+    pub fn restarts(&self) -> u32 {
+        let all = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        all.map(|it| it.restart_count).max().unwrap_or(0)
+    }
+}
+
+impl k8s_openapi::Resource for BriefPod {
+    const API_VERSION: &'static str = "v1";
+    const GROUP: &'static str = "";
+    const KIND: &'static str = "Pod";
+    const VERSION: &'static str = "v1";
+    const URL_PATH_SEGMENT: &'static str = "pods";
+    type Scope = k8s_openapi::NamespaceResourceScope;
+}
+
+impl k8s_openapi::Metadata for BriefPod {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,148 @@
+//! The monitoring engine, DCGM, and the exporter of its metrics.
+
+use serde_json::{Value, json};
+use warren_api::nvidia::DcgmExporterSpec;
+
+use super::container::{Container, Mount};
+use super::operand::{Grants, Names, Operand};
+use super::setting::Setting;
+use super::{beneath, images, path};
+use crate::system::System;
+
+const ENGINE: Names = Names { app: "nvidia-dcgm", account: "nvidia-dcgm", deploy: "dcgm" };
+const EXPORTER: Names =
+    Names { app: "nvidia-dcgm-exporter", account: "nvidia-dcgm-exporter", deploy: "dcgm-exporter" };
+const ENGINE_PORT: u16 = 5555;
+const METRICS_PORT: u16 = 9400;
+const POD_RESOURCES: &str = "/var/lib/kubelet/pod-resources";
+const ENGINE_VARIABLE: &str = "DCGM_REMOTE_HOSTENGINE_INFO";
+const POD_VARIABLE: &str = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_";
+pub const LOCAL: Grants = &[("", "configmaps", "get list"), ("", "pods", "get list")];
+pub const READING_PODS: Grants = &[("", "pods", "get list watch")];
+
+fn has_engine(setting: &Setting) -> bool {
+    setting.is_current() && setting.spec.dcgm.operand.is_enabled()
+}
+
+pub fn engine<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
+    let spec = Some(&setting.spec.dcgm.operand).filter(|_| has_engine(setting))?;
+    let probe = json!({ "tcpSocket": { "port": ENGINE_PORT }, "initialDelaySeconds": 15 });
+    let main = serving(setting.main("nvidia-dcgm-ctr", &images::ENGINE, spec), "dcgm", ENGINE_PORT);
+    let service = service(ENGINE, "dcgm", ENGINE_PORT, "ClusterIP", "Local");
+    Some(Operand {
+        companions: vec![("Service", ENGINE.app, service)],
+        ..Operand::gated(setting, ENGINE, spec, probed(main, &probe))
+    })
+}
+
+pub fn exporter<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
+    let spec = Some(&setting.spec.dcgm_exporter).filter(|spec| spec.operand.is_enabled())?;
+    let (jobs, usual) = (&spec.hpc_job_mapping, "/var/lib/dcgm-exporter/job-mapping");
+    let jobs =
+        jobs.enabled.then(|| path("dcgmExporter.hpcJobMapping.directory", &jobs.directory, usual));
+    let mut main = exporting(setting, spec);
+    if let Some(Ok(folder)) = &jobs {
+        main = main
+            .set("DCGM_HPC_JOB_MAPPING_DIR", folder)
+            .mount(Mount::made("hpc-job-mapping", folder).read_only());
+    }
+    let or =
+        |given: &'a String, usual| Some(given.trim()).filter(|it| !it.is_empty()).unwrap_or(usual);
+    let (kind, traffic) =
+        (or(&spec.service.kind, "ClusterIP"), or(&spec.service.internal_traffic_policy, "Cluster"));
+    let mut service = service(EXPORTER, "gpu-metrics", METRICS_PORT, kind, traffic);
+    service["metadata"] = json!({ "annotations": { "prometheus.io/scrape": "true" } });
+
+    let env = &spec.operand.env;
+    let reads_pods = spec.enable_pod_labels
+        || spec.enable_pod_uid
+        || env.iter().any(|it| it.name.starts_with(POD_VARIABLE));
+    let mut operand = Operand {
+        local: LOCAL,
+        global: if reads_pods { READING_PODS } else { &[] },
+        companions: vec![("Service", EXPORTER.app, service)],
+        mistakes: Vec::from_iter(jobs.and_then(Result::err)),
+        ..Operand::gated(setting, EXPORTER, &spec.operand, main)
+    };
+    if !setting.is_current() && setting.surroundings.systems.iter().any(System::is_red_hat) {
+        relabel_socket(setting, &mut operand);
+    }
+    if env.iter().any(|it| it.name == ENGINE_VARIABLE && it.value.starts_with("localhost")) {
+        operand = operand
+            .with_pod(json!({ "hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet" }));
+    }
+    let pod = json!({ "hostPID": spec.host_pid.then_some(true) });
+    Some(
+        operand
+            .with_template(json!({ "metadata": { "annotations": spec.annotations }, "spec": pod })),
+    )
+}
+
+fn exporting(setting: &Setting, spec: &DcgmExporterSpec) -> Container {
+    let has_config = !spec.config.name.trim().is_empty();
+    let name = if has_config { "dcgm-metrics.csv" } else { "dcp-metrics-included.csv" };
+    let (file, allowed) =
+        (beneath("/etc/dcgm-exporter", name), spec.pod_label_allowlist_regex.join(","));
+    let main = serving(
+        setting.main(EXPORTER.app, &images::EXPORTER, &spec.operand),
+        "metrics",
+        METRICS_PORT,
+    )
+    .set("DCGM_EXPORTER_LISTEN", &format!(":{METRICS_PORT}"))
+    .set("DCGM_EXPORTER_KUBERNETES", "true")
+    .when(has_engine(setting), |it| {
+        it.set(ENGINE_VARIABLE, &format!("{}:{ENGINE_PORT}", ENGINE.app))
+    })
+    .when(spec.enable_pod_labels, |it| it.set(&format!("{POD_VARIABLE}LABELS"), "true"))
+    .when(spec.enable_pod_uid, |it| it.set(&format!("{POD_VARIABLE}UID"), "true"))
+    .when(!allowed.is_empty(), |it| {
+        it.set("DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX", &allowed)
+    })
+    .when(has_config, |it| {
+        it.mount(Mount::config_map("metrics-config", &spec.config.name, &file).file(name))
+    })
+    .mount(pod_resources(setting).read_only());
+    if !setting.is_current() {
+        return main.args(&["-f", &file]);
+    }
+    let probe = json!({ "httpGet": { "port": METRICS_PORT, "path": "/health" }, "initialDelaySeconds": 45 });
+    probed(main, &probe).set("DCGM_EXPORTER_COLLECTORS", &file).knowing_its_node()
+}
+
+/// SELinux would keep the early exporter from the kubelet's socket. Other nodes may not have it.
+fn relabel_socket(setting: &Setting, operand: &mut Operand) {
+    let script = format!(
+        "#!/bin/sh\nchcon --recursive --type container_file_t {POD_RESOURCES} || echo going on\n"
+    );
+    operand.companions.push((
+        "ConfigMap",
+        EXPORTER.app,
+        json!({ "data": { "entrypoint.sh": script } }),
+    ));
+    let source = json!({ "configMap": { "name": EXPORTER.app, "defaultMode": 0o700 } });
+    let image = setting.image(&images::SHELL, &setting.spec.operator.init_container);
+    let init = Container::new("init-pod-nvidia-metrics-exporter", image)
+        .runs(&["/bin/entrypoint.sh"])
+        .mount(Mount::of("init-config", source, "/bin/entrypoint.sh").file("entrypoint.sh"))
+        .mount(pod_resources(setting));
+    operand.inits.push(init);
+}
+
+fn pod_resources(setting: &Setting) -> Mount {
+    Mount::host("pod-gpu-resources", &beneath(&setting.kubelet_folder, "pod-resources"))
+        .at(POD_RESOURCES)
+}
+
+fn serving(container: Container, name: &str, port: u16) -> Container {
+    container.with(json!({ "ports": [{ "name": name, "containerPort": port }] }))
+}
+
+fn probed(container: Container, probe: &Value) -> Container {
+    container.with(json!({ "livenessProbe": probe, "readinessProbe": probe }))
+}
+
+fn service(names: Names, port_name: &str, port: u16, kind: &str, traffic: &str) -> Value {
+    let ports = json!([{ "name": port_name, "protocol": "TCP", "port": port, "targetPort": port }]);
+    let selector = json!({ "app": names.app });
+    json!({ "spec": { "type": kind, "internalTrafficPolicy": traffic, "selector": selector, "ports": ports } })
+}

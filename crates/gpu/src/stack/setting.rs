@@ -1,0 +1,200 @@
+//! What every program's description goes by.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use warren_api::nvidia::{ClusterPolicySpec, ImageSpec, OperandSpec, UpdateStrategy};
+
+use super::container::{Container, Mount};
+use super::images::{self, Generation, Image, Overrides, Source};
+use super::{DEFAULT_NAMESPACE, Fault, beneath, path};
+use crate::system::System;
+use crate::upgrade::Share;
+
+/// Where a driver's container puts its root.
+pub const DRIVER_ROOT: &str = "/run/nvidia/driver";
+/// Each check leaves a file here, and the programs that depend on it wait for that.
+pub const VALIDATIONS: &str = "/run/nvidia/validations";
+
+/// What a plan depends on besides the policy.
+pub struct Surroundings<'a> {
+    pub namespace: &'a str,
+    pub systems: BTreeSet<System>,
+    /// As GPU nodes report them, less the versions.
+    pub runtimes: BTreeSet<&'a str>,
+    pub overrides: &'a Overrides,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runtime {
+    Containerd,
+    Crio,
+    Docker,
+}
+
+pub struct Setting<'a> {
+    pub spec: &'a ClusterPolicySpec,
+    pub surroundings: &'a Surroundings<'a>,
+    pub generation: Generation,
+    pub runtime: Runtime,
+    pub validator: Image,
+    pub update_strategy: Value,
+    /// These are folders on a node.
+    pub root: String,
+    pub driver_folder: String,
+    pub toolkit_folder: String,
+    pub kubelet_folder: String,
+}
+
+impl Runtime {
+    /// In order of preference, for nodes that differ.
+    const ALL: [Self; 3] = [Self::Containerd, Self::Crio, Self::Docker];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Containerd => "containerd",
+            Self::Crio => "crio",
+            Self::Docker => "docker",
+        }
+    }
+
+    pub fn is_called(self, name: &str) -> bool {
+        name.replace('-', "") == self.name()
+    }
+}
+
+impl<'a> Setting<'a> {
+    pub fn new(spec: &'a ClusterPolicySpec, surroundings: &'a Surroundings) -> Result<Self, Fault> {
+        let generation = Generation::of(spec);
+        let source = &spec.validator.operand.source;
+        let validator = images::VALIDATOR.image(source, generation, surroundings.overrides);
+        validator.reference.clone()?;
+        if generation == Generation::First && surroundings.namespace != DEFAULT_NAMESPACE {
+            return Err(Fault::Namespace(surroundings.namespace.into()));
+        }
+        let paths = &spec.host_paths;
+        let (root, driver_folder) = match generation {
+            Generation::First => ("/".into(), spec.driver.root().into()),
+            Generation::Current => (
+                path("hostPaths.rootFS", &paths.root_fs, "/")?,
+                path("hostPaths.driverInstallDir", &paths.driver_install_dir, DRIVER_ROOT)?,
+            ),
+        };
+        Ok(Self {
+            spec,
+            surroundings,
+            generation,
+            runtime: runtime(spec, generation, &surroundings.runtimes)?,
+            validator,
+            update_strategy: update_strategy(spec)?,
+            root,
+            driver_folder,
+            toolkit_folder: path(
+                "toolkit.installDir",
+                &spec.toolkit.install_dir,
+                "/usr/local/nvidia",
+            )?,
+            kubelet_folder: path(
+                "hostPaths.kubeletRootDir",
+                &paths.kubelet_root_dir,
+                "/var/lib/kubelet",
+            )?,
+        })
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.generation == Generation::Current
+    }
+
+    pub fn has_cdi(&self) -> bool {
+        self.is_current() && self.spec.cdi.enabled != Some(false)
+    }
+
+    pub fn runtime_class(&self) -> &str {
+        Some(self.spec.operator.runtime_class.trim())
+            .filter(|it| !it.is_empty())
+            .unwrap_or("nvidia")
+    }
+
+    /// That of the pods that need the driver. Without one, a hook or the default runtime gives it.
+    pub fn class_of_pods(&self) -> Option<&str> {
+        let is_needed = match self.runtime {
+            Runtime::Containerd => true,
+            Runtime::Crio => self.has_cdi(),
+            Runtime::Docker => self.is_current(),
+        };
+        is_needed.then(|| self.runtime_class())
+    }
+
+    pub fn image(&self, source: &Source, spec: &ImageSpec) -> Image {
+        source.image(spec, self.generation, self.surroundings.overrides)
+    }
+
+    /// A program's own container.
+    pub fn main(&self, name: &'static str, source: &Source, spec: &OperandSpec) -> Container {
+        Container::new(name, self.image(source, &spec.source)).configured_by(spec)
+    }
+
+    /// Gives a current program the node's root, as `/host`.
+    pub fn with_host(&self, container: Container, mount: fn(Mount) -> Mount) -> Container {
+        let host = Mount::host("host-root", &self.root).at("/host").following();
+        container.mount(mount(host)).when(self.root != "/", |it| it.set("HOST_ROOT", &self.root))
+    }
+
+    /// Starts a current program once the driver has been checked, with the variables in which the
+    /// check says where that is. `prelude` is more for the shell to do first.
+    pub fn after_driver(&self, container: Container, prelude: &str, program: &str) -> Container {
+        let script = format!(
+            "file={VALIDATIONS}/driver-ready\n\
+             while [ ! -f $file ]; do echo \"waiting for $file\"; sleep 2; done\n\
+             set -a; . $file\n{prelude}\nexec \"$0\" \"$@\""
+        );
+        container
+            .runs(&["/bin/sh", "-c", &script, program])
+            .mount(Mount::validations())
+            .mount(
+                Mount::made("driver-install-dir", &self.driver_folder)
+                    .at("/driver-root")
+                    .following(),
+            )
+            .mount(Mount::made("cdi-root", "/var/run/cdi"))
+    }
+
+    /// For the programs that describe devices to the runtime.
+    pub fn with_cdi(&self, container: Container) -> Container {
+        let hook = beneath(&self.toolkit_folder, "toolkit/nvidia-cdi-hook");
+        let has_hook = self.has_cdi() && self.spec.toolkit.operand.is_enabled();
+        container
+            .when(self.has_cdi(), |it| it.set("CDI_ENABLED", "true"))
+            .when(has_hook, |it| it.set("NVIDIA_CDI_HOOK_PATH", &hook))
+    }
+}
+
+/// Current policies often have a default in them that no node uses.
+fn runtime(
+    spec: &ClusterPolicySpec,
+    generation: Generation,
+    reported: &BTreeSet<&str>,
+) -> Result<Runtime, Fault> {
+    let name = spec.operator.default_runtime.trim();
+    let asked = Runtime::ALL.into_iter().find(|runtime| runtime.is_called(name));
+    if asked.is_none() && !name.is_empty() {
+        return Err(Fault::Runtime(name.into()));
+    }
+    let found = Runtime::ALL.into_iter().find(|it| reported.iter().any(|name| it.is_called(name)));
+    let chosen = if generation == Generation::First { asked.or(found) } else { found.or(asked) };
+    Ok(chosen.unwrap_or(Runtime::Containerd))
+}
+
+fn update_strategy(spec: &ClusterPolicySpec) -> Result<Value, Fault> {
+    if spec.daemonsets.update_strategy == UpdateStrategy::OnDelete {
+        return Ok(json!({ "type": "OnDelete" }));
+    }
+    let given = spec.daemonsets.rolling_update.max_unavailable.trim();
+    let most = match Share::parse(if given.is_empty() { "1" } else { given }) {
+        Some(Share::Count(count)) => json!(count),
+        Some(Share::Percent(percent)) => json!(format!("{percent}%")),
+        None => return Err(Fault::Share("daemonsets.rollingUpdate.maxUnavailable", given.into())),
+    };
+    Ok(json!({ "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": most } }))
+}

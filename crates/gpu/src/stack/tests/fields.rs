@@ -1,0 +1,130 @@
+//! Every field of the schema, set in turn.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use warren_api::nvidia::ClusterPolicy;
+
+use super::*;
+
+/// Each path with a value that is not its default.
+fn leaves(schema: &Value, path: &str, found: &mut Vec<(String, Value)>) {
+    let name = path.rsplit('.').next().unwrap();
+    let value = match (schema["type"].as_str(), schema["properties"].as_object()) {
+        (_, Some(fields)) => {
+            return fields
+                .iter()
+                .for_each(|(name, it)| leaves(it, &format!("{path}.{name}"), found));
+        }
+        _ if schema["enum"].is_array() => schema["enum"][1].clone(),
+        _ if name == "defaultRuntime" => json!("docker"),
+        _ if name == "imagePullPolicy" => json!("Never"),
+        _ if name == "maxUnavailable" => json!("7"),
+        (Some("boolean"), _) => json!(true),
+        (Some("integer"), _) => json!(7),
+        (Some("string"), _) => json!("/text"),
+        (Some("array"), _) if schema["items"]["type"] == "string" => json!(["text"]),
+        (Some("array"), _) => json!([{ "name": "TEXT", "key": "text" }]),
+        _ => json!({ "text": "text" }),
+    };
+    found.push((path.into(), value));
+}
+
+fn all_leaves() -> Vec<(String, Value)> {
+    let (crd, mut found) = (json!(ClusterPolicy::crd()), Vec::new());
+    leaves(
+        &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
+        "",
+        &mut found,
+    );
+    found
+}
+
+fn with(mut spec: Value, path: &str, value: &Value) -> Value {
+    *path.split('.').skip(1).fold(&mut spec, |it, name| &mut it[name]) = value.clone();
+    spec
+}
+
+#[test]
+fn each_field_changes_the_objects_or_is_named() {
+    // What other fields need in order to matter.
+    let current = json!({
+        "driver": {
+            "repoConfig": { "configMapName": "a" },
+            "licensingConfig": { "configMapName": "a" },
+            "upgradePolicy": { "autoUpgrade": true },
+        },
+        "devicePlugin": { "config": { "name": "a" } },
+        "dcgmExporter": { "hpcJobMapping": { "enabled": true } },
+    });
+    // These concern Nodes and the namespace.
+    let elsewhere = [".driver.upgradePolicy", ".migManager.config.default", ".psa", ".psp"];
+    let mut all = all_leaves();
+    all.retain(|(path, _)| !elsewhere.iter().any(|it| path.starts_with(it)));
+    assert!(all.len() > 200);
+    for base in [early(current.clone()), current] {
+        let before = planned(base.clone());
+        for (path, value) in &all {
+            let values = if value.is_boolean() {
+                vec![json!(true), json!(false)]
+            } else {
+                vec![value.clone()]
+            };
+            let is_noticed = |value| match try_on(
+                &with(base.clone(), path, value),
+                &[("ubuntu", "22.04"), ("rhel", "9.4")],
+                &[],
+            ) {
+                Ok(after) => {
+                    let names =
+                        |note: &String| path[1..].starts_with(note.split(' ').next().unwrap());
+                    after.objects != before.objects || after.unheeded.iter().any(names)
+                }
+                Err(_) => true,
+            };
+            assert!(values.iter().any(is_noticed), "{path} in {base}");
+        }
+    }
+}
+
+#[test]
+fn what_is_off_or_usual_is_not_named() {
+    let off = json!({
+        "gds": { "enabled": false, "image": "a" },
+        "driver": { "rdma": { "enabled": false }, "certConfig": { "name": "" } },
+        "devicePlugin": { "mps": { "root": "/run/nvidia/mps" } },
+        "kataManager": { "config": {} },
+        "hostPaths": { "rootFS": "/", "driverInstallDir": "/run/nvidia/driver" },
+    });
+    assert_eq!([planned(early(off.clone())).unheeded, planned(off).unheeded], [[""; 0]; 2]);
+    let on = json!({ "gds": { "enabled": true }, "operator": { "defaultRuntime": "docker" } });
+    let unheeded = try_on(&on, &[], &["cri-o"]).unwrap().unheeded;
+    assert_eq!(unheeded, ["gds", "operator.defaultRuntime (the nodes run crio)"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 32, ..Default::default() })]
+
+    #[test]
+    fn any_policy_has_whole_pods_and_grants_only_what_the_operator_holds(
+        chosen in proptest::sample::subsequence(all_leaves(), 0..40),
+        is_early: bool,
+    ) {
+        let base = if is_early { early(json!({})) } else { json!({}) };
+        let spec = chosen.iter().fold(base, |spec, (path, value)| with(spec, path, value));
+        let (plan, held) = (try_on(&spec, &[("rhel", "9.4")], &[]), json!(all_rules()));
+        for object in plan.iter().flat_map(|plan| &plan.objects).map(Planned::object) {
+            let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+            for rule in items(&object["rules"]) {
+                let own = items(&held).into_iter().find(|it| it["resources"] == rule["resources"]);
+                let own = items(&own.unwrap_or_default()["verbs"]);
+                prop_assert!(items(&rule["verbs"]).iter().all(|verb| own.contains(verb)), "{rule}");
+            }
+            let pod = &object["spec"]["template"]["spec"];
+            for container in [items(&pod["containers"]), items(&pod["initContainers"])].concat() {
+                for mount in items(&container["volumeMounts"]) {
+                    prop_assert!(items(&pod["volumes"]).iter().any(|it| it["name"] == mount["name"]));
+                }
+            }
+        }
+    }
+}

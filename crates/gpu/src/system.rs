@@ -1,0 +1,54 @@
+//! A node's operating system, which decides its driver's image.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::Node;
+use warren_kit::Meta;
+
+/// The system whose driver a node is to run. Unlike a feature label, this does not come and go.
+pub const SYSTEM_LABEL: &str = "warren.internal/gpu-os";
+pub const ID_LABEL: &str = "feature.node.kubernetes.io/system-os_release.ID";
+const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
+/// So that the name of its DaemonSet fits in a label.
+const LONGEST: usize = 38;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct System {
+    pub id: String,
+    pub version: String,
+}
+
+impl System {
+    /// What feature discovery says now.
+    pub fn reported_by(node: &Node) -> Option<Self> {
+        Self::new(node.label(ID_LABEL)?, node.label(VERSION_LABEL)?)
+    }
+
+    pub fn recorded_on(node: &Node) -> Option<Self> {
+        let (id, version) = node.label(SYSTEM_LABEL)?.split_once('_')?;
+        Self::new(id, version)
+    }
+
+    /// Both parts have to do in an object's name.
+    pub fn new(id: &str, version: &str) -> Option<Self> {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        let is_word = |word: &str| !word.is_empty() && word.chars().all(is_plain);
+        let is_sound = [id, version].iter().all(|text| text.split(['.', '-']).all(is_word));
+        (is_sound && id.len() + version.len() <= LONGEST)
+            .then(|| Self { id: id.into(), version: version.into() })
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}_{}", self.id, self.version)
+    }
+
+    pub fn is_red_hat(&self) -> bool {
+        ["rhel", "rhcos"].contains(&&*self.id)
+    }
+}
+
+impl fmt::Display for System {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.id, self.version)
+    }
+}

@@ -1,0 +1,125 @@
+//! How far a node's upgrade has got, as its Node records it.
+
+use k8s_openapi::api::core::v1::Node;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use warren_kit::Meta;
+
+use super::is_cordoned;
+
+const STATE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
+/// Tells the driver manager to leave evictions and the cordon to us.
+const ENABLED_ANNOTATION: &str = "nvidia.com/gpu-driver-upgrade-enabled";
+pub const REQUEST_ANNOTATION: &str = "nvidia.com/gpu-driver-upgrade-requested";
+const RECORD_ANNOTATION: &str = "warren.internal/driver-upgrade";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum State {
+    #[default]
+    Unknown,
+    Done,
+    Required,
+    Cordon,
+    WaitForJobs,
+    PodDeletion,
+    Drain,
+    PodRestart,
+    Validation,
+    Uncordon,
+    Failed,
+}
+
+const STATES: [(State, &str); 10] = [
+    (State::Done, "upgrade-done"),
+    (State::Required, "upgrade-required"),
+    (State::Cordon, "cordon-required"),
+    (State::WaitForJobs, "wait-for-jobs-required"),
+    (State::PodDeletion, "pod-deletion-required"),
+    (State::Drain, "drain-required"),
+    (State::PodRestart, "pod-restart-required"),
+    (State::Validation, "validation-required"),
+    (State::Uncordon, "uncordon-required"),
+    (State::Failed, "upgrade-failed"),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    #[serde(skip)]
+    pub state: State,
+    /// When the state began, in Unix seconds.
+    pub since: Option<i64>,
+    /// The cordon is ours to lift.
+    pub has_cordoned: bool,
+    /// The pods that use GPUs have gone.
+    pub is_cleared: bool,
+    /// The UID of a driver's pod that somebody asked to have replaced, though it may be current.
+    pub requested_for: Option<String>,
+    /// What is awaited, or what went wrong.
+    pub note: String,
+}
+
+impl State {
+    pub fn word(self) -> Option<&'static str> {
+        STATES.iter().find(|(state, _)| *state == self).map(|(_, word)| *word)
+    }
+
+    /// A failed node counts, so that a bad driver does not go on to the next.
+    pub fn takes_a_slot(self) -> bool {
+        self >= Self::Cordon
+    }
+
+    pub fn needs_cordon(self) -> bool {
+        (Self::WaitForJobs..=Self::PodRestart).contains(&self)
+    }
+}
+
+impl Progress {
+    pub fn on(node: &Node) -> Self {
+        let state = STATES.iter().find(|(_, word)| node.label(STATE_LABEL) == Some(word));
+        let record =
+            node.annotation(RECORD_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
+        Self {
+            state: state.map(|(state, _)| *state).unwrap_or_default(),
+            ..record.unwrap_or_default()
+        }
+    }
+
+    /// Whether [`Self::put_on`] has anything to change.
+    pub fn is_news(&self, node: &Node, is_managed: bool) -> bool {
+        *self != Self::on(node)
+            || is_managed != (node.annotation(ENABLED_ANNOTATION) == Some("true"))
+            || (self.state.needs_cordon() && !is_cordoned(node))
+    }
+
+    /// Also cordons the node, or lifts the cordon. `is_managed` if the policy upgrades it.
+    pub fn put_on(mut self, node: &mut Node, is_managed: bool) {
+        let earlier = Self::on(node);
+        if self.state.needs_cordon() && !is_cordoned(node) {
+            node.spec.get_or_insert_default().unschedulable = Some(true);
+            self.has_cordoned = true;
+        }
+        if self.requested_for.is_some() && self.state != earlier.state {
+            node.remove_annotation(REQUEST_ANNOTATION);
+        }
+        if self.state > State::Done {
+            let mut record = json!(self);
+            record["version"] = json!(VERSION);
+            node.set_annotation(RECORD_ANNOTATION, record.to_string());
+        } else {
+            node.remove_annotation(RECORD_ANNOTATION);
+            if let Some(spec) = node.spec.as_mut().filter(|_| earlier.has_cordoned) {
+                spec.unschedulable = None;
+            }
+        }
+        match self.state.word() {
+            Some(word) => node.set_label(STATE_LABEL, word),
+            None => node.remove_label(STATE_LABEL),
+        }
+        match is_managed {
+            true => node.set_annotation(ENABLED_ANNOTATION, "true"),
+            false => node.remove_annotation(ENABLED_ANNOTATION),
+        }
+    }
+}

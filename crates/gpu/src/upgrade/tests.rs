@@ -1,0 +1,287 @@
+use k8s_openapi::api::core::v1::Pod;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, from_value, json};
+use warren_api::nvidia::UpgradePolicy;
+
+use super::State::*;
+use super::*;
+use crate::labels::deploy_label;
+
+/// One node, and Kubernetes' part. A driver's version is its revision and then its install.
+struct World {
+    node: Node,
+    wanted: [u8; 2],
+    running: Option<[u8; 2]>,
+    pods_made: u8,
+    is_driver_ready: bool,
+    is_validator_ready: bool,
+    occupants: Vec<Pod>,
+    is_evicting_allowed: bool,
+    policy: UpgradePolicy,
+    now: i64,
+}
+
+fn occupant(resource: &str, controller: Option<&str>) -> Pod {
+    let owners = Vec::from_iter(controller.map(|kind| json!({ "apiVersion": "v1", "kind": kind, "name": "a", "uid": "a", "controller": true })));
+    let containers = json!([{ "name": "a", "resources": { "limits": { resource: "1" } } }]);
+    let metadata = json!({ "name": resource, "namespace": "jobs", "ownerReferences": owners });
+    from_value(json!({ "metadata": metadata, "spec": { "containers": containers } })).unwrap()
+}
+
+impl World {
+    fn new(policy: Value) -> Self {
+        let labels = json!({ deploy_label("operator-validator"): "true" });
+        let status = json!({ "conditions": [{ "type": "Ready", "status": "True" }] });
+        Self {
+            node: from_value(
+                json!({ "metadata": { "labels": labels }, "spec": {}, "status": status }),
+            )
+            .unwrap(),
+            wanted: [2, 2],
+            running: Some([1, 1]),
+            pods_made: 0,
+            is_driver_ready: true,
+            is_validator_ready: true,
+            occupants: vec![occupant("nvidia.com/gpu", Some("Job")), occupant("cpu", Some("Job"))],
+            is_evicting_allowed: true,
+            policy: from_value(policy).unwrap(),
+            now: 0,
+        }
+    }
+
+    fn with_site<T>(&self, look: impl FnOnce(Site) -> T) -> T {
+        let metadata = |[revision, install]: [u8; 2]| {
+            let annotations = json!({ REVISION_ANNOTATION: revision.to_string(), INSTALL_ANNOTATION: install.to_string() });
+            json!({ "annotations": annotations, "uid": self.pods_made.to_string() })
+        };
+        let pod = |metadata, is_ready| -> BriefPod {
+            let ready =
+                json!({ "type": "Ready", "status": if is_ready { "True" } else { "False" } });
+            from_value(json!({ "metadata": metadata, "status": { "conditions": [ready] } }))
+                .unwrap()
+        };
+        let set = json!({ "metadata": {}, "spec": { "selector": {}, "template": { "metadata": metadata(self.wanted) } } });
+        let driver = self.running.map(|version| pod(metadata(version), self.is_driver_ready));
+        let validator = pod(json!({}), self.is_validator_ready);
+        look(Site {
+            node: &self.node,
+            set: &from_value(set).unwrap(),
+            driver: driver.as_ref(),
+            validator: Some(&validator),
+        })
+    }
+
+    fn turn(&mut self) -> State {
+        let mut seen = self.occupants.clone();
+        // No pod has labels.
+        seen.retain(|_| {
+            occupants_needed(Progress::on(&self.node).state, &self.policy)
+                .is_some_and(|it| it != "none")
+        });
+        let occupants = &Ok(seen);
+        let (progress, evicted, deletes_driver) = self.with_site(|site| {
+            let step = next(&Turn {
+                site,
+                policy: &self.policy,
+                occupants,
+                has_slot: true,
+                now: self.now,
+            });
+            (step.progress, Vec::from_iter(step.evict.into_iter().cloned()), step.deletes_driver)
+        });
+        assert!(is_cordoned(&self.node) || (evicted.is_empty() && !deletes_driver));
+        self.occupants.retain(|pod| !(self.is_evicting_allowed && evicted.contains(pod)));
+        if self.running.is_none() {
+            (self.running, self.pods_made) = (Some(self.wanted), self.pods_made + 1);
+        }
+        if deletes_driver {
+            let is_unloaded = self.running.take().unwrap()[1] != self.wanted[1];
+            assert!(
+                !is_unloaded || !self.occupants.iter().any(evictions::uses_gpu),
+                "under running work"
+            );
+        }
+        if progress.is_news(&self.node, true) {
+            progress.put_on(&mut self.node, true);
+        }
+        Progress::on(&self.node).state
+    }
+
+    /// The states that it passes through.
+    fn run(&mut self) -> Vec<State> {
+        let mut states = Vec::from_iter((0..20).map(|_| self.turn()));
+        states.dedup();
+        states
+    }
+
+    fn run_after(&mut self, seconds: i64) -> Vec<State> {
+        self.now += seconds;
+        self.run()
+    }
+}
+
+#[test]
+fn a_node_goes_through_every_state_and_loses_only_its_gpu_pods() {
+    let mut world = World::new(json!({}));
+    world.occupants.push(occupant("nvidia.com/mig-1g.5gb", Some("ReplicaSet")));
+    assert_eq!(
+        world.run(),
+        [Required, Cordon, WaitForJobs, PodDeletion, Drain, PodRestart, Validation, Uncordon, Done]
+    );
+    assert_eq!(
+        (world.running, world.occupants.len(), is_cordoned(&world.node)),
+        (Some([2, 2]), 1, false)
+    );
+}
+
+#[test]
+fn a_change_that_needs_only_a_restart_evicts_nothing_and_an_earlier_cordon_stays() {
+    let mut world = World { wanted: [2, 1], ..World::new(json!({ "drain": { "enable": true } })) };
+    world.node.spec.as_mut().unwrap().unschedulable = Some(true);
+    assert_eq!(world.run(), [Required, Cordon, PodRestart, Validation, Uncordon, Done]);
+    assert_eq!((world.occupants.len(), is_cordoned(&world.node)), (2, true));
+}
+
+#[test]
+fn jobs_are_awaited_until_their_time_is_up_and_a_drain_spares_daemons() {
+    let wait = json!({ "podSelector": "a", "timeoutSeconds": 100 });
+    let mut world = World::new(json!({ "waitForCompletion": wait, "drain": { "enable": true } }));
+    world.occupants.push(occupant("memory", Some("DaemonSet")));
+    world.run();
+    assert_eq!((world.run_after(99), world.occupants.len()), (vec![WaitForJobs], 3));
+    assert_eq!((world.run_after(1).pop(), world.occupants.len()), (Some(Done), 1));
+}
+
+#[test]
+fn a_pod_that_may_not_be_evicted_fails_the_node_and_spares_the_others() {
+    let mut world = World::new(json!({}));
+    world.occupants.push(occupant("nvidia.com/gpu.shared", None));
+    world.run();
+    assert_eq!((world.run_after(300), world.occupants.len()), (vec![Failed], 3));
+    assert!(
+        Progress::on(&world.node).note.contains("jobs/nvidia.com/gpu.shared has no controller")
+    );
+
+    world.policy.pod_deletion.force = true;
+    assert_eq!(world.run(), [Failed]);
+    world.node.set_annotation(progress::REQUEST_ANNOTATION, "true");
+    assert_eq!((world.run().pop(), world.pods_made), (Some(Done), 1));
+}
+
+#[test]
+fn a_drain_of_other_pods_does_not_vouch_for_those_with_gpus() {
+    let drain = json!({ "enable": true, "podSelector": "none" });
+    let mut world = World { is_evicting_allowed: false, ..World::new(json!({ "drain": drain })) };
+    world.run();
+    assert_eq!((world.run_after(300), world.running), (vec![Drain, Failed], Some([1, 1])));
+}
+
+#[test]
+fn a_bad_driver_fails_its_node_until_the_policy_is_mended() {
+    let mut world = World { is_driver_ready: false, ..World::new(json!({})) };
+    world.run();
+    assert_eq!(world.run_after(1800), [Failed]);
+    world.wanted = [3, 3];
+    assert_eq!((world.run().pop(), world.running), (Some(PodRestart), Some([3, 3])));
+    (world.is_driver_ready, world.is_validator_ready) = (true, false);
+    world.run();
+    assert_eq!(world.run_after(600), [Failed]);
+    world.is_validator_ready = true;
+    assert_eq!((world.run(), is_cordoned(&world.node)), (vec![Uncordon, Done], false));
+}
+
+#[test]
+fn a_request_replaces_a_current_driver_once_and_a_skipped_node_waits() {
+    let mut world = World { wanted: [1, 1], ..World::new(json!({})) };
+    assert_eq!(world.run(), [Done]);
+    world.node.set_annotation(progress::REQUEST_ANNOTATION, "true");
+    world.node.set_label("nvidia.com/gpu-driver-upgrade.skip", "true");
+    assert_eq!(world.run(), [Required]);
+    world.node.remove_label("nvidia.com/gpu-driver-upgrade.skip");
+    assert_eq!((world.run().pop(), world.pods_made, world.occupants.len()), (Some(Done), 1, 1));
+}
+
+#[test]
+fn nodes_that_are_out_for_any_reason_use_up_the_slots() {
+    let (idle, mut failed, mut cordoned) =
+        (World::new(json!({})), Node::default(), Node::default());
+    failed.clone_from(&idle.node);
+    Progress { state: Failed, ..Progress::default() }.put_on(&mut failed, true);
+    cordoned.clone_from(&idle.node);
+    cordoned.spec.as_mut().unwrap().unschedulable = Some(true);
+    let (open, unready) = (&idle.node, &Node::default());
+    for (parallel, unavailable, odd, expected) in [
+        (1, json!("25%"), open, 1),
+        (0, json!("25%"), open, 3),
+        (0, json!("25%"), unready, 2),
+        (1, json!(2), &cordoned, 1),
+        (1, json!(1), &cordoned, 0),
+        (1, json!("100%"), &failed, 0),
+        (1, json!("some"), open, 0),
+    ] {
+        let policy =
+            from_value(json!({ "maxParallelUpgrades": parallel, "maxUnavailable": unavailable }))
+                .unwrap();
+        let free = idle.with_site(|site| {
+            free_slots(&policy, &[vec![site; 8], vec![Site { node: odd, ..site }]].concat())
+        });
+        assert_eq!(free, expected, "{policy:?}");
+    }
+}
+
+#[test]
+fn the_released_record_is_read() {
+    let mut node = World::new(json!({})).node;
+    node.set_label("nvidia.com/gpu-driver-upgrade-state", "pod-restart-required");
+    let record = r#"{"hasCordoned":true,"isCleared":true,"note":"n","requestedFor":"u","since":7,"version":1}"#;
+    node.set_annotation("warren.internal/driver-upgrade", record);
+    let (since, requested_for, note) = (Some(7), Some("u".into()), "n".into());
+    let expected = Progress {
+        state: PodRestart,
+        since,
+        has_cordoned: true,
+        is_cleared: true,
+        requested_for,
+        note,
+    };
+    assert_eq!(Progress::on(&node), expected);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    /// `World::turn` holds the checks on each step.
+    #[test]
+    fn whatever_happens_no_driver_is_unloaded_under_work_and_the_node_comes_back(
+        events in proptest::collection::vec(0..20_u8, 0..80),
+        drains: bool,
+    ) {
+        let mut world = World::new(json!({ "drain": { "enable": drains } }));
+        for event in events {
+            match event {
+                0 => world.wanted[0] += 1,
+                1 => world.wanted = world.wanted.map(|it| it + 1),
+                2 => world.is_driver_ready ^= true,
+                3 => world.is_validator_ready ^= true,
+                4 => world.is_evicting_allowed ^= true,
+                5 => world.now += 2000,
+                6 | 7 => {
+                    if event == 6 {
+                        world.node.spec.as_mut().unwrap().unschedulable = None;
+                    }
+                    if !is_cordoned(&world.node) {
+                        world.occupants.push(occupant("nvidia.com/gpu", Some("Job")));
+                    }
+                }
+                _ => _ = world.turn(),
+            }
+        }
+        (world.is_driver_ready, world.is_validator_ready, world.is_evicting_allowed) = (true, true, true);
+        if world.run().pop() == Some(Failed) {
+            world.node.set_annotation(progress::REQUEST_ANNOTATION, "true");
+        }
+        prop_assert_eq!((world.run().pop(), world.running), (Some(Done), Some(world.wanted)));
+        prop_assert!(!is_cordoned(&world.node));
+    }
+}
