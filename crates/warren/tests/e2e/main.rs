@@ -8,6 +8,7 @@ mod copy_commands;
 mod faults;
 mod features;
 mod global;
+mod gpu;
 mod guest;
 mod interruptions;
 mod inventory;
@@ -43,6 +44,8 @@ static RACK: Mutex<Option<Cluster>> = Mutex::new(None);
 /// Two more racks, with stand-in programs: one has room for Lustre, and one has short deadlines.
 static ROOMY: Mutex<Option<Cluster>> = Mutex::new(None);
 static IMPATIENT: Mutex<Option<Cluster>> = Mutex::new(None);
+/// Most of a test is spent waiting, but more than this would starve the clusters on two cores.
+const TESTS_AT_ONCE: usize = 3;
 const RACK_SHAPE: &[&str] = &["--storage-nodes", "2", "--computes", "2"];
 
 macro_rules! trials {
@@ -50,7 +53,7 @@ macro_rules! trials {
         [$(Trial::test(concat!(stringify!($module), "::", stringify!($test)), || {
             $run($module::$test);
             Ok(())
-        })),*]
+        }).with_kind(stringify!($run).strip_prefix("on_").unwrap_or("alone"))),*]
     };
 }
 
@@ -136,6 +139,16 @@ fn main() -> ExitCode {
             trials![on_rack; labels::an_agent_speaks_only_for_its_node_which_leaves_nothing],
         );
     }
+    {
+        use crate::gpu::{policies, upgrades};
+        trials.extend(trials![on_rack;
+            policies::either_generation_comes_up_and_converges,
+            policies::the_oldest_is_in_force_and_hands_over_its_running_pods,
+            policies::a_mistake_is_named_and_what_others_made_is_left_to_them,
+            upgrades::labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go,
+            upgrades::nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one,
+        ]);
+    }
     trials.extend(trials![|test: fn()| test();
         lifecycle::a_job_survives_crashes_and_a_restart,
         lifecycle::works_without_root,
@@ -197,19 +210,28 @@ fn main() -> ExitCode {
         eprintln!("Skipping the tests of real file systems: {obstacle}");
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
-    // Each of these is slow and takes one test at a time, so the others run beside it.
-    for slow in [guest::trials(), kubelet::trials()] {
-        let gap = trials.len() / slow.len();
-        for (position, trial) in slow.into_iter().enumerate() {
-            trials.insert(position * (gap + 1), trial);
-        }
-    }
+    trials.extend(guest::trials().into_iter().map(|trial| trial.with_kind("guest")));
+    trials.extend(kubelet::trials().into_iter().map(|trial| trial.with_kind("kubelet")));
 
-    let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(TESTS_AT_ONCE);
+    let conclusion = libtest_mimic::run(&arguments, interleaved(trials));
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));
     guest::stop();
     kubelet::stop();
     conclusion.exit_code()
+}
+
+/// A cluster takes one test at a time, so each one's tests are spread evenly among the others'.
+fn interleaved(trials: Vec<Trial>) -> Vec<Trial> {
+    let kinds = Vec::from_iter(trials.iter().map(|trial| trial.kind().to_owned()));
+    let place = |index: usize| {
+        let count = |among: &[String]| among.iter().filter(|kind| **kind == kinds[index]).count();
+        1000 * count(&kinds[..index]) / count(&kinds)
+    };
+    let mut placed = Vec::from_iter(trials.into_iter().enumerate());
+    placed.sort_by_key(|(index, _)| place(*index));
+    placed.into_iter().map(|(_, trial)| trial).collect()
 }
 
 fn on_single(test: fn(&Cluster)) {

@@ -6,7 +6,7 @@ use super::containers::shell;
 use super::{Lab, NODE};
 use crate::features::{DISCOVERY, OURS, await_condition, features_of};
 
-const FEATURE_FILES: &str = "/etc/kubernetes/node-feature-discovery/features.d";
+pub const FEATURE_FILES: &str = "/etc/kubernetes/node-feature-discovery/features.d";
 
 /// The sum over all zones.
 fn cpus(topology: &Value, figure: &str) -> u32 {
@@ -48,8 +48,7 @@ pub fn a_pod_labels_its_node_and_follows_the_kubelets_cpus(lab: &Lab) {
     api.delete(DISCOVERY);
     assert!(features_of(&api.get(&node)).is_empty());
     api.wait(&path, Value::is_null);
-    lab.node.sh(
-        "rm -r /etc/kubernetes; kubectl delete crd noderesourcetopologies.topology.node.k8s.io",
-    );
+    lab.node.sh("rm -r /etc/kubernetes/node-feature-discovery
+        kubectl delete crd noderesourcetopologies.topology.node.k8s.io");
     lab.assert_clean();
 }

@@ -3,6 +3,7 @@
 mod access;
 mod containers;
 mod features;
+mod gpu;
 mod installed;
 mod jobs;
 mod lab;
@@ -43,6 +44,7 @@ pub fn trials() -> Vec<Trial> {
         containers::results_are_kept_when_a_container_bars_their_stage_out,
         mounts::the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so,
         features::a_pod_labels_its_node_and_follows_the_kubelets_cpus,
+        gpu::each_program_waits_for_the_one_before,
         access::an_agent_can_change_only_its_own_nodes_objects,
         access::a_compute_joins_with_the_units_command,
         replicas::both_admit_with_certificates_that_they_replace,

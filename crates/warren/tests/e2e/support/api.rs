@@ -14,7 +14,7 @@ use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
 const DEADLINE: Duration = Duration::from_secs(120);
-const FOREIGN_KINDS: [(&str, &str, &str); 17] = [
+const FOREIGN_KINDS: [(&str, &str, &str); 19] = [
     ("", "v1", "ConfigMap"),
     ("", "v1", "Event"),
     ("", "v1", "Namespace"),
@@ -30,6 +30,8 @@ const FOREIGN_KINDS: [(&str, &str, &str); 17] = [
     ("coordination.k8s.io", "v1", "Lease"),
     ("batch", "v1", "Job"),
     ("kubeflow.org", "v2beta1", "MPIJob"),
+    ("node.k8s.io", "v1", "RuntimeClass"),
+    ("policy", "v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io", "v1", "ClusterRole"),
     ("topology.node.k8s.io", "v1alpha2", "NodeResourceTopology"),
 ];
@@ -172,6 +174,29 @@ impl Api {
             }
             versions
         })
+    }
+
+    /// Any other request, for a subresource perhaps. A patch is a merge patch.
+    pub fn send(&self, method: &str, url: &str, body: Value) -> Result<String, String> {
+        let kind =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request =
+            ureq::http::Request::builder().method(method).uri(url).header("Content-Type", kind);
+        let reply = self.client.request_text(request.body(body.to_string().into_bytes()).unwrap());
+        self.runtime.block_on(reply).map_err(|error| error.to_string())
+    }
+
+    /// Every write that the API server has counted, by anyone, to the resources that `is_counted`.
+    pub fn writes(&self, is_counted: impl Fn(&str) -> bool) -> f64 {
+        let metrics = self.metrics();
+        let counts = metrics.lines().filter(|line| {
+            let label = |name| line.split(&format!(",{name}=\"")).nth(1)?.split('"').next();
+            line.starts_with("apiserver_request_total{")
+                && label("resource").is_some_and(&is_counted)
+                && label("verb")
+                    .is_some_and(|it| ["POST", "PUT", "PATCH", "APPLY", "DELETE"].contains(&it))
+        });
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
     pub fn metrics(&self) -> String {
