@@ -6,7 +6,7 @@ use warren_api::nvidia::ClusterPolicySpec;
 use warren_kit::Meta;
 
 use crate::stack::Generation;
-use crate::system::{SYSTEM_LABEL, System};
+use crate::system::{SYSTEM_LABEL, System, WITHHELD};
 
 pub const PRESENT: &str = "nvidia.com/gpu.present";
 const DEPLOY: &str = "nvidia.com/gpu.deploy.";
@@ -38,8 +38,10 @@ pub type Edit = (String, Option<String>);
 pub struct Circumstances {
     /// It has [seemed to have no GPU](seems_to_have_lost_gpu) for long enough.
     pub has_lost_gpu: bool,
-    /// Its driver is ready and the node is open to pods, so work may be using that.
-    pub is_driver_in_use: bool,
+    /// It has a driver that work may be using.
+    pub is_driver_at_work: bool,
+    /// It has one that is not of this policy's DaemonSets.
+    pub has_other_driver: bool,
 }
 
 pub fn deploy_label(program: &str) -> String {
@@ -69,6 +71,11 @@ pub fn new_system(node: &Node) -> Option<System> {
     System::reported_by(node).filter(|reported| *reported != recorded)
 }
 
+/// Whether no driver's DaemonSet selects the node yet.
+pub fn awaits_driver(node: &Node) -> bool {
+    node.label(SYSTEM_LABEL).is_none_or(|label| label.ends_with(WITHHELD))
+}
+
 /// A deploy label with any value but `true` is somebody's word, and is never touched.
 pub fn edits(node: &Node, spec: &ClusterPolicySpec, circumstances: Circumstances) -> Vec<Edit> {
     if !is_gpu_node(node) {
@@ -82,12 +89,11 @@ pub fn edits(node: &Node, spec: &ClusterPolicySpec, circumstances: Circumstances
         let ours = ON_EVERY_NODE.into_iter().chain([MIG_MANAGER]).filter(|it| deploys(node, it));
         edits.extend(ours.map(|program| (deploy_label(program), None)));
     }
-    let is_held = circumstances.is_driver_in_use && new_system(node).is_some();
-    match System::reported_by(node) {
-        _ if !has_gpu => edits.push((SYSTEM_LABEL.into(), None)),
-        Some(system) if !is_held => edits.push((SYSTEM_LABEL.into(), Some(system.label()))),
-        _ => {}
-    }
+    let (reported, recorded) = (System::reported_by(node), System::recorded_on(node));
+    let system =
+        if circumstances.is_driver_at_work { recorded.or(reported) } else { reported.or(recorded) };
+    let end = if circumstances.has_other_driver && awaits_driver(node) { WITHHELD } else { "" };
+    edits.push((SYSTEM_LABEL.into(), system.filter(|_| has_gpu).map(|it| it.label() + end)));
     edits.retain(|(key, value)| node.label(key) != value.as_deref());
     edits
 }

@@ -12,6 +12,7 @@ mod needs;
 pub mod operator;
 mod pod;
 mod stack;
+mod survey;
 mod system;
 mod upgrade;
 

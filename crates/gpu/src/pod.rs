@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use warren_kit::Meta;
 
+use crate::stack::{COMPONENT_LABEL, DRIVER};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BriefPod {
@@ -16,6 +18,8 @@ pub struct BriefPod {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
+    #[serde(rename = "hostPID")]
+    host_pid: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,9 +51,28 @@ impl BriefPod {
         self.metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty())
     }
 
+    /// Any user could give a pod the label alone.
+    pub fn is_driver(&self) -> bool {
+        self.label("app") == Some(DRIVER) && self.spec.host_pid
+    }
+
+    /// Whether a driver is of the first generation.
+    pub fn is_early(&self) -> bool {
+        self.label(COMPONENT_LABEL).is_none()
+    }
+
     pub fn is_ready(&self) -> bool {
-        let is_ready = |it: &Condition| it.r#type == "Ready" && it.status == "True";
-        !self.is_deleting() && self.status.conditions.iter().any(is_ready)
+        self.is("Ready")
+    }
+
+    /// Unlike readiness, this lasts while its node is out of touch.
+    pub fn is_at_work(&self) -> bool {
+        self.is("ContainersReady")
+    }
+
+    fn is(&self, condition: &str) -> bool {
+        let holds = |it: &Condition| it.r#type == condition && it.status == "True";
+        !self.is_deleting() && self.status.conditions.iter().any(holds)
     }
 
     pub fn restarts(&self) -> u32 {

@@ -7,6 +7,9 @@ use warren_kit::Meta;
 
 /// The system whose driver a node is to run. Unlike a feature label, this does not come and go.
 pub const SYSTEM_LABEL: &str = "warren.internal/gpu-os";
+/// Ends that label while the node runs somebody else's driver. No DaemonSet then selects it, whose
+/// pod could preempt that driver or unload it.
+pub const WITHHELD: &str = "_withheld";
 pub const ID_LABEL: &str = "feature.node.kubernetes.io/system-os_release.ID";
 const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
 /// So that the name of its DaemonSet fits in a label.
@@ -25,7 +28,11 @@ impl System {
     }
 
     pub fn recorded_on(node: &Node) -> Option<Self> {
-        let (id, version) = node.label(SYSTEM_LABEL)?.split_once('_')?;
+        Self::parse(node.label(SYSTEM_LABEL)?)
+    }
+
+    pub fn parse(label: &str) -> Option<Self> {
+        let (id, version) = label.trim_end_matches(WITHHELD).split_once('_')?;
         Self::new(id, version)
     }
 

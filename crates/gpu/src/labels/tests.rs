@@ -4,7 +4,8 @@ use super::*;
 use crate::system::ID_LABEL;
 
 const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
-const LOST: Circumstances = Circumstances { has_lost_gpu: true, is_driver_in_use: false };
+const LOST: Circumstances =
+    Circumstances { has_lost_gpu: true, is_driver_at_work: false, has_other_driver: false };
 
 fn gpu_node(more: Value) -> Node {
     let mut labels = json!({ GPU_FEATURES[2]: "true", ID_LABEL: "ubuntu", VERSION_LABEL: "22.04" });
@@ -54,11 +55,11 @@ fn a_node_that_loses_every_feature_label_keeps_its_programs_and_its_system() {
 fn a_new_system_gets_its_driver_only_while_the_old_one_is_not_in_use() {
     let mut node = labelled(json!({}));
     node.set_label(VERSION_LABEL, "24.04");
-    for (is_driver_in_use, expected) in [(true, "ubuntu_22.04"), (false, "ubuntu_24.04")] {
+    for (is_driver_at_work, expected) in [(true, "ubuntu_22.04"), (false, "ubuntu_24.04")] {
         let node = settle(
             node.clone(),
             json!({}),
-            Circumstances { is_driver_in_use, has_lost_gpu: false },
+            Circumstances { is_driver_at_work, ..Circumstances::default() },
         );
         assert_eq!(node.label(SYSTEM_LABEL), Some(expected));
     }

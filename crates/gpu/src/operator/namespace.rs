@@ -6,7 +6,7 @@ use warren_api::nvidia::ClusterPolicy;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::Operator;
-use crate::stack::DEFAULT_NAMESPACE;
+use crate::stack::{DEFAULT_NAMESPACE, DRIVER};
 
 /// Lists the modes of Pod Security whose labels were set for a policy, and so go with its setting.
 const MARK: &str = "warren.internal/pod-security";
@@ -18,10 +18,23 @@ pub fn of(policy: &ClusterPolicy) -> &str {
     recorded.filter(|name| !name.is_empty()).unwrap_or(DEFAULT_NAMESPACE)
 }
 
+/// For a policy that has yet to record one: where an earlier policy left drivers running.
+pub fn first(operator: &Operator, pass: &Pass) -> String {
+    let sets = operator.sets.all(pass);
+    let driver = sets.iter().find(|set| set.label("app") == Some(DRIVER));
+    driver.map_or(DEFAULT_NAMESPACE, |set| set.namespace()).into()
+}
+
 pub async fn keep(operator: &Operator, pass: &Pass, policy: &ClusterPolicy) -> Result<()> {
     let (key, is_opened) =
         (Key::global(of(policy)), policy.spec.psa.enabled || policy.spec.psp.enabled);
-    let open = |namespace: &mut Namespace| set_pod_security(namespace, is_opened);
+    let open = |namespace: &mut Namespace| {
+        // NVIDIA's early operator had it go with the policy.
+        if let Some(owners) = &mut namespace.metadata.owner_references {
+            owners.retain(|owner| owner.api_version != warren_api::nvidia::API_VERSION);
+        }
+        set_pod_security(namespace, is_opened);
+    };
     match operator.namespaces.get(pass, &key) {
         Some(existing) => operator.namespaces.update(&existing, open).await,
         None => {

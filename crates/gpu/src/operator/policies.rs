@@ -12,8 +12,9 @@ use super::report::{self, Verdict};
 use super::{FINALIZER, Operator, namespace};
 use crate::labels;
 use crate::stack::{self, Surroundings};
+use crate::survey::Survey;
 use crate::system::System;
-use crate::upgrade::{Survey, most_unavailable};
+use crate::upgrade::most_unavailable;
 
 type Policy = Arc<ClusterPolicy>;
 
@@ -27,63 +28,69 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     for former in others.iter_mut().filter(|policy| policy.has_finalizer(FINALIZER)) {
         // With no heir, Kubernetes collects the objects once their owner has gone.
         if let Some(heir) = &mut chosen {
-            let follow = |heir: &mut ClusterPolicy| {
-                heir.status.get_or_insert_default().namespace = namespace::of(former).into();
-            };
-            *heir = cache.update_status(pass, heir, follow).await?;
+            *heir =
+                cache.update_status(pass, heir, |it| begin_in(it, namespace::of(former))).await?;
             operator.operands.bequeath(pass, &**former, &**heir).await?;
         }
         *former = cache.update(former, |it| it.remove_finalizer(FINALIZER)).await?;
     }
-    let Some(chosen) = chosen else { return Ok(()) };
-    let (verdict, unheeded) = carry_out(operator, pass, &chosen).await?;
-    publish(operator, pass, &chosen, verdict, &unheeded).await?;
+    let Some(mut chosen) = chosen else { return Ok(()) };
+    if chosen.status.as_ref().is_none_or(|status| status.namespace.is_empty()) {
+        let first = namespace::first(operator, pass);
+        chosen = cache.update_status(pass, &chosen, |it| begin_in(it, &first)).await?;
+    }
+    let (verdict, unheeded) = match carry_out(operator, pass, &chosen).await {
+        Err(Error::Refused { message }) => {
+            pass.retry();
+            (Verdict::refused([message]), None)
+        }
+        other => other?,
+    };
+    publish(operator, pass, &chosen, verdict, unheeded).await?;
     for policy in others.iter().filter(|policy| !policy.is_deleting()) {
-        publish(operator, pass, policy, Verdict::ignored_for(chosen.name()), &[]).await?;
+        publish(operator, pass, policy, Verdict::ignored_for(chosen.name()), None).await?;
     }
     Ok(())
 }
 
-/// Also returns the fields that are not acted on.
+fn begin_in(policy: &mut ClusterPolicy, namespace: &str) {
+    policy.status.get_or_insert_default().namespace = namespace.into();
+}
+
+/// Also returns the fields that are not acted on, if it gets as far as knowing them.
 async fn carry_out(
     operator: &Operator,
     pass: &Pass,
     policy: &Policy,
-) -> Result<(Verdict, Vec<String>)> {
-    let (all, namespace) = (operator.nodes.all(pass), namespace::of(policy));
+) -> Result<(Verdict, Option<Vec<String>>)> {
+    namespace::keep(operator, pass, policy).await?;
+    let (all, pods, namespace) =
+        (operator.nodes.all(pass), operator.pods.all(pass), namespace::of(policy));
     let nodes = Vec::from_iter(all.iter().map(|it| &**it).filter(|it| labels::is_gpu_node(it)));
     let surroundings = Surroundings {
         namespace,
         systems: nodes.iter().filter_map(|node| System::recorded_on(node)).collect(),
         runtimes: BTreeSet::from_iter(nodes.iter().filter_map(|node| runtime(node))),
+        has_early_drivers: Survey::of(namespace, &[], &pods).has_early_drivers(),
         overrides: &operator.overrides,
     };
     let mut plan = match stack::plan(&policy.spec, &surroundings) {
         Ok(plan) => plan,
-        Err(fault) => return Ok((Verdict::invalid([fault]), Vec::new())),
+        Err(fault) => return Ok((Verdict::invalid([fault]), None)),
     };
     plan.faults.extend(most_unavailable(&policy.spec.driver.upgrade_policy).err());
-    let kept = async {
-        namespace::keep(operator, pass, policy).await?;
-        operator.operands.keep(pass, &**policy, &plan.objects).await
+    let left = operator.operands.keep(pass, &**policy, &plan.objects).await?;
+    let verdict = if !plan.faults.is_empty() {
+        Verdict::invalid(plan.faults)
+    } else if !left.refusals.is_empty() {
+        Verdict::refused(left.refusals)
+    } else if nodes.is_empty() {
+        Verdict::without_gpus(all.iter().any(|it| labels::has_features(it)))
+    } else {
+        let sets = operator.sets.all(pass);
+        report::judge(&policy.spec, &nodes, &Survey::of(namespace, &sets, &pods), &left.waits)
     };
-    let verdict = match kept.await {
-        Err(Error::Refused { message }) => {
-            pass.retry();
-            Verdict::refused([message])
-        }
-        Err(error) => return Err(error),
-        Ok(_) if !plan.faults.is_empty() => Verdict::invalid(plan.faults),
-        Ok(left) if !left.refusals.is_empty() => Verdict::refused(left.refusals),
-        Ok(_) if nodes.is_empty() => {
-            Verdict::without_gpus(all.iter().any(|it| labels::has_features(it)))
-        }
-        Ok(left) => {
-            let (sets, pods) = (operator.sets.all(pass), operator.pods.all(pass));
-            report::judge(&policy.spec, &nodes, &Survey::of(namespace, &sets, &pods), &left.waits)
-        }
-    };
-    Ok((verdict, plan.unheeded))
+    Ok((verdict, Some(plan.unheeded)))
 }
 
 async fn publish(
@@ -91,7 +98,7 @@ async fn publish(
     pass: &Pass,
     policy: &Policy,
     verdict: Verdict,
-    unheeded: &[String],
+    unheeded: Option<Vec<String>>,
 ) -> Result<()> {
     let Verdict { state, is_error, reason, message } = verdict;
     let (generation, now) = (policy.metadata.generation, time::whole_seconds_now());
@@ -101,7 +108,7 @@ async fn publish(
         Cause { reason, message: &message, generation },
     );
     let mut conditions = settle(earlier, &states, &cause, &now);
-    if state != State::Ignored {
+    if let Some(unheeded) = unheeded {
         let names = format!("warren does not act on {}", unheeded.join(", "));
         let cause = match unheeded.is_empty() {
             true => Cause { reason: "None", message: "", generation },

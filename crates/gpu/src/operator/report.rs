@@ -8,8 +8,9 @@ use warren_kit::operands::{Stage, Wait};
 
 use crate::labels::{self, Circumstances};
 use crate::stack::{DRIVER, Fault};
+use crate::survey::{Site, Survey};
 use crate::system::{ID_LABEL, System};
-use crate::upgrade::{Progress, Site, State, Survey};
+use crate::upgrade::{Progress, State};
 
 pub struct Verdict {
     pub state: PolicyState,
@@ -88,7 +89,7 @@ pub fn judge(
         _ => true,
     };
     let waits = waits.iter().filter(|wait| in_need(wait.stage, &wait.name)).map(Wait::to_string);
-    let at_rest = Circumstances { is_driver_in_use: true, ..Circumstances::default() };
+    let at_rest = Circumstances { is_driver_at_work: true, ..Circumstances::default() };
     let unlabelled = nodes.iter().any(|node| !labels::edits(node, spec, at_rest).is_empty());
     let unlabelled = unlabelled.then(|| "nodes are being labelled".to_owned());
     let verdicts = [
@@ -108,8 +109,8 @@ fn outdated(spec: &ClusterPolicySpec, site: &Site) -> Option<String> {
         format!(
             "has a driver of NVIDIA's operator; delete that DaemonSet, {DRIVER}, with --cascade=orphan"
         )
-    } else if let Some(system) = labels::new_system(site.node) {
-        format!("now runs {system}, and gets that driver once it is cordoned or restarted")
+    } else if site.driver.is_none() && labels::awaits_driver(site.node) {
+        format!("has a pod of {DRIVER} in another namespace, and gets no driver until that goes")
     } else if !site.is_outdated() && progress.state != State::Required {
         return None;
     } else if !spec.driver.upgrade_policy.auto_upgrade {

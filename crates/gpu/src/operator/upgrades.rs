@@ -10,7 +10,8 @@ use warren_api::nvidia::UpgradePolicy;
 use warren_kit::{Error, Meta, Pass, Result};
 
 use super::{Operator, namespace};
-use crate::upgrade::{self, Occupants, Progress, Site, State, Survey, Turn};
+use crate::survey::{Site, Survey, system_of_driver};
+use crate::upgrade::{self, Occupants, Progress, State, Turn};
 
 /// Users' pods are too many to watch.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
@@ -28,17 +29,23 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let (rules, now) = (&policy.spec.driver.upgrade_policy, Timestamp::now().as_second());
     let (sets, pods) = (operator.sets.all(pass), operator.pods.all(pass));
     let survey = Survey::of(namespace::of(&policy), &sets, &pods);
-    let sites =
-        Vec::from_iter(nodes.iter().map(|node| survey.site(node).filter(|_| rules.auto_upgrade)));
+    for pod in survey.outdated_and_unplaced() {
+        operator.pods.delete(pod).await?;
+    }
+    let is_on = rules.auto_upgrade && policy.spec.driver.operand.is_enabled();
+    let sites = Vec::from_iter(nodes.iter().map(|node| survey.site(node).filter(|_| is_on)));
     let mut free = upgrade::free_slots(rules, &Vec::from_iter(sites.iter().flatten().copied()));
     let turns = nodes.iter().zip(sites).map(|(node, site)| {
         let has_slot = free > 0 && site.is_some_and(|site| upgrade::would_take_slot(site, rules));
         free -= usize::from(has_slot);
         async move {
             match site {
+                Some(site) if site.has_foreign_driver() => Ok(()),
                 Some(site) => {
                     Box::pin(advance(operator, pass, node, site, rules, has_slot, now)).await
                 }
+                // Its DaemonSet is about to be made.
+                None if is_on && system_of_driver(node).is_some() => Ok(()),
                 None => release(operator, node).await,
             }
         }
@@ -62,7 +69,7 @@ async fn advance(
     step.seconds_left.inspect(|left| pass.wake_in(Duration::from_secs((*left).into())));
     let failure = (step.progress.state == State::Failed && state != State::Failed)
         .then(|| step.progress.note.clone());
-    record(operator, node, step.progress, !site.has_foreign_driver()).await?;
+    record(operator, node, step.progress, true).await?;
     if let Some(note) = failure {
         operator.nodes.warn(node, "DriverUpgradeFailed", &note).await;
     }

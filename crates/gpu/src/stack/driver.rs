@@ -15,10 +15,12 @@ pub const DRIVER: &str = "nvidia-driver-daemonset";
 pub const REVISION_ANNOTATION: &str = "warren.internal/driver-revision";
 /// A digest of as much as goes into the kernel. While that stays, a new pod leaves the driver loaded.
 pub const INSTALL_ANNOTATION: &str = "warren.internal/driver-install";
+/// The current driver's check waits for a DaemonSet that has this.
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 const NAMES: Names = Names { app: DRIVER, account: "nvidia-driver", deploy: "driver" };
 const CONTAINER: &str = "nvidia-driver-ctr";
 const MELLANOX: &str = "/run/mellanox/drivers";
-const READING_NODES: Grants = &[("", "nodes", "get list")];
+/// For the manager, which a running pod may have though its DaemonSet no longer does.
 pub const MANAGING: Grants = &[
     ("", "nodes", "get list watch patch update"),
     ("", "pods", "get list watch"),
@@ -58,12 +60,12 @@ pub fn describe<'a>(setting: &Setting<'a>, system: &System) -> Option<Operand<'a
         set_name: set_name(system),
         selector: selector.clone(),
         is_lasting: true,
-        global: READING_NODES,
-        companions: Vec::from_iter((!setting.is_current()).then(hook)),
+        global: MANAGING,
+        companions: Vec::from_iter((!setting.is_current() || setting.surroundings.has_early_drivers).then(hook)),
         mistakes,
         ..Operand::new(NAMES, &spec.operand, main)
     }
-    .with_template(json!({ "metadata": { "labels": { "app.kubernetes.io/component": "nvidia-driver" } } }))
+    .with_template(json!({ "metadata": { "labels": { COMPONENT_LABEL: setting.is_current().then_some("nvidia-driver") } } }))
     .with_pod(json!({ "hostPID": true, "nodeSelector": selector, "affinity": { "podAntiAffinity": { field: apart } } }));
 
     // An early driver is unloaded with its pod, and does not need a new one just to gain a manager.
@@ -72,7 +74,7 @@ pub fn describe<'a>(setting: &Setting<'a>, system: &System) -> Option<Operand<'a
         || spec.upgrade_policy.auto_upgrade
         || spec.manager != Default::default()
     {
-        (operand.inits, operand.global) = (vec![manager(setting, &install)], MANAGING);
+        operand.inits.push(manager(setting, &install));
     }
     let (revision, install) = match setting.is_current() {
         true => (digest(&operand.pod_template(setting)), install),

@@ -23,7 +23,9 @@ use serde_json::json;
 use warren_api::nvidia::ClusterPolicySpec;
 use warren_kit::operands::{Planned, shapes};
 
-pub use self::driver::{DRIVER, INSTALL_ANNOTATION, REVISION_ANNOTATION, set_name};
+pub use self::driver::{
+    COMPONENT_LABEL, DRIVER, INSTALL_ANNOTATION, REVISION_ANNOTATION, set_name,
+};
 pub use self::images::{Generation, Overrides};
 use self::setting::Setting;
 pub use self::setting::Surroundings;

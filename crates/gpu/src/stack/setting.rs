@@ -22,6 +22,8 @@ pub struct Surroundings<'a> {
     pub systems: BTreeSet<System>,
     /// As GPU nodes report them, less the versions.
     pub runtimes: BTreeSet<&'a str>,
+    /// Some node still runs a driver of the first generation.
+    pub has_early_drivers: bool,
     pub overrides: &'a Overrides,
 }
 
@@ -80,13 +82,15 @@ impl<'a> Setting<'a> {
                 path("hostPaths.driverInstallDir", &paths.driver_install_dir, DRIVER_ROOT)?,
             ),
         };
+        // Current programs would wait for ever on an early driver. Its replacement restarts them.
+        let is_changing = generation == Generation::Current && surroundings.has_early_drivers;
         Ok(Self {
             spec,
             surroundings,
             generation,
             runtime: runtime(spec, generation, &surroundings.runtimes)?,
             validator,
-            update_strategy: update_strategy(spec)?,
+            update_strategy: update_strategy(spec, is_changing)?,
             root,
             driver_folder,
             toolkit_folder: path(
@@ -186,8 +190,8 @@ fn runtime(
     Ok(chosen.unwrap_or(Runtime::Containerd))
 }
 
-fn update_strategy(spec: &ClusterPolicySpec) -> Result<Value, Fault> {
-    if spec.daemonsets.update_strategy == UpdateStrategy::OnDelete {
+fn update_strategy(spec: &ClusterPolicySpec, must_wait: bool) -> Result<Value, Fault> {
+    if must_wait || spec.daemonsets.update_strategy == UpdateStrategy::OnDelete {
         return Ok(json!({ "type": "OnDelete" }));
     }
     let given = spec.daemonsets.rolling_update.max_unavailable.trim();

@@ -11,6 +11,9 @@ const STATE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
 /// Tells the driver manager to leave evictions and the cordon to us.
 const ENABLED_ANNOTATION: &str = "nvidia.com/gpu-driver-upgrade-enabled";
 pub const REQUEST_ANNOTATION: &str = "nvidia.com/gpu-driver-upgrade-requested";
+/// How NVIDIA's operator notes a cordon that was not its own.
+const EARLIER_CORDON_ANNOTATION: &str =
+    "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable";
 const RECORD_ANNOTATION: &str = "warren.internal/driver-upgrade";
 const VERSION: u32 = 1;
 
@@ -56,6 +59,8 @@ pub struct Progress {
     pub is_cleared: bool,
     /// The UID of a driver's pod that somebody asked to have replaced, though it may be current.
     pub requested_for: Option<String>,
+    /// The revision that it last failed to get.
+    pub failed_on: Option<String>,
     /// What is awaited, or what went wrong.
     pub note: String,
 }
@@ -77,13 +82,17 @@ impl State {
 
 impl Progress {
     pub fn on(node: &Node) -> Self {
-        let state = STATES.iter().find(|(_, word)| node.label(STATE_LABEL) == Some(word));
+        let known = STATES.iter().find(|(_, word)| node.label(STATE_LABEL) == Some(word));
+        let state = known.map(|(state, _)| *state).unwrap_or_default();
         let record =
             node.annotation(RECORD_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
-        Self {
-            state: state.map(|(state, _)| *state).unwrap_or_default(),
-            ..record.unwrap_or_default()
-        }
+        let inherited = || Self {
+            has_cordoned: state > State::Cordon
+                && is_cordoned(node)
+                && node.annotation(EARLIER_CORDON_ANNOTATION).is_none(),
+            ..Self::default()
+        };
+        Self { state, ..record.unwrap_or_else(inherited) }
     }
 
     /// Whether [`Self::put_on`] has anything to change.

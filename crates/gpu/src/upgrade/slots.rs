@@ -4,8 +4,9 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::nvidia::UpgradePolicy;
 use warren_kit::heartbeat::is_ready;
 
-use super::{Progress, Site, is_cordoned};
+use super::{Progress, is_cordoned};
 use crate::stack::Fault;
+use crate::survey::Site;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Share {

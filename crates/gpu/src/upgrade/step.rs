@@ -7,8 +7,9 @@ use warren_kit::heartbeat::is_ready;
 
 use super::evictions::{is_movable, objection, uses_gpu};
 use super::progress::REQUEST_ANNOTATION;
-use super::{Progress, Site, State, is_cordoned};
+use super::{Progress, State, is_cordoned};
 use crate::labels::deploys;
+use crate::survey::Site;
 
 const SKIP_LABEL: &str = "nvidia.com/gpu-driver-upgrade.skip";
 /// Longer than the driver's own probe allows for building it.
@@ -52,7 +53,9 @@ pub fn occupants_needed(state: State, policy: &UpgradePolicy) -> Option<&str> {
 
 pub fn would_take_slot(site: Site, policy: &UpgradePolicy) -> bool {
     let turn = Turn { site, policy, occupants: &Ok(Vec::new()), has_slot: true, now: 0 };
-    Progress::on(site.node).state == State::Required && next(&turn).progress.state == State::Cordon
+    !site.has_foreign_driver()
+        && Progress::on(site.node).state == State::Required
+        && next(&turn).progress.state == State::Cordon
 }
 
 pub fn next<'a>(turn: &Turn<'a>) -> Step<'a> {
@@ -63,7 +66,6 @@ pub fn next<'a>(turn: &Turn<'a>) -> Step<'a> {
     let here = Position { turn, progress };
     let is_stale = here.is_stale();
     match here.progress.state {
-        _ if site.has_foreign_driver() => Step::default(),
         // Somebody has lifted the cordon, so new pods may have come.
         state if state.needs_cordon() && !is_cordoned(site.node) => here.enter(State::WaitForJobs),
         State::WaitForJobs if !here.needs_clearing() => here.enter(State::PodRestart),
@@ -204,7 +206,9 @@ impl<'a> Position<'a, '_> {
             self.take_request().enter(State::Cordon)
         } else if is_working && !self.is_stale() {
             self.enter(State::Uncordon)
-        } else if self.turn.site.is_outdated() && !is_working {
+        } else if self.is_stale()
+            && self.progress.failed_on.as_deref() != self.turn.site.wanted_revision()
+        {
             // The policy has been mended.
             self.enter(State::Cordon)
         } else {
@@ -259,8 +263,9 @@ impl<'a> Position<'a, '_> {
     }
 
     fn fail(self, note: &str) -> Step<'a> {
+        let failed_on = self.turn.site.wanted_revision().map(String::from);
         let mut step = self.enter(State::Failed);
-        step.progress.note = note.into();
+        (step.progress.note, step.progress.failed_on) = (note.into(), failed_on);
         step
     }
 

@@ -3,10 +3,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_value, json};
 use warren_api::nvidia::UpgradePolicy;
+use warren_kit::Meta;
 
 use super::State::*;
 use super::*;
 use crate::labels::deploy_label;
+use crate::pod::BriefPod;
+use crate::stack::{INSTALL_ANNOTATION, REVISION_ANNOTATION};
+use crate::survey::Site;
 
 /// One node, and Kubernetes' part. A driver's version is its revision and then its install.
 struct World {
@@ -163,8 +167,9 @@ fn a_pod_that_may_not_be_evicted_fails_the_node_and_spares_the_others() {
         Progress::on(&world.node).note.contains("jobs/nvidia.com/gpu.shared has no controller")
     );
 
-    world.policy.pod_deletion.force = true;
+    (world.policy.pod_deletion.force, world.is_validator_ready) = (true, false);
     assert_eq!(world.run(), [Failed]);
+    world.is_validator_ready = true;
     world.node.set_annotation(progress::REQUEST_ANNOTATION, "true");
     assert_eq!((world.run().pop(), world.pods_made), (Some(Done), 1));
 }
@@ -231,10 +236,18 @@ fn nodes_that_are_out_for_any_reason_use_up_the_slots() {
 }
 
 #[test]
+fn an_upgrade_that_nvidias_operator_began_is_finished_and_its_cordon_lifted() {
+    let mut world = World::new(json!({}));
+    world.node.spec.as_mut().unwrap().unschedulable = Some(true);
+    world.node.set_label("nvidia.com/gpu-driver-upgrade-state", "pod-restart-required");
+    assert_eq!((world.run().pop(), is_cordoned(&world.node)), (Some(Done), false));
+}
+
+#[test]
 fn the_released_record_is_read() {
     let mut node = World::new(json!({})).node;
     node.set_label("nvidia.com/gpu-driver-upgrade-state", "pod-restart-required");
-    let record = r#"{"hasCordoned":true,"isCleared":true,"note":"n","requestedFor":"u","since":7,"version":1}"#;
+    let record = r#"{"failedOn":"r","hasCordoned":true,"isCleared":true,"note":"n","requestedFor":"u","since":7,"version":1}"#;
     node.set_annotation("warren.internal/driver-upgrade", record);
     let (since, requested_for, note) = (Some(7), Some("u".into()), "n".into());
     let expected = Progress {
@@ -243,6 +256,7 @@ fn the_released_record_is_read() {
         has_cordoned: true,
         is_cleared: true,
         requested_for,
+        failed_on: Some("r".into()),
         note,
     };
     assert_eq!(Progress::on(&node), expected);

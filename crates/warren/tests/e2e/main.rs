@@ -146,6 +146,7 @@ fn main() -> ExitCode {
             policies::the_oldest_is_in_force_and_hands_over_its_running_pods,
             policies::a_mistake_is_named_and_what_others_made_is_left_to_them,
             upgrades::labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go,
+            upgrades::an_early_operators_driver_runs_on_until_its_nodes_turn,
             upgrades::nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one,
         ]);
     }

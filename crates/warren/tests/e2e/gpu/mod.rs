@@ -20,6 +20,8 @@ const GPU: &str = "feature.node.kubernetes.io/pci-0302_10de.present";
 const NODES: [&str; 3] = ["compute-00", "compute-01", "compute-02"];
 /// A pod whose image has this in its name never becomes ready.
 const BROKEN: &str = "broken";
+/// One that requests this many CPUs is never placed.
+const TOO_MUCH: &str = "999";
 
 struct Rack<'a> {
     cluster: &'a Cluster,
@@ -92,6 +94,7 @@ impl<'a> Rack<'a> {
         // Any of these may come too late, and is then made up for in the next round.
         if pod["metadata"]["deletionTimestamp"].is_string() {
             self.api.send("DELETE", &url, json!({ "gracePeriodSeconds": 0 })).ok();
+        } else if spec["containers"][0]["resources"]["requests"]["cpu"] == TOO_MUCH {
         } else if spec["nodeName"].is_null() {
             let terms =
                 &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
@@ -99,7 +102,9 @@ impl<'a> Rack<'a> {
             let binding = json!({ "metadata": { "name": name }, "target": { "name": node } });
             self.api.send("POST", &format!("{url}/binding"), binding).ok();
         } else if pod["status"]["phase"] == "Pending" && !is_broken {
-            let status = json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
+            let conditions =
+                ["Ready", "ContainersReady"].map(|it| json!({ "type": it, "status": "True" }));
+            let status = json!({ "phase": "Running", "conditions": conditions });
             self.api.send("PATCH", &format!("{url}/status"), json!({ "status": status })).ok();
         }
     }

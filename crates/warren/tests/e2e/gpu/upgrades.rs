@@ -44,11 +44,12 @@ pub fn labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go(cluster: &C
     assert_eq!((api.history(&format!("Node//{node}"), &bare), rack.pods()), (vec![], pods.clone()));
 
     rack.give_gpu(node, "ubuntu", "24.04");
-    rack.until(|| message(&api.get(POLICY)).contains("now runs ubuntu 24.04"));
+    edit(api, json!({ "driver": { "image": null } }));
+    rack.await_reason(POLICY, "DriverOutdated");
     assert_eq!(rack.pods(), pods);
-    cluster.administer(&["cordon", node]);
+    let upgrading = json!({ "upgradePolicy": { "autoUpgrade": true } });
+    edit(api, json!({ "driver": upgrading }));
     rack.await_reason(POLICY, "Reconciled");
-    cluster.administer(&["uncordon", node]);
     let sets = Vec::from_iter(rack.operands().into_keys().filter(|it| it.contains(DRIVER)));
     assert_eq!(sets, ["DaemonSet nvidia-driver-daemonset-ubuntu-24.04"]);
 
@@ -127,9 +128,57 @@ pub fn nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one(cluster:
         (vec![], &drivers[1..])
     );
 
+    edit(api, json!({ "driver": { "resources": { "requests": { "cpu": TOO_MUCH } } } }));
+    rack.until(|| rack.driver_on("").is_some());
+    edit(api, json!({ "driver": { "resources": null } }));
+    rack.await_reason(POLICY, "Reconciled");
+
     // A policy that goes takes its cordon with it.
     edit(api, json!({ "driver": { "image": BROKEN } }));
     rack.until(|| !rack.cordoned().is_empty());
     api.start_deleting("Pod/default/plain");
+    rack.finish(POLICY);
+}
+
+pub fn an_early_operators_driver_runs_on_until_its_nodes_turn(cluster: &Cluster) {
+    let (rack, api, node) = (Rack::on(cluster), &cluster.api, NODES[0]);
+    let policy = api.create(POLICY, json!({ "spec": { "validator": early_validator() } })).unwrap();
+    rack.await_reason(POLICY, "NFDLabelsMissing");
+    let owners = json!([{ "apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "name": "gpus", "uid": policy["metadata"]["uid"] }]);
+    let namespace = format!("Namespace//{NAMESPACE}");
+    api.patch(&namespace, json!({ "metadata": { "ownerReferences": owners } })).unwrap();
+    api.wait(&namespace, |it| it["metadata"]["ownerReferences"].is_null());
+
+    let (labels, account) = (json!({ "app": DRIVER }), "nvidia-operator-validator");
+    let containers = json!([{ "name": "driver", "image": "theirs" }]);
+    let pod = json!({ "nodeName": node, "hostPID": true, "serviceAccountName": account, "containers": containers });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
+    api.create(&format!("DaemonSet/{NAMESPACE}/{DRIVER}"), json!({ "spec": spec })).unwrap();
+    rack.until(|| rack.driver_on(node).is_some());
+    rack.give_gpu(node, "ubuntu", "22.04");
+    assert_holds(message(&rack.await_reason(POLICY, "DriverOutdated")), "--cascade=orphan");
+    rack.until(|| rack.pods().keys().filter(|(on, _)| on == node).count() == 6);
+    let mut pods = rack.pods();
+
+    cluster.administer(&["delete", "daemonset", DRIVER, "-n", NAMESPACE, "--cascade=orphan"]);
+    edit(api, json!({ "validator": null }));
+    rack.until(|| message(&api.get(POLICY)).contains("until that pod is deleted"));
+    let toolkit = format!("DaemonSet/{NAMESPACE}/nvidia-container-toolkit-daemonset");
+    api.wait(&toolkit, |it| it["spec"]["updateStrategy"]["type"] == "OnDelete");
+    let mut now = rack.pods();
+    now.retain(|(_, app), _| app != "nvidia-dcgm");
+    assert_eq!(
+        (
+            now,
+            api.list("Pod").iter().filter(|it| it["metadata"]["labels"]["app"] == DRIVER).count()
+        ),
+        (pods.clone(), 1)
+    );
+
+    edit(api, json!({ "driver": { "upgradePolicy": { "autoUpgrade": true } } }));
+    rack.await_reason(POLICY, "Reconciled");
+    let now = rack.pods();
+    pods.retain(|place, uid| now[place] == *uid);
+    assert_eq!(pods, [].into());
     rack.finish(POLICY);
 }

@@ -30,7 +30,7 @@ pub fn each_program_waits_for_the_one_before(lab: &Lab) {
         echo '{{"Env": ["PATH=/bin"], "Entrypoint": ["stand-in"]}}' >config
         kubelet-import nvidia config /image/busybox $PWD/nvidia
         . /etc/os-release; ctr -n k8s.io images tag {IMAGE} {IMAGE}-$ID$VERSION_ID
-        cp -a /dev/{{null,zero,full,random,urandom,tty,fd}} dev; mount -t tmpfs dev /dev; cp -a dev/* /dev
+        cp -a /dev/{{null,zero,full,random,urandom,tty,fd}} dev; mount -t tmpfs dev /dev; cp -a dev/* /dev; mkdir /dev/shm
         mkdir -p {FEATURE_FILES}; echo pci-10de.present=true >{FEATURE_FILES}/gpu"#
     )));
     let (api, image) = (&lab.api, json!({ "image": IMAGE }));

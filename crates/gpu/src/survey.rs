@@ -1,0 +1,118 @@
+//! What each node runs, beside what it should. All of it is pure.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Node;
+use warren_kit::Meta;
+
+use crate::labels::{self, deploys};
+use crate::pod::BriefPod;
+use crate::stack::{INSTALL_ANNOTATION, REVISION_ANNOTATION, set_name};
+use crate::system::{SYSTEM_LABEL, System};
+
+/// A node that is to have a driver, and what it runs.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub node: &'a Node,
+    pub set: &'a DaemonSet,
+    pub driver: Option<&'a BriefPod>,
+    pub validator: Option<&'a BriefPod>,
+}
+
+/// What runs in the programs' namespace.
+pub struct Survey<'a> {
+    sets: HashMap<&'a str, &'a DaemonSet>,
+    /// By node, and by whether it is the driver.
+    placed: HashMap<(&'a str, bool), &'a BriefPod>,
+    drivers: Vec<&'a BriefPod>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(namespace: &str, sets: &'a [Arc<DaemonSet>], pods: &'a [Arc<BriefPod>]) -> Self {
+        let sets = sets.iter().filter(|set| set.namespace() == namespace);
+        let pods = pods.iter().map(|pod| &**pod).filter(|pod| pod.namespace() == namespace);
+        let mut pods = Vec::from_iter(pods);
+        // Of two, the one that is not on its way out.
+        pods.sort_by_key(|pod| !pod.is_deleting());
+        Self {
+            sets: sets.map(|set| (set.name(), &**set)).collect(),
+            placed: pods.iter().map(|pod| ((pod.node(), pod.is_driver()), *pod)).collect(),
+            drivers: pods.into_iter().filter(|pod| pod.is_driver()).collect(),
+        }
+    }
+
+    /// Whether the DaemonSet's node selector takes in `node`.
+    pub fn selects(&self, set: &str, node: &Node) -> bool {
+        let pod = self.sets.get(set).and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
+        let selector = pod.and_then(|pod| pod.node_selector.as_ref());
+        selector.is_some_and(|it| it.iter().all(|(key, value)| node.label(key) == Some(value)))
+    }
+
+    pub fn site(&self, node: &'a Node) -> Option<Site<'a>> {
+        let set = self.sets.get(&*set_name(&system_of_driver(node)?))?;
+        let pod = |is_driver| self.placed.get(&(node.name(), is_driver)).copied();
+        Some(Site { node, set, driver: pod(true), validator: pod(false) })
+    }
+
+    /// Drivers that have yet to get to their nodes, and are outdated already.
+    pub fn outdated_and_unplaced(&self) -> impl Iterator<Item = &'a BriefPod> {
+        let is_outdated = |pod: &BriefPod| {
+            let system = pod.label(SYSTEM_LABEL).and_then(System::parse);
+            let set = system.and_then(|system| self.sets.get(&*set_name(&system)));
+            set.is_some_and(|set| is_seen(set) && differ(set, pod, REVISION_ANNOTATION))
+        };
+        self.drivers.iter().copied().filter(move |pod| pod.node().is_empty() && is_outdated(pod))
+    }
+
+    pub fn has_early_drivers(&self) -> bool {
+        self.drivers.iter().any(|pod| pod.is_early())
+    }
+}
+
+impl Site<'_> {
+    pub fn is_outdated(&self) -> bool {
+        self.differs_in(REVISION_ANNOTATION)
+    }
+
+    pub fn needs_reinstall(&self) -> bool {
+        self.differs_in(INSTALL_ANNOTATION)
+    }
+
+    /// Whether its pod belongs to a DaemonSet of NVIDIA's operator, which would make it again.
+    pub fn has_foreign_driver(&self) -> bool {
+        self.driver.is_some_and(|pod| pod.label(SYSTEM_LABEL).is_none() && pod.has_owner())
+    }
+
+    pub fn wanted_revision(&self) -> Option<&str> {
+        wanted(self.set, REVISION_ANNOTATION)
+    }
+
+    /// Whether a pod that is made now is of the DaemonSet's latest template.
+    pub fn is_set_seen(&self) -> bool {
+        is_seen(self.set)
+    }
+
+    fn differs_in(&self, digest: &str) -> bool {
+        let has_new_system = labels::new_system(self.node).is_some();
+        self.driver.is_some_and(|pod| has_new_system || differ(self.set, pod, digest))
+    }
+}
+
+/// The system whose driver `node` is to run, if any.
+pub fn system_of_driver(node: &Node) -> Option<System> {
+    System::recorded_on(node).filter(|_| deploys(node, "driver"))
+}
+
+fn wanted<'a>(set: &'a DaemonSet, digest: &str) -> Option<&'a str> {
+    Some(set.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?.get(digest)?)
+}
+
+fn differ(set: &DaemonSet, pod: &BriefPod, digest: &str) -> bool {
+    pod.annotation(digest) != wanted(set, digest)
+}
+
+fn is_seen(set: &DaemonSet) -> bool {
+    set.status.as_ref().and_then(|status| status.observed_generation) == set.metadata.generation
+}
