@@ -47,10 +47,6 @@ impl BriefPod {
         &self.spec.node_name
     }
 
-    pub fn has_owner(&self) -> bool {
-        self.metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty())
-    }
-
     /// Any user could give a pod the label alone.
     pub fn is_driver(&self) -> bool {
         self.label("app") == Some(DRIVER) && self.spec.host_pid
@@ -81,23 +77,4 @@ impl BriefPod {
     }
 }
 
-impl k8s_openapi::Resource for BriefPod {
-    const API_VERSION: &'static str = "v1";
-    const GROUP: &'static str = "";
-    const KIND: &'static str = "Pod";
-    const VERSION: &'static str = "v1";
-    const URL_PATH_SEGMENT: &'static str = "pods";
-    type Scope = k8s_openapi::NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for BriefPod {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+warren_kit::foreign_kind!(BriefPod, "", "v1", "Pod", "pods");

@@ -82,7 +82,7 @@ impl Site<'_> {
 
     /// Whether its pod belongs to a DaemonSet of NVIDIA's operator, which would make it again.
     pub fn has_foreign_driver(&self) -> bool {
-        self.driver.is_some_and(|pod| pod.label(SYSTEM_LABEL).is_none() && pod.has_owner())
+        self.driver.is_some_and(|pod| pod.label(SYSTEM_LABEL).is_none() && !pod.owners().is_empty())
     }
 
     pub fn wanted_revision(&self) -> Option<&str> {

@@ -13,7 +13,16 @@ const REPORTER: &str = "warren.internal/warren";
 impl<K: Object> Cache<K> {
     /// Puts a warning on `object`. The status is the record, so a failure is only logged.
     pub async fn warn(&self, object: &K, reason: &str, note: &str) {
-        let event = warning(object, reason, note);
+        self.record(object, warning(object, reason, note)).await;
+    }
+
+    /// The same for news that is no trouble.
+    pub async fn tell(&self, object: &K, reason: &str, note: &str) {
+        let event = Event { type_: Some("Normal".into()), ..warning(object, reason, note) };
+        self.record(object, event).await;
+    }
+
+    async fn record(&self, object: &K, event: Event) {
         let api = Api::<Event>::namespaced(self.client.clone(), event.namespace());
         let sent = self.send(&object.key(), api.create(&PostParams::default(), &event)).await;
         if let Err(error) = sent {

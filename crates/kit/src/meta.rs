@@ -121,6 +121,10 @@ pub trait Meta: Object {
         }
     }
 
+    fn owners(&self) -> &[OwnerReference] {
+        self.metadata().owner_references.as_deref().unwrap_or_default()
+    }
+
     fn label(&self, key: &str) -> Option<&str> {
         self.metadata().labels.as_ref()?.get(key).map(String::as_str)
     }

@@ -1,17 +1,22 @@
 //! The pods on one node, which are too many across a cluster to be watched.
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, DeleteParams, EvictParams, ListParams, Preconditions};
+use std::sync::Arc;
 
-use crate::{Cache, Key, Meta, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, DeleteParams, EvictParams, Preconditions};
+
+use crate::{Cache, Meta, Result};
 
 impl Cache<Pod> {
     /// Asks the API server for the unfinished pods on `node` that match a label selector.
     pub async fn fetch_on(&self, node: &str, selector: &str) -> Result<Vec<Pod>> {
         let fields = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-        let params = ListParams::default().fields(&fields).labels(selector);
-        let api = Api::<Pod>::all(self.client.clone());
-        Ok(self.send(&Key::global(node), api.list(&params)).await?.items)
+        Ok(self
+            .fetch_all("", selector, &fields)
+            .await?
+            .into_iter()
+            .map(Arc::unwrap_or_clone)
+            .collect())
     }
 
     /// Evicts this very pod. Returns false if a disruption budget forbids that for now.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{Api, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    Api, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use serde_json::{Value, json};
 
 use crate::cache::parse;
@@ -28,6 +30,19 @@ impl<K: Object> Cache<K> {
             Err(Error::Stale { .. }) => Ok(None),
             found => found.map(Some),
         }
+    }
+
+    /// Asks the API server for those that match a label selector and a field selector.
+    pub async fn fetch_all(
+        &self,
+        namespace: &str,
+        labels: &str,
+        fields: &str,
+    ) -> Result<Vec<Arc<K>>> {
+        let (api, params) =
+            (self.api(namespace), ListParams::default().labels(labels).fields(fields));
+        let listed = self.send(&Key::new(namespace, ""), api.list(&params)).await?;
+        listed.items.into_iter().map(|object| parse(object).map(Arc::new)).collect()
     }
 
     /// All but the metadata of the API server's object, with any fields that `K` does not have.
@@ -264,7 +279,9 @@ fn is_finished<K: Object>(object: &K) -> bool {
 }
 
 fn untyped<K: Object>(object: &K) -> Result<DynamicObject> {
-    Ok(serde_json::from_value(serde_json::to_value(object)?)?)
+    let mut fields = serde_json::to_value(object)?;
+    (fields["apiVersion"], fields["kind"]) = (K::API_VERSION.into(), K::KIND.into());
+    Ok(serde_json::from_value(fields)?)
 }
 
 fn patch_from(operations: Value) -> Result<json_patch::Patch> {

@@ -59,7 +59,7 @@ impl Owner {
     /// An operator that warren has replaced left only the reference, and an owner that was deleted
     /// without its dependents only the label.
     fn has(&self, object: &impl Object) -> bool {
-        let owners = object.metadata().owner_references.as_deref().unwrap_or_default();
+        let owners = object.owners();
         let is_orphan = self.is_global && owners.is_empty();
         object.label(OWNER_LABEL).is_some_and(|uid| uid == self.reference.uid || is_orphan)
             || owners.iter().any(|it| it.uid == self.reference.uid)

@@ -13,8 +13,8 @@ use std::time::Duration;
 use axum::extract::DefaultBodyLimit;
 use axum::{Json, Router, routing};
 use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations, ServiceReference,
-    WebhookClientConfig,
+    MatchCondition, MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations,
+    ServiceReference, WebhookClientConfig,
 };
 use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
@@ -53,6 +53,7 @@ pub enum Error {
 pub struct Hook {
     name: String,
     rule: RuleWithOperations,
+    condition: Option<MatchCondition>,
 }
 
 impl Hook {
@@ -65,7 +66,15 @@ impl Hook {
             operations: one("CREATE"),
             scope: None,
         };
-        Self { name: format!("{}.warren.internal", K::URL_PATH_SEGMENT), rule }
+        Self { name: format!("{}.warren.internal", K::URL_PATH_SEGMENT), rule, condition: None }
+    }
+
+    /// Also edits of the spec. Other edits, such as to a finalizer, need no running operator.
+    pub fn on_spec<K: Object>() -> Self {
+        let mut hook = Self::on_create::<K>();
+        hook.rule.operations.get_or_insert_default().push("UPDATE".into());
+        let expression = "oldObject == null || object.?spec != oldObject.?spec".into();
+        Self { condition: Some(MatchCondition { name: "spec-is-new".into(), expression }), ..hook }
     }
 }
 
@@ -82,10 +91,11 @@ fn configuration(
     hooks: Vec<Hook>,
     way_to: impl Fn(String) -> WebhookClientConfig,
 ) -> MutatingWebhookConfiguration {
-    let webhooks = hooks.into_iter().map(|Hook { name, rule }| MutatingWebhook {
+    let webhooks = hooks.into_iter().map(|Hook { name, rule, condition }| MutatingWebhook {
         client_config: way_to(format!("/{name}")),
         name,
         rules: Some(vec![rule]),
+        match_conditions: condition.map(|condition| vec![condition]),
         admission_review_versions: vec!["v1".into()],
         failure_policy: Some("Fail".into()),
         side_effects: "None".into(),
@@ -125,7 +135,23 @@ impl Webhook {
         &mut self,
         admit: impl Fn(&mut K) -> Result<(), String> + Clone + Send + Sync + 'static,
     ) {
-        let hook = Hook::on_create::<K>();
+        self.add(Hook::on_create::<K>(), move |object, _| admit(object));
+    }
+
+    /// The same for [`Hook::on_spec`]. With an edit, `admit` is also given the object as it was.
+    pub fn on_spec<K: Object>(&mut self, admit: fn(&mut K, Option<K>) -> Result<(), String>) {
+        self.add(Hook::on_spec::<K>(), admit);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hooks.is_empty()
+    }
+
+    fn add<K: Object>(
+        &mut self,
+        hook: Hook,
+        admit: impl Fn(&mut K, Option<K>) -> Result<(), String> + Clone + Send + Sync + 'static,
+    ) {
         let handler = move |Json(review)| std::future::ready(Json(answer(review, &admit)));
         let router = std::mem::take(&mut self.router);
         self.router = router.route(&format!("/{}", hook.name), routing::post(handler));
@@ -178,7 +204,7 @@ impl Serving {
 
 fn answer<K: Object>(
     review: AdmissionReview<DynamicObject>,
-    admit: &impl Fn(&mut K) -> Result<(), String>,
+    admit: &impl Fn(&mut K, Option<K>) -> Result<(), String>,
 ) -> AdmissionReview<DynamicObject> {
     let mut request: AdmissionRequest<_> = match review.try_into() {
         Ok(request) => request,
@@ -187,9 +213,13 @@ fn answer<K: Object>(
     let allowed = AdmissionResponse::from(&request);
     let mut patched = || {
         let object = request.object.take().ok_or("the review holds no object")?;
+        let has_spec = object.data.get("spec").is_some();
         let mut object: K = parse(object)?;
-        let before = serde_json::to_value(&object)?;
-        admit(&mut object)?;
+        let mut before = serde_json::to_value(&object)?;
+        if let Some(fields) = before.as_object_mut().filter(|_| !has_spec) {
+            fields.remove("spec");
+        }
+        admit(&mut object, request.old_object.take().map(parse).transpose()?)?;
         let patch = json_patch::diff(&before, &serde_json::to_value(&object)?);
         Ok::<_, Box<dyn std::error::Error>>(allowed.clone().with_patch(patch)?)
     };

@@ -1,9 +1,9 @@
 //! A profile's `mpiSpec`: one MPIJob, which Kubeflow's mpi-operator runs.
 
+use k8s_openapi::Resource;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{PodAffinityTerm, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
-use k8s_openapi::{Metadata, NamespaceResourceScope, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use warren_api::dws::labels::OWNER_UID;
@@ -55,26 +55,7 @@ struct Replica {
     template: PodTemplateSpec,
 }
 
-impl Resource for MpiJob {
-    const API_VERSION: &'static str = "kubeflow.org/v2beta1";
-    const GROUP: &'static str = "kubeflow.org";
-    const KIND: &'static str = "MPIJob";
-    const VERSION: &'static str = "v2beta1";
-    const URL_PATH_SEGMENT: &'static str = "mpijobs";
-    type Scope = NamespaceResourceScope;
-}
-
-impl Metadata for MpiJob {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+warren_kit::foreign_kind!(MpiJob, "kubeflow.org", "v2beta1", "MPIJob", "mpijobs");
 
 pub fn job(order: &Order, spec: &Map<String, Value>) -> serde_json::Result<MpiJob> {
     let mut spec = Spec::deserialize(spec)?;
