@@ -1,7 +1,8 @@
 //! Typed Kubernetes objects for the APIs that warren serves.
 //!
 //! There is one module per API group: [`dws`], [`nnf`] and [`lustre`] for storage,
-//! [`nfd_operator`], [`nfd`] and [`topology`] for node features, and [`nvidia`] for GPUs. Every
+//! [`nfd_operator`], [`nfd`] and [`topology`] for node features, [`nvidia`] for GPUs, and
+//! [`tinkerbell`] for bare-metal machines. Every
 //! kind implements `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`]
 //! gives the definitions to install. Choose a Kubernetes version by enabling one of
 //! `k8s-openapi`'s version features in your program.
@@ -30,6 +31,7 @@ pub mod nfd;
 pub mod nfd_operator;
 pub mod nnf;
 pub mod nvidia;
+pub mod tinkerbell;
 pub mod topology;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -38,7 +40,16 @@ pub use names::{UnknownWord, node_namespace, reference_to};
 
 /// The definition of every kind that warren serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [storage_crds(), feature_crds(), gpu_crds()].concat()
+    [storage_crds(), feature_crds(), gpu_crds(), metal_crds()].concat()
+}
+
+/// The part of [`crds`] that is for bare-metal machines.
+pub fn metal_crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        tinkerbell::TinkerbellCluster::crd(),
+        tinkerbell::TinkerbellMachine::crd(),
+        tinkerbell::TinkerbellMachineTemplate::crd(),
+    ]
 }
 
 /// The part of [`crds`] that is for GPUs.

@@ -75,6 +75,7 @@ macro_rules! resource {
         $(status($placement:ident): $status:ty;)?
         $(columns: $columns:expr;)?
         $(short_names: $short_names:expr;)?
+        $(finished_by: $finish:path;)?
     ) => {
         #[derive(Clone, Debug, PartialEq)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
@@ -122,12 +123,15 @@ macro_rules! resource {
             $crate::macros::scoped!(new $($global)?);
 
             /// The CustomResourceDefinition of this kind.
+            #[allow(clippy::let_and_return, reason = "some kinds have a step between")]
             pub fn crd() -> $crate::crd::CustomResourceDefinition {
-                $crate::crd::define::<Self>(
+                let definition = $crate::crd::define::<Self>(
                     $crate::macros::or_default!($($crate::crd::Status::$placement)?),
                     $crate::macros::or_default!($(&$columns)?),
                     $crate::macros::or_default!($(&$short_names)?),
-                )
+                );
+                $(let definition = $finish(definition);)?
+                definition
             }
         }
 

@@ -1,0 +1,52 @@
+//! Which servers a machine may have, and which it would rather.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::json;
+
+use crate::macros::model;
+
+model! {
+    /// A choice among the free Hardware in the machine's namespace.
+    pub struct HardwareAffinity {
+        optional {
+            /// It has to match one of these, if there are any.
+            required: Vec<HardwareAffinityTerm>,
+            /// The one whose matching terms weigh most in sum is taken, and then the first by name.
+            preferred: Vec<WeightedHardwareAffinityTerm>,
+        }
+    }
+
+    /// Some Hardware.
+    pub struct HardwareAffinityTerm {
+        required {
+            /// By its labels.
+            #[schemars(schema_with = "selector")]
+            label_selector: LabelSelector,
+        }
+    }
+
+    /// A preference.
+    pub struct WeightedHardwareAffinityTerm {
+        required {
+            /// How strong it is.
+            #[schemars(range(min = 1, max = 100))]
+            weight: i32,
+            /// What it is for.
+            hardware_affinity_term: HardwareAffinityTerm,
+        }
+    }
+}
+
+fn selector(_: &mut SchemaGenerator) -> Schema {
+    let text = json!({ "type": "string" });
+    let fields =
+        json!({ "key": text, "operator": text, "values": { "type": "array", "items": text } });
+    let expression =
+        json!({ "type": "object", "required": ["key", "operator"], "properties": fields });
+    let properties = json!({
+        "matchLabels": { "type": "object", "additionalProperties": text },
+        "matchExpressions": { "type": "array", "items": expression },
+    });
+    json_schema!({ "type": "object", "properties": properties, "x-kubernetes-map-type": "atomic" })
+}
