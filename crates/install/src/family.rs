@@ -10,17 +10,23 @@ pub enum Family {
     Storage,
     Features,
     Gpu,
+    Metal,
 }
 
 impl Family {
-    pub const ALL: [Self; 3] = [Self::Storage, Self::Features, Self::Gpu];
+    pub const ALL: [Self; 4] = [Self::Storage, Self::Features, Self::Gpu, Self::Metal];
 
     pub fn needs(self) -> Needs {
         match self {
             Self::Storage => warren_storage::needs(),
             Self::Features => warren_features::needs(),
             Self::Gpu => warren_gpu::needs(),
+            Self::Metal => warren_metal::needs(),
         }
+    }
+
+    pub fn has_agent(self) -> bool {
+        matches!(self, Self::Storage | Self::Features)
     }
 
     pub fn list(families: &[Self], separator: &str) -> String {
@@ -34,6 +40,7 @@ impl fmt::Display for Family {
             Self::Storage => "storage",
             Self::Features => "features",
             Self::Gpu => "gpu",
+            Self::Metal => "metal",
         })
     }
 }

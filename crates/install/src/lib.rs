@@ -6,6 +6,7 @@
 
 pub mod access;
 mod agent;
+pub mod clusterctl;
 mod confinement;
 mod family;
 pub mod operator;

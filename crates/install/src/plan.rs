@@ -47,7 +47,10 @@ impl Plan {
         objects.extend(self.families.iter().flat_map(|&family| access::of(family, namespace)));
         objects.extend(operator::surroundings(namespace));
         objects.push(operator::webhook(&self.families, namespace));
-        objects.extend([operator::deployment(self), agent::daemon_set(self, &pool)]);
+        objects.push(operator::deployment(self));
+        if self.families.iter().any(|family| family.has_agent()) {
+            objects.push(agent::daemon_set(self, &pool));
+        }
         Ok(objects)
     }
 
@@ -122,8 +125,9 @@ mod tests {
     }
 
     #[test]
-    fn no_role_has_a_wildcard_and_none_reads_every_secret() {
-        let objects = objects(|_| {}).unwrap();
+    fn no_role_has_a_wildcard_and_only_metal_reads_every_secret() {
+        assert!(!json!(Family::Metal.needs().operator.rules()).to_string().contains('*'));
+        let objects = objects(|plan| plan.families.retain(|it| *it != Family::Metal)).unwrap();
         let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
         assert!(rules.clone().count() > 20);
         for rule in rules {

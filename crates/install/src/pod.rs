@@ -52,6 +52,6 @@ pub fn toleration(key: &str) -> Value {
     json!({ "key": key, "operator": "Exists" })
 }
 
-fn field(name: &str, path: &str) -> Value {
+pub fn field(name: &str, path: &str) -> Value {
     json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } })
 }

@@ -1,10 +1,12 @@
 //! `warren manifests` and `warren crds`.
 
+use std::fs;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use warren_install::{Family, Plan};
+use warren_install::{Family, Plan, clusterctl};
 
 use crate::arguments::{Crds, Format, Manifests};
 
@@ -17,7 +19,26 @@ pub fn manifests(arguments: Manifests) -> Result<()> {
         pool: arguments.pool,
         node_selector: arguments.node_selector.into_iter().collect(),
     };
-    print(&plan.objects()?, arguments.output)
+    match arguments.clusterctl {
+        Some(repository) => write_provider(&repository, plan, &arguments.contract),
+        None => print(&plan.objects()?, arguments.output),
+    }
+}
+
+/// Prints the path that clusterctl's configuration takes as the provider's `url`.
+fn write_provider(repository: &Path, plan: Plan, contract: &str) -> Result<()> {
+    let folder = std::path::absolute(repository.join(clusterctl::folder()))?;
+    let components = folder.join("infrastructure-components.yaml");
+    let files = [
+        (&components, clusterctl::components(plan)?),
+        (&folder.join("metadata.yaml"), vec![clusterctl::metadata(contract)]),
+    ];
+    for (path, objects) in files {
+        let text = serde_saphyr::to_string_multiple(&objects)?;
+        let written = fs::create_dir_all(&folder).and_then(|()| fs::write(path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(writeln!(std::io::stdout(), "{}", components.display())?)
 }
 
 pub fn crds(arguments: &Crds) -> Result<()> {

@@ -1,3 +1,4 @@
+{{- if or (has "storage" .Values.families) (has "features" .Values.families) }}
 {{- $pool := .Values.pool }}
 {{- $place := regexReplaceAll ",[^,/]*=[^,/]*$" $pool "" }}
 {{- $kind := $place | splitList ":" | first }}
@@ -64,3 +65,4 @@ spec:
         - { key: cray.nnf.node, operator: Exists }
         - { key: cray.nnf.node.drain, operator: Exists }
         {{- end }}
+{{- end }}

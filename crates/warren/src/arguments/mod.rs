@@ -210,14 +210,20 @@ pub struct Manifests {
     /// Run agents only on the nodes that have these labels [default: on all]
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     pub node_selector: Vec<(String, String)>,
+    /// Write the metal family beneath this folder, as a repository for `clusterctl init`
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["chosen", "output", "pool", "node_selector"])]
+    pub clusterctl: Option<PathBuf>,
+    /// The contract that it declares. Cluster API before 1.11 needs v1beta1
+    #[arg(long, default_value = "v1beta2", value_parser = ["v1beta1", "v1beta2"], requires = "clusterctl")]
+    pub contract: String,
     #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
     pub output: Format,
 }
 
 #[derive(Args)]
 pub struct Families {
-    /// The families of APIs to serve: storage, features, gpu [default: all in manifests, and
-    /// otherwise storage]
+    /// The families of APIs to serve: storage, features, gpu, metal [default: all in manifests,
+    /// and otherwise storage]
     #[arg(long = "families", value_name = "NAME,...", value_delimiter = ',')]
     chosen: Vec<Family>,
 }

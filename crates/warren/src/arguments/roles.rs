@@ -8,6 +8,7 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use jiff::{Span, SpanRelativeTo};
 use warren_install::Family;
+use warren_metal::template::{ActionImage, Text};
 use warren_storage::deadline;
 use warren_storage::node::pool::Spec;
 
@@ -76,9 +77,35 @@ pub struct Operator {
     #[arg(long, env = "WARREN_GPU_LABEL_GRACE", value_name = "TIME", default_value = "5m")]
     #[arg(value_parser = duration)]
     pub gpu_label_grace: Duration,
+    #[command(flatten)]
+    pub metal: Metal,
     /// Taint the storage nodes, which evicts other pods from them and keeps them off
     #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
     pub taint_storage_nodes: bool,
+}
+
+#[derive(Args)]
+pub struct Metal {
+    /// The address at which servers reach Tinkerbell's metadata service
+    #[arg(long, env = "TINKERBELL_IP", value_name = "HOST", default_value = "192.168.1.1")]
+    pub tinkerbell_ip: Text,
+    /// And its port
+    #[arg(long, env = "WARREN_METADATA_PORT", value_name = "PORT", default_value_t = 50061)]
+    pub metadata_port: u16,
+    /// Replace the image of oci2disk, writefile, kexec or waitdaemon in Tinkerbell's Templates
+    #[arg(
+        long,
+        env = "WARREN_ACTION_IMAGES",
+        value_name = "NAME=IMAGE,...",
+        value_delimiter = ','
+    )]
+    pub action_images: Vec<ActionImage>,
+    /// Serve only the machines and clusters whose label cluster.x-k8s.io/watch-filter is this
+    #[arg(long, env = "WARREN_WATCH_FILTER", value_name = "VALUE")]
+    pub watch_filter: Option<String>,
+    /// Serve only those in this namespace
+    #[arg(long, env = "WARREN_WATCH_NAMESPACE", value_name = "NAME")]
+    pub watch_namespace: Option<String>,
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod features;
 mod gpu;
+mod metal;
 
 use std::fs;
 use std::path::Path;
@@ -47,7 +48,7 @@ pub async fn demo() -> Result<ExitCode> {
     let outcome = async {
         outcome?;
         tokio::select! {
-            shown = async { features::show(&folder).await?; gpu::show(&folder).await } => shown?,
+            shown = async { features::show(&folder).await?; gpu::show(&folder).await?; metal::show(&folder).await } => shown?,
             _ = signals.next() => anyhow::bail!("interrupted"),
         }
         show_job(&folder, &data).await

@@ -9,6 +9,7 @@ use warren_kit::election::{Election, Term};
 use warren_kit::retry::Backoff;
 use warren_kit::webhook::{self, Webhook};
 use warren_kit::{Cluster, Key, connect_to_control};
+use warren_metal::template::Site;
 use warren_storage::{deadline, operator};
 
 use super::{Life, end};
@@ -23,6 +24,7 @@ struct Controllers {
     storage: Option<operator::Settings>,
     has_features: bool,
     gpu: Option<warren_gpu::operator::Settings>,
+    metal: Option<warren_metal::operator::Settings>,
     is_installed: bool,
     running: Option<Cluster>,
 }
@@ -34,6 +36,10 @@ pub async fn run(arguments: Operator) -> Result<()> {
     let client = connect_to_control(arguments.common.kubeconfig.as_deref()).await?;
     let (mut shared, mut webhook) = (Cluster::new(client.clone()), Webhook::default());
     let has_rules = storage.is_some().then(|| operator::admit_with(&mut shared, &mut webhook));
+    let metal = families.contains(&Family::Metal).then(|| metal(&arguments));
+    if metal.is_some() {
+        warren_metal::admit_with(&mut webhook);
+    }
     let installed = arguments.namespace.map(|namespace| Key::new(namespace, OPERATOR));
     let replica = warren_local::host_node_name();
     let election = installed.clone().map(|lease| Election::new(&mut shared, lease, &replica));
@@ -49,12 +55,14 @@ pub async fn run(arguments: Operator) -> Result<()> {
         warren_gpu::operator::Settings { is_installed, label_grace: arguments.gpu_label_grace };
     let gpu = families.contains(&Family::Gpu).then_some(gpu);
     let mut controllers =
-        Controllers { client, storage, has_features, gpu, is_installed, running: None };
+        Controllers { client, storage, has_features, gpu, metal, is_installed, running: None };
     let mut serving = None;
     let filled = shared.filled();
     let admit = async {
         if let Some(has_rules) = has_rules {
             has_rules.await;
+        }
+        if !webhook.is_empty() {
             serving = Some(webhook.serve(&mut shared, settings).await?);
         }
         life.set_ready();
@@ -137,6 +145,9 @@ impl Controllers {
         if let Some(settings) = self.gpu {
             warren_gpu::operator::start(cluster, settings).await?;
         }
+        if let Some(settings) = &self.metal {
+            warren_metal::operator::start(cluster, settings.clone()).await?;
+        }
         Ok(())
     }
 }
@@ -154,4 +165,20 @@ fn storage(arguments: &Operator) -> Result<operator::Settings> {
         taint_storage_nodes: arguments.taint_storage_nodes,
         namespace: arguments.namespace.clone(),
     })
+}
+
+fn metal(Operator { metal, namespace, .. }: &Operator) -> warren_metal::operator::Settings {
+    let given = |text: &Option<String>| {
+        text.as_deref().map(str::trim).filter(|it| !it.is_empty()).map(Into::into)
+    };
+    warren_metal::operator::Settings {
+        is_installed: namespace.is_some(),
+        namespace: given(&metal.watch_namespace),
+        filter: given(&metal.watch_filter),
+        site: Site {
+            host: metal.tinkerbell_ip.clone(),
+            port: metal.metadata_port,
+            images: metal.action_images.clone(),
+        },
+    }
 }

@@ -1,0 +1,22 @@
+//! A Cluster API provider for Tinkerbell. Internal to warren: nothing here is a stable interface.
+//!
+//! Start at [`operator`]. It talks only to Kubernetes: Tinkerbell's controllers drive the servers.
+//!
+//! A Workflow wipes a server, and a Job cuts its power. So neither is made until the API server,
+//! and not a cache, has said that the server is this machine's. One that has been imaged is never
+//! imaged again for the same machine, and one is released only once it is off.
+
+mod admission;
+mod boot;
+pub mod choice;
+pub mod foreign;
+mod image;
+mod needs;
+pub mod operator;
+mod server;
+pub mod template;
+
+pub use admission::admit_with;
+pub use needs::needs;
+
+const FAMILY: &str = "metal";

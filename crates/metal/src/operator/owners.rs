@@ -1,0 +1,81 @@
+//! Finding an object's Machine and Cluster, in whichever version Cluster API serves them.
+
+use std::sync::Arc;
+
+use k8s_openapi::Resource;
+use warren_kit::{Cluster, Key, Meta, Object, OptionalCache, Pass, Result, Scope};
+
+use crate::foreign::{CLUSTER_NAME_LABEL, ClusterV1, ClusterV2, MachineV1, MachineV2};
+
+const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
+
+pub struct Owners {
+    clusters: Versions<ClusterV1, ClusterV2>,
+    machines: Versions<MachineV1, MachineV2>,
+}
+
+/// Only the one that is in use is watched.
+struct Versions<Old, New>(Arc<OptionalCache<Old>>, Arc<OptionalCache<New>>);
+
+/// What is above an object. Any of it may be missing.
+#[derive(Default)]
+pub struct Lineage {
+    pub is_installed: bool,
+    pub machine: Option<MachineV2>,
+    pub cluster: Option<ClusterV2>,
+}
+
+impl Owners {
+    pub fn start(cluster: &mut Cluster, scope: &Scope) -> Self {
+        Self {
+            clusters: Versions::start(cluster, scope),
+            machines: Versions::start(cluster, scope),
+        }
+    }
+
+    /// A machine that has outlived its Machine still has its Cluster's name as a label.
+    pub async fn above(&self, pass: &Pass, object: &impl Object) -> Result<Lineage> {
+        let key = |name: &str| Key::new(object.namespace(), name);
+        let (_, machine) = self.machines.get(pass, owner::<MachineV2>(object).map(key)).await?;
+        let of_machine = machine
+            .as_ref()
+            .map(|it| it.label(CLUSTER_NAME_LABEL).unwrap_or(&it.spec.cluster_name));
+        let name = owner::<ClusterV2>(object).or(of_machine).or(object.label(CLUSTER_NAME_LABEL));
+        let (is_installed, cluster) = self.clusters.get(pass, name.map(key)).await?;
+        Ok(Lineage { is_installed, machine, cluster })
+    }
+}
+
+impl Lineage {
+    pub fn pauses(&self, object: &impl Object) -> bool {
+        object.annotation(PAUSED_ANNOTATION).is_some()
+            || self.cluster.as_ref().is_some_and(|it| it.spec.paused)
+    }
+}
+
+impl<Old: Object + Into<New>, New: Object> Versions<Old, New> {
+    fn start(cluster: &mut Cluster, scope: &Scope) -> Self {
+        Self(
+            OptionalCache::start(cluster, scope.clone()),
+            OptionalCache::start(cluster, scope.clone()),
+        )
+    }
+
+    /// Whether the kind is served, and the object.
+    async fn get(&self, pass: &Pass, key: Option<Key>) -> Result<(bool, Option<New>)> {
+        if let Some(cache) = self.1.get(pass).await? {
+            return Ok((true, key.and_then(|key| cache.get(pass, &key)).map(Arc::unwrap_or_clone)));
+        }
+        let cache = self.0.get(pass).await?;
+        let old = cache.as_ref().zip(key).and_then(|(cache, key)| cache.get(pass, &key));
+        Ok((cache.is_some(), old.map(|old| Arc::unwrap_or_clone(old).into())))
+    }
+}
+
+/// The name of `object`'s owner of this kind, in any version.
+pub fn owner<K: Resource>(object: &impl Object) -> Option<&str> {
+    let mut owners = object.owners().iter().filter(|owner| owner.kind == K::KIND);
+    owners
+        .find(|owner| owner.api_version.split('/').next() == Some(K::GROUP))
+        .map(|owner| &*owner.name)
+}

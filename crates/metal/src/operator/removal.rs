@@ -1,0 +1,159 @@
+//! Giving up a deleted machine's server: first its Workflow, then its power, and last the claim.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use warren_kit::names::is_label_value;
+use warren_kit::operands::shapes::digest;
+use warren_kit::{Error, Key, Meta, Object, OptionalCache};
+
+use super::machine::Work;
+use super::provision::in_the_way;
+use super::report::{Halt, Tone};
+use super::{belongs_to, required};
+use crate::foreign::{BmcJob, BmcJobSpec, BmcTask, Hardware, Reference, Workflow};
+use crate::server::held_by;
+
+/// An administrator's word that the server is off, for when its BMC is dead.
+const SKIP_ANNOTATION: &str = "warren.internal/skip-power-off";
+const POWERING_OFF: &str = "powering off";
+const LONGEST_POWER_OFF: Duration = Duration::from_secs(600);
+const RETRIES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(300)];
+
+impl Work<'_> {
+    pub async fn give_up_server(&self) -> Result<(), Halt> {
+        let key = self.machine.key();
+        // One that has been orphaned would still wipe the server, under its next machine.
+        let name = &self.machine.spec.hardware_name;
+        let is_orphan = |it: &Workflow| it.owners().is_empty() && it.spec.hardware_ref == *name;
+        self.remove(&self.operator.workflows, &key, is_orphan).await?;
+        self.remove(&self.operator.templates, &key, |_| false).await?;
+        let cache = self.operator.hardware.get(self.pass).await?;
+        if let Some(cache) = cache.filter(|_| is_label_value(&key.name)) {
+            // Only to be woken. A late view could miss a claim, or show one that has ended.
+            self.held(&cache);
+            for server in cache.fetch_all(&key.namespace, &held_by(&key), "").await? {
+                if self.operator.machines.fetch(&key).await?.as_ref() != Some(&self.machine) {
+                    return Err(Error::Stale { kind: "TinkerbellMachine".into(), key }.into());
+                }
+                if !server.spec.bmc_ref.name.is_empty()
+                    && self.machine.annotation(SKIP_ANNOTATION) != Some("true")
+                {
+                    self.power_off(&server).await?;
+                } else {
+                    self.remove(&self.operator.jobs, &self.job_key(), |it| it.owners().is_empty())
+                        .await?;
+                }
+                cache.update(&server, Hardware::release).await?;
+            }
+        }
+        self.remove(&self.operator.jobs, &self.job_key(), |it| it.owners().is_empty()).await
+    }
+
+    /// Returns once it has gone, or if it is not this machine's.
+    async fn remove<K: Object>(
+        &self,
+        kind: &OptionalCache<K>,
+        key: &Key,
+        is_orphan: impl Fn(&K) -> bool,
+    ) -> Result<(), Halt> {
+        let Some(cache) = kind.get(self.pass).await? else { return Ok(()) };
+        let ours = || {
+            cache.get(self.pass, key).filter(|it| belongs_to(&**it, &self.machine) || is_orphan(it))
+        };
+        if let Some(object) = ours() {
+            cache.delete(&object).await?;
+        }
+        match ours() {
+            Some(_) => Err(Tone::Waiting
+                .halt("Deleting", format!("the {} {} has yet to go", K::KIND, key.name))),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once the server is off.
+    async fn power_off(&self, server: &Hardware) -> Result<(), Halt> {
+        let (jobs, wanted) =
+            (required(&self.operator.jobs, self.pass).await?, self.job_for(server));
+        let job = match jobs.get(self.pass, &wanted.key()) {
+            Some(job) => job,
+            None => match jobs.create(&wanted).await {
+                // Its namespace is going, so no Job can be made, and no machine can get the server.
+                Err(Error::Refused { message }) if server.is_deleting() => {
+                    tracing::warn!("the Hardware {} is left running: {message}", server.key());
+                    return Ok(());
+                }
+                created => created?,
+            },
+        };
+        if job.owners().is_empty() {
+            // It cannot be told when that was made, or for whom.
+            jobs.delete(&job).await?;
+            return Err(Tone::Well.halt("PoweringOff", "an earlier Job is being replaced"));
+        }
+        if !belongs_to(&*job, &self.machine) {
+            return Err(in_the_way(&*job));
+        }
+        let (name, way_out) =
+            (server.name(), format!("if it is off, annotate this machine {SKIP_ANNOTATION}=true"));
+        let trouble = |what: String| {
+            Tone::Trouble.halt("PowerOffFailed", format!("{what}. It is tried again; {way_out}"))
+        };
+        if job.spec.machine_ref != wanted.spec.machine_ref {
+            self.pass.reset_clock(POWERING_OFF);
+            jobs.delete(&job).await?;
+        } else if job.has("Completed").is_some() {
+            return Ok(());
+        } else if let Some(cause) = job.has("Failed") {
+            if self.pass.has_lasted("failed", self.pause_before_retry(&job)) {
+                jobs.delete(&job).await?;
+            }
+            return Err(trouble(format!("the Hardware {name} could not be powered off: {cause}")));
+        } else if self.pass.has_lasted(POWERING_OFF, LONGEST_POWER_OFF) {
+            self.pass.reset_clock(POWERING_OFF);
+            jobs.delete(&job).await?;
+            return Err(trouble(format!("the Job {} did not finish", job.name())));
+        }
+        // A new attempt is no news.
+        Err(match &*self.status.error_reason {
+            "PowerOffFailed" => Tone::Trouble.halt("PowerOffFailed", &self.status.error_message),
+            _ => Tone::Well.halt(
+                "PoweringOff",
+                format!("the Job {} is powering off the Hardware {name}", job.name()),
+            ),
+        })
+    }
+
+    /// As long as the attempts have taken so far, so that they grow rarer with no count to keep.
+    fn pause_before_retry(&self, job: &BmcJob) -> Duration {
+        let [began, made] =
+            [&self.machine.metadata.deletion_timestamp, &job.metadata.creation_timestamp]
+                .map(|time| time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0));
+        Duration::try_from(made.duration_since(began))
+            .unwrap_or_default()
+            .clamp(RETRIES[0], RETRIES[1])
+    }
+
+    fn job_key(&self) -> Key {
+        // Tinkerbell puts the name in a label.
+        let name = self.machine.name();
+        let short =
+            || format!("{}-{}", name[..45].trim_end_matches('.'), &digest(&name.into())[..8]);
+        let name = if name.len() > 54 { short() } else { name.into() };
+        Key::new(self.machine.namespace(), name + "-poweroff")
+    }
+
+    fn job_for(&self, server: &Hardware) -> BmcJob {
+        let machine_ref = Reference {
+            name: server.spec.bmc_ref.name.clone(),
+            namespace: server.namespace().into(),
+        };
+        let spec = BmcJobSpec { machine_ref, tasks: vec![BmcTask { power_action: "off".into() }] };
+        let mut job = BmcJob { metadata: self.job_key().metadata(), spec, ..BmcJob::default() };
+        // A deletion in the foreground would wait for each Job, and delete it.
+        let owner = OwnerReference { controller: Some(true), ..self.machine.as_owner() };
+        job.metadata.owner_references = Some(vec![owner]);
+        job
+    }
+}

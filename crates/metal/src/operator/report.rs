@@ -1,0 +1,85 @@
+//! Saying how an object is doing.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use warren_kit::conditions::{Cause, settle};
+use warren_kit::{Cache, Error, Meta, Object, time};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tone {
+    /// Things are as they should be, or on their way.
+    Well,
+    /// Somebody else has to act.
+    Waiting,
+    Trouble,
+}
+
+pub struct Report {
+    pub tone: Tone,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// Why a pass goes no further.
+pub enum Halt {
+    Because(Report),
+    Failed(Error),
+}
+
+impl Tone {
+    pub fn report(self, reason: &'static str, message: impl ToString) -> Report {
+        Report { tone: self, reason, message: message.to_string() }
+    }
+
+    pub fn halt(self, reason: &'static str, message: impl ToString) -> Halt {
+        Halt::Because(self.report(reason, message))
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Report {
+    /// An Event, unless the `earlier` conditions had this reason already.
+    pub async fn announce<K: Object>(&self, cache: &Cache<K>, object: &K, earlier: &[Condition]) {
+        if earlier.iter().any(|it| it.type_ == "Ready" && it.reason == self.reason) {
+            return;
+        }
+        if self.tone == Tone::Trouble {
+            tracing::warn!("{} {}: {}", K::KIND, object.key(), self.message);
+            cache.warn(object, self.reason, &self.message).await;
+        } else {
+            cache.tell(object, self.reason, &self.message).await;
+        }
+    }
+}
+
+/// With no report the object is paused, and its readiness stands as it was.
+pub fn conditions(
+    earlier: &[Condition],
+    generation: Option<i64>,
+    report: Option<&Report>,
+    is_ready: bool,
+) -> Vec<Condition> {
+    let one = |kind, holds, reason, message| {
+        settle(
+            earlier,
+            &[(kind, holds)],
+            &Cause { reason, message, generation },
+            &time::whole_seconds_now(),
+        )
+    };
+    match report {
+        Some(report) => [
+            one("Ready", is_ready, report.reason, &report.message),
+            one("Paused", false, "NotPaused", ""),
+        ]
+        .concat(),
+        None => {
+            let ready = earlier.iter().filter(|it| it.type_ == "Ready").cloned();
+            ready.chain(one("Paused", true, "Paused", "")).collect()
+        }
+    }
+}

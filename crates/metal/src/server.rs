@@ -1,0 +1,111 @@
+//! What a Hardware says of its server, and the marks of a claim on it. All of it is pure.
+
+use warren_api::tinkerbell::MACHINE_FINALIZER;
+use warren_kit::{Key, Meta};
+
+use crate::foreign::Hardware;
+
+pub const OWNER_NAME_LABEL: &str = "v1alpha1.tinkerbell.org/ownerName";
+const OWNER_NAMESPACE_LABEL: &str = "v1alpha1.tinkerbell.org/ownerNamespace";
+const PROVISIONED_ANNOTATION: &str = "v1alpha1.tinkerbell.org/provisioned";
+/// Upstream's provider has had the second since v0.7.
+pub const FINALIZERS: [&str; 2] =
+    [MACHINE_FINALIZER, "infrastructure.cluster.x-k8s.io/tinkerbellmachine"];
+
+/// Why a server cannot be claimed or imaged. Each completes a sentence about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Obstacle {
+    #[error("claimed by another machine")]
+    Claimed,
+    #[error("named by another machine")]
+    Named,
+    #[error("marked as provisioned")]
+    Provisioned,
+    #[error("being deleted")]
+    Deleting,
+    #[error("without an address on its first interface")]
+    NoAddress,
+    #[error("without a usable first disk")]
+    NoDisk,
+    #[error("without a usable metadata.instance.id")]
+    NoInstanceId,
+}
+
+impl Hardware {
+    pub fn address(&self) -> &str {
+        self.spec.interfaces.first().map_or("", |it| it.dhcp.ip.address.trim())
+    }
+
+    pub fn disk(&self) -> &str {
+        self.spec.disks.first().map_or("", |it| it.device.trim())
+    }
+
+    pub fn instance_id(&self) -> &str {
+        self.spec.metadata.instance.id.trim()
+    }
+
+    pub fn provider_id(&self) -> String {
+        format!("tinkerbell://{}", self.key())
+    }
+
+    pub fn owner(&self) -> Option<Key> {
+        Some(Key::new(
+            self.label(OWNER_NAMESPACE_LABEL).unwrap_or_default(),
+            self.label(OWNER_NAME_LABEL)?,
+        ))
+    }
+
+    pub fn is_provisioned(&self) -> bool {
+        self.annotation(PROVISIONED_ANNOTATION) == Some("true")
+    }
+
+    /// One that is provisioned though it has no owner may well be running somebody's work.
+    pub fn obstacle_to_claiming(&self) -> Option<Obstacle> {
+        if self.label(OWNER_NAME_LABEL).is_some() {
+            Some(Obstacle::Claimed)
+        } else if self.is_provisioned() {
+            Some(Obstacle::Provisioned)
+        } else {
+            self.obstacle_to_imaging()
+        }
+    }
+
+    /// Tinkerbell pastes the id into the Template's text, and takes `{{` there as its own.
+    pub fn obstacle_to_imaging(&self) -> Option<Obstacle> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":._-".contains(&byte);
+        let (id, disk) = (self.instance_id(), self.disk());
+        let found = [
+            (self.is_deleting(), Obstacle::Deleting),
+            (self.address().is_empty(), Obstacle::NoAddress),
+            (disk.is_empty() || disk.contains("{{"), Obstacle::NoDisk),
+            (id.is_empty() || !id.bytes().all(is_plain), Obstacle::NoInstanceId),
+        ];
+        found.into_iter().find_map(|(holds, obstacle)| holds.then_some(obstacle))
+    }
+
+    pub fn claim_for(&mut self, machine: &Key) {
+        self.set_label(OWNER_NAME_LABEL, &machine.name);
+        self.set_label(OWNER_NAMESPACE_LABEL, &machine.namespace);
+        if !self.is_deleting() {
+            self.add_finalizer(MACHINE_FINALIZER);
+        }
+    }
+
+    pub fn mark_provisioned(&mut self) {
+        self.set_annotation(PROVISIONED_ANNOTATION, "true");
+    }
+
+    /// The user-data goes too, as it has credentials for joining the cluster.
+    pub fn release(&mut self) {
+        self.remove_label(OWNER_NAME_LABEL);
+        self.remove_label(OWNER_NAMESPACE_LABEL);
+        self.remove_annotation(PROVISIONED_ANNOTATION);
+        FINALIZERS.iter().for_each(|finalizer| self.remove_finalizer(finalizer));
+        self.spec.user_data = None;
+    }
+}
+
+/// The label selector of the servers that `machine` holds.
+pub fn held_by(machine: &Key) -> String {
+    format!("{OWNER_NAME_LABEL}={},{OWNER_NAMESPACE_LABEL}={}", machine.name, machine.namespace)
+}
