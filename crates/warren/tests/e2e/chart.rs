@@ -72,6 +72,8 @@ pub fn it_passes_lint_and_equals_the_manifests() {
     call_helm(&["lint", "--strict"], &json!({ "image": "warren:1" })).ends(0);
 
     assert_same("warren-system", &json!({ "image": "warren:1" }), &["--image=warren:1"]);
+    let alone = json!({ "image": "warren:1", "families": ["metal"] });
+    assert_same("warren-system", &alone, &["--image=warren:1", "--families=metal"]);
     let selector = json!({ "example.org/flash": true, "rack": "07" });
     for pool in [
         "dir:/a \"b\", {c}: $(d) #,size=1GiB",
@@ -96,5 +98,51 @@ pub fn it_names_what_is_wrong_with_its_values() {
     }
     for pool in ["tape:/a", "nvme", "lvm:", ""] {
         refused(json!({ "image": "a", "pool": pool })).says("has to be file:DIR");
+    }
+}
+
+pub fn clusterctl_gets_one_manager_and_its_metadata() {
+    let repository = tempfile::tempdir().unwrap();
+    let mut warren = Command::new(WARREN);
+    warren
+        .args(["manifests", "--image=warren:1", "--contract=v1beta1", "--clusterctl"])
+        .arg(repository.path());
+    let path = Ran::from_running(&mut warren).ends(0).stdout;
+    let folder = std::path::Path::new(path.trim_end()).parent().unwrap();
+    let metadata: Value =
+        serde_saphyr::from_str(&fs::read_to_string(folder.join("metadata.yaml")).unwrap()).unwrap();
+    let series = &metadata["releaseSeries"][0];
+    let start = format!("infrastructure-tinkerbell/v{}.{}.", series["major"], series["minor"]);
+    assert!(
+        path.starts_with(repository.path().join(start).to_str().unwrap()) && series["major"] != 0
+    );
+    assert_eq!(series["contract"], "v1beta1");
+
+    let text = fs::read_to_string(path.trim_end()).unwrap();
+    assert_eq!((text.matches("${").count(), text.matches("${TINKERBELL_IP}").count()), (1, 1));
+    let objects = serde_saphyr::from_multiple::<Value>(&text).unwrap();
+    let all = |kind| Vec::from_iter(objects.iter().filter(|it| it["kind"] == kind));
+    let kinds = [
+        "Namespace",
+        "Deployment",
+        "CustomResourceDefinition",
+        "DaemonSet",
+        "ValidatingAdmissionPolicy",
+    ];
+    assert_eq!(kinds.map(|kind| all(kind).len()), [1, 1, 3, 0, 0]);
+    let container = &all("Deployment")[0]["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["name"], "manager");
+    assert!(!container.to_string().contains("warren-system"));
+    assert!(
+        objects.iter().all(|it| it["metadata"]["labels"]["cluster.x-k8s.io/provider"]
+            == "infrastructure-tinkerbell")
+    );
+    for contract in ["v1beta1", "v1beta2"] {
+        let label = format!("cluster.x-k8s.io/{contract}");
+        assert!(
+            all("CustomResourceDefinition")
+                .iter()
+                .all(|it| it["metadata"]["labels"][&label] == "v1beta1")
+        );
     }
 }

@@ -16,6 +16,7 @@ mod kubelet;
 mod lifecycle;
 mod lustre;
 mod lustre_copies;
+mod metal;
 mod objects;
 mod persistent;
 mod ports;
@@ -150,6 +151,17 @@ fn main() -> ExitCode {
             upgrades::nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one,
         ]);
     }
+    {
+        use crate::metal::{provisioning, race, releasing};
+        trials.extend(trials![on_single;
+            provisioning::a_machine_says_what_it_waits_for_until_it_is_ready,
+            provisioning::a_move_images_nothing_and_releases_nothing,
+            provisioning::what_can_never_work_is_refused,
+            releasing::a_server_is_released_only_once_it_is_off,
+            releasing::a_machine_can_go_whatever_else_has_gone,
+            race::fifty_machines_share_thirty_servers_through_crashes,
+        ]);
+    }
     trials.extend(trials![|test: fn()| test();
         lifecycle::a_job_survives_crashes_and_a_restart,
         lifecycle::works_without_root,
@@ -160,6 +172,7 @@ fn main() -> ExitCode {
         survival::an_empty_api_server_frees_only_what_was_half_made,
         run::copy_copies_as_cp_does,
         chart::it_passes_lint_and_equals_the_manifests,
+        chart::clusterctl_gets_one_manager_and_its_metadata,
         chart::it_names_what_is_wrong_with_its_values,
     ]);
 

@@ -14,7 +14,7 @@ use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
 const DEADLINE: Duration = Duration::from_secs(120);
-const FOREIGN_KINDS: [(&str, &str, &str); 19] = [
+const FOREIGN_KINDS: [(&str, &str, &str); 28] = [
     ("", "v1", "ConfigMap"),
     ("", "v1", "Event"),
     ("", "v1", "Namespace"),
@@ -22,6 +22,7 @@ const FOREIGN_KINDS: [(&str, &str, &str); 19] = [
     ("", "v1", "PersistentVolume"),
     ("", "v1", "PersistentVolumeClaim"),
     ("", "v1", "Pod"),
+    ("", "v1", "Secret"),
     ("", "v1", "Service"),
     ("", "v1", "ServiceAccount"),
     ("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration"),
@@ -34,6 +35,14 @@ const FOREIGN_KINDS: [(&str, &str, &str); 19] = [
     ("policy", "v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io", "v1", "ClusterRole"),
     ("topology.node.k8s.io", "v1alpha2", "NodeResourceTopology"),
+    ("cluster.x-k8s.io", "v1beta1", "Cluster"),
+    ("cluster.x-k8s.io", "v1beta2", "Cluster"),
+    ("cluster.x-k8s.io", "v1beta1", "Machine"),
+    ("cluster.x-k8s.io", "v1beta2", "Machine"),
+    ("tinkerbell.org", "v1alpha1", "Hardware"),
+    ("tinkerbell.org", "v1alpha1", "Template"),
+    ("tinkerbell.org", "v1alpha1", "Workflow"),
+    ("bmc.tinkerbell.org", "v1alpha1", "Job"),
 ];
 
 pub struct Api {
@@ -56,7 +65,8 @@ impl Api {
         });
         let client = runtime.block_on(warren_kit::connect(Some(kubeconfig))).unwrap();
         let foreign_kinds = FOREIGN_KINDS.map(|(group, version, kind)| {
-            ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+            let guessed = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+            ApiResource { plural: guessed.plural.replace("hardwares", "hardware"), ..guessed }
         });
         Self { client, kinds: kinds.collect(), foreign_kinds: foreign_kinds.into(), runtime }
     }
@@ -74,8 +84,12 @@ impl Api {
         }
     }
 
+    /// Of two with one name, the later is `Kind.version`.
     fn kind(&self, name: &str) -> &ApiResource {
-        self.kinds.iter().chain(&self.foreign_kinds).find(|kind| kind.kind == name).unwrap()
+        let is_it = |it: &&ApiResource| {
+            name == it.kind || name.split_once('.') == Some((&it.kind, &it.version))
+        };
+        self.kinds.iter().chain(&self.foreign_kinds).find(is_it).unwrap()
     }
 
     fn reply(
