@@ -1,8 +1,8 @@
 //! Typed Kubernetes objects for the APIs that warren serves.
 //!
 //! There is one module per API group: [`dws`], [`nnf`] and [`lustre`] for storage,
-//! [`nfd_operator`], [`nfd`] and [`topology`] for node features, [`nvidia`] for GPUs, and
-//! [`tinkerbell`] for bare-metal machines. Every
+//! [`nfd_operator`], [`nfd`] and [`topology`] for node features, [`nvidia`] for GPUs,
+//! [`tinkerbell`] for bare-metal machines, and [`tpu`] and [`crossplane`] for Cloud TPUs. Every
 //! kind implements `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`]
 //! gives the definitions to install. Choose a Kubernetes version by enabling one of
 //! `k8s-openapi`'s version features in your program.
@@ -23,6 +23,7 @@
 #![warn(missing_docs)]
 
 mod crd;
+pub mod crossplane;
 pub mod dws;
 pub mod lustre;
 mod macros;
@@ -33,6 +34,7 @@ pub mod nnf;
 pub mod nvidia;
 pub mod tinkerbell;
 pub mod topology;
+pub mod tpu;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
@@ -40,7 +42,16 @@ pub use names::{UnknownWord, node_namespace, reference_to};
 
 /// The definition of every kind that warren serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [storage_crds(), feature_crds(), gpu_crds(), metal_crds()].concat()
+    [storage_crds(), feature_crds(), gpu_crds(), metal_crds(), tpu_crds()].concat()
+}
+
+/// The part of [`crds`] that is for Cloud TPUs.
+pub fn tpu_crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        crossplane::ProviderConfig::crd(),
+        crossplane::ProviderConfigUsage::crd(),
+        tpu::Node::crd(),
+    ]
 }
 
 /// The part of [`crds`] that is for bare-metal machines.

@@ -1,0 +1,178 @@
+//! `tpu.gcp.jet.crossplane.io`: Google's Cloud TPUs, as a managed resource of Crossplane's.
+
+use std::collections::BTreeMap;
+
+use crate::crd::{Column, CustomResourceDefinition};
+use crate::crossplane::{Condition, Reference, categorised};
+use crate::macros::{model, resource, words};
+
+/// The API group.
+pub const GROUP: &str = "tpu.gcp.jet.crossplane.io";
+/// The version that these types read and write.
+pub const VERSION: &str = "v1alpha1";
+/// The group and version, as in a manifest.
+pub const API_VERSION: &str = "tpu.gcp.jet.crossplane.io/v1alpha1";
+
+resource! {
+    /// One TPU VM. It is billed for as long as it exists.
+    #[schemars(extend("required" = ["spec"]))]
+    pub struct Node in tpu as "nodes", global {
+        /// What it is, and whose.
+        spec: NodeSpec,
+    }
+    status(Subresource): NodeStatus;
+    columns: [
+        Column::text("READY", ".status.conditions[?(@.type=='Ready')].status"),
+        Column::text("SYNCED", ".status.conditions[?(@.type=='Synced')].status"),
+        Column::text("EXTERNAL-NAME", r".metadata.annotations.crossplane\.io/external-name"),
+        Column::AGE,
+    ];
+    finished_by: managed;
+}
+
+model! {
+    /// The settings of a Node.
+    pub struct NodeSpec {
+        required {
+            /// The TPU.
+            for_provider: NodeParameters,
+        }
+        defaulted {
+            /// What becomes of the TPU when this object is deleted.
+            deletion_policy: DeletionPolicy = DeletionPolicy::Delete,
+            /// The ProviderConfig with the credentials.
+            provider_config_ref: Reference = Reference::default().with_name("default"),
+        }
+        optional {
+            /// A Secret to make, with the first endpoint as `endpoint` and `port`.
+            write_connection_secret_to_ref: Option<SecretReference>,
+            /// Not supported, and reported as such.
+            publish_connection_details_to: Option<PublishConnectionDetailsTo>,
+            /// Has no effect, as upstream. See `providerConfigRef`.
+            provider_ref: Option<Reference>,
+        }
+    }
+
+    /// A TPU. Only `description` and `labels` can change once it exists.
+    pub struct NodeParameters {
+        required {
+            /// Its name in the cloud.
+            name: String,
+            /// Such as `v3-8`.
+            accelerator_type: String,
+            /// A runtime's name. A bare version such as `2.13.0` stands for `tpu-vm-tf-2.13.0`.
+            tensorflow_version: String,
+        }
+        optional {
+            /// The ProviderConfig's if left out.
+            project: String,
+            /// The operator's `GOOGLE_ZONE` if left out.
+            zone: String,
+            /// A name or a path. The cloud takes `default` if it is left out.
+            network: String,
+            /// A /29 for its addresses.
+            cidr_block: String,
+            /// A TPU VM has no such setting, so true is refused.
+            use_service_networking: bool,
+            /// At most one.
+            scheduling_config: Vec<SchedulingConfig>,
+            /// Up to 512 characters.
+            description: String,
+            /// Its labels in the cloud.
+            labels: BTreeMap<String, String>,
+        }
+    }
+
+    /// How a TPU is scheduled.
+    pub struct SchedulingConfig {
+        required {
+            /// It costs less, and may be stopped at any time.
+            preemptible: bool,
+        }
+    }
+
+    /// Names a Secret.
+    pub struct SecretReference {
+        required {
+            /// Its namespace.
+            namespace: String,
+            /// Its name.
+            name: String,
+        }
+    }
+
+    /// A secret in a store outside Kubernetes.
+    pub struct PublishConnectionDetailsTo {
+        required {
+            /// Its name.
+            name: String,
+        }
+        defaulted {
+            /// The store.
+            config_ref: Reference = Reference::default().with_name("default"),
+        }
+        optional {
+            /// What else it is given.
+            metadata: SecretMetadata,
+        }
+    }
+
+    /// What describes such a secret.
+    pub struct SecretMetadata {
+        optional {
+            /// Its labels.
+            labels: BTreeMap<String, String>,
+            /// Its annotations.
+            annotations: BTreeMap<String, String>,
+            /// Its type.
+            #[serde(rename = "type")]
+            kind: String,
+        }
+    }
+
+    /// How a Node is doing.
+    pub struct NodeStatus {
+        optional {
+            /// What the cloud says of the TPU.
+            at_provider: NodeObservation,
+            /// `Ready` and `Synced`.
+            conditions: Vec<Condition>,
+        }
+    }
+
+    /// What the cloud says of a TPU.
+    pub struct NodeObservation {
+        optional {
+            /// `projects/<project>/locations/<zone>/nodes/<name>`.
+            id: String,
+            /// The account that it runs as.
+            service_account: String,
+            /// Its hosts.
+            network_endpoints: Vec<NetworkEndpoint>,
+        }
+    }
+
+    /// One of a TPU's hosts.
+    pub struct NetworkEndpoint {
+        optional {
+            /// Its internal address.
+            ip_address: String,
+            /// Its port.
+            port: f64,
+        }
+    }
+}
+
+words! {
+    /// What becomes of something in the cloud when its object is deleted.
+    pub enum DeletionPolicy {
+        /// It is deleted first.
+        Delete = "Delete",
+        /// It stays.
+        Orphan = "Orphan",
+    }
+}
+
+fn managed(definition: CustomResourceDefinition) -> CustomResourceDefinition {
+    categorised(definition, "managed")
+}
