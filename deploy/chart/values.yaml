@@ -3,7 +3,7 @@
 # warren's container image. It has to be given.
 image: ""
 # The families of APIs to serve.
-families: [storage, features, gpu, metal]
+families: [storage, features, gpu, metal, tpu]
 # Where each node's storage comes from, as `warren agent --pool` takes it.
 pool: file:/var/lib/warren/pool
 # Run agents only on the nodes that have these labels.

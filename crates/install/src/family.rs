@@ -11,10 +11,11 @@ pub enum Family {
     Features,
     Gpu,
     Metal,
+    Tpu,
 }
 
 impl Family {
-    pub const ALL: [Self; 4] = [Self::Storage, Self::Features, Self::Gpu, Self::Metal];
+    pub const ALL: [Self; 5] = [Self::Storage, Self::Features, Self::Gpu, Self::Metal, Self::Tpu];
 
     pub fn needs(self) -> Needs {
         match self {
@@ -22,6 +23,7 @@ impl Family {
             Self::Features => warren_features::needs(),
             Self::Gpu => warren_gpu::needs(),
             Self::Metal => warren_metal::needs(),
+            Self::Tpu => warren_tpu::needs(),
         }
     }
 
@@ -41,6 +43,7 @@ impl fmt::Display for Family {
             Self::Features => "features",
             Self::Gpu => "gpu",
             Self::Metal => "metal",
+            Self::Tpu => "tpu",
         })
     }
 }

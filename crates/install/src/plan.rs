@@ -125,9 +125,13 @@ mod tests {
     }
 
     #[test]
-    fn no_role_has_a_wildcard_and_only_metal_reads_every_secret() {
-        assert!(!json!(Family::Metal.needs().operator.rules()).to_string().contains('*'));
-        let objects = objects(|plan| plan.families.retain(|it| *it != Family::Metal)).unwrap();
+    fn no_role_has_a_wildcard_and_only_metal_and_tpu_read_every_secret() {
+        assert!(
+            !json!([Family::Metal, Family::Tpu].map(|it| it.needs().operator.rules()))
+                .to_string()
+                .contains('*')
+        );
+        let objects = objects(|plan| plan.families.retain(|it| *it < Family::Metal)).unwrap();
         let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
         assert!(rules.clone().count() > 20);
         for rule in rules {

@@ -86,6 +86,12 @@ impl Pass {
         now >= due
     }
 
+    /// How long every pass has asked about `condition`. This asks for no other pass.
+    pub fn time_in(&self, condition: &'static str) -> Duration {
+        self.has_lasted(condition, Duration::ZERO);
+        self.earlier_clocks.get(condition).map_or(Duration::ZERO, Instant::elapsed)
+    }
+
     /// Whether the last pass did not ask about `condition`.
     pub fn is_new(&self, condition: &'static str) -> bool {
         self.has_lasted(condition, Duration::ZERO);

@@ -19,6 +19,8 @@ pub struct Request {
     pub pool: Option<Spec>,
     pub rack: Option<Rack>,
     pub globals: Vec<PathBuf>,
+    /// Variables to set or to remove for the operator, this time only.
+    pub environment: Vec<(&'static str, Option<String>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -56,7 +56,7 @@ pub async fn up(
         tell(Event::Starting("Kubernetes"));
         start.control_plane(&programs).await?;
         tell(Event::Starting("warren"));
-        start.warren(warren).await
+        start.warren(warren, request).await
     };
     if let Err(error) = outcome.await {
         for daemon in start.started.into_iter().rev() {
@@ -151,10 +151,17 @@ impl Start<'_> {
         Ok(())
     }
 
-    async fn warren(&mut self, warren: &Path) -> Result<(), Error> {
+    async fn warren(&mut self, warren: &Path, request: &Request) -> Result<(), Error> {
         let (folder, settings, began) = (self.folder, self.settings, time::now());
         roles::authorise(&mut self.cluster, folder, settings).await?;
-        self.ensure(Daemon::new(folder, OPERATOR), roles::operator(warren, folder, settings))?;
+        let mut operator = roles::operator(warren, folder, settings);
+        for (name, value) in &request.environment {
+            match value {
+                Some(value) => operator.env(name, value),
+                None => operator.env_remove(name),
+            };
+        }
+        self.ensure(Daemon::new(folder, OPERATOR), operator)?;
         let mut fresh = Vec::new();
         for agent in roles::agents(folder, settings) {
             if self.ensure(agent.daemon(folder), agent.command(warren, folder, settings))? {

@@ -15,7 +15,11 @@ pub async fn up(arguments: Up) -> Result<()> {
     let folder = arguments.place.folder()?;
     let rack = arguments.storage_nodes.zip(arguments.computes);
     let rack = rack.map(|(storage_nodes, computes_each)| Rack { storage_nodes, computes_each });
-    start(&folder, &Request { pool: arguments.pool, rack, globals: arguments.globals }).await?;
+    start(
+        &folder,
+        &Request { pool: arguments.pool, rack, globals: arguments.globals, ..Request::default() },
+    )
+    .await?;
     say("To look at it with kubectl:");
     writeln!(std::io::stdout(), "export KUBECONFIG={}", quoted(folder.kubeconfig())).ok();
     Ok(())

@@ -222,8 +222,8 @@ pub struct Manifests {
 
 #[derive(Args)]
 pub struct Families {
-    /// The families of APIs to serve: storage, features, gpu, metal [default: all in manifests,
-    /// and otherwise storage]
+    /// The families of APIs to serve: storage, features, gpu, metal, tpu [default: all in
+    /// manifests, and otherwise storage]
     #[arg(long = "families", value_name = "NAME,...", value_delimiter = ',')]
     chosen: Vec<Family>,
 }

@@ -79,6 +79,14 @@ pub struct Operator {
     pub gpu_label_grace: Duration,
     #[command(flatten)]
     pub metal: Metal,
+    /// The address of the Cloud TPU API
+    #[arg(long, env = "WARREN_TPU_ENDPOINT", value_name = "URL")]
+    #[arg(default_value = "https://tpu.googleapis.com")]
+    pub tpu_endpoint: String,
+    /// How often to look at each TPU. The delays after a failure follow from it
+    #[arg(long, env = "WARREN_TPU_POLL", value_name = "SECONDS", default_value_t = 60)]
+    #[arg(value_parser = value_parser!(u32).range(1..=86_400))]
+    pub tpu_poll: u32,
     /// Taint the storage nodes, which evicts other pods from them and keeps them off
     #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
     pub taint_storage_nodes: bool,

@@ -3,6 +3,7 @@
 mod features;
 mod gpu;
 mod metal;
+mod tpu;
 
 use std::fs;
 use std::path::Path;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use warren_kit::signals::Signals;
 use warren_local::{Folder, Programs, Request};
+use warren_tpu::simulation::Simulation;
 
 use crate::arguments::{Place, Run};
 use crate::terminal::say;
@@ -38,8 +40,12 @@ pub async fn demo() -> Result<ExitCode> {
         fs::write(data.join("input").join(name), vec![byte; 8 << 20])?;
     }
 
-    let (mut signals, request) =
-        (Signals::listen()?, Request { globals: vec![data.clone()], ..Request::default() });
+    let (mut signals, cloud) = (Signals::listen()?, Simulation::start()?);
+    let request = Request {
+        globals: vec![data.clone()],
+        environment: tpu::environment(&cloud),
+        ..Request::default()
+    };
     say(format_args!("$ warren up --global {}", data.display()));
     let outcome = tokio::select! {
         started = local::start(&folder, &request) => started,
@@ -48,7 +54,7 @@ pub async fn demo() -> Result<ExitCode> {
     let outcome = async {
         outcome?;
         tokio::select! {
-            shown = async { features::show(&folder).await?; gpu::show(&folder).await?; metal::show(&folder).await } => shown?,
+            shown = async { features::show(&folder).await?; gpu::show(&folder).await?; metal::show(&folder).await?; tpu::show(&folder).await } => shown?,
             _ = signals.next() => anyhow::bail!("interrupted"),
         }
         show_job(&folder, &data).await

@@ -1,6 +1,7 @@
 //! `warren operator` and `warren agent`, and the life of a process that they have in common.
 
 pub mod agent;
+mod families;
 pub mod operator;
 
 use anyhow::{Context, Result};

@@ -1,0 +1,47 @@
+//! The Secret in which a Node says how to reach its TPU.
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use warren_api::tpu::{NetworkEndpoint, Node};
+use warren_kit::{Error, Key, Meta, Pass, Result};
+
+use super::{Operator, controlled_by};
+
+/// Holds the Node's UID.
+pub const LABEL: &str = "warren.internal/connection-of";
+const TYPE: &str = "connection.crossplane.io/v1alpha1";
+
+pub async fn publish(
+    operator: &Operator,
+    pass: &Pass,
+    node: &Node,
+    first: Option<&NetworkEndpoint>,
+) -> Result<()> {
+    let Some(at) = &node.spec.write_connection_secret_to_ref else { return Ok(()) };
+    let key = Key::new(at.namespace.trim(), at.name.trim());
+    if key.namespace.is_empty() || key.name.is_empty() {
+        return Err(Error::Refused {
+            message: "writeConnectionSecretToRef needs a namespace and a name".into(),
+        });
+    }
+    let data = first.map(|it| [("endpoint", it.ip_address.clone()), ("port", it.port.to_string())]);
+    let fill = |secret: &mut Secret| {
+        secret.set_label(LABEL, node.uid());
+        secret.metadata.owner_references = controlled_by(node);
+        secret.data =
+            data.map(|data| data.map(|(key, value)| (key.into(), ByteString(value.into()))).into());
+    };
+    let Some(existing) = operator.secrets.get_or_fetch(pass, &key).await? else {
+        let mut new =
+            Secret { metadata: key.metadata(), type_: Some(TYPE.into()), ..Secret::default() };
+        fill(&mut new);
+        return operator.secrets.create(&new).await.map(drop);
+    };
+    let controller = existing.owners().iter().find(|owner| owner.controller == Some(true));
+    match controller
+        .map_or(existing.type_.as_deref() == Some(TYPE), |owner| owner.uid == node.uid())
+    {
+        true => operator.secrets.update(&existing, fill).await.map(drop),
+        false => Err(Error::NotOurs { kind: "Secret".into(), key }),
+    }
+}

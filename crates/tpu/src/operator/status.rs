@@ -1,0 +1,81 @@
+//! What a Node's status says. All of it is pure.
+
+use google_cloud_tpu_v2::model::Node as Tpu;
+use google_cloud_tpu_v2::model::node::{Health, State};
+use warren_api::crossplane::Condition;
+use warren_api::tpu::{NetworkEndpoint, NodeObservation, NodeStatus};
+use warren_kit::time;
+
+use crate::order::Path;
+use crate::plan::Sight;
+use crate::record::Verb;
+
+/// Returns whether that changed it.
+pub fn set_condition(
+    all: &mut Vec<Condition>,
+    kind: &str,
+    holds: bool,
+    reason: &str,
+    message: &str,
+) -> bool {
+    let status = if holds { "True" } else { "False" };
+    let mut new = Condition::default()
+        .with_kind(kind)
+        .with_status(status)
+        .with_reason(reason)
+        .with_message(message);
+    let old = all.iter_mut().find(|it| it.kind == kind);
+    new.last_transition_time = old.as_ref().and_then(|it| it.last_transition_time.clone());
+    if old.as_deref() == Some(&new) {
+        return false;
+    }
+    new.last_transition_time = Some(time::whole_seconds_now());
+    match old {
+        Some(old) => *old = new,
+        None => all.push(new),
+    }
+    true
+}
+
+pub fn set_unready(status: &mut NodeStatus, reason: &str, message: &str) {
+    set_condition(&mut status.conditions, "Ready", false, reason, message);
+}
+
+/// `busy` is what the cloud has been asked to do.
+pub fn observe(status: &mut NodeStatus, path: &Path, sight: &Sight, busy: Option<Verb>) {
+    let Sight::Ours(tpu) = sight else {
+        let was_there = !std::mem::take(&mut status.at_provider).id.is_empty();
+        if busy == Some(Verb::Create) {
+            set_unready(status, "Creating", "");
+        } else if was_there {
+            set_unready(status, "Unavailable", "the TPU has gone");
+        }
+        return;
+    };
+    status.at_provider = observation(path, tpu);
+    let reason = match tpu.state {
+        _ if busy == Some(Verb::Delete) => "Deleting",
+        State::Ready => "Available",
+        State::Creating => "Creating",
+        State::Deleting => "Deleting",
+        _ => "Unavailable",
+    };
+    let mut message =
+        if tpu.state == State::Ready { String::new() } else { format!("the TPU is {}", tpu.state) };
+    if ![Health::Healthy, Health::Unspecified].contains(&tpu.health) {
+        let comma = if message.is_empty() { "" } else { ", and " };
+        message +=
+            format!("{comma}its health is {} {}", tpu.health, tpu.health_description).trim_end();
+    }
+    set_condition(&mut status.conditions, "Ready", reason == "Available", reason, &message);
+}
+
+fn observation(path: &Path, tpu: &Tpu) -> NodeObservation {
+    let endpoints = tpu.network_endpoints.iter().filter(|it| !it.ip_address.is_empty());
+    let endpoints = endpoints
+        .map(|it| NetworkEndpoint::default().with_ip_address(&it.ip_address).with_port(it.port));
+    NodeObservation::default()
+        .with_id(path.to_string())
+        .with_service_account(tpu.service_account.as_ref().map_or("", |it| &it.email))
+        .with_network_endpoints(Vec::from_iter(endpoints))
+}

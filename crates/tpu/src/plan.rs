@@ -1,0 +1,183 @@
+//! A Node's next step. All of it is pure.
+
+use google_cloud_tpu_v2::model::Node as Tpu;
+use google_cloud_tpu_v2::model::node::State;
+use warren_api::tpu::Node;
+use warren_kit::Meta;
+
+use crate::compare;
+use crate::order::{self, Mistake, Path};
+use crate::record::{self, Moment, Record, Setback, Verb};
+
+/// Leave to delete a TPU that has been preempted, and so to lose its disks, and to pay for another.
+const RECREATE_ANNOTATION: &str = "warren.internal/recreate-when-preempted";
+
+/// What is at the TPU's address.
+pub enum Sight<'a> {
+    Nothing,
+    Ours(&'a Tpu),
+    Strangers,
+}
+
+pub struct Facts<'a> {
+    pub node: &'a Node,
+    pub record: &'a Record,
+    pub path: &'a Path,
+    /// Where the spec would put a new TPU.
+    pub wanted: &'a Result<Path, Mistake>,
+    pub sight: Sight<'a>,
+    pub now: Moment,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step<'a> {
+    Rest,
+    /// The cloud is at work.
+    Await,
+    BackOff(&'a Setback),
+    /// Until somebody changes something.
+    Refuse(Verb, String),
+    Create(&'a Path),
+    Update(Box<Tpu>),
+    Delete,
+    LetGo,
+}
+
+pub fn next<'a>(facts: &Facts<'a>) -> Step<'a> {
+    let (node, record) = (facts.node, facts.record);
+    if record.operation.is_some() {
+        return Step::Await;
+    }
+    let step = match facts.sight {
+        Sight::Ours(tpu) if tpu.state == State::Deleting => Step::Await,
+        Sight::Ours(_) if node.is_deleting() => Step::Delete,
+        Sight::Strangers if node.is_deleting() && may_be_upstreams(facts) => {
+            let advice = "set crossplane.io/external-name to delete it, or deletionPolicy: Orphan to keep it";
+            Step::Refuse(
+                Verb::Delete,
+                format!("{} may be of a create that was not recorded; {advice}", facts.path),
+            )
+        }
+        _ if node.is_deleting() => Step::LetGo,
+        _ if let Some(external) = stray_external_name(facts) => Step::Refuse(
+            Verb::Update,
+            format!(
+                "crossplane.io/external-name is {external}, which is not this Node's TPU; correct or remove it"
+            ),
+        ),
+        Sight::Ours(tpu) => tend(facts, tpu),
+        Sight::Nothing | Sight::Strangers => begin(facts),
+    };
+    let verb = match step {
+        Step::Create(_) => Verb::Create,
+        Step::Update(_) => Verb::Update,
+        Step::Delete => Verb::Delete,
+        other => return other,
+    };
+    let holds = |it: &&Setback| {
+        it.verb == verb && it.generation == node.metadata.generation && facts.now < it.until
+    };
+    record.setback.as_ref().filter(holds).map_or(step, Step::BackOff)
+}
+
+/// Upstream's provider may give up on a create, and labels nothing.
+fn may_be_upstreams(Facts { node, record, .. }: &Facts) -> bool {
+    **record == Record::default()
+        && record::external_name(node).is_none()
+        && node.annotation(record::PENDING).is_some()
+}
+
+fn stray_external_name(facts: &Facts) -> Option<Path> {
+    let is_recorded = |path: &Path| path.to_string() == facts.record.path;
+    let is_wanted =
+        |path: &Path| facts.wanted.as_ref() == Ok(path) && !matches!(facts.sight, Sight::Ours(_));
+    record::external_path(facts.node).filter(|path| !is_recorded(path) && !is_wanted(path))
+}
+
+fn begin<'a>(facts: &Facts<'a>) -> Step<'a> {
+    match (order::check(&facts.node.spec.for_provider), facts.wanted) {
+        (Err(mistake), _) => Step::Refuse(Verb::Create, mistake.to_string()),
+        (_, Err(mistake)) => Step::Refuse(Verb::Create, mistake.to_string()),
+        (_, Ok(path)) if path == facts.path && matches!(facts.sight, Sight::Strangers) => {
+            let also = if *facts.record == Record::default() {
+                String::new()
+            } else {
+                format!(", and remove {}", record::ANNOTATION)
+            };
+            let advice =
+                format!("use another name, or to import it set crossplane.io/external-name{also}");
+            Step::Refuse(Verb::Create, format!("{path} exists and is somebody else's; {advice}"))
+        }
+        (_, Ok(path)) => Step::Create(path),
+    }
+}
+
+fn tend<'a>(facts: &Facts, tpu: &Tpu) -> Step<'a> {
+    let spec = &facts.node.spec.for_provider;
+    let differences = compare::lasting_differences(spec, facts.path, tpu);
+    // A create that has failed may leave something behind.
+    let failure = facts.record.setback.as_ref().filter(|it| it.verb == Verb::Create);
+    let may_recreate = failure.is_none_or(|it| it.until <= facts.now)
+        && facts.node.annotation(RECREATE_ANNOTATION) == Some("true");
+    if let Err(mistake) = order::check(spec) {
+        Step::Refuse(Verb::Update, mistake.to_string())
+    } else if !differences.is_empty() {
+        Step::Refuse(
+            Verb::Update,
+            format!("{}; undo that, or make another Node", differences.join(", and ")),
+        )
+    } else {
+        match tpu.state {
+            State::Preempted | State::Terminated if may_recreate => Step::Delete,
+            State::Creating | State::Starting | State::Restarting | State::Stopping => Step::Await,
+            State::Ready | State::Stopped => compare::patch(spec, tpu, &facts.record.token)
+                .map_or(Step::Rest, |it| Step::Update(it.into())),
+            _ => failure.map_or(Step::Rest, |it| Step::Refuse(Verb::Create, it.cause.clone())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+    use warren_kit::time;
+
+    use super::*;
+    use crate::order::tests::spec;
+    use crate::record::Operation;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn nothing_is_leaked_doubled_or_destroyed_unasked(
+            [is_deleting, is_busy, may_recreate, is_edited, is_backing_off]: [bool; 5],
+            (sight, state) in (0..3, 0..17),
+        ) {
+            let mut node = Node::new("a");
+            node.spec.for_provider = spec(json!({}));
+            let tpu = order::tpu(&node.spec.for_provider, "t").set_state(State::from(state));
+            node.metadata.deletion_timestamp = is_deleting.then(time::whole_seconds_now);
+            node.set_annotation(RECREATE_ANNOTATION, may_recreate.to_string());
+            node.spec.for_provider.accelerator_type += if is_edited { "0" } else { "" };
+            let mut record = Record::default();
+            record.token = "t".into();
+            record.operation = is_busy.then_some(Operation { verb: Verb::Create, name: None, since: 0, generation: None });
+            if is_backing_off {
+                record.fail(Verb::Create, String::new(), [std::time::Duration::MAX; 2], None, 0);
+            }
+            let wanted = &Path::of(&node.spec.for_provider, "p", "z");
+            let seen = [Sight::Nothing, Sight::Ours(&tpu), Sight::Strangers].into_iter().nth(sight as usize).unwrap();
+            let step = next(&Facts { node: &node, record: &record, path: wanted.as_ref().unwrap(), wanted, sight: seen, now: 0 });
+
+            let is_lost = [State::Preempted, State::Terminated].contains(&tpu.state);
+            let should_go = is_deleting || (is_lost && may_recreate && !is_edited && !is_backing_off);
+            prop_assert_eq!(step == Step::LetGo, is_deleting && !is_busy && sight != 1);
+            prop_assert_eq!(step == Step::Delete, should_go && !is_busy && sight == 1 && tpu.state != State::Deleting);
+            prop_assert_eq!(matches!(step, Step::Create(_)), !is_deleting && !is_busy && !is_backing_off && sight == 0);
+            prop_assert!(!matches!(step, Step::Update(_)));
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! What has to be remembered of a Node's TPU. It is an annotation, so that a backup has it too.
+
+use std::time::Duration;
+
+use google_cloud_tpu_v2::model::Node as Tpu;
+use serde::{Deserialize, Serialize};
+use warren_api::crossplane::EXTERNAL_NAME_ANNOTATION;
+use warren_api::tpu::Node;
+use warren_kit::Meta;
+
+use crate::order::{OWNER_LABEL, Path};
+
+/// Crossplane's own. Each holds a time, and none is ever removed.
+pub const PENDING: &str = "crossplane.io/external-create-pending";
+pub const SUCCEEDED: &str = "crossplane.io/external-create-succeeded";
+pub const FAILED: &str = "crossplane.io/external-create-failed";
+pub const ANNOTATION: &str = "warren.internal/tpu";
+const VERSION: u32 = 1;
+
+/// In Unix milliseconds.
+pub type Moment = i64;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the annotation {ANNOTATION} is damaged, or is a later release's; restore it")]
+pub struct Unreadable;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    version: u32,
+    /// The Node's name, which a copy of its manifest does not have.
+    node: String,
+    /// Where the TPU is, or was last asked for.
+    pub path: String,
+    /// The label of the TPUs that this Node has asked for. Empty if it has asked for none.
+    pub token: String,
+    /// The cloud's id of the TPU that was last seen to be this Node's.
+    pub id: Option<String>,
+    pub operation: Option<Operation>,
+    pub setback: Option<Setback>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Create,
+    Update,
+    Delete,
+}
+
+/// Something that the cloud may be doing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operation {
+    pub verb: Verb,
+    /// None for a create that may or may not have been heard, or whose TPU has yet to show.
+    pub name: Option<String>,
+    pub since: Moment,
+    /// That of the spec which it was asked for by.
+    pub generation: Option<i64>,
+}
+
+/// The last failure, and when to try again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub verb: Verb,
+    pub cause: String,
+    /// How many there have been in a row.
+    pub count: u32,
+    pub until: Moment,
+    /// An edit is tried at once.
+    pub generation: Option<i64>,
+}
+
+impl Record {
+    pub fn on(node: &Node) -> Result<Self, Unreadable> {
+        let Some(text) = node.annotation(ANNOTATION) else { return Ok(Self::default()) };
+        let record = serde_json::from_str(text).ok().filter(|it: &Self| it.version == VERSION);
+        Ok(match record.ok_or(Unreadable)? {
+            own if own.node == node.name() => Self { version: 0, node: String::new(), ..own },
+            _ => Self::default(),
+        })
+    }
+
+    pub fn text(&self, node: &Node) -> String {
+        serde_json::json!(Self { version: VERSION, node: node.name().into(), ..self.clone() })
+            .to_string()
+    }
+
+    /// Where to look, unless that is for the spec to say. The status outlasts `kubectl replace`.
+    pub fn address(&self, node: &Node) -> Option<Path> {
+        Path::parse(&self.path).or_else(|| external_path(node)).or_else(|| observed_path(node))
+    }
+
+    /// Whether every create that was asked for was refused outright.
+    pub fn has_made_nothing(&self) -> bool {
+        !self.token.is_empty() && self.path.is_empty()
+    }
+
+    /// Whether somebody has given the Node an external name that fits it, and no TPU has been taken
+    /// for it yet.
+    pub fn is_importing(&self, node: &Node) -> bool {
+        let (spec, zone) = (&node.spec.for_provider, node.spec.for_provider.zone.trim());
+        let fits = |path: Path| {
+            (path.name == spec.name.trim() && (zone.is_empty() || zone == path.zone))
+                || observed_path(node) == Some(path)
+        };
+        self.token.is_empty()
+            && self.id.is_none()
+            && external_name(node).is_some()
+            && external_path(node).is_none_or(fits)
+    }
+
+    /// The id holds when somebody has taken the label off, and the UID when the record has gone.
+    pub fn owns(&self, node: &Node, tpu: &Tpu) -> bool {
+        let label = tpu.labels.get(OWNER_LABEL).filter(|label| !label.is_empty());
+        label.is_some_and(|label| *label == self.token || label == node.uid())
+            || self.id == Some(tpu.id.to_string())
+            || self.is_importing(node)
+    }
+
+    /// `delays` are the first, which doubles each time, and the longest.
+    pub fn fail(
+        &mut self,
+        verb: Verb,
+        cause: String,
+        delays: [Duration; 2],
+        generation: Option<i64>,
+        now: Moment,
+    ) {
+        let count = self.setback.as_ref().filter(|it| it.verb == verb).map_or(0, |it| it.count);
+        let delay = delays[0].saturating_mul(2_u32.saturating_pow(count)).min(delays[1]);
+        let until = after(now, delay);
+        self.setback =
+            Some(Setback { verb, cause, count: count.saturating_add(1), until, generation });
+    }
+}
+
+impl Verb {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+pub fn external_name(node: &Node) -> Option<&str> {
+    node.annotation(EXTERNAL_NAME_ANNOTATION).filter(|name| !name.trim().is_empty())
+}
+
+pub fn after(moment: Moment, delay: Duration) -> Moment {
+    moment.saturating_add(delay.as_millis().try_into().unwrap_or(Moment::MAX))
+}
+
+fn observed_path(node: &Node) -> Option<Path> {
+    Path::parse(&node.status.as_ref()?.at_provider.id)
+}
+
+pub fn external_path(node: &Node) -> Option<Path> {
+    Path::parse(external_name(node)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RELEASED: &str = r#"{"id":"7","node":"a","operation":{"generation":1,"name":"o","since":1,"verb":"create"},"path":"projects/p/locations/z/nodes/a","setback":{"cause":"c","count":1,"generation":2,"until":3,"verb":"delete"},"token":"t","version":1}"#;
+
+    fn read(text: &str) -> Result<Record, Unreadable> {
+        let mut node = Node::new("a");
+        node.set_annotation(ANNOTATION, text);
+        Record::on(&node)
+    }
+
+    #[test]
+    fn the_released_form_is_read_and_written_and_no_other_is_guessed_at() {
+        assert_eq!(read(RELEASED).unwrap().text(&Node::new("a")), RELEASED);
+        assert!(["", "{}", r#"{"version":2}"#].iter().all(|text| read(text) == Err(Unreadable)));
+    }
+
+    #[test]
+    fn delays_double_up_to_the_longest() {
+        let (mut record, delays) = (Record::default(), [120, 900].map(Duration::from_secs));
+        let each = (0..5).map(|_| {
+            record.fail(Verb::Create, String::new(), delays, None, 0);
+            record.setback.as_ref().unwrap().until / 1000
+        });
+        assert_eq!(Vec::from_iter(each), [120, 240, 480, 900, 900]);
+    }
+}
