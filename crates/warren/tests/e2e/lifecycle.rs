@@ -159,6 +159,9 @@ pub fn the_demo_runs_from_any_folder() {
     assert!(ran.stdout.contains("feature.node.kubernetes.io/kernel-version.major="));
     assert!(ran.stdout.contains("nvidia-driver-daemonset-ubuntu-24.04"));
     assert!(ran.stdout.contains("Provisioned  tinkerbell://default/simulated"));
+    assert!(
+        ran.stdout.contains("Available  projects/simulated/locations/us-central1-b/nodes/trainer")
+    );
     assert_eq!(fs::read_dir(place.data("")).unwrap().count(), 0);
     assert_eq!((place.mounts(), place.loop_devices()), (vec![], vec![]));
 }

@@ -28,6 +28,7 @@ mod staging;
 mod support;
 mod survival;
 mod system_storage;
+mod tpu;
 mod xfs;
 
 use std::process::ExitCode;
@@ -160,6 +161,16 @@ fn main() -> ExitCode {
             releasing::a_server_is_released_only_once_it_is_off,
             releasing::a_machine_can_go_whatever_else_has_gone,
             race::fifty_machines_share_thirty_servers_through_crashes,
+        ]);
+    }
+    {
+        use crate::tpu::{accounts, contract, mishaps};
+        trials.extend(trials![on_rack;
+            contract::a_node_follows_its_tpu_from_creation_to_deletion,
+            contract::a_strangers_tpu_is_left_alone_until_it_is_imported,
+            accounts::each_source_signs_in_and_none_is_ever_quoted,
+            mishaps::a_crash_at_any_step_leaves_one_tpu_and_then_none,
+            mishaps::failures_are_named_and_outlasted,
         ]);
     }
     trials.extend(trials![|test: fn()| test();

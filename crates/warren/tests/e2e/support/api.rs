@@ -84,10 +84,11 @@ impl Api {
         }
     }
 
-    /// Of two with one name, the later is `Kind.version`.
+    /// Of two with one name, the rarer is `Kind.version`.
     fn kind(&self, name: &str) -> &ApiResource {
         let is_it = |it: &&ApiResource| {
-            name == it.kind || name.split_once('.') == Some((&it.kind, &it.version))
+            (name == it.kind && it.group != warren_api::tpu::GROUP)
+                || name.split_once('.') == Some((&it.kind, &it.version))
         };
         self.kinds.iter().chain(&self.foreign_kinds).find(is_it).unwrap()
     }

@@ -48,8 +48,11 @@ impl Place {
             cleaner.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         // Open MPI would otherwise listen on every interface, and look for a display.
-        let environment =
+        let mut environment =
             vec![("OMPI_MCA_oob_tcp_if_include", "lo".into()), ("HWLOC_COMPONENTS", "-gl".into())];
+        // So that no operator could call Google, whatever a test forgot.
+        environment.push(("WARREN_TPU_ENDPOINT", "http://127.0.0.1:9".into()));
+        environment.push(("GCE_METADATA_HOST", "127.0.0.1:9".into()));
         let place = Self { root, user, cleaner, environment };
         place.empty_data();
         if user.is_some() {

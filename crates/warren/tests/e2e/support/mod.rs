@@ -5,6 +5,7 @@ mod api;
 mod cluster;
 mod copies;
 mod fuse;
+pub mod google;
 mod job;
 pub mod pods;
 mod slow_source;
