@@ -195,7 +195,6 @@ spec:
                     type: string
                   isoURL:
                     description: For `iso`. In its path, `:macAddress` stands for the server's instance id.
-                    format: url
                     type: string
                 type: object
               hardwareAffinity:
@@ -461,7 +460,6 @@ spec:
                             type: string
                           isoURL:
                             description: For `iso`. In its path, `:macAddress` stands for the server's instance id.
-                            format: url
                             type: string
                         type: object
                       hardwareAffinity:

@@ -75,7 +75,6 @@ model! {
             boot_mode: String,
             /// For `iso`. In its path, `:macAddress` stands for the server's instance id.
             #[serde(rename = "isoURL")]
-            #[schemars(extend("format" = "url"))]
             iso_url: String,
         }
     }
