@@ -4,12 +4,14 @@ mod arguments;
 mod copy;
 mod demo;
 mod discover;
+mod inspect;
 mod kubeconfig;
 mod local;
 mod manifests;
 mod nodes;
 mod roles;
 mod run;
+mod slurm;
 mod target;
 mod terminal;
 
@@ -34,6 +36,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo => return block_on(demo::demo()),
         Command::Run(arguments) => return block_on(run::run(arguments)),
+        Command::Inspect(command) => return block_on(inspect::run(command)),
+        Command::Slurm(command) => return block_on(slurm::run(command)),
         Command::Discover(arguments) => return discover::discover(&arguments),
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => local::down(&arguments)?,

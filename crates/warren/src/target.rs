@@ -57,6 +57,10 @@ impl Target {
         Ok(Job::follow(self.client.clone(), key).await?)
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     pub fn nodes(&self) -> Nodes {
         Nodes::new(self.client.clone())
     }

@@ -41,6 +41,8 @@ pub enum Command {
     /// Run one job: make its storage, stage in, run it, stage out, tear down
     #[command(after_help = RUN_EXAMPLES)]
     Run(Run),
+    #[command(flatten)]
+    Inspect(crate::inspect::Command),
     /// Tear down a job that `warren run` left in place, and delete what it holds
     Release(Release),
     /// Stop waiting for a dead compute to unmount, and cut it off from the storage
@@ -57,6 +59,9 @@ pub enum Command {
     Kubeconfig(Kubeconfig),
     /// Print the CustomResourceDefinitions
     Crds(Crds),
+    /// Connect Slurm: write its files, and serve its hooks
+    #[command(subcommand)]
+    Slurm(crate::slurm::Command),
     /// Run the cluster-wide controllers and the admission webhook
     Operator(roles::Operator),
     /// Run one node's agent

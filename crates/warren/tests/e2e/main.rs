@@ -1,8 +1,18 @@
 //! warren as its users meet it: the real program, on a real API server, with real mounts.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+macro_rules! trials {
+    ($run:expr; $($module:ident::$test:ident),* $(,)?) => {
+        [$(Trial::test(concat!(stringify!($module), "::", stringify!($test)), || {
+            $run($module::$test);
+            Ok(())
+        }).with_kind(stringify!($run).strip_prefix("on_").unwrap_or("alone"))),*]
+    };
+}
+
 mod admission;
 mod chart;
+mod checking;
 mod containers;
 mod copy_commands;
 mod faults;
@@ -10,6 +20,7 @@ mod features;
 mod global;
 mod gpu;
 mod guest;
+mod inspecting;
 mod interruptions;
 mod inventory;
 mod kubelet;
@@ -23,6 +34,7 @@ mod ports;
 mod profiles;
 mod raw;
 mod run;
+mod schedulers;
 mod scheduling;
 mod staging;
 mod support;
@@ -49,15 +61,6 @@ static IMPATIENT: Mutex<Option<Cluster>> = Mutex::new(None);
 /// Most of a test is spent waiting, but more than this would starve the clusters on two cores.
 const TESTS_AT_ONCE: usize = 3;
 const RACK_SHAPE: &[&str] = &["--storage-nodes", "2", "--computes", "2"];
-
-macro_rules! trials {
-    ($run:expr; $($module:ident::$test:ident),* $(,)?) => {
-        [$(Trial::test(concat!(stringify!($module), "::", stringify!($test)), || {
-            $run($module::$test);
-            Ok(())
-        }).with_kind(stringify!($run).strip_prefix("on_").unwrap_or("alone"))),*]
-    };
-}
 
 fn main() -> ExitCode {
     let mut trials = Vec::from(trials![on_single;
@@ -235,6 +238,9 @@ fn main() -> ExitCode {
         eprintln!("Skipping the tests of real file systems: {obstacle}");
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
+    trials.extend(
+        [checking::trials, inspecting::trials, schedulers::trials].iter().flat_map(|of| of()),
+    );
     trials.extend(guest::trials().into_iter().map(|trial| trial.with_kind("guest")));
     trials.extend(kubelet::trials().into_iter().map(|trial| trial.with_kind("kubelet")));
 

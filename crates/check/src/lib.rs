@@ -1,0 +1,1 @@
+//! Checking manifests and job scripts with no cluster. Internal to warren: nothing here is a stable interface.
