@@ -1,9 +1,8 @@
 //! Which nodes have GPUs, and the labels that bring the programs to them. All of it is pure.
 
-use k8s_openapi::api::core::v1::Node;
 use warren_api::nfd::FEATURE_NAMESPACE;
 use warren_api::nvidia::ClusterPolicySpec;
-use warren_kit::Meta;
+use warren_kit::{BriefNode, Meta};
 
 use crate::stack::Generation;
 use crate::system::{SYSTEM_LABEL, System, WITHHELD};
@@ -48,36 +47,40 @@ pub fn deploy_label(program: &str) -> String {
     format!("{DEPLOY}{program}")
 }
 
-pub fn deploys(node: &Node, program: &str) -> bool {
+pub fn deploys(node: &BriefNode, program: &str) -> bool {
     node.label(&deploy_label(program)) == Some("true")
 }
 
-pub fn is_gpu_node(node: &Node) -> bool {
+pub fn is_gpu_node(node: &BriefNode) -> bool {
     node.label(PRESENT) == Some("true") || reports_gpu(node)
 }
 
-pub fn has_features(node: &Node) -> bool {
-    keys(node).any(|key| key.starts_with(FEATURE_NAMESPACE))
+pub fn has_features(node: &BriefNode) -> bool {
+    node.label_keys().any(|key| key.starts_with(FEATURE_NAMESPACE))
 }
 
 /// A node with no feature labels at all has not said that it has no GPU.
-pub fn seems_to_have_lost_gpu(node: &Node) -> bool {
+pub fn seems_to_have_lost_gpu(node: &BriefNode) -> bool {
     is_gpu_node(node) && !reports_gpu(node) && has_features(node)
 }
 
 /// The system that the node now reports, if its driver is for another.
-pub fn new_system(node: &Node) -> Option<System> {
+pub fn new_system(node: &BriefNode) -> Option<System> {
     let recorded = System::recorded_on(node)?;
     System::reported_by(node).filter(|reported| *reported != recorded)
 }
 
 /// Whether no driver's DaemonSet selects the node yet.
-pub fn awaits_driver(node: &Node) -> bool {
+pub fn awaits_driver(node: &BriefNode) -> bool {
     node.label(SYSTEM_LABEL).is_none_or(|label| label.ends_with(WITHHELD))
 }
 
 /// A deploy label with any value but `true` is somebody's word, and is never touched.
-pub fn edits(node: &Node, spec: &ClusterPolicySpec, circumstances: Circumstances) -> Vec<Edit> {
+pub fn edits(
+    node: &BriefNode,
+    spec: &ClusterPolicySpec,
+    circumstances: Circumstances,
+) -> Vec<Edit> {
     if !is_gpu_node(node) {
         return Vec::new();
     }
@@ -98,7 +101,7 @@ pub fn edits(node: &Node, spec: &ClusterPolicySpec, circumstances: Circumstances
     edits
 }
 
-pub fn apply(node: &mut Node, edits: Vec<Edit>) {
+pub fn apply(node: &mut BriefNode, edits: Vec<Edit>) {
     for (key, value) in edits {
         match value {
             Some(value) => node.set_label(&key, value),
@@ -107,7 +110,7 @@ pub fn apply(node: &mut Node, edits: Vec<Edit>) {
     }
 }
 
-fn defaults(node: &Node, spec: &ClusterPolicySpec) -> Vec<Edit> {
+fn defaults(node: &BriefNode, spec: &ClusterPolicySpec) -> Vec<Edit> {
     let is_current = Generation::of(spec) == Generation::Current;
     let programs = &ON_EVERY_NODE[..if is_current { 8 } else { 6 }];
     let mut wanted = Vec::from_iter(programs.iter().map(|it| (deploy_label(it), "true")));
@@ -122,13 +125,13 @@ fn defaults(node: &Node, spec: &ClusterPolicySpec) -> Vec<Edit> {
     wanted.into_iter().map(|(key, value)| (key, Some(value.into()))).collect()
 }
 
-fn reports_gpu(node: &Node) -> bool {
+fn reports_gpu(node: &BriefNode) -> bool {
     GPU_FEATURES.iter().any(|key| node.label(key) == Some("true"))
 }
 
-fn is_mig_capable(node: &Node) -> bool {
-    let has_value = |key: &&String| node.label(key).is_some_and(|value| !value.is_empty());
-    if keys(node).filter(has_value).any(|key| key.contains("vgpu.host-driver-version")) {
+fn is_mig_capable(node: &BriefNode) -> bool {
+    let has_value = |key: &&str| node.label(key).is_some_and(|value| !value.is_empty());
+    if node.label_keys().filter(has_value).any(|key| key.contains("vgpu.host-driver-version")) {
         return false;
     }
     if let Some(said) = node.label("nvidia.com/mig.capable") {
@@ -136,10 +139,6 @@ fn is_mig_capable(node: &Node) -> bool {
     }
     let mut words = node.label("nvidia.com/gpu.product").unwrap_or_default().split(['-', '_']);
     words.any(|word| MIG_PRODUCTS.iter().any(|product| word.eq_ignore_ascii_case(product)))
-}
-
-fn keys(node: &Node) -> impl Iterator<Item = &String> {
-    node.metadata.labels.iter().flat_map(|labels| labels.keys())
 }
 
 #[cfg(test)]

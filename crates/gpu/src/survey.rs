@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::Node;
-use warren_kit::Meta;
+use warren_kit::{BriefNode, Meta};
 
 use crate::labels::{self, deploys};
 use crate::pod::BriefPod;
@@ -15,7 +14,7 @@ use crate::system::{SYSTEM_LABEL, System};
 /// A node that is to have a driver, and what it runs.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
-    pub node: &'a Node,
+    pub node: &'a BriefNode,
     pub set: &'a DaemonSet,
     pub driver: Option<&'a BriefPod>,
     pub validator: Option<&'a BriefPod>,
@@ -44,13 +43,13 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether the DaemonSet's node selector takes in `node`.
-    pub fn selects(&self, set: &str, node: &Node) -> bool {
+    pub fn selects(&self, set: &str, node: &BriefNode) -> bool {
         let pod = self.sets.get(set).and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
         let selector = pod.and_then(|pod| pod.node_selector.as_ref());
         selector.is_some_and(|it| it.iter().all(|(key, value)| node.label(key) == Some(value)))
     }
 
-    pub fn site(&self, node: &'a Node) -> Option<Site<'a>> {
+    pub fn site(&self, node: &'a BriefNode) -> Option<Site<'a>> {
         let set = self.sets.get(&*set_name(&system_of_driver(node)?))?;
         let pod = |is_driver| self.placed.get(&(node.name(), is_driver)).copied();
         Some(Site { node, set, driver: pod(true), validator: pod(false) })
@@ -101,7 +100,7 @@ impl Site<'_> {
 }
 
 /// The system whose driver `node` is to run, if any.
-pub fn system_of_driver(node: &Node) -> Option<System> {
+pub fn system_of_driver(node: &BriefNode) -> Option<System> {
     System::recorded_on(node).filter(|_| deploys(node, "driver"))
 }
 

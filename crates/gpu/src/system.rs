@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use k8s_openapi::api::core::v1::Node;
-use warren_kit::Meta;
+use warren_kit::{BriefNode, Meta};
 
 /// The system whose driver a node is to run. Unlike a feature label, this does not come and go.
 pub const SYSTEM_LABEL: &str = "warren.internal/gpu-os";
@@ -23,11 +22,11 @@ pub struct System {
 
 impl System {
     /// What feature discovery says now.
-    pub fn reported_by(node: &Node) -> Option<Self> {
+    pub fn reported_by(node: &BriefNode) -> Option<Self> {
         Self::new(node.label(ID_LABEL)?, node.label(VERSION_LABEL)?)
     }
 
-    pub fn recorded_on(node: &Node) -> Option<Self> {
+    pub fn recorded_on(node: &BriefNode) -> Option<Self> {
         Self::parse(node.label(SYSTEM_LABEL)?)
     }
 

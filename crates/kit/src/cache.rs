@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{Api, ApiResource, DynamicObject};
+use kube::api::{Api, ApiResource, DynamicObject, ObjectMeta};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
@@ -184,14 +184,9 @@ fn is_routine(error: &watcher::Error) -> bool {
     )
 }
 
-pub(crate) fn parse<K: Object>(mut object: DynamicObject) -> Result<K> {
-    // Half of a Node is the list of its images, which nothing here reads.
-    if (K::GROUP, K::KIND) == ("", "Node") {
-        object.data.pointer_mut("/status/images").map(serde_json::Value::take);
-    }
+pub(crate) fn parse<K: Object>(object: DynamicObject) -> Result<K> {
     let mut typed: K = serde_json::from_value(object.data)?;
-    *typed.metadata_mut() = object.metadata;
-    typed.metadata_mut().managed_fields = None;
+    typed.set_metadata(ObjectMeta { managed_fields: None, ..object.metadata });
     Ok(typed)
 }
 

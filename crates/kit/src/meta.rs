@@ -7,9 +7,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::table::Table;
+
 /// A kind of Kubernetes object whose type is known at compile time.
 pub trait Object:
-    k8s_openapi::Metadata<Ty = ObjectMeta>
+    k8s_openapi::Resource
     + Clone
     + Debug
     + PartialEq
@@ -19,9 +21,26 @@ pub trait Object:
     + Sync
     + 'static
 {
+    /// A kind may hold its labels and annotations apart from this, so ask [`Meta`] for those.
+    fn metadata(&self) -> &ObjectMeta;
+    fn metadata_mut(&mut self) -> &mut ObjectMeta;
+
+    fn set_metadata(&mut self, metadata: ObjectMeta) {
+        *self.metadata_mut() = metadata;
+    }
+
+    fn labels_and_annotations(&self) -> (&impl Table, &impl Table) {
+        (&self.metadata().labels, &self.metadata().annotations)
+    }
+
+    fn labels_and_annotations_mut(&mut self) -> (&mut impl Table, &mut impl Table) {
+        let ObjectMeta { labels, annotations, .. } = self.metadata_mut();
+        (labels, annotations)
+    }
 }
 
-impl<K> Object for K where
+impl<K> Object for K
+where
     K: k8s_openapi::Metadata<Ty = ObjectMeta>
         + Clone
         + Debug
@@ -30,8 +49,15 @@ impl<K> Object for K where
         + DeserializeOwned
         + Send
         + Sync
-        + 'static
+        + 'static,
 {
+    fn metadata(&self) -> &ObjectMeta {
+        k8s_openapi::Metadata::metadata(self)
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        k8s_openapi::Metadata::metadata_mut(self)
+    }
 }
 
 /// Names one object of a kind. The namespace is empty for kinds that have none.
@@ -126,11 +152,19 @@ pub trait Meta: Object {
     }
 
     fn label(&self, key: &str) -> Option<&str> {
-        self.metadata().labels.as_ref()?.get(key).map(String::as_str)
+        self.labels_and_annotations().0.value(key)
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
-        self.metadata().annotations.as_ref()?.get(key).map(String::as_str)
+        self.labels_and_annotations().1.value(key)
+    }
+
+    fn label_keys(&self) -> impl Iterator<Item = &str> {
+        self.labels_and_annotations().0.keys()
+    }
+
+    fn annotation_keys(&self) -> impl Iterator<Item = &str> {
+        self.labels_and_annotations().1.keys()
     }
 
     fn finalizers(&self) -> &[String] {
@@ -146,23 +180,19 @@ pub trait Meta: Object {
     }
 
     fn set_label(&mut self, key: &str, value: impl Into<String>) {
-        self.metadata_mut().labels.get_or_insert_default().insert(key.into(), value.into());
+        self.labels_and_annotations_mut().0.set(key, value.into());
     }
 
     fn set_annotation(&mut self, key: &str, value: impl Into<String>) {
-        self.metadata_mut().annotations.get_or_insert_default().insert(key.into(), value.into());
+        self.labels_and_annotations_mut().1.set(key, value.into());
     }
 
     fn remove_label(&mut self, key: &str) {
-        if let Some(labels) = &mut self.metadata_mut().labels {
-            labels.remove(key);
-        }
+        self.labels_and_annotations_mut().0.unset(key);
     }
 
     fn remove_annotation(&mut self, key: &str) {
-        if let Some(annotations) = &mut self.metadata_mut().annotations {
-            annotations.remove(key);
-        }
+        self.labels_and_annotations_mut().1.unset(key);
     }
 
     fn add_finalizer(&mut self, finalizer: &str) {

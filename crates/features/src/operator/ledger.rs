@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Node, Taint};
-use warren_kit::Meta;
+use k8s_openapi::api::core::v1::Taint;
+use warren_kit::{BriefNode, Meta};
 
 use crate::outcome::{in_full, shortened};
 
@@ -20,11 +20,11 @@ pub enum List {
 }
 
 impl List {
-    pub fn read(self, node: &Node, instance: &str) -> BTreeSet<String> {
+    pub fn read(self, node: &BriefNode, instance: &str) -> BTreeSet<String> {
         entries(node, &self.annotation(instance)).map(in_full).collect()
     }
 
-    pub fn write(self, node: &mut Node, instance: &str, keys: &BTreeSet<String>) {
+    pub fn write(self, node: &mut BriefNode, instance: &str, keys: &BTreeSet<String>) {
         let short: BTreeSet<_> = keys.iter().map(|key| shortened(key)).collect();
         set(node, &self.annotation(instance), Vec::from_iter(short).join(","));
     }
@@ -39,7 +39,7 @@ impl List {
     }
 }
 
-pub fn read_taints(node: &Node) -> Vec<Taint> {
+pub fn read_taints(node: &BriefNode) -> Vec<Taint> {
     let taint = |entry: &str| {
         let (rest, effect) = entry.rsplit_once(':')?;
         let (key, value) = rest.split_once('=').unwrap_or((rest, ""));
@@ -49,7 +49,7 @@ pub fn read_taints(node: &Node) -> Vec<Taint> {
     entries(node, TAINTS).filter_map(taint).collect()
 }
 
-pub fn write_taints(node: &mut Node, taints: &[Taint]) {
+pub fn write_taints(node: &mut BriefNode, taints: &[Taint]) {
     let entry = |Taint { key, value, effect, .. }: &Taint| match value {
         Some(value) => format!("{key}={value}:{effect}"),
         None => format!("{key}:{effect}"),
@@ -58,26 +58,25 @@ pub fn write_taints(node: &mut Node, taints: &[Taint]) {
 }
 
 /// Removes the instance's annotations that are not lists, such as old releases' versions.
-pub fn remove_notes(node: &mut Node, instance: &str) {
+pub fn remove_notes(node: &mut BriefNode, instance: &str) {
     let lists =
         [List::Labels, List::Annotations, List::Resources].map(|it| it.annotation(instance));
     let prefix = prefix(instance);
-    if let Some(annotations) = &mut node.metadata.annotations {
-        annotations
-            .retain(|key, _| !key.starts_with(&prefix) || key == TAINTS || lists.contains(key));
-    }
+    let is_note = |key: &String| key.starts_with(&prefix) && key != TAINTS && !lists.contains(key);
+    let notes = Vec::from_iter(node.annotation_keys().map(String::from).filter(is_note));
+    notes.iter().for_each(|key| node.remove_annotation(key));
 }
 
 fn prefix(instance: &str) -> String {
     if instance.is_empty() { format!("{DOMAIN}/") } else { format!("{instance}.{DOMAIN}/") }
 }
 
-fn entries<'a>(node: &'a Node, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+fn entries<'a>(node: &'a BriefNode, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let text = node.annotation(annotation).unwrap_or_default();
     text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
 }
 
-fn set(node: &mut Node, annotation: &str, text: String) {
+fn set(node: &mut BriefNode, annotation: &str, text: String) {
     match text.is_empty() {
         true => node.remove_annotation(annotation),
         false => node.set_annotation(annotation, text),

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use warren_discovery::names;
-use warren_kit::Meta;
+use warren_kit::{BriefNode, Meta};
 
 use super::ledger::{self, List};
 use crate::outcome::{Items, Marks};
@@ -37,13 +37,13 @@ struct Edits {
 }
 
 /// All but the extended resources, which are in the status.
-pub fn mark(node: &mut Node, claims: &[Claim]) {
-    let has = |node: &Node, key: &str| node.label(key).is_some();
+pub fn mark(node: &mut BriefNode, claims: &[Claim]) {
+    let has = |node: &BriefNode, key: &str| node.label(key).is_some();
     let Edits { set, remove } = settle(node, claims, List::Labels, |marks| &marks.labels, has);
     remove.iter().for_each(|key| node.remove_label(key));
     set.into_iter().for_each(|(key, value)| node.set_label(&key, value));
 
-    let has = |node: &Node, key: &str| node.annotation(key).is_some();
+    let has = |node: &BriefNode, key: &str| node.annotation(key).is_some();
     let Edits { set, remove } =
         settle(node, claims, List::Annotations, |marks| &marks.annotations, has);
     remove.iter().for_each(|key| node.remove_annotation(key));
@@ -55,7 +55,7 @@ pub fn mark(node: &mut Node, claims: &[Claim]) {
     }
 }
 
-pub fn advertise(node: &mut Node, claims: &[Claim]) {
+pub fn advertise(node: &mut BriefNode, claims: &[Claim]) {
     let Edits { set, remove } = settle(
         node,
         claims,
@@ -79,18 +79,18 @@ pub fn advertise(node: &mut Node, claims: &[Claim]) {
     }
 }
 
-fn capacity<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+fn capacity<'a>(node: &'a BriefNode, key: &str) -> Option<&'a str> {
     Some(&node.status.as_ref()?.capacity.as_ref()?.get(key)?.0)
 }
 
 /// Brings each claim's list up to date. An item goes only when no claim lists it any longer, and
 /// the first claim that lists it decides its value.
 fn settle(
-    node: &mut Node,
+    node: &mut BriefNode,
     claims: &[Claim],
     list: List,
     items: fn(&Marks) -> &Items,
-    has: fn(&Node, &str) -> bool,
+    has: fn(&BriefNode, &str) -> bool,
 ) -> Edits {
     let (mut edits, mut held) = (Edits::default(), BTreeSet::new());
     let listed = BTreeSet::from_iter(claims.iter().flat_map(|it| list.read(node, &it.instance)));
@@ -118,7 +118,7 @@ fn settle(
     edits
 }
 
-fn taint(node: &mut Node, claims: &[Claim]) {
+fn taint(node: &mut BriefNode, claims: &[Claim]) {
     let is_whole = |claim: &Claim| matches!(claim.force, Force::Whole | Force::Prune);
     let is_whole = !claims.is_empty() && claims.iter().all(is_whole);
     let is_same = |a: &Taint, b: &Taint| a.key == b.key && a.effect == b.effect;

@@ -12,14 +12,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
 use warren_api::nfd::{NodeFeature, NodeFeatureGroup, NodeFeatureRule};
 use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::topology::NodeResourceTopology;
 use warren_kit::operands::Operands;
-use warren_kit::{Cache, Cluster, Meta, OptionalCache, Pass, Result, Scope, guard};
+use warren_kit::{BriefNode, Cache, Cluster, Meta, OptionalCache, Pass, Result, Scope, guard};
 
 use crate::outcome::Warning;
 use crate::{FAMILY, standing};
@@ -34,7 +34,7 @@ struct Operator {
     features: Cache<NodeFeature>,
     whole_features: Cache<NodeFeature>,
     topologies: Cache<NodeResourceTopology>,
-    nodes: Cache<Node>,
+    nodes: Cache<BriefNode>,
     masters: Cache<Pod>,
     operands: Operands,
     group_definition: Cache<CustomResourceDefinition>,

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use warren_api::nfd_operator::NodeFeatureDiscovery;
-use warren_kit::{Key, Meta, Pass, Result};
+use warren_kit::{BriefNode, Key, Meta, Pass, Result};
 
 use super::marking::{Claim, Force, advertise, mark};
 use super::{Operator, status};
@@ -12,7 +11,7 @@ use crate::outcome::{Marks, Outcome};
 use crate::policy::Policy;
 use crate::standing::{instance, is_built_in};
 
-pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<Node>) -> Result<()> {
+pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<BriefNode>) -> Result<()> {
     let claims = claims(operator, pass, node.name());
     if claims.iter().all(|claim| claim.force == Force::Silent) {
         return Ok(());
@@ -22,7 +21,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<Node>) -> Res
 }
 
 /// Whether [`reconcile`] has nothing left to write.
-pub fn is_settled(operator: &Operator, pass: &Pass, node: &Node) -> bool {
+pub fn is_settled(operator: &Operator, pass: &Pass, node: &BriefNode) -> bool {
     let (claims, mut wanted) = (claims(operator, pass, node.name()), node.clone());
     mark(&mut wanted, &claims);
     advertise(&mut wanted, &claims);

@@ -7,13 +7,13 @@ const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSIO
 const LOST: Circumstances =
     Circumstances { has_lost_gpu: true, is_driver_at_work: false, has_other_driver: false };
 
-fn gpu_node(more: Value) -> Node {
+fn gpu_node(more: Value) -> BriefNode {
     let mut labels = json!({ GPU_FEATURES[2]: "true", ID_LABEL: "ubuntu", VERSION_LABEL: "22.04" });
     json_patch::merge(&mut labels, &more);
     from_value(json!({ "metadata": { "labels": labels } })).unwrap()
 }
 
-fn settle(mut node: Node, spec: Value, circumstances: Circumstances) -> Node {
+fn settle(mut node: BriefNode, spec: Value, circumstances: Circumstances) -> BriefNode {
     let spec = from_value(spec).unwrap();
     let first = edits(&node, &spec, circumstances);
     apply(&mut node, first);
@@ -21,14 +21,15 @@ fn settle(mut node: Node, spec: Value, circumstances: Circumstances) -> Node {
     node
 }
 
-fn labelled(more: Value) -> Node {
+fn labelled(more: Value) -> BriefNode {
     settle(gpu_node(more), json!({}), Circumstances::default())
 }
 
 #[test]
 fn somebodys_word_outlasts_the_gpu_coming_and_going() {
     let (driver, plugin) = (deploy_label("driver"), deploy_label("device-plugin"));
-    let words = |node: &Node| [&driver, &plugin].map(|key| node.label(key).unwrap().to_owned());
+    let words =
+        |node: &BriefNode| [&driver, &plugin].map(|key| node.label(key).unwrap().to_owned());
     let mut node = labelled(json!({ &driver: "false", &plugin: "paused-for-mig-change" }));
     assert_eq!(words(&node), ["false", "paused-for-mig-change"]);
     assert!(deploys(&node, "container-toolkit") && node.label(PRESENT) == Some("true"));
@@ -39,13 +40,14 @@ fn somebodys_word_outlasts_the_gpu_coming_and_going() {
     let node = settle(node, json!({}), LOST);
     assert_eq!(words(&node), ["false", "paused-for-mig-change"]);
     assert_eq!((node.label(PRESENT), node.label(SYSTEM_LABEL)), (Some("false"), None));
-    assert_eq!(keys(&node).filter(|key| key.starts_with(DEPLOY)).count(), 2);
+    assert_eq!(node.label_keys().filter(|key| key.starts_with(DEPLOY)).count(), 2);
 }
 
 #[test]
 fn a_node_that_loses_every_feature_label_keeps_its_programs_and_its_system() {
     let mut node = labelled(json!({}));
-    node.metadata.labels.as_mut().unwrap().retain(|key, _| !key.starts_with(FEATURE_NAMESPACE));
+    let features = node.label_keys().filter(|key| key.starts_with(FEATURE_NAMESPACE));
+    Vec::from_iter(features.map(String::from)).iter().for_each(|key| node.remove_label(key));
     assert!(!seems_to_have_lost_gpu(&node));
     assert_eq!(edits(&node, &Default::default(), Circumstances::default()), []);
     assert_eq!(node.label(SYSTEM_LABEL), Some("ubuntu_22.04"));
@@ -100,7 +102,7 @@ fn a_node_can_opt_out_of_everything_and_one_without_a_gpu_is_left_alone() {
     let mut node = labelled(json!({}));
     node.set_label(&deploy_label("operands"), "false");
     let node = settle(node, json!({}), Circumstances::default());
-    assert_eq!(keys(&node).filter(|key| key.starts_with(DEPLOY)).count(), 1);
+    assert_eq!(node.label_keys().filter(|key| key.starts_with(DEPLOY)).count(), 1);
     let plain = json!({ GPU_FEATURES[2]: null });
     assert_eq!(labelled(plain.clone()), gpu_node(plain));
 }

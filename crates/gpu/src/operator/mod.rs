@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use warren_api::nvidia::ClusterPolicy;
 use warren_kit::operands::Operands;
-use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope, guard};
+use warren_kit::{BriefNode, Cache, Cluster, Meta, Pass, Result, Scope, guard};
 
 use crate::FAMILY;
 use crate::pod::BriefPod;
@@ -35,7 +35,7 @@ pub struct Settings {
 
 struct Operator {
     policies: Cache<ClusterPolicy>,
-    nodes: Cache<Node>,
+    nodes: Cache<BriefNode>,
     namespaces: Cache<Namespace>,
     sets: Cache<DaemonSet>,
     /// Those of the drivers and the validators.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use warren_api::nvidia::{ClusterPolicy, State};
 use warren_kit::conditions::{Cause, settle};
 use warren_kit::{Error, Meta, Pass, Result, time};
@@ -70,7 +69,7 @@ async fn carry_out(
     let surroundings = Surroundings {
         namespace,
         systems: nodes.iter().filter_map(|node| System::recorded_on(node)).collect(),
-        runtimes: BTreeSet::from_iter(nodes.iter().filter_map(|node| runtime(node))),
+        runtimes: BTreeSet::from_iter(nodes.iter().filter_map(|node| node.runtime())),
         has_early_drivers: Survey::of(namespace, &[], &pods).has_early_drivers(),
         overrides: &operator.overrides,
     };
@@ -136,8 +135,4 @@ async fn publish(
         operator.policies.warn(policy, reason, &message).await;
     }
     Ok(())
-}
-
-fn runtime(node: &Node) -> Option<&str> {
-    node.status.as_ref()?.node_info.as_ref()?.container_runtime_version.split(':').next()
 }

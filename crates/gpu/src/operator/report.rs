@@ -1,10 +1,9 @@
 //! How the policy in force is doing. All of it is pure.
 
-use k8s_openapi::api::core::v1::Node;
 use warren_api::nvidia::{ClusterPolicySpec, State as PolicyState};
-use warren_kit::Meta;
 use warren_kit::conditions::listed;
 use warren_kit::operands::{Stage, Wait};
+use warren_kit::{BriefNode, Meta};
 
 use crate::labels::{self, Circumstances};
 use crate::stack::{DRIVER, Fault};
@@ -61,7 +60,7 @@ impl Verdict {
 /// The first of these that has anything to say.
 pub fn judge(
     spec: &ClusterPolicySpec,
-    nodes: &[&Node],
+    nodes: &[&BriefNode],
     survey: &Survey,
     waits: &[Wait],
 ) -> Verdict {

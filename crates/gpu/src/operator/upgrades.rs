@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use warren_api::nvidia::UpgradePolicy;
-use warren_kit::{Error, Meta, Pass, Result};
+use warren_kit::{BriefNode, Error, Meta, Pass, Result};
 
 use super::{Operator, namespace};
 use crate::survey::{Site, Survey, system_of_driver};
@@ -56,7 +55,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
 async fn advance(
     operator: &Operator,
     pass: &Pass,
-    node: &Arc<Node>,
+    node: &Arc<BriefNode>,
     site: Site<'_>,
     policy: &UpgradePolicy,
     has_slot: bool,
@@ -92,7 +91,7 @@ async fn advance(
 async fn occupants(
     operator: &Operator,
     pass: &Pass,
-    node: &Node,
+    node: &BriefNode,
     selector: Option<&str>,
 ) -> Result<Occupants> {
     let Some(selector) = selector else { return Ok(Ok(Vec::new())) };
@@ -104,13 +103,13 @@ async fn occupants(
 }
 
 /// Ends an upgrade that nothing stands behind any longer, and lifts its cordon.
-async fn release(operator: &Operator, node: &Arc<Node>) -> Result<()> {
+async fn release(operator: &Operator, node: &Arc<BriefNode>) -> Result<()> {
     record(operator, node, Progress::default(), false).await
 }
 
 async fn record(
     operator: &Operator,
-    node: &Arc<Node>,
+    node: &Arc<BriefNode>,
     progress: Progress,
     is_managed: bool,
 ) -> Result<()> {

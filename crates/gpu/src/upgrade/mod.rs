@@ -8,13 +8,13 @@ mod progress;
 mod slots;
 mod step;
 
-use k8s_openapi::api::core::v1::Node;
+use warren_kit::BriefNode;
 
 pub use self::progress::{Progress, State};
 pub use self::slots::{Share, free_slots, most_unavailable};
 pub use self::step::{Occupants, Turn, next, occupants_needed, would_take_slot};
 
-fn is_cordoned(node: &Node) -> bool {
+fn is_cordoned(node: &BriefNode) -> bool {
     node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
 }
 

@@ -1,9 +1,8 @@
 //! How far a node's upgrade has got, as its Node records it.
 
-use k8s_openapi::api::core::v1::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use warren_kit::Meta;
+use warren_kit::{BriefNode, Meta};
 
 use super::is_cordoned;
 
@@ -81,7 +80,7 @@ impl State {
 }
 
 impl Progress {
-    pub fn on(node: &Node) -> Self {
+    pub fn on(node: &BriefNode) -> Self {
         let known = STATES.iter().find(|(_, word)| node.label(STATE_LABEL) == Some(word));
         let state = known.map(|(state, _)| *state).unwrap_or_default();
         let record =
@@ -96,14 +95,14 @@ impl Progress {
     }
 
     /// Whether [`Self::put_on`] has anything to change.
-    pub fn is_news(&self, node: &Node, is_managed: bool) -> bool {
+    pub fn is_news(&self, node: &BriefNode, is_managed: bool) -> bool {
         *self != Self::on(node)
             || is_managed != (node.annotation(ENABLED_ANNOTATION) == Some("true"))
             || (self.state.needs_cordon() && !is_cordoned(node))
     }
 
     /// Also cordons the node, or lifts the cordon. `is_managed` if the policy upgrades it.
-    pub fn put_on(mut self, node: &mut Node, is_managed: bool) {
+    pub fn put_on(mut self, node: &mut BriefNode, is_managed: bool) {
         let earlier = Self::on(node);
         if self.state.needs_cordon() && !is_cordoned(node) {
             node.spec.get_or_insert_default().unschedulable = Some(true);

@@ -2,7 +2,6 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::nvidia::UpgradePolicy;
-use warren_kit::heartbeat::is_ready;
 
 use super::{Progress, is_cordoned};
 use crate::stack::Fault;
@@ -41,7 +40,7 @@ pub fn most_unavailable(policy: &UpgradePolicy) -> Result<Share, Fault> {
 pub fn free_slots(policy: &UpgradePolicy, sites: &[Site]) -> usize {
     let is_upgrading = |site: &&Site| Progress::on(site.node).state.takes_a_slot();
     let is_out =
-        |site: &&Site| is_upgrading(site) || is_cordoned(site.node) || !is_ready(site.node);
+        |site: &&Site| is_upgrading(site) || is_cordoned(site.node) || !site.node.is_ready();
     let most = most_unavailable(policy).map_or(0, |share| share.of(sites.len()));
     let free = most.saturating_sub(sites.iter().filter(is_out).count());
     match policy.max_parallel_upgrades as usize {

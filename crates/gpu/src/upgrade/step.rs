@@ -3,7 +3,6 @@
 use k8s_openapi::api::core::v1::Pod;
 use warren_api::nvidia::{Eviction, UpgradePolicy};
 use warren_kit::Meta;
-use warren_kit::heartbeat::is_ready;
 
 use super::evictions::{is_movable, objection, uses_gpu};
 use super::progress::REQUEST_ANNOTATION;
@@ -119,7 +118,7 @@ impl<'a> Position<'a, '_> {
             self.wait("it is labelled to be skipped", 0)
         } else if is_cordoned(node) {
             self.enter(State::Cordon)
-        } else if !is_ready(node) {
+        } else if !node.is_ready() {
             self.wait("it is not ready", 0)
         } else if self.turn.has_slot && self.is_stale() {
             self.enter(State::Cordon)

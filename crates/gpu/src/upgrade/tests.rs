@@ -14,7 +14,7 @@ use crate::survey::Site;
 
 /// One node, and Kubernetes' part. A driver's version is its revision and then its install.
 struct World {
-    node: Node,
+    node: BriefNode,
     wanted: [u8; 2],
     running: Option<[u8; 2]>,
     pods_made: u8,
@@ -210,12 +210,12 @@ fn a_request_replaces_a_current_driver_once_and_a_skipped_node_waits() {
 #[test]
 fn nodes_that_are_out_for_any_reason_use_up_the_slots() {
     let (idle, mut failed, mut cordoned) =
-        (World::new(json!({})), Node::default(), Node::default());
+        (World::new(json!({})), BriefNode::default(), BriefNode::default());
     failed.clone_from(&idle.node);
     Progress { state: Failed, ..Progress::default() }.put_on(&mut failed, true);
     cordoned.clone_from(&idle.node);
     cordoned.spec.as_mut().unwrap().unschedulable = Some(true);
-    let (open, unready) = (&idle.node, &Node::default());
+    let (open, unready) = (&idle.node, &BriefNode::default());
     for (parallel, unavailable, odd, expected) in [
         (1, json!("25%"), open, 1),
         (0, json!("25%"), open, 3),

@@ -36,7 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret, Service};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
     RULE_NAMESPACE, Servers, Storage, SystemConfiguration, Workflow,
@@ -47,7 +47,7 @@ use warren_api::nnf::{
     NnfNode, NnfNodeBlockStorage, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
     NnfSystemStorage,
 };
-use warren_kit::{Cache, Cluster, Scope};
+use warren_kit::{BriefNode, Cache, Cluster, Scope};
 
 pub use self::admission::admit_with;
 pub(crate) use self::containers::mpi::MpiJob;
@@ -95,7 +95,7 @@ struct Operator {
     systems: Cache<SystemConfiguration>,
     storages: Cache<Storage>,
     nnf_nodes: Cache<NnfNode>,
-    nodes: Cache<Node>,
+    nodes: Cache<BriefNode>,
     namespaces: Cache<Namespace>,
     port_managers: Cache<NnfPortManager>,
     system_storages: Cache<NnfSystemStorage>,

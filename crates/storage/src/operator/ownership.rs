@@ -11,8 +11,13 @@ use warren_kit::{Cache, Key, Meta, Object, Pass};
 use crate::names::NODE_ANNOTATION;
 use crate::outcome::{NodeReport, Step, await_nodes};
 
+/// An object that holds all of its metadata in one place, where the API's own helpers look.
+pub trait Owner: Object + k8s_openapi::Metadata<Ty = ObjectMeta> {}
+
+impl<K: Object + k8s_openapi::Metadata<Ty = ObjectMeta>> Owner for K {}
+
 /// Metadata for an object that belongs to `owner` and carries no other label.
-pub fn owned_by<K: Object>(owner: &K, key: &Key) -> ObjectMeta {
+pub fn owned_by<K: Owner>(owner: &K, key: &Key) -> ObjectMeta {
     // A reference across namespaces would read as dangling, and get the child collected.
     let reference = (key.namespace == owner.namespace()).then(|| owner.as_controller());
     ObjectMeta {
@@ -24,7 +29,7 @@ pub fn owned_by<K: Object>(owner: &K, key: &Key) -> ObjectMeta {
 
 /// Metadata for an object that belongs to `parent`, shares its labels, and is born with its
 /// finalizer.
-pub fn child_of<K: Object>(parent: &K, key: &Key, finalizer: &str) -> ObjectMeta {
+pub fn child_of<K: Owner>(parent: &K, key: &Key, finalizer: &str) -> ObjectMeta {
     ObjectMeta {
         labels: Some(labels::inherited_from(parent)),
         finalizers: Some(vec![finalizer.into()]),
@@ -55,7 +60,7 @@ pub async fn let_go<K: Object>(
     Ok(())
 }
 
-pub fn hand_to<K: Object>(object: &mut K, owner: &impl Object) {
+pub fn hand_to<K: Object>(object: &mut K, owner: &impl Owner) {
     let owned = owned_by(owner, &object.key());
     let metadata = object.metadata_mut();
     metadata.owner_references = owned.owner_references;

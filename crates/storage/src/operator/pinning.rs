@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_kit::{Cache, Key, Meta, Object, Pass};
+use warren_kit::{Cache, Key, Meta, Pass};
 
-use super::ownership::owned_by;
+use super::ownership::{Owner, owned_by};
 use crate::outcome::Step;
 use crate::profiles::{Error, Profile, choose, on_offer};
 
@@ -13,7 +13,7 @@ use crate::profiles::{Error, Profile, choose, on_offer};
 pub async fn pin<P: Profile>(
     cache: &Cache<P>,
     pass: &Pass,
-    owner: &impl Object,
+    owner: &impl Owner,
     key: &Key,
     name: Option<&str>,
 ) -> Step<Arc<P>> {

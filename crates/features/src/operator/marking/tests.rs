@@ -9,7 +9,7 @@ fn claim(instance: &str, force: Force, marks: Value) -> Claim {
     Claim { instance: instance.into(), marks: from_value(marks).unwrap(), force }
 }
 
-fn marked(node: &Node, claims: &[Claim]) -> Node {
+fn marked(node: &BriefNode, claims: &[Claim]) -> BriefNode {
     let mut node = node.clone();
     mark(&mut node, claims);
     advertise(&mut node, claims);
@@ -17,7 +17,7 @@ fn marked(node: &Node, claims: &[Claim]) -> Node {
 }
 
 /// As NFD leaves a node, beside others' marks.
-fn inherited() -> Node {
+fn inherited() -> BriefNode {
     let amounts = json!({ "cpu": "2", "x.io/units": "1k" });
     let taint = |key| json!({ "key": key, "value": "v", "effect": "NoSchedule" });
     let annotations = json!({
@@ -113,8 +113,8 @@ proptest! {
         prop_assert_eq!(&marked(&after, &claims), &after);
         prop_assert_eq!(after.label(&in_full("theirs")), Some("3"));
         if claims.iter().all(|claim| matches!(claim.force, Force::Silent | Force::Partial)) {
-            for (key, value) in before.metadata.labels.iter().flatten() {
-                prop_assert_eq!(after.label(key), Some(&**value));
+            for key in before.label_keys() {
+                prop_assert_eq!(after.label(key), before.label(key));
             }
         }
     }

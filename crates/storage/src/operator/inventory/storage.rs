@@ -5,7 +5,6 @@ use std::sync::Arc;
 use warren_api::dws::labels::STORAGE_TYPE;
 use warren_api::dws::{ResourceStatus, Storage, StorageMode, StorageState};
 use warren_api::nnf::{NODE_NAME, NnfNode};
-use warren_kit::heartbeat::is_ready;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::condition::{self, Observed};
@@ -48,7 +47,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) 
         taints: taints.map(|taint| taint.key.as_str()).collect(),
         computes: listed.flat_map(|node| &node.computes_access).collect(),
         // A compute need not be in Kubernetes at all, so only a Node that says so is offline.
-        is_offline: &|name| node(name).is_some_and(|node| !is_ready(&node)),
+        is_offline: &|name| node(name).is_some_and(|node| !node.is_ready()),
     });
     operator.storages.update_status(pass, &storage, |s| s.status = Some(status)).await.map(drop)
 }

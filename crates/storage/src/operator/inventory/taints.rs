@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use warren_api::nnf::labels::{STORAGE_NODE, TAINTS_AND_LABELS_COMPLETED};
-use warren_kit::{Key, Meta, Pass, Result};
+use warren_kit::{BriefNode, Key, Meta, Pass, Result};
 
 use super::system_key;
 use crate::operator::Operator;
@@ -40,11 +40,11 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     join_all(writes).await.into_iter().try_for_each(|written| written.map(drop))
 }
 
-fn next_round<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Option<Round> {
+fn next_round<'a>(nodes: impl IntoIterator<Item = &'a BriefNode>) -> Option<Round> {
     nodes.into_iter().filter_map(due).min()
 }
 
-fn due(node: &Node) -> Option<Round> {
+fn due(node: &BriefNode) -> Option<Round> {
     let is_kept = node.label(STORAGE_NODE) == Some("true") && has_taint(node, KEEP_OFF);
     let is_completed = node.label(TAINTS_AND_LABELS_COMPLETED) == Some("true");
     match (is_kept, has_taint(node, EVICT), is_completed) {
@@ -55,10 +55,10 @@ fn due(node: &Node) -> Option<Round> {
     }
 }
 
-fn take(node: &mut Node, round: Round) {
+fn take(node: &mut BriefNode, round: Round) {
     match round {
         Round::KeepOff => {
-            node.metadata.labels.get_or_insert_default().remove(TAINTS_AND_LABELS_COMPLETED);
+            node.remove_label(TAINTS_AND_LABELS_COMPLETED);
             node.set_label(STORAGE_NODE, "true");
             add_taint(node, KEEP_OFF);
         }
@@ -70,14 +70,14 @@ fn take(node: &mut Node, round: Round) {
     }
 }
 
-fn has_taint(node: &Node, effect: &str) -> bool {
+fn has_taint(node: &BriefNode, effect: &str) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
     taints
         .any(|t| t.key == STORAGE_NODE && t.effect == effect && t.value.as_deref() == Some("true"))
 }
 
 /// A node may have only one taint of a key and an effect, so one with another value gives way.
-fn add_taint(node: &mut Node, effect: &str) {
+fn add_taint(node: &mut BriefNode, effect: &str) {
     taints_without(node, effect).push(Taint {
         key: STORAGE_NODE.into(),
         value: Some("true".into()),
@@ -86,7 +86,7 @@ fn add_taint(node: &mut Node, effect: &str) {
     });
 }
 
-fn taints_without<'a>(node: &'a mut Node, effect: &str) -> &'a mut Vec<Taint> {
+fn taints_without<'a>(node: &'a mut BriefNode, effect: &str) -> &'a mut Vec<Taint> {
     let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
     taints.retain(|taint| taint.key != STORAGE_NODE || taint.effect != effect);
     taints
@@ -99,14 +99,14 @@ mod tests {
 
     use super::*;
 
-    fn node([label, keep_off, evict, completed]: [Option<bool>; 4]) -> Node {
+    fn node([label, keep_off, evict, completed]: [Option<bool>; 4]) -> BriefNode {
         let ours =
             [(KEEP_OFF, keep_off), (EVICT, evict)].into_iter().filter_map(|(effect, value)| {
                 Some(json!({ "key": STORAGE_NODE, "effect": effect, "value": value?.to_string() }))
             });
         let taints: Vec<_> =
             [json!({ "key": "site", "effect": EVICT })].into_iter().chain(ours).collect();
-        let mut node: Node = from_value(json!({ "spec": { "taints": taints } })).unwrap();
+        let mut node: BriefNode = from_value(json!({ "spec": { "taints": taints } })).unwrap();
         for (key, value) in [(STORAGE_NODE, label), (TAINTS_AND_LABELS_COMPLETED, completed)] {
             value.iter().for_each(|value| node.set_label(key, value.to_string()));
         }

@@ -12,7 +12,7 @@ use warren_kit::{Cache, Key, Meta, Object, Pass};
 
 use crate::directive::request::{self, Request};
 use crate::operator::Operator;
-use crate::operator::ownership::owned_by;
+use crate::operator::ownership::{Owner, owned_by};
 use crate::operator::persistent::{self, rights};
 use crate::outcome::{Fault, Step};
 
@@ -81,7 +81,7 @@ impl Job<'_> {
     /// [`Self::metadata`] for an object that serves the job but belongs to `owner`.
     pub fn metadata_under(
         self,
-        owner: &impl Object,
+        owner: &impl Owner,
         key: &Key,
         index: usize,
         finalizer: &str,
