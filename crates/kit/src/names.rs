@@ -17,7 +17,8 @@ fn is_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
-fn is_subdomain(name: &str) -> bool {
+/// Whether most kinds of object can have this name.
+pub fn is_subdomain(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     name.len() <= 253 && name.split('.').all(|part| is_word(part, is_plain, "-"))
 }

@@ -11,9 +11,7 @@ use crate::{boot, image};
 pub fn admit_with(webhook: &mut Webhook) {
     webhook.on_spec(|cluster: &mut TinkerbellCluster, old| {
         cluster.fill_defaults();
-        let mistakes =
-            |it: &TinkerbellCluster| Vec::from_iter(format_mistake(&it.spec.image_lookup_format));
-        refuse_new(mistakes(cluster), old.as_ref().map(mistakes))
+        refuse_new(cluster_mistakes(cluster), old.as_ref().map(cluster_mistakes))
     });
     webhook.on_spec(|machine: &mut TinkerbellMachine, old| {
         refuse_new(mistakes(&machine.spec), old.map(|old| mistakes(&old.spec)))
@@ -23,7 +21,13 @@ pub fn admit_with(webhook: &mut Webhook) {
     });
 }
 
-pub(crate) fn mistakes(spec: &TinkerbellMachineSpec) -> Vec<String> {
+/// Each starts with its field's path beneath `spec`.
+pub fn cluster_mistakes(cluster: &TinkerbellCluster) -> Vec<String> {
+    Vec::from_iter(format_mistake(&cluster.spec.image_lookup_format))
+}
+
+/// Each starts with its field's path beneath `spec`.
+pub fn mistakes(spec: &TinkerbellMachineSpec) -> Vec<String> {
     let all = [
         Wishes::of(&spec.hardware_affinity).err().map(|error| error.to_string()),
         format_mistake(&spec.image_lookup_format),

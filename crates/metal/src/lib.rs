@@ -6,7 +6,7 @@
 //! and not a cache, has said that the server is this machine's. One that has been imaged is never
 //! imaged again for the same machine, and one is released only once it is off.
 
-mod admission;
+pub mod admission;
 mod boot;
 pub mod choice;
 pub mod foreign;

@@ -213,15 +213,24 @@ fn answer<K: Object>(
     let allowed = AdmissionResponse::from(&request);
     let mut patched = || {
         let object = request.object.take().ok_or("the review holds no object")?;
-        let has_spec = object.data.get("spec").is_some();
-        let mut object: K = parse(object)?;
-        let mut before = serde_json::to_value(&object)?;
-        if let Some(fields) = before.as_object_mut().filter(|_| !has_spec) {
-            fields.remove("spec");
-        }
-        admit(&mut object, request.old_object.take().map(parse).transpose()?)?;
-        let patch = json_patch::diff(&before, &serde_json::to_value(&object)?);
+        let old = request.old_object.take().map(parse).transpose()?;
+        let patch = amendments(object, |object| admit(object, old))?;
         Ok::<_, Box<dyn std::error::Error>>(allowed.clone().with_patch(patch)?)
     };
     patched().unwrap_or_else(|refusal| allowed.deny(refusal)).into_review()
+}
+
+/// What `admit` changes in `object`.
+pub fn amendments<K: Object>(
+    object: DynamicObject,
+    admit: impl FnOnce(&mut K) -> Result<(), String>,
+) -> Result<json_patch::Patch, Box<dyn std::error::Error>> {
+    let has_spec = object.data.get("spec").is_some();
+    let mut object: K = parse(object)?;
+    let mut before = serde_json::to_value(&object)?;
+    if let Some(fields) = before.as_object_mut().filter(|_| !has_spec) {
+        fields.remove("spec");
+    }
+    admit(&mut object)?;
+    Ok(json_patch::diff(&before, &serde_json::to_value(&object)?))
 }

@@ -3,9 +3,10 @@
 pub mod capacity;
 pub(crate) mod container;
 pub(crate) mod request;
+pub mod review;
 pub(crate) mod rules;
 pub mod script;
-pub(crate) mod shipped;
+pub mod shipped;
 
 pub const MARKER: &str = "#DW";
 
@@ -18,7 +19,7 @@ pub(crate) struct Directive<'a> {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum SyntaxError {
+pub enum SyntaxError {
     #[error("a directive must start with the word {MARKER}")]
     NoMarker,
     #[error("{MARKER} must be followed by a command, such as jobdw")]

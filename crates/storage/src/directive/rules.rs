@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use regex_lite::Regex;
 use warren_api::dws::{
-    CommandRule, DWDirectiveRule, DriverEntry, DriverStatus, KeyRule, WorkflowState,
+    CommandRule, DWDirectiveRule, DriverEntry, DriverStatus, KeyRule, Workflow, WorkflowState,
 };
 use warren_kit::Meta;
 
@@ -28,10 +28,10 @@ pub enum Problem {
         warren_api::dws::RULE_NAMESPACE
     )]
     NoRules,
-    #[error("{command:?} is not a command (there are {known})")]
-    UnknownCommand { command: String, known: String },
-    #[error("{key:?} is not a key of this command (it takes {known})")]
-    UnknownKey { key: String, known: String },
+    #[error("{command:?} is not a command (there are {})", .known.join(", "))]
+    UnknownCommand { command: String, known: Vec<String> },
+    #[error("{key:?} is not a key of this command (it takes {})", .known.join(", "))]
+    UnknownKey { key: String, known: Vec<String> },
     #[error("the key {0} is required")]
     MissingKey(String),
     #[error("{0} needs a value, written {0}=VALUE with no spaces")]
@@ -44,25 +44,42 @@ pub enum Problem {
     BadRule(String),
 }
 
+/// A job that is too large to be looked at.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Excess {
+    #[error("a workflow may have at most {} directives", Workflow::MAX_DIRECTIVES)]
+    Count,
+    #[error("DW Directive {0}: it is longer than {most} characters", most = Workflow::MAX_DIRECTIVE_LENGTH)]
+    Length(usize),
+}
+
+pub fn within_limits(lines: &[String]) -> Result<(), Excess> {
+    if lines.len() > Workflow::MAX_DIRECTIVES {
+        return Err(Excess::Count);
+    }
+    let is_long = |line: &String| line.chars().count() > Workflow::MAX_DIRECTIVE_LENGTH;
+    lines.iter().position(is_long).map_or(Ok(()), |index| Err(Excess::Length(index)))
+}
+
 /// Checks `lines`, and gives the driver entries that they call for.
 pub fn admit<'a>(
     rule_sets: impl IntoIterator<Item = &'a DWDirectiveRule>,
     lines: &[String],
 ) -> Result<Vec<DriverEntry>, Refusal> {
-    let rules: Vec<_> = rule_sets
-        .into_iter()
-        .flat_map(|set| set.spec.iter().map(move |rule| (set.name(), rule)))
-        .collect();
-    let mut matcher = Matcher::default();
+    let mut matcher = Matcher::new(rule_sets);
     for (index, line) in lines.iter().enumerate() {
-        let refusal = |problem| Refusal { index, line: line.clone(), problem };
-        matcher.directive(&rules, index, line).map_err(refusal)?;
+        if let Some(problem) = matcher.problems(index, line).into_iter().next() {
+            return Err(Refusal { index, line: line.clone(), problem });
+        }
     }
     Ok(matcher.entries)
 }
 
+/// Takes one job's directives, in order.
 #[derive(Default)]
-struct Matcher<'a> {
+pub(super) struct Matcher<'a> {
+    /// Each with the name of its set.
+    rules: Vec<(&'a str, &'a CommandRule)>,
     entries: Vec<DriverEntry>,
     /// Who first used each value in each scope, as a directive and one of its keys.
     used: HashMap<(&'a str, &'a str), (usize, &'a str)>,
@@ -70,79 +87,91 @@ struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    fn directive(
-        &mut self,
-        rules: &[(&'a str, &'a CommandRule)],
-        index: usize,
-        line: &'a str,
-    ) -> Result<(), Problem> {
-        let directive = Directive::parse(line)?;
+    pub fn new<'s: 'a>(rule_sets: impl IntoIterator<Item = &'s DWDirectiveRule>) -> Self {
+        let each = |set: &'s DWDirectiveRule| set.spec.iter().map(move |rule| (set.name(), rule));
+        Self { rules: rule_sets.into_iter().flat_map(each).collect(), ..Self::default() }
+    }
+
+    /// All that is wrong with one directive, from left to right.
+    pub fn problems(&mut self, index: usize, line: &'a str) -> Vec<Problem> {
+        let directive = match Directive::parse(line) {
+            Ok(directive) => directive,
+            Err(error) => return vec![error.into()],
+        };
+        if self.rules.is_empty() {
+            return vec![Problem::NoRules];
+        }
+        let is_for_it = |(_, rule): &(_, &CommandRule)| rule.command == directive.command;
+        let rules = Vec::from_iter(self.rules.iter().copied().filter(is_for_it));
         if rules.is_empty() {
-            return Err(Problem::NoRules);
+            let known = distinct(self.rules.iter().map(|(_, rule)| rule.command.as_str()));
+            return vec![Problem::UnknownCommand { command: directive.command.into(), known }];
         }
-        if !rules.iter().any(|(_, rule)| rule.command == directive.command) {
-            let known = list(rules.iter().map(|(_, rule)| rule.command.as_str()));
-            return Err(Problem::UnknownCommand { command: directive.command.into(), known });
+        let mut problems = Vec::new();
+        for (set_name, rule) in rules {
+            let mut matched = HashSet::new();
+            for &(key, value) in &directive.arguments {
+                problems.extend(self.argument(rule, index, key, value, &mut matched).err());
+            }
+            let missing = (rule.rule_defs.iter().enumerate())
+                .filter(|(i, definition)| definition.is_required && !matched.contains(i));
+            problems.extend(missing.map(|(_, it)| Problem::MissingKey(spelling(it).into())));
+            problems.extend(self.add_entries(set_name, rule, index).err());
         }
-        for (set_name, rule) in rules.iter().filter(|(_, rule)| rule.command == directive.command) {
-            self.arguments(rule, index, &directive)?;
-            let driver = if rule.driver_label.is_empty() { *set_name } else { &rule.driver_label };
-            for state in rule.watch_states.split(',').map(str::trim).filter(|s| !s.is_empty()) {
-                let state: WorkflowState =
-                    state.parse().map_err(|error| Problem::BadRule(format!("{error}")))?;
-                let entry = DriverEntry::default()
-                    .with_driver_id(driver)
-                    .with_dwd_index(index)
-                    .with_watch_state(state)
-                    .with_status(DriverStatus::Pending);
-                if !self.entries.contains(&entry) {
-                    self.entries.push(entry);
-                }
+        problems
+    }
+
+    fn add_entries(&mut self, set: &str, rule: &CommandRule, index: usize) -> Result<(), Problem> {
+        let driver = if rule.driver_label.is_empty() { set } else { &rule.driver_label };
+        for state in rule.watch_states.split(',').map(str::trim).filter(|s| !s.is_empty()) {
+            let state: WorkflowState =
+                state.parse().map_err(|error| Problem::BadRule(format!("{error}")))?;
+            let entry = DriverEntry::default()
+                .with_driver_id(driver)
+                .with_dwd_index(index)
+                .with_watch_state(state)
+                .with_status(DriverStatus::Pending);
+            if !self.entries.contains(&entry) {
+                self.entries.push(entry);
             }
         }
         Ok(())
     }
 
-    fn arguments(
+    /// Notes in `matched` which of the rule's definitions the key meets.
+    fn argument(
         &mut self,
         rule: &'a CommandRule,
         index: usize,
-        directive: &Directive<'a>,
+        key: &'a str,
+        value: Option<&'a str>,
+        matched: &mut HashSet<usize>,
     ) -> Result<(), Problem> {
-        let mut matched = HashSet::new();
-        for &(key, value) in &directive.arguments {
-            let patterns = rule.rule_defs.iter().map(|definition| &definition.key);
-            let Some(position) = self.first_match(patterns, key)? else {
-                let known = list(rule.rule_defs.iter().map(spelling));
-                return Err(Problem::UnknownKey { key: key.into(), known });
-            };
-            matched.insert(position);
-            let definition = &rule.rule_defs[position];
-            let value = match value {
-                Some(value) => value,
-                None if definition.is_value_required => {
-                    return Err(Problem::MissingValue(key.into()));
-                }
-                None if definition.value_type == "bool" => "true",
-                None => "",
-            };
-            if let Some(expected) = self.unmet_expectation(definition, value)? {
-                return Err(Problem::BadValue { key: key.into(), value: value.into(), expected });
-            }
-            if !definition.unique_within.is_empty() {
-                let first =
-                    *self.used.entry((&definition.unique_within, value)).or_insert((index, key));
-                if first != (index, key) {
-                    let (key, value) = (key.into(), value.into());
-                    return Err(Problem::NotUnique { key, value, earlier: first.0 });
-                }
+        let patterns = rule.rule_defs.iter().map(|definition| &definition.key);
+        let Some(position) = self.first_match(patterns, key)? else {
+            let known = distinct(rule.rule_defs.iter().map(spelling));
+            return Err(Problem::UnknownKey { key: key.into(), known });
+        };
+        matched.insert(position);
+        let definition = &rule.rule_defs[position];
+        let value = match value {
+            Some(value) => value,
+            None if definition.is_value_required => return Err(Problem::MissingValue(key.into())),
+            None if definition.value_type == "bool" => "true",
+            None => "",
+        };
+        if let Some(expected) = self.unmet_expectation(definition, value)? {
+            return Err(Problem::BadValue { key: key.into(), value: value.into(), expected });
+        }
+        if !definition.unique_within.is_empty() {
+            let first =
+                *self.used.entry((&definition.unique_within, value)).or_insert((index, key));
+            if first != (index, key) {
+                let (key, value) = (key.into(), value.into());
+                return Err(Problem::NotUnique { key, value, earlier: first.0 });
             }
         }
-        let mut definitions = rule.rule_defs.iter().enumerate();
-        match definitions.find(|(i, definition)| definition.is_required && !matched.contains(i)) {
-            Some((_, missing)) => Err(Problem::MissingKey(spelling(missing).into())),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// What `value` would have to be or do, if it does not pass.
@@ -212,9 +241,9 @@ fn spelling(definition: &KeyRule) -> &str {
     definition.key.trim_start_matches('^').trim_end_matches('$')
 }
 
-fn list<'a>(words: impl Iterator<Item = &'a str>) -> String {
+fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut seen = HashSet::new();
-    words.filter(|word| seen.insert(*word)).collect::<Vec<_>>().join(", ")
+    words.filter(|word| seen.insert(*word)).map(String::from).collect()
 }
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ pub enum Error {
 #[derive(Debug, PartialEq)]
 pub struct Script {
     pub directives: Vec<String>,
+    /// The line of `text` that each is on, counted from 1.
+    pub lines: Vec<usize>,
     /// The program from the `#!` line with its one argument, or else `/bin/sh`.
     pub interpreter: Vec<String>,
     /// The script as an interpreter needs it: with no byte order mark, and Unix line ends.
@@ -38,12 +40,13 @@ impl Script {
             return Err(Error::Binary);
         }
         let line_end = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
-        let lines: Vec<_> = bytes
+        let mut lines: Vec<_> = bytes
             .split(|&byte| byte == line_end)
             .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
             .collect();
+        drop_trailing_separator(&mut lines);
 
-        let mut directives = Vec::new();
+        let (mut directives, mut numbers) = (Vec::new(), Vec::new());
         for (index, line) in lines.iter().enumerate() {
             // A near miss such as `#dw` is kept so that it is refused. Taken for a comment, it
             // would leave the job running with its variable unset.
@@ -52,6 +55,7 @@ impl Script {
                 let exact =
                     str::from_utf8(line).map_err(|_| Error::DirectiveEncoding(index + 1))?;
                 directives.push(exact.trim().to_owned());
+                numbers.push(index + 1);
             }
         }
         let mut filled = lines.iter().map(|line| line.trim_ascii()).filter(|line| !line.is_empty());
@@ -59,7 +63,21 @@ impl Script {
         let interpreter =
             shebang.map(str::trim).filter(|line| !line.is_empty()).unwrap_or("/bin/sh");
         let interpreter = interpreter.splitn(2, char::is_whitespace).map(|word| word.trim().into());
-        Ok(Self { directives, interpreter: interpreter.collect(), text: lines.join(&b'\n') })
+        let (interpreter, text) = (interpreter.collect(), lines.join(&b'\n'));
+        Ok(Self { directives, lines: numbers, interpreter, text })
+    }
+}
+
+/// Tools that write manifests end a script with `---` too. A shell would take that for a command,
+/// and fail the job on its last line, unless it ends a here-document.
+fn drop_trailing_separator(lines: &mut Vec<&[u8]>) {
+    let Some(last) = lines.iter().rposition(|line| !line.trim_ascii().is_empty()) else { return };
+    let opens_document = |line: &&[u8]| {
+        String::from_utf8_lossy(line).split_once("<<").is_some_and(|(_, end)| end.contains("---"))
+    };
+    if lines[last].trim_ascii() == b"---" && !lines.iter().any(opens_document) {
+        lines.truncate(last);
+        lines.push(b"");
     }
 }
 
@@ -86,17 +104,25 @@ mod tests {
             CLEAN.replace('\n', "\r\n").into_bytes(),
             CLEAN.replace('\n', "\r").into_bytes(),
             format!("\u{feff}{CLEAN}").into_bytes(),
+            format!("{CLEAN}--- \r\n\n").into_bytes(),
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
         ];
         let expected = Ok(Script {
             directives: vec!["#DW jobdw name=é".into(), "#DW\tcopy_in".into()],
+            lines: vec![2, 5],
             interpreter: vec!["/bin/bash".into(), "-e -u".into()],
             text: CLEAN.into(),
         });
         for bytes in variants {
             assert_eq!(Script::read(&bytes), expected);
         }
+    }
+
+    #[test]
+    fn dashes_that_end_a_here_document_are_kept() {
+        let text = b"cat << '---'\nhello\n---\n";
+        assert_eq!(Script::read(text).unwrap().text, text);
     }
 
     #[test]

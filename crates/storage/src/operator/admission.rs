@@ -2,7 +2,7 @@
 
 use warren_api::dws::{DWDirectiveRule, RULE_NAMESPACE, Workflow, WorkflowState};
 use warren_kit::webhook::Webhook;
-use warren_kit::{Cache, Cluster, Pass, Scope, time, wait_for};
+use warren_kit::{Cluster, Pass, Scope, time, wait_for};
 
 use super::workflow::{hold, status};
 use crate::directive::rules;
@@ -13,29 +13,27 @@ pub fn admit_with(
     cluster: &mut Cluster,
     webhook: &mut Webhook,
 ) -> impl Future<Output = ()> + use<> {
-    let rules = cluster.cache(Scope::Namespace(RULE_NAMESPACE.into()));
+    let rules = cluster.cache::<DWDirectiveRule>(Scope::Namespace(RULE_NAMESPACE.into()));
     let for_hook = rules.clone();
-    webhook.on_create(move |workflow| admit(&for_hook, workflow));
+    webhook.on_create(move |workflow| {
+        admit(for_hook.all(&Pass::default()).iter().map(|set| &**set), workflow)
+    });
     wait_for(move |pass| (!rules.is_empty(pass)).then_some(()))
 }
 
-fn admit(rule_sets: &Cache<DWDirectiveRule>, workflow: &mut Workflow) -> Result<(), String> {
+/// Refuses a new workflow, or gives it its first status.
+pub fn admit<'a>(
+    rule_sets: impl IntoIterator<Item = &'a DWDirectiveRule>,
+    workflow: &mut Workflow,
+) -> Result<(), String> {
     // The schema states these limits too, but it is consulted only after this has done its work.
     let directives = &workflow.spec.dw_directives;
-    if directives.len() > Workflow::MAX_DIRECTIVES {
-        return Err(format!("a workflow may have at most {} directives", Workflow::MAX_DIRECTIVES));
-    }
-    let longest = Workflow::MAX_DIRECTIVE_LENGTH;
-    if let Some(index) = directives.iter().position(|line| line.chars().count() > longest) {
-        return Err(format!("DW Directive {index}: it is longer than {longest} characters"));
-    }
+    rules::within_limits(directives).map_err(|excess| excess.to_string())?;
     if workflow.status.as_ref().is_some_and(|status| status.state.is_some()) {
         return Err("a new workflow's status.state must be empty".into());
     }
 
-    let rule_sets = rule_sets.all(&Pass::default());
-    let entries = rules::admit(rule_sets.iter().map(|set| &**set), directives);
-    let entries = entries.map_err(|refusal| refusal.to_string())?;
+    let entries = rules::admit(rule_sets, directives).map_err(|refusal| refusal.to_string())?;
 
     // Whatever is settled here costs no write of its own later.
     let mut first = status::current(workflow).with_drivers(entries);

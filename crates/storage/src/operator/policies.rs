@@ -25,7 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const MOST_LOOKS: usize = 50;
 
 /// The last is the one that `await_enforcement` tries.
-fn all() -> Vec<Policy> {
+pub fn all() -> Vec<Policy> {
     let containers = super::containers::policy::profiles(is_original());
     vec![containers, port_lists(), storage_profiles(), movement_profiles(), profile_namespace()]
 }

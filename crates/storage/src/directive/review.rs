@@ -1,0 +1,73 @@
+//! All that is wrong with a job's directives, for a person who has no cluster at hand.
+
+use warren_api::dws::{DWDirectiveRule, Workflow};
+
+use super::request::{self, Request};
+use super::rules::Matcher;
+pub use super::rules::{Excess, Problem};
+use super::{SyntaxError, rules};
+
+/// What is wrong with one directive.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    /// Admission refuses the job.
+    #[error(transparent)]
+    Excess(Excess),
+    /// So it does for this.
+    #[error(transparent)]
+    Rule(Problem),
+    /// The job is admitted, and fails in Proposal.
+    #[error(transparent)]
+    Request(request::Error),
+}
+
+impl Fault {
+    /// The key whose argument is at fault, if it is one argument.
+    pub fn key(&self) -> Option<&str> {
+        use request::Error as Asked;
+        match self {
+            Self::Rule(
+                Problem::UnknownKey { key, .. }
+                | Problem::MissingValue(key)
+                | Problem::BadValue { key, .. }
+                | Problem::NotUnique { key, .. }
+                | Problem::Syntax(SyntaxError::RepeatedKey(key)),
+            )
+            | Self::Request(Asked::NotAStorage { key, .. } | Asked::NotAPath { key, .. }) => {
+                Some(key)
+            }
+            Self::Request(
+                Asked::EmptyPath { key }
+                | Asked::RelativePath { key, .. }
+                | Asked::Escapes { key, .. }
+                | Asked::Nul { key, .. }
+                | Asked::NoSuchStorage { key, .. }
+                | Asked::GlobalWorkingStorage { key, .. },
+            ) => Some(key),
+            Self::Request(Asked::Capacity(_)) => Some("capacity"),
+            Self::Request(Asked::LongName | Asked::ReservedName) => Some("name"),
+            _ => None,
+        }
+    }
+}
+
+/// Each fault, with the index of its directive.
+pub fn review(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<(usize, Fault)> {
+    if let Err(excess) = rules::within_limits(lines) {
+        let index =
+            if let Excess::Length(index) = excess { index } else { Workflow::MAX_DIRECTIVES };
+        return vec![(index, Fault::Excess(excess))];
+    }
+    let (mut matcher, mut faults) = (Matcher::new(rule_sets), Vec::new());
+    for (index, line) in lines.iter().enumerate() {
+        let problems = matcher.problems(index, line);
+        if problems.is_empty() {
+            // What the rules admit and this driver does not know is another driver's.
+            let error = Request::parse(line, lines).err();
+            let error = error.filter(|error| !matches!(error, request::Error::Unsupported(_)));
+            faults.extend(error.map(|error| (index, Fault::Request(error))));
+        }
+        faults.extend(problems.into_iter().map(|problem| (index, Fault::Rule(problem))));
+    }
+    faults
+}
