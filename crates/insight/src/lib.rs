@@ -1,1 +1,36 @@
-//! What a cluster is doing, and what holds it up. Internal to warren: nothing here is a stable interface.
+//! What a cluster is doing, and what holds it up. Internal to warren: nothing here is a stable
+//! interface, apart from the JSON of an [`Overview`] and an [`Explanation`].
+//!
+//! Start at [`Observer`], the only code here that calls the API server. It boils each object down
+//! to how it is doing and what it is tied to, and hands out a [`Graph`]. All that follows is pure:
+//! [`Overview::of`] sums a graph up, and [`explain`] follows one object down to what blocks it.
+//!
+//! Objects are read as plain JSON, so that one which is malformed, or was written by another
+//! release, is still shown.
+
+mod advice;
+mod blame;
+mod dashboard;
+mod find;
+mod graph;
+mod kind;
+mod object;
+mod observer;
+pub mod overview;
+mod read;
+mod snapshot;
+mod source;
+pub mod text;
+mod throughput;
+mod timeline;
+pub mod why;
+
+pub use advice::Step;
+pub use dashboard::Dashboard;
+pub use find::Query;
+pub use graph::Graph;
+pub use object::{Health, Id};
+pub use observer::{Observer, Stay, StoppedProcesses};
+pub use overview::Overview;
+pub use source::Source;
+pub use why::{Explanation, explain};

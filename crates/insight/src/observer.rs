@@ -1,0 +1,186 @@
+//! Filling a [`Snapshot`] from the API server, and keeping it current. It only lists and watches.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::api::{Api, ApiResource, DynamicObject};
+use kube::runtime::watcher::{self, Event, watcher};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use warren_kit::retry::Backoff;
+
+use crate::graph::Graph;
+use crate::object::Object;
+use crate::read::read;
+use crate::snapshot::{Gap, Snapshot};
+use crate::source::Source;
+use crate::text::plain;
+
+/// A page is held as untyped JSON, in which one Node can take 100 KiB.
+const OBJECTS_IN_A_PAGE: u32 = 250;
+const PAGE_DEADLINE: Duration = Duration::from_secs(30);
+/// A watch that has lasted this long has recovered.
+const RECOVERED_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stay {
+    Once,
+    Watching,
+}
+
+/// Names the processes of a local cluster that should be running and are not.
+pub type StoppedProcesses = Box<dyn Fn() -> Vec<String> + Send + Sync>;
+
+/// Its watches end when it is dropped.
+pub struct Observer {
+    snapshot: Arc<Mutex<Snapshot>>,
+    stopped: StoppedProcesses,
+    _watches: JoinSet<()>,
+}
+
+impl Observer {
+    /// Returns once each source has been listed or has failed to be. `option` is what a `warren`
+    /// command needs in order to reach this cluster.
+    pub async fn start(
+        client: &kube::Client,
+        sources: &[Source],
+        stay: Stay,
+        option: &str,
+        stopped: StoppedProcesses,
+    ) -> Self {
+        let snapshot = Arc::new(Mutex::new(Snapshot::new(option)));
+        let (mut watches, mut first_outcomes) = (JoinSet::new(), Vec::new());
+        for &source in sources {
+            let (pending, outcome) = oneshot::channel();
+            let (client, snapshot, pending) = (client.clone(), snapshot.clone(), Some(pending));
+            watches.spawn(Follower { client, source, stay, snapshot, pending }.run());
+            first_outcomes.push(outcome);
+        }
+        for outcome in first_outcomes {
+            outcome.await.ok();
+        }
+        Self { snapshot, stopped, _watches: watches }
+    }
+
+    /// How things stand now.
+    pub fn graph(&self) -> Graph {
+        let stopped = (self.stopped)();
+        let mut snapshot = self.snapshot.lock();
+        snapshot.set_stopped_processes(&stopped);
+        Graph::new(&snapshot, Timestamp::now())
+    }
+}
+
+struct Follower {
+    client: kube::Client,
+    source: Source,
+    stay: Stay,
+    snapshot: Arc<Mutex<Snapshot>>,
+    /// Dropped at the first outcome.
+    pending: Option<oneshot::Sender<()>>,
+}
+
+impl Follower {
+    async fn run(mut self) {
+        let (mut backoff, own) = (Backoff::default(), self.client.default_namespace().to_owned());
+        loop {
+            let began = Instant::now();
+            let mut outcome = self.follow(None).await;
+            if outcome == Err(Gap::Forbidden) && self.source.kind.address().is_namespaced {
+                outcome = self.follow(Some(&own)).await;
+            }
+            if let Err(gap) = outcome {
+                let mut snapshot = self.snapshot.lock();
+                if !matches!(gap, Gap::Unreachable(_)) {
+                    snapshot.replace(self.source, Vec::new());
+                }
+                snapshot.set_gap(self.source, Some(gap));
+            }
+            self.pending = None;
+            if self.stay == Stay::Once {
+                return;
+            }
+            if began.elapsed() > RECOVERED_AFTER {
+                backoff = Backoff::default();
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Lists, and then watches until that breaks off. It is the next list that tells whether
+    /// anything is wrong.
+    async fn follow(&mut self, namespace: Option<&str>) -> Result<(), Gap> {
+        let source = self.source;
+        let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
+        let config = config.labels(source.labels).fields(source.fields());
+        let (mut events, mut listing) = (watcher(self.api(namespace), config).boxed(), Vec::new());
+        loop {
+            match timeout(PAGE_DEADLINE, events.next()).await {
+                Ok(Some(Ok(Event::InitApply(object)))) => listing.push(self.boil_down(object)),
+                Ok(Some(Ok(Event::Init))) => {}
+                Ok(Some(Err(error))) => return Err(gap(&error)),
+                Ok(_) => break,
+                Err(_) => return Err(Gap::Unreachable(format!("no answer in {PAGE_DEADLINE:?}"))),
+            }
+        }
+        {
+            let mut snapshot = self.snapshot.lock();
+            snapshot.replace(source, listing);
+            snapshot.set_gap(source, namespace.map(|only| Gap::OnlyNamespace(plain(only))));
+        }
+        self.pending = None;
+        while self.stay == Stay::Watching {
+            match events.next().await {
+                Some(Ok(Event::Apply(object))) => {
+                    self.snapshot.lock().put(source, self.boil_down(object));
+                }
+                Some(Ok(Event::Delete(object))) => {
+                    self.snapshot.lock().remove(source, &self.boil_down(object).id);
+                }
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn api(&self, namespace: Option<&str>) -> Api<DynamicObject> {
+        let (kind, client) = (self.source.kind, self.client.clone());
+        let address = kind.address();
+        let (group, version) = address.group_and_version();
+        let resource = ApiResource {
+            group: group.into(),
+            version: version.into(),
+            api_version: address.api_version.into(),
+            kind: kind.bare_name().into(),
+            plural: address.plural.into(),
+        };
+        match namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        }
+    }
+
+    fn boil_down(&self, DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Object {
+        metadata.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
+        data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
+        read(self.source.kind, &data)
+    }
+}
+
+fn gap(error: &watcher::Error) -> Gap {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) => match status.code {
+            403 => Gap::Forbidden,
+            404 => Gap::NotInstalled,
+            _ => Gap::Unreachable(plain(&status.message)),
+        },
+        watcher::Error::InitialListFailed(error) => {
+            Gap::Unreachable(plain(&warren_kit::describe(error)))
+        }
+        other => Gap::Unreachable(plain(&warren_kit::describe(other))),
+    }
+}

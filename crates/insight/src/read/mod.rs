@@ -1,0 +1,148 @@
+//! From an object's JSON to an [`Object`]. A field that is missing or malformed counts as empty,
+//! so no object can keep another from being shown.
+
+mod families;
+mod inventory;
+mod names;
+mod storage;
+mod workflow;
+mod workloads;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use warren_api::dws::labels::OWNER_UID;
+use warren_kit::operands::OWNER_LABEL as OPERAND_OF;
+
+use crate::kind::Kind;
+use crate::object::{Health, Id, Object};
+use crate::text::plain;
+
+const DISCOVERY_LABEL: &str = "warren.internal/discovery";
+
+pub fn read(kind: Kind, json: &Value) -> Object {
+    let metadata = &json["metadata"];
+    let mut object =
+        Object::new(Id::new(kind, &metadata["namespace"].text(), &metadata["name"].text()));
+    object.uid = metadata["uid"].text();
+    let references = metadata["ownerReferences"].items().map(|owner| &owner["uid"]);
+    let labels = [OWNER_UID, OPERAND_OF, DISCOVERY_LABEL].map(|key| json.label(key));
+    // A NodeFeature's reference is to its Node, and a pod's label skips the Job between.
+    let owners = references.filter(|_| kind != Kind::NodeFeature).chain(labels);
+    object.owners = owners.map(Fields::text).filter(|uid| !uid.is_empty()).collect();
+    // Most of these kinds keep no times, but the API server notes each writer's latest.
+    let writes = metadata["managedFields"].items().filter_map(|entry| entry["time"].time());
+    object.since = writes.max().or(metadata["creationTimestamp"].time());
+
+    reader(kind)(&mut object, json);
+
+    if let Some(deleted) = metadata["deletionTimestamp"].time() {
+        object.held_by = metadata["finalizers"].items().map(Fields::text).collect();
+        if !object.health.is_problem() {
+            object.is(Health::Working, "being deleted");
+            object.since = Some(deleted);
+        }
+    }
+    if object.health == Health::Ready {
+        object.cause.clear();
+    }
+    names::find(&mut object, json);
+    object
+}
+
+fn reader(kind: Kind) -> fn(&mut Object, &Value) {
+    match kind {
+        Kind::Workflow => workflow::workflow,
+        Kind::Computes => storage::computes,
+        Kind::Servers => storage::servers,
+        Kind::DirectiveBreakdown | Kind::NnfDataMovementManager => storage::readiness,
+        Kind::NnfStorage | Kind::NnfSystemStorage => storage::storage,
+        Kind::PersistentStorageInstance => storage::persistent,
+        Kind::NnfNodeBlockStorage | Kind::NnfNodeStorage => storage::on_node,
+        Kind::NnfLustreMGT => storage::management_server,
+        Kind::NnfAccess => storage::access,
+        Kind::ClientMount => storage::mount,
+        Kind::NnfDataMovement => storage::copy,
+        Kind::NnfPortManager => inventory::ports,
+        Kind::LustreFileSystem => inventory::global_file_system,
+        Kind::SystemConfiguration => storage::readiness,
+        Kind::Storage => inventory::storage_node,
+        Kind::NnfNode => inventory::report,
+        Kind::Node => inventory::node,
+        Kind::Lease => inventory::lease,
+        Kind::NodeFeatureDiscovery => families::discovery,
+        Kind::NodeFeature => families::failed_scan,
+        Kind::ClusterPolicy => families::policy,
+        Kind::TinkerbellCluster | Kind::TinkerbellMachine => families::machine,
+        Kind::Imaging => families::imaging,
+        Kind::Tpu => families::tpu,
+        Kind::ProviderConfig => families::provider,
+        Kind::Job | Kind::MPIJob | Kind::PowerJob => workloads::job,
+        Kind::Deployment | Kind::DaemonSet => workloads::set,
+        Kind::Pod => workloads::pod,
+        Kind::NodeFeatureRule | Kind::Hardware | Kind::Template | Kind::Process => |_, _| {},
+    }
+}
+
+trait Fields {
+    /// The only way by which an object's text gets out, so that all of it is safe to show.
+    fn text(&self) -> String;
+    fn number(&self) -> u64;
+    fn time(&self) -> Option<Timestamp>;
+    fn items(&self) -> std::slice::Iter<'_, Value>;
+    fn label(&self, key: &str) -> &Value;
+    fn annotation(&self, key: &str) -> &Value;
+    fn condition(&self, name: &str) -> &Value;
+    fn holds(&self, condition: &str) -> bool;
+    fn is_deleted(&self) -> bool;
+}
+
+impl Fields for Value {
+    fn text(&self) -> String {
+        match self {
+            Self::String(text) => plain(text),
+            Self::Number(number) => number.to_string(),
+            _ => String::new(),
+        }
+    }
+
+    fn number(&self) -> u64 {
+        self.as_u64().unwrap_or(0)
+    }
+
+    fn time(&self) -> Option<Timestamp> {
+        self.as_str()?.parse().ok()
+    }
+
+    fn items(&self) -> std::slice::Iter<'_, Value> {
+        self.as_array().map_or(&[][..], Vec::as_slice).iter()
+    }
+
+    fn label(&self, key: &str) -> &Value {
+        &self["metadata"]["labels"][key]
+    }
+
+    fn annotation(&self, key: &str) -> &Value {
+        &self["metadata"]["annotations"][key]
+    }
+
+    fn condition(&self, name: &str) -> &Value {
+        self["status"]["conditions"].items().find(|it| it["type"] == name).unwrap_or(&Value::Null)
+    }
+
+    fn holds(&self, condition: &str) -> bool {
+        self.condition(condition)["status"] == "True"
+    }
+
+    fn is_deleted(&self) -> bool {
+        self["metadata"]["deletionTimestamp"].is_string()
+    }
+}
+
+impl Object {
+    /// Takes its state, cause and time from a condition.
+    fn follow(&mut self, health: Health, condition: &Value) {
+        (self.reason, self.cause) = (condition["reason"].text(), condition["message"].text());
+        self.is(health, self.reason.clone());
+        self.since = condition["lastTransitionTime"].time().or(self.since);
+    }
+}

@@ -1,0 +1,172 @@
+//! What lies beneath a job, and storage that outlives one.
+
+use serde_json::Value;
+use warren_api::nnf::DATA_MOVEMENT_NAMESPACE;
+use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
+
+use super::Fields;
+use crate::object::{Facts, Health, Object, Wait};
+use crate::text::{counted, few, size};
+use crate::throughput::Transfer;
+
+const NODE_ANNOTATION: &str = "warren.internal/node";
+const KEPT_FROM: &str = "warren.internal/kept-from";
+const EXPIRES: &str = "warren.internal/expires";
+
+/// Whether an error says no more than that a node has missed its deadline.
+pub fn is_overdue(message: &str) -> bool {
+    message.contains("; check that warren's agent is running")
+}
+
+/// What most of these kinds have in common: an error, or else what is awaited, or else `done`.
+fn outcome(object: &mut Object, json: &Value, is_done: bool, [doing, done]: [&str; 2]) {
+    let (error, awaited) = (&json["status"]["error"], json["status"]["waitingFor"].text());
+    // No removal fails for good, so that error is left over from making the object.
+    if error.is_object() && !(json.is_deleted() && error["severity"] == "Fatal") {
+        object.is(Health::Failed, "failed");
+        let texts = [&error["userMessage"], &error["debugMessage"]].map(Fields::text);
+        object.cause = texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default();
+        object.reason = error["type"].text();
+        if is_overdue(&object.cause) {
+            (object.wait, object.state) = (Wait::Overdue, doing.into());
+        }
+    } else if !awaited.is_empty() {
+        object.is(Health::Working, doing);
+        object.cause = format!("waiting for {awaited}");
+    } else if is_done {
+        object.is(Health::Ready, done);
+    } else {
+        object.is(Health::Working, doing);
+    }
+}
+
+pub fn readiness(object: &mut Object, json: &Value) {
+    outcome(object, json, json["status"]["ready"] == true, ["not ready", "ready"]);
+}
+
+pub fn computes(object: &mut Object, json: &Value) {
+    let names = few(json["data"].items().map(|node| node["name"].text()));
+    object.state = if names.is_empty() { "none listed".into() } else { names };
+}
+
+/// It only records a placement. What is wrong with one is reported by the job.
+pub fn servers(object: &mut Object, json: &Value) {
+    let sets = json["spec"]["allocationSets"].items();
+    let nodes = sets.flat_map(|set| set["storage"].items()).map(|node| node["name"].text());
+    let names = few(std::collections::BTreeSet::from_iter(nodes));
+    object.state = if names.is_empty() { "not placed".into() } else { format!("on {names}") };
+}
+
+pub fn storage(object: &mut Object, json: &Value) {
+    outcome(object, json, json["status"]["ready"] == true, ["being made", "ready"]);
+    let spec = &json["spec"];
+    if spec["capacity"].is_number() {
+        let capacity = size(spec["capacity"].number());
+        object.facts = Facts::Detail(format!("system {}, {capacity} each", spec["type"].text()));
+    }
+}
+
+pub fn persistent(object: &mut Object, json: &Value) {
+    let (spec, state) = (&json["spec"], json["status"]["state"].text());
+    let doing = if state.is_empty() { "Creating" } else { &state };
+    outcome(object, json, state == "Active", [doing, "Active"]);
+    let job = json.annotation(KEPT_FROM).text();
+    if object.health == Health::Ready && !job.is_empty() {
+        object.is(Health::Warning, "kept");
+        let expiry = json.annotation(EXPIRES).time();
+        let end = expiry.map(|time| format!(", until {}", time.strftime("%F %T UTC")));
+        object.cause = format!(
+            "it holds results that the job {job} could not stage out{}",
+            end.unwrap_or_default()
+        );
+        (object.reason, object.since) =
+            ("ResultsKept".into(), json["metadata"]["creationTimestamp"].time());
+    }
+    let directive = spec["dwDirective"].text();
+    let capacity = directive.split_whitespace().find_map(|word| word.strip_prefix("capacity="));
+    object.facts = Facts::Detail(format!(
+        "{}{}, user {}, used by {}",
+        spec["fsType"].text(),
+        capacity.map(|capacity| format!(" {capacity}")).unwrap_or_default(),
+        spec["userID"].number(),
+        counted(spec["consumerReferences"].items().len(), "job"),
+    ));
+}
+
+fn node_of(object: &Object, json: &Value) -> Option<String> {
+    let named = json.annotation(NODE_ANNOTATION).text();
+    Some(if named.is_empty() { object.id.namespace.clone() } else { named })
+}
+
+pub fn on_node(object: &mut Object, json: &Value) {
+    let seen = &json["status"]["observedGeneration"];
+    let is_current = seen.is_null() || *seen == json["metadata"]["generation"];
+    let doing = if json["status"]["ready"] == true { "changing" } else { "being made" };
+    outcome(object, json, json["status"]["ready"] == true && is_current, [doing, "ready"]);
+    object.node = node_of(object, json);
+}
+
+pub fn management_server(object: &mut Object, json: &Value) {
+    outcome(object, json, true, ["", "ready"]);
+}
+
+fn mounting(wanted: &Value) -> [&'static str; 2] {
+    if wanted == "mounted" { ["mounting", "mounted"] } else { ["unmounting", "unmounted"] }
+}
+
+pub fn access(object: &mut Object, json: &Value) {
+    let (wanted, status) = (&json["spec"]["desiredState"], &json["status"]);
+    outcome(object, json, status["ready"] == true && status["state"] == *wanted, mounting(wanted));
+}
+
+pub fn mount(object: &mut Object, json: &Value) {
+    let (wanted, status) = (&json["spec"]["desiredState"], &json["status"]);
+    let is_done =
+        status["allReady"] == true && status["mounts"].items().all(|it| it["state"] == *wanted);
+    outcome(object, json, is_done, mounting(wanted));
+    object.node = Some(json["spec"]["node"].text());
+}
+
+pub fn copy(object: &mut Object, json: &Value) {
+    let (status, figures) = (&json["status"], &json["status"]["commandStatus"]);
+    let (is_running, is_over) = (status["state"] == "Running", status["state"] == "Finished");
+    let percent = if status["status"] == "Success" {
+        100
+    } else {
+        figures["progress"].number().min(100) as u8
+    };
+    let doing = if is_running { format!("copying, {percent}%") } else { "starting".into() };
+    outcome(object, json, is_over, [&doing, "copied"]);
+    if is_over && status["status"] != "Success" && !json.is_deleted() {
+        object.is(Health::Failed, status["status"].text().to_lowercase());
+        if status["status"] == "Cancelled" {
+            (object.cause, object.reason) = ("the copy was cancelled".into(), "Cancelled".into());
+        } else if status["sourceMissing"] == true {
+            object.reason = "SourceMissing".into();
+        }
+    }
+    if object.cause.is_empty() && !is_running && !json.is_deleted() {
+        object.cause = status["message"].text();
+    }
+    if is_running && object.health == Health::Working {
+        object.wait = Wait::Long;
+    }
+    object.since = status["endTime"].time().or(status["startTime"].time()).or(object.since);
+    object.node = node_of(object, json).filter(|_| object.id.namespace != DATA_MOVEMENT_NAMESPACE);
+
+    // A profile's own command gives its bytes only at the end, as `2.500 GiB (2684354560 bytes)`.
+    let total =
+        figures["data"].text().split(['(', ' ']).rev().nth(1).and_then(|it| it.parse().ok());
+    let copied_bytes = figures["bytesCopied"].as_u64().or(total).unwrap_or(0);
+    object.facts = Facts::Copy(Transfer {
+        is_inward: json.label(DATA_MOVEMENT_INITIATOR) == "copy_in",
+        is_part: json["spec"]["part"].is_object(),
+        is_running,
+        percent,
+        copied_bytes,
+        found_bytes: figures["bytesFound"].number().max(copied_bytes),
+        from: status["startTime"].time(),
+        reported: status["endTime"].time().or(figures["lastMessageTime"].time()),
+        new_bytes: copied_bytes,
+    });
+}

@@ -1,0 +1,185 @@
+//! An overview as text.
+
+use warren_insight::overview::{Job, Problem, Row, StorageNode};
+use warren_insight::text::{age, counted, few, percent, quoted, rate, size};
+use warren_insight::{Health, Overview};
+
+use super::paint::{Screen, aligned};
+
+/// A title, and entries of which only the first few may fit.
+struct Section {
+    title: String,
+    /// The lines that every entry takes.
+    height: usize,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    health: Health,
+    /// A table's cells, or whole lines.
+    parts: Vec<String>,
+}
+
+/// `option` is what `warren why` needs in order to reach the cluster.
+pub fn render(overview: &Overview, option: &str, screen: &Screen) -> String {
+    let painter = Painter { overview, screen };
+    let mut sections = vec![painter.problems(), painter.nodes(), painter.jobs()];
+    sections.extend(
+        [
+            ("Persistent storage", &overview.persistent_storage),
+            ("Node features", &overview.features),
+            ("GPUs", &overview.gpu),
+            ("Machines", &overview.machines),
+            ("TPUs", &overview.tpus),
+        ]
+        .map(|(title, rows)| painter.plain(title, rows)),
+    );
+    sections.retain(|section| !section.entries.is_empty());
+
+    let mut head =
+        Vec::from_iter(overview.notes.iter().map(|it| screen.tinted(Health::Warning, it)));
+    let mut foot = Vec::new();
+    match overview.problems.first() {
+        Some(first) => {
+            let command = format!("warren why {option}{}", quoted(&first.object.to_string()));
+            foot.extend([String::new(), screen.dim(&format!("For more: {command}"))]);
+        }
+        None if overview.notes.is_empty() => head.push(screen.sign(Health::Ready) + " No problems"),
+        None => head.push("No problems in what could be read".into()),
+    }
+    // One row is left for the prompt.
+    let room = screen.size.map(|(rows, _)| rows.saturating_sub(head.len() + foot.len() + 1));
+    let mut lines = head;
+    for (section, shown) in sections.iter().zip(share_out(&sections, room)) {
+        lines.extend((!lines.is_empty()).then(String::new));
+        lines.extend(section.lines(shown, screen));
+    }
+    // The command is to be pasted, so it is not cut off.
+    lines.iter().map(|line| screen.fitted(line)).chain(foot).map(|line| line + "\n").collect()
+}
+
+/// How many entries of each section fit in `room` lines. They take turns, the problems first.
+fn share_out(sections: &[Section], room: Option<usize>) -> Vec<usize> {
+    let Some(room) = room else { return sections.iter().map(|it| it.entries.len()).collect() };
+    let mut shown = vec![0; sections.len()];
+    let mut room = room.saturating_sub(2 * sections.len());
+    loop {
+        let before = room;
+        for (section, shown) in sections.iter().zip(&mut shown) {
+            if *shown < section.entries.len() && section.height <= room {
+                (*shown, room) = (*shown + 1, room - section.height);
+            }
+        }
+        if room == before {
+            return shown;
+        }
+    }
+}
+
+impl Section {
+    fn lines(&self, shown: usize, screen: &Screen) -> Vec<String> {
+        let (entries, hidden) = self.entries.split_at(shown);
+        let more = match hidden.iter().filter(|entry| entry.health.is_problem()).count() {
+            _ if hidden.is_empty() => String::new(),
+            0 => format!("  ({} not shown)", hidden.len()),
+            troubled => format!("  ({} not shown, {troubled} of them in trouble)", hidden.len()),
+        };
+        let parts = entries.iter().map(|entry| entry.parts.clone());
+        let body = match self.height {
+            1 => aligned(&Vec::from_iter(parts)),
+            _ => parts.flatten().collect(),
+        };
+        [self.title.clone() + &screen.dim(&more)].into_iter().chain(body).collect()
+    }
+}
+
+struct Painter<'a> {
+    overview: &'a Overview,
+    screen: &'a Screen,
+}
+
+impl Painter<'_> {
+    fn section(
+        &self,
+        title: &str,
+        summary: String,
+        entries: impl Iterator<Item = Entry>,
+    ) -> Section {
+        let title = format!("{}  {summary}", self.screen.bold(title));
+        Section { title, height: 1, entries: entries.collect() }
+    }
+
+    /// The cells that every table has, with `own` before the last.
+    fn entry(&self, row: &Row, own: &[String]) -> Entry {
+        let state = match row.health.is_problem() {
+            true => self.screen.tinted(row.health, &row.state),
+            false => row.state.clone(),
+        };
+        let start = [format!("{} {}", self.screen.sign(row.health), row.name), state];
+        Entry { health: row.health, parts: [&start, own, &[self.screen.dim(&row.detail)]].concat() }
+    }
+
+    fn problems(&self) -> Section {
+        let (screen, problems) = (self.screen, &self.overview.problems);
+        let entry = |Problem { object, blocker, affects }: &Problem| {
+            let mut facts = vec![age(blocker.since, self.overview.time)];
+            facts.extend((!affects.is_empty()).then(|| format!("holds up {}", few(affects))));
+            facts.retain(|fact| !fact.is_empty());
+            let name =
+                screen.tinted(blocker.health, &format!("{} {object}", blocker.health.sign()));
+            let first = format!("{name}  {}", screen.dim(&facts.join(", ")));
+            let parts = vec![first.trim_end().into(), format!("  {}", blocker.cause)];
+            Entry { health: blocker.health, parts }
+        };
+        let section =
+            self.section("Problems", problems.len().to_string(), problems.iter().map(entry));
+        Section { height: 2, ..section }
+    }
+
+    fn nodes(&self) -> Section {
+        let nodes = &self.overview.nodes;
+        let sum = |of: fn(&StorageNode) -> u64| nodes.iter().map(of).fold(0, u64::saturating_add);
+        let (used, total) = (size(sum(|it| it.used_bytes)), size(sum(|it| it.total_bytes)));
+        let summary =
+            format!("{}, {used} of {total} in use", ready(nodes.iter().map(|it| &it.row)));
+        let entry = |node: &StorageNode| {
+            let computes = match node.computes_down.len() {
+                0 => counted(node.computes, "compute"),
+                down => format!("{down} of {} down", counted(node.computes, "compute")),
+            };
+            let bar = self.screen.bar(percent(node.used_bytes, node.total_bytes));
+            let space = format!("{} of {}", size(node.used_bytes), size(node.total_bytes));
+            self.entry(&node.row, &[bar, space, computes])
+        };
+        self.section("Storage nodes", summary, nodes.iter().map(entry))
+    }
+
+    fn jobs(&self) -> Section {
+        let jobs = &self.overview.jobs;
+        let entry = |job: &Job| {
+            let copy = job.copy.as_ref().map(|copy| {
+                let (bar, rate) = (self.screen.bar(copy.percent), rate(copy.bytes_per_second));
+                format!("{bar} of {} {}, {rate}", size(copy.total_bytes), copy.direction)
+            });
+            let (age, user) =
+                (age(job.row.since, self.overview.time), format!("user {}", job.user_id));
+            let mut entry = self.entry(&job.row, &[age, user]);
+            // It would only say that it waits for the copy.
+            if let Some(copy) = copy.filter(|_| !job.row.health.is_problem()) {
+                entry.parts.pop();
+                entry.parts.push(copy);
+            }
+            entry
+        };
+        self.section("Jobs", jobs.len().to_string(), jobs.iter().map(entry))
+    }
+
+    fn plain(&self, title: &str, rows: &[Row]) -> Section {
+        self.section(title, ready(rows.iter()), rows.iter().map(|row| self.entry(row, &[])))
+    }
+}
+
+fn ready<'a>(rows: impl ExactSizeIterator<Item = &'a Row>) -> String {
+    let all = rows.len();
+    format!("{} of {all} ready", rows.filter(|row| row.health == Health::Ready).count())
+}
