@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -14,7 +13,7 @@ use warren_discovery::machine::{Machine, read_text};
 use warren_discovery::scan::scan;
 
 use crate::arguments::{Discover, Listing};
-use crate::terminal::complain;
+use crate::terminal::{complain, print};
 
 pub fn discover(arguments: &Discover) -> Result<ExitCode> {
     let config = match &arguments.config {
@@ -41,11 +40,7 @@ pub fn discover(arguments: &Discover) -> Result<ExitCode> {
             label_lines(&scan.labels) + "\n" + &feature_lines(features)
         }
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        // The reader, such as `head`, has seen enough.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-        written => written.context("cannot print the labels")?,
-    }
+    print(|out| out.write_all(text.as_bytes())).context("cannot print the labels")?;
 
     for warning in config.warnings().iter().chain(&scan.warnings) {
         complain(format_args!("warning: {warning}"));

@@ -1,6 +1,7 @@
 //! The `warren` program: arguments, wiring and terminal output.
 
 mod arguments;
+mod check;
 mod copy;
 mod demo;
 mod discover;
@@ -17,13 +18,12 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use warren_storage::node::movement::worker;
 
 use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
-    dispatch(Arguments::parse().command).unwrap_or_else(|error| {
+    dispatch(Arguments::from_command_line().command).unwrap_or_else(|error| {
         match warren_kit::describe(&*error) {
             complaint if warren_kit::logging::is_json() => tracing::error!("{complaint}"),
             complaint => terminal::complain(complaint),
@@ -38,6 +38,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(arguments) => return block_on(run::run(arguments)),
         Command::Inspect(command) => return block_on(inspect::run(command)),
         Command::Slurm(command) => return block_on(slurm::run(command)),
+        Command::Check(arguments) => return check::check(&arguments),
         Command::Discover(arguments) => return discover::discover(&arguments),
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => local::down(&arguments)?,
@@ -48,6 +49,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Manifests(arguments) => manifests::manifests(arguments)?,
         Command::Kubeconfig(arguments) => block_on(kubeconfig::print(arguments))?,
         Command::Crds(arguments) => manifests::crds(&arguments)?,
+        Command::Completions { shell } => arguments::completions::print(shell)?,
         Command::Operator(arguments) => block_on(roles::operator::run(arguments))?,
         Command::Agent(arguments) => block_on(roles::agent::run(arguments))?,
         Command::CopyWorker => worker::serve()?,

@@ -1,7 +1,7 @@
 //! `warren manifests` and `warren crds`.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use warren_install::{Family, Plan, clusterctl};
 
 use crate::arguments::{Crds, Format, Manifests};
+use crate::terminal;
 
 pub fn manifests(arguments: Manifests) -> Result<()> {
     let plan = Plan {
@@ -52,9 +53,5 @@ pub fn print(objects: &[Value], format: Format) -> Result<()> {
         }
         Format::Yaml => serde_saphyr::to_string_multiple(objects)?,
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        // The reader, such as `head`, has seen enough.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        other => Ok(other?),
-    }
+    Ok(terminal::print(|out| out.write_all(text.as_bytes()))?)
 }

@@ -1,18 +1,46 @@
-//! Progress and messages, all on stderr. Off a terminal there are plain lines and no bars.
+//! Results on stdout, and progress and messages on stderr. Off a terminal there are plain lines,
+//! with no bars and no colour.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
+use anstream::{AutoStream, ColorChoice};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub const BYTES: &str = "{prefix:10} [{bar:30}] {binary_bytes}/{binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
 pub const PERCENT: &str = "{prefix:10} [{bar:30}] {wide_msg}";
 pub const SPINNER: &str = "{prefix:10} {spinner} {wide_msg}";
 
+/// Writes a command's result. It is no failure if the reader, such as `head`, has seen enough.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Whether results may be in colour: on a terminal or with `CLICOLOR_FORCE`, never with `NO_COLOR`.
+pub fn has_colour() -> bool {
+    AutoStream::choice(&io::stdout()) != ColorChoice::Never
+}
+
+/// `text` with whatever a terminal would act on spelt out, apart from tabs and line ends.
+pub fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() && !"\t\n".contains(character) {
+            true => shown.extend(character.escape_unicode()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
 /// A closed terminal or pipe must not stop a job's clean-up, as a panic in `eprintln!` would.
 pub fn say(line: impl Display) {
-    writeln!(std::io::stderr(), "{line}").ok();
+    writeln!(io::stderr(), "{}", inert(&line.to_string())).ok();
 }
 
 pub fn complain(problem: impl Display) {
@@ -20,7 +48,7 @@ pub fn complain(problem: impl Display) {
 }
 
 pub fn is_interactive() -> bool {
-    std::io::stderr().is_terminal()
+    io::stderr().is_terminal()
 }
 
 /// A bar that clears itself when it is dropped.

@@ -12,7 +12,7 @@ pub const MARKER: &str = "#DW";
 
 /// A directive split into words. There is no quoting.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Directive<'a> {
+pub struct Directive<'a> {
     pub command: &'a str,
     /// A bare key has no value, while `key=` has an empty one.
     pub arguments: Vec<(&'a str, Option<&'a str>)>,

@@ -2,7 +2,8 @@
 
 use warren_api::dws::{DWDirectiveRule, Workflow};
 
-use super::request::{self, Request};
+pub use super::request::Error as Asked;
+use super::request::Request;
 use super::rules::Matcher;
 pub use super::rules::{Excess, Problem};
 use super::{SyntaxError, rules};
@@ -18,13 +19,12 @@ pub enum Fault {
     Rule(Problem),
     /// The job is admitted, and fails in Proposal.
     #[error(transparent)]
-    Request(request::Error),
+    Request(Asked),
 }
 
 impl Fault {
     /// The key whose argument is at fault, if it is one argument.
     pub fn key(&self) -> Option<&str> {
-        use request::Error as Asked;
         match self {
             Self::Rule(
                 Problem::UnknownKey { key, .. }
@@ -64,7 +64,7 @@ pub fn review(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<(usize, Fa
         if problems.is_empty() {
             // What the rules admit and this driver does not know is another driver's.
             let error = Request::parse(line, lines).err();
-            let error = error.filter(|error| !matches!(error, request::Error::Unsupported(_)));
+            let error = error.filter(|error| !matches!(error, Asked::Unsupported(_)));
             faults.extend(error.map(|error| (index, Fault::Request(error))));
         }
         faults.extend(problems.into_iter().map(|problem| (index, Fault::Rule(problem))));

@@ -1,24 +1,18 @@
 //! The command line. Scripts depend on its spelling, so it only ever grows.
 
+pub mod completions;
+mod examples;
 pub mod roles;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 use warren_install::{DEFAULT_NAMESPACE, Family};
 use warren_local::Folder;
 use warren_storage::identity::Identity;
 use warren_storage::node::movement::worker;
 use warren_storage::node::pool::Spec;
-
-const RUN_EXAMPLES: &str = "\
-Examples:
-  warren run --dw 'jobdw type=xfs capacity=1GiB name=scratch' \\
-    --dw 'copy_in source=/data/input destination=$DW_JOB_scratch' \\
-    --dw 'copy_out source=$DW_JOB_scratch/result destination=/data/out/' \\
-    -- sh -c 'cd $DW_JOB_scratch && sha256sum input/* > result'
-  warren run job.sh";
 
 const DEFAULT_POOL: &str = "file:/var/lib/warren/pool";
 
@@ -30,6 +24,14 @@ pub struct Arguments {
     pub command: Command,
 }
 
+impl Arguments {
+    /// Ends the process if they are wrong, or ask for help.
+    pub fn from_command_line() -> Self {
+        let matches = examples::add_to(Self::command()).get_matches();
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Show a job at work in a temporary cluster, and clean up
@@ -39,8 +41,9 @@ pub enum Command {
     /// Stop the cluster and unmount its storage
     Down(Down),
     /// Run one job: make its storage, stage in, run it, stage out, tear down
-    #[command(after_help = RUN_EXAMPLES)]
     Run(Run),
+    /// Find the mistakes in manifests and job scripts, with no cluster
+    Check(Check),
     #[command(flatten)]
     Inspect(crate::inspect::Command),
     /// Tear down a job that `warren run` left in place, and delete what it holds
@@ -66,6 +69,8 @@ pub enum Command {
     Operator(roles::Operator),
     /// Run one node's agent
     Agent(roles::Agent),
+    /// Print the script that completes warren's commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     CopyWorker,
 }
@@ -130,6 +135,21 @@ pub struct Run {
     /// The command to run, or the script's arguments
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Manifests, job scripts, folders of them, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// The namespace of the objects that name none
+    #[arg(short, long, value_name = "NAME", default_value = "default")]
+    pub namespace: String,
+    /// Fail on warnings too
+    #[arg(long)]
+    pub strict: bool,
+    #[arg(short, long, value_enum, default_value_t = Listing::Text)]
+    pub output: Listing,
 }
 
 #[derive(Args)]

@@ -36,7 +36,7 @@ impl StateDisplay {
             self.bar.set_style(terminal::style(terminal::PERCENT));
             self.bar.set_position(percent.unsigned_abs().into());
         }
-        self.bar.set_message(text.to_owned());
+        self.bar.set_message(terminal::inert(text));
         let is_late = self.began.elapsed() > WORTH_A_LINE;
         if !terminal::is_interactive() && is_late && !text.is_empty() && text != self.shown {
             say(format_args!("{:10} {text}", self.state));

@@ -1,0 +1,126 @@
+//! The families' webhooks, called as the operator would call them for a new object, and what
+//! their controllers would object to once it is stored.
+
+use serde_json::{Value, json};
+use warren_api::dws::{DWDirectiveRule, Workflow};
+use warren_api::nfd::{NodeFeatureRule, Rule};
+use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine, TinkerbellMachineTemplate};
+use warren_kit::Object;
+use warren_kit::webhook::amendments;
+use warren_metal::admission as metal;
+
+use crate::directives;
+use crate::finding::{Finding, Findings, Part, Path};
+
+/// It may edit the object, as a webhook does.
+pub type Hook = fn(&mut Value, &[DWDirectiveRule]) -> Outcome;
+
+#[derive(Default)]
+pub struct Outcome {
+    mistakes: Vec<Finding>,
+    /// Why the webhook could not take the object. The schema usually says that better.
+    refusal: Option<String>,
+}
+
+impl Outcome {
+    /// To be called after validation.
+    pub fn report(self, findings: &mut Findings) {
+        findings.push_distinct(self.mistakes);
+        if let Some(refusal) = self.refusal.filter(|_| !findings.has_error()) {
+            findings.push(Finding::error(&Path::default(), refusal));
+        }
+    }
+}
+
+pub fn hook_for(group: &str, resource: &str) -> Option<Hook> {
+    fn entry<K: Object>(hook: Hook) -> ((&'static str, &'static str), Hook) {
+        ((K::GROUP, K::URL_PATH_SEGMENT), hook)
+    }
+    let hooks = [
+        entry::<Workflow>(workflow),
+        entry::<NodeFeatureRule>(|object, _| feature_rules(object)),
+        entry::<TinkerbellCluster>(|object, _| {
+            machine(object, "spec", |cluster: &mut TinkerbellCluster| {
+                cluster.fill_defaults();
+                metal::cluster_mistakes(cluster)
+            })
+        }),
+        entry::<TinkerbellMachine>(|object, _| {
+            machine(object, "spec", |it: &mut TinkerbellMachine| metal::mistakes(&it.spec))
+        }),
+        entry::<TinkerbellMachineTemplate>(|object, _| {
+            machine(object, "spec.template.spec", |it: &mut TinkerbellMachineTemplate| {
+                metal::mistakes(&it.spec.template.spec)
+            })
+        }),
+    ];
+    hooks.into_iter().find(|(kind, _)| *kind == (group, resource)).map(|(_, hook)| hook)
+}
+
+fn amend<K: Object>(
+    object: &mut Value,
+    admit: impl FnOnce(&mut K) -> Result<(), String>,
+) -> Result<(), String> {
+    let untyped = serde_json::from_value(object.clone()).map_err(|error| error.to_string())?;
+    let patch = amendments(untyped, admit).map_err(|error| error.to_string())?;
+    json_patch::patch(object, &patch).map_err(|error| error.to_string())
+}
+
+fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
+    let path = Path::of("spec.dwDirectives");
+    let given = path.find(object).and_then(Value::as_array).into_iter().flatten();
+    let lines = Vec::from_iter(given.map(|line| line.as_str().unwrap_or_default().to_owned()));
+    let mistakes = directives::mistakes(rule_sets, &lines).into_iter().map(|mistake| {
+        let finding = Finding::error(&path.item(mistake.directive), mistake.message)
+            .at(Part::Within(mistake.span))
+            .suggest(mistake.suggestion);
+        if mistake.is_admitted { finding.only_a_warning() } else { finding }
+    });
+    let mut mistakes = Vec::from_iter(mistakes);
+
+    let admit = |workflow: &mut Workflow| warren_storage::operator::admit(rule_sets, workflow);
+    let refusal = amend(object, admit).err();
+    if let Some(refusal) = &refusal {
+        if object["status"]["state"].is_string() && refusal.contains("status.state") {
+            let finding = Finding::error(&Path::of("status.state"), refusal);
+            mistakes.push(finding.suggest("remove `status`"));
+        }
+        // The schema expects an admitted workflow, and has more to say about the rest of it.
+        let mut blank = Workflow::default();
+        admit(&mut blank).ok();
+        object["status"] = json!(blank.status);
+    }
+    Outcome { mistakes, refusal }
+}
+
+fn machine<K: Object>(
+    object: &mut Value,
+    spec: &str,
+    mistakes: fn(&mut K) -> Vec<String>,
+) -> Outcome {
+    let mut messages = Vec::new();
+    let refusal = amend(object, |typed| {
+        messages = mistakes(typed);
+        Ok(())
+    });
+    let mistakes = messages.iter().map(|message| {
+        let path = Path::of(spec).join(message.split([' ', ':']).next().unwrap_or_default());
+        Finding::error(&path, message)
+    });
+    Outcome { mistakes: mistakes.collect(), refusal: refusal.err() }
+}
+
+/// Nothing refuses a bad rule. It fails on each node, and is reported on its object.
+fn feature_rules(object: &Value) -> Outcome {
+    let path = Path::of("spec.rules");
+    let rules = path.find(object).and_then(Value::as_array).into_iter().flatten();
+    let mistakes = rules.enumerate().flat_map(|(index, rule)| {
+        let rule = serde_json::from_value::<Rule>(rule.clone());
+        let messages = rule.map(|rule| warren_discovery::rules::check(&rule)).unwrap_or_default();
+        let at = path.item(index);
+        messages.into_iter().map(move |message| {
+            Finding::error(&at, message).only_a_warning().suggest("mend it, or no node gets this")
+        })
+    });
+    Outcome { mistakes: mistakes.collect(), refusal: None }
+}

@@ -1,0 +1,116 @@
+//! One run over several files.
+
+use std::collections::BTreeMap;
+
+use warren_api::dws::{self, DWDirectiveRule, RULE_NAMESPACE};
+use warren_kit::Meta;
+use warren_storage::directive::script::Script;
+use warren_storage::directive::shipped;
+
+use crate::kinds::{Identity, Kinds};
+use crate::remark::Remark;
+use crate::report::{Report, Severity, Skipped};
+use crate::source::{Body, Decoded, Source};
+use crate::{directives, manifest};
+
+/// Of one file. The rest are only counted.
+const MOST_LISTED: usize = 1000;
+
+pub struct Checker<'a> {
+    kinds: &'a Kinds,
+    namespace: &'a str,
+    rule_sets: Vec<DWDirectiveRule>,
+    skipped: BTreeMap<(String, String), usize>,
+    report: Report,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(kinds: &'a Kinds, sources: &[Source], namespace: &'a str) -> Self {
+        let rule_sets = rule_sets(sources, namespace);
+        Self { kinds, namespace, rule_sets, skipped: BTreeMap::new(), report: Report::default() }
+    }
+
+    pub fn check(mut self, sources: &[Source]) -> Report {
+        for source in sources {
+            let Decoded { text, body, mut remarks } = source.decode();
+            match body {
+                Body::Manifests => self.manifests(&text, &mut remarks),
+                Body::Script(script) => self.script(&script, &text, &mut remarks),
+                Body::Unreadable => {}
+            }
+            self.record(&source.name, &text, remarks);
+        }
+        let skipped = (self.skipped.into_iter()).map(|((api_version, kind), count)| Skipped {
+            api_version,
+            kind,
+            count,
+        });
+        Report { skipped: skipped.collect(), files: sources.len(), ..self.report }
+    }
+
+    fn manifests(&mut self, text: &str, remarks: &mut Vec<Remark>) {
+        let manifests = manifest::read(text, remarks);
+        if manifests.is_empty() && remarks.is_empty() {
+            remarks.push(Remark::warning("it holds no objects"));
+        }
+        for manifest in manifests {
+            let findings = match self.kinds.identify(&manifest.api_version, &manifest.kind) {
+                Identity::Ours(kind) => {
+                    self.kinds.admit(kind, manifest.to_json(), self.namespace, &self.rule_sets)
+                }
+                Identity::Mistaken(finding) => vec![finding],
+                Identity::Foreign => {
+                    *self.skipped.entry((manifest.api_version, manifest.kind)).or_default() += 1;
+                    continue;
+                }
+            };
+            self.report.objects += 1;
+            remarks.extend(findings.into_iter().map(|finding| manifest.locate(finding, text)));
+        }
+    }
+
+    fn script(&mut self, script: &Script, text: &str, remarks: &mut Vec<Remark>) {
+        self.report.scripts += 1;
+        if script.directives.is_empty() {
+            remarks
+                .push(Remark::warning("the script has no #DW lines, so its job gets no storage"));
+        }
+        let starts = text.split_inclusive('\n').scan(0, |at, line| {
+            let start = *at + line.len() - line.trim_start().len();
+            *at += line.len();
+            Some(start)
+        });
+        let starts = Vec::from_iter(starts);
+        for mistake in directives::mistakes(&self.rule_sets, &script.directives) {
+            let start = starts[script.lines[mistake.directive] - 1];
+            let span = start + mistake.span.start..start + mistake.span.end;
+            remarks.push(Remark::error(mistake.message).at(span).suggest(mistake.suggestion));
+        }
+    }
+
+    fn record(&mut self, file: &str, text: &str, mut remarks: Vec<Remark>) {
+        let errors = remarks.iter().filter(|it| it.severity == Severity::Error).count();
+        self.report.errors += errors;
+        self.report.warnings += remarks.len() - errors;
+        // If some have to be left out, those are warnings first.
+        remarks.sort_by_key(|remark| remark.severity == Severity::Warning);
+        remarks.truncate(MOST_LISTED);
+        remarks.sort_by_key(|remark| remark.span.as_ref().map(|span| span.start));
+        self.report.problems.extend(remarks.into_iter().map(|it| it.into_problem(file, text)));
+    }
+}
+
+/// The rules that a cluster starts with, once the DWDirectiveRules among `sources` are applied.
+fn rule_sets(sources: &[Source], namespace: &str) -> Vec<DWDirectiveRule> {
+    const KIND: &str = <DWDirectiveRule as k8s_openapi::Resource>::KIND;
+    let texts = sources.iter().map(Source::decode);
+    let texts = texts.filter(|it| matches!(it.body, Body::Manifests) && it.text.contains(KIND));
+    let given = texts
+        .flat_map(|decoded| manifest::read(&decoded.text, &mut Vec::new()))
+        .filter(|it| it.kind == KIND && it.api_version.split('/').next() == Some(dws::GROUP))
+        .filter_map(|it| serde_json::from_value::<DWDirectiveRule>(it.to_json()).ok())
+        .filter(|set| set.metadata.namespace.as_deref().unwrap_or(namespace) == RULE_NAMESPACE);
+    let by_name =
+        [shipped::rules()].into_iter().chain(given).map(|set| (set.name().to_owned(), set));
+    BTreeMap::from_iter(by_name).into_values().collect()
+}

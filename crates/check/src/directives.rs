@@ -1,0 +1,139 @@
+//! Where in a directive each mistake lies, and what was probably meant.
+
+use std::ops::Range;
+
+use warren_api::dws::DWDirectiveRule;
+use warren_storage::directive::review::{Asked, Excess, Fault, Problem, review};
+use warren_storage::directive::{Directive, MARKER, SyntaxError};
+
+use crate::suggest;
+
+const ADVICE: &str =
+    "write #DW, a command, and key=value words, as in #DW jobdw type=xfs capacity=1GiB name=tmp";
+
+pub struct Mistake {
+    pub directive: usize,
+    /// In bytes of the directive.
+    pub span: Range<usize>,
+    pub message: String,
+    pub suggestion: String,
+    /// Admission lets it pass, and the job then fails.
+    pub is_admitted: bool,
+}
+
+pub fn mistakes(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<Mistake> {
+    let (mut mistakes, mut misspelt) = (Vec::new(), Vec::new());
+    for (directive, fault) in review(rule_sets, lines) {
+        match &fault {
+            Fault::Rule(Problem::UnknownKey { key, known }) => {
+                let meant = suggest::nearest(key, known.iter().map(String::as_str));
+                misspelt.extend(meant.map(|meant| (directive, meant.to_owned())));
+            }
+            Fault::Rule(Problem::MissingKey(key))
+                if misspelt.contains(&(directive, key.clone())) =>
+            {
+                continue;
+            }
+            _ => {}
+        }
+        let line = &lines[directive];
+        let (culprit, suggestion) = advise(line, &fault, lines);
+        // The culprit is a part of the line, so their addresses give its place.
+        let start = culprit.as_ptr().addr() - line.as_ptr().addr();
+        mistakes.push(Mistake {
+            directive,
+            span: start..start + culprit.len(),
+            message: fault.to_string(),
+            suggestion,
+            is_admitted: matches!(fault, Fault::Request(_)),
+        });
+    }
+    mistakes
+}
+
+/// The part of `line` that is at fault, and what to do about it.
+fn advise<'a>(line: &'a str, fault: &Fault, lines: &[String]) -> (&'a str, String) {
+    let word = |index| line.split_whitespace().nth(index).unwrap_or(line);
+    let has_key = |word: &&str| word.split('=').next() == fault.key();
+    let argument = line.split_whitespace().skip(2).filter(has_key).last().unwrap_or(line);
+    let (key, value) = argument.split_once('=').unwrap_or((argument, argument));
+    let among = |word: &'a str, known: &[String]| {
+        (word, suggest::among(word, &Vec::from_iter(known.iter().map(String::as_str))))
+    };
+    match fault {
+        Fault::Excess(Excess::Count) => (line, "split the job".into()),
+        Fault::Excess(Excess::Length(_)) => (line, "shorten it".into()),
+        Fault::Rule(Problem::UnknownCommand { known, .. }) => among(word(1), known),
+        Fault::Rule(Problem::UnknownKey { known, .. }) => among(key, known),
+        Fault::Rule(Problem::MissingKey(key)) => (word(1), format!("add {key}=VALUE")),
+        Fault::Rule(Problem::BadValue { expected, .. }) => advise_on_value(value, expected),
+        Fault::Rule(Problem::NotUnique { .. }) => (value, format!("choose another {key}")),
+        Fault::Rule(Problem::Syntax(SyntaxError::RepeatedKey(_))) => {
+            (argument, "remove one".into())
+        }
+        Fault::Rule(Problem::Syntax(SyntaxError::NoMarker))
+            if word(0).eq_ignore_ascii_case(MARKER) =>
+        {
+            (word(0), suggest::did_you_mean(MARKER))
+        }
+        Fault::Rule(Problem::NoRules | Problem::BadRule(_)) => {
+            (line, "mend the DWDirectiveRule".into())
+        }
+        Fault::Rule(_) => (argument, ADVICE.into()),
+        Fault::Request(error) => (argument, advise_on_request(error, lines)),
+    }
+}
+
+fn advise_on_request(error: &Asked, lines: &[String]) -> String {
+    match error {
+        Asked::NoSuchStorage { command, name, .. } | Asked::NotAStorage { command, name, .. } => {
+            let directives = lines.iter().filter_map(|line| Directive::parse(line).ok());
+            let names =
+                directives.filter(|it| it.command == *command).filter_map(|it| it.value("name"));
+            match suggest::nearest(name, names) {
+                Some(meant) => format!("did you mean the storage `{meant}`?"),
+                None => "add that directive, or name storage that the job has".into(),
+            }
+        }
+        Asked::EmptyPath { .. } | Asked::RelativePath { .. } | Asked::NotAPath { .. } => {
+            "give the whole path, from its /".into()
+        }
+        Asked::Escapes { .. } => "write the path without ..".into(),
+        Asked::GlobalWorkingStorage { .. } => {
+            "copy_in brings data into the job's storage, and copy_out takes it out".into()
+        }
+        Asked::Capacity(_) => "write a size such as 10GiB".into(),
+        Asked::Missing(key) => format!("add {key}=VALUE"),
+        Asked::NotAlone(_) | Asked::SecondContainer => "move it to a job of its own".into(),
+        Asked::LongName | Asked::ReservedName => "choose another name".into(),
+        Asked::Raw(_) => "give that storage a file system, as with type=xfs".into(),
+        Asked::Nul { .. } | Asked::Syntax(_) | Asked::Type(_) | Asked::Unsupported(_) => {
+            ADVICE.into()
+        }
+    }
+}
+
+/// Most patterns are a choice of words, perhaps after a number.
+fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
+    let choices = expected.strip_suffix(")$").and_then(|start| start.rsplit_once('('));
+    let Some((before, choices)) = choices else {
+        let plain = value.to_lowercase().replace(['_', '.'], "-");
+        let pattern =
+            expected.strip_prefix("match ").and_then(|it| regex_lite::Regex::new(it).ok());
+        return match pattern.is_some_and(|pattern| pattern.is_match(&plain)) {
+            true => (value, suggest::did_you_mean(&plain)),
+            false => (value, format!("make it {expected}")),
+        };
+    };
+    let choices = Vec::from_iter(choices.split('|'));
+    if !before.ends_with(r"\d+") {
+        return (value, suggest::among(value, &choices));
+    }
+    let (number, unit) = value.split_at(value.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
+    // A near miss in a unit may be off by a factor of a thousand, so only its start will do.
+    let is_meant = |choice: &&&str| choice.to_lowercase().starts_with(&unit.to_lowercase());
+    match choices.iter().find(is_meant).filter(|_| !number.is_empty()) {
+        Some(unit) => (value, suggest::did_you_mean(&format!("{number}{unit}"))),
+        None => (value, format!("write a whole number and one of {}", choices.join(", "))),
+    }
+}

@@ -1,0 +1,71 @@
+//! `warren check`: the report, for a person or as JSON.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use anyhow::{Result, ensure};
+use warren_check::{Problem, Report, Severity};
+
+use crate::arguments::{Check, Listing};
+use crate::terminal::{self, counted, inert};
+
+pub fn check(arguments: &Check) -> Result<ExitCode> {
+    let sources = Vec::from_iter(arguments.files.iter().flat_map(|path| warren_check::read(path)));
+    let report = warren_check::check(&sources, &arguments.namespace)?;
+    terminal::print(|out| match arguments.output {
+        Listing::Text => describe(&report, out),
+        Listing::Json => writeln!(out, "{:#}", serde_json::json!(report)),
+    })?;
+    // A wrong folder or an empty pipe must not pass for a clean result.
+    let found = report.objects + report.scripts + report.skipped.len() + report.errors;
+    ensure!(found > 0, "there is no manifest or job script to check");
+    let has_failed = report.errors > 0 || (arguments.strict && report.warnings > 0);
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn describe(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let renderer = if terminal::has_colour() { Renderer::styled() } else { Renderer::plain() };
+    for problem in &report.problems {
+        writeln!(out, "{}\n", renderer.render(&[layout(problem)]))?;
+    }
+    for skipped in &report.skipped {
+        let kind = inert(&format!("{} ({})", skipped.kind, skipped.api_version));
+        writeln!(out, "Skipped {} {kind}, which warren does not serve", skipped.count)?;
+    }
+    let count = |count: usize, noun| counted(count as u64, noun);
+    let verdict = match (report.errors, report.warnings) {
+        (0, 0) => "no problems".into(),
+        (errors, warnings) => format!("{}, {}", count(errors, "error"), count(warnings, "warning")),
+    };
+    let rest = match report.errors + report.warnings - report.problems.len() {
+        0 => String::new(),
+        unlisted => format!("; {unlisted} not shown"),
+    };
+    let (objects, scripts) = (count(report.objects, "object"), count(report.scripts, "script"));
+    writeln!(
+        out,
+        "Checked {objects} and {scripts} in {}: {verdict}{rest}",
+        count(report.files, "file")
+    )
+}
+
+fn layout(problem: &Problem) -> Group<'_> {
+    let level = match problem.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+    };
+    let title = level.primary_title(inert(&problem.message));
+    let origin = Origin::path(inert(&problem.file));
+    let group = match &problem.place {
+        None => title.element(origin),
+        Some(place) => {
+            let mark = AnnotationKind::Primary.span(place.marked.clone());
+            let mark = mark.label(problem.object.as_deref().map(|it| format!("in {}", inert(it))));
+            title
+                .element(origin.line(place.line).char_column(place.column))
+                .element(Snippet::source(&place.excerpt).line_start(place.line).annotation(mark))
+        }
+    };
+    group.elements(problem.suggestion.iter().map(|advice| Level::HELP.message(inert(advice))))
+}
