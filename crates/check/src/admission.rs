@@ -4,7 +4,10 @@
 use serde_json::{Value, json};
 use warren_api::dws::{DWDirectiveRule, Workflow};
 use warren_api::nfd::{NodeFeatureRule, Rule};
+use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine, TinkerbellMachineTemplate};
+use warren_discovery::config::Config;
+use warren_discovery::rules;
 use warren_kit::Object;
 use warren_kit::webhook::amendments;
 use warren_metal::admission as metal;
@@ -38,6 +41,7 @@ pub fn hook_for(group: &str, resource: &str) -> Option<Hook> {
     }
     let hooks = [
         entry::<Workflow>(workflow),
+        entry::<NodeFeatureDiscovery>(|object, _| discovery(object)),
         entry::<NodeFeatureRule>(|object, _| feature_rules(object)),
         entry::<TinkerbellCluster>(|object, _| {
             machine(object, "spec", |cluster: &mut TinkerbellCluster| {
@@ -113,14 +117,33 @@ fn machine<K: Object>(
 /// Nothing refuses a bad rule. It fails on each node, and is reported on its object.
 fn feature_rules(object: &Value) -> Outcome {
     let path = Path::of("spec.rules");
-    let rules = path.find(object).and_then(Value::as_array).into_iter().flatten();
-    let mistakes = rules.enumerate().flat_map(|(index, rule)| {
+    let given = path.find(object).and_then(Value::as_array).into_iter().flatten();
+    let mistakes = given.enumerate().flat_map(|(index, rule)| {
         let rule = serde_json::from_value::<Rule>(rule.clone());
-        let messages = rule.map(|rule| warren_discovery::rules::check(&rule)).unwrap_or_default();
+        let messages = rule.map(|rule| rules::check(&rule)).unwrap_or_default();
         let at = path.item(index);
         messages.into_iter().map(move |message| {
             Finding::error(&at, message).only_a_warning().suggest("mend it, or no node gets this")
         })
     });
     Outcome { mistakes: mistakes.collect(), refusal: None }
+}
+
+/// Nothing refuses bad settings either. They leave the discovery Degraded.
+fn discovery(object: &Value) -> Outcome {
+    let mut mistakes = Vec::new();
+    let mut review = |field: &str, complaints: fn(&str) -> Vec<String>| {
+        let path = Path::of(field);
+        let found = path.find(object).and_then(Value::as_str).map(complaints).unwrap_or_default();
+        let warn =
+            |message| Finding::error(&path, format_args!("{path}: {message}")).only_a_warning();
+        mistakes.extend(found.into_iter().map(warn));
+    };
+    review("spec.labelWhiteList", |text| {
+        Vec::from_iter(rules::pattern(text.trim()).err().map(|error| error.to_string()))
+    });
+    review("spec.workerConfig.configData", |text| {
+        Config::parse(text).map_or_else(|error| vec![error.to_string()], |config| config.warnings())
+    });
+    Outcome { mistakes, refusal: None }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warren_api::dws::{self, DWDirectiveRule, RULE_NAMESPACE};
+use warren_api::dws::{self, DWDirectiveRule, RULE_NAMESPACE, Workflow};
 use warren_kit::Meta;
 use warren_storage::directive::script::Script;
 use warren_storage::directive::shipped;
@@ -11,7 +11,7 @@ use crate::kinds::{Identity, Kinds};
 use crate::remark::Remark;
 use crate::report::{Report, Severity, Skipped};
 use crate::source::{Body, Decoded, Source};
-use crate::{directives, manifest};
+use crate::{directives, manifest, suggest};
 
 /// Of one file. The rest are only counted.
 const MOST_LISTED: usize = 1000;
@@ -85,6 +85,13 @@ impl<'a> Checker<'a> {
             let start = starts[script.lines[mistake.directive] - 1];
             let span = start + mistake.span.start..start + mistake.span.end;
             remarks.push(Remark::error(mistake.message).at(span).suggest(mistake.suggestion));
+        }
+        // More than a job may have are not looked at.
+        let admitted = &script.directives[..script.directives.len().min(Workflow::MAX_DIRECTIVES)];
+        for (span, meant) in directives::misspelt_variables(text, admitted) {
+            let remark =
+                Remark::warning(format_args!("no directive gives {}", &text[span.clone()]));
+            remarks.push(remark.at(span).suggest(suggest::did_you_mean(&meant)));
         }
     }
 

@@ -11,6 +11,8 @@ use crate::suggest;
 const ADVICE: &str =
     "write #DW, a command, and key=value words, as in #DW jobdw type=xfs capacity=1GiB name=tmp";
 
+const MOST_VARIABLES_IN_A_LINE: usize = 100;
+
 pub struct Mistake {
     pub directive: usize,
     /// In bytes of the directive.
@@ -24,7 +26,17 @@ pub struct Mistake {
 pub fn mistakes(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<Mistake> {
     let (mut mistakes, mut misspelt) = (Vec::new(), Vec::new());
     for (directive, fault) in review(rule_sets, lines) {
+        let line = &lines[directive];
+        let (culprit, suggestion) = advise(line, &fault, lines);
+        // The culprit is a part of the line, so their addresses give its place.
+        let start = culprit.as_ptr().addr() - line.as_ptr().addr();
         match &fault {
+            // The first word of a comment is told of, and that is enough.
+            Fault::Rule(Problem::UnknownKey { .. })
+                if line[..start].trim_start().contains(" #") =>
+            {
+                continue;
+            }
             Fault::Rule(Problem::UnknownKey { key, known }) => {
                 let meant = suggest::nearest(key, known.iter().map(String::as_str));
                 misspelt.extend(meant.map(|meant| (directive, meant.to_owned())));
@@ -36,10 +48,6 @@ pub fn mistakes(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<Mistake>
             }
             _ => {}
         }
-        let line = &lines[directive];
-        let (culprit, suggestion) = advise(line, &fault, lines);
-        // The culprit is a part of the line, so their addresses give its place.
-        let start = culprit.as_ptr().addr() - line.as_ptr().addr();
         mistakes.push(Mistake {
             directive,
             span: start..start + culprit.len(),
@@ -64,6 +72,16 @@ fn advise<'a>(line: &'a str, fault: &Fault, lines: &[String]) -> (&'a str, Strin
         Fault::Excess(Excess::Count) => (line, "split the job".into()),
         Fault::Excess(Excess::Length(_)) => (line, "shorten it".into()),
         Fault::Rule(Problem::UnknownCommand { known, .. }) => among(word(1), known),
+        Fault::Rule(Problem::UnknownKey { .. }) if key.starts_with('#') => {
+            (key, "put the comment on a line of its own".into())
+        }
+        Fault::Rule(Problem::UnknownKey { .. }) if key.ends_with(['"', '\'']) => {
+            (key, "a directive has no quoting, so a value cannot hold a space".into())
+        }
+        Fault::Rule(Problem::Syntax(SyntaxError::NoKey(stray))) => (
+            line.split_whitespace().find(|word| word == stray).unwrap_or(line),
+            "remove the spaces around =".into(),
+        ),
         Fault::Rule(Problem::UnknownKey { known, .. }) => among(key, known),
         Fault::Rule(Problem::MissingKey(key)) => (word(1), format!("add {key}=VALUE")),
         Fault::Rule(Problem::BadValue { expected, .. }) => advise_on_value(value, expected),
@@ -136,4 +154,40 @@ fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
         Some(unit) => (value, suggest::did_you_mean(&format!("{number}{unit}"))),
         None => (value, format!("write a whole number and one of {}", choices.join(", "))),
     }
+}
+
+/// Each variable in a script's commands that is a slip for one that its directives give, with that
+/// one. The shell would take it for empty, and `cd` would go to the user's home.
+pub fn misspelt_variables(text: &str, lines: &[String]) -> Vec<(Range<usize>, String)> {
+    let directives = lines.iter().filter_map(|line| Directive::parse(line).ok());
+    let given = Vec::from_iter(directives.filter_map(|directive| {
+        let kind = [("jobdw", "DW_JOB_"), ("persistentdw", "DW_PERSISTENT_")];
+        let (_, prefix) = kind.into_iter().find(|(command, _)| *command == directive.command)?;
+        Some((prefix, directive.value("name")?.replace('-', "_")))
+    }));
+    let (mut slips, mut at) = (Vec::new(), 0);
+    for line in text.split_inclusive('\n') {
+        let uses = line.match_indices('$').filter(|_| !line.trim_start().starts_with('#'));
+        for (sign, _) in uses.take(MOST_VARIABLES_IN_A_LINE) {
+            let rest = line[sign + 1..].trim_start_matches('{');
+            let word = rest
+                .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .next()
+                .unwrap_or_default();
+            let Some((prefix, _)) = given.iter().find(|(prefix, _)| word.starts_with(prefix))
+            else {
+                continue;
+            };
+            let name = &word[prefix.len()..];
+            let names = given.iter().filter(|(other, _)| other == prefix).map(|(_, name)| &**name);
+            if let Some(meant) = suggest::nearest(name, names.clone())
+                && names.clone().all(|known| known != name)
+            {
+                let start = at + line.len() - rest.len();
+                slips.push((start..start + word.len(), format!("{prefix}{meant}")));
+            }
+        }
+        at += line.len();
+    }
+    slips
 }

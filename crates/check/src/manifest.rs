@@ -10,6 +10,8 @@ use crate::remark::Remark;
 use crate::suggest;
 use crate::yaml::{self, Content, Node};
 
+const LONGEST_COMMENT: usize = 500;
+
 pub struct Manifest {
     pub api_version: String,
     pub kind: String,
@@ -107,6 +109,9 @@ impl Manifest {
             },
             Part::Key | Part::Value => value,
         };
+        if found.is_exact && found.node.is_null() && has_comment(text, found.node.span.start) {
+            suggestion = Some("what follows # is a comment; put the text in quotes".into());
+        }
         let name = self.node.find(&Path::of("metadata.name")).node.as_str();
         Remark {
             severity,
@@ -122,4 +127,13 @@ impl Manifest {
 /// What stands for a whole object, or for an item of a list.
 fn opening(node: &Node) -> Range<usize> {
     node.get("kind").unwrap_or(node).span.clone()
+}
+
+/// Whether the line that the byte `at` is on has one. It is searched only nearby.
+fn has_comment(text: &str, at: usize) -> bool {
+    let (before, after) = text.as_bytes().split_at(at.min(text.len()));
+    let is_in_line = |byte: &&u8| **byte != b'\n';
+    let (back, on) =
+        (before.iter().rev().take_while(is_in_line), after.iter().take_while(is_in_line));
+    back.take(LONGEST_COMMENT).chain(on.take(LONGEST_COMMENT)).any(|byte| *byte == b'#')
 }

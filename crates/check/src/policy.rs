@@ -61,54 +61,78 @@ impl Policy {
     }
 
     pub fn apply(&self, object: &Value, findings: &mut Findings) {
-        match self.refusals(object) {
-            Ok(refusals) => findings.push_distinct(refusals.iter().map(|it| finding(it, object))),
-            Err(error) => findings.undecided(&Path::default(), &self.name, &error),
+        for verdict in self.verdicts(object) {
+            match verdict {
+                Ok(refusals) => {
+                    findings.push_distinct(refusals.iter().map(|it| finding(it, object)))
+                }
+                Err(error) => findings.undecided(&Path::default(), &self.name, &error),
+            }
         }
     }
 
-    fn refusals(&self, object: &Value) -> Result<Vec<String>, cel::Error> {
+    /// Each rule's refusals. One that cannot be evaluated does not hide the others'.
+    fn verdicts(&self, object: &Value) -> Vec<Result<Vec<String>, cel::Error>> {
         let request = json!({ "namespace": object["metadata"]["namespace"] });
-        let (object, request) = (cel::Value::from(object), cel::Value::from(&request));
-        let scope = |variables: &BTreeMap<String, cel::Value>| {
-            [
-                ("object", object.clone()),
-                ("oldObject", cel::Value::Null),
-                ("request", request.clone()),
-                ("variables", cel::Value::Map(Rc::new(variables.clone()))),
-            ]
-        };
-        let (mut variables, mut refusals) = (BTreeMap::new(), Vec::new());
+        let mut scope =
+            Scope { object: object.into(), request: (&request).into(), variables: BTreeMap::new() };
         for condition in &self.conditions {
-            if !condition.holds(&scope(&variables))? {
-                return Ok(refusals);
+            match condition.holds(&scope.names()) {
+                Ok(true) => {}
+                verdict => return vec![verdict.map(|_| Vec::new())],
             }
         }
+        let mut verdicts = Vec::new();
         for (name, expression) in &self.variables {
-            variables.insert(name.clone(), expression.evaluate(&scope(&variables))?);
-        }
-        for (rule, message) in &self.validations {
-            if rule.holds(&scope(&variables))? {
-                continue;
+            match expression.evaluate(&scope.names()) {
+                Ok(value) => drop(scope.variables.insert(name.clone(), value)),
+                Err(error) => verdicts.push(Err(error)),
             }
-            // The message names only the first of a list of faults, so each gets a turn at that.
-            let list = rule.first_field_of("variables");
-            let turns = match variables.get(&list) {
-                Some(cel::Value::List(faults)) if !faults.is_empty() => {
-                    Vec::from_iter(faults.iter().map(|fault| {
-                        BTreeMap::from([(list.clone(), cel::Value::List([fault.clone()].into()))])
-                    }))
-                }
-                _ => vec![variables.clone()],
-            };
-            for turn in turns {
-                let cel::Value::Text(text) = message.evaluate(&scope(&turn))? else {
-                    return Err(cel::Error::Operand("a message"));
+        }
+        verdicts
+            .extend(self.validations.iter().map(|(rule, message)| scope.refusals(rule, message)));
+        verdicts
+    }
+}
+
+#[derive(Clone)]
+struct Scope {
+    object: cel::Value,
+    request: cel::Value,
+    variables: BTreeMap<String, cel::Value>,
+}
+
+impl Scope {
+    fn names(&self) -> [(&'static str, cel::Value); 4] {
+        [
+            ("object", self.object.clone()),
+            ("oldObject", cel::Value::Null),
+            ("request", self.request.clone()),
+            ("variables", cel::Value::Map(Rc::new(self.variables.clone()))),
+        ]
+    }
+
+    fn refusals(&self, rule: &Expression, message: &Expression) -> Result<Vec<String>, cel::Error> {
+        if rule.holds(&self.names())? {
+            return Ok(Vec::new());
+        }
+        let say = |scope: &Self| match message.evaluate(&scope.names())? {
+            cel::Value::Text(text) => Ok(text.to_string()),
+            _ => Err(cel::Error::Operand("a message")),
+        };
+        // The message names only the first of a list of faults, so each gets a turn at that.
+        let list = rule.first_field_of("variables");
+        match self.variables.get(&list) {
+            Some(cel::Value::List(faults)) if !faults.is_empty() => {
+                let turn = |fault: &cel::Value| {
+                    let variables =
+                        [(list.clone(), cel::Value::List([fault.clone()].into()))].into();
+                    say(&Self { variables, ..self.clone() })
                 };
-                refusals.push(text.to_string());
+                faults.iter().map(turn).collect()
             }
+            _ => Ok(vec![say(self)?]),
         }
-        Ok(refusals)
     }
 }
 

@@ -28,6 +28,11 @@ echo é
 #DW copyin source=/a
 #DW copy_out source=$DW_JOB_other destination=/b
 #DW jobdw type=xfs capacity=1.5PB
+#DW jobdw type=xfs capacity=1GiB name=in-put # for the input
+#DW copy_in source=\"/a b\" destination=$DW_JOB_in_put
+#DW copy_in source=/a destination=$DW_JOB_inputs
+#DW persistentdw name = corpus
+cp $DW_JOB_in_put/a $DW_JOB_from_elsewhere ${DW_JOB_input}
 ";
 
 thread_local! {
@@ -60,21 +65,26 @@ fn every_mistake_in_an_object_is_told_once_and_in_its_place() {
         "11 [\"1000\"] remove the quotes",
         "13 [xsf] did you mean `xfs`?",
         "13 [capacty] did you mean `capacity`?",
-        "14? [source=data] change source",
+        "14? [source=data] give the whole path, from its /",
     ];
     assert_eq!(told(&report(&[("a.yaml", WORKFLOW.as_bytes())])), expected);
 }
 
 #[test]
-fn every_mistake_in_a_script_is_an_error() {
+fn every_mistake_in_a_script_is_told() {
     let expected = [
         "3 [10G] did you mean `10GiB`?",
         "3 [My_tmp] did you mean `my-tmp`?",
         "4 [#dw] did you mean `#DW`?",
         "5 [copyin] did you mean `copy_in`?",
-        "6 [source=$DW_JOB_other] change source",
+        "6 [source=$DW_JOB_other] add that directive, or name storage that the job has",
         "7 [jobdw] add name=VALUE",
         "7 [1.5PB] write a whole number and one of KiB, KB, MiB, MB, GiB, GB, TiB, TB",
+        "8 [#] put the comment on a line of its own",
+        "9 [b\"] a directive has no quoting, so a value cannot hold a space",
+        "10 [destination=$DW_JOB_inputs] did you mean the storage `in-put`?",
+        "11 [=] remove the spaces around =",
+        "12? [DW_JOB_input] did you mean `DW_JOB_in_put`?",
     ];
     assert_eq!(told(&report(&[("job", SCRIPT.as_bytes())])), expected);
 }
@@ -101,14 +111,62 @@ spec:
   isoURL: http://192.0.2.1/hook.iso
 ";
     let expected = [
-        "7 [0] change spec.ports[1]",
-        "8 [9-8] change spec.ports[2]",
-        "9 [name] use one of: `externalComputeNodes`, `ports`, `portsCooldownInSeconds`, `storageNodes`",
-        "15 ['{{.Distro}}'] change spec.imageLookupFormat",
-        "16 [bootOptions] change spec.bootOptions.isoURL",
+        "7 [0] `ports`: ",
+        "8 [9-8] `ports`: ",
+        "9 [name] use one of: `externalComputeNodes`, `ports`, ",
+        "15 ['{{.Distro}}'] `imageLookupFormat`: ",
+        "16 [bootOptions] `isoURL`: ",
         "17 [isoURL] it belongs under `bootOptions`",
     ];
-    assert_eq!(told(&report(&[("a.yaml", text.as_bytes())])), expected);
+    assert_begin_so(text, &expected);
+}
+
+/// A suggestion may go on with a field's documentation.
+#[track_caller]
+fn assert_begin_so(text: &str, expected: &[&str]) {
+    let told = told(&report(&[("a.yaml", text.as_bytes())]));
+    let is_alike = told.iter().zip(expected).all(|(told, start)| told.starts_with(start));
+    assert!(is_alike && told.len() == expected.len(), "{told:#?}");
+}
+
+#[test]
+fn a_rule_that_cannot_be_evaluated_hides_no_other() {
+    let text = "\
+apiVersion: nnf.cray.hpe.com/v1alpha4
+kind: NnfStorageProfile
+metadata: {name: a, namespace: default}
+data:
+  xfsStorage: {capacityScalingFactor: x}
+  lustreStorage: {capacityMdt: 5G}
+";
+    let expected =
+        ["3 [default] write `namespace: nnf-system`", "5 [x] `capacityS", "6 [5G] `capacityMdt`"];
+    assert_begin_so(text, &expected);
+}
+
+#[test]
+fn settings_that_would_degrade_a_discovery_are_warned_of() {
+    let text = "\
+apiVersion: nfd.kubernetes.io/v1
+kind: NodeFeatureDiscovery
+metadata: {name: a}
+spec:
+  labelWhiteList: (
+  workerConfig: {configData: 'core: {slepInterval: 3s}'}
+";
+    assert_begin_so(
+        text,
+        &["5? [(] `labelWhiteList`", "6? ['core: {slepInterval: 3s}'] `configData`"],
+    );
+}
+
+#[test]
+fn what_cannot_be_seen_in_a_line_is_named() {
+    let unquoted = WORKFLOW.replace("'#DW jobdw type=xsf capacty=1GiB name=tmp'", "#DW jobdw");
+    let advice = told(&report(&[("a.yaml", unquoted.as_bytes())])).join("\n");
+    assert!(advice.contains("13 [] what follows # is a comment"), "{advice}");
+    assert_begin_so("a:\u{a0}1\nb: 2\n", &["2 [:] replace the no-break space"]);
+    assert_begin_so("a:\n\tb: 2\n", &["2 [b] indent with spaces"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use anyhow::{Result, ensure};
-use warren_check::{Problem, Report, Severity};
+use warren_check::{Place, Problem, Report, Severity};
 
 use crate::arguments::{Check, Listing};
 use crate::terminal::{self, counted, inert};
@@ -56,15 +56,24 @@ fn layout(problem: &Problem) -> Group<'_> {
         Severity::Warning => Level::WARNING,
     };
     let title = level.primary_title(inert(&problem.message));
-    let origin = Origin::path(inert(&problem.file));
+    let file = inert(&problem.file);
     let group = match &problem.place {
-        None => title.element(origin),
+        None => title.element(Origin::path(file)),
         Some(place) => {
-            let mark = AnnotationKind::Primary.span(place.marked.clone());
+            let Place { line, column, excerpt, marked } = place;
+            let parts = [0..marked.start, marked.clone(), marked.end..excerpt.len()];
+            let [before, culprit, after] = parts.map(|part| inert(&excerpt[part]));
+            let mark = AnnotationKind::Primary.span(before.len()..before.len() + culprit.len());
             let mark = mark.label(problem.object.as_deref().map(|it| format!("in {}", inert(it))));
-            title
-                .element(origin.line(place.line).char_column(place.column))
-                .element(Snippet::source(&place.excerpt).line_start(place.line).annotation(mark))
+            let has_true_column = before.chars().count() + 1 == *column;
+            let snippet =
+                Snippet::source(before + &culprit + &after).line_start(*line).annotation(mark);
+            match has_true_column {
+                true => title.element(snippet.path(file)),
+                false => title
+                    .element(Origin::path(file).line(*line).char_column(*column))
+                    .element(snippet),
+            }
         }
     };
     group.elements(problem.suggestion.iter().map(|advice| Level::HELP.message(inert(advice))))

@@ -83,17 +83,23 @@ struct Rule {
 }
 
 impl Schema {
-    /// The documentation of the field at `path`, or else of the nearest around it that has any.
+    /// The documentation of the last field on `path` that has any, or else of the whole kind.
     pub fn describe(&self, path: &Path) -> String {
-        let way = path.0.iter().scan(self, |schema, step| {
-            *schema = match step {
-                Step::Field(name) => schema.field(name)?,
-                Step::Item(_) => schema.items.as_deref()?,
+        let (mut schema, mut about) = (self, self.description.clone());
+        for step in &path.0 {
+            let inner = match step {
+                Step::Field(name) => schema.field(name),
+                Step::Item(_) => schema.items.as_deref(),
             };
-            Some(*schema)
-        });
-        let nearest = way.filter(|schema| !schema.description.is_empty()).last();
-        nearest.unwrap_or(self).description.replace('\n', " ")
+            let Some(inner) = inner else { break };
+            if let Step::Field(name) = step
+                && !inner.description.is_empty()
+            {
+                about = format!("`{name}`: {}", inner.description);
+            }
+            schema = inner;
+        }
+        about.replace('\n', " ")
     }
 
     fn field(&self, name: &str) -> Option<&Self> {

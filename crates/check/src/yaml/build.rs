@@ -109,7 +109,21 @@ impl<'a> Document<'a, '_> {
             return self.too_deep(&(at..at + 1));
         }
         let remark = Remark::error(format_args!("this is not YAML or JSON: {}", error.info()));
-        remark.at(at..at + 1).suggest(SYNTAX_ADVICE).into()
+        // Neither can be seen in an excerpt.
+        let read = self.file.text.get(self.part.start..at).unwrap_or_default();
+        let mut nearby = read.rsplit('\n').take(2);
+        let advice = match () {
+            () if nearby.clone().any(|line| line.contains('\u{a0}')) => {
+                "replace the no-break space on this line or the one above with a plain one"
+            }
+            () if nearby.next().is_some_and(|line| line.starts_with('\t'))
+                && error.info().contains("tab") =>
+            {
+                "indent with spaces"
+            }
+            () => SYNTAX_ADVICE,
+        };
+        remark.at(at..at + 1).suggest(advice).into()
     }
 
     /// `level` counts the lists and maps that it is in.

@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn every_example_is_a_command_line_that_warren_takes() {
         for example in FIRST_STEPS.iter().chain(EXAMPLES) {
-            let words = shlex::split(example).unwrap();
+            let words = shlex::split(&example.replace("\\\n", "")).unwrap();
             let mut commands = words.split(|word| ["|", ">"].contains(&word.as_str()));
             let ours = commands.find(|words| words[0] == "warren").unwrap();
             if let Err(error) = Arguments::try_parse_from(ours) {

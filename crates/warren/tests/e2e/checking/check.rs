@@ -19,7 +19,25 @@ pub fn a_problem_is_shown_in_its_line_and_as_json() {
     let manifests = format!("{FOREIGN}---\n{}", workflow().replace("site", "1.10"));
     let folder = folder_with(&[("job.sh", MISSPELT), ("site.yaml", &manifests)]);
     let ran = Ran::from_running(&mut offline(folder.path(), &["check", "job.sh", "site.yaml"]));
-    let expected = r#"EXPECTED"#;
+    let expected = r#"error: "capacty" is not a key of this command (it takes type, capacity, name, profile, requires)
+ --> job.sh:2:20
+  |
+2 | #DW jobdw type=xfs capacty=1GiB name=tmp
+  |                    ^^^^^^^
+  |
+  = help: did you mean `capacity`?
+
+error: spec.wlmID must be text, but it reads as the number 1.1
+  --> site.yaml:11:10
+   |
+11 |   wlmID: 1.10
+   |          ^^^^ in Workflow/job
+   |
+   = help: put it in quotes: "1.10"
+
+Skipped 1 ConfigMap (v1), which warren does not serve
+Checked 1 object and 1 script in 2 files: 2 errors, 0 warnings
+"#;
     assert_eq!(ran.ends(1).stdout, expected);
 
     let problem = json!({
