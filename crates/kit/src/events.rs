@@ -24,7 +24,8 @@ impl<K: Object> Cache<K> {
 
     async fn record(&self, object: &K, event: Event) {
         let api = Api::<Event>::namespaced(self.client.clone(), event.namespace());
-        let sent = self.send(&object.key(), api.create(&PostParams::default(), &event)).await;
+        let params = PostParams::default();
+        let sent = self.send(&object.key(), || api.create(&params, &event)).await;
         if let Err(error) = sent {
             tracing::warn!("cannot record an Event for {} {}: {error}", K::KIND, object.key());
         }

@@ -25,7 +25,7 @@ impl Cache<Pod> {
         let delete_options = Some(DeleteParams::default().preconditions(uid));
         let params = EvictParams { delete_options, ..EvictParams::default() };
         let api = Api::<Pod>::namespaced(self.client.clone(), pod.namespace());
-        let request = async {
+        let request = || async {
             match api.evict(pod.name(), &params).await {
                 Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
                 Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(true),

@@ -23,8 +23,8 @@ impl<K: Object> Cache<K> {
     pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<K>>> {
         let api = self.api(&key.namespace);
         let found = match self.is_selective {
-            true => self.send(key, api.get(&key.name)).await.and_then(parse).map(Arc::new),
-            false => self.exchange(key, None, api.get(&key.name)).await,
+            true => self.send(key, || api.get(&key.name)).await.and_then(parse).map(Arc::new),
+            false => self.exchange(key, None, || api.get(&key.name)).await,
         };
         match found {
             Err(Error::Stale { .. }) => Ok(None),
@@ -41,14 +41,14 @@ impl<K: Object> Cache<K> {
     ) -> Result<Vec<Arc<K>>> {
         let (api, params) =
             (self.api(namespace), ListParams::default().labels(labels).fields(fields));
-        let listed = self.send(&Key::new(namespace, ""), api.list(&params)).await?;
+        let listed = self.send(&Key::new(namespace, ""), || api.list(&params)).await?;
         listed.items.into_iter().map(|object| parse(object).map(Arc::new)).collect()
     }
 
     /// All but the metadata of the API server's object, with any fields that `K` does not have.
     pub async fn fetch_raw(&self, key: &Key) -> Result<Option<Value>> {
         let api = self.api(&key.namespace);
-        Ok(self.send(key, api.get_opt(&key.name)).await?.map(|object| object.data))
+        Ok(self.send(key, || api.get_opt(&key.name)).await?.map(|object| object.data))
     }
 
     /// The cached object, or else the API server's, for when its absence would be an error.
@@ -77,12 +77,13 @@ impl<K: Object> Cache<K> {
     pub(crate) async fn definition(&self) -> Result<Option<ObjectMeta>> {
         let key = Key::global(format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP));
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
-        Ok(self.send(&key, api.get_metadata_opt(&key.name)).await?.map(|found| found.metadata))
+        Ok(self.send(&key, || api.get_metadata_opt(&key.name)).await?.map(|found| found.metadata))
     }
 
     pub async fn create(&self, object: &K) -> Result<Arc<K>> {
         let (api, body) = (self.api(object.namespace()), untyped(object)?);
-        self.exchange(&object.key(), None, api.create(&PostParams::default(), &body)).await
+        let params = PostParams::default();
+        self.exchange(&object.key(), None, || api.create(&params, &body)).await
     }
 
     /// Creates `object` unless something has its name, and returns whichever is there.
@@ -100,7 +101,7 @@ impl<K: Object> Cache<K> {
     pub async fn try_create(&self, object: &K) -> Result<K> {
         let (api, body) = (self.api(object.namespace()), untyped(object)?);
         let params = PostParams { dry_run: true, ..PostParams::default() };
-        parse(self.send(&object.key(), api.create(&params, &body)).await?)
+        parse(self.send(&object.key(), || api.create(&params, &body)).await?)
     }
 
     /// Creates `object`, or takes over the fields that it sets. Always a write, so it is for
@@ -108,7 +109,7 @@ impl<K: Object> Cache<K> {
     pub async fn install(&self, object: &K) -> Result<Arc<K>> {
         let (api, params) = (self.api(object.namespace()), PatchParams::apply(MANAGER).force());
         let patch = Patch::Apply(serde_json::to_value(object)?);
-        self.exchange(&object.key(), None, api.patch(object.name(), &params, &patch)).await
+        self.exchange(&object.key(), None, || api.patch(object.name(), &params, &patch)).await
     }
 
     /// Writes what `change` alters, if anything, provided that nobody has written since
@@ -117,7 +118,7 @@ impl<K: Object> Cache<K> {
         let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
         let (api, key) = (self.api(object.namespace()), object.key());
         let (params, patch) = (PatchParams::default(), difference(&**object, &wanted)?);
-        let request = api.patch(object.name(), &params, &patch);
+        let request = || api.patch(object.name(), &params, &patch);
         // Otherwise it is dropped, as a thousand requests may be waiting for their turn.
         if let Some(last) = Some(wanted).filter(is_finished) {
             self.send(&key, request).await?;
@@ -138,7 +139,8 @@ impl<K: Object> Cache<K> {
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
         let patch = difference(&**object, &wanted)?;
         drop(wanted);
-        self.exchange(&object.key(), None, api.patch_status(object.name(), &params, &patch)).await
+        self.exchange(&object.key(), None, || api.patch_status(object.name(), &params, &patch))
+            .await
     }
 
     /// Sets fields whatever else has changed meanwhile, provided that it is the same object.
@@ -146,7 +148,7 @@ impl<K: Object> Cache<K> {
         fields["metadata"]["uid"] = object.uid().into();
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
         let patch = Patch::Merge(fields);
-        self.exchange(&object.key(), None, api.patch(object.name(), &params, &patch)).await
+        self.exchange(&object.key(), None, || api.patch(object.name(), &params, &patch)).await
     }
 
     /// Replaces the status subresource, if `change` alters it. A status has one writer, so this
@@ -163,7 +165,7 @@ impl<K: Object> Cache<K> {
             { "op": "add", "path": "/status", "value": serde_json::to_value(wanted)?["status"] },
         ]))?);
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
-        let request = api.patch_status(object.name(), &params, &patch);
+        let request = || api.patch_status(object.name(), &params, &patch);
         self.exchange(&object.key(), Some(pass.bell.id), request).await
     }
 
@@ -177,7 +179,8 @@ impl<K: Object> Cache<K> {
         let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
         let patch = Patch::Json::<()>(status_patch(&**object, &wanted)?);
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
-        self.exchange(&object.key(), None, api.patch_status(object.name(), &params, &patch)).await
+        self.exchange(&object.key(), None, || api.patch_status(object.name(), &params, &patch))
+            .await
     }
 
     /// Deletes this very object, never a later one of the same name.
@@ -189,7 +192,7 @@ impl<K: Object> Cache<K> {
         let (api, params) =
             (self.api(object.namespace()), DeleteParams::default().preconditions(uid));
         let epoch = self.store.lock().epoch();
-        let reply = self.send(&object.key(), api.delete_opt(object.name(), &params)).await?;
+        let reply = self.send(&object.key(), || api.delete_opt(object.name(), &params)).await?;
         let lingering = reply.and_then(|reply| reply.left()).map(parse::<K>).transpose()?;
         match lingering.filter(|object| object.is_deleting() && !is_finished(object)) {
             Some(lingering) if self.is_watched => {
@@ -200,11 +203,11 @@ impl<K: Object> Cache<K> {
         Ok(())
     }
 
-    async fn exchange(
+    async fn exchange<F: Future<Output = kube::Result<DynamicObject>>>(
         &self,
         key: &Key,
         quiet: Option<u64>,
-        request: impl Future<Output = kube::Result<DynamicObject>>,
+        request: impl FnOnce() -> F,
     ) -> Result<Arc<K>> {
         let epoch = self.store.lock().epoch();
         let object = Arc::new(parse::<K>(self.send(key, request).await?)?);
@@ -214,16 +217,17 @@ impl<K: Object> Cache<K> {
         Ok(object)
     }
 
-    pub(crate) async fn send<T>(
+    /// A request takes kilobytes, so it is not made until its turn has come.
+    pub(crate) async fn send<T, F: Future<Output = kube::Result<T>>>(
         &self,
         key: &Key,
-        request: impl Future<Output = kube::Result<T>>,
+        request: impl FnOnce() -> F,
     ) -> Result<T> {
         let _turn = self.requests.acquire().await;
         if self.term.as_ref().is_some_and(Term::is_over) {
             return Err(Error::NotLeading);
         }
-        let reply = tokio::time::timeout(DEADLINE, Box::pin(request)).await;
+        let reply = tokio::time::timeout(DEADLINE, Box::pin(request())).await;
         reply.map_err(|_| Error::Timeout(DEADLINE))?.map_err(|e| Error::of_request(e, K::KIND, key))
     }
 }
