@@ -93,14 +93,12 @@ pub(crate) fn define<K: JsonSchema + k8s_openapi::Resource<Scope: 'static>>(
                 "singular": K::KIND.to_lowercase(),
                 "shortNames": (!short_names.is_empty()).then_some(short_names),
             },
-            "versions": [{
-                "name": K::VERSION,
+            "versions": crate::versions::served::<K>(json!({
                 "served": true,
-                "storage": true,
                 "schema": { "openAPIV3Schema": schema },
                 "subresources": (status == Status::Subresource).then(|| json!({ "status": {} })),
                 "additionalPrinterColumns": (!columns.is_empty()).then_some(columns),
-            }],
+            })),
         },
     });
     serde_json::from_value(definition).expect("the definition is built from constants")

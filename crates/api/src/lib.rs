@@ -35,6 +35,7 @@ pub mod nvidia;
 pub mod tinkerbell;
 pub mod topology;
 pub mod tpu;
+mod versions;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
@@ -88,6 +89,7 @@ pub fn storage_crds() -> Vec<CustomResourceDefinition> {
         dws::Servers::crd(),
         dws::Storage::crd(),
         dws::SystemConfiguration::crd(),
+        dws::SystemStatus::crd(),
         dws::Workflow::crd(),
         lustre::LustreFileSystem::crd(),
         nnf::NnfAccess::crd(),

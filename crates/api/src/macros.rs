@@ -185,11 +185,13 @@ macro_rules! scoped {
     };
 }
 
-/// Declares enums that are one word on the wire. The first variant is the default.
+/// Declares enums that are one word on the wire. The first variant is the default. A word that is
+/// repeated after `later` is accepted only by a kind's [later version](crate::versions).
 macro_rules! words {
     ($(
         $(#[$attr:meta])*
         pub enum $name:ident { $($(#[$variant_attr:meta])* $variant:ident = $word:literal,)* }
+        $(later $later:literal)?
     )*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
@@ -239,7 +241,11 @@ macro_rules! words {
             }
 
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({ "type": "string", "enum": [$($word),*] })
+                schemars::json_schema!({
+                    "type": "string",
+                    "enum": [$($word),*],
+                    $(($crate::versions::LATER_WORD): $later,)?
+                })
             }
         }
     )*};

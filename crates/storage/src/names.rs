@@ -33,6 +33,13 @@ pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
 /// scheduler that looks after unsaved results itself sets it to nothing.
 pub const KEPT_ANNOTATION: &str = "warren.internal/kept";
 
+/// On a Workflow whose scheduler fixes the job's environment before it asks for PreRun. The paths of
+/// its storage are then in `status.env` from Proposal on.
+pub const EARLY_PATHS_ANNOTATION: &str = "warren.internal/early-paths";
+
+/// On an NnfStorage, the storage nodes that its job was forced to go on without.
+pub const LEFT_OUT_ANNOTATION: &str = "warren.internal/left-out";
+
 /// On a SystemConfiguration, the generation that warren last wrote.
 pub const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
 

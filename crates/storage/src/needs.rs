@@ -12,7 +12,7 @@ use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance, Servers,
-    Storage, SystemConfiguration, Workflow,
+    Storage, SystemConfiguration, SystemStatus, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
@@ -53,6 +53,7 @@ fn operator() -> Rights {
         .on::<PersistentStorageInstance>("get list watch create patch delete status own")
         .on::<ClientMount>("list watch create patch delete")
         .on::<SystemConfiguration>("list watch create patch status own")
+        .on::<SystemStatus>("get list watch create")
         .on::<Storage>("list watch create patch status")
         .on::<LustreFileSystem>("list watch status")
         .on::<PersistentVolume>("list watch create patch delete")

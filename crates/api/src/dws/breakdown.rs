@@ -31,7 +31,10 @@ words! {
         AcrossServers = "AllocateAcrossServers",
         /// Exactly one allocation.
         SingleServer = "AllocateSingleServer",
+        /// One allocation on each storage node. warren never asks for it.
+        PerServer = "AllocatePerServer",
     }
+    later "AllocatePerServer"
 
     /// What a set of allocations is for.
     pub enum AllocationLabel {
@@ -99,6 +102,8 @@ model! {
             compute: Option<ComputeBreakdown>,
             /// Services that the scheduler should start on the computes.
             required_daemons: Vec<String>,
+            /// The same, as v1alpha7 calls it.
+            requires: Vec<String>,
             /// Why the directive could not be restated.
             error: Option<ResourceError>,
         }

@@ -68,7 +68,10 @@ words! {
         Drained = "Drained",
         /// None of these.
         Unknown = "Unknown",
+        /// Cut off from its storage. warren never says so.
+        Fenced = "Fenced",
     }
+    later "Fenced"
 
     /// The kind of drives in a storage node.
     pub enum StorageMedium {

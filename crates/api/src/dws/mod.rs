@@ -10,6 +10,7 @@ pub mod labels;
 mod persistent;
 mod placement;
 mod rule;
+mod system_status;
 mod workflow;
 mod workflow_rules;
 
@@ -20,12 +21,15 @@ pub use inventory::*;
 pub use persistent::*;
 pub use placement::*;
 pub use rule::*;
+pub use system_status::*;
 pub use workflow::*;
 
 /// The API group.
 pub const GROUP: &str = "dataworkflowservices.github.io";
 /// The version that these types read and write.
 pub const VERSION: &str = "v1alpha2";
+/// A version that is served as well, and has the same fields.
+pub const LATER_VERSION: &str = "v1alpha7";
 /// The group and version, as in a manifest.
 pub const API_VERSION: &str = "dataworkflowservices.github.io/v1alpha2";
 

@@ -43,7 +43,10 @@ words! {
         Active = "Active",
         /// On its way out.
         Destroying = "Destroying",
+        /// Usable, but in need of attention. warren never says so.
+        Degraded = "Degraded",
     }
+    later "Degraded"
 }
 
 model! {

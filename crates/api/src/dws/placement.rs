@@ -98,5 +98,9 @@ model! {
             /// Bytes, over all of its allocations: 0 before they are made and after they are freed.
             allocation_size: u64,
         }
+        defaulted {
+            /// Whether the node has made all of its file systems.
+            ready: bool = false,
+        }
     }
 }

@@ -117,6 +117,9 @@ model! {
         defaulted {
             /// With Teardown, asks drivers to drop unfinished copies.
             hurry: bool = false,
+            /// Ends the current state at once, without the nodes that have not finished it. It is
+            /// cleared when the next state begins.
+            force_ready: bool = false,
         }
     }
 
@@ -149,6 +152,20 @@ model! {
             ready_change: Option<MicroTime>,
             /// How long that state took, such as `1.503217s`.
             elapsed_time_last_state: String,
+            /// All that the directives name in `requires=`.
+            requires: Vec<String>,
+            /// Where another driver has put a token for the job. warren makes none.
+            workflow_token: Option<WorkflowToken>,
+        }
+    }
+
+    /// A Secret whose key `token` the scheduler passes to the job.
+    pub struct WorkflowToken {
+        required {
+            /// The Secret's name.
+            secret_name: String,
+            /// Its namespace.
+            secret_namespace: String,
         }
     }
 

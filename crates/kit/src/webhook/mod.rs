@@ -217,7 +217,13 @@ fn answer<K: Object>(
         let patch = amendments(object, |object| admit(object, old))?;
         Ok::<_, Box<dyn std::error::Error>>(allowed.clone().with_patch(patch)?)
     };
-    patched().unwrap_or_else(|refusal| allowed.deny(refusal)).into_review()
+    let response = patched().unwrap_or_else(|refusal| {
+        let mut denied = allowed.deny(refusal);
+        // By this Flux tells a user's mistake from a fault of the cluster.
+        denied.result.code = 403;
+        denied
+    });
+    response.into_review()
 }
 
 /// What `admit` changes in `object`.

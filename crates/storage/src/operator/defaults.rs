@@ -1,7 +1,7 @@
 //! What a cluster needs before its first job. An administrator's own objects are never replaced.
 
 use k8s_openapi::api::core::v1::Namespace;
-use warren_api::dws::RULE_NAMESPACE;
+use warren_api::dws::{RULE_NAMESPACE, SystemStatus};
 use warren_api::nnf::{
     BUILT_IN_COMMAND, CommandLines, DATA_MOVEMENT_NAMESPACE, NnfDataMovementProfile,
     NnfStorageProfile, PROFILE_NAMESPACE,
@@ -9,6 +9,7 @@ use warren_api::nnf::{
 use warren_kit::{Cache, Key, Pass, Result};
 
 use super::Operator;
+use super::inventory::system_key;
 use crate::directive::shipped;
 use crate::profiles::{self, Profile};
 
@@ -22,7 +23,9 @@ pub async fn create_missing(operator: &Operator) -> Result<()> {
     }
     // Together, since the API server holds each create for two seconds while a kind is new.
     let rules = shipped::rules();
+    let status = SystemStatus::default().with_metadata(system_key().metadata());
     tokio::try_join!(
+        operator.system_statuses.create_if_absent(&status),
         operator.rules.create_if_absent(&rules),
         offer(&operator.storage_profiles, storage_profile()),
         offer(&operator.movement_profiles, movement_profile()),

@@ -39,7 +39,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
-    RULE_NAMESPACE, Servers, Storage, SystemConfiguration, Workflow,
+    RULE_NAMESPACE, Servers, Storage, SystemConfiguration, SystemStatus, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
@@ -49,8 +49,9 @@ use warren_api::nnf::{
 };
 use warren_kit::{BriefNode, Cache, Cluster, Scope};
 
-pub use self::admission::admit_with;
+pub use self::admission::{admit, admit_with};
 pub(crate) use self::containers::mpi::MpiJob;
+pub use self::policies::all as policies;
 pub(crate) use self::policies::names as policy_names;
 use crate::fs_names::Registrar;
 use crate::names::SYSTEM_NAMESPACE;
@@ -93,6 +94,7 @@ struct Operator {
     worker_keys: Cache<Secret>,
     global_file_systems: Cache<LustreFileSystem>,
     systems: Cache<SystemConfiguration>,
+    system_statuses: Cache<SystemStatus>,
     storages: Cache<Storage>,
     nnf_nodes: Cache<NnfNode>,
     nodes: Cache<BriefNode>,
@@ -130,6 +132,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         worker_keys: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::All),
         systems: cluster.cache(Scope::All),
+        system_statuses: cluster.cache(system()),
         storages: cluster.cache(system()),
         nnf_nodes: cluster.cache(Scope::All),
         nodes: cluster.cache(Scope::All),

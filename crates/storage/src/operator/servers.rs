@@ -10,6 +10,7 @@ use warren_api::node_namespace;
 use warren_kit::{Meta, Pass, Result, time};
 
 use super::Operator;
+use super::allocation::unready_nodes;
 use super::ownership::children;
 use crate::names::finalizer;
 use crate::outcome::{hold, progress_is_due, release};
@@ -25,7 +26,9 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) 
     let servers = hold(&operator.servers, &servers, finalizer::SERVERS).await?;
     let blocks =
         storage.as_ref().map(|storage| children(&operator.block_storages, pass, &**storage));
-    let sets = allocated(&servers.spec, &blocks.unwrap_or_default());
+    let unready = storage.as_ref().map(|storage| unready_nodes(operator, pass, storage));
+    let is_ready = |node: &str| unready.as_ref().is_some_and(|unready| !unready.contains(node));
+    let sets = allocated(&servers.spec, &blocks.unwrap_or_default(), is_ready);
 
     let before = servers.status.clone().unwrap_or_default();
     let built = storage.as_ref().filter(|s| !s.is_deleting()).and_then(|s| s.status.as_ref());
@@ -46,7 +49,11 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) 
     Ok(())
 }
 
-fn allocated(spec: &ServersSpec, blocks: &[Arc<NnfNodeBlockStorage>]) -> Vec<AllocatedSet> {
+fn allocated(
+    spec: &ServersSpec,
+    blocks: &[Arc<NnfNodeBlockStorage>],
+    is_ready: impl Fn(&str) -> bool,
+) -> Vec<AllocatedSet> {
     let mut bytes = BTreeMap::<_, u64>::new();
     for block in blocks {
         let allocations = block.status.iter().flat_map(|status| &status.allocations);
@@ -56,7 +63,8 @@ fn allocated(spec: &ServersSpec, blocks: &[Arc<NnfNodeBlockStorage>]) -> Vec<All
     let sets = spec.allocation_sets.iter().map(|set| {
         let nodes = set.storage.iter().map(|node| {
             let bytes = bytes.get(&(Some(&set.label), &node_namespace(&node.name))).copied();
-            (node.name.clone(), AllocatedNode::default().with_allocation_size(bytes.unwrap_or(0)))
+            let figure = AllocatedNode::default().with_allocation_size(bytes.unwrap_or(0));
+            (node.name.clone(), figure.with_ready(is_ready(&node.name)))
         });
         AllocatedSet::default()
             .with_label(&set.label)

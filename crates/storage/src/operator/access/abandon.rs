@@ -1,18 +1,25 @@
 //! Going on without a compute that will not unmount. Its storage node cuts it off first, so that
 //! it cannot write to space that has passed to somebody else.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use warren_api::dws::ClientMount;
+use warren_api::dws::{ClientMount, SystemNodeStatus};
 use warren_api::nnf::NnfAccess;
 use warren_kit::{Key, Meta, Pass};
 
-use super::{attachment, is_unmounted};
+use super::{attachment, is_unmounted, plan};
+use crate::deadline;
 use crate::names::ABANDONED_ANNOTATION;
 use crate::operator::Operator;
+use crate::operator::inventory::system_key;
 use crate::operator::ownership::OnNode;
 use crate::operator::placement::Inventory;
 use crate::outcome::{Step, await_nodes};
+
+/// A compute that the scheduler has lost touch with may be alive, and writing out what it holds.
+const GRACE: Duration = Duration::from_secs(30);
 
 /// Of `clients`, which have been told to unmount, returns those that are still to be waited for.
 pub async fn sift(
@@ -24,9 +31,11 @@ pub async fn sift(
     let ignores_offline = access.spec.ignore_offline_computes && !clients.is_empty();
     let storages = if ignores_offline { operator.storages.all(pass) } else { Vec::new() };
     let inventory = Inventory::new(&storages);
+    let written_off = written_off(operator, pass, access, &clients);
     let (abandoned, awaited): (Vec<_>, Vec<_>) = clients.into_iter().partition(|client| {
         let is_dead = client.annotation(ABANDONED_ANNOTATION).is_some()
-            || inventory.is_offline(client.node());
+            || inventory.is_offline(client.node())
+            || written_off.contains(client.node());
         is_dead && !is_unmounted(client)
     });
 
@@ -54,4 +63,26 @@ pub async fn sift(
         }
     }
     Ok(awaited)
+}
+
+/// The computes that the scheduler has disabled, once they have had their time to unmount.
+fn written_off(
+    operator: &Operator,
+    pass: &Pass,
+    access: &NnfAccess,
+    clients: &[Arc<ClientMount>],
+) -> HashSet<String> {
+    let owing = || clients.iter().filter(|client| !is_unmounted(client));
+    if plan::computes_of(access).is_none() || owing().next().is_none() {
+        return HashSet::new();
+    }
+    let status = operator.system_statuses.get(pass, &system_key()).unwrap_or_default();
+    let is_disabled =
+        |node: &&str| status.data.nodes.get(*node) == Some(&SystemNodeStatus::Disabled);
+    let mut disabled: HashSet<_> =
+        owing().map(|client| client.node()).filter(is_disabled).map(String::from).collect();
+    if !pass.has_lasted("unmounts owed", GRACE.min(deadline::NODE.get())) {
+        disabled.clear();
+    }
+    disabled
 }

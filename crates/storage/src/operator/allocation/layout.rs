@@ -1,6 +1,6 @@
 //! How an NnfStorage divides among its nodes. All of it is pure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::nnf::labels::{ALLOCATION_SET, ALLOCATION_SET_OST0};
@@ -12,7 +12,9 @@ use warren_api::nnf::{
 use warren_kit::{Key, Meta};
 
 use crate::directive::capacity::LARGEST;
-use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, SMALLEST_LUSTRE_TARGET, finalizer, on_node};
+use crate::names::{
+    LEFT_OUT_ANNOTATION, MOST_ALLOCATIONS_ON_A_NODE, SMALLEST_LUSTRE_TARGET, finalizer, on_node,
+};
 use crate::operator::ownership::{OnNode, child_of};
 use crate::outcome::Fault;
 
@@ -97,7 +99,14 @@ pub fn shares(storage: &NnfStorage) -> Result<Vec<Share<'_>>, Error> {
             *appearance += 1;
         }
     }
+    let left_out: HashSet<_> = left_out(storage).collect();
+    shares.retain(|share| !left_out.contains(share.node));
     Ok(shares)
+}
+
+/// Nodes that stay in the spec, and are taken apart with the rest, but that nothing waits for or uses.
+pub fn left_out(storage: &NnfStorage) -> impl Iterator<Item = &str> {
+    storage.annotation(LEFT_OUT_ANNOTATION).into_iter().flat_map(|nodes| nodes.split(','))
 }
 
 pub fn allocations<'a>(shares: &'a [Share<'a>]) -> Vec<Allocation<'a>> {

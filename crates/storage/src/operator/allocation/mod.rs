@@ -5,21 +5,21 @@ pub mod layout;
 mod lustre;
 pub mod mgs;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::nnf::labels::{PINNED_STORAGE_PROFILE_NAME, PINNED_STORAGE_PROFILE_NAMESPACE};
 use warren_api::nnf::{
-    AllocationSetStatus, FileSystemType, LustreTargetSpec, NnfNodeStorage, NnfStorage,
-    NnfStorageProfileData, NnfStorageStatus,
+    AllocationSetStatus, FileSystemType, LustreTargetSpec, NnfNodeBlockStorage, NnfNodeStorage,
+    NnfStorage, NnfStorageProfileData, NnfStorageStatus,
 };
 use warren_kit::{Key, Meta, Pass, Result};
 
 use self::layout::Share;
 use super::Operator;
-use super::ownership::{OnNode, of_removal};
+use super::ownership::{OnNode, children, of_removal};
 use crate::names::finalizer;
 use crate::outcome::{Fault, Step, await_child, await_nodes, hold, publish, release};
 
@@ -117,18 +117,39 @@ async fn build(
 
     let wanted = shares.iter().map(Share::block_storage).collect();
     let blocks = operator.block_storages.apply_all(pass, OWNER_UID, wanted, |_, _| {}).await?;
-    let reports = blocks.iter().map(|b| b.report(b.status.as_ref().is_some_and(|s| s.ready)));
-    await_nodes(pass, "reserve space", reports)?;
+    let is_reserved = |block: &NnfNodeBlockStorage| block.status.as_ref().is_some_and(|s| s.ready);
+    let reserved =
+        await_nodes(pass, "reserve space", blocks.iter().map(|b| b.report(is_reserved(b))));
 
     let profile = profile_of(operator, pass, storage)?;
     let site = Site { operator, pass, storage, shares: &shares, profile: &profile };
-    match storage.spec.file_system_type {
-        FileSystemType::Lustre => lustre::build(&site, status).await,
-        _ => site.make(|_| true, &LustreTargetSpec::default()).await,
+    if storage.spec.file_system_type == FileSystemType::Lustre {
+        reserved?;
+        return lustre::build(&site, status).await;
     }
+    // No node waits for another, so that a scheduler can tell which of them are at fault.
+    let due: HashSet<_> = blocks.iter().filter(|b| is_reserved(b)).map(|b| b.key()).collect();
+    reserved.and(site.make(|share| due.contains(&share.key), &LustreTargetSpec::default()).await)
 }
 
-/// Storage whose space is reserved.
+/// The nodes of `storage` that lack a file system of it, or that it has left out.
+pub fn unready_nodes<'a>(
+    operator: &Operator,
+    pass: &Pass,
+    storage: &'a NnfStorage,
+) -> BTreeSet<&'a str> {
+    let made = children(&operator.node_storages, pass, storage);
+    let made: HashSet<_> = made.iter().filter(|it| is_made(it)).map(|it| it.key()).collect();
+    let shares = layout::shares(storage).unwrap_or_default();
+    let lacking = shares.iter().filter(|share| !made.contains(&share.key));
+    lacking.map(|share| share.node).chain(layout::left_out(storage)).collect()
+}
+
+fn is_made(made: &NnfNodeStorage) -> bool {
+    made.status.as_ref().is_some_and(|status| status.ready && status.error.is_none())
+}
+
+/// Storage that is being built.
 struct Site<'a> {
     operator: &'a Operator,
     pass: &'a Pass,
@@ -149,9 +170,6 @@ impl Site<'_> {
 }
 
 pub fn await_file_systems(pass: &Pass, made: &[Arc<NnfNodeStorage>]) -> Step {
-    let is_made = |n: &NnfNodeStorage| {
-        n.status.as_ref().is_some_and(|status| status.ready && status.error.is_none())
-    };
     await_nodes(pass, "make file systems", made.iter().map(|n| n.report(is_made(n))))
 }
 

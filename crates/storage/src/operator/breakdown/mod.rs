@@ -73,7 +73,8 @@ async fn for_job(
     Ok(DirectiveBreakdownStatus::default()
         .with_compute(plan::computes(labels, Some(&profile.data.lustre_storage), &key))
         .with_storage(to_place(Lifetime::Job, &key, sets))
-        .with_required_daemons(wanted.requires.clone()))
+        .with_required_daemons(wanted.requires.clone())
+        .with_requires(wanted.requires.clone()))
 }
 
 async fn for_creation(
@@ -113,7 +114,8 @@ fn for_use(
     let labels = servers.spec.allocation_sets.iter().map(|set| set.label.as_str());
     Ok(DirectiveBreakdownStatus::default()
         .with_compute(plan::computes(labels, None, &servers.key()))
-        .with_required_daemons(used.requires.clone()))
+        .with_required_daemons(used.requires.clone())
+        .with_requires(used.requires.clone()))
 }
 
 fn to_place(

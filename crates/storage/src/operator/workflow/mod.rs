@@ -2,8 +2,10 @@
 
 mod containers;
 mod destroy;
+mod forcing;
 mod job;
 mod mounts;
+mod moving;
 mod news;
 mod persistent;
 mod results;
@@ -19,11 +21,11 @@ use warren_api::dws::{Computes, DirectiveBreakdown, Workflow, WorkflowState, Wor
 use warren_api::reference_to;
 use warren_kit::{Error, Meta, Pass, Result, time};
 
-use self::job::{Job, profiled};
+use self::job::Job;
 use super::Operator;
 use super::ownership::{ensure, owned_by};
-use crate::directive::request::Request;
-use crate::names::finalizer;
+use crate::directive::request::{NewStorage, Request, Use};
+use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step, progress_is_due};
 
 pub fn hold(workflow: &mut Workflow) {
@@ -48,11 +50,17 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
 
     let before = status::current(&workflow);
     let mut after = before.clone();
+    // It was meant for the state in which it was set.
+    let is_forced = workflow.spec.force_ready && before.state == Some(state);
     status::enter(&mut after, state, &time::now());
     match provide_computes(job, &mut after).await {
         Ok(()) => {
             drive(job, state, &mut after).await;
             status::conclude(&mut after, &time::now());
+            if is_forced && !after.ready {
+                forcing::leave_out_laggards(job).await?;
+                status::force(&mut after, &time::now());
+            }
             if state == WorkflowState::Teardown && after.ready {
                 after.message = teardown::last_words(job);
             }
@@ -67,7 +75,8 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
     if workflow.status.as_ref() != Some(&after)
         && (status::is_urgent(&before, &after) || progress_is_due(pass))
     {
-        let written = operator.workflows.update(&workflow, |w| w.status = Some(after)).await?;
+        let renew = |w: &mut Workflow| (w.status, w.spec.force_ready) = (Some(after), is_forced);
+        let written = operator.workflows.update(&workflow, renew).await?;
         news::spread(&operator.workflows, &before, &written).await;
     }
     Ok(())
@@ -92,14 +101,21 @@ async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) 
         return record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
     }
 
+    for &position in &unfinished {
+        let index = status.drivers[position].dwd_index;
+        job.request(index).iter().for_each(|request| announce(job, index, request, status));
+    }
+    if state == WorkflowState::PreRun
+        && let outcome @ Err(_) = moving::follow_computes(job).await
+    {
+        return record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
+    }
+
     let mut outcomes = Vec::new();
     for &position in &unfinished {
         let index = status.drivers[position].dwd_index;
         outcomes.push(match job.request(index) {
-            Ok(request) => {
-                announce(job, index, &request, status);
-                advance(job, state, index, &request).await
-            }
+            Ok(request) => advance(job, state, index, &request).await,
             Err(mistake) => Err(mistake.into()),
         });
     }
@@ -119,16 +135,22 @@ fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut Workflow
     }
     let breakdown = job.key(index).reference::<DirectiveBreakdown>();
     let has_breakdown = !matches!(request, Request::Copy(_) | Request::Destroy { .. });
-    match status.state {
-        Some(WorkflowState::Proposal)
-            if has_breakdown && !status.directive_breakdowns.contains(&breakdown) =>
-        {
+    if status.state == Some(WorkflowState::Proposal) {
+        if has_breakdown && !status.directive_breakdowns.contains(&breakdown) {
             status.directive_breakdowns.push(breakdown);
         }
-        Some(WorkflowState::PreRun) => {
-            status.env.extend(request.variable(index).map(|name| (name, job.compute_path(index))));
+        if let Request::Scratch(NewStorage { requires, .. }) | Request::Use(Use { requires, .. }) =
+            request
+        {
+            status.requires.extend_from_slice(requires);
+            status.requires.sort();
+            status.requires.dedup();
         }
-        _ => {}
+    }
+    if status.state == Some(WorkflowState::PreRun)
+        || job.workflow.annotation(EARLY_PATHS_ANNOTATION).is_some()
+    {
+        status.env.extend(request.variable(index).map(|name| (name, job.compute_path(index))));
     }
 }
 
@@ -136,9 +158,7 @@ async fn advance(job: Job<'_>, state: WorkflowState, index: usize, request: &Req
     match (request, state) {
         (Request::Scratch(_), WorkflowState::Proposal) => setup::break_down(job, index).await,
         (Request::Scratch(scratch), WorkflowState::Setup) => {
-            let metadata = job.metadata(&job.key(index), index, finalizer::STORAGE);
-            setup::allocate(job, index, scratch.storage_type, profiled(metadata, job.key(index)))
-                .await
+            setup::allocate_scratch(job, index, scratch).await
         }
         (Request::Scratch(_), _) => mounts::advance(job, state, index).await,
         (Request::Create(wanted), _) => persistent::create(job, state, index, wanted).await,

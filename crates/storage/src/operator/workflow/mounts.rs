@@ -1,5 +1,7 @@
 //! Mounting the storage of a `jobdw` or a `persistentdw`, on computes and on storage nodes.
 
+use std::sync::Arc;
+
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ComputeNode, Computes, MountState, WorkflowState};
 use warren_api::nnf::labels::{TEARDOWN_STATE, set_teardown_state};
@@ -31,8 +33,8 @@ pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize) -> Step {
         WorkflowState::PreRun => {
             unmount_if_due(job, index, Clients::Servers).await?;
             let storage = job.storage(index)?;
-            if job.operator.accesses.get(job.pass, &key(job, index, Clients::Computes)).is_none() {
-                await_computes(job, &storage).await?;
+            if !is_begun(job, index, Clients::Computes) {
+                await_users(job, &storage).await?;
             }
             let on_computes = mount(job, index, Clients::Computes).await;
             match is_shareable(&storage) {
@@ -78,7 +80,8 @@ fn end_of_servers_mount(
     storage: &NnfStorage,
 ) -> (AccessEnd, WorkflowState) {
     match job.workflow.spec.desired_state {
-        WorkflowState::DataIn if !is_shareable(storage) => {
+        // Storage that has had to move is staged in during PreRun.
+        WorkflowState::DataIn | WorkflowState::PreRun if !is_shareable(storage) => {
             (AccessEnd::PreRun, WorkflowState::PreRun)
         }
         _ if is_staged_out(job, index) => (AccessEnd::Teardown, WorkflowState::Teardown),
@@ -147,6 +150,11 @@ async fn unmount_if_due(job: Job<'_>, index: usize, clients: Clients) -> Step {
     await_access(&*accesses.update(&access, unmount).await?)
 }
 
+/// Whether `clients` have been told to mount the storage.
+pub fn is_begun(job: Job<'_>, index: usize, clients: Clients) -> bool {
+    job.operator.accesses.get(job.pass, &key(job, index, clients)).is_some()
+}
+
 pub fn is_mounted(job: Job<'_>, index: usize, clients: Clients) -> bool {
     job.operator.accesses.get(job.pass, &key(job, index, clients)).is_some_and(|access| {
         access.label(OWNER_UID) == Some(job.workflow.uid())
@@ -161,20 +169,25 @@ fn await_access(access: &NnfAccess) -> Step {
     await_child(access, status.ready, status.error, &status.waiting_for)
 }
 
-/// Succeeds once the job's computes are known.
-pub async fn await_computes(job: Job<'_>, storage: &NnfStorage) -> Step {
+/// Succeeds once the computes that are to use `storage` are known.
+pub async fn await_users(job: Job<'_>, storage: &NnfStorage) -> Step {
+    let servers = job.operator.servers.get(job.pass, &storage.key());
+    let is_ours = servers.is_some_and(|servers| servers.annotation(PLACED_BY_WARREN).is_some());
+    await_computes(job, is_ours).await.map(drop)
+}
+
+/// A scheduler that places storage itself has to have named them by now.
+pub async fn await_computes(job: Job<'_>, is_placed_by_warren: bool) -> Step<Arc<Computes>> {
     let operator = job.operator;
     let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
     if !computes.data.is_empty() {
-        return Ok(());
+        return Ok(computes);
     }
-    let servers = operator.servers.get(job.pass, &storage.key());
-    if servers.is_some_and(|servers| servers.annotation(PLACED_BY_WARREN).is_some()) {
+    if is_placed_by_warren {
         let storages = operator.storages.all(job.pass);
         if let Some(only) = Inventory::new(&storages).only_compute() {
             let fill_in = |c: &mut Computes| c.data = vec![ComputeNode::default().with_name(only)];
-            operator.computes.update(&computes, fill_in).await?;
-            return Ok(());
+            return Ok(operator.computes.update(&computes, fill_in).await?);
         }
         if !job.pass.has_lasted("no computes", deadline::NODE.get()) {
             let reason =

@@ -11,7 +11,8 @@ use warren_api::nnf::{
 };
 use warren_kit::{Key, Meta};
 
-use super::job::{Deleted, Job};
+use super::job::{Deleted, Job, profiled};
+use crate::directive::request::NewStorage;
 use crate::names::finalizer;
 use crate::operator::allocation::{self, mgs};
 use crate::operator::ownership::ensure;
@@ -21,6 +22,8 @@ use crate::outcome::{Step, await_child};
 
 /// On a Servers that warren filled in because the scheduler did not.
 pub const PLACED_BY_WARREN: &str = "warren.internal/placed";
+/// Its value if the job's computes were not known then.
+pub const GUESSED: &str = "guessed";
 
 pub async fn break_down(job: Job<'_>, index: usize) -> Step {
     let spec = DirectiveBreakdownSpec::default()
@@ -31,6 +34,11 @@ pub async fn break_down(job: Job<'_>, index: usize) -> Step {
     let breakdown = ensure(&job.operator.breakdowns, job.pass, wanted).await?;
     let status = breakdown.status.clone().unwrap_or_default();
     await_child(&*breakdown, status.ready, status.error, "")
+}
+
+pub async fn allocate_scratch(job: Job<'_>, index: usize, scratch: &NewStorage) -> Step {
+    let metadata = job.metadata(&job.key(index), index, finalizer::STORAGE);
+    allocate(job, index, scratch.storage_type, profiled(metadata, job.key(index))).await
 }
 
 /// Succeeds once the NnfStorage that `metadata` names is ready. The Servers and the pinned
@@ -75,7 +83,10 @@ async fn place(job: Job<'_>, index: usize, key: &Key) -> Step<Arc<Servers>> {
         let sets = inventory.place(wanted, &computes.data, promised)?;
         let fill_in = |servers: &mut Servers| {
             servers.spec.allocation_sets = sets;
-            servers.set_annotation(PLACED_BY_WARREN, "true");
+            servers.set_annotation(
+                PLACED_BY_WARREN,
+                if computes.data.is_empty() { GUESSED } else { "true" },
+            );
         };
         servers = operator.servers.update(&servers, fill_in).await?;
     }

@@ -60,11 +60,7 @@ pub fn record(entry: &mut DriverEntry, outcome: &Step, now: &MicroTime) {
 pub fn conclude(status: &mut WorkflowStatus, now: &MicroTime) {
     let entries = || status.drivers.iter().filter(|entry| Some(entry.watch_state) == status.state);
     if entries().all(|entry| entry.completed) {
-        let began = status.desired_state_change.as_ref().unwrap_or(now);
-        status.elapsed_time_last_state = time::go_duration(time::between(began, now));
-        (status.ready, status.ready_change) = (true, Some(now.clone()));
-        (status.status, status.message) = (Some(StateStatus::Completed), String::new());
-        return;
+        return complete(status, now, "");
     }
     // An unfinished entry is waited for, whatever else it says or omits.
     let rank = |entry: &DriverEntry| {
@@ -76,6 +72,18 @@ pub fn conclude(status: &mut WorkflowStatus, now: &MicroTime) {
     let message =
         speaker.map(|entry| format!("DW Directive {}: {}", entry.dwd_index, entry.message));
     (status.status, status.message) = (worst, message.unwrap_or_default());
+}
+
+/// Ends the state, whatever its entries say.
+pub fn force(status: &mut WorkflowStatus, now: &MicroTime) {
+    complete(status, now, "Forced Ready");
+}
+
+fn complete(status: &mut WorkflowStatus, now: &MicroTime, message: &str) {
+    let began = status.desired_state_change.as_ref().unwrap_or(now);
+    status.elapsed_time_last_state = time::go_duration(time::between(began, now));
+    (status.ready, status.ready_change) = (true, Some(now.clone()));
+    (status.status, status.message) = (Some(StateStatus::Completed), message.into());
 }
 
 /// Whether the change is one that a scheduler or another driver acts on, and not just progress.

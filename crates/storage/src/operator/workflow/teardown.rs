@@ -78,7 +78,7 @@ async fn release_storage(job: Job<'_>) -> Step {
     persistent::leave_all(job).await
 }
 
-async fn remove_accesses(job: Job<'_>) -> Step {
+pub async fn remove_accesses(job: Job<'_>) -> Step {
     for access in remove(&job.operator.accesses, job.pass, &**job.workflow).await? {
         let status = access.status.clone().unwrap_or_default();
         await_child(

@@ -132,7 +132,7 @@ async fn computes(job: Job<'_>) -> Step<Arc<Computes>> {
     let mut requests = Request::all(&job.workflow.spec.dw_directives);
     let mounted = requests.find(|(index, request)| request.variable(*index).is_some());
     let (index, _) = mounted.ok_or(placement::Error::NoComputes)?;
-    mounts::await_computes(job, &*job.storage(index)?).await?;
+    mounts::await_users(job, &*job.storage(index)?).await?;
     job.latest(cache, &key).await
 }
 

@@ -1,0 +1,95 @@
+//! Making a job's storage again beside its computes, if those turn out to be elsewhere.
+//!
+//! Slurm's stock plugin asks for Setup and DataIn before any node is chosen, so warren has to guess.
+//! Until the job has run, its storage holds only what was staged in, and that can be repeated.
+
+use warren_api::dws::{Computes, Servers, StorageType, WorkflowState};
+use warren_kit::Meta;
+
+use super::job::Job;
+use super::mounts::{self, Clients};
+use super::setup::{self, GUESSED, PLACED_BY_WARREN};
+use super::staging;
+use crate::directive::request::{Direction, Request};
+use crate::operator::ownership::{await_removal, remove};
+use crate::operator::placement::{self, Inventory, counts_by_node};
+use crate::operator::{allocation, movement};
+use crate::outcome::Step;
+
+/// On the job's Computes, from when the old storage is given up until the new has been staged in.
+const MOVING: &str = "warren.internal/moving";
+
+/// Succeeds once no storage of the job is in the wrong place for want of knowing its computes.
+pub async fn follow_computes(job: Job<'_>) -> Step {
+    let Job { operator, pass, workflow } = job;
+    let requests = Vec::from_iter(Request::all(&workflow.spec.dw_directives));
+    let is_moving = |computes: &Computes| computes.annotation(MOVING).is_some();
+    let is_settled = requests.iter().any(|(i, _)| mounts::is_begun(job, *i, Clients::Computes));
+    let guesses = requests.iter().filter_map(|(index, request)| {
+        let is_local =
+            matches!(request, Request::Scratch(it) if it.storage_type != StorageType::Lustre);
+        let servers = operator.servers.get(pass, &job.key(*index))?;
+        (is_local && servers.annotation(PLACED_BY_WARREN) == Some(GUESSED)).then_some(servers)
+    });
+    let guesses = Vec::from_iter(guesses.filter(|_| !is_settled));
+    if guesses.is_empty()
+        && !operator.computes.get(pass, &workflow.key()).is_some_and(|it| is_moving(&it))
+    {
+        return Ok(());
+    }
+    let mut computes = mounts::await_computes(job, !guesses.is_empty()).await?;
+
+    let storages = operator.storages.all(pass);
+    let inventory = Inventory::new(&storages);
+    let mut misplaced = Vec::new();
+    for servers in guesses {
+        let nodes = servers.spec.allocation_sets.iter().flat_map(|set| &set.storage);
+        let counts = counts_by_node(nodes.map(|node| (&*node.name, node.allocation_count)));
+        match inventory.check_attached(counts, &computes.data) {
+            Err(placement::Error::NoAllocationFor(_)) => misplaced.push(servers),
+            checked => checked?,
+        }
+    }
+    if !misplaced.is_empty() {
+        computes =
+            operator.computes.update(&computes, |it| it.set_annotation(MOVING, "true")).await?;
+        let copies = remove(&operator.movements, pass, &**workflow).await?;
+        await_removal(pass, "stop copying", &movement::on_nodes(operator, pass, &copies))?;
+        super::teardown::remove_accesses(job).await?;
+        for servers in misplaced {
+            if let Some(storage) = operator.nnf_storages.get(pass, &servers.key()) {
+                operator.nnf_storages.delete(&storage).await?;
+            }
+            allocation::await_gone(operator.nnf_storages.get(pass, &servers.key()).as_slice())?;
+            operator.servers.update(&servers, forget_guess).await?;
+        }
+    }
+    if is_moving(&computes) {
+        repeat_earlier_states(job, &requests).await?;
+        operator.computes.update(&computes, |it| it.remove_annotation(MOVING)).await?;
+    }
+    Ok(())
+}
+
+fn forget_guess(servers: &mut Servers) {
+    servers.spec.allocation_sets.clear();
+    servers.remove_annotation(PLACED_BY_WARREN);
+}
+
+async fn repeat_earlier_states(job: Job<'_>, requests: &[(usize, Request)]) -> Step {
+    let mut outcomes = Vec::new();
+    for (index, request) in requests {
+        if let Request::Scratch(scratch) = request {
+            outcomes.push(setup::allocate_scratch(job, *index, scratch).await);
+        }
+    }
+    outcomes.drain(..).collect::<Step>()?;
+    for (index, request) in requests {
+        if let Request::Copy(copy) = request
+            && copy.direction == Direction::In
+        {
+            outcomes.push(staging::advance(job, WorkflowState::DataIn, *index, copy).await);
+        }
+    }
+    outcomes.into_iter().collect()
+}
