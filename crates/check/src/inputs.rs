@@ -41,6 +41,8 @@ fn walk(folder: &Path, sources: &mut Vec<Source>) {
         }
     };
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    // kustomize's own file need not say what it is.
+    entries.retain(|entry| entry.path().file_stem() != Some("kustomization".as_ref()));
     entries.sort_by_key(fs::DirEntry::file_name);
     for path in entries.iter().map(fs::DirEntry::path) {
         if path.is_dir() && !path.is_symlink() {

@@ -60,6 +60,7 @@ pub fn it_takes_folders_and_standard_input() {
         ("site/build.sh", "make\n"),
         ("site/notes.txt", MISSPELT.trim_start_matches("#!/bin/sh\n")),
         ("site/.hidden/broken.yaml", "["),
+        ("site/kustomization.yaml", "resources: [a.yml]"),
         ("empty/README", "nothing"),
         ("twice.yaml", &workflow().replace("jobID: 7", "jobID: 7\n  jobID: 8")),
     ]);

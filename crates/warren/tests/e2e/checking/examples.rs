@@ -63,6 +63,8 @@ pub fn storage_runs_its_job_and_its_profiles(cluster: &Cluster) {
 }
 
 pub fn features_label_the_node_and_the_gpu_policy_turns_ready(cluster: &Cluster) {
+    // An earlier test may have shown it a made-up machine.
+    cluster.restart(&format!("agent-{}", cluster.node()), &[]);
     let node = format!("Node//{}", cluster.node());
     let kernel = |node: &Value| node["metadata"]["labels"]["example.com/kernel"].clone();
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
