@@ -24,10 +24,7 @@ pub fn account_user(namespace: &str, account: &str) -> String {
 
 /// The objects in warren's own namespace.
 pub fn accounts(namespace: &str) -> Vec<Value> {
-    let accounts = [OPERATOR, AGENT].map(|name| {
-        let metadata = json!({ "name": name, "namespace": namespace });
-        json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata })
-    });
+    let accounts = [OPERATOR, AGENT].map(|name| service_account(namespace, name));
     let election = Rights::default()
         .on::<Lease>("create")
         .on_named::<Lease>(vec![OPERATOR.into()], "get list watch patch");
@@ -66,6 +63,22 @@ pub fn of(family: Family, namespace: &str) -> Vec<Value> {
 pub fn without_pods(family: Family) -> Vec<Value> {
     let name = format!("{AGENT}-local-{family}");
     grant(None, &name, &family.needs().agent_in_pod, &[agent_group()])
+}
+
+/// An account for a scheduler whose jobs are in `namespace`, with rights there and everywhere.
+pub fn scheduler(namespace: &str, name: &str, there: &Rights, everywhere: &Rights) -> Vec<Value> {
+    let to = [account(namespace, name)];
+    [
+        vec![service_account(namespace, name)],
+        grant(Some(namespace), name, there, &to),
+        grant(None, &format!("{name}-{namespace}"), everywhere, &to),
+    ]
+    .concat()
+}
+
+fn service_account(namespace: &str, name: &str) -> Value {
+    let metadata = json!({ "name": name, "namespace": namespace });
+    json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata })
 }
 
 /// A role and its binding, which hold in `namespace` or else everywhere.

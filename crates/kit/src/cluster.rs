@@ -97,7 +97,7 @@ impl Cluster {
         }
     }
 
-    /// [`Cache::install`] for an object of any built-in kind that has no namespace.
+    /// [`Cache::install`] for an object of any built-in kind.
     pub async fn install(&self, object: &Value) -> Result<()> {
         let (typed, key) = (
             TypeMeta::deserialize(object)?,
@@ -106,7 +106,10 @@ impl Cluster {
         let (group, version) =
             typed.api_version.rsplit_once('/').unwrap_or(("", &typed.api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &typed.kind));
-        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let api = match &*key.namespace {
+            "" => Api::<DynamicObject>::all_with(self.client.clone(), &resource),
+            namespace => Api::namespaced_with(self.client.clone(), namespace, &resource),
+        };
         let sent =
             api.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await;
         sent.map(drop).map_err(|error| Error::of_request(error, &typed.kind, &key))

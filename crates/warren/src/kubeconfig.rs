@@ -23,15 +23,7 @@ pub async fn print(arguments: Kubeconfig) -> Result<()> {
         "{node:?} is not the name of a node"
     );
     let config = configuration(arguments.kubeconfig.as_deref()).await?;
-    let mut cluster =
-        json!({ "server": arguments.server.unwrap_or_else(|| config.cluster_url.to_string()) });
-    if let Some(authorities) = &config.root_cert {
-        let bundle: String = authorities.iter().map(|der| pem(der)).collect();
-        cluster["certificate-authority-data"] = BASE64_STANDARD.encode(bundle).into();
-    }
-    if let Some(name) = &config.tls_server_name {
-        cluster["tls-server-name"] = name.as_str().into();
-    }
+    let cluster = kubeconfig::cluster(&config, arguments.server);
     let (key, request) = pki::request(&agent_user(node), AGENT_GROUP)?;
     let certificate = certify(config.try_into()?, &request).await?;
     let user = kubeconfig::user(certificate, key.into_bytes());
@@ -73,9 +65,4 @@ async fn certify(client: kube::Client, request: &str) -> Result<Vec<u8>> {
             agent_user("NODE")
         )
     })?
-}
-
-fn pem(certificate: &[u8]) -> String {
-    let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }

@@ -61,6 +61,11 @@ impl Target {
         self.client.clone()
     }
 
+    pub async fn configuration(&self) -> Result<kube::Config> {
+        let kubeconfig = self.local.as_ref().map(|(folder, _)| folder.kubeconfig());
+        Ok(warren_kit::configuration(kubeconfig.as_deref()).await?)
+    }
+
     pub fn nodes(&self) -> Nodes {
         Nodes::new(self.client.clone())
     }

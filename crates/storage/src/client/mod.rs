@@ -11,13 +11,16 @@ use serde_json::json;
 use tokio::time::timeout;
 use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
-    ComputeNode, Computes, DriverStatus, StateStatus, Workflow, WorkflowSpec, WorkflowState,
+    ComputeNode, Computes, DriverStatus, ErrorType, StateStatus, StorageType, Workflow,
+    WorkflowSpec, WorkflowState,
 };
 use warren_api::nnf::NnfDataMovement;
 use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 
-use crate::names::KEPT_ANNOTATION;
+pub use self::persistent::Share;
+use crate::directive::request::Request;
+use crate::names::{EARLY_PATHS_ANNOTATION, KEPT_ANNOTATION};
 
 /// How long the cluster may take to answer at first.
 pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
@@ -42,6 +45,13 @@ pub enum Error {
     Withdrawn,
     #[error(transparent)]
     Api(#[from] warren_kit::Error),
+}
+
+impl Error {
+    /// Whether the cluster is away, so that the same step may work later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unattended(_)) || matches!(self, Self::Api(error) if error.is_outage())
+    }
 }
 
 pub struct Job {
@@ -87,10 +97,28 @@ impl Job {
         self.workflows.get(&Pass::default(), &self.key).ok_or_else(|| Error::Gone(self.key.clone()))
     }
 
+    /// For a scheduler that sees to unsaved results itself: they stay with the workflow, whose
+    /// stage-out can be repeated.
     pub async fn submit(&self, spec: WorkflowSpec) -> Result<(), Error> {
+        self.create(spec, |workflow| workflow.set_annotation(KEPT_ANNOTATION, "")).await
+    }
+
+    /// For a scheduler that has to know the job's paths before it has chosen the computes.
+    pub async fn submit_early(&self, spec: WorkflowSpec, label: (&str, &str)) -> Result<(), Error> {
+        let mark = |workflow: &mut Workflow| {
+            workflow.set_annotation(EARLY_PATHS_ANNOTATION, "true");
+            workflow.set_label(label.0, label.1);
+        };
+        self.create(spec, mark).await
+    }
+
+    async fn create(
+        &self,
+        spec: WorkflowSpec,
+        mark: impl FnOnce(&mut Workflow),
+    ) -> Result<(), Error> {
         let mut workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
-        // Results that are not saved stay with the workflow, whose stage-out can be repeated.
-        workflow.set_annotation(KEPT_ANNOTATION, "");
+        mark(&mut workflow);
         match self.workflows.create(&workflow).await {
             Ok(_) => {
                 // The reply is in the cache at once, unless a listing came in between.
@@ -112,11 +140,12 @@ impl Job {
         }
     }
 
-    /// Names the job's compute. The operator puts the storage beside it.
-    pub async fn run_on(&self, compute: &str) -> Result<(), Error> {
+    /// Names the job's computes. The operator puts the storage beside them.
+    pub async fn run_on(&self, names: &[String]) -> Result<(), Error> {
         let computes = patiently(|| self.computes.fetch(&self.key)).await?;
         let computes = computes.ok_or_else(|| Error::Gone(self.key.clone()))?;
-        let fields = json!({ "data": [ComputeNode::default().with_name(compute)] });
+        let nodes = Vec::from_iter(names.iter().map(|name| ComputeNode::default().with_name(name)));
+        let fields = json!({ "data": nodes });
         patiently(|| self.computes.merge(&computes, fields.clone())).await?;
         Ok(())
     }
@@ -125,7 +154,7 @@ impl Job {
     pub async fn reach(
         &self,
         state: WorkflowState,
-        mut tell: impl FnMut(News),
+        tell: impl FnMut(News),
     ) -> Result<Arc<Workflow>, Error> {
         let workflow = self.workflow()?;
         if is_withdrawn(&workflow, state) {
@@ -134,6 +163,27 @@ impl Job {
             let fields = json!({ "spec": { "desiredState": state } });
             patiently(|| self.workflows.merge(&workflow, fields.clone())).await?;
         }
+        self.await_state(state, tell).await
+    }
+
+    /// Like [`Self::reach`], when it is for somebody else to ask.
+    pub async fn witness(&self, state: WorkflowState) -> Result<Arc<Workflow>, Error> {
+        wait_for(|pass| {
+            let workflow = self.workflows.get(pass, &self.key);
+            let is_early = |it: Arc<Workflow>| it.spec.desired_state < state && !it.is_deleting();
+            (!workflow.is_some_and(is_early) || pass.has_lasted("unasked", LONGEST_OUTAGE))
+                .then_some(())
+        })
+        .await;
+        self.await_state(state, |_| {}).await
+    }
+
+    /// Waits until `state`, which has been asked for, is reached or cannot be.
+    async fn await_state(
+        &self,
+        state: WorkflowState,
+        mut tell: impl FnMut(News),
+    ) -> Result<Arc<Workflow>, Error> {
         let patience =
             if state <= WorkflowState::PreRun { PATIENCE_BEFORE_RUN } else { PATIENCE_AFTER_RUN };
         wait_for(|pass| {
@@ -166,6 +216,14 @@ impl Job {
         .await
     }
 
+    /// Whether the job has failed in a way that only its owner can mend.
+    pub fn has_users_error(&self) -> Result<bool, Error> {
+        let (workflow, mark) = (self.workflow()?, format!("{} error: ", ErrorType::User));
+        let mut entries = workflow.status.iter().flat_map(|status| &status.drivers);
+        Ok(entries
+            .any(|it| it.status == Some(DriverStatus::Error) && it.message.starts_with(&mark)))
+    }
+
     /// Deletes the workflow. The operator takes down whatever is left, even if nobody waits.
     pub async fn delete(&self) -> Result<(), Error> {
         match self.workflow() {
@@ -178,6 +236,16 @@ impl Job {
         let gone = wait_for(|pass| self.workflows.get(pass, &self.key).is_none().then_some(()));
         timeout(LONGEST_OUTAGE, gone).await.map_err(|_| Error::Unattended(LONGEST_OUTAGE))
     }
+}
+
+/// Whether all of a job's storage is its own Lustre, which every compute can mount. Persistent
+/// storage does not count, so that a job in the queue keeps nobody else from it.
+pub fn is_independent_of_computes(directives: &[String]) -> bool {
+    Request::all(directives).all(|(_, request)| match request {
+        Request::Scratch(scratch) => scratch.storage_type == StorageType::Lustre,
+        Request::Copy(_) => true,
+        _ => false,
+    })
 }
 
 /// For a request that is safe to repeat.
@@ -203,4 +271,20 @@ fn failure(workflow: &Workflow, state: WorkflowState) -> Error {
     let directive =
         blamed.and_then(|entry| workflow.spec.dw_directives.get(entry.dwd_index)).cloned();
     Error::Failed { state, message: status.message, directive }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_jobs_own_lustre_can_be_made_before_it_has_computes() {
+        let with = |other: &str| {
+            let lustre = "#DW jobdw type=lustre capacity=1GiB name=aa".into();
+            is_independent_of_computes(&[lustre, format!("#DW {other}")])
+        };
+        assert!(with("copy_in source=/x destination=$DW_JOB_aa"));
+        assert!(!with("jobdw type=xfs capacity=1GiB name=bb"));
+        assert!(!with("persistentdw name=bb"));
+    }
 }

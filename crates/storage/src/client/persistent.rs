@@ -1,6 +1,6 @@
 //! What a scheduler has to mind about persistent storage.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde_json::json;
 use warren_api::dws::{PersistentStorageInstance, Servers, Storage, StorageType, WorkflowState};
@@ -10,6 +10,15 @@ use super::{Error, Job};
 use crate::directive::request::Request;
 use crate::names::storage_of;
 
+/// What one storage node holds of a job's node-local persistent storage.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Share {
+    /// How many computes can use it at once.
+    pub allocations: usize,
+    /// The computes that are attached to the node.
+    pub computes: Vec<String>,
+}
+
 impl Job {
     /// Leaves those of `computes` that can reach all the persistent storage in `directives`.
     pub async fn narrow(
@@ -17,41 +26,63 @@ impl Job {
         computes: &mut Vec<String>,
         directives: &[String],
     ) -> Result<(), Error> {
+        let shares = self.shares(directives).await?.unwrap_or_default();
+        let is_attached = |compute: &String| shares.iter().any(|it| it.computes.contains(compute));
+        // What is wrong with a directive is for the operator to say.
+        if computes.iter().any(is_attached) {
+            computes.retain(is_attached);
+        }
+        Ok(())
+    }
+
+    /// The storage nodes that hold part of every node-local persistent storage in `directives`, or
+    /// nothing if there is no such storage.
+    pub async fn shares(&mut self, directives: &[String]) -> Result<Option<Vec<Share>>, Error> {
         let instances = self.cluster.cache::<PersistentStorageInstance>(Scope::Unwatched);
         let placements = self.cluster.cache::<Servers>(Scope::Unwatched);
         let storages = self.cluster.cache::<Storage>(Scope::Unwatched);
+        let mut common = None::<BTreeMap<String, usize>>;
         for (_, request) in Request::all(directives) {
             let Request::Use(used) = request else { continue };
-            // What is wrong with a directive is for the operator to say.
             let instance = instances.fetch(&Key::new(&self.key.namespace, used.name)).await?;
             let local = instance.filter(|instance| instance.spec.fs_type != StorageType::Lustre);
             let Some(servers) = local.and_then(|i| i.status.as_ref()?.servers.clone()) else {
                 continue;
             };
             let servers = placements.fetch(&Key::from(&servers)).await?;
-            let mut attached = BTreeSet::new();
-            for node in
-                servers.iter().flat_map(|s| &s.spec.allocation_sets).flat_map(|set| &set.storage)
-            {
-                let status =
-                    storages.fetch(&storage_of(&node.name)).await?.and_then(|s| s.status.clone());
-                attached.extend(status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name));
+            let sets = servers.iter().flat_map(|servers| &servers.spec.allocation_sets);
+            let mut counts = BTreeMap::<String, usize>::new();
+            for node in sets.flat_map(|set| &set.storage) {
+                *counts.entry(node.name.clone()).or_default() += node.allocation_count;
             }
-            if computes.iter().any(|compute| attached.contains(compute)) {
-                computes.retain(|compute| attached.contains(compute));
-            }
+            common.get_or_insert_with(|| counts.clone()).retain(|node, fewest| {
+                *fewest = counts.get(node).map_or(0, |count| *count.min(fewest));
+                *fewest > 0
+            });
         }
-        Ok(())
+        let Some(common) = common else { return Ok(None) };
+        let mut shares = Vec::new();
+        for (node, allocations) in common {
+            let status = storages.fetch(&storage_of(&node)).await?.and_then(|s| s.status.clone());
+            let computes = status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name);
+            shares.push(Share { allocations, computes: computes.collect() });
+        }
+        Ok(Some(shares))
     }
 
     /// Tells the operator that the job has failed, if it was to destroy persistent storage.
     pub async fn call_off_destruction(&self) -> Result<(), Error> {
-        let workflow = self.workflow()?;
-        let mut requests = Request::all(&workflow.spec.dw_directives);
-        if requests.any(|(_, request)| matches!(request, Request::Destroy { .. })) {
+        if self.is_destructive()? {
             let spec = json!({ "desiredState": WorkflowState::Teardown, "hurry": true });
-            self.workflows.merge(&workflow, json!({ "spec": spec })).await?;
+            self.workflows.merge(&*self.workflow()?, json!({ "spec": spec })).await?;
         }
         Ok(())
+    }
+
+    /// Whether the job is to destroy persistent storage.
+    pub fn is_destructive(&self) -> Result<bool, Error> {
+        let workflow = self.workflow()?;
+        let mut requests = Request::all(&workflow.spec.dw_directives);
+        Ok(requests.any(|(_, request)| matches!(request, Request::Destroy { .. })))
     }
 }

@@ -12,7 +12,7 @@ use warren_kit::{Meta, Pass, wait_for};
 
 use super::{Error, Job, is_withdrawn};
 use crate::directive::Directive;
-use crate::directive::request::Direction;
+use crate::directive::request::{Direction, Request};
 use crate::names::KEPT_ANNOTATION;
 use crate::saved::{is_safe, is_stage_out_barred};
 
@@ -35,16 +35,40 @@ impl Job {
     /// Whether Teardown now might destroy results that the job asked to keep. It is safe only if
     /// each `copy_out` is known to have succeeded, or to have had nothing to copy.
     pub async fn has_unsaved_results(&self) -> bool {
+        !self.unsaved_copies().await.is_empty()
+    }
+
+    /// Has Teardown keep, as persistent storage, each `jobdw` that has unsaved results.
+    pub async fn keep_unsaved_results(&self) -> Result<(), Error> {
+        let workflow = self.workflow()?;
+        let directives = &workflow.spec.dw_directives;
+        let request = |index: usize| Request::parse(directives.get(index)?, directives).ok();
+        let scratches = self.unsaved_copies().await.into_iter().filter_map(|index| {
+            let Request::Copy(copy) = request(index)? else { return None };
+            let source = copy.source.directive()?;
+            matches!(request(source)?, Request::Scratch(_)).then(|| source.to_string())
+        });
+        let kept = Vec::from_iter(BTreeSet::from_iter(scratches)).join(",");
+        if !kept.is_empty() {
+            let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: kept } } });
+            self.workflows.merge(&workflow, fields).await?;
+        }
+        Ok(())
+    }
+
+    async fn unsaved_copies(&self) -> Vec<usize> {
         if !self.workflow().is_ok_and(|workflow| !is_withdrawn(&workflow, WorkflowState::DataOut)) {
-            return false;
+            return Vec::new();
         }
         let movements = self.finished_movements(WorkflowState::DataOut).await;
-        self.copy_directives(WorkflowState::DataOut).into_iter().any(|index| {
+        let mut copies = self.copy_directives(WorkflowState::DataOut);
+        copies.retain(|index| {
             let index = index.to_string();
             let own: Vec<_> =
                 movements.iter().filter(|m| m.label(DIRECTIVE_INDEX) == Some(&index)).collect();
             own.is_empty() || !own.iter().all(|movement| is_safe(movement))
-        })
+        });
+        copies
     }
 
     /// Where storage nodes have the file systems mounted whose copies did not succeed. The whole

@@ -118,7 +118,7 @@ impl Scheduler {
         let (target, job, compute) = (&self.target, &self.job, &self.compute);
         let steps = async {
             reach(target, job, WorkflowState::Proposal).await?;
-            job.run_on(compute).await?;
+            job.run_on(std::slice::from_ref(compute)).await?;
             for state in [WorkflowState::Setup, WorkflowState::DataIn, WorkflowState::PreRun] {
                 reach(target, job, state).await?;
             }

@@ -16,7 +16,7 @@ pub fn the_crds_install_with_plain_kubectl(cluster: &Cluster) {
             .arg(cluster.data("cache"))
             .args(["apply", "-f"])
             .arg(cluster.data("crds"));
-        assert_eq!(Ran::from_running(&mut kubectl).ends(0).stdout.lines().count(), 34);
+        assert_eq!(Ran::from_running(&mut kubectl).ends(0).stdout.lines().count(), 35);
     }
 }
 
@@ -115,6 +115,7 @@ pub fn another_drivers_entry_holds_the_state(cluster: &Cluster) {
     };
     report(json!({ "status": "Error", "message": "none left" }));
     assert_eq!(job.outcome("Setup")["message"], "DW Directive 0: none left");
+    cluster.blames(&job.path, ["Workflow/", "none left (from the driver site)", "not warren's"]);
     // Empty strings, which our own types would leave out.
     report(json!({ "status": "Completed", "completed": true, "message": "", "error": "" }));
     cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);

@@ -1,7 +1,40 @@
 //! Slurm and Flux.
 
+mod flux;
+mod site;
+mod slurm;
+mod stock_plugin;
+mod versions;
+
 use libtest_mimic::Trial;
+use warren_storage::node::pool::obstacle_to_file_pool;
+
+use crate::{on_impatient, on_rack, on_single};
 
 pub fn trials() -> Vec<Trial> {
-    Vec::new()
+    let mut trials = Vec::from(trials![on_rack;
+        flux::release_0_21_takes_a_job_through,
+        flux::release_0_36_takes_a_job_through,
+        versions::an_object_reads_back_whole_in_the_other,
+    ]);
+    let privileged = trials![on_impatient; flux::release_0_36_goes_on_without_dead_nodes];
+    trials.extend(privileged.map(|it| it.with_ignored_flag(obstacle_to_file_pool().is_some())));
+
+    let obstacle = site::obstacle();
+    if let Some(obstacle) = obstacle {
+        assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI, but {obstacle}");
+        eprintln!("Skipping the tests on Slurm: {obstacle}");
+    }
+    let on_one = trials![on_single;
+        slurm::a_script_is_checked_staged_run_and_torn_down,
+        slurm::a_job_can_be_cancelled_in_any_state,
+        slurm::a_failure_is_explained_and_loses_nothing,
+    ];
+    let on_several = trials![on_rack;
+        slurm::storage_follows_the_nodes_and_jobs_follow_persistent_storage,
+        stock_plugin::the_prologs_supply_nodes_and_variables,
+    ];
+    let on_slurm = on_one.into_iter().chain(on_several);
+    trials.extend(on_slurm.map(|trial| trial.with_ignored_flag(obstacle.is_some())));
+    trials
 }

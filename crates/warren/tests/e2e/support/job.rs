@@ -41,11 +41,14 @@ impl<'a> Job<'a> {
     pub fn submit_as(cluster: &'a Cluster, name: &str, user: u32, directives: &[&str]) -> Self {
         let directives: Vec<_> =
             directives.iter().map(|line| format!("#DW {}", cluster.expand(line))).collect();
-        let path = format!("Workflow/default/{name}");
-        let mut manifest = Self::manifest(&directives);
+        let (job, mut manifest) = (Self::existing(cluster, name), Self::manifest(&directives));
         manifest["spec"]["userID"] = json!(user);
-        cluster.api.create(&path, manifest).unwrap();
-        Self { cluster, name: name.into(), path }
+        cluster.api.create(&job.path, manifest).unwrap();
+        job
+    }
+
+    pub fn existing(cluster: &'a Cluster, name: &str) -> Self {
+        Self { cluster, name: name.into(), path: format!("Workflow/default/{name}") }
     }
 
     pub fn run_on(&self, computes: &[&str]) {
@@ -137,6 +140,7 @@ impl<'a> Job<'a> {
         self.ask(state);
         let status = self.outcome(state);
         assert_eq!(status["status"], "Error", "{status}");
+        self.cluster.explains_failure(&self.path);
         status["message"].as_str().unwrap().into()
     }
 

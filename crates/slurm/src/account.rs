@@ -1,0 +1,53 @@
+//! Slurm's identity in the cluster. It can act for any user, so it gets no more than it needs.
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::{Api, PostParams};
+use serde_json::{Value, json};
+use warren_api::dws::{Computes, PersistentStorageInstance, Servers, Storage, Workflow};
+use warren_api::nnf::NnfDataMovement;
+use warren_install::access;
+use warren_kit::family::Rights;
+use warren_kit::{Cluster, describe, kubeconfig};
+
+use crate::{Error, Result};
+
+const ACCOUNT: &str = "warren-slurm";
+const A_YEAR_IN_SECONDS: u32 = 365 * 24 * 3600;
+
+pub struct Credentials {
+    pub kubeconfig: Value,
+    /// The cluster may allow less than was asked for.
+    pub expiry: String,
+}
+
+/// Makes the account if it is missing, and a new token for it.
+pub async fn open(administrator: kube::Config, namespace: &str) -> Result<Credentials> {
+    let server = kubeconfig::cluster(&administrator, None);
+    let client = kube::Client::try_from(administrator).map_err(|e| Error::NoToken(describe(&e)))?;
+    let there = Rights::default()
+        .on::<Workflow>("get list watch create patch delete")
+        .on::<Computes>("get patch")
+        .on::<PersistentStorageInstance>("get")
+        .on::<Servers>("get");
+    let everywhere = Rights::default().on::<NnfDataMovement>("list watch").on::<Storage>("get");
+    let cluster = Cluster::new(client.clone());
+    for object in access::scheduler(namespace, ACCOUNT, &there, &everywhere) {
+        cluster.install(&object).await?;
+    }
+
+    let request = json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": { "expirationSeconds": A_YEAR_IN_SECONDS },
+    });
+    let accounts = Api::<ServiceAccount>::namespaced(client, namespace);
+    let reply: Value = accounts
+        .create_subresource("token", ACCOUNT, &PostParams::default(), &request)
+        .await
+        .map_err(|error| Error::NoToken(describe(&error)))?;
+    let mut kubeconfig =
+        kubeconfig::single(server, ACCOUNT, json!({ "token": reply["status"]["token"] }));
+    kubeconfig["contexts"][0]["context"]["namespace"] = namespace.into();
+    let expiry = reply["status"]["expirationTimestamp"].as_str().unwrap_or_default().to_owned();
+    Ok(Credentials { kubeconfig, expiry })
+}

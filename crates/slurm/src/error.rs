@@ -1,0 +1,43 @@
+use std::path::PathBuf;
+
+use warren_kit::files::FileError;
+use warren_storage::client;
+use warren_storage::directive::script;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Job(#[from] client::Error),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Nodes(#[from] crate::nodes::Error),
+    #[error("the job's script cannot be read: {0}")]
+    Script(#[from] script::Error),
+    #[error("{program} failed: {reason}")]
+    Slurm { program: &'static str, reason: String },
+    #[error("job {0} has no workflow; somebody may have deleted it")]
+    NoWorkflow(u32),
+    #[error(
+        "the storage service is not answering, so the #DW lines cannot be checked; try again later"
+    )]
+    Busy,
+    #[error("{0} is not on PATH; run this on Slurm's controller")]
+    NoProgram(&'static str),
+    #[error("there is no user {0:?}; give Slurm's SlurmUser with --user")]
+    NoUser(String),
+    #[error("{} is not warren's; move it away, or keep it and use --stock-plugin", .0.display())]
+    ForeignPlugin(PathBuf),
+    #[error("{} is not warren's; move it away", .0.display())]
+    ForeignFile(PathBuf),
+    #[error("{} cannot be written in a script; use a path in UTF-8", .0.display())]
+    OddPath(PathBuf),
+    #[error("the cluster gave no token for Slurm's account: {0}")]
+    NoToken(String),
+}
+
+impl From<warren_kit::Error> for Error {
+    fn from(error: warren_kit::Error) -> Self {
+        Self::Job(error.into())
+    }
+}

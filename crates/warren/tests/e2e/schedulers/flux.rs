@@ -1,0 +1,250 @@
+//! The calls of Flux's `coral2-dws`, in its order and with its habits.
+
+use std::fs;
+
+use rustix::process::{getegid, geteuid};
+use serde_json::{Value, json};
+
+use super::versions::{DWS, NNF, url};
+use crate::support::{Cluster, Job, SCRATCH, assert_holds};
+
+const FINALIZER: &str = "flux-framework.readthedocs.io/workflow";
+const NAME: &str = "fluxjob-1";
+const WORKFLOW: &str = "Workflow/default/fluxjob-1";
+const COMPUTES: [&str; 3] = ["compute-00", "compute-01", "compute-02"];
+const COPY_OUT: &str = "copy_out source=$DW_JOB_scratch/result destination=@/out/";
+const OF_THE_JOB: &str = "labelSelector=dataworkflowservices.github.io/workflow.name%3Dfluxjob-1,dataworkflowservices.github.io/workflow.namespace%3Ddefault";
+
+struct Flux<'a> {
+    cluster: &'a Cluster,
+    version: &'static str,
+}
+
+impl Flux<'_> {
+    fn send(&self, method: &str, path: &str, body: Value) -> Result<Value, String> {
+        let reply = self.cluster.api.send(method, &url(DWS, self.version, path), body)?;
+        Ok(serde_json::from_str(&reply).unwrap())
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> Value {
+        self.send("GET", path, Value::Null).unwrap()
+    }
+
+    #[track_caller]
+    fn patch(&self, path: &str, fields: Value) {
+        self.send("PATCH", path, fields).unwrap();
+    }
+
+    fn submit(&self, directives: &[&str]) -> Result<Value, String> {
+        let lines =
+            Vec::from_iter(directives.iter().map(|it| format!("#DW {}", self.cluster.expand(it))));
+        let workflow = json!({
+            "apiVersion": format!("{DWS}/{}", self.version),
+            "kind": "Workflow",
+            "metadata": { "name": NAME, "finalizers": [FINALIZER] },
+            "spec": {
+                "desiredState": "Proposal", "wlmID": "flux", "jobID": "ƒ2ZvC8Xk", "dwDirectives": lines,
+                "userID": geteuid().as_raw(), "groupID": getegid().as_raw(),
+            },
+        });
+        self.send("POST", "default/workflows", workflow)
+    }
+
+    fn ask(&self, state: &str) {
+        self.patch("default/workflows/fluxjob-1", json!({ "spec": { "desiredState": state } }));
+    }
+
+    #[track_caller]
+    fn wait(&self, state: &str) -> Value {
+        let workflow = self.cluster.api.wait(WORKFLOW, |it| {
+            let status = &it["status"];
+            status["state"] == state && (status["ready"] == true || status["status"] == "Error")
+        });
+        assert_eq!(workflow["status"]["ready"], true, "{}", workflow["status"]["message"]);
+        self.get("default/workflows/fluxjob-1")
+    }
+
+    #[track_caller]
+    fn go(&self, states: &[&str]) {
+        for state in states {
+            // It repeats a patch whenever it sees an event again.
+            (0..2).for_each(|_| self.ask(state));
+            self.wait(state);
+        }
+    }
+
+    fn name_computes(&self, workflow: &Value) {
+        let name = workflow["status"]["computes"]["name"].as_str().unwrap();
+        let data = COMPUTES.map(|name| json!({ "name": name }));
+        self.patch(&format!("default/computes/{name}"), json!({ "data": data }));
+    }
+
+    /// With one entry for each compute, so that a storage node is listed twice.
+    fn place(&self, workflow: &Value) {
+        let name = workflow["status"]["directiveBreakdowns"][0]["name"].as_str().unwrap();
+        let status = self.get(&format!("default/directivebreakdowns/{name}"))["status"].take();
+        let set = &status["storage"]["allocationSets"][0];
+        assert_eq!(
+            (&status["ready"], &set["allocationStrategy"]),
+            (&json!(true), &json!("AllocatePerCompute"))
+        );
+        let storage = ["rabbit-0", "rabbit-0", "rabbit-1"]
+            .map(|name| json!({ "name": name, "allocationCount": 1 }));
+        let sets = [
+            json!({ "label": set["label"], "allocationSize": set["minimumCapacity"], "storage": storage }),
+        ];
+        let servers = status["storage"]["reference"]["name"].as_str().unwrap();
+        self.patch(
+            &format!("default/servers/{servers}"),
+            json!({ "spec": { "allocationSets": sets } }),
+        );
+    }
+
+    fn write_result(&self, compute: &str) {
+        let mount = Job::existing(self.cluster, NAME).mount(compute, "DW_JOB_scratch");
+        fs::write(mount.join("result"), compute).unwrap();
+    }
+
+    fn movements(&self, version: &str) -> Vec<Value> {
+        let listing = url(NNF, version, &format!("nnfdatamovements?limit=10&{OF_THE_JOB}"));
+        let listed = self.cluster.api.send("GET", &listing, Value::Null).unwrap();
+        serde_json::from_str::<Value>(&listed).unwrap()["items"].as_array().unwrap().clone()
+    }
+
+    /// Writes back the finalizers of `stale`, less its own.
+    fn finish(&self, stale: &Value) {
+        let mut finalizers = stale["metadata"]["finalizers"].as_array().unwrap().clone();
+        finalizers.retain(|it| it != FINALIZER);
+        let fields = json!({ "spec": { "desiredState": "Teardown" }, "metadata": { "finalizers": finalizers } });
+        self.patch("default/workflows/fluxjob-1", fields);
+        self.wait("Teardown");
+        self.cluster.api.delete(WORKFLOW);
+        assert_holds(
+            &self.send("DELETE", "default/workflows/fluxjob-1", json!({})).unwrap_err(),
+            "not found",
+        );
+    }
+}
+
+/// Any of these, in any event, would have made Flux kill the job.
+#[track_caller]
+fn assert_never_alarming(cluster: &Cluster, created: &Value) {
+    for workflow in [created.clone()].into_iter().chain(cluster.api.history(WORKFLOW, created)) {
+        let status = &workflow["status"];
+        assert!(status["ready"].is_boolean() && status["state"].is_string(), "{status}");
+        assert!(["DriverWait", "Completed"].iter().any(|it| status["status"] == *it), "{status}");
+    }
+}
+
+pub fn release_0_21_takes_a_job_through(cluster: &Cluster) {
+    let flux = Flux { cluster, version: "v1alpha2" };
+    let layout = flux.get("default/systemconfigurations/default");
+    assert_eq!(layout["spec"]["storageNodes"][1]["computesAccess"][0]["name"], "compute-02");
+    for storage in flux.get("default/storages")["items"].as_array().unwrap() {
+        let status = &storage["status"];
+        assert_eq!([&status["status"], &status["access"]["computes"][1]["status"]], ["Ready"; 2]);
+    }
+
+    let created = flux.submit(&[SCRATCH, COPY_OUT]).unwrap();
+    assert_eq!(created["status"]["ready"], false);
+    let proposed = flux.wait("Proposal");
+    flux.name_computes(&proposed);
+    flux.place(&proposed);
+    flux.go(&["Setup", "DataIn", "PreRun"]);
+    COMPUTES.iter().for_each(|compute| flux.write_result(compute));
+    flux.go(&["PostRun", "DataOut"]);
+    let movements = flux.movements("v1alpha4");
+    assert!(movements.len() == 3 && movements.iter().all(|it| it["status"]["status"] == "Success"));
+    assert_never_alarming(cluster, &created);
+
+    // Its copy may be from before any of warren's finalizers, and they have to hold nonetheless.
+    flux.finish(&json!({ "metadata": { "finalizers": [FINALIZER] } }));
+    let results = ["0-0", "0-1", "1-0"].map(|it| cluster.read(&format!("out/rabbit-{it}/result")));
+    assert_eq!(results, COMPUTES);
+}
+
+pub fn release_0_36_takes_a_job_through(cluster: &Cluster) {
+    let flux = Flux { cluster, version: "v1alpha7" };
+    for probed in ["storages", "systemstatuses", "systemconfigurations"] {
+        assert_eq!(flux.get(&format!("default/{probed}"))["apiVersion"], format!("{DWS}/v1alpha7"));
+    }
+    flux.patch(
+        "default/systemstatuses/default",
+        json!({ "data": { "nodes": { "compute-00": "Enabled" } } }),
+    );
+    let refusal = flux.submit(&["jobdw type=xfs name=scratch"]).unwrap_err();
+    assert!(refusal.contains("code: 403") && refusal.contains("capacity"), "{refusal}");
+
+    let created = flux.submit(&[&format!("{SCRATCH} requires=copy-offload"), COPY_OUT]).unwrap();
+    let proposed = flux.wait("Proposal");
+    assert_eq!(proposed["status"]["requires"], json!(["copy-offload"]));
+    flux.place(&proposed);
+    flux.go(&["Setup"]);
+    let servers = flux.get(&format!("default/servers?{OF_THE_JOB}"))["items"][0].take();
+    assert_eq!(servers["spec"]["allocationSets"][0]["storage"].as_array().unwrap().len(), 3);
+    let is_all_ready = |it: &Value| {
+        ["rabbit-0", "rabbit-1"]
+            .iter()
+            .all(|node| it["status"]["allocationSets"][0]["storage"][node]["ready"] == true)
+    };
+    cluster.api.wait("Servers/default/fluxjob-1-0", is_all_ready);
+    flux.ask("DataIn");
+    flux.name_computes(&proposed);
+    flux.wait("DataIn");
+    flux.go(&["PreRun"]);
+    let mounts = flux.get(&format!("clientmounts?{OF_THE_JOB}"))["items"].take();
+    let is_a_computes =
+        |it: &&Value| it["metadata"]["name"].as_str().unwrap().ends_with("-computes");
+    let mounted = mounts.as_array().unwrap().iter().filter(is_a_computes).map(|it| {
+        assert_eq!(it["status"]["mounts"], json!([{ "state": "mounted", "ready": true }]));
+        &it["spec"]["node"]
+    });
+    assert_eq!(Vec::from_iter(mounted), COMPUTES);
+    COMPUTES.iter().for_each(|compute| flux.write_result(compute));
+    flux.go(&["PostRun", "DataOut"]);
+    assert_eq!(flux.movements("v1alpha11").len(), 3);
+    assert_never_alarming(cluster, &created);
+    flux.finish(&proposed);
+}
+
+pub fn release_0_36_goes_on_without_dead_nodes(cluster: &Cluster) {
+    let flux = Flux { cluster, version: "v1alpha7" };
+    flux.submit(&[SCRATCH, COPY_OUT]).unwrap();
+    let proposed = flux.wait("Proposal");
+    flux.place(&proposed);
+    cluster.kill("agent-rabbit-1");
+    flux.ask("Setup");
+    let readiness = |it: &Value, node: &str| {
+        it["status"]["allocationSets"][0]["storage"][node]["ready"].clone()
+    };
+    let servers =
+        cluster.api.wait("Servers/default/fluxjob-1-0", |it| readiness(it, "rabbit-0") == true);
+    assert_eq!(readiness(&servers, "rabbit-1"), false);
+    flux.patch("default/workflows/fluxjob-1", json!({ "spec": { "forceReady": true } }));
+    flux.wait("Setup");
+
+    let survivors = json!({ "data": [{ "name": "compute-00" }, { "name": "compute-01" }] });
+    flux.ask("DataIn");
+    flux.patch("default/computes/fluxjob-1", survivors);
+    assert_eq!(flux.wait("DataIn")["spec"]["forceReady"], false);
+    flux.go(&["PreRun"]);
+    flux.write_result("compute-00");
+    flux.write_result("compute-01");
+
+    // A compute that Flux has given up on is not waited for, and its results are saved.
+    cluster.kill("agent-compute-01");
+    let standing = |word: Value| {
+        flux.patch(
+            "default/systemstatuses/default",
+            json!({ "data": { "nodes": { "compute-01": word } } }),
+        )
+    };
+    standing(json!("Disabled"));
+    flux.go(&["PostRun", "DataOut"]);
+    assert_eq!(cluster.read("out/rabbit-0-1/result"), "compute-01");
+    standing(Value::Null);
+    cluster.call(&["up"]).ends(0);
+    flux.finish(&proposed);
+    cluster.api.wait("ClientMount/compute-01/default-fluxjob-1-0-computes", Value::is_null);
+}

@@ -1,0 +1,244 @@
+//! Debian's Slurm, running from a folder beside a local cluster.
+
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use warren_storage::node::pool::obstacle_to_file_pool;
+
+use crate::support::{Cluster, Ran};
+
+pub const NOBODY: u32 = 65534;
+const IMAGE: &str = "WARREN_TEST_SLURM";
+
+pub fn obstacle() -> Option<&'static str> {
+    let has_no_image = std::env::var_os(IMAGE).is_none_or(|image| image.is_empty());
+    obstacle_to_file_pool()
+        .or(has_no_image.then_some("there is no Slurm; scripts/test unpacks one"))
+}
+
+pub struct Site<'a> {
+    cluster: &'a Cluster,
+    pub folder: PathBuf,
+    nodes: Vec<String>,
+    daemons: Option<Child>,
+}
+
+impl<'a> Site<'a> {
+    /// With warren's own hooks.
+    pub fn start(cluster: &'a Cluster) -> Self {
+        let mut site = Self::prepare(cluster);
+        site.configure(&site.install(&[]).ends(0).stdout);
+        site.launch();
+        site
+    }
+
+    /// Has one node for each of the cluster's computes, and nothing of warren's.
+    pub fn prepare(cluster: &'a Cluster) -> Self {
+        let folder = cluster.root.join("slurm");
+        let image = std::env::var(IMAGE).unwrap() + "/usr";
+        fs::create_dir_all(folder.join("bin")).unwrap();
+        // The cache need not be open to ordinary users.
+        Ran::from_running(Command::new("cp").args(["-a", &image]).arg(&folder)).ends(0);
+        let (at, libraries) = (folder.display(), folder.join("usr/lib/x86_64-linux-gnu"));
+        let libraries = libraries.display();
+        for program in
+            ["bin", "sbin"].iter().flat_map(|it| fs::read_dir(folder.join("usr").join(it)).unwrap())
+        {
+            let program = program.unwrap();
+            let wrapper = folder.join("bin").join(program.file_name());
+            let path = program.path().display().to_string();
+            let text = format!(
+                "#!/bin/sh\nLD_LIBRARY_PATH={libraries}:{libraries}/slurm-wlm exec {path} \"$@\"\n"
+            );
+            write_program(&wrapper, &text);
+        }
+
+        let storages = cluster.api.list("Storage");
+        let computes =
+            storages.iter().flat_map(|it| it["status"]["access"]["computes"].as_array().unwrap());
+        let nodes = Vec::from_iter(computes.map(|it| it["name"].as_str().unwrap().to_owned()));
+        // Below the range of outgoing connections, and apart from the clusters' own.
+        let mut ports = (fastrand::u16(10_000..19_000)..)
+            .filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+        let port = ports.next().unwrap();
+        let mut settings = format!(
+            "ClusterName=test
+            SlurmctldHost=localhost(127.0.0.1)
+            SlurmctldPort={port}
+            CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+            SlurmUser=root
+            AuthInfo=socket={at}/munge.socket
+            PluginDir={libraries}/slurm-wlm
+            StateSaveLocation={at}/state
+            SlurmctldPidFile={at}/slurmctld.pid
+            SlurmdPidFile={at}/%n.pid
+            SlurmdSpoolDir={at}/spool-%n
+            ProctrackType=proctrack/pgid
+            TaskPlugin=task/none
+            MailProg=/bin/true
+            SelectType=select/cons_tres
+            SelectTypeParameters=CR_CPU
+            SlurmdParameters=config_overrides
+            SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
+            PartitionName=all Nodes=ALL Default=YES\n"
+        );
+        for (node, port) in nodes.iter().zip(ports) {
+            settings += &format!(
+                "NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=4\n"
+            );
+        }
+        fs::write(folder.join("slurm.conf"), settings).unwrap();
+        Self { cluster, folder, nodes, daemons: None }
+    }
+
+    pub fn install(&self, options: &[&str]) -> Ran {
+        let mut install = self.cluster.warren(&["slurm", "install", "--user", "root"]);
+        Ran::from_running(install.arg(&self.folder).args(options).env("PATH", self.path()))
+    }
+
+    pub fn configure(&self, lines: &str) {
+        let file = self.folder.join("slurm.conf");
+        fs::write(&file, fs::read_to_string(&file).unwrap() + lines).unwrap();
+    }
+
+    pub fn launch(&mut self) {
+        let mut start = Command::new("unshare");
+        start.args([
+            "--uts",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "sh",
+            "-c",
+            include_str!("start-slurm"),
+            "-",
+        ]);
+        self.daemons =
+            Some(start.arg(&self.folder).args(&self.nodes).stdin(Stdio::piped()).spawn().unwrap());
+        self.await_idle();
+    }
+
+    pub fn restart_controller(&self) {
+        let starts = || self.log("slurmctld").matches("Running as primary controller").count();
+        let before = starts();
+        self.administer(&["scontrol", "shutdown", "slurmctld"]).ends(0);
+        self.until("a new slurmctld", || starts() > before);
+    }
+
+    fn await_idle(&self) {
+        let states = || self.administer(&["sinfo", "--noheader", "--format=%t"]).stdout;
+        self.until("a slurmctld", || {
+            self.log("slurmctld").contains("Running as primary controller")
+        });
+        self.until("idle nodes", || states() == "idle\n");
+    }
+
+    fn path(&self) -> String {
+        format!("{}/bin:/usr/bin:/bin", self.folder.display())
+    }
+
+    fn log(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.join(format!("{name}.log"))).unwrap_or_default()
+    }
+
+    fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(self.folder.join("bin").join(words[0]));
+        command.args(&words[1..]).env_clear().current_dir(self.cluster.data(""));
+        command.env("PATH", self.path()).env("SLURM_CONF", self.folder.join("slurm.conf"));
+        command
+    }
+
+    pub fn administer(&self, words: &[&str]) -> Ran {
+        Ran::from_running(&mut self.command(words))
+    }
+
+    /// As an ordinary user.
+    pub fn call(&self, words: &[&str]) -> Ran {
+        Ran::from_running(self.command(words).uid(NOBODY).gid(NOBODY))
+    }
+
+    /// In `directives` and `body`, `@` is the global file system.
+    pub fn sbatch(&self, options: &[&str], directives: &[&str], body: &str) -> Ran {
+        let lines = String::from_iter(directives.iter().map(|line| format!("#DW {line}\n")));
+        let script = self.cluster.expand(&format!("#!/bin/sh -e\n{lines}{body}\n"));
+        self.cluster.write("job.sh", script);
+        self.call(&[&["sbatch", "--parsable", "--output=%j.out"], options, &["job.sh"]].concat())
+    }
+
+    /// Returns the job's id.
+    #[track_caller]
+    pub fn submit(&self, options: &[&str], directives: &[&str], body: &str) -> String {
+        self.sbatch(options, directives, body).ends(0).stdout.trim().into()
+    }
+
+    /// Returns the output of a job that has to succeed.
+    #[track_caller]
+    pub fn run(&self, options: &[&str], directives: &[&str], body: &str) -> String {
+        let id = self.submit(options, directives, body);
+        self.await_end(&id, "COMPLETED");
+        self.cluster.read(&format!("{id}.out"))
+    }
+
+    /// Waits until `scontrol show job` has all of `texts`, and returns all that it says.
+    #[track_caller]
+    pub fn await_shown(&self, id: &str, texts: &[&str]) -> String {
+        let mut shown = String::new();
+        self.until(&format!("job {id} with {texts:?}"), || {
+            shown = self.call(&["scontrol", "show", "job", id]).stdout;
+            texts.iter().all(|text| shown.contains(text))
+        });
+        shown
+    }
+
+    /// Waits until the job is in `state`, and Slurm has finished tearing it down.
+    #[track_caller]
+    pub fn await_end(&self, id: &str, state: &str) -> String {
+        self.await_shown(id, &[&format!("JobState={state}"), "BurstBufferState=complete"])
+    }
+
+    #[track_caller]
+    pub fn await_workflow(&self, id: &str, state: &str) -> Value {
+        self.cluster
+            .api
+            .await_any("Workflow", |it| it["spec"]["jobID"] == id && it["status"]["state"] == state)
+    }
+
+    /// Slurm has nothing to wait on.
+    #[track_caller]
+    pub fn until(&self, what: &str, mut is_there: impl FnMut() -> bool) {
+        let began = Instant::now();
+        while !is_there() {
+            assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+            std::thread::sleep(Duration::from_millis(150));
+        }
+    }
+}
+
+impl Drop for Site<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let fields = "--Format=JobID: ,State: ,BurstBufferState: ,Reason: ,SystemComment: ,AdminComment:";
+            eprintln!("{}", self.administer(&["squeue", "--states=all", fields]).stdout);
+            for name in self.nodes.iter().map(String::as_str).chain(["slurmctld"]) {
+                eprintln!("--- {name}\n{}", self.log(name));
+            }
+        }
+        // That closes its input.
+        self.daemons.take().map(|mut daemons| daemons.wait());
+        fs::remove_dir_all(&self.folder).ok();
+    }
+}
+
+/// By another process, as a file that any child of this one has open for writing cannot be run.
+fn write_program(path: &std::path::Path, text: &str) {
+    let draft = path.with_extension("draft");
+    fs::write(&draft, text).unwrap();
+    fs::set_permissions(&draft, Permissions::from_mode(0o755)).unwrap();
+    Ran::from_running(Command::new("cp").arg(&draft).arg(path)).ends(0);
+}
