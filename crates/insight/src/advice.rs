@@ -411,9 +411,14 @@ impl Case<'_> {
             {
                 edit("Mend the field that the cause names.", sufferer)
             }
+            _ if self.says("outcome is unknown") => say("Tear the job down, and submit it again."),
+            _ if self.says("cannot be run") => say("Mend the profile, and submit the job again."),
             (_, "User") => say(
                 "Mend the directive or the profile that the cause names, and submit the job again.",
             ),
+            _ if self.says("waiting for the scheduler") => {
+                say("The scheduler has to fill that in. If this lasts, read its log.")
+            }
             (_, "WLM") => say(
                 "The scheduler has to mend the job's Servers or Computes. The job then goes on by itself.",
             ),

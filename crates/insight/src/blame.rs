@@ -79,10 +79,13 @@ impl<'a> Chain<'a> {
     }
 }
 
-/// Whether `lower` holds up `upper` merely by being there, as an older rival does.
+/// Whether `lower` holds up `upper` merely by being there, as an older rival does. Any trouble of
+/// its own is then beside the point.
 fn is_only_in_the_way(upper: &Object, lower: &Object) -> bool {
-    let is_rival = upper.id.kind == lower.id.kind && upper.names.contains(&lower.id);
-    lower.health == Health::Ready || (is_rival && !upper.is_waiting())
+    let is_only_named =
+        upper.names.contains(&lower.id) && !upper.is_waiting() && !upper.quotes(lower);
+    let is_busy = lower.id.kind.is_ours() && lower.health == Health::Working;
+    lower.health == Health::Ready || (is_only_named && (is_busy || upper.id.kind == lower.id.kind))
 }
 
 struct Search<'a> {
@@ -110,51 +113,56 @@ impl<'a> Search<'a> {
         gravest
     }
 
-    /// The first of these groups that has anyone in it.
+    /// Those of the first line of inquiry that has any.
     fn suspects(&self, object: &'a Object) -> Vec<&'a Object> {
-        let graph = self.graph;
-        let (children, needs) = (|| graph.children(object), || graph.existing(&object.needs));
-        let is_troubled = |it: &&Object| it.health != Health::Ready;
-        let (is_waiting, is_ready) = (object.is_waiting(), object.health == Health::Ready);
-        let groups: [&dyn Fn() -> Vec<&'a Object>; 5] = [
-            &|| match is_waiting && object.id.kind.is_ours() && object.node.is_none() {
-                true => Vec::from_iter(graph.stopped_operator()),
-                false => Vec::new(),
-            },
-            &|| children().chain(needs()).filter(|it| object.quotes(it)).collect(),
-            &|| graph.existing(&object.names).collect(),
-            &|| match (is_waiting, is_ready) {
-                _ if object.reason == "OtherDriver" => Vec::new(),
-                // A Job that is running has got over its pods that failed.
-                _ if object.wait == Wait::Long && object.id.kind.runs_pods() => Vec::new(),
-                (true, _) => {
-                    let needs = needs().filter(|it| it.health != Health::Warning);
-                    children().chain(needs).filter(is_troubled).collect()
-                }
-                (_, true) => {
-                    children().filter(|it| it.id.kind.is_ours() && it.health.is_problem()).collect()
-                }
-                _ => Vec::new(),
-            },
-            &|| {
-                let is_affected = is_waiting || (is_ready && object.id.kind == Kind::Storage);
-                let node = object.node.as_deref().filter(|_| is_affected);
-                // Only the Node itself matters to a pod.
-                let matters =
-                    |it: &&Object| object.id.kind != Kind::Pod || it.id.kind == Kind::Node;
-                let stopped = node.into_iter().flat_map(|node| graph.stopped_agent(node));
-                let stopped =
-                    stopped.filter(|it| object.id.kind != Kind::Node || it.id.kind != Kind::Pod);
-                stopped.filter(matters).collect()
-            },
-        ];
-        let unseen = |group: &&dyn Fn() -> Vec<&'a Object>| {
-            let mut group = group();
-            group.retain(|it| !self.seen.contains(&it.id));
-            Some(group).filter(|group| !group.is_empty())
-        };
-        groups.iter().find_map(unseen).unwrap_or_default()
+        let inquiries = [stopped_operator, quoted, named, beneath, stopped_agent];
+        let mut each = inquiries.iter().map(|inquire| {
+            let mut found = inquire(self.graph, object);
+            found.retain(|it| !self.seen.contains(&it.id));
+            found
+        });
+        each.find(|found| !found.is_empty()).unwrap_or_default()
     }
+}
+
+/// While it is stopped, what an object last said is out of date.
+fn stopped_operator<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
+    let is_affected = object.is_waiting() && object.id.kind.is_ours() && object.node.is_none();
+    Vec::from_iter(graph.stopped_operator().filter(|_| is_affected))
+}
+
+fn quoted<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
+    let around = graph.children(object).chain(graph.existing(&object.needs));
+    around.filter(|it| object.quotes(it)).collect()
+}
+
+fn named<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
+    graph.existing(&object.names).collect()
+}
+
+fn beneath<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
+    // A Job that is running has got over its pods that failed.
+    let is_running = object.wait == Wait::Long && object.id.kind.runs_pods();
+    if object.health == Health::Ready {
+        graph.children(object).filter(|it| it.id.kind.is_ours() && it.health.is_problem()).collect()
+    } else if object.is_waiting() && !is_running && object.reason != "OtherDriver" {
+        let needs = graph.existing(&object.needs).filter(|it| it.health != Health::Warning);
+        graph.children(object).chain(needs).filter(|it| it.health != Health::Ready).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+fn stopped_agent<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
+    let matters = |stopped: &&Object| match object.id.kind {
+        Kind::Storage if object.health == Health::Ready => true,
+        _ if !object.is_waiting() => false,
+        // A kubelet does these, except in a local cluster, where the agent stands in for it.
+        Kind::Pod => stopped.id.kind == Kind::Node,
+        Kind::Node => stopped.id.kind == Kind::Process,
+        _ => true,
+    };
+    object.node.iter().flat_map(|node| graph.stopped_agent(node)).filter(matters).collect()
 }
 
 /// Among several, a failure is to blame before a wait, and a wait that should have ended before

@@ -20,6 +20,8 @@ pub mod overview;
 mod read;
 mod snapshot;
 mod source;
+#[cfg(test)]
+mod tests;
 pub mod text;
 mod throughput;
 mod timeline;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use warren_kit::retry::Backoff;
@@ -23,6 +23,10 @@ use crate::text::plain;
 /// A page is held as untyped JSON, in which one Node can take 100 KiB.
 const OBJECTS_IN_A_PAGE: u32 = 250;
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
+/// Most lists are short, and sharing a few connections is cheaper than a handshake for each.
+const LISTS_AT_ONCE: usize = 4;
+/// After this a list goes ahead out of turn, so that a silent server costs only one deadline.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 /// A watch that has lasted this long has recovered.
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
@@ -54,10 +58,12 @@ impl Observer {
     ) -> Self {
         let snapshot = Arc::new(Mutex::new(Snapshot::new(option)));
         let (mut watches, mut first_outcomes) = (JoinSet::new(), Vec::new());
+        let turns = Arc::new(Semaphore::new(LISTS_AT_ONCE));
         for &source in sources {
             let (pending, outcome) = oneshot::channel();
             let (client, snapshot, pending) = (client.clone(), snapshot.clone(), Some(pending));
-            watches.spawn(Follower { client, source, stay, snapshot, pending }.run());
+            let turns = turns.clone();
+            watches.spawn(Follower { client, source, stay, snapshot, turns, pending }.run());
             first_outcomes.push(outcome);
         }
         for outcome in first_outcomes {
@@ -80,6 +86,7 @@ struct Follower {
     source: Source,
     stay: Stay,
     snapshot: Arc<Mutex<Snapshot>>,
+    turns: Arc<Semaphore>,
     /// Dropped at the first outcome.
     pending: Option<oneshot::Sender<()>>,
 }
@@ -118,6 +125,7 @@ impl Follower {
         let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
         let config = config.labels(source.labels).fields(source.fields());
         let (mut events, mut listing) = (watcher(self.api(namespace), config).boxed(), Vec::new());
+        let turn = timeout(LONGEST_TURN, self.turns.acquire()).await;
         loop {
             match timeout(PAGE_DEADLINE, events.next()).await {
                 Ok(Some(Ok(Event::InitApply(object)))) => listing.push(self.boil_down(object)),
@@ -127,6 +135,7 @@ impl Follower {
                 Err(_) => return Err(Gap::Unreachable(format!("no answer in {PAGE_DEADLINE:?}"))),
             }
         }
+        drop(turn);
         {
             let mut snapshot = self.snapshot.lock();
             snapshot.replace(source, listing);

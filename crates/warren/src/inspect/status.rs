@@ -183,3 +183,22 @@ fn ready<'a>(rows: impl ExactSizeIterator<Item = &'a Row>) -> String {
     let all = rows.len();
     format!("{} of {all} ready", rows.filter(|row| row.health == Health::Ready).count())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sections_take_turns_at_the_lines_that_a_screen_has() {
+        let section = |(height, count)| {
+            let entry = |_| Entry { health: Health::Failed, parts: vec!["line".into(); height] };
+            Section { title: "Title".into(), height, entries: (0..count).map(entry).collect() }
+        };
+        let sections = [(2, 50), (1, 700), (1, 2)].map(section);
+        assert_eq!(share_out(&sections, None), [50, 700, 2]);
+        assert_eq!(share_out(&sections, Some(23)), [5, 5, 2]);
+        assert_eq!(share_out(&sections, Some(1)), [0, 0, 0]);
+        let lines = sections[1].lines(1, &Screen::default());
+        assert_eq!(lines, ["Title  (699 not shown, 699 of them in trouble)", "line"]);
+    }
+}

@@ -147,6 +147,7 @@ pub fn a_deleted_job_keeps_its_storage_until_its_pod_has_gone(cluster: &Cluster)
 
     cluster.api.start_deleting(&job.path);
     job.hear(&format!("Being deleted: waiting for the pod default/{name} on {node} to go"));
+    cluster.blames(&job.path, ["Pod/default/", "to go", "kubelet"]);
     cluster.api.wait(&format!("Pod/default/{name}"), |pod| {
         pod["metadata"]["deletionTimestamp"].is_string()
     });
@@ -237,6 +238,7 @@ pub fn a_refused_request_for_ports_is_withdrawn(cluster: &Cluster) {
     job.hear("too few ports are free for the profile's numPorts of 2");
     cluster.api.wait(PORT_MANAGER, |manager| port_requests(manager) == 0);
     assert_eq!(job.outcome("Setup")["status"], "Error");
+    cluster.blames(&job.path, ["Workflow/", "too few ports", "spec.ports"]);
     job.finish();
     cluster.api.delete(PROFILE);
     offer_port(cluster, None);
@@ -269,6 +271,7 @@ pub fn a_job_that_failed_passes_neither_pre_run_nor_post_run(cluster: &Cluster) 
     cluster.report_job(BOTH[1], FAILED, "BackoffLimitExceeded");
     let cause = "User error: the Job default/job-rabbit-1 on rabbit-1 failed: BackoffLimitExceeded";
     assert_holds(&job.fail("PreRun"), cause);
+    cluster.blames(&job.path, ["Job/default/job-rabbit-1", "BackoffLimitExceeded", "kubectl logs"]);
     job.finish();
 
     let job = start_on_both(cluster, json!({}));
@@ -352,6 +355,7 @@ pub fn an_mpi_job_waits_for_its_definition_and_needs_none_to_go(cluster: &Cluste
     offer(cluster, json!({ "mpiSpec": spec, "postRunTimeoutSeconds": 1 }));
     let job = start(cluster, &[CONTAINER], &computes);
     job.hear("waiting for mpi-operator to be installed");
+    cluster.blames(&job.path, ["Workflow/", "mpi-operator", "Install"]);
     api.delete(&job.path);
 
     let job = start(cluster, &[CONTAINER], &computes);

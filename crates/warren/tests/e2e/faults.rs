@@ -39,6 +39,7 @@ pub fn a_dead_compute_is_named_and_can_be_abandoned(cluster: &Cluster) {
     let status = job.hear("for compute-01 to unmount (2 of 3 done); check that warren's agent");
     assert_eq!(status["status"], "TransientCondition");
     assert_eq!(cluster.mounts().len(), 1);
+    cluster.blames(&job.path, ["Process/agent-compute-01", "is not running", "warren abandon"]);
 
     // Nothing is released while the compute could still write.
     let mut abandon = cluster.warren(&["abandon", "compute-01"]).spawn().unwrap();
@@ -75,6 +76,8 @@ pub fn an_unmount_that_hangs_troubles_only_its_own_node(cluster: &Cluster) {
     let status = job.hear("on compute-01: `umount ");
     assert_eq!(status["status"], "TransientCondition");
     assert_holds(status["message"].as_str().unwrap(), "was stopped after");
+    cluster
+        .blames(&job.path, ["ClientMount/compute-01/", "was stopped after", "hangs on compute-01"]);
     await_unmounted(cluster, "compute-00");
     await_unmounted(cluster, "compute-02");
 
@@ -91,6 +94,7 @@ pub fn a_storage_node_that_is_down_keeps_only_its_own_space(cluster: &Cluster) {
     job.ask("Teardown");
     cluster.api.wait("NnfNodeBlockStorage/rabbit-1/default-job-0-xfs-0", Value::is_null);
     job.hear("for rabbit-0 to ");
+    cluster.blames(&job.path, ["Process/agent-rabbit-0", "is not running", "warren up"]);
     let volumes = cluster.volumes();
     assert!(
         volumes.len() == 2 && volumes.iter().all(|v| v.iter().any(|part| part == "rabbit-0")),
@@ -112,6 +116,7 @@ pub fn an_agent_that_dies_while_making_storage_starts_it_over(cluster: &Cluster)
     job.run_on(&["compute-00"]);
     job.ask("Setup");
     job.hear("for rabbit-0 to make file systems; check");
+    cluster.blames(&job.path, ["Process/agent-rabbit-0", "is not running", "warren up"]);
     assert_eq!(cluster.mounts().len(), 1, "the half-made file system");
 
     cluster.call(&["up"]).ends(0);
@@ -140,6 +145,7 @@ pub fn an_offline_compute_can_be_left_out_of_mounting_and_unmounting(cluster: &C
     let (path, profile) = ("NnfSystemStorage/default/site", "NnfStorageProfile/default/frozen");
     let late = "ClientMount/compute-01/default-site";
     take_offline();
+    cluster.blames("storage/rabbit-0", ["Process/agent-compute-01", "not running", "warren up"]);
     cluster.api.create(profile, json!({ "data": { "pinned": true } })).unwrap();
     let spec = json!({
         "type": "xfs", "capacity": 1, "includeRabbits": ["rabbit-0"], "storageProfile": { "name": "frozen" },

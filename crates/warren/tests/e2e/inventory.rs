@@ -26,6 +26,7 @@ fn refuses_jobs(cluster: &Cluster, condition: &str) {
     job.run_on(&["compute-00"]);
     let message = job.fail("Setup");
     assert!(message.contains(&format!("rabbit-0 is {condition}")), "{message}");
+    cluster.blames(&job.path, [STORAGE, "", "rabbit-0"]);
     job.finish();
 }
 
@@ -90,6 +91,7 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
         cluster.api.wait(path, |storage| storage["status"]["status"] == condition)["status"].take()
     };
     assert_eq!(shows("NotPresent")["access"]["computes"][0]["name"], "compute-99");
+    cluster.blames(path, ["Storage/default/spare", "has not reported in", "Start warren's agent"]);
 
     // No agent runs for this node, so the test reports in its place.
     cluster.administer(&["create", "namespace", "spare"]);
@@ -114,6 +116,7 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
     );
     cluster.administer(&["create", "-f", cluster.data("node").to_str().unwrap()]);
     assert_eq!(shows("Offline")["access"]["computes"], status["access"]["computes"]);
+    cluster.blames(path, ["Node/spare", "is not Ready", "kubelet"]);
 
     cluster.api.patch(path, json!({ "spec": { "mode": "Testing" } })).unwrap();
     cluster.set_status(path, json!({ "status": "Ready", "capacity": 77 }));
@@ -141,6 +144,7 @@ pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster:
     cluster.api.patch(SYSTEM, json!([add("extra"), add("Not_A_Name"), external])).unwrap();
     let flawed = cluster.api.wait(SYSTEM, |system| system["status"]["ready"] == false);
     assert!(flawed["status"]["error"].to_string().contains("Not_A_Name"), "{flawed}");
+    cluster.blames(SYSTEM, ["SystemConfiguration/", "Not_A_Name", "kubectl edit"]);
     assert_eq!(cluster.api.get("Storage/default/extra")["status"], Value::Null);
     let namespaces =
         || ["ns/login", "ns/compute-00"].map(|name| cluster.built_in(name)["metadata"].take());

@@ -208,6 +208,7 @@ pub fn an_external_server_hands_out_names_and_erases_nothing(cluster: &Cluster) 
     });
     cluster.api.create(path, json!({ "spec": spec })).unwrap();
     job.hear("the ConfigMap nnf-system/names does not exist");
+    cluster.blames(&job.path, ["", "ConfigMap nnf-system/names does not exist", "Mend"]);
     cluster
         .kubectl(&[&["create"], &counter[..], &["--from-literal=NextFsName=mmmmmmmz"]].concat())
         .ends(0);

@@ -45,6 +45,8 @@ pub fn a_copy_is_split_among_the_nodes_and_outlasts_one_of_them(cluster: &Cluste
     for copy in [share(NODES[0], 1), share(NODES[1], 1), CENTRAL.into()] {
         assert_eq!(cluster.api.wait(&copy, is_moving)["status"]["state"], "Running");
     }
+    let shown = crate::inspecting::status(cluster)["jobs"][0]["copy"].take();
+    assert!(shown["direction"] == "in" && shown["copiedBytes"].as_u64() > Some(20), "{shown}");
     cluster.restart("agent-rabbit-1", &[]);
     cluster.restart("operator", &[]);
     source.hurry();
@@ -72,6 +74,7 @@ pub fn a_split_copy_can_be_cancelled_refused_and_failed(cluster: &Cluster) {
         cluster.api.wait(CENTRAL, |copy| copy["status"]["state"] == "Running")["spec"].take();
     cluster.api.patch(CENTRAL, json!({ "spec": { "cancel": true } })).unwrap();
     assert_holds(&job.fail("DataIn"), "the copy was cancelled");
+    cluster.blames(&job.path, ["NnfDataMovement/", "cancelled", "spec.cancel"]);
     let results: Vec<_> = cluster
         .api
         .list("NnfDataMovement")

@@ -64,6 +64,7 @@ pub fn each_compute_finds_its_own_data_again(cluster: &Cluster) {
     let reader = start(cluster, "reader", &[USE, copy], &["compute-03"]);
     let waiting = reader.hear("waiting for the Workflow writer to finish with my-data, mounted by the NnfAccess default/writer-0-computes");
     assert_eq!(waiting["status"], "DriverWait");
+    cluster.blames(&reader.path, ["Workflow/default/writer", "my-data", "has to finish"]);
     writer.go(&["PostRun"]);
     reader.go(&["PreRun"]);
     writer.finish();
@@ -174,6 +175,7 @@ pub fn only_a_destroy_job_that_runs_through_destroys(cluster: &Cluster) {
     let refused = Job::submit(cluster, "refused", &[DESTROY]);
     refused.go(&Job::STATES[..6]);
     assert_holds(&refused.fail("Teardown"), "is in use by");
+    cluster.blames(&refused.path, ["Workflow/default/user", "is in use by", "has to finish"]);
     user.finish();
     assert_eq!(refused.hear("It was in use, so my-data was not destroyed")["ready"], true);
     cluster.api.delete(&refused.path);
@@ -259,6 +261,7 @@ pub fn results_outlive_a_scheduler_that_goes_straight_to_teardown(cluster: &Clus
         cluster.api.delete(&job.path);
         assert_eq!((cluster.volumes().len(), cluster.mounts().len()), (1, 0));
 
+        cluster.blames(&format!("persistent/{name}"), [name, "could not stage out", "destroy"]);
         let variable = format!("$DW_PERSISTENT_{}", name.replace('-', "_"));
         let copy =
             cluster.expand(&format!("copy_out source={variable}/result destination=@/{name}/"));

@@ -35,6 +35,7 @@ pub fn ports_are_granted_rest_and_are_granted_again(cluster: &Cluster) {
     cluster.api.create(system, json!({ "spec": spec })).unwrap();
     ask(&[("a", 2), ("b", 2)]);
     assert_eq!(answers("a InUse [5000,6000]; b InsufficientResources null")["status"], "Ready");
+    cluster.blames(manager, ["NnfPortManager/", "too few ports are free for b", "spec.ports"]);
     ask(&[]);
     assert!(answers("a Cooldown [5000,6000]")["allocations"][0]["timeUnallocated"].is_string());
     ask(&[("a", 2)]);

@@ -53,6 +53,7 @@ pub fn a_share_that_is_not_mounted_stops_the_copy(cluster: &Cluster) {
         "{message}"
     );
     assert_eq!(fs::read_dir(cluster.data("share")).unwrap().count(), 1);
+    cluster.blames(&job.path, ["NnfDataMovement/", "is not mounted", "--stage-out"]);
     cluster.call(&["release", "unshared"]).ends(0);
     cluster.api.delete(path);
 }
@@ -99,6 +100,7 @@ pub fn a_wrong_placement_is_refused_by_name(cluster: &Cluster) {
 
     job.run_on(&["compute-00", "compute-01"]);
     job.hear("WLM error: the compute compute-01 is not attached to a storage node that has an allocation left");
+    cluster.blames(&job.path, ["Workflow/", "is not attached", "The scheduler"]);
 
     // No error is final.
     job.run_on(&[]);
@@ -126,6 +128,8 @@ pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
         node["status"]["capacityAllocated"].as_u64() >= Some(2000 << 20)
     });
     assert!(node["status"]["capacityAllocated"].as_u64() <= Some(2 << 30));
+    cluster
+        .blames(&losers[0].path, ["NnfNodeBlockStorage/rabbit-1/", "the job needs", "warren pool"]);
     for loser in losers {
         assert_holds(&loser.fail("Setup"), "WLM error: on rabbit-1: the job needs 40");
         loser.finish();

@@ -51,6 +51,10 @@ pub fn persistent_data_survives_crashes_and_a_restart() {
         "and its data with it",
     );
     cluster.api.wait("Servers/default/first", |servers| servers["status"]["ready"] == false);
+    cluster.blames(
+        "persistent/first",
+        ["NnfStorage/default/first", "and its data with it", "restore"],
+    );
     cluster.call(&["run", "--dw", "persistentdw name=first"]).ends(1).says("and its data with it");
     run(&cluster, "destroy_persistent name=first");
 

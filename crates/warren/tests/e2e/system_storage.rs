@@ -38,6 +38,7 @@ fn switch(cluster: &Cluster, node: &str, state: &str) {
 fn complains(cluster: &Cluster, reason: &str) {
     let is_told = |system: &Value| system["status"]["error"].to_string().contains(reason);
     assert_eq!(cluster.api.wait(PATH, is_told)["status"]["ready"], false);
+    cluster.blames(PATH, ["", reason, "kubectl edit"]);
 }
 
 /// Waits until exactly these computes have it mounted, and returns where.

@@ -99,6 +99,7 @@ pub fn a_busy_mount_is_reported_and_then_released(cluster: &Cluster) {
         message.contains(&format!("on {}: ", cluster.node())) && message.contains("is in use"),
         "{message}"
     );
+    cluster.blames(&job.path, ["ClientMount/", "is in use", "End the processes"]);
 
     drop(held);
     cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
@@ -112,6 +113,7 @@ pub fn a_busy_mount_is_reported_and_then_released(cluster: &Cluster) {
         let message = workflow["status"]["message"].as_str().unwrap_or_default();
         message.starts_with("Being deleted") && message.contains("is in use")
     });
+    cluster.blames(&job.path, ["ClientMount/", "is in use", "End the processes"]);
     drop(held);
     cluster.api.wait(&job.path, Value::is_null);
 }

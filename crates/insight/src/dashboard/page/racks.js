@@ -56,7 +56,10 @@ function placeTabStop() {
   const all = sleds();
   const found = all.filter((it) => !it.classList.contains("unfound"));
   const stop = found.find((it) => it.dataset.object === current) ?? found[0] ?? all[0];
-  for (const it of all) it.tabIndex = it === stop ? 0 : -1;
+  for (const it of all) {
+    const index = it === stop ? 0 : -1;
+    if (it.tabIndex !== index) it.tabIndex = index;
+  }
 }
 
 /**

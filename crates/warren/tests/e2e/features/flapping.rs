@@ -61,6 +61,7 @@ pub fn no_takeover_restart_or_failure_costs_a_label(cluster: &Cluster) {
     fs::write(&files, "not a folder").unwrap();
     server.start_agent();
     assert_holds(&await_condition(api, DISCOVERY, "Degraded", "ScanFailed"), "features.d");
+    cluster.blames(DISCOVERY, ["NodeFeature/", "features.d", "warren discover"]);
     server.await_label(&mark(), Some(""));
     cluster.kill(&format!("agent-{}", server.name));
     fs::remove_file(&files).unwrap();

@@ -50,6 +50,7 @@ pub fn each_release_is_deployed_repaired_and_removed(cluster: &Cluster) {
     let definitions = cluster.administer(&["get", "crds", "-o", "name"]);
     assert_holds(&definitions, "nodefeaturegroups.nfd.k8s-sigs.io");
     assert_holds(&definitions, "noderesourcetopologies.topology.node.k8s.io");
+    cluster.blames(DISCOVERY, ["/default/nfd-", "nfd-master", "kubectl describe"]);
 
     edit(api, DISCOVERY, json!({ "topologyUpdater": false }));
     api.wait(UPDATER, Value::is_null);
@@ -97,6 +98,8 @@ pub fn an_earlier_operators_objects_are_adopted_and_a_strangers_are_not(cluster:
         &await_condition(api, DISCOVERY, "Degraded", "ApplyFailed"),
         "ConfigMap default/nfd-worker",
     );
+    cluster
+        .blames(DISCOVERY, ["NodeFeatureDiscovery/", "ConfigMap default/nfd-worker", "in the way"]);
     assert_eq!(api.get(settings)["data"], json!({ "theirs": "1" }));
 
     let owner = json!({

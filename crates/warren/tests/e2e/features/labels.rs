@@ -124,12 +124,15 @@ pub fn a_mistake_is_reported_on_its_object_and_harms_nothing_else(cluster: &Clus
         assert_holds(api.await_any("Event", is_on_it)["message"].as_str().unwrap(), cause);
     }
     assert_holds(&await_condition(api, DISCOVERY, "Available", "LabellingWithWarnings"), "unfit");
+    cluster.blames("nodefeaturerule/unfit", ["NodeFeatureRule/unfit", "ubuntu", "Mend the rule"]);
 
     edit(api, DISCOVERY, json!({ "labelWhiteList": "[" }));
     assert_holds(&await_condition(api, DISCOVERY, "Degraded", "InvalidSpec"), "labelWhiteList");
+    cluster.blames(DISCOVERY, ["NodeFeatureDiscovery/", "labelWhiteList", "kubectl edit"]);
     let config = json!({ "configData": "core:\n  sleepInterval: soon" });
     edit(api, DISCOVERY, json!({ "labelWhiteList": null, "workerConfig": config }));
     assert_holds(&await_condition(api, DISCOVERY, "Degraded", "InvalidConfig"), "sleepInterval");
+    cluster.blames(DISCOVERY, ["NodeFeatureDiscovery/", "sleepInterval", "kubectl edit"]);
     assert_eq!(api.history(&server.path, &before), [] as [Value; 0]);
     cluster.administer(&["delete", "nfr", "--all"]);
     server.prune(DISCOVERY);
@@ -143,6 +146,7 @@ pub fn discoveries_share_a_node_or_wait_their_turn(cluster: &Cluster) {
     let before = server.await_label(GPU, Some("true"));
     api.create(heir, json!({})).unwrap();
     assert_holds(&await_condition(api, heir, "Degraded", "Conflict"), "default/nfd");
+    cluster.blames(heir, ["NodeFeatureDiscovery/default/nfd", "is older", "Delete the older"]);
     api.delete(DISCOVERY);
     await_condition(api, heir, "Available", "Labelling");
     assert_eq!(api.history(&server.path, &before), [] as [Value; 0]);

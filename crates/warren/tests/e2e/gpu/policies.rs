@@ -42,6 +42,7 @@ pub fn either_generation_comes_up_and_converges(cluster: &Cluster) {
             message(&rack.await_reason(POLICY, "OSLabelsMissing")),
             "compute-02 gets no driver",
         );
+        cluster.blames(POLICY, ["Node/compute-02", "gets no driver", "NodeFeatureDiscovery"]);
         rack.give_gpu(NODES[2], "ubuntu", "22.04");
         rack.until(|| {
             rack.pods().len() == 3 * programs && reason(&api.get(POLICY)) == "Reconciled"
@@ -127,6 +128,7 @@ pub fn the_oldest_is_in_force_and_hands_over_its_running_pods(cluster: &Cluster)
     rack.give_gpu(NODES[0], "ubuntu", "22.04");
     api.create(heir, json!({ "spec": { "gfd": { "enabled": false } } })).unwrap();
     assert_eq!(rack.await_reason(heir, "Ignored")["status"]["state"], "ignored");
+    cluster.blames(heir, ["ClusterPolicy/gpus", "older policy", "Only one"]);
     rack.await_reason(POLICY, "Reconciled");
     let mut pods = rack.pods();
     api.delete(POLICY);
@@ -172,6 +174,7 @@ pub fn a_mistake_is_named_and_what_others_made_is_left_to_them(cluster: &Cluster
         );
         let policy = rack.await_reason(POLICY, reason);
         assert_holds(message(&policy), cause);
+        cluster.blames(POLICY, ["ClusterPolicy/gpus", cause, "kubectl edit"]);
         assert_eq!(
             [&policy["status"]["state"], &policy["status"]["conditions"][1]["status"]],
             ["notReady", "True"]

@@ -41,6 +41,7 @@ pub fn labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go(cluster: &C
         message(&rack.await_reason(POLICY, "DriverOutdated")),
         "until that pod is deleted",
     );
+    cluster.blames(POLICY, ["Node/compute-00", "keeps its driver", "autoUpgrade"]);
     assert_eq!((api.history(&format!("Node//{node}"), &bare), rack.pods()), (vec![], pods.clone()));
 
     rack.give_gpu(node, "ubuntu", "24.04");
@@ -83,6 +84,7 @@ pub fn nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one(cluster:
     await_words("compute-00 is in wait-for-jobs-required: the pod default/batch has not finished");
     api.start_deleting("Pod/default/batch");
     await_words("the pod default/serving has not gone");
+    cluster.blames(POLICY, ["Node/compute-00", "default/serving", "disruption budget"]);
     cluster.restart("operator", &[]);
     assert_eq!((rack.cordoned(), rack.has_work("serving")), (vec![NODES[0].into()], true));
     assert_eq!(NODES.map(|node| rack.driver_on(node)), drivers);
@@ -119,7 +121,11 @@ pub fn nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one(cluster:
         json!({ "containerStatuses": crashing }),
     );
     assert_holds(message(&rack.await_reason(POLICY, "UpgradeFailed")), "keeps restarting");
+    cluster.blames(POLICY, ["Node/compute-00", "keeps restarting", "take the edit back"]);
     api.await_any("Event", |it| it["reason"] == "DriverUpgradeFailed");
+    let shown = crate::inspecting::status(cluster)["gpu"].take();
+    assert_eq!(shown[0]["state"], "UpgradeFailed");
+    assert_holds(&shown.to_string(), "DaemonSet/gpu-operator-resources/nvidia-dcgm-exporter");
     assert_eq!(rack.cordoned(), [NODES[0]]);
     edit(api, json!({ "driver": { "image": "newer:1" } }));
     rack.await_reason(POLICY, "Reconciled");

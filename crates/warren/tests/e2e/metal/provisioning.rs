@@ -18,16 +18,22 @@ pub fn a_machine_says_what_it_waits_for_until_it_is_ready(cluster: &Cluster) {
     site.create(MACHINE, "0600", json!({ "spec": spec }));
     let step = |state, words| site.await_state("0600", state, words);
     step("NotInstalled", "Hardware");
+    cluster.blames("machine/0600", ["TinkerbellMachine/", "Hardware", "Install"]);
     site.install();
     step("WaitingForMachine", "no Machine owns it");
     site.patch(MACHINE, "0600", json!({ "metadata": site.add_owner("owner") }));
     step("WaitingForBootstrapData", "bootstrap does not exist");
+    cluster.blames("machine/0600", ["TinkerbellMachine/", "bootstrap", "Cluster API"]);
     site.add_secret("id: PROVIDER_ID, PROVIDER_ID\n\"{{ odd }}\"");
     step("WaitingForCluster", "no Cluster");
     site.add_cluster(json!({}));
     site.wait("TinkerbellCluster", "site", |it| {
         it["status"]["conditions"][0]["reason"] == "NoEndpoint"
     });
+    cluster.blames(
+        "tinkerbellcluster/waiting/site",
+        ["TinkerbellCluster/", "", "controlPlaneEndpoint"],
+    );
     assert_eq!(step("WaitingForCluster", "not ready")["metadata"]["finalizers"], Value::Null);
     site.patch(
         "Cluster",
@@ -41,6 +47,7 @@ pub fn a_machine_says_what_it_waits_for_until_it_is_ready(cluster: &Cluster) {
     site.add_server("elsewhere", json!({}));
     site.create("Hardware", "blank", json!({ "metadata": { "labels": { "rack": "1" } } }));
     let waiting = step("WaitingForHardware", "2 Hardware in this namespace, 1 match");
+    cluster.blames("machine/0600", ["TinkerbellMachine/", "1 match", "Add a Hardware"]);
     assert_holds(
         waiting["status"]["errorMessage"].as_str().unwrap(),
         "1 without an address on its first interface (blank)",
@@ -53,6 +60,7 @@ pub fn a_machine_says_what_it_waits_for_until_it_is_ready(cluster: &Cluster) {
         json!({ "metadata": { "annotations": { "cluster.x-k8s.io/paused": "" } } }),
     );
     site.wait(MACHINE, "0600", is_paused);
+    cluster.blames("machine/0600", ["TinkerbellMachine/", "paused", "x-k8s.io/paused"]);
     site.add_server("heavy", json!({ "rack": "1", "c": "1" }));
     let before = site.add_server("summed", json!({ "rack": "1", "a": "1", "b": "1" }));
     // By the time that this one has seen them, the other would have too.
@@ -98,7 +106,12 @@ pub fn a_machine_says_what_it_waits_for_until_it_is_ready(cluster: &Cluster) {
         site.wait(MACHINE, "0600", |it| it["status"]["instanceStatus"] == number);
     }
     assert_eq!(step("WorkflowFailed", "stream image")["status"]["errorReason"], "WorkflowFailed");
+    cluster.blames(
+        "machine/0600",
+        ["Workflow.tinkerbell/waiting/0600", "stream image", "kubectl delete"],
+    );
     api.await_any("Event", |it| it["reason"] == "WorkflowFailed" && it["type"] == "Warning");
+    assert_eq!(crate::inspecting::status(cluster)["machines"][0]["state"], "WorkflowFailed");
     site.patch(MACHINE, "0600", json!({ "spec": { "templateOverride": "{{ .Hardware }}\r\n" } }));
     api.delete(&site.path("Template", "0600"));
     api.start_deleting(&site.path(WORKFLOW, "0600"));
@@ -112,6 +125,7 @@ pub fn a_machine_says_what_it_waits_for_until_it_is_ready(cluster: &Cluster) {
         json!({ "status": { "templateRending": "failed", "conditions": unrendered } }),
     );
     step("InvalidTemplate", "no tasks");
+    cluster.blames("machine/0600", ["", "no tasks", "templateOverride"]);
     site.end_workflow("0600", "STATE_SUCCESS");
     let status = step("Provisioned", "")["status"].take();
     assert_eq!(
@@ -240,6 +254,7 @@ pub fn what_can_never_work_is_refused(cluster: &Cluster) {
         json!({ "hardwareName": "named", "providerID": "tinkerbell://other/named" }),
     );
     site.await_state("abroad", "InvalidSpec", "in its namespace");
+    cluster.blames("machine/abroad", ["", "in its namespace", "Mend"]);
     let long = "m".repeat(64);
     site.add_machine(&long, json!({}));
     site.await_state(&long, "InvalidSpec", "63 characters");

@@ -30,6 +30,7 @@ pub fn a_server_is_released_only_once_it_is_off(cluster: &Cluster) {
         json!({ "machineRef": { "name": "bmc-a", "namespace": "releasing" }, "tasks": [{ "powerAction": "off" }] })
     );
     site.await_state("a", "PowerOffFailed", "says the BMC");
+    cluster.blames("machine/a", ["", "says the BMC", "skip-power-off"]);
     site.wait(JOB, "a-poweroff", |it| {
         it.is_object() && it["metadata"]["uid"] != failed["metadata"]["uid"]
     });

@@ -10,6 +10,7 @@ mod job;
 pub mod pods;
 mod slow_source;
 mod stand_ins;
+mod why;
 
 use std::process::{Command, Output};
 

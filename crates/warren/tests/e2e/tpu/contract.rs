@@ -18,6 +18,7 @@ pub fn a_node_follows_its_tpu_from_creation_to_deletion(cluster: &crate::support
     ] {
         google.add(name, json!({ "spec": { "forProvider": fields } }));
         google.await_reason(name, "ReconcileError", cause);
+        cluster.blames(&node_path(name), [name, cause, "Mend the field"]);
         api.delete(&node_path(name));
     }
     assert_eq!(google.cloud.world().requests, [""; 0]);
@@ -68,6 +69,8 @@ pub fn a_node_follows_its_tpu_from_creation_to_deletion(cluster: &crate::support
 
     google.cloud.world().tpus.get_mut(&tpu_path("a")).unwrap()["state"] = json!("PREEMPTED");
     google.await_reason("a", "Unavailable", "PREEMPTED");
+    cluster.blames("tpu/a", ["Node.tpu/a", "PREEMPTED", "recreate-when-preempted"]);
+    assert_eq!(crate::inspecting::status(cluster)["tpus"][0]["health"], "failed");
     google.await_looks("a");
     assert_eq!(["POST nodes/a", "DELETE nodes/a"].map(|it| google.calls(it)), [1, 0]);
     google.annotate("a", "warren.internal/recreate-when-preempted", json!("true"));
@@ -78,9 +81,11 @@ pub fn a_node_follows_its_tpu_from_creation_to_deletion(cluster: &crate::support
 
     google.annotate("a", "crossplane.io/paused", json!("true"));
     google.await_reason("a", "ReconcilePaused", "");
+    cluster.blames("tpu/a", ["Node.tpu/a", "still billed", "paused-"]);
     api.start_deleting(&node_path("a"));
     api.start_deleting(CONFIG);
     api.wait(CONFIG, |it| it["status"]["conditions"][0]["reason"] == "InUse");
+    cluster.blames(CONFIG, ["ProviderConfig/", "1 TPU", "Delete the TPUs"]);
     assert_eq!(google.calls("DELETE nodes/a"), 1);
     google.annotate("a", "crossplane.io/paused", Value::Null);
     for path in [&node_path("a"), CONFIG, "Secret/default/reach"] {
@@ -110,6 +115,7 @@ pub fn a_strangers_tpu_is_left_alone_until_it_is_imported(cluster: &crate::suppo
     for name in ["theirs", "imported"] {
         google.add(name, json!({}));
         google.await_reason(name, "ReconcileError", "somebody else's");
+        cluster.blames(&node_path(name), [name, "somebody else's", "import it"]);
     }
     google.annotate("imported", "crossplane.io/external-name", json!("anything"));
     let spec = google.await_reason("imported", "Available", "")["spec"]["forProvider"].take();
@@ -161,6 +167,7 @@ pub fn a_strangers_tpu_is_left_alone_until_it_is_imported(cluster: &crate::suppo
     let before = api.get(SECRET);
     google.add("greedy", json!({ "spec": { "writeConnectionSecretToRef": secret } }));
     google.await_reason("greedy", "ReconcileError", "belongs to something else");
+    cluster.blames("tpu/greedy", ["greedy", "belongs to something else", "another Secret"]);
     assert_eq!(api.get(SECRET), before);
     assert!(
         !google
