@@ -16,6 +16,9 @@ pub enum Error {
     Script(#[from] script::Error),
     #[error("{program} failed: {reason}")]
     Slurm { program: &'static str, reason: String },
+    /// What the job's owner should know of its teardown.
+    #[error("{0}")]
+    Remark(String),
     #[error("job {0} has no workflow; somebody may have deleted it")]
     NoWorkflow(u32),
     #[error(

@@ -17,7 +17,7 @@ use warren_storage::client::{self, Job};
 use warren_storage::directive::script::{LARGEST_SCRIPT, Script};
 use warren_storage::identity::Identity;
 
-use crate::{Error, Result, comment, controller};
+use crate::{Error, Result, controller};
 
 /// On a Workflow, the id of its job. A job that is requeued gets a workflow of another name, since
 /// the last may still be waiting for a dead node.
@@ -173,6 +173,7 @@ async fn advance(job: &Job, states: &[WorkflowState]) -> Result<()> {
 async fn take_down(job: &Job, id: u32, hurry: bool) -> Result<()> {
     // After a restart, Slurm is in no hurry even with a job that never ran.
     let has_run = job.workflow()?.spec.desired_state > PreRun;
+    let is_explained = has_run && job.has_users_error()?;
     if has_run && !hurry {
         job.keep_unsaved_results().await?;
     } else if !has_run && job.has_users_error()? {
@@ -188,14 +189,12 @@ async fn take_down(job: &Job, id: u32, hurry: bool) -> Result<()> {
         // The operator goes on trying, and Slurm can do nothing about it.
         Err(error) => (error.to_string(), false),
     };
-    if !remark.is_empty() {
-        comment::set(id, &remark).await.ok();
-    }
     job.delete().await?;
     if is_done {
         job.gone().await?;
     }
-    Ok(())
+    // An ended job's comment can be written only by failing. Slurm then calls again, to no effect.
+    if hurry || is_explained || remark.is_empty() { Ok(()) } else { Err(Error::Remark(remark)) }
 }
 
 /// For hooks that hold no nodes. Slurm's own timeouts bound the wait.

@@ -5,7 +5,6 @@
 //! can be repeated after slurmctld restarts.
 
 mod account;
-mod comment;
 mod controller;
 mod error;
 mod hooks;

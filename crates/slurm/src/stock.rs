@@ -6,7 +6,10 @@ use warren_api::dws::WorkflowState;
 use warren_kit::Key;
 use warren_storage::client::Job;
 
-use crate::{Result, comment, controller};
+use crate::{Result, controller};
+
+/// Where warren's part of an AdminComment begins. `warren-task-prolog` knows it too.
+const MARK: &str = "warren:";
 
 /// Runs as PrologSlurmctld, which Slurm starts beside the plugin's `pre_run`.
 pub async fn prolog(id: u32) -> Result<()> {
@@ -23,11 +26,27 @@ pub async fn prolog(id: u32) -> Result<()> {
     job.run_on(&controller::nodes(id).await?).await?;
     let workflow = job.witness(WorkflowState::PreRun).await?;
     // A prolog cannot set variables, and a compute has no credentials to ask the cluster with.
-    comment::set(id, &words(&workflow.status.clone().unwrap_or_default().env)).await
+    let existing = controller::field(id, "admin_comment").await?.unwrap_or_default();
+    let variables = workflow.status.clone().unwrap_or_default().env;
+    controller::set_admin_comment(id, &amended(&existing, &variables)).await
 }
 
-/// The variables that can be told apart by spaces. All of warren's own can.
-fn words(variables: &BTreeMap<String, String>) -> String {
+/// What the site wrote, and then the variables that spaces can separate. All of warren's own can.
+fn amended(existing: &str, variables: &BTreeMap<String, String>) -> String {
+    let sites = existing.split_once(MARK).map_or(existing, |(sites, _)| sites);
     let words = variables.iter().map(|(name, value)| format!("{name}={value}"));
-    Vec::from_iter(words.filter(|word| !word.contains(char::is_whitespace))).join(" ")
+    let words = Vec::from_iter(words.filter(|word| !word.contains(char::is_whitespace)));
+    format!("{} {MARK} {}", sites.trim(), words.join(" ")).trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_part_is_replaced_and_the_sites_is_kept() {
+        let variables = [("A", "/a"), ("B", "b C=c")].map(|(k, v)| (k.into(), v.into())).into();
+        assert_eq!(amended("", &variables), "warren: A=/a");
+        assert_eq!(amended("billed=7 warren: A=/old", &variables), "billed=7 warren: A=/a");
+    }
 }

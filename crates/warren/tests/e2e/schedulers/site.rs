@@ -223,7 +223,7 @@ impl<'a> Site<'a> {
 impl Drop for Site<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let fields = "--Format=JobID: ,State: ,BurstBufferState: ,Reason: ,SystemComment: ,AdminComment:";
+            let fields = "--Format=JobID: ,State: ,BurstBufferState: ,Reason: ,system_comment: ,admin_comment:";
             eprintln!("{}", self.administer(&["squeue", "--states=all", fields]).stdout);
             for name in self.nodes.iter().map(String::as_str).chain(["slurmctld"]) {
                 eprintln!("--- {name}\n{}", self.log(name));

@@ -72,7 +72,7 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
         site.call(&[&["scancel"], options, &[id]].concat()).ends(0);
         site.await_shown(id, &["JobState=CANCELLED"]);
         site.until("the workflow to go", || cluster.api.list("Workflow").is_empty());
-        cluster.assert_nothing_left();
+        assert_eq!((cluster.api.job_objects().len(), cluster.volumes().len()), (0, 0));
     };
     cancel(&site.submit(&["--hold"], &[SCRATCH], "true"), &[]);
 
