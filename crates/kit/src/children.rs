@@ -5,9 +5,7 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
-
-use crate::{Cache, Error, Meta, Object, Pass, Result};
+use crate::{Cache, Error, Meta, Object, Pass, Result, finish_all};
 
 impl<K: Object> Cache<K> {
     /// Creates `wanted`, or lets `adjust` bring the existing object in line with it. A namesake
@@ -38,7 +36,7 @@ impl<K: Object> Cache<K> {
         adjust: fn(&mut K, K),
     ) -> Result<Vec<Arc<K>>> {
         let each = wanted.into_iter().map(|wanted| self.apply(pass, owner_label, wanted, adjust));
-        join_all(each).await.into_iter().collect()
+        finish_all(each).await
     }
 
     /// Deletes the owner's objects that `keep` turns down, and returns those of them that have
@@ -56,8 +54,7 @@ impl<K: Object> Cache<K> {
             owned
         };
         let doomed = unwanted();
-        let deleted = join_all(doomed.iter().map(|object| self.delete(object))).await;
-        deleted.into_iter().collect::<Result<()>>()?;
+        finish_all(doomed.iter().map(|object| self.delete(object))).await?;
         Ok(unwanted())
     }
 }

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::{RwLock, mpsc};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::metrics::{self, Counters};
 use crate::pass::Clocks;
@@ -18,6 +20,13 @@ static RECONCILES: LazyLock<Counters> =
     LazyLock::new(|| metrics::register("reconciles", "Passes of a controller over one object"));
 static ERRORS: LazyLock<Counters> =
     LazyLock::new(|| metrics::register("reconcile_errors", "Passes that have to be repeated"));
+
+/// An object with many children is woken by each of them, and looks at them all. Resting for this
+/// many times as long as a pass computed lets the next take in many changes, which keeps the
+/// whole cost linear.
+const REST_PER_WORK: u32 = 10;
+/// A shorter rest is not worth its delay, and a longer one would be noticed.
+const RESTS: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_secs(2);
 
 /// Each pass holds this for reading, so whoever gets it for writing has seen the last one end.
 pub(crate) type Passes = Arc<RwLock<()>>;
@@ -87,7 +96,7 @@ where
             return key;
         }
         runner.run(&pass, reconcile(&context, &pass, object).boxed()).await;
-        runner.clocks = pass.finish().await;
+        runner.await_next(pass).await;
     }
 }
 
@@ -114,7 +123,7 @@ pub(crate) async fn keep<C, F: for<'a> Keep<'a, C>>(
     loop {
         let pass = runner.begin();
         runner.run(&pass, reconcile(&context, &pass).boxed()).await;
-        runner.clocks = pass.finish().await;
+        runner.await_next(pass).await;
     }
 }
 
@@ -125,23 +134,41 @@ struct Runner {
     passes: Passes,
     clocks: Clocks,
     backoff: Backoff,
+    rest_until: Option<Instant>,
 }
 
 impl Runner {
     fn new(controller: &'static str, subject: String, passes: Passes) -> Self {
         // So that the series is there to be asked for before anything has failed.
         drop(ERRORS.get_or_create(&vec![("controller", controller), ("reason", "internal")]));
-        Self { controller, subject, passes, clocks: Clocks::new(), backoff: Backoff::default() }
+        let (clocks, backoff) = (Clocks::new(), Backoff::default());
+        Self { controller, subject, passes, clocks, backoff, rest_until: None }
     }
 
     fn begin(&mut self) -> Pass {
         Pass::after(std::mem::take(&mut self.clocks))
     }
 
+    async fn await_next(&mut self, pass: Pass) {
+        self.clocks = pass.finish().await;
+        if let Some(until) = self.rest_until.take() {
+            tokio::time::sleep_until(until).await;
+        }
+    }
+
     /// The work is boxed so that an object at rest does not hold a pass's worth of memory.
     async fn run(&mut self, pass: &Pass, work: BoxFuture<'_, Result<()>>) {
         pass.hold_up_drain(self.passes.clone().read_owned().await);
-        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        let (mut work, mut busy) = (AssertUnwindSafe(work).catch_unwind(), Duration::ZERO);
+        let timed = std::future::poll_fn(|context| {
+            let began = thread_time();
+            let progress = work.poll_unpin(context);
+            busy += thread_time().saturating_sub(began);
+            progress
+        });
+        let (began, outcome) = (Instant::now(), timed.await);
+        let rest = (busy * REST_PER_WORK).min(RESTS.end);
+        self.rest_until = (rest >= RESTS.start).then(|| began + rest);
         pass.allow_interruption();
         let failure = match outcome {
             Ok(Ok(())) => pass.wants_retry().then_some("unfinished"),
@@ -169,13 +196,33 @@ impl Runner {
     }
 }
 
+/// Not the clock's time, which on a busy machine is mostly others'.
+fn thread_time() -> Duration {
+    let used = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    used.try_into().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use tokio::time::{Instant, sleep};
+    use tokio::time::sleep;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_costly_pass_is_followed_by_a_rest() {
+        const WORK: Duration = Duration::from_millis(5);
+        async fn work(starts: &mpsc::UnboundedSender<Instant>, pass: &Pass) -> Result<()> {
+            starts.send(Instant::now()).ok();
+            let began = thread_time();
+            while thread_time() < began + WORK {}
+            pass.bell.ring();
+            Ok(())
+        }
+        let (sender, mut starts) = mpsc::unbounded_channel();
+        tokio::spawn(keep("work", Passes::default(), Arc::new(sender), work));
+        let (first, second) = (starts.recv().await.unwrap(), starts.recv().await.unwrap());
+        assert!(second - first >= WORK * REST_PER_WORK);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_drain_waits_for_a_pass_unless_that_allows_interruption() {

@@ -9,6 +9,7 @@
 //! the last one's. Other processes' writes arrive by watch and may be late, so every write is
 //! conditioned on the object's UID or version.
 
+mod batch;
 mod cache;
 mod children;
 mod cluster;
@@ -46,6 +47,7 @@ pub mod time;
 pub mod webhook;
 mod writes;
 
+pub use batch::finish_all;
 pub use cache::{Cache, Scope};
 pub use cluster::{Cluster, configuration, connect, connect_to_control};
 pub use error::{Error, Result, describe};

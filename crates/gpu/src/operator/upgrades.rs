@@ -1,13 +1,11 @@
 //! Taking every node's upgrade a step on. One pass speaks for all, since they share the slots.
 
-use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use warren_api::nvidia::UpgradePolicy;
-use warren_kit::{BriefNode, Error, Meta, Pass, Result};
+use warren_kit::{BriefNode, Error, Meta, Pass, Result, finish_all};
 
 use super::{Operator, namespace};
 use crate::survey::{Site, Survey, system_of_driver};
@@ -15,14 +13,12 @@ use crate::upgrade::{self, Occupants, Progress, State, Turn};
 
 /// Users' pods are too many to watch.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
-/// More would only wait in memory for the API server.
-const NODES_AT_ONCE: usize = 16;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let nodes = operator.nodes.all(pass);
     let Some(policy) = operator.in_force(pass) else {
         let begun = nodes.iter().filter(|node| Progress::on(node).since.is_some());
-        return finish_all(begun.map(|node| release(operator, node)).collect()).await;
+        return finish_all(begun.map(|node| release(operator, node))).await.map(drop);
     };
     // An heir does not know its namespace until it has taken over.
     if policy.status.as_ref().is_none_or(|status| status.namespace.is_empty()) {
@@ -52,13 +48,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
             }
         }
     });
-    finish_all(turns.collect()).await
-}
-
-/// One node's failure holds up no other.
-async fn finish_all(turns: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
-    let outcomes = stream::iter(turns).buffer_unordered(NODES_AT_ONCE);
-    outcomes.fold(Ok(()), |so_far, outcome| ready(so_far.and(outcome))).await
+    finish_all(turns).await.map(drop)
 }
 
 async fn advance(

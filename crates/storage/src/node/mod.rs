@@ -85,10 +85,11 @@ struct StorageAgent {
 pub fn start(cluster: &mut Cluster, settings: Settings) {
     let namespace = node_namespace(&settings.node);
     let own = || Scope::Namespace(namespace.clone());
-    let home = Arc::new(Home {
-        wanted: namespace_of(&settings.node),
-        namespaces: cluster.cache(Scope::One(Key::global(&namespace))),
-    });
+    // Computes are many, and each watch is a connection. The operator keeps their namespaces.
+    let is_watched = settings.serves.is_some();
+    let scope = if is_watched { Scope::One(Key::global(&namespace)) } else { Scope::Unwatched };
+    let (wanted, namespaces) = (namespace_of(&settings.node), cluster.cache(scope));
+    let home = Arc::new(Home { wanted, namespaces });
     cluster.keep(&home, "the node's namespace", provide_namespace);
 
     let agent = Arc::new(Agent {
@@ -126,7 +127,10 @@ struct Home {
 }
 
 async fn provide_namespace(home: &Home, pass: &Pass) -> warren_kit::Result<()> {
-    if home.namespaces.get(pass, &home.wanted.key()).is_none() {
+    let by_name = format!("metadata.name={}", home.wanted.name());
+    if home.namespaces.get(pass, &home.wanted.key()).is_none()
+        && home.namespaces.fetch_all("", "", &by_name).await?.is_empty()
+    {
         home.namespaces.create(&home.wanted).await?;
     }
     Ok(())

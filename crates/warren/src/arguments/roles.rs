@@ -22,7 +22,7 @@ pub struct Common {
     #[command(flatten)]
     families: Families,
     /// Serve /healthz, /readyz and /metrics here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, env = "WARREN_METRICS_ADDRESS", value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
     #[arg(long, env = "WARREN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,

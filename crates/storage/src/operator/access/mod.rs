@@ -8,11 +8,10 @@ pub mod plan;
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ClientMount, MountState};
 use warren_api::nnf::{NnfAccess, NnfAccessStatus};
-use warren_kit::{Key, Meta, Pass, Result};
+use warren_kit::{Key, Meta, Pass, Result, finish_all};
 
 use self::mounting::mount;
 use super::Operator;
@@ -44,7 +43,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAcce
 /// Works from the ClientMounts alone, so that it does not matter what else has been deleted.
 async fn unmount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     let clients = children(&operator.client_mounts, pass, access);
-    let clients = try_join_all(clients.iter().map(|client| {
+    let clients = finish_all(clients.iter().map(|client| {
         operator
             .client_mounts
             .update(client, |client| client.spec.desired_state = MountState::Unmounted)
@@ -83,7 +82,7 @@ async fn let_go(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     };
     let blocks = children(&operator.block_storages, pass, &*storage);
     let detach = |block| operator.block_storages.update(block, |b| attachment::set(b, access, &[]));
-    try_join_all(blocks.iter().map(detach)).await?;
+    finish_all(blocks.iter().map(detach)).await?;
     lock::give_up(operator, &storage, access).await
 }
 

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ClientMount, ComputeNode, ErrorType, Mount, MountState, Severity};
 use warren_api::nnf::{AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfStorage};
-use warren_kit::{Key, Meta, Pass};
+use warren_kit::{Key, Meta, Pass, finish_all};
 
 use super::plan::{self, Assignment, History};
 use super::{attachment, drop_clients, lock, progress};
@@ -210,7 +209,7 @@ impl Mounting<'_> {
         }
         let clients_of =
             |block: &NnfNodeBlockStorage| clients.get(&block.key()).map_or(&[][..], Vec::as_slice);
-        let blocks = try_join_all(blocks.iter().map(|block| {
+        let blocks = finish_all(blocks.iter().map(|block| {
             let attach = |block: &mut NnfNodeBlockStorage| {
                 attachment::set(block, self.access, clients_of(block))
             };

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::{join_all, join3};
 use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::labels::{self, OWNER_KIND, STORAGE_TYPE};
 use warren_api::dws::{Storage, SystemConfiguration, SystemConfigurationStatus};
-use warren_kit::{Meta, Pass, Result};
+use warren_kit::{Meta, Pass, Result, finish_all};
 
 use super::system_key;
 use crate::names::{finalizer, mark_as_home_of, namespace_of, storage_of};
@@ -61,9 +60,8 @@ async fn lay_out(operator: &Operator, pass: &Pass, system: &SystemConfiguration)
     let homes = types.keys().filter(|node| !computes.contains(*node));
     let homes = homes.map(|node| mark_home(operator, pass, node));
 
-    let (storages, namespaces, homes) =
-        join3(join_all(storages), join_all(namespaces), join_all(homes)).await;
-    storages.into_iter().chain(namespaces).chain(homes).collect()
+    let (storages, namespaces) = (finish_all(storages).await, finish_all(namespaces).await);
+    storages.and(namespaces).and(finish_all(homes).await).map(drop)
 }
 
 async fn provide_storage(

@@ -6,10 +6,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::Taint;
 use warren_api::nnf::labels::{STORAGE_NODE, TAINTS_AND_LABELS_COMPLETED};
-use warren_kit::{BriefNode, Key, Meta, Pass, Result};
+use warren_kit::{BriefNode, Key, Meta, Pass, Result, finish_all};
 
 use super::system_key;
 use crate::operator::Operator;
@@ -37,7 +36,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     }
     let due = nodes.iter().filter(|node| due(node) == Some(round));
     let writes = due.map(|node| operator.nodes.update(node, |node| take(node, round)));
-    join_all(writes).await.into_iter().try_for_each(|written| written.map(drop))
+    finish_all(writes).await.map(drop)
 }
 
 fn next_round<'a>(nodes: impl IntoIterator<Item = &'a BriefNode>) -> Option<Round> {

@@ -46,6 +46,7 @@ const FOREIGN_KINDS: [(&str, &str, &str); 28] = [
 ];
 
 pub struct Api {
+    pub deadline: Duration,
     client: kube::Client,
     kinds: Vec<ApiResource>,
     foreign_kinds: Vec<ApiResource>,
@@ -68,7 +69,13 @@ impl Api {
             let guessed = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
             ApiResource { plural: guessed.plural.replace("hardwares", "hardware"), ..guessed }
         });
-        Self { client, kinds: kinds.collect(), foreign_kinds: foreign_kinds.into(), runtime }
+        Self {
+            deadline: DEADLINE,
+            client,
+            kinds: kinds.collect(),
+            foreign_kinds: foreign_kinds.into(),
+            runtime,
+        }
     }
 
     /// Objects are named `Kind/namespace/name` throughout. The namespace may be empty.
@@ -151,7 +158,8 @@ impl Api {
         let condition = await_condition(api.clone(), name, |object: Option<&DynamicObject>| {
             is_there(&json!(object))
         });
-        match self.runtime.block_on(async { tokio::time::timeout(DEADLINE, condition).await }) {
+        match self.runtime.block_on(async { tokio::time::timeout(self.deadline, condition).await })
+        {
             Ok(Ok(object)) => json!(object),
             // A watch that begins just as its kind is first used may be told to start again.
             Ok(Err(_)) => self.wait(path, is_there),
@@ -167,7 +175,7 @@ impl Api {
     pub fn await_any(&self, kind: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
         let objects = watcher(self.locate(kind).0, Default::default()).applied_objects();
         let found = objects.filter_map(async |it| Some(json!(it.ok()?)).filter(&is_wanted));
-        let first = async { tokio::time::timeout(DEADLINE, pin!(found).next()).await };
+        let first = async { tokio::time::timeout(self.deadline, pin!(found).next()).await };
         self.runtime.block_on(first).unwrap_or_else(|_| panic!("no such {kind}")).unwrap()
     }
 

@@ -142,9 +142,14 @@ impl Place {
     /// The most memory that the process has had resident, in MiB.
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn peak_memory(&self, name: &str) -> f64 {
+        self.memory(name, "VmHWM")
+    }
+
+    /// A line of the process's `/proc/<id>/status`, in MiB.
+    pub fn memory(&self, name: &str, line: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid(name))).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        peak.unwrap().trim().parse::<f64>().unwrap() / 1024.0
+        let figure = status.lines().find_map(|it| it.strip_prefix(line)?.strip_suffix("kB"));
+        figure.unwrap()[1..].trim().parse::<f64>().unwrap() / 1024.0
     }
 
     pub fn process(&self, name: &str) -> Process {

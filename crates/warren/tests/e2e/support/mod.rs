@@ -30,6 +30,13 @@ pub fn pool() -> String {
     format!("{},size=2GiB", if obstacle_to_file_pool().is_none() { "file" } else { "dir" })
 }
 
+/// What a process has used, in user and system time together.
+#[allow(dead_code, reason = "the benchmarks use it")]
+pub fn cpu_seconds(id: u32) -> f64 {
+    let ticks = [14, 15].map(|field| warren_kit::process::stat_field(id, field).unwrap());
+    (ticks[0] + ticks[1]) as f64 / 100.0
+}
+
 #[track_caller]
 pub fn assert_holds(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in: {text}");

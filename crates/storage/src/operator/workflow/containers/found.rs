@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job as BatchJob;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use warren_kit::{Cache, Meta, Result};
+use warren_kit::{Cache, Meta, Result, finish_all};
 
 use super::{Job, pinned};
 use crate::operator::containers::mpi::MpiJob;
@@ -77,7 +76,7 @@ impl<'a> Found<'a> {
         {
             writes.extend(patch(job).map(|patch| cache.merge(job, patch)));
         }
-        join_all(writes).await.into_iter().try_for_each(|written| written.map(drop))
+        finish_all(writes).await.map(drop)
     }
 
     /// Deletes the Jobs and the MPIJob, and names something that has not gone yet.

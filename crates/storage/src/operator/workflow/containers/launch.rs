@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::join_all;
 use warren_api::dws::{Computes, ErrorType};
 use warren_api::nnf::{NnfContainerProfile, PROFILE_NAMESPACE};
 use warren_kit::Error::{NotOurs, Refused, Stale};
-use warren_kit::{Cache, Key, Meta, Object, OptionalCache};
+use warren_kit::{Cache, Key, Meta, Object, OptionalCache, finish_all};
 
 use super::{Job, pinned, ports, shares};
 use crate::directive::container::Container;
@@ -88,7 +87,7 @@ pub async fn run(
         make(job, wanted, &caches.services, plain::service(&order)).await?;
         let each =
             plain::jobs(&order, spec).into_iter().map(|it| make(job, wanted, &caches.jobs, it));
-        join_all(each).await.into_iter().collect::<Step>()?;
+        finish_all(each).await?;
     } else if let Some(spec) = &profile.data.mpi_spec {
         let cache = caches.mpi_jobs.get(job.pass).await?.ok_or_else(|| {
             let definition = OptionalCache::<MpiJob>::definition();
