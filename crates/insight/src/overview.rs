@@ -148,6 +148,7 @@ fn problems(graph: &Graph, chains: &[Chain]) -> Vec<Problem> {
         let mut blocker = Blocker::of(graph, chains[0]);
         blocker.health =
             chains.iter().map(|it| it.health(graph.now)).fold(blocker.health, Ord::max);
+        blocker.since = chains.iter().find_map(|chain| chain.since());
         let mut ids = chains.iter().map(|chain| chain.links()[0].id.clone());
         Some(Problem { object: ids.next()?, blocker, affects: ids.collect() })
     };

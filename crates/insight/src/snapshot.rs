@@ -8,7 +8,7 @@ use crate::object::{Facts, Id, Object};
 use crate::source::Source;
 use crate::throughput::History;
 
-const MOST_ENDED_JOBS: usize = 10;
+const MOST_ENDED_JOBS: usize = 5;
 
 /// Why a list is missing or incomplete.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

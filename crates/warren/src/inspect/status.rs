@@ -58,22 +58,25 @@ pub fn render(overview: &Overview, option: &str, screen: &Screen) -> String {
     lines.iter().map(|line| screen.fitted(line)).chain(foot).map(|line| line + "\n").collect()
 }
 
-/// How many entries of each section fit in `room` lines. They take turns, the problems first.
+/// How many entries of each section fit in `room` lines. The sections take turns, first with
+/// what is in trouble and then with the rest.
 fn share_out(sections: &[Section], room: Option<usize>) -> Vec<usize> {
     let Some(room) = room else { return sections.iter().map(|it| it.entries.len()).collect() };
     let mut shown = vec![0; sections.len()];
     let mut room = room.saturating_sub(2 * sections.len());
-    loop {
-        let before = room;
-        for (section, shown) in sections.iter().zip(&mut shown) {
-            if *shown < section.entries.len() && section.height <= room {
-                (*shown, room) = (*shown + 1, room - section.height);
+    for least in [Health::Warning, Health::Ready] {
+        let mut before = usize::MAX;
+        while room < before {
+            before = room;
+            for (section, shown) in sections.iter().zip(&mut shown) {
+                let is_due = section.entries[*shown..].iter().any(|entry| entry.health >= least);
+                if is_due && section.height <= room {
+                    (*shown, room) = (*shown + 1, room - section.height);
+                }
             }
         }
-        if room == before {
-            return shown;
-        }
     }
+    shown
 }
 
 impl Section {
@@ -194,10 +197,12 @@ mod tests {
             let entry = |_| Entry { health: Health::Failed, parts: vec!["line".into(); height] };
             Section { title: "Title".into(), height, entries: (0..count).map(entry).collect() }
         };
-        let sections = [(2, 50), (1, 700), (1, 2)].map(section);
+        let mut sections = [(2, 50), (1, 700), (1, 2)].map(section);
         assert_eq!(share_out(&sections, None), [50, 700, 2]);
         assert_eq!(share_out(&sections, Some(23)), [5, 5, 2]);
         assert_eq!(share_out(&sections, Some(1)), [0, 0, 0]);
+        sections[2].entries[1].health = Health::Ready;
+        assert_eq!(share_out(&sections, Some(23)), [5, 6, 1]);
         let lines = sections[1].lines(1, &Screen::default());
         assert_eq!(lines, ["Title  (699 not shown, 699 of them in trouble)", "line"]);
     }

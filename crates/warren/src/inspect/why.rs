@@ -59,7 +59,7 @@ fn verdict(explanation: &Explanation, blocker: &Blocker, screen: &Screen) -> Vec
         advice.extend(step.command.iter().map(|command| format!("  {}", screen.bold(command))));
     }
     let said = &explanation.tree.message;
-    let adds_more = said.len() > blocker.cause.len() || !blocker.cause.contains(said);
+    let adds_more = !blocker.cause.contains(said);
     let fields = [
         ("It says", if adds_more { wrapped(said) } else { Vec::new() }),
         (

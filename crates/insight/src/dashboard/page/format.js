@@ -19,7 +19,7 @@ export function rate(bytesPerSecond) {
  * @param {number} whole
  */
 export function percent(part, whole) {
-  return Math.min(Math.round((100 * part) / Math.max(whole, 1)), 100);
+  return Math.min(Math.floor((100 * part) / Math.max(whole, 1)), 100);
 }
 
 /**

@@ -90,7 +90,7 @@ export function showRacks(nodes, isFound) {
 
 function showReadout() {
   const sled = racks.querySelector("button:focus-visible") ?? racks.querySelector("button:hover");
-  setText(readout, sled?.ariaLabel ?? "Each sled is a storage node, filled as far as its pool is");
+  setText(readout, sled?.ariaLabel ?? "Each sled is a storage node, and its bar is its pool");
 }
 
 racks.addEventListener("keydown", (event) => {
