@@ -28,6 +28,7 @@ mod lifecycle;
 mod lustre;
 mod lustre_copies;
 mod metal;
+mod mishaps;
 mod objects;
 mod persistent;
 mod ports;
@@ -241,6 +242,7 @@ fn main() -> ExitCode {
     trials.extend(
         [checking::trials, inspecting::trials, schedulers::trials].iter().flat_map(|of| of()),
     );
+    trials.extend(mishaps::trials());
     trials.extend(guest::trials().into_iter().map(|trial| trial.with_kind("guest")));
     trials.extend(kubelet::trials().into_iter().map(|trial| trial.with_kind("kubelet")));
 

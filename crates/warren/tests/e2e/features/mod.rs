@@ -3,6 +3,7 @@
 pub mod flapping;
 pub mod images;
 pub mod labels;
+pub mod scenario;
 
 use std::collections::BTreeMap;
 

@@ -3,6 +3,7 @@
 pub mod provisioning;
 pub mod race;
 pub mod releasing;
+pub mod scenario;
 
 use serde_json::{Value, json};
 use warren_metal::foreign::stand_ins;

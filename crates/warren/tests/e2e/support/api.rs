@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, WatchEvent, WatchParams};
@@ -47,6 +47,8 @@ const FOREIGN_KINDS: [(&str, &str, &str); 28] = [
 
 pub struct Api {
     pub deadline: Duration,
+    /// Whether to repeat a write for as long as the operator is not there to admit it.
+    pub awaits_webhook: bool,
     client: kube::Client,
     kinds: Vec<ApiResource>,
     foreign_kinds: Vec<ApiResource>,
@@ -71,6 +73,7 @@ impl Api {
         });
         Self {
             deadline: DEADLINE,
+            awaits_webhook: false,
             client,
             kinds: kinds.collect(),
             foreign_kinds: foreign_kinds.into(),
@@ -110,6 +113,18 @@ impl Api {
         })
     }
 
+    fn admitted(&self, write: impl Fn() -> Result<Value, String>) -> Result<Value, String> {
+        let began = Instant::now();
+        loop {
+            let reply = write();
+            let is_away = reply.as_ref().is_err_and(|it| it.contains("failed calling webhook"));
+            if !(is_away && self.awaits_webhook && began.elapsed() < self.deadline) {
+                return reply;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         let (api, name) = self.locate(path);
@@ -125,7 +140,8 @@ impl Api {
         let ((api, name), kind) = (self.locate(path), self.kind(path.split('/').next().unwrap()));
         (object["apiVersion"], object["kind"]) = (json!(kind.api_version), json!(kind.kind));
         object["metadata"]["name"] = json!(name);
-        self.reply(api.create(&Default::default(), &serde_json::from_value(object).unwrap()))
+        let object = serde_json::from_value(object).unwrap();
+        self.admitted(|| self.reply(api.create(&Default::default(), &object)))
     }
 
     /// A list is sent as a JSON patch, and anything else as a merge patch.
@@ -135,7 +151,7 @@ impl Api {
             Value::Array(_) => Patch::Json(serde_json::from_value(patch).unwrap()),
             _ => Patch::Merge(patch),
         };
-        self.reply(api.patch(name, &Default::default(), &patch))
+        self.admitted(|| self.reply(api.patch(name, &Default::default(), &patch)))
     }
 
     #[track_caller]

@@ -14,8 +14,8 @@ use warren_local::Programs;
 use super::{Api, Ran, WARREN};
 
 /// Runs when its input closes, so it also runs if the tests are killed.
-const CLEAN_UP: &str =
-    r#"read -r _; "$@" down --purge --dir "$0/cluster" && chmod -R u+rwX "$0" && rm -rf "$0""#;
+const CLEAN_UP: &str = r#"read -r _; "$@" down --purge --dir "$0/cluster" &&
+    { ! mountpoint -q "$0/disk" || umount -l "$0/disk"; } && chmod -R u+rwX "$0" && rm -rf "$0""#;
 
 /// A folder with room for a cluster and its global file system, neither of which outlives it.
 pub struct Place {

@@ -1,0 +1,147 @@
+//! Each family's scenario, played once undisturbed and then once for each fault at each step.
+//! See docs/faults.md.
+
+mod case;
+mod devices;
+mod disk;
+mod lab;
+mod process;
+mod proxy;
+pub mod state;
+mod storage;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use libtest_mimic::Trial;
+use warren_storage::node::pool::obstacle_to_file_pool;
+
+use self::case::{Case, matches};
+pub use self::lab::{Lab, Play, Run};
+
+/// Sets its stage, hands its play to the sweep, and clears the stage.
+type Scenario = fn(&Lab, &mut dyn FnMut(Play));
+
+const SCENARIOS: [(&str, Scenario); 6] = [
+    ("storage", storage::a_job),
+    ("persistent", storage::a_persistent_life),
+    ("features", crate::features::scenario::labelling),
+    ("metal", crate::metal::scenario::provisioning),
+    ("tpu", crate::tpu::scenario::a_life),
+    ("gpu", crate::gpu::scenario::an_upgrade),
+];
+
+/// Cases that once failed, and are always run.
+const FOUND: &[&str] = &[];
+/// How many more of each scenario's are run, unless `WARREN_MISHAPS` names some.
+const SAMPLE: usize = 1;
+/// More than the longest delay between two attempts.
+const LONG_QUIET: Duration = Duration::from_secs(16);
+
+pub fn trials() -> Vec<Trial> {
+    let trial = Trial::test("mishaps::no_fault_changes_how_things_end", || {
+        Sweep::from_environment().run();
+        Ok(())
+    });
+    vec![trial.with_kind("alone").with_ignored_flag(obstacle_to_file_pool().is_some())]
+}
+
+#[derive(Default)]
+struct Sweep {
+    patterns: Option<Vec<String>>,
+    seed: u64,
+    /// Scenarios and cases that need not be run again on the cluster that follows a failure.
+    done: HashSet<String>,
+    current: Option<String>,
+    passed: usize,
+    unreached: usize,
+}
+
+impl Sweep {
+    fn from_environment() -> Self {
+        let patterns = std::env::var("WARREN_MISHAPS").ok();
+        let patterns = patterns.map(|it| it.split(',').map(|it| it.trim().into()).collect());
+        let seed = std::env::var("WARREN_MISHAPS_SEED").map_or(1, |it| it.parse().unwrap());
+        Self { patterns, seed, ..Self::default() }
+    }
+
+    /// A case that fails takes its cluster with it, and the rest get another.
+    fn run(mut self) {
+        let mut failed = Vec::new();
+        while catch_unwind(AssertUnwindSafe(|| Lab::open(|lab| self.run_in(lab)))).is_err() {
+            let name = self.current.take().expect("it failed with no fault injected");
+            let again =
+                format!("WARREN_MISHAPS={name} scripts/test --test e2e -- mishaps::no_fault");
+            eprintln!("FAILED {name}\nTo run it again: {again}");
+            failed.push(again);
+        }
+        let Self { passed, unreached, .. } = self;
+        eprintln!("{passed} passed, {} failed, {unreached} never came to their step", failed.len());
+        assert!(failed.is_empty(), "to run each failure again:\n{}", failed.join("\n"));
+        assert!(passed > 0, "no case was run");
+    }
+
+    fn run_in(&mut self, lab: &Lab) {
+        for (name, scenario) in SCENARIOS {
+            if !self.done.contains(name) && self.is_named(name) != Some(false) {
+                scenario(lab, &mut |play| self.play(lab, name, play));
+                self.done.insert(name.into());
+            }
+        }
+    }
+
+    fn is_named(&self, name: &str) -> Option<bool> {
+        Some(self.patterns.as_ref()?.iter().any(|pattern| matches(pattern, name)))
+    }
+
+    fn play(&mut self, lab: &Lab, scenario: &str, play: Play) {
+        lab.await_quiet(Duration::from_millis(500));
+        let (states, began) = (RefCell::default(), Instant::now());
+        let all = Case::all(&lab.run(play, None, &states).steps);
+        let (count, chosen) = (all.len(), self.choose(scenario, all));
+        eprintln!(
+            "{scenario}: {} of {count} cases ({:.1?} undisturbed)",
+            chosen.len(),
+            began.elapsed()
+        );
+        for (name, case) in &chosen {
+            if !self.done.insert(name.clone()) {
+                continue;
+            }
+            self.current = Some(name.clone());
+            let began = Instant::now();
+            let strikes = lab.run(play, Some(case), &states).strikes;
+            assert!(strikes > 0 || !FOUND.contains(&&**name), "it never came to its step");
+            self.current = None;
+            *(if strikes > 0 { &mut self.passed } else { &mut self.unreached }) += 1;
+            let verdict = if strikes > 0 { "passed" } else { "unreached" };
+            eprintln!("{verdict} {name} ({strikes} struck, {:.1?})", began.elapsed());
+        }
+        if self.patterns.is_some() && chosen.len() > 1 {
+            lab.await_quiet(LONG_QUIET);
+        }
+    }
+
+    /// Shuffled, so that a sweep which is cut short has been a fair sample.
+    fn choose(&self, scenario: &str, all: Vec<Case>) -> Vec<(String, Case)> {
+        let mut cases = Vec::from_iter(all.into_iter().map(|it| (format!("{scenario}:{it}"), it)));
+        // By name, so that a case keeps its turn when another comes or goes.
+        let mix = |seed, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..);
+        cases.sort_by_cached_key(|(name, case)| {
+            (case.step().is_some(), name.bytes().fold(self.seed, mix))
+        });
+        for found in FOUND.iter().filter(|found| matches(scenario, found)) {
+            assert!(cases.iter().any(|(name, _)| name == found), "{found} is no longer a case");
+        }
+        let mut sampled = 0;
+        cases.retain(|(name, case)| {
+            self.is_named(name).unwrap_or_else(|| {
+                sampled += usize::from(case.step().is_some());
+                FOUND.contains(&&**name) || (case.step().is_some() && sampled <= SAMPLE)
+            })
+        });
+        cases
+    }
+}
