@@ -7,6 +7,11 @@ use crate::kind::Kind;
 use crate::object::{Health, Object, Wait};
 use crate::text::quoted;
 
+/// What a TPU's message has in it.
+const SIGN_IN_FAILURES: [&str; 4] =
+    ["connect failed", "cannot sign", "UNAUTHENTICATED", "PERMISSION_DENIED"];
+const PASSING_FAILURES: [&str; 4] = ["UNAVAILABLE", "INTERNAL", "DEADLINE_EXCEEDED", "ABORTED"];
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Step {
     pub text: String,
@@ -75,6 +80,7 @@ pub fn advise(chain: &Chain, option: &str) -> Vec<Step> {
         Kind::Tpu | Kind::ProviderConfig => case.tpu(),
         _ => case.storage(),
     };
+    steps.extend(case.upgrade());
     steps.extend(case.abandoning());
     steps
 }
@@ -104,19 +110,28 @@ impl Case<'_> {
                 vec![run("See why the operator is not running.", command)]
             }
             (_, "") => vec![describe("Bring the node and its kubelet back.", sufferer)],
-            (_, "upgrade-failed") => vec![
-                say(
-                    "If the new driver does not work, mend the policy or take the edit back. The node then goes on by itself.",
-                ),
-                run(
-                    "If a pod could not be evicted, remove it or allow that, and ask again.",
-                    kubectl("annotate", sufferer, "nvidia.com/gpu-driver-upgrade-requested=true"),
-                ),
-            ],
+            // `upgrade` has the advice for this.
+            (_, "upgrade-failed") => Vec::new(),
             _ => vec![say(
                 "The driver's upgrade goes on by itself. To hurry it, end the pod that it waits for, or relax that pod's disruption budget.",
             )],
         }
+    }
+
+    /// For a driver's upgrade that has failed, whichever pod is to blame.
+    fn upgrade(&self) -> Vec<Step> {
+        let Some(node) = self.link(Kind::Node).filter(|it| it.reason == "upgrade-failed") else {
+            return Vec::new();
+        };
+        vec![
+            say(
+                "If the new driver does not work, mend the policy or take the edit back. The node then goes on by itself.",
+            ),
+            run(
+                "If a pod could not be evicted, remove it or allow that, and ask again.",
+                kubectl("annotate", node, "nvidia.com/gpu-driver-upgrade-requested=true"),
+            ),
+        ]
     }
 
     /// Only for a compute that owes an unmount and does not answer.
@@ -187,7 +202,7 @@ impl Case<'_> {
                     blocker,
                 )]
             }
-            (Kind::Pod, Health::Failed) if self.says(" exited with ") => {
+            (Kind::Pod, _) if self.says(" exited with ") || self.says("keeps restarting") => {
                 vec![run("Read the pod's log.", kubectl("logs", blocker, "--all-containers"))]
             }
             (Kind::Pod, Health::Warning) => {
@@ -308,16 +323,6 @@ impl Case<'_> {
         let tpu = self.chain.sufferer();
         let annotate = |text: &str, annotation| run(text, kubectl("annotate", tpu, annotation));
         let config = tpu.needs.first().map(|it| quoted(&it.name)).unwrap_or_default();
-        let is_about_signing_in = [
-            "credentials",
-            "Secret",
-            "JSON key",
-            "cannot sign",
-            "source is",
-            "ProviderConfig",
-            "UNAUTHENTICATED",
-            "PERMISSION_DENIED",
-        ];
         vec![match &*tpu.reason {
             _ if tpu.id.kind == Kind::ProviderConfig => {
                 say("Delete the TPUs that use it. Keep its Secret until they have gone.")
@@ -338,14 +343,17 @@ impl Case<'_> {
             "ReconcileError" if self.says("RESOURCE_EXHAUSTED") => say(
                 "It is tried again. If this lasts, ask Google for more quota, or use another zone.",
             ),
-            "ReconcileError" if is_about_signing_in.iter().any(|words| self.says(words)) => run(
+            "ReconcileError" if SIGN_IN_FAILURES.iter().any(|words| self.says(words)) => run(
                 "Mend the credentials, which have to be the JSON key of a service account that may manage TPUs.",
                 format!("kubectl edit providerconfigs.gcp.jet.crossplane.io {config}"),
             ),
-            "ReconcileError" if self.says(" failed: ") && !self.says("INVALID_ARGUMENT") => {
+            "ReconcileError" if PASSING_FAILURES.iter().any(|words| self.says(words)) => {
                 say("The call to Google is tried again by itself.")
             }
-            "ReconcileError" => edit("Mend the field that the cause names.", tpu),
+            "ReconcileError" => edit(
+                "Mend the field that the cause names, if it names one. The call is tried again.",
+                tpu,
+            ),
             _ if tpu.health == Health::Working => {
                 say("It goes on by itself once Google has done its part.")
             }

@@ -130,6 +130,7 @@ pub fn ended_jobs(graph: &Graph) -> Vec<Job> {
 fn is_subject(graph: &Graph, object: &Object) -> bool {
     let kind = object.id.kind;
     (kind.is_ours() && graph.parent(object).is_none())
+        || kind == Kind::Process
         || (object.role.is_some() && kind != Kind::Node)
 }
 

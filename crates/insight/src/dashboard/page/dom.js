@@ -1,5 +1,6 @@
 // Making and updating elements. A string only ever becomes a text node.
 
+const MOST_LISTED = 100;
 const SIGNS = { ready: "✓", working: "…", warning: "!", failed: "✕" };
 
 /** @type {WeakMap<Element, {key: string, drawn: string}>} */
@@ -77,13 +78,15 @@ export function remark(className, text) {
 }
 
 /**
- * The first `most` of `items`, and a word about the rest.
+ * As many of `items` as anyone would scroll through, and a word about the rest.
  * @param {Item[]} items
- * @param {number} most
  */
-export function capped(items, most) {
-  const rest = remark("quiet", `and ${items.length - most} more, which you can find by name`);
-  return items.length > most ? [...items.slice(0, most), rest] : items;
+export function capped(items) {
+  const rest = remark(
+    "quiet",
+    `and ${items.length - MOST_LISTED} more, which you can find by name`,
+  );
+  return items.length > MOST_LISTED ? [...items.slice(0, MOST_LISTED), rest] : items;
 }
 
 /**

@@ -3,7 +3,6 @@
 import { byId, capped, make, opener, remark, sign, sync } from "./dom.js";
 import { counted, duration, rate, secondsBetween, size } from "./format.js";
 
-const MOST_JOBS = 50;
 /** @type {Record<string, string>} */
 const PHASES = { DataIn: "in", Running: "run", DataOut: "out", Idle: "idle" };
 const LEGEND = {
@@ -84,7 +83,7 @@ export function showJobs({ jobs, endedJobs, time }, isFound) {
   const live = jobs
     .filter(isShown)
     .map((job) => opener(job.object, `job ${job.health}`, [job, time], () => content(job, time)));
-  const items = capped([...live, ...endedJobs.filter(isShown).map(ended)], MOST_JOBS);
+  const items = capped([...live, ...endedJobs.filter(isShown).map(ended)]);
   const none = jobs.length
     ? `None of ${counted(jobs.length, "job")} has that name.`
     : "There are no jobs.";

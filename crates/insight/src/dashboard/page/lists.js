@@ -3,9 +3,6 @@
 import { byId, capped, make, opener, remark, sign, sync } from "./dom.js";
 import { counted, duration, kindAndName, percent, secondsBetween, size } from "./format.js";
 
-const MOST_PROBLEMS = 6;
-const MOST_ROWS = 10;
-
 /**
  * @template T
  * @param {T[]} items
@@ -69,7 +66,7 @@ export function showProblems({ problems, time }, isFound) {
     ]);
   });
   const none = remark("quiet", problems.length ? "None has that name." : "Nothing needs you.");
-  sync(byId("problems"), items.length ? capped(items, MOST_PROBLEMS) : [none]);
+  sync(byId("problems"), items.length ? capped(items) : [none]);
 }
 
 /** @param {Row} row */
@@ -107,7 +104,7 @@ export function showFamilies(view, isFound) {
     const draw = (section) => {
       if (!section.firstChild) section.append(make("h2", ""), make("div", ""));
       section.firstElementChild?.replaceChildren(title, make("small", "", ready));
-      sync(/** @type {HTMLElement} */ (section.lastChild), capped(rows.map(line), MOST_ROWS));
+      sync(/** @type {HTMLElement} */ (section.lastChild), capped(rows.map(line)));
     };
     if (rows.length) sections.push({ key: title, tag: "section", data: [rows, ready], draw });
   }

@@ -121,7 +121,7 @@ pub fn nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one(cluster:
         json!({ "containerStatuses": crashing }),
     );
     assert_holds(message(&rack.await_reason(POLICY, "UpgradeFailed")), "keeps restarting");
-    cluster.blames(POLICY, ["Node/compute-00", "keeps restarting", "take the edit back"]);
+    cluster.blames(POLICY, [pod.as_str().unwrap(), "keeps restarting", "take the edit back"]);
     api.await_any("Event", |it| it["reason"] == "DriverUpgradeFailed");
     let shown = crate::inspecting::status(cluster)["gpu"].take();
     assert_eq!(shown[0]["state"], "UpgradeFailed");

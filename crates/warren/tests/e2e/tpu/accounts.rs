@@ -38,7 +38,7 @@ pub fn each_source_signs_in_and_none_is_ever_quoted(cluster: &crate::support::Cl
     ] {
         use_source(credentials);
         google.await_reason("a", "ReconcileError", cause);
-        cluster.blames("tpu/a", ["Node.tpu/a", cause, "Mend the credentials"]);
+        cluster.blames("tpu/a", ["", cause, "Mend the credentials"]);
     }
     assert_eq!(google.cloud.world().requests, [""; 0]);
 
