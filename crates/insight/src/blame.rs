@@ -145,6 +145,8 @@ fn beneath<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
     let is_running = object.wait == Wait::Long && object.id.kind.runs_pods();
     if object.health == Health::Ready {
         graph.children(object).filter(|it| it.id.kind.is_ours() && it.health.is_problem()).collect()
+    } else if object.health == Health::Failed && object.id.kind.runs_pods() {
+        graph.children(object).filter(|it| it.health == Health::Failed).collect()
     } else if object.is_waiting() && !is_running && object.reason != "OtherDriver" {
         let needs = graph.existing(&object.needs).filter(|it| it.health != Health::Warning);
         graph.children(object).chain(needs).filter(|it| it.health != Health::Ready).collect()

@@ -72,6 +72,7 @@ pub fn a_pod_is_retried_and_one_that_never_ends_is_stopped(lab: &Lab) {
         r#"[ -z "$(kubectl get pods -l nnf.cray.hpe.com/container=endless -o name)" ]"#,
     );
     assert_holds(&failing.fail("PreRun"), "exited with 3");
+    lab.blames(&failing.path, ["Pod/default/failing", "exited with 3", "kubectl logs"]);
     let pods = lab.node.sh("kubectl get pods -l nnf.cray.hpe.com/container=failing -o name");
     assert_eq!(pods.lines().count(), 2);
 

@@ -4,14 +4,21 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::Place;
+use super::{Place, Ran};
 
 impl Place {
     /// `path` is as the tests' client takes it.
     #[track_caller]
     pub fn why(&self, path: &str) -> Value {
         let object = path.replace("Node.v1alpha1", "tpu").replace("//", "/");
-        serde_json::from_str(&self.call(&["why", "-o", "json", &object]).ends(0).stdout).unwrap()
+        let mut why = self.warren(&["why", "-o", "json", &object]);
+        // The cluster with a kubelet is not one of `warren up`'s.
+        if !self.dir().join("cluster.json").exists() {
+            why.env_clear()
+                .env("HOME", &self.root)
+                .env("KUBECONFIG", self.dir().join("kubeconfig"));
+        }
+        serde_json::from_str(&Ran::from_running(&mut why).ends(0).stdout).unwrap()
     }
 
     /// Waits until the blocker's name, the cause and the advice hold these words.
