@@ -129,7 +129,7 @@ pub enum Facts {
     Job {
         job_id: String,
         user: u64,
-        milestones: Milestones,
+        milestones: Box<Milestones>,
     },
     Copy(Transfer),
     Rack {

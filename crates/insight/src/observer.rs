@@ -142,7 +142,10 @@ impl Follower {
             snapshot.set_gap(source, namespace.map(|only| Gap::OnlyNamespace(plain(only))));
         }
         self.pending = None;
-        while self.stay == Stay::Watching {
+        if self.stay == Stay::Once {
+            return Ok(());
+        }
+        loop {
             match events.next().await {
                 Some(Ok(Event::Apply(object))) => {
                     self.snapshot.lock().put(source, self.boil_down(object));
@@ -150,10 +153,9 @@ impl Follower {
                 Some(Ok(Event::Delete(object))) => {
                     self.snapshot.lock().remove(source, &self.boil_down(object).id);
                 }
-                _ => break,
+                _ => return Ok(()),
             }
         }
-        Ok(())
     }
 
     fn api(&self, namespace: Option<&str>) -> Api<DynamicObject> {

@@ -47,12 +47,15 @@ impl Snapshot {
             (Facts::Job { milestones, .. }, Some(Facts::Job { milestones: earlier, .. })) => {
                 milestones.recall(earlier);
             }
-            (Facts::Copy(copy), Some(Facts::Copy(earlier))) => {
-                if copy.follow(earlier) {
+            (Facts::Copy(copy), earlier) => {
+                let is_news = match earlier {
+                    Some(Facts::Copy(earlier)) => copy.follow(earlier),
+                    _ => true,
+                };
+                if is_news {
                     self.staged.record(copy);
                 }
             }
-            (Facts::Copy(copy), _) => self.staged.record(copy),
             _ => {}
         }
         list.insert(object.id.clone(), Arc::new(object));

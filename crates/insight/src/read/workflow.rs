@@ -19,7 +19,7 @@ pub fn workflow(object: &mut Object, json: &Value) {
     object.facts = Facts::Job {
         job_id: spec["jobID"].text(),
         user: spec["userID"].number(),
-        milestones: milestones(json),
+        milestones: milestones(json).into(),
     };
     let directives = spec["dwDirectives"].items().map(Fields::text);
     object.needs = directives.filter_map(|line| persistent_storage(&line, &object.id)).collect();
