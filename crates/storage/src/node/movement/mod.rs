@@ -22,7 +22,7 @@ use warren_api::nnf::{
     PROFILE_NAMESPACE,
 };
 use warren_kit::retry::through_outages;
-use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope, time};
+use warren_kit::{Cache, Cluster, Error, Meta, Pass, Result, Scope, time};
 
 use self::order::{Order, Task};
 use self::worker::{Report, Worker};
@@ -101,7 +101,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     };
     ending.record(&mut attempt.status);
     // Giving up on this write would mean making the whole copy again.
-    let ended = through_outages(|| attempt.write()).await?;
+    let ended = attempt.insist().await?;
     tally::count(&ended);
     Ok(())
 }
@@ -153,7 +153,8 @@ impl<'a> Attempt<'a> {
         status.command_status = Some(order.first_status());
         order.staging.destination_was_absent = status.destination_was_absent;
         order.staging.resume = order.staging.resume.or(is_restart.then_some(began));
-        self.publish().await?;
+        // Another pass would take a write whose reply was lost for a copy that was cut short.
+        self.movement = self.insist().await?;
         Ok(self.follow(&order).await)
     }
 
@@ -220,6 +221,14 @@ impl<'a> Attempt<'a> {
     async fn publish(&mut self) -> Result<()> {
         self.movement = self.write().await?;
         Ok(())
+    }
+
+    /// Outlasts an outage, and a conflict. One that stays means that the movement has gone.
+    async fn insist(&self) -> Result<Arc<NnfDataMovement>> {
+        match through_outages(|| self.write()).await {
+            Err(Error::Stale { .. }) => through_outages(|| self.write()).await,
+            written => written,
+        }
     }
 
     async fn write(&self) -> Result<Arc<NnfDataMovement>> {
