@@ -5,9 +5,32 @@
 
 use std::sync::Arc;
 
+use crate::retry::through_outages;
 use crate::{Cache, Error, Meta, Object, Pass, Result, finish_all};
 
 impl<K: Object> Cache<K> {
+    /// Creates an object that its owner will look for in this cache, to remove it. A create that
+    /// fails may have been carried out, so this then returns only once the cache would show that.
+    pub async fn create_child(&self, child: &K) -> Result<Arc<K>> {
+        let created = self.create(child).await;
+        if created.as_ref().is_err_and(|it| it.is_outage() || matches!(it, Error::Stale { .. })) {
+            through_outages(|| self.catch_up_on(child)).await?;
+        }
+        created
+    }
+
+    /// By a listing, which whoever has a watch has the right to.
+    async fn catch_up_on(&self, object: &K) -> Result<()> {
+        if self.is_watched && !self.is_selective {
+            let (epoch, name) = (self.store.lock().epoch(), object.name());
+            let by_name = format!("metadata.name={name}");
+            for found in self.fetch_all(object.namespace(), "", &by_name).await? {
+                self.store.lock().reply_received(found, epoch, None);
+            }
+        }
+        Ok(())
+    }
+
     /// Creates `wanted`, or lets `adjust` bring the existing object in line with it. A namesake
     /// with another value of `owner_label` is left alone, and is an error.
     pub async fn apply(
@@ -18,7 +41,7 @@ impl<K: Object> Cache<K> {
         adjust: impl FnOnce(&mut K, K),
     ) -> Result<Arc<K>> {
         match self.get(pass, &wanted.key()) {
-            None => self.create(&wanted).await,
+            None => self.create_child(&wanted).await,
             Some(existing) if existing.label(owner_label) != wanted.label(owner_label) => {
                 Err(Error::NotOurs { kind: K::KIND.into(), key: wanted.key() })
             }

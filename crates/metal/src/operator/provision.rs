@@ -162,7 +162,7 @@ impl Work<'_> {
             Some(workflow) => workflow,
             None => {
                 self.status.instance_status = None;
-                workflows.create(&self.prepare(hardware, server).await?).await?;
+                workflows.create_child(&self.prepare(hardware, server).await?).await?;
                 // The next pass has it, and starts its clock.
                 return Err(imaging(server));
             }
@@ -230,7 +230,7 @@ impl Work<'_> {
                 let mut new =
                     Template { metadata: machine.key().metadata(), spec: TemplateSpec { data } };
                 new.metadata.owner_references = Some(vec![machine.as_owner()]);
-                templates.create(&new).await?;
+                templates.create_child(&new).await?;
             }
         }
         let live = (

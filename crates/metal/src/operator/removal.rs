@@ -78,7 +78,7 @@ impl Work<'_> {
             (required(&self.operator.jobs, self.pass).await?, self.job_for(server));
         let job = match jobs.get(self.pass, &wanted.key()) {
             Some(job) => job,
-            None => match jobs.create(&wanted).await {
+            None => match jobs.create_child(&wanted).await {
                 // Its namespace is going, so no Job can be made, and no machine can get the server.
                 Err(Error::Refused { message }) if server.is_deleting() => {
                     tracing::warn!("the Hardware {} is left running: {message}", server.key());

@@ -29,5 +29,5 @@ pub async fn pin<P: Profile>(
     let mut copy = Arc::unwrap_or_clone(choose(&on_offer(cache, pass), name)?);
     *copy.metadata_mut() = owned_by(owner, key);
     copy.pin();
-    Ok(cache.create(&copy).await?)
+    Ok(cache.create_child(&copy).await?)
 }

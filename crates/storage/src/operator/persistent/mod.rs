@@ -190,7 +190,7 @@ pub async fn provide(
             let mut instance = describe(&key, &breakdown.spec.directive, wanted.storage_type, user);
             hand_to(&mut instance, breakdown);
             instance.set_label(DIRECTIVE_INDEX, breakdown.label(DIRECTIVE_INDEX).unwrap_or("0"));
-            return Ok(operator.instances.create(&instance).await?);
+            return Ok(operator.instances.create_child(&instance).await?);
         }
         found => found?,
     };
