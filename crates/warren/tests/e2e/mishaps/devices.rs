@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use warren_kit::process::{Process, Signal};
+use warren_kit::process::Signal;
 
 use super::case::{Case, Course, Fault, Sort};
 use super::process::Handle;
@@ -65,7 +65,10 @@ impl Tracer {
             let mut calls = lines.map_while(Result::ok).filter_map(|line| call_in(&line));
             let take = |call| shared.course.lock().take(Sort::Call, format!("agent:call:{call}"));
             match calls.find_map(take) {
-                Some(Fault::Crash) => agent.kill(),
+                Some(Fault::Crash) => {
+                    agent.kill();
+                    detach(&mut current.lock());
+                }
                 Some(_) => fail_next(&agent, &current),
                 None => {}
             }
@@ -102,24 +105,24 @@ fn fail_next(agent: &Handle, strace: &Mutex<Child>) {
 }
 
 fn attach(agent: &Handle, injection: &str) -> (Child, Lines<BufReader<ChildStderr>>) {
-    let mut strace = Command::new("strace")
+    let mut strace = Command::new("setpriv")
+        .args(["--pdeathsig", "KILL", "strace"])
         .args(["--follow-forks", "--detach-on=execve", "--status=successful,failed"])
         .args(["--signal=none", "--attach", &agent.id().to_string()])
         .args([format!("--trace={CALLS}"), format!("--inject={CALLS}:{injection}")])
         .stderr(Stdio::piped())
         .spawn()
-        .expect("strace has to be installed");
+        .unwrap();
     let mut lines = BufReader::new(strace.stderr.take().unwrap()).lines();
     let first = lines.next().unwrap().unwrap();
     assert!(first.contains("attached"), "{first}");
     (strace, lines)
 }
 
+/// If it were only asked, strace would wait for ever on an agent that was killed while held.
 fn detach(strace: &mut Child) {
-    if strace.try_wait().unwrap().is_none() {
-        Process::open(strace.id()).unwrap().unwrap().signal(Signal::TERM).unwrap();
-        strace.wait().unwrap();
-    }
+    strace.kill().unwrap();
+    strace.wait().unwrap();
 }
 
 /// The name of the call on one of strace's lines. Of the ioctls, only a loop device's count.

@@ -103,6 +103,24 @@ impl Run<'_> {
         self.fault == Some(Fault::Fill)
     }
 
+    pub fn may_kill(&self) -> bool {
+        matches!(self.fault, Some(Fault::Crash | Fault::Orphan))
+    }
+
+    /// Waits until the fault has struck a request or `holds`, and tells whether it was the first.
+    #[track_caller]
+    pub fn is_struck_before(&self, holds: impl Fn() -> bool) -> bool {
+        let began = Instant::now();
+        while self.lab.shared.course.lock().strikes == 0 {
+            if holds() {
+                return false;
+            }
+            assert!(began.elapsed() < DEADLINE, "gave up waiting");
+            std::thread::sleep(Duration::from_millis(30));
+        }
+        true
+    }
+
     /// Waits until `look` finds what it found at this point of the undisturbed run.
     #[track_caller]
     pub fn check(&self, look: impl Fn() -> Value) {

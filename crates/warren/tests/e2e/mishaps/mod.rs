@@ -24,19 +24,26 @@ pub use self::lab::{Lab, Play, Run};
 /// Sets its stage, hands its play to the sweep, and clears the stage.
 type Scenario = fn(&Lab, &mut dyn FnMut(Play));
 
-const SCENARIOS: [(&str, Scenario); 6] = [
+const SCENARIOS: [(&str, Scenario); 8] = [
     ("storage", storage::a_job),
+    ("cancelled", storage::a_cancelled_job),
     ("persistent", storage::a_persistent_life),
     ("features", crate::features::scenario::labelling),
     ("metal", crate::metal::scenario::provisioning),
+    ("withdrawn", crate::metal::scenario::withdrawing),
     ("tpu", crate::tpu::scenario::a_life),
     ("gpu", crate::gpu::scenario::an_upgrade),
 ];
 
 /// Cases that once failed, and are always run.
-const FOUND: &[&str] = &[];
-/// How many more of each scenario's are run, unless `WARREN_MISHAPS` names some.
-const SAMPLE: usize = 1;
+const FOUND: [&str; 2] = [
+    // It was counted as a restart of the copy.
+    "storage:lose:agent:PATCH:nnfdatamovements/status:1",
+    // The reservation was never freed.
+    "cancelled:unseen:operator:POST:nnfnodeblockstorages:1",
+];
+/// One more case of each of these is run, unless `WARREN_MISHAPS` names some.
+const SAMPLED: [&str; 5] = ["storage", "features", "metal", "tpu", "gpu"];
 /// More than the longest delay between two attempts.
 const LONG_QUIET: Duration = Duration::from_secs(16);
 
@@ -85,7 +92,8 @@ impl Sweep {
 
     fn run_in(&mut self, lab: &Lab) {
         for (name, scenario) in SCENARIOS {
-            if !self.done.contains(name) && self.is_named(name) != Some(false) {
+            let is_usual = SAMPLED.contains(&name) || FOUND.iter().any(|it| matches(name, it));
+            if !self.done.contains(name) && self.is_named(name).unwrap_or(is_usual) {
                 scenario(lab, &mut |play| self.play(lab, name, play));
                 self.done.insert(name.into());
             }
@@ -135,13 +143,10 @@ impl Sweep {
         for found in FOUND.iter().filter(|found| matches(scenario, found)) {
             assert!(cases.iter().any(|(name, _)| name == found), "{found} is no longer a case");
         }
-        let mut sampled = 0;
-        cases.retain(|(name, case)| {
-            self.is_named(name).unwrap_or_else(|| {
-                sampled += usize::from(case.step().is_some());
-                FOUND.contains(&&**name) || (case.step().is_some() && sampled <= SAMPLE)
-            })
-        });
+        let single = cases.iter().find(|(_, case)| case.step().is_some());
+        let sample = single.filter(|_| SAMPLED.contains(&scenario)).map(|(name, _)| name.clone());
+        let is_usual = |name: &String| FOUND.contains(&&**name) || sample.as_ref() == Some(name);
+        cases.retain(|(name, _)| self.is_named(name).unwrap_or_else(|| is_usual(name)));
         cases
     }
 }

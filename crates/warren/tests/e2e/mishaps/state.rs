@@ -43,7 +43,11 @@ pub fn objects(api: &Api, kinds: &[&str], ignored: &[&str]) -> Value {
 fn lasting(value: Value, ignored: &[&str]) -> Value {
     match value {
         Value::String(text) => UID_OR_TIME.replace_all(&text, "*").into(),
-        Value::Array(items) => items.into_iter().map(|it| lasting(it, ignored)).collect(),
+        Value::Array(mut items) => {
+            // Conditions come in the order in which they first arose.
+            items.sort_by_key(|it| it.get("status").and(it["type"].as_str()).map(String::from));
+            items.into_iter().map(|it| lasting(it, ignored)).collect()
+        }
         Value::Object(fields) => (fields.into_iter())
             .filter(|(name, _)| !FLEETING.contains(&&**name) && !ignored.contains(&&**name))
             .map(|(name, value)| (name, lasting(value, ignored)))

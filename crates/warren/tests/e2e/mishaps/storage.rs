@@ -49,7 +49,7 @@ pub fn a_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
         assert_holds_bytes(&scratch.join("input"), 1);
         assert_holds_bytes(&job.mount(&node, "DW_PERSISTENT_kept").join("data"), 0);
         fs::write(scratch.join("result"), bytes(2)).unwrap();
-        run.check(|| look(lab));
+        run.check(|| look(lab, run));
         reach(&job, cluster, &["PostRun", "DataOut", "Teardown"]);
         assert_eq!(
             holdings(lab),
@@ -64,12 +64,32 @@ pub fn a_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
     });
 }
 
+/// A job is deleted as soon as the fault strikes, or else once it runs.
+pub fn a_cancelled_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
+    let (cluster, api, node) = (lab.cluster, &lab.cluster.api, lab.cluster.node());
+    fs::write(cluster.data("input"), bytes(1)).unwrap();
+    beside_kept_data(lab, sweep, &|run| {
+        let job = Job::submit(cluster, "job", &STAGED);
+        for state in ["Proposal", "Setup", "DataIn", "PreRun"] {
+            job.ask(state);
+            let is_there =
+                |it: Value| it["status"]["state"] == state && it["status"]["ready"] == true;
+            if run.is_struck_before(|| is_there(api.get(&job.path))) {
+                break;
+            } else if state == "Proposal" {
+                job.run_on(&[&node]);
+            }
+        }
+        api.delete(&job.path);
+    });
+}
+
 /// A second file system is made and destroyed, twice under one name.
 pub fn a_persistent_life(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
     beside_kept_data(lab, sweep, &|run| {
         for _ in 0..2 {
             order(lab.cluster, Some(run), "create_persistent type=xfs capacity=10MiB name=brief");
-            run.check(|| look(lab));
+            run.check(|| look(lab, run));
             order(lab.cluster, Some(run), "destroy_persistent name=brief");
         }
     });
@@ -80,7 +100,7 @@ fn beside_kept_data(lab: &Lab, sweep: &mut dyn FnMut(Play), play: Play) {
     with_kept_data(lab, "rw", |folder| fs::write(folder.join("data"), bytes(0)).unwrap());
     sweep(&|run| {
         play(run);
-        run.end(|| look(lab));
+        run.end(|| look(lab, run));
         with_kept_data(lab, "ro", |folder| {
             assert_eq!(files_in(folder), [folder.join("data")]);
             assert_holds_bytes(&folder.join("data"), 0);
@@ -147,8 +167,9 @@ fn go(job: &Job, cluster: &Cluster, state: &str) -> Result<(), String> {
     if status["ready"] == true { Ok(()) } else { Err(status["message"].to_string()) }
 }
 
-fn look(lab: &Lab) -> Value {
-    json!({ "objects": state::objects(&lab.cluster.api, &KINDS, &IGNORED), "node": holdings(lab) })
+fn look(lab: &Lab, run: &Run) -> Value {
+    let ignored = Vec::from_iter(IGNORED.into_iter().chain(run.may_kill().then_some("restarts")));
+    json!({ "objects": state::objects(&lab.cluster.api, &KINDS, &ignored), "node": holdings(lab) })
 }
 
 fn holdings(lab: &Lab) -> Value {
