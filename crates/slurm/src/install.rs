@@ -153,7 +153,7 @@ fn replace(path: &Path, text: &str, mode: u32, owner: Option<&User>) -> Result<(
         fchown(draft.as_file(), owner.map(|it| it.uid.as_raw()), owner.map(|it| it.gid.as_raw()))?;
         draft.as_file().set_permissions(Permissions::from_mode(mode))?;
         draft.as_file().sync_all()?;
-        Ok::<_, std::io::Error>(drop(draft.persist(path)?))
+        draft.persist(path).map(drop).map_err(|failure| failure.error)
     };
     Ok(write().during("write", path)?)
 }

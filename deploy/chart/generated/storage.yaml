@@ -293,6 +293,285 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.desiredState
+      name: DESIREDSTATE
+      type: string
+    - jsonPath: .status.allReady
+      name: READY
+      type: boolean
+    - jsonPath: .status.error.severity
+      name: ERROR
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: Mounts for one node's agent to make or remove. It lies in that node's namespace.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The mounts, and whether they should be in place.
+            properties:
+              desiredState:
+                description: The state that every mount should be in.
+                enum:
+                - mounted
+                - unmounted
+                type: string
+              mounts:
+                description: The mounts.
+                items:
+                  description: One device at one path.
+                  properties:
+                    commandline:
+                      description: The storage profile's arguments for `mount`. Only warren has this field.
+                      type: string
+                    compute:
+                      description: The compute whose storage this is, when a storage node mounts it.
+                      type: string
+                    device:
+                      description: What is mounted.
+                      properties:
+                        deviceReference:
+                          description: The object that made the device.
+                          properties:
+                            data:
+                              description: Which of its allocations, from 0.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            objectReference:
+                              description: That object.
+                              properties:
+                                apiVersion:
+                                  description: API version of the referent.
+                                  type: string
+                                fieldPath:
+                                  description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                                  type: string
+                                kind:
+                                  description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                                  type: string
+                                name:
+                                  description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                  type: string
+                                namespace:
+                                  description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                                  type: string
+                                resourceVersion:
+                                  description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                                  type: string
+                                uid:
+                                  description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                                  type: string
+                              type: object
+                          required:
+                          - objectReference
+                          type: object
+                        lustre:
+                          description: A Lustre file system.
+                          properties:
+                            fileSystemName:
+                              description: Its name.
+                              type: string
+                            mgsAddresses:
+                              description: Its management servers.
+                              type: string
+                          required:
+                          - fileSystemName
+                          - mgsAddresses
+                          type: object
+                        lvm:
+                          description: A logical volume.
+                          properties:
+                            activation:
+                              description: How to make it appear on a compute, and go. Only warren has this field.
+                              properties:
+                                activate:
+                                  description: Arguments for the `lvchange` that makes the device appear.
+                                  type: string
+                                deactivate:
+                                  description: Arguments for the `lvchange` that makes it go.
+                                  type: string
+                                lockStart:
+                                  description: Arguments for the `vgchange` that joins the group's lock space.
+                                  type: string
+                                lockStop:
+                                  description: Arguments for the `vgchange` that leaves it.
+                                  type: string
+                              type: object
+                            deviceType:
+                              description: What lies under it.
+                              enum:
+                              - nvme
+                              type: string
+                            logicalVolume:
+                              description: Its name in that group.
+                              type: string
+                            nvmeInfo:
+                              description: The namespaces that make up the group.
+                              items:
+                                description: A namespace on an NVMe drive.
+                                properties:
+                                  deviceSerial:
+                                    description: The drive's serial number.
+                                    type: string
+                                  namespaceGUID:
+                                    description: The namespace's global identifier.
+                                    type: string
+                                  namespaceID:
+                                    description: The namespace's number on that drive.
+                                    type: string
+                                required:
+                                - deviceSerial
+                                - namespaceID
+                                - namespaceGUID
+                                type: object
+                              type: array
+                            volumeGroup:
+                              description: Its volume group.
+                              type: string
+                          required:
+                          - deviceType
+                          type: object
+                        type:
+                          description: Which of the other fields describes it.
+                          enum:
+                          - lustre
+                          - lvm
+                          - reference
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    groupID:
+                      description: The job's group.
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    mountPath:
+                      description: Where it appears.
+                      type: string
+                    nnfServers:
+                      description: >-
+                        The text to leave in `.nnf-servers.json` once mounted. Only warren has this
+                        field.
+                      type: string
+                    options:
+                      description: Mount options, joined by commas.
+                      type: string
+                    setPermissions:
+                      description: Whether to give the path to `userID` and `groupID` once mounted.
+                      type: boolean
+                    targetType:
+                      description: Whether the path is a file or a folder.
+                      enum:
+                      - file
+                      - directory
+                      type: string
+                    type:
+                      description: The file system on it.
+                      enum:
+                      - lustre
+                      - xfs
+                      - gfs2
+                      - none
+                      type: string
+                    userID:
+                      description: The job's user.
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - mountPath
+                  - device
+                  - type
+                  - targetType
+                  - options
+                  - setPermissions
+                  type: object
+                minItems: 1
+                type: array
+              node:
+                description: The node.
+                type: string
+            required:
+            - node
+            - desiredState
+            - mounts
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              allReady:
+                description: Whether every mount has reached its state.
+                type: boolean
+              error:
+                description: The first failure among the mounts.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              mounts:
+                description: One entry for each mount in the spec, in the same order.
+                items:
+                  description: The condition of one mount.
+                  properties:
+                    ready:
+                      description: Whether it has been reached.
+                      type: boolean
+                    state:
+                      description: The state being worked towards, or reached.
+                      enum:
+                      - mounted
+                      - unmounted
+                      type: string
+                  required:
+                  - state
+                  - ready
+                  type: object
+                type: array
+            required:
+            - allReady
+            - mounts
+            type: object
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -335,6 +614,32 @@ spec:
         type: object
     served: true
     storage: true
+  - name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: The compute nodes that the scheduler gave a job.
+        properties:
+          apiVersion:
+            type: string
+          data:
+            description: The nodes.
+            items:
+              description: A compute node.
+              properties:
+                name:
+                  description: The node's name.
+                  type: string
+              required:
+              - name
+              type: object
+            type: array
+          kind:
+            type: string
+          metadata:
+            type: object
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -427,6 +732,82 @@ spec:
         type: object
     served: true
     storage: true
+  - name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The directives that a driver understands, and the states in which it acts on
+          them.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: One rule per command. A directive must satisfy every rule for its command.
+            items:
+              description: What one command accepts.
+              properties:
+                command:
+                  description: The word after `#DW`.
+                  type: string
+                driverLabel:
+                  description: The driver to wait for. Empty means the name of this object.
+                  type: string
+                ruleDefs:
+                  description: The keys that it takes. The first definition that matches a key applies.
+                  items:
+                    description: What one key of a directive accepts.
+                    properties:
+                      isRequired:
+                        description: Whether a directive must have the key.
+                        type: boolean
+                      isValueRequired:
+                        description: Whether the key must be followed by `=` and a value.
+                        type: boolean
+                      key:
+                        description: A regular expression for the key, unanchored unless written so.
+                        type: string
+                      max:
+                        description: The highest integer allowed. 0 sets no bound.
+                        format: int64
+                        type: integer
+                      min:
+                        description: The lowest integer allowed. 0 sets no bound.
+                        format: int64
+                        type: integer
+                      pattern:
+                        description: A regular expression that a string must match.
+                        type: string
+                      patterns:
+                        description: Regular expressions, one of which each word of a list must match.
+                        items:
+                          type: string
+                        type: array
+                      type:
+                        description: "`string`, `integer`, `bool` or `list-of-string`."
+                        type: string
+                      uniqueWithin:
+                        description: Names a scope in which each value may appear once in a workflow.
+                        type: string
+                    required:
+                    - key
+                    - type
+                    type: object
+                  type: array
+                watchStates:
+                  description: The states in which that driver has work, joined by commas.
+                  type: string
+              required:
+              - command
+              - ruleDefs
+              type: object
+            type: array
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -584,6 +965,11 @@ spec:
                 items:
                   type: string
                 type: array
+              requires:
+                description: The same, as v1alpha7 calls it.
+                items:
+                  type: string
+                type: array
               storage:
                 description: The storage to allocate, if there is any.
                 properties:
@@ -700,6 +1086,271 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: READY
+      type: boolean
+    - jsonPath: .status.error.severity
+      name: ERROR
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: One directive, restated as requirements that a scheduler can place.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The directive to restate.
+            properties:
+              directive:
+                description: The whole `#DW` line.
+                type: string
+              userID:
+                description: The job's user.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+            required:
+            - directive
+            - userID
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              compute:
+                description: What the job's computes must satisfy, if it uses the storage.
+                properties:
+                  constraints:
+                    description: Limits on which computes may be chosen.
+                    properties:
+                      location:
+                        description: Where computes must be in relation to each set of allocations.
+                        items:
+                          description: Where computes must be in relation to one set of allocations.
+                          properties:
+                            access:
+                              description: The links that they need to it.
+                              items:
+                                description: A link that computes need to storage.
+                                properties:
+                                  priority:
+                                    description: Whether the job can do without it.
+                                    enum:
+                                    - mandatory
+                                    - bestEffort
+                                    type: string
+                                  type:
+                                    description: The kind of link.
+                                    enum:
+                                    - physical
+                                    - network
+                                    type: string
+                                required:
+                                - type
+                                - priority
+                                type: object
+                              type: array
+                            reference:
+                              description: The set, as a field of a Servers.
+                              properties:
+                                apiVersion:
+                                  description: API version of the referent.
+                                  type: string
+                                fieldPath:
+                                  description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                                  type: string
+                                kind:
+                                  description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                                  type: string
+                                name:
+                                  description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                  type: string
+                                namespace:
+                                  description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                                  type: string
+                                resourceVersion:
+                                  description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                                  type: string
+                                uid:
+                                  description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                                  type: string
+                              type: object
+                          required:
+                          - access
+                          - reference
+                          type: object
+                        type: array
+                    type: object
+                type: object
+              error:
+                description: Why the directive could not be restated.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              ready:
+                description: Whether the requirements are complete.
+                type: boolean
+              requiredDaemons:
+                description: Services that the scheduler should start on the computes.
+                items:
+                  type: string
+                type: array
+              requires:
+                description: The same, as v1alpha7 calls it.
+                items:
+                  type: string
+                type: array
+              storage:
+                description: The storage to allocate, if there is any.
+                properties:
+                  allocationSets:
+                    description: The sets of allocations to place.
+                    items:
+                      description: A set of like allocations that has to be placed.
+                      properties:
+                        allocationStrategy:
+                          description: How the capacity is to be spread.
+                          enum:
+                          - AllocatePerCompute
+                          - AllocateAcrossServers
+                          - AllocateSingleServer
+                          - AllocatePerServer
+                          type: string
+                        constraints:
+                          description: Limits on where they go and how many there are.
+                          properties:
+                            colocation:
+                              description: Rules on sharing a node with other allocations.
+                              items:
+                                description: A rule on sharing a storage node.
+                                properties:
+                                  key:
+                                    description: Allocations with the same key fall under the rule together.
+                                    type: string
+                                  type:
+                                    description: The kind of rule.
+                                    enum:
+                                    - exclusive
+                                    type: string
+                                required:
+                                - type
+                                - key
+                                type: object
+                              type: array
+                            count:
+                              description: The exact number of allocations.
+                              format: int64
+                              maximum: 4294967295.0
+                              minimum: 1.0
+                              type: integer
+                            labels:
+                              description: Labels, as `key=value`, that a node's Storage must carry.
+                              items:
+                                type: string
+                              type: array
+                            scale:
+                              description: A hint at the number of allocations, from 1 (few) to 10 (many).
+                              format: int64
+                              maximum: 10.0
+                              minimum: 1.0
+                              type: integer
+                          type: object
+                        label:
+                          description: What they are for. The set in Servers carries the same label.
+                          enum:
+                          - raw
+                          - xfs
+                          - gfs2
+                          - mgt
+                          - mdt
+                          - mgtmdt
+                          - ost
+                          type: string
+                        minimumCapacity:
+                          description: The least capacity that will do, in bytes.
+                          format: int64
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - label
+                      - allocationStrategy
+                      - minimumCapacity
+                      type: object
+                    type: array
+                  lifetime:
+                    description: How long it lasts.
+                    enum:
+                    - job
+                    - persistent
+                    type: string
+                  reference:
+                    description: The Servers in which the scheduler writes its choice of nodes.
+                    properties:
+                      apiVersion:
+                        description: API version of the referent.
+                        type: string
+                      fieldPath:
+                        description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                        type: string
+                      kind:
+                        description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                        type: string
+                      name:
+                        description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                        type: string
+                      namespace:
+                        description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                        type: string
+                      resourceVersion:
+                        description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                        type: string
+                      uid:
+                        description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                        type: string
+                    type: object
+                required:
+                - lifetime
+                type: object
+            required:
+            - ready
+            type: object
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}
 ---
@@ -873,6 +1524,162 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.error.severity
+      name: ERROR
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: Storage that outlives the job that made it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What it is, whose it is, and who is using it.
+            properties:
+              consumerReferences:
+                description: What is using it. It is not destroyed while any remain.
+                items:
+                  description: >-
+                    ObjectReference contains enough information to let you inspect or modify the
+                    referred object.
+                  properties:
+                    apiVersion:
+                      description: API version of the referent.
+                      type: string
+                    fieldPath:
+                      description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                      type: string
+                    kind:
+                      description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                      type: string
+                    name:
+                      description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                      type: string
+                    namespace:
+                      description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                      type: string
+                    resourceVersion:
+                      description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                      type: string
+                    uid:
+                      description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                      type: string
+                  type: object
+                type: array
+              dwDirective:
+                description: The directive that created it.
+                type: string
+              fsType:
+                description: Its type.
+                enum:
+                - raw
+                - xfs
+                - gfs2
+                - lustre
+                type: string
+              name:
+                description: The name by which directives refer to it.
+                type: string
+              state:
+                description: What should become of it.
+                enum:
+                - Active
+                - Destroying
+                type: string
+              userID:
+                description: The user who created it.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+            required:
+            - name
+            - fsType
+            - dwDirective
+            - userID
+            - state
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              error:
+                description: Why it is not as asked.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              servers:
+                description: The Servers that says where it lies.
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
+              state:
+                description: Where it is in its life.
+                enum:
+                - Creating
+                - Active
+                - Destroying
+                - Degraded
+                type: string
+            required:
+            - state
+            type: object
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -971,6 +1778,10 @@ spec:
                             format: int64
                             minimum: 0.0
                             type: integer
+                          ready:
+                            default: false
+                            description: Whether the node has made all of its file systems.
+                            type: boolean
                         required:
                         - allocationSize
                         type: object
@@ -1022,6 +1833,145 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: READY
+      type: boolean
+    - jsonPath: .status.error.severity
+      name: ERROR
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: The storage nodes that the scheduler chose for one directive.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The choice. If it is still empty at Setup, warren makes it.
+            properties:
+              allocationSets:
+                description: One set for each in the DirectiveBreakdown.
+                items:
+                  description: Where one set of like allocations goes.
+                  properties:
+                    allocationSize:
+                      description: The bytes in each allocation.
+                      format: int64
+                      minimum: 1.0
+                      type: integer
+                    label:
+                      description: The label of the DirectiveBreakdown's set that this answers.
+                      type: string
+                    storage:
+                      description: The storage nodes. One may appear more than once.
+                      items:
+                        description: One storage node's share of a set.
+                        properties:
+                          allocationCount:
+                            description: How many allocations it holds.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          name:
+                            description: The node, which is also the name of its Storage.
+                            type: string
+                        required:
+                        - name
+                        - allocationCount
+                        type: object
+                      type: array
+                  required:
+                  - label
+                  - allocationSize
+                  - storage
+                  type: object
+                type: array
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              allocationSets:
+                description: The figures for each set.
+                items:
+                  description: What is really allocated of one set.
+                  properties:
+                    label:
+                      description: The set's label.
+                      type: string
+                    storage:
+                      additionalProperties:
+                        description: What one node has allocated of a set.
+                        properties:
+                          allocationSize:
+                            description: "Bytes, over all of its allocations: 0 before they are made and after they are freed."
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          ready:
+                            default: false
+                            description: Whether the node has made all of its file systems.
+                            type: boolean
+                        required:
+                        - allocationSize
+                        type: object
+                      description: The figure for each storage node, by name.
+                      type: object
+                  required:
+                  - label
+                  - storage
+                  type: object
+                type: array
+              error:
+                description: Why they could not be gathered.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              lastUpdate:
+                description: When the figures last changed.
+                format: date-time
+                type: string
+              ready:
+                description: Whether every allocation has been made. It stays true afterwards.
+                type: boolean
+            required:
+            - ready
+            type: object
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}
 ---
@@ -1221,6 +2171,191 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.status
+      name: Status
+      type: string
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: One storage node, as a scheduler sees it. It has the node's name.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The administrator's switches.
+            properties:
+              mode:
+                default: Live
+                description: Who writes the status.
+                enum:
+                - Live
+                - Testing
+                type: string
+              state:
+                default: Enabled
+                description: Whether it may take new work.
+                enum:
+                - Enabled
+                - Disabled
+                type: string
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              access:
+                description: The nodes that can reach them.
+                properties:
+                  computes:
+                    description: The computes among them.
+                    items:
+                      description: A node that can reach some drives.
+                      properties:
+                        name:
+                          description: The node's name.
+                          type: string
+                        status:
+                          description: The condition of its link.
+                          enum:
+                          - Starting
+                          - Ready
+                          - Disabled
+                          - NotPresent
+                          - Offline
+                          - Failed
+                          - Degraded
+                          - Drained
+                          - Unknown
+                          - Fenced
+                          type: string
+                      type: object
+                    type: array
+                  protocol:
+                    description: How they are attached.
+                    enum:
+                    - PCIe
+                    type: string
+                  servers:
+                    description: The storage nodes among them.
+                    items:
+                      description: A node that can reach some drives.
+                      properties:
+                        name:
+                          description: The node's name.
+                          type: string
+                        status:
+                          description: The condition of its link.
+                          enum:
+                          - Starting
+                          - Ready
+                          - Disabled
+                          - NotPresent
+                          - Offline
+                          - Failed
+                          - Degraded
+                          - Drained
+                          - Unknown
+                          - Fenced
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              capacity:
+                default: 0
+                description: Its total size in bytes, allocated or not.
+                format: int64
+                minimum: 0.0
+                type: integer
+              devices:
+                description: Those drives.
+                items:
+                  description: One drive.
+                  properties:
+                    capacity:
+                      description: Its size in bytes.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    firmwareVersion:
+                      description: The firmware that it runs.
+                      type: string
+                    model:
+                      description: Its make and model.
+                      type: string
+                    serialNumber:
+                      description: Its serial number.
+                      type: string
+                    slot:
+                      description: Where it is plugged in.
+                      type: string
+                    status:
+                      description: Its condition.
+                      enum:
+                      - Starting
+                      - Ready
+                      - Disabled
+                      - NotPresent
+                      - Offline
+                      - Failed
+                      - Degraded
+                      - Drained
+                      - Unknown
+                      - Fenced
+                      type: string
+                    wearLevel:
+                      description: The share of its rated life that is used up, in percent.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              message:
+                description: The reason for that condition, if it is not Ready.
+                type: string
+              rebootRequired:
+                description: Whether it needs a reboot before it can be used again.
+                type: boolean
+              status:
+                description: Its condition.
+                enum:
+                - Starting
+                - Ready
+                - Disabled
+                - NotPresent
+                - Offline
+                - Failed
+                - Degraded
+                - Drained
+                - Unknown
+                - Fenced
+                type: string
+              type:
+                description: The kind of drives that it has.
+                enum:
+                - NVMe
+                type: string
+            required:
+            - capacity
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1365,6 +2500,206 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: READY
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: "The machine's layout: its storage nodes and the computes attached to each."
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The layout as it is meant to be.
+            properties:
+              externalComputeNodes:
+                description: Computes that are attached to no storage node.
+                items:
+                  description: A compute node.
+                  properties:
+                    name:
+                      description: The node's name.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              ports:
+                description: "Ports for users' containers: numbers, or ranges written `START-END`."
+                items:
+                  description: >-
+                    IntOrString is a type that can hold an int32 or a string. When used in JSON or
+                    YAML marshalling and unmarshalling, it produces or consumes the inner type. This
+                    allows you to have, for example, a JSON field that can accept a name or number.
+                  x-kubernetes-int-or-string: true
+                type: array
+              portsCooldownInSeconds:
+                default: 60
+                description: How long a released port rests before it is handed out again.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              storageNodes:
+                description: The nodes that hold storage.
+                items:
+                  description: A storage node and the computes attached to it.
+                  properties:
+                    computesAccess:
+                      description: The computes that can reach its drives.
+                      items:
+                        description: A compute that is attached to a storage node.
+                        properties:
+                          index:
+                            description: The storage node's slot that it is attached to.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          name:
+                            description: The compute's name.
+                            type: string
+                        required:
+                        - name
+                        - index
+                        type: object
+                      type: array
+                    name:
+                      description: The node's name.
+                      type: string
+                    type:
+                      description: Its type. warren looks after those of type `Rabbit`.
+                      type: string
+                  required:
+                  - name
+                  - type
+                  type: object
+                type: array
+            required:
+            - portsCooldownInSeconds
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              error:
+                description: Why not.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              ready:
+                description: Whether every storage node has its Storage and every compute its namespace.
+                type: boolean
+            required:
+            - ready
+            type: object
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: systemstatuses.dataworkflowservices.github.io
+spec:
+  group: dataworkflowservices.github.io
+  names:
+    kind: SystemStatus
+    listKind: SystemStatusList
+    plural: systemstatuses
+    singular: systemstatus
+  scope: Namespaced
+  versions:
+  - name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What the scheduler knows of the computes. Only `default` in the namespace
+          `default` counts.
+        properties:
+          apiVersion:
+            type: string
+          data:
+            description: The scheduler's word.
+            properties:
+              nodes:
+                additionalProperties:
+                  enum:
+                  - Enabled
+                  - Disabled
+                  type: string
+                description: By name. One that is not listed is enabled.
+                type: object
+            type: object
+          kind:
+            type: string
+          metadata:
+            type: object
+        type: object
+    served: true
+    storage: true
+  - name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What the scheduler knows of the computes. Only `default` in the namespace
+          `default` counts.
+        properties:
+          apiVersion:
+            type: string
+          data:
+            description: The scheduler's word.
+            properties:
+              nodes:
+                additionalProperties:
+                  enum:
+                  - Enabled
+                  - Disabled
+                  type: string
+                description: By name. One that is not listed is enabled.
+                type: object
+            type: object
+          kind:
+            type: string
+          metadata:
+            type: object
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1456,6 +2791,12 @@ spec:
                 x-kubernetes-validations:
                 - message: may not change once the object exists
                   rule: self == oldSelf
+              forceReady:
+                default: false
+                description: >-
+                  Ends the current state at once, without the nodes that have not finished it. It
+                  is cleared when the next state begins.
+                type: boolean
               groupID:
                 description: That user's primary group.
                 format: int64
@@ -1649,6 +2990,11 @@ spec:
                 description: When a state last became ready.
                 format: date-time
                 type: string
+              requires:
+                description: All that the directives name in `requires=`.
+                items:
+                  type: string
+                type: array
               state:
                 description: The state being worked on, or reached.
                 enum:
@@ -1668,6 +3014,19 @@ spec:
                 - TransientCondition
                 - Error
                 type: string
+              workflowToken:
+                description: Where another driver has put a token for the job. warren makes none.
+                properties:
+                  secretName:
+                    description: The Secret's name.
+                    type: string
+                  secretNamespace:
+                    description: Its namespace.
+                    type: string
+                required:
+                - secretName
+                - secretNamespace
+                type: object
             required:
             - ready
             type: object
@@ -1702,6 +3061,351 @@ spec:
           rule: oldSelf.hasValue() || self.?status.?state.hasValue()
     served: true
     storage: true
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: STATE
+      type: string
+    - jsonPath: .status.ready
+      name: READY
+      type: boolean
+    - jsonPath: .status.status
+      name: STATUS
+      type: string
+    - jsonPath: .spec.jobID
+      name: JOBID
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    - jsonPath: .spec.desiredState
+      name: DESIREDSTATE
+      priority: 1
+      type: string
+    - jsonPath: .status.desiredStateChange
+      name: DESIREDSTATECHANGE
+      priority: 1
+      type: date
+    - jsonPath: .status.elapsedTimeLastState
+      name: ELAPSEDTIMELASTSTATE
+      priority: 1
+      type: string
+    - jsonPath: .spec.userID
+      name: UID
+      priority: 1
+      type: string
+    - jsonPath: .spec.groupID
+      name: GID
+      priority: 1
+      type: string
+    name: v1alpha7
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One job's storage, from proposal to teardown. The scheduler asks for each state
+          in turn, and waits until the status shows that state as ready.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The job, its directives, and the state that the scheduler wants next.
+            properties:
+              desiredState:
+                description: >-
+                  The state to reach. It moves on by one once the last is ready, or jumps to
+                  Teardown.
+                enum:
+                - Proposal
+                - Setup
+                - DataIn
+                - PreRun
+                - PostRun
+                - DataOut
+                - Teardown
+                type: string
+              dwDirectives:
+                description: The job's `#DW` lines.
+                items:
+                  maxLength: 8448
+                  type: string
+                maxItems: 100
+                type: array
+                x-kubernetes-validations:
+                - message: may not change once the object exists
+                  rule: self == oldSelf
+              forceReady:
+                default: false
+                description: >-
+                  Ends the current state at once, without the nodes that have not finished it. It
+                  is cleared when the next state begins.
+                type: boolean
+              groupID:
+                description: That user's primary group.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+                x-kubernetes-validations:
+                - message: may not change once the object exists
+                  rule: self == oldSelf
+              hurry:
+                default: false
+                description: With Teardown, asks drivers to drop unfinished copies.
+                type: boolean
+              jobID:
+                description: The scheduler's own identifier for the job.
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: may not change once the object exists
+                  rule: self == oldSelf
+              userID:
+                description: The user who owns the storage, and as whom data is copied.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+                x-kubernetes-validations:
+                - message: may not change once the object exists
+                  rule: self == oldSelf
+              wlmID:
+                description: Names the scheduler that made the workflow.
+                type: string
+                x-kubernetes-validations:
+                - message: may not change once the object exists
+                  rule: self == oldSelf
+            required:
+            - desiredState
+            - wlmID
+            - jobID
+            - userID
+            - groupID
+            - dwDirectives
+            type: object
+            x-kubernetes-validations:
+            - message: hurry may be set only when desiredState is Teardown
+              rule: "!self.hurry || self.desiredState == 'Teardown'"
+          status:
+            description: What has been observed and done so far.
+            properties:
+              computes:
+                description: Where the scheduler lists the job's compute nodes.
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
+              desiredStateChange:
+                description: When work on `state` began.
+                format: date-time
+                type: string
+              directiveBreakdowns:
+                description: The storage requirements that the scheduler has to place.
+                items:
+                  description: >-
+                    ObjectReference contains enough information to let you inspect or modify the
+                    referred object.
+                  properties:
+                    apiVersion:
+                      description: API version of the referent.
+                      type: string
+                    fieldPath:
+                      description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                      type: string
+                    kind:
+                      description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                      type: string
+                    name:
+                      description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                      type: string
+                    namespace:
+                      description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                      type: string
+                    resourceVersion:
+                      description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                      type: string
+                    uid:
+                      description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                      type: string
+                  type: object
+                type: array
+              drivers:
+                description: One entry for each directive, driver and state in which that driver has work.
+                items:
+                  description: One driver's work on one directive in one state.
+                  properties:
+                    completeTime:
+                      description: When the work was done.
+                      format: date-time
+                      type: string
+                    completed:
+                      description: Whether the work is done. It never turns false again.
+                      type: boolean
+                    driverID:
+                      description: The driver that owns this entry.
+                      type: string
+                    dwdIndex:
+                      description: The directive's position in `dwDirectives`, from 0.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    error:
+                      description: What went wrong, in full.
+                      type: string
+                    lastHB:
+                      description: "For the driver's own use: its latest heartbeat."
+                      format: int64
+                      type: integer
+                    message:
+                      description: What is awaited or what went wrong, for the job's author.
+                      type: string
+                    status:
+                      description: How the work is going.
+                      enum:
+                      - Pending
+                      - Queued
+                      - Running
+                      - Completed
+                      - TransientCondition
+                      - Error
+                      - DriverWait
+                      type: string
+                    taskID:
+                      description: "For the driver's own use: an identifier of its task."
+                      type: string
+                    watchState:
+                      description: The state in which the work is done.
+                      enum:
+                      - Proposal
+                      - Setup
+                      - DataIn
+                      - PreRun
+                      - PostRun
+                      - DataOut
+                      - Teardown
+                      type: string
+                  required:
+                  - driverID
+                  - dwdIndex
+                  - watchState
+                  - completed
+                  - taskID
+                  - lastHB
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a completed driver entry must have status Completed and no error
+                    rule: "!self.completed || (has(self.status) && self.status == 'Completed' && (!has(self.error) || self.error == ''))"
+                maxItems: 2048
+                type: array
+              elapsedTimeLastState:
+                description: How long that state took, such as `1.503217s`.
+                type: string
+              env:
+                additionalProperties:
+                  type: string
+                description: Variables for the job's environment.
+                type: object
+              message:
+                description: What the worst-off driver has to say, and about which directive.
+                type: string
+              ready:
+                description: Whether every driver has finished `state`.
+                type: boolean
+              readyChange:
+                description: When a state last became ready.
+                format: date-time
+                type: string
+              requires:
+                description: All that the directives name in `requires=`.
+                items:
+                  type: string
+                type: array
+              state:
+                description: The state being worked on, or reached.
+                enum:
+                - Proposal
+                - Setup
+                - DataIn
+                - PreRun
+                - PostRun
+                - DataOut
+                - Teardown
+                type: string
+              status:
+                description: The worst of the drivers' statuses in this state.
+                enum:
+                - Completed
+                - DriverWait
+                - TransientCondition
+                - Error
+                type: string
+              workflowToken:
+                description: Where another driver has put a token for the job. warren makes none.
+                properties:
+                  secretName:
+                    description: The Secret's name.
+                    type: string
+                  secretNamespace:
+                    description: Its namespace.
+                    type: string
+                required:
+                - secretName
+                - secretNamespace
+                type: object
+            required:
+            - ready
+            type: object
+            x-kubernetes-validations:
+            - message: a driver entry may change only during its own state
+              rule: "!has(self.drivers) || !has(oldSelf.drivers) || size(self.drivers) != size(oldSelf.drivers) || self.drivers.all(i, entry, (has(oldSelf.state) && oldSelf.drivers[i].watchState == oldSelf.state) || (has(self.state) && oldSelf.drivers[i].watchState == self.state) || entry == oldSelf.drivers[i])"
+            - message: a completed driver entry stays completed
+              rule: "!has(self.drivers) || !has(oldSelf.drivers) || size(self.drivers) != size(oldSelf.drivers) || self.drivers.all(i, entry, entry.completed || !oldSelf.drivers[i].completed)"
+        type: object
+        x-kubernetes-validations:
+        - message: spec is required
+          rule: has(self.spec)
+        - message: a workflow's name may have at most 50 characters
+          rule: size(self.metadata.name) <= 50
+        - message: desiredState may move only to the next state, or to Teardown
+          rule: "self.spec.desiredState == 'Teardown' || self.spec.desiredState == oldSelf.?status.?state.orValue('Proposal') || {'Proposal': 'Setup', 'Setup': 'DataIn', 'DataIn': 'PreRun', 'PreRun': 'PostRun', 'PostRun': 'DataOut', 'DataOut': 'Teardown'}[?oldSelf.?status.?state.orValue('Proposal')].orValue('') == self.spec.desiredState"
+        - message: desiredState may not move on until the current state is ready
+          rule: >-
+            self.spec.desiredState == 'Teardown' || self.spec.desiredState ==
+            oldSelf.?status.?state.orValue('Proposal') || oldSelf.?status.?ready.orValue(false)
+        - message: Teardown cannot be taken back
+          rule: oldSelf.spec.desiredState != 'Teardown' || self.spec.desiredState == 'Teardown'
+        - message: driver entries may not be added or removed
+          rule: >-
+            size(self.?status.?drivers.orValue([])) ==
+            size(oldSelf.?status.?drivers.orValue([]))
+        - message: a new workflow's desiredState must be Proposal
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.spec.desiredState == 'Proposal'
+        - message: no operator has admitted this workflow; install warren first
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.?status.?state.hasValue()
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2511,6 +4215,334 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: STATE
+      type: string
+    - jsonPath: .status.status
+      name: STATUS
+      type: string
+    - jsonPath: .status.error.severity
+      name: ERROR
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha11
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One copy. The storage node in whose namespace it lies carries it out. In
+          `nnf-dm-system`, the storage nodes of a Lustre file system do so together.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to copy, where to, and as whom.
+            properties:
+              cancel:
+                default: false
+                description: Set to stop the copy. What was already copied stays.
+                type: boolean
+              destination:
+                description: Where to put it.
+                properties:
+                  path:
+                    description: The absolute path on the storage node.
+                    type: string
+                  storageReference:
+                    description: The NnfStorage or LustreFileSystem that the path lies in.
+                    properties:
+                      apiVersion:
+                        description: API version of the referent.
+                        type: string
+                      fieldPath:
+                        description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                        type: string
+                      kind:
+                        description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                        type: string
+                      name:
+                        description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                        type: string
+                      namespace:
+                        description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                        type: string
+                      resourceVersion:
+                        description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                        type: string
+                      uid:
+                        description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                        type: string
+                    type: object
+                type: object
+              groupId:
+                description: That user's primary group.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              part:
+                description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
+                properties:
+                  hosts:
+                    description: The hosts for a command line's hostfile.
+                    items:
+                      type: string
+                    type: array
+                  share:
+                    description: The share to copy. Without one, this node finishes the whole copy.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  shares:
+                    description: How many shares the files are divided into. 0 if they are not.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  since:
+                    description: When the first share began.
+                    format: date-time
+                    type: string
+                type: object
+              profileReference:
+                description: The NnfDataMovementProfile to follow. Empty means the default one.
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
+              source:
+                description: What to copy.
+                properties:
+                  path:
+                    description: The absolute path on the storage node.
+                    type: string
+                  storageReference:
+                    description: The NnfStorage or LustreFileSystem that the path lies in.
+                    properties:
+                      apiVersion:
+                        description: API version of the referent.
+                        type: string
+                      fieldPath:
+                        description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                        type: string
+                      kind:
+                        description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                        type: string
+                      name:
+                        description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                        type: string
+                      namespace:
+                        description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                        type: string
+                      resourceVersion:
+                        description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                        type: string
+                      uid:
+                        description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                        type: string
+                    type: object
+                type: object
+              userConfig:
+                description: Departures from that profile.
+                properties:
+                  dcpOptions:
+                    description: More options for `dcp`, if the profile's command uses it.
+                    type: string
+                  dryrun:
+                    default: false
+                    description: Go through the motions without copying.
+                    type: boolean
+                  logStdout:
+                    default: false
+                    description: Log the command's output even if it succeeds.
+                    type: boolean
+                  maxSlots:
+                    description: Replaces the profile's `maxSlots`, unless negative.
+                    format: int64
+                    type: integer
+                  mpirunOptions:
+                    description: More options for `mpirun`, if the profile's command uses it.
+                    type: string
+                  slots:
+                    description: Replaces the profile's `slots`, unless negative.
+                    format: int64
+                    type: integer
+                  storeStdout:
+                    default: false
+                    description: Keep the command's output in `status.message` even if it succeeds.
+                    type: boolean
+                type: object
+              userId:
+                description: The user whose permissions apply, and who owns the new files.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+            type: object
+          status:
+            description: What has been observed and done so far.
+            properties:
+              commandStatus:
+                description: Its progress and totals.
+                properties:
+                  bytesCopied:
+                    description: >-
+                      The bytes that the built-in engine has copied so far. Only warren has this
+                      field.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  bytesFound:
+                    description: The bytes that it has found so far. Only warren has this field.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  command:
+                    description: What is being run.
+                    type: string
+                  data:
+                    description: The amount copied, such as `2.500 GiB (2684354560 bytes)`.
+                    type: string
+                  directories:
+                    description: The number of folders copied.
+                    format: int32
+                    type: integer
+                  elapsedTime:
+                    description: How long it has run, such as `1m5.002s`.
+                    type: string
+                  files:
+                    description: The number of files copied.
+                    format: int32
+                    type: integer
+                  items:
+                    description: The number of folders, files and links together.
+                    format: int32
+                    type: integer
+                  lastMessage:
+                    description: The latest line of progress.
+                    type: string
+                  lastMessageTime:
+                    description: When that line appeared.
+                    format: date-time
+                    type: string
+                  links:
+                    description: The number of links copied.
+                    format: int32
+                    type: integer
+                  progress:
+                    description: The percentage of the bytes that has been copied.
+                    format: int32
+                    type: integer
+                  rate:
+                    description: The average speed, with the figures that it comes from.
+                    type: string
+                  seconds:
+                    description: The seconds that the whole copy took.
+                    type: string
+                type: object
+              copiedTo:
+                description: Where the copy lies, once it has succeeded. Only warren has this field.
+                type: string
+              destinationWasAbsent:
+                description: >-
+                  With `createDestDir` off, true if the destination did not exist when the copy
+                  began. Only warren has this field.
+                type: boolean
+              endTime:
+                description: When it ended.
+                format: date-time
+                type: string
+              error:
+                description: The cause of a failure, classified.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              message:
+                description: The cause of a failure.
+                type: string
+              restarts:
+                description: How often it was taken up again because its node's agent had stopped.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              sourceMissing:
+                description: True if it ended because the source does not exist. Only warren has this field.
+                type: boolean
+              startTime:
+                description: When it began.
+                format: date-time
+                type: string
+              state:
+                description: Where it is in its life.
+                enum:
+                - Starting
+                - Running
+                - Finished
+                type: string
+              status:
+                description: How it ended, once it has.
+                enum:
+                - Success
+                - Failed
+                - Invalid
+                - Cancelled
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}
 ---
@@ -5123,6 +7155,7 @@ rules:
   - dataworkflowservices.github.io
   resources:
   - dwdirectiverules
+  - systemstatuses
   verbs:
   - create
   - get
