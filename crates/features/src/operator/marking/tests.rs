@@ -53,10 +53,7 @@ fn taking_over_changes_nothing() {
 #[test]
 fn pruning_takes_only_what_is_listed() {
     let node = json!(marked(&inherited(), &[claim("", Force::Prune, json!({}))]));
-    assert_eq!(
-        node["metadata"],
-        json!({ "labels": { in_full("theirs"): "3" }, "annotations": {} })
-    );
+    assert_eq!(node["metadata"], json!({ "labels": { in_full("theirs"): "3" } }));
     assert_eq!(node["spec"]["taints"].as_array().unwrap().len(), 1);
     assert_eq!(node["spec"]["taints"][0]["key"], "x.io/theirs");
     assert_eq!(
