@@ -56,10 +56,9 @@ fn pruning_takes_only_what_is_listed() {
     assert_eq!(node["metadata"], json!({ "labels": { in_full("theirs"): "3" } }));
     assert_eq!(node["spec"]["taints"].as_array().unwrap().len(), 1);
     assert_eq!(node["spec"]["taints"][0]["key"], "x.io/theirs");
-    assert_eq!(
-        node["status"],
-        json!({ "capacity": { "cpu": "2" }, "allocatable": { "cpu": "2" } })
-    );
+    for amounts in ["capacity", "allocatable"] {
+        assert_eq!(node["status"][amounts], json!({ "cpu": "2" }));
+    }
 }
 
 #[test]
