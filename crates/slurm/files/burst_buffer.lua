@@ -16,7 +16,13 @@ local function nothing_to_do()
     return slurm.SUCCESS
 end
 
-slurm_bb_pools = nothing_to_do
+--- There are no pools, but this is the one hook that Slurm calls by the clock.
+---@return number
+function slurm_bb_pools()
+    warren.start("sweep")
+    return slurm.SUCCESS
+end
+
 slurm_bb_real_size = nothing_to_do
 slurm_bb_test_data_in = nothing_to_do
 slurm_bb_test_data_out = nothing_to_do

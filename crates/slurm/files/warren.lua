@@ -36,6 +36,12 @@ return function(folder)
         return status == "0" and slurm.SUCCESS or slurm.ERROR, output or "warren did not finish"
     end
 
+    --- Does not wait for it: it asks slurmctld, which may itself be waiting for the caller.
+    ---@param command string
+    function warren.start(command)
+        os.execute(quoted(folder .. "/warren-slurm") .. " " .. quoted(command) .. " </dev/null >/dev/null 2>&1 &")
+    end
+
     --- Checks a job's #DW lines, and marks it as one for burst_buffer.lua.
     ---@param job table
     ---@param partitions table<string, table>

@@ -1,5 +1,6 @@
 //! What warren asks of Slurm, through its own programs. The hooks are told little but a job's id.
 
+use std::collections::HashMap;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -29,19 +30,32 @@ pub async fn expand(list: &str) -> Result<Vec<String>> {
 
 /// One of squeue's fields, or nothing if Slurm has forgotten the job.
 pub async fn field(job: u32, name: &str) -> Result<Option<String>> {
-    let (id, format) = (job.to_string(), format!("JobID:|,{name}:"));
-    let arguments = ["--noheader", "--all", "--states=all", "--jobs", &id, "--Format", &format];
-    match run("squeue", &arguments).await {
-        Ok(lines) => Ok(value_for(&id, &lines)),
+    match listed(name, &["--jobs", &job.to_string()]).await {
+        // The id of an array's last task is also the array's, and so lists all of its tasks.
+        Ok(mut values) => Ok(values.remove(&job)),
         Err(Error::Slurm { reason, .. }) if reason.contains("Invalid job id") => Ok(None),
         Err(error) => Err(error),
     }
 }
 
-/// The id of an array's last task is also the array's, and so lists all of its tasks.
-fn value_for(id: &str, lines: &str) -> Option<String> {
-    let value = lines.lines().find_map(|line| line.strip_prefix(id)?.strip_prefix('|'))?.trim();
-    Some(if value == "(null)" { String::new() } else { value.to_owned() })
+pub async fn field_of_all(name: &str) -> Result<HashMap<u32, String>> {
+    listed(name, &[]).await
+}
+
+async fn listed(name: &str, filter: &[&str]) -> Result<HashMap<u32, String>> {
+    let format = format!("JobID:|,{name}:");
+    let arguments =
+        [&["--noheader", "--all", "--states=all", "--Format", &format], filter].concat();
+    Ok(values_by_job(&run("squeue", &arguments).await?))
+}
+
+fn values_by_job(lines: &str) -> HashMap<u32, String> {
+    let entry = |line: &str| {
+        let (id, value) = line.split_once('|')?;
+        let value = Some(value.trim()).filter(|value| *value != "(null)");
+        Some((id.parse().ok()?, value.unwrap_or_default().to_owned()))
+    };
+    lines.lines().filter_map(entry).collect()
 }
 
 pub async fn nodes(job: u32) -> Result<Vec<String>> {
@@ -100,9 +114,8 @@ mod tests {
 
     #[test]
     fn a_task_is_picked_out_of_its_array() {
-        let lines = "120|b\n12|a|c  \n13|(null)\n";
-        assert_eq!(value_for("12", lines).as_deref(), Some("a|c"));
-        assert_eq!(value_for("13", lines).as_deref(), Some(""));
-        assert_eq!(value_for("1", lines), None);
+        let values = values_by_job("120|b\n12|a|c  \n13|(null)\n");
+        let found = [12, 13, 1].map(|job| values.get(&job).map(String::as_str));
+        assert_eq!(found, [Some("a|c"), Some(""), None]);
     }
 }

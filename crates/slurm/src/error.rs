@@ -25,6 +25,8 @@ pub enum Error {
         "the storage service is not answering, so the #DW lines cannot be checked; try again later"
     )]
     Busy,
+    #[error("the sweep ran out of time; the next one goes on with it")]
+    SweepUnfinished,
     #[error("{0} is not on PATH; run this on Slurm's controller")]
     NoProgram(&'static str),
     #[error("there is no user {0:?}; give Slurm's SlurmUser with --user")]

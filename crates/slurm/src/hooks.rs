@@ -21,7 +21,7 @@ use crate::{Error, Result, controller};
 
 /// On a Workflow, the id of its job. A job that is requeued gets a workflow of another name, since
 /// the last may still be waiting for a dead node.
-const JOB_LABEL: &str = "warren.internal/slurm-job";
+pub(crate) const JOB_LABEL: &str = "warren.internal/slurm-job";
 
 pub struct Hooks {
     client: kube::Client,
@@ -130,9 +130,19 @@ impl Hooks {
 
     pub(crate) async fn remove_all(&self, id: &str) -> Result<()> {
         for workflow in self.find(id).await? {
-            self.workflows.delete(&workflow).await?;
+            self.delete(&workflow).await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn delete(&self, workflow: &Workflow) -> Result<()> {
+        self.workflows.delete(workflow).await?;
+        Ok(())
+    }
+
+    /// Of this workflow, even if job `id` has since been requeued and has another.
+    pub(crate) async fn tear_down_unhurried(&self, workflow: &Workflow, id: u32) -> Result<()> {
+        take_down(&Job::follow(self.client.clone(), workflow.key()).await?, id, false).await
     }
 
     async fn job(&self, id: u32) -> Result<Job> {
@@ -141,8 +151,11 @@ impl Hooks {
     }
 
     async fn find(&self, id: &str) -> Result<Vec<Arc<Workflow>>> {
-        let selector = format!("{JOB_LABEL}={id}");
-        let mut found = self.workflows.fetch_all(self.namespace(), &selector, "").await?;
+        self.matching(&format!("{JOB_LABEL}={id}")).await
+    }
+
+    pub(crate) async fn matching(&self, selector: &str) -> Result<Vec<Arc<Workflow>>> {
+        let mut found = self.workflows.fetch_all(self.namespace(), selector, "").await?;
         found.retain(|workflow| !workflow.is_deleting());
         Ok(found)
     }
@@ -170,9 +183,16 @@ async fn advance(job: &Job, states: &[WorkflowState]) -> Result<()> {
     Ok(())
 }
 
+/// Whether the storage has ever been mounted for the job. One in Teardown no longer says.
+pub(crate) fn may_have_run(workflow: &Workflow) -> bool {
+    let is_mounted =
+        workflow.status.as_ref().is_some_and(|it| it.state == Some(PreRun) && it.ready);
+    is_mounted || workflow.spec.desired_state > PreRun
+}
+
 async fn take_down(job: &Job, id: u32, hurry: bool) -> Result<()> {
     // After a restart, Slurm is in no hurry even with a job that never ran.
-    let has_run = job.workflow()?.spec.desired_state > PreRun;
+    let has_run = may_have_run(&*job.workflow()?);
     let is_explained = has_run && job.has_users_error()?;
     if has_run && !hurry {
         job.keep_unsaved_results().await?;

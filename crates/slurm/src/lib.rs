@@ -12,6 +12,7 @@ mod install;
 mod nodes;
 mod stock;
 mod submission;
+mod sweep;
 
 pub use error::Error;
 pub use hooks::Hooks;

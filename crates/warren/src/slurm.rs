@@ -48,6 +48,8 @@ pub enum Hook {
         #[arg(long)]
         hurry: bool,
     },
+    /// Free the storage of jobs that Slurm has done with, but did not tear down
+    Sweep,
     /// Print a job's Workflow, state and message
     Status { id: u32 },
 }
@@ -124,6 +126,7 @@ async fn serve(hooks: &Hooks, hook: Hook) -> Result<()> {
         Hook::PostRun { id } => hooks.post_run(id).await?,
         Hook::DataOut { id } => hooks.data_out(id).await?,
         Hook::Teardown { id, hurry } => hooks.teardown(id, hurry).await?,
+        Hook::Sweep => hooks.sweep().await?,
         Hook::Status { id } => {
             let status = hooks.status(id).await?;
             print(|out| writeln!(out, "{status}"))?;

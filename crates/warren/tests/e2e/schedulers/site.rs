@@ -124,6 +124,13 @@ impl<'a> Site<'a> {
         self.await_idle();
     }
 
+    /// From now on, the hook that is given these `arguments` does nothing.
+    pub fn drop_hook(&self, arguments: &str) {
+        let edit = format!("1a [ \"$*\" != '{arguments}' ] || exit 0");
+        let mut sed = Command::new("sed");
+        Ran::from_running(sed.args(["-i", &edit]).arg(self.folder.join("warren-slurm"))).ends(0);
+    }
+
     pub fn restart_controller(&self) {
         let starts = || self.log("slurmctld").matches("Running as primary controller").count();
         let before = starts();

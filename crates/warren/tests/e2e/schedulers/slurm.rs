@@ -83,6 +83,12 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
     site.await_shown(&id, &["BurstBufferState=staged-in"]);
     assert_eq!(cluster.volumes().len(), 0);
     cancel(&id, &[]);
+
+    // Slurm sometimes kills the teardown hook along with the job's other hooks.
+    let id = site.submit(&["--time=1"], &[SCRATCH], "true");
+    site.await_shown(&id, &["BurstBufferState=staged-in"]);
+    site.drop_hook(&format!("teardown {id} --hurry"));
+    cancel(&id, &[]);
     site.call(&["scancel", &hog]).ends(0);
 
     let slow = SlowSource::new(cluster);
