@@ -7,6 +7,7 @@ mod disk;
 mod lab;
 mod process;
 mod proxy;
+mod record;
 pub mod state;
 mod storage;
 
@@ -20,6 +21,7 @@ use warren_storage::node::pool::obstacle_to_file_pool;
 
 use self::case::{Case, matches};
 pub use self::lab::{Lab, Play, Run};
+use self::record::Record;
 
 /// Sets its stage, hands its play to the sweep, and clears the stage.
 type Scenario = fn(&Lab, &mut dyn FnMut(Play));
@@ -59,6 +61,7 @@ pub fn trials() -> Vec<Trial> {
 struct Sweep {
     patterns: Option<Vec<String>>,
     seed: u64,
+    record: Record,
     /// Scenarios and cases that need not be run again on the cluster that follows a failure.
     done: HashSet<String>,
     current: Option<String>,
@@ -71,7 +74,7 @@ impl Sweep {
         let patterns = std::env::var("WARREN_MISHAPS").ok();
         let patterns = patterns.map(|it| it.split(',').map(|it| it.trim().into()).collect());
         let seed = std::env::var("WARREN_MISHAPS_SEED").map_or(1, |it| it.parse().unwrap());
-        Self { patterns, seed, ..Self::default() }
+        Self { patterns, seed, record: Record::from_environment(), ..Self::default() }
     }
 
     /// A case that fails takes its cluster with it, and the rest get another.
@@ -81,6 +84,7 @@ impl Sweep {
             let name = self.current.take().expect("it failed with no fault injected");
             let again =
                 format!("WARREN_MISHAPS={name} scripts/test --test e2e -- mishaps::no_fault");
+            self.record.note(&name, "FAILED");
             eprintln!("FAILED {name}\nTo run it again: {again}");
             failed.push(again);
         }
@@ -115,7 +119,7 @@ impl Sweep {
             began.elapsed()
         );
         for (name, case) in &chosen {
-            if !self.done.insert(name.clone()) {
+            if !self.done.insert(name.clone()) || !self.record.claim(name) {
                 continue;
             }
             self.current = Some(name.clone());
@@ -125,6 +129,7 @@ impl Sweep {
             self.current = None;
             *(if strikes > 0 { &mut self.passed } else { &mut self.unreached }) += 1;
             let verdict = if strikes > 0 { "passed" } else { "unreached" };
+            self.record.note(name, verdict);
             eprintln!("{verdict} {name} ({strikes} struck, {:.1?})", began.elapsed());
         }
         if self.patterns.is_some() && chosen.len() > 1 {
