@@ -15,13 +15,8 @@ use warren_kit::{OptionalCache, guard};
 use crate::FAMILY;
 
 pub fn needs() -> Needs {
-    Needs {
-        crds: warren_api::feature_crds(),
-        hooks: Vec::new(),
-        operator: operator(),
-        agent: agent(),
-        agent_in_pod: Rights::default(),
-    }
+    let crds = warren_api::feature_crds();
+    Needs { crds, operator: operator(), agent: agent(), ..Needs::default() }
 }
 
 fn operator() -> Rights {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use warren_api::nfd::{FEATURE_NAMESPACE, NodeFeature};
-use warren_kit::Meta;
+use warren_kit::{Meta, versioned};
 
 /// Holds the UID of the NodeFeatureDiscovery that a NodeFeature was made for.
 pub const DISCOVERY_LABEL: &str = "warren.internal/discovery";
@@ -50,21 +50,14 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    version: u32,
-    #[serde(flatten)]
-    outcome: Outcome,
-}
-
 impl Outcome {
     /// Nothing if there is none for this discovery, or none that this release can read.
     pub fn on(feature: &NodeFeature, discovery_uid: &str) -> Option<Self> {
-        let text = feature.annotation(ANNOTATION)?;
-        let Record { version, mut outcome } = serde_json::from_str(text).ok()?;
+        let is_for_it = feature.label(DISCOVERY_LABEL) == Some(discovery_uid);
+        let text = feature.annotation(ANNOTATION).filter(|_| is_for_it)?;
+        let mut outcome: Self = versioned::decode(text.as_bytes(), VERSION).ok()?;
         outcome.marks.labels = respell(outcome.marks.labels, in_full);
-        (version == VERSION && feature.label(DISCOVERY_LABEL) == Some(discovery_uid))
-            .then_some(outcome)
+        Some(outcome)
     }
 
     pub fn put_on(mut self, feature: &mut NodeFeature, discovery_uid: &str) {
@@ -90,7 +83,7 @@ impl Outcome {
     }
 
     fn text(&self) -> String {
-        serde_json::json!(Record { version: VERSION, outcome: self.clone() }).to_string()
+        versioned::line(VERSION, self)
     }
 }
 

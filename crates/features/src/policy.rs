@@ -4,6 +4,7 @@ use regex_lite::Regex;
 use warren_api::nfd::FEATURE_NAMESPACE;
 use warren_api::nfd_operator::NodeFeatureDiscoverySpec;
 use warren_discovery::{names, rules};
+use warren_kit::text::given;
 
 use crate::outcome::{Items, Marks, in_full};
 
@@ -44,8 +45,7 @@ impl Policy {
         if !instance.is_empty() && !names::is_key(&example) {
             return Err(Error::Instance(instance.into()));
         }
-        let white_list = Some(spec.label_white_list.trim()).filter(|text| !text.is_empty());
-        let white_list = white_list.map(rules::pattern).transpose();
+        let white_list = given(&spec.label_white_list).map(rules::pattern).transpose();
         Ok(Self {
             extra_namespaces: spec.extra_label_ns.iter().map(|it| it.trim().into()).collect(),
             resource_labels: spec.resource_labels.iter().map(|it| in_full(it.trim())).collect(),

@@ -30,7 +30,7 @@ const ON_EVERY_NODE: [&str; 8] = [
 const MIG_PRODUCTS: [&str; 7] = ["a100", "a30", "a800", "h100", "h200", "h800", "b200"];
 
 /// A label to set, or to remove.
-pub type Edit = (String, Option<String>);
+type Edit = (String, Option<String>);
 
 /// What the labels of a node do not tell.
 #[derive(Clone, Copy, Default)]

@@ -23,11 +23,5 @@ pub fn needs() -> Needs {
         .on::<Event>("create")
         .on::<CustomResourceDefinition>("get")
         .granting(stack::all_rules());
-    Needs {
-        crds: warren_api::gpu_crds(),
-        hooks: Vec::new(),
-        operator,
-        agent: Rights::default(),
-        agent_in_pod: Rights::default(),
-    }
+    Needs { crds: warren_api::gpu_crds(), operator, ..Needs::default() }
 }

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use warren_kit::Meta;
+use warren_kit::conditions::{BriefCondition, holds};
 
 use crate::stack::{COMPONENT_LABEL, DRIVER};
 
@@ -25,15 +26,9 @@ struct Spec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    conditions: Vec<Condition>,
+    conditions: Vec<BriefCondition>,
     init_container_statuses: Vec<Container>,
     container_statuses: Vec<Container>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Condition {
-    r#type: String,
-    status: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,8 +62,7 @@ impl BriefPod {
     }
 
     fn is(&self, condition: &str) -> bool {
-        let holds = |it: &Condition| it.r#type == condition && it.status == "True";
-        !self.is_deleting() && self.status.conditions.iter().any(holds)
+        !self.is_deleting() && holds(&self.status.conditions, condition)
     }
 
     pub fn restarts(&self) -> u32 {

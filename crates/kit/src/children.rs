@@ -31,6 +31,22 @@ impl<K: Object> Cache<K> {
         Ok(())
     }
 
+    /// Has `change` edit what is `existing`, or else `blank`, which is then created.
+    pub async fn create_or_update(
+        &self,
+        existing: Option<Arc<K>>,
+        mut blank: K,
+        change: impl FnOnce(&mut K),
+    ) -> Result<Arc<K>> {
+        match existing {
+            Some(existing) => self.update(&existing, change).await,
+            None => {
+                change(&mut blank);
+                self.create(&blank).await
+            }
+        }
+    }
+
     /// Creates `wanted`, or lets `adjust` bring the existing object in line with it. A namesake
     /// with another value of `owner_label` is left alone, and is an error.
     pub async fn apply(

@@ -5,17 +5,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::files::if_present;
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    content: T,
-}
+pub use crate::versioned::{decode, encode};
 
 /// Replaces the file at `path` in one step, with one that only its owner can read. Writers of
 /// one path must take turns.
@@ -36,23 +30,4 @@ pub fn save(path: &Path, version: u32, content: &impl Serialize) -> io::Result<(
 /// Reads what [`save`] wrote, or `None` if there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> io::Result<Option<T>> {
     if_present(fs::read(path))?.map(|bytes| decode(&bytes, version)).transpose()
-}
-
-pub fn encode(version: u32, content: &impl Serialize) -> io::Result<Vec<u8>> {
-    Ok(serde_json::to_vec_pretty(&Versioned { version, content })?)
-}
-
-/// `T` has to read every format up to `version`.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8], version: u32) -> io::Result<T> {
-    #[derive(Deserialize)]
-    struct Anything {}
-
-    let found = serde_json::from_slice::<Versioned<Anything>>(bytes)?.version;
-    if found > version {
-        let reason = format!(
-            "its format is version {found}, and this warren reads {version}; use a newer warren"
-        );
-        return Err(io::Error::other(reason));
-    }
-    Ok(serde_json::from_slice(bytes)?)
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Key;
+use crate::{Key, Meta, Object};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,6 +32,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn stale<K: Object>(object: &K) -> Self {
+        Self::Stale { kind: K::KIND.into(), key: object.key() }
+    }
+
     /// Whether the API server is away or overloaded, so that the same request may work later.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Request(_) | Self::Timeout(_))

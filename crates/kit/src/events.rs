@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
 use kube::api::{Api, PostParams};
 
-use crate::{Cache, Key, Meta, Object, time};
+use crate::{Cache, Key, Meta, Object, text, time};
 
 /// The API server refuses a longer note.
 const LONGEST_NOTE: usize = 1024;
@@ -16,7 +16,13 @@ impl<K: Object> Cache<K> {
         self.record(object, warning(object, reason, note)).await;
     }
 
-    /// The same for news that is no trouble.
+    /// The same, with a line in the log too.
+    pub async fn warn_and_log(&self, object: &K, reason: &str, note: &str) {
+        tracing::warn!("{} {}: {note}", K::KIND, object.key());
+        self.warn(object, reason, note).await;
+    }
+
+    /// Like [`Self::warn`], for news that is no trouble.
     pub async fn tell(&self, object: &K, reason: &str, note: &str) {
         let event = Event { type_: Some("Normal".into()), ..warning(object, reason, note) };
         self.record(object, event).await;
@@ -44,7 +50,7 @@ fn warning<K: Object>(object: &K, reason: &str, note: &str) -> Event {
         }),
         type_: Some("Warning".into()),
         reason: Some(reason.into()),
-        note: Some(note[..note.floor_char_boundary(LONGEST_NOTE)].into()),
+        note: Some(text::head(note, LONGEST_NOTE).into()),
         action: Some("Reconcile".into()),
         event_time: Some(time::now()),
         reporting_controller: Some(REPORTER.into()),

@@ -8,6 +8,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use crate::Object;
 use crate::webhook::Hook;
 
+#[derive(Default)]
 pub struct Needs {
     pub crds: Vec<CustomResourceDefinition>,
     pub hooks: Vec<Hook>,

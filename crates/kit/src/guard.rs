@@ -22,19 +22,16 @@ struct Guard {
     is_in_use: Box<dyn Fn(&Pass) -> bool + Send + Sync>,
 }
 
-/// The name of the policy and of its binding.
-fn name(family: &str) -> String {
-    Policy::new(&format!("{family}-in-use")).name().into()
+fn policy_of(family: &str) -> Policy {
+    Policy::new(&format!("{family}-in-use"))
 }
 
-/// Adds what [`start`] needs.
+/// Adds what [`start`] needs, apart from getting definitions.
 pub fn with_rights(rights: Rights, family: &str) -> Rights {
+    let name = vec![policy_of(family).name().to_owned()];
     rights
-        .on_named::<ValidatingAdmissionPolicy>(vec![name(family)], "create patch")
-        .on_named::<ValidatingAdmissionPolicyBinding>(
-        vec![name(family)],
-        "list watch create patch delete",
-    )
+        .on_named::<ValidatingAdmissionPolicy>(name.clone(), "create patch")
+        .on_named::<ValidatingAdmissionPolicyBinding>(name, "list watch create patch delete")
 }
 
 /// Guards `crds`, and the operator's `namespace` if given, whenever `is_in_use`. `advice` says how to end
@@ -47,8 +44,7 @@ pub async fn start<K: Object>(
     advice: &str,
     is_in_use: impl Fn(&Pass) -> bool + Send + Sync + 'static,
 ) -> Result<()> {
-    let mut policy =
-        Policy::new(&format!("{family}-in-use")).for_deleting::<CustomResourceDefinition>(crds);
+    let mut policy = policy_of(family).for_deleting::<CustomResourceDefinition>(crds);
     if let Some(namespace) = namespace {
         policy = policy.for_deleting::<Namespace>(vec![namespace.into()]);
     }

@@ -38,7 +38,7 @@ pub fn lease_of(node: &str) -> Key {
     Key::new("kube-node-lease", node)
 }
 
-pub fn is_ready(node: &Node) -> bool {
+fn is_ready(node: &Node) -> bool {
     let conditions = node.status.as_ref().and_then(|status| status.conditions.as_ref());
     conditions.into_iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True")
 }

@@ -6,8 +6,8 @@
 //! when any of it changes. So there are no tables of who watches what, and no polling.
 //!
 //! A cache shows this process's own writes at once, which is what keeps a pass from repeating
-//! the last one's. Other processes' writes arrive by watch and may be late, so every write is
-//! conditioned on the object's UID or version.
+//! the last one's. Other processes' writes arrive by watch and may be late, so a controller's
+//! changes and deletions are conditioned on the object's UID or version.
 
 mod batch;
 mod cache;
@@ -21,6 +21,7 @@ mod error;
 mod events;
 pub mod family;
 pub mod files;
+mod finalizers;
 mod foreign;
 pub mod guard;
 pub mod heartbeat;
@@ -43,7 +44,9 @@ pub mod retry;
 pub mod signals;
 mod store;
 mod table;
+pub mod text;
 pub mod time;
+pub mod versioned;
 pub mod webhook;
 mod writes;
 

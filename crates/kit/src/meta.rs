@@ -140,15 +140,30 @@ pub trait Meta: Object {
 
     /// The same, from the owner that looks after the holder and waits for it to go.
     fn as_controller(&self) -> OwnerReference {
-        OwnerReference {
-            controller: Some(true),
-            block_owner_deletion: Some(true),
-            ..self.as_owner()
-        }
+        OwnerReference { block_owner_deletion: Some(true), ..self.as_unblocked_controller() }
+    }
+
+    /// The same, except that a deletion in the foreground does not wait for the holder.
+    fn as_unblocked_controller(&self) -> OwnerReference {
+        OwnerReference { controller: Some(true), ..self.as_owner() }
     }
 
     fn owners(&self) -> &[OwnerReference] {
         self.metadata().owner_references.as_deref().unwrap_or_default()
+    }
+
+    /// The owner that looks after this object.
+    fn controller(&self) -> Option<&OwnerReference> {
+        self.owners().iter().find(|owner| owner.controller == Some(true))
+    }
+
+    fn is_owned_by(&self, uid: &str) -> bool {
+        self.owners().iter().any(|owner| owner.uid == uid)
+    }
+
+    /// In place of any that it has.
+    fn set_owner(&mut self, owner: OwnerReference) {
+        self.metadata_mut().owner_references = Some(vec![owner]);
     }
 
     fn label(&self, key: &str) -> Option<&str> {

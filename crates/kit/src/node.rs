@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use crate::Object;
+use crate::conditions::{BriefCondition, holds};
 use crate::table::{Shared, Table};
 
 /// It can be patched, but never written whole.
@@ -39,14 +40,8 @@ pub struct Status {
     pub capacity: Option<BTreeMap<String, Quantity>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocatable: Option<BTreeMap<String, Quantity>>,
-    conditions: Vec<Condition>,
+    conditions: Vec<BriefCondition>,
     node_info: Software,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Condition {
-    r#type: String,
-    status: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,8 +52,7 @@ struct Software {
 
 impl BriefNode {
     pub fn is_ready(&self) -> bool {
-        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|it| it.r#type == "Ready" && it.status == "True")
+        self.status.as_ref().is_some_and(|status| holds(&status.conditions, "Ready"))
     }
 
     /// Such as `containerd`.

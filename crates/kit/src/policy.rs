@@ -33,7 +33,7 @@ impl Policy {
         self.matching(K::GROUP, K::VERSION, K::URL_PATH_SEGMENT, &["CREATE", "UPDATE"], None)
     }
 
-    pub fn for_deleting<K: Object>(self, names: Vec<String>) -> Self {
+    pub(crate) fn for_deleting<K: Object>(self, names: Vec<String>) -> Self {
         self.matching(K::GROUP, K::VERSION, K::URL_PATH_SEGMENT, &["DELETE"], Some(names))
     }
 

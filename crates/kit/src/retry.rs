@@ -16,7 +16,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn next_delay(&mut self) -> Duration {
+    pub(crate) fn next_delay(&mut self) -> Duration {
         let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(self.failures));
         self.failures = self.failures.saturating_add(1);
         delay.min(LONGEST_DELAY).mul_f64(0.75 + fastrand::f64() / 4.0)

@@ -35,7 +35,7 @@ pub fn workflow(machine: &TinkerbellMachine, server: &Hardware) -> Result<Workfl
         boot_options: boot,
     };
     let mut workflow = Workflow { metadata: machine.key().metadata(), spec, ..Workflow::default() };
-    workflow.metadata.owner_references = Some(vec![machine.as_controller()]);
+    workflow.set_owner(machine.as_controller());
     Ok(workflow)
 }
 

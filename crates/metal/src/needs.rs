@@ -34,7 +34,6 @@ pub fn needs() -> Needs {
             Hook::on_create::<TinkerbellMachineTemplate>(),
         ],
         operator,
-        agent: Rights::default(),
-        agent_in_pod: Rights::default(),
+        ..Needs::default()
     }
 }

@@ -41,7 +41,7 @@ pub enum Progress {
 
 impl Failure {
     fn said(code: Code, message: &str) -> Self {
-        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+        let message = warren_kit::text::head(message, LONGEST_MESSAGE);
         Self {
             code: Some(code),
             message: format!("{} (code {}): {message}", code.name(), code as i32),

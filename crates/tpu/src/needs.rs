@@ -19,11 +19,5 @@ pub fn needs() -> Needs {
         .on::<Secret>("get list watch create patch delete")
         .on::<Event>("create")
         .on::<CustomResourceDefinition>("get");
-    Needs {
-        crds: warren_api::tpu_crds(),
-        hooks: Vec::new(),
-        operator,
-        agent: Rights::default(),
-        agent_in_pod: Rights::default(),
-    }
+    Needs { crds: warren_api::tpu_crds(), operator, ..Needs::default() }
 }

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 
 use google_cloud_tpu_v2::model::{NetworkConfig, Node as Tpu, SchedulingConfig};
 use warren_api::tpu::NodeParameters;
+use warren_kit::text::given;
 
 /// Holds the token of the Node that made a TPU.
 pub const OWNER_LABEL: &str = "warren-owner";
@@ -116,7 +117,7 @@ pub fn is_preemptible(spec: &NodeParameters) -> bool {
 }
 
 pub fn tpu(spec: &NodeParameters, token: &str) -> Tpu {
-    let network = Some(spec.network.trim()).filter(|network| !network.is_empty());
+    let network = given(&spec.network);
     Tpu::new()
         .set_accelerator_type(spec.accelerator_type.trim())
         .set_runtime_version(runtime(spec))

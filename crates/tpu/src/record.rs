@@ -6,7 +6,7 @@ use google_cloud_tpu_v2::model::Node as Tpu;
 use serde::{Deserialize, Serialize};
 use warren_api::crossplane::EXTERNAL_NAME_ANNOTATION;
 use warren_api::tpu::Node;
-use warren_kit::Meta;
+use warren_kit::{Meta, versioned};
 
 use crate::order::{OWNER_LABEL, Path};
 
@@ -27,7 +27,6 @@ pub struct Unreadable;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    version: u32,
     /// The Node's name, which a copy of its manifest does not have.
     node: String,
     /// Where the TPU is, or was last asked for.
@@ -74,16 +73,14 @@ pub struct Setback {
 impl Record {
     pub fn on(node: &Node) -> Result<Self, Unreadable> {
         let Some(text) = node.annotation(ANNOTATION) else { return Ok(Self::default()) };
-        let record = serde_json::from_str(text).ok().filter(|it: &Self| it.version == VERSION);
-        Ok(match record.ok_or(Unreadable)? {
-            own if own.node == node.name() => Self { version: 0, node: String::new(), ..own },
+        Ok(match versioned::decode::<Self>(text.as_bytes(), VERSION).map_err(|_| Unreadable)? {
+            own if own.node == node.name() => Self { node: String::new(), ..own },
             _ => Self::default(),
         })
     }
 
     pub fn text(&self, node: &Node) -> String {
-        serde_json::json!(Self { version: VERSION, node: node.name().into(), ..self.clone() })
-            .to_string()
+        versioned::line(VERSION, &Self { node: node.name().into(), ..self.clone() })
     }
 
     /// Where to look, unless that is for the spec to say. The status outlasts `kubectl replace`.

@@ -55,7 +55,7 @@ async fn publish(
     }
     config.interval().inspect(|interval| pass.wake_in(*interval));
     let mut own = NodeFeature::new(discovery.namespace(), &agent.node);
-    own.metadata.owner_references = config.has_owners().then(|| vec![node.as_owner()]);
+    let owners = config.has_owners().then(|| vec![node.as_owner()]);
     let (others, rules) = (agent.features.all(pass), agent.rules.all(pass));
     let (machine, name) = (agent.machine.clone(), agent.node.clone());
     let topology_failure = agent.topology_failure.lock().clone();
@@ -68,7 +68,7 @@ async fn publish(
         warnings.extend(scan.warnings.into_iter().map(|message| Warning { rule: None, message }));
         (own, Outcome { marks, failures: scan.failures, topology_failure, warnings }, scan.expires)
     });
-    let Ok((mut own, mut outcome, expires)) = work.await else {
+    let Ok((own, mut outcome, expires)) = work.await else {
         tracing::error!("the scan for {} panicked", discovery.key());
         return Ok(());
     };
@@ -77,22 +77,12 @@ async fn publish(
     }
     outcome.topology_failure.take_if(|_| !discovery.spec.topology_updater);
 
-    let mark = |feature: &mut NodeFeature| {
+    let existing = agent.features.get_or_fetch(pass, &own.key()).await?;
+    let blank = NodeFeature::new(discovery.namespace(), &agent.node);
+    let renew = |feature: &mut NodeFeature| {
+        (feature.spec, feature.metadata.owner_references) = (own.spec, owners);
         feature.set_label(NODE_NAME_LABEL, label_for(&agent.node));
         outcome.put_on(feature, discovery.uid());
     };
-    match agent.features.get_or_fetch(pass, &own.key()).await? {
-        Some(existing) => {
-            let renew = |feature: &mut NodeFeature| {
-                feature.spec = own.spec;
-                feature.metadata.owner_references = own.metadata.owner_references;
-                mark(feature);
-            };
-            agent.features.update(&existing, renew).await.map(drop)
-        }
-        None => {
-            mark(&mut own);
-            agent.features.create(&own).await.map(drop)
-        }
-    }
+    agent.features.create_or_update(existing, blank, renew).await.map(drop)
 }

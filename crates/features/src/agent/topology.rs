@@ -33,17 +33,14 @@ pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
         pass.retry();
         return Ok(());
     };
-    let existing = cache.fetch(&key).await?;
-    wanted.metadata = existing.as_ref().map_or_else(|| key.metadata(), |it| it.metadata.clone());
-    wanted.metadata.owner_references = Some(vec![node.as_owner()]);
-    wanted.set_label(DISCOVERY_LABEL, client.uid());
-    match existing {
-        Some(existing) => {
-            cache.update(&existing, |it: &mut NodeResourceTopology| *it = wanted).await
-        }
-        None => cache.create(&wanted).await,
-    }
-    .map(drop)
+    let renew = |topology: &mut NodeResourceTopology| {
+        wanted.metadata = std::mem::take(&mut topology.metadata);
+        *topology = wanted;
+        topology.set_owner(node.as_owner());
+        topology.set_label(DISCOVERY_LABEL, client.uid());
+    };
+    let blank = NodeResourceTopology::new(&agent.node);
+    cache.create_or_update(cache.fetch(&key).await?, blank, renew).await.map(drop)
 }
 
 fn report(agent: &Agent, failure: Option<String>) {

@@ -32,8 +32,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, discovery: Discovery) -
     if discovery.is_deleting() {
         return remove(operator, pass, discovery).await;
     }
-    let cache = &operator.discoveries;
-    let discovery = cache.update(&discovery, |it| it.add_finalizer(FINALIZER)).await?;
+    let discovery = operator.discoveries.hold(&discovery, FINALIZER).await?;
     let state = match run(operator, pass, &discovery).await {
         Err(error @ Refused { .. }) => {
             pass.retry();
@@ -166,5 +165,5 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
             return Ok(());
         }
     }
-    operator.discoveries.update(&discovery, |it| it.remove_finalizer(FINALIZER)).await.map(drop)
+    operator.discoveries.release(&discovery, FINALIZER).await.map(drop)
 }

@@ -29,6 +29,13 @@ pub enum Force {
     Prune,
 }
 
+impl Force {
+    /// Whether what the claim lacks is to go.
+    fn is_whole(self) -> bool {
+        matches!(self, Self::Whole | Self::Prune)
+    }
+}
+
 /// The changes to one list's items.
 #[derive(Default)]
 struct Edits {
@@ -96,7 +103,7 @@ fn settle(
     let listed = BTreeSet::from_iter(claims.iter().flat_map(|it| list.read(node, &it.instance)));
     for Claim { instance, marks, force } in claims {
         let (before, wanted) = (list.read(node, instance), items(marks));
-        let is_whole = matches!(force, Force::Whole | Force::Prune);
+        let is_whole = force.is_whole();
         let mut after = if is_whole { BTreeSet::new() } else { before.clone() };
         for (key, value) in wanted {
             let may_set = !has(node, key) || (is_whole && !held.contains(key));
@@ -119,8 +126,7 @@ fn settle(
 }
 
 fn taint(node: &mut BriefNode, claims: &[Claim]) {
-    let is_whole = |claim: &Claim| matches!(claim.force, Force::Whole | Force::Prune);
-    let is_whole = !claims.is_empty() && claims.iter().all(is_whole);
+    let is_whole = !claims.is_empty() && claims.iter().all(|claim| claim.force.is_whole());
     let is_same = |a: &Taint, b: &Taint| a.key == b.key && a.effect == b.effect;
     let before = ledger::read_taints(node);
     let mut after = if is_whole { Vec::new() } else { before.clone() };

@@ -17,7 +17,7 @@ const MOST_NODES: usize = 20;
 const MOST_FOR_AN_OBJECT: usize = 10;
 
 /// Each with the first node that it was seen on, unless it needs none to be seen.
-pub type Warnings = BTreeMap<Warning, Option<String>>;
+type Warnings = BTreeMap<Warning, Option<String>>;
 
 /// The outcomes of a discovery's first few nodes that have this trouble.
 pub fn troubled(

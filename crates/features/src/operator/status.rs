@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_kit::conditions::{Cause, settle};
-use warren_kit::{Meta, Pass, Result, time};
+use warren_kit::{Meta, Pass, Result};
 
 use super::Operator;
 
@@ -45,12 +45,11 @@ pub async fn publish(
     let cause = Cause { reason, message: &message, generation: discovery.metadata.generation };
     let renew = |discovery: &mut NodeFeatureDiscovery| {
         let conditions = &mut discovery.status.get_or_insert_default().conditions;
-        *conditions = settle(conditions, &states, &cause, &time::whole_seconds_now());
+        *conditions = settle(conditions, &states, &cause);
     };
     let published = operator.discoveries.update_status(pass, discovery, renew).await?;
     if health == Health::Degraded && reason_of(discovery) != Some(reason) {
-        tracing::warn!("NodeFeatureDiscovery {}: {message}", discovery.key());
-        operator.discoveries.warn(discovery, reason, &message).await;
+        operator.discoveries.warn_and_log(discovery, reason, &message).await;
     }
     Ok(published)
 }

@@ -6,16 +6,19 @@ use warren_api::nvidia::ClusterPolicy;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::Operator;
-use crate::stack::{DEFAULT_NAMESPACE, DRIVER};
+use crate::stack::{COMPONENT_LABEL, DEFAULT_NAMESPACE, DRIVER};
 
 /// Lists the modes of Pod Security whose labels were set for a policy, and so go with its setting.
 const MARK: &str = "warren.internal/pod-security";
 const MODES: [&str; 3] = ["audit", "enforce", "warn"];
 
 /// NVIDIA's operator says where it put them, and they stay there.
+pub fn recorded(policy: &ClusterPolicy) -> Option<&str> {
+    Some(&*policy.status.as_ref()?.namespace).filter(|name| !name.is_empty())
+}
+
 pub fn of(policy: &ClusterPolicy) -> &str {
-    let recorded = policy.status.as_ref().map(|status| &*status.namespace);
-    recorded.filter(|name| !name.is_empty()).unwrap_or(DEFAULT_NAMESPACE)
+    recorded(policy).unwrap_or(DEFAULT_NAMESPACE)
 }
 
 /// For a policy that has yet to record one: where an earlier policy left drivers running.
@@ -35,17 +38,11 @@ pub async fn keep(operator: &Operator, pass: &Pass, policy: &ClusterPolicy) -> R
         }
         set_pod_security(namespace, is_opened);
     };
-    match operator.namespaces.get(pass, &key) {
-        Some(existing) => operator.namespaces.update(&existing, open).await,
-        None => {
-            let mut new = Namespace { metadata: key.metadata(), ..Namespace::default() };
-            new.set_label("app.kubernetes.io/component", "gpu-operator");
-            new.set_label("openshift.io/cluster-monitoring", "true");
-            open(&mut new);
-            operator.namespaces.create(&new).await
-        }
-    }
-    .map(drop)
+    let (cache, mut blank) =
+        (&operator.namespaces, Namespace { metadata: key.metadata(), ..Namespace::default() });
+    blank.set_label(COMPONENT_LABEL, "gpu-operator");
+    blank.set_label("openshift.io/cluster-monitoring", "true");
+    cache.create_or_update(cache.get(pass, &key), blank, open).await.map(drop)
 }
 
 fn set_pod_security(namespace: &mut Namespace, is_opened: bool) {

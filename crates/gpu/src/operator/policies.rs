@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use warren_api::nvidia::{ClusterPolicy, State};
 use warren_kit::conditions::{Cause, settle};
-use warren_kit::{Error, Meta, Pass, Result, time};
+use warren_kit::{Error, Meta, Pass, Result};
 
 use super::report::{self, Verdict};
 use super::{FINALIZER, Operator, namespace};
@@ -22,7 +22,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let mut others = cache.all(pass);
     others.retain(|policy| chosen.as_ref().is_none_or(|chosen| chosen.uid() != policy.uid()));
     if let Some(chosen) = &mut chosen {
-        *chosen = cache.update(chosen, |it| it.add_finalizer(FINALIZER)).await?;
+        *chosen = cache.hold(chosen, FINALIZER).await?;
     }
     for former in others.iter_mut().filter(|policy| policy.has_finalizer(FINALIZER)) {
         // With no heir, Kubernetes collects the objects once their owner has gone.
@@ -31,10 +31,10 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
                 cache.update_status(pass, heir, |it| begin_in(it, namespace::of(former))).await?;
             operator.operands.bequeath(pass, &**former, &**heir).await?;
         }
-        *former = cache.update(former, |it| it.remove_finalizer(FINALIZER)).await?;
+        *former = cache.release(former, FINALIZER).await?;
     }
     let Some(mut chosen) = chosen else { return Ok(()) };
-    if chosen.status.as_ref().is_none_or(|status| status.namespace.is_empty()) {
+    if namespace::recorded(&chosen).is_none() {
         let first = namespace::first(operator, pass);
         chosen = cache.update_status(pass, &chosen, |it| begin_in(it, &first)).await?;
     }
@@ -100,25 +100,20 @@ async fn publish(
     unheeded: Option<Vec<String>>,
 ) -> Result<()> {
     let Verdict { state, is_error, reason, message } = verdict;
-    let (generation, now) = (policy.metadata.generation, time::whole_seconds_now());
+    let generation = policy.metadata.generation;
     let earlier = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let (states, cause) = (
         [("Ready", state == State::Ready), ("Error", is_error)],
         Cause { reason, message: &message, generation },
     );
-    let mut conditions = settle(earlier, &states, &cause, &now);
+    let mut conditions = settle(earlier, &states, &cause);
     if let Some(unheeded) = unheeded {
         let names = format!("warren does not act on {}", unheeded.join(", "));
         let cause = match unheeded.is_empty() {
             true => Cause { reason: "None", message: "", generation },
             false => Cause { reason: "NotSupported", message: &names, generation },
         };
-        conditions.extend(settle(
-            earlier,
-            &[("FieldsIgnored", !unheeded.is_empty())],
-            &cause,
-            &now,
-        ));
+        conditions.extend(settle(earlier, &[("FieldsIgnored", !unheeded.is_empty())], &cause));
     }
     let renew = |it: &mut ClusterPolicy| {
         let status = it.status.get_or_insert_default();
@@ -131,8 +126,7 @@ async fn publish(
             .first()
             .is_none_or(|it| (&*it.reason, it.observed_generation) != (reason, generation))
     {
-        tracing::warn!("ClusterPolicy {}: {message}", policy.name());
-        operator.policies.warn(policy, reason, &message).await;
+        operator.policies.warn_and_log(policy, reason, &message).await;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
         return finish_all(begun.map(|node| release(operator, node))).await.map(drop);
     };
     // An heir does not know its namespace until it has taken over.
-    if policy.status.as_ref().is_none_or(|status| status.namespace.is_empty()) {
+    if namespace::recorded(&policy).is_none() {
         return Ok(());
     }
     let (rules, now) = (&policy.spec.driver.upgrade_policy, Timestamp::now().as_second());

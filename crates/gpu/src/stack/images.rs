@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use warren_api::nvidia::{ClusterPolicySpec, ImageSpec};
+use warren_kit::text::given;
 
 use super::Fault;
 
@@ -85,7 +86,7 @@ impl Generation {
 impl Source {
     pub fn image(&self, spec: &ImageSpec, generation: Generation, overrides: &Overrides) -> Image {
         let Self(field, variable, [first, current]) = *self;
-        let replacement = overrides.get(variable).map(|it| it.trim()).filter(|it| !it.is_empty());
+        let replacement = overrides.get(variable).and_then(|it| given(it));
         let default = || match (generation, replacement) {
             (Generation::First, _) if first != current => format!("{REGISTRY}/{first}"),
             (_, Some(replacement)) => replacement.into(),

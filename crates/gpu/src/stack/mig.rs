@@ -3,6 +3,7 @@
 use serde_json::json;
 use warren_kit::operands::Planned;
 use warren_kit::operands::shapes::object;
+use warren_kit::text::given;
 
 use super::container::Mount;
 use super::operand::{Grants, Names, Operand};
@@ -24,7 +25,7 @@ const SERVICES: &str = "dcgm dcgm-exporter nv_peer_mem nvidia-dcgm nvsm nvsm-api
 
 pub fn describe<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
     let spec = Some(&setting.spec.mig_manager).filter(|spec| spec.operand.is_enabled())?;
-    let own_layouts = spec.config.as_ref().map(|it| it.name.trim()).filter(|it| !it.is_empty());
+    let own_layouts = spec.config.as_ref().and_then(|it| given(&it.name));
     let (file, mount) =
         (format!("{FOLDER}/config.yaml"), |name| Mount::config_map(EDITABLE, name, FOLDER));
     let main = setting
@@ -44,7 +45,7 @@ pub fn describe<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
         });
     }
 
-    let own_clients = Some(spec.gpu_clients_config.name.trim()).filter(|it| !it.is_empty());
+    let own_clients = given(&spec.gpu_clients_config.name);
     let main = setting.after_driver(main, "WITH_SHUTDOWN_HOST_GPU_CLIENTS=$IS_HOST_DRIVER", NAME);
     let main = setting
         .with_host(setting.with_cdi(main), |writable| writable)

@@ -22,6 +22,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::json;
 use warren_api::nvidia::ClusterPolicySpec;
 use warren_kit::operands::{Planned, shapes};
+use warren_kit::text;
 
 pub use self::driver::{
     COMPONENT_LABEL, DRIVER, INSTALL_ANNOTATION, REVISION_ANNOTATION, set_name,
@@ -115,7 +116,7 @@ pub fn all_rules() -> Vec<PolicyRule> {
 fn runtime_classes(setting: &Setting) -> Vec<Planned> {
     let for_cdi = ["nvidia-cdi", "nvidia-legacy"].into_iter().filter(|_| setting.has_cdi());
     let class = |name: &str| {
-        let labels = json!({ "app.kubernetes.io/component": "gpu-operator" });
+        let labels = json!({ COMPONENT_LABEL: "gpu-operator" });
         let metadata = json!({ "name": name, "labels": labels });
         shapes::object("node.k8s.io/v1", "RuntimeClass", &metadata, json!({ "handler": name }))
     };
@@ -129,11 +130,11 @@ fn runtime_classes(setting: &Setting) -> Vec<Planned> {
 
 /// A path from the policy, or `usual` if that has none.
 fn path(field: &str, given: &str, usual: &str) -> Result<String, Fault> {
-    let path = Some(given.trim()).filter(|given| !given.is_empty()).unwrap_or(usual);
+    let path = text::given(given).unwrap_or(usual);
     let is_sound = path.starts_with('/')
         && !path.contains(char::is_whitespace)
         && !Path::new(path).iter().any(|part| part == "..");
-    let tidy = if path == "/" { path } else { path.trim_end_matches('/') };
+    let tidy = text::given(path.trim_end_matches('/')).unwrap_or("/");
     is_sound.then(|| tidy.into()).ok_or_else(|| Fault::Path(field.into(), given.into()))
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use warren_api::nvidia::DcgmExporterSpec;
+use warren_kit::text::given;
 
 use super::container::{Container, Mount};
 use super::operand::{Grants, Names, Operand};
@@ -46,10 +47,8 @@ pub fn exporter<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
             .set("DCGM_HPC_JOB_MAPPING_DIR", folder)
             .mount(Mount::made("hpc-job-mapping", folder).read_only());
     }
-    let or =
-        |given: &'a String, usual| Some(given.trim()).filter(|it| !it.is_empty()).unwrap_or(usual);
-    let (kind, traffic) =
-        (or(&spec.service.kind, "ClusterIP"), or(&spec.service.internal_traffic_policy, "Cluster"));
+    let kind = given(&spec.service.kind).unwrap_or("ClusterIP");
+    let traffic = given(&spec.service.internal_traffic_policy).unwrap_or("Cluster");
     let mut service = service(EXPORTER, "gpu-metrics", METRICS_PORT, kind, traffic);
     service["metadata"] = json!({ "annotations": { "prometheus.io/scrape": "true" } });
 

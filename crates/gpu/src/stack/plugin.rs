@@ -3,6 +3,7 @@
 use serde_json::json;
 use warren_api::nfd;
 use warren_api::nvidia::MigStrategy;
+use warren_kit::text::given;
 
 use super::container::{Container, Mount};
 use super::images;
@@ -91,8 +92,7 @@ fn with_strategy(setting: &Setting, main: Container, variable: &str) -> Containe
 }
 
 fn settings_files<'a>(setting: &Setting<'a>) -> Option<&'a str> {
-    Some(setting.spec.device_plugin.config.name.trim())
-        .filter(|it| setting.is_current() && !it.is_empty())
+    given(&setting.spec.device_plugin.config.name).filter(|_| setting.is_current())
 }
 
 /// One container picks the node's file at the start, and another signals `program` when that changes.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use warren_api::nvidia::{ClusterPolicySpec, ImageSpec, OperandSpec, UpdateStrategy};
+use warren_kit::text::given;
 
 use super::container::{Container, Mount};
 use super::images::{self, Generation, Image, Overrides, Source};
@@ -115,9 +116,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn runtime_class(&self) -> &str {
-        Some(self.spec.operator.runtime_class.trim())
-            .filter(|it| !it.is_empty())
-            .unwrap_or("nvidia")
+        given(&self.spec.operator.runtime_class).unwrap_or("nvidia")
     }
 
     /// That of the pods that need the driver. Without one, a hook or the default runtime gives it.
@@ -194,11 +193,11 @@ fn update_strategy(spec: &ClusterPolicySpec, must_wait: bool) -> Result<Value, F
     if must_wait || spec.daemonsets.update_strategy == UpdateStrategy::OnDelete {
         return Ok(json!({ "type": "OnDelete" }));
     }
-    let given = spec.daemonsets.rolling_update.max_unavailable.trim();
-    let most = match Share::parse(if given.is_empty() { "1" } else { given }) {
+    let text = given(&spec.daemonsets.rolling_update.max_unavailable).unwrap_or("1");
+    let most = match Share::parse(text) {
         Some(Share::Count(count)) => json!(count),
         Some(Share::Percent(percent)) => json!(format!("{percent}%")),
-        None => return Err(Fault::Share("daemonsets.rollingUpdate.maxUnavailable", given.into())),
+        None => return Err(Fault::Share("daemonsets.rollingUpdate.maxUnavailable", text.into())),
     };
     Ok(json!({ "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": most } }))
 }

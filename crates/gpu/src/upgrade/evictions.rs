@@ -6,7 +6,8 @@ use warren_kit::Meta;
 
 /// A DaemonSet's pod would come straight back, and a static one cannot be evicted.
 pub fn is_movable(pod: &Pod) -> bool {
-    controller(pod) != Some("DaemonSet") && pod.annotation("kubernetes.io/config.mirror").is_none()
+    pod.controller().is_none_or(|owner| owner.kind != "DaemonSet")
+        && pod.annotation("kubernetes.io/config.mirror").is_none()
 }
 
 pub fn uses_gpu(pod: &Pod) -> bool {
@@ -25,16 +26,11 @@ pub fn objection(pod: &Pod, policy: &Eviction) -> Option<&'static str> {
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     if pod.is_deleting() {
         None
-    } else if controller(pod).is_none() && !policy.force {
+    } else if pod.controller().is_none() && !policy.force {
         Some("has no controller, and force is not set")
     } else if volumes.any(|volume| volume.empty_dir.is_some()) && !policy.delete_empty_dir {
         Some("has an emptyDir, and deleteEmptyDir is not set")
     } else {
         None
     }
-}
-
-fn controller(pod: &Pod) -> Option<&str> {
-    let mut owners = pod.metadata.owner_references.iter().flatten();
-    owners.find(|owner| owner.controller == Some(true)).map(|owner| &*owner.kind)
 }

@@ -1,8 +1,7 @@
 //! How far a node's upgrade has got, as its Node records it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use warren_kit::{BriefNode, Meta};
+use warren_kit::{BriefNode, Meta, versioned};
 
 use super::is_cordoned;
 
@@ -83,6 +82,7 @@ impl Progress {
     pub fn on(node: &BriefNode) -> Self {
         let known = STATES.iter().find(|(_, word)| node.label(STATE_LABEL) == Some(word));
         let state = known.map(|(state, _)| *state).unwrap_or_default();
+        // Whatever its version: otherwise it would be a guess whose the cordon is.
         let record =
             node.annotation(RECORD_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
         let inherited = || Self {
@@ -112,9 +112,7 @@ impl Progress {
             node.remove_annotation(REQUEST_ANNOTATION);
         }
         if self.state > State::Done {
-            let mut record = json!(self);
-            record["version"] = json!(VERSION);
-            node.set_annotation(RECORD_ANNOTATION, record.to_string());
+            node.set_annotation(RECORD_ANNOTATION, versioned::line(VERSION, &self));
         } else {
             node.remove_annotation(RECORD_ANNOTATION);
             if let Some(spec) = node.spec.as_mut().filter(|_| earlier.has_cordoned) {

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use warren_api::nvidia::{Eviction, UpgradePolicy};
 use warren_kit::Meta;
+use warren_kit::text::given;
 
 use super::evictions::{is_movable, objection, uses_gpu};
 use super::progress::REQUEST_ANNOTATION;
@@ -41,9 +42,7 @@ pub struct Step<'a> {
 /// The label selector of the pods that the next step depends on.
 pub fn occupants_needed(state: State, policy: &UpgradePolicy) -> Option<&str> {
     match state {
-        State::WaitForJobs => {
-            Some(policy.wait_for_completion.pod_selector.trim()).filter(|it| !it.is_empty())
-        }
+        State::WaitForJobs => given(&policy.wait_for_completion.pod_selector),
         State::PodDeletion => Some(""),
         State::Drain => policy.drain.enable.then(|| policy.drain.pod_selector.trim()),
         _ => None,

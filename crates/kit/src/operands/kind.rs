@@ -52,17 +52,16 @@ impl Owner {
         object.set_label(OWNER_LABEL, &self.reference.uid);
         // What has no namespace cannot have an owner that has one.
         if self.is_global || !object.namespace().is_empty() {
-            object.metadata_mut().owner_references = Some(vec![self.reference.clone()]);
+            object.set_owner(self.reference.clone());
         }
     }
 
     /// An operator that warren has replaced left only the reference, and an owner that was deleted
     /// without its dependents only the label.
     fn has(&self, object: &impl Object) -> bool {
-        let owners = object.owners();
-        let is_orphan = self.is_global && owners.is_empty();
+        let is_orphan = self.is_global && object.owners().is_empty();
         object.label(OWNER_LABEL).is_some_and(|uid| uid == self.reference.uid || is_orphan)
-            || owners.iter().any(|it| it.uid == self.reference.uid)
+            || object.is_owned_by(&self.reference.uid)
     }
 }
 

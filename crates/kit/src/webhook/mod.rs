@@ -1,7 +1,9 @@
 //! The admission webhook, for what a schema cannot do: consult other objects, and mutate.
 
 mod bundle;
+mod hook;
 mod listener;
+mod review;
 mod rotation;
 
 use std::io;
@@ -12,23 +14,19 @@ use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
 use axum::{Json, Router, routing};
-use k8s_openapi::api::admissionregistration::v1::{
-    MatchCondition, MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations,
-    ServiceReference, WebhookClientConfig,
-};
-use kube::api::DynamicObject;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use self::hook::configuration;
+pub use self::hook::{Hook, NAME, configuration_for};
 use self::listener::TlsListener;
+pub use self::review::amendments;
+use self::review::answer;
 use self::rotation::Rotation;
-use crate::cache::parse;
 use crate::listen::listen;
 use crate::{Cluster, Key, Object, Scope, pki};
 
-/// The name of the MutatingWebhookConfiguration.
-pub const NAME: &str = "warren";
 /// Above the API server's own limit on an object, so that its refusal is the one that users see.
 const LARGEST_REVIEW: usize = 8 << 20;
 const LONGEST_DRAIN: Duration = Duration::from_secs(2);
@@ -47,64 +45,6 @@ pub enum Error {
     Tls(#[from] rustls::Error),
     #[error("cannot register the webhook: {0}")]
     Register(#[from] crate::Error),
-}
-
-/// Which requests the API server brings to one path of the webhook.
-pub struct Hook {
-    name: String,
-    rule: RuleWithOperations,
-    condition: Option<MatchCondition>,
-}
-
-impl Hook {
-    pub fn on_create<K: Object>() -> Self {
-        let one = |word: &str| Some(vec![word.to_owned()]);
-        let rule = RuleWithOperations {
-            api_groups: one(K::GROUP),
-            api_versions: one(K::VERSION),
-            resources: one(K::URL_PATH_SEGMENT),
-            operations: one("CREATE"),
-            scope: None,
-        };
-        Self { name: format!("{}.warren.internal", K::URL_PATH_SEGMENT), rule, condition: None }
-    }
-
-    /// Also edits of the spec. Other edits, such as to a finalizer, need no running operator.
-    pub fn on_spec<K: Object>() -> Self {
-        let mut hook = Self::on_create::<K>();
-        hook.rule.operations.get_or_insert_default().push("UPDATE".into());
-        let expression = "oldObject == null || object.?spec != oldObject.?spec".into();
-        Self { condition: Some(MatchCondition { name: "spec-is-new".into(), expression }), ..hook }
-    }
-}
-
-/// For replicas behind `service`, which fill in the authorities themselves.
-pub fn configuration_for(service: &Key, hooks: Vec<Hook>) -> MutatingWebhookConfiguration {
-    configuration(hooks, |path| {
-        let Key { namespace, name } = service.clone();
-        let service = ServiceReference { namespace, name, path: Some(path), port: None };
-        WebhookClientConfig { service: Some(service), ..WebhookClientConfig::default() }
-    })
-}
-
-fn configuration(
-    hooks: Vec<Hook>,
-    way_to: impl Fn(String) -> WebhookClientConfig,
-) -> MutatingWebhookConfiguration {
-    let webhooks = hooks.into_iter().map(|Hook { name, rule, condition }| MutatingWebhook {
-        client_config: way_to(format!("/{name}")),
-        name,
-        rules: Some(vec![rule]),
-        match_conditions: condition.map(|condition| vec![condition]),
-        admission_review_versions: vec!["v1".into()],
-        failure_policy: Some("Fail".into()),
-        side_effects: "None".into(),
-        ..MutatingWebhook::default()
-    });
-    MutatingWebhookConfiguration {
-        metadata: Key::global(NAME).metadata(),
-        webhooks: Some(webhooks.collect()),
-    }
 }
 
 pub struct Settings {
@@ -200,43 +140,4 @@ impl Serving {
         drop(self.stop);
         tokio::time::timeout(LONGEST_DRAIN, self.server).await.ok();
     }
-}
-
-fn answer<K: Object>(
-    review: AdmissionReview<DynamicObject>,
-    admit: &impl Fn(&mut K, Option<K>) -> Result<(), String>,
-) -> AdmissionReview<DynamicObject> {
-    let mut request: AdmissionRequest<_> = match review.try_into() {
-        Ok(request) => request,
-        Err(error) => return AdmissionResponse::invalid(error).into_review(),
-    };
-    let allowed = AdmissionResponse::from(&request);
-    let mut patched = || {
-        let object = request.object.take().ok_or("the review holds no object")?;
-        let old = request.old_object.take().map(parse).transpose()?;
-        let patch = amendments(object, |object| admit(object, old))?;
-        Ok::<_, Box<dyn std::error::Error>>(allowed.clone().with_patch(patch)?)
-    };
-    let response = patched().unwrap_or_else(|refusal| {
-        let mut denied = allowed.deny(refusal);
-        // By this Flux tells a user's mistake from a fault of the cluster.
-        denied.result.code = 403;
-        denied
-    });
-    response.into_review()
-}
-
-/// What `admit` changes in `object`.
-pub fn amendments<K: Object>(
-    object: DynamicObject,
-    admit: impl FnOnce(&mut K) -> Result<(), String>,
-) -> Result<json_patch::Patch, Box<dyn std::error::Error>> {
-    let has_spec = object.data.get("spec").is_some();
-    let mut object: K = parse(object)?;
-    let mut before = serde_json::to_value(&object)?;
-    if let Some(fields) = before.as_object_mut().filter(|_| !has_spec) {
-        fields.remove("spec");
-    }
-    admit(&mut object)?;
-    Ok(json_patch::diff(&before, &serde_json::to_value(&object)?))
 }

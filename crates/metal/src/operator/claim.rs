@@ -7,7 +7,7 @@ use warren_api::tinkerbell::{MACHINE_FINALIZER, TinkerbellMachine};
 use warren_kit::{Cache, Key, Meta};
 
 use super::machine::Work;
-use super::report::{Halt, Tone};
+use super::report::{Halt, Tone, invalid_spec};
 use crate::choice::Wishes;
 use crate::foreign::Hardware;
 use crate::server::{OWNER_NAME_LABEL, Obstacle};
@@ -59,8 +59,7 @@ impl Work<'_> {
     /// Returns the server once the machine's spec names it.
     pub async fn claim(&mut self, cache: &Cache<Hardware>) -> Result<Arc<Hardware>, Halt> {
         let (machines, key) = (&self.operator.machines, self.machine.key());
-        self.machine =
-            machines.update(&self.machine, |it| it.add_finalizer(MACHINE_FINALIZER)).await?;
+        self.machine = machines.hold(&self.machine, MACHINE_FINALIZER).await?;
         let server = match self.own_server(cache)? {
             Some(server) => cache.update(&server, |it| it.claim_for(&key)).await?,
             None => {
@@ -108,7 +107,7 @@ impl Work<'_> {
         others: &[Arc<TinkerbellMachine>],
     ) -> Result<Arc<Hardware>, Halt> {
         let wishes = Wishes::of(&self.machine.spec.hardware_affinity);
-        let wishes = wishes.map_err(|error| Tone::Trouble.halt("InvalidSpec", error))?;
+        let wishes = wishes.map_err(invalid_spec)?;
         let (all, named) =
             (cache.all(self.pass), others.iter().map(|it| &*it.spec.hardware_name).collect());
         let here =
@@ -134,9 +133,8 @@ fn named_server(machine: &TinkerbellMachine) -> Result<Option<String>, Halt> {
         _ if id.is_empty() => Ok(Some(name.to_owned()).filter(|name| !name.is_empty())),
         Some(in_id) if name.is_empty() || name == in_id => Ok(Some(in_id.into())),
         // A namesake here would be another server.
-        _ => Err(Tone::Trouble.halt(
-            "InvalidSpec",
-            format!("providerID is {id:?}, and not {start}{name}; a machine's Hardware has to be in its namespace"),
-        )),
+        _ => Err(invalid_spec(format!(
+            "providerID is {id:?}, and not {start}{name}; a machine's Hardware has to be in its namespace"
+        ))),
     }
 }

@@ -15,7 +15,7 @@ use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine};
 use warren_kit::{Cache, Cluster, Meta, Object, OptionalCache, Pass, Result, Scope, guard};
 
 use self::owners::Owners;
-use self::report::{Halt, Tone};
+use self::report::{Halt, not_installed};
 use crate::FAMILY;
 use crate::foreign::{BmcJob, CLUSTER_NAME_LABEL, Hardware, Template, Workflow};
 use crate::template::Site;
@@ -87,15 +87,4 @@ impl Operator {
 
 async fn required<K: Object>(optional: &OptionalCache<K>, pass: &Pass) -> Result<Cache<K>, Halt> {
     optional.get(pass).await?.ok_or_else(not_installed::<K>)
-}
-
-fn not_installed<K: Object>() -> Halt {
-    Tone::Waiting.halt(
-        "NotInstalled",
-        format!("the cluster has no {} in {}; install that project", K::KIND, K::GROUP),
-    )
-}
-
-fn belongs_to(object: &impl Object, machine: &TinkerbellMachine) -> bool {
-    object.owners().iter().any(|owner| owner.uid == machine.uid())
 }

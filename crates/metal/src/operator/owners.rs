@@ -18,7 +18,6 @@ pub struct Owners {
 struct Versions<Old, New>(Arc<OptionalCache<Old>>, Arc<OptionalCache<New>>);
 
 /// What is above an object. Any of it may be missing.
-#[derive(Default)]
 pub struct Lineage {
     pub is_installed: bool,
     pub machine: Option<MachineV2>,

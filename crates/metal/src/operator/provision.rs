@@ -7,12 +7,12 @@ use warren_api::tinkerbell::{
     MachineAddress, TinkerbellCluster, TinkerbellMachineStatus as Status,
 };
 use warren_kit::names::is_label_value;
-use warren_kit::{Cache, Key, Meta, Object};
+use warren_kit::{Cache, Key, Meta};
 
 use super::claim::IMAGED_ANNOTATION;
 use super::machine::Work;
-use super::report::{Halt, Report, Tone};
-use super::{belongs_to, not_installed, owners, required};
+use super::report::{Halt, Report, Tone, in_the_way, invalid_spec, not_installed};
+use super::{owners, required};
 use crate::foreign::{Hardware, MachineV2, Template, TemplateSpec, Workflow};
 use crate::{admission, boot, image, template};
 
@@ -130,7 +130,7 @@ impl Work<'_> {
     fn image_address(&self) -> Result<Option<String>, Halt> {
         let (cluster, version) = (self.cluster()?, self.owner()?.spec.version.trim());
         if version.is_empty() {
-            return Err(Tone::Trouble.halt("InvalidSpec", "its Machine has no spec.version"));
+            return Err(invalid_spec("its Machine has no spec.version"));
         }
         let spec = &self.machine.spec;
         let address = spec
@@ -138,7 +138,7 @@ impl Work<'_> {
             .trim()
             .is_empty()
             .then(|| image::address(spec, &cluster, version));
-        address.transpose().map_err(|error| Tone::Trouble.halt("InvalidSpec", error))
+        address.transpose().map_err(invalid_spec)
     }
 
     /// So that no server is claimed for a machine that could not use it.
@@ -151,7 +151,7 @@ impl Work<'_> {
         }
         match mistakes.is_empty() {
             true => self.image_address().map(drop),
-            false => Err(Tone::Trouble.halt("InvalidSpec", mistakes.join("; "))),
+            false => Err(invalid_spec(mistakes.join("; "))),
         }
     }
 
@@ -167,7 +167,8 @@ impl Work<'_> {
                 return Err(imaging(server));
             }
         };
-        if !belongs_to(&*workflow, &self.machine) || workflow.spec.hardware_ref != server.name() {
+        if !workflow.is_owned_by(self.machine.uid()) || workflow.spec.hardware_ref != server.name()
+        {
             return Err(in_the_way(&*workflow));
         }
         let progress = boot::progress(&workflow);
@@ -200,7 +201,6 @@ impl Work<'_> {
         hardware: &Cache<Hardware>,
         server: &Hardware,
     ) -> Result<Workflow, Halt> {
-        let invalid = |error: &dyn std::error::Error| Tone::Trouble.halt("InvalidSpec", error);
         let (machine, templates) =
             (&self.machine, required(&self.operator.templates, self.pass).await?);
         if let Some(obstacle) = server.obstacle_to_imaging() {
@@ -209,10 +209,10 @@ impl Work<'_> {
                 format!("the Hardware {} is {obstacle}", server.name()),
             ));
         }
-        let workflow = boot::workflow(machine, server).map_err(|error| invalid(&error))?;
+        let workflow = boot::workflow(machine, server).map_err(invalid_spec)?;
         match templates.get(self.pass, &machine.key()) {
             // An earlier machine's may name another server's disk.
-            Some(found) if !found.owners().is_empty() && !belongs_to(&*found, machine) => {
+            Some(found) if !found.owners().is_empty() && !found.is_owned_by(machine.uid()) => {
                 return Err(in_the_way(&*found));
             }
             Some(_) => {}
@@ -224,24 +224,17 @@ impl Work<'_> {
                         &image,
                         server.disk(),
                     )
-                    .map_err(|error| invalid(&error))?,
+                    .map_err(invalid_spec)?,
                     None => machine.spec.template_override.clone(),
                 };
                 let mut new =
                     Template { metadata: machine.key().metadata(), spec: TemplateSpec { data } };
-                new.metadata.owner_references = Some(vec![machine.as_owner()]);
+                new.set_owner(machine.as_owner());
                 templates.create_child(&new).await?;
             }
         }
-        let live = (
-            hardware.fetch(&server.key()).await?,
-            self.operator.machines.fetch(&machine.key()).await?,
-        );
-        if (live.0.as_deref(), live.1.as_ref()) != (Some(server), Some(machine)) {
-            return Err(
-                warren_kit::Error::Stale { kind: "Hardware".into(), key: server.key() }.into()
-            );
-        }
+        hardware.confirm_unchanged(server).await?;
+        self.operator.machines.confirm_unchanged(machine).await?;
         Ok(workflow)
     }
 }
@@ -249,13 +242,4 @@ impl Work<'_> {
 fn imaging(server: &Hardware) -> Halt {
     Tone::Well
         .halt("Provisioning", format!("its Workflow is imaging the Hardware {}", server.name()))
-}
-
-pub fn in_the_way<K: Object>(object: &K) -> Halt {
-    let message = format!(
-        "the {} {} is not this machine's; delete it if nothing needs it",
-        K::KIND,
-        object.name()
-    );
-    Tone::Trouble.halt("NameTaken", message)
 }

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use warren_kit::names::is_label_value;
 use warren_kit::operands::shapes::digest;
 use warren_kit::{Error, Key, Meta, Object, OptionalCache};
 
 use super::machine::Work;
-use super::provision::in_the_way;
-use super::report::{Halt, Tone};
-use super::{belongs_to, required};
+use super::report::{Halt, Tone, in_the_way};
+use super::required;
 use crate::foreign::{BmcJob, BmcJobSpec, BmcTask, Hardware, Reference, Workflow};
 use crate::server::held_by;
 
@@ -34,20 +32,21 @@ impl Work<'_> {
             // Only to be woken. A late view could miss a claim, or show one that has ended.
             self.held(&cache);
             for server in cache.fetch_all(&key.namespace, &held_by(&key), "").await? {
-                if self.operator.machines.fetch(&key).await?.as_ref() != Some(&self.machine) {
-                    return Err(Error::Stale { kind: "TinkerbellMachine".into(), key }.into());
-                }
+                self.operator.machines.confirm_unchanged(&self.machine).await?;
                 if !server.spec.bmc_ref.name.is_empty()
                     && self.machine.annotation(SKIP_ANNOTATION) != Some("true")
                 {
                     self.power_off(&server).await?;
                 } else {
-                    self.remove(&self.operator.jobs, &self.job_key(), |it| it.owners().is_empty())
-                        .await?;
+                    self.remove_job().await?;
                 }
                 cache.update(&server, Hardware::release).await?;
             }
         }
+        self.remove_job().await
+    }
+
+    async fn remove_job(&self) -> Result<(), Halt> {
         self.remove(&self.operator.jobs, &self.job_key(), |it| it.owners().is_empty()).await
     }
 
@@ -60,7 +59,9 @@ impl Work<'_> {
     ) -> Result<(), Halt> {
         let Some(cache) = kind.get(self.pass).await? else { return Ok(()) };
         let ours = || {
-            cache.get(self.pass, key).filter(|it| belongs_to(&**it, &self.machine) || is_orphan(it))
+            cache
+                .get(self.pass, key)
+                .filter(|it| it.is_owned_by(self.machine.uid()) || is_orphan(it))
         };
         if let Some(object) = ours() {
             cache.delete(&object).await?;
@@ -92,7 +93,7 @@ impl Work<'_> {
             jobs.delete(&job).await?;
             return Err(Tone::Well.halt("PoweringOff", "an earlier Job is being replaced"));
         }
-        if !belongs_to(&*job, &self.machine) {
+        if !job.is_owned_by(self.machine.uid()) {
             return Err(in_the_way(&*job));
         }
         let (name, way_out) =
@@ -152,8 +153,7 @@ impl Work<'_> {
         let spec = BmcJobSpec { machine_ref, tasks: vec![BmcTask { power_action: "off".into() }] };
         let mut job = BmcJob { metadata: self.job_key().metadata(), spec, ..BmcJob::default() };
         // A deletion in the foreground would wait for each Job, and delete it.
-        let owner = OwnerReference { controller: Some(true), ..self.machine.as_owner() };
-        job.metadata.owner_references = Some(vec![owner]);
+        job.set_owner(self.machine.as_unblocked_controller());
         job
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use warren_kit::conditions::{Cause, settle};
-use warren_kit::{Cache, Error, Meta, Object, time};
+use warren_kit::{Cache, Error, Meta, Object};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
@@ -48,12 +48,31 @@ impl Report {
             return;
         }
         if self.tone == Tone::Trouble {
-            tracing::warn!("{} {}: {}", K::KIND, object.key(), self.message);
-            cache.warn(object, self.reason, &self.message).await;
+            cache.warn_and_log(object, self.reason, &self.message).await;
         } else {
             cache.tell(object, self.reason, &self.message).await;
         }
     }
+}
+
+pub fn invalid_spec(message: impl ToString) -> Halt {
+    Tone::Trouble.halt("InvalidSpec", message)
+}
+
+pub fn in_the_way<K: Object>(object: &K) -> Halt {
+    let message = format!(
+        "the {} {} is not this machine's; delete it if nothing needs it",
+        K::KIND,
+        object.name()
+    );
+    Tone::Trouble.halt("NameTaken", message)
+}
+
+pub fn not_installed<K: Object>() -> Halt {
+    Tone::Waiting.halt(
+        "NotInstalled",
+        format!("the cluster has no {} in {}; install that project", K::KIND, K::GROUP),
+    )
 }
 
 /// With no report the object is paused, and its readiness stands as it was.
@@ -64,12 +83,7 @@ pub fn conditions(
     is_ready: bool,
 ) -> Vec<Condition> {
     let one = |kind, holds, reason, message| {
-        settle(
-            earlier,
-            &[(kind, holds)],
-            &Cause { reason, message, generation },
-            &time::whole_seconds_now(),
-        )
+        settle(earlier, &[(kind, holds)], &Cause { reason, message, generation })
     };
     match report {
         Some(report) => [

@@ -6,8 +6,8 @@ use warren_api::crossplane::{ProviderConfig, ProviderConfigUsage, TypedReference
 use warren_api::tpu::{self, Node};
 use warren_kit::{Meta, Pass, Result};
 
+use super::Operator;
 use super::status::set_condition;
-use super::{Operator, controlled_by};
 
 const FINALIZER: &str = "in-use.crossplane.io";
 const LABEL: &str = "crossplane.io/provider-config";
@@ -19,13 +19,13 @@ pub async fn reconcile(
 ) -> Result<()> {
     let (cache, mut users) = (&operator.configs, 0);
     for usage in operator.usages.labelled(pass, LABEL, config.name()) {
-        match usage.owners().iter().any(|owner| owner.controller == Some(true)) {
+        match usage.controller().is_some() {
             true => users += 1,
             false => operator.usages.delete(&usage).await?,
         }
     }
     if !config.is_deleting() {
-        config = cache.update(&config, |it| it.add_finalizer(FINALIZER)).await?;
+        config = cache.hold(&config, FINALIZER).await?;
     } else {
         // A deletion in the foreground takes a Node's usage before its TPU.
         let needs_it = |node: &Arc<Node>| {
@@ -34,7 +34,7 @@ pub async fn reconcile(
         };
         if users == 0 && !operator.nodes.all(pass).iter().any(needs_it) {
             operator.connections.forget(config.name());
-            return cache.update(&config, |it| it.remove_finalizer(FINALIZER)).await.map(drop);
+            return cache.release(&config, FINALIZER).await.map(drop);
         }
     }
     let (mut status, note) =
@@ -65,7 +65,8 @@ pub async fn record_usage(operator: &Operator, pass: &Pass, node: &Node) -> Resu
         None if node.has_finalizer("foregroundDeletion") || node.has_finalizer("orphan") => Ok(()),
         None => {
             describe(&mut wanted);
-            wanted.metadata.owner_references = controlled_by(node);
+            // It must not hold up the Node's deletion, which needs it to the end.
+            wanted.set_owner(node.as_unblocked_controller());
             match operator.usages.create(&wanted).await {
                 Err(warren_kit::Error::Stale { .. }) => Ok(()),
                 other => other.map(drop),

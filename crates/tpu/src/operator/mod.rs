@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use warren_api::crossplane::{ProviderConfig, ProviderConfigUsage};
 use warren_api::tpu::Node;
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope, guard};
@@ -83,9 +82,4 @@ impl Settings {
     fn delays(&self, is_shortage: bool) -> [Duration; 2] {
         if is_shortage { [self.poll * 2, self.poll * 15] } else { [self.poll / 60, self.poll] }
     }
-}
-
-/// It does not hold up the Node's deletion, which needs its usage to the end.
-fn controlled_by(node: &Node) -> Option<Vec<OwnerReference>> {
-    Some(vec![OwnerReference { controller: Some(true), ..node.as_owner() }])
 }

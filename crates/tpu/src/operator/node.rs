@@ -217,7 +217,7 @@ impl Work<'_> {
     }
 
     pub async fn let_go(&self) -> Result<(), Halt> {
-        self.operator.nodes.update(&self.node, |it| it.remove_finalizer(FINALIZER)).await?;
+        self.operator.nodes.release(&self.node, FINALIZER).await?;
         Err(Halt::Gone)
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use warren_api::tpu::{NetworkEndpoint, Node};
 use warren_kit::{Error, Key, Meta, Pass, Result};
 
-use super::{Operator, controlled_by};
+use super::Operator;
 
 /// Holds the Node's UID.
 pub const LABEL: &str = "warren.internal/connection-of";
@@ -27,21 +27,18 @@ pub async fn publish(
     let data = first.map(|it| [("endpoint", it.ip_address.clone()), ("port", it.port.to_string())]);
     let fill = |secret: &mut Secret| {
         secret.set_label(LABEL, node.uid());
-        secret.metadata.owner_references = controlled_by(node);
+        secret.set_owner(node.as_unblocked_controller());
         secret.data =
             data.map(|data| data.map(|(key, value)| (key.into(), ByteString(value.into()))).into());
     };
-    let Some(existing) = operator.secrets.get_or_fetch(pass, &key).await? else {
-        let mut new =
-            Secret { metadata: key.metadata(), type_: Some(TYPE.into()), ..Secret::default() };
-        fill(&mut new);
-        return operator.secrets.create(&new).await.map(drop);
+    let is_ours = |secret: &Secret| match secret.controller() {
+        Some(owner) => owner.uid == node.uid(),
+        None => secret.type_.as_deref() == Some(TYPE),
     };
-    let controller = existing.owners().iter().find(|owner| owner.controller == Some(true));
-    match controller
-        .map_or(existing.type_.as_deref() == Some(TYPE), |owner| owner.uid == node.uid())
-    {
-        true => operator.secrets.update(&existing, fill).await.map(drop),
-        false => Err(Error::NotOurs { kind: "Secret".into(), key }),
+    let existing = operator.secrets.get_or_fetch(pass, &key).await?;
+    if !existing.as_deref().is_none_or(is_ours) {
+        return Err(Error::NotOurs { kind: "Secret".into(), key });
     }
+    let blank = Secret { metadata: key.metadata(), type_: Some(TYPE.into()), ..Secret::default() };
+    operator.secrets.create_or_update(existing, blank, fill).await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! What a Node's status says. All of it is pure.
+//! What a Node's status says, and Crossplane's conditions, whose time moves with any change.
 
 use google_cloud_tpu_v2::model::Node as Tpu;
 use google_cloud_tpu_v2::model::node::{Health, State};

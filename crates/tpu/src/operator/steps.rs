@@ -42,9 +42,7 @@ impl Work<'_> {
                 self.sent(Verb::Update, sent, None, "UpdatedExternalResource").await
             }
             Step::Delete => {
-                if self.operator.nodes.fetch(&self.node.key()).await?.as_ref() != Some(&self.node) {
-                    return Err(Error::Stale { kind: "Node".into(), key: self.node.key() }.into());
-                }
+                self.operator.nodes.confirm_unchanged(&self.node).await?;
                 set_unready(&mut self.status, "Deleting", "");
                 let sent = cloud.delete(path).await;
                 self.sent(Verb::Delete, sent, None, "DeletedExternalResource").await
@@ -190,7 +188,7 @@ impl Work<'_> {
         let merged = self.operator.nodes.merge(node, patch).await?;
         // What was decided for one spec must not be carried out for the next.
         if merged.metadata.generation != node.metadata.generation {
-            return Err(Error::Stale { kind: "Node".into(), key: node.key() }.into());
+            return Err(Error::stale(&**node).into());
         }
         self.node = merged;
         Ok(())

@@ -111,6 +111,13 @@ fn the_toolkit_is_given_its_runtimes_files() {
 }
 
 #[test]
+fn a_path_loses_its_last_slashes_unless_they_are_all_that_it_has() {
+    for (given, expected) in [(" /a// ", "/a"), ("/", "/"), ("//", "/"), ("", "/usual")] {
+        assert_eq!(path("field", given, "/usual").unwrap(), expected);
+    }
+}
+
+#[test]
 fn only_what_goes_into_the_kernel_asks_for_a_reinstall() {
     let digests = |spec| {
         let annotations = planned(spec).template(UBUNTU)["metadata"]["annotations"].clone();

@@ -1,0 +1,46 @@
+//! Answering one of the API server's reviews.
+
+use kube::api::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+
+use crate::Object;
+use crate::cache::parse;
+
+pub(super) fn answer<K: Object>(
+    review: AdmissionReview<DynamicObject>,
+    admit: &impl Fn(&mut K, Option<K>) -> Result<(), String>,
+) -> AdmissionReview<DynamicObject> {
+    let mut request: AdmissionRequest<_> = match review.try_into() {
+        Ok(request) => request,
+        Err(error) => return AdmissionResponse::invalid(error).into_review(),
+    };
+    let allowed = AdmissionResponse::from(&request);
+    let mut patched = || {
+        let object = request.object.take().ok_or("the review holds no object")?;
+        let old = request.old_object.take().map(parse).transpose()?;
+        let patch = amendments(object, |object| admit(object, old))?;
+        Ok::<_, Box<dyn std::error::Error>>(allowed.clone().with_patch(patch)?)
+    };
+    let response = patched().unwrap_or_else(|refusal| {
+        let mut denied = allowed.deny(refusal);
+        // By this Flux tells a user's mistake from a fault of the cluster.
+        denied.result.code = 403;
+        denied
+    });
+    response.into_review()
+}
+
+/// What `admit` changes in `object`.
+pub fn amendments<K: Object>(
+    object: DynamicObject,
+    admit: impl FnOnce(&mut K) -> Result<(), String>,
+) -> Result<json_patch::Patch, Box<dyn std::error::Error>> {
+    let has_spec = object.data.get("spec").is_some();
+    let mut object: K = parse(object)?;
+    let mut before = serde_json::to_value(&object)?;
+    if let Some(fields) = before.as_object_mut().filter(|_| !has_spec) {
+        fields.remove("spec");
+    }
+    admit(&mut object)?;
+    Ok(json_patch::diff(&before, &serde_json::to_value(&object)?))
+}
