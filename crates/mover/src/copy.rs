@@ -7,7 +7,8 @@ use std::path::Path;
 use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use crate::engine::{self, End, Source, Terms};
+use crate::ends::{End, Source};
+use crate::engine::{self, Terms};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::inode::Spot;

@@ -1,23 +1,22 @@
 //! One copy from start to finish, once both of its ends are known.
 
-use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread::available_parallelism;
 
 use parking_lot::Mutex;
-use rustix::fs::FileType;
 
 use crate::attributes::{Handle, carry_over};
 use crate::contents::Contents;
 use crate::durability::{Durability, sync, sync_names};
+use crate::ends::{End, Source};
 use crate::error::Error;
-use crate::failure::{Action, Cause, During, Failures, Fault};
+use crate::failure::{Action, During, Failures, Fault};
 use crate::file_system::FileSystem;
 use crate::folder::{OpenFolders, Pair};
 use crate::hard_links::HardLinks;
-use crate::inode::{Identity, Spot, Status, is_within};
+use crate::inode::{Identity, Status};
 use crate::listing::Streams;
 use crate::pool::{self, Queue};
 use crate::progress::Progress;
@@ -25,66 +24,6 @@ use crate::resume::Resume;
 use crate::schedule::{Schedule, Submit, Task};
 use crate::slices;
 use crate::split::Split;
-
-/// One end of a copy.
-pub struct End {
-    pub folder: OwnedFd,
-    /// A name in `folder`, or `.` for the folder itself.
-    pub name: OsString,
-    /// What messages call it.
-    pub path: PathBuf,
-}
-
-impl End {
-    pub fn spot(&self) -> Spot<'_> {
-        Spot::new(&self.folder, &self.name)
-    }
-}
-
-pub struct Source {
-    pub end: End,
-    pub status: Status,
-}
-
-impl Source {
-    pub fn at(end: End) -> Result<Self, Error> {
-        match end.spot().status() {
-            Ok(status) => Ok(Self { end, status }),
-            Err(errno) => Err(Error::no_source(errno.into(), &end.path)),
-        }
-    }
-
-    /// The source may be a mount point, and so differ from the folder that it is in.
-    fn file_system(&self) -> FileSystem {
-        let own = self.end.spot().hold_folder();
-        FileSystem::of(own.as_ref().unwrap_or(&self.end.folder))
-    }
-
-    /// Refuses a destination, known as `path`, that would lie in `folder` and so in this source.
-    pub fn check_outside(&self, folder: &OwnedFd, path: &Path) -> Result<(), Error> {
-        // Ancestors that cannot be searched hide the answer here, but not from the walk.
-        if self.status.is_folder() && is_within(folder, self.status.identity) == Ok(true) {
-            return Err(Error::refused(Action::Create.because(Cause::IntoItself), path));
-        }
-        Ok(())
-    }
-
-    pub fn check_destination(&self, destination: &End) -> Result<(), Error> {
-        self.check_outside(&destination.folder, &destination.path)?;
-        let is_source = |status: Status| status.identity == self.status.identity;
-        let (named, reached) = (destination.spot().status(), destination.spot().target_status());
-        // A name such as /dev/stdout is a link, but nobody means it to be replaced.
-        let is_stream = reached.as_ref().is_ok_and(Status::is_special);
-        let refuse = |cause| Error::refused(Action::Create.because(cause), &destination.path);
-        if named.is_ok_and(is_source) || reached.is_ok_and(is_source) {
-            Err(refuse(Cause::SameFile))
-        } else if is_stream && self.status.kind == FileType::RegularFile {
-            Err(refuse(Cause::SpecialInTheWay).invalid_if(false))
-        } else {
-            Ok(())
-        }
-    }
-}
 
 /// How a staged copy differs from a plain one.
 #[derive(Default)]

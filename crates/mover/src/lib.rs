@@ -7,7 +7,8 @@
 //! A caller may rely on this:
 //!
 //! - Success means that everything was copied and synced. After a failure the engine carries on,
-//!   and the [`Error`] names the first few paths that it could not copy.
+//!   unless it was a sync of the whole destination that failed. The [`Error`] names the first few
+//!   paths that it could not copy.
 //! - Modes, times, extended attributes, symbolic links, hard links and holes are kept, and so are
 //!   owners where the process may set them.
 //! - Below the top of a copy no symbolic link is followed, whenever it appears: every entry is
@@ -25,6 +26,7 @@ mod contents;
 mod copy;
 mod direct;
 mod durability;
+mod ends;
 mod engine;
 mod entry;
 mod error;

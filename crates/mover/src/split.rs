@@ -55,7 +55,7 @@ pub fn may_hold_drafts(depth: usize) -> bool {
     depth <= SLICED_DEPTH
 }
 
-/// The same on every node. It leaves room to count on from.
+/// The same on every node that runs the same build. It leaves room to count on from.
 pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

@@ -9,7 +9,8 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::confine::Root;
-use crate::engine::{self, End, Source, Terms};
+use crate::ends::{End, Source};
+use crate::engine::{self, Terms};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::inode::Spot;
