@@ -10,7 +10,7 @@ use warren_api::nnf::{FsNameClaim, NnfLustreMGT, NnfLustreMGTSpec, NnfLustreMGTS
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Result, Scope};
 
 use crate::names::finalizer;
-use crate::outcome::{Fault, Step, hold, publish, release};
+use crate::outcome::{Fault, Step, publish};
 
 pub const FIRST_NAME: &str = "aaaaaaaa";
 const NEXT_NAME_KEY: &str = "NextFsName";
@@ -54,10 +54,10 @@ impl Registrar {
     ) -> Result<()> {
         let mut status = mgt.status.clone().unwrap_or_default();
         if !mgt.is_deleting() {
-            mgt = hold(&self.mgts, &mgt, finalizer::LUSTRE_MGT).await?;
+            mgt = self.mgts.hold(&mgt, finalizer::LUSTRE_MGT).await?;
         } else if status.claim_list.is_empty() || self.mgts.is_being_uninstalled().await? {
             // Not before, as a new object would hand out the names that are in use again.
-            return release(&self.mgts, &mgt, finalizer::LUSTRE_MGT).await;
+            return self.mgts.release(&mgt, finalizer::LUSTRE_MGT).await.map(drop);
         }
         let mut outcome = self.grant(&mgt.spec, &mut status).await;
         for claim in status.claim_list.clone() {

@@ -27,7 +27,7 @@ pub struct Credentials {
     /// Nothing if this process can only stay as it is.
     change: Option<(Identity, Vec<Gid>)>,
     /// Whether the name service does not know the user, who then has only their primary group.
-    pub lacks_other_groups: bool,
+    pub(crate) lacks_other_groups: bool,
 }
 
 impl Identity {
@@ -54,7 +54,7 @@ impl Identity {
     }
 
     /// `look_up` gives the user's groups, or nothing for a user who is not known.
-    pub fn credentials_with(
+    pub(crate) fn credentials_with(
         self,
         look_up: impl FnOnce() -> Option<Vec<u32>>,
     ) -> Result<Credentials, Error> {
@@ -91,7 +91,7 @@ impl Credentials {
     }
 
     /// Runs `work` on a thread that has become the user. The process stays as it is.
-    pub fn lend<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    pub(crate) fn lend<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
         use rustix::thread::{self, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
         let as_user = || {
             if let Some((identity, groups)) = &self.change {

@@ -9,12 +9,15 @@
 //! is safe to repeat, and none depends on the one before it having been seen.
 
 pub mod client;
+mod client_mounts;
+mod counts;
 pub mod deadline;
 pub mod directive;
 mod ending;
 mod figures;
 mod fs_names;
 pub mod identity;
+mod mount_paths;
 mod names;
 mod needs;
 pub mod node;

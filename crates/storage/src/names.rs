@@ -1,4 +1,4 @@
-//! Names that the API fixes and that more than one controller uses.
+//! The names and limits that more than one controller uses, be they the API's or warren's own.
 
 use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::SystemConfiguration;
@@ -110,6 +110,6 @@ pub fn movement_manager() -> Key {
 }
 
 /// The Storage of a storage node.
-pub fn storage_of(node: &str) -> Key {
+pub fn storage_key(node: &str) -> Key {
     Key::new(SYSTEM_NAMESPACE, node)
 }

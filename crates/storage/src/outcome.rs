@@ -116,23 +116,6 @@ pub fn progress_is_due(pass: &Pass) -> bool {
     is_due
 }
 
-/// Makes sure of the finalizer on an object that somebody else made without it.
-pub async fn hold<K: Object>(
-    cache: &Cache<K>,
-    object: &Arc<K>,
-    finalizer: &str,
-) -> warren_kit::Result<Arc<K>> {
-    cache.update(object, |object| object.add_finalizer(finalizer)).await
-}
-
-pub async fn release<K: Object>(
-    cache: &Cache<K>,
-    object: &Arc<K>,
-    finalizer: &str,
-) -> warren_kit::Result<()> {
-    cache.update(object, |object| object.remove_finalizer(finalizer)).await.map(drop)
-}
-
 /// Succeeds once a child that another controller tends is ready. Until then it passes on the
 /// child's error, or what the child is waiting for.
 pub fn await_child<K: Object>(
@@ -170,7 +153,7 @@ pub fn await_nodes<'a>(
     }
     let failures = pending.iter().filter_map(|report| Some((report.node, report.error?)));
     if let Some((node, error)) = failures.rev().max_by_key(|(_, error)| error.severity) {
-        return Err(Stall::Failed(on_node(node, error)));
+        return Err(Stall::Failed(from_node(node, error)));
     }
 
     // A node may have several objects, and is done when all of them are.
@@ -201,7 +184,7 @@ pub fn await_nodes<'a>(
 }
 
 /// A node's error as its parent reports it.
-pub fn on_node(node: &str, error: &ResourceError) -> ResourceError {
+pub fn from_node(node: &str, error: &ResourceError) -> ResourceError {
     let mut error = error.clone().within(&format!("Node: {node}"));
     error.user_message = format!("on {node}: {}", error.user_message);
     error

@@ -1,4 +1,7 @@
-//! The scheduler's side of one job, using only the API that any scheduler has.
+//! The scheduler's side of one job, and in [`nodes`] an administrator's side of a node.
+//!
+//! It reaches the operator only through objects: the API that any scheduler has, and a few
+//! annotations of warren's own.
 
 pub mod nodes;
 mod persistent;
@@ -83,9 +86,7 @@ impl Job {
             key,
             cluster,
         };
-        timeout(OPERATOR_DEADLINE, job.cluster.filled())
-            .await
-            .map_err(|_| Error::Unattended(OPERATOR_DEADLINE))?;
+        within(OPERATOR_DEADLINE, job.cluster.filled()).await?;
         Ok(job)
     }
 
@@ -234,7 +235,7 @@ impl Job {
 
     pub async fn gone(&self) -> Result<(), Error> {
         let gone = wait_for(|pass| self.workflows.get(pass, &self.key).is_none().then_some(()));
-        timeout(LONGEST_OUTAGE, gone).await.map_err(|_| Error::Unattended(LONGEST_OUTAGE))
+        within(LONGEST_OUTAGE, gone).await
     }
 }
 
@@ -252,8 +253,11 @@ pub fn is_independent_of_computes(directives: &[String]) -> bool {
 async fn patiently<T, F: Future<Output = warren_kit::Result<T>>>(
     request: impl FnMut() -> F,
 ) -> Result<T, Error> {
-    let outcome = timeout(LONGEST_OUTAGE, through_outages(request)).await;
-    Ok(outcome.map_err(|_| Error::Unattended(LONGEST_OUTAGE))??)
+    Ok(within(LONGEST_OUTAGE, through_outages(request)).await??)
+}
+
+async fn within<T>(limit: Duration, answer: impl Future<Output = T>) -> Result<T, Error> {
+    timeout(limit, answer).await.map_err(|_| Error::Unattended(limit))
 }
 
 fn is_withdrawn(workflow: &Workflow, wanted: WorkflowState) -> bool {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME};
-use warren_api::dws::{ClientMount, DeviceType, MountState};
+use warren_api::dws::{ClientMount, DeviceType};
 use warren_api::nnf::{NODE_NAME, NnfNode};
 use warren_api::node_namespace;
 use warren_kit::{Cache, Cluster, Meta, Object, Pass, Scope, wait_for};
 
-use super::{Error, OPERATOR_DEADLINE};
+use super::{Error, OPERATOR_DEADLINE, within};
+use crate::client_mounts::{is_unmounted, is_wanted};
 use crate::names::{ABANDONED_ANNOTATION, FREE_ANNOTATION, on_node};
 
 pub struct Nodes(Cluster);
@@ -24,11 +25,8 @@ impl Nodes {
     pub async fn abandon(&mut self, compute: &str) -> Result<Vec<String>, Error> {
         let clients = self.watch::<ClientMount>(Scope::Namespace(node_namespace(compute))).await?;
         let is_owed = |client: &Arc<ClientMount>| {
-            let status = client.status.as_ref().filter(|status| status.all_ready);
-            let is_done =
-                status.is_some_and(|s| s.mounts.iter().all(|m| m.state == MountState::Unmounted));
-            (client.is_deleting() || client.spec.desired_state == MountState::Unmounted)
-                && !is_done
+            !is_wanted(client)
+                && !is_unmounted(client)
                 && client.label(OWNER_UID).is_some()
                 && client.spec.mounts.iter().all(|m| m.device.device_type != DeviceType::Reference)
         };
@@ -76,9 +74,7 @@ impl Nodes {
 
     async fn watch<K: Object>(&mut self, scope: Scope) -> Result<Cache<K>, Error> {
         let cache = self.0.cache(scope);
-        tokio::time::timeout(OPERATOR_DEADLINE, self.0.filled())
-            .await
-            .map_err(|_| Error::Unattended(OPERATOR_DEADLINE))?;
+        within(OPERATOR_DEADLINE, self.0.filled()).await?;
         Ok(cache)
     }
 }

@@ -1,14 +1,15 @@
 //! What a scheduler has to mind about persistent storage.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::json;
 use warren_api::dws::{PersistentStorageInstance, Servers, Storage, StorageType, WorkflowState};
 use warren_kit::{Key, Scope};
 
 use super::{Error, Job};
+use crate::counts;
 use crate::directive::request::Request;
-use crate::names::storage_of;
+use crate::names::storage_key;
 
 /// What one storage node holds of a job's node-local persistent storage.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +28,8 @@ impl Job {
         directives: &[String],
     ) -> Result<(), Error> {
         let shares = self.shares(directives).await?.unwrap_or_default();
-        let is_attached = |compute: &String| shares.iter().any(|it| it.computes.contains(compute));
+        let attached: HashSet<_> = shares.iter().flat_map(|share| &share.computes).collect();
+        let is_attached = |compute: &String| attached.contains(compute);
         // What is wrong with a directive is for the operator to say.
         if computes.iter().any(is_attached) {
             computes.retain(is_attached);
@@ -50,20 +52,18 @@ impl Job {
                 continue;
             };
             let servers = placements.fetch(&Key::from(&servers)).await?;
-            let sets = servers.iter().flat_map(|servers| &servers.spec.allocation_sets);
-            let mut counts = BTreeMap::<String, usize>::new();
-            for node in sets.flat_map(|set| &set.storage) {
-                *counts.entry(node.name.clone()).or_default() += node.allocation_count;
-            }
-            common.get_or_insert_with(|| counts.clone()).retain(|node, fewest| {
-                *fewest = counts.get(node).map_or(0, |count| *count.min(fewest));
+            let counts =
+                counts::placed_in(servers.as_ref().map_or(&[], |it| &it.spec.allocation_sets));
+            let first = || counts.iter().map(|(&node, &count)| (node.into(), count)).collect();
+            common.get_or_insert_with(first).retain(|node, fewest| {
+                *fewest = counts.get(&**node).map_or(0, |count| *count.min(fewest));
                 *fewest > 0
             });
         }
         let Some(common) = common else { return Ok(None) };
         let mut shares = Vec::new();
         for (node, allocations) in common {
-            let status = storages.fetch(&storage_of(&node)).await?.and_then(|s| s.status.clone());
+            let status = storages.fetch(&storage_key(&node)).await?.and_then(|s| s.status.clone());
             let computes = status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name);
             shares.push(Share { allocations, computes: computes.collect() });
         }

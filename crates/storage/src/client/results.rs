@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use warren_api::dws::{StateStatus, WorkflowState};
+use warren_api::dws::{StateStatus, Workflow, WorkflowState};
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
 use warren_api::nnf::{DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
 use warren_kit::{Meta, Pass, wait_for};
@@ -13,6 +13,7 @@ use warren_kit::{Meta, Pass, wait_for};
 use super::{Error, Job, is_withdrawn};
 use crate::directive::Directive;
 use crate::directive::request::{Direction, Request};
+use crate::mount_paths;
 use crate::names::KEPT_ANNOTATION;
 use crate::saved::{is_safe, is_stage_out_barred};
 
@@ -50,8 +51,7 @@ impl Job {
         });
         let kept = Vec::from_iter(BTreeSet::from_iter(scratches)).join(",");
         if !kept.is_empty() {
-            let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: kept } } });
-            self.workflows.merge(&workflow, fields).await?;
+            self.note_kept(&workflow, Some(&kept)).await?;
         }
         Ok(())
     }
@@ -76,11 +76,12 @@ impl Job {
     pub async fn unsaved_storage(&self) -> BTreeSet<String> {
         let Ok(workflow) = self.workflow() else { return BTreeSet::new() };
         let mount_of = |movement: &Arc<NnfDataMovement>| {
-            // The path is `<prefix>/<workflow UID>-<directive>[/<index directory>][/rest]`.
-            let path = &movement.spec.source.as_ref()?.path;
-            let (prefix, rest) = path.split_at(path.find(workflow.uid())?);
-            let depth = if movement.namespace() == DATA_MOVEMENT_NAMESPACE { 1 } else { 2 };
-            Some(format!("{prefix}{}", rest.split('/').take(depth).collect::<Vec<_>>().join("/")))
+            let is_per_compute = movement.namespace() != DATA_MOVEMENT_NAMESPACE;
+            mount_paths::holding(
+                &movement.spec.source.as_ref()?.path,
+                workflow.uid(),
+                is_per_compute,
+            )
         };
         let movements = self.finished_movements(WorkflowState::DataOut).await;
         movements.iter().filter(|movement| !is_safe(movement)).filter_map(mount_of).collect()
@@ -124,8 +125,7 @@ impl Job {
         let workflow = self.workflow()?;
         let is_barred = is_stage_out_barred(&workflow);
         if is_barred {
-            let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: null } } });
-            self.workflows.merge(&workflow, fields).await?;
+            self.note_kept(&workflow, None).await?;
         }
         Ok(is_barred)
     }
@@ -134,9 +134,14 @@ impl Job {
     pub async fn give_up_results(&self) -> Result<(), Error> {
         let workflow = self.workflow()?;
         if workflow.annotation(KEPT_ANNOTATION).is_none() {
-            let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: "" } } });
-            self.workflows.merge(&workflow, fields).await?;
+            self.note_kept(&workflow, Some("")).await?;
         }
+        Ok(())
+    }
+
+    async fn note_kept(&self, workflow: &Workflow, kept: Option<&str>) -> Result<(), Error> {
+        let fields = json!({ "metadata": { "annotations": { KEPT_ANNOTATION: kept } } });
+        self.workflows.merge(workflow, fields).await?;
         Ok(())
     }
 

@@ -156,6 +156,11 @@ impl Request {
         requests.enumerate().filter_map(|(index, request)| Some((index, request.ok()?)))
     }
 
+    /// Whether it is for a job's own storage, on the nodes that its computes are attached to.
+    pub fn is_local_scratch(&self) -> bool {
+        matches!(self, Self::Scratch(scratch) if scratch.storage_type != StorageType::Lustre)
+    }
+
     /// The variable in which the job finds the storage of directive `index`, if it mounts any.
     pub fn variable(&self, index: usize) -> Option<String> {
         let (prefix, name) = match self {
@@ -246,11 +251,9 @@ pub(super) fn find<'a>(
     name: &str,
 ) -> Option<(usize, Directive<'a>)> {
     let is_named = |other: &str| other.replace('_', "-") == name.replace('_', "-");
-    let parsed =
+    let mut parsed =
         all.iter().enumerate().filter_map(|(i, line)| Some((i, Directive::parse(line).ok()?)));
-    parsed
-        .into_iter()
-        .find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
+    parsed.find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
 }
 
 fn persistent_name(directive: &Directive) -> Result<String, Error> {

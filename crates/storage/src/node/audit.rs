@@ -1,13 +1,14 @@
 //! Squaring the pool with the cluster. What is half made is undone. What a job may have written
 //! to is only reported, however the object that stood for it went missing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use warren_api::nnf::{NnfNode, UnaccountedData};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
-use super::pool::{self, Pool};
+use super::pool::{self, Pool, Record};
 use super::{StorageAgent, volume};
 use crate::names::FREE_ANNOTATION;
 use crate::outcome::Step;
@@ -27,6 +28,12 @@ async fn is_gone<K: Object>(cache: &Cache<K>, id: &str, name: &str) -> Step<bool
     Ok(live.is_none_or(|object| object.uid() != pool::split_id(id).0))
 }
 
+/// Whether the administrator has named `id` on `report`. What is not on record has no id.
+pub fn is_to_be_freed(report: &NnfNode, id: &str) -> bool {
+    let named = report.annotation(FREE_ANNOTATION).unwrap_or_default();
+    !id.is_empty() && named.split(',').any(|word| word.trim() == id)
+}
+
 /// Undoes what is half made, frees what the administrator has named on `report`, and returns
 /// what is left unaccounted for.
 pub async fn square(
@@ -34,8 +41,7 @@ pub async fn square(
     pass: &Pass,
     report: &NnfNode,
 ) -> Step<Vec<UnaccountedData>> {
-    let named = report.annotation(FREE_ANNOTATION).unwrap_or_default();
-    let is_named = |id: &str| named.split(',').any(|word| word.trim() == id);
+    let is_named = |id: &str| is_to_be_freed(report, id);
     let (pool, mut left) = (&node.agent.pool, Vec::new());
     let item = |id: &str, object: &str, bytes: u64| {
         UnaccountedData::default().with_id(id).with_object(object).with_bytes(bytes)
@@ -43,11 +49,14 @@ pub async fn square(
 
     // The objects first: one that is removed meanwhile takes its volumes off the record first.
     let (made, blocks) = (node.node_storages.all(pass), node.block_storages.all(pass));
-    let uids: Vec<_> = made.iter().map(|o| o.uid()).chain(blocks.iter().map(|o| o.uid())).collect();
-    let is_orphan = |id: &str| !uids.contains(&pool::split_id(id).0);
-    let mut emptied = Vec::new();
-    for (id, volume) in node.agent.on_pool(Pool::snapshot).await?.volumes {
+    let uids: HashSet<_> =
+        made.iter().map(|o| o.uid()).chain(blocks.iter().map(|o| o.uid())).collect();
+    let is_orphan = |id: &str| !uids.contains(pool::split_id(id).0);
+    let Record { volumes, reservations, .. } = node.agent.on_pool(Pool::snapshot).await?;
+    let (mut emptied, mut occupied) = (Vec::new(), HashSet::new());
+    for (id, volume) in volumes {
         if !is_orphan(&id) || object_of(&node.node_storages, pass, &id, &volume.object).is_some() {
+            occupied.insert(volume.reservation);
             continue;
         }
         if (is_named(&id) || !volume.is_ready)
@@ -69,13 +78,13 @@ pub async fn square(
         left.push(
             item(&id, &volume.object, volume.bytes).with_location(pool.location(&id, &volume)),
         );
+        occupied.insert(volume.reservation);
     }
 
-    let record = node.agent.on_pool(Pool::snapshot).await?;
-    for (id, reservation) in &record.reservations {
+    for (id, reservation) in &reservations {
         if !is_orphan(id)
             || object_of(&node.block_storages, pass, id, &reservation.object).is_some()
-            || record.volumes.values().any(|volume| volume.reservation == *id)
+            || occupied.contains(id)
         {
             continue;
         }
@@ -102,4 +111,18 @@ pub async fn square(
 fn discard(pool: &Pool, id: &str) -> Result<(), super::Error> {
     pool.unmount(id)?;
     volume::discard(pool, id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_order_to_free_names_whole_ids() {
+        let mut report = NnfNode::default();
+        assert!(!is_to_be_freed(&report, ""));
+        report.set_annotation(FREE_ANNOTATION, "a-10, b-0,");
+        let named = ["a-10", "b-0", "a-1", ""].map(|id| is_to_be_freed(&report, id));
+        assert_eq!(named, [true, true, false, false]);
+    }
 }

@@ -16,7 +16,7 @@ use super::pool::{self, Kind, Pool, Turn, Wish};
 use super::{Error, StorageAgent, audit, needs};
 use crate::directive::capacity::LARGEST;
 use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
-use crate::outcome::{Step, hold, publish, release};
+use crate::outcome::{Step, publish};
 
 /// Twice the smallest device that ZFS accepts, as it first puts partitions on it.
 const SMALLEST_ZFS_DEVICE: u64 = 128 * MIB;
@@ -37,11 +37,11 @@ pub async fn reconcile(
             false => free(node, pass, &block).await,
         };
         match freed {
-            Ok(()) => return release(cache, &block, finalizer::BLOCK_STORAGE).await,
+            Ok(()) => return cache.release(&block, finalizer::BLOCK_STORAGE).await.map(drop),
             Err(error) => Err(error.into()),
         }
     } else {
-        block = hold(cache, &block, finalizer::BLOCK_STORAGE).await?;
+        block = cache.hold(&block, finalizer::BLOCK_STORAGE).await?;
         let (block, own, computes) =
             (block.clone(), node.agent.node.clone(), node.computes.now(pass));
         let serve = move |pool: &Pool| {

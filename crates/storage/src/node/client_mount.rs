@@ -19,7 +19,7 @@ use super::shell::Variables;
 use super::volume::{give, hand_over, lustre};
 use super::{Agent, Error, Host};
 use crate::names::finalizer;
-use crate::outcome::{hold, publish, release};
+use crate::outcome::publish;
 use crate::paths;
 
 const SERVERS_FILE: &str = ".nnf-servers.json";
@@ -29,7 +29,7 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let state = if client.is_deleting() {
         MountState::Unmounted
     } else {
-        client = hold(cache, &client, finalizer::CLIENT_MOUNT).await?;
+        client = cache.hold(&client, finalizer::CLIENT_MOUNT).await?;
         client.spec.desired_state
     };
     // The mounts are looked at and not remembered, so that a restart or a reboot needs nothing special.
@@ -46,7 +46,7 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     });
     let outcomes = join_all(each).await;
     if client.is_deleting() && outcomes.iter().all(Result::is_ok) {
-        return release(cache, &client, finalizer::CLIENT_MOUNT).await;
+        return cache.release(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
 
     let mounts = outcomes

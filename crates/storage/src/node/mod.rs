@@ -1,8 +1,9 @@
 //! One node's agent: its pool, file systems, mounts and copies.
 //!
-//! It watches only the node's own namespace, where the operator puts all that a job needs, so
-//! its cost does not grow with the cluster. The controllers here hand their system calls to
-//! [`pool`], `volume` and `mount`, which block and know nothing of the API server.
+//! It watches the node's own namespace, where the operator puts all that a job needs, so other
+//! nodes' jobs cost it nothing. A storage node also watches the profiles for copies and, with an
+//! `nvme` pool, the SystemConfiguration. The controllers here hand their system calls to [`pool`],
+//! `volume` and `mount`, which block and know nothing of the API server.
 
 mod audit;
 mod block_storage;
@@ -19,6 +20,7 @@ pub mod movement;
 mod needs;
 mod node_storage;
 pub mod pool;
+mod quoting;
 mod report;
 mod shell;
 mod volume;

@@ -70,7 +70,7 @@ impl Medium {
         if *self == Self::Nothing || self.is_at(path)? {
             return Ok(());
         }
-        let is_bare = matches!(recipe.content, FileSystemType::Raw | FileSystemType::Lvm);
+        let is_bare = needs::is_bare(recipe.content);
         prepare_mount_point(path, is_bare)?;
         match self {
             Self::Folder(inner) | Self::File(inner) => bind(inner, path).during("mount", path)?,

@@ -1,4 +1,4 @@
-//! What each type of storage needs of a node: programs, kernel support, and room.
+//! What each type of storage needs of a node: devices, programs, kernel support, and room.
 
 use bytesize::MIB;
 use rustix::io::Errno;
@@ -41,6 +41,11 @@ pub fn check(pool: &Pool, content: FileSystemType, back_fs: Option<BackFs>) -> R
         missing.push(format!("its kernel has no {content}"));
     }
     if missing.is_empty() { Ok(()) } else { lacks(missing.join(", ")) }
+}
+
+/// Whether its user gets the device itself.
+pub fn is_bare(content: FileSystemType) -> bool {
+    matches!(content, FileSystemType::Raw | FileSystemType::Lvm)
 }
 
 pub fn is_on_zfs(content: FileSystemType, back_fs: Option<BackFs>) -> bool {

@@ -11,7 +11,7 @@ use super::volume::{self, Order};
 use super::{Error, StorageAgent};
 use crate::directive::capacity::LARGEST;
 use crate::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
-use crate::outcome::{Stall, Step, hold, publish, release};
+use crate::outcome::{Stall, Step, publish};
 
 pub async fn reconcile(
     node: &StorageAgent,
@@ -31,11 +31,11 @@ pub async fn reconcile(
             false => remove(node, &wanted).await,
         };
         match removed {
-            Ok(()) => return release(cache, &wanted, finalizer::NODE_STORAGE).await,
+            Ok(()) => return cache.release(&wanted, finalizer::NODE_STORAGE).await.map(drop),
             Err(error) => Err(error.into()),
         }
     } else {
-        wanted = hold(cache, &wanted, finalizer::NODE_STORAGE).await?;
+        wanted = cache.hold(&wanted, finalizer::NODE_STORAGE).await?;
         make(node, pass, &wanted).await
     };
     let outcome = async {

@@ -60,14 +60,10 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     }
     let name = &node.agent.node;
     let key = on_node(name, NODE_NAME);
-    let report = match reports.get(pass, &key) {
-        Some(report) => reports.update(&report, |report| report.spec.pod.clone_from(pod)).await?,
-        None => {
-            let mut report = NnfNode::default().with_metadata(key.metadata());
-            (report.spec.name, report.spec.pod) = (name.clone(), pod.clone());
-            reports.create(&report).await?
-        }
-    };
+    let mut blank = NnfNode::default().with_metadata(key.metadata());
+    blank.spec.name.clone_from(name);
+    let name_pod = |report: &mut NnfNode| report.spec.pod.clone_from(pod);
+    let report = reports.create_or_update(reports.get(pass, &key), blank, name_pod).await?;
     // Usage changes only on account of the objects that this reads, which brings the next pass.
     let unaccounted = match audit::square(node, pass, &report).await {
         Ok(unaccounted) => unaccounted,
@@ -98,10 +94,8 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     for item in unaccounted.iter().filter(|item| !before.unaccounted.contains(item)) {
         tracing::warn!("no object accounts for {} {}; see `warren pool`", item.id, item.location);
     }
-    let is_squared = |named: &str| {
-        !unaccounted.iter().any(|item| named.contains(&item.id) && !item.id.is_empty())
-    };
-    let is_order_done = report.annotation(FREE_ANNOTATION).is_some_and(is_squared);
+    let is_order_done = report.annotation(FREE_ANNOTATION).is_some()
+        && !unaccounted.iter().any(|item| audit::is_to_be_freed(&report, &item.id));
     let described = described.with_unaccounted(unaccounted);
     let report = match is_order_done {
         true => reports.update(&report, |report| report.remove_annotation(FREE_ANNOTATION)).await?,

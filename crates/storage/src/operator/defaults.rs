@@ -9,8 +9,8 @@ use warren_api::nnf::{
 use warren_kit::{Cache, Key, Pass, Result};
 
 use super::Operator;
-use super::inventory::system_key;
 use crate::directive::shipped;
+use crate::names::system_key;
 use crate::profiles::{self, Profile};
 
 const NAME: &str = "default";

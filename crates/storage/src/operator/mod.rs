@@ -1,4 +1,4 @@
-//! The cluster-wide controllers. Each owns one kind, and makes the next kind down:
+//! The cluster-wide controllers. Those for storage each own one kind, and make the next kind down:
 //!
 //! ```text
 //! Workflow ─┬─ Computes
@@ -9,6 +9,8 @@
 //!           └─ pinned NnfDataMovementProfile, NnfDataMovement              (in a node's namespace)
 //!
 //! PersistentStorageInstance ── Servers, pinned NnfStorageProfile, NnfStorage
+//! NnfSystemStorage ─────────── Servers, Computes, NnfStorage, NnfAccess
+//! NnfDataMovement on Lustre ── its parts, which are NnfDataMovements     (in a node's namespace)
 //! ```
 
 mod access;
@@ -21,6 +23,7 @@ mod global;
 mod in_use;
 mod inventory;
 mod movement;
+mod on_node;
 mod ownership;
 mod persistent;
 mod pinning;

@@ -13,17 +13,17 @@ use super::Operator;
 use super::allocation::unready_nodes;
 use super::ownership::children;
 use crate::names::finalizer;
-use crate::outcome::{hold, progress_is_due, release};
+use crate::outcome::progress_is_due;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) -> Result<()> {
     let storage = operator.nnf_storages.get(pass, &servers.key());
     if servers.is_deleting() {
         if storage.is_none() {
-            release(&operator.servers, &servers, finalizer::SERVERS).await?;
+            operator.servers.release(&servers, finalizer::SERVERS).await?;
         }
         return Ok(());
     }
-    let servers = hold(&operator.servers, &servers, finalizer::SERVERS).await?;
+    let servers = operator.servers.hold(&servers, finalizer::SERVERS).await?;
     let blocks =
         storage.as_ref().map(|storage| children(&operator.block_storages, pass, &**storage));
     let unready = storage.as_ref().map(|storage| unready_nodes(operator, pass, storage));

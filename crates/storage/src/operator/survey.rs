@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use warren_api::dws::ComputeNode;
-use warren_api::nnf::{FileSystemType, NODE_NAME};
+use warren_api::nnf::NODE_NAME;
 use warren_kit::{Meta, Pass};
 
 use super::Operator;
-use super::allocation::layout::is_mgt;
+use super::allocation::layout::{is_lustre, is_mgt};
 use super::placement::{Error, Inventory};
 use crate::names::{on_node, system_key};
 
@@ -20,7 +20,7 @@ pub fn external_computes(operator: &Operator, pass: &Pass) -> HashSet<String> {
 /// The storage nodes that run a Lustre management server, or are about to.
 pub fn nodes_with_mgt(operator: &Operator, pass: &Pass) -> HashSet<String> {
     let mut storages = operator.nnf_storages.all(pass);
-    storages.retain(|storage| storage.spec.file_system_type == FileSystemType::Lustre);
+    storages.retain(|storage| is_lustre(storage));
     let sets = storages.iter().flat_map(|storage| &storage.spec.allocation_sets);
     let with_mgt = sets.filter(|set| set.target_type.is_some_and(is_mgt));
     with_mgt.filter_map(|set| Some(set.nodes.first()?.name.clone())).collect()

@@ -30,7 +30,7 @@ use super::Agent;
 use crate::deadline;
 use crate::ending::{Ending, Failure};
 use crate::names::finalizer;
-use crate::outcome::{Stall, hold, release};
+use crate::outcome::Stall;
 
 /// Each copy has threads of its own, so a few are enough to fill the node's drives and links.
 const MOST_COPIES_AT_ONCE: usize = 4;
@@ -73,12 +73,12 @@ pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, own: Scope) {
 async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -> Result<()> {
     let cache = &mover.movements;
     if movement.is_deleting() {
-        return release(cache, &movement, finalizer::MOVEMENT).await;
+        return cache.release(&movement, finalizer::MOVEMENT).await.map(drop);
     }
     if movement.is_finished() {
         return Ok(());
     }
-    let mut attempt = Attempt::new(mover, pass, hold(cache, &movement, finalizer::MOVEMENT).await?);
+    let mut attempt = Attempt::new(mover, pass, cache.hold(&movement, finalizer::MOVEMENT).await?);
     // The next agent resumes the copy.
     pass.allow_interruption();
     let mut turn = mover.turns.try_acquire().ok();

@@ -11,6 +11,7 @@ use super::backend::{Backend, entries_of};
 use crate::node::Error;
 use crate::node::command::run;
 use crate::node::mount::Medium;
+use crate::node::needs::is_bare;
 use warren_kit::files::During;
 
 /// A job may leave millions of files. What is left after this long goes at the next attempt.
@@ -21,7 +22,7 @@ pub struct Folders(pub PathBuf);
 impl Backend for Folders {
     fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
         let path = self.0.join(id);
-        let created = match volume.is_bare() {
+        let created = match is_bare(volume.content) {
             true => (File::options().write(true).create_new(true).mode(0o600).open(&path))
                 .and_then(|file| file.set_len(volume.bytes)),
             false => DirBuilder::new().mode(0o700).create(&path),
@@ -31,7 +32,7 @@ impl Backend for Folders {
 
     fn medium(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
         let path = self.0.join(id);
-        Ok(if volume.is_bare() { Medium::File(path) } else { Medium::Folder(path) })
+        Ok(if is_bare(volume.content) { Medium::File(path) } else { Medium::Folder(path) })
     }
 
     fn location(&self, id: &str, _: &Volume) -> String {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use warren_kit::durable;
 use warren_kit::files::{During, if_present};
+use warren_kit::{durable, versioned};
 
 use super::record::VERSION;
 use super::{Kind, Record};
@@ -87,12 +87,12 @@ impl Ledger {
 
 impl Record {
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
-        durable::encode(VERSION, self).map_err(|error| Error::Unservable(error.to_string()))
+        versioned::encode(VERSION, self).map_err(|error| Error::Unservable(error.to_string()))
     }
 
     pub(super) fn decode(bytes: &[u8], kind: Kind, place: &Path) -> Result<Self, Error> {
         let unusable = |reason| Error::Record { path: place.into(), reason };
-        match durable::decode::<Self>(bytes, VERSION).map_err(|e| unusable(e.to_string()))? {
+        match versioned::decode::<Self>(bytes, VERSION).map_err(|e| unusable(e.to_string()))? {
             record if record.kind == kind => Ok(record),
             record => Err(unusable(format!("it is a {} pool, and not a {kind} pool", record.kind))),
         }

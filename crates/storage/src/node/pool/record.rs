@@ -90,13 +90,6 @@ impl Reservation {
     }
 }
 
-impl Volume {
-    /// Whether its user gets the device itself.
-    pub fn is_bare(&self) -> bool {
-        matches!(self.content, FileSystemType::Raw | FileSystemType::Lvm)
-    }
-}
-
 impl Target {
     /// The file system as its clients mount it.
     pub fn clients(&self) -> Medium {

@@ -101,10 +101,7 @@ impl Pool {
         volume.dataset.iter().try_for_each(|dataset| dataset.destroy())?;
         self.backend.detach(id, &volume)?;
         self.backend.remove(id, &volume)?;
-        self.ledger.write(|record| {
-            record.volumes.remove(id);
-            Ok(())
-        })
+        self.ledger.amend(|record| drop(record.volumes.remove(id)))
     }
 
     pub(in crate::node) fn location(&self, id: &str, volume: &Volume) -> String {

@@ -9,12 +9,12 @@ use warren_api::dws::{ClientMount, SystemNodeStatus};
 use warren_api::nnf::NnfAccess;
 use warren_kit::{Key, Meta, Pass};
 
-use super::{attachment, is_unmounted, plan};
+use super::{attachment, plan};
+use crate::client_mounts::is_unmounted;
 use crate::deadline;
-use crate::names::ABANDONED_ANNOTATION;
+use crate::names::{ABANDONED_ANNOTATION, system_key};
 use crate::operator::Operator;
-use crate::operator::inventory::system_key;
-use crate::operator::ownership::OnNode;
+use crate::operator::on_node::OnNode;
 use crate::operator::placement::Inventory;
 use crate::outcome::{Step, await_nodes};
 

@@ -15,18 +15,20 @@ use warren_kit::{Key, Meta, Pass, Result, finish_all};
 
 use self::mounting::mount;
 use super::Operator;
-use super::ownership::{OnNode, await_removal, children, of_removal};
+use super::on_node::await_removal;
+use super::ownership::{children, held_up_by, of_removal};
+use crate::client_mounts::progress;
 use crate::names::finalizer;
-use crate::outcome::{NodeReport, Step, await_nodes, hold, publish, release};
+use crate::outcome::{NodeReport, Step, await_nodes, publish};
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAccess>) -> Result<()> {
     let (state, outcome) = if access.is_deleting() {
         match remove(operator, pass, &access).await {
-            Ok(()) => return release(&operator.accesses, &access, finalizer::ACCESS).await,
+            Ok(()) => return operator.accesses.release(&access, finalizer::ACCESS).await.map(drop),
             stalled => (MountState::Unmounted, stalled),
         }
     } else {
-        access = hold(&operator.accesses, &access, finalizer::ACCESS).await?;
+        access = operator.accesses.hold(&access, finalizer::ACCESS).await?;
         match access.spec.desired_state {
             MountState::Mounted => (MountState::Mounted, mount(operator, pass, &access).await),
             _ => (MountState::Unmounted, unmount(operator, pass, &access).await),
@@ -38,6 +40,14 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAcce
             Some(status.with_waiting_for(verdict.waiting_for).with_error(verdict.error));
     })
     .await
+}
+
+/// Succeeds if nothing is `remaining`, and otherwise says what holds up the first.
+pub fn await_gone(remaining: &[Arc<NnfAccess>]) -> Step {
+    remaining.iter().try_for_each(|access| {
+        let status = access.status.clone().unwrap_or_default();
+        held_up_by(&**access, status.error.as_ref(), &status.waiting_for)
+    })
 }
 
 /// Works from the ClientMounts alone, so that it does not matter what else has been deleted.
@@ -84,23 +94,4 @@ async fn let_go(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     let detach = |block| operator.block_storages.update(block, |b| attachment::set(b, access, &[]));
     finish_all(blocks.iter().map(detach)).await?;
     lock::give_up(operator, &storage, access).await
-}
-
-pub fn is_unmounted(client: &ClientMount) -> bool {
-    let is_wanted = client.spec.desired_state == MountState::Mounted && !client.is_deleting();
-    !is_wanted && progress(client, MountState::Unmounted).done
-}
-
-/// A status that describes the other state counts for nothing, its error included.
-pub fn progress(client: &ClientMount, state: MountState) -> NodeReport<'_> {
-    let current = client.status.as_ref().filter(|status| {
-        status.mounts.len() == client.spec.mounts.len()
-            && status.mounts.iter().all(|m| m.state == state)
-    });
-    NodeReport {
-        node: client.node(),
-        done: current.is_some_and(|status| status.all_ready)
-            && !(client.is_deleting() && state == MountState::Mounted),
-        error: current.and_then(|status| status.error.as_ref()),
-    }
 }

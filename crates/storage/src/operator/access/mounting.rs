@@ -9,10 +9,12 @@ use warren_api::nnf::{AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStora
 use warren_kit::{Key, Meta, Pass, finish_all};
 
 use super::plan::{self, Assignment, History};
-use super::{attachment, drop_clients, lock, progress};
-use crate::names::storage_of;
+use super::{attachment, drop_clients, lock};
+use crate::client_mounts::progress;
+use crate::names::storage_key;
 use crate::operator::allocation::{self, layout};
-use crate::operator::ownership::{OnNode, children};
+use crate::operator::on_node::OnNode;
+use crate::operator::ownership::children;
 use crate::operator::placement::{self, Inventory};
 use crate::operator::{Operator, survey};
 use crate::outcome::{Fault, NodeReport, Stall, Step, await_nodes};
@@ -69,11 +71,11 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
         drop_clients(operator, pass, access, |client| listed.contains(&client.spec.node)).await?;
     }
 
-    let is_lustre = storage.spec.file_system_type == FileSystemType::Lustre;
+    let is_lustre = layout::is_lustre(&storage);
     let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
     let storages = match is_lustre {
         true => operator.storages.all(pass),
-        false => nodes.filter_map(|n| operator.storages.get(pass, &storage_of(&n.name))).collect(),
+        false => nodes.filter_map(|n| operator.storages.get(pass, &storage_key(&n.name))).collect(),
     };
     let mut inventory = Inventory::new(&storages);
     if is_lustre {

@@ -7,15 +7,17 @@ use k8s_openapi::Resource;
 use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_UID};
 use warren_api::dws::{MountState, PersistentStorageInstance, Workflow};
 use warren_api::nnf::labels::{ALLOCATION_SET_OST0, TARGET_OWNER_UID};
-use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfStorage};
+use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_kit::{Key, Meta, Pass};
 
-use super::layout::is_mgt;
+use super::layout::{is_lustre, is_mgt};
 use super::mgs;
+use crate::client_mounts::is_unmounted;
 use crate::names::finalizer;
 use crate::operator::Operator;
-use crate::operator::access::{self, lock};
-use crate::operator::ownership::{await_removal, children, remove_from_nodes};
+use crate::operator::access::lock;
+use crate::operator::on_node::{await_removal, remove_from_nodes};
+use crate::operator::ownership::children;
 use crate::operator::persistent::rights;
 use crate::outcome::{Stall, Step};
 
@@ -37,9 +39,9 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
         return Err(Stall::Waiting(format!("the NnfAccess {} to unmount", user.key())));
     }
     let mut clients = operator.client_mounts.labelled(pass, TARGET_OWNER_UID, storage.uid());
-    clients.retain(|client| !access::is_unmounted(client));
+    clients.retain(|client| !is_unmounted(client));
 
-    let removed = if storage.spec.file_system_type == FileSystemType::Lustre {
+    let removed = if is_lustre(storage) {
         await_removal(pass, "unmount", &clients)?;
         remove_targets(operator, pass, storage).await
     } else {

@@ -15,7 +15,8 @@ use crate::directive::capacity::LARGEST;
 use crate::names::{
     LEFT_OUT_ANNOTATION, MOST_ALLOCATIONS_ON_A_NODE, SMALLEST_LUSTRE_TARGET, finalizer, on_node,
 };
-use crate::operator::ownership::{OnNode, child_of};
+use crate::operator::on_node::OnNode;
+use crate::operator::ownership::child_of;
 use crate::outcome::Fault;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -66,7 +67,7 @@ pub fn shares(storage: &NnfStorage) -> Result<Vec<Share<'_>>, Error> {
     for set in &storage.spec.allocation_sets {
         let (mut appearances, mut start_index) = (HashMap::<&str, usize>::new(), 0);
         match set.target_type {
-            _ if storage.spec.file_system_type != FileSystemType::Lustre => {}
+            _ if !is_lustre(storage) => {}
             None => return Err(Error::NoRole(set.name.clone())),
             Some(role) if is_mgt(role) && set.nodes.first().is_none_or(|node| node.count != 1) => {
                 return Err(Error::SeveralMgts(set.name.clone()));
@@ -121,6 +122,10 @@ pub fn allocations<'a>(shares: &'a [Share<'a>]) -> Vec<Allocation<'a>> {
     shares.iter().flat_map(of_share).collect()
 }
 
+pub fn is_lustre(storage: &NnfStorage) -> bool {
+    storage.spec.file_system_type == FileSystemType::Lustre
+}
+
 pub fn is_mgt(role: LustreTarget) -> bool {
     matches!(role, LustreTarget::Mgt | LustreTarget::MgtMdt)
 }
@@ -136,7 +141,7 @@ impl Share<'_> {
     /// For Lustre, the role of its targets. Of a combined set only the first is combined.
     pub fn role(&self) -> Option<LustreTarget> {
         match self.set.target_type {
-            _ if self.storage.spec.file_system_type != FileSystemType::Lustre => None,
+            _ if !is_lustre(self.storage) => None,
             Some(LustreTarget::MgtMdt) if self.start_index > 0 => Some(LustreTarget::Mdt),
             role => role,
         }

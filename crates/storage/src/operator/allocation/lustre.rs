@@ -9,6 +9,7 @@ use warren_kit::Meta;
 
 use super::layout::{Share, is_mgt};
 use super::{Site, mgs};
+use crate::client_mounts::progress;
 use crate::names::{finalizer, on_node, unique_on_node};
 use crate::operator::access;
 use crate::operator::ownership::{child_of, ensure, remove};
@@ -77,10 +78,10 @@ async fn hand_over(site: &Site<'_>, node: &str, status: &NnfStorageStatus) -> St
         await_nodes(
             pass,
             "give the file system to its user",
-            [access::progress(&client, MountState::Mounted)],
+            [progress(&client, MountState::Mounted)],
         )?;
         let unmount = |client: &mut ClientMount| client.spec.desired_state = MountState::Unmounted;
         client = operator.client_mounts.update(&client, unmount).await?;
     }
-    await_nodes(pass, "unmount", [access::progress(&client, MountState::Unmounted)])
+    await_nodes(pass, "unmount", [progress(&client, MountState::Unmounted)])
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use warren_api::dws::{ErrorType, ResourceStatus, Severity, StorageState};
+use warren_api::dws::{ErrorType, ResourceStatus, Severity};
 use warren_api::nnf::labels::STANDALONE_MGT;
 use warren_api::nnf::{
     LustreTarget, NODE_NAME, NnfLustreMGT, NnfStorage, NnfStorageStatus, PROFILE_NAMESPACE,
@@ -14,8 +14,10 @@ use warren_kit::{Key, Meta, Pass};
 use super::Site;
 use super::layout::is_mgt;
 use crate::fs_names::{FIRST_NAME, Registrar};
-use crate::names::{finalizer, on_node, storage_of};
-use crate::operator::ownership::{OnNode, child_of, ensure};
+use crate::names::{finalizer, on_node, storage_key};
+use crate::operator::on_node::OnNode;
+use crate::operator::ownership::{child_of, ensure};
+use crate::operator::placement::condition_of;
 use crate::operator::{Operator, persistent};
 use crate::outcome::{Fault, Step, await_nodes};
 
@@ -80,10 +82,10 @@ pub fn resolve(
             let storage = persistent::storage_of(operator, pass, member)?;
             let status =
                 storage.status.as_ref().filter(|s| s.ready && !s.mgs_address.is_empty())?;
-            let node =
-                operator.storages.get(pass, &storage_of(status.lustre_components.mgts.first()?))?;
-            let is_ready = node.spec.state == StorageState::Enabled
-                && node.status.as_ref()?.status == Some(ResourceStatus::Ready);
+            let node = operator
+                .storages
+                .get(pass, &storage_key(status.lustre_components.mgts.first()?))?;
+            let is_ready = condition_of(&node) == Some(ResourceStatus::Ready);
             is_ready.then(|| (status.mgs_address.clone(), Some(reference_to(&**member))))
         });
     Ok(fastrand::choice(healthy.collect::<Vec<_>>())

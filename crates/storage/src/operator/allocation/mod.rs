@@ -8,20 +8,20 @@ pub mod mgs;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::nnf::labels::{PINNED_STORAGE_PROFILE_NAME, PINNED_STORAGE_PROFILE_NAMESPACE};
 use warren_api::nnf::{
-    AllocationSetStatus, FileSystemType, LustreTargetSpec, NnfNodeBlockStorage, NnfNodeStorage,
-    NnfStorage, NnfStorageProfileData, NnfStorageStatus,
+    AllocationSetStatus, LustreTargetSpec, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage,
+    NnfStorageProfileData, NnfStorageStatus,
 };
 use warren_kit::{Key, Meta, Pass, Result};
 
-use self::layout::Share;
+use self::layout::{Share, is_lustre};
 use super::Operator;
-use super::ownership::{OnNode, children, of_removal};
+use super::on_node::OnNode;
+use super::ownership::{children, ensure_all, held_up_by};
 use crate::names::finalizer;
-use crate::outcome::{Fault, Step, await_child, await_nodes, hold, publish, release};
+use crate::outcome::{Fault, Step, await_child, await_nodes, publish};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -50,11 +50,11 @@ pub async fn reconcile(
     }
     let outcome = if storage.is_deleting() {
         match dismantle::dismantle(operator, pass, &storage).await {
-            Ok(()) => return release(cache, &storage, finalizer::STORAGE).await,
+            Ok(()) => return cache.release(&storage, finalizer::STORAGE).await.map(drop),
             stalled => stalled,
         }
     } else {
-        storage = hold(cache, &storage, finalizer::STORAGE).await?;
+        storage = cache.hold(&storage, finalizer::STORAGE).await?;
         build(operator, pass, &storage, &mut status).await
     };
     if outcome.is_ok() {
@@ -90,12 +90,7 @@ pub fn await_made(storage: &NnfStorage) -> Step {
 pub fn await_gone(remaining: &[Arc<NnfStorage>]) -> Step {
     remaining.iter().try_for_each(|storage| {
         let status = storage.status.clone().unwrap_or_default();
-        await_child(
-            &**storage,
-            false,
-            of_removal(status.error.as_ref()).cloned(),
-            &status.waiting_for,
-        )
+        held_up_by(&**storage, status.error.as_ref(), &status.waiting_for)
     })
 }
 
@@ -116,14 +111,14 @@ async fn build(
     }
 
     let wanted = shares.iter().map(Share::block_storage).collect();
-    let blocks = operator.block_storages.apply_all(pass, OWNER_UID, wanted, |_, _| {}).await?;
+    let blocks = ensure_all(&operator.block_storages, pass, wanted).await?;
     let is_reserved = |block: &NnfNodeBlockStorage| block.status.as_ref().is_some_and(|s| s.ready);
     let reserved =
         await_nodes(pass, "reserve space", blocks.iter().map(|b| b.report(is_reserved(b))));
 
     let profile = profile_of(operator, pass, storage)?;
     let site = Site { operator, pass, storage, shares: &shares, profile: &profile };
-    if storage.spec.file_system_type == FileSystemType::Lustre {
+    if is_lustre(storage) {
         reserved?;
         return lustre::build(&site, status).await;
     }
@@ -163,8 +158,7 @@ impl Site<'_> {
     async fn make(&self, is_due: impl Fn(&Share) -> bool, lustre: &LustreTargetSpec) -> Step {
         let due = self.shares.iter().filter(|share| is_due(share));
         let wanted = due.map(|share| share.node_storage(self.profile, lustre)).collect();
-        let made =
-            self.operator.node_storages.apply_all(self.pass, OWNER_UID, wanted, |_, _| {}).await?;
+        let made = ensure_all(&self.operator.node_storages, self.pass, wanted).await?;
         await_file_systems(self.pass, &made)
     }
 }

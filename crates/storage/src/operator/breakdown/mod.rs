@@ -14,7 +14,7 @@ use super::ownership::{child_of, children, ensure, remove};
 use super::{Operator, persistent, pinning};
 use crate::directive::request::{self, NewStorage, Request, Use};
 use crate::names::finalizer;
-use crate::outcome::{Stall, Step, await_child, hold, publish, release};
+use crate::outcome::{Stall, Step, await_child, publish};
 
 pub async fn reconcile(
     operator: &Operator,
@@ -28,11 +28,11 @@ pub async fn reconcile(
             && remove(&operator.servers, pass, &*breakdown).await?.is_empty()
             && remove(&operator.storage_profiles, pass, &*breakdown).await?.is_empty()
         {
-            release(breakdowns, &breakdown, finalizer::BREAKDOWN).await?;
+            breakdowns.release(&breakdown, finalizer::BREAKDOWN).await?;
         }
         return Ok(());
     }
-    let breakdown = hold(breakdowns, &breakdown, finalizer::BREAKDOWN).await?;
+    let breakdown = breakdowns.hold(&breakdown, finalizer::BREAKDOWN).await?;
     if breakdown.status.as_ref().is_some_and(|status| status.ready) {
         return Ok(());
     }

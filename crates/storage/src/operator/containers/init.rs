@@ -4,8 +4,9 @@ use k8s_openapi::api::core::v1::{
     Capabilities, Container, EmptyDirVolumeSource, PodSpec, SecurityContext, Volume, VolumeMount,
 };
 use warren_api::dws::WorkflowSpec;
+use warren_kit::operands::shapes::unexpanded;
 
-use super::names::{Taken, literal};
+use super::names::Taken;
 use super::volumes::Layout;
 
 /// How the path check exits when trying again would not help.
@@ -15,7 +16,7 @@ const WORK_FOLDER: &str = "/.warren";
 
 /// Takes a name, a user, a group, the file to read and the file to write. With `*` for a password
 /// sshd looks for no shadow entry.
-pub const ADD_ACCOUNT: &str = r#"set -e
+const ADD_ACCOUNT: &str = r#"set -e
 {
   if [ -r "$4" ]; then
     while IFS=: read -r name password id rest || [ -n "$name" ]; do
@@ -28,7 +29,7 @@ pub const ADD_ACCOUNT: &str = r#"set -e
 } > "$5""#;
 
 /// Takes the status to fail with, and then [`Layout::parts`].
-pub const CHECK_PATHS: &str = r#"status=$1
+const CHECK_PATHS: &str = r#"status=$1
 shift
 refuse() {
   printf '%s\n' "$1" >&2
@@ -116,7 +117,7 @@ fn script(
         image: like.image.clone(),
         image_pull_policy: like.image_pull_policy.clone(),
         resources: like.resources.clone(),
-        command: Some(words.map(literal).collect()),
+        command: Some(words.map(unexpanded).collect()),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         security_context: Some(SecurityContext { capabilities, ..SecurityContext::default() }),
         ..Container::default()

@@ -36,8 +36,3 @@ impl Taken {
         name
     }
 }
-
-/// Keeps Kubernetes from expanding `$(NAME)` in a variable's value or an argument.
-pub fn literal(text: &str) -> String {
-    text.replace('$', "$$")
-}

@@ -7,8 +7,9 @@ use k8s_openapi::api::core::v1::{
 use warren_api::nnf::labels::STORAGE_NODE;
 use warren_api::nnf::{CONTAINER_MPI_USER, CONTAINER_USER};
 use warren_kit::Meta;
+use warren_kit::operands::shapes::unexpanded;
 
-use super::names::{Taken, literal};
+use super::names::Taken;
 use super::{Order, PORTS_VARIABLE, init, port_list, volumes};
 
 /// What sshd needs to let a user in.
@@ -125,7 +126,7 @@ fn variables(order: &Order, peers: &Peers) -> Vec<EnvVar> {
 }
 
 fn variable(name: &str, text: &str) -> EnvVar {
-    EnvVar { name: name.into(), value: Some(literal(text)), value_from: None }
+    EnvVar { name: name.into(), value: Some(unexpanded(text)), value_from: None }
 }
 
 /// Ours come first, so that the profile's can refer to them.

@@ -42,7 +42,7 @@ impl Fault for Error {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Phase {
+enum Phase {
     Starting,
     Running,
     Succeeded,
@@ -56,7 +56,7 @@ pub struct Workload {
     title: String,
     /// The Job's name, by which its pods are told from the others'.
     job: Option<String>,
-    pub phase: Phase,
+    phase: Phase,
     pub gave_up: Option<String>,
 }
 

@@ -7,7 +7,6 @@ use std::process::Command;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use regex_lite::Regex;
 use serde_json::{Value, from_value, json};
 
@@ -266,9 +265,7 @@ fn an_mpi_job_has_one_worker_with_the_ports_on_each_node() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 
     #[test]
     fn names_are_valid_and_distinct_for_any_workflow_and_nodes(

@@ -8,8 +8,7 @@ use warren_api::nnf::NnfNode;
 use warren_api::node_namespace;
 use warren_kit::{Meta, Pass, Result};
 
-use super::system_key;
-use crate::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived};
+use crate::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived, system_key};
 use crate::operator::Operator;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
@@ -28,15 +27,8 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
         system.spec.storage_nodes = nodes;
         system.set_annotation(DERIVED_GENERATION, (generation + 1).to_string());
     };
-    match existing {
-        Some(system) => operator.systems.update(&system, derive).await?,
-        None => {
-            let mut system = SystemConfiguration::default().with_metadata(system_key().metadata());
-            derive(&mut system);
-            operator.systems.create(&system).await?
-        }
-    };
-    Ok(())
+    let blank = SystemConfiguration::default().with_metadata(system_key().metadata());
+    operator.systems.create_or_update(existing, blank, derive).await.map(drop)
 }
 
 fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {

@@ -10,7 +10,7 @@ pub mod taints;
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_kit::Key;
 
-pub use crate::names::system_key;
+use crate::names::system_key;
 
 /// The SystemConfiguration that `reference` names. What it leaves out is the machine's own.
 pub fn system_named(reference: Option<&ObjectReference>) -> Key {

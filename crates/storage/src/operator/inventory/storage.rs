@@ -8,8 +8,7 @@ use warren_api::nnf::{NODE_NAME, NnfNode};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::condition::{self, Observed};
-use super::system_key;
-use crate::names::{STORAGE_NODE_TYPE, on_node};
+use crate::names::{STORAGE_NODE_TYPE, on_node, system_key};
 use crate::operator::Operator;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) -> Result<()> {

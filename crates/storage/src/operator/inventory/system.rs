@@ -8,8 +8,7 @@ use warren_api::dws::labels::{self, OWNER_KIND, STORAGE_TYPE};
 use warren_api::dws::{Storage, SystemConfiguration, SystemConfigurationStatus};
 use warren_kit::{Meta, Pass, Result, finish_all};
 
-use super::system_key;
-use crate::names::{finalizer, mark_as_home_of, namespace_of, storage_of};
+use crate::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
 use crate::operator::Operator;
 use crate::operator::ownership::owned_by;
 use crate::operator::ports::PortList;
@@ -71,16 +70,10 @@ async fn provide_storage(
     node: &str,
     node_type: &str,
 ) -> Step {
-    let key = storage_of(node);
+    let key = storage_key(node);
     let label = |storage: &mut Storage| storage.set_label(STORAGE_TYPE, node_type);
-    match operator.storages.get(pass, &key) {
-        Some(storage) => operator.storages.update(&storage, label).await?,
-        None => {
-            let mut storage = Storage::default().with_metadata(owned_by(system, &key));
-            label(&mut storage);
-            operator.storages.create(&storage).await?
-        }
-    };
+    let blank = Storage::default().with_metadata(owned_by(system, &key));
+    operator.storages.create_or_update(operator.storages.get(pass, &key), blank, label).await?;
     Ok(())
 }
 
@@ -97,17 +90,12 @@ async fn provide_namespace(
         }
         mark_as_home_of(compute, namespace);
     };
-    let (namespaces, mut wanted) = (&operator.namespaces, namespace_of(compute));
-    match namespaces.get(pass, &wanted.key()) {
-        Some(old) if old.is_deleting() => {
-            return Err(Stall::Waiting(format!("the old namespace {} to go", old.name())));
-        }
-        Some(namespace) => namespaces.update(&namespace, label).await?,
-        None => {
-            label(&mut wanted);
-            namespaces.create(&wanted).await?
-        }
-    };
+    let blank = namespace_of(compute);
+    let existing = operator.namespaces.get(pass, &blank.key());
+    if existing.as_ref().is_some_and(|old| old.is_deleting()) {
+        return Err(Stall::Waiting(format!("the old namespace {} to go", blank.name())));
+    }
+    operator.namespaces.create_or_update(existing, blank, label).await?;
     Ok(())
 }
 

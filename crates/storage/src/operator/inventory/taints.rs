@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Taint;
 use warren_api::nnf::labels::{STORAGE_NODE, TAINTS_AND_LABELS_COMPLETED};
 use warren_kit::{BriefNode, Key, Meta, Pass, Result, finish_all};
 
-use super::system_key;
+use crate::names::system_key;
 use crate::operator::Operator;
 
 const KEEP_OFF: &str = "NoSchedule";

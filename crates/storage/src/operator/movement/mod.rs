@@ -8,23 +8,25 @@ mod workers;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use warren_api::dws::labels::{OWNER_NAME, OWNER_UID};
+use warren_api::dws::labels::OWNER_NAME;
 use warren_api::dws::{ErrorType, ResourceError, ResourceStatus, Severity};
 use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
 use warren_api::nnf::{
-    DATA_MOVEMENT_NAMESPACE, FileSystemType, MovementPart, MovementState, NnfDataMovement,
-    NnfDataMovementProfile, NnfDataMovementStatus,
+    DATA_MOVEMENT_NAMESPACE, MovementPart, MovementState, NnfDataMovement, NnfDataMovementProfile,
+    NnfDataMovementStatus,
 };
 use warren_kit::Error::{NotOurs, Refused};
 use warren_kit::{Key, Meta, Pass, Result, time};
 
 use self::plan::Next;
 use super::Operator;
-use super::ownership::{OnNode, child_of, children, remove};
+use super::allocation::layout::is_lustre;
+use super::on_node::OnNode;
+use super::ownership::{child_of, children, ensure_all, remove};
 use crate::deadline;
 use crate::ending::{Ending, Failure};
 use crate::names::{self, finalizer, on_node};
-use crate::outcome::{Fault, Stall, Step, await_nodes, hold, progress_is_due, release};
+use crate::outcome::{Fault, Stall, Step, await_nodes, progress_is_due};
 use crate::profiles;
 
 /// Every share goes through every folder, so more would only crowd the metadata server.
@@ -72,14 +74,14 @@ pub async fn reconcile(
     }
     if movement.is_deleting() {
         if remove(cache, pass, &*movement).await?.is_empty() {
-            release(cache, &movement, finalizer::MOVEMENT).await?;
+            cache.release(&movement, finalizer::MOVEMENT).await?;
         }
         return Ok(());
     }
     if movement.is_finished() {
         return Ok(());
     }
-    let movement = hold(cache, &movement, finalizer::MOVEMENT).await?;
+    let movement = cache.hold(&movement, finalizer::MOVEMENT).await?;
     let earlier = movement.status.clone().unwrap_or_default();
     let mut status = earlier.clone();
     match advance(operator, pass, &movement, &mut status).await {
@@ -134,7 +136,7 @@ async fn advance(
         }
     };
     if !wanted.is_empty() {
-        operator.movements.apply_all(pass, OWNER_UID, wanted, |_, _| {}).await?;
+        ensure_all(&operator.movements, pass, wanted).await?;
         parts = children(&operator.movements, pass, movement);
     }
     status.start_time.get_or_insert_with(time::now);
@@ -214,7 +216,7 @@ async fn nodes_of(
     for key in keys {
         let storage = operator.nnf_storages.get_or_fetch(pass, &key).await?;
         let storage = storage.ok_or_else(|| Error::Missing(key.clone()))?;
-        if storage.spec.file_system_type != FileSystemType::Lustre {
+        if !is_lustre(&storage) {
             return Err(Error::NotLustre(key).into());
         }
         let own = storage.status.iter().flat_map(|status| &status.lustre_components.osts);
@@ -271,6 +273,6 @@ pub fn await_end(operator: &Operator, pass: &Pass, movements: &[Arc<NnfDataMovem
 
 /// A copy has no time limit, so this is what ends the wait for one whose node has died.
 fn is_offline(operator: &Operator, pass: &Pass, node: &str) -> bool {
-    let storage = operator.storages.get(pass, &names::storage_of(node));
+    let storage = operator.storages.get(pass, &names::storage_key(node));
     storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
 }

@@ -10,7 +10,7 @@ use warren_api::nnf::{CommandStatus, MovementResult, NnfDataMovement, NnfDataMov
 use warren_kit::time;
 use warren_mover::Totals;
 
-use crate::operator::ownership::OnNode;
+use crate::operator::on_node::OnNode;
 use crate::{figures, outcome};
 
 #[derive(Debug, PartialEq)]
@@ -68,7 +68,7 @@ pub fn adopt(
     status.start_time = began.or(status.start_time.take());
     status.restarts = restarts(all);
     if let Some(error) = &mut status.error {
-        *error = outcome::on_node(part.node(), error);
+        *error = outcome::from_node(part.node(), error);
         status.message = error.user_message.clone();
     }
 }

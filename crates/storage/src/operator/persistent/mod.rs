@@ -22,7 +22,7 @@ use super::ownership::{children, disown, ensure, hand_to, let_go, owned_by, remo
 use super::{Operator, allocation, breakdown, pinning};
 use crate::directive::request::{self, NewStorage, Request};
 use crate::names::finalizer;
-use crate::outcome::{Stall, Step, hold, publish, release};
+use crate::outcome::{Stall, Step, publish};
 
 /// On an instance that was a job's scratch, the name of that job.
 pub const KEPT_FROM: &str = "warren.internal/kept-from";
@@ -40,14 +40,14 @@ pub async fn reconcile(
     let is_unused = instance.spec.consumer_references.is_empty();
     let outcome = if instance.is_deleting() {
         match dismantle(operator, pass, &instance).await {
-            Ok(()) => return release(cache, &instance, finalizer::PERSISTENT).await,
+            Ok(()) => return cache.release(&instance, finalizer::PERSISTENT).await.map(drop),
             stalled => stalled,
         }
     } else if is_unused && has_expired(pass, &instance) {
         tracing::info!("the persistent storage {} has expired", instance.key());
         return destroy(operator, &instance, |_| {}).await;
     } else {
-        instance = hold(cache, &instance, finalizer::PERSISTENT).await?;
+        instance = cache.hold(&instance, finalizer::PERSISTENT).await?;
         provision(operator, pass, &instance).await
     };
 
@@ -205,7 +205,7 @@ pub async fn provide(
 /// Lets the instance outlive the job that created it.
 pub fn set_free(instance: &mut Instance) {
     disown(instance);
-    instance.metadata.labels.iter_mut().for_each(|labels| drop(labels.remove(DIRECTIVE_INDEX)));
+    instance.remove_label(DIRECTIVE_INDEX);
 }
 
 /// Keeps the instance from being destroyed until `consumer` is removed again.

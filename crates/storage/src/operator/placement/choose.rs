@@ -6,7 +6,8 @@ use warren_api::dws::{
     AllocationStrategy, ComputeNode, PlacedAllocationSet, PlacedNode, RequiredAllocationSet,
 };
 
-use super::{Error, Inventory, counts_by_node, holds_mgt, is_spread};
+use super::{Error, Inventory, holds_mgt, is_spread};
+use crate::counts;
 
 impl Inventory<'_> {
     /// Puts storage beside `computes`. If they are not known yet, it goes to the nodes that
@@ -18,7 +19,7 @@ impl Inventory<'_> {
         promised: impl Fn(&str) -> u64,
     ) -> Result<Vec<PlacedAllocationSet>, Error> {
         let beside =
-            counts_by_node(computes.iter().filter_map(|c| Some((self.node_of(&c.name)?, 1))));
+            counts::by_node(computes.iter().filter_map(|c| Some((self.node_of(&c.name)?, 1))));
         let mut placed = Vec::<PlacedAllocationSet>::new();
         for set in wanted {
             let mut usable: Vec<_> =

@@ -11,6 +11,7 @@ use warren_api::dws::{
 };
 use warren_kit::Meta;
 
+use crate::counts;
 use crate::outcome::Fault;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -138,7 +139,7 @@ impl<'a> Inventory<'a> {
             return Err(Error::NoNodes(label));
         }
         placed.storage.iter().try_for_each(|node| self.check_node(&node.name, wanted))?;
-        let counts = counts_by_node(placed.storage.iter().map(|n| (&*n.name, n.allocation_count)));
+        let counts = counts::placed_in(std::slice::from_ref(placed));
         let total = counts.values().fold(0usize, |sum, count| sum.saturating_add(*count));
         let exactly = match wanted.allocation_strategy {
             AllocationStrategy::SingleServer => Some(1),
@@ -197,12 +198,8 @@ impl<'a> Inventory<'a> {
 
     fn check_node(&self, node: &str, wanted: &RequiredAllocationSet) -> Result<(), Error> {
         let storage = self.storages.get(node).ok_or_else(|| Error::UnknownNode(node.into()))?;
-        let status = match storage.spec.state {
-            StorageState::Enabled => storage.status.as_ref().and_then(|status| status.status),
-            _ => Some(ResourceStatus::Disabled),
-        };
-        if status != Some(ResourceStatus::Ready) {
-            let status = status.unwrap_or(ResourceStatus::Unknown);
+        let status = condition_of(storage).unwrap_or(ResourceStatus::Unknown);
+        if status != ResourceStatus::Ready {
             return Err(Error::NodeNotReady { node: node.into(), status });
         }
         let lacks = |label: &&String| match label.split_once('=') {
@@ -216,15 +213,12 @@ impl<'a> Inventory<'a> {
     }
 }
 
-pub fn counts_by_node<'a>(
-    entries: impl Iterator<Item = (&'a str, usize)>,
-) -> BTreeMap<&'a str, usize> {
-    let mut counts = BTreeMap::<_, usize>::new();
-    for (node, more) in entries {
-        let count = counts.entry(node).or_default();
-        *count = count.saturating_add(more);
+/// A node counts as disabled before its status says so. One that is too new has no condition.
+pub fn condition_of(storage: &Storage) -> Option<ResourceStatus> {
+    match storage.spec.state {
+        StorageState::Enabled => storage.status.as_ref()?.status,
+        _ => Some(ResourceStatus::Disabled),
     }
-    counts
 }
 
 /// Whether the first of the set's allocations is a management target.

@@ -12,7 +12,8 @@ use warren_kit::{Key, Pass, Result, wait_for};
 
 pub use self::list::PortList;
 use super::Operator;
-use super::inventory::{system_key, system_named};
+use super::inventory::system_named;
+use crate::names::system_key;
 
 /// The manager that users' containers ask.
 pub fn manager_key() -> Key {

@@ -7,17 +7,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{Computes, ErrorType, ResourceStatus, Servers, Severity, StorageState};
+use warren_api::dws::{Computes, ErrorType, ResourceStatus, Servers, Severity};
 use warren_api::nnf::{NnfAccess, NnfStorage, NnfSystemStorage, NnfSystemStorageStatus};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use self::plan::Shares;
-use super::Operator;
-use super::allocation::{await_gone, await_made, layout};
+use super::allocation::{self, await_made, layout};
 use super::inventory::system_named;
-use super::ownership::{children, let_go, of_removal, remove};
-use crate::names::{finalizer, storage_of};
-use crate::outcome::{Fault, Stall, Step, await_child, hold, publish, release};
+use super::ownership::{children, let_go, remove};
+use super::placement::condition_of;
+use super::{Operator, access};
+use crate::names::{finalizer, storage_key};
+use crate::outcome::{Fault, Stall, Step, await_child, publish};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -52,11 +53,11 @@ pub async fn reconcile(
     let cache = &operator.system_storages;
     let outcome = if system.is_deleting() {
         match dismantle(operator, pass, &system).await {
-            Ok(()) => return release(cache, &system, finalizer::SYSTEM_STORAGE).await,
+            Ok(()) => return cache.release(&system, finalizer::SYSTEM_STORAGE).await.map(drop),
             stalled => stalled,
         }
     } else {
-        system = hold(cache, &system, finalizer::SYSTEM_STORAGE).await?;
+        system = cache.hold(&system, finalizer::SYSTEM_STORAGE).await?;
         provide(operator, pass, &system).await
     };
     publish(cache, pass, &system, outcome, |system, verdict| {
@@ -104,7 +105,7 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
     if choice.is_empty() {
         return Err(Error::NoNodes.into());
     }
-    await_access_gone(&leaving)?;
+    access::await_gone(&leaving)?;
     list_computes(operator, pass, system, &chosen).await?;
     if chosen.is_empty() {
         return Ok(());
@@ -120,9 +121,8 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
 
 /// Unknown while the node's Storage is missing, or too new to have a status.
 fn is_in_service(operator: &Operator, pass: &Pass, node: &str) -> Option<bool> {
-    let storage = operator.storages.get(pass, &storage_of(node))?;
-    let is_enabled = storage.spec.state == StorageState::Enabled;
-    Some(is_enabled && storage.status.as_ref()?.status? == ResourceStatus::Ready)
+    let storage = operator.storages.get(pass, &storage_key(node))?;
+    Some(condition_of(&storage)? == ResourceStatus::Ready)
 }
 
 fn check(
@@ -189,19 +189,12 @@ async fn dismantle(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) 
         let_go(&operator.computes, pass, system).await?;
         return Ok(let_go(&operator.servers, pass, system).await?);
     }
-    await_access_gone(&remove(&operator.accesses, pass, system).await?)?;
-    await_gone(&remove(&operator.nnf_storages, pass, system).await?)?;
+    access::await_gone(&remove(&operator.accesses, pass, system).await?)?;
+    allocation::await_gone(&remove(&operator.nnf_storages, pass, system).await?)?;
     if remove(&operator.computes, pass, system).await?.is_empty()
         && remove(&operator.servers, pass, system).await?.is_empty()
     {
         return Ok(());
     }
     Err(Stall::Waiting("its Computes and Servers to go".into()))
-}
-
-fn await_access_gone(remaining: &[Arc<NnfAccess>]) -> Step {
-    remaining.iter().try_for_each(|access| {
-        let error = of_removal(access.status.as_ref().and_then(|status| status.error.as_ref()));
-        await_child(&**access, false, error.cloned(), "")
-    })
 }

@@ -13,6 +13,7 @@ use warren_api::nnf::{
 use warren_kit::{Key, Meta, Object};
 
 use super::plan::Shares;
+use crate::mount_paths;
 use crate::names::finalizer;
 use crate::operator::ownership::{child_of, owned_by};
 
@@ -104,7 +105,7 @@ pub fn edited_field(
 pub fn access(system: &NnfSystemStorage, mount_prefix: &str) -> NnfAccess {
     let (spec, key) = (&system.spec, system.key());
     let path = match spec.client_mount_path.as_str() {
-        "" => format!("{}/{}-0", mount_prefix.trim_end_matches('/'), system.uid()),
+        "" => mount_paths::of_directive(mount_prefix, system.uid(), 0),
         given => given.into(),
     };
     part_of::<NnfAccess>(system, finalizer::ACCESS).with_spec(

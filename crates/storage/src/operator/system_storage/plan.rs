@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use warren_api::dws::{ErrorType, Severity, StorageNode};
 use warren_api::nnf::{AllocationNode, ComputesTarget, NnfSystemStorageSpec};
 
+use crate::counts;
 use crate::names::STORAGE_NODE_TYPE;
 use crate::outcome::Fault;
 
@@ -110,17 +111,13 @@ impl Shares {
         let is_chosen = |entry: &AllocationNode| choice.contains_key(entry.name.as_str());
         let (mut listed, dropped): (Vec<_>, _) =
             self.listed.into_iter().chain(self.dropped).partition(is_chosen);
-        let mut counts = BTreeMap::<String, usize>::new();
-        for entry in &listed {
-            *counts.entry(entry.name.clone()).or_default() += entry.count;
-        }
-        for (&node, computes) in choice {
+        let counts = counts::by_node(listed.iter().map(|entry| (&*entry.name, entry.count)));
+        let further = choice.iter().filter_map(|(&node, computes)| {
             let needed = if shared { 1 } else { computes.len() };
             let lacking = needed.saturating_sub(counts.get(node).copied().unwrap_or(0));
-            if lacking > 0 {
-                listed.push(AllocationNode::default().with_name(node).with_count(lacking));
-            }
-        }
+            (lacking > 0).then(|| AllocationNode::default().with_name(node).with_count(lacking))
+        });
+        listed.extend(Vec::from_iter(further));
         Self { listed, dropped }
     }
 }

@@ -5,9 +5,9 @@ use warren_kit::Meta;
 
 use super::job::Job;
 use crate::operator::allocation;
-use crate::operator::ownership::{hand_to, of_removal};
+use crate::operator::ownership::{hand_to, held_up_by};
 use crate::operator::persistent::{self, rights};
-use crate::outcome::{Step, await_child};
+use crate::outcome::Step;
 
 /// On a Workflow that went through every state, the UID of the instance that it is to destroy.
 const DOOMED: &str = "warren.internal/destroys";
@@ -63,6 +63,5 @@ pub async fn run(job: Job<'_>, name: &str) -> Step {
         persistent::destroy(operator, &instance, |instance| hand_to(instance, &**workflow)).await?;
     }
     allocation::await_gone(persistent::storage_of(operator, pass, &instance).as_slice())?;
-    let error = of_removal(instance.status.as_ref().and_then(|status| status.error.as_ref()));
-    await_child(&*instance, false, error.cloned(), "")
+    held_up_by(&*instance, instance.status.as_ref().and_then(|status| status.error.as_ref()), "")
 }

@@ -1,6 +1,6 @@
 //! `forceReady`: a scheduler's word that the job goes on without the nodes that are holding it up.
 
-use warren_api::dws::{StorageType, WorkflowState};
+use warren_api::dws::WorkflowState;
 use warren_kit::{Meta, Result};
 
 use super::job::Job;
@@ -16,10 +16,8 @@ pub async fn leave_out_laggards(job: Job<'_>) -> Result<()> {
         return Ok(());
     }
     for (index, request) in Request::all(&workflow.spec.dw_directives) {
-        let is_local =
-            matches!(request, Request::Scratch(it) if it.storage_type != StorageType::Lustre);
         let storage = operator.nnf_storages.get(pass, &job.key(index));
-        let Some(storage) = storage.filter(|_| is_local) else { continue };
+        let Some(storage) = storage.filter(|_| request.is_local_scratch()) else { continue };
         let laggards = unready_nodes(operator, pass, &storage);
         let shares = layout::shares(&storage).unwrap_or_default();
         if !laggards.is_empty() && shares.iter().any(|share| !laggards.contains(share.node)) {

@@ -11,6 +11,7 @@ use warren_api::nnf::labels::{
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
 use crate::directive::request::{self, Request};
+use crate::mount_paths;
 use crate::operator::Operator;
 use crate::operator::ownership::{Owner, owned_by};
 use crate::operator::persistent::{self, rights};
@@ -40,15 +41,15 @@ impl Job<'_> {
     }
 
     pub fn compute_path(self, index: usize) -> String {
-        self.path_under(&self.operator.settings.compute_mounts, index)
+        mount_paths::of_directive(
+            &self.operator.settings.compute_mounts,
+            self.workflow.uid(),
+            index,
+        )
     }
 
     pub fn server_path(self, index: usize) -> String {
-        self.path_under(&self.operator.settings.server_mounts, index)
-    }
-
-    fn path_under(self, prefix: &str, index: usize) -> String {
-        format!("{}/{}-{index}", prefix.trim_end_matches('/'), self.workflow.uid())
+        mount_paths::of_directive(&self.operator.settings.server_mounts, self.workflow.uid(), index)
     }
 
     /// The name of persistent storage that a directive calls `name`.

@@ -1,5 +1,6 @@
 //! Workflow: the state machine that a scheduler drives, and this driver's work in each state.
 
+mod computes;
 mod containers;
 mod destroy;
 mod forcing;
@@ -16,14 +17,11 @@ mod teardown;
 
 use std::sync::Arc;
 
-use warren_api::dws::labels;
-use warren_api::dws::{Computes, DirectiveBreakdown, Workflow, WorkflowState, WorkflowStatus};
-use warren_api::reference_to;
+use warren_api::dws::{DirectiveBreakdown, Workflow, WorkflowState, WorkflowStatus};
 use warren_kit::{Error, Meta, Pass, Result, time};
 
 use self::job::Job;
 use super::Operator;
-use super::ownership::{ensure, owned_by};
 use crate::directive::request::{NewStorage, Request, Use};
 use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step, progress_is_due};
@@ -53,7 +51,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
     // It was meant for the state in which it was set.
     let is_forced = workflow.spec.force_ready && before.state == Some(state);
     status::enter(&mut after, state, &time::now());
-    match provide_computes(job, &mut after).await {
+    match computes::provide(job, &mut after).await {
         Ok(()) => {
             drive(job, state, &mut after).await;
             status::conclude(&mut after, &time::now());
@@ -78,17 +76,6 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
         let renew = |w: &mut Workflow| (w.status, w.spec.force_ready) = (Some(after), is_forced);
         let written = operator.workflows.update(&workflow, renew).await?;
         news::spread(&operator.workflows, &before, &written).await;
-    }
-    Ok(())
-}
-
-async fn provide_computes(job: Job<'_>, status: &mut WorkflowStatus) -> Result<()> {
-    if status.state == Some(WorkflowState::Proposal) {
-        let mut metadata = owned_by(&**job.workflow, &job.workflow.key());
-        metadata.labels.get_or_insert_default().extend(labels::serving(job.workflow));
-        let wanted = Computes::default().with_metadata(metadata);
-        status.computes =
-            Some(reference_to(&*ensure(&job.operator.computes, job.pass, wanted).await?));
     }
     Ok(())
 }

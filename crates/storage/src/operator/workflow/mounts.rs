@@ -1,9 +1,7 @@
 //! Mounting the storage of a `jobdw` or a `persistentdw`, on computes and on storage nodes.
 
-use std::sync::Arc;
-
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{ComputeNode, Computes, MountState, WorkflowState};
+use warren_api::dws::{Computes, MountState, WorkflowState};
 use warren_api::nnf::labels::{TEARDOWN_STATE, set_teardown_state};
 use warren_api::nnf::{
     AccessEnd, AccessTarget, FileSystemType, NnfAccess, NnfAccessSpec, NnfStorage,
@@ -11,15 +9,14 @@ use warren_api::nnf::{
 use warren_api::reference_to;
 use warren_kit::{Key, Meta};
 
+use super::computes::await_users;
 use super::job::{Job, profiled};
-use super::setup::PLACED_BY_WARREN;
 use super::{containers, persistent, staging};
-use crate::deadline;
 use crate::directive::request::{Direction, Request};
 use crate::names::finalizer;
 use crate::operator::access::lock;
-use crate::operator::placement::{self, Inventory};
-use crate::outcome::{Stall, Step, await_child};
+use crate::operator::allocation::layout;
+use crate::outcome::{Step, await_child};
 
 /// Who mounts a directive's storage.
 #[derive(Clone, Copy, PartialEq)]
@@ -115,7 +112,7 @@ pub async fn mount(job: Job<'_>, index: usize, clients: Clients) -> Step {
         Clients::Servers => {
             let (end, state) = end_of_servers_mount(job, index, &storage);
             set_teardown_state(&mut metadata, state);
-            let is_lustre = storage.spec.file_system_type == FileSystemType::Lustre;
+            let is_lustre = layout::is_lustre(&storage);
             spec.with_target(AccessTarget::All)
                 .with_mount_path(if is_lustre { job.server_path(index) } else { String::new() })
                 .with_mount_path_prefix(job.server_path(index))
@@ -167,33 +164,4 @@ fn await_access(access: &NnfAccess) -> Step {
     let current = access.status.clone().filter(|status| status.state == access.spec.desired_state);
     let status = current.unwrap_or_default();
     await_child(access, status.ready, status.error, &status.waiting_for)
-}
-
-/// Succeeds once the computes that are to use `storage` are known.
-pub async fn await_users(job: Job<'_>, storage: &NnfStorage) -> Step {
-    let servers = job.operator.servers.get(job.pass, &storage.key());
-    let is_ours = servers.is_some_and(|servers| servers.annotation(PLACED_BY_WARREN).is_some());
-    await_computes(job, is_ours).await.map(drop)
-}
-
-/// A scheduler that places storage itself has to have named them by now.
-pub async fn await_computes(job: Job<'_>, is_placed_by_warren: bool) -> Step<Arc<Computes>> {
-    let operator = job.operator;
-    let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
-    if !computes.data.is_empty() {
-        return Ok(computes);
-    }
-    if is_placed_by_warren {
-        let storages = operator.storages.all(job.pass);
-        if let Some(only) = Inventory::new(&storages).only_compute() {
-            let fill_in = |c: &mut Computes| c.data = vec![ComputeNode::default().with_name(only)];
-            return Ok(operator.computes.update(&computes, fill_in).await?);
-        }
-        if !job.pass.has_lasted("no computes", deadline::NODE.get()) {
-            let reason =
-                format!("the scheduler to list the job's nodes in the Computes {}", computes.key());
-            return Err(Stall::Waiting(reason));
-        }
-    }
-    Err(placement::Error::NoComputes.into())
 }

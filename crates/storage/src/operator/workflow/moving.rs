@@ -3,16 +3,19 @@
 //! Slurm's stock plugin asks for Setup and DataIn before any node is chosen, so warren has to guess.
 //! Until the job has run, its storage holds only what was staged in, and that can be repeated.
 
-use warren_api::dws::{Computes, Servers, StorageType, WorkflowState};
+use warren_api::dws::{Computes, Servers, WorkflowState};
 use warren_kit::Meta;
 
+use super::computes::await_computes;
 use super::job::Job;
 use super::mounts::{self, Clients};
 use super::setup::{self, GUESSED, PLACED_BY_WARREN};
 use super::staging;
+use crate::counts;
 use crate::directive::request::{Direction, Request};
-use crate::operator::ownership::{await_removal, remove};
-use crate::operator::placement::{self, Inventory, counts_by_node};
+use crate::operator::on_node::await_removal;
+use crate::operator::ownership::remove;
+use crate::operator::placement::{self, Inventory};
 use crate::operator::{allocation, movement};
 use crate::outcome::Step;
 
@@ -26,10 +29,9 @@ pub async fn follow_computes(job: Job<'_>) -> Step {
     let is_moving = |computes: &Computes| computes.annotation(MOVING).is_some();
     let is_settled = requests.iter().any(|(i, _)| mounts::is_begun(job, *i, Clients::Computes));
     let guesses = requests.iter().filter_map(|(index, request)| {
-        let is_local =
-            matches!(request, Request::Scratch(it) if it.storage_type != StorageType::Lustre);
         let servers = operator.servers.get(pass, &job.key(*index))?;
-        (is_local && servers.annotation(PLACED_BY_WARREN) == Some(GUESSED)).then_some(servers)
+        (request.is_local_scratch() && servers.annotation(PLACED_BY_WARREN) == Some(GUESSED))
+            .then_some(servers)
     });
     let guesses = Vec::from_iter(guesses.filter(|_| !is_settled));
     if guesses.is_empty()
@@ -37,14 +39,13 @@ pub async fn follow_computes(job: Job<'_>) -> Step {
     {
         return Ok(());
     }
-    let mut computes = mounts::await_computes(job, !guesses.is_empty()).await?;
+    let mut computes = await_computes(job, !guesses.is_empty()).await?;
 
     let storages = operator.storages.all(pass);
     let inventory = Inventory::new(&storages);
     let mut misplaced = Vec::new();
     for servers in guesses {
-        let nodes = servers.spec.allocation_sets.iter().flat_map(|set| &set.storage);
-        let counts = counts_by_node(nodes.map(|node| (&*node.name, node.allocation_count)));
+        let counts = counts::placed_in(&servers.spec.allocation_sets);
         match inventory.check_attached(counts, &computes.data) {
             Err(placement::Error::NoAllocationFor(_)) => misplaced.push(servers),
             checked => checked?,

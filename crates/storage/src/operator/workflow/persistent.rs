@@ -8,19 +8,20 @@ use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{
     PersistentStorageInstance as Instance, StorageType, Workflow, WorkflowState,
 };
-use warren_api::nnf::FileSystemType;
 use warren_api::nnf::labels::STANDALONE_MGT;
 use warren_kit::Meta;
 
 use super::job::{Deleted, Job, profiled};
 use super::{mounts, setup};
+use crate::counts;
 use crate::directive::request::{NewStorage, Request, Use};
 use crate::names::{DRIVER, finalizer};
 use crate::operator::access::lock;
+use crate::operator::allocation::layout::is_lustre;
 use crate::operator::ownership::children;
 use crate::operator::persistent::TURN;
 use crate::operator::persistent::rights::{self, Error};
-use crate::operator::placement::{Inventory, counts_by_node};
+use crate::operator::placement::Inventory;
 use crate::operator::{allocation, persistent, survey};
 use crate::outcome::{Stall, Step, await_child};
 
@@ -81,10 +82,10 @@ async fn join(job: Job<'_>, index: usize, name: &str) -> Step {
     persistent::add_consumer(operator, &instance, consumer(job, index)).await?;
     let storage = job.storage(index)?;
     allocation::await_made(&storage)?;
-    if storage.spec.file_system_type != FileSystemType::Lustre {
+    if !is_lustre(&storage) {
         let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
         let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
-        let counts = counts_by_node(nodes.map(|node| (&*node.name, node.count)));
+        let counts = counts::by_node(nodes.map(|node| (&*node.name, node.count)));
         let storages = operator.storages.all(pass);
         let inventory = Inventory::new(&storages);
         inventory.check_attached(counts, &computes.data)?;

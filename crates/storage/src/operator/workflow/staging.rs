@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ErrorType, ResourceError, Severity, StorageType, WorkflowState};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::labels::{DIRECTIVE_INDEX, TEARDOWN_STATE, set_initiator, set_teardown_state};
 use warren_api::nnf::{
-    DATA_MOVEMENT_NAMESPACE, FileSystemType, MovementEnd, MovementResult, NnfDataMovement,
-    NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
+    DATA_MOVEMENT_NAMESPACE, MovementEnd, MovementResult, NnfDataMovement, NnfDataMovementProfile,
+    NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
 use warren_kit::{Key, Meta};
@@ -19,9 +18,10 @@ use super::mounts::{self, Clients};
 use super::{persistent, results};
 use crate::directive::request::{self, Copy, Direction, Location, Request};
 use crate::names::{finalizer, on_node, unique_on_node};
-use crate::operator::allocation::layout::{self, Allocation};
+use crate::operator::allocation::layout::{self, Allocation, is_lustre};
 use crate::operator::movement::{WAITING_FOR, await_end, is_central, on_nodes};
-use crate::operator::ownership::{OnNode, children};
+use crate::operator::on_node::OnNode;
+use crate::operator::ownership::{children, ensure_all};
 use crate::operator::pinning;
 use crate::outcome::{self, Fault, Stall, Step};
 use crate::paths;
@@ -117,8 +117,7 @@ async fn run(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     // An earlier release gave a copy on Lustre straight to a node, and it may still be running.
     let mut movements = if shares.is_none() { copies_of(job, index) } else { Vec::new() };
     if movements.is_empty() {
-        let cache = &job.operator.movements;
-        movements = cache.apply_all(job.pass, OWNER_UID, wanted.collect(), |_, _| {}).await?;
+        movements = ensure_all(&job.operator.movements, job.pass, wanted.collect()).await?;
     }
     judge(job, &movements).map_err(|mut stall| {
         let is_unsaved = copy.direction == Direction::Out && !movements.iter().all(|m| is_safe(m));
@@ -136,10 +135,6 @@ pub fn copies_of(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
     let mut copies = children(&job.operator.movements, job.pass, &**job.workflow);
     copies.retain(|copy| copy.label(DIRECTIVE_INDEX) == Some(&index.to_string()));
     copies
-}
-
-fn is_lustre(storage: &NnfStorage) -> bool {
-    storage.spec.file_system_type == FileSystemType::Lustre
 }
 
 pub fn has_ost_on(storage: &NnfStorage, node: &str) -> bool {
@@ -256,7 +251,7 @@ fn judge(job: Job<'_>, movements: &[Arc<NnfDataMovement>]) -> Step {
     let cancelled =
         || ResourceError::new(ErrorType::Internal, Severity::Fatal, "the copy was cancelled");
     let error = status.error.clone().unwrap_or_else(cancelled);
-    let error = if is_central(failed) { error } else { outcome::on_node(failed.node(), &error) };
+    let error = if is_central(failed) { error } else { outcome::from_node(failed.node(), &error) };
     Err(Stall::Failed(error.within(job.workflow.spec.desired_state.as_str())))
 }
 

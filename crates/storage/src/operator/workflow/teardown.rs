@@ -10,9 +10,10 @@ use super::job::Job;
 use super::{containers, destroy, persistent, results};
 use crate::directive::request::Request;
 use crate::names::{KEPT_ANNOTATION, finalizer};
-use crate::operator::ownership::{await_removal, of_removal, remove};
-use crate::operator::{allocation, movement};
-use crate::outcome::{Stall, Step, await_child, progress_is_due};
+use crate::operator::on_node::await_removal;
+use crate::operator::ownership::remove;
+use crate::operator::{access, allocation, movement};
+use crate::outcome::{Stall, Step, progress_is_due};
 
 /// How long one kind may hold up the next. After that the nodes that are done go ahead.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -79,16 +80,7 @@ async fn release_storage(job: Job<'_>) -> Step {
 }
 
 pub async fn remove_accesses(job: Job<'_>) -> Step {
-    for access in remove(&job.operator.accesses, job.pass, &**job.workflow).await? {
-        let status = access.status.clone().unwrap_or_default();
-        await_child(
-            &*access,
-            false,
-            of_removal(status.error.as_ref()).cloned(),
-            &status.waiting_for,
-        )?;
-    }
-    Ok(())
+    access::await_gone(&remove(&job.operator.accesses, job.pass, &**job.workflow).await?)
 }
 
 /// Handles a Workflow that was deleted, in whatever state.

@@ -13,7 +13,7 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 use warren_api::nnf::{DriveStatus, Health, ResourceStatus};
 
-use self::report::{Group, PhysicalVolume, memberships};
+use self::report::{Group, PhysicalVolume, has_group};
 use self::store::InVolume;
 use super::backend::Backend;
 use super::ledger::Ledger;
@@ -44,7 +44,7 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
     let name = &volumes.group;
     let lock = lock_hardware(Kind::Lvm, name)?;
     let group = Group::read(name).or_else(|error| {
-        if memberships()?.iter().any(|member| member.group == *name) {
+        if has_group(name)? {
             return Err(error);
         }
         Err(Error::Unservable(format!("there is no volume group {name}; make it with vgcreate")))
@@ -58,7 +58,7 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
 
 pub fn visit(spec: &Spec) -> Result<Pool, Error> {
     let volumes = Volumes::of(spec)?;
-    if !memberships()?.iter().any(|member| member.group == volumes.group) {
+    if !has_group(&volumes.group)? {
         return Err(Error::OutOfSight(spec.place()));
     }
     Pool::of(spec, volumes.ledger.clone(), volumes)

@@ -69,8 +69,12 @@ pub struct Membership {
     pub group: String,
 }
 
-/// Every physical volume on this machine. Unlike asking for a group by name, this tells one that
-/// is not there from a failure.
+/// Unlike asking for the group by name, this tells one that is not there from a failure.
+pub fn has_group(name: &str) -> Result<bool, Error> {
+    Ok(memberships()?.iter().any(|member| member.group == name))
+}
+
+/// Every physical volume on this machine.
 pub fn memberships() -> Result<Vec<Membership>, Error> {
     let arguments = ["pvs", "--reportformat=json", "--options=pv_name,vg_name"];
     let reports: Reports<Memberships> = read_json("lvm", &arguments)?;

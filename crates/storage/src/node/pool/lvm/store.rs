@@ -2,7 +2,7 @@
 
 use warren_kit::files::During;
 
-use super::report::{Group, memberships};
+use super::report::{Group, has_group};
 use super::{TAG, lvm};
 use crate::node::Error;
 use crate::node::pool::Logical;
@@ -43,7 +43,7 @@ impl InVolume {
 
     fn exists(&self) -> Result<bool, Error> {
         let group = &self.0.group;
-        Ok(memberships()?.iter().any(|member| member.group == *group)
+        Ok(has_group(group)?
             && Group::read(group)?.volume(NAME).is_some_and(|volume| volume.has_tag(FORMATTED)))
     }
 

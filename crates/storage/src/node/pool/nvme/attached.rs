@@ -9,7 +9,7 @@ use super::sysfs;
 use crate::node::Error;
 use crate::node::mount::Medium;
 use crate::node::pool::logical::is_name;
-use crate::node::pool::lvm::report::memberships;
+use crate::node::pool::lvm::report::has_group;
 use crate::node::pool::{Logical, obstacle_to_lvm};
 use crate::node::shell::Variables;
 
@@ -68,18 +68,12 @@ impl Attached {
         }
         // LVM cannot find a group whose namespaces have been taken away, and no retry would help.
         match self.volume.stop_locking(&variables) {
-            Err(error) if !self.is_there() => {
+            Err(error) if matches!(has_group(&self.volume.group), Ok(false)) => {
                 tracing::warn!("leaving a lock space as it is: {error}")
             }
             outcome => outcome?,
         }
         Ok(())
-    }
-
-    fn is_there(&self) -> bool {
-        let members = memberships();
-        members
-            .map_or(true, |members| members.iter().any(|member| member.group == self.volume.group))
     }
 
     fn variables(&self, devices: &[PathBuf]) -> Result<Variables, Error> {

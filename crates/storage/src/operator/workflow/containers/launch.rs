@@ -17,7 +17,7 @@ use crate::operator::containers::{Order, plain, spelling};
 use crate::operator::ownership::ensure;
 use crate::operator::pinning;
 use crate::operator::placement::{self, Inventory};
-use crate::operator::workflow::mounts;
+use crate::operator::workflow::computes::await_users;
 use crate::outcome::{Stall, Step};
 
 /// Pins the profile, and has the API server check its pods before the job is given any storage.
@@ -131,7 +131,7 @@ async fn computes(job: Job<'_>) -> Step<Arc<Computes>> {
     let mut requests = Request::all(&job.workflow.spec.dw_directives);
     let mounted = requests.find(|(index, request)| request.variable(*index).is_some());
     let (index, _) = mounted.ok_or(placement::Error::NoComputes)?;
-    mounts::await_users(job, &*job.storage(index)?).await?;
+    await_users(job, &*job.storage(index)?).await?;
     job.latest(cache, &key).await
 }
 

@@ -22,6 +22,7 @@ use crate::deadline;
 use crate::directive::container::{Container, is_container};
 use crate::directive::request::Request;
 use crate::operator::containers::progress::{self, Error};
+use crate::operator::ownership;
 use crate::outcome::{Stall, Step};
 
 pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize, wanted: &Container) -> Step {
@@ -153,9 +154,9 @@ fn await_gone(job: Job<'_>, remaining: Option<String>) -> Step {
 /// Removes what stays until the Workflow is deleted.
 pub async fn forget(job: Job<'_>) -> warren_kit::Result<()> {
     if directive(job).is_some() {
-        let (caches, owner) = (&job.operator.containers, job.workflow.uid());
-        caches.services.prune(job.pass, OWNER_UID, owner, |_| false).await?;
-        caches.profiles.prune(job.pass, OWNER_UID, owner, |_| false).await?;
+        let (caches, owner) = (&job.operator.containers, &**job.workflow);
+        ownership::remove(&caches.services, job.pass, owner).await?;
+        ownership::remove(&caches.profiles, job.pass, owner).await?;
     }
     Ok(())
 }

@@ -1,0 +1,27 @@
+//! Where storage is mounted: `<prefix>/<owner's UID>-<directive>[/<index directory>]`.
+//!
+//! A storage node has the last part for storage that each compute has to itself.
+
+pub fn of_directive(prefix: &str, uid: &str, directive: usize) -> String {
+    format!("{}/{uid}-{directive}", prefix.trim_end_matches('/'))
+}
+
+/// The mount that `path` lies in, if that is one of the owner with this `uid`.
+pub fn holding(path: &str, uid: &str, has_index_directory: bool) -> Option<String> {
+    let (prefix, rest) = path.split_at(path.find(uid)?);
+    let names = rest.split('/').take(1 + usize::from(has_index_directory));
+    Some(format!("{prefix}{}", Vec::from_iter(names).join("/")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_found_again_from_a_path_in_it() {
+        let path = of_directive("/mnt/nnf/", "u1", 2) + "/a-0/out";
+        assert_eq!(holding(&path, "u1", false).unwrap(), "/mnt/nnf/u1-2");
+        assert_eq!(holding(&path, "u1", true).unwrap(), "/mnt/nnf/u1-2/a-0");
+        assert_eq!(holding(&path, "u2", true), None);
+    }
+}
