@@ -2,11 +2,13 @@
 //! stable interface.
 //!
 //! Start at [`scan`], which reads a machine as a [`config`] says. [`rules`] makes more labels of
-//! its features, and [`topology`] describes its NUMA zones. Nothing here talks to an API server.
+//! its features, and [`topology`] describes its NUMA zones. [`operand`] plans what runs NFD's own
+//! image instead. Nothing here talks to an API server.
 
 pub mod config;
 pub mod machine;
 pub mod names;
+mod notation;
 pub mod operand;
 pub mod rules;
 pub mod scan;

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 pub use crate::watch::Watch;
 
 /// The most that is read of one file. The largest, a kernel's config, has about 300 KiB.
-pub const FILE_LIMIT: usize = 4 << 20;
+pub(crate) const FILE_LIMIT: usize = 4 << 20;
 /// As many as Linux follows.
 const LINK_LIMIT: usize = 40;
 const READING: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);

@@ -1,11 +1,11 @@
 //! Rules, which make labels, annotations, extended resources and taints of a node's features.
 //!
-//! Start at [`evaluate`], or at [`custom`] for the rules in a worker's configuration. Nothing here
+//! Start at [`evaluate`], or at `custom` for the rules in a worker's configuration. Nothing here
 //! does I/O, and the same rules and features always give the same answer. Each rule has a bounded
 //! amount of time and memory; one that fails contributes nothing, and the rest go on.
 
 mod budget;
-pub mod custom;
+pub(crate) mod custom;
 mod error;
 mod expression;
 mod items;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use warren_api::nfd::{AttributeSet, FEATURE_NAMESPACE, FlagSet, Instance, InstanceSet, Nil};
+use warren_kit::text::head;
 
 use super::Scan;
 use crate::names::{is_key, is_label_value};
@@ -84,8 +85,8 @@ impl<'a> Found<'a> {
             self.warn(format_args!(
                 "dropped the label {:?}={:?}: its {part} must be at most 63 letters, digits, \
                  '-', '_' and '.', with a letter or digit at each end",
-                &key[..key.floor_char_boundary(120)],
-                &value[..value.floor_char_boundary(80)],
+                head(key, 120),
+                head(value, 80),
             ));
             false
         });

@@ -3,6 +3,7 @@
 use super::devices::named;
 use super::files::Files;
 use super::found::Found;
+use crate::notation::huge_pages;
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
@@ -27,18 +28,11 @@ pub fn scan(files: &Files, found: &mut Found) {
     found.instances("nv", modules);
 
     let pool = |name: String| {
-        let size = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-        let count = files.number(&format!("{HUGE_PAGES}/{name}/nr_hugepages"))?;
-        Some((format!("hugepages-{}", quantity(size)), count))
+        let (resource, _) = huge_pages(&name)?;
+        Some((resource, files.number(&format!("{HUGE_PAGES}/{name}/nr_hugepages"))?))
     };
     let pools = Vec::from_iter(files.list(HUGE_PAGES).into_iter().flatten().filter_map(pool));
     let enabled = ("enabled".into(), pools.iter().any(|(_, count)| *count > 0).to_string());
     let counts = pools.into_iter().map(|(name, count)| (name, count.to_string()));
     found.attributes("hugepages", counts.chain([enabled]));
-}
-
-/// As Kubernetes spells a size: in the largest unit that leaves a whole number.
-fn quantity(kibibytes: u64) -> String {
-    let unit = (kibibytes.trailing_zeros() / 10).min(3);
-    format!("{}{}", kibibytes >> (10 * unit), ["Ki", "Mi", "Gi", "Ti"][unit as usize])
 }

@@ -31,7 +31,7 @@ use crate::names;
 /// Where other programs leave labels, one `name=value` to a line.
 pub const FEATURE_FILES: &str = "/etc/kubernetes/node-feature-discovery/features.d";
 /// Where more rules for the `custom` source are.
-pub const RULE_FILES: &str = "/etc/kubernetes/node-feature-discovery/custom.d";
+const RULE_FILES: &str = "/etc/kubernetes/node-feature-discovery/custom.d";
 const WARNING_LIMIT: usize = 50;
 
 /// What a scan found.

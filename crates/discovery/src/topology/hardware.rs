@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use super::Error;
 use crate::machine::Machine;
+use crate::notation::{cpu_list, huge_pages};
 
 const NODES: &str = "/sys/devices/system/node";
 
@@ -73,20 +74,9 @@ fn read_memory(machine: &Machine, meminfo: &str, hugepages: &str) -> BTreeMap<St
         Some(("memory".into(), kib.checked_mul(1024)?))
     });
     let pages = machine.list(hugepages).unwrap_or_default().into_iter().filter_map(|name| {
-        let kib: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        let (resource, kib) = huge_pages(&name)?;
         let count = machine.read(format!("{hugepages}/{name}/nr_hugepages")).ok()?.parse().ok()?;
-        let size = super::zones::shortest(kib, 1024, &["Ki", "Mi", "Gi", "Ti"]);
-        Some((format!("hugepages-{size}"), kib.checked_mul(1024)?.checked_mul(count)?))
+        Some((resource, kib.checked_mul(1024)?.checked_mul(count)?))
     });
     total.into_iter().chain(pages).collect()
-}
-
-/// From text such as `0-3,8`.
-fn cpu_list(text: &str) -> Option<Vec<RangeInclusive<u32>>> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
-        (!range.is_empty()).then_some(range)
-    };
-    text.split(',').map(range).collect()
 }

@@ -9,6 +9,7 @@ use warren_api::topology::{Cost, Zone, ZoneResource};
 
 use super::hardware::{Hardware, NumaNode};
 use super::wire::{Allocatable, Memory, Pod};
+use crate::notation::shortest;
 
 const CPU: &str = "cpu";
 
@@ -127,17 +128,6 @@ fn costs(hardware: &Hardware, node: &NumaNode) -> Vec<Cost> {
 
 fn zone_name(id: i64) -> String {
     format!("node-{id}")
-}
-
-/// A number in the largest unit that keeps it whole, which is Kubernetes' canonical form. Each
-/// unit is `step` times the one before.
-pub(super) fn shortest(mut number: u64, step: u64, units: &[&str]) -> String {
-    let mut unit = 0;
-    while number != 0 && number.is_multiple_of(step) && unit + 1 < units.len() {
-        number /= step;
-        unit += 1;
-    }
-    format!("{number}{}", units[unit])
 }
 
 /// Lets a scheduler tell whether these are the pods that it believes are on the node. This is

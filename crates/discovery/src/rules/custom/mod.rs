@@ -12,11 +12,10 @@ use serde_json::Value;
 use warren_api::nfd::{Alternative, Features, Operator, Rule, Term};
 
 use self::fields::{Fields, Unknown};
-pub use super::Error;
+use super::Error;
 use super::error::within;
 use super::run::Run;
-
-const MAX_FILE: usize = 1 << 20;
+use crate::config::SIZE_LIMIT;
 
 /// A rule whose expressions are known to be sound.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +28,7 @@ pub fn from_value(list: &Value) -> Result<Vec<CustomRule>, Error> {
 
 /// Reads one file of `custom.d`. An unknown key is an error.
 pub fn from_file(text: &str) -> Result<Vec<CustomRule>, Error> {
-    within(text.len(), MAX_FILE, "bytes")?;
+    within(text.len(), SIZE_LIMIT, "bytes")?;
     // The class 0200 is not the number 200.
     let options =
         serde_saphyr::options! { leading_zero_numbers_as_strings: true, with_snippet: false };

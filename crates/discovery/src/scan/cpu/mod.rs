@@ -15,6 +15,7 @@ use self::x86::X86;
 use super::files::Files;
 use super::found::Found;
 use crate::config::sources::Cpu;
+use crate::notation::cpu_list;
 
 const CPUS: &str = "/sys/bus/cpu/devices";
 
@@ -99,7 +100,7 @@ fn topology(files: &Files, cpus: &[String], found: &mut Found) {
     let mut facts = Vec::new();
 
     let mut cores =
-        cpus.iter().filter_map(|cpu| ranges(&read(cpu, "thread_siblings_list")?)).peekable();
+        cpus.iter().filter_map(|cpu| cpu_list(&read(cpu, "thread_siblings_list")?)).peekable();
     if cores.peek().is_some() {
         let is_shared =
             cores.any(|threads| !matches!(&threads[..], [one] if one.start() == one.end()));
@@ -116,7 +117,7 @@ fn topology(files: &Files, cpus: &[String], found: &mut Found) {
         {
             sockets.insert(id);
             spoken_for.extend(
-                read(cpu, "package_cpus_list").and_then(|it| ranges(&it)).unwrap_or_default(),
+                read(cpu, "package_cpus_list").and_then(|it| cpu_list(&it)).unwrap_or_default(),
             );
         }
     }
@@ -124,12 +125,6 @@ fn topology(files: &Files, cpus: &[String], found: &mut Found) {
         facts.push(("socket_count", sockets.len().to_string()));
     }
     found.attributes("topology", facts);
-}
-
-/// Reads a list such as `0-3,8`.
-fn ranges(list: &str) -> Option<Vec<RangeInclusive<u32>>> {
-    let ends = list.split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
-    ends.map(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?)).collect()
 }
 
 fn security(files: &Files, x86: &X86, found: &mut Found) {
