@@ -42,7 +42,9 @@ fn walk(folder: &Path, sources: &mut Vec<Source>) {
     };
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     // kustomize's own file need not say what it is.
-    entries.retain(|entry| entry.path().file_stem() != Some("kustomization".as_ref()));
+    let is_kustomizes =
+        |path: &Path| path.file_stem() == Some("kustomization".as_ref()) && !path.is_dir();
+    entries.retain(|entry| !is_kustomizes(&entry.path()));
     entries.sort_by_key(fs::DirEntry::file_name);
     for path in entries.iter().map(fs::DirEntry::path) {
         if path.is_dir() && !path.is_symlink() {
@@ -60,4 +62,21 @@ fn walk(folder: &Path, sources: &mut Vec<Source>) {
 fn looks_like_a_script(path: &Path) -> bool {
     let start = File::open(path).and_then(|file| bounded(file.take(64)));
     is_declared_script(path, &start.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kustomizes_own_file_is_passed_over_but_not_a_folder_of_its_name() {
+        let root = tempfile::tempdir().unwrap();
+        let (folder, wanted) = (root.path().join("kustomization"), "kustomization/a.yaml");
+        fs::create_dir(&folder).unwrap();
+        for path in [folder.join("kustomization.yaml"), root.path().join(wanted)] {
+            fs::write(path, "").unwrap();
+        }
+        let names = Vec::from_iter(read(root.path()).into_iter().map(|source| source.name));
+        assert_eq!(names, [root.path().join(wanted).display().to_string()]);
+    }
 }

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use warren_kit::names::{is_key, is_label_value, is_subdomain};
+use warren_kit::text::head;
 
 use crate::finding::{Finding, Findings, Part, Path};
 
@@ -38,9 +39,10 @@ pub fn complete(object: &mut Value, namespace: Option<&str>, findings: &mut Find
     metadata.retain(|_, value| *value != "");
 
     let name = metadata.get("name").map(|name| ("name", name.clone()));
-    let generated = metadata.get("generateName").and_then(Value::as_str).map(|stem| {
-        ("generateName", format!("{}xxxxx", &stem[..stem.floor_char_boundary(LONGEST_STEM)]).into())
-    });
+    let generated = metadata
+        .get("generateName")
+        .and_then(Value::as_str)
+        .map(|stem| ("generateName", format!("{}xxxxx", head(stem, LONGEST_STEM)).into()));
     if name.is_none() && generated.is_none() {
         findings.push(Finding::about(&path.field("name"), "is required").suggest("add `name`"));
     }

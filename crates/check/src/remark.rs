@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use warren_kit::text::head;
+
 use crate::report::{Place, Problem, Severity};
 
 /// How much of a long line is shown on either side of a problem's start.
@@ -62,8 +64,11 @@ fn shortened(text: String) -> String {
     if text.len() <= LONGEST_MESSAGE {
         return text;
     }
-    let head = &text[..text.floor_char_boundary(LONGEST_MESSAGE / 2)];
-    format!("{head}…{}", &text[text.ceil_char_boundary(text.len() - LONGEST_MESSAGE / 2)..])
+    format!("{}…{}", head(&text, LONGEST_MESSAGE / 2), tail(&text, LONGEST_MESSAGE / 2))
+}
+
+fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }
 
 fn place(text: &str, span: Range<usize>) -> Place {
@@ -72,8 +77,7 @@ fn place(text: &str, span: Range<usize>) -> Place {
     let (before, after) = text.split_at(start);
     let left = before.rsplit('\n').next().unwrap_or_default();
     let right = after.split('\n').next().unwrap_or_default();
-    let shown_left = &left[left.ceil_char_boundary(left.len().saturating_sub(MARGIN))..];
-    let shown_right = &right[..right.floor_char_boundary(MARGIN)];
+    let (shown_left, shown_right) = (tail(left, MARGIN), head(right, MARGIN));
     let length = shown_right.floor_char_boundary(span.end.saturating_sub(start));
     Place {
         line: before.matches('\n').count() + 1,

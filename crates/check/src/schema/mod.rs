@@ -21,7 +21,7 @@ pub struct Schema {
     format: Option<Format>,
     nullable: bool,
     default: Option<Value>,
-    pub properties: BTreeMap<String, Schema>,
+    properties: BTreeMap<String, Schema>,
     additional_properties: Option<Box<Schema>>,
     required: Vec<String>,
     items: Option<Box<Schema>>,
