@@ -1,6 +1,7 @@
 //! The agents' DaemonSet.
 
 use serde_json::{Value, json};
+use warren_kit::operands::shapes::unexpanded;
 use warren_storage::node::pool::{Kind, Spec};
 
 use crate::pod::{container, toleration, workload};
@@ -21,8 +22,7 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
     let arguments = vec![
         "agent".into(),
         "--node=$(NODE_NAME)".into(),
-        // Kubernetes would take `$(` for the start of a variable.
-        format!("--pool={}", plan.pool.replace('$', "$$")),
+        format!("--pool={}", unexpanded(&plan.pool)),
         format!("--host-root={HOST_ROOT}"),
     ];
     let has_drives = matches!(pool.kind, Kind::Lvm | Kind::Nvme);

@@ -27,7 +27,7 @@ impl Family {
         }
     }
 
-    pub fn has_agent(self) -> bool {
+    pub(crate) fn has_agent(self) -> bool {
         matches!(self, Self::Storage | Self::Features)
     }
 

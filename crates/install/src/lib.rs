@@ -20,4 +20,4 @@ pub const DEFAULT_NAMESPACE: &str = "warren-system";
 /// The name of the operator's Deployment, Service, service account and Lease.
 pub const OPERATOR: &str = "warren-operator";
 /// The name of the agents' DaemonSet and service account.
-pub const AGENT: &str = "warren-agent";
+const AGENT: &str = "warren-agent";

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 use serde_json::{Value, json};
+use warren_kit::names::{is_key, is_label_value, is_subdomain};
 use warren_storage::node::pool::{Kind, Spec, SpecError};
 
 use crate::{Family, access, agent, operator};
@@ -70,15 +71,12 @@ impl Plan {
         if self.image.is_empty() || !self.image.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::Image(self.image.clone()));
         }
-        if !is_word(&self.namespace, "-") || self.namespace != self.namespace.to_lowercase() {
+        let name = &self.namespace;
+        if !is_subdomain(name) || name.len() > 63 || name.contains('.') {
             return Err(Error::Namespace(self.namespace.clone()));
         }
         for (key, value) in &self.node_selector {
-            let (domain, name) = key.split_once('/').unwrap_or(("a", key));
-            let is_sound = domain.split('.').all(|part| is_word(part, "-"))
-                && is_word(name, "-_.")
-                && (value.is_empty() || is_word(value, "-_."));
-            if !is_sound {
+            if !is_key(key) || !is_label_value(value) {
                 return Err(Error::Label(format!("{key}={value}")));
             }
         }
@@ -96,15 +94,6 @@ impl Plan {
             _ => Ok(pool),
         }
     }
-}
-
-/// Up to 63 letters and digits, with `marks` between them.
-fn is_word(text: &str, marks: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.len() < 64
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || marks.contains(c))
 }
 
 #[cfg(test)]
@@ -171,5 +160,7 @@ mod tests {
         assert_eq!(error(|p| p.pool = "nvme".into()), Error::PoolDrives);
         let label = |p: &mut Plan| p.node_selector = [("a/b/c".into(), "d".into())].into();
         assert_eq!(error(label), Error::Label("a/b/c=d".into()));
+        let label = |p: &mut Plan| p.node_selector = [("A.org/b".into(), "c".into())].into();
+        assert_eq!(error(label), Error::Label("A.org/b=c".into()));
     }
 }
