@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::certificates::{admission_configuration, certificate, key, name};
-use crate::settings::Ports;
+use crate::ports::Ports;
 use crate::{Folder, Programs};
 
 pub const ETCD: &str = "etcd";

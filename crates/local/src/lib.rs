@@ -11,6 +11,7 @@ mod down;
 mod error;
 mod fetch;
 mod folder;
+mod ports;
 mod presence;
 mod programs;
 mod roles;

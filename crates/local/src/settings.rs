@@ -1,6 +1,5 @@
 //! What a local cluster consists of. It is settled at the first `up`, and kept in the folder.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +7,7 @@ use warren_kit::files::During;
 use warren_storage::node::pool::{self, Kind, Spec};
 use warren_storage::node::{host_path, may_mount};
 
+use crate::ports::Ports;
 use crate::{Error, Event, Folder};
 
 /// Where a cluster that can mount does so: outside its private folder, where jobs' users can reach.
@@ -43,14 +43,6 @@ pub struct Settings {
     public_mounts: Option<PathBuf>,
     pub(crate) ports: Ports,
     pub globals: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Ports {
-    pub api: u16,
-    pub etcd: u16,
-    pub etcd_peer: u16,
 }
 
 pub(crate) struct StorageNode {
@@ -184,21 +176,6 @@ impl Settings {
     pub fn host_path(&self, folder: &Folder, compute: &str, path: &Path) -> PathBuf {
         host_path(self.private_mounts(folder, compute).as_deref(), path)
     }
-}
-
-impl Ports {
-    /// From below the range that the kernel gives to outgoing connections, so that they are
-    /// likely to be free at the next start too.
-    pub fn choose() -> Result<Self, Error> {
-        let candidates = std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).take(1000);
-        let mut each = candidates.map(|api| Self { api, etcd: api + 1, etcd_peer: api + 2 });
-        each.find(|ports| [ports.api, ports.etcd, ports.etcd_peer].into_iter().all(is_free))
-            .ok_or(Error::NoPort)
-    }
-}
-
-pub(crate) fn is_free(port: u16) -> bool {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
 /// This machine's host name, as Kubernetes would have it for a node.

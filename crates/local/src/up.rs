@@ -24,8 +24,8 @@ use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
 use crate::control_plane::{self, API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};
 use crate::down::stop_all;
+use crate::ports::{Ports, is_free};
 use crate::roles::{self, OPERATOR};
-use crate::settings::{Ports, is_free};
 use crate::{Error, Event, Folder, Programs, Request, Settings, certificates};
 
 /// Generous, for a small machine that is busy with other things.
