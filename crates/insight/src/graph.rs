@@ -26,7 +26,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn new(snapshot: &Snapshot, now: Timestamp) -> Self {
+    pub(crate) fn new(snapshot: &Snapshot, now: Timestamp) -> Self {
         let mut objects = Vec::from_iter(snapshot.objects().cloned());
         objects.sort_by(|a, b| a.id.cmp(&b.id));
         objects.dedup_by(|a, b| a.id == b.id);
@@ -50,11 +50,15 @@ impl Graph {
 
     fn expire_leases(&mut self) {
         // A Lease that cannot be read again may well have been renewed.
-        if matches!(self.gaps.get(&Kind::Lease), Some(Gap::Unreachable(_))) {
+        let is_unread = matches!(self.gaps.get(&Kind::Lease), Some(Gap::Unreachable(_)));
+        // An earlier installation, in another namespace, may have left one behind.
+        let is_renewed =
+            |it: &Object| matches!(it.facts, Facts::Lease { lapses } if lapses >= self.now);
+        if is_unread || self.of_kind(Kind::Lease).any(is_renewed) {
             return;
         }
         for object in &mut self.objects {
-            if matches!(object.facts, Facts::Lease { lapses } if lapses < self.now) {
+            if matches!(object.facts, Facts::Lease { .. }) {
                 let lease = Arc::make_mut(object);
                 lease.is(Health::Failed, "lapsed");
                 lease.cause = "no replica of warren's operator is renewing its Lease".into();
@@ -104,7 +108,7 @@ impl Graph {
         self.objects.binary_search_by(|object| object.id.cmp(id)).ok()
     }
 
-    pub fn get(&self, id: &Id) -> Option<&Object> {
+    pub(crate) fn get(&self, id: &Id) -> Option<&Object> {
         Some(&self.objects[self.position(id)?])
     }
 
@@ -154,7 +158,7 @@ impl Graph {
     }
 
     /// What the reader should know is missing, as sentences.
-    pub fn notes(&self) -> Vec<String> {
+    pub(crate) fn notes(&self) -> Vec<String> {
         let mut kinds = BTreeMap::<&Gap, Vec<Kind>>::new();
         self.gaps.iter().for_each(|(kind, gap)| kinds.entry(gap).or_default().push(*kind));
         let describe = |(gap, kinds): (&Gap, Vec<Kind>)| {

@@ -2,8 +2,9 @@
 //! interface, apart from the JSON of an [`Overview`] and an [`Explanation`].
 //!
 //! Start at [`Observer`], the only code here that calls the API server. It boils each object down
-//! to how it is doing and what it is tied to, and hands out a [`Graph`]. All that follows is pure:
+//! to how it is doing and what it is tied to, and hands out a [`Graph`]. What follows is pure:
 //! [`Overview::of`] sums a graph up, and [`explain`] follows one object down to what blocks it.
+//! A [`Dashboard`] serves both to a browser.
 //!
 //! Objects are read as plain JSON, so that one which is malformed, or was written by another
 //! release, is still shown.

@@ -194,7 +194,7 @@ impl Object {
     /// Whether it passes on what `other` says, as an owner does.
     pub fn quotes(&self, other: &Self) -> bool {
         // The end of a long one may have been cut off.
-        let start = &other.cause[..other.cause.floor_char_boundary(300)];
+        let start = warren_kit::text::head(&other.cause, 300);
         !start.is_empty() && self.cause.contains(start)
     }
 

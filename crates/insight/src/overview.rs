@@ -120,7 +120,7 @@ impl Overview {
 }
 
 /// The jobs that have gone since the watch began, the latest first.
-pub fn ended_jobs(graph: &Graph) -> Vec<Job> {
+pub(crate) fn ended_jobs(graph: &Graph) -> Vec<Job> {
     let rows = Rows { graph, chains: HashMap::new() };
     let gone = graph.ended_jobs.iter().filter(|job| graph.get(&job.id).is_none());
     gone.map(|job| rows.job(job)).collect()

@@ -80,6 +80,14 @@ fn whatever_has_stopped_is_found_among_a_thousand_waits() {
 }
 
 #[test]
+fn a_lease_that_was_left_behind_is_not_taken_for_a_stopped_operator() {
+    let lease = |name, time| object(Lease, name, "", json!({ "spec": { "renewTime": time } }));
+    let leases = [lease("left", START), lease("renewed", "2030-01-01T00:01:00Z")];
+    assert!(Overview::of(&graph(&leases, 60)).problems.is_empty());
+    assert!(!Overview::of(&graph(&leases, 120)).problems.is_empty());
+}
+
+#[test]
 fn folding_keeps_the_blocker_and_counts_the_rest() {
     let graph = graph(&[mounting(), vec![object(Node, "n700", "", json!({}))]].concat(), 0);
     let access = why(&graph, "job/job", Detail::Folded).tree.children.remove(0);

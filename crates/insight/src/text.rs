@@ -1,12 +1,14 @@
 //! Objects' text made safe to show, and figures as people read them.
 
+use std::fmt::Display;
+
 use jiff::Timestamp;
 
 /// A command's last words can be a whole log.
 const LONGEST: usize = 2000;
 
 /// `text` on one line, with whatever a terminal would act on, or that reorders text, spelt out.
-pub fn plain(text: &str) -> String {
+pub(crate) fn plain(text: &str) -> String {
     let mut shown = String::with_capacity(text.len().min(LONGEST));
     for character in text.trim().chars() {
         match character {
@@ -33,8 +35,8 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// `1 node`, `2 nodes`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
 }
 
 /// The first few of `names`, and how many more there are.
@@ -48,7 +50,7 @@ pub fn few(names: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 /// A key that puts `node-9` before `node-10`.
-pub fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
+pub(crate) fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run.into())).collect()
 }
@@ -66,12 +68,12 @@ pub fn percent(part: u64, whole: u64) -> u8 {
 }
 
 /// Never negative, though two machines' clocks may differ.
-pub fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
+pub(crate) fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
     end.duration_since(start).as_secs_f64().max(0.0)
 }
 
 /// In its two largest units: `42s`, `3m05s`, `2d04h`.
-pub fn duration(seconds: f64) -> String {
+fn duration(seconds: f64) -> String {
     match seconds as u64 {
         all @ ..60 => format!("{all}s"),
         all @ ..3600 => format!("{}m{:02}s", all / 60, all % 60),

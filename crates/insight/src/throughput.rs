@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::text::seconds_between;
 
 pub const STEP_SECONDS: i64 = 5;
-pub const STEPS: usize = 60;
+const STEPS: usize = 60;
 /// A copy that has not reported for this long is not taken to be moving.
 const SILENCE_SECONDS: f64 = 30.0;
 

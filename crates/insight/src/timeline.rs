@@ -8,7 +8,7 @@ const STATES: usize = WorkflowState::ALL.len();
 /// Between PreRun and PostRun.
 pub const RUNNING: &str = "Running";
 /// Between any other two states, when the next move is the scheduler's.
-pub const IDLE: &str = "Idle";
+const IDLE: &str = "Idle";
 
 /// A Workflow records when each state with any work ended, but when only the latest began.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -150,7 +150,7 @@ pub fn provider(object: &mut Object, json: &Value) {
     object.state = format!("project {}", json["spec"]["projectID"].text());
     if json.holds("Terminating") {
         object.follow(Health::Working, json.condition("Terminating"));
-        let users = counted(json["status"]["users"].number() as usize, "TPU");
+        let users = counted(json["status"]["users"].number(), "TPU");
         object.cause = format!("it is deleted once nothing uses it, and is used by {users}");
     }
 }

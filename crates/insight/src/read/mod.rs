@@ -54,7 +54,9 @@ fn reader(kind: Kind) -> fn(&mut Object, &Value) {
         Kind::Workflow => workflow::workflow,
         Kind::Computes => storage::computes,
         Kind::Servers => storage::servers,
-        Kind::DirectiveBreakdown | Kind::NnfDataMovementManager => storage::readiness,
+        Kind::DirectiveBreakdown | Kind::NnfDataMovementManager | Kind::SystemConfiguration => {
+            storage::readiness
+        }
         Kind::NnfStorage | Kind::NnfSystemStorage => storage::storage,
         Kind::PersistentStorageInstance => storage::persistent,
         Kind::NnfNodeBlockStorage | Kind::NnfNodeStorage => storage::on_node,
@@ -64,7 +66,6 @@ fn reader(kind: Kind) -> fn(&mut Object, &Value) {
         Kind::NnfDataMovement => storage::copy,
         Kind::NnfPortManager => inventory::ports,
         Kind::LustreFileSystem => inventory::global_file_system,
-        Kind::SystemConfiguration => storage::readiness,
         Kind::Storage => inventory::storage_node,
         Kind::NnfNode => inventory::report,
         Kind::Node => inventory::node,

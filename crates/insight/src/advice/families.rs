@@ -1,0 +1,144 @@
+//! Advice on node features, GPUs, machines and TPUs.
+
+use super::{Case, Step, edit, kubectl, run, say};
+use crate::kind::Kind;
+use crate::object::Health;
+use crate::text::quoted;
+
+/// What a TPU's message has in it.
+const SIGN_IN_FAILURES: [&str; 4] =
+    ["connect failed", "cannot sign", "UNAUTHENTICATED", "PERMISSION_DENIED"];
+const PASSING_FAILURES: [&str; 4] = ["UNAVAILABLE", "INTERNAL", "DEADLINE_EXCEEDED", "ABORTED"];
+
+impl Case<'_> {
+    pub fn features(&self) -> Vec<Step> {
+        let speaker = self.speaker;
+        vec![match (speaker.id.kind, &*speaker.reason) {
+            (Kind::NodeFeatureRule, _) => edit("Mend the rule. The others still apply.", speaker),
+            (Kind::NodeFeature, _) | (_, "ScanFailed" | "TopologyFailed") => run(
+                "Mend what the cause names, or turn that source off in workerConfig. On that node, this repeats the scan.",
+                "warren discover".into(),
+            ),
+            (_, "Conflict") => edit(
+                "Delete the older one, or give this one a namespace and an instance of its own.",
+                speaker,
+            ),
+            (_, "ApplyFailed") => {
+                say("Remove the object that is in the way, or mend the field that was refused.")
+            }
+            (_, "AwaitingAgents") => {
+                say("Start warren's agents on the nodes, with features among their --families.")
+            }
+            (_, "StoppingMaster" | "Pruning" | "RollingOut") => {
+                say("It goes on by itself once those pods have started or gone.")
+            }
+            _ => edit("Mend the field that the cause names.", speaker),
+        }]
+    }
+
+    pub fn policy(&self) -> Vec<Step> {
+        let policy = self.speaker;
+        vec![match &*policy.reason {
+            "Ignored" => say("Only one policy is in force. Delete the one that you do not want."),
+            "NFDLabelsMissing" | "OSLabelsMissing" => say(
+                "Apply a NodeFeatureDiscovery, and see that it labels every node that has a GPU.",
+            ),
+            "DriverOutdated" if self.says("autoUpgrade") => run(
+                "Delete the driver's pod when the node is idle, or let warren take the nodes in turn, which ends their GPU work.",
+                kubectl(
+                    "patch",
+                    policy,
+                    r#"--type=merge -p '{"spec":{"driver":{"upgradePolicy":{"autoUpgrade":true}}}}'"#,
+                ),
+            ),
+            "DriverOutdated" => {
+                say("Remove what the cause names, and the node's driver is replaced in its turn.")
+            }
+            "InvalidSpec" | "ApplyFailed" => edit("Mend the field that the cause names.", policy),
+            _ => say("It goes on by itself once the programs' pods are ready."),
+        }]
+    }
+
+    pub fn machine(&self) -> Vec<Step> {
+        let machine = self.link(Kind::TinkerbellMachine).unwrap_or(self.speaker);
+        let again = |text: &str| {
+            let [name, namespace] = [&machine.id.name, &machine.id.namespace].map(|it| quoted(it));
+            run(text, format!("kubectl delete workflows.tinkerbell.org {name} -n {namespace}"))
+        };
+        vec![match &*machine.reason {
+            "Paused" => {
+                say("Remove the annotation cluster.x-k8s.io/paused, or spec.paused of its Cluster.")
+            }
+            "NotInstalled" => say("Install Cluster API and Tinkerbell."),
+            "WaitingForHardware" => say(
+                "Add a Hardware that fits in its namespace, free one, or loosen its hardwareAffinity.",
+            ),
+            "WaitingForMachine" | "WaitingForBootstrapData" | "WaitingForCluster" => say(
+                "Cluster API makes what it waits for. If this lasts, read the logs of Cluster API's controllers.",
+            ),
+            "NoEndpoint" => {
+                say("Set controlPlaneEndpoint on the Cluster or the TinkerbellCluster.")
+            }
+            "WorkflowFailed" | "WorkflowTimedOut" => {
+                again("Mend what made the action fail, and image the server again.")
+            }
+            "InvalidTemplate" => {
+                again("Mend templateOverride, delete the Template, and image the server again.")
+            }
+            "WorkflowNotStarted" => say(
+                "Check that the server is on, and that it boots from the network into Tinkerbell.",
+            ),
+            "PowerOffFailed" => run(
+                "It is tried again. For a dead BMC, turn the server off yourself, and say so.",
+                kubectl("annotate", machine, "warren.internal/skip-power-off=true"),
+            ),
+            "NameTaken" => say("Remove the object that has its name, or give the machine another."),
+            _ if machine.health == Health::Working => {
+                say("It goes on by itself once Tinkerbell has done its part.")
+            }
+            _ => say("Mend what the cause names. The machine then goes on by itself."),
+        }]
+    }
+
+    pub fn tpu(&self) -> Vec<Step> {
+        let tpu = self.chain.sufferer();
+        let annotate = |text: &str, annotation| run(text, kubectl("annotate", tpu, annotation));
+        let config = tpu.needs.first().map(|it| quoted(&it.name)).unwrap_or_default();
+        vec![match &*tpu.reason {
+            _ if tpu.id.kind == Kind::ProviderConfig => {
+                say("Delete the TPUs that use it. Keep its Secret until they have gone.")
+            }
+            "ReconcilePaused" => annotate("Let it go on.", "crossplane.io/paused-"),
+            "Unavailable" if self.says("PREEMPTED") || self.says("TERMINATED") => annotate(
+                "Have it deleted, with its disks, and made again.",
+                "warren.internal/recreate-when-preempted=true",
+            ),
+            "ReconcileError" if self.says("somebody else's") || self.says("was not recorded") => {
+                say(
+                    "If that TPU is yours, import it with the annotation crossplane.io/external-name. Otherwise choose another name.",
+                )
+            }
+            "ReconcileError" if self.says("belongs to something else") => {
+                edit("Name another Secret in writeConnectionSecretToRef.", tpu)
+            }
+            "ReconcileError" if self.says("RESOURCE_EXHAUSTED") => say(
+                "It is tried again. If this lasts, ask Google for more quota, or use another zone.",
+            ),
+            "ReconcileError" if SIGN_IN_FAILURES.iter().any(|words| self.says(words)) => run(
+                "Mend the credentials, which have to be the JSON key of a service account that may manage TPUs.",
+                format!("kubectl edit providerconfigs.gcp.jet.crossplane.io {config}"),
+            ),
+            "ReconcileError" if PASSING_FAILURES.iter().any(|words| self.says(words)) => {
+                say("The call to Google is tried again by itself.")
+            }
+            "ReconcileError" => edit(
+                "Mend the field that the cause names, if it names one. The call is tried again.",
+                tpu,
+            ),
+            _ if tpu.health == Health::Working => {
+                say("It goes on by itself once Google has done its part.")
+            }
+            _ => say("See what Google Cloud's console says of this TPU."),
+        }]
+    }
+}
