@@ -33,20 +33,21 @@ fn describe(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let kind = inert(&format!("{} ({})", skipped.kind, skipped.api_version));
         writeln!(out, "Skipped {} {kind}, which warren does not serve", skipped.count)?;
     }
-    let count = |count: usize, noun| counted(count as u64, noun);
     let verdict = match (report.errors, report.warnings) {
         (0, 0) => "no problems".into(),
-        (errors, warnings) => format!("{}, {}", count(errors, "error"), count(warnings, "warning")),
+        (errors, warnings) => {
+            format!("{}, {}", counted(errors, "error"), counted(warnings, "warning"))
+        }
     };
     let rest = match report.errors + report.warnings - report.problems.len() {
         0 => String::new(),
         unlisted => format!("; {unlisted} not shown"),
     };
-    let (objects, scripts) = (count(report.objects, "object"), count(report.scripts, "script"));
+    let (objects, scripts) = (counted(report.objects, "object"), counted(report.scripts, "script"));
     writeln!(
         out,
         "Checked {objects} and {scripts} in {}: {verdict}{rest}",
-        count(report.files, "file")
+        counted(report.files, "file")
     )
 }
 

@@ -13,7 +13,7 @@ use warren_discovery::machine::{Machine, read_text};
 use warren_discovery::scan::scan;
 
 use crate::arguments::{Discover, Listing};
-use crate::terminal::{complain, print};
+use crate::terminal::{complain, print_text};
 
 pub fn discover(arguments: &Discover) -> Result<ExitCode> {
     let config = match &arguments.config {
@@ -40,7 +40,7 @@ pub fn discover(arguments: &Discover) -> Result<ExitCode> {
             label_lines(&scan.labels) + "\n" + &feature_lines(features)
         }
     };
-    print(|out| out.write_all(text.as_bytes())).context("cannot print the labels")?;
+    print_text(&text).context("cannot print the labels")?;
 
     for warning in config.warnings().iter().chain(&scan.warnings) {
         complain(format_args!("warning: {warning}"));

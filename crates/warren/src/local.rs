@@ -31,7 +31,7 @@ pub async fn start(folder: &Folder, request: &Request) -> Result<()> {
     let settings = warren_local::up(&warren, folder, request, &mut display()).await?;
 
     let nodes = settings.rack.map_or("one node".into(), |rack| {
-        let (storage, each) = (rack.storage_nodes.into(), rack.computes_each.into());
+        let (storage, each) = (rack.storage_nodes, rack.computes_each);
         format!("{} of {}", counted(storage, "storage node"), counted(each, "compute"))
     });
     say(format_args!(

@@ -53,5 +53,5 @@ pub fn print(objects: &[Value], format: Format) -> Result<()> {
         }
         Format::Yaml => serde_saphyr::to_string_multiple(objects)?,
     };
-    Ok(terminal::print(|out| out.write_all(text.as_bytes()))?)
+    Ok(terminal::print_text(&text)?)
 }

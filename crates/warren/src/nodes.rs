@@ -1,13 +1,11 @@
 //! `warren abandon` and `warren pool`.
 
-use std::io::Write;
-
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use crate::arguments::{Abandon, Pool};
 use crate::target::Target;
-use crate::terminal::say;
+use crate::terminal::{inert, print_text, say};
 
 pub async fn abandon(arguments: Abandon) -> Result<()> {
     let (target, compute) = (Target::find(&arguments.place).await?, &arguments.compute);
@@ -55,7 +53,7 @@ pub async fn pool(arguments: Pool) -> Result<()> {
             };
         }
     }
-    std::io::stdout().write_all(lines.as_bytes()).ok();
+    print_text(&inert(&lines))?;
     if can_free {
         say(format_args!("To delete one: warren pool {}NODE --free ID", target.as_option()));
     }

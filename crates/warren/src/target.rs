@@ -10,12 +10,11 @@ use warren_storage::client::nodes::Nodes;
 use warren_storage::client::{Job, OPERATOR_DEADLINE};
 
 use crate::arguments::Place;
-use crate::terminal::quoted;
 
 pub struct Target {
     client: kube::Client,
     local: Option<(Folder, Settings)>,
-    /// `--dir` and its value, if the user would have to give them again.
+    /// See [`Place::as_option`].
     option: String,
     /// The job's compute, once it is chosen.
     compute: Option<String>,
@@ -24,11 +23,7 @@ pub struct Target {
 impl Target {
     pub async fn find(place: &Place) -> Result<Self> {
         let folder = place.folder()?;
-        let option = place
-            .dir
-            .as_ref()
-            .map(|_| format!("--dir {} ", quoted(folder.path())))
-            .unwrap_or_default();
+        let option = place.as_option(&folder);
         let path = folder.path().display();
         let (client, local) = match folder.settings()? {
             Some(settings) => {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 use indicatif::{ProgressBar, ProgressStyle};
+pub use warren_insight::text::counted;
 
 pub const BYTES: &str = "{prefix:10} [{bar:30}] {binary_bytes}/{binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
 pub const PERCENT: &str = "{prefix:10} [{bar:30}] {wide_msg}";
@@ -19,6 +20,10 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
+}
+
+pub fn print_text(text: &str) -> io::Result<()> {
+    print(|out| out.write_all(text.as_bytes()))
 }
 
 /// Whether results may be in colour: on a terminal or with `CLICOLOR_FORCE`, never with `NO_COLOR`.
@@ -68,11 +73,5 @@ pub fn style(template: &str) -> ProgressStyle {
 
 /// `text` as one word of a shell command that the user is invited to paste.
 pub fn quoted(text: impl AsRef<std::ffi::OsStr>) -> String {
-    let text = text.as_ref().to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), String::from)
-}
-
-/// `1 file`, `2 files`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    warren_insight::text::quoted(&text.as_ref().to_string_lossy())
 }

@@ -14,6 +14,8 @@ use warren_storage::identity::Identity;
 use warren_storage::node::movement::worker;
 use warren_storage::node::pool::Spec;
 
+use crate::terminal::quoted;
+
 const DEFAULT_POOL: &str = "file:/var/lib/warren/pool";
 
 /// Gives batch jobs scratch storage beside their nodes, from Kubernetes.
@@ -85,6 +87,11 @@ pub struct Place {
 impl Place {
     pub fn folder(&self) -> Result<Folder, warren_local::Error> {
         Folder::new(self.dir.as_deref())
+    }
+
+    /// `--dir`, its `folder` and a space, if the user would have to give them again.
+    pub fn as_option(&self, folder: &Folder) -> String {
+        self.dir.as_ref().map(|_| format!("--dir {} ", quoted(folder.path()))).unwrap_or_default()
     }
 }
 

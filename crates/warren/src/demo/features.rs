@@ -6,14 +6,12 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use warren_api::nfd::FEATURE_NAMESPACE;
 use warren_api::nfd_operator::NodeFeatureDiscovery;
-use warren_kit::{Cluster, Meta, Scope, connect, wait_for};
-use warren_local::Folder;
+use warren_kit::{Cluster, Meta, Scope, wait_for};
 
 use super::DEADLINE;
 use crate::terminal::say;
 
-pub async fn show(folder: &Folder) -> Result<()> {
-    let mut cluster = Cluster::new(connect(Some(&folder.kubeconfig())).await?);
+pub async fn show(cluster: &mut Cluster) -> Result<()> {
     let discovery = NodeFeatureDiscovery::new("default", "features");
     say("\n$ kubectl create -f -    # an empty NodeFeatureDiscovery");
     cluster.cache(Scope::Unwatched).create(&discovery).await?;

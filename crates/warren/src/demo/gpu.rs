@@ -7,8 +7,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Node;
 use warren_api::nfd::FEATURE_NAMESPACE;
 use warren_api::nvidia::ClusterPolicy;
-use warren_kit::{Cluster, Key, Meta, Scope, connect, wait_for};
-use warren_local::Folder;
+use warren_kit::{Cluster, Key, Meta, Scope, wait_for};
 
 use super::DEADLINE;
 use crate::terminal::say;
@@ -22,8 +21,7 @@ const FEATURES: [(&str, &str); 3] = [
     ("system-os_release.VERSION_ID", "24.04"),
 ];
 
-pub async fn show(folder: &Folder) -> Result<()> {
-    let mut cluster = Cluster::new(connect(Some(&folder.kubeconfig())).await?);
+pub async fn show(cluster: &mut Cluster) -> Result<()> {
     let (nodes, sets) = (cluster.cache::<Node>(Scope::All), cluster.cache::<DaemonSet>(Scope::All));
     let mut node = Node { metadata: Key::global(NODE).metadata(), ..Node::default() };
     for (name, value) in FEATURES {

@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, from_value, json};
 use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine};
-use warren_kit::{Cluster, Key, Meta, Object, Scope, connect, wait_for};
-use warren_local::Folder;
+use warren_kit::{Cluster, Key, Meta, Object, Scope, wait_for};
 use warren_metal::foreign::{self, ClusterV2, Hardware, MachineV2, Workflow};
 
 use super::DEADLINE;
@@ -15,12 +14,11 @@ use crate::terminal::say;
 
 const NAME: &str = "simulated";
 
-pub async fn show(folder: &Folder) -> Result<()> {
-    let mut cluster = Cluster::new(connect(Some(&folder.kubeconfig())).await?);
+pub async fn show(cluster: &mut Cluster) -> Result<()> {
     say(
         "\n$ kubectl create -f -    # a TinkerbellMachine; its server, Cluster API and Tinkerbell are simulated",
     );
-    let machine = tokio::time::timeout(DEADLINE, provision(&mut cluster)).await;
+    let machine = tokio::time::timeout(DEADLINE, provision(cluster)).await;
     let machine = machine.context("no machine became ready")??;
     say("$ kubectl get tinkerbellmachines");
     let state = machine.status.map(|status| status.instance_state).unwrap_or_default();

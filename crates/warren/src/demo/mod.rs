@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use warren_kit::signals::Signals;
+use warren_kit::{Cluster, connect};
 use warren_local::{Folder, Programs, Request};
 use warren_tpu::simulation::Simulation;
 
@@ -54,7 +55,7 @@ pub async fn demo() -> Result<ExitCode> {
     let outcome = async {
         outcome?;
         tokio::select! {
-            shown = async { features::show(&folder).await?; gpu::show(&folder).await?; metal::show(&folder).await?; tpu::show(&folder).await } => shown?,
+            shown = show_families(&folder) => shown?,
             _ = signals.next() => anyhow::bail!("interrupted"),
         }
         show_job(&folder, &data).await
@@ -68,6 +69,14 @@ pub async fn demo() -> Result<ExitCode> {
     place.close()?;
     say("Stopped, and deleted");
     outcome
+}
+
+async fn show_families(folder: &Folder) -> Result<()> {
+    let mut cluster = Cluster::new(connect(Some(&folder.kubeconfig())).await?);
+    features::show(&mut cluster).await?;
+    gpu::show(&mut cluster).await?;
+    metal::show(&mut cluster).await?;
+    tpu::show(&mut cluster).await
 }
 
 async fn show_job(folder: &Folder, data: &Path) -> Result<ExitCode> {

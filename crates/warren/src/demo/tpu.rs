@@ -5,8 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use warren_api::crossplane::{CredentialsSource, ProviderConfig};
 use warren_api::tpu::{Node, NodeParameters};
-use warren_kit::{Cluster, Meta, Scope, connect, wait_for};
-use warren_local::Folder;
+use warren_kit::{Cluster, Meta, Scope, wait_for};
 use warren_tpu::simulation::Simulation;
 
 use super::DEADLINE;
@@ -18,8 +17,7 @@ pub fn environment(cloud: &Simulation) -> Vec<(&'static str, Option<String>)> {
     [&simulated[..], &[("GOOGLE_APPLICATION_CREDENTIALS", None), ("HOME", None)]].concat()
 }
 
-pub async fn show(folder: &Folder) -> Result<()> {
-    let mut cluster = Cluster::new(connect(Some(&folder.kubeconfig())).await?);
+pub async fn show(cluster: &mut Cluster) -> Result<()> {
     let (mut config, mut node) = (ProviderConfig::new("default"), Node::new("simulated"));
     (config.spec.project_id, config.spec.credentials.source) =
         ("simulated".into(), CredentialsSource::InjectedIdentity);

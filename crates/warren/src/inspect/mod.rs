@@ -18,7 +18,7 @@ use warren_local::{Folder, Settings};
 use self::paint::Screen;
 use crate::arguments::{Listing, Place};
 use crate::target::Target;
-use crate::terminal::{self, quoted};
+use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -117,7 +117,7 @@ async fn dashboard(Serve { place, port }: Serve) -> Result<()> {
 }
 
 fn print(text: String) -> Result<()> {
-    Ok(terminal::print(|out| out.write_all(text.as_bytes()))?)
+    Ok(terminal::print_text(&text)?)
 }
 
 /// A cluster, once it has been listed.
@@ -126,14 +126,13 @@ struct Seen {
     /// Its folder, or its API server's host.
     name: String,
     namespace: String,
-    /// `--dir`, its value and a space, if the user would have to give them again.
+    /// See [`Place::as_option`].
     option: String,
 }
 
 async fn observe(place: &Place, sources: &[Source], stay: Stay) -> Result<Seen> {
     let folder = place.folder()?;
-    let (settings, path) = (folder.settings()?, quoted(folder.path()));
-    let option = place.dir.as_ref().map(|_| format!("--dir {path} ")).unwrap_or_default();
+    let (settings, option) = (folder.settings()?, place.as_option(&folder));
     let stopped = settings.as_ref().map(|settings| stopped_processes(&folder, settings));
     let client = match stopped {
         // Other commands refuse such a cluster, but these are there to explain it.

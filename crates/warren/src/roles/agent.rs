@@ -51,13 +51,12 @@ fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
     // Jobs' users have to be able to pass through the folders on the way to their mounts.
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let (pool, serves) = match arguments.serves.clone() {
-        _ if arguments.compute_only && arguments.pool.kind == Kind::Nvme => {
-            if !arguments.pool.names.is_empty() {
+        _ if arguments.compute_only => {
+            if arguments.pool.kind == Kind::Nvme && !arguments.pool.names.is_empty() {
                 bail!("a compute is given its drives by its storage node; use plain --pool nvme");
             }
             (Pool::visit(&arguments.pool)?, None)
         }
-        _ if arguments.compute_only => (Pool::visit(&arguments.pool)?, None),
         serves if serves.is_empty() => (Pool::open(&arguments.pool)?, Some(vec![name.into()])),
         serves => (Pool::open(&arguments.pool)?, Some(serves)),
     };

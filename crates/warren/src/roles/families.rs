@@ -84,9 +84,7 @@ fn storage(arguments: &Operator) -> Result<operator::Settings> {
 }
 
 fn metal(Operator { metal, namespace, .. }: &Operator) -> warren_metal::operator::Settings {
-    let given = |text: &Option<String>| {
-        text.as_deref().map(str::trim).filter(|it| !it.is_empty()).map(Into::into)
-    };
+    let given = |text: &Option<String>| warren_kit::text::given(text.as_deref()?).map(Into::into);
     warren_metal::operator::Settings {
         is_installed: namespace.is_some(),
         namespace: given(&metal.watch_namespace),

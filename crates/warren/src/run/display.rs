@@ -51,8 +51,7 @@ impl StateDisplay {
             match status.command_status.as_ref().filter(|_| !status.copied_to.is_empty()) {
                 Some(copy) => {
                     // A profile's own command may print no totals.
-                    let files =
-                        copy.files.map(|files| counted(files.unsigned_abs().into(), "file"));
+                    let files = copy.files.map(|files| counted(files.unsigned_abs(), "file"));
                     let size = copy.data.split(" (").next().filter(|size| !size.is_empty());
                     let totals =
                         files.as_deref().into_iter().chain(size).map(|it| format!("{it}, "));

@@ -84,7 +84,7 @@ impl Processes {
         if self.all_end_within(UNREMARKABLE, None).await {
             return;
         }
-        let programs = counted(self.leftovers().len() as u64, "program");
+        let programs = counted(self.leftovers().len(), "program");
         let seconds = TIME_TO_FINISH.as_secs();
         complain(format_args!(
             "waiting up to {seconds} s for {programs} that the command left running"
