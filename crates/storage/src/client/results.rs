@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use warren_api::dws::{StateStatus, Workflow, WorkflowState};
+use warren_api::nnf::NnfDataMovement;
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
-use warren_api::nnf::{DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
 use warren_kit::{Meta, Pass, wait_for};
 
 use super::{Error, Job, is_withdrawn};
@@ -76,12 +76,8 @@ impl Job {
     pub async fn unsaved_storage(&self) -> BTreeSet<String> {
         let Ok(workflow) = self.workflow() else { return BTreeSet::new() };
         let mount_of = |movement: &Arc<NnfDataMovement>| {
-            let is_per_compute = movement.namespace() != DATA_MOVEMENT_NAMESPACE;
-            mount_paths::holding(
-                &movement.spec.source.as_ref()?.path,
-                workflow.uid(),
-                is_per_compute,
-            )
+            let path = &movement.spec.source.as_ref()?.path;
+            mount_paths::holding(path, workflow.uid(), movement.namespace())
         };
         let movements = self.finished_movements(WorkflowState::DataOut).await;
         movements.iter().filter(|movement| !is_safe(movement)).filter_map(mount_of).collect()
