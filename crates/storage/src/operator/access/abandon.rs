@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use warren_api::dws::{ClientMount, SystemNodeStatus};
 use warren_api::nnf::NnfAccess;
-use warren_kit::{Key, Meta, Pass};
+use warren_kit::{Key, Meta, Pass, finish_all};
 
 use super::{attachment, plan};
 use crate::client_mounts::is_unmounted;
@@ -54,15 +54,18 @@ pub async fn sift(
     let reports = blocks.iter().map(|block| block.report(attachment::is_current(block)));
     await_nodes(pass, "cut off an abandoned compute", reports)?;
 
-    // The object stays, belonging to nothing, so that the node tidies up if it ever comes back.
-    for client in &abandoned {
-        tracing::warn!("going on without the unmount of the ClientMount {}", client.key());
-        operator.client_mounts.delete(client).await?;
-        if let Some(client) = operator.client_mounts.get(pass, &client.key()) {
-            operator.client_mounts.update(&client, |client| client.metadata.labels = None).await?;
-        }
-    }
+    finish_all(abandoned.iter().map(|client| disown(operator, pass, client))).await?;
     Ok(awaited)
+}
+
+/// The object stays, belonging to nothing, so that the node tidies up if it ever comes back.
+async fn disown(operator: &Operator, pass: &Pass, client: &Arc<ClientMount>) -> Step {
+    tracing::warn!("going on without the unmount of the ClientMount {}", client.key());
+    operator.client_mounts.delete(client).await?;
+    if let Some(client) = operator.client_mounts.get(pass, &client.key()) {
+        operator.client_mounts.update(&client, |client| client.metadata.labels = None).await?;
+    }
+    Ok(())
 }
 
 /// The computes that the scheduler has disabled, once they have had their time to unmount.

@@ -40,10 +40,16 @@ pub fn choose<'a>(
     check(spec)?;
     let mut choice = Choice::new();
     let mut seen = BTreeSet::new();
-    for node in layout.iter().filter(|node| wants_node(spec, node)) {
+    let of_node = listing(&spec.include_rabbits, &spec.exclude_rabbits);
+    let of_compute = listing(&spec.include_computes, &spec.exclude_computes);
+    let is_wanted =
+        |node: &&StorageNode| of_node(&node.name).unwrap_or(node.node_type == STORAGE_NODE_TYPE);
+    for node in layout.iter().filter(is_wanted) {
         let mut computes: Vec<_> = node.computes_access.iter().collect();
         computes.sort_by_key(|compute| compute.index);
-        computes.retain(|c| wants_compute(spec, &c.name, c.index) && seen.insert(&c.name));
+        computes.retain(|c| {
+            of_compute(&c.name).unwrap_or(is_targeted(spec, c.index)) && seen.insert(&c.name)
+        });
         choice.entry(&node.name).or_default().extend(computes.iter().map(|c| c.name.as_str()));
     }
 
@@ -77,24 +83,23 @@ fn check(spec: &NnfSystemStorageSpec) -> Result<(), Error> {
     }
 }
 
-fn wants_node(spec: &NnfSystemStorageSpec, node: &StorageNode) -> bool {
-    if !spec.include_rabbits.is_empty() {
-        return spec.include_rabbits.contains(&node.name);
+/// Whether a spec's two lists settle a name, and how.
+fn listing<'a>(include: &'a [String], exclude: &'a [String]) -> impl Fn(&str) -> Option<bool> {
+    let [include, exclude] =
+        [include, exclude].map(|names| BTreeSet::from_iter(names.iter().map(String::as_str)));
+    move |name| match include.is_empty() {
+        true => exclude.contains(name).then_some(false),
+        false => Some(include.contains(name)),
     }
-    node.node_type == STORAGE_NODE_TYPE && !spec.exclude_rabbits.contains(&node.name)
 }
 
-fn wants_compute(spec: &NnfSystemStorageSpec, name: &String, index: usize) -> bool {
-    if !spec.include_computes.is_empty() {
-        return spec.include_computes.contains(name);
-    }
-    let fits = match spec.computes_target {
+fn is_targeted(spec: &NnfSystemStorageSpec, index: usize) -> bool {
+    match spec.computes_target {
         ComputesTarget::Even => index.is_multiple_of(2),
         ComputesTarget::Odd => !index.is_multiple_of(2),
         ComputesTarget::Pattern => spec.computes_pattern.contains(&index),
         _ => true,
-    };
-    fits && !spec.exclude_computes.contains(name)
+    }
 }
 
 /// The node entries of the NnfStorage, and those that have been taken out of it.

@@ -137,8 +137,8 @@ pub fn copies_of(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
     copies
 }
 
-pub fn has_ost_on(storage: &NnfStorage, node: &str) -> bool {
-    storage.status.iter().flat_map(|status| &status.lustre_components.osts).any(|own| own == node)
+pub fn nodes_with_osts(storage: &NnfStorage) -> HashSet<&str> {
+    storage.status.iter().flat_map(|it| &it.lustre_components.osts).map(String::as_str).collect()
 }
 
 /// Without an allocation, it is for all the nodes of a Lustre file system.
@@ -186,11 +186,12 @@ fn ends(
             let shares = layout::shares(&storage)?;
             let own: HashSet<_> =
                 layout::allocations(&shares).iter().map(Allocation::index_directory).collect();
+            let with_osts = nodes_with_osts(&storage);
             let end = |allocation: &Option<Allocation>| {
                 let folder = match allocation.as_ref().map(|own| (own.node, own.index_directory()))
                 {
                     None => String::new(),
-                    Some((node, _)) if has_ost_on(&storage, node) => String::new(),
+                    Some((node, _)) if with_osts.contains(node) => String::new(),
                     Some((_, folder)) if own.contains(&folder) && !is_lustre(&storage) => {
                         format!("/{folder}")
                     }

@@ -1,5 +1,7 @@
 //! Finding the storage that a `container` directive names.
 
+use std::collections::HashSet;
+
 use warren_api::dws::ComputeNode;
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{FileSystemType, NnfContainerProfile};
@@ -83,11 +85,13 @@ fn await_local(
 ) -> Step<Share> {
     let storage = job.storage(index)?;
     let kind = storage.spec.file_system_type;
+    let computes: HashSet<_> = computes.iter().map(|compute| &compute.name).collect();
+    let with_osts = staging::nodes_with_osts(&storage);
     for node in nodes {
-        if kind == FileSystemType::Xfs && computes.iter().all(|compute| compute.name != *node) {
+        if kind == FileSystemType::Xfs && !computes.contains(node) {
             let which = format!("{node} is not");
             return Err(Error::NotACompute { key: key.into(), which }.into());
-        } else if kind == FileSystemType::Lustre && !staging::has_ost_on(&storage, node) {
+        } else if kind == FileSystemType::Lustre && !with_osts.contains(&**node) {
             return Err(Error::NoTarget { key: key.into(), node: node.clone() }.into());
         }
     }
