@@ -61,13 +61,13 @@ impl Folder {
         Ok(durable::load(&path, SETTINGS_VERSION).during("read", &path)?)
     }
 
-    /// The first process that a job on `compute` needs and that is not running.
-    pub fn stopped_process(&self, settings: &Settings, compute: Option<&str>) -> Option<String> {
+    /// The processes that a job on `compute` needs and that are not running, the most basic first.
+    pub fn stopped_processes(&self, settings: &Settings, compute: Option<&str>) -> Vec<String> {
         let mut agents = roles::agents(self, settings);
         agents.retain(|agent| compute.is_some_and(|compute| agent.works_for(compute)));
         let shared = [ETCD, API_SERVER, OPERATOR].map(|name| Daemon::new(self, name));
-        let mut needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
-        needed.find(|daemon| !daemon.is_running()).map(|daemon| daemon.name)
+        let needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
+        needed.filter(|daemon| !daemon.is_running()).map(|daemon| daemon.name).collect()
     }
 
     /// The settings come first, as they are what marks the rest as ours.

@@ -114,7 +114,7 @@ impl Target {
 
     fn check_running(&self) -> Result<()> {
         let Some((folder, settings)) = &self.local else { return Ok(()) };
-        if let Some(process) = folder.stopped_process(settings, self.compute.as_deref()) {
+        if let Some(process) = folder.stopped_processes(settings, self.compute.as_deref()).first() {
             let (path, up) = (folder.path().display(), format!("warren up {}", self.option));
             bail!(
                 "the {process} of the cluster in {path} is not running; start it with `{}`",

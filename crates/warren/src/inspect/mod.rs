@@ -136,7 +136,9 @@ async fn observe(place: &Place, sources: &[Source], stay: Stay) -> Result<Seen> 
     let stopped = settings.as_ref().map(|settings| stopped_processes(&folder, settings));
     let client = match stopped {
         // Other commands refuse such a cluster, but these are there to explain it.
-        Some(stopped) if stopped == ["operator"] => {
+        Some(stopped)
+            if stopped.iter().filter(|name| !name.starts_with("agent-")).eq(["operator"]) =>
+        {
             warren_kit::connect(Some(&folder.kubeconfig())).await?
         }
         _ => Target::find(place).await?.client(),
@@ -157,6 +159,6 @@ async fn observe(place: &Place, sources: &[Source], stay: Stay) -> Result<Seen> 
 
 fn stopped_processes(folder: &Folder, settings: &Settings) -> Vec<String> {
     let computes = settings.computes(folder);
-    let each = computes.iter().filter_map(|it| folder.stopped_process(settings, Some(it)));
+    let each = computes.iter().flat_map(|it| folder.stopped_processes(settings, Some(it)));
     Vec::from_iter(BTreeSet::from_iter(each))
 }
