@@ -1,6 +1,6 @@
 //! Many requests on one object's behalf.
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 
 /// Half of what a process may have in flight, so that a small job need not queue behind a large one.
 const AT_ONCE: usize = 16;
@@ -9,6 +9,13 @@ const AT_ONCE: usize = 16;
 pub fn finish_all<T, E, F: Future<Output = Result<T, E>>>(
     steps: impl IntoIterator<Item = F>,
 ) -> impl Future<Output = Result<Vec<T>, E>> {
+    outcomes_of(steps).map(Result::from_iter)
+}
+
+/// In order.
+pub(crate) fn outcomes_of<F: Future>(
+    steps: impl IntoIterator<Item = F>,
+) -> impl Future<Output = Vec<F::Output>> {
     let numbered = steps.into_iter().enumerate().map(|(place, step)| numbered(place, step));
     // Collected first, as the compiler cannot prove a future that holds a borrowing closure `Send`.
     let steps = Vec::from_iter(numbered);
@@ -20,7 +27,7 @@ pub fn finish_all<T, E, F: Future<Output = Result<T, E>>>(
 }
 
 fn numbered<F: Future>(place: usize, step: F) -> impl Future<Output = (usize, F::Output)> {
-    futures::FutureExt::map(step, move |outcome| (place, outcome))
+    step.map(move |outcome| (place, outcome))
 }
 
 #[cfg(test)]

@@ -57,6 +57,12 @@ impl Cluster {
         Self { term, ..self }
     }
 
+    /// For caches that are to end sooner than `cache`, and share its limit on requests meanwhile.
+    pub(crate) fn beside<K>(cache: &Cache<K>) -> Self {
+        let (requests, term) = (cache.requests.clone(), cache.term.clone());
+        Self { requests, term, ..Self::new(cache.client.clone()) }
+    }
+
     /// The cache of one kind. All who ask for the same scope share it, and its one watch.
     pub fn cache<K: Object>(&mut self, scope: Scope) -> Cache<K> {
         self.cache_in(Detail::Whole, scope)

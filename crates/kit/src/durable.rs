@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::files::if_present;
-pub use crate::versioned::{decode, encode};
+use crate::versioned::{decode, encode};
 
 /// Replaces the file at `path` in one step, with one that only its owner can read. Writers of
 /// one path must take turns.

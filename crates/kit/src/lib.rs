@@ -56,5 +56,5 @@ pub use cluster::{Cluster, configuration, connect, connect_to_control};
 pub use error::{Error, Result, describe};
 pub use meta::{Key, Meta, Object};
 pub use node::BriefNode;
-pub use optional::OptionalCache;
+pub use optional::{OptionalCache, is_established};
 pub use pass::{Pass, Trigger, wait_for};

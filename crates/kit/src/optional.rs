@@ -37,8 +37,7 @@ impl<K: Object> OptionalCache<K> {
             let mut running = self.running.lock();
             running.take_if(|(watched, ..)| *watched != uid);
             let (_, cluster, cache) = running.get_or_insert_with(|| {
-                let (client, term) = (&self.definitions.client, &self.definitions.term);
-                let mut cluster = Cluster::new(client.clone()).during(term.clone());
+                let mut cluster = Cluster::beside(&self.definitions);
                 let cache = cluster.cache(self.scope.clone());
                 (uid, cluster, cache)
             });
@@ -51,8 +50,7 @@ impl<K: Object> OptionalCache<K> {
     /// The UID of the definition, if it is in force and has our version.
     fn served(&self, pass: &Pass) -> Option<String> {
         let definition = self.definitions.get(pass, &Self::definition())?;
-        let conditions = definition.status.as_ref()?.conditions.as_ref()?;
-        let is_served = conditions.iter().any(|c| c.type_ == "Established" && c.status == "True")
+        let is_served = is_established(&definition)
             && definition.spec.versions.iter().any(|v| v.served && v.name == K::VERSION);
         is_served.then(|| definition.uid().to_owned())
     }
@@ -62,4 +60,10 @@ impl<K: Object> OptionalCache<K> {
         self.running.lock().take_if(|(watched, ..)| Some(&*watched) != uid.as_ref());
         Ok(())
     }
+}
+
+/// Whether the API server has begun to serve the kind.
+pub fn is_established(definition: &CustomResourceDefinition) -> bool {
+    let conditions = definition.status.iter().flat_map(|status| &status.conditions);
+    conditions.flatten().any(|it| it.type_ == "Established" && it.status == "True")
 }

@@ -139,7 +139,7 @@ impl Start<'_> {
         let (crds, wanted) = (self.cluster.cache(Scope::Unwatched), warren_api::crds());
         try_join_all(wanted.iter().map(|crd| crds.install(crd))).await?;
         for crd in &wanted {
-            self.wait_until(&crds, crd.name(), &crd.key(), is_established).await?;
+            self.wait_until(&crds, crd.name(), &crd.key(), warren_kit::is_established).await?;
         }
         // The controller manager gives up on an API server that takes long over its start.
         self.wait("the API server", async || self.cluster.is_healthy().await).await?;
@@ -239,11 +239,6 @@ impl Start<'_> {
         }
         Ok(())
     }
-}
-
-fn is_established(crd: &CustomResourceDefinition) -> bool {
-    let conditions = crd.status.as_ref().and_then(|status| status.conditions.as_ref());
-    conditions.into_iter().flatten().any(|c| c.type_ == "Established" && c.status == "True")
 }
 
 /// A node that an administrator has taken out of service is as ready as it will get.

@@ -7,13 +7,13 @@ mod kind;
 mod rollout;
 pub mod shapes;
 
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use serde_json::Value;
 
 use self::kind::{Kind, Owner};
 pub use self::rollout::{Stage, Wait};
+use crate::batch::outcomes_of;
 use crate::family::Rights;
 use crate::{Cluster, Error, Object, Pass, Result, Scope};
 
@@ -93,7 +93,7 @@ impl Operands {
         let (owner, mut left) = (&Owner::of(owner), Unfinished::default());
         for kind in &self.0 {
             let ours = plan.iter().filter(|planned| planned.object()["kind"] == kind.name());
-            let applied = join_all(ours.clone().map(|it| kind.apply(pass, owner, it))).await;
+            let applied = outcomes_of(ours.clone().map(|it| kind.apply(pass, owner, it))).await;
             for (planned, live) in ours.zip(applied) {
                 match live {
                     Ok(live) => left.waits.extend(Wait::of(&live)),

@@ -30,11 +30,7 @@ async fn provision(cluster: &mut Cluster) -> Result<TinkerbellMachine> {
     for definition in foreign::stand_ins("v1beta2") {
         definitions.create(&definition).await?;
         wait_for(|pass| {
-            let conditions = definitions.get(pass, &definition.key())?.status.clone()?.conditions?;
-            conditions
-                .iter()
-                .any(|it| it.type_ == "Established" && it.status == "True")
-                .then_some(())
+            definitions.get(pass, &definition.key()).filter(|it| warren_kit::is_established(it))
         })
         .await;
     }
