@@ -35,6 +35,7 @@ mod node;
 pub mod operands;
 mod optional;
 mod pass;
+mod patches;
 pub mod pki;
 mod pods;
 pub mod policy;

@@ -8,11 +8,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{
     Api, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cache::parse;
 use crate::election::Term;
-use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
+use crate::patches::{difference, status_patch, whole_status};
+use crate::{Cache, Error, Key, Meta, Object, OptionalCache, Pass, Result};
 
 /// Who the API server records as having applied a field.
 pub(crate) const MANAGER: &str = "warren";
@@ -59,23 +60,9 @@ impl<K: Object> Cache<K> {
         }
     }
 
-    /// Whether the API server has this very object, and it is being deleted. Nothing may be
-    /// destroyed on its account otherwise.
-    pub async fn confirm_deleting(&self, object: &K) -> Result<bool> {
-        let live = self.fetch(&object.key()).await?;
-        Ok(live.is_some_and(|live| live.uid() == object.uid() && live.is_deleting()))
-    }
-
-    /// Whether the definition of this custom kind is being deleted, or has been. That deletes all
-    /// of its objects, though nobody asked for what they stand for to go.
-    pub async fn is_being_uninstalled(&self) -> Result<bool> {
-        let definition = self.definition().await?;
-        Ok(definition.is_none_or(|definition| definition.deletion_timestamp.is_some()))
-    }
-
     /// The metadata of this custom kind's definition.
     pub(crate) async fn definition(&self) -> Result<Option<ObjectMeta>> {
-        let key = Key::global(format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP));
+        let key = OptionalCache::<K>::definition();
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
         Ok(self.send(&key, || api.get_metadata_opt(&key.name)).await?.map(|found| found.metadata))
     }
@@ -160,10 +147,7 @@ impl<K: Object> Cache<K> {
         change: impl FnOnce(&mut K),
     ) -> Result<Arc<K>> {
         let Some(wanted) = changed(&**object, change) else { return Ok(object.clone()) };
-        let patch = Patch::Json::<()>(patch_from(json!([
-            { "op": "test", "path": "/metadata/uid", "value": object.uid() },
-            { "op": "add", "path": "/status", "value": serde_json::to_value(wanted)?["status"] },
-        ]))?);
+        let patch = Patch::Json::<()>(whole_status(&**object, wanted)?);
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
         let request = || api.patch_status(object.name(), &params, &patch);
         self.exchange(&object.key(), Some(pass.bell.id), request).await
@@ -238,43 +222,6 @@ fn changed<K: Object>(object: &K, change: impl FnOnce(&mut K)) -> Option<K> {
     (wanted != *object).then_some(wanted)
 }
 
-/// A patch that holds only of this version of `object`.
-fn difference<K: Object>(object: &K, wanted: &K) -> Result<Patch<()>> {
-    let version = &object.metadata().resource_version;
-    let mut patch = patch_from(json!([
-        { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
-    ]))?;
-    let (before, after) = (serde_json::to_value(object)?, serde_json::to_value(wanted)?);
-    patch.0.extend(json_patch::diff(&before, &after).0);
-    Ok(Patch::Json(patch))
-}
-
-/// A field goes whole or not at all, since positions in a list may have shifted.
-fn status_patch<K: Object>(object: &K, wanted: &K) -> Result<json_patch::Patch> {
-    let status = |object| serde_json::to_value(object).map(|mut fields| fields["status"].take());
-    let mut operations =
-        vec![json!({ "op": "test", "path": "/metadata/uid", "value": object.uid() })];
-    match (status(object)?, status(wanted)?) {
-        (Value::Object(before), Value::Object(after)) => {
-            let path = |field| format!("/status/{field}");
-            let gone = before.keys().filter(|field| !after.contains_key(*field));
-            operations.extend(gone.map(|field| json!({ "op": "remove", "path": path(field) })));
-            for (field, value) in after.iter().filter(|(f, value)| before.get(*f) != Some(value)) {
-                operations.push(json!({ "op": "add", "path": path(field), "value": value }));
-            }
-        }
-        // The first status can only be written whole, so nobody may have got in ahead.
-        (_, after) => {
-            let version = &object.metadata().resource_version;
-            operations.extend([
-                json!({ "op": "test", "path": "/metadata/resourceVersion", "value": version }),
-                json!({ "op": "add", "path": "/status", "value": after }),
-            ]);
-        }
-    }
-    patch_from(operations.into())
-}
-
 /// Whether nothing keeps the API server from dropping the object.
 fn is_finished<K: Object>(object: &K) -> bool {
     object.is_deleting()
@@ -286,36 +233,4 @@ fn untyped<K: Object>(object: &K) -> Result<DynamicObject> {
     let mut fields = serde_json::to_value(object)?;
     (fields["apiVersion"], fields["kind"]) = (K::API_VERSION.into(), K::KIND.into());
     Ok(serde_json::from_value(fields)?)
-}
-
-fn patch_from(operations: Value) -> Result<json_patch::Patch> {
-    Ok(serde_json::from_value(operations)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use k8s_openapi::api::core::v1::Pod;
-
-    use super::*;
-
-    /// What is stored after a writer that saw `seen` asks for `wanted`, when `live` is there.
-    fn written(seen: Value, wanted: Value, live: Value) -> Option<Value> {
-        let pod = |version, status| json!({ "metadata": { "uid": "u", "resourceVersion": version }, "status": status });
-        let mut stored = pod(if live == seen { "1" } else { "2" }, live);
-        let [seen, wanted] =
-            [seen, wanted].map(|status| serde_json::from_value::<Pod>(pod("1", status)).unwrap());
-        json_patch::patch(&mut stored, &status_patch(&seen, &wanted).unwrap()).ok()?;
-        Some(stored["status"].take())
-    }
-
-    #[test]
-    fn a_late_view_neither_overwrites_nor_restores_another_writers_field() {
-        let ours = |phase| json!({ "phase": phase });
-        let both = |phase| json!({ "phase": phase, "reason": "theirs" });
-        assert_eq!(written(ours("a"), ours("b"), both("a")), Some(both("b")));
-        assert_eq!(written(both("a"), both("b"), ours("a")), Some(ours("b")));
-        assert_eq!(written(both("a"), ours("a"), both("b")), Some(ours("b")));
-        assert_eq!(written(Value::Null, ours("a"), Value::Null), Some(ours("a")));
-        assert_eq!(written(Value::Null, ours("a"), both("b")), None);
-    }
 }
