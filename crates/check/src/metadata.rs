@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use warren_kit::names::{is_key, is_label_value, is_subdomain};
+use warren_kit::names::{is_key, is_label_value, is_namespace, is_subdomain};
 use warren_kit::text::head;
 
 use crate::finding::{Finding, Findings, Part, Path};
@@ -56,10 +56,7 @@ pub fn complete(object: &mut Value, namespace: Option<&str>, findings: &mut Find
 
     if let Some(namespace) = namespace {
         let namespace = metadata.entry("namespace").or_insert(namespace.into());
-        if namespace
-            .as_str()
-            .is_some_and(|it| !is_subdomain(it) || it.len() > 63 || it.contains('.'))
-        {
+        if namespace.as_str().is_some_and(|it| !is_namespace(it)) {
             let finding =
                 Finding::about(&path.field("namespace"), format!("cannot be {namespace}"));
             findings.push(finding.suggest(NAMESPACE_ADVICE));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 use serde_json::{Value, json};
-use warren_kit::names::{is_key, is_label_value, is_subdomain};
+use warren_kit::names::{is_key, is_label_value, is_namespace};
 use warren_storage::node::pool::{Kind, Spec, SpecError};
 
 use crate::{Family, access, agent, operator};
@@ -72,7 +72,7 @@ impl Plan {
             return Err(Error::Image(self.image.clone()));
         }
         let name = &self.namespace;
-        if !is_subdomain(name) || name.len() > 63 || name.contains('.') {
+        if !is_namespace(name) {
             return Err(Error::Namespace(self.namespace.clone()));
         }
         for (key, value) in &self.node_selector {

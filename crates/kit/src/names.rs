@@ -1,4 +1,7 @@
-//! The API server's rules for labels.
+//! The API server's rules for names and labels.
+
+/// Of a label's value, and of one part of a DNS name.
+pub const LONGEST_LABEL: usize = 63;
 
 /// Whether `key` is a qualified name: a name, with or without a DNS subdomain and `/` before it.
 pub fn is_key(key: &str) -> bool {
@@ -14,13 +17,18 @@ pub fn is_label_value(value: &str) -> bool {
 }
 
 fn is_name(name: &str) -> bool {
-    name.len() <= 63 && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
+    name.len() <= LONGEST_LABEL && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
 /// Whether most kinds of object can have this name.
 pub fn is_subdomain(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     name.len() <= 253 && name.split('.').all(|part| is_word(part, is_plain, "-"))
+}
+
+/// Whether a Namespace can have this name.
+pub fn is_namespace(name: &str) -> bool {
+    name.len() <= LONGEST_LABEL && is_subdomain(name) && !name.contains('.')
 }
 
 /// Whether `word` is made of plain characters, with `joiners` allowed between them.

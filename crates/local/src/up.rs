@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use warren_api::dws::{ResourceStatus, Storage, Workflow};
 use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem};
 use warren_api::node_namespace;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use sha2::{Digest, Sha256};
 
-pub const LONGEST_LABEL: usize = 63;
+pub use warren_kit::names::LONGEST_LABEL;
 const DIGEST_BYTES: usize = 4;
 
 /// `text` if it can name a Service and fits. Otherwise a likeness of it that ends in its digest.

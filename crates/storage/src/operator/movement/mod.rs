@@ -16,6 +16,7 @@ use warren_api::nnf::{
     NnfDataMovementStatus,
 };
 use warren_kit::Error::{NotOurs, Refused};
+use warren_kit::names::LONGEST_LABEL;
 use warren_kit::{Key, Meta, Pass, Result, time};
 
 use self::plan::Next;
@@ -31,7 +32,6 @@ use crate::profiles;
 
 /// Every share goes through every folder, so more would only crowd the metadata server.
 const MOST_SHARES: usize = 32;
-const LONGEST_LABEL: usize = 63;
 
 /// Starts the message of a copy that cannot begin yet.
 pub const WAITING_FOR: &str = "waiting for ";
