@@ -1,0 +1,3636 @@
+SECTIONS { .text.start_up : {
+*.addr2line.*(
+  .text.*
+)
+*.alloc.*(
+  .text.*
+)
+*.annotate_snippets.*(
+  .text._R*
+  .text._ZN13*
+  .text._ZN4core3s*
+  .text._ZN66*
+)
+*.anyhow.*(
+  .text._R*
+)
+*.atomic_waker.*(
+  .text.*
+)
+*.axum.*(
+  .text._R*
+  .text._ZN109*
+  .text._ZN14*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr8*
+  .text._ZN5b*
+  .text._ZN8*
+  .text._ZN94_$LT$al*
+)
+*.axum_core.*(
+  .text._R*
+  .text._ZN5b*
+)
+*.base64.*(
+  .text._ZN6base646engine15general_purpose13*
+  .text._ZN6base646engine15general_purpose6*
+  .text._ZN90_$LT$base64..engine..general_purpose..GeneralPurpose$u20$as$u20$base64..engine..Engine$GT$15internal_d*
+)
+*.bytes.*(
+  .text._ZN5a*
+  .text._ZN5bytes5bytes11*
+  .text._ZN5bytes5bytes12*
+  .text._ZN5bytes5bytes14*
+  .text._ZN5bytes5bytes16*
+  .text._ZN5bytes5bytes20*
+  .text._ZN5bytes5bytes21*
+  .text._ZN5bytes5bytes5Bytes1*
+  .text._ZN5bytes5bytes5Bytes5*
+  .text._ZN5bytes5bytes5Bytes8*
+  .text._ZN5bytes9bytes_mut1*
+  .text._ZN5bytes9bytes_mut8*
+  .text._ZN6*
+  .text._ZN9*
+  .text.u*
+)
+*.bytesize.*(
+  .text._R*
+)
+*.chacha20.*(
+  .text.*
+)
+*.clap_builder.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN106_$LT$co*
+  .text._ZN111*
+  .text._ZN121*
+  .text._ZN126*
+  .text._ZN128*
+  .text._ZN129_$LT$clap_builder..builder..value_parser..P*
+  .text._ZN12clap_builder4util8flat_map1*
+  .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$1*
+  .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$3*
+  .text._ZN12clap_builder4util9*
+  .text._ZN12clap_builder6output5usage5Usage23*
+  .text._ZN12clap_builder6parser1*
+  .text._ZN12clap_builder6parser5*
+  .text._ZN12clap_builder6parser6parser6Parser12*
+  .text._ZN12clap_builder6parser6parser6Parser15p*
+  .text._ZN12clap_builder6parser6parser6Parser15r*
+  .text._ZN12clap_builder6parser6parser6Parser16*
+  .text._ZN12clap_builder6parser6parser6Parser19*
+  .text._ZN12clap_builder6parser6parser6Parser5*
+  .text._ZN12clap_builder6parser6parser6Parser7*
+  .text._ZN12clap_builder6parser7*
+  .text._ZN12clap_builder6parser9*
+  .text._ZN12clap_builder7builder14*
+  .text._ZN12clap_builder7builder3arg3Arg11*
+  .text._ZN12clap_builder7builder3arg3Arg19*
+  .text._ZN12clap_builder7builder3e*
+  .text._ZN12clap_builder7builder6*
+  .text._ZN12clap_builder7builder7command7Command10*
+  .text._ZN12clap_builder7builder7command7Command11_*
+  .text._ZN12clap_builder7builder7command7Command12*
+  .text._ZN12clap_builder7builder7command7Command14*
+  .text._ZN12clap_builder7builder7command7Command17*
+  .text._ZN12clap_builder7builder7command7Command19*
+  .text._ZN12clap_builder7builder7command7Command21*
+  .text._ZN12clap_builder7builder7command7Command24*
+  .text._ZN12clap_builder7builder7command7Command3*
+  .text._ZN12clap_builder7builder7command7Command4*
+  .text._ZN12clap_builder7builder7command7Command5*
+  .text._ZN12clap_builder7builder7command7Command9*
+  .text._ZN12clap_builder7m*
+  .text._ZN142*
+  .text._ZN3*
+  .text._ZN44*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr1*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN4core5*
+  .text._ZN53*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$1*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6*
+  .text._ZN5alloc4*
+  .text._ZN5alloc7*
+  .text._ZN6*
+  .text._ZN70_$LT$a*
+  .text._ZN72*
+  .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$1*
+  .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$7*
+  .text._ZN79*
+  .text._ZN86*
+  .text._ZN99*
+)
+*.clap_complete.*(
+  .text._R*
+  .text._ZN44*
+)
+*.clap_lex.*(
+  .text._ZN1*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN86*
+  .text._ZN8clap_lex9*
+)
+*.compiler_builtins.*(
+  .text._R*
+  .text.__d*
+)
+*.core.*(
+  .text.*
+)
+*.core_detect.*(
+  .text._*
+)
+*.fastrand.*(
+  .text._R*
+)
+*.form_urlencoded.*(
+  .text._ZN1*
+  .text._ZN5*
+  .text._ZN8*
+)
+*.getrandom.*(
+  .text._ZN9*
+)
+*.gimli.*(
+  .text.*
+)
+*.google_cloud_auth.*(
+  .text._R*
+  .text._ZN5b*
+)
+*.google_cloud_gax.*(
+  .text._R*
+)
+*.google_cloud_gax_internal.*(
+  .text._R*
+  .text._ZN5b*
+  .text._ZN92*
+)
+*.google_cloud_tpu_v2.*(
+  .text._ZN92*
+)
+*.google_cloud_wkt.*(
+  .text._R*
+)
+*.gotmpl.*(
+  .text._R*
+)
+*.granit_parser.*(
+  .text._R*
+  .text._ZN11*
+  .text._ZN13granit_parser5i*
+  .text._ZN13granit_parser6parser1*
+  .text._ZN13granit_parser7*
+  .text._ZN4core3ptr9*
+  .text._ZN4core3s*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN6*
+  .text._ZN83_$LT$granit_parser..input..str..StrInput$u20$as$u20$granit_parser..input..Input$GT$1*
+  .text._ZN83_$LT$granit_parser..input..str..StrInput$u20$as$u20$granit_parser..input..Input$GT$23*
+  .text._ZN9*
+)
+*.h2.*(
+  .text._R*
+  .text._ZN4core3ptr1*
+  .text._ZN4http6header3map15*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$1*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$7*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$8*
+  .text._ZN4http6header4name1*
+  .text._ZN5alloc3*
+  .text._ZN5alloc7*
+  .text._ZN5b*
+  .text._ZN62*
+  .text._ZN92*
+  .text._ZN96*
+)
+*.http.*(
+  .text._ZN4core3*
+  .text._ZN4http3*
+  .text._ZN4http6header4name10*
+  .text._ZN4http6header4name14StandardHeader1*
+  .text._ZN4http6header4name9*
+  .text._ZN4http6header5*
+  .text._ZN4http6s*
+  .text._ZN53*
+  .text._ZN5b*
+  .text._ZN66*
+  .text._ZN68*
+  .text._ZN70*
+  .text._ZN72*
+  .text._ZN9*
+  .text.u*
+)
+*.httparse.*(
+  .text._ZN8httparse1*
+  .text._ZN8httparse2*
+  .text._ZN8httparse4simd4*
+  .text._ZN8httparse8*
+)
+*.httpdate.*(
+  .text._ZN4*
+)
+*.hyper.*(
+  .text._R*
+  .text._ZN111_$LT$h*
+  .text._ZN13*
+  .text._ZN3*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr40*
+  .text._ZN4core3ptr46*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3s*
+  .text._ZN4http10extensions10Extensions3*
+  .text._ZN4http6header3map15*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$10try_e*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$10try_i*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$11*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$2*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$5*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$6*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$7r*
+  .text._ZN4http6header3map2*
+  .text._ZN4http6header4*
+  .text._ZN4http6header5*
+  .text._ZN5alloc4*
+  .text._ZN5alloc5*
+  .text._ZN5b*
+  .text._ZN5hyper4body4chan6Sender10*
+  .text._ZN5hyper4body4chan6Sender13*
+  .text._ZN5hyper4body8*
+  .text._ZN5hyper5error5Error3*
+  .text._ZN5hyper5proto2h12*
+  .text._ZN5hyper5proto2h14c*
+  .text._ZN5hyper5proto2h14role1*
+  .text._ZN5hyper5proto2h14role2*
+  .text._ZN5hyper7h*
+  .text._ZN67_$LT$h*
+  .text._ZN69*
+  .text._ZN70_$LT$h*
+  .text._ZN72*
+  .text._ZN80*
+  .text._ZN85_$LT$hyper..proto..h1..d*
+  .text._ZN85_$LT$hyper..proto..h1..role..C*
+  .text._ZN90*
+)
+*.hyper_rustls.*(
+  .text._ZN1*
+  .text._ZN5alloc4sync16Arc$LT$T$C$A$GT$9*
+  .text._ZN7*
+)
+*.hyper_util.*(
+  .text._ZN103*
+  .text._ZN10hyper_util6client6legacy4*
+  .text._ZN10hyper_util6client6legacy6client11*
+  .text._ZN10hyper_util6client6legacy6client13*
+  .text._ZN10hyper_util6client6legacy6client14e*
+  .text._ZN10hyper_util6client6legacy6client2*
+  .text._ZN10hyper_util6client6legacy7connect3*
+  .text._ZN10hyper_util6client6legacy7connect4http1*
+  .text._ZN10hyper_util6client6legacy7connect4http2*
+  .text._ZN10hyper_util6client6legacy7connect4http7connect17h*
+  .text._ZN10hyper_util6client6legacy7connect9*
+  .text._ZN12*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3s*
+  .text._ZN4core4*
+  .text._ZN4h*
+  .text._ZN53*
+  .text._ZN5alloc4*
+  .text._ZN5alloc7*
+  .text._ZN7*
+  .text._ZN82*
+  .text._ZN84*
+  .text._ZN9*
+)
+*.indicatif.*(
+  .text._R*
+)
+*.itoa.*(
+  .text.*
+)
+*.jiff.*(
+  .text._R*
+  .text._ZN4jiff2*
+  .text._ZN4jiff3fmt4util23p*
+  .text._ZN4jiff3fmt6buffer14BorrowedBuffer14*
+  .text._ZN4jiff3fmt6buffer14BorrowedBuffer16*
+  .text._ZN4jiff3fmt6buffer14BorrowedWriter14*
+  .text._ZN4jiff3fmt6buffer14BorrowedWriter16*
+  .text._ZN4jiff3fmt6o*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$10*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$11*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$12fmt_d*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$12p*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$15p*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$6*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$8*
+  .text._ZN4jiff3fmt7strtime7printer18Formatter$LT$L$GT$9*
+  .text._ZN4jiff3fmt7strtime7printer4*
+  .text._ZN4jiff3fmt7strtime9*
+  .text._ZN4jiff3fmt8temporal6parser14*
+  .text._ZN4jiff4util5*
+  .text._ZN4jiff9timestamp14*
+  .text._ZN4jiff9timestamp9*
+  .text._ZN50*
+  .text._ZN92*
+)
+*.jsonpath_rust.*(
+  .text._R*
+  .text._ZN96_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
+)
+*.k8s_openapi.*(
+  .text._ZN4core3ptr116*
+  .text._ZN4core3ptr4*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections5btree4node115*
+  .text._ZN5alloc11collections5btree4node210*
+  .text._ZN5alloc11collections5btree6*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc5*
+  .text._ZN7*
+  .text._ZN86*
+  .text._ZN9*
+)
+*.kube_client.*(
+  .text._R*
+  .text._ZN100*
+  .text._ZN101*
+  .text._ZN102_$LT$c*
+  .text._ZN102_$LT$f*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN105*
+  .text._ZN106*
+  .text._ZN109_$LT$a*
+  .text._ZN109_$LT$t*
+  .text._ZN10hyper_util6client6legacy4e*
+  .text._ZN10hyper_util6client6legacy4pool1*
+  .text._ZN10hyper_util6client6legacy4pool21*
+  .text._ZN10hyper_util6client6legacy4pool22*
+  .text._ZN10hyper_util6client6legacy4pool23*
+  .text._ZN10hyper_util6client6legacy5*
+  .text._ZN10hyper_util6client6legacy6client14*
+  .text._ZN10hyper_util6client6legacy6client19Client$LT$C$C$B$GT$10connect_to17h*
+  .text._ZN10hyper_util6client6legacy6client19Client$LT$C$C$B$GT$12*
+  .text._ZN10hyper_util6client6legacy6client19Client$LT$C$C$B$GT$7*
+  .text._ZN10hyper_util6client6legacy6client19P*
+  .text._ZN10hyper_util6client6legacy6client7*
+  .text._ZN10hyper_util6client6legacy7*
+  .text._ZN10serde_core2*
+  .text._ZN10serde_json2de1*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$18*
+  .text._ZN10t*
+  .text._ZN111*
+  .text._ZN113*
+  .text._ZN115*
+  .text._ZN11kube_client6client1*
+  .text._ZN11kube_client6client6*
+  .text._ZN11kube_client6client7*
+  .text._ZN11kube_client6config11file_config2*
+  .text._ZN11kube_client6config11file_config7*
+  .text._ZN11kube_client6config11file_l*
+  .text._ZN11kube_client6config5*
+  .text._ZN11kube_client6config6Config15*
+  .text._ZN121*
+  .text._ZN123*
+  .text._ZN124*
+  .text._ZN128*
+  .text._ZN12serde_saphyr1*
+  .text._ZN12serde_saphyr2de12deserializer2*
+  .text._ZN12serde_saphyr2de12deserializer3*
+  .text._ZN12serde_saphyr2de17with_deserializer2*
+  .text._ZN12serde_saphyr2de3*
+  .text._ZN12serde_saphyr2de6events6*
+  .text._ZN12t*
+  .text._ZN13*
+  .text._ZN143_$LT$h*
+  .text._ZN147*
+  .text._ZN14h*
+  .text._ZN15*
+  .text._ZN163*
+  .text._ZN178*
+  .text._ZN182*
+  .text._ZN187*
+  .text._ZN189*
+  .text._ZN203*
+  .text._ZN204*
+  .text._ZN206_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..K*
+  .text._ZN208_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..Cluster$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$1*
+  .text._ZN208_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..Co*
+  .text._ZN208_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..N*
+  .text._ZN209_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..AuthInfo$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$1*
+  .text._ZN209_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..N*
+  .text._ZN210_$LT$t*
+  .text._ZN211_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..K*
+  .text._ZN213*
+  .text._ZN214_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..N*
+  .text._ZN25*
+  .text._ZN28*
+  .text._ZN3std1*
+  .text._ZN3std2io4*
+  .text._ZN3std4*
+  .text._ZN3std6*
+  .text._ZN44*
+  .text._ZN46*
+  .text._ZN4core3m*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr111*
+  .text._ZN4core3ptr113*
+  .text._ZN4core3ptr114*
+  .text._ZN4core3ptr115*
+  .text._ZN4core3ptr116*
+  .text._ZN4core3ptr117*
+  .text._ZN4core3ptr118*
+  .text._ZN4core3ptr119*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr132*
+  .text._ZN4core3ptr135*
+  .text._ZN4core3ptr137*
+  .text._ZN4core3ptr138*
+  .text._ZN4core3ptr139*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr15*
+  .text._ZN4core3ptr16*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr19*
+  .text._ZN4core3ptr20*
+  .text._ZN4core3ptr22*
+  .text._ZN4core3ptr23*
+  .text._ZN4core3ptr24*
+  .text._ZN4core3ptr25*
+  .text._ZN4core3ptr26*
+  .text._ZN4core3ptr27*
+  .text._ZN4core3ptr28*
+  .text._ZN4core3ptr29*
+  .text._ZN4core3ptr30*
+  .text._ZN4core3ptr31*
+  .text._ZN4core3ptr32*
+  .text._ZN4core3ptr34*
+  .text._ZN4core3ptr35*
+  .text._ZN4core3ptr38*
+  .text._ZN4core3ptr39*
+  .text._ZN4core3ptr40*
+  .text._ZN4core3ptr42drop_in_place$LT$s*
+  .text._ZN4core3ptr43*
+  .text._ZN4core3ptr44*
+  .text._ZN4core3ptr46*
+  .text._ZN4core3ptr48*
+  .text._ZN4core3ptr49*
+  .text._ZN4core3ptr50*
+  .text._ZN4core3ptr517*
+  .text._ZN4core3ptr51drop_in_place$LT$r*
+  .text._ZN4core3ptr52*
+  .text._ZN4core3ptr53*
+  .text._ZN4core3ptr54*
+  .text._ZN4core3ptr55*
+  .text._ZN4core3ptr56*
+  .text._ZN4core3ptr57*
+  .text._ZN4core3ptr58*
+  .text._ZN4core3ptr59*
+  .text._ZN4core3ptr61*
+  .text._ZN4core3ptr62drop_in_place$LT$h*
+  .text._ZN4core3ptr62drop_in_place$LT$k*
+  .text._ZN4core3ptr63*
+  .text._ZN4core3ptr64*
+  .text._ZN4core3ptr65drop_in_place$LT$a*
+  .text._ZN4core3ptr65drop_in_place$LT$k*
+  .text._ZN4core3ptr67*
+  .text._ZN4core3ptr68*
+  .text._ZN4core3ptr69*
+  .text._ZN4core3ptr70*
+  .text._ZN4core3ptr71*
+  .text._ZN4core3ptr73*
+  .text._ZN4core3ptr74*
+  .text._ZN4core3ptr75*
+  .text._ZN4core3ptr76*
+  .text._ZN4core3ptr77*
+  .text._ZN4core3ptr78*
+  .text._ZN4core3ptr81*
+  .text._ZN4core3ptr82*
+  .text._ZN4core3ptr83*
+  .text._ZN4core3ptr84*
+  .text._ZN4core3ptr85*
+  .text._ZN4core3ptr88*
+  .text._ZN4core3ptr89*
+  .text._ZN4core3ptr90*
+  .text._ZN4core3ptr91*
+  .text._ZN4core3ptr93*
+  .text._ZN4core3ptr94*
+  .text._ZN4core3ptr96*
+  .text._ZN4core3ptr97*
+  .text._ZN4core3ptr99*
+  .text._ZN4core4*
+  .text._ZN4core5*
+  .text._ZN4http10extensions10Extensions6*
+  .text._ZN4http10extensions10Extensions7*
+  .text._ZN4http3*
+  .text._ZN4http6header3map14*
+  .text._ZN53*
+  .text._ZN54*
+  .text._ZN57_$LT$T*
+  .text._ZN5alloc11collections9*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$1*
+  .text._ZN5alloc3vec16i*
+  .text._ZN5alloc3vec9*
+  .text._ZN5alloc4*
+  .text._ZN5alloc7*
+  .text._ZN5b*
+  .text._ZN5hyper5proto2h12io1*
+  .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$1*
+  .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$3*
+  .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$5*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$10*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$11*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$12*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$13*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$14p*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$15*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$18*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$2*
+  .text._ZN5hyper5proto2h14conn21Conn$LT$I$C$B$C$T$GT$3*
+  .text._ZN5hyper5proto2h14conn5*
+  .text._ZN5hyper5proto2h14r*
+  .text._ZN5hyper5proto2h16decode12ChunkedState10*
+  .text._ZN5hyper5proto2h16decode12ChunkedState4*
+  .text._ZN5hyper5proto2h16decode7*
+  .text._ZN5hyper5proto2h16encode7Encoder14*
+  .text._ZN5hyper5proto2h18*
+  .text._ZN5hyper5proto4*
+  .text._ZN5hyper6cl*
+  .text._ZN5tokio3*
+  .text._ZN5tokio4*
+  .text._ZN5tokio7runtime4task3*
+  .text._ZN5tokio7runtime4task4*
+  .text._ZN5tokio7runtime4task7harness1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$4*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$7*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8*
+  .text._ZN5tokio7runtime7*
+  .text._ZN5tokio7runtime9*
+  .text._ZN5tower4*
+  .text._ZN5tower6*
+  .text._ZN62_$LT$h*
+  .text._ZN641*
+  .text._ZN67*
+  .text._ZN68_$LT$h*
+  .text._ZN69_$LT$F*
+  .text._ZN69_$LT$h*
+  .text._ZN69_$LT$s*
+  .text._ZN6r*
+  .text._ZN70*
+  .text._ZN71_$LT$F*
+  .text._ZN71_$LT$c*
+  .text._ZN72*
+  .text._ZN73_$LT$F*
+  .text._ZN78*
+  .text._ZN79*
+  .text._ZN7t*
+  .text._ZN80_$LT$serde_c*
+  .text._ZN80_$LT$serde_json..de..M*
+  .text._ZN80_$LT$t*
+  .text._ZN81*
+  .text._ZN82_$LT$t*
+  .text._ZN84*
+  .text._ZN85*
+  .text._ZN86_$LT$a*
+  .text._ZN86_$LT$hyper_timeout..stream..TimeoutR*
+  .text._ZN86_$LT$hyper_timeout..stream..TimeoutW*
+  .text._ZN87_$LT$c*
+  .text._ZN87_$LT$h*
+  .text._ZN87_$LT$t*
+  .text._ZN88*
+  .text._ZN90_$LT$k*
+  .text._ZN90_$LT$tok*
+  .text._ZN91*
+  .text._ZN92*
+  .text._ZN93*
+  .text._ZN94*
+  .text._ZN95*
+  .text._ZN96*
+  .text._ZN97_$LT$f*
+  .text._ZN97_$LT$h*
+  .text._ZN97_$LT$serde.*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_m*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_s*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$18*
+  .text._ZN97_$LT$tok*
+  .text._ZN97_$LT$tow*
+  .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_st*
+  .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18*
+  .text._ZN98_$LT$f*
+  .text._ZN98_$LT$t*
+  .text._ZN99*
+  .text._ZN9hashbrown1*
+  .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6r*
+  .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$7*
+  .text._ZN9hashbrown3raw1*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$12*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$6*
+  .text.unlikely._ZN4*
+  .text.unlikely._ZN9*
+)
+*.kube_core.*(
+  .text._R*
+  .text._ZN10serde_j*
+  .text._ZN15*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr3*
+  .text._ZN4http6header3map15*
+  .text._ZN4http6header3map18HeaderMap$LT$T$GT$1*
+  .text._ZN4http6header5*
+  .text._ZN4http7*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$11*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN9kube_core6params10*
+  .text._ZN9kube_core6params11*
+  .text._ZN9kube_core6params14*
+  .text._ZN9kube_core7request1*
+  .text._ZN9kube_core7request7Request13*
+  .text._ZN9kube_core7request7Request14*
+  .text._ZN9kube_core7request7Request3*
+  .text._ZN9kube_core7request7Request4*
+  .text._ZN9kube_core7request7Request5*
+  .text._ZN9kube_core8*
+)
+*.kube_runtime.*(
+  .text._ZN1*
+  .text._ZN9*
+)
+*.memchr.*(
+  .text._ZN6memchr4arch6x86_644avx26memchr3One9*
+  .text._ZN6memchr4arch6x86_646memchr11memr*
+  .text._ZN6memchr4arch6x86_646memchr9count_raw6*
+  .text._ZN6memchr4arch6x86_646memchr9count_raw9find_a*
+)
+*.mio.*(
+  .text._R*
+  .text._ZN3mio3net3u*
+  .text._ZN3mio3sys4unix8*
+  .text._ZN3mio4*
+  .text._ZN3mio5*
+)
+*.opentelemetry.*(
+  .text._ZN92*
+)
+*.pem.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN3pem11*
+  .text._ZN3pem3*
+  .text._ZN3pem6*
+  .text._ZN3pem9*
+  .text._ZN4*
+  .text._ZN5alloc3v*
+  .text._ZN6b*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.percent_encoding.*(
+  .text._ZN7*
+  .text._ZN9*
+)
+*.rattler_conda_types.*(
+  .text._ZN6*
+)
+*.rcgen.*(
+  .text._R*
+)
+*.regex.*(
+  .text._R*
+)
+*.regex_automata.*(
+  .text._R*
+)
+*.regex_lite.*(
+  .text._R*
+)
+*.regex_syntax.*(
+  .text._R*
+)
+*.reqwest.*(
+  .text._R*
+  .text._ZN53*
+  .text._ZN5b*
+)
+*.ring.*(
+  .text._ZN12*
+  .text._ZN46*
+  .text._ZN4c*
+  .text._ZN4ring2ec4*
+  .text._ZN4ring2ec7suite_b1*
+  .text._ZN4ring2ec7suite_b3ops1*
+  .text._ZN4ring2ec7suite_b3ops4p3*
+  .text._ZN4ring2ec7suite_b4*
+  .text._ZN4ring2ec7suite_b5*
+  .text._ZN4ring2io3*
+  .text._ZN4ring3rsa7keypair7KeyPair10*
+  .text._ZN4ring4aead1*
+  .text._ZN4ring4aead3a*
+  .text._ZN4ring4aead3gcm1*
+  .text._ZN4ring4aead7aes_gcm1*
+  .text._ZN4ring4aead7aes_gcm3*
+  .text._ZN4ring4aead7aes_gcm4*
+  .text._ZN4ring4aead7aes_gcm6f*
+  .text._ZN4ring4aead9algorithm1*
+  .text._ZN4ring4aead9algorithm9*
+  .text._ZN4ring4h*
+  .text._ZN4ring4l*
+  .text._ZN4ring5*
+  .text._ZN4ring6*
+  .text._ZN4ring9*
+  .text._ZN7*
+  .text._ZN9*
+  .text.unlikely._ZN4ring8*
+)
+*.rustc_demangle.*(
+  .text.*
+)
+*.rustix.*(
+  .text._ZN5*
+  .text._ZN6rustix7backend1*
+  .text.u*
+)
+*.rustls.*(
+  .text._R*
+  .text._ZN100_$LT$rustls..msgs..handshake..Ce*
+  .text._ZN100_$LT$rustls..msgs..handshake..N*
+  .text._ZN100_$LT$rustls..msgs..handshake..O*
+  .text._ZN101*
+  .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4*
+  .text._ZN102_$LT$r*
+  .text._ZN103*
+  .text._ZN104_$LT$c*
+  .text._ZN105*
+  .text._ZN107*
+  .text._ZN108_$LT$a*
+  .text._ZN108_$LT$rustls..crypto..s*
+  .text._ZN108_$LT$rustls..webpki..s*
+  .text._ZN109_$LT$a*
+  .text._ZN11*
+  .text._ZN122_$LT$rustls..client..handy..cache..ClientSessionMemoryCache$u20$as$u20$rustls..client..client_conn..ClientSessionStore$GT$11*
+  .text._ZN122_$LT$rustls..client..handy..cache..ClientSessionMemoryCache$u20$as$u20$rustls..client..client_conn..ClientSessionStore$GT$13*
+  .text._ZN122_$LT$rustls..client..handy..cache..ClientSessionMemoryCache$u20$as$u20$rustls..client..client_conn..ClientSessionStore$GT$17t*
+  .text._ZN122_$LT$rustls..client..handy..cache..ClientSessionMemoryCache$u20$as$u20$rustls..client..client_conn..ClientSessionStore$GT$19*
+  .text._ZN122_$LT$rustls..client..handy..cache..ClientSessionMemoryCache$u20$as$u20$rustls..client..client_conn..ClientSessionStore$GT$2*
+  .text._ZN122_$LT$rustls..client..handy..cache..ClientSessionMemoryCache$u20$as$u20$rustls..client..client_conn..ClientSessionStore$GT$7*
+  .text._ZN124_$LT$rustls..c*
+  .text._ZN128*
+  .text._ZN132*
+  .text._ZN141_$LT$rustls..c*
+  .text._ZN142_$LT$rustls..client..h*
+  .text._ZN142_$LT$rustls..client..tls13*
+  .text._ZN145_$LT$rustls..client..tls13*
+  .text._ZN151_$LT$rustls..client..tls13*
+  .text._ZN152_$LT$rustls..client..tls13*
+  .text._ZN153_$LT$rustls..client..tls13*
+  .text._ZN154*
+  .text._ZN161_$LT$rustls..client..h*
+  .text._ZN3std4*
+  .text._ZN3std6*
+  .text._ZN46*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr13*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr50*
+  .text._ZN4core3ptr51*
+  .text._ZN4core3ptr55*
+  .text._ZN4core3ptr57*
+  .text._ZN4core3ptr58drop_in_place$LT$rustls..m*
+  .text._ZN4core3ptr60*
+  .text._ZN4core3ptr61*
+  .text._ZN4core3ptr62drop_in_place$LT$$*
+  .text._ZN4core3ptr62drop_in_place$LT$rustls..m*
+  .text._ZN4core3ptr63*
+  .text._ZN4core3ptr64*
+  .text._ZN4core3ptr67drop_in_place$LT$rustls..m*
+  .text._ZN4core3ptr69*
+  .text._ZN4core3ptr70*
+  .text._ZN4core3ptr72*
+  .text._ZN4core3ptr74*
+  .text._ZN4core3ptr75*
+  .text._ZN4core3ptr76*
+  .text._ZN4core3ptr77*
+  .text._ZN4core3ptr78*
+  .text._ZN4core3ptr81*
+  .text._ZN4core3ptr85*
+  .text._ZN4core3ptr87*
+  .text._ZN4core4*
+  .text._ZN4core5slice2*
+  .text._ZN4core5slice4sort6shared9smallsort11*
+  .text._ZN4core5slice5*
+  .text._ZN4r*
+  .text._ZN52*
+  .text._ZN53*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections5btree4node210*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$1*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4*
+  .text._ZN5alloc3v*
+  .text._ZN5alloc4*
+  .text._ZN5alloc5*
+  .text._ZN5alloc7*
+  .text._ZN67_$LT$a*
+  .text._ZN69_$LT$rustls..c*
+  .text._ZN69_$LT$rustls..k*
+  .text._ZN6rustls12common_state11CommonState16*
+  .text._ZN6rustls12common_state11CommonState17*
+  .text._ZN6rustls12common_state11CommonState20*
+  .text._ZN6rustls12common_state11CommonState21*
+  .text._ZN6rustls12common_state11CommonState22start_o*
+  .text._ZN6rustls12common_state11CommonState23*
+  .text._ZN6rustls12common_state11CommonState24*
+  .text._ZN6rustls12common_state11CommonState8*
+  .text._ZN6rustls12common_state2*
+  .text._ZN6rustls12r*
+  .text._ZN6rustls13*
+  .text._ZN6rustls4conn1*
+  .text._ZN6rustls4conn26ConnectionCore$LT$Data$GT$1*
+  .text._ZN6rustls4conn26ConnectionCore$LT$Data$GT$22*
+  .text._ZN6rustls4conn26ConnectionCore$LT$Data$GT$26*
+  .text._ZN6rustls4conn26ConnectionCore$LT$Data$GT$7*
+  .text._ZN6rustls4conn28*
+  .text._ZN6rustls4msgs4base7*
+  .text._ZN6rustls4msgs4base8*
+  .text._ZN6rustls4msgs5*
+  .text._ZN6rustls4msgs7m*
+  .text._ZN6rustls4msgs7persist19*
+  .text._ZN6rustls4msgs8*
+  .text._ZN6rustls4msgs9handshake16ClientExtensions12*
+  .text._ZN6rustls4msgs9handshake16ClientExtensions3*
+  .text._ZN6rustls4msgs9handshake16H*
+  .text._ZN6rustls4msgs9handshake16S*
+  .text._ZN6rustls4msgs9handshake18*
+  .text._ZN6rustls4msgs9handshake2*
+  .text._ZN6rustls4x*
+  .text._ZN6rustls5e*
+  .text._ZN6rustls5tls1312key_schedule11*
+  .text._ZN6rustls5tls1312key_schedule16*
+  .text._ZN6rustls5tls1312key_schedule17*
+  .text._ZN6rustls5tls1312key_schedule2*
+  .text._ZN6rustls5tls1313*
+  .text._ZN6rustls5tls1316*
+  .text._ZN6rustls6client11client_conn1*
+  .text._ZN6rustls6client11client_conn9*
+  .text._ZN6rustls6client2*
+  .text._ZN6rustls6client5h*
+  .text._ZN6rustls6client5tls13*
+  .text._ZN6rustls6client6*
+  .text._ZN6rustls6client7*
+  .text._ZN6rustls6crypto12*
+  .text._ZN6rustls6crypto14*
+  .text._ZN6rustls6crypto16SupportedKxGroup18u*
+  .text._ZN6rustls6crypto17*
+  .text._ZN6rustls6crypto4h*
+  .text._ZN6rustls6crypto4ring1*
+  .text._ZN6rustls6crypto4ring2*
+  .text._ZN6rustls6crypto4ring4s*
+  .text._ZN6rustls6crypto4ring5*
+  .text._ZN6rustls6crypto5tls13*
+  .text._ZN6rustls6crypto6*
+  .text._ZN6rustls6su*
+  .text._ZN6rustls6v*
+  .text._ZN6rustls6webpki6verify1*
+  .text._ZN6rustls6webpki6verify22verify_tls13*
+  .text._ZN6rustls6webpki6verify4*
+  .text._ZN6rustls6webpki7*
+  .text._ZN6rustls7b*
+  .text._ZN6rustls7hash_hs13HandshakeHash11*
+  .text._ZN6rustls7hash_hs13HandshakeHash7*
+  .text._ZN6rustls7hash_hs19*
+  .text._ZN6rustls8compress16CompressionCache3*
+  .text._ZN6s*
+  .text._ZN6w*
+  .text._ZN70_$LT$a*
+  .text._ZN71_$LT$a*
+  .text._ZN71_$LT$c*
+  .text._ZN71_$LT$rustls..msgs..c*
+  .text._ZN72*
+  .text._ZN73*
+  .text._ZN74*
+  .text._ZN75_$LT$rustls..c*
+  .text._ZN75_$LT$rustls..e*
+  .text._ZN77_$LT$rustls..e*
+  .text._ZN78_$LT$rustls..e*
+  .text._ZN78_$LT$rustls..msgs..e*
+  .text._ZN78_$LT$rustls..msgs..handshake..R*
+  .text._ZN79_$LT$a*
+  .text._ZN79_$LT$rustls..c*
+  .text._ZN79_$LT$rustls..msgs..enums..C*
+  .text._ZN80_$LT$rustls..e*
+  .text._ZN81_$LT$rustls..m*
+  .text._ZN83*
+  .text._ZN84*
+  .text._ZN85_$LT$rustls..c*
+  .text._ZN85_$LT$rustls..msgs..b*
+  .text._ZN85_$LT$rustls..msgs..e*
+  .text._ZN85_$LT$rustls..msgs..handshake..K*
+  .text._ZN86_$LT$a*
+  .text._ZN86_$LT$rustls..c*
+  .text._ZN86_$LT$rustls..msgs..b*
+  .text._ZN87*
+  .text._ZN88_$LT$rustls..msgs..handshake..Ce*
+  .text._ZN88_$LT$rustls..msgs..handshake..ClientExtensions$u20$as$u20$rustls..msgs..codec..Codec$GT$6*
+  .text._ZN88_$LT$rustls..msgs..handshake..ServerExtensions$u20$as$u20$rustls..msgs..codec..Codec$GT$4*
+  .text._ZN89_$LT$rustls..msgs..e*
+  .text._ZN90_$LT$rustls..c*
+  .text._ZN90_$LT$rustls..msgs..d*
+  .text._ZN90_$LT$rustls..msgs..handshake..S*
+  .text._ZN91_$LT$rustls..c*
+  .text._ZN91_$LT$rustls..msgs..handshake..P*
+  .text._ZN92_$LT$rustls..c*
+  .text._ZN93*
+  .text._ZN94*
+  .text._ZN95_$LT$rustls..msgs..d*
+  .text._ZN95_$LT$rustls..msgs..handshake..C*
+  .text._ZN95_$LT$rustls..msgs..handshake..S*
+  .text._ZN96_$LT$rustls..msgs..handshake..C*
+  .text._ZN97_$LT$rustls..msgs..handshake..S*
+  .text._ZN98*
+  .text._ZN99_$LT$a*
+  .text._ZN99_$LT$rustls..c*
+  .text._ZN9hashbrown1*
+  .text._ZN9hashbrown3m*
+  .text._ZN9hashbrown3raw1*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$16*
+  .text._ZN9u*
+  .text.unlikely._ZN3*
+)
+*.rustls_native_certs.*(
+  .text._R*
+  .text._ZN5alloc7*
+  .text._ZN7*
+)
+*.rustls_pki_types.*(
+  .text._R*
+  .text._ZN10*
+  .text._ZN11*
+  .text._ZN13*
+  .text._ZN16rustls_pki_types10*
+  .text._ZN16rustls_pki_types11T*
+  .text._ZN16rustls_pki_types11server_name6parser6Parser14read_ipv4*
+  .text._ZN16rustls_pki_types11server_name7*
+  .text._ZN16rustls_pki_types11server_name8*
+  .text._ZN16rustls_pki_types3*
+  .text._ZN16rustls_pki_types8*
+  .text._ZN5*
+  .text._ZN95*
+  .text._ZN97*
+  .text._ZN99*
+)
+*.rustls_platform_verifier.*(
+  .text._ZN7*
+)
+*.schemars.*(
+  .text._ZN116*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN86_$LT$a*
+  .text._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$13*
+  .text._ZN99*
+)
+*.serde.*(
+  .text._ZN4*
+  .text._ZN53*
+  .text._ZN5s*
+  .text._ZN6*
+)
+*.serde_core.*(
+  .text._ZN6*
+)
+*.serde_json.*(
+  .text._R*
+  .text._ZN108*
+  .text._ZN10serde_core2*
+  .text._ZN10serde_json2de1*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$11*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$12p*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$13*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$18*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$3*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$7*
+  .text._ZN10serde_json4read9*
+  .text._ZN10serde_json5e*
+  .text._ZN17*
+  .text._ZN44*
+  .text._ZN4core3ptr4*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN5alloc11collections5btree3map5*
+  .text._ZN5alloc11collections5btree4node1*
+  .text._ZN5alloc11collections5btree4node20*
+  .text._ZN5alloc11collections5btree4node210*
+  .text._ZN5alloc11collections5btree6*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc3v*
+  .text._ZN5alloc5*
+  .text._ZN5alloc7*
+  .text._ZN68*
+  .text._ZN72*
+  .text._ZN8*
+  .text._ZN98*
+  .text._ZN99*
+  .text.unlikely._ZN10serde_json2*
+  .text.unlikely._ZN10serde_json4read9*
+  .text.unlikely._ZN10serde_json5*
+  .text.unlikely._ZN6*
+)
+*.serde_saphyr.*(
+  .text._R*
+  .text._ZN109*
+  .text._ZN12serde_saphyr13parse_scalars16r*
+  .text._ZN12serde_saphyr13parse_scalars18*
+  .text._ZN12serde_saphyr13parse_scalars27*
+  .text._ZN12serde_saphyr2de11i*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents1*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents23f*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents23r*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents3*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents6*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents8*
+  .text._ZN12serde_saphyr2de11live_events10LiveEvents9*
+  .text._ZN12serde_saphyr2de12deserializer10*
+  .text._ZN12serde_saphyr2de12deserializer16YamlDeserializer16e*
+  .text._ZN12serde_saphyr2de12deserializer16YamlDeserializer16p*
+  .text._ZN12serde_saphyr2de12deserializer16YamlDeserializer21*
+  .text._ZN12serde_saphyr2de12deserializer16YamlDeserializer22*
+  .text._ZN12serde_saphyr2de12deserializer16YamlDeserializer23*
+  .text._ZN12serde_saphyr2de12deserializer2*
+  .text._ZN12serde_saphyr2de3*
+  .text._ZN12serde_saphyr2de4tags5*
+  .text._ZN12serde_saphyr2de6bu*
+  .text._ZN12serde_saphyr2de6events14RecordedEvents6*
+  .text._ZN12serde_saphyr2de6events2*
+  .text._ZN12serde_saphyr2de9key_nodes1*
+  .text._ZN12serde_saphyr2de9key_nodes22*
+  .text._ZN12serde_saphyr2de9key_nodes30*
+  .text._ZN12serde_saphyr2de9key_nodes7KeyNode1*
+  .text._ZN13granit_parser1*
+  .text._ZN13granit_parser5input5Input12*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$10*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$12*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$13*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$14*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$15s*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$16de*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$16n*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$17*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$19b*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$19c*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$19n*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$22*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$25i*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$25p*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$30*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$40*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$46*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$5*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$10*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$11f*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$11r*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$12i*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$13*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$14sk*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$15sa*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$16c*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$16fetch_n*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$16fetch_s*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17fetch_b*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17fetch_m*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17n*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17r*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17scan_b*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17scan_p*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17st*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$18f*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$18s*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$19r*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$21f*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$24sk*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$24u*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$29v*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$30*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$32*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$35s*
+  .text._ZN14*
+  .text._ZN163_$LT$$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$..deserialize_map..MA$u20$as$u20$serde_core..de..MapAccess$GT$13*
+  .text._ZN3std3*
+  .text._ZN3std6*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr51*
+  .text._ZN4core3ptr54*
+  .text._ZN4core3ptr60*
+  .text._ZN4core3ptr64drop_in_place$LT$serde_saphyr..de..k*
+  .text._ZN4core3ptr70*
+  .text._ZN4core3ptr72*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN4core3str21_$LT$impl$u20$str$GT$12*
+  .text._ZN4core4*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$10*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$13*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$9*
+  .text._ZN5alloc3s*
+  .text._ZN5alloc3vec16i*
+  .text._ZN5alloc3vec9*
+  .text._ZN5alloc7*
+  .text._ZN67_$LT$a*
+  .text._ZN69*
+  .text._ZN71*
+  .text._ZN74*
+  .text._ZN80*
+  .text._ZN83_$LT$g*
+  .text._ZN84*
+  .text._ZN86*
+  .text._ZN89*
+  .text._ZN91*
+  .text._ZN93*
+  .text._ZN94_$LT$a*
+  .text._ZN94_$LT$serde_saphyr..de..live_events..LiveEvents$u20$as$u20$serde_saphyr..de..events..Events$GT$1*
+  .text._ZN94_$LT$serde_saphyr..de..live_events..LiveEvents$u20$as$u20$serde_saphyr..de..events..Events$GT$2*
+  .text._ZN94_$LT$serde_saphyr..de..live_events..LiveEvents$u20$as$u20$serde_saphyr..de..events..Events$GT$35*
+  .text._ZN94_$LT$serde_saphyr..de..live_events..LiveEvents$u20$as$u20$serde_saphyr..de..events..Events$GT$4*
+  .text._ZN94_$LT$serde_saphyr..de..live_events..LiveEvents$u20$as$u20$serde_saphyr..de..events..Events$GT$5*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_map2MA6*
+  .text._ZN99*
+  .text._ZN9h*
+  .text.unlikely._ZN12serde_saphyr2de1*
+  .text.unlikely._ZN3*
+  .text.unlikely._ZN83*
+)
+*.signal_hook_registry.*(
+  .text.*
+)
+*.smol_str.*(
+  .text._ZN5a*
+  .text.u*
+)
+*.socket2.*(
+  .text._ZN7*
+)
+*.std.*(
+  .text._*
+)
+*.std_detect.*(
+  .text.*
+)
+*.tar.*(
+  .text._R*
+)
+*.tempfile.*(
+  .text._R*
+)
+*.tokio.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN109*
+  .text._ZN11*
+  .text._ZN2*
+  .text._ZN3std3*
+  .text._ZN3std4*
+  .text._ZN3std6*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr60*
+  .text._ZN4core3ptr65*
+  .text._ZN4core3ptr66*
+  .text._ZN4core3ptr67*
+  .text._ZN4core3ptr68*
+  .text._ZN4core3ptr70*
+  .text._ZN4core3ptr73*
+  .text._ZN4core3ptr74*
+  .text._ZN4core3ptr75*
+  .text._ZN4core3ptr76drop_in_place$LT$tokio..s*
+  .text._ZN4core3ptr9*
+  .text._ZN4core4*
+  .text._ZN4core5*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$1*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4*
+  .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$9p*
+  .text._ZN5alloc3*
+  .text._ZN5alloc4*
+  .text._ZN5alloc7*
+  .text._ZN5tokio2io12poll_evented20PollEvented$LT$E$GT$3*
+  .text._ZN5tokio2io8*
+  .text._ZN5tokio3net3tcp6stream9TcpStream10*
+  .text._ZN5tokio3net3tcp6stream9TcpStream11*
+  .text._ZN5tokio3net3tcp6stream9TcpStream12*
+  .text._ZN5tokio3net3tcp6stream9TcpStream14*
+  .text._ZN5tokio3net3tcp6stream9TcpStream9*
+  .text._ZN5tokio4s*
+  .text._ZN5tokio4time5*
+  .text._ZN5tokio4time7*
+  .text._ZN5tokio4u*
+  .text._ZN5tokio6*
+  .text._ZN5tokio7process3imp1*
+  .text._ZN5tokio7runtime2*
+  .text._ZN5tokio7runtime4park1*
+  .text._ZN5tokio7runtime4task2*
+  .text._ZN5tokio7runtime4task5*
+  .text._ZN5tokio7runtime4task7harness14*
+  .text._ZN5tokio7runtime4task7harness15*
+  .text._ZN5tokio7runtime4task7harness5*
+  .text._ZN5tokio7runtime4task7harness9*
+  .text._ZN5tokio7runtime4ti*
+  .text._ZN5tokio7runtime5*
+  .text._ZN5tokio7runtime6*
+  .text._ZN5tokio7runtime7b*
+  .text._ZN5tokio7runtime7c*
+  .text._ZN5tokio7runtime7m*
+  .text._ZN5tokio7runtime8blocking2*
+  .text._ZN5tokio7runtime8blocking4*
+  .text._ZN5tokio7runtime9scheduler14*
+  .text._ZN5tokio7runtime9scheduler5*
+  .text._ZN5tokio7runtime9scheduler6*
+  .text._ZN70*
+  .text._ZN72*
+  .text._ZN73*
+  .text._ZN74*
+  .text._ZN77*
+  .text._ZN78*
+  .text._ZN79*
+  .text._ZN8*
+  .text._ZN94*
+  .text._ZN96*
+  .text._ZN97*
+  .text._ZN9h*
+  .text.unlikely._ZN3*
+  .text.unlikely._ZN9*
+)
+*.tokio_util.*(
+  .text._ZN8*
+)
+*.tower.*(
+  .text._ZN4*
+  .text._ZN9*
+)
+*.tower_http.*(
+  .text._R*
+)
+*.tracing.*(
+  .text._ZN12t*
+  .text._ZN7tracing4span4Span1*
+  .text._ZN9*
+)
+*.tracing_core.*(
+  .text._ZN12tracing_core1*
+  .text._ZN12tracing_core5field5*
+  .text._ZN12tracing_core5field8*
+  .text._ZN12tracing_core8*
+  .text._ZN42*
+  .text._ZN4core3p*
+  .text._ZN5*
+  .text._ZN67*
+  .text._ZN9*
+  .text.u*
+)
+*.tracing_subscriber.*(
+  .text._R*
+  .text._ZN103*
+  .text._ZN104_$LT$tracing_subscriber..registry..sharded..Registry$u20$as$u20$tracing_core..subscriber..Subscriber$GT$1*
+  .text._ZN118*
+  .text._ZN119*
+  .text._ZN12sharded_slab5shard18A*
+  .text._ZN12th*
+  .text._ZN12tracing_core5*
+  .text._ZN16*
+  .text._ZN18tracing_subscriber5*
+  .text._ZN18tracing_subscriber6*
+  .text._ZN3*
+  .text._ZN4core5*
+  .text._ZN50*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16i*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6*
+  .text._ZN5alloc7*
+  .text._ZN76*
+  .text._ZN80*
+  .text._ZN88*
+  .text._ZN89*
+  .text._ZN92*
+  .text._ZN94_$LT$tracing_subscriber..fmt..format..DefaultVisitor$u20$as$u20$tracing_core..field..Visit$GT$12*
+  .text._ZN98_$LT$t*
+)
+*.ucd_trie.*(
+  .text.*
+)
+*.ureq.*(
+  .text._R*
+  .text._ZN53*
+  .text._ZN5b*
+)
+*.ureq_proto.*(
+  .text._R*
+  .text._ZN4http6header4*
+  .text._ZN5b*
+)
+*.url.*(
+  .text._R*
+)
+*.want.*(
+  .text.*
+)
+*.warren.*(
+  .text._R*
+  .text._ZN106_$LT$c*
+  .text._ZN108*
+  .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$5f*
+  .text._ZN10warren_kit7cluster1*
+  .text._ZN10warren_kit7cluster7C*
+  .text._ZN10warren_kit7s*
+  .text._ZN115*
+  .text._ZN117*
+  .text._ZN118*
+  .text._ZN12c*
+  .text._ZN135_$LT$clap_builder..builder..value_parser..EnumValueParser$LT$E$GT$$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17h*
+  .text._ZN140_$LT$clap_builder..builder..value_parser..RangedU*
+  .text._ZN15*
+  .text._ZN36*
+  .text._ZN3std2r*
+  .text._ZN3std3*
+  .text._ZN3std4*
+  .text._ZN4core3ptr100*
+  .text._ZN4core3ptr101*
+  .text._ZN4core3ptr103drop_in_place$LT$c*
+  .text._ZN4core3ptr104drop_in_place$LT$w*
+  .text._ZN4core3ptr107drop_in_place$LT$c*
+  .text._ZN4core3ptr116*
+  .text._ZN4core3ptr120drop_in_place$LT$c*
+  .text._ZN4core3ptr127*
+  .text._ZN4core3ptr130*
+  .text._ZN4core3ptr136*
+  .text._ZN4core3ptr137*
+  .text._ZN4core3ptr138drop_in_place$LT$c*
+  .text._ZN4core3ptr140*
+  .text._ZN4core3ptr147drop_in_place$LT$c*
+  .text._ZN4core3ptr158*
+  .text._ZN4core3ptr161*
+  .text._ZN4core3ptr166*
+  .text._ZN4core3ptr167*
+  .text._ZN4core3ptr168*
+  .text._ZN4core3ptr169*
+  .text._ZN4core3ptr170*
+  .text._ZN4core3ptr182*
+  .text._ZN4core3ptr238*
+  .text._ZN4core3ptr250*
+  .text._ZN4core3ptr26*
+  .text._ZN4core3ptr419*
+  .text._ZN4core3ptr42drop_in_place$LT$a*
+  .text._ZN4core3ptr44*
+  .text._ZN4core3ptr46drop_in_place$LT$t*
+  .text._ZN4core3ptr484*
+  .text._ZN4core3ptr48drop_in_place$LT$k*
+  .text._ZN4core3ptr49drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr51drop_in_place$LT$c*
+  .text._ZN4core3ptr521*
+  .text._ZN4core3ptr522*
+  .text._ZN4core3ptr52drop_in_place$LT$warren.*
+  .text._ZN4core3ptr53drop_in_place$LT$t*
+  .text._ZN4core3ptr53drop_in_place$LT$warren.*
+  .text._ZN4core3ptr54drop_in_place$LT$k*
+  .text._ZN4core3ptr54drop_in_place$LT$t*
+  .text._ZN4core3ptr55drop_in_place$LT$t*
+  .text._ZN4core3ptr58*
+  .text._ZN4core3ptr59drop_in_place$LT$warren_s*
+  .text._ZN4core3ptr60drop_in_place$LT$c*
+  .text._ZN4core3ptr60drop_in_place$LT$t*
+  .text._ZN4core3ptr61*
+  .text._ZN4core3ptr65drop_in_place$LT$a*
+  .text._ZN4core3ptr65drop_in_place$LT$t*
+  .text._ZN4core3ptr66drop_in_place$LT$k*
+  .text._ZN4core3ptr67drop_in_place$LT$t*
+  .text._ZN4core3ptr70drop_in_place$LT$$*
+  .text._ZN4core3ptr70drop_in_place$LT$c*
+  .text._ZN4core3ptr70drop_in_place$LT$t*
+  .text._ZN4core3ptr72drop_in_place$LT$k*
+  .text._ZN4core3ptr72drop_in_place$LT$t*
+  .text._ZN4core3ptr73drop_in_place$LT$c*
+  .text._ZN4core3ptr73drop_in_place$LT$t*
+  .text._ZN4core3ptr75drop_in_place$LT$c*
+  .text._ZN4core3ptr75drop_in_place$LT$warren..r*
+  .text._ZN4core3ptr76drop_in_place$LT$warren.*
+  .text._ZN4core3ptr78drop_in_place$LT$c*
+  .text._ZN4core3ptr83drop_in_place$LT$a*
+  .text._ZN4core3ptr83drop_in_place$LT$warren_*
+  .text._ZN4core3ptr84drop_in_place$LT$alloc..v*
+  .text._ZN4core3ptr84drop_in_place$LT$w*
+  .text._ZN4core3ptr85drop_in_place$LT$warren_kit..c*
+  .text._ZN4core3ptr86drop_in_place$LT$a*
+  .text._ZN4core3ptr86drop_in_place$LT$w*
+  .text._ZN4core3ptr96drop_in_place$LT$a*
+  .text._ZN4core3ptr97drop_in_place$LT$c*
+  .text._ZN4core3ptr98drop_in_place$LT$a*
+  .text._ZN4core3ptr98drop_in_place$LT$warren_kit..cache..Cache$LT$k*
+  .text._ZN4core3ptr99drop_in_place$LT$a*
+  .text._ZN4core3ptr99drop_in_place$LT$k*
+  .text._ZN4core4iter6traits8iterator8Iterator7*
+  .text._ZN4core5error5Error5*
+  .text._ZN5alloc7*
+  .text._ZN5b*
+  .text._ZN5tokio4u*
+  .text._ZN6warren4m*
+  .text._ZN6warren5roles4*
+  .text._ZN6warren5roles5*
+  .text._ZN6warren8disp*
+  .text._ZN6warren9arguments8*
+  .text._ZN6warren9arguments9*
+  .text._ZN71_$LT$warren.*
+  .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$1*
+  .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$7*
+  .text._ZN74_$LT$w*
+  .text._ZN75_$LT$F$u20$as$u20$c*
+  .text._ZN75_$LT$w*
+  .text._ZN79_$LT$warren..a*
+  .text._ZN81_$LT$warren..arguments..r*
+  .text._ZN84*
+  .text._ZN85_$LT$warren..arguments..A*
+  .text._ZN88_$LT$warren..arguments..roles..A*
+  .text._ZN89_$LT$w*
+  .text._ZN92*
+  .text._ZN93_$LT$c*
+  .text.m*
+  .text.unlikely._ZN3*
+  .text.unlikely._ZN4*
+)
+*.warren_api.*(
+  .text._R*
+  .text._ZN100*
+  .text._ZN104_$LT$w*
+  .text._ZN10serde_core2*
+  .text._ZN10serde_json5value2de11*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$16*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18deserialize_stri*
+  .text._ZN10warren_api5*
+  .text._ZN18*
+  .text._ZN4core3ptr45*
+  .text._ZN4core3ptr56*
+  .text._ZN63*
+  .text._ZN70_$LT$a*
+  .text._ZN84_$LT$serde_json..value..de..MapDeserializer$u20$as$u20$serde_core..de..MapAccess$GT$15*
+  .text._ZN84_$LT$serde_json..value..de..S*
+)
+*.warren_check.*(
+  .text._R*
+)
+*.warren_discovery.*(
+  .text._R*
+  .text._ZN16warren_discovery7machine7Machine4t*
+  .text._ZN5b*
+)
+*.warren_features.*(
+  .text._R*
+  .text._ZN102_$LT$f*
+  .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8*
+  .text._ZN104*
+  .text._ZN108_$LT$a*
+  .text._ZN10warren_kit10controller6*
+  .text._ZN10warren_kit4p*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$4*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$6*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12w*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3a*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3n*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$5*
+  .text._ZN10warren_kit7cluster7Cluster4*
+  .text._ZN10warren_kit7cluster7Cluster6*
+  .text._ZN10warren_kit7cluster7Cluster8*
+  .text._ZN111*
+  .text._ZN116_$LT$a*
+  .text._ZN117_$LT$k8s_openapi..v1_34..apim*
+  .text._ZN119*
+  .text._ZN12futures_util6f*
+  .text._ZN136*
+  .text._ZN15warren_features5agent5A*
+  .text._ZN15warren_features5agent5s*
+  .text._ZN15warren_features5agent7publish9*
+  .text._ZN15warren_features5agent8*
+  .text._ZN15warren_features5agent9*
+  .text._ZN15warren_features8s*
+  .text._ZN168_$LT$f*
+  .text._ZN4core3ops8function6*
+  .text._ZN4core3ptr100*
+  .text._ZN4core3ptr101*
+  .text._ZN4core3ptr105drop_in_place$LT$t*
+  .text._ZN4core3ptr109*
+  .text._ZN4core3ptr113*
+  .text._ZN4core3ptr114*
+  .text._ZN4core3ptr118*
+  .text._ZN4core3ptr122*
+  .text._ZN4core3ptr124*
+  .text._ZN4core3ptr127*
+  .text._ZN4core3ptr128*
+  .text._ZN4core3ptr134*
+  .text._ZN4core3ptr136*
+  .text._ZN4core3ptr142*
+  .text._ZN4core3ptr153*
+  .text._ZN4core3ptr155*
+  .text._ZN4core3ptr156*
+  .text._ZN4core3ptr160*
+  .text._ZN4core3ptr164*
+  .text._ZN4core3ptr166*
+  .text._ZN4core3ptr168*
+  .text._ZN4core3ptr169*
+  .text._ZN4core3ptr177*
+  .text._ZN4core3ptr216*
+  .text._ZN4core3ptr23*
+  .text._ZN4core3ptr243*
+  .text._ZN4core3ptr244*
+  .text._ZN4core3ptr250*
+  .text._ZN4core3ptr252*
+  .text._ZN4core3ptr266*
+  .text._ZN4core3ptr43*
+  .text._ZN4core3ptr44*
+  .text._ZN4core3ptr45*
+  .text._ZN4core3ptr46drop_in_place$LT$t*
+  .text._ZN4core3ptr471*
+  .text._ZN4core3ptr484*
+  .text._ZN4core3ptr48drop_in_place$LT$k*
+  .text._ZN4core3ptr48drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr49*
+  .text._ZN4core3ptr50*
+  .text._ZN4core3ptr51*
+  .text._ZN4core3ptr522*
+  .text._ZN4core3ptr534*
+  .text._ZN4core3ptr54d*
+  .text._ZN4core3ptr55d*
+  .text._ZN4core3ptr56*
+  .text._ZN4core3ptr58*
+  .text._ZN4core3ptr59*
+  .text._ZN4core3ptr61*
+  .text._ZN4core3ptr68*
+  .text._ZN4core3ptr69*
+  .text._ZN4core3ptr70drop_in_place$LT$c*
+  .text._ZN4core3ptr77drop_in_place$LT$$*
+  .text._ZN4core3ptr80*
+  .text._ZN4core3ptr81*
+  .text._ZN4core3ptr82*
+  .text._ZN4core3ptr85*
+  .text._ZN4core3ptr90drop_in_place$LT$a*
+  .text._ZN4core3ptr90drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr91drop_in_place$LT$w*
+  .text._ZN4core3ptr92drop_in_place$LT$w*
+  .text._ZN4core3ptr93drop_in_place$LT$warren_features..a*
+  .text._ZN4core3ptr95drop_in_place$LT$w*
+  .text._ZN4core3ptr98*
+  .text._ZN4core3ptr99drop_in_place$LT$w*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$10*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14*
+  .text._ZN5alloc4*
+  .text._ZN5tokio4*
+  .text._ZN5tokio7runtime4task3*
+  .text._ZN5tokio7runtime4task4*
+  .text._ZN5tokio7runtime4task7harness1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$2*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$4*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$7*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8c*
+  .text._ZN5tokio7runtime7*
+  .text._ZN5tokio7runtime9scheduler14*
+  .text._ZN5tokio7runtime9scheduler6*
+  .text._ZN68_$LT$a*
+  .text._ZN70_$LT$a*
+  .text._ZN86_$LT$a*
+  .text._ZN92*
+  .text._ZN99*
+  .text._ZN9h*
+)
+*.warren_gpu.*(
+  .text._R*
+  .text._ZN117_$LT$k*
+  .text._ZN119*
+  .text._ZN92*
+)
+*.warren_insight.*(
+  .text._R*
+)
+*.warren_install.*(
+  .text._R*
+  .text._ZN7*
+)
+*.warren_kit.*(
+  .text._R*
+  .text._ZN101_$LT$f*
+  .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4*
+  .text._ZN102_$LT$f*
+  .text._ZN102_$LT$k*
+  .text._ZN102_$LT$serde..private..de..content..M*
+  .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8*
+  .text._ZN104*
+  .text._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_stri*
+  .text._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$2*
+  .text._ZN108*
+  .text._ZN109_$LT$s*
+  .text._ZN109_$LT$t*
+  .text._ZN10serde_core2de1*
+  .text._ZN10serde_core2de5*
+  .text._ZN10serde_json2*
+  .text._ZN10serde_json5value2de11*
+  .text._ZN10serde_json5value2de135*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_i*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18*
+  .text._ZN10t*
+  .text._ZN10warren_kit10c*
+  .text._ZN10warren_kit4meta3*
+  .text._ZN10warren_kit4meta4Meta9set_l*
+  .text._ZN10warren_kit4pass4Pass11*
+  .text._ZN10warren_kit4pass4Pass13*
+  .text._ZN10warren_kit4pass4Pass18*
+  .text._ZN10warren_kit4pass4Pass5*
+  .text._ZN10warren_kit4pass4Pass6*
+  .text._ZN10warren_kit4time17*
+  .text._ZN10warren_kit4time3*
+  .text._ZN10warren_kit5cache13*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$3*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$4*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$6*
+  .text._ZN10warren_kit5cache5*
+  .text._ZN10warren_kit5cache6*
+  .text._ZN10warren_kit5error5*
+  .text._ZN10warren_kit5names7*
+  .text._ZN10warren_kit5store13*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12w*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$14*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit7c*
+  .text._ZN10warren_kit7l*
+  .text._ZN10warren_kit7m*
+  .text._ZN10warren_kit7process1*
+  .text._ZN10warren_kit7s*
+  .text._ZN10warren_kit9*
+  .text._ZN111_$LT$a*
+  .text._ZN111_$LT$k8s_openapi..v1_34..api..coo*
+  .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$1*
+  .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$2*
+  .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$5*
+  .text._ZN115_$LT$f*
+  .text._ZN116*
+  .text._ZN117_$LT$k*
+  .text._ZN119*
+  .text._ZN11kube_client3*
+  .text._ZN11kube_client6client17handle_api_errors28_$u7b$$u7b$closure$u7d$$u7d$17h*
+  .text._ZN11kube_client6client6*
+  .text._ZN11kube_client6co*
+  .text._ZN120*
+  .text._ZN123*
+  .text._ZN124_$LT$tracing_subscriber..fmt..fmt_layer..Layer$LT$S$C$N$C$E$C$W$GT$$u20$as$u20$tracing_subscriber..layer..Layer$LT$S$GT$$GT$12*
+  .text._ZN124_$LT$tracing_subscriber..fmt..fmt_layer..Layer$LT$S$C$N$C$E$C$W$GT$$u20$as$u20$tracing_subscriber..layer..Layer$LT$S$GT$$GT$8on_ev*
+  .text._ZN125*
+  .text._ZN12futures_util6f*
+  .text._ZN12futures_util6stream6*
+  .text._ZN12kube_runtime7watcher16step_trampolined28_$u7b$$u7b$closure$u7d$$u7d$17h*
+  .text._ZN12kube_runtime7watcher17*
+  .text._ZN12kube_runtime7watcher2*
+  .text._ZN12t*
+  .text._ZN136*
+  .text._ZN137*
+  .text._ZN151*
+  .text._ZN158_$LT$$LT$k8s_openapi..v1_34..api..c*
+  .text._ZN166*
+  .text._ZN167*
+  .text._ZN168*
+  .text._ZN171_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN175*
+  .text._ZN177_$LT$$LT$k8s_openapi..v1_34..api..coo*
+  .text._ZN177_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN179_$LT$$LT$k8s_openapi..v1_34..api..core..v1..d*
+  .text._ZN17prometheus_client7*
+  .text._ZN17prometheus_client8r*
+  .text._ZN180_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN182*
+  .text._ZN183*
+  .text._ZN187_$LT$$LT$k8s_openapi..v1_34..apimachinery..pkg..apis..meta..v1..f*
+  .text._ZN18tracing_subscriber4*
+  .text._ZN18tracing_subscriber5*
+  .text._ZN18tracing_subscriber6*
+  .text._ZN190_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN190_$LT$k*
+  .text._ZN191*
+  .text._ZN193*
+  .text._ZN208*
+  .text._ZN21*
+  .text._ZN225_$LT$$LT$$*
+  .text._ZN235*
+  .text._ZN238*
+  .text._ZN244*
+  .text._ZN247*
+  .text._ZN258*
+  .text._ZN275*
+  .text._ZN3std2f*
+  .text._ZN3std4*
+  .text._ZN3std6*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr100*
+  .text._ZN4core3ptr101*
+  .text._ZN4core3ptr103*
+  .text._ZN4core3ptr105*
+  .text._ZN4core3ptr106drop_in_place$LT$a*
+  .text._ZN4core3ptr108*
+  .text._ZN4core3ptr109*
+  .text._ZN4core3ptr111*
+  .text._ZN4core3ptr118*
+  .text._ZN4core3ptr119drop_in_place$LT$t*
+  .text._ZN4core3ptr121*
+  .text._ZN4core3ptr124*
+  .text._ZN4core3ptr127*
+  .text._ZN4core3ptr134*
+  .text._ZN4core3ptr135*
+  .text._ZN4core3ptr137*
+  .text._ZN4core3ptr139*
+  .text._ZN4core3ptr143*
+  .text._ZN4core3ptr155*
+  .text._ZN4core3ptr157*
+  .text._ZN4core3ptr159*
+  .text._ZN4core3ptr163*
+  .text._ZN4core3ptr164*
+  .text._ZN4core3ptr169*
+  .text._ZN4core3ptr171*
+  .text._ZN4core3ptr173*
+  .text._ZN4core3ptr174*
+  .text._ZN4core3ptr176*
+  .text._ZN4core3ptr177*
+  .text._ZN4core3ptr180*
+  .text._ZN4core3ptr181*
+  .text._ZN4core3ptr183*
+  .text._ZN4core3ptr194*
+  .text._ZN4core3ptr196*
+  .text._ZN4core3ptr197*
+  .text._ZN4core3ptr202*
+  .text._ZN4core3ptr21*
+  .text._ZN4core3ptr23*
+  .text._ZN4core3ptr251*
+  .text._ZN4core3ptr254*
+  .text._ZN4core3ptr258*
+  .text._ZN4core3ptr259*
+  .text._ZN4core3ptr268*
+  .text._ZN4core3ptr278*
+  .text._ZN4core3ptr29*
+  .text._ZN4core3ptr31*
+  .text._ZN4core3ptr35*
+  .text._ZN4core3ptr370*
+  .text._ZN4core3ptr389*
+  .text._ZN4core3ptr401*
+  .text._ZN4core3ptr42*
+  .text._ZN4core3ptr43*
+  .text._ZN4core3ptr44*
+  .text._ZN4core3ptr45drop_in_place$LT$s*
+  .text._ZN4core3ptr45drop_in_place$LT$w*
+  .text._ZN4core3ptr46drop_in_place$LT$t*
+  .text._ZN4core3ptr48*
+  .text._ZN4core3ptr49*
+  .text._ZN4core3ptr50*
+  .text._ZN4core3ptr51*
+  .text._ZN4core3ptr52*
+  .text._ZN4core3ptr54*
+  .text._ZN4core3ptr55*
+  .text._ZN4core3ptr56*
+  .text._ZN4core3ptr58*
+  .text._ZN4core3ptr59*
+  .text._ZN4core3ptr61*
+  .text._ZN4core3ptr64*
+  .text._ZN4core3ptr655*
+  .text._ZN4core3ptr66*
+  .text._ZN4core3ptr67*
+  .text._ZN4core3ptr69*
+  .text._ZN4core3ptr70*
+  .text._ZN4core3ptr71*
+  .text._ZN4core3ptr73*
+  .text._ZN4core3ptr75*
+  .text._ZN4core3ptr76drop_in_place$LT$$*
+  .text._ZN4core3ptr76drop_in_place$LT$k*
+  .text._ZN4core3ptr77*
+  .text._ZN4core3ptr78*
+  .text._ZN4core3ptr79*
+  .text._ZN4core3ptr80*
+  .text._ZN4core3ptr83*
+  .text._ZN4core3ptr85*
+  .text._ZN4core3ptr86*
+  .text._ZN4core3ptr88*
+  .text._ZN4core3ptr89*
+  .text._ZN4core3ptr90*
+  .text._ZN4core3ptr91drop_in_place$LT$k*
+  .text._ZN4core3ptr92*
+  .text._ZN4core3ptr98*
+  .text._ZN4core3ptr99*
+  .text._ZN4core4h*
+  .text._ZN4h*
+  .text._ZN4j*
+  .text._ZN52*
+  .text._ZN5alloc11collections5btree3fix178*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$2*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6i*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN5alloc11collections5btree3map5entry2*
+  .text._ZN5alloc11collections5btree4node115*
+  .text._ZN5alloc11collections5btree6a*
+  .text._ZN5alloc11collections5btree6s*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$1*
+  .text._ZN5alloc4*
+  .text._ZN5alloc5b*
+  .text._ZN5alloc7*
+  .text._ZN5b*
+  .text._ZN5serde7private2de7content21*
+  .text._ZN5tokio4s*
+  .text._ZN5tokio4t*
+  .text._ZN5tokio4u*
+  .text._ZN5tokio7runtime4task3*
+  .text._ZN5tokio7runtime4task4*
+  .text._ZN5tokio7runtime4task7harness1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$2*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$4*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$7*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8c*
+  .text._ZN5tokio7runtime7*
+  .text._ZN5tokio7runtime9scheduler14*
+  .text._ZN5tokio7runtime9scheduler6*
+  .text._ZN60*
+  .text._ZN63_$LT$A*
+  .text._ZN64*
+  .text._ZN67*
+  .text._ZN68*
+  .text._ZN70_$LT$a*
+  .text._ZN71*
+  .text._ZN72*
+  .text._ZN75*
+  .text._ZN76*
+  .text._ZN79_$LT$a*
+  .text._ZN80_$LT$serde_j*
+  .text._ZN81*
+  .text._ZN82*
+  .text._ZN84*
+  .text._ZN86_$LT$a*
+  .text._ZN86_$LT$serde_json..value..ser..SerializeM*
+  .text._ZN87_$LT$c*
+  .text._ZN87_$LT$serde.*
+  .text._ZN87_$LT$t*
+  .text._ZN88*
+  .text._ZN89*
+  .text._ZN8l*
+  .text._ZN90_$LT$a*
+  .text._ZN91*
+  .text._ZN92_$LT$t*
+  .text._ZN93*
+  .text._ZN94_$LT$a*
+  .text._ZN94_$LT$s*
+  .text._ZN96_$LT$h*
+  .text._ZN97*
+  .text._ZN98_$LT$$*
+  .text._ZN98_$LT$p*
+  .text._ZN98_$LT$s*
+  .text._ZN99_$LT$a*
+  .text._ZN9hashbrown1*
+  .text._ZN9hashbrown3m*
+  .text._ZN9hashbrown3raw1*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$1*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$4*
+  .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$6*
+  .text._ZN9kube_core6o*
+  .text._ZN9kube_core8*
+  .text._ZN9kube_core9*
+  .text.unlikely._ZN9*
+)
+*.warren_local.*(
+  .text._R*
+)
+*.warren_metal.*(
+  .text._R*
+  .text._ZN117*
+  .text._ZN119*
+  .text._ZN92*
+)
+*.warren_mover.*(
+  .text._R*
+)
+*.warren_slurm.*(
+  .text._R*
+)
+*.warren_storage.*(
+  .text._R*
+  .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4f*
+  .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8*
+  .text._ZN102_$LT$f*
+  .text._ZN102_$LT$t*
+  .text._ZN103_$LT$a*
+  .text._ZN104_$LT$core..iter..adapters..cl*
+  .text._ZN105_$LT$warren_storage..node..pool..le*
+  .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4*
+  .text._ZN106_$LT$w*
+  .text._ZN107_$LT$w*
+  .text._ZN108_$LT$a*
+  .text._ZN10serde_core2*
+  .text._ZN10serde_core3ser10Serializer11collect_m*
+  .text._ZN10serde_core3ser12*
+  .text._ZN10serde_json3*
+  .text._ZN10serde_json5value2de11*
+  .text._ZN10serde_json5value2de135_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..map..Map$LT$alloc..string..String$C$serde_json..value..Value$GT$$GT$15*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_u*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18*
+  .text._ZN10warren_api3nnf4node12*
+  .text._ZN10warren_api3nnf4node13*
+  .text._ZN10warren_api3nnf4node1_90*
+  .text._ZN10warren_api3nnf4node7*
+  .text._ZN10warren_kit10controller6*
+  .text._ZN10warren_kit4meta3Key3*
+  .text._ZN10warren_kit4p*
+  .text._ZN10warren_kit5cache13*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$3*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$4*
+  .text._ZN10warren_kit5cache14Cache$LT$K$GT$6*
+  .text._ZN10warren_kit5cache5*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12w*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit6writes7c*
+  .text._ZN10warren_kit7c*
+  .text._ZN10warren_kit9*
+  .text._ZN111_$LT$a*
+  .text._ZN116_$LT$a*
+  .text._ZN117_$LT$k8s_openapi..v1_34..apim*
+  .text._ZN119*
+  .text._ZN11kube_client6client6*
+  .text._ZN121_$LT$h*
+  .text._ZN12futures_util6future6*
+  .text._ZN136*
+  .text._ZN137_$LT$a*
+  .text._ZN14warren_storage4node17*
+  .text._ZN14warren_storage4node4host4Host2*
+  .text._ZN14warren_storage4node4pool12reservations50_$LT$impl$u20$warren_storage..node..pool..Pool$GT$5*
+  .text._ZN14warren_storage4node4pool4Pool4*
+  .text._ZN14warren_storage4node4pool4Pool5*
+  .text._ZN14warren_storage4node4pool4Pool8*
+  .text._ZN14warren_storage4node4pool4f*
+  .text._ZN14warren_storage4node4pool4spec1*
+  .text._ZN14warren_storage4node4pool6ledger60_$LT$impl$u20$warren_storage..node..pool..record..Record$GT$6e*
+  .text._ZN14warren_storage4node4pool6ledger6Ledger4*
+  .text._ZN14warren_storage4node4pool6record1_99_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$warren_storage..node..pool..record..R*
+  .text._ZN14warren_storage4node4pool6record6Record4u*
+  .text._ZN14warren_storage4node4pool6survey6*
+  .text._ZN14warren_storage4node4pool7backend7Backend6*
+  .text._ZN14warren_storage4node4pool7volumes50_$LT$impl$u20$warren_storage..node..pool..Pool$GT$9st*
+  .text._ZN14warren_storage4node4pool9*
+  .text._ZN14warren_storage4node5A*
+  .text._ZN14warren_storage4node5mount9*
+  .text._ZN14warren_storage4node5st*
+  .text._ZN14warren_storage4node6r*
+  .text._ZN14warren_storage4node7command11s*
+  .text._ZN14warren_storage4node7command12*
+  .text._ZN14warren_storage4node8c*
+  .text._ZN14warren_storage5na*
+  .text._ZN14warren_storage8fs_names9Registrar3*
+  .text._ZN168_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN168_$LT$f*
+  .text._ZN177_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN178_$LT$w*
+  .text._ZN181_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN182_$LT$s*
+  .text._ZN183_$LT$w*
+  .text._ZN188_$LT$w*
+  .text._ZN190_$LT$warren_api..n*
+  .text._ZN191_$LT$w*
+  .text._ZN192_$LT$warren_api..n*
+  .text._ZN197_$LT$warren_api..dws..p*
+  .text._ZN223*
+  .text._ZN229_$LT$w*
+  .text._ZN248_$LT$$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN3std4sync4o*
+  .text._ZN4core3c*
+  .text._ZN4core3ops8function6*
+  .text._ZN4core3ptr100drop_in_place$LT$$*
+  .text._ZN4core3ptr101drop_in_place$LT$a*
+  .text._ZN4core3ptr102drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr103drop_in_place$LT$w*
+  .text._ZN4core3ptr104drop_in_place$LT$$*
+  .text._ZN4core3ptr105drop_in_place$LT$$*
+  .text._ZN4core3ptr105drop_in_place$LT$h*
+  .text._ZN4core3ptr105drop_in_place$LT$t*
+  .text._ZN4core3ptr108drop_in_place$LT$$*
+  .text._ZN4core3ptr108drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr109drop_in_place$LT$a*
+  .text._ZN4core3ptr109drop_in_place$LT$l*
+  .text._ZN4core3ptr109drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr110drop_in_place$LT$$u*
+  .text._ZN4core3ptr110drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr112drop_in_place$LT$c*
+  .text._ZN4core3ptr113drop_in_place$LT$$*
+  .text._ZN4core3ptr113drop_in_place$LT$a*
+  .text._ZN4core3ptr117drop_in_place$LT$a*
+  .text._ZN4core3ptr118drop_in_place$LT$$*
+  .text._ZN4core3ptr118drop_in_place$LT$a*
+  .text._ZN4core3ptr120drop_in_place$LT$$*
+  .text._ZN4core3ptr120drop_in_place$LT$w*
+  .text._ZN4core3ptr121*
+  .text._ZN4core3ptr123drop_in_place$LT$a*
+  .text._ZN4core3ptr124drop_in_place$LT$c*
+  .text._ZN4core3ptr126drop_in_place$LT$a*
+  .text._ZN4core3ptr131drop_in_place$LT$w*
+  .text._ZN4core3ptr132*
+  .text._ZN4core3ptr134drop_in_place$LT$t*
+  .text._ZN4core3ptr135drop_in_place$LT$w*
+  .text._ZN4core3ptr137drop_in_place$LT$c*
+  .text._ZN4core3ptr139drop_in_place$LT$a*
+  .text._ZN4core3ptr140*
+  .text._ZN4core3ptr142*
+  .text._ZN4core3ptr143*
+  .text._ZN4core3ptr145drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr147drop_in_place$LT$warren_kit..c*
+  .text._ZN4core3ptr148*
+  .text._ZN4core3ptr154drop_in_place$LT$lock_api..mutex..Mutex$LT$parking_lot..raw_mutex..RawMutex$C$warren_kit..store..Store$LT$warren_api..l*
+  .text._ZN4core3ptr154drop_in_place$LT$w*
+  .text._ZN4core3ptr159drop_in_place$LT$l*
+  .text._ZN4core3ptr160drop_in_place$LT$l*
+  .text._ZN4core3ptr161drop_in_place$LT$t*
+  .text._ZN4core3ptr163*
+  .text._ZN4core3ptr164drop_in_place$LT$k*
+  .text._ZN4core3ptr164drop_in_place$LT$w*
+  .text._ZN4core3ptr166*
+  .text._ZN4core3ptr167drop_in_place$LT$l*
+  .text._ZN4core3ptr168drop_in_place$LT$l*
+  .text._ZN4core3ptr172*
+  .text._ZN4core3ptr173*
+  .text._ZN4core3ptr175drop_in_place$LT$l*
+  .text._ZN4core3ptr176*
+  .text._ZN4core3ptr177drop_in_place$LT$a*
+  .text._ZN4core3ptr177drop_in_place$LT$k*
+  .text._ZN4core3ptr181drop_in_place$LT$t*
+  .text._ZN4core3ptr181drop_in_place$LT$w*
+  .text._ZN4core3ptr186*
+  .text._ZN4core3ptr188drop_in_place$LT$t*
+  .text._ZN4core3ptr198*
+  .text._ZN4core3ptr211drop_in_place$LT$warren_kit..controller..s*
+  .text._ZN4core3ptr214drop_in_place$LT$c*
+  .text._ZN4core3ptr217drop_in_place$LT$w*
+  .text._ZN4core3ptr221drop_in_place$LT$w*
+  .text._ZN4core3ptr227drop_in_place$LT$warren_kit..controller..s*
+  .text._ZN4core3ptr236*
+  .text._ZN4core3ptr239*
+  .text._ZN4core3ptr247drop_in_place$LT$t*
+  .text._ZN4core3ptr248*
+  .text._ZN4core3ptr251drop_in_place$LT$t*
+  .text._ZN4core3ptr256*
+  .text._ZN4core3ptr261*
+  .text._ZN4core3ptr262*
+  .text._ZN4core3ptr263*
+  .text._ZN4core3ptr264*
+  .text._ZN4core3ptr271*
+  .text._ZN4core3ptr274*
+  .text._ZN4core3ptr298*
+  .text._ZN4core3ptr302drop_in_place$LT$a*
+  .text._ZN4core3ptr302drop_in_place$LT$warren_kit..c*
+  .text._ZN4core3ptr307*
+  .text._ZN4core3ptr337*
+  .text._ZN4core3ptr361*
+  .text._ZN4core3ptr364drop_in_place$LT$t*
+  .text._ZN4core3ptr382*
+  .text._ZN4core3ptr389*
+  .text._ZN4core3ptr391*
+  .text._ZN4core3ptr418*
+  .text._ZN4core3ptr42drop_in_place$LT$a*
+  .text._ZN4core3ptr42drop_in_place$LT$h*
+  .text._ZN4core3ptr43d*
+  .text._ZN4core3ptr446*
+  .text._ZN4core3ptr447*
+  .text._ZN4core3ptr459*
+  .text._ZN4core3ptr45drop_in_place$LT$w*
+  .text._ZN4core3ptr46drop_in_place$LT$t*
+  .text._ZN4core3ptr471*
+  .text._ZN4core3ptr47drop_in_place$LT$w*
+  .text._ZN4core3ptr483*
+  .text._ZN4core3ptr484*
+  .text._ZN4core3ptr48d*
+  .text._ZN4core3ptr49drop_in_place$LT$h*
+  .text._ZN4core3ptr50d*
+  .text._ZN4core3ptr51d*
+  .text._ZN4core3ptr522*
+  .text._ZN4core3ptr52d*
+  .text._ZN4core3ptr53d*
+  .text._ZN4core3ptr546*
+  .text._ZN4core3ptr54d*
+  .text._ZN4core3ptr559*
+  .text._ZN4core3ptr55drop_in_place$LT$warren_s*
+  .text._ZN4core3ptr561*
+  .text._ZN4core3ptr56d*
+  .text._ZN4core3ptr571*
+  .text._ZN4core3ptr579*
+  .text._ZN4core3ptr57drop_in_place$LT$a*
+  .text._ZN4core3ptr57drop_in_place$LT$warren_api..n*
+  .text._ZN4core3ptr583*
+  .text._ZN4core3ptr58d*
+  .text._ZN4core3ptr591*
+  .text._ZN4core3ptr59d*
+  .text._ZN4core3ptr603*
+  .text._ZN4core3ptr61drop_in_place$LT$$*
+  .text._ZN4core3ptr61drop_in_place$LT$t*
+  .text._ZN4core3ptr634*
+  .text._ZN4core3ptr63drop_in_place$LT$warren_s*
+  .text._ZN4core3ptr646*
+  .text._ZN4core3ptr64drop_in_place$LT$$*
+  .text._ZN4core3ptr654*
+  .text._ZN4core3ptr65drop_in_place$LT$a*
+  .text._ZN4core3ptr666*
+  .text._ZN4core3ptr679*
+  .text._ZN4core3ptr691*
+  .text._ZN4core3ptr70drop_in_place$LT$c*
+  .text._ZN4core3ptr71drop_in_place$LT$a*
+  .text._ZN4core3ptr72drop_in_place$LT$$*
+  .text._ZN4core3ptr73drop_in_place$LT$$*
+  .text._ZN4core3ptr74drop_in_place$LT$a*
+  .text._ZN4core3ptr754*
+  .text._ZN4core3ptr76drop_in_place$LT$$*
+  .text._ZN4core3ptr76drop_in_place$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN4core3ptr78drop_in_place$LT$a*
+  .text._ZN4core3ptr78drop_in_place$LT$w*
+  .text._ZN4core3ptr79drop_in_place$LT$a*
+  .text._ZN4core3ptr80drop_in_place$LT$s*
+  .text._ZN4core3ptr80drop_in_place$LT$t*
+  .text._ZN4core3ptr80drop_in_place$LT$w*
+  .text._ZN4core3ptr81drop_in_place$LT$$*
+  .text._ZN4core3ptr82drop_in_place$LT$a*
+  .text._ZN4core3ptr82drop_in_place$LT$w*
+  .text._ZN4core3ptr83drop_in_place$LT$k*
+  .text._ZN4core3ptr83drop_in_place$LT$w*
+  .text._ZN4core3ptr85drop_in_place$LT$a*
+  .text._ZN4core3ptr85drop_in_place$LT$w*
+  .text._ZN4core3ptr86drop_in_place$LT$$*
+  .text._ZN4core3ptr86drop_in_place$LT$a*
+  .text._ZN4core3ptr86drop_in_place$LT$c*
+  .text._ZN4core3ptr86drop_in_place$LT$w*
+  .text._ZN4core3ptr88drop_in_place$LT$$*
+  .text._ZN4core3ptr88drop_in_place$LT$k*
+  .text._ZN4core3ptr89drop_in_place$LT$a*
+  .text._ZN4core3ptr89drop_in_place$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN4core3ptr89drop_in_place$LT$warren_kit..cache..Cache$LT$warren_api..l*
+  .text._ZN4core3ptr89drop_in_place$LT$warren_s*
+  .text._ZN4core3ptr91drop_in_place$LT$ku*
+  .text._ZN4core3ptr92drop_in_place$LT$a*
+  .text._ZN4core3ptr92drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr93drop_in_place$LT$$*
+  .text._ZN4core3ptr94drop_in_place$LT$a*
+  .text._ZN4core3ptr94drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr95drop_in_place$LT$k8s_openapi..v1_34..apim*
+  .text._ZN4core3ptr95drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr97drop_in_place$LT$t*
+  .text._ZN4core3ptr98drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr98drop_in_place$LT$wh*
+  .text._ZN4core3ptr99drop_in_place$LT$a*
+  .text._ZN4core3ptr99drop_in_place$LT$k8*
+  .text._ZN4core4iter8*
+  .text._ZN4core5slice4sort6shared9smallsort2*
+  .text._ZN5alloc11collections5btree3fix178*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$2*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5*
+  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6i*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN5alloc11collections5btree3map5entry28*
+  .text._ZN5alloc11collections5btree4node115*
+  .text._ZN5alloc11collections5btree6a*
+  .text._ZN5alloc11collections5btree6s*
+  .text._ZN5alloc11collections5btree8navigate2*
+  .text._ZN5alloc11collections5btree8navigate3*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$10*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14*
+  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16*
+  .text._ZN5alloc3vec16i*
+  .text._ZN5alloc3vec9*
+  .text._ZN5alloc4sync16Arc$LT$T$C$A$GT$9*
+  .text._ZN5alloc5boxed1*
+  .text._ZN5tokio4*
+  .text._ZN5tokio7runtime4task3raw1*
+  .text._ZN5tokio7runtime4task3raw2*
+  .text._ZN5tokio7runtime4task3raw4*
+  .text._ZN5tokio7runtime4task3raw7*
+  .text._ZN5tokio7runtime4task4*
+  .text._ZN5tokio7runtime4task7harness1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$1*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$2*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$4*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$7*
+  .text._ZN5tokio7runtime4task7harness20Harness$LT$T$C$S$GT$8c*
+  .text._ZN5tokio7runtime7*
+  .text._ZN5tokio7runtime8*
+  .text._ZN5tokio7runtime9scheduler14*
+  .text._ZN5tokio7runtime9scheduler6*
+  .text._ZN5which6f*
+  .text._ZN5which7*
+  .text._ZN5which8*
+  .text._ZN67_$LT$a*
+  .text._ZN69*
+  .text._ZN70_$LT$c*
+  .text._ZN72*
+  .text._ZN75_$LT$s*
+  .text._ZN75_$LT$warren_api..nnf..n*
+  .text._ZN77_$LT$warren_api..nnf..n*
+  .text._ZN81_$LT$warren_storage..node..pool..record..R*
+  .text._ZN84_$LT$s*
+  .text._ZN85_$LT$warren_s*
+  .text._ZN86_$LT$a*
+  .text._ZN86_$LT$serde_json..value..d*
+  .text._ZN87_$LT$c*
+  .text._ZN87_$LT$t*
+  .text._ZN92_$LT$t*
+  .text._ZN92_$LT$wh*
+  .text._ZN96_$LT$a*
+  .text._ZN96_$LT$tokio..r*
+  .text._ZN98_$LT$s*
+  .text._ZN99_$LT$a*
+  .text._ZN99_$LT$s*
+  .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6r*
+  .text._ZN9hashbrown3raw13RawTableInner16*
+  .text.unlikely._ZN3std4sync9*
+)
+*.warren_tpu.*(
+  .text._R*
+  .text._ZN117*
+  .text._ZN119*
+  .text._ZN5b*
+  .text._ZN92_$LT$t*
+)
+*.webpki.*(
+  .text._ZN101*
+  .text._ZN12*
+  .text._ZN43*
+  .text._ZN45*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr8*
+  .text._ZN59*
+  .text._ZN64*
+  .text._ZN67*
+  .text._ZN6webpki10*
+  .text._ZN6webpki11s*
+  .text._ZN6webpki11verify_cert1*
+  .text._ZN6webpki11verify_cert3*
+  .text._ZN6webpki12t*
+  .text._ZN6webpki3d*
+  .text._ZN6webpki4*
+  .text._ZN74*
+  .text._ZN79*
+  .text._ZN82*
+  .text._ZN93*
+  .text._ZN96*
+  .text._ZN9u*
+)
+*.which.*(
+  .text.*
+)
+*.zerovec.*(
+  .text.*
+)
+*.zip.*(
+  .text._R*
+)
+*.addr2line.*(
+  .text.*
+)
+*.ahash.*(
+  .text.*
+)
+*.alloc.*(
+  .text.*
+)
+*.annotate_snippets.*(
+  .text._R*
+  .text._ZN13*
+  .text._ZN4core3*
+  .text._ZN6*
+)
+*.anyhow.*(
+  .text.*
+)
+*.atomic_waker.*(
+  .text.*
+)
+*.axum.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+  .text.u*
+)
+*.axum_core.*(
+  .text.*
+)
+*.base64.*(
+  .text.*
+)
+*.bytes.*(
+  .text.*
+)
+*.bytesize.*(
+  .text.*
+)
+*.chacha20.*(
+  .text.*
+)
+*.clap_builder.*(
+  .text._R*
+  .text._ZN10*
+  .text._ZN11*
+  .text._ZN121*
+  .text._ZN126*
+  .text._ZN128*
+  .text._ZN129*
+  .text._ZN12clap_builder4*
+  .text._ZN12clap_builder6output5*
+  .text._ZN12clap_builder6p*
+  .text._ZN12clap_builder7*
+  .text._ZN14*
+  .text._ZN3*
+  .text._ZN4*
+  .text._ZN53*
+  .text._ZN5alloc3*
+  .text._ZN5alloc4*
+  .text._ZN5alloc7*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.clap_complete.*(
+  .text._R*
+  .text._ZN44*
+)
+*.clap_lex.*(
+  .text.*
+)
+*.compiler_builtins.*(
+  .text.*
+)
+*.core.*(
+  .text.*
+)
+*.core_detect.*(
+  .text.*
+)
+*.dashmap.*(
+  .text.*
+)
+*.fastrand.*(
+  .text.*
+)
+*.form_urlencoded.*(
+  .text.*
+)
+*.futures_core.*(
+  .text.*
+)
+*.getrandom.*(
+  .text.*
+)
+*.gimli.*(
+  .text.*
+)
+*.google_cloud_auth.*(
+  .text._R*
+  .text._ZN5b*
+)
+*.google_cloud_gax.*(
+  .text._R*
+)
+*.google_cloud_gax_internal.*(
+  .text._R*
+  .text._ZN5*
+  .text._ZN9*
+)
+*.google_cloud_tpu_v2.*(
+  .text._ZN9*
+)
+*.google_cloud_wkt.*(
+  .text.*
+)
+*.gotmpl.*(
+  .text._R*
+)
+*.granit_parser.*(
+  .text.*
+)
+*.h2.*(
+  .text._R*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN9*
+)
+*.http.*(
+  .text.*
+)
+*.httparse.*(
+  .text.*
+)
+*.httpdate.*(
+  .text.*
+)
+*.hyper.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN3*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.hyper_rustls.*(
+  .text.*
+)
+*.hyper_util.*(
+  .text._ZN1*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.indicatif.*(
+  .text._R*
+  .text._ZN3*
+  .text._ZN7*
+)
+*.internment.*(
+  .text.*
+)
+*.itoa.*(
+  .text.*
+)
+*.jiff.*(
+  .text._R*
+  .text._ZN4jiff1*
+  .text._ZN4jiff2*
+  .text._ZN4jiff3fmt4*
+  .text._ZN4jiff3fmt6*
+  .text._ZN4jiff3fmt7*
+  .text._ZN4jiff3fmt8*
+  .text._ZN4jiff4*
+  .text._ZN4jiff9*
+  .text._ZN5*
+  .text._ZN9*
+)
+*.jsonpath_rust.*(
+  .text._R*
+  .text._ZN9*
+)
+*.k8s_openapi.*(
+  .text._ZN11*
+  .text._ZN4core3ptr1*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr9*
+  .text._ZN5*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.kube_client.*(
+  .text._R*
+  .text._ZN10*
+  .text._ZN111*
+  .text._ZN113*
+  .text._ZN115*
+  .text._ZN11kube_client6cl*
+  .text._ZN11kube_client6config1*
+  .text._ZN11kube_client6config5*
+  .text._ZN11kube_client6config6*
+  .text._ZN12*
+  .text._ZN13*
+  .text._ZN14*
+  .text._ZN15*
+  .text._ZN16*
+  .text._ZN17*
+  .text._ZN18*
+  .text._ZN20*
+  .text._ZN21*
+  .text._ZN25*
+  .text._ZN28*
+  .text._ZN3*
+  .text._ZN44*
+  .text._ZN46*
+  .text._ZN4core3m*
+  .text._ZN4core3o*
+  .text._ZN4core3p*
+  .text._ZN4core4*
+  .text._ZN4core5*
+  .text._ZN4h*
+  .text._ZN53*
+  .text._ZN54*
+  .text._ZN57*
+  .text._ZN5a*
+  .text._ZN5b*
+  .text._ZN5h*
+  .text._ZN5t*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN90*
+  .text._ZN91*
+  .text._ZN92*
+  .text._ZN93*
+  .text._ZN94*
+  .text._ZN95*
+  .text._ZN96*
+  .text._ZN97_$LT$f*
+  .text._ZN97_$LT$h*
+  .text._ZN97_$LT$serde.*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$18*
+  .text._ZN97_$LT$t*
+  .text._ZN98*
+  .text._ZN99*
+  .text._ZN9h*
+  .text._ZN9k*
+  .text.u*
+)
+*.kube_core.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN4core3*
+  .text._ZN4h*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN9*
+)
+*.kube_runtime.*(
+  .text.*
+)
+*.matchit.*(
+  .text.*
+)
+*.memchr.*(
+  .text.*
+)
+*.mio.*(
+  .text.*
+)
+*.once_cell.*(
+  .text.*
+)
+*.opentelemetry.*(
+  .text.*
+)
+*.pem.*(
+  .text.*
+)
+*.percent_encoding.*(
+  .text.*
+)
+*.rattler_conda_types.*(
+  .text.*
+)
+*.rcgen.*(
+  .text.*
+)
+*.regex.*(
+  .text.*
+)
+*.regex_automata.*(
+  .text._R*
+  .text._ZN4c*
+  .text._ZN7*
+)
+*.regex_lite.*(
+  .text._R*
+  .text._ZN4*
+  .text._ZN7*
+)
+*.regex_syntax.*(
+  .text._R*
+)
+*.reqwest.*(
+  .text._R*
+  .text._ZN4core3ptr1*
+  .text._ZN53*
+  .text._ZN5b*
+  .text._ZN5t*
+)
+*.ring.*(
+  .text._ZN1*
+  .text._ZN46*
+  .text._ZN4c*
+  .text._ZN4ring2*
+  .text._ZN4ring3rsa7*
+  .text._ZN4ring4*
+  .text._ZN4ring5*
+  .text._ZN4ring6*
+  .text._ZN4ring9*
+  .text._ZN5*
+  .text._ZN7*
+  .text._ZN9*
+  .text.u*
+)
+*.rustc_demangle.*(
+  .text.*
+)
+*.rustix.*(
+  .text.*
+)
+*.rustls.*(
+  .text._R*
+  .text._ZN10*
+  .text._ZN11*
+  .text._ZN12*
+  .text._ZN13*
+  .text._ZN141*
+  .text._ZN142_$LT$rustls..c*
+  .text._ZN145*
+  .text._ZN15*
+  .text._ZN16*
+  .text._ZN3*
+  .text._ZN46*
+  .text._ZN4core3*
+  .text._ZN4core4*
+  .text._ZN4core5slice2*
+  .text._ZN4core5slice4sort6sh*
+  .text._ZN4core5slice5*
+  .text._ZN4core6*
+  .text._ZN4r*
+  .text._ZN5*
+  .text._ZN67*
+  .text._ZN69*
+  .text._ZN6rustls1*
+  .text._ZN6rustls4*
+  .text._ZN6rustls5*
+  .text._ZN6rustls6client1*
+  .text._ZN6rustls6client2*
+  .text._ZN6rustls6client5*
+  .text._ZN6rustls6client6*
+  .text._ZN6rustls6client7*
+  .text._ZN6rustls6cr*
+  .text._ZN6rustls6server5*
+  .text._ZN6rustls6server7*
+  .text._ZN6rustls6su*
+  .text._ZN6rustls6v*
+  .text._ZN6rustls6w*
+  .text._ZN6rustls7*
+  .text._ZN6rustls8*
+  .text._ZN6s*
+  .text._ZN6w*
+  .text._ZN7*
+  .text._ZN80*
+  .text._ZN81*
+  .text._ZN83*
+  .text._ZN84*
+  .text._ZN85*
+  .text._ZN86*
+  .text._ZN87*
+  .text._ZN88*
+  .text._ZN89*
+  .text._ZN9*
+  .text.u*
+)
+*.rustls_native_certs.*(
+  .text.*
+)
+*.rustls_pki_types.*(
+  .text.*
+)
+*.rustls_platform_verifier.*(
+  .text.*
+)
+*.schemars.*(
+  .text._ZN1*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN86*
+  .text._ZN9*
+)
+*.serde.*(
+  .text.*
+)
+*.serde_core.*(
+  .text.*
+)
+*.serde_json.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+  .text.u*
+)
+*.serde_saphyr.*(
+  .text._R*
+  .text._ZN10*
+  .text._ZN12serde_saphyr1*
+  .text._ZN12serde_saphyr2de1*
+  .text._ZN12serde_saphyr2de3*
+  .text._ZN12serde_saphyr2de4*
+  .text._ZN12serde_saphyr2de6*
+  .text._ZN12serde_saphyr2de9*
+  .text._ZN13granit_parser1*
+  .text._ZN13granit_parser5*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$1*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$2*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$3*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$4*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$5*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$10*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$11*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$12*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$13*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$14*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$15*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$16*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$18*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$19*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$20*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$21*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$24*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$25*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$27*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$29*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$3*
+  .text._ZN14*
+  .text._ZN16*
+  .text._ZN3*
+  .text._ZN4*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections9*
+  .text._ZN5alloc3*
+  .text._ZN5alloc7*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN91*
+  .text._ZN93*
+  .text._ZN94*
+  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_m*
+  .text._ZN99*
+  .text._ZN9h*
+  .text.u*
+)
+*.signal_hook_registry.*(
+  .text.*
+)
+*.smol_str.*(
+  .text.*
+)
+*.socket2.*(
+  .text.*
+)
+*.std.*(
+  .text.*
+)
+*.std_detect.*(
+  .text.*
+)
+*.tar.*(
+  .text.*
+)
+*.tempfile.*(
+  .text.*
+)
+*.tokio.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN2*
+  .text._ZN3*
+  .text._ZN4*
+  .text._ZN5a*
+  .text._ZN5tokio2*
+  .text._ZN5tokio3*
+  .text._ZN5tokio4*
+  .text._ZN5tokio6*
+  .text._ZN5tokio7*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+  .text.u*
+)
+*.tokio_util.*(
+  .text.*
+)
+*.tower.*(
+  .text.*
+)
+*.tower_http.*(
+  .text.*
+)
+*.tracing.*(
+  .text.*
+)
+*.tracing_core.*(
+  .text.*
+)
+*.tracing_subscriber.*(
+  .text._R*
+  .text._ZN1*
+  .text._ZN3*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.ucd_trie.*(
+  .text.*
+)
+*.ureq.*(
+  .text._R*
+  .text._ZN5*
+)
+*.ureq_proto.*(
+  .text._R*
+  .text._ZN4*
+  .text._ZN5*
+)
+*.url.*(
+  .text._R*
+)
+*.want.*(
+  .text.*
+)
+*.warren.*(
+  .text._R*
+  .text._ZN106*
+  .text._ZN108*
+  .text._ZN10warren_kit4*
+  .text._ZN10warren_kit6l*
+  .text._ZN10warren_kit6p*
+  .text._ZN10warren_kit6w*
+  .text._ZN10warren_kit7*
+  .text._ZN11*
+  .text._ZN12c*
+  .text._ZN13*
+  .text._ZN140*
+  .text._ZN14warren_storage8*
+  .text._ZN15*
+  .text._ZN3*
+  .text._ZN4axum5*
+  .text._ZN4axum7*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr13*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr15*
+  .text._ZN4core3ptr16*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr19*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr80*
+  .text._ZN4core3ptr81*
+  .text._ZN4core3ptr82*
+  .text._ZN4core3ptr83*
+  .text._ZN4core3ptr84*
+  .text._ZN4core3ptr85*
+  .text._ZN4core3ptr86*
+  .text._ZN4core3ptr88*
+  .text._ZN4core3ptr9*
+  .text._ZN4core4*
+  .text._ZN4core5*
+  .text._ZN4j*
+  .text._ZN5a*
+  .text._ZN5b*
+  .text._ZN5t*
+  .text._ZN67*
+  .text._ZN6warren4m*
+  .text._ZN6warren5r*
+  .text._ZN6warren8*
+  .text._ZN6warren9*
+  .text._ZN71*
+  .text._ZN73*
+  .text._ZN74*
+  .text._ZN75*
+  .text._ZN79*
+  .text._ZN8*
+  .text._ZN90*
+  .text._ZN91*
+  .text._ZN92*
+  .text._ZN93*
+  .text.m*
+  .text.u*
+)
+*.warren_api.*(
+  .text._R*
+  .text._ZN100*
+  .text._ZN104*
+  .text._ZN108*
+  .text._ZN109*
+  .text._ZN10serde_c*
+  .text._ZN10serde_json5*
+  .text._ZN10warren_api3dws6*
+  .text._ZN10warren_api3nnf15storage_profile1_11*
+  .text._ZN10warren_api3nnf6*
+  .text._ZN10warren_api5*
+  .text._ZN10warren_api6m*
+  .text._ZN11*
+  .text._ZN12*
+  .text._ZN13*
+  .text._ZN18*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core5*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN70*
+  .text._ZN79*
+  .text._ZN83*
+  .text._ZN84*
+  .text._ZN86*
+  .text._ZN87*
+  .text._ZN88*
+  .text._ZN89*
+  .text._ZN9*
+)
+*.warren_check.*(
+  .text._R*
+)
+*.warren_discovery.*(
+  .text._R*
+  .text._ZN16warren_discovery7m*
+  .text._ZN4core3s*
+  .text._ZN5b*
+)
+*.warren_features.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN108*
+  .text._ZN10warren_kit1*
+  .text._ZN10warren_kit4*
+  .text._ZN10warren_kit5cache1*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$1*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3a*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3n*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit6writes5*
+  .text._ZN10warren_kit7*
+  .text._ZN10warren_kit8*
+  .text._ZN11*
+  .text._ZN12*
+  .text._ZN13*
+  .text._ZN15warren_features5agent5*
+  .text._ZN15warren_features5agent7publish9*
+  .text._ZN15warren_features5agent8*
+  .text._ZN15warren_features5agent9*
+  .text._ZN15warren_features8operator5*
+  .text._ZN15warren_features8operator8*
+  .text._ZN15warren_features8s*
+  .text._ZN168*
+  .text._ZN3*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr13*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr15*
+  .text._ZN4core3ptr16*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr19*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN5alloc11collections5btree3map2*
+  .text._ZN5alloc11collections5btree6s*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc3*
+  .text._ZN5alloc4*
+  .text._ZN5t*
+  .text._ZN68*
+  .text._ZN7*
+  .text._ZN86_$LT$a*
+  .text._ZN87_$LT$c*
+  .text._ZN92*
+  .text._ZN99*
+  .text._ZN9h*
+)
+*.warren_gpu.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN108*
+  .text._ZN109*
+  .text._ZN10warren_gpu6*
+  .text._ZN10warren_gpu7*
+  .text._ZN10warren_gpu8operator5*
+  .text._ZN10warren_gpu8operator8O*
+  .text._ZN10warren_gpu8operator8policies9r*
+  .text._ZN10warren_gpu8operator8u*
+  .text._ZN10warren_kit1*
+  .text._ZN10warren_kit4*
+  .text._ZN10warren_kit5c*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$1*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit7*
+  .text._ZN10warren_kit8*
+  .text._ZN11*
+  .text._ZN12*
+  .text._ZN13*
+  .text._ZN168*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr1*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN4core6*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections5btree6*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc3*
+  .text._ZN5alloc4*
+  .text._ZN5t*
+  .text._ZN70*
+  .text._ZN79*
+  .text._ZN86_$LT$a*
+  .text._ZN87_$LT$c*
+  .text._ZN92*
+  .text._ZN99*
+  .text._ZN9h*
+)
+*.warren_insight.*(
+  .text._R*
+)
+*.warren_install.*(
+  .text._R*
+  .text._ZN7*
+)
+*.warren_kit.*(
+  .text._R*
+  .text._ZN100*
+  .text._ZN101*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN106*
+  .text._ZN108*
+  .text._ZN109*
+  .text._ZN10i*
+  .text._ZN10serde_c*
+  .text._ZN10serde_json2*
+  .text._ZN10serde_json5value2de1*
+  .text._ZN10serde_json5value2de8*
+  .text._ZN10serde_json5value8*
+  .text._ZN10t*
+  .text._ZN10warren_kit1*
+  .text._ZN10warren_kit3*
+  .text._ZN10warren_kit4*
+  .text._ZN10warren_kit5c*
+  .text._ZN10warren_kit5e*
+  .text._ZN10warren_kit5n*
+  .text._ZN10warren_kit5store13*
+  .text._ZN10warren_kit5store14*
+  .text._ZN10warren_kit5t*
+  .text._ZN10warren_kit6p*
+  .text._ZN10warren_kit6writes7*
+  .text._ZN10warren_kit7*
+  .text._ZN10warren_kit8*
+  .text._ZN10warren_kit9*
+  .text._ZN11*
+  .text._ZN120*
+  .text._ZN123*
+  .text._ZN124*
+  .text._ZN125*
+  .text._ZN12f*
+  .text._ZN12k*
+  .text._ZN12t*
+  .text._ZN13*
+  .text._ZN14*
+  .text._ZN15*
+  .text._ZN16*
+  .text._ZN171*
+  .text._ZN175*
+  .text._ZN177*
+  .text._ZN179*
+  .text._ZN17p*
+  .text._ZN180*
+  .text._ZN181*
+  .text._ZN182*
+  .text._ZN183*
+  .text._ZN187*
+  .text._ZN188*
+  .text._ZN18t*
+  .text._ZN19*
+  .text._ZN2*
+  .text._ZN3*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr1*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN4core4*
+  .text._ZN4h*
+  .text._ZN4j*
+  .text._ZN50*
+  .text._ZN52*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections5btree4node1*
+  .text._ZN5alloc11collections5btree6*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc3*
+  .text._ZN5alloc4*
+  .text._ZN5alloc5*
+  .text._ZN5alloc7*
+  .text._ZN5b*
+  .text._ZN5r*
+  .text._ZN5serde7private2de7content2*
+  .text._ZN5t*
+  .text._ZN5y*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN80*
+  .text._ZN81*
+  .text._ZN82*
+  .text._ZN84*
+  .text._ZN85*
+  .text._ZN86_$LT$a*
+  .text._ZN86_$LT$d*
+  .text._ZN86_$LT$s*
+  .text._ZN87*
+  .text._ZN88*
+  .text._ZN89*
+  .text._ZN8l*
+  .text._ZN90*
+  .text._ZN91*
+  .text._ZN92*
+  .text._ZN93*
+  .text._ZN94*
+  .text._ZN96*
+  .text._ZN97*
+  .text._ZN98*
+  .text._ZN99*
+  .text._ZN9h*
+  .text._ZN9k*
+  .text._ZN9o*
+  .text.u*
+)
+*.warren_local.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN108*
+  .text._ZN10w*
+  .text._ZN111*
+  .text._ZN116*
+  .text._ZN12warren_local8*
+  .text._ZN13*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr1*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr9*
+  .text._ZN5*
+  .text._ZN8*
+  .text._ZN99*
+  .text._ZN9h*
+)
+*.warren_metal.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN108*
+  .text._ZN10warren_kit1*
+  .text._ZN10warren_kit4*
+  .text._ZN10warren_kit5cache1*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3n*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit7*
+  .text._ZN10warren_kit8*
+  .text._ZN111*
+  .text._ZN116*
+  .text._ZN117*
+  .text._ZN119*
+  .text._ZN129*
+  .text._ZN12f*
+  .text._ZN12warren_metal8operator6owners6*
+  .text._ZN12warren_metal9*
+  .text._ZN13*
+  .text._ZN16*
+  .text._ZN3*
+  .text._ZN4a*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr13*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr15*
+  .text._ZN4core3ptr16*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr19*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN4core5slice2*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc4*
+  .text._ZN5alloc7*
+  .text._ZN5t*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN86*
+  .text._ZN87*
+  .text._ZN92*
+  .text._ZN94*
+  .text._ZN99*
+  .text._ZN9h*
+  .text.u*
+)
+*.warren_mover.*(
+  .text._R*
+)
+*.warren_slurm.*(
+  .text._R*
+)
+*.warren_storage.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN105_$LT$warren_storage..node..pool..l*
+  .text._ZN106*
+  .text._ZN107*
+  .text._ZN108*
+  .text._ZN109*
+  .text._ZN10serde_c*
+  .text._ZN10serde_json2*
+  .text._ZN10serde_json3*
+  .text._ZN10serde_json5value2de11*
+  .text._ZN10serde_json5value2de135*
+  .text._ZN10serde_json5value2de83*
+  .text._ZN10warren_api3dws1*
+  .text._ZN10warren_api3dws4*
+  .text._ZN10warren_api3dws6*
+  .text._ZN10warren_api3dws9*
+  .text._ZN10warren_api3nnf1*
+  .text._ZN10warren_api3nnf4*
+  .text._ZN10warren_kit10c*
+  .text._ZN10warren_kit4*
+  .text._ZN10warren_kit5c*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$14*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit6p*
+  .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$5*
+  .text._ZN10warren_kit6writes7*
+  .text._ZN10warren_kit7*
+  .text._ZN10warren_kit8o*
+  .text._ZN10warren_kit9*
+  .text._ZN11*
+  .text._ZN12*
+  .text._ZN13*
+  .text._ZN142*
+  .text._ZN14warren_storage4node17*
+  .text._ZN14warren_storage4node4h*
+  .text._ZN14warren_storage4node4pool1*
+  .text._ZN14warren_storage4node4pool4P*
+  .text._ZN14warren_storage4node4pool4f*
+  .text._ZN14warren_storage4node4pool4s*
+  .text._ZN14warren_storage4node4pool6ledger60*
+  .text._ZN14warren_storage4node4pool6ledger6Ledger4*
+  .text._ZN14warren_storage4node4pool6r*
+  .text._ZN14warren_storage4node4pool6s*
+  .text._ZN14warren_storage4node4pool7*
+  .text._ZN14warren_storage4node4pool9*
+  .text._ZN14warren_storage4node5A*
+  .text._ZN14warren_storage4node5m*
+  .text._ZN14warren_storage4node5s*
+  .text._ZN14warren_storage4node6r*
+  .text._ZN14warren_storage4node7*
+  .text._ZN14warren_storage4node8c*
+  .text._ZN14warren_storage5*
+  .text._ZN14warren_storage7outcome7*
+  .text._ZN14warren_storage8fs_names9Registrar3*
+  .text._ZN14warren_storage8operator10containers6*
+  .text._ZN14warren_storage8operator5*
+  .text._ZN14warren_storage8operator6global4*
+  .text._ZN14warren_storage8operator6global5*
+  .text._ZN14warren_storage8operator6global9*
+  .text._ZN14warren_storage8operator8d*
+  .text._ZN14warren_storage8operator8p*
+  .text._ZN14warren_storage8operator9a*
+  .text._ZN14warren_storage8operator9i*
+  .text._ZN14warren_storage8operator9ownership8*
+  .text._ZN14warren_storage8p*
+  .text._ZN14warren_storage9directive7*
+  .text._ZN15*
+  .text._ZN162_$LT$k*
+  .text._ZN168*
+  .text._ZN175*
+  .text._ZN177*
+  .text._ZN178*
+  .text._ZN181*
+  .text._ZN182_$LT$s*
+  .text._ZN183*
+  .text._ZN186*
+  .text._ZN187*
+  .text._ZN188*
+  .text._ZN190*
+  .text._ZN191*
+  .text._ZN192*
+  .text._ZN193*
+  .text._ZN194*
+  .text._ZN195*
+  .text._ZN196*
+  .text._ZN197*
+  .text._ZN198*
+  .text._ZN200*
+  .text._ZN201*
+  .text._ZN202*
+  .text._ZN203*
+  .text._ZN204*
+  .text._ZN206*
+  .text._ZN211*
+  .text._ZN212*
+  .text._ZN213*
+  .text._ZN214*
+  .text._ZN215*
+  .text._ZN216*
+  .text._ZN219*
+  .text._ZN22*
+  .text._ZN23*
+  .text._ZN24*
+  .text._ZN25*
+  .text._ZN26*
+  .text._ZN28*
+  .text._ZN29*
+  .text._ZN30*
+  .text._ZN31*
+  .text._ZN36*
+  .text._ZN3std4sync4o*
+  .text._ZN45*
+  .text._ZN4a*
+  .text._ZN4core3c*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr100*
+  .text._ZN4core3ptr101*
+  .text._ZN4core3ptr102*
+  .text._ZN4core3ptr103*
+  .text._ZN4core3ptr104*
+  .text._ZN4core3ptr105*
+  .text._ZN4core3ptr106*
+  .text._ZN4core3ptr107*
+  .text._ZN4core3ptr108*
+  .text._ZN4core3ptr109*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr13*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr15*
+  .text._ZN4core3ptr16*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr19*
+  .text._ZN4core3ptr20*
+  .text._ZN4core3ptr21*
+  .text._ZN4core3ptr22*
+  .text._ZN4core3ptr23*
+  .text._ZN4core3ptr24*
+  .text._ZN4core3ptr25*
+  .text._ZN4core3ptr26*
+  .text._ZN4core3ptr27*
+  .text._ZN4core3ptr28*
+  .text._ZN4core3ptr29*
+  .text._ZN4core3ptr30*
+  .text._ZN4core3ptr31*
+  .text._ZN4core3ptr32*
+  .text._ZN4core3ptr33*
+  .text._ZN4core3ptr34*
+  .text._ZN4core3ptr35*
+  .text._ZN4core3ptr36*
+  .text._ZN4core3ptr37*
+  .text._ZN4core3ptr38*
+  .text._ZN4core3ptr39*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr70*
+  .text._ZN4core3ptr71*
+  .text._ZN4core3ptr72*
+  .text._ZN4core3ptr73*
+  .text._ZN4core3ptr74*
+  .text._ZN4core3ptr75*
+  .text._ZN4core3ptr76*
+  .text._ZN4core3ptr77*
+  .text._ZN4core3ptr78*
+  .text._ZN4core3ptr79*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr90*
+  .text._ZN4core3ptr91*
+  .text._ZN4core3ptr92*
+  .text._ZN4core3ptr93*
+  .text._ZN4core3ptr94*
+  .text._ZN4core3ptr95*
+  .text._ZN4core3ptr96*
+  .text._ZN4core3ptr97*
+  .text._ZN4core3ptr98*
+  .text._ZN4core3ptr99*
+  .text._ZN4core3s*
+  .text._ZN4core4*
+  .text._ZN4core5a*
+  .text._ZN4core5slice4sort6shared9smallsort11*
+  .text._ZN4core5slice4sort6shared9smallsort2*
+  .text._ZN5alloc11collections5btree3f*
+  .text._ZN5alloc11collections5btree3map2*
+  .text._ZN5alloc11collections5btree3map5*
+  .text._ZN5alloc11collections5btree4node115*
+  .text._ZN5alloc11collections5btree4node210*
+  .text._ZN5alloc11collections5btree6a*
+  .text._ZN5alloc11collections5btree6s*
+  .text._ZN5alloc11collections5btree8*
+  .text._ZN5alloc3*
+  .text._ZN5alloc4*
+  .text._ZN5alloc5*
+  .text._ZN5alloc7*
+  .text._ZN5tokio4*
+  .text._ZN5tokio7runtime4*
+  .text._ZN5tokio7runtime7*
+  .text._ZN5tokio7runtime8*
+  .text._ZN5tokio7runtime9scheduler14*
+  .text._ZN5tokio7runtime9scheduler6*
+  .text._ZN5w*
+  .text._ZN6*
+  .text._ZN70*
+  .text._ZN72*
+  .text._ZN74*
+  .text._ZN75*
+  .text._ZN77*
+  .text._ZN7m*
+  .text._ZN81*
+  .text._ZN82*
+  .text._ZN84*
+  .text._ZN85*
+  .text._ZN86*
+  .text._ZN87_$LT$c*
+  .text._ZN87_$LT$t*
+  .text._ZN87_$LT$w*
+  .text._ZN88_$LT$w*
+  .text._ZN89_$LT$serde_j*
+  .text._ZN92*
+  .text._ZN93*
+  .text._ZN94*
+  .text._ZN96*
+  .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15*
+  .text._ZN98_$LT$s*
+  .text._ZN99*
+  .text._ZN9h*
+  .text._ZN9k*
+  .text.unlikely._ZN3*
+  .text.unlikely._ZN9*
+)
+*.warren_tpu.*(
+  .text._R*
+  .text._ZN102*
+  .text._ZN103*
+  .text._ZN104*
+  .text._ZN108*
+  .text._ZN10warren_kit5c*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$1*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
+  .text._ZN10warren_kit7*
+  .text._ZN11*
+  .text._ZN13*
+  .text._ZN16*
+  .text._ZN4core3o*
+  .text._ZN4core3ptr10*
+  .text._ZN4core3ptr11*
+  .text._ZN4core3ptr12*
+  .text._ZN4core3ptr13*
+  .text._ZN4core3ptr14*
+  .text._ZN4core3ptr15*
+  .text._ZN4core3ptr16*
+  .text._ZN4core3ptr17*
+  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr4*
+  .text._ZN4core3ptr5*
+  .text._ZN4core3ptr6*
+  .text._ZN4core3ptr7*
+  .text._ZN4core3ptr8*
+  .text._ZN4core3ptr9*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc4*
+  .text._ZN5b*
+  .text._ZN5tokio4*
+  .text._ZN5tokio7*
+  .text._ZN81*
+  .text._ZN86_$LT$a*
+  .text._ZN87*
+  .text._ZN92*
+  .text._ZN99*
+  .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6r*
+  .text._ZN9hashbrown3r*
+)
+*.webpki.*(
+  .text._ZN1*
+  .text._ZN4*
+  .text._ZN5*
+  .text._ZN6*
+  .text._ZN7*
+  .text._ZN8*
+  .text._ZN9*
+)
+*.which.*(
+  .text.*
+)
+*.yasna.*(
+  .text.*
+)
+*.zerovec.*(
+  .text.*
+)
+*.zip.*(
+  .text._R*
+)
+} } INSERT BEFORE .text;
