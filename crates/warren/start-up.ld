@@ -1,4 +1,6 @@
+/* Made by scripts/order-code, which says why. */
 SECTIONS { .text.start_up : {
+/* Agents */
 *.addr2line.*(
   .text.*
 )
@@ -68,9 +70,7 @@ SECTIONS { .text.start_up : {
   .text._ZN126*
   .text._ZN128*
   .text._ZN129_$LT$clap_builder..builder..value_parser..P*
-  .text._ZN12clap_builder4util8flat_map1*
-  .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$1*
-  .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$3*
+  .text._ZN12clap_builder4util8flat_m*
   .text._ZN12clap_builder4util9*
   .text._ZN12clap_builder6output5usage5Usage23*
   .text._ZN12clap_builder6parser1*
@@ -245,6 +245,7 @@ SECTIONS { .text.start_up : {
   .text._ZN111_$LT$h*
   .text._ZN13*
   .text._ZN3*
+  .text._ZN4core3o*
   .text._ZN4core3ptr10*
   .text._ZN4core3ptr40*
   .text._ZN4core3ptr46*
@@ -344,7 +345,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4jiff3fmt7strtime7printer4*
   .text._ZN4jiff3fmt7strtime9*
   .text._ZN4jiff3fmt8temporal6parser14*
-  .text._ZN4jiff4util5*
+  .text._ZN4jiff4u*
   .text._ZN4jiff9timestamp14*
   .text._ZN4jiff9timestamp9*
   .text._ZN50*
@@ -574,7 +575,7 @@ SECTIONS { .text.start_up : {
   .text._ZN5hyper5proto2h16encode7Encoder14*
   .text._ZN5hyper5proto2h18*
   .text._ZN5hyper5proto4*
-  .text._ZN5hyper6cl*
+  .text._ZN5hyper6*
   .text._ZN5tokio3*
   .text._ZN5tokio4*
   .text._ZN5tokio7runtime4task3*
@@ -712,9 +713,6 @@ SECTIONS { .text.start_up : {
   .text._ZN7*
   .text._ZN9*
 )
-*.rattler_conda_types.*(
-  .text._ZN6*
-)
 *.rcgen.*(
   .text._R*
 )
@@ -769,9 +767,7 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.rustix.*(
-  .text._ZN5*
   .text._ZN6rustix7backend1*
-  .text.u*
 )
 *.rustls.*(
   .text._R*
@@ -859,6 +855,7 @@ SECTIONS { .text.start_up : {
   .text._ZN67_$LT$a*
   .text._ZN69_$LT$rustls..c*
   .text._ZN69_$LT$rustls..k*
+  .text._ZN6rustls12common_state11CommonState13*
   .text._ZN6rustls12common_state11CommonState16*
   .text._ZN6rustls12common_state11CommonState17*
   .text._ZN6rustls12common_state11CommonState20*
@@ -1093,7 +1090,7 @@ SECTIONS { .text.start_up : {
   .text._ZN12serde_saphyr2de9key_nodes30*
   .text._ZN12serde_saphyr2de9key_nodes7KeyNode1*
   .text._ZN13granit_parser1*
-  .text._ZN13granit_parser5input5Input12*
+  .text._ZN13granit_parser5input5Input1*
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$10*
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$12*
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$13*
@@ -1109,8 +1106,7 @@ SECTIONS { .text.start_up : {
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$25i*
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$25p*
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$30*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$40*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$46*
+  .text._ZN13granit_parser6parser15Parser$LT$T$GT$4*
   .text._ZN13granit_parser6parser15Parser$LT$T$GT$5*
   .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$10*
   .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$11f*
@@ -1228,11 +1224,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr17*
   .text._ZN4core3ptr4*
   .text._ZN4core3ptr5*
-  .text._ZN4core3ptr60*
-  .text._ZN4core3ptr65*
-  .text._ZN4core3ptr66*
-  .text._ZN4core3ptr67*
-  .text._ZN4core3ptr68*
+  .text._ZN4core3ptr6*
   .text._ZN4core3ptr70*
   .text._ZN4core3ptr73*
   .text._ZN4core3ptr74*
@@ -1339,7 +1331,7 @@ SECTIONS { .text.start_up : {
   .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16i*
   .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6*
   .text._ZN5alloc7*
-  .text._ZN76*
+  .text._ZN7*
   .text._ZN80*
   .text._ZN88*
   .text._ZN89*
@@ -1492,19 +1484,10 @@ SECTIONS { .text.start_up : {
   .text._R*
   .text._ZN100*
   .text._ZN104_$LT$w*
-  .text._ZN10serde_core2*
-  .text._ZN10serde_json5value2de11*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$16*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18deserialize_stri*
   .text._ZN10warren_api5*
-  .text._ZN18*
-  .text._ZN4core3ptr45*
   .text._ZN4core3ptr56*
   .text._ZN63*
   .text._ZN70_$LT$a*
-  .text._ZN84_$LT$serde_json..value..de..MapDeserializer$u20$as$u20$serde_core..de..MapAccess$GT$15*
-  .text._ZN84_$LT$serde_json..value..de..S*
 )
 *.warren_check.*(
   .text._R*
@@ -1534,7 +1517,7 @@ SECTIONS { .text.start_up : {
   .text._ZN10warren_kit7cluster7Cluster6*
   .text._ZN10warren_kit7cluster7Cluster8*
   .text._ZN111*
-  .text._ZN116_$LT$a*
+  .text._ZN116*
   .text._ZN117_$LT$k8s_openapi..v1_34..apim*
   .text._ZN119*
   .text._ZN12futures_util6f*
@@ -1549,7 +1532,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ops8function6*
   .text._ZN4core3ptr100*
   .text._ZN4core3ptr101*
-  .text._ZN4core3ptr105drop_in_place$LT$t*
+  .text._ZN4core3ptr105*
   .text._ZN4core3ptr109*
   .text._ZN4core3ptr113*
   .text._ZN4core3ptr114*
@@ -1589,8 +1572,8 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr50*
   .text._ZN4core3ptr51*
   .text._ZN4core3ptr522*
-  .text._ZN4core3ptr534*
-  .text._ZN4core3ptr54d*
+  .text._ZN4core3ptr53*
+  .text._ZN4core3ptr54*
   .text._ZN4core3ptr55d*
   .text._ZN4core3ptr56*
   .text._ZN4core3ptr58*
@@ -1669,6 +1652,7 @@ SECTIONS { .text.start_up : {
   .text._ZN10serde_json5value2de135*
   .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_i*
   .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
+  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$16*
   .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18*
   .text._ZN10t*
   .text._ZN10warren_kit10c*
@@ -1739,7 +1723,7 @@ SECTIONS { .text.start_up : {
   .text._ZN179_$LT$$LT$k8s_openapi..v1_34..api..core..v1..d*
   .text._ZN17prometheus_client7*
   .text._ZN17prometheus_client8r*
-  .text._ZN180_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN180*
   .text._ZN182*
   .text._ZN183*
   .text._ZN187_$LT$$LT$k8s_openapi..v1_34..apimachinery..pkg..apis..meta..v1..f*
@@ -1806,7 +1790,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr258*
   .text._ZN4core3ptr259*
   .text._ZN4core3ptr268*
-  .text._ZN4core3ptr278*
+  .text._ZN4core3ptr27*
   .text._ZN4core3ptr29*
   .text._ZN4core3ptr31*
   .text._ZN4core3ptr35*
@@ -1947,6 +1931,7 @@ SECTIONS { .text.start_up : {
 )
 *.warren_mover.*(
   .text._R*
+  .text._ZN70_$LT$a*
 )
 *.warren_slurm.*(
   .text._R*
@@ -1994,7 +1979,7 @@ SECTIONS { .text.start_up : {
   .text._ZN10warren_kit9*
   .text._ZN111_$LT$a*
   .text._ZN116_$LT$a*
-  .text._ZN117_$LT$k8s_openapi..v1_34..apim*
+  .text._ZN117_$LT$k*
   .text._ZN119*
   .text._ZN11kube_client6client6*
   .text._ZN121_$LT$h*
@@ -2054,7 +2039,6 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr105drop_in_place$LT$t*
   .text._ZN4core3ptr108drop_in_place$LT$$*
   .text._ZN4core3ptr108drop_in_place$LT$warren_k*
-  .text._ZN4core3ptr109drop_in_place$LT$a*
   .text._ZN4core3ptr109drop_in_place$LT$l*
   .text._ZN4core3ptr109drop_in_place$LT$warren_k*
   .text._ZN4core3ptr110drop_in_place$LT$$u*
@@ -2071,6 +2055,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr123drop_in_place$LT$a*
   .text._ZN4core3ptr124drop_in_place$LT$c*
   .text._ZN4core3ptr126drop_in_place$LT$a*
+  .text._ZN4core3ptr127*
   .text._ZN4core3ptr131drop_in_place$LT$w*
   .text._ZN4core3ptr132*
   .text._ZN4core3ptr134drop_in_place$LT$t*
@@ -2085,11 +2070,10 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr148*
   .text._ZN4core3ptr154drop_in_place$LT$lock_api..mutex..Mutex$LT$parking_lot..raw_mutex..RawMutex$C$warren_kit..store..Store$LT$warren_api..l*
   .text._ZN4core3ptr154drop_in_place$LT$w*
-  .text._ZN4core3ptr159drop_in_place$LT$l*
+  .text._ZN4core3ptr159*
   .text._ZN4core3ptr160drop_in_place$LT$l*
   .text._ZN4core3ptr161drop_in_place$LT$t*
   .text._ZN4core3ptr163*
-  .text._ZN4core3ptr164drop_in_place$LT$k*
   .text._ZN4core3ptr164drop_in_place$LT$w*
   .text._ZN4core3ptr166*
   .text._ZN4core3ptr167drop_in_place$LT$l*
@@ -2105,6 +2089,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr186*
   .text._ZN4core3ptr188drop_in_place$LT$t*
   .text._ZN4core3ptr198*
+  .text._ZN4core3ptr206drop_in_place$LT$c*
   .text._ZN4core3ptr211drop_in_place$LT$warren_kit..controller..s*
   .text._ZN4core3ptr214drop_in_place$LT$c*
   .text._ZN4core3ptr217drop_in_place$LT$w*
@@ -2128,7 +2113,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr307*
   .text._ZN4core3ptr337*
   .text._ZN4core3ptr361*
-  .text._ZN4core3ptr364drop_in_place$LT$t*
+  .text._ZN4core3ptr364*
   .text._ZN4core3ptr382*
   .text._ZN4core3ptr389*
   .text._ZN4core3ptr391*
@@ -2210,7 +2195,6 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr89drop_in_place$LT$warren_kit..cache..Cache$LT$warren_api..l*
   .text._ZN4core3ptr89drop_in_place$LT$warren_s*
   .text._ZN4core3ptr91drop_in_place$LT$ku*
-  .text._ZN4core3ptr92drop_in_place$LT$a*
   .text._ZN4core3ptr92drop_in_place$LT$warren_k*
   .text._ZN4core3ptr93drop_in_place$LT$$*
   .text._ZN4core3ptr94drop_in_place$LT$a*
@@ -2223,7 +2207,6 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr99drop_in_place$LT$a*
   .text._ZN4core3ptr99drop_in_place$LT$k8*
   .text._ZN4core4iter8*
-  .text._ZN4core5slice4sort6shared9smallsort2*
   .text._ZN5alloc11collections5btree3fix178*
   .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$2*
   .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3*
@@ -2328,6 +2311,7 @@ SECTIONS { .text.start_up : {
 *.zip.*(
   .text._R*
 )
+/* The operator */
 *.addr2line.*(
   .text.*
 )
@@ -2339,8 +2323,8 @@ SECTIONS { .text.start_up : {
 )
 *.annotate_snippets.*(
   .text._R*
-  .text._ZN13*
-  .text._ZN4core3*
+  .text._ZN1*
+  .text._ZN4*
   .text._ZN6*
 )
 *.anyhow.*(
@@ -2350,14 +2334,7 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.axum.*(
-  .text._R*
-  .text._ZN1*
-  .text._ZN4*
-  .text._ZN5*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN9*
-  .text.u*
+  .text.*
 )
 *.axum_core.*(
   .text.*
@@ -2378,21 +2355,11 @@ SECTIONS { .text.start_up : {
   .text._R*
   .text._ZN10*
   .text._ZN11*
-  .text._ZN121*
-  .text._ZN126*
-  .text._ZN128*
-  .text._ZN129*
-  .text._ZN12clap_builder4*
-  .text._ZN12clap_builder6output5*
-  .text._ZN12clap_builder6p*
-  .text._ZN12clap_builder7*
+  .text._ZN12*
   .text._ZN14*
   .text._ZN3*
   .text._ZN4*
-  .text._ZN53*
-  .text._ZN5alloc3*
-  .text._ZN5alloc4*
-  .text._ZN5alloc7*
+  .text._ZN5*
   .text._ZN6*
   .text._ZN7*
   .text._ZN8*
@@ -2400,7 +2367,7 @@ SECTIONS { .text.start_up : {
 )
 *.clap_complete.*(
   .text._R*
-  .text._ZN44*
+  .text._ZN4*
 )
 *.clap_lex.*(
   .text.*
@@ -2434,18 +2401,16 @@ SECTIONS { .text.start_up : {
 )
 *.google_cloud_auth.*(
   .text._R*
-  .text._ZN5b*
+  .text._ZN5*
 )
 *.google_cloud_gax.*(
   .text._R*
 )
 *.google_cloud_gax_internal.*(
-  .text._R*
-  .text._ZN5*
-  .text._ZN9*
+  .text.*
 )
 *.google_cloud_tpu_v2.*(
-  .text._ZN9*
+  .text.*
 )
 *.google_cloud_wkt.*(
   .text.*
@@ -2473,31 +2438,16 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.hyper.*(
-  .text._R*
-  .text._ZN1*
-  .text._ZN3*
-  .text._ZN4*
-  .text._ZN5*
-  .text._ZN6*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN9*
+  .text.*
 )
 *.hyper_rustls.*(
   .text.*
 )
 *.hyper_util.*(
-  .text._ZN1*
-  .text._ZN4*
-  .text._ZN5*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN9*
+  .text.*
 )
 *.indicatif.*(
-  .text._R*
-  .text._ZN3*
-  .text._ZN7*
+  .text.*
 )
 *.internment.*(
   .text.*
@@ -2507,14 +2457,7 @@ SECTIONS { .text.start_up : {
 )
 *.jiff.*(
   .text._R*
-  .text._ZN4jiff1*
-  .text._ZN4jiff2*
-  .text._ZN4jiff3fmt4*
-  .text._ZN4jiff3fmt6*
-  .text._ZN4jiff3fmt7*
-  .text._ZN4jiff3fmt8*
-  .text._ZN4jiff4*
-  .text._ZN4jiff9*
+  .text._ZN4j*
   .text._ZN5*
   .text._ZN9*
 )
@@ -2523,11 +2466,8 @@ SECTIONS { .text.start_up : {
   .text._ZN9*
 )
 *.k8s_openapi.*(
-  .text._ZN11*
-  .text._ZN4core3ptr1*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr9*
+  .text._ZN1*
+  .text._ZN4*
   .text._ZN5*
   .text._ZN7*
   .text._ZN8*
@@ -2535,72 +2475,19 @@ SECTIONS { .text.start_up : {
 )
 *.kube_client.*(
   .text._R*
-  .text._ZN10*
-  .text._ZN111*
-  .text._ZN113*
-  .text._ZN115*
-  .text._ZN11kube_client6cl*
-  .text._ZN11kube_client6config1*
-  .text._ZN11kube_client6config5*
-  .text._ZN11kube_client6config6*
-  .text._ZN12*
-  .text._ZN13*
-  .text._ZN14*
-  .text._ZN15*
-  .text._ZN16*
-  .text._ZN17*
-  .text._ZN18*
-  .text._ZN20*
-  .text._ZN21*
-  .text._ZN25*
-  .text._ZN28*
-  .text._ZN3*
-  .text._ZN44*
-  .text._ZN46*
-  .text._ZN4core3m*
-  .text._ZN4core3o*
-  .text._ZN4core3p*
-  .text._ZN4core4*
-  .text._ZN4core5*
-  .text._ZN4h*
-  .text._ZN53*
-  .text._ZN54*
-  .text._ZN57*
-  .text._ZN5a*
-  .text._ZN5b*
-  .text._ZN5h*
-  .text._ZN5t*
-  .text._ZN6*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN90*
-  .text._ZN91*
-  .text._ZN92*
-  .text._ZN93*
-  .text._ZN94*
-  .text._ZN95*
-  .text._ZN96*
-  .text._ZN97_$LT$f*
-  .text._ZN97_$LT$h*
-  .text._ZN97_$LT$serde.*
-  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15*
-  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$18*
-  .text._ZN97_$LT$t*
-  .text._ZN98*
-  .text._ZN99*
-  .text._ZN9h*
-  .text._ZN9k*
-  .text.u*
-)
-*.kube_core.*(
-  .text._R*
   .text._ZN1*
-  .text._ZN4core3*
-  .text._ZN4h*
+  .text._ZN2*
+  .text._ZN3*
+  .text._ZN4*
   .text._ZN5*
   .text._ZN6*
   .text._ZN7*
+  .text._ZN8*
   .text._ZN9*
+  .text.u*
+)
+*.kube_core.*(
+  .text.*
 )
 *.kube_runtime.*(
   .text.*
@@ -2626,9 +2513,6 @@ SECTIONS { .text.start_up : {
 *.percent_encoding.*(
   .text.*
 )
-*.rattler_conda_types.*(
-  .text.*
-)
 *.rcgen.*(
   .text.*
 )
@@ -2637,38 +2521,22 @@ SECTIONS { .text.start_up : {
 )
 *.regex_automata.*(
   .text._R*
-  .text._ZN4c*
+  .text._ZN4*
   .text._ZN7*
 )
 *.regex_lite.*(
-  .text._R*
-  .text._ZN4*
-  .text._ZN7*
+  .text.*
 )
 *.regex_syntax.*(
   .text._R*
 )
 *.reqwest.*(
   .text._R*
-  .text._ZN4core3ptr1*
-  .text._ZN53*
-  .text._ZN5b*
-  .text._ZN5t*
+  .text._ZN4*
+  .text._ZN5*
 )
 *.ring.*(
-  .text._ZN1*
-  .text._ZN46*
-  .text._ZN4c*
-  .text._ZN4ring2*
-  .text._ZN4ring3rsa7*
-  .text._ZN4ring4*
-  .text._ZN4ring5*
-  .text._ZN4ring6*
-  .text._ZN4ring9*
-  .text._ZN5*
-  .text._ZN7*
-  .text._ZN9*
-  .text.u*
+  .text.*
 )
 *.rustc_demangle.*(
   .text.*
@@ -2682,51 +2550,24 @@ SECTIONS { .text.start_up : {
   .text._ZN11*
   .text._ZN12*
   .text._ZN13*
-  .text._ZN141*
-  .text._ZN142_$LT$rustls..c*
-  .text._ZN145*
+  .text._ZN14*
   .text._ZN15*
   .text._ZN16*
   .text._ZN3*
-  .text._ZN46*
-  .text._ZN4core3*
-  .text._ZN4core4*
-  .text._ZN4core5slice2*
-  .text._ZN4core5slice4sort6sh*
-  .text._ZN4core5slice5*
-  .text._ZN4core6*
-  .text._ZN4r*
+  .text._ZN4*
   .text._ZN5*
   .text._ZN67*
   .text._ZN69*
   .text._ZN6rustls1*
   .text._ZN6rustls4*
   .text._ZN6rustls5*
-  .text._ZN6rustls6client1*
-  .text._ZN6rustls6client2*
-  .text._ZN6rustls6client5*
-  .text._ZN6rustls6client6*
-  .text._ZN6rustls6client7*
-  .text._ZN6rustls6cr*
-  .text._ZN6rustls6server5*
-  .text._ZN6rustls6server7*
-  .text._ZN6rustls6su*
-  .text._ZN6rustls6v*
-  .text._ZN6rustls6w*
+  .text._ZN6rustls6*
   .text._ZN6rustls7*
   .text._ZN6rustls8*
   .text._ZN6s*
   .text._ZN6w*
   .text._ZN7*
-  .text._ZN80*
-  .text._ZN81*
-  .text._ZN83*
-  .text._ZN84*
-  .text._ZN85*
-  .text._ZN86*
-  .text._ZN87*
-  .text._ZN88*
-  .text._ZN89*
+  .text._ZN8*
   .text._ZN9*
   .text.u*
 )
@@ -2741,8 +2582,8 @@ SECTIONS { .text.start_up : {
 )
 *.schemars.*(
   .text._ZN1*
-  .text._ZN5alloc11collections5btree3*
-  .text._ZN86*
+  .text._ZN5*
+  .text._ZN8*
   .text._ZN9*
 )
 *.serde.*(
@@ -2752,66 +2593,27 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.serde_json.*(
+  .text.*
+)
+*.serde_saphyr.*(
   .text._R*
-  .text._ZN1*
+  .text._ZN10*
+  .text._ZN12*
+  .text._ZN13granit_parser1*
+  .text._ZN13granit_parser5*
+  .text._ZN13granit_parser6*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$1*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$2*
+  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$3*
+  .text._ZN14*
+  .text._ZN16*
+  .text._ZN3*
   .text._ZN4*
   .text._ZN5*
   .text._ZN6*
   .text._ZN7*
   .text._ZN8*
   .text._ZN9*
-  .text.u*
-)
-*.serde_saphyr.*(
-  .text._R*
-  .text._ZN10*
-  .text._ZN12serde_saphyr1*
-  .text._ZN12serde_saphyr2de1*
-  .text._ZN12serde_saphyr2de3*
-  .text._ZN12serde_saphyr2de4*
-  .text._ZN12serde_saphyr2de6*
-  .text._ZN12serde_saphyr2de9*
-  .text._ZN13granit_parser1*
-  .text._ZN13granit_parser5*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$1*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$2*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$3*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$4*
-  .text._ZN13granit_parser6parser15Parser$LT$T$GT$5*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$10*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$11*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$12*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$13*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$14*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$15*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$16*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$17*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$18*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$19*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$20*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$21*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$24*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$25*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$27*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$29*
-  .text._ZN13granit_parser7scanner16Scanner$LT$T$GT$3*
-  .text._ZN14*
-  .text._ZN16*
-  .text._ZN3*
-  .text._ZN4*
-  .text._ZN5alloc11collections5btree3*
-  .text._ZN5alloc11collections9*
-  .text._ZN5alloc3*
-  .text._ZN5alloc7*
-  .text._ZN6*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN91*
-  .text._ZN93*
-  .text._ZN94*
-  .text._ZN97_$LT$serde_saphyr..de..deserializer..YamlDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_m*
-  .text._ZN99*
-  .text._ZN9h*
   .text.u*
 )
 *.signal_hook_registry.*(
@@ -2836,21 +2638,7 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.tokio.*(
-  .text._R*
-  .text._ZN1*
-  .text._ZN2*
-  .text._ZN3*
-  .text._ZN4*
-  .text._ZN5a*
-  .text._ZN5tokio2*
-  .text._ZN5tokio3*
-  .text._ZN5tokio4*
-  .text._ZN5tokio6*
-  .text._ZN5tokio7*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN9*
-  .text.u*
+  .text.*
 )
 *.tokio_util.*(
   .text.*
@@ -2868,14 +2656,7 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.tracing_subscriber.*(
-  .text._R*
-  .text._ZN1*
-  .text._ZN3*
-  .text._ZN4*
-  .text._ZN5*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN9*
+  .text.*
 )
 *.ucd_trie.*(
   .text.*
@@ -2885,81 +2666,46 @@ SECTIONS { .text.start_up : {
   .text._ZN5*
 )
 *.ureq_proto.*(
-  .text._R*
-  .text._ZN4*
-  .text._ZN5*
+  .text.*
 )
 *.url.*(
-  .text._R*
+  .text.*
 )
 *.want.*(
   .text.*
 )
 *.warren.*(
   .text._R*
-  .text._ZN106*
-  .text._ZN108*
-  .text._ZN10warren_kit4*
-  .text._ZN10warren_kit6l*
-  .text._ZN10warren_kit6p*
-  .text._ZN10warren_kit6w*
-  .text._ZN10warren_kit7*
+  .text._ZN10*
   .text._ZN11*
   .text._ZN12c*
   .text._ZN13*
-  .text._ZN140*
-  .text._ZN14warren_storage8*
+  .text._ZN14*
   .text._ZN15*
   .text._ZN3*
-  .text._ZN4axum5*
-  .text._ZN4axum7*
+  .text._ZN4a*
   .text._ZN4core3o*
-  .text._ZN4core3ptr10*
-  .text._ZN4core3ptr11*
-  .text._ZN4core3ptr12*
-  .text._ZN4core3ptr13*
-  .text._ZN4core3ptr14*
-  .text._ZN4core3ptr15*
-  .text._ZN4core3ptr16*
-  .text._ZN4core3ptr17*
-  .text._ZN4core3ptr18*
-  .text._ZN4core3ptr19*
+  .text._ZN4core3ptr1*
   .text._ZN4core3ptr2*
   .text._ZN4core3ptr3*
   .text._ZN4core3ptr4*
   .text._ZN4core3ptr5*
   .text._ZN4core3ptr6*
   .text._ZN4core3ptr7*
-  .text._ZN4core3ptr80*
-  .text._ZN4core3ptr81*
-  .text._ZN4core3ptr82*
-  .text._ZN4core3ptr83*
-  .text._ZN4core3ptr84*
-  .text._ZN4core3ptr85*
-  .text._ZN4core3ptr86*
-  .text._ZN4core3ptr88*
+  .text._ZN4core3ptr8*
   .text._ZN4core3ptr9*
   .text._ZN4core4*
   .text._ZN4core5*
   .text._ZN4j*
-  .text._ZN5a*
-  .text._ZN5b*
-  .text._ZN5t*
+  .text._ZN5*
   .text._ZN67*
   .text._ZN6warren4m*
   .text._ZN6warren5r*
   .text._ZN6warren8*
   .text._ZN6warren9*
-  .text._ZN71*
-  .text._ZN73*
-  .text._ZN74*
-  .text._ZN75*
-  .text._ZN79*
+  .text._ZN7*
   .text._ZN8*
-  .text._ZN90*
-  .text._ZN91*
-  .text._ZN92*
-  .text._ZN93*
+  .text._ZN9*
   .text.m*
   .text.u*
 )
@@ -2969,30 +2715,18 @@ SECTIONS { .text.start_up : {
   .text._ZN104*
   .text._ZN108*
   .text._ZN109*
-  .text._ZN10serde_c*
-  .text._ZN10serde_json5*
   .text._ZN10warren_api3dws6*
-  .text._ZN10warren_api3nnf15storage_profile1_11*
+  .text._ZN10warren_api3nnf15*
   .text._ZN10warren_api3nnf6*
   .text._ZN10warren_api5*
   .text._ZN10warren_api6m*
   .text._ZN11*
-  .text._ZN12*
   .text._ZN13*
-  .text._ZN18*
-  .text._ZN4core3ptr2*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr5*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr7*
-  .text._ZN4core3ptr8*
-  .text._ZN4core5*
+  .text._ZN4*
   .text._ZN5*
   .text._ZN6*
-  .text._ZN70*
-  .text._ZN79*
+  .text._ZN7*
   .text._ZN83*
-  .text._ZN84*
   .text._ZN86*
   .text._ZN87*
   .text._ZN88*
@@ -3004,8 +2738,8 @@ SECTIONS { .text.start_up : {
 )
 *.warren_discovery.*(
   .text._R*
-  .text._ZN16warren_discovery7m*
-  .text._ZN4core3s*
+  .text._ZN16warren_discovery7*
+  .text._ZN4core3*
   .text._ZN5b*
 )
 *.warren_features.*(
@@ -3016,58 +2750,30 @@ SECTIONS { .text.start_up : {
   .text._ZN108*
   .text._ZN10warren_kit1*
   .text._ZN10warren_kit4*
-  .text._ZN10warren_kit5cache1*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$1*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$3a*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$3n*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
-  .text._ZN10warren_kit6writes5*
+  .text._ZN10warren_kit5*
+  .text._ZN10warren_kit6*
   .text._ZN10warren_kit7*
   .text._ZN10warren_kit8*
   .text._ZN11*
   .text._ZN12*
   .text._ZN13*
-  .text._ZN15warren_features5agent5*
-  .text._ZN15warren_features5agent7publish9*
-  .text._ZN15warren_features5agent8*
-  .text._ZN15warren_features5agent9*
+  .text._ZN15warren_features5*
   .text._ZN15warren_features8operator5*
   .text._ZN15warren_features8operator8*
   .text._ZN15warren_features8s*
   .text._ZN168*
-  .text._ZN3*
-  .text._ZN4core3o*
-  .text._ZN4core3ptr10*
-  .text._ZN4core3ptr11*
-  .text._ZN4core3ptr12*
-  .text._ZN4core3ptr13*
-  .text._ZN4core3ptr14*
-  .text._ZN4core3ptr15*
-  .text._ZN4core3ptr16*
-  .text._ZN4core3ptr17*
-  .text._ZN4core3ptr18*
-  .text._ZN4core3ptr19*
-  .text._ZN4core3ptr2*
-  .text._ZN4core3ptr3*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr5*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr7*
-  .text._ZN4core3ptr8*
-  .text._ZN4core3ptr9*
-  .text._ZN5alloc11collections5btree3map2*
-  .text._ZN5alloc11collections5btree6s*
+  .text._ZN4core3*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections5btree6*
   .text._ZN5alloc11collections5btree8*
   .text._ZN5alloc3*
   .text._ZN5alloc4*
   .text._ZN5t*
-  .text._ZN68*
+  .text._ZN6*
   .text._ZN7*
-  .text._ZN86_$LT$a*
-  .text._ZN87_$LT$c*
-  .text._ZN92*
-  .text._ZN99*
-  .text._ZN9h*
+  .text._ZN86*
+  .text._ZN87*
+  .text._ZN9*
 )
 *.warren_gpu.*(
   .text._R*
@@ -3076,48 +2782,48 @@ SECTIONS { .text.start_up : {
   .text._ZN104*
   .text._ZN108*
   .text._ZN109*
+  .text._ZN10s*
   .text._ZN10warren_gpu6*
   .text._ZN10warren_gpu7*
-  .text._ZN10warren_gpu8operator5*
-  .text._ZN10warren_gpu8operator8O*
-  .text._ZN10warren_gpu8operator8policies9r*
-  .text._ZN10warren_gpu8operator8u*
+  .text._ZN10warren_gpu8*
   .text._ZN10warren_kit1*
   .text._ZN10warren_kit4*
-  .text._ZN10warren_kit5c*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$1*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit5*
   .text._ZN10warren_kit7*
   .text._ZN10warren_kit8*
   .text._ZN11*
   .text._ZN12*
   .text._ZN13*
+  .text._ZN15*
+  .text._ZN162*
   .text._ZN168*
+  .text._ZN17*
+  .text._ZN181*
+  .text._ZN182*
+  .text._ZN183*
+  .text._ZN187*
+  .text._ZN19*
+  .text._ZN21*
+  .text._ZN22*
+  .text._ZN23*
+  .text._ZN24*
+  .text._ZN25*
+  .text._ZN26*
+  .text._ZN28*
+  .text._ZN29*
+  .text._ZN3*
   .text._ZN4core3o*
-  .text._ZN4core3ptr1*
-  .text._ZN4core3ptr2*
-  .text._ZN4core3ptr3*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr5*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr7*
-  .text._ZN4core3ptr8*
-  .text._ZN4core3ptr9*
+  .text._ZN4core3p*
+  .text._ZN4core5slice4sort6sh*
   .text._ZN4core6*
-  .text._ZN5alloc11collections5btree3*
-  .text._ZN5alloc11collections5btree6*
-  .text._ZN5alloc11collections5btree8*
-  .text._ZN5alloc3*
-  .text._ZN5alloc4*
+  .text._ZN5a*
   .text._ZN5t*
-  .text._ZN70*
-  .text._ZN79*
-  .text._ZN86_$LT$a*
-  .text._ZN87_$LT$c*
-  .text._ZN92*
-  .text._ZN99*
-  .text._ZN9h*
+  .text._ZN7*
+  .text._ZN84*
+  .text._ZN86*
+  .text._ZN87*
+  .text._ZN89*
+  .text._ZN9*
 )
 *.warren_insight.*(
   .text._R*
@@ -3137,70 +2843,35 @@ SECTIONS { .text.start_up : {
   .text._ZN108*
   .text._ZN109*
   .text._ZN10i*
-  .text._ZN10serde_c*
-  .text._ZN10serde_json2*
-  .text._ZN10serde_json5value2de1*
-  .text._ZN10serde_json5value2de8*
-  .text._ZN10serde_json5value8*
+  .text._ZN10s*
   .text._ZN10t*
   .text._ZN10warren_kit1*
   .text._ZN10warren_kit3*
   .text._ZN10warren_kit4*
-  .text._ZN10warren_kit5c*
-  .text._ZN10warren_kit5e*
-  .text._ZN10warren_kit5n*
-  .text._ZN10warren_kit5store13*
-  .text._ZN10warren_kit5store14*
-  .text._ZN10warren_kit5t*
-  .text._ZN10warren_kit6p*
-  .text._ZN10warren_kit6writes7*
+  .text._ZN10warren_kit5*
+  .text._ZN10warren_kit6*
   .text._ZN10warren_kit7*
   .text._ZN10warren_kit8*
   .text._ZN10warren_kit9*
   .text._ZN11*
-  .text._ZN120*
-  .text._ZN123*
-  .text._ZN124*
-  .text._ZN125*
-  .text._ZN12f*
-  .text._ZN12k*
-  .text._ZN12t*
+  .text._ZN12*
   .text._ZN13*
   .text._ZN14*
   .text._ZN15*
   .text._ZN16*
-  .text._ZN171*
-  .text._ZN175*
-  .text._ZN177*
-  .text._ZN179*
-  .text._ZN17p*
-  .text._ZN180*
-  .text._ZN181*
-  .text._ZN182*
-  .text._ZN183*
-  .text._ZN187*
-  .text._ZN188*
-  .text._ZN18t*
+  .text._ZN17*
+  .text._ZN18*
   .text._ZN19*
   .text._ZN2*
   .text._ZN3*
-  .text._ZN4core3o*
-  .text._ZN4core3ptr1*
-  .text._ZN4core3ptr2*
-  .text._ZN4core3ptr3*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr5*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr7*
-  .text._ZN4core3ptr8*
-  .text._ZN4core3ptr9*
+  .text._ZN4core3*
   .text._ZN4core4*
   .text._ZN4h*
   .text._ZN4j*
   .text._ZN50*
   .text._ZN52*
   .text._ZN5alloc11collections5btree3*
-  .text._ZN5alloc11collections5btree4node1*
+  .text._ZN5alloc11collections5btree4*
   .text._ZN5alloc11collections5btree6*
   .text._ZN5alloc11collections5btree8*
   .text._ZN5alloc3*
@@ -3209,7 +2880,7 @@ SECTIONS { .text.start_up : {
   .text._ZN5alloc7*
   .text._ZN5b*
   .text._ZN5r*
-  .text._ZN5serde7private2de7content2*
+  .text._ZN5s*
   .text._ZN5t*
   .text._ZN5y*
   .text._ZN6*
@@ -3226,43 +2897,19 @@ SECTIONS { .text.start_up : {
   .text._ZN88*
   .text._ZN89*
   .text._ZN8l*
-  .text._ZN90*
-  .text._ZN91*
-  .text._ZN92*
-  .text._ZN93*
-  .text._ZN94*
-  .text._ZN96*
-  .text._ZN97*
-  .text._ZN98*
-  .text._ZN99*
-  .text._ZN9h*
-  .text._ZN9k*
-  .text._ZN9o*
+  .text._ZN9*
   .text.u*
 )
 *.warren_local.*(
   .text._R*
-  .text._ZN102*
-  .text._ZN103*
-  .text._ZN104*
-  .text._ZN108*
-  .text._ZN10w*
-  .text._ZN111*
-  .text._ZN116*
-  .text._ZN12warren_local8*
+  .text._ZN10*
+  .text._ZN11*
+  .text._ZN12*
   .text._ZN13*
-  .text._ZN4core3o*
-  .text._ZN4core3ptr1*
-  .text._ZN4core3ptr2*
-  .text._ZN4core3ptr3*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr5*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr9*
+  .text._ZN4*
   .text._ZN5*
   .text._ZN8*
-  .text._ZN99*
-  .text._ZN9h*
+  .text._ZN9*
 )
 *.warren_metal.*(
   .text._R*
@@ -3272,44 +2919,20 @@ SECTIONS { .text.start_up : {
   .text._ZN108*
   .text._ZN10warren_kit1*
   .text._ZN10warren_kit4*
-  .text._ZN10warren_kit5cache1*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$12*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$3n*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit5c*
+  .text._ZN10warren_kit5s*
   .text._ZN10warren_kit7*
   .text._ZN10warren_kit8*
-  .text._ZN111*
-  .text._ZN116*
-  .text._ZN117*
-  .text._ZN119*
+  .text._ZN11*
   .text._ZN129*
   .text._ZN12f*
-  .text._ZN12warren_metal8operator6owners6*
+  .text._ZN12warren_metal8operator6*
   .text._ZN12warren_metal9*
   .text._ZN13*
   .text._ZN16*
   .text._ZN3*
   .text._ZN4a*
-  .text._ZN4core3o*
-  .text._ZN4core3ptr10*
-  .text._ZN4core3ptr11*
-  .text._ZN4core3ptr12*
-  .text._ZN4core3ptr13*
-  .text._ZN4core3ptr14*
-  .text._ZN4core3ptr15*
-  .text._ZN4core3ptr16*
-  .text._ZN4core3ptr17*
-  .text._ZN4core3ptr18*
-  .text._ZN4core3ptr19*
-  .text._ZN4core3ptr2*
-  .text._ZN4core3ptr3*
-  .text._ZN4core3ptr4*
-  .text._ZN4core3ptr5*
-  .text._ZN4core3ptr6*
-  .text._ZN4core3ptr7*
-  .text._ZN4core3ptr8*
-  .text._ZN4core3ptr9*
+  .text._ZN4core3*
   .text._ZN4core5slice2*
   .text._ZN5alloc11collections5btree3*
   .text._ZN5alloc4*
@@ -3327,6 +2950,7 @@ SECTIONS { .text.start_up : {
 )
 *.warren_mover.*(
   .text._R*
+  .text._ZN7*
 )
 *.warren_slurm.*(
   .text._R*
@@ -3336,35 +2960,25 @@ SECTIONS { .text.start_up : {
   .text._ZN102*
   .text._ZN103*
   .text._ZN104*
-  .text._ZN105_$LT$warren_storage..node..pool..l*
+  .text._ZN105*
   .text._ZN106*
   .text._ZN107*
   .text._ZN108*
   .text._ZN109*
   .text._ZN10serde_c*
-  .text._ZN10serde_json2*
   .text._ZN10serde_json3*
-  .text._ZN10serde_json5value2de11*
-  .text._ZN10serde_json5value2de135*
-  .text._ZN10serde_json5value2de83*
-  .text._ZN10warren_api3dws1*
-  .text._ZN10warren_api3dws4*
-  .text._ZN10warren_api3dws6*
-  .text._ZN10warren_api3dws9*
-  .text._ZN10warren_api3nnf1*
-  .text._ZN10warren_api3nnf4*
-  .text._ZN10warren_kit10c*
+  .text._ZN10serde_json5value2de1*
+  .text._ZN10serde_json5value2de8*
+  .text._ZN10warren_a*
+  .text._ZN10warren_kit1*
   .text._ZN10warren_kit4*
   .text._ZN10warren_kit5c*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$11*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$12*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$14*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit5store14*
   .text._ZN10warren_kit6p*
   .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$5*
   .text._ZN10warren_kit6writes7*
-  .text._ZN10warren_kit7*
+  .text._ZN10warren_kit7c*
+  .text._ZN10warren_kit7w*
   .text._ZN10warren_kit8o*
   .text._ZN10warren_kit9*
   .text._ZN11*
@@ -3374,47 +2988,32 @@ SECTIONS { .text.start_up : {
   .text._ZN14warren_storage4node17*
   .text._ZN14warren_storage4node4h*
   .text._ZN14warren_storage4node4pool1*
-  .text._ZN14warren_storage4node4pool4P*
-  .text._ZN14warren_storage4node4pool4f*
-  .text._ZN14warren_storage4node4pool4s*
-  .text._ZN14warren_storage4node4pool6ledger60*
-  .text._ZN14warren_storage4node4pool6ledger6Ledger4*
-  .text._ZN14warren_storage4node4pool6r*
-  .text._ZN14warren_storage4node4pool6s*
+  .text._ZN14warren_storage4node4pool4*
+  .text._ZN14warren_storage4node4pool6*
   .text._ZN14warren_storage4node4pool7*
   .text._ZN14warren_storage4node4pool9*
-  .text._ZN14warren_storage4node5A*
-  .text._ZN14warren_storage4node5m*
-  .text._ZN14warren_storage4node5s*
-  .text._ZN14warren_storage4node6r*
+  .text._ZN14warren_storage4node5*
+  .text._ZN14warren_storage4node6*
   .text._ZN14warren_storage4node7*
   .text._ZN14warren_storage4node8c*
   .text._ZN14warren_storage5*
-  .text._ZN14warren_storage7outcome7*
-  .text._ZN14warren_storage8fs_names9Registrar3*
-  .text._ZN14warren_storage8operator10containers6*
+  .text._ZN14warren_storage8f*
+  .text._ZN14warren_storage8operator10c*
   .text._ZN14warren_storage8operator5*
-  .text._ZN14warren_storage8operator6global4*
-  .text._ZN14warren_storage8operator6global5*
-  .text._ZN14warren_storage8operator6global9*
+  .text._ZN14warren_storage8operator6g*
   .text._ZN14warren_storage8operator8d*
   .text._ZN14warren_storage8operator8p*
   .text._ZN14warren_storage8operator9a*
   .text._ZN14warren_storage8operator9i*
   .text._ZN14warren_storage8operator9ownership8*
   .text._ZN14warren_storage8p*
-  .text._ZN14warren_storage9directive7*
-  .text._ZN15*
-  .text._ZN162_$LT$k*
+  .text._ZN14warren_storage9*
   .text._ZN168*
-  .text._ZN175*
-  .text._ZN177*
-  .text._ZN178*
+  .text._ZN17*
   .text._ZN181*
-  .text._ZN182_$LT$s*
+  .text._ZN182*
   .text._ZN183*
   .text._ZN186*
-  .text._ZN187*
   .text._ZN188*
   .text._ZN190*
   .text._ZN191*
@@ -3425,149 +3024,55 @@ SECTIONS { .text.start_up : {
   .text._ZN196*
   .text._ZN197*
   .text._ZN198*
-  .text._ZN200*
-  .text._ZN201*
-  .text._ZN202*
-  .text._ZN203*
-  .text._ZN204*
-  .text._ZN206*
-  .text._ZN211*
-  .text._ZN212*
-  .text._ZN213*
-  .text._ZN214*
-  .text._ZN215*
-  .text._ZN216*
-  .text._ZN219*
+  .text._ZN20*
+  .text._ZN21*
   .text._ZN22*
-  .text._ZN23*
   .text._ZN24*
-  .text._ZN25*
-  .text._ZN26*
-  .text._ZN28*
-  .text._ZN29*
-  .text._ZN30*
-  .text._ZN31*
-  .text._ZN36*
-  .text._ZN3std4sync4o*
+  .text._ZN3*
   .text._ZN45*
   .text._ZN4a*
   .text._ZN4core3c*
   .text._ZN4core3o*
-  .text._ZN4core3ptr100*
-  .text._ZN4core3ptr101*
-  .text._ZN4core3ptr102*
-  .text._ZN4core3ptr103*
-  .text._ZN4core3ptr104*
-  .text._ZN4core3ptr105*
-  .text._ZN4core3ptr106*
-  .text._ZN4core3ptr107*
-  .text._ZN4core3ptr108*
-  .text._ZN4core3ptr109*
-  .text._ZN4core3ptr11*
-  .text._ZN4core3ptr12*
-  .text._ZN4core3ptr13*
-  .text._ZN4core3ptr14*
-  .text._ZN4core3ptr15*
-  .text._ZN4core3ptr16*
-  .text._ZN4core3ptr17*
-  .text._ZN4core3ptr18*
-  .text._ZN4core3ptr19*
-  .text._ZN4core3ptr20*
-  .text._ZN4core3ptr21*
-  .text._ZN4core3ptr22*
-  .text._ZN4core3ptr23*
-  .text._ZN4core3ptr24*
-  .text._ZN4core3ptr25*
-  .text._ZN4core3ptr26*
-  .text._ZN4core3ptr27*
-  .text._ZN4core3ptr28*
-  .text._ZN4core3ptr29*
-  .text._ZN4core3ptr30*
-  .text._ZN4core3ptr31*
-  .text._ZN4core3ptr32*
-  .text._ZN4core3ptr33*
-  .text._ZN4core3ptr34*
-  .text._ZN4core3ptr35*
-  .text._ZN4core3ptr36*
-  .text._ZN4core3ptr37*
-  .text._ZN4core3ptr38*
-  .text._ZN4core3ptr39*
+  .text._ZN4core3ptr1*
+  .text._ZN4core3ptr2*
+  .text._ZN4core3ptr3*
   .text._ZN4core3ptr4*
   .text._ZN4core3ptr5*
   .text._ZN4core3ptr6*
-  .text._ZN4core3ptr70*
-  .text._ZN4core3ptr71*
-  .text._ZN4core3ptr72*
-  .text._ZN4core3ptr73*
-  .text._ZN4core3ptr74*
-  .text._ZN4core3ptr75*
-  .text._ZN4core3ptr76*
-  .text._ZN4core3ptr77*
-  .text._ZN4core3ptr78*
-  .text._ZN4core3ptr79*
+  .text._ZN4core3ptr7*
   .text._ZN4core3ptr8*
-  .text._ZN4core3ptr90*
-  .text._ZN4core3ptr91*
-  .text._ZN4core3ptr92*
-  .text._ZN4core3ptr93*
-  .text._ZN4core3ptr94*
-  .text._ZN4core3ptr95*
-  .text._ZN4core3ptr96*
-  .text._ZN4core3ptr97*
-  .text._ZN4core3ptr98*
-  .text._ZN4core3ptr99*
+  .text._ZN4core3ptr9*
   .text._ZN4core3s*
   .text._ZN4core4*
   .text._ZN4core5a*
-  .text._ZN4core5slice4sort6shared9smallsort11*
-  .text._ZN4core5slice4sort6shared9smallsort2*
-  .text._ZN5alloc11collections5btree3f*
-  .text._ZN5alloc11collections5btree3map2*
-  .text._ZN5alloc11collections5btree3map5*
-  .text._ZN5alloc11collections5btree4node115*
-  .text._ZN5alloc11collections5btree4node210*
-  .text._ZN5alloc11collections5btree6a*
-  .text._ZN5alloc11collections5btree6s*
+  .text._ZN5alloc11collections5btree3*
+  .text._ZN5alloc11collections5btree4node1*
+  .text._ZN5alloc11collections5btree6*
   .text._ZN5alloc11collections5btree8*
   .text._ZN5alloc3*
   .text._ZN5alloc4*
   .text._ZN5alloc5*
   .text._ZN5alloc7*
-  .text._ZN5tokio4*
-  .text._ZN5tokio7runtime4*
-  .text._ZN5tokio7runtime7*
-  .text._ZN5tokio7runtime8*
-  .text._ZN5tokio7runtime9scheduler14*
-  .text._ZN5tokio7runtime9scheduler6*
+  .text._ZN5t*
   .text._ZN5w*
   .text._ZN6*
-  .text._ZN70*
-  .text._ZN72*
-  .text._ZN74*
-  .text._ZN75*
-  .text._ZN77*
-  .text._ZN7m*
+  .text._ZN7*
   .text._ZN81*
   .text._ZN82*
   .text._ZN84*
   .text._ZN85*
   .text._ZN86*
-  .text._ZN87_$LT$c*
-  .text._ZN87_$LT$t*
-  .text._ZN87_$LT$w*
-  .text._ZN88_$LT$w*
-  .text._ZN89_$LT$serde_j*
+  .text._ZN87*
+  .text._ZN88*
+  .text._ZN89*
   .text._ZN92*
   .text._ZN93*
   .text._ZN94*
   .text._ZN96*
-  .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15*
   .text._ZN98_$LT$s*
   .text._ZN99*
   .text._ZN9h*
-  .text._ZN9k*
-  .text.unlikely._ZN3*
-  .text.unlikely._ZN9*
+  .text.u*
 )
 *.warren_tpu.*(
   .text._R*
@@ -3575,23 +3080,13 @@ SECTIONS { .text.start_up : {
   .text._ZN103*
   .text._ZN104*
   .text._ZN108*
-  .text._ZN10warren_kit5c*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$1*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$3*
+  .text._ZN10warren_kit5*
   .text._ZN10warren_kit7*
   .text._ZN11*
   .text._ZN13*
   .text._ZN16*
   .text._ZN4core3o*
-  .text._ZN4core3ptr10*
-  .text._ZN4core3ptr11*
-  .text._ZN4core3ptr12*
-  .text._ZN4core3ptr13*
-  .text._ZN4core3ptr14*
-  .text._ZN4core3ptr15*
-  .text._ZN4core3ptr16*
-  .text._ZN4core3ptr17*
-  .text._ZN4core3ptr18*
+  .text._ZN4core3ptr1*
   .text._ZN4core3ptr2*
   .text._ZN4core3ptr4*
   .text._ZN4core3ptr5*
@@ -3599,27 +3094,18 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr7*
   .text._ZN4core3ptr8*
   .text._ZN4core3ptr9*
-  .text._ZN5alloc11collections5btree3*
-  .text._ZN5alloc4*
+  .text._ZN5a*
   .text._ZN5b*
-  .text._ZN5tokio4*
-  .text._ZN5tokio7*
+  .text._ZN5t*
   .text._ZN81*
   .text._ZN86_$LT$a*
   .text._ZN87*
   .text._ZN92*
   .text._ZN99*
-  .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6r*
-  .text._ZN9hashbrown3r*
+  .text._ZN9h*
 )
 *.webpki.*(
-  .text._ZN1*
-  .text._ZN4*
-  .text._ZN5*
-  .text._ZN6*
-  .text._ZN7*
-  .text._ZN8*
-  .text._ZN9*
+  .text.*
 )
 *.which.*(
   .text.*
@@ -3631,6 +3117,6 @@ SECTIONS { .text.start_up : {
   .text.*
 )
 *.zip.*(
-  .text._R*
+  .text.*
 )
 } } INSERT BEFORE .text;
