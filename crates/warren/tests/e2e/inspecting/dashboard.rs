@@ -93,7 +93,8 @@ pub fn the_page_works_in_a_browser_with_700_nodes(cluster: &Cluster) {
     );
     cluster.set_status("Storage/default/sled-600", json!({ "status": "Starting" }));
     page.wait("all('.sled.working').length == 1");
-    let touched = page.evaluate("[...touched].filter(Boolean)");
+    // The two real nodes may have news of their own.
+    let touched = page.evaluate("[...touched].filter((it) => it?.includes('sled-'))");
     assert_eq!(touched, json!(["Storage/default/sled-600"]));
 
     use_keyboard(&mut page);
