@@ -1,6 +1,7 @@
 /* Made by scripts/order-code, which says why. */
 SECTIONS { .text.start_up : {
 /* Agents */
+*crt*.o(.text .text.*) *libring-*(.text .text.*) *libcompiler_builtins-*(.text .text.*)
 *.addr2line.*(
   .text.*
 )
@@ -34,9 +35,10 @@ SECTIONS { .text.start_up : {
   .text._ZN5b*
 )
 *.base64.*(
+  .text._ZN6base646enc*
   .text._ZN6base646engine15general_purpose13*
   .text._ZN6base646engine15general_purpose6*
-  .text._ZN90_$LT$base64..engine..general_purpose..GeneralPurpose$u20$as$u20$base64..engine..Engine$GT$15internal_d*
+  .text._ZN9*
 )
 *.bytes.*(
   .text._ZN5a*
@@ -141,8 +143,7 @@ SECTIONS { .text.start_up : {
   .text._ZN8clap_lex9*
 )
 *.compiler_builtins.*(
-  .text._R*
-  .text.__d*
+  .text._*
 )
 *.core.*(
   .text.*
@@ -351,9 +352,17 @@ SECTIONS { .text.start_up : {
   .text._ZN50*
   .text._ZN92*
 )
+*.json_patch.*(
+  .text._ZN4*
+  .text._ZN70*
+)
 *.jsonpath_rust.*(
   .text._R*
   .text._ZN96_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
+)
+*.jsonptr.*(
+  .text._ZN1*
+  .text._ZN7jsonptr7pointer8*
 )
 *.k8s_openapi.*(
   .text._ZN4core3ptr116*
@@ -380,11 +389,7 @@ SECTIONS { .text.start_up : {
   .text._ZN106*
   .text._ZN109_$LT$a*
   .text._ZN109_$LT$t*
-  .text._ZN10hyper_util6client6legacy4e*
-  .text._ZN10hyper_util6client6legacy4pool1*
-  .text._ZN10hyper_util6client6legacy4pool21*
-  .text._ZN10hyper_util6client6legacy4pool22*
-  .text._ZN10hyper_util6client6legacy4pool23*
+  .text._ZN10hyper_util6client6legacy4*
   .text._ZN10hyper_util6client6legacy5*
   .text._ZN10hyper_util6client6legacy6client14*
   .text._ZN10hyper_util6client6legacy6client19Client$LT$C$C$B$GT$10connect_to17h*
@@ -426,9 +431,7 @@ SECTIONS { .text.start_up : {
   .text._ZN15*
   .text._ZN163*
   .text._ZN178*
-  .text._ZN182*
-  .text._ZN187*
-  .text._ZN189*
+  .text._ZN18*
   .text._ZN203*
   .text._ZN204*
   .text._ZN206_$LT$kube_client..config..file_config.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$kube_client..config..file_config..K*
@@ -548,12 +551,11 @@ SECTIONS { .text.start_up : {
   .text._ZN54*
   .text._ZN57_$LT$T*
   .text._ZN5alloc11collections9*
-  .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$1*
-  .text._ZN5alloc3vec16i*
-  .text._ZN5alloc3vec9*
+  .text._ZN5alloc3*
   .text._ZN5alloc4*
   .text._ZN5alloc7*
   .text._ZN5b*
+  .text._ZN5hyper2*
   .text._ZN5hyper5proto2h12io1*
   .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$1*
   .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$3*
@@ -570,7 +572,9 @@ SECTIONS { .text.start_up : {
   .text._ZN5hyper5proto2h14conn5*
   .text._ZN5hyper5proto2h14r*
   .text._ZN5hyper5proto2h16decode12ChunkedState10*
+  .text._ZN5hyper5proto2h16decode12ChunkedState12*
   .text._ZN5hyper5proto2h16decode12ChunkedState4*
+  .text._ZN5hyper5proto2h16decode12ChunkedState9*
   .text._ZN5hyper5proto2h16decode7*
   .text._ZN5hyper5proto2h16encode7Encoder14*
   .text._ZN5hyper5proto2h18*
@@ -647,12 +651,16 @@ SECTIONS { .text.start_up : {
   .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$12*
   .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14*
   .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$6*
+  .text._ZN9k*
   .text.unlikely._ZN4*
   .text.unlikely._ZN9*
 )
 *.kube_core.*(
   .text._R*
-  .text._ZN10serde_j*
+  .text._ZN10json_patch1_81*
+  .text._ZN10json_patch1_82*
+  .text._ZN10json_patch1_83*
+  .text._ZN10s*
   .text._ZN15*
   .text._ZN4core3ptr10*
   .text._ZN4core3ptr3*
@@ -660,10 +668,12 @@ SECTIONS { .text.start_up : {
   .text._ZN4http6header3map18HeaderMap$LT$T$GT$1*
   .text._ZN4http6header5*
   .text._ZN4http7*
+  .text._ZN5alloc11collections5btree3f*
   .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$11*
   .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16*
   .text._ZN6*
   .text._ZN7*
+  .text._ZN94*
   .text._ZN9kube_core6params10*
   .text._ZN9kube_core6params11*
   .text._ZN9kube_core6params14*
@@ -673,6 +683,7 @@ SECTIONS { .text.start_up : {
   .text._ZN9kube_core7request7Request3*
   .text._ZN9kube_core7request7Request4*
   .text._ZN9kube_core7request7Request5*
+  .text._ZN9kube_core7request7Request6c*
   .text._ZN9kube_core8*
 )
 *.kube_runtime.*(
@@ -688,7 +699,7 @@ SECTIONS { .text.start_up : {
 *.mio.*(
   .text._R*
   .text._ZN3mio3net3u*
-  .text._ZN3mio3sys4unix8*
+  .text._ZN3mio3s*
   .text._ZN3mio4*
   .text._ZN3mio5*
 )
@@ -804,8 +815,7 @@ SECTIONS { .text.start_up : {
   .text._ZN153_$LT$rustls..client..tls13*
   .text._ZN154*
   .text._ZN161_$LT$rustls..client..h*
-  .text._ZN3std4*
-  .text._ZN3std6*
+  .text._ZN3*
   .text._ZN46*
   .text._ZN4core3o*
   .text._ZN4core3ptr10*
@@ -1006,10 +1016,11 @@ SECTIONS { .text.start_up : {
   .text._ZN7*
 )
 *.schemars.*(
+  .text._ZN10s*
   .text._ZN116*
   .text._ZN5alloc11collections5btree3map25I*
-  .text._ZN86_$LT$a*
-  .text._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$13*
+  .text._ZN7*
+  .text._ZN86*
   .text._ZN99*
 )
 *.serde.*(
@@ -1027,20 +1038,20 @@ SECTIONS { .text.start_up : {
   .text._ZN10serde_core2*
   .text._ZN10serde_json2de1*
   .text._ZN10serde_json2de21Deserializer$LT$R$GT$11*
-  .text._ZN10serde_json2de21Deserializer$LT$R$GT$12p*
+  .text._ZN10serde_json2de21Deserializer$LT$R$GT$12*
   .text._ZN10serde_json2de21Deserializer$LT$R$GT$13*
   .text._ZN10serde_json2de21Deserializer$LT$R$GT$18*
   .text._ZN10serde_json2de21Deserializer$LT$R$GT$3*
   .text._ZN10serde_json2de21Deserializer$LT$R$GT$7*
-  .text._ZN10serde_json4read9*
+  .text._ZN10serde_json3m*
+  .text._ZN10serde_json4*
   .text._ZN10serde_json5e*
+  .text._ZN10serde_json5value4*
   .text._ZN17*
   .text._ZN44*
-  .text._ZN4core3ptr4*
-  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5*
-  .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6*
-  .text._ZN5alloc11collections5btree3map25I*
-  .text._ZN5alloc11collections5btree3map5*
+  .text._ZN4core3p*
+  .text._ZN55*
+  .text._ZN5alloc11collections5btree3*
   .text._ZN5alloc11collections5btree4node1*
   .text._ZN5alloc11collections5btree4node20*
   .text._ZN5alloc11collections5btree4node210*
@@ -1050,6 +1061,7 @@ SECTIONS { .text.start_up : {
   .text._ZN5alloc5*
   .text._ZN5alloc7*
   .text._ZN68*
+  .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$1*
   .text._ZN72*
   .text._ZN8*
   .text._ZN98*
@@ -1287,7 +1299,9 @@ SECTIONS { .text.start_up : {
   .text.unlikely._ZN9*
 )
 *.tokio_util.*(
+  .text._ZN10*
   .text._ZN8*
+  .text._ZN9*
 )
 *.tower.*(
   .text._ZN4*
@@ -1295,6 +1309,7 @@ SECTIONS { .text.start_up : {
 )
 *.tower_http.*(
   .text._R*
+  .text._ZN6*
 )
 *.tracing.*(
   .text._ZN12t*
@@ -1363,6 +1378,7 @@ SECTIONS { .text.start_up : {
   .text._ZN106_$LT$c*
   .text._ZN108*
   .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$5f*
+  .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$6*
   .text._ZN10warren_kit7cluster1*
   .text._ZN10warren_kit7cluster7C*
   .text._ZN10warren_kit7s*
@@ -1390,7 +1406,9 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr137*
   .text._ZN4core3ptr138drop_in_place$LT$c*
   .text._ZN4core3ptr140*
+  .text._ZN4core3ptr145*
   .text._ZN4core3ptr147drop_in_place$LT$c*
+  .text._ZN4core3ptr148*
   .text._ZN4core3ptr158*
   .text._ZN4core3ptr161*
   .text._ZN4core3ptr166*
@@ -1401,13 +1419,16 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr182*
   .text._ZN4core3ptr238*
   .text._ZN4core3ptr250*
+  .text._ZN4core3ptr253*
   .text._ZN4core3ptr26*
   .text._ZN4core3ptr419*
   .text._ZN4core3ptr42drop_in_place$LT$a*
   .text._ZN4core3ptr44*
+  .text._ZN4core3ptr45*
   .text._ZN4core3ptr46drop_in_place$LT$t*
   .text._ZN4core3ptr484*
   .text._ZN4core3ptr48drop_in_place$LT$k*
+  .text._ZN4core3ptr497*
   .text._ZN4core3ptr49drop_in_place$LT$warren_k*
   .text._ZN4core3ptr51drop_in_place$LT$c*
   .text._ZN4core3ptr521*
@@ -1484,10 +1505,27 @@ SECTIONS { .text.start_up : {
   .text._R*
   .text._ZN100*
   .text._ZN104_$LT$w*
+  .text._ZN108*
+  .text._ZN10serde_core3*
+  .text._ZN10serde_json5value8*
+  .text._ZN10warren_api3nnf4node1_89_$LT$impl$u20$se*
+  .text._ZN10warren_api3nnf4node1_91_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$warren_api..nnf..node..N*
+  .text._ZN10warren_api3nnf4node1_92*
+  .text._ZN10warren_api3nnf6health1_*
   .text._ZN10warren_api5*
+  .text._ZN10warren_api6m*
   .text._ZN4core3ptr56*
+  .text._ZN4core3ptr78*
+  .text._ZN4core3ptr79*
+  .text._ZN4core3ptr82*
+  .text._ZN5alloc11collections5btree3map25I*
+  .text._ZN5alloc11collections5btree8*
   .text._ZN63*
   .text._ZN70_$LT$a*
+  .text._ZN86_$LT$s*
+  .text._ZN89_$LT$s*
+  .text._ZN98_$LT$a*
+  .text._ZN99_$LT$a*
 )
 *.warren_check.*(
   .text._R*
@@ -1633,27 +1671,30 @@ SECTIONS { .text.start_up : {
 )
 *.warren_kit.*(
   .text._R*
+  .text._ZN100_$LT$s*
   .text._ZN101_$LT$f*
   .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4*
   .text._ZN102_$LT$f*
   .text._ZN102_$LT$k*
-  .text._ZN102_$LT$serde..private..de..content..M*
+  .text._ZN102_$LT$s*
   .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8*
   .text._ZN104*
-  .text._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_stri*
+  .text._ZN105_$LT$k8s_openapi..v1_34..api..c*
+  .text._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_a*
+  .text._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_s*
   .text._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$2*
   .text._ZN108*
   .text._ZN109_$LT$s*
   .text._ZN109_$LT$t*
+  .text._ZN10j*
   .text._ZN10serde_core2de1*
   .text._ZN10serde_core2de5*
+  .text._ZN10serde_core3*
   .text._ZN10serde_json2*
   .text._ZN10serde_json5value2de11*
   .text._ZN10serde_json5value2de135*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_i*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$16*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18*
+  .text._ZN10serde_json5value2de83*
+  .text._ZN10serde_json5value8*
   .text._ZN10t*
   .text._ZN10warren_kit10c*
   .text._ZN10warren_kit4meta3*
@@ -1672,21 +1713,26 @@ SECTIONS { .text.start_up : {
   .text._ZN10warren_kit5cache5*
   .text._ZN10warren_kit5cache6*
   .text._ZN10warren_kit5error5*
+  .text._ZN10warren_kit5f*
   .text._ZN10warren_kit5names7*
   .text._ZN10warren_kit5store13*
   .text._ZN10warren_kit5store14Store$LT$K$GT$11*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$12w*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$13watch_a*
   .text._ZN10warren_kit5store14Store$LT$K$GT$14*
   .text._ZN10warren_kit5store14Store$LT$K$GT$3*
   .text._ZN10warren_kit5store14Store$LT$K$GT$9*
+  .text._ZN10warren_kit6writes7u*
   .text._ZN10warren_kit7c*
+  .text._ZN10warren_kit7d*
   .text._ZN10warren_kit7l*
   .text._ZN10warren_kit7m*
+  .text._ZN10warren_kit7patches10p*
   .text._ZN10warren_kit7process1*
   .text._ZN10warren_kit7s*
   .text._ZN10warren_kit9*
-  .text._ZN111_$LT$a*
-  .text._ZN111_$LT$k8s_openapi..v1_34..api..coo*
+  .text._ZN111*
+  .text._ZN112*
   .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$1*
   .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$2*
   .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$5*
@@ -1716,24 +1762,31 @@ SECTIONS { .text.start_up : {
   .text._ZN166*
   .text._ZN167*
   .text._ZN168*
+  .text._ZN169_$LT$j*
   .text._ZN171_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN171_$LT$j*
   .text._ZN175*
   .text._ZN177_$LT$$LT$k8s_openapi..v1_34..api..coo*
   .text._ZN177_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN177_$LT$k*
   .text._ZN179_$LT$$LT$k8s_openapi..v1_34..api..core..v1..d*
   .text._ZN17prometheus_client7*
   .text._ZN17prometheus_client8r*
   .text._ZN180*
+  .text._ZN181_$LT$kube_core..w*
   .text._ZN182*
   .text._ZN183*
   .text._ZN187_$LT$$LT$k8s_openapi..v1_34..apimachinery..pkg..apis..meta..v1..f*
+  .text._ZN188_$LT$kube_core..w*
   .text._ZN18tracing_subscriber4*
   .text._ZN18tracing_subscriber5*
   .text._ZN18tracing_subscriber6*
   .text._ZN190_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
   .text._ZN190_$LT$k*
   .text._ZN191*
+  .text._ZN192_$LT$k*
   .text._ZN193*
+  .text._ZN197_$LT$k*
   .text._ZN208*
   .text._ZN21*
   .text._ZN225_$LT$$LT$$*
@@ -1824,6 +1877,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr73*
   .text._ZN4core3ptr75*
   .text._ZN4core3ptr76drop_in_place$LT$$*
+  .text._ZN4core3ptr76drop_in_place$LT$alloc..v*
   .text._ZN4core3ptr76drop_in_place$LT$k*
   .text._ZN4core3ptr77*
   .text._ZN4core3ptr78*
@@ -1837,9 +1891,11 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr90*
   .text._ZN4core3ptr91drop_in_place$LT$k*
   .text._ZN4core3ptr92*
+  .text._ZN4core3ptr95*
   .text._ZN4core3ptr98*
   .text._ZN4core3ptr99*
   .text._ZN4core4h*
+  .text._ZN4core6*
   .text._ZN4h*
   .text._ZN4j*
   .text._ZN52*
@@ -1859,7 +1915,9 @@ SECTIONS { .text.start_up : {
   .text._ZN5alloc5b*
   .text._ZN5alloc7*
   .text._ZN5b*
+  .text._ZN5serde7private2de7content1*
   .text._ZN5serde7private2de7content21*
+  .text._ZN5serde7private2de7content24*
   .text._ZN5tokio4s*
   .text._ZN5tokio4t*
   .text._ZN5tokio4u*
@@ -1885,12 +1943,12 @@ SECTIONS { .text.start_up : {
   .text._ZN75*
   .text._ZN76*
   .text._ZN79_$LT$a*
-  .text._ZN80_$LT$serde_j*
+  .text._ZN80*
   .text._ZN81*
   .text._ZN82*
   .text._ZN84*
   .text._ZN86_$LT$a*
-  .text._ZN86_$LT$serde_json..value..ser..SerializeM*
+  .text._ZN86_$LT$s*
   .text._ZN87_$LT$c*
   .text._ZN87_$LT$serde.*
   .text._ZN87_$LT$t*
@@ -1899,7 +1957,7 @@ SECTIONS { .text.start_up : {
   .text._ZN8l*
   .text._ZN90_$LT$a*
   .text._ZN91*
-  .text._ZN92_$LT$t*
+  .text._ZN92*
   .text._ZN93*
   .text._ZN94_$LT$a*
   .text._ZN94_$LT$s*
@@ -1908,14 +1966,16 @@ SECTIONS { .text.start_up : {
   .text._ZN98_$LT$$*
   .text._ZN98_$LT$p*
   .text._ZN98_$LT$s*
-  .text._ZN99_$LT$a*
+  .text._ZN99*
   .text._ZN9hashbrown1*
   .text._ZN9hashbrown3m*
   .text._ZN9hashbrown3raw1*
   .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$1*
   .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$4*
   .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$6*
-  .text._ZN9kube_core6o*
+  .text._ZN9kube_core6*
+  .text._ZN9kube_core7d*
+  .text._ZN9kube_core7request7Request17*
   .text._ZN9kube_core8*
   .text._ZN9kube_core9*
   .text.unlikely._ZN9*
@@ -1941,12 +2001,14 @@ SECTIONS { .text.start_up : {
   .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4f*
   .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8*
   .text._ZN102_$LT$f*
+  .text._ZN102_$LT$k*
   .text._ZN102_$LT$t*
   .text._ZN103_$LT$a*
   .text._ZN104_$LT$core..iter..adapters..cl*
+  .text._ZN104_$LT$warren_storage..node..pool..file..Files$u20$as$u20$warren_storage..node..pool..backend..Backend$GT$8*
+  .text._ZN104_$LT$warren_storage..node..pool..l*
   .text._ZN105_$LT$warren_storage..node..pool..le*
-  .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4*
-  .text._ZN106_$LT$w*
+  .text._ZN106*
   .text._ZN107_$LT$w*
   .text._ZN108_$LT$a*
   .text._ZN10serde_core2*
@@ -1955,12 +2017,11 @@ SECTIONS { .text.start_up : {
   .text._ZN10serde_json3*
   .text._ZN10serde_json5value2de11*
   .text._ZN10serde_json5value2de135_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..map..Map$LT$alloc..string..String$C$serde_json..value..Value$GT$$GT$15*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_s*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$15deserialize_u*
-  .text._ZN10serde_json5value2de83_$LT$impl$u20$serde_core..de..Deserializer$u20$for$u20$serde_json..value..Value$GT$18*
+  .text._ZN10serde_json5value2de83*
+  .text._ZN10serde_json5value8*
   .text._ZN10warren_api3nnf4node12*
   .text._ZN10warren_api3nnf4node13*
-  .text._ZN10warren_api3nnf4node1_90*
+  .text._ZN10warren_api3nnf4node1_*
   .text._ZN10warren_api3nnf4node7*
   .text._ZN10warren_kit10controller6*
   .text._ZN10warren_kit4meta3Key3*
@@ -1970,12 +2031,17 @@ SECTIONS { .text.start_up : {
   .text._ZN10warren_kit5cache14Cache$LT$K$GT$4*
   .text._ZN10warren_kit5cache14Cache$LT$K$GT$6*
   .text._ZN10warren_kit5cache5*
+  .text._ZN10warren_kit5f*
   .text._ZN10warren_kit5store14Store$LT$K$GT$11*
-  .text._ZN10warren_kit5store14Store$LT$K$GT$12w*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$12*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$13watch_a*
+  .text._ZN10warren_kit5store14Store$LT$K$GT$14*
   .text._ZN10warren_kit5store14Store$LT$K$GT$3*
   .text._ZN10warren_kit5store14Store$LT$K$GT$9*
-  .text._ZN10warren_kit6writes7c*
+  .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$6c*
+  .text._ZN10warren_kit6writes7*
   .text._ZN10warren_kit7c*
+  .text._ZN10warren_kit7patches12*
   .text._ZN10warren_kit9*
   .text._ZN111_$LT$a*
   .text._ZN116_$LT$a*
@@ -1988,29 +2054,35 @@ SECTIONS { .text.start_up : {
   .text._ZN137_$LT$a*
   .text._ZN14warren_storage4node17*
   .text._ZN14warren_storage4node4host4Host2*
+  .text._ZN14warren_storage4node4pool12d*
+  .text._ZN14warren_storage4node4pool12m*
   .text._ZN14warren_storage4node4pool12reservations50_$LT$impl$u20$warren_storage..node..pool..Pool$GT$5*
   .text._ZN14warren_storage4node4pool4Pool4*
   .text._ZN14warren_storage4node4pool4Pool5*
   .text._ZN14warren_storage4node4pool4Pool8*
   .text._ZN14warren_storage4node4pool4f*
+  .text._ZN14warren_storage4node4pool4l*
   .text._ZN14warren_storage4node4pool4spec1*
   .text._ZN14warren_storage4node4pool6ledger60_$LT$impl$u20$warren_storage..node..pool..record..Record$GT$6e*
   .text._ZN14warren_storage4node4pool6ledger6Ledger4*
   .text._ZN14warren_storage4node4pool6record1_99_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$warren_storage..node..pool..record..R*
   .text._ZN14warren_storage4node4pool6record6Record4u*
   .text._ZN14warren_storage4node4pool6survey6*
+  .text._ZN14warren_storage4node4pool7backend1*
   .text._ZN14warren_storage4node4pool7backend7Backend6*
   .text._ZN14warren_storage4node4pool7volumes50_$LT$impl$u20$warren_storage..node..pool..Pool$GT$9st*
   .text._ZN14warren_storage4node4pool9*
   .text._ZN14warren_storage4node5A*
   .text._ZN14warren_storage4node5mount9*
   .text._ZN14warren_storage4node5st*
+  .text._ZN14warren_storage4node6m*
   .text._ZN14warren_storage4node6r*
   .text._ZN14warren_storage4node7command11s*
   .text._ZN14warren_storage4node7command12*
   .text._ZN14warren_storage4node8c*
   .text._ZN14warren_storage5na*
   .text._ZN14warren_storage8fs_names9Registrar3*
+  .text._ZN14warren_storage9directive8*
   .text._ZN168_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
   .text._ZN168_$LT$f*
   .text._ZN177_$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
@@ -2026,9 +2098,12 @@ SECTIONS { .text.start_up : {
   .text._ZN223*
   .text._ZN229_$LT$w*
   .text._ZN248_$LT$$LT$$LT$k8s_openapi..v1_34..api..core..v1..n*
+  .text._ZN36*
+  .text._ZN3std2fs4*
   .text._ZN3std4sync4o*
   .text._ZN4core3c*
   .text._ZN4core3ops8function6*
+  .text._ZN4core3ptr1008*
   .text._ZN4core3ptr100drop_in_place$LT$$*
   .text._ZN4core3ptr101drop_in_place$LT$a*
   .text._ZN4core3ptr102drop_in_place$LT$warren_k*
@@ -2037,12 +2112,14 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr105drop_in_place$LT$$*
   .text._ZN4core3ptr105drop_in_place$LT$h*
   .text._ZN4core3ptr105drop_in_place$LT$t*
+  .text._ZN4core3ptr106drop_in_place$LT$a*
   .text._ZN4core3ptr108drop_in_place$LT$$*
   .text._ZN4core3ptr108drop_in_place$LT$warren_k*
   .text._ZN4core3ptr109drop_in_place$LT$l*
   .text._ZN4core3ptr109drop_in_place$LT$warren_k*
   .text._ZN4core3ptr110drop_in_place$LT$$u*
   .text._ZN4core3ptr110drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr112drop_in_place$LT$a*
   .text._ZN4core3ptr112drop_in_place$LT$c*
   .text._ZN4core3ptr113drop_in_place$LT$$*
   .text._ZN4core3ptr113drop_in_place$LT$a*
@@ -2055,7 +2132,9 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr123drop_in_place$LT$a*
   .text._ZN4core3ptr124drop_in_place$LT$c*
   .text._ZN4core3ptr126drop_in_place$LT$a*
+  .text._ZN4core3ptr126drop_in_place$LT$warren_kit..cache..Cache$LT$warren_api..n*
   .text._ZN4core3ptr127*
+  .text._ZN4core3ptr131drop_in_place$LT$a*
   .text._ZN4core3ptr131drop_in_place$LT$w*
   .text._ZN4core3ptr132*
   .text._ZN4core3ptr134drop_in_place$LT$t*
@@ -2068,15 +2147,17 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr145drop_in_place$LT$warren_k*
   .text._ZN4core3ptr147drop_in_place$LT$warren_kit..c*
   .text._ZN4core3ptr148*
-  .text._ZN4core3ptr154drop_in_place$LT$lock_api..mutex..Mutex$LT$parking_lot..raw_mutex..RawMutex$C$warren_kit..store..Store$LT$warren_api..l*
+  .text._ZN4core3ptr154drop_in_place$LT$l*
   .text._ZN4core3ptr154drop_in_place$LT$w*
+  .text._ZN4core3ptr157*
   .text._ZN4core3ptr159*
   .text._ZN4core3ptr160drop_in_place$LT$l*
   .text._ZN4core3ptr161drop_in_place$LT$t*
   .text._ZN4core3ptr163*
-  .text._ZN4core3ptr164drop_in_place$LT$w*
+  .text._ZN4core3ptr164*
   .text._ZN4core3ptr166*
   .text._ZN4core3ptr167drop_in_place$LT$l*
+  .text._ZN4core3ptr167drop_in_place$LT$t*
   .text._ZN4core3ptr168drop_in_place$LT$l*
   .text._ZN4core3ptr172*
   .text._ZN4core3ptr173*
@@ -2097,49 +2178,65 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr227drop_in_place$LT$warren_kit..controller..s*
   .text._ZN4core3ptr236*
   .text._ZN4core3ptr239*
+  .text._ZN4core3ptr242drop_in_place$LT$t*
   .text._ZN4core3ptr247drop_in_place$LT$t*
   .text._ZN4core3ptr248*
   .text._ZN4core3ptr251drop_in_place$LT$t*
+  .text._ZN4core3ptr253*
   .text._ZN4core3ptr256*
   .text._ZN4core3ptr261*
   .text._ZN4core3ptr262*
   .text._ZN4core3ptr263*
   .text._ZN4core3ptr264*
+  .text._ZN4core3ptr268*
   .text._ZN4core3ptr271*
   .text._ZN4core3ptr274*
+  .text._ZN4core3ptr275*
+  .text._ZN4core3ptr276drop_in_place$LT$warren_kit..w*
   .text._ZN4core3ptr298*
   .text._ZN4core3ptr302drop_in_place$LT$a*
   .text._ZN4core3ptr302drop_in_place$LT$warren_kit..c*
   .text._ZN4core3ptr307*
+  .text._ZN4core3ptr325*
   .text._ZN4core3ptr337*
+  .text._ZN4core3ptr345*
+  .text._ZN4core3ptr352*
   .text._ZN4core3ptr361*
   .text._ZN4core3ptr364*
   .text._ZN4core3ptr382*
   .text._ZN4core3ptr389*
+  .text._ZN4core3ptr38d*
   .text._ZN4core3ptr391*
+  .text._ZN4core3ptr399*
   .text._ZN4core3ptr418*
   .text._ZN4core3ptr42drop_in_place$LT$a*
   .text._ZN4core3ptr42drop_in_place$LT$h*
+  .text._ZN4core3ptr42drop_in_place$LT$s*
   .text._ZN4core3ptr43d*
   .text._ZN4core3ptr446*
   .text._ZN4core3ptr447*
   .text._ZN4core3ptr459*
-  .text._ZN4core3ptr45drop_in_place$LT$w*
+  .text._ZN4core3ptr45d*
+  .text._ZN4core3ptr467*
   .text._ZN4core3ptr46drop_in_place$LT$t*
   .text._ZN4core3ptr471*
+  .text._ZN4core3ptr479*
   .text._ZN4core3ptr47drop_in_place$LT$w*
   .text._ZN4core3ptr483*
   .text._ZN4core3ptr484*
   .text._ZN4core3ptr48d*
   .text._ZN4core3ptr49drop_in_place$LT$h*
   .text._ZN4core3ptr50d*
+  .text._ZN4core3ptr515*
   .text._ZN4core3ptr51d*
   .text._ZN4core3ptr522*
   .text._ZN4core3ptr52d*
   .text._ZN4core3ptr53d*
+  .text._ZN4core3ptr542*
   .text._ZN4core3ptr546*
   .text._ZN4core3ptr54d*
   .text._ZN4core3ptr559*
+  .text._ZN4core3ptr55drop_in_place$LT$$*
   .text._ZN4core3ptr55drop_in_place$LT$warren_s*
   .text._ZN4core3ptr561*
   .text._ZN4core3ptr56d*
@@ -2147,6 +2244,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr579*
   .text._ZN4core3ptr57drop_in_place$LT$a*
   .text._ZN4core3ptr57drop_in_place$LT$warren_api..n*
+  .text._ZN4core3ptr57drop_in_place$LT$warren_s*
   .text._ZN4core3ptr583*
   .text._ZN4core3ptr58d*
   .text._ZN4core3ptr591*
@@ -2162,6 +2260,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr65drop_in_place$LT$a*
   .text._ZN4core3ptr666*
   .text._ZN4core3ptr679*
+  .text._ZN4core3ptr67drop_in_place$LT$$*
   .text._ZN4core3ptr691*
   .text._ZN4core3ptr70drop_in_place$LT$c*
   .text._ZN4core3ptr71drop_in_place$LT$a*
@@ -2174,6 +2273,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr78drop_in_place$LT$a*
   .text._ZN4core3ptr78drop_in_place$LT$w*
   .text._ZN4core3ptr79drop_in_place$LT$a*
+  .text._ZN4core3ptr80drop_in_place$LT$a*
   .text._ZN4core3ptr80drop_in_place$LT$s*
   .text._ZN4core3ptr80drop_in_place$LT$t*
   .text._ZN4core3ptr80drop_in_place$LT$w*
@@ -2192,18 +2292,20 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3ptr88drop_in_place$LT$k*
   .text._ZN4core3ptr89drop_in_place$LT$a*
   .text._ZN4core3ptr89drop_in_place$LT$k8s_openapi..v1_34..api..core..v1..n*
-  .text._ZN4core3ptr89drop_in_place$LT$warren_kit..cache..Cache$LT$warren_api..l*
+  .text._ZN4core3ptr89drop_in_place$LT$warren_k*
   .text._ZN4core3ptr89drop_in_place$LT$warren_s*
   .text._ZN4core3ptr91drop_in_place$LT$ku*
   .text._ZN4core3ptr92drop_in_place$LT$warren_k*
   .text._ZN4core3ptr93drop_in_place$LT$$*
   .text._ZN4core3ptr94drop_in_place$LT$a*
   .text._ZN4core3ptr94drop_in_place$LT$warren_k*
+  .text._ZN4core3ptr94drop_in_place$LT$warren_storage..n*
   .text._ZN4core3ptr95drop_in_place$LT$k8s_openapi..v1_34..apim*
   .text._ZN4core3ptr95drop_in_place$LT$warren_k*
   .text._ZN4core3ptr97drop_in_place$LT$t*
   .text._ZN4core3ptr98drop_in_place$LT$warren_k*
   .text._ZN4core3ptr98drop_in_place$LT$wh*
+  .text._ZN4core3ptr99drop_in_place$LT$$*
   .text._ZN4core3ptr99drop_in_place$LT$a*
   .text._ZN4core3ptr99drop_in_place$LT$k8*
   .text._ZN4core4iter8*
@@ -2257,8 +2359,11 @@ SECTIONS { .text.start_up : {
   .text._ZN85_$LT$warren_s*
   .text._ZN86_$LT$a*
   .text._ZN86_$LT$serde_json..value..d*
+  .text._ZN86_$LT$serde_json..value..ser..SerializeM*
   .text._ZN87_$LT$c*
   .text._ZN87_$LT$t*
+  .text._ZN88_$LT$c*
+  .text._ZN89_$LT$serde_j*
   .text._ZN92_$LT$t*
   .text._ZN92_$LT$wh*
   .text._ZN96_$LT$a*
@@ -2268,6 +2373,7 @@ SECTIONS { .text.start_up : {
   .text._ZN99_$LT$s*
   .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6r*
   .text._ZN9hashbrown3raw13RawTableInner16*
+  .text._ZN9hashbrown3raw21RawI*
   .text.unlikely._ZN3std4sync9*
 )
 *.warren_tpu.*(
@@ -2461,9 +2567,15 @@ SECTIONS { .text.start_up : {
   .text._ZN5*
   .text._ZN9*
 )
+*.json_patch.*(
+  .text.*
+)
 *.jsonpath_rust.*(
   .text._R*
   .text._ZN9*
+)
+*.jsonptr.*(
+  .text.*
 )
 *.k8s_openapi.*(
   .text._ZN1*
@@ -2583,6 +2695,7 @@ SECTIONS { .text.start_up : {
 *.schemars.*(
   .text._ZN1*
   .text._ZN5*
+  .text._ZN7*
   .text._ZN8*
   .text._ZN9*
 )
@@ -2715,8 +2828,10 @@ SECTIONS { .text.start_up : {
   .text._ZN104*
   .text._ZN108*
   .text._ZN109*
+  .text._ZN10s*
   .text._ZN10warren_api3dws6*
   .text._ZN10warren_api3nnf15*
+  .text._ZN10warren_api3nnf4*
   .text._ZN10warren_api3nnf6*
   .text._ZN10warren_api5*
   .text._ZN10warren_api6m*
@@ -2816,8 +2931,7 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3p*
   .text._ZN4core5slice4sort6sh*
   .text._ZN4core6*
-  .text._ZN5a*
-  .text._ZN5t*
+  .text._ZN5*
   .text._ZN7*
   .text._ZN84*
   .text._ZN86*
@@ -2839,10 +2953,12 @@ SECTIONS { .text.start_up : {
   .text._ZN102*
   .text._ZN103*
   .text._ZN104*
+  .text._ZN105*
   .text._ZN106*
   .text._ZN108*
   .text._ZN109*
   .text._ZN10i*
+  .text._ZN10j*
   .text._ZN10s*
   .text._ZN10t*
   .text._ZN10warren_kit1*
@@ -2866,6 +2982,7 @@ SECTIONS { .text.start_up : {
   .text._ZN3*
   .text._ZN4core3*
   .text._ZN4core4*
+  .text._ZN4core6*
   .text._ZN4h*
   .text._ZN4j*
   .text._ZN50*
@@ -2969,16 +3086,14 @@ SECTIONS { .text.start_up : {
   .text._ZN10serde_json3*
   .text._ZN10serde_json5value2de1*
   .text._ZN10serde_json5value2de8*
+  .text._ZN10serde_json5value8*
   .text._ZN10warren_a*
   .text._ZN10warren_kit1*
   .text._ZN10warren_kit4*
-  .text._ZN10warren_kit5c*
-  .text._ZN10warren_kit5store14*
+  .text._ZN10warren_kit5*
   .text._ZN10warren_kit6p*
-  .text._ZN10warren_kit6writes51_$LT$impl$u20$warren_kit..cache..Cache$LT$K$GT$$GT$5*
-  .text._ZN10warren_kit6writes7*
-  .text._ZN10warren_kit7c*
-  .text._ZN10warren_kit7w*
+  .text._ZN10warren_kit6w*
+  .text._ZN10warren_kit7*
   .text._ZN10warren_kit8o*
   .text._ZN10warren_kit9*
   .text._ZN11*
@@ -3045,8 +3160,11 @@ SECTIONS { .text.start_up : {
   .text._ZN4core3s*
   .text._ZN4core4*
   .text._ZN4core5a*
+  .text._ZN4core5slice4sort6shared9smallsort1*
+  .text._ZN4core5slice4sort6shared9smallsort2*
   .text._ZN5alloc11collections5btree3*
   .text._ZN5alloc11collections5btree4node1*
+  .text._ZN5alloc11collections5btree4node21*
   .text._ZN5alloc11collections5btree6*
   .text._ZN5alloc11collections5btree8*
   .text._ZN5alloc3*
