@@ -40,7 +40,7 @@ impl Authority {
         let mut params = lasting(parameters(name, None, &[])?, until);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, until })
+        Ok(Self { issuer: CertifiedIssuer::self_signed(params, new_key()?)?, until })
     }
 
     pub fn certificate(&self) -> String {
@@ -60,7 +60,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Identity {
             certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: key.serialize_pem(),
@@ -70,7 +70,7 @@ impl Authority {
 
 /// A new key, and a request that somebody else certify it as that of `name` in `group`.
 pub fn request(name: &str, group: &str) -> Result<(String, String), Error> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let request = parameters(name, Some(group), &[])?.serialize_request(&key)?;
     Ok((key.serialize_pem(), request.pem()?))
 }
@@ -78,10 +78,15 @@ pub fn request(name: &str, group: &str) -> Result<(String, String), Error> {
 /// A new key pair for OpenSSH: the private key, and the line for `authorized_keys`.
 pub fn ssh_key_pair() -> Result<(String, String), Error> {
     const KIND: &str = "ecdsa-sha2-nistp256";
-    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let key = new_key()?;
     let fields = [KIND.as_bytes(), b"nistp256", key.public_key_raw()];
     let public = fields.map(|field| [&(field.len() as u32).to_be_bytes(), field].concat()).concat();
     Ok((key.serialize_pem(), format!("{KIND} {}\n", BASE64_STANDARD.encode(public))))
+}
+
+/// On P-256. rcgen's default is P-384, which costs etcd seconds for the handshakes of one start.
+fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn parameters(name: &str, group: Option<&str>, hosts: &[&str]) -> Result<CertificateParams, Error> {
