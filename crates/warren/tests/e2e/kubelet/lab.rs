@@ -50,15 +50,19 @@ impl Lab {
         self.node.sh(&format!(": >{AUDIT_LOG}"));
     }
 
-    /// Everything else stays up.
+    /// The controller manager goes too, as one that loses its lease does. If it stayed, its stale
+    /// caches would have it mark the node and its pods as down, up to a minute after the outage.
     pub fn kill_api_server(&self) {
-        self.node.sh(&format!("kubelet-daemon stop {API_SERVER}"));
+        for daemon in [CONTROLLER_MANAGER, API_SERVER] {
+            self.node.sh(&format!("kubelet-daemon stop {daemon}"));
+        }
     }
 
     /// Returns once it is ready.
     pub fn start_api_server(&self) {
         self.node.sh(&format!("kubelet-daemon start {API_SERVER}"));
         self.node.wait_until("kubectl get --raw /readyz");
+        self.node.sh(&format!("kubelet-daemon start {CONTROLLER_MANAGER}"));
     }
 
     /// The garbage collector looks for new kinds when it starts, and after that only every 30 s.
