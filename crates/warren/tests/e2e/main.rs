@@ -242,7 +242,8 @@ fn main() -> ExitCode {
     trials.extend(
         [checking::trials, inspecting::trials, schedulers::trials].iter().flat_map(|of| of()),
     );
-    trials.extend(mishaps::trials());
+    // The longest test begins first, so that the run does not end with it alone.
+    trials.splice(..0, mishaps::trials());
     trials.extend(guest::trials().into_iter().map(|trial| trial.with_kind("guest")));
     trials.extend(kubelet::trials().into_iter().map(|trial| trial.with_kind("kubelet")));
 
