@@ -6,7 +6,9 @@ use crate::mishaps::{Lab, Play, state};
 const KINDS: [&str; 4] =
     [KIND, "ProviderConfig", "ProviderConfigUsage", "/api/v1/namespaces/default/secrets"];
 /// The record has times and operations' names in it.
-const IGNORED: [&str; 1] = ["warren.internal/tpu"];
+const RECORD: &str = "warren.internal/tpu";
+/// An operator that dies between noting a create and sending it has failed once. That mark stays.
+const FAILED: &str = "crossplane.io/external-create-failed";
 
 /// A TPU is made, changed and deleted. Then a namesake is made and deleted.
 pub fn a_life(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
@@ -22,8 +24,9 @@ pub fn a_life(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
         google.cloud.world().finish();
         assert_eq!(google.cloud.world().tpus.len(), 0, "a TPU has leaked");
     };
-    let look = || state::objects(api, &KINDS, &IGNORED);
     sweep(&|run| {
+        let ignored: &[_] = if run.may_kill() { &[RECORD, FAILED] } else { &[RECORD] };
+        let look = || state::objects(api, &KINDS, ignored);
         let before = operations();
         make();
         google.edit("a", json!({ "description": "new" }));
