@@ -30,9 +30,19 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Tidies up. A folder that is in use, or gone already, is none of our business.
-pub fn remove_if_empty(folder: &Path) {
-    std::fs::remove_dir(folder).ok();
+pub fn remove_if_empty(folder: &Path) -> Result<(), FileError> {
+    tidied(std::fs::remove_dir(folder)).during("remove", folder)
+}
+
+/// The outcome of a removal that tidies up. What is gone already, in use or not ours to remove is
+/// none of our business, but any other failure is worth another attempt.
+pub fn tidied(removal: io::Result<()>) -> io::Result<()> {
+    use io::ErrorKind::*;
+    removal.or_else(|error| match error.kind() {
+        NotFound | NotADirectory | DirectoryNotEmpty | AlreadyExists | ResourceBusy
+        | PermissionDenied | ReadOnlyFilesystem | InvalidInput | InvalidFilename => Ok(()),
+        _ => Err(error),
+    })
 }
 
 /// The last `bytes` of a file, as text.
@@ -57,4 +67,22 @@ pub fn check_own(folder: &Path) -> Result<(), FileError> {
         return Ok(());
     };
     Err(io::Error::other(reason)).during("trust", folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tidying_passes_over_what_is_in_use_or_gone_but_not_a_failing_disk() {
+        let top = tempfile::tempdir().unwrap();
+        let (folder, file) = (top.path().join("empty"), top.path().join("file"));
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(&file, "").unwrap();
+        for path in [top.path(), &file, &folder, &folder] {
+            remove_if_empty(path).unwrap();
+        }
+        assert!(file.exists() && !folder.exists());
+        assert!(tidied(Err(rustix::io::Errno::IO.into())).is_err());
+    }
 }

@@ -42,16 +42,16 @@ pub fn down(folder: &Folder, purge: bool) -> Result<Option<Settings>, Error> {
         let ours =
             pools.into_iter().filter_map(|pool| pool.folder).chain([settings.pool_folder(folder)]);
         ours.filter(|path| Some(path) != settings.pool.folder.as_ref())
-            .for_each(|path| remove_if_empty(&path));
+            .try_for_each(|path| remove_if_empty(&path))?;
     }
 
     let private = roles::agents(folder, &settings)
         .into_iter()
         .filter_map(|a| settings.private_mounts(folder, &a.node));
     for mounts in private {
-        mounts.ancestors().take(2).for_each(remove_if_empty);
+        mounts.ancestors().take(2).try_for_each(remove_if_empty)?;
     }
-    settings.server_mounts(folder).ancestors().take(2).for_each(remove_if_empty);
+    settings.server_mounts(folder).ancestors().take(2).try_for_each(remove_if_empty)?;
     if purge {
         folder.purge()?;
     }

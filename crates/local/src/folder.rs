@@ -112,8 +112,7 @@ impl Folder {
         for path in [KUBECONFIG, SETTINGS].map(|name| self.join(name)) {
             if_present(fs::remove_file(&path)).during("remove", &path)?;
         }
-        remove_if_empty(&self.0);
-        Ok(())
+        Ok(remove_if_empty(&self.0)?)
     }
 }
 

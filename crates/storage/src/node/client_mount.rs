@@ -9,7 +9,7 @@ use warren_api::dws::{
     ClientMount, ClientMountStatus, DeviceType, Mount, MountState, MountStatus, MountType,
 };
 use warren_api::nnf::FileSystemType;
-use warren_kit::files::{During, remove_if_empty};
+use warren_kit::files::{During, remove_if_empty, tidied};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::command::or_else;
@@ -168,8 +168,10 @@ fn take_away(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
     match medium_of(pool, mount)? {
         Some(medium) => medium.unmount(path)?,
         // The volume went while this node was away, and only a mount point or a link is left.
-        None if path.is_symlink() && !path.exists() => drop(std::fs::remove_file(path)),
-        None => remove_mount_point(path),
+        None if path.is_symlink() && !path.exists() => {
+            tidied(std::fs::remove_file(path)).during("remove", path)?
+        }
+        None => remove_mount_point(path).during("remove", path)?,
     }
     if let Some(_turn) = take_turn(pool, mount) {
         attached(pool, mount).map_or_else(|| pool.rest(&volume_id(mount)), |a| a.deactivate())?;
@@ -178,7 +180,7 @@ fn take_away(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
     if let Some(parent) =
         path.parent().filter(|_| mount.device.device_type == DeviceType::Reference)
     {
-        remove_if_empty(parent);
+        remove_if_empty(parent)?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_remount};
 use rustix::thread::{CapabilitySet, capabilities};
 use warren_api::nnf::FileSystemType;
-use warren_kit::files::{During, if_present, remove_if_empty};
+use warren_kit::files::{During, if_present, tidied};
 
 use super::command::{run_line, run_program};
 use super::mount_table::{self, Entry};
@@ -117,8 +117,7 @@ impl Medium {
         while self.is_at(path)? {
             self.unmount_once(path)?;
         }
-        remove_mount_point(path);
-        Ok(())
+        Ok(remove_mount_point(path).during("remove", path)?)
     }
 
     fn unmount_once(&self, path: &Path) -> Result<(), Error> {
@@ -128,23 +127,22 @@ impl Medium {
                 other => Ok(other.during("unmount", path)?),
             };
         }
-        let node = private_node_at(path)?;
-        if node.is_some() {
+        if let Some(node) = private_node_at(path)? {
             // A job can bind the node elsewhere, where it would outlast the device and then lead
             // to whichever gets its number next.
             chown(path, Some(0), Some(0))
                 .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o600)))
                 .during("take back", path)?;
+            // First, since nothing leads to it once the mount has gone.
+            tidied(fs::remove_file(&node)).during("remove", &node)?;
         }
         // By the program, because an unmount can hang, and a process can be given up on.
         match run_program("umount", &[path]) {
             Err(Error::Command { output, .. }) if output.contains("busy") => {
-                return Err(Error::Busy(path.into()));
+                Err(Error::Busy(path.into()))
             }
-            other => other?,
-        };
-        node.iter().for_each(|node| drop(fs::remove_file(node)));
-        Ok(())
+            other => other.map(drop),
+        }
     }
 
     pub fn is_at(&self, path: &Path) -> Result<bool, Error> {
@@ -206,11 +204,12 @@ fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
 }
 
 /// Removes an empty folder or an empty file, which neither can be while it is mounted on.
-pub fn remove_mount_point(path: &Path) {
-    remove_if_empty(path);
+pub fn remove_mount_point(path: &Path) -> std::io::Result<()> {
+    tidied(fs::remove_dir(path))?;
     if path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
-        fs::remove_file(path).ok();
+        tidied(fs::remove_file(path))?;
     }
+    Ok(())
 }
 
 /// For writing a file that must not turn out to be a link.
@@ -227,7 +226,7 @@ fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
         }
         // Without the right to mount, a link leads the job to the same place.
         Err(Errno::PERM | Errno::ACCESS) => {
-            remove_mount_point(path);
+            remove_mount_point(path)?;
             symlink(inner, path)
         }
         Err(error) => Err(error.into()),

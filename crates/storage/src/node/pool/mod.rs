@@ -145,13 +145,13 @@ impl Pool {
         self.shut_down()?;
         let record = self.snapshot()?;
         for id in record.volumes.keys() {
-            remove_if_empty(&self.work_path(id));
+            remove_if_empty(&self.work_path(id))?;
             self.remove(id)?;
         }
         self.release(&record.reservations.into_keys().collect::<Vec<_>>())?;
         self.ledger.erase()?;
         if self.spec.folder.is_some() {
-            [VOLUMES, WORK].iter().for_each(|name| remove_if_empty(&self.folder.join(name)));
+            [VOLUMES, WORK].iter().try_for_each(|name| remove_if_empty(&self.folder.join(name)))?;
         }
         Ok(())
     }

@@ -138,7 +138,7 @@ fn unmount_everywhere(medium: &Medium) -> Result<(), Error> {
         medium.unmount(&path)?;
         // A storage node keeps a job's mounts in a folder named for the job.
         if let Some(parent) = path.parent().filter(|parent| !parent.ends_with(WORK)) {
-            remove_if_empty(parent);
+            remove_if_empty(parent)?;
         }
     }
     Ok(())

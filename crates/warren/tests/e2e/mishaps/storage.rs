@@ -58,9 +58,9 @@ pub fn a_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
         let results = files_in(&cluster.data("out"));
         assert_eq!(results.len(), 1, "{results:?}");
         assert_holds_bytes(&results[0], 2);
-        cluster.api.delete(&job.path);
+        delete(&job, cluster);
 
-        cluster.api.delete(&set_up(cluster, run, &[SCRATCH]).path);
+        delete(&set_up(cluster, run, &[SCRATCH]), cluster);
     });
 }
 
@@ -80,7 +80,7 @@ pub fn a_cancelled_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
                 job.run_on(&[&node]);
             }
         }
-        api.delete(&job.path);
+        delete(&job, cluster);
     });
 }
 
@@ -146,6 +146,16 @@ fn attempt<'a>(cluster: &'a Cluster, may_lack_room: bool, directives: &[&str]) -
         reach(&job, cluster, &["Teardown"]);
         cluster.api.delete(&job.path);
     }
+}
+
+/// Other tests have mount points in the same folders, so the job's own are known by its UID.
+#[track_caller]
+fn delete(job: &Job, cluster: &Cluster) {
+    let uid = cluster.api.get(&job.path)["metadata"]["uid"].take();
+    cluster.api.delete(&job.path);
+    let folders = ["/mnt/nnf", "/mnt/nnf/servers"].into_iter().flat_map(fs::read_dir);
+    let mut paths = folders.flatten().map(|entry| entry.unwrap().path());
+    assert_eq!(paths.find(|it| it.to_string_lossy().contains(uid.as_str().unwrap())), None);
 }
 
 #[track_caller]
