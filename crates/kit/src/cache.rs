@@ -49,6 +49,8 @@ pub struct Cache<K> {
     pub(crate) is_watched: bool,
     /// Whether the watch is by label, so that it would never report on some objects.
     pub(crate) is_selective: bool,
+    /// Whether a write that gets no answer waits to learn what became of it.
+    pub(crate) catches_up: bool,
     pub(crate) term: Option<Term>,
 }
 

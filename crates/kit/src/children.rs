@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use crate::retry::through_outages;
 use crate::{Cache, Error, Meta, Object, Pass, Result, finish_all};
 
 impl<K: Object> Cache<K> {
@@ -14,21 +13,9 @@ impl<K: Object> Cache<K> {
     pub async fn create_child(&self, child: &K) -> Result<Arc<K>> {
         let created = self.create(child).await;
         if created.as_ref().is_err_and(|it| it.is_outage() || matches!(it, Error::Stale { .. })) {
-            through_outages(|| self.catch_up_on(child)).await?;
+            self.catch_up_on(&child.key()).await?;
         }
         created
-    }
-
-    /// By a listing, which whoever has a watch has the right to.
-    async fn catch_up_on(&self, object: &K) -> Result<()> {
-        if self.is_watched && !self.is_selective {
-            let (epoch, name) = (self.store.lock().epoch(), object.name());
-            let by_name = format!("metadata.name={name}");
-            for found in self.fetch_all(object.namespace(), "", &by_name).await? {
-                self.store.lock().reply_received(found, epoch, None);
-            }
-        }
-        Ok(())
     }
 
     /// Has `change` edit what is `existing`, or else `blank`, which is then created.

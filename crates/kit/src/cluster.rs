@@ -84,6 +84,7 @@ impl Cluster {
             store: Arc::new(Mutex::new(Store::new())),
             is_watched: scope != Scope::Unwatched,
             is_selective: matches!(scope, Scope::Labelled(_)),
+            catches_up: !matches!(scope, Scope::Unwatched | Scope::Labelled(_)),
             term: self.term.clone(),
         };
         if cache.is_watched {

@@ -49,7 +49,9 @@ impl Election {
         LEADING.set(0);
         // A restarted container has the same name, and must not pass for its predecessor.
         let identity = format!("{replica}_{:08x}", fastrand::u32(..));
-        Self { leases: cluster.cache(Scope::One(key.clone())), key, identity }
+        // A renewal has to be tried again at a steady pace.
+        let leases = Cache { catches_up: false, ..cluster.cache(Scope::One(key.clone())) };
+        Self { leases, key, identity }
     }
 
     /// Waits until this replica leads.

@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::cache::parse;
 use crate::election::Term;
 use crate::patches::{difference, status_patch, whole_status};
+use crate::retry::through_outages;
 use crate::{Cache, Error, Key, Meta, Object, OptionalCache, Pass, Result};
 
 /// Who the API server records as having applied a field.
@@ -112,7 +113,7 @@ impl<K: Object> Cache<K> {
             self.store.lock().deletion_confirmed(object);
             return Ok(Arc::new(last));
         }
-        self.exchange(&key, None, request).await
+        self.amend(&key, request).await
     }
 
     /// [`Self::update`] through the status subresource. A built-in kind takes labels and
@@ -126,8 +127,7 @@ impl<K: Object> Cache<K> {
         let (api, params) = (self.api(object.namespace()), PatchParams::default());
         let patch = difference(&**object, &wanted)?;
         drop(wanted);
-        self.exchange(&object.key(), None, || api.patch_status(object.name(), &params, &patch))
-            .await
+        self.amend(&object.key(), || api.patch_status(object.name(), &params, &patch)).await
     }
 
     /// Sets fields whatever else has changed meanwhile, provided that it is the same object.
@@ -185,6 +185,38 @@ impl<K: Object> Cache<K> {
             _ => self.store.lock().deletion_confirmed(object),
         }
         Ok(())
+    }
+
+    /// A change that got no answer may have been made. If the next pass did not see it, that pass
+    /// could leave a claim that it should end, or rely on one that has ended.
+    async fn amend<F: Future<Output = kube::Result<DynamicObject>>>(
+        &self,
+        key: &Key,
+        request: impl FnOnce() -> F,
+    ) -> Result<Arc<K>> {
+        let amended = self.exchange(key, None, request).await;
+        if amended.as_ref().is_err_and(Error::is_outage) {
+            self.catch_up_on(key).await?;
+        }
+        amended
+    }
+
+    /// Returns once the cache shows the object as the API server has it. That goes by a listing,
+    /// which whoever has a watch has the right to.
+    pub(crate) async fn catch_up_on(&self, key: &Key) -> Result<()> {
+        if !self.catches_up {
+            return Ok(());
+        }
+        let by_name = format!("metadata.name={}", key.name);
+        let list = || async {
+            let epoch = self.store.lock().epoch();
+            for found in self.fetch_all(&key.namespace, "", &by_name).await? {
+                self.store.lock().reply_received(found, epoch, None);
+            }
+            Ok(())
+        };
+        // Boxed, or every write that waits for its turn would hold room for this.
+        Box::pin(through_outages(list)).await
     }
 
     async fn exchange<F: Future<Output = kube::Result<DynamicObject>>>(

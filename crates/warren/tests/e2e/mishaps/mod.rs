@@ -38,11 +38,15 @@ const SCENARIOS: [(&str, Scenario); 8] = [
 ];
 
 /// Cases that once failed, and are always run.
-const FOUND: [&str; 2] = [
+const FOUND: [&str; 4] = [
     // It was counted as a restart of the copy.
     "storage:lose:agent:PATCH:nnfdatamovements/status:1",
     // The reservation was never freed.
     "cancelled:unseen:operator:POST:nnfnodeblockstorages:1",
+    // A mount point was left.
+    "storage:fail-next:agent:call:chown:1",
+    // A namesake took the released server as its own, and as imaged.
+    "metal:unseen:operator:PATCH:hardware:4",
 ];
 /// One more case of each of these is run, unless `WARREN_MISHAPS` names some.
 const SAMPLED: [&str; 5] = ["storage", "features", "metal", "tpu", "gpu"];
