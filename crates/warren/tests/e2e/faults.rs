@@ -165,3 +165,17 @@ pub fn an_offline_compute_can_be_left_out_of_mounting_and_unmounting(cluster: &C
     cluster.api.wait(late, Value::is_null);
     cluster.api.delete(profile);
 }
+
+pub fn an_access_that_has_vanished_does_not_hold_up_teardown(cluster: &Cluster) {
+    let (job, storage) = (running(cluster, &[SCRATCH]), "NnfStorage/default/job-0");
+    job.reach(&["PostRun", "DataOut"]);
+    let mut held = cluster.api.get(storage)["metadata"]["finalizers"].take();
+    held.as_array_mut().unwrap().push(json!("gone"));
+    let holder = json!({ "nnf.cray.hpe.com/access": "gone/default" });
+    let metadata = json!({ "finalizers": held, "annotations": holder });
+    cluster.api.patch(storage, json!({ "metadata": metadata })).unwrap();
+
+    job.reach(&["Teardown"]);
+    cluster.api.delete(&job.path);
+    cluster.assert_nothing_left();
+}

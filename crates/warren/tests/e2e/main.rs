@@ -222,6 +222,7 @@ fn main() -> ExitCode {
     ]);
     privileged.extend(trials![on_impatient;
         faults::a_dead_compute_is_named_and_can_be_abandoned,
+        faults::an_access_that_has_vanished_does_not_hold_up_teardown,
         faults::an_unmount_that_hangs_troubles_only_its_own_node,
         faults::a_storage_node_that_is_down_keeps_only_its_own_space,
         faults::an_agent_that_dies_while_making_storage_starts_it_over,

@@ -35,6 +35,14 @@ pub fn is_held_by(storage: &NnfStorage, access: &NnfAccess) -> bool {
     }
 }
 
+/// Nothing else would ever take off the finalizer of a sole holder that no longer exists.
+pub fn forget_vanished(operator: &Operator, pass: &Pass, storage: &mut NnfStorage) {
+    if let Some(gone) = recorded(storage).filter(|key| operator.accesses.get(pass, key).is_none()) {
+        storage.remove_annotation(HOLDER);
+        storage.remove_finalizer(&gone.name);
+    }
+}
+
 pub async fn take(
     operator: &Operator,
     pass: &Pass,
@@ -52,9 +60,7 @@ pub async fn take(
         )));
     }
     let take = |storage: &mut NnfStorage| {
-        if let Some(vanished) = recorded(storage) {
-            storage.remove_finalizer(&vanished.name);
-        }
+        forget_vanished(operator, pass, storage);
         if is_exclusive(storage) {
             storage.set_annotation(HOLDER, format!("{}/{}", access.name(), access.namespace()));
         }

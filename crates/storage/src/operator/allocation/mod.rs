@@ -18,6 +18,7 @@ use warren_kit::{Key, Meta, Pass, Result};
 
 use self::layout::{Share, is_lustre};
 use super::Operator;
+use super::access::lock;
 use super::on_node::OnNode;
 use super::ownership::{children, ensure_all, held_up_by};
 use crate::names::finalizer;
@@ -50,7 +51,13 @@ pub async fn reconcile(
     }
     let outcome = if storage.is_deleting() {
         match dismantle::dismantle(operator, pass, &storage).await {
-            Ok(()) => return cache.release(&storage, finalizer::STORAGE).await.map(drop),
+            Ok(()) => {
+                let let_go = |storage: &mut NnfStorage| {
+                    lock::forget_vanished(operator, pass, storage);
+                    storage.remove_finalizer(finalizer::STORAGE);
+                };
+                return cache.update(&storage, let_go).await.map(drop);
+            }
             stalled => stalled,
         }
     } else {
