@@ -107,6 +107,11 @@ impl Run<'_> {
         matches!(self.fault, Some(Fault::Crash | Fault::Orphan))
     }
 
+    /// Whether a process may never hear that one of its writes was applied.
+    pub fn may_lose_reply(&self) -> bool {
+        self.may_kill() || matches!(self.fault, Some(Fault::Lose | Fault::Unseen))
+    }
+
     /// Waits until the fault has struck a request or `holds`, and tells whether it was the first.
     #[track_caller]
     pub fn is_struck_before(&self, holds: impl Fn() -> bool) -> bool {

@@ -7,7 +7,7 @@ const KINDS: [&str; 4] =
     [KIND, "ProviderConfig", "ProviderConfigUsage", "/api/v1/namespaces/default/secrets"];
 /// The record has times and operations' names in it.
 const RECORD: &str = "warren.internal/tpu";
-/// An operator that dies between noting a create and sending it has failed once. That mark stays.
+/// A create that was noted and, for want of a reply, never sent has failed once. That mark stays.
 const FAILED: &str = "crossplane.io/external-create-failed";
 
 /// A TPU is made, changed and deleted. Then a namesake is made and deleted.
@@ -25,7 +25,7 @@ pub fn a_life(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
         assert_eq!(google.cloud.world().tpus.len(), 0, "a TPU has leaked");
     };
     sweep(&|run| {
-        let ignored: &[_] = if run.may_kill() { &[RECORD, FAILED] } else { &[RECORD] };
+        let ignored: &[_] = if run.may_lose_reply() { &[RECORD, FAILED] } else { &[RECORD] };
         let look = || state::objects(api, &KINDS, ignored);
         let before = operations();
         make();
