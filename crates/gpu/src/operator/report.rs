@@ -83,8 +83,10 @@ pub fn judge(
     });
     let in_need = |stage, set: &str| match stage {
         Stage::Nowhere => nodes.iter().any(|node| survey.selects(set, node)),
-        // The pods themselves are asked.
-        Stage::Outdated => !set.starts_with(DRIVER),
+        // The pods themselves are asked, unless one has yet to come into view.
+        Stage::Outdated if set.starts_with(DRIVER) => {
+            sites.iter().any(|site| site.set.name() == set && site.driver.is_none())
+        }
         _ => true,
     };
     let waits = waits.iter().filter(|wait| in_need(wait.stage, &wait.name)).map(Wait::to_string);

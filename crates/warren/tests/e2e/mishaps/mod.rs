@@ -38,7 +38,7 @@ const SCENARIOS: [(&str, Scenario); 8] = [
 ];
 
 /// Cases that once failed, and are always run.
-const FOUND: [&str; 4] = [
+const FOUND: [&str; 5] = [
     // It was counted as a restart of the copy.
     "storage:lose:agent:PATCH:nnfdatamovements/status:1",
     // The reservation was never freed.
@@ -47,6 +47,8 @@ const FOUND: [&str; 4] = [
     "storage:fail-next:agent:call:chown:1",
     // A namesake took the released server as its own, and as imaged.
     "metal:unseen:operator:PATCH:hardware:4",
+    // The policy was ready while a driver that it had not seen was outdated.
+    "gpu:stale:operator:POST:daemonsets:7",
 ];
 /// One more case of each of these is run, unless `WARREN_MISHAPS` names some.
 const SAMPLED: [&str; 5] = ["storage", "features", "metal", "tpu", "gpu"];
