@@ -16,6 +16,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
+use warren_api::dws::Severity;
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
     MovementState, NnfDataMovement, NnfDataMovementProfile, NnfDataMovementStatus,
@@ -128,11 +129,14 @@ impl<'a> Attempt<'a> {
             Some(Ok(Err(ending))) => ending,
             Some(Ok(Ok(order))) => self.begin(order, is_restart).await?,
             Some(Err(Stall::Api(error))) => return Err(error),
+            Some(Err(Stall::Failed(error))) if error.severity == Severity::Fatal => {
+                unprepared(error.user_message)
+            }
+            Some(Err(_)) if !self.pass.has_lasted("unprepared", deadline::NODE.get()) => {
+                return Ok(None);
+            }
             Some(Err(Stall::Failed(error))) => unprepared(error.user_message),
             Some(Err(Stall::Waiting(reason))) => {
-                if !self.pass.has_lasted("unprepared", deadline::NODE.get()) {
-                    return Ok(None);
-                }
                 unprepared(format!("gave up waiting for {reason}"))
             }
         }))

@@ -38,13 +38,15 @@ const SCENARIOS: [(&str, Scenario); 8] = [
 ];
 
 /// Cases that once failed, and are always run.
-const FOUND: [&str; 5] = [
+const FOUND: [&str; 6] = [
     // It was counted as a restart of the copy.
     "storage:lose:agent:PATCH:nnfdatamovements/status:1",
     // The reservation was never freed.
     "cancelled:unseen:operator:POST:nnfnodeblockstorages:1",
     // A mount point was left.
     "storage:fail-next:agent:call:chown:1",
+    // A copy failed for good, though it had not begun.
+    "storage:fail-next:agent:call:LOOP_GET_STATUS64:13",
     // A namesake took the released server as its own, and as imaged.
     "metal:unseen:operator:PATCH:hardware:4",
     // The policy was ready while a driver that it had not seen was outdated.
