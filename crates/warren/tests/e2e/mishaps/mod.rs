@@ -46,7 +46,7 @@ const FOUND: [&str; 6] = [
     // A mount point was left.
     "storage:fail-next:agent:call:chown:1",
     // A copy failed for good, though it had not begun.
-    "storage:fail-next:agent:call:LOOP_GET_STATUS64:13",
+    "storage:fail-next:agent:call:LOOP_GET_STATUS64:2",
     // A namesake took the released server as its own, and as imaged.
     "metal:unseen:operator:PATCH:hardware:4",
     // The policy was ready while a driver that it had not seen was outdated.
