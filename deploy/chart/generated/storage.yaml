@@ -3922,11 +3922,23 @@ spec:
                 default: false
                 description: Set to stop the copy. What was already copied stays.
                 type: boolean
+              checkOnly:
+                description: >-
+                  If true, nothing is copied or created. It is only found out whether the user
+                  can write the destination and, if there is a source, where the results would land.
+                  Only warren has this field.
+                type: boolean
               destination:
                 description: Where to put it.
                 properties:
+                  mountedAt:
+                    description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
                   path:
                     description: The absolute path on the storage node.
+                    type: string
+                  pattern:
+                    description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
                     description: The NnfStorage or LustreFileSystem that the path lies in.
@@ -3954,12 +3966,22 @@ spec:
                         type: string
                     type: object
                 type: object
+              followedLinks:
+                description: The links to follow. Empty means none. Only warren has this field.
+                enum:
+                - Nothing
+                - Files
+                - FilesAndFolders
+                type: string
               groupId:
                 description: That user's primary group.
                 format: int64
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              isOptional:
+                description: If true, a source that does not exist is no failure. Only warren has this field.
+                type: boolean
               part:
                 description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
                 properties:
@@ -4010,11 +4032,67 @@ spec:
                     description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
+              results:
+                description: Set if the source holds a job's results. Only warren has this field.
+                properties:
+                  diversionFolder:
+                    description: >-
+                      The name of the folder that a diverted copy goes into. Diversion 1 has this
+                      name, and later ones have `-2`, `-3` and so on added.
+                    type: string
+                  firstDiversion:
+                    description: The first diversion to consider. With 0, the destination itself is tried first.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  peers:
+                    description: The per-compute folders of the job's other computes, for a check to look at too.
+                    items:
+                      type: string
+                    type: array
+                  replaceable:
+                    description: The files that may be replaced.
+                    items:
+                      description: The files that got their name or last changed in a span of time.
+                      properties:
+                        from:
+                          description: The start of the span. Empty means that it has none.
+                          format: date-time
+                          type: string
+                        path:
+                          description: An absolute path that they lie at or beneath. Empty means anywhere.
+                          type: string
+                        pattern:
+                          description: A pattern that narrows `path`, as in an end of a copy.
+                          type: string
+                        until:
+                          description: Its end. Empty means that it has none.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  stagedAt:
+                    description: >-
+                      When the last copy into the source's storage ended, if there was one. A file
+                      that has changed since then was written by the job.
+                    format: date-time
+                    type: string
+                  subfolder:
+                    description: A folder to put between the destination and the copy, such as an array task's.
+                    type: string
+                type: object
               source:
                 description: What to copy.
                 properties:
+                  mountedAt:
+                    description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
                   path:
                     description: The absolute path on the storage node.
+                    type: string
+                  pattern:
+                    description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
                     description: The NnfStorage or LustreFileSystem that the path lies in.
@@ -4148,6 +4226,25 @@ spec:
                   With `createDestDir` off, true if the destination did not exist when the copy
                   began. Only warren has this field.
                 type: boolean
+              diversion:
+                description: Set if the results land in a folder of their own. Only warren has this field.
+                properties:
+                  cause:
+                    description: Why. Empty if `firstDiversion` asked for it.
+                    enum:
+                    - Collision
+                    - ForeignFolder
+                    type: string
+                  number:
+                    description: Which of the diversion folders takes them, from 1.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  obstacle:
+                    description: One of the files or folders that were in the way.
+                    type: string
+                type: object
               endTime:
                 description: When it ended.
                 format: date-time
@@ -4183,6 +4280,16 @@ spec:
               message:
                 description: The cause of a failure.
                 type: string
+              nothingWritten:
+                description: >-
+                  With `sourceMissing`, true if the job is known to have written no file to that
+                  storage. Only warren has this field.
+                type: boolean
+              peersMayCollide:
+                description: >-
+                  After a check, true if the folder of one of `peers` holds a file that may not
+                  be replaced. Only warren has this field.
+                type: boolean
               restarts:
                 description: How often it was taken up again because its node's agent had stopped.
                 format: int64
@@ -4211,6 +4318,13 @@ spec:
                 - Invalid
                 - Cancelled
                 type: string
+              warnings:
+                description: >-
+                  What the job's user should know of a copy that succeeded, such as links that
+                  lead nowhere. Only warren has this field.
+                items:
+                  type: string
+                type: array
             type: object
         type: object
     served: true
@@ -4250,11 +4364,23 @@ spec:
                 default: false
                 description: Set to stop the copy. What was already copied stays.
                 type: boolean
+              checkOnly:
+                description: >-
+                  If true, nothing is copied or created. It is only found out whether the user
+                  can write the destination and, if there is a source, where the results would land.
+                  Only warren has this field.
+                type: boolean
               destination:
                 description: Where to put it.
                 properties:
+                  mountedAt:
+                    description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
                   path:
                     description: The absolute path on the storage node.
+                    type: string
+                  pattern:
+                    description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
                     description: The NnfStorage or LustreFileSystem that the path lies in.
@@ -4282,12 +4408,22 @@ spec:
                         type: string
                     type: object
                 type: object
+              followedLinks:
+                description: The links to follow. Empty means none. Only warren has this field.
+                enum:
+                - Nothing
+                - Files
+                - FilesAndFolders
+                type: string
               groupId:
                 description: That user's primary group.
                 format: int64
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              isOptional:
+                description: If true, a source that does not exist is no failure. Only warren has this field.
+                type: boolean
               part:
                 description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
                 properties:
@@ -4338,11 +4474,67 @@ spec:
                     description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
+              results:
+                description: Set if the source holds a job's results. Only warren has this field.
+                properties:
+                  diversionFolder:
+                    description: >-
+                      The name of the folder that a diverted copy goes into. Diversion 1 has this
+                      name, and later ones have `-2`, `-3` and so on added.
+                    type: string
+                  firstDiversion:
+                    description: The first diversion to consider. With 0, the destination itself is tried first.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  peers:
+                    description: The per-compute folders of the job's other computes, for a check to look at too.
+                    items:
+                      type: string
+                    type: array
+                  replaceable:
+                    description: The files that may be replaced.
+                    items:
+                      description: The files that got their name or last changed in a span of time.
+                      properties:
+                        from:
+                          description: The start of the span. Empty means that it has none.
+                          format: date-time
+                          type: string
+                        path:
+                          description: An absolute path that they lie at or beneath. Empty means anywhere.
+                          type: string
+                        pattern:
+                          description: A pattern that narrows `path`, as in an end of a copy.
+                          type: string
+                        until:
+                          description: Its end. Empty means that it has none.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  stagedAt:
+                    description: >-
+                      When the last copy into the source's storage ended, if there was one. A file
+                      that has changed since then was written by the job.
+                    format: date-time
+                    type: string
+                  subfolder:
+                    description: A folder to put between the destination and the copy, such as an array task's.
+                    type: string
+                type: object
               source:
                 description: What to copy.
                 properties:
+                  mountedAt:
+                    description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
                   path:
                     description: The absolute path on the storage node.
+                    type: string
+                  pattern:
+                    description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
                     description: The NnfStorage or LustreFileSystem that the path lies in.
@@ -4476,6 +4668,25 @@ spec:
                   With `createDestDir` off, true if the destination did not exist when the copy
                   began. Only warren has this field.
                 type: boolean
+              diversion:
+                description: Set if the results land in a folder of their own. Only warren has this field.
+                properties:
+                  cause:
+                    description: Why. Empty if `firstDiversion` asked for it.
+                    enum:
+                    - Collision
+                    - ForeignFolder
+                    type: string
+                  number:
+                    description: Which of the diversion folders takes them, from 1.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  obstacle:
+                    description: One of the files or folders that were in the way.
+                    type: string
+                type: object
               endTime:
                 description: When it ended.
                 format: date-time
@@ -4511,6 +4722,16 @@ spec:
               message:
                 description: The cause of a failure.
                 type: string
+              nothingWritten:
+                description: >-
+                  With `sourceMissing`, true if the job is known to have written no file to that
+                  storage. Only warren has this field.
+                type: boolean
+              peersMayCollide:
+                description: >-
+                  After a check, true if the folder of one of `peers` holds a file that may not
+                  be replaced. Only warren has this field.
+                type: boolean
               restarts:
                 description: How often it was taken up again because its node's agent had stopped.
                 format: int64
@@ -4539,6 +4760,13 @@ spec:
                 - Invalid
                 - Cancelled
                 type: string
+              warnings:
+                description: >-
+                  What the job's user should know of a copy that succeeded, such as links that
+                  lead nowhere. Only warren has this field.
+                items:
+                  type: string
+                type: array
             type: object
         type: object
     served: true
@@ -6072,6 +6300,11 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              sealed:
+                description: >-
+                  Once true, the storage is mounted only for reading, and gives the space that it
+                  does not use back to its pools. Only warren has this field.
+                type: boolean
               userID:
                 description: The user who owns the storage.
                 format: int64

@@ -43,6 +43,25 @@ words! {
         /// It was stopped.
         Cancelled = "Cancelled",
     }
+
+    /// Which symbolic links a copy replaces by what they lead to. None is followed out of the
+    /// source's file system, and those that stay within the copied tree remain links.
+    pub enum FollowedLinks {
+        /// None.
+        Nothing = "Nothing",
+        /// Those that lead to a regular file.
+        Files = "Files",
+        /// Those that lead to a regular file or a folder.
+        FilesAndFolders = "FilesAndFolders",
+    }
+
+    /// Why a job's results went into a folder of their own.
+    pub enum DiversionCause {
+        /// They would have replaced files that the job has no right to replace.
+        Collision = "Collision",
+        /// The usual folder is another user's.
+        ForeignFolder = "ForeignFolder",
+    }
 }
 
 model! {
@@ -67,6 +86,63 @@ model! {
             user_config: Option<MovementConfig>,
             /// Set if this is one node's part in a copy on Lustre. Only warren has this field.
             part: Option<MovementPart>,
+            /// If true, a source that does not exist is no failure. Only warren has this field.
+            is_optional: bool,
+            /// The links to follow. Empty means none. Only warren has this field.
+            followed_links: Option<FollowedLinks>,
+            /// Set if the source holds a job's results. Only warren has this field.
+            results: Option<ResultRules>,
+            /// If true, nothing is copied or created. It is only found out whether the user can
+            /// write the destination and, if there is a source, where the results would land.
+            /// Only warren has this field.
+            check_only: bool,
+        }
+    }
+
+    /// How a copy of a job's results treats what is at its destination. Nothing there is
+    /// replaced unless `replaceable` covers it: the whole copy is diverted instead.
+    pub struct ResultRules {
+        optional {
+            /// A folder to put between the destination and the copy, such as an array task's.
+            subfolder: String,
+            /// The name of the folder that a diverted copy goes into. Diversion 1 has this name,
+            /// and later ones have `-2`, `-3` and so on added.
+            diversion_folder: String,
+            /// The first diversion to consider. With 0, the destination itself is tried first.
+            first_diversion: u32,
+            /// The files that may be replaced.
+            replaceable: Vec<Arrivals>,
+            /// The per-compute folders of the job's other computes, for a check to look at too.
+            peers: Vec<String>,
+            /// When the last copy into the source's storage ended, if there was one. A file that
+            /// has changed since then was written by the job.
+            staged_at: Option<MicroTime>,
+        }
+    }
+
+    /// The files that got their name or last changed in a span of time.
+    pub struct Arrivals {
+        optional {
+            /// An absolute path that they lie at or beneath. Empty means anywhere.
+            path: String,
+            /// A pattern that narrows `path`, as in an end of a copy.
+            pattern: String,
+            /// The start of the span. Empty means that it has none.
+            from: Option<MicroTime>,
+            /// Its end. Empty means that it has none.
+            until: Option<MicroTime>,
+        }
+    }
+
+    /// That a job's results do not land in the usual place.
+    pub struct Diversion {
+        optional {
+            /// Which of the diversion folders takes them, from 1.
+            number: u32,
+            /// Why. Empty if `firstDiversion` asked for it.
+            cause: Option<DiversionCause>,
+            /// One of the files or folders that were in the way.
+            obstacle: String,
         }
     }
 
@@ -91,6 +167,13 @@ model! {
             path: String,
             /// The NnfStorage or LustreFileSystem that the path lies in.
             storage_reference: Option<ObjectReference>,
+            /// For a source: copy only what matches this, beneath the folder `path`. It has `*`,
+            /// `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren
+            /// has this field.
+            pattern: String,
+            /// For a source in a job's storage: where the job had that storage mounted, which is
+            /// what its absolute links name. Only warren has this field.
+            mounted_at: String,
         }
     }
 
@@ -137,6 +220,17 @@ model! {
             error: Option<ResourceError>,
             /// True if it ended because the source does not exist. Only warren has this field.
             source_missing: bool,
+            /// With `sourceMissing`, true if the job is known to have written no file to that
+            /// storage. Only warren has this field.
+            nothing_written: bool,
+            /// Set if the results land in a folder of their own. Only warren has this field.
+            diversion: Option<Diversion>,
+            /// After a check, true if the folder of one of `peers` holds a file that may not be
+            /// replaced. Only warren has this field.
+            peers_may_collide: bool,
+            /// What the job's user should know of a copy that succeeded, such as links that lead
+            /// nowhere. Only warren has this field.
+            warnings: Vec<String>,
             /// Where the copy lies, once it has succeeded. Only warren has this field.
             copied_to: String,
             /// With `createDestDir` off, true if the destination did not exist when the copy

@@ -69,6 +69,11 @@ model! {
             /// What is put on each allocation.
             file_system_type: FileSystemType = FileSystemType::Raw,
         }
+        optional {
+            /// Once true, the storage is mounted only for reading, and gives the space that it
+            /// does not use back to its pools. Only warren has this field.
+            sealed: bool,
+        }
     }
 
     /// Like allocations on one or more storage nodes.
