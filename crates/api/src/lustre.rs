@@ -14,6 +14,9 @@ pub const API_VERSION: &str = "lus.cray.hpe.com/v1beta1";
 
 /// Set to `true` on a file system whose `mountRoot` is an ordinary folder and not a mounted share.
 pub const LOCAL_ANNOTATION: &str = "warren.internal/local";
+/// Beside that, the mount point that `mountRoot` lay on when it was registered. No copy is made
+/// while nothing is mounted there.
+pub const MOUNT_POINT_ANNOTATION: &str = "warren.internal/mount-point";
 
 resource! {
     /// A file system that outlives jobs and that every storage node can reach.

@@ -3,26 +3,68 @@
 //! Each step starts from an open folder. Where a step goes through `..` or a symbolic link, the
 //! folder that it reached is held first and checked second, so no swap can come in between.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, mkdirat};
+use rustix::fs::{CWD, Mode, OFlags, Uid, mkdirat};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::process::geteuid;
 
 use crate::durability::sync_names;
 use crate::failure::Cause;
 use crate::inode::{Identity, Spot, Status, is_within};
 
+/// The kernel's own limit on the links in one path.
+const MOST_LINKS: usize = 40;
+
 pub struct Root {
     folder: OwnedFd,
     pub identity: Identity,
+    /// For a job's storage: the path by which the job's absolute links name it.
+    alias: Option<PathBuf>,
+}
+
+/// What a symbolic link leads to, which may lie outside the root.
+pub struct Target {
+    pub folder: OwnedFd,
+    /// A name in `folder`, or `.` if the target is that folder.
+    pub name: OsString,
+    pub status: Status,
+    /// How many links were followed.
+    pub links: usize,
+    /// The owners of those of them that lie where others can write.
+    makers: Vec<Uid>,
+}
+
+impl Target {
+    pub fn spot(&self) -> Spot<'_> {
+        Spot::new(&self.folder, &self.name)
+    }
+
+    /// False if a stranger may have planted a link, to have the user copy what only they can read.
+    pub fn is_trusted(&self) -> bool {
+        self.makers.iter().all(|&maker| maker == geteuid() || maker == self.status.owner)
+    }
 }
 
 impl Root {
     pub fn open(path: &Path) -> Result<Self, Errno> {
         let folder = Spot::new(&CWD, path).follow_to_folder()?;
-        Ok(Self { identity: Status::of(&folder)?.identity, folder })
+        Ok(Self { identity: Status::of(&folder)?.identity, folder, alias: None })
+    }
+
+    pub fn known_to_job_as(self, alias: Option<PathBuf>) -> Self {
+        Self { alias, ..self }
+    }
+
+    /// Whether this is storage that goes with its job, so that absolute links into it will break.
+    pub fn is_temporary(&self) -> bool {
+        self.alias.is_some()
+    }
+
+    pub fn holds(&self, target: &Target) -> bool {
+        is_within(&target.folder, self.identity) == Ok(true)
     }
 
     /// The folder that `names` lead to.
@@ -72,16 +114,75 @@ impl Root {
         Ok(folder)
     }
 
-    fn step(&self, to: Spot<'_>) -> Result<OwnedFd, Cause> {
-        let is_link = || to.status().is_ok_and(|status| status.kind == FileType::Symlink);
+    /// The folder at `to`, which may be a link.
+    pub fn step(&self, to: Spot<'_>) -> Result<OwnedFd, Cause> {
         let reached = match to.hold_folder() {
             Ok(child) if to.name != OsStr::new("..") => return Ok(child),
-            Err(Errno::NOTDIR) if is_link() => match to.follow_to_folder() {
-                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Err(Cause::BrokenLink),
-                followed => followed?,
-            },
+            Err(Errno::NOTDIR) if to.status().is_ok_and(|status| status.is_link()) => {
+                match self.follow_to_folder(to) {
+                    Err(Cause::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {
+                        return Err(Cause::BrokenLink);
+                    }
+                    followed => followed?,
+                }
+            }
             parent => parent?,
         };
         if is_within(&reached, self.identity)? { Ok(reached) } else { Err(Cause::Outside) }
     }
+
+    /// Follows `link` to its end.
+    pub fn trace(&self, link: Spot<'_>) -> Result<Target, Cause> {
+        self.follow(link, true)
+    }
+
+    /// Follows `link` to what it names, even if that is another link.
+    pub fn trace_once(&self, link: Spot<'_>) -> Result<Target, Cause> {
+        self.follow(link, false)
+    }
+
+    fn follow_to_folder(&self, link: Spot<'_>) -> Result<OwnedFd, Cause> {
+        // The kernel has its own guard for links in sticky folders, but knows nothing of an alias.
+        Ok(if self.is_temporary() {
+            self.trace(link)?.spot().hold_folder()?
+        } else {
+            link.follow_to_folder()?
+        })
+    }
+
+    fn follow(&self, link: Spot<'_>, to_the_end: bool) -> Result<Target, Cause> {
+        let mut folder = fcntl_dupfd_cloexec(link.folder, 0)?;
+        let (mut ahead, mut links, mut makers) = (vec![link.name.to_owned()], 0, Vec::new());
+        while let Some(name) = ahead.pop() {
+            let held = Spot::new(&folder, &name).open(OFlags::PATH)?;
+            let status = Status::of(&held)?;
+            if status.is_folder() {
+                folder = held;
+            } else if status.is_link() && (to_the_end || links == 0 || !ahead.is_empty()) {
+                links += 1;
+                if links > MOST_LINKS {
+                    return Err(Errno::LOOP.into());
+                }
+                makers.extend(is_shared(&Status::of(&folder)?).then_some(status.owner));
+                let text = Spot::new(&held, "").read_link()?;
+                let inside = self.alias.as_ref().and_then(|alias| text.strip_prefix(alias).ok());
+                if inside.is_some() {
+                    folder = fcntl_dupfd_cloexec(&self.folder, 0)?;
+                }
+                ahead.extend(inside.unwrap_or(&text).iter().rev().map(OsStr::to_owned));
+            } else if ahead.is_empty() {
+                return Ok(Target { folder, name, status, links, makers });
+            } else {
+                return Err(Errno::NOTDIR.into());
+            }
+        }
+        Ok(Target { status: Status::of(&folder)?, folder, name: ".".into(), links, makers })
+    }
+}
+
+/// Whether anybody but the user and root can write in `folder`. The group's bits are also the most
+/// that an access control list grants.
+fn is_shared(folder: &Status) -> bool {
+    folder.mode.intersects(Mode::WGRP | Mode::WOTH)
+        || folder.owner != geteuid() && !folder.owner.is_root()
 }

@@ -10,6 +10,7 @@ use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::file_system::FileSystem;
 use crate::inode::{Spot, Status, is_within};
+use crate::view::View;
 
 /// One end of a copy.
 pub struct End {
@@ -29,12 +30,13 @@ impl End {
 pub struct Source {
     pub end: End,
     pub status: Status,
+    pub view: View,
 }
 
 impl Source {
     pub fn at(end: End) -> Result<Self, Error> {
         match end.spot().status() {
-            Ok(status) => Ok(Self { end, status }),
+            Ok(status) => Ok(Self { end, status, view: View::default() }),
             Err(errno) => Err(Error::no_source(errno.into(), &end.path)),
         }
     }
@@ -48,7 +50,10 @@ impl Source {
     /// Refuses a destination, known as `path`, that would lie in `folder` and so in this source.
     pub fn check_outside(&self, folder: &OwnedFd, path: &Path) -> Result<(), Error> {
         // Ancestors that cannot be searched hide the answer here, but not from the walk.
-        if self.status.is_folder() && is_within(folder, self.status.identity) == Ok(true) {
+        if self.status.is_folder()
+            && self.view.pattern.is_none()
+            && is_within(folder, self.status.identity) == Ok(true)
+        {
             return Err(Error::refused(Action::Create.because(Cause::IntoItself), path));
         }
         Ok(())

@@ -30,6 +30,8 @@ use crate::split::Split;
 pub struct Terms {
     /// A folder whose attributes stay as they are, even if it receives the source's contents.
     pub protected: Option<Identity>,
+    /// Whether the top of the copy only holds what is copied, and takes nothing from the source's.
+    pub has_plain_top: bool,
     /// Whether it is a failure that the destination has no place for users' extended attributes.
     pub needs_xattrs: bool,
     pub resume: Option<Resume>,
@@ -50,14 +52,14 @@ impl Terms {
 
 /// How finely the work is cut, and for how many threads.
 pub struct Pace {
-    threads: usize,
+    pub threads: usize,
     pub batch_names: usize,
 }
 
 impl Pace {
     /// With a server at either end, threads mostly wait, and even a modest folder has to occupy
     /// many. Between local file systems, more than a couple for each core only spin on locks.
-    fn between(source: FileSystem, destination: FileSystem) -> Self {
+    pub fn between(source: FileSystem, destination: FileSystem) -> Self {
         if source.is_local() && destination.is_local() {
             let threads = available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 16));
             Self { threads, batch_names: 128 }
@@ -102,7 +104,7 @@ pub fn run(
         progress,
         contents: Contents::new(progress, file_system),
         top: OnceLock::new(),
-        folders: OpenFolders::default(),
+        folders: OpenFolders::new(true),
         streams: Streams::default(),
         hard_links: HardLinks::default(),
         failures: Mutex::default(),
@@ -166,7 +168,7 @@ impl Engine<'_> {
     }
 
     fn copy_single(&self, submit: Submit<'_>) -> Result<(), Fault> {
-        let (Source { end, status }, to) = (self.source, self.destination.spot());
+        let (Source { end, status, .. }, to) = (self.source, self.destination.spot());
         let entry = self.admit(&end.name, status, to, self.terms.takes(|| 0), true);
         let copied =
             entry.map_or(Ok(()), |entry| self.copy_entry(None, (end.spot(), to), &entry, submit));
@@ -186,7 +188,7 @@ impl Engine<'_> {
             Task::Start => {
                 self.check(self.copy_single(submit), PathBuf::new);
             }
-            Task::Enter(parent, name) => self.enter(parent, &name, submit),
+            Task::Enter(parent, name, place) => self.enter(parent, &name, place, submit),
             Task::List(folder, listing) => self.list(folder, listing, submit),
             Task::Copy(folder, entries) => self.copy_batch(folder, &entries, submit),
             Task::Help(transfer) => {

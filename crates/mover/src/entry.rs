@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, ftruncate, linkat, mknodat, readlinkat, symlinkat, unlinkat,
+    AtFlags, FileType, Mode, OFlags, ftruncate, linkat, mknodat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 
@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
 use crate::inode::{Spot, Status};
+use crate::links::Verdict;
 use crate::overwrite::Placement;
 use crate::schedule::{Entry, Submit};
 use crate::slices::Draft;
@@ -29,19 +30,41 @@ impl Engine<'_> {
         entry: &Entry,
         submit: Submit<'_>,
     ) -> Result<(), Fault> {
+        let path = || folder.map_or_else(PathBuf::new, |at| at.path().join(&entry.name));
+        let is_link = entry.is_followed || entry.kind == FileType::Symlink;
+        let verdict =
+            folder.filter(|_| is_link).map(|folder| self.source.view.judge(folder, source));
+        let (target, text) = match verdict.transpose()? {
+            Some(Verdict::Follow(target)) => (Some(target), None),
+            Some(Verdict::Link(text, warning)) => {
+                let is_whole =
+                    || Spot { name: text.as_os_str(), ..destination }.target_status().is_ok();
+                // The destination may have its own of what a relative link leads to.
+                if let Some(warning) = warning.filter(|_| text.is_absolute() || !is_whole()) {
+                    self.progress.warn(warning, || self.source.end.path.join(path()), Some(&text));
+                }
+                (None, Some(text))
+            }
+            None => (None, None),
+        };
+        let source = target.as_ref().map_or(source, |target| target.spot());
         let original = open_original(source, entry.kind).during(Action::Read)?;
-        let status = Status::of(&original).during(Action::Read)?;
-        if status.kind != entry.kind {
+        let mut status = Status::of(&original).during(Action::Read)?;
+        if entry.is_followed {
+            status.names = 1;
+        }
+        if status.kind != entry.kind
+            || target.as_ref().is_some_and(|target| target.status.identity != status.identity)
+        {
             return Err(Action::Read.because(Cause::Changed));
         }
-        let placement = Placement { source, status: &status, destination };
+        let placement = Placement { source, status: &status, destination, text: text.as_deref() };
         let draft = self.terms.split.and_then(|split| Draft::of(&original, placement, split));
         if entry.is_sliced {
             return draft.map_or(Ok(()), |draft| draft.contribute(self, submit));
         }
         self.progress.resized(entry.length, status.length);
 
-        let path = || folder.map_or_else(PathBuf::new, |at| at.path().join(&entry.name));
         let seal = |original: &OwnedFd, copy: &OwnedFd| {
             let sealed = self.seal(original, Some(&status), copy, path);
             sealed.inspect_err(|fault| {
@@ -157,8 +180,8 @@ fn create(original: &OwnedFd, placement: Placement<'_>, is_hidden: bool) -> Resu
     match status.kind {
         FileType::RegularFile => return placement.create_file(is_hidden).during(Action::Create),
         FileType::Symlink => {
-            let target = readlinkat(original, "", Vec::new()).during(Action::Read)?;
-            placement.create(|| symlinkat(&target, to.folder, to.name))
+            let own = Spot::new(original, "").read_link().during(Action::Read)?;
+            placement.create(|| symlinkat(placement.text.unwrap_or(&own), to.folder, to.name))
         }
         kind => {
             placement.create(|| mknodat(to.folder, to.name, kind, Mode::RUSR, status.represents))

@@ -1,8 +1,8 @@
 //! How a whole copy ends when it does not succeed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::failure::{Action, Cause, Failure, Failures, Fault};
+use crate::failure::{Action, Cause, Failure, Failures, Fault, shorten};
 
 /// Why a copy was refused or is incomplete.
 ///
@@ -19,6 +19,8 @@ pub struct Error {
 enum Outcome {
     #[error("{0}; nothing was copied")]
     NotStarted(Failure),
+    #[error("{0}; the nearest names there are {1}; nothing was copied")]
+    Mistaken(Failure, String),
     #[error("{0}; the copy is incomplete, so put that right and copy again")]
     Incomplete(Failures),
 }
@@ -38,6 +40,14 @@ impl Error {
         self.source_missing
     }
 
+    /// Whether a cause that the message names is that the user lacks permission.
+    pub fn is_denial(&self) -> bool {
+        match &self.outcome {
+            Outcome::NotStarted(failure) | Outcome::Mistaken(failure, _) => failure.is_denial(),
+            Outcome::Incomplete(failures) => failures.names_a_denial(),
+        }
+    }
+
     pub(crate) fn refused(fault: Fault, path: &Path) -> Self {
         Self { outcome: Outcome::NotStarted(fault.at(path)), invalid: true, source_missing: false }
     }
@@ -46,6 +56,18 @@ impl Error {
     pub(crate) fn no_source(cause: Cause, path: &Path) -> Self {
         let refused = Self::refused(Action::Read.because(cause), path);
         Self { source_missing: cause.is_absence(), ..refused }
+    }
+
+    /// Adds what the user may have meant by a source that is missing.
+    pub(crate) fn suggest(self, names: Vec<PathBuf>) -> Self {
+        let outcome = match self.outcome {
+            Outcome::NotStarted(failure) if self.source_missing && !names.is_empty() => {
+                let names: Vec<_> = names.iter().map(|name| shorten(name)).collect();
+                Outcome::Mistaken(failure, names.join(", "))
+            }
+            outcome => outcome,
+        };
+        Self { outcome, ..self }
     }
 
     pub(crate) fn incomplete(failures: Failures) -> Self {

@@ -31,15 +31,27 @@ pub enum Cause {
     Outside,
     #[error("a symbolic link on the path leads to no folder")]
     BrokenLink,
-    #[error("only a file or a folder can be staged (to follow a link to a folder, end it with /)")]
+    #[error("a symbolic link leads to nothing")]
+    DanglingLink,
+    #[error(
+        "a link in a folder that others can write was made by neither the user nor its target's owner"
+    )]
+    UntrustedLink,
+    #[error("only a file or a folder can be staged")]
     NotStageable,
+    #[error("a pattern needs 1 to 63 names, none of them `..`, and ranges that run upwards")]
+    BadPattern,
+    #[error("nothing matches the pattern")]
+    NoMatch,
+    #[error("something is there that this copy may not replace")]
+    NotReplaceable,
 }
 
 impl Cause {
     /// Whether a lookup showed that nothing is there, as opposed to being unable to tell. "Not a
     /// folder" is no such proof: it is also the answer for a file that is named with a final slash.
     pub fn is_absence(self) -> bool {
-        matches!(self, Self::System(Errno::NOENT))
+        matches!(self, Self::System(Errno::NOENT) | Self::NoMatch)
     }
 
     fn is_lack_of_space(self) -> bool {
@@ -117,8 +129,14 @@ pub struct Failure {
     path: String,
 }
 
+impl Failure {
+    pub fn is_denial(&self) -> bool {
+        self.fault.cause == Cause::System(Errno::ACCESS)
+    }
+}
+
 /// Quotes a path so that no name can break a log line, and cuts the middle out of a long one.
-fn shorten(path: &Path) -> String {
+pub fn shorten(path: &Path) -> String {
     let quoted = format!("{path:?}");
     if quoted.len() <= PATH_BYTES_SHOWN {
         return quoted;
@@ -147,6 +165,10 @@ impl Failures {
         } else if self.named.len() < FAILURES_NAMED {
             self.named.push(fault.at(&path()));
         }
+    }
+
+    pub fn names_a_denial(&self) -> bool {
+        self.named.iter().any(Failure::is_denial)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
 use crate::failure::{Action, During, Fault};
 use crate::inode::{Spot, Status};
 use crate::split::digest;
+use crate::view::Place;
 
 const PAIRS_KEPT_OPEN: usize = 96;
 
@@ -34,6 +35,7 @@ impl Pair {
 pub struct Folder {
     pub parent: Option<Arc<Folder>>,
     pub depth: usize,
+    pub place: Place,
     /// What the copy is made to look like once it is full, or `None` to leave it as it is.
     pub wanted: Option<Status>,
     /// Whether only its owner can enter the copy until then.
@@ -48,18 +50,23 @@ pub struct Folder {
 
 impl Folder {
     /// The folder starts with one hold. The top one can be opened only while `pair` is kept.
-    pub fn new(
-        parent: Option<Arc<Self>>,
-        name: OsString,
-        wanted: Option<Status>,
-        is_private: bool,
-        pair: &Arc<Pair>,
-    ) -> Arc<Self> {
-        let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1);
-        let pair = Mutex::new(Arc::downgrade(pair));
-        let (digest, holds) =
-            (digest((parent.as_ref().map(|parent| parent.digest), &name)), AtomicUsize::new(1));
-        Arc::new(Self { parent, depth, wanted, is_private, digest, name, holds, pair })
+    pub fn new(parent: Option<Arc<Self>>, name: OsString, place: Place, pair: &Arc<Pair>) -> Self {
+        Self {
+            depth: parent.as_ref().map_or(0, |parent| parent.depth + 1),
+            digest: parent.as_ref().map_or(0, |parent| parent.digest_of(&name)),
+            parent,
+            place,
+            wanted: None,
+            is_private: false,
+            name,
+            holds: AtomicUsize::new(1),
+            pair: Mutex::new(Arc::downgrade(pair)),
+        }
+    }
+
+    /// Stands for the path of a name in this folder.
+    pub fn digest_of(&self, name: &OsStr) -> u64 {
+        digest((self.digest, name))
     }
 
     /// A reference for a new task, which must [`release`](Self::release) it.
@@ -79,7 +86,7 @@ impl Folder {
         names.into_iter().rev().collect()
     }
 
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |folder| folder.parent.as_deref())
     }
 }
@@ -95,13 +102,30 @@ impl Drop for Folder {
 }
 
 /// Keeps the most recently opened folders open.
-#[derive(Default)]
-pub struct OpenFolders(Mutex<VecDeque<Arc<Pair>>>);
+pub struct OpenFolders {
+    recent: Mutex<VecDeque<Arc<Pair>>>,
+    /// If not, both sides of each pair are the source.
+    has_copies: bool,
+}
 
 impl OpenFolders {
+    pub fn new(has_copies: bool) -> Self {
+        Self { recent: Mutex::default(), has_copies }
+    }
+
+    pub fn open_pair(
+        &self,
+        place: &Place,
+        (from, to): (Spot<'_>, Spot<'_>),
+    ) -> Result<Pair, Fault> {
+        let source = place.open(from).during(Action::Read)?;
+        let copy = if self.has_copies { to.hold_folder() } else { fcntl_dupfd_cloexec(&source, 0) };
+        Ok(Pair { source, destination: copy.during(Action::Write)? })
+    }
+
     pub fn keep(&self, pair: Pair) -> Arc<Pair> {
         let pair = Arc::new(pair);
-        let mut recent = self.0.lock();
+        let mut recent = self.recent.lock();
         recent.push_back(Arc::clone(&pair));
         let oldest = if recent.len() > PAIRS_KEPT_OPEN { recent.pop_front() } else { None };
         // Closing can take a round trip to a server, so it happens outside the lock.
@@ -122,11 +146,7 @@ impl OpenFolders {
         });
         let mut pair = nearest.ok_or(Errno::BADF).during(Action::Read)?;
         for folder in closed.into_iter().rev() {
-            let (source, destination) = pair.spots(&folder.name);
-            pair = self.keep(Pair {
-                source: source.open_folder().during(Action::Read)?,
-                destination: destination.hold_folder().during(Action::Write)?,
-            });
+            pair = self.keep(self.open_pair(&folder.place, pair.spots(&folder.name))?);
             *folder.pair.lock() = Arc::downgrade(&pair);
         }
         Ok(pair)
@@ -154,14 +174,18 @@ mod tests {
             fs::create_dir_all(at("from/sub")).unwrap();
             fs::create_dir_all(at("to/sub")).unwrap();
             let kept = pair(&at("from"), &at("to"));
-            let top = Folder::new(None, OsString::new(), None, false, &kept);
-            let sub =
-                Folder::new(Some(top), "sub".into(), None, false, &pair(&at("from"), &at("to")));
-            assert!(OpenFolders::default().open(&sub).is_ok());
+            let top = Arc::new(Folder::new(None, OsString::new(), Place::default(), &kept));
+            let sub = Folder::new(
+                Some(top),
+                "sub".into(),
+                Place::default(),
+                &pair(&at("from"), &at("to")),
+            );
+            assert!(OpenFolders::new(true).open(&sub).is_ok());
 
             fs::rename(at(swapped), at("moved")).unwrap();
             symlink(at("moved"), at(swapped)).unwrap();
-            let refused = OpenFolders::default().open(&sub).err();
+            let refused = OpenFolders::new(true).open(&sub).err();
             assert_eq!(refused, Some(action.because(Errno::NOTDIR)));
         }
     }
@@ -170,7 +194,7 @@ mod tests {
     fn a_very_long_lineage_is_freed_without_recursion() {
         let scratch = tempfile::tempdir().unwrap();
         let pair = pair(scratch.path(), scratch.path());
-        let child = |parent| Folder::new(parent, "d".into(), None, false, &pair);
+        let child = |parent| Arc::new(Folder::new(parent, "d".into(), Place::default(), &pair));
         let top = child(None);
         let watched = Arc::downgrade(&top);
         drop((0..200_000).fold(top, |parent, _| child(Some(parent))));

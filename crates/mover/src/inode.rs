@@ -1,12 +1,13 @@
 //! Naming files by an open folder, and finding out what they are.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, Dev, FileType, Gid, Mode, OFlags, StatxFlags, StatxTimestamp, Timespec, Timestamps,
-    Uid, makedev, openat, statx,
+    Access, AtFlags, CWD, Dev, FileType, Gid, Mode, OFlags, StatxFlags, StatxTimestamp, Timespec,
+    Timestamps, Uid, accessat, makedev, openat, readlinkat, statx,
 };
 use rustix::io::Result;
 
@@ -45,6 +46,10 @@ impl Status {
 
     pub fn is_folder(&self) -> bool {
         self.kind == FileType::Directory
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.kind == FileType::Symlink
     }
 
     /// Whether this is a FIFO, a socket or a device.
@@ -102,6 +107,17 @@ impl<'a> Spot<'a> {
         Status::read(self.folder, self.name.as_ref(), AtFlags::empty())
     }
 
+    /// The text of the symbolic link here.
+    pub fn read_link(self) -> Result<PathBuf> {
+        let text = readlinkat(self.folder, self.name, Vec::new())?;
+        Ok(OsString::from_vec(text.into_bytes()).into())
+    }
+
+    /// Fails as the user's use of what is here would.
+    pub fn allows(self, access: Access) -> Result<()> {
+        accessat(self.folder, self.name, access, AtFlags::empty())
+    }
+
     /// Opens what is here, never through a symbolic link. A file that this creates is private.
     pub fn open(self, flags: OFlags) -> Result<OwnedFd> {
         self.open_as(flags, Mode::empty())
@@ -133,6 +149,11 @@ impl<'a> Spot<'a> {
 /// A path to exactly the file that `held` refers to, for calls that reject `O_PATH` descriptors.
 pub fn path_to(held: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", held.as_fd().as_raw_fd()).into()
+}
+
+/// Where `held` is on this machine, by a path that is free of links.
+pub fn real_path(held: impl AsFd) -> Result<PathBuf> {
+    Spot::new(&CWD, &path_to(held)).read_link()
 }
 
 /// Whether `folder` is `ancestor` or lies somewhere beneath it.

@@ -39,6 +39,8 @@ pub struct Request<'a> {
     pub source_root_name: Option<&'a OsStr>,
     pub destination: Written<'a>,
     pub found: Found,
+    pub subfolder: Option<&'a str>,
+    pub diversion: Option<&'a str>,
     pub index_directory: Option<&'a str>,
     pub create_destination: bool,
 }
@@ -47,6 +49,10 @@ pub struct Request<'a> {
 pub struct Landing<'a> {
     /// The way from the destination's root to the folder that takes the copy.
     pub folder: Vec<&'a str>,
+    /// How many names at the start of `folder` lead to the destination and its subfolder.
+    pub given: usize,
+    /// Whether the next one is a diversion's.
+    pub is_diverted: bool,
     /// How many names at the end of `folder` may be created.
     pub creatable: usize,
     /// The copy's name in that folder, or `None` if the folder itself becomes the copy.
@@ -61,7 +67,7 @@ pub fn plan<'a>(request: &Request<'a>) -> Option<Landing<'a>> {
     }
     // With an index directory, every compute must reach the same answer whether or not another
     // has made the destination by now. Only the rules for creating it give that.
-    let may_be_new_folder = create_destination || index_directory.is_some();
+    let may_be_new_folder = create_destination || index_directory.or(request.subfolder).is_some();
     let (parent, last) = request.destination.split();
 
     let (mut folder, name) = if found == Found::Folder
@@ -73,9 +79,11 @@ pub fn plan<'a>(request: &Request<'a>) -> Option<Landing<'a>> {
     } else {
         (parent.to_vec(), last.map(OsStr::new))
     };
-    folder.extend(index_directory);
+    folder.extend(request.subfolder);
+    let (given, is_diverted) = (folder.len(), request.diversion.is_some());
+    folder.extend(request.diversion.into_iter().chain(index_directory));
     let must_exist = if create_destination { 0 } else { parent.len() };
-    Some(Landing { creatable: folder.len() - must_exist, folder, name })
+    Some(Landing { creatable: folder.len() - must_exist, folder, given, is_diverted, name })
 }
 
 /// The name that the source keeps inside a folder, or `None` if only its contents go there.
@@ -111,6 +119,8 @@ mod tests {
             source_root_name: Some(OsStr::new("M")),
             destination: Written::parse(destination),
             found,
+            subfolder: None,
+            diversion: None,
             index_directory,
             create_destination,
         }
@@ -118,7 +128,7 @@ mod tests {
 
     /// Brackets mark the folders that may be created.
     fn sketch(request: &Request<'_>) -> String {
-        let Some(Landing { folder, creatable, name }) = plan(request) else {
+        let Some(Landing { folder, creatable, name, .. }) = plan(request) else {
             return "clash".to_owned();
         };
         let (existing, new) = folder.split_at(folder.len() - creatable);

@@ -21,6 +21,7 @@
 //! It needs Linux with `/proc` mounted.
 
 mod attributes;
+mod clock;
 mod confine;
 mod contents;
 mod copy;
@@ -36,23 +37,34 @@ mod folder;
 mod hard_links;
 mod inode;
 mod landing;
+mod links;
 mod listing;
 mod overwrite;
+mod pattern;
 mod pool;
 mod progress;
 mod ranges;
+mod results;
 mod resume;
+mod scan;
 mod schedule;
 mod slices;
+mod source;
 mod split;
 mod stage;
+mod survey;
+mod view;
 mod walk;
+mod warnings;
 
 pub use copy::copy;
 pub use error::Error;
+pub use links::Followed;
 pub use progress::{Progress, Totals};
+pub use results::{Arrivals, Obstacle, ObstacleKind, Results};
 pub use split::Split;
 pub use stage::{Confined, Staging, stage};
+pub use survey::{Checked, Decision, check, decide};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use rustix::fs::{Dir, FileType};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
+
+use crate::inode::Spot;
 
 /// Most folders are smaller than this, and so give their descriptor back at once.
 const NAMES_AHEAD: usize = 1024;
@@ -83,6 +85,14 @@ impl Listing {
         }
         self.stream = None;
     }
+}
+
+/// The names in a folder, as far as they can be read.
+pub fn names_in<F: AsFd>(folder: &F) -> impl Iterator<Item = OsString> + use<F> {
+    let stream = Spot::new(folder, ".").open_folder().and_then(Dir::new);
+    let entries = stream.into_iter().flatten().map_while(Result::ok);
+    let names = entries.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
+    names.filter(|name| name != "." && name != "..")
 }
 
 #[cfg(test)]

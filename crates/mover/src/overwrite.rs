@@ -17,6 +17,8 @@ pub struct Placement<'a> {
     pub source: Spot<'a>,
     pub status: &'a Status,
     pub destination: Spot<'a>,
+    /// For a link, what its copy is to say.
+    pub text: Option<&'a std::path::Path>,
 }
 
 impl Placement<'_> {

@@ -1,10 +1,14 @@
 //! Counters that one thread can read while others copy.
 
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::FileType;
+
+use crate::warnings::{Warning, Warnings};
 
 /// How far a copy has come. Share it by reference and read it at any time.
 #[derive(Debug, Default)]
@@ -14,6 +18,7 @@ pub struct Progress {
     links: AtomicU64,
     bytes_copied: AtomicU64,
     bytes_found: AtomicU64,
+    warnings: Mutex<Warnings>,
 }
 
 /// A reading of [`Progress`].
@@ -44,6 +49,11 @@ impl Progress {
         }
     }
 
+    /// A few lines about what the user would not expect, such as links that lead nowhere.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().lines()
+    }
+
     /// Runs `copy`, and meanwhile gives `show` a reading every `interval`, on another thread.
     pub fn watch<T>(
         &self,
@@ -60,6 +70,16 @@ impl Progress {
             });
             copy()
         })
+    }
+
+    /// `text` is that of a link.
+    pub(crate) fn warn(
+        &self,
+        warning: Warning,
+        path: impl FnOnce() -> PathBuf,
+        text: Option<&Path>,
+    ) {
+        self.warnings.lock().record(warning, path, text);
     }
 
     pub(crate) fn finished(&self, kind: FileType) {

@@ -3,54 +3,60 @@
 //! A file gets its original's time last of all, so no record is needed. The rule errs towards
 //! copying again.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use rustix::fs::{FileType, Timespec};
+use rustix::fs::FileType;
 use rustix::process::geteuid;
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::clock::{self, Nanoseconds, of_file};
 use crate::inode::Status;
-
-/// In nanoseconds, what coarser file systems keep of a time: Lustre only seconds.
-const TIME_UNITS: [i64; 4] = [1_000_000_000, 1_000_000, 1000, 100];
 
 #[derive(Clone, Copy)]
 pub struct Resume {
     /// When the first attempt began.
-    began: Timespec,
+    began: Nanoseconds,
     /// When this machine last started. What was not synced before then may have been lost.
-    booted: Timespec,
+    booted: Nanoseconds,
 }
 
 impl Resume {
     pub fn since(began: SystemTime) -> Self {
-        let now = clock_gettime(ClockId::Realtime);
-        let began = began.duration_since(UNIX_EPOCH).ok().and_then(|began| began.try_into().ok());
-        Self { began: began.unwrap_or(now), booted: now - clock_gettime(ClockId::Boottime) }
+        let booted = clock::now() - of_file(clock_gettime(ClockId::Boottime));
+        Self { began: clock::of_machine(began), booted }
     }
 
     /// `is_synced_late` says that a file there is marked as finished before it is synced.
     pub fn has_finished(self, original: &Status, copy: &Status, is_synced_late: bool) -> bool {
-        let (wanted, modified) = (original.times.last_modification, copy.times.last_modification);
         let earliest = if is_synced_late { self.began.max(self.booted) } else { self.began };
-        let cut = |time: Timespec, unit| Timespec { tv_nsec: time.tv_nsec / unit * unit, ..time };
-        let fits = |unit: &i64| [copy.born, modified].iter().all(|time| time.tv_nsec % unit == 0);
-        let unit = TIME_UNITS.into_iter().find(fits).unwrap_or(1);
-        let user = geteuid();
         copy.kind == FileType::RegularFile
-            && copy.identity != original.identity
-            && (copy.owner == user || user.is_root() && copy.owner == original.owner)
-            && (copy.length, modified) == (original.length, cut(wanted, unit))
+            && looks_like(original, copy)
             // An older file only happens to look the same.
-            && copy.born >= cut(earliest, unit)
+            && of_file(copy.born) >= as_kept_by(copy, earliest)
             && original.changed < copy.born
             // No write can have given it this time.
-            && modified < copy.born
+            && copy.times.last_modification < copy.born
     }
+}
+
+/// Whether `copy` has the kind, owner, length and time that a copy of `original` would have.
+pub fn looks_like(original: &Status, copy: &Status) -> bool {
+    let (user, wanted) = (geteuid(), of_file(original.times.last_modification));
+    copy.identity != original.identity
+        && (copy.owner == user || user.is_root() && copy.owner == original.owner)
+        && (copy.kind, copy.length) == (original.kind, original.length)
+        && of_file(copy.times.last_modification) == as_kept_by(copy, wanted)
+}
+
+/// `time`, cut to what the file system of `file` keeps.
+fn as_kept_by(file: &Status, time: Nanoseconds) -> Nanoseconds {
+    time - time.rem_euclid(clock::unit(&[file.born, file.times.last_modification].map(of_file)))
 }
 
 #[cfg(test)]
 mod tests {
+    use rustix::fs::Timespec;
+
     use super::*;
 
     fn at(seconds: f64) -> Timespec {
@@ -77,12 +83,12 @@ mod tests {
             ("perhaps lost in a crash", 7.5, (9, 7.5, 101.5), 200.0, false),
         ];
         for (name, wanted, (length, modified, born), booted, expected) in cases {
-            let resume = Resume { began: at(100.5), booted: at(booted) };
+            let resume = Resume { began: of_file(at(100.5)), booted: of_file(at(booted)) };
             let (original, copy) = (file(0, 9, wanted, 1.0), file(1, length, modified, born));
             assert_eq!(resume.has_finished(&original, &copy, true), expected, "{name}");
         }
 
-        let rebooted = Resume { began: at(100.5), booted: at(200.0) };
+        let rebooted = Resume { began: of_file(at(100.5)), booted: of_file(at(200.0)) };
         assert!(rebooted.has_finished(&file(0, 9, 7.5, 1.0), &file(1, 9, 7.5, 101.5), false));
         let strangers =
             Status { owner: rustix::fs::Uid::from_raw(61_234), ..file(1, 9, 7.5, 101.5) };

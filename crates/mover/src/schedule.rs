@@ -10,6 +10,7 @@ use crate::contents::Transfer;
 use crate::folder::Folder;
 use crate::listing::Listing;
 use crate::pool::Queue;
+use crate::view::Place;
 
 /// How many files the walk may run ahead. Up to here, progress knows the size of the whole copy.
 const FILES_AHEAD: usize = 1 << 16;
@@ -23,6 +24,8 @@ pub struct Entry {
     pub length: u64,
     /// Whether only this node's slice of it is to be copied.
     pub is_sliced: bool,
+    /// Whether the name is that of a link, and the rest describes what it leads to.
+    pub is_followed: bool,
 }
 
 /// Each task on a [`Folder`] holds that folder unfinished until it has run.
@@ -30,7 +33,7 @@ pub enum Task {
     /// Start on the top of the copy.
     Start,
     /// Start on the named subfolder.
-    Enter(Arc<Folder>, OsString),
+    Enter(Arc<Folder>, OsString, Place),
     /// Look at the next few names.
     List(Arc<Folder>, Listing),
     Copy(Arc<Folder>, Vec<Entry>),
@@ -74,7 +77,7 @@ impl Queue for Schedule {
 
     fn push(&mut self, task: Task) {
         match &task {
-            Task::Enter(parent, _) => self.walk.entry(parent.depth + 1).or_default().push(task),
+            Task::Enter(parent, ..) => self.walk.entry(parent.depth + 1).or_default().push(task),
             Task::List(folder, _) => self.walk.entry(folder.depth).or_default().push(task),
             Task::Copy(_, entries) => {
                 self.files_waiting += entries.len();

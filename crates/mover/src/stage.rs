@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::FileType;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +14,9 @@ use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::inode::Spot;
 use crate::landing::{Found, Landing, Request, Written, plan};
+use crate::links::Followed;
 use crate::progress::Progress;
+use crate::results::Results;
 use crate::resume::Resume;
 use crate::split::Split;
 
@@ -34,11 +35,19 @@ pub struct Confined {
 pub struct Staging {
     /// A folder keeps its name at the destination; with a trailing slash only its contents go.
     pub source: Confined,
+    /// Unless it is empty, only what matches this beneath the folder `source` is copied.
+    pub pattern: String,
+    /// The links to follow, as far as they stay beneath the source's root.
+    pub followed: Followed,
+    /// If the source's root is a job's storage, the path by which the job knew it.
+    pub mounted_at: Option<PathBuf>,
     /// For a file, this is its new name, unless it is a folder or has a trailing slash.
     pub destination: Confined,
     /// A folder to put between the destination and the copy, which keeps computes apart. Set it
     /// when the source is per-compute storage, whose root is then the allocation's mount point.
     pub index_directory: Option<String>,
+    /// Set if the source holds a job's results. Call [`crate::decide`] first.
+    pub results: Option<Results>,
     /// Whether to create the destination's missing parents. When false, and without an index
     /// directory, a missing destination becomes the copy.
     pub create_destination: bool,
@@ -58,36 +67,23 @@ pub struct Staging {
 /// attributes. Nothing is created unless the source exists. Any number of calls may be creating
 /// the same parents at once.
 pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
-    let source = staging.find_source()?;
+    let source = staging.find_source(progress)?;
     let root = staging.destination.open_root(Action::Write)?;
-    let destination = Written::parse(&staging.destination.path);
-    let request = Request {
-        source: Written::parse(&staging.source.path),
-        source_is_folder: source.status.is_folder(),
-        source_root_name: staging.source.root.file_name(),
-        found: if staging.destination_was_absent {
-            Found::Nothing
-        } else {
-            look_at(&root, &destination)
-        },
-        destination,
-        index_directory: staging.index_directory.as_deref(),
-        create_destination: staging.create_destination,
-    };
-    let Some(landing) = plan(&request) else {
-        // Only an index directory has to be made in the file's place before copying begins.
-        let invalid = staging.create_destination && staging.index_directory.is_some();
-        let path = staging.destination.beneath(&request.destination.names);
-        let clash = Action::Create.because(Cause::FileInTheWay);
-        return Err(Error::refused(clash, &path).invalid_if(invalid));
-    };
+    let diversion = staging.results.as_ref().and_then(Results::diverted_into);
+    let landing = staging.land(&root, &source, diversion.as_deref())?;
     let destination = staging.prepare(&root, &landing, &source)?;
     if staging.dry_run {
         source.check_destination(&destination)?;
     } else {
         let (protected, resume) = (Some(root.identity), staging.resume.map(Resume::since));
         // Unlike after `cp`, the original is about to be destroyed.
-        let terms = Terms { protected, needs_xattrs: true, resume, split: staging.split };
+        let terms = Terms {
+            protected,
+            has_plain_top: !staging.pattern.is_empty(),
+            needs_xattrs: true,
+            resume,
+            split: staging.split,
+        };
         engine::run(&source, &destination, terms, progress)?;
     }
     Ok(destination.path)
@@ -107,11 +103,11 @@ impl Confined {
         }
     }
 
-    fn open_root(&self, action: Action) -> Result<Root, Error> {
+    pub(crate) fn open_root(&self, action: Action) -> Result<Root, Error> {
         Root::open(&self.root).map_err(|errno| Error::refused(action.because(errno), &self.root))
     }
 
-    fn beneath(&self, names: &[&str]) -> PathBuf {
+    pub(crate) fn beneath(&self, names: &[&str]) -> PathBuf {
         let mut path = self.root.clone();
         path.extend(names);
         path
@@ -119,24 +115,43 @@ impl Confined {
 }
 
 impl Staging {
-    fn find_source(&self) -> Result<Source, Error> {
-        let root = self.source.open_root(Action::Read)?;
-        let written = Written::parse(&self.source.path);
-        let path = self.source.beneath(&written.names);
-        let (names, name) = match written.split() {
-            (parent, Some(last)) if !written.ends_in_slash => (parent, last),
-            _ => (written.names.as_slice(), "."),
-        };
-        let folder = root
-            .find(names)
-            .map_err(|cause| Error::no_source(cause, &path).invalid_if(self.is_invalid(cause)))?;
-        let source = Source::at(End { folder, name: name.into(), path })
-            .map_err(|error| error.invalid_if(self.create_destination))?;
-        let is_plain = matches!(source.status.kind, FileType::RegularFile | FileType::Directory);
-        if self.create_destination && !is_plain {
-            return Err(Error::no_source(Cause::NotStageable, &source.end.path));
+    pub(crate) fn request<'a>(
+        &'a self,
+        root: &Root,
+        source_is_folder: bool,
+        diversion: Option<&'a str>,
+    ) -> Request<'a> {
+        let destination = Written::parse(&self.destination.path);
+        Request {
+            source: self.written_source(),
+            source_is_folder,
+            source_root_name: self.source.root.file_name(),
+            found: if self.destination_was_absent {
+                Found::Nothing
+            } else {
+                look_at(root, &destination)
+            },
+            destination,
+            subfolder: self.results.as_ref().and_then(|results| results.subfolder.as_deref()),
+            diversion,
+            index_directory: self.index_directory.as_deref(),
+            create_destination: self.create_destination,
         }
-        Ok(source)
+    }
+
+    pub(crate) fn land<'a>(
+        &'a self,
+        root: &Root,
+        source: &Source,
+        diversion: Option<&'a str>,
+    ) -> Result<Landing<'a>, Error> {
+        let request = self.request(root, source.status.is_folder(), diversion);
+        plan(&request).ok_or_else(|| {
+            // Only an index directory has to be made in the file's place before copying begins.
+            let invalid = self.create_destination && self.index_directory.is_some();
+            let path = self.destination.beneath(&request.destination.names);
+            Error::refused(Action::Create.because(Cause::FileInTheWay), &path).invalid_if(invalid)
+        })
     }
 
     /// Finds or makes the folder that takes the copy.
@@ -152,7 +167,11 @@ impl Staging {
         }
         source.check_outside(&existing, &path)?;
         let folder = root
-            .create(existing, missing, landing.name.is_none() && !self.dry_run)
+            .create(
+                existing,
+                missing,
+                landing.name.is_none() && !self.dry_run && self.pattern.is_empty(),
+            )
             .map_err(|cause| refuse(cause, &path))?;
         path.extend(landing.name);
         Ok(End { folder, name: landing.name.unwrap_or(OsStr::new(".")).to_owned(), path })
@@ -160,7 +179,7 @@ impl Staging {
 
     /// A bad path makes the request invalid only if it asked for its paths to be prepared.
     /// Leaving a root is never allowed.
-    fn is_invalid(&self, cause: Cause) -> bool {
+    pub(crate) fn is_invalid(&self, cause: Cause) -> bool {
         self.create_destination || cause == Cause::Outside
     }
 }

@@ -17,7 +17,8 @@ use crate::listing::{Listed, Listing};
 use crate::overwrite::Placement;
 use crate::schedule::{Entry, Submit, Task};
 use crate::slices;
-use crate::split::{self, digest};
+use crate::split;
+use crate::view::{Place, Seen};
 
 /// A file longer than this is a batch by itself.
 const BATCHED_FILE_BYTES: u64 = 1 << 20;
@@ -32,24 +33,25 @@ struct Entered {
 impl Engine<'_> {
     pub fn enter_top(&self, submit: Submit<'_>) -> Result<(), Fault> {
         let Entered { pair, original, copy } =
-            self.open_folders(self.source.end.spot(), self.destination.spot())?;
-        let is_left_alone = self.terms.protected == Some(copy.identity) || is_foreign(&pair, &copy);
+            self.open_folders(&Place::default(), self.source.end.spot(), self.destination.spot())?;
+        let is_left_alone = self.terms.has_plain_top
+            || self.terms.protected == Some(copy.identity)
+            || is_foreign(&pair, &copy);
         if !is_left_alone {
             make_writable(&pair, &copy)?;
         }
         let (pair, _) = self.top.get_or_init(|| (Arc::new(pair), copy.identity));
         let listing = Listing::new(&pair.source, &self.streams).during(Action::Read)?;
-        let wanted = (!is_left_alone).then_some(original);
-        self.list(
-            Folder::new(None, OsString::new(), wanted, is_private(&copy), pair),
-            listing,
-            submit,
-        );
+        let place = self.source.view.top(&pair.source).during(Action::Read)?;
+        let mut folder = Folder::new(None, OsString::new(), place, pair);
+        (folder.wanted, folder.is_private) =
+            ((!is_left_alone).then_some(original), is_private(&copy));
+        self.list(Arc::new(folder), listing, submit);
         Ok(())
     }
 
-    pub fn enter(&self, parent: Arc<Folder>, name: &OsStr, submit: Submit<'_>) {
-        match self.check(self.open_subfolder(&parent, name), || parent.path().join(name)) {
+    pub fn enter(&self, parent: Arc<Folder>, name: &OsStr, place: Place, submit: Submit<'_>) {
+        match self.check(self.open_subfolder(&parent, name, place), || parent.path().join(name)) {
             // The subfolder takes over this task's hold on its parent.
             Some((folder, listing)) => self.list(folder, listing, submit),
             None => self.release(&parent),
@@ -91,18 +93,22 @@ impl Engine<'_> {
     ) {
         let mut batch = Vec::new();
         for Listed { name, kind, .. } in names {
-            let is_own = self.terms.takes(|| digest((folder.digest, &name)));
-            if !is_own && !may_slice && !matches!(kind, FileType::Directory | FileType::Unknown) {
+            let is_own = self.terms.takes(|| folder.digest_of(&name));
+            let may_be_folder = matches!(kind, FileType::Directory | FileType::Unknown)
+                || kind == FileType::Symlink && self.source.view.may_enter_links(folder);
+            if !is_own && !may_slice && !may_be_folder {
                 continue;
             }
             let (source, destination) = pair.spots(&name);
-            let status = source.status().during(Action::Read);
-            let Some(status) = self.check(status, || folder.path().join(&name)) else { continue };
-            if status.is_folder() {
-                submit(Task::Enter(folder.hold(), name));
+            let seen =
+                self.check(self.source.view.see(folder, source), || folder.path().join(&name));
+            let Some(Seen { status, is_followed, place }) = seen.flatten() else { continue };
+            if let Some(place) = place {
+                submit(Task::Enter(folder.hold(), name, place));
                 continue;
             }
-            match self.admit(&name, &status, destination, is_own, may_slice) {
+            let entry = self.admit(&name, &status, destination, is_own, may_slice);
+            match entry.map(|entry| Entry { is_followed, ..entry }) {
                 Some(large) if large.length > BATCHED_FILE_BYTES => {
                     submit(Task::Copy(folder.hold(), vec![large]));
                 }
@@ -124,7 +130,13 @@ impl Engine<'_> {
         may_slice: bool,
     ) -> Option<Entry> {
         let &Status { kind, length, names, .. } = status;
-        let entry = |is_sliced| Entry { name: name.to_owned(), kind, length, is_sliced };
+        let entry = |is_sliced| Entry {
+            name: name.to_owned(),
+            kind,
+            length,
+            is_sliced,
+            is_followed: false,
+        };
         if let Some(split) = self.terms.split.filter(|_| self.terms.is_share()) {
             // Links are left to the one node that sees all of the names.
             let is_plain = kind == FileType::RegularFile && names == 1;
@@ -143,28 +155,35 @@ impl Engine<'_> {
         &self,
         parent: &Arc<Folder>,
         name: &OsStr,
+        place: Place,
     ) -> Result<(Arc<Folder>, Listing), Fault> {
         let above = self.folders.open(parent)?;
         let (source, destination) = above.spots(name);
-        let Entered { pair, original, copy } = self.open_folders(source, destination)?;
+        let Entered { pair, original, copy } = self.open_folders(&place, source, destination)?;
         if copy.identity == self.source.status.identity {
             return Err(Action::Create.because(Cause::IntoItself));
         }
         make_writable(&pair, &copy)?;
         let listing = Listing::new(&pair.source, &self.streams).during(Action::Read)?;
         let pair = self.folders.keep(pair);
-        let (parent, name) = (Some(Arc::clone(parent)), name.to_owned());
-        Ok((Folder::new(parent, name, Some(original), is_private(&copy), &pair), listing))
+        let mut folder = Folder::new(Some(Arc::clone(parent)), name.to_owned(), place, &pair);
+        (folder.wanted, folder.is_private) = (Some(original), is_private(&copy));
+        Ok((Arc::new(folder), listing))
     }
 
-    fn open_folders(&self, source: Spot<'_>, destination: Spot<'_>) -> Result<Entered, Fault> {
-        let opened = source.open_folder().during(Action::Read)?;
+    fn open_folders(
+        &self,
+        place: &Place,
+        source: Spot<'_>,
+        destination: Spot<'_>,
+    ) -> Result<Entered, Fault> {
+        let opened = place.open(source).during(Action::Read)?;
         let original = Status::of(&opened).during(Action::Read)?;
         // Bind mounts and renames can bring the copy into the source after the first check.
         if self.top.get().is_some_and(|(_, top_copy)| *top_copy == original.identity) {
             return Err(Action::Read.because(Cause::IntoItself));
         }
-        let placement = Placement { source, status: &original, destination };
+        let placement = Placement { source, status: &original, destination, text: None };
         let created = placement.create_folder().during(Action::Create)?;
         let copy = Status::of(&created).during(Action::Create)?;
         if copy.identity == original.identity {

@@ -13,6 +13,8 @@ pub enum Ending {
     },
     /// Nothing had to be copied, for this reason.
     Skipped(String),
+    /// The source does not exist, and need not.
+    NoSource(String),
     Cancelled,
     Failed(Failure, String),
 }
@@ -29,18 +31,6 @@ pub enum Failure {
 }
 
 impl Ending {
-    /// For a `source` that does not exist.
-    pub fn without_source(source: &str, message: String) -> Self {
-        match source.contains(['*', '?', '[', '{', '$']) {
-            // The results that the user meant are probably there, and must not be thrown away.
-            true => Self::Failed(
-                Failure::BadRequest,
-                message + " (patterns and variables in a path are not expanded)",
-            ),
-            false => Self::Failed(Failure::SourceMissing, message),
-        }
-    }
-
     pub fn record(self, status: &mut NnfDataMovementStatus) {
         let now = time::now();
         status.start_time.get_or_insert_with(|| now.clone());
@@ -53,6 +43,10 @@ impl Ending {
             }
             Self::Skipped(reason) => {
                 (Some(MovementResult::Success), format!("nothing was copied: {reason}"))
+            }
+            Self::NoSource(message) => {
+                status.source_missing = true;
+                (Some(MovementResult::Success), message)
             }
             Self::Cancelled => (Some(MovementResult::Cancelled), String::new()),
             Self::Failed(failure, message) => {

@@ -1,12 +1,15 @@
 //! The engine as its callers see it, on real files.
 #![allow(clippy::unwrap_used)]
 
+mod collisions;
 mod confinement;
 mod cp_rules;
 mod failures;
 mod fidelity;
 mod file_systems;
+mod links;
 mod overwriting;
+mod patterns;
 mod resuming;
 mod splitting;
 mod staging;

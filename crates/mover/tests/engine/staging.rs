@@ -76,14 +76,14 @@ fn a_source_that_cannot_be_staged_is_invalid_and_creates_nothing() {
         ("hidden/f", "permission denied", false),
         ("hidden/absent", "permission denied", false),
         ("broken/f", "a symbolic link on the path leads to no folder", false),
-        ("broken", "only a file or a folder", false),
-        ("link", "only a file or a folder", false),
+        ("broken", "a symbolic link leads to nothing", false),
+        ("link", "the path leads outside", false),
         ("fifo", "only a file or a folder", false),
         ("socket", "only a file or a folder", false),
     ];
     as_user(|| {
         let scratch =
-            Scratch::with(&["from/f", "from/hidden/f", "from/link -> f", "from/broken -> absent"]);
+            Scratch::with(&["from/f", "from/hidden/f", "from/link -> ..", "from/broken -> absent"]);
         scratch.special("from/fifo", FileType::Fifo, 0);
         scratch.special("from/socket", FileType::Socket, 0);
         scratch.chmod("from/hidden", 0);

@@ -22,7 +22,7 @@ use crate::names::finalizer;
 use crate::outcome::publish;
 use crate::paths;
 
-const SERVERS_FILE: &str = ".nnf-servers.json";
+pub(super) const SERVERS_FILE: &str = ".nnf-servers.json";
 
 pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>) -> Result<()> {
     let cache = &agent.client_mounts;

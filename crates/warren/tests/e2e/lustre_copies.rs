@@ -66,6 +66,36 @@ pub fn a_copy_is_split_among_the_nodes_and_outlasts_one_of_them(cluster: &Cluste
     job.finish();
 }
 
+pub fn the_parts_of_a_copy_keep_to_one_decision(cluster: &Cluster) {
+    (0..40).for_each(|n| cluster.write(&format!("input/{}/{n}", n % 4), "data"));
+    let job = set_up(cluster, &["copy_in source=@/input destination=$DW_JOB_scratch"]);
+    job.go(&["DataIn"]);
+    let mut spec = cluster.api.get(CENTRAL)["spec"].take();
+    (spec["source"], spec["destination"]) = (spec["destination"].take(), spec["source"].take());
+    let storage = spec["source"]["path"].as_str().unwrap().to_owned();
+    spec["destination"]["path"] = json!(cluster.data("out"));
+    spec["results"] = json!({ "diversionFolder": "job" });
+    let mut save = |name: &str| {
+        let path = "NnfDataMovement/nnf-dm-system/by-hand";
+        spec["source"]["path"] = json!(format!("{storage}/{name}"));
+        cluster.api.create(path, json!({ "spec": spec })).unwrap();
+        let mut ended = cluster.api.wait(path, |copy| copy["status"]["state"] == "Finished");
+        cluster.api.delete(path);
+        ended["status"].take()
+    };
+    for (landing, cause) in
+        [("out", None), ("out/job", Some("Collision")), ("out/job-2", Some("Collision"))]
+    {
+        let (status, landing) = (save("input"), format!("{landing}/input"));
+        assert_eq!(status["copiedTo"], json!(cluster.data(&landing)), "{status}");
+        assert_eq!(status["diversion"]["cause"].as_str(), cause);
+        assert_same(cluster, "input", &landing);
+    }
+    assert_eq!(fs::read_dir(cluster.data("out")).unwrap().count(), 3);
+    assert_eq!(save("absent")["sourceMissing"], true);
+    job.finish();
+}
+
 pub fn a_split_copy_can_be_cancelled_refused_and_failed(cluster: &Cluster) {
     let _source = SlowSource::new(cluster);
     let job = set_up(cluster, &["copy_in source=@/slow/ destination=$DW_JOB_scratch"]);

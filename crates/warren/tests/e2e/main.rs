@@ -15,6 +15,7 @@ mod chart;
 mod checking;
 mod containers;
 mod copy_commands;
+mod copy_rules;
 mod faults;
 mod features;
 mod global;
@@ -202,6 +203,9 @@ fn main() -> ExitCode {
         staging::a_copy_can_be_cancelled_and_resumes_after_its_agent_is_killed,
         staging::many_requests_are_in_flight_on_a_file_server,
         staging::a_supplementary_group_opens_a_project_folder,
+        copy_rules::results_are_diverted_alike_by_the_engine_and_a_command,
+        copy_rules::a_missing_source_says_whether_anything_was_written,
+        copy_rules::a_check_copies_nothing_and_a_mount_that_has_gone_is_refused,
         copy_commands::mpirun_gets_a_hostfile_and_paths_that_stay_text,
         copy_commands::a_commands_failure_is_bounded_and_never_taken_for_a_missing_source,
         copy_commands::no_rank_outlives_a_cancelled_copy_or_a_killed_agent,
@@ -213,6 +217,7 @@ fn main() -> ExitCode {
         lustre::a_file_system_is_built_and_removed_in_order,
         lustre::the_default_profile_stages_through_lustre,
         lustre_copies::a_copy_is_split_among_the_nodes_and_outlasts_one_of_them,
+        lustre_copies::the_parts_of_a_copy_keep_to_one_decision,
         lustre_copies::a_split_copy_can_be_cancelled_refused_and_failed,
         lustre_copies::a_manager_makes_workers_and_a_command_is_given_their_names,
         containers::lustre_is_lent_from_the_storage_nodes_mount,

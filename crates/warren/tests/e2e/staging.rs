@@ -19,6 +19,16 @@ fn shell(script: &str, folder: &Path) -> String {
     Ran::from_running(Command::new("sh").args(["-ec", script]).current_dir(folder)).ends(0).stdout
 }
 
+/// The data of the manual's profile.
+pub fn rsync() -> Value {
+    let user = "setpriv --reuid $UID --regid $GID --clear-groups";
+    json!({
+        "command": format!("{user} rsync -a $SRC $DEST"),
+        "statCommand": format!("{user} stat -c %F $PATH"),
+        "mkdirCommand": format!("{user} mkdir -p $PATH"),
+    })
+}
+
 pub fn the_engine_and_a_command_agree_on_every_row_of_the_table(cluster: &Cluster) {
     // What is at the destination beforehand, the two paths, and the files that are there
     // afterwards, or else the result: from shared storage, and from a compute's own.
@@ -42,13 +52,7 @@ pub fn the_engine_and_a_command_agree_on_every_row_of_the_table(cluster: &Cluste
         ("", "/odd/socket", "D/", ["Invalid"; 2]),
     ];
     let copies = Copies::new(cluster);
-    let user = "setpriv --reuid $UID --regid $GID --clear-groups";
-    let commands = json!({
-        "command": format!("{user} rsync -a $SRC $DEST"),
-        "statCommand": format!("{user} stat -c %F $PATH"),
-        "mkdirCommand": format!("{user} mkdir -p $PATH"),
-    });
-    let specs = [json!({}), copies.profile("rsync", commands)];
+    let specs = [json!({}), copies.profile("rsync", rsync())];
     let index = format!("{}-0", cluster.node());
     for (row, (existing, source, destination, outcomes)) in rows.into_iter().enumerate() {
         let mut started = Vec::new();
@@ -57,7 +61,7 @@ pub fn the_engine_and_a_command_agree_on_every_row_of_the_table(cluster: &Cluste
             shell("mkdir -p d; chmod 751 d; chown 54321 d; echo data | tee f > d/a", &from);
             if source.starts_with("/odd") && !from.join("odd").exists() {
                 shell(
-                    "mkdir -pm 700 hidden; touch hidden/f; ln -s .. link; mkfifo fifo",
+                    "mkdir -pm 700 hidden; touch hidden/f; ln -s /etc link; mkfifo fifo",
                     &from.join("odd"),
                 );
                 // The whole path would be too long for a socket.

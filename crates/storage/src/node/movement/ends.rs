@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use warren_api::dws::{ErrorType, MountState, Severity};
-use warren_api::lustre::LOCAL_ANNOTATION;
+use warren_api::lustre::{LOCAL_ANNOTATION, MOUNT_POINT_ANNOTATION};
 use warren_api::nnf::MovementEnd;
 use warren_kit::{Key, Meta, Pass};
 use warren_mover::Confined;
@@ -36,13 +36,18 @@ pub enum Error {
         "the global file system is not mounted at {root} on {node}; mount it, or annotate it with {LOCAL_ANNOTATION}=true if it is an ordinary folder"
     )]
     NotMounted { root: String, node: String },
+    #[error(
+        "the global file system at {root} is on {mount_point}, which is not mounted on {node} now; mount it, or remove the annotation {MOUNT_POINT_ANNOTATION} if it has become an ordinary folder"
+    )]
+    Unmounted { root: String, mount_point: String, node: String },
     #[error("{0} is not in any job storage that this node has been asked to mount")]
     NoMount(String),
 }
 
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
-        (ErrorType::Internal, Severity::Fatal)
+        let is_users = matches!(self, Self::Outside { .. });
+        (if is_users { ErrorType::User } else { ErrorType::Internal }, Severity::Fatal)
     }
 }
 
@@ -71,19 +76,16 @@ async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {
     let root = &file_system.spec.mount_root;
     let rest = paths::beneath(root, path)
         .ok_or_else(|| Error::Outside { path: path.into(), root: root.clone() })?;
-    if file_system.annotation(LOCAL_ANNOTATION) != Some("true") {
-        let (host, folder) = (mover.agent.host.clone(), PathBuf::from(root));
-        // Not on the runtime's thread, nor in one of the pool's turns: a share can hang.
-        let look = tokio::task::spawn_blocking(move || {
-            // First, as that is what has an automounter mount it.
-            let found = host.find(&folder).ok()?;
-            Some(is_share(&mount_table::read().ok()?, &found))
-        });
-        if !matches!(look.await, Ok(Some(true))) {
-            return Err(
-                Error::NotMounted { root: root.clone(), node: mover.agent.node.clone() }.into()
-            );
-        }
+    let node = mover.agent.node.clone();
+    if let Some(mount_point) = file_system.annotation(MOUNT_POINT_ANNOTATION)
+        && !is_mounted(mover, mount_point, is_mount_point).await
+    {
+        let (root, mount_point) = (root.clone(), mount_point.into());
+        return Err(Error::Unmounted { root, mount_point, node }.into());
+    }
+    let is_local = file_system.annotation(LOCAL_ANNOTATION) == Some("true");
+    if !is_local && !is_mounted(mover, root, is_share).await {
+        return Err(Error::NotMounted { root: root.clone(), node }.into());
     }
     Ok(confined(root, &rest))
 }
@@ -123,6 +125,23 @@ pub fn spelt(end: &Confined) -> String {
         "" => root.trim_end_matches('/').into(),
         path => format!("{}/{}", root.trim_end_matches('/'), path.trim_start_matches('/')),
     }
+}
+
+/// Asks `question` of the machine's mounts and of its path to `folder`.
+async fn is_mounted(mover: &Mover, folder: &str, question: fn(&[Entry], &Path) -> bool) -> bool {
+    let (host, folder) = (mover.agent.host.clone(), PathBuf::from(folder));
+    // Not on the runtime's thread, nor in one of the pool's turns: a share can hang.
+    let look = tokio::task::spawn_blocking(move || {
+        // First, as looking into it is what has an automounter mount it.
+        let found = host.find(&folder).ok()?;
+        std::fs::metadata(found.join(".")).ok();
+        Some(question(&mount_table::read().ok()?, &found))
+    });
+    matches!(look.await, Ok(Some(true)))
+}
+
+fn is_mount_point(table: &[Entry], folder: &Path) -> bool {
+    table.iter().any(|entry| entry.mount_point == folder && entry.fs_type != "autofs")
 }
 
 /// Whether `folder` is a mount point, or lies in a shared file system.

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use warren_mover::{Error, Progress, stage};
+use warren_mover::{Error, Progress, Staging, decide, stage};
 
 use super::order::{Order, Task};
 use super::worker::{Report, send, when_called_off};
 use crate::ending::{Ending, Failure};
 use crate::figures;
 use crate::identity::{Credentials, Identity};
+use crate::node::client_mount::SERVERS_FILE;
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
@@ -19,13 +20,43 @@ pub fn run(order: &Order, user: &Credentials) -> Ending {
         return Ending::Failed(Failure::Unprepared, message);
     }
     when_called_off(|| std::process::exit(1));
-    let Task::Copy(note) = &order.task else {
-        if matches!(order.staging.destination.exists(), Ok(false)) {
-            send(&Report::DestinationAbsent);
-        }
-        return Ending::Skipped(String::new());
+    let outcome = match &order.task {
+        Task::Copy(note) => copy(order, note),
+        Task::Check => check(order),
+        Task::CheckDestination => order.staging.destination.check_writable().map(|()| checked()),
+        _ => look(order),
     };
+    outcome.unwrap_or_else(|error| match error.is_source_missing() {
+        true => without_source(&error, order),
+        false => ending_of(&error, order, user),
+    })
+}
 
+fn look(order: &Order) -> Result<Ending, Error> {
+    if order.depends_on_destination() && matches!(order.staging.destination.exists(), Ok(false)) {
+        send(&Report::DestinationAbsent);
+    }
+    send(&Report::Decided(decide(&order.staging)?));
+    Ok(Ending::Skipped(String::new()))
+}
+
+fn check(order: &Order) -> Result<Ending, Error> {
+    let found = warren_mover::check(&order.staging)?;
+    send(&Report::Decided(found.decision));
+    if found.peers_may_collide {
+        send(&Report::PeersMayCollide);
+    }
+    Ok(match found.is_source_missing {
+        true => Ending::NoSource("this is only a check, and the source does not exist".into()),
+        false => checked(),
+    })
+}
+
+fn checked() -> Ending {
+    Ending::Skipped("this is only a check".into())
+}
+
+fn copy(order: &Order, note: &str) -> Result<Ending, Error> {
     let (progress, elapsed) = (Progress::default(), order.clock());
     let mut reported = None;
     let report = |totals| {
@@ -37,7 +68,7 @@ pub fn run(order: &Order, user: &Credentials) -> Ending {
     let outcome = progress.watch(REPORT_EVERY, report, || stage(&order.staging, &progress));
     let summary =
         figures::summary(order.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
-    let mut said = Vec::from_iter(Some(note.clone()).filter(|note| !note.is_empty()));
+    let mut said = Vec::from_iter(Some(note.to_owned()).filter(|note| !note.is_empty()));
     if order.echo.to_status {
         said.push(summary.last_message.clone());
     }
@@ -45,16 +76,28 @@ pub fn run(order: &Order, user: &Credentials) -> Ending {
         order.echo.log(&summary.last_message);
     }
     send(&Report::Figures(summary.into()));
-    match outcome {
-        Ok(_) if order.staging.dry_run => Ending::Skipped("this is a dry run".into()),
-        Ok(path) => Ending::Copied { to: path.to_string_lossy().into(), message: said.join("\n") },
-        Err(error) => ending_of(&error, order, user),
+    send(&Report::Warnings(progress.warnings()));
+    let to = outcome?.to_string_lossy().into();
+    Ok(match order.staging.dry_run {
+        true => Ending::Skipped("this is a dry run".into()),
+        false => Ending::Copied { to, message: said.join("\n") },
+    })
+}
+
+fn without_source(error: &Error, order: &Order) -> Ending {
+    let Staging { source, results, .. } = &order.staging;
+    if results.is_some() && source.is_unwritten(order.staged_at, SERVERS_FILE.as_ref()) {
+        send(&Report::NothingWritten);
+    }
+    match order.is_optional {
+        true => Ending::NoSource(format!("the optional source is missing: {error}")),
+        false => Ending::Failed(Failure::SourceMissing, error.to_string()),
     }
 }
 
 pub fn ending_of(error: &Error, order: &Order, credentials: &Credentials) -> Ending {
     let (mut message, Identity { user, group }) = (error.to_string(), order.identity);
-    if message.contains("permission denied") {
+    if error.is_denial() {
         message += &match credentials.lacks_other_groups {
             false => format!(" (as user {user})"),
             true => format!(
@@ -62,9 +105,8 @@ pub fn ending_of(error: &Error, order: &Order, credentials: &Credentials) -> End
             ),
         };
     }
-    match error.is_source_missing() {
-        true => Ending::without_source(&order.staging.source.path, message),
-        false if error.is_invalid() => Ending::Failed(Failure::BadRequest, message),
-        false => Ending::Failed(Failure::Incomplete, message),
-    }
+    Ending::Failed(
+        if error.is_invalid() { Failure::BadRequest } else { Failure::Incomplete },
+        message,
+    )
 }

@@ -7,6 +7,7 @@ mod commands;
 mod ends;
 mod engine;
 mod order;
+mod rules;
 mod tally;
 pub mod worker;
 
@@ -16,7 +17,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
-use warren_api::dws::Severity;
+use warren_api::dws::{ErrorType, Severity};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
     MovementState, NnfDataMovement, NnfDataMovementProfile, NnfDataMovementStatus,
@@ -24,6 +25,7 @@ use warren_api::nnf::{
 };
 use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Error, Meta, Pass, Result, Scope, time};
+use warren_mover::Decision;
 
 use self::order::{Order, Task};
 use self::worker::{Report, Worker};
@@ -79,6 +81,11 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     if movement.is_finished() {
         return Ok(());
     }
+    if movement.spec.check_only {
+        // It leaves nothing to wait for or to clear away, and a job is waiting for the answer.
+        pass.allow_interruption();
+        return Attempt::new(mover, pass, movement).conclude().await.map(drop);
+    }
     let mut attempt = Attempt::new(mover, pass, cache.hold(&movement, finalizer::MOVEMENT).await?);
     // The next agent resumes the copy.
     pass.allow_interruption();
@@ -95,21 +102,26 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     let Some(live) = live.filter(|live| live.uid() == movement.uid() && !live.is_finished()) else {
         return Ok(());
     };
-    let mut attempt = Attempt::new(mover, pass, live);
-    let Some(ending) = attempt.carry_out().await? else {
-        pass.retry();
-        return Ok(());
-    };
-    ending.record(&mut attempt.status);
-    // Giving up on this write would mean making the whole copy again.
-    let ended = attempt.insist().await?;
-    tally::count(&ended);
+    if let Some(ended) = Attempt::new(mover, pass, live).conclude().await? {
+        tally::count(&ended);
+    }
     Ok(())
 }
 
 impl<'a> Attempt<'a> {
     fn new(mover: &'a Mover, pass: &'a Pass, movement: Arc<NnfDataMovement>) -> Self {
         Self { mover, pass, status: movement.status.clone().unwrap_or_default(), movement }
+    }
+
+    /// Gives the movement once its end has been written.
+    async fn conclude(mut self) -> Result<Option<Arc<NnfDataMovement>>> {
+        let Some(ending) = self.carry_out().await? else {
+            self.pass.retry();
+            return Ok(None);
+        };
+        ending.record(&mut self.status);
+        // Giving up on this write would mean making the whole copy again.
+        self.insist().await.map(Some)
     }
 
     /// Gives nothing if the copy cannot begin yet.
@@ -127,10 +139,13 @@ impl<'a> Attempt<'a> {
                 ),
             ),
             Some(Ok(Err(ending))) => ending,
+            Some(Ok(Ok(order))) if self.movement.spec.check_only => self.follow(&order).await,
             Some(Ok(Ok(order))) => self.begin(order, is_restart).await?,
             Some(Err(Stall::Api(error))) => return Err(error),
             Some(Err(Stall::Failed(error))) if error.severity == Severity::Fatal => {
-                unprepared(error.user_message)
+                let is_users = error.error_type == ErrorType::User;
+                let failure = if is_users { Failure::BadRequest } else { Failure::Unprepared };
+                Ending::Failed(failure, error.user_message)
             }
             Some(Err(_)) if !self.pass.has_lasted("unprepared", deadline::NODE.get()) => {
                 return Ok(None);
@@ -143,7 +158,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn begin(&mut self, mut order: Order, is_restart: bool) -> Result<Ending> {
-        if !is_restart && order.depends_on_destination() {
+        if !is_restart && order.needs_look() {
             let look = Order { task: Task::Look, ..order.clone() };
             match self.follow(&look).await {
                 Ending::Skipped(_) => {}
@@ -157,6 +172,12 @@ impl<'a> Attempt<'a> {
         status.command_status = Some(order.first_status());
         order.staging.destination_was_absent = status.destination_was_absent;
         order.staging.resume = order.staging.resume.or(is_restart.then_some(began));
+        if let Some(results) = &mut order.staging.results {
+            let asked = Decision { diversion: results.diversion, obstacle: None };
+            status.diversion = status.diversion.take().or_else(|| rules::diversion(asked));
+            results.diversion = status.diversion.as_ref().map_or(0, |diversion| diversion.number);
+            results.own_since = is_restart.then_some(began);
+        }
         // Another pass would take a write whose reply was lost for a copy that was cut short.
         self.movement = self.insist().await?;
         Ok(self.follow(&order).await)
@@ -196,6 +217,10 @@ impl<'a> Attempt<'a> {
                     has_news |= !order.progress_interval.is_zero();
                 }
                 Report::DestinationAbsent => self.status.destination_was_absent = true,
+                Report::Decided(decision) => self.status.diversion = rules::diversion(decision),
+                Report::PeersMayCollide => self.status.peers_may_collide = true,
+                Report::NothingWritten => self.status.nothing_written = true,
+                Report::Warnings(warnings) => self.status.warnings = warnings,
                 Report::Ended(ending) => break ending,
             }
         };

@@ -12,6 +12,7 @@ use warren_mover::{Split, Staging};
 use super::Mover;
 use super::commands::Commands;
 use super::ends::{self, spelt};
+use super::rules;
 use crate::ending::{Ending, Failure};
 use crate::identity::Identity;
 use crate::names::{self, SSH_PRIVATE_KEY};
@@ -27,6 +28,10 @@ pub struct Order {
     /// The roots of those ends that are in a global file system.
     pub globals: Vec<PathBuf>,
     pub task: Task,
+    /// Whether it is fine for the source to be missing.
+    pub is_optional: bool,
+    /// When the last copy into the source's storage ended.
+    pub staged_at: Option<SystemTime>,
     /// Zero for never.
     pub progress_interval: Duration,
     /// The movement's UID.
@@ -36,8 +41,12 @@ pub struct Order {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Task {
-    /// Only find out whether the destination exists.
+    /// Only find the source, and where the copy is to land.
     Look,
+    /// The same for a movement that asks for no more, and whether the user can write there.
+    Check,
+    /// Only the latter, as there is no source.
+    CheckDestination,
     /// With the built-in engine. The text is for the message of a copy that succeeds.
     Copy(String),
     Run(Commands),
@@ -56,7 +65,18 @@ pub struct Echo {
 impl Order {
     /// Whether the copy would land elsewhere once an earlier attempt has made its destination.
     pub fn depends_on_destination(&self) -> bool {
-        !self.staging.create_destination && self.staging.index_directory.is_none()
+        let Staging { create_destination, index_directory, results, .. } = &self.staging;
+        let has_subfolder = results.as_ref().is_some_and(|results| results.subfolder.is_some());
+        !create_destination && index_directory.is_none() && !has_subfolder
+    }
+
+    /// Whether something has to be found out, and recorded, before the copy begins. The first
+    /// share of a split copy does that for all of its parts.
+    pub fn needs_look(&self) -> bool {
+        let may_decide = self.staging.split.is_none_or(|split| split.own == Some(0));
+        self.depends_on_destination()
+            || matches!(self.task, Task::Run(_))
+            || self.staging.results.is_some() && may_decide
     }
 
     /// A command line is known only once the destination has been prepared.
@@ -90,7 +110,14 @@ pub async fn draw_up(
     if mover.agent.pool.is_null() {
         return Ok(Err(Ending::Skipped("the node has the null pool".into())));
     }
-    let task = if profile.is_built_in() {
+    let from = spec.source.clone().unwrap_or_default();
+    let results = match spec.results.as_ref().map(rules::of).transpose() {
+        Ok(results) => results,
+        Err(refusal) => return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string()))),
+    };
+    let task = if spec.check_only {
+        if spec.source.is_some() { Task::Check } else { Task::CheckDestination }
+    } else if profile.is_built_in() {
         let has_options = !(config.dcp_options.clone() + &config.mpirun_options).trim().is_empty();
         let note = "dcpOptions and mpirunOptions have no effect on the built-in engine";
         Task::Copy(if has_options { note.into() } else { String::new() })
@@ -102,6 +129,12 @@ pub async fn draw_up(
         )));
     } else if part.share.is_some() {
         return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
+    } else if !from.pattern.is_empty() {
+        let message = format!(
+            "the pattern {:?} needs the built-in engine, but the profile has a command of its own; name a file or a folder, or choose another profile",
+            from.pattern
+        );
+        return Ok(Err(Ending::Failed(Failure::BadRequest, message)));
     } else {
         match Commands::new(profile, &config, &part.hosts, workers_key(mover, &part.hosts).await?) {
             Ok(commands) => Task::Run(commands),
@@ -111,7 +144,10 @@ pub async fn draw_up(
         }
     };
 
-    let (source, index_directory) = ends::resolve(mover, pass, spec.source.as_ref()).await?;
+    let (source, index_directory) = match task {
+        Task::CheckDestination => Default::default(),
+        _ => ends::resolve(mover, pass, spec.source.as_ref()).await?,
+    };
     let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
     let globals = [(&spec.source, &source), (&spec.destination, &destination)].into_iter();
     let globals = globals.filter(|(end, _)| ends::is_global(end.as_ref()));
@@ -120,8 +156,12 @@ pub async fn draw_up(
     let copy = whole.and_then(|start| u32::from_str_radix(start, 16).ok()).unwrap_or_default();
     let staging = Staging {
         source,
+        pattern: from.pattern,
+        followed: rules::followed(spec.followed_links),
+        mounted_at: Some(from.mounted_at).filter(|path| !path.is_empty()).map(PathBuf::from),
         destination,
         index_directory,
+        results,
         create_destination: profile.create_dest_dir,
         dry_run: config.dryrun,
         resume: part.since.map(|since| since.0.into()),
@@ -134,6 +174,8 @@ pub async fn draw_up(
         host: mover.agent.host.clone(),
         globals,
         task,
+        is_optional: spec.is_optional,
+        staged_at: spec.results.as_ref().and_then(|rules| Some(rules.staged_at.as_ref()?.0.into())),
         progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
         uid: movement.uid().into(),
         echo: Echo {

@@ -16,6 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use warren_api::nnf::CommandStatus;
 use warren_kit::logging;
+use warren_mover::Decision;
 
 use super::order::{Order, Task};
 use super::{commands, engine};
@@ -35,6 +36,10 @@ pub(super) enum Report {
     Launched(Box<CommandStatus>),
     Figures(Box<CommandStatus>),
     DestinationAbsent,
+    Decided(Decision),
+    PeersMayCollide,
+    NothingWritten,
+    Warnings(Vec<String>),
     Ended(Ending),
 }
 

@@ -112,7 +112,7 @@ async fn advance(
     status: &mut NnfDataMovementStatus,
 ) -> Step {
     let mut parts = children(&operator.movements, pass, movement);
-    let wanted = match plan::next(movement.spec.cancel, &parts) {
+    let mut wanted = match plan::next(movement.spec.cancel, &parts) {
         Next::Adopt(part) => {
             plan::adopt(status, part, &parts);
             return Ok(());
@@ -134,7 +134,16 @@ async fn advance(
             let profile = first.spec.profile_reference.as_ref().map(Key::from);
             vec![part_of(movement, first.node(), role, profile)]
         }
+        Next::Undivided(first) => {
+            let profile = first.spec.profile_reference.as_ref().map(Key::from);
+            vec![part_of(movement, first.node(), MovementPart::default(), profile)]
+        }
     };
+    if let Some(diversion) = plan::diversion(&parts) {
+        for rules in wanted.iter_mut().filter_map(|part| part.spec.results.as_mut()) {
+            rules.first_diversion = diversion.number;
+        }
+    }
     if !wanted.is_empty() {
         ensure_all(&operator.movements, pass, wanted).await?;
         parts = children(&operator.movements, pass, movement);
@@ -174,17 +183,19 @@ async fn begin(
     // Without createDestDir, where data lands would depend on which node came first.
     let is_divisible = profile.data.is_built_in()
         && profile.data.create_dest_dir
+        && !spec.check_only
         && !spec.user_config.as_ref().is_some_and(|config| config.dryrun);
     if !begun.is_empty() || is_divisible && nodes.len() > 1 {
         nodes.truncate(MOST_SHARES);
         let role = MovementPart::default().with_shares(nodes.len() as u32);
-        let shares = nodes.iter().zip(0_u32..);
+        let must_decide = spec.results.is_some() && begun.is_empty();
+        let shares = nodes.iter().zip(0_u32..).take(if must_decide { 1 } else { MOST_SHARES });
         return Ok(shares
             .map(|(node, share)| part(node, role.clone().with_share(share)))
             .collect());
     }
     let mut role = MovementPart::default();
-    if !profile.data.is_built_in() {
+    if !profile.data.is_built_in() && !spec.check_only {
         role.hosts = manager::hosts(operator, pass, &nodes).map_err(|node| {
             let reason = format!("the NnfDataMovementManager's worker on {node} to be ready");
             (status.state, status.message) =

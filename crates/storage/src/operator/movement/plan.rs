@@ -2,11 +2,16 @@
 //!
 //! The shares come first. The last part then goes over the whole copy and makes up for any share
 //! that failed, so its verdict is the copy's.
+//!
+//! Where results land is decided once. The first share begins alone and records the decision as it
+//! starts running, and every later part is given that decision.
 
 use std::sync::Arc;
 
 use warren_api::dws::ErrorType;
-use warren_api::nnf::{CommandStatus, MovementResult, NnfDataMovement, NnfDataMovementStatus};
+use warren_api::nnf::{
+    CommandStatus, Diversion, MovementResult, NnfDataMovement, NnfDataMovementStatus,
+};
 use warren_kit::time;
 use warren_mover::Totals;
 
@@ -21,6 +26,8 @@ pub enum Next<'a> {
     CallOff,
     /// Make the last part, beside this share.
     Finish(&'a NnfDataMovement),
+    /// Make one part that does everything, beside this share, which ended before it had decided.
+    Undivided(&'a NnfDataMovement),
     /// End as this part did.
     Adopt(&'a NnfDataMovement),
     Cancelled,
@@ -33,11 +40,15 @@ pub fn next(is_cancelled: bool, parts: &[Arc<NnfDataMovement>]) -> Next<'_> {
     let unfit = parts.iter().find(|part| is_unfit(part));
     let expected =
         parts.first().and_then(|part| part.spec.part.as_ref()).map_or(1, |role| role.shares);
+    let undecided =
+        first_share(parts).filter(|first| first.spec.results.is_some() && !has_run(first));
     match (last.or(unfit), are_over) {
         (_, false) if is_cancelled || unfit.is_some() => Next::CallOff,
         (Some(_), false) => Next::Wait,
         (Some(decisive), true) => Next::Adopt(decisive),
         (None, true) if is_cancelled => Next::Cancelled,
+        (None, true) if let Some(first) = undecided => Next::Undivided(first),
+        (None, false) if undecided.is_some() => Next::Wait,
         (None, _) if parts.len() < expected as usize => Next::Begin,
         (None, false) => Next::Wait,
         (None, true) => parts
@@ -45,6 +56,19 @@ pub fn next(is_cancelled: bool, parts: &[Arc<NnfDataMovement>]) -> Next<'_> {
             .min_by_key(|part| share_of(part))
             .map_or(Next::Begin, |first| Next::Finish(first)),
     }
+}
+
+/// Where the first share has decided that the results land, unless that is the usual place.
+pub fn diversion(parts: &[Arc<NnfDataMovement>]) -> Option<&Diversion> {
+    first_share(parts)?.status.as_ref()?.diversion.as_ref()
+}
+
+fn first_share(parts: &[Arc<NnfDataMovement>]) -> Option<&NnfDataMovement> {
+    parts.iter().find(|part| share_of(part) == Some(0)).map(|part| &**part)
+}
+
+fn has_run(part: &NnfDataMovement) -> bool {
+    part.status.as_ref().is_some_and(|status| status.command_status.is_some())
 }
 
 fn share_of(part: &NnfDataMovement) -> Option<u32> {
@@ -67,6 +91,10 @@ pub fn adopt(
     *status = part.status.clone().unwrap_or_default();
     status.start_time = began.or(status.start_time.take());
     status.restarts = restarts(all);
+    // The last part was only told where to go, and not why.
+    if status.diversion.as_ref().is_some_and(|own| own.cause.is_none()) {
+        status.diversion = diversion(all).cloned().or(status.diversion.take());
+    }
     if let Some(error) = &mut status.error {
         *error = outcome::from_node(part.node(), error);
         status.message = error.user_message.clone();
@@ -76,6 +104,8 @@ pub fn adopt(
 /// The shares' sum, or the figures of a part that copies alone.
 pub fn gather_progress(status: &mut NnfDataMovementStatus, parts: &[Arc<NnfDataMovement>]) {
     status.restarts = restarts(parts);
+    let diversions = parts.iter().filter_map(|part| part.status.as_ref()?.diversion.as_ref());
+    status.diversion = diversions.max_by_key(|it| (it.number, it.cause.is_some())).cloned();
     let figures = |part: &Arc<NnfDataMovement>| part.status.as_ref()?.command_status.clone();
     if let [alone] = parts {
         status.command_status = figures(alone);
@@ -133,6 +163,22 @@ mod tests {
             ending.record(part.status.get_or_insert_default());
         }
         part.into()
+    }
+
+    #[test]
+    fn no_other_share_begins_until_the_first_has_decided_where_results_land() {
+        let first = |sketch, has_run: bool| {
+            let mut part = Arc::unwrap_or_clone(part(sketch));
+            part.spec.results = Some(Default::default());
+            part.status.get_or_insert_default().command_status = has_run.then(Default::default);
+            [Arc::new(part)]
+        };
+        assert_eq!(next(false, &first("0waiting", false)), Next::Wait);
+        assert_eq!(next(false, &first("0running", true)), Next::Begin);
+        assert_eq!(next(false, &first("0done", true)), Next::Begin);
+        let missing = first("0missing", false);
+        assert_eq!(next(false, &missing), Next::Undivided(&missing[0]));
+        assert_eq!(next(true, &missing), Next::Cancelled);
     }
 
     #[test]

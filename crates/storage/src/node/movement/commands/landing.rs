@@ -34,15 +34,22 @@ pub struct Landing {
     pub arrivals: [String; 2],
 }
 
-/// Returns `None` if the index directory would have to be made inside a file.
+/// Returns `None` if the index directory would have to be made inside a file, or the results'
+/// own folders would.
 pub fn plan(staging: &Staging, source: Kind, found: Kind) -> Option<Landing> {
     let (path, index) = (staging.destination.path.as_str(), staging.index_directory.as_deref());
-    if (source, found, index.is_some()) == (Kind::Folder, Kind::File, true) {
+    let results = staging.results.clone().unwrap_or_default();
+    let between = join(
+        &results.subfolder.clone().unwrap_or_default(),
+        &results.diverted_into().unwrap_or_default(),
+    );
+    if (source, found) == (Kind::Folder, Kind::File) && (index.is_some() || !between.is_empty()) {
         return None;
     }
     let names_file = found == Kind::File || found != Kind::Folder && !path.ends_with('/');
     // A whole allocation is a folder with the index directory's name.
-    let added = index.filter(|_| !staging.source.path.is_empty()).unwrap_or_default();
+    let added =
+        &join(&between, index.filter(|_| !staging.source.path.is_empty()).unwrap_or_default());
     let (folder, target) = if source == Kind::File && names_file {
         let folder = join(parent(path), added);
         (folder.clone(), join(&folder, last_name(path)))

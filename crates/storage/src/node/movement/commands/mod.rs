@@ -111,7 +111,8 @@ impl Run<'_> {
         let staging @ Staging { source, destination, .. } = &self.order.staging;
         let has_source = self.exists(source)?;
         self.exists(destination)?;
-        if self.order.depends_on_destination() {
+        let is_diverted = staging.results.as_ref().is_some_and(|results| results.diversion > 0);
+        if self.order.depends_on_destination() && !is_diverted {
             return Ok(destination.clone());
         }
         let kind = match self.classify(source)? {
@@ -184,7 +185,10 @@ impl Run<'_> {
     fn without_source(&self) -> Ending {
         let source = &self.order.staging.source;
         let message = format!("no such file or directory: cannot read {:?}", spelt(source));
-        Ending::without_source(&source.path, message)
+        match self.order.is_optional {
+            true => Ending::NoSource(message),
+            false => Ending::Failed(Failure::SourceMissing, message),
+        }
     }
 
     fn classify(&self, end: &Confined) -> Early<Result<Kind, String>> {

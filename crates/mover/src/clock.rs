@@ -1,0 +1,135 @@
+//! Comparing the times on files with this machine's clock.
+//!
+//! A file's time is early by up to the unit that its file system keeps, and by the lag of the clock
+//! that the kernel stamps files with. On a file server it comes from another clock altogether.
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, Dev, OFlags, Timespec, unlinkat};
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_getres};
+
+use crate::file_system::FileSystem;
+use crate::inode::{Spot, Status};
+
+pub type Nanoseconds = i128;
+
+const SECOND: Nanoseconds = 1_000_000_000;
+/// What coarser file systems keep of a time: Lustre only seconds.
+const UNITS: [Nanoseconds; 4] = [SECOND, 1_000_000, 1000, 100];
+/// For a server that cannot be asked. Kerberos allows the same.
+const UNKNOWN_LEAD: Lead = Lead { least: -300 * SECOND, most: 300 * SECOND };
+
+/// How far a file system's clock is ahead of this machine's.
+#[derive(Clone, Copy, Default)]
+struct Lead {
+    least: Nanoseconds,
+    most: Nanoseconds,
+}
+
+/// Asks each file server for its time once, and only if a file there has to be dated.
+#[derive(Default)]
+pub struct Clocks(Mutex<HashMap<Dev, Lead>>);
+
+/// When a file last changed, as far as that can be known.
+#[derive(Clone, Copy)]
+pub struct Change {
+    stamp: Nanoseconds,
+    lead: Lead,
+}
+
+impl Clocks {
+    /// `file` lies in `folder`.
+    pub fn last_change(&self, folder: BorrowedFd<'_>, file: &Status) -> Change {
+        let mut known = self.0.lock();
+        let lead = match known.get(&file.identity.device) {
+            Some(&lead) => Ok(lead),
+            None => measure(folder).inspect(|&lead| _ = known.insert(file.identity.device, lead)),
+        };
+        Change { stamp: of_file(file.changed), lead: lead.unwrap_or(UNKNOWN_LEAD) }
+    }
+}
+
+impl Change {
+    /// Any doubt gives false.
+    pub fn is_before(self, time: SystemTime) -> bool {
+        self.stamp + unit(&[self.stamp]) + lag() - self.lead.least <= of_machine(time)
+    }
+
+    /// For a span that a copy's own start and end have marked. Its files lie at the very edges,
+    /// and nobody else's can, so only a coarse unit counts as doubt.
+    pub fn is_between(self, from: SystemTime, until: Option<SystemTime>) -> bool {
+        let time = self.stamp - 0.clamp(self.lead.least, self.lead.most);
+        let last = time + unit(&[self.stamp]) - 1;
+        time + lag() >= of_machine(from) && until.is_none_or(|until| last <= of_machine(until))
+    }
+}
+
+/// Makes a file, reads its time and removes it.
+fn measure(folder: BorrowedFd<'_>) -> Result<Lead, Errno> {
+    if FileSystem::of(folder).is_local() {
+        return Ok(Lead::default());
+    }
+    let (name, before) = (format!(".warren-clock-{:016x}", fastrand::u64(..)), now());
+    let probe = Spot::new(&folder, &name).open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+    let (after, status) = (now(), Status::of(probe));
+    unlinkat(folder, &name, AtFlags::empty())?;
+    let stamp = of_file(status?.changed);
+    let least = stamp - after;
+    Ok(Lead { least, most: least.max(stamp + unit(&[stamp]) + lag() - before) })
+}
+
+/// The coarsest unit that all of `stamps` could have been cut to.
+pub fn unit(stamps: &[Nanoseconds]) -> Nanoseconds {
+    UNITS.into_iter().find(|unit| stamps.iter().all(|stamp| stamp % unit == 0)).unwrap_or(1)
+}
+
+/// The clock that stamps files moves once a tick, by whole ticks.
+pub fn lag() -> Nanoseconds {
+    2 * of_file(clock_getres(ClockId::RealtimeCoarse))
+}
+
+pub fn now() -> Nanoseconds {
+    of_machine(SystemTime::now())
+}
+
+pub fn of_file(time: Timespec) -> Nanoseconds {
+    Nanoseconds::from(time.tv_sec) * SECOND + Nanoseconds::from(time.tv_nsec)
+}
+
+pub fn of_machine(time: SystemTime) -> Nanoseconds {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos().cast_signed())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn doubt_about_a_clock_never_makes_a_file_older() {
+        let at = |milliseconds| UNIX_EPOCH + Duration::from_millis(milliseconds);
+        // In milliseconds: the stamp, and the server's lead. Then whether that is before 100.5 s,
+        // and between 100.2 s and 100.5 s.
+        let cases = [
+            ("a moment before", 100_450, (0, 0), true, true),
+            ("within a tick", 100_499, (0, 0), false, true),
+            ("after", 100_501, (0, 0), false, false),
+            ("in whole seconds", 100_000, (0, 0), false, false),
+            ("the second before", 99_000, (0, 0), true, false),
+            ("after, on a slow server", 40_600, (-60_001, -60_000), false, false),
+            ("before, on a fast server", 160_400, (60_000, 60_001), true, true),
+            ("on a server that was slow to answer", 100_400, (-200, 200), false, true),
+        ];
+        for (name, stamp, (least, most), is_before, is_between) in cases {
+            let [stamp, least, most] = [stamp, least, most].map(|time| time * 1_000_000);
+            let change = Change { stamp, lead: Lead { least, most } };
+            assert_eq!(change.is_before(at(100_500)), is_before, "{name}");
+            assert_eq!(change.is_between(at(100_200), Some(at(100_500))), is_between, "{name}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The rules for a job's results: which things at the destination they may replace.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{Access, Mode};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Change, Clocks};
+use crate::inode::{Spot, Status};
+use crate::pattern::Pattern;
+use crate::resume::looks_like;
+
+/// How a copy of a job's results treats what is at its destination.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Results {
+    /// A folder to put between the destination and the copy.
+    pub subfolder: Option<String>,
+    /// The name of the first folder that the copy can be diverted into. Later ones add `-2` and on.
+    pub diversion_folder: String,
+    /// The diversion to copy into, or the first one to consider. 0 is the usual place.
+    pub diversion: u32,
+    /// No other file is ever replaced.
+    pub replaceable: Vec<Arrivals>,
+    /// The index directories of the job's other computes.
+    pub peers: Vec<String>,
+    /// When an earlier attempt began that may have given files their names.
+    pub own_since: Option<SystemTime>,
+}
+
+/// The files that got their name or last changed in a span of time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Arrivals {
+    /// What they lie at or beneath. Empty means anywhere.
+    pub path: PathBuf,
+    /// Narrows `path`, unless it is empty.
+    pub pattern: String,
+    /// The start of the span.
+    pub from: Option<SystemTime>,
+    /// Its end.
+    pub until: Option<SystemTime>,
+}
+
+/// Something at the destination that results have to keep clear of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Obstacle {
+    /// Why.
+    pub kind: ObstacleKind,
+    /// Where it is, for messages.
+    pub path: String,
+}
+
+/// Why something is an [`Obstacle`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ObstacleKind {
+    /// It would be replaced, and may not be.
+    Collision,
+    /// It is another user's, and either closed to this one or in a sticky folder.
+    Foreign,
+}
+
+impl ObstacleKind {
+    pub(crate) fn at(self, path: &Path) -> Obstacle {
+        Obstacle { kind: self, path: path.to_string_lossy().into() }
+    }
+}
+
+impl Results {
+    /// The folder that [`Self::diversion`] stands for, unless that is the usual place.
+    pub fn diverted_into(&self) -> Option<String> {
+        self.folder_of(self.diversion)
+    }
+
+    pub(crate) fn folder_of(&self, diversion: u32) -> Option<String> {
+        match diversion {
+            0 => None,
+            1 => Some(self.diversion_folder.clone()),
+            _ => Some(format!("{}-{diversion}", self.diversion_folder)),
+        }
+    }
+}
+
+/// [`Results`], ready to be asked about files.
+pub struct Rights<'a> {
+    replaceable: Vec<(&'a Arrivals, Option<Pattern>)>,
+    pub own_since: Option<SystemTime>,
+    clocks: Clocks,
+}
+
+impl<'a> Rights<'a> {
+    pub fn new(results: &'a Results) -> Self {
+        // A pattern that cannot be read covers nothing.
+        let replaceable = results.replaceable.iter().filter_map(|arrivals| {
+            let pattern = Some(arrivals.pattern.as_str()).filter(|text| !text.is_empty());
+            Some((arrivals, pattern.map(Pattern::parse).transpose().ok()?))
+        });
+        let (replaceable, clocks) = (replaceable.collect(), Clocks::default());
+        Self { replaceable, own_since: results.own_since, clocks }
+    }
+
+    /// Why the copy of `original` must keep clear of `existing`, which is at `spot` and known as
+    /// `path`. A file and a folder never replace each other: that is for the copy to report.
+    pub fn objection(
+        &self,
+        original: Option<&Status>,
+        existing: &Status,
+        spot: Spot<'_>,
+        path: &Path,
+    ) -> Option<ObstacleKind> {
+        if is_foreign(existing, spot) {
+            return Some(ObstacleKind::Foreign);
+        }
+        if existing.is_folder() || original.is_some_and(Status::is_folder) && !existing.is_link() {
+            return None;
+        }
+        let change = self.clocks.last_change(spot.folder, existing);
+        let is_own = self.own_since.zip(original).is_some_and(|(since, original)| {
+            !change.is_before(since) && looks_like(original, existing)
+        });
+        (!is_own && !self.covers(path, change)).then_some(ObstacleKind::Collision)
+    }
+
+    fn covers(&self, path: &Path, change: Change) -> bool {
+        self.replaceable.iter().any(|(arrivals, pattern)| {
+            let is_there = path.strip_prefix(&arrivals.path).is_ok_and(|rest| {
+                pattern.as_ref().is_none_or(|pattern| pattern.selects(rest, false))
+            });
+            is_there
+                && match (arrivals.from, arrivals.until) {
+                    (Some(from), until) => change.is_between(from, until),
+                    (None, until) => until.is_none_or(|until| change.is_before(until)),
+                }
+        })
+    }
+}
+
+/// In a sticky folder a stranger's file cannot be replaced, and a stranger's folder may be a trap.
+pub fn is_foreign(existing: &Status, spot: Spot<'_>) -> bool {
+    let is_closed = || spot.allows(Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS);
+    let is_sticky = || Status::of(spot.folder).is_ok_and(|it| it.mode.contains(Mode::SVTX));
+    existing.owner != geteuid() && (existing.is_folder() && is_closed() || is_sticky())
+}

@@ -1,0 +1,152 @@
+//! Going through a tree with many threads to find something out, beside its copy or by itself.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use crate::engine::Pace;
+use crate::failure::{Action, During, Fault};
+use crate::file_system::FileSystem;
+use crate::folder::{Folder, OpenFolders, Pair};
+use crate::inode::Spot;
+use crate::listing::{Listing, Streams};
+use crate::pool;
+use crate::view::{Place, Seen, View};
+
+/// One name in the tree.
+pub struct Visit<'a> {
+    pub folder: &'a Folder,
+    pub seen: &'a Seen,
+    pub source: Spot<'a>,
+    /// The same as `source`, in a scan of one tree.
+    pub destination: Spot<'a>,
+}
+
+impl Visit<'_> {
+    /// From the top of the scan.
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join(self.source.name)
+    }
+}
+
+pub enum Next<T> {
+    /// Go on, and into the name if it is a folder's.
+    Enter,
+    Skip,
+    Stop(T),
+}
+
+pub struct Scanned<T> {
+    pub found: Option<T>,
+    /// The first thing that could not be looked at. The scan goes on after it.
+    pub fault: Option<(Fault, PathBuf)>,
+}
+
+enum Task {
+    Enter(Arc<Folder>, OsString, Place),
+    List(Arc<Folder>, Listing),
+}
+
+struct Scan<'a, T, V> {
+    view: &'a View,
+    visit: V,
+    pace: Pace,
+    folders: OpenFolders,
+    streams: Streams,
+    found: OnceLock<T>,
+    fault: OnceLock<(Fault, PathBuf)>,
+}
+
+/// Calls `visit` for everything that `view` shows beneath the folder `top`, until it says to stop.
+pub fn scan<T: Send + Sync>(
+    view: &View,
+    top: Spot<'_>,
+    copy: Option<Spot<'_>>,
+    visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
+) -> Scanned<T> {
+    let [from, to] = [top, copy.unwrap_or(top)].map(|end| FileSystem::of(end.folder));
+    let scan = Scan {
+        view,
+        visit,
+        pace: Pace::between(from, to),
+        folders: OpenFolders::new(copy.is_some()),
+        streams: Streams::default(),
+        found: OnceLock::new(),
+        fault: OnceLock::new(),
+    };
+    let run = || {
+        let pair = Arc::new(scan.folders.open_pair(&Place::default(), (top, copy.unwrap_or(top)))?);
+        let place = view.top(&pair.source).during(Action::Read)?;
+        let listing = scan.listing(&pair.source)?;
+        let first = Task::List(Arc::new(Folder::new(None, OsString::new(), place, &pair)), listing);
+        pool::run(scan.pace.threads, vec![first], |task, submit| scan.perform(task, submit));
+        Ok(())
+    };
+    scan.note(run(), PathBuf::new);
+    Scanned { found: scan.found.into_inner(), fault: scan.fault.into_inner() }
+}
+
+impl<T, V: Fn(&Visit<'_>) -> Next<T>> Scan<'_, T, V> {
+    fn perform(&self, task: Task, submit: &dyn Fn(Task)) {
+        match task {
+            _ if self.found.get().is_some() => {}
+            Task::Enter(parent, name, place) => {
+                let entered = self.enter(&parent, name.clone(), place, submit);
+                self.note(entered, || parent.path().join(name));
+            }
+            Task::List(folder, listing) => {
+                self.note(self.list(&folder, listing, submit), || folder.path());
+            }
+        }
+    }
+
+    fn enter(
+        &self,
+        parent: &Arc<Folder>,
+        name: OsString,
+        place: Place,
+        submit: &dyn Fn(Task),
+    ) -> Result<(), Fault> {
+        let above = self.folders.open(parent)?;
+        let pair: Arc<Pair> =
+            self.folders.keep(self.folders.open_pair(&place, above.spots(&name))?);
+        let folder = Arc::new(Folder::new(Some(Arc::clone(parent)), name, place, &pair));
+        self.list(&folder, self.listing(&pair.source)?, submit)
+    }
+
+    fn list(
+        &self,
+        folder: &Arc<Folder>,
+        mut listing: Listing,
+        submit: &dyn Fn(Task),
+    ) -> Result<(), Fault> {
+        let names = listing.next(self.pace.batch_names).during(Action::Read)?;
+        let pair = self.folders.open(folder)?;
+        if !listing.is_finished() {
+            submit(Task::List(Arc::clone(folder), listing));
+        }
+        for name in names.into_iter().map(|listed| listed.name) {
+            let (source, destination) = pair.spots(&name);
+            let seen = self.note(self.view.see(folder, source), || folder.path().join(&name));
+            let Some(seen) = seen.flatten() else { continue };
+            match ((self.visit)(&Visit { folder, seen: &seen, source, destination }), seen.place) {
+                (Next::Enter, Some(place)) => submit(Task::Enter(Arc::clone(folder), name, place)),
+                (Next::Stop(found), _) => {
+                    self.found.get_or_init(|| found);
+                    break;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn listing(&self, folder: &OwnedFd) -> Result<Listing, Fault> {
+        Listing::new(folder, &self.streams).during(Action::Read)
+    }
+
+    fn note<U>(&self, outcome: Result<U, Fault>, path: impl FnOnce() -> PathBuf) -> Option<U> {
+        outcome.map_err(|fault| self.fault.get_or_init(|| (fault, path()))).ok()
+    }
+}

@@ -1,0 +1,162 @@
+//! Finding a staged copy's source, and what to say if there is none.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use rustix::fs::{Access, FileType};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+use crate::clock::Clocks;
+use crate::confine::Root;
+use crate::ends::{End, Source};
+use crate::error::Error;
+use crate::failure::{Action, Cause};
+use crate::file_system::FileSystem;
+use crate::inode::Spot;
+use crate::landing::Written;
+use crate::listing::names_in;
+use crate::pattern::Pattern;
+use crate::progress::Progress;
+use crate::scan::{Next, scan};
+use crate::stage::{Confined, Staging};
+use crate::view::View;
+use crate::warnings::Warning;
+
+const NAMES_SUGGESTED: usize = 3;
+const NAMES_CONSIDERED: usize = 1 << 16;
+
+impl Staging {
+    pub(crate) fn find_source(&self, progress: &Progress) -> Result<Source, Error> {
+        let root = self.source.open_root(Action::Read)?.known_to_job_as(self.mounted_at.clone());
+        let written = self.written_source();
+        let path = self.source.beneath(&written.names);
+        let pattern = self.pattern()?;
+        let (folder, name) = reach(&root, &written).map_err(|cause| {
+            let error = Error::no_source(cause, &path).invalid_if(self.is_invalid(cause));
+            match root.find_existing(&written.names) {
+                Ok((folder, [missing, ..])) => error.suggest(nearest_names(&folder, missing)),
+                _ => error,
+            }
+        })?;
+        let mut source = Source::at(End { folder, name, path })
+            .map_err(|error| error.invalid_if(self.create_destination))?;
+        let is_plain = matches!(source.status.kind, FileType::RegularFile | FileType::Directory);
+        if self.create_destination && !is_plain {
+            return Err(Error::no_source(Cause::NotStageable, &source.end.path));
+        }
+        source.view = View { root: Some(root), followed: self.followed, pattern, ways: None };
+        if source.view.pattern.is_some() {
+            source.view.ways = Some(self.search(&source, progress)?);
+        }
+        Ok(source)
+    }
+
+    /// What a pattern matches keeps its path from the folder, as that folder's contents do.
+    pub(crate) fn written_source(&self) -> Written<'_> {
+        let written = Written::parse(&self.source.path);
+        Written { ends_in_slash: written.ends_in_slash || !self.pattern.is_empty(), ..written }
+    }
+
+    pub(crate) fn pattern(&self) -> Result<Option<Pattern>, Error> {
+        let pattern = (!self.pattern.is_empty()).then(|| Pattern::parse(&self.pattern));
+        pattern.transpose().map_err(|cause| Error::no_source(cause, self.pattern.as_ref()))
+    }
+
+    /// The digests of the folders on the way to a match. It is an error if nothing matches.
+    fn search(&self, source: &Source, progress: &Progress) -> Result<HashSet<u64>, Error> {
+        let (ways, closed, has_match) =
+            (Mutex::new(HashSet::new()), Mutex::new(None), AtomicBool::new(false));
+        let path = |relative: PathBuf| source.end.path.join(relative);
+        let scanned = scan::<()>(&source.view, source.end.spot(), None, |visit| {
+            if visit.seen.place.as_ref().is_none_or(|place| place.position.is_none()) {
+                has_match.store(true, Ordering::Relaxed);
+                let mut ways = ways.lock();
+                visit.folder.lineage().all(|folder| ways.insert(folder.digest));
+                return Next::Skip;
+            }
+            let is_closed =
+                || visit.source.allows(Access::READ_OK | Access::EXEC_OK) == Err(Errno::ACCESS);
+            if visit.seen.status.owner != geteuid() && is_closed() {
+                progress.warn(Warning::Unsearched, || path(visit.path()), None);
+                closed.lock().get_or_insert_with(|| visit.path());
+                return Next::Skip;
+            }
+            Next::Enter
+        });
+        let closed = closed.into_inner().map(|at| (Action::Read.because(Errno::ACCESS), at));
+        let has_match = has_match.into_inner();
+        if let Some((fault, at)) = scanned.fault.or(closed.filter(|_| !has_match)) {
+            return Err(Error::refused(fault, &path(at)));
+        }
+        if !has_match {
+            let first = self.pattern.split('/').find(|name| *name != "**").unwrap_or_default();
+            let error = Error::no_source(Cause::NoMatch, &path(self.pattern.clone().into()));
+            return Err(error.suggest(nearest_names(&source.end.folder, first)));
+        }
+        Ok(ways.into_inner())
+    }
+}
+
+/// The source's folder and its name there, after following it if it is a link.
+fn reach(root: &Root, written: &Written<'_>) -> Result<(OwnedFd, std::ffi::OsString), Cause> {
+    let (parent, last) = match written.split() {
+        (parent, Some(last)) if !written.ends_in_slash => (root.find(parent)?, last),
+        _ => return Ok((root.find(&written.names)?, ".".into())),
+    };
+    let spot = Spot::new(&parent, last);
+    if !spot.status()?.is_link() {
+        return Ok((parent, last.into()));
+    }
+    match root.trace(spot) {
+        Err(Cause::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => Err(Cause::DanglingLink),
+        Err(cause) => Err(cause),
+        Ok(target) if !root.holds(&target) => Err(Cause::Outside),
+        Ok(target) if !target.is_trusted() => Err(Cause::UntrustedLink),
+        Ok(target) => Ok((target.folder, target.name)),
+    }
+}
+
+fn nearest_names(folder: &OwnedFd, wanted: &str) -> Vec<PathBuf> {
+    let lower = |name: &OsStr| name.to_string_lossy().to_lowercase();
+    let wanted = wanted.to_lowercase();
+    let mut rated: Vec<_> = (names_in(folder).take(NAMES_CONSIDERED))
+        .map(|name| (strsim::normalized_damerau_levenshtein(&lower(&name), &wanted), name))
+        .collect();
+    rated.sort_by(|ours, theirs| theirs.0.total_cmp(&ours.0).then_with(|| ours.1.cmp(&theirs.1)));
+    rated.into_iter().take(NAMES_SUGGESTED).map(|(_, name)| name.into()).collect()
+}
+
+impl Confined {
+    /// Whether the whole root provably holds nothing but folders, the file `except` at its top, and
+    /// what a copy that ended at `staged_at` put there.
+    pub fn is_unwritten(&self, staged_at: Option<SystemTime>, except: &Path) -> bool {
+        let Ok(root) = Spot::new(&rustix::fs::CWD, &self.root).follow_to_folder() else {
+            return false;
+        };
+        let (clocks, is_local) = (Clocks::default(), FileSystem::of(&root).is_local());
+        let scanned = scan(&View::default(), Spot::new(&root, "."), None, |visit| {
+            let status = &visit.seen.status;
+            let is_staged = |staged_at| {
+                let change = clocks.last_change(visit.source.folder, status);
+                // A write leaves the two times equal, even if the compute's clock is slow.
+                status.changed != status.times.last_modification
+                    && match is_local {
+                        true => change.is_between(SystemTime::UNIX_EPOCH, Some(staged_at)),
+                        false => change.is_before(staged_at),
+                    }
+            };
+            let is_excepted = visit.folder.depth == 0 && visit.source.name == except;
+            match status.is_folder() || is_excepted || staged_at.is_some_and(is_staged) {
+                true => Next::Enter,
+                false => Next::Stop(()),
+            }
+        });
+        scanned.found.is_none() && scanned.fault.is_none()
+    }
+}
