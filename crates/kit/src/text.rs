@@ -9,3 +9,39 @@ pub fn given(text: &str) -> Option<&str> {
 pub fn head(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
+
+/// The bytes that `character` takes in an object as the API server stores it, which is as Go's JSON.
+pub fn stored_size(character: char) -> usize {
+    match character {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        ..' ' | '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => 6,
+        other => other.len_utf8(),
+    }
+}
+
+/// `text` in about `bytes` as it is stored. Its middle goes, since a message begins with what it is
+/// about and ends with the cure.
+pub fn abridged(text: &str, bytes: usize) -> String {
+    fn half(characters: impl Iterator<Item = char>, bytes: usize) -> usize {
+        let mut size = 0;
+        let fits = |character: &char| {
+            size += stored_size(*character);
+            size <= bytes / 2
+        };
+        characters.take_while(fits).map(char::len_utf8).sum()
+    }
+    let (start, end) = (half(text.chars(), bytes), text.len() - half(text.chars().rev(), bytes));
+    if start >= end { text.into() } else { format!("{}[...]{}", &text[..start], &text[end..]) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_text_loses_its_middle_and_counts_its_escapes() {
+        assert_eq!(abridged("abcdef", 6), "abcdef");
+        assert_eq!(abridged("abcdéfgh", 6), "abc[...]fgh");
+        assert_eq!(abridged("<<<<", 12), "<[...]<");
+    }
+}
