@@ -11,6 +11,7 @@ use warren_discovery::machine::Machine;
 use warren_discovery::{rules, scan};
 use warren_kit::names::{is_key, is_label_value};
 use warren_storage::directive::script::Script;
+use warren_storage::directive::submission::Submission;
 use warren_storage::directive::{capacity, review, shipped};
 
 static TARGET: LazyLock<fn(&[u8])> =
@@ -27,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));
 fn directive(bytes: &[u8]) {
     let Ok(script) = Script::read(bytes) else { return };
     assert_eq!(script.directives.len(), script.lines.len());
-    for (index, _) in review::review(&[shipped::rules()], &script.directives) {
+    for (index, _) in review::review(&[shipped::rules()], &script.directives, Submission::of_any_job()) {
         assert!(index < script.directives.len());
     }
 }

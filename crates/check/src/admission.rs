@@ -8,9 +8,11 @@ use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine, TinkerbellMachineTemplate};
 use warren_discovery::config::Config;
 use warren_discovery::rules;
-use warren_kit::Object;
 use warren_kit::webhook::amendments;
+use warren_kit::{Key, Object};
 use warren_metal::admission as metal;
+use warren_storage::directive::submission::Submission;
+use warren_storage::operator::{self, Site};
 
 use crate::directives;
 use crate::finding::{Finding, Findings, Part, Path};
@@ -74,15 +76,32 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
     let path = Path::of("spec.dwDirectives");
     let given = path.find(object).and_then(Value::as_array).into_iter().flatten();
     let lines = Vec::from_iter(given.map(|line| line.as_str().unwrap_or_default().to_owned()));
-    let mistakes = directives::mistakes(rule_sets, &lines).into_iter().map(|mistake| {
-        let finding = Finding::error(&path.item(mistake.directive), mistake.message)
-            .at(Part::Within(mistake.span))
-            .suggest(mistake.suggestion);
-        if mistake.is_admitted { finding.only_a_warning() } else { finding }
-    });
+    // Only a cluster knows its users and its kept storage, so here there is always such a one.
+    let user = object["spec"]["userID"].as_u64().and_then(|id| id.try_into().ok()).unwrap_or(0);
+    let instance = &|key: &Key| Some(warren_storage::kept::stand_in(key, user).into());
+    let site = Site {
+        rule_sets: rule_sets.iter().collect(),
+        instance,
+        user_name: |_| Some("user".into()),
+    };
+    // The rest of the object may be too wrong to be read.
+    let mut submitted = Workflow::default();
+    submitted.metadata.annotations =
+        serde_json::from_value(object["metadata"]["annotations"].clone()).unwrap_or_default();
+    submitted.spec.dw_directives = lines.clone();
+    let submission = operator::submission_of(&site, &submitted).ok();
+    let mistakes =
+        directives::mistakes(rule_sets, &lines, submission.unwrap_or_else(Submission::of_any_job))
+            .into_iter()
+            .map(|mistake| {
+                let finding = Finding::error(&path.item(mistake.directive), mistake.message)
+                    .at(Part::Within(mistake.span))
+                    .suggest(mistake.suggestion);
+                if mistake.is_admitted { finding.only_a_warning() } else { finding }
+            });
     let mut mistakes = Vec::from_iter(mistakes);
 
-    let admit = |workflow: &mut Workflow| warren_storage::operator::admit(rule_sets, workflow);
+    let admit = |workflow: &mut Workflow| operator::admit(&site, workflow);
     let refusal = amend(object, admit).err();
     if let Some(refusal) = &refusal {
         if object["status"]["state"].is_string() && refusal.contains("status.state") {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use warren_api::dws::{self, DWDirectiveRule, RULE_NAMESPACE, Workflow};
 use warren_kit::Meta;
 use warren_storage::directive::script::Script;
-use warren_storage::directive::shipped;
+use warren_storage::directive::submission::Submission;
+use warren_storage::directive::{Directives, shipped};
 
 use crate::kinds::{Identity, Kinds};
 use crate::remark::Remark;
@@ -75,19 +76,43 @@ impl<'a> Checker<'a> {
             remarks
                 .push(Remark::warning("the script has no #DW lines, so its job gets no storage"));
         }
-        let starts = text.split_inclusive('\n').scan(0, |at, line| {
+        let lines = text.split_inclusive('\n').scan(0, |at, line| {
             let start = *at + line.len() - line.trim_start().len();
             *at += line.len();
-            Some(start)
+            Some(start..start + line.trim().len())
         });
-        let starts = Vec::from_iter(starts);
-        for mistake in directives::mistakes(&self.rule_sets, &script.directives) {
-            let start = starts[script.lines[mistake.directive] - 1];
-            let span = start + mistake.span.start..start + mistake.span.end;
+        let lines = Vec::from_iter(lines);
+        let line_of = |directive: usize| lines[script.lines[directive] - 1].clone();
+        for mistake in
+            directives::mistakes(&self.rule_sets, &script.directives, Submission::of_any_job())
+        {
+            // A directive that was read from another spelling is marked as a whole.
+            let line = line_of(mistake.directive);
+            let start = text[line.clone()]
+                .find(&script.directives[mistake.directive])
+                .map(|at| line.start + at);
+            let span =
+                start.map_or(line, |start| start + mistake.span.start..start + mistake.span.end);
             remarks.push(Remark::error(mistake.message).at(span).suggest(mistake.suggestion));
+        }
+        if let Some(line) = script.hidden_line {
+            let remark = Remark::warning(
+                "something invisible stands before this directive, so Slurm refuses the script",
+            );
+            remarks.push(
+                remark.at(lines[line - 1].clone()).suggest("type the start of the line again"),
+            );
         }
         // More than a job may have are not looked at.
         let admitted = &script.directives[..script.directives.len().min(Workflow::MAX_DIRECTIVES)];
+        for directive in
+            Directives::new(admitted.into(), Submission::of_any_job()).copies_that_save_nothing()
+        {
+            let remark = Remark::warning(
+                "this copies to storage that goes with the job, so it saves nothing",
+            );
+            remarks.push(remark.at(line_of(directive)).suggest("give a destination that lasts"));
+        }
         for (span, meant) in directives::misspelt_variables(text, admitted) {
             let remark =
                 Remark::warning(format_args!("no directive gives {}", &text[span.clone()]));

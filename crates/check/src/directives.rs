@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use warren_api::dws::DWDirectiveRule;
 use warren_storage::directive::review::{Asked, Excess, Fault, Problem, review};
-use warren_storage::directive::{Directive, MARKER, SyntaxError};
+use warren_storage::directive::submission::Submission;
+use warren_storage::directive::{Directive, MARKER, SyntaxError, path, words};
 
 use crate::suggest;
 
@@ -23,9 +24,13 @@ pub struct Mistake {
     pub is_admitted: bool,
 }
 
-pub fn mistakes(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<Mistake> {
+pub fn mistakes(
+    rule_sets: &[DWDirectiveRule],
+    lines: &[String],
+    submission: Submission,
+) -> Vec<Mistake> {
     let (mut mistakes, mut misspelt) = (Vec::new(), Vec::new());
-    for (directive, fault) in review(rule_sets, lines) {
+    for (directive, fault) in review(rule_sets, lines, submission) {
         let line = &lines[directive];
         let (culprit, suggestion) = advise(line, &fault, lines);
         // The culprit is a part of the line, so their addresses give its place.
@@ -53,7 +58,7 @@ pub fn mistakes(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<Mistake>
             span: start..start + culprit.len(),
             message: fault.to_string(),
             suggestion,
-            is_admitted: matches!(fault, Fault::Request(_)),
+            is_admitted: matches!(&fault, Fault::Request(error) if !error.is_refused()),
         });
     }
     mistakes
@@ -61,23 +66,32 @@ pub fn mistakes(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<Mistake>
 
 /// The part of `line` that is at fault, and what to do about it.
 fn advise<'a>(line: &'a str, fault: &Fault, lines: &[String]) -> (&'a str, String) {
-    let word = |index| line.split_whitespace().nth(index).unwrap_or(line);
+    let words = words::split(line).unwrap_or_else(|_| line.split_whitespace().collect());
+    let word = |index: usize| words.get(index).copied().unwrap_or(line);
     let has_key = |word: &&str| word.split('=').next() == fault.key();
-    let argument = line.split_whitespace().skip(2).filter(has_key).last().unwrap_or(line);
+    let argument = words.iter().copied().skip(2).rfind(has_key).unwrap_or(line);
     let (key, value) = argument.split_once('=').unwrap_or((argument, argument));
     let among = |word: &'a str, known: &[String]| {
         (word, suggest::among(word, &Vec::from_iter(known.iter().map(String::as_str))))
     };
     match fault {
-        Fault::Excess(Excess::Count) => (line, "split the job".into()),
+        Fault::Excess(Excess::Count | Excess::Size) => (line, "split the job".into()),
         Fault::Excess(Excess::Length(_)) => (line, "shorten it".into()),
         Fault::Rule(Problem::UnknownCommand { known, .. }) => among(word(1), known),
         Fault::Rule(Problem::UnknownKey { .. }) if key.starts_with('#') => {
             (key, "put the comment on a line of its own".into())
         }
-        Fault::Rule(Problem::UnknownKey { .. }) if key.ends_with(['"', '\'']) => {
-            (key, "a directive has no quoting, so a value cannot hold a space".into())
+        Fault::Rule(Problem::UnknownKey { .. }) if key.contains('/') => {
+            (key, "put a path that holds a space in quotes".into())
         }
+        Fault::Rule(Problem::DataWarp { ours, .. }) => (word(1), suggest::did_you_mean(ours)),
+        Fault::Rule(Problem::BadValue { .. }) if key == "capacity" => {
+            (value, "write a size such as 10GiB".into())
+        }
+        Fault::Rule(Problem::Syntax(SyntaxError::SecondDirective(start))) => (
+            words.iter().copied().skip(2).find(|word| word == start).unwrap_or(line),
+            "start a new line here".into(),
+        ),
         Fault::Rule(Problem::Syntax(SyntaxError::NoKey(stray))) => (
             line.split_whitespace().find(|word| word == stray).unwrap_or(line),
             "remove the spaces around =".into(),
@@ -106,17 +120,19 @@ fn advise_on_request(error: &Asked, lines: &[String]) -> String {
     match error {
         Asked::NoSuchStorage { command, name, .. } | Asked::NotAStorage { command, name, .. } => {
             let directives = lines.iter().filter_map(|line| Directive::parse(line).ok());
-            let names =
-                directives.filter(|it| it.command == *command).filter_map(|it| it.value("name"));
-            match suggest::nearest(name, names) {
+            let named = directives.filter(|it| it.command == *command);
+            let names = Vec::from_iter(named.filter_map(|it| it.value("name")));
+            match suggest::nearest(name, names.iter().map(|name| &**name)) {
                 Some(meant) => format!("did you mean the storage `{meant}`?"),
                 None => "add that directive, or name storage that the job has".into(),
             }
         }
-        Asked::EmptyPath { .. } | Asked::RelativePath { .. } | Asked::NotAPath { .. } => {
-            "give the whole path, from its /".into()
+        Asked::Path { cause: path::Error::Escapes, .. } => "write the path without ..".into(),
+        Asked::Path { .. } | Asked::Pattern { .. } | Asked::NotAPath { .. } => {
+            "give the whole path, from its / or from $DW_JOB_name".into()
         }
-        Asked::Escapes { .. } => "write the path without ..".into(),
+        Asked::Choice { expected, .. } => format!("make it {expected}"),
+        Asked::NotAKeyOfSaving(_) => "remove it".into(),
         Asked::GlobalWorkingStorage { .. } => {
             "copy_in brings data into the job's storage, and copy_out takes it out".into()
         }
@@ -125,16 +141,14 @@ fn advise_on_request(error: &Asked, lines: &[String]) -> String {
         Asked::NotAlone(_) | Asked::SecondContainer => "move it to a job of its own".into(),
         Asked::LongName | Asked::ReservedName => "choose another name".into(),
         Asked::Raw(_) => "give that storage a file system, as with type=xfs".into(),
-        Asked::Nul { .. } | Asked::Syntax(_) | Asked::Type(_) | Asked::Unsupported(_) => {
-            ADVICE.into()
-        }
+        Asked::Syntax(_) | Asked::Type(_) | Asked::Unsupported(_) => ADVICE.into(),
     }
 }
 
-/// Most patterns are a choice of words, perhaps after a number.
+/// Most patterns are a choice of words.
 fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
     let choices = expected.strip_suffix(")$").and_then(|start| start.rsplit_once('('));
-    let Some((before, choices)) = choices else {
+    let Some((_, choices)) = choices else {
         let plain = value.to_lowercase().replace(['_', '.'], "-");
         let pattern =
             expected.strip_prefix("match ").and_then(|it| regex_lite::Regex::new(it).ok());
@@ -143,17 +157,7 @@ fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
             false => (value, format!("make it {expected}")),
         };
     };
-    let choices = Vec::from_iter(choices.split('|'));
-    if !before.ends_with(r"\d+") {
-        return (value, suggest::among(value, &choices));
-    }
-    let (number, unit) = value.split_at(value.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
-    // A near miss in a unit may be off by a factor of a thousand, so only its start will do.
-    let is_meant = |choice: &&&str| choice.to_lowercase().starts_with(&unit.to_lowercase());
-    match choices.iter().find(is_meant).filter(|_| !number.is_empty()) {
-        Some(unit) => (value, suggest::did_you_mean(&format!("{number}{unit}"))),
-        None => (value, format!("write a whole number and one of {}", choices.join(", "))),
-    }
+    (value, suggest::among(value, &Vec::from_iter(choices.split('|'))))
 }
 
 /// Each variable in a script's commands that is a slip for one that its directives give, with that

@@ -47,7 +47,9 @@ pub fn is_declared_script(path: &Path, bytes: &[u8]) -> bool {
 pub fn has_directives(bytes: &[u8]) -> bool {
     match Script::read(bytes) {
         Ok(script) => !script.directives.is_empty(),
-        Err(error) => matches!(error, script::Error::DirectiveEncoding(_)),
+        Err(error) => {
+            matches!(error, script::Error::DirectiveEncoding(_) | script::Error::Doubtful(_))
+        }
     }
 }
 
@@ -83,8 +85,18 @@ fn unreadable(remark: Remark) -> Decoded {
 fn job_script(bytes: &[u8]) -> Decoded {
     match Script::read(bytes) {
         Ok(script) => {
-            let text = String::from_utf8_lossy(&script.text).into_owned();
+            let text = String::from_utf8_lossy(&script.as_written).into_owned();
             Decoded { text, body: Body::Script(script), remarks: Vec::new() }
+        }
+        Err(error @ script::Error::Doubtful(number)) => {
+            let text = UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+            let start: usize = text.split_inclusive('\n').take(number - 1).map(str::len).sum();
+            let end = text[start..].find('\n').map_or(text.len(), |length| start + length);
+            Decoded {
+                text,
+                body: Body::Unreadable,
+                remarks: vec![Remark::error(error).at(start..end)],
+            }
         }
         Err(error) => unreadable(Remark::error(error)),
     }

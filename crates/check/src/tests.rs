@@ -23,13 +23,13 @@ spec:
 const SCRIPT: &str = "\
 #!/bin/sh
 echo é
-  #DW jobdw type=xfs capacity=10G name=My_tmp
+  #DW jobdw type=xfs capacity=10 name=My_tmp
 #dw jobdw
 #DW copyin source=/a
 #DW copy_out source=$DW_JOB_other destination=/b
-#DW jobdw type=xfs capacity=1.5PB
+#DW jobdw type=xfs capacity=1,5PB
 #DW jobdw type=xfs capacity=1GiB name=in-put # for the input
-#DW copy_in source=\"/a b\" destination=$DW_JOB_in_put
+#DW copy_in source=/a b/c destination=$DW_JOB_in_put
 #DW copy_in source=/a destination=$DW_JOB_inputs
 #DW persistentdw name = corpus
 cp $DW_JOB_in_put/a $DW_JOB_from_elsewhere ${DW_JOB_input}
@@ -65,7 +65,7 @@ fn every_mistake_in_an_object_is_told_once_and_in_its_place() {
         "11 [\"1000\"] remove the quotes",
         "13 [xsf] did you mean `xfs`?",
         "13 [capacty] did you mean `capacity`?",
-        "14? [source=data] give the whole path, from its /",
+        "14 [source=data] give the whole path, from its / or from $DW_JOB_name",
     ];
     assert_eq!(told(&report(&[("a.yaml", WORKFLOW.as_bytes())])), expected);
 }
@@ -73,15 +73,15 @@ fn every_mistake_in_an_object_is_told_once_and_in_its_place() {
 #[test]
 fn every_mistake_in_a_script_is_told() {
     let expected = [
-        "3 [10G] did you mean `10GiB`?",
+        "3 [10] write a size such as 10GiB",
         "3 [My_tmp] did you mean `my-tmp`?",
         "4 [#dw] did you mean `#DW`?",
         "5 [copyin] did you mean `copy_in`?",
         "6 [source=$DW_JOB_other] add that directive, or name storage that the job has",
         "7 [jobdw] add name=VALUE",
-        "7 [1.5PB] write a whole number and one of KiB, KB, MiB, MB, GiB, GB, TiB, TB",
+        "7 [1,5PB] write a size such as 10GiB",
         "8 [#] put the comment on a line of its own",
-        "9 [b\"] a directive has no quoting, so a value cannot hold a space",
+        "9 [b/c] put a path that holds a space in quotes",
         "10 [destination=$DW_JOB_inputs] did you mean the storage `in-put`?",
         "11 [=] remove the spaces around =",
         "12? [DW_JOB_input] did you mean `DW_JOB_in_put`?",

@@ -57,6 +57,7 @@ kinds! {
     NnfDataMovementManager: nnf::API_VERSION, "nnfdatamovementmanagers", true;
     NnfPortManager: nnf::API_VERSION, "nnfportmanagers", true;
     LustreFileSystem: lustre::API_VERSION, "lustrefilesystems", true;
+    DWDirectiveRule: dws::API_VERSION, "dwdirectiverules", true;
     SystemConfiguration: dws::API_VERSION, "systemconfigurations", true;
     Storage: dws::API_VERSION, "storages", true;
     NnfNode: nnf::API_VERSION, "nnfnodes", true;

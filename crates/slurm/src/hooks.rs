@@ -24,7 +24,7 @@ use crate::{Error, Result, controller};
 pub(crate) const JOB_LABEL: &str = "warren.internal/slurm-job";
 
 pub struct Hooks {
-    client: kube::Client,
+    pub(crate) client: kube::Client,
     workflows: Cache<Workflow>,
 }
 
@@ -66,7 +66,7 @@ impl Hooks {
     pub async fn data_in(&self, id: u32) -> Result<()> {
         through_outages(async || {
             let job = self.job(id).await?;
-            match client::is_independent_of_computes(&job.workflow()?.spec.dw_directives) {
+            match client::is_independent_of_computes(&job.directives()?) {
                 true => advance(&job, &[Setup, DataIn]).await,
                 false => Ok(()),
             }
@@ -124,7 +124,7 @@ impl Hooks {
             .with_user_id(owner.user)
             .with_group_id(owner.group)
             .with_dw_directives(directives);
-        job.submit_early(spec, (JOB_LABEL, id)).await?;
+        job.submit_early(spec, &Default::default(), (JOB_LABEL, id)).await?;
         Ok(job)
     }
 
@@ -194,14 +194,12 @@ async fn take_down(job: &Job, id: u32, hurry: bool) -> Result<()> {
     // After a restart, Slurm is in no hurry even with a job that never ran.
     let has_run = may_have_run(&*job.workflow()?);
     let is_explained = has_run && job.has_users_error()?;
-    if has_run && !hurry {
-        job.keep_unsaved_results().await?;
-    } else if !has_run && job.has_users_error()? {
+    if !has_run && job.has_users_error()? {
         // Slurm would try twice more, and then hold it so that only an administrator could release it.
         controller::hold(id).await.ok();
     }
-    if job.is_destructive()? && (hurry || !controller::has_succeeded(id).await) {
-        job.call_off_destruction().await?;
+    if hurry || (job.is_destructive()? && !controller::has_succeeded(id).await) {
+        job.give_up().await?;
     }
     let (remark, is_done) = match job.reach(Teardown, |_| {}).await {
         Ok(workflow) => (workflow.status.clone().unwrap_or_default().message, true),

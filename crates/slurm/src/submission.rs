@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use warren_api::dws::WorkflowState;
-use warren_storage::client::{Job, Share};
+use warren_storage::client::{self, Job, Share};
 use warren_storage::identity::Identity;
 
 use crate::hooks::{Hooks, directives_in};
@@ -35,8 +35,8 @@ pub async fn judge(script: &Path, owner: Identity, nodes: NodeRequest) -> Result
         let hooks = Hooks::connect().await?;
         // Slurm judges one job at a time, so any other trial was cut short.
         hooks.remove_all(TRIAL).await?;
-        let mut job = hooks.submit(TRIAL, owner, directives.clone()).await?;
-        let shares = try_out(&mut job, &directives).await;
+        let job = hooks.submit(TRIAL, owner, directives.clone()).await?;
+        let shares = try_out(&hooks, &job, &directives).await;
         // Or the job's own `create_persistent` would find its name taken.
         job.delete().await?;
         job.gone().await?;
@@ -58,7 +58,7 @@ pub async fn judge(script: &Path, owner: Identity, nodes: NodeRequest) -> Result
     Ok(Verdict::Accepted { excluded: nodes::to_exclude(&request, &shares)? })
 }
 
-async fn try_out(job: &mut Job, directives: &[String]) -> Result<Option<Vec<Share>>> {
+async fn try_out(hooks: &Hooks, job: &Job, directives: &[String]) -> Result<Option<Vec<Share>>> {
     job.reach(WorkflowState::Proposal, |_| {}).await?;
-    Ok(job.shares(directives).await?)
+    Ok(client::shares(hooks.client.clone(), &job.key().namespace, directives).await?)
 }

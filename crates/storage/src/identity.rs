@@ -30,6 +30,15 @@ pub struct Credentials {
     pub(crate) lacks_other_groups: bool,
 }
 
+pub fn user_name(user: u32) -> Option<String> {
+    Some(User::from_uid(user.into()).ok()??.name)
+}
+
+/// Nothing for a user whom the name service does not know.
+pub fn home_of(user: u32) -> Option<String> {
+    User::from_uid(user.into()).ok()??.dir.into_os_string().into_string().ok()
+}
+
 impl Identity {
     pub fn own() -> Self {
         Self { user: geteuid().as_raw(), group: getegid().as_raw() }

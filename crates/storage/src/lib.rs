@@ -8,15 +8,18 @@
 //! Each controller decides with a pure function and then writes only what differs. Every step
 //! is safe to repeat, and none depends on the one before it having been seen.
 
+mod attendance;
 pub mod client;
 mod client_mounts;
 mod counts;
 pub mod deadline;
 pub mod directive;
 mod ending;
+mod fate;
 mod figures;
 mod fs_names;
 pub mod identity;
+pub mod kept;
 mod mount_paths;
 mod names;
 mod needs;
@@ -25,7 +28,7 @@ pub mod operator;
 mod outcome;
 mod paths;
 mod profiles;
-mod saved;
+pub mod record;
 
 pub use names::{NODE_ANNOTATION, SYSTEM_NAMESPACE};
 pub use needs::needs;

@@ -6,13 +6,18 @@ pub fn of_directive(prefix: &str, uid: &str, directive: usize) -> String {
     format!("{}/{uid}-{directive}", prefix.trim_end_matches('/'))
 }
 
-/// The mount on `node` that `path` lies in, if that is one of the owner with this `uid`.
-pub fn holding(path: &str, uid: &str, node: &str) -> Option<String> {
-    let (prefix, rest) = path.split_at(path.find(uid)?);
-    let index = rest.split('/').nth(1).and_then(|name| name.strip_prefix(node)?.strip_prefix('-'));
-    let has_index_directory = index.is_some_and(|index| index.parse::<usize>().is_ok());
-    let names = rest.split('/').take(1 + usize::from(has_index_directory));
-    Some(format!("{prefix}{}", Vec::from_iter(names).join("/")))
+/// The index directory that `path` lies in on `node`, which is empty for Lustre, and the path
+/// within the mount. Nothing unless the mount is one of the owner with this `uid`.
+pub fn within<'a>(path: &'a str, uid: &str, node: &str) -> Option<(&'a str, &'a str)> {
+    let first_name = |path: &'a str| path.split_at(path.find('/').unwrap_or(path.len()));
+    let (_, rest) = first_name(&path[path.find(uid).filter(|_| !uid.is_empty())?..]);
+    let (name, beneath) = first_name(rest.get(1..).unwrap_or_default());
+    let index = name.strip_prefix(node).and_then(|it| it.strip_prefix('-'));
+    Some(if index.is_some_and(|it| it.parse::<usize>().is_ok()) {
+        (name, beneath)
+    } else {
+        ("", rest)
+    })
 }
 
 #[cfg(test)]
@@ -22,9 +27,10 @@ mod tests {
     #[test]
     fn a_mount_is_found_again_from_a_path_in_it() {
         let path = of_directive("/mnt/nnf/", "u1", 2) + "/a-0/out";
-        assert_eq!(holding(&path, "u1", "a").unwrap(), "/mnt/nnf/u1-2/a-0");
-        assert_eq!(holding(&path, "u2", "a"), None);
+        assert_eq!(within(&path, "u1", "a"), Some(("a-0", "/out")));
+        assert_eq!(within(&path, "u2", "a"), None);
         // A node's copy out of Lustre, which has no index directories.
-        assert_eq!(holding("/mnt/nnf/u1-2/a-b/out", "u1", "a").unwrap(), "/mnt/nnf/u1-2");
+        assert_eq!(within("/mnt/nnf/u1-2/a-b/out", "u1", "a"), Some(("", "/a-b/out")));
+        assert_eq!(within("/mnt/nnf/u1-2", "u1", "a"), Some(("", "")));
     }
 }

@@ -29,9 +29,8 @@ pub const FREE_ANNOTATION: &str = "warren.internal/free";
 /// On a ClientMount, an administrator's word that its node will not do the unmounting.
 pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
 
-/// On a Workflow, the directives whose storage outlives it as their results are not saved. A
-/// scheduler that looks after unsaved results itself sets it to nothing.
-pub const KEPT_ANNOTATION: &str = "warren.internal/kept";
+/// On a Workflow, with any value: its scheduler's word, before DataOut, that the job has failed.
+pub const FAILED_ANNOTATION: &str = "warren.internal/failed";
 
 /// On a Workflow whose scheduler fixes the job's environment before it asks for PreRun. The paths of
 /// its storage are then in `status.env` from Proposal on.

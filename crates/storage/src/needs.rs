@@ -5,6 +5,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{
     ConfigMap, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service,
 };
@@ -45,8 +46,10 @@ fn both() -> Rights {
 
 fn operator() -> Rights {
     both()
-        .on::<Workflow>("list watch patch own")
-        .on::<DWDirectiveRule>("get list watch create")
+        .on::<Workflow>("list watch patch delete own")
+        // To end a job whose `warren run` has died.
+        .on::<Lease>("get list watch")
+        .on::<DWDirectiveRule>("get list watch create patch")
         .on::<Computes>("get list watch create patch delete")
         .on::<DirectiveBreakdown>("list watch create patch delete status own")
         .on::<Servers>("get list watch create patch delete status")
@@ -59,7 +62,7 @@ fn operator() -> Rights {
         .on::<PersistentVolume>("list watch create patch delete")
         .on::<PersistentVolumeClaim>("list watch create delete")
         .on::<NnfStorageProfile>("get list watch create patch delete")
-        .on::<NnfDataMovementProfile>("get list watch create delete")
+        .on::<NnfDataMovementProfile>("get list watch create patch delete")
         .on::<NnfLustreMGT>("list watch create patch delete status")
         .on::<NnfStorage>("get list watch create patch delete status own")
         .on::<NnfNodeBlockStorage>("list watch create patch delete")

@@ -6,10 +6,12 @@ mod copy;
 mod demo;
 mod discover;
 mod inspect;
+mod kept;
 mod kubeconfig;
 mod local;
 mod manifests;
 mod nodes;
+mod release;
 mod roles;
 mod run;
 mod slurm;
@@ -36,13 +38,14 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo => return block_on(demo::demo()),
         Command::Run(arguments) => return block_on(run::run(arguments)),
+        Command::Release(arguments) => return block_on(release::release(arguments)),
         Command::Inspect(command) => return block_on(inspect::run(command)),
         Command::Slurm(command) => return block_on(slurm::run(command)),
         Command::Check(arguments) => return check::check(&arguments),
         Command::Discover(arguments) => return discover::discover(&arguments),
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => local::down(&arguments)?,
-        Command::Release(arguments) => block_on(run::release(arguments))?,
+        Command::Kept(arguments) => block_on(kept::list(arguments))?,
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,
         Command::Copy(arguments) => copy::copy(&arguments)?,
@@ -52,6 +55,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => arguments::completions::print(shell)?,
         Command::Operator(arguments) => block_on(roles::operator::run(arguments))?,
         Command::Agent(arguments) => block_on(roles::agent::run(arguments))?,
+        Command::RunWatchdog(watched) => block_on(run::watchdog::serve(watched))?,
         Command::CopyWorker => worker::serve()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,18 +1,22 @@
 //! The cluster that a command goes to: the local one if there is one, or else the usual kubeconfig's.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use warren_kit::{Key, connect};
 use warren_local::{Folder, Presence, Settings, running_jobs};
+use warren_storage::client::attendance::Attendance;
+use warren_storage::client::kept::KeptStorage;
 use warren_storage::client::nodes::Nodes;
-use warren_storage::client::{Job, OPERATOR_DEADLINE};
+use warren_storage::client::{self, Job, OPERATOR_DEADLINE};
 
 use crate::arguments::Place;
+use crate::terminal::quoted;
 
 pub struct Target {
     client: kube::Client,
+    namespace: String,
     local: Option<(Folder, Settings)>,
     /// See [`Place::as_option`].
     option: String,
@@ -42,13 +46,32 @@ impl Target {
                 None,
             ),
         };
-        let target = Self { client, local, option, compute: None };
+        let namespace = client.default_namespace().into();
+        let target = Self { client, namespace, local, option, compute: None };
         target.check_running()?;
         Ok(target)
     }
 
+    pub fn within(self, namespace: Option<String>) -> Self {
+        Self { namespace: namespace.unwrap_or(self.namespace), ..self }
+    }
+
+    pub async fn kept(&self) -> Result<KeptStorage> {
+        self.check_running()?;
+        Ok(KeptStorage::watch(self.client(), &self.namespace).await?)
+    }
+
+    pub fn attendance(&self, job: &Job) -> Attendance {
+        Attendance::new(self.client(), job.key().clone())
+    }
+
+    /// Nothing for the usual one.
+    pub fn kubeconfig(&self) -> Option<PathBuf> {
+        self.local.as_ref().map(|(folder, _)| folder.kubeconfig())
+    }
+
     pub async fn follow(&self, workflow: String) -> Result<Job> {
-        let key = Key::new(self.client.default_namespace(), workflow);
+        let key = Key::new(&self.namespace, workflow);
         Ok(Job::follow(self.client.clone(), key).await?)
     }
 
@@ -57,8 +80,7 @@ impl Target {
     }
 
     pub async fn configuration(&self) -> Result<kube::Config> {
-        let kubeconfig = self.local.as_ref().map(|(folder, _)| folder.kubeconfig());
-        Ok(warren_kit::configuration(kubeconfig.as_deref()).await?)
+        Ok(warren_kit::configuration(self.kubeconfig().as_deref()).await?)
     }
 
     pub fn nodes(&self) -> Nodes {
@@ -69,7 +91,6 @@ impl Target {
     pub async fn choose_compute(
         &mut self,
         named: Option<String>,
-        job: &mut Job,
         directives: &[String],
     ) -> Result<String> {
         let Some((folder, settings)) = &self.local else {
@@ -77,7 +98,7 @@ impl Target {
         };
         let computes = settings.computes(folder);
         let mut suitable = computes.clone();
-        job.narrow(&mut suitable, directives).await?;
+        client::narrow(self.client(), &self.namespace, &mut suitable, directives).await?;
         let compute = named.or_else(|| fastrand::choice(suitable)).unwrap_or_default();
         ensure!(
             computes.contains(&compute),
@@ -133,14 +154,26 @@ impl Target {
             .transpose()?)
     }
 
-    pub fn check_unattended(&self, workflow: String) -> Result<()> {
-        let is_running =
-            self.local.as_ref().is_some_and(|(folder, _)| running_jobs(folder).contains(&workflow));
-        ensure!(!is_running, warren_local::Error::JobRunning(workflow));
+    /// Fails if the job's `warren run` is still at work.
+    pub async fn check_unattended(&self, job: &Job) -> Result<()> {
+        let name = &job.key().name;
+        let is_running = match &self.local {
+            Some((folder, _)) => running_jobs(folder).contains(name),
+            None => self.attendance(job).is_live().await?,
+        };
+        ensure!(!is_running, warren_local::Error::JobRunning(name.clone()));
         Ok(())
     }
 
     pub fn as_option(&self) -> &str {
         &self.option
+    }
+
+    /// A `warren` command, for the user to paste, that goes to the same cluster and namespace.
+    pub fn command(&self, verb: &str, name: &str) -> String {
+        let is_usual = self.namespace == self.client.default_namespace();
+        let namespace =
+            if is_usual { String::new() } else { format!("-n {} ", quoted(&self.namespace)) };
+        format!("warren {verb} {}{namespace}{name}", self.option).trim_end().into()
     }
 }

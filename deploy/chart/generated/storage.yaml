@@ -1431,6 +1431,49 @@ spec:
                 - gfs2
                 - lustre
                 type: string
+              kept:
+                description: >-
+                  Set if this was a job's own storage, and is kept because its results were not
+                  saved. Only warren has this field.
+                properties:
+                  directives:
+                    description: The directives of a job that makes the copies that are still owed.
+                    items:
+                      type: string
+                    type: array
+                  groupID:
+                    description: The job's primary group.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  jobFailed:
+                    description: True if the job failed, or did not come to a proper end.
+                    type: boolean
+                  jobID:
+                    description: The scheduler's own identifier for the job.
+                    type: string
+                  message:
+                    description: The cause, in words.
+                    type: string
+                  reason:
+                    description: Why the results were not saved. Empty if that was not recorded.
+                    enum:
+                    - CopyFailed
+                    - CopyCancelled
+                    - NeverCopied
+                    - NoSource
+                    type: string
+                  submission:
+                    description: The annotation `warren.internal/submission` for that job.
+                    type: string
+                  wlmID:
+                    description: The job's scheduler.
+                    type: string
+                  workflow:
+                    description: The name of the job's Workflow.
+                    type: string
+                type: object
               name:
                 description: The name by which directives refer to it.
                 type: string
@@ -1484,6 +1527,13 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              mountPaths:
+                description: >-
+                  Where the storage nodes have kept storage mounted for reading, if they do. At
+                  most 64 places are listed. Only warren has this field.
+                items:
+                  type: string
+                type: array
               servers:
                 description: The Servers that says where it lies.
                 properties:
@@ -1586,6 +1636,49 @@ spec:
                 - gfs2
                 - lustre
                 type: string
+              kept:
+                description: >-
+                  Set if this was a job's own storage, and is kept because its results were not
+                  saved. Only warren has this field.
+                properties:
+                  directives:
+                    description: The directives of a job that makes the copies that are still owed.
+                    items:
+                      type: string
+                    type: array
+                  groupID:
+                    description: The job's primary group.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  jobFailed:
+                    description: True if the job failed, or did not come to a proper end.
+                    type: boolean
+                  jobID:
+                    description: The scheduler's own identifier for the job.
+                    type: string
+                  message:
+                    description: The cause, in words.
+                    type: string
+                  reason:
+                    description: Why the results were not saved. Empty if that was not recorded.
+                    enum:
+                    - CopyFailed
+                    - CopyCancelled
+                    - NeverCopied
+                    - NoSource
+                    type: string
+                  submission:
+                    description: The annotation `warren.internal/submission` for that job.
+                    type: string
+                  wlmID:
+                    description: The job's scheduler.
+                    type: string
+                  workflow:
+                    description: The name of the job's Workflow.
+                    type: string
+                type: object
               name:
                 description: The name by which directives refer to it.
                 type: string
@@ -1639,6 +1732,13 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              mountPaths:
+                description: >-
+                  Where the storage nodes have kept storage mounted for reading, if they do. At
+                  most 64 places are listed. Only warren has this field.
+                items:
+                  type: string
+                type: array
               servers:
                 description: The Servers that says where it lies.
                 properties:
@@ -2808,7 +2908,7 @@ spec:
                   rule: self == oldSelf
               hurry:
                 default: false
-                description: With Teardown, asks drivers to drop unfinished copies.
+                description: "With Teardown, gives up the job's results: copies are stopped, and nothing is kept."
                 type: boolean
               jobID:
                 description: The scheduler's own identifier for the job.
@@ -3153,7 +3253,7 @@ spec:
                   rule: self == oldSelf
               hurry:
                 default: false
-                description: With Teardown, asks drivers to drop unfinished copies.
+                description: "With Teardown, gives up the job's results: copies are stopped, and nothing is kept."
                 type: boolean
               jobID:
                 description: The scheduler's own identifier for the job.
@@ -7306,6 +7406,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - container-profiles.warren.internal
+  - expiry.warren.internal
   - port-lists.warren.internal
   - storage-profiles.warren.internal
   - movement-profiles.warren.internal
@@ -7361,6 +7462,14 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - dataworkflowservices.github.io
   resources:
   - computes
@@ -7388,6 +7497,15 @@ rules:
   - dataworkflowservices.github.io
   resources:
   - dwdirectiverules
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - dataworkflowservices.github.io
+  resources:
   - systemstatuses
   verbs:
   - create
@@ -7409,6 +7527,7 @@ rules:
   resources:
   - workflows
   verbs:
+  - delete
   - list
   - patch
   - watch
@@ -7463,6 +7582,7 @@ rules:
 - apiGroups:
   - nnf.cray.hpe.com
   resources:
+  - nnfdatamovementprofiles
   - nnfstorageprofiles
   - nnfstorages
   verbs:
@@ -7476,7 +7596,6 @@ rules:
   - nnf.cray.hpe.com
   resources:
   - nnfcontainerprofiles
-  - nnfdatamovementprofiles
   verbs:
   - create
   - delete

@@ -35,6 +35,18 @@ words! {
         Destroying = "Destroying",
     }
 
+    /// Why a job's results were not saved.
+    pub enum KeptReason {
+        /// A copy failed.
+        CopyFailed = "CopyFailed",
+        /// A copy was cancelled.
+        CopyCancelled = "CopyCancelled",
+        /// The job ended before a copy began.
+        NeverCopied = "NeverCopied",
+        /// A copy's source does not exist, though the job wrote something.
+        NoSource = "NoSource",
+    }
+
     /// Where persistent storage is in its life.
     pub enum PersistentState {
         /// Not usable yet.
@@ -68,6 +80,36 @@ model! {
         optional {
             /// What is using it. It is not destroyed while any remain.
             consumer_references: Vec<ObjectReference>,
+            /// Set if this was a job's own storage, and is kept because its results were not
+            /// saved. Only warren has this field.
+            kept: Option<KeptResults>,
+        }
+    }
+
+    /// The job whose results kept storage holds, and what it takes to save them.
+    pub struct KeptResults {
+        optional {
+            /// The name of the job's Workflow.
+            workflow: String,
+            /// The job's scheduler.
+            #[serde(rename = "wlmID")]
+            wlm_id: String,
+            /// The scheduler's own identifier for the job.
+            #[serde(rename = "jobID")]
+            job_id: String,
+            /// The job's primary group.
+            #[serde(rename = "groupID")]
+            group_id: u32,
+            /// Why the results were not saved. Empty if that was not recorded.
+            reason: Option<KeptReason>,
+            /// The cause, in words.
+            message: String,
+            /// True if the job failed, or did not come to a proper end.
+            job_failed: bool,
+            /// The directives of a job that makes the copies that are still owed.
+            directives: Vec<String>,
+            /// The annotation `warren.internal/submission` for that job.
+            submission: String,
         }
     }
 
@@ -80,8 +122,31 @@ model! {
         optional {
             /// The Servers that says where it lies.
             servers: Option<ObjectReference>,
+            /// Where the storage nodes have kept storage mounted for reading, if they do. At most
+            /// 64 places are listed. Only warren has this field.
+            mount_paths: Vec<String>,
             /// Why it is not as asked.
             error: Option<ResourceError>,
         }
+    }
+}
+
+impl KeptReason {
+    /// A clause that says it.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::CopyFailed => "a copy_out failed",
+            Self::CopyCancelled => "a copy_out was cancelled",
+            Self::NeverCopied => "the job ended before its copy_out began",
+            Self::NoSource => "a copy_out found no source",
+        }
+    }
+}
+
+impl KeptResults {
+    /// Whether the results can be saved only by naming a new destination, as the job's own
+    /// copies are not known or would fail again.
+    pub fn needs_destination(&self) -> bool {
+        self.directives.is_empty() || self.reason == Some(KeptReason::NoSource)
     }
 }

@@ -115,7 +115,7 @@ model! {
             dw_directives: Vec<String>,
         }
         defaulted {
-            /// With Teardown, asks drivers to drop unfinished copies.
+            /// With Teardown, gives up the job's results: copies are stopped, and nothing is kept.
             hurry: bool = false,
             /// Ends the current state at once, without the nodes that have not finished it. It is
             /// cleared when the next state begins.

@@ -14,16 +14,10 @@ impl Case<'_> {
             (_, "OtherDriver") => {
                 say("That driver is not warren's. Check that it is running, and read its log.")
             }
-            (_, "ResultsKept") => run(
-                "Copy the results out with a job that has `#DW persistentdw`, and then free the storage.",
-                self.warren(
-                    "run",
-                    &format!(
-                        "--dw {}",
-                        quoted(&format!("destroy_persistent name={}", speaker.id.name))
-                    ),
-                ),
-            ),
+            (_, "ResultsKept" | "ResultsUnrouted") => return self.kept_results(),
+            (_, "Outdated") => {
+                run("Save your changes, before you replace it.", kubectl("get", speaker, "-o yaml"))
+            }
             _ if blocker.id.kind == Kind::Workflow && blocker.id != sufferer.id => {
                 say(format!("The job {} has to finish with the storage first.", blocker.id.short()))
             }
@@ -101,6 +95,26 @@ impl Case<'_> {
                 self.warren("release", &format!("--stage-out {}", quoted(&job.id.name))),
             ));
         }
+        steps
+    }
+
+    /// The step that destroys the results comes last.
+    fn kept_results(&self) -> Vec<Step> {
+        let id = &self.speaker.id;
+        let within = Some(&id.namespace)
+            .filter(|it| *it != "default")
+            .map(|it| format!("-n {} ", quoted(it)));
+        let release = self.warren("release", &(within.unwrap_or_default() + &quoted(&id.name)));
+        let as_asked = run(
+            "Once the cause is mended, save them where the job asked.",
+            format!("{release} --stage-out"),
+        );
+        let mut steps = Vec::from_iter((self.speaker.reason == "ResultsKept").then_some(as_asked));
+        steps.push(run(
+            "Save all that the storage holds to a folder.",
+            format!("{release} --to FOLDER"),
+        ));
+        steps.push(run("If they are not wanted, delete them.", release));
         steps
     }
 

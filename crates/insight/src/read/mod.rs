@@ -52,6 +52,7 @@ pub fn read(kind: Kind, json: &Value) -> Object {
 fn reader(kind: Kind) -> fn(&mut Object, &Value) {
     match kind {
         Kind::Workflow => workflow::workflow,
+        Kind::DWDirectiveRule => storage::rules,
         Kind::Computes => storage::computes,
         Kind::Servers => storage::servers,
         Kind::DirectiveBreakdown | Kind::NnfDataMovementManager | Kind::SystemConfiguration => {

@@ -1,6 +1,8 @@
 //! What lies beneath a job, and storage that outlives one.
 
+use serde::Deserialize;
 use serde_json::Value;
+use warren_api::dws::KeptResults;
 use warren_api::nnf::DATA_MOVEMENT_NAMESPACE;
 use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
 
@@ -75,12 +77,17 @@ pub fn persistent(object: &mut Object, json: &Value) {
         object.is(Health::Warning, "kept");
         let expiry = json.annotation(EXPIRES).time();
         let end = expiry.map(|time| format!(", until {}", time.strftime("%F %T UTC")));
+        let kept = KeptResults::deserialize(&spec["kept"]).unwrap_or_default();
+        let why = kept.reason.map(|reason| format!(", since {}", reason.explanation()));
+        let cause = Some(spec["kept"]["message"].text()).filter(|it| !it.is_empty());
+        let details = [end, why, cause.map(|cause| format!(": {cause}"))];
         object.cause = format!(
             "it holds results that the job {job} could not stage out{}",
-            end.unwrap_or_default()
+            String::from_iter(details.into_iter().flatten())
         );
-        (object.reason, object.since) =
-            ("ResultsKept".into(), json["metadata"]["creationTimestamp"].time());
+        object.reason =
+            if kept.needs_destination() { "ResultsUnrouted" } else { "ResultsKept" }.into();
+        object.since = json["metadata"]["creationTimestamp"].time();
     }
     let directive = spec["dwDirective"].text();
     let capacity = directive.split_whitespace().find_map(|word| word.strip_prefix("capacity="));
@@ -91,6 +98,15 @@ pub fn persistent(object: &mut Object, json: &Value) {
         spec["userID"].number(),
         counted(spec["consumerReferences"].items().len(), "job"),
     ));
+}
+
+/// Only a set that has missed a change to the shipped one has anything to say.
+pub fn rules(object: &mut Object, json: &Value) {
+    let advice = json.annotation("warren.internal/outdated").text();
+    if !advice.is_empty() && advice != "accepted" {
+        object.is(Health::Warning, "outdated");
+        (object.reason, object.cause) = ("Outdated".into(), advice);
+    }
 }
 
 fn node_of(object: &Object, json: &Value) -> Option<String> {

@@ -3,6 +3,8 @@
 //! It reaches the operator only through objects: the API that any scheduler has, and a few
 //! annotations of warren's own.
 
+pub mod attendance;
+pub mod kept;
 pub mod nodes;
 mod persistent;
 mod results;
@@ -21,9 +23,12 @@ use warren_api::nnf::NnfDataMovement;
 use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 
-pub use self::persistent::Share;
+pub use self::persistent::{Share, narrow, shares};
+use crate::directive::Directives;
 use crate::directive::request::Request;
-use crate::names::{EARLY_PATHS_ANNOTATION, KEPT_ANNOTATION};
+use crate::directive::submission::Submission;
+use crate::names::EARLY_PATHS_ANNOTATION;
+use crate::record::Record;
 
 /// How long the cluster may take to answer at first.
 pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
@@ -33,6 +38,8 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(180);
 const PATIENCE_BEFORE_RUN: Duration = Duration::from_secs(10);
 /// The same afterwards, when there are results to lose.
 const PATIENCE_AFTER_RUN: Duration = Duration::from_secs(60);
+
+const WORTH_A_LINE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,7 +51,7 @@ pub enum Error {
     Unattended(Duration),
     #[error("there is no workflow {0}")]
     Gone(Key),
-    #[error("somebody else has deleted the workflow or torn it down, and its storage goes with it")]
+    #[error("somebody else has deleted the workflow or torn it down")]
     Withdrawn,
     #[error(transparent)]
     Api(#[from] warren_kit::Error),
@@ -68,6 +75,8 @@ pub struct Job {
 /// What is going on while a state is awaited.
 pub struct News<'a> {
     pub message: &'a str,
+    /// Whether the wait has lasted long enough to be worth a line of its own.
+    pub is_lasting: bool,
     pub movements: &'a [Arc<NnfDataMovement>],
 }
 
@@ -98,17 +107,25 @@ impl Job {
         self.workflows.get(&Pass::default(), &self.key).ok_or_else(|| Error::Gone(self.key.clone()))
     }
 
-    /// For a scheduler that sees to unsaved results itself: they stay with the workflow, whose
-    /// stage-out can be repeated.
-    pub async fn submit(&self, spec: WorkflowSpec) -> Result<(), Error> {
-        self.create(spec, |workflow| workflow.set_annotation(KEPT_ANNOTATION, "")).await
+    pub fn directives(&self) -> Result<Directives, Error> {
+        Directives::of(&*self.workflow()?).map_err(|error| Error::Refused(error.to_string()))
+    }
+
+    pub async fn submit(&self, spec: WorkflowSpec, submission: &Submission) -> Result<(), Error> {
+        self.create(spec, |workflow| submission.put_on(workflow)).await
     }
 
     /// For a scheduler that has to know the job's paths before it has chosen the computes.
-    pub async fn submit_early(&self, spec: WorkflowSpec, label: (&str, &str)) -> Result<(), Error> {
+    pub async fn submit_early(
+        &self,
+        spec: WorkflowSpec,
+        submission: &Submission,
+        label: (&str, &str),
+    ) -> Result<(), Error> {
         let mark = |workflow: &mut Workflow| {
             workflow.set_annotation(EARLY_PATHS_ANNOTATION, "true");
             workflow.set_label(label.0, label.1);
+            submission.put_on(workflow);
         };
         self.create(spec, mark).await
     }
@@ -204,7 +221,9 @@ impl Job {
                     .then_some(Err(Error::Unattended(LONGEST_OUTAGE)));
             };
             let message = if status.ready { "" } else { &status.message };
-            tell(News { message, movements: &self.movements_of(pass, state) });
+            let (is_lasting, movements) =
+                (pass.has_lasted("news", WORTH_A_LINE), &self.movements_of(pass, state));
+            tell(News { message, is_lasting, movements });
             match status.status {
                 _ if status.ready => Some(Ok(workflow)),
                 Some(StateStatus::Error) => Some(Err(failure(&workflow, state))),
@@ -233,6 +252,18 @@ impl Job {
         }
     }
 
+    /// Waits for a deleted workflow to go, however long its copies and its processes take.
+    pub async fn await_end(&self, mut tell: impl FnMut(News)) {
+        wait_for(|pass| {
+            let Some(workflow) = self.workflows.get(pass, &self.key) else { return Some(()) };
+            let message = workflow.status.as_ref().map_or("", |status| &status.message);
+            let movements = &self.movements_of(pass, WorkflowState::DataOut);
+            tell(News { message, is_lasting: pass.has_lasted("news", WORTH_A_LINE), movements });
+            None
+        })
+        .await
+    }
+
     pub async fn gone(&self) -> Result<(), Error> {
         let gone = wait_for(|pass| self.workflows.get(pass, &self.key).is_none().then_some(()));
         within(LONGEST_OUTAGE, gone).await
@@ -241,8 +272,8 @@ impl Job {
 
 /// Whether all of a job's storage is its own Lustre, which every compute can mount. Persistent
 /// storage does not count, so that a job in the queue keeps nobody else from it.
-pub fn is_independent_of_computes(directives: &[String]) -> bool {
-    Request::all(directives).all(|(_, request)| match request {
+pub fn is_independent_of_computes(directives: &Directives) -> bool {
+    directives.all().all(|(_, request)| match request {
         Request::Scratch(scratch) => scratch.storage_type == StorageType::Lustre,
         Request::Copy(_) => true,
         _ => false,
@@ -285,7 +316,10 @@ mod tests {
     fn only_a_jobs_own_lustre_can_be_made_before_it_has_computes() {
         let with = |other: &str| {
             let lustre = "#DW jobdw type=lustre capacity=1GiB name=aa".into();
-            is_independent_of_computes(&[lustre, format!("#DW {other}")])
+            is_independent_of_computes(&Directives::new(
+                vec![lustre, format!("#DW {other}")],
+                Default::default(),
+            ))
         };
         assert!(with("copy_in source=/x destination=$DW_JOB_aa"));
         assert!(!with("jobdw type=xfs capacity=1GiB name=bb"));

@@ -3,7 +3,7 @@
 /// The API's integers are signed.
 pub const LARGEST: u64 = i64::MAX as u64;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("{0:?} is not a size; write a number and a unit, such as 500MiB or 2TB")]
     Malformed(String),
@@ -17,8 +17,24 @@ pub enum Error {
 
 /// Reads `1536`, `1.5Gi`, `10GB` and the like, to the nearest byte.
 pub fn parse(text: &str) -> Result<u64, Error> {
+    let (number, unit) = split(text);
+    in_bytes(number, unit, text)
+}
+
+/// Reads a job's size, whose unit may be in any case. A lone letter is a power of 1024, as it is
+/// to Slurm; that is the larger of its two meanings, so no job gets less than it meant.
+pub fn parse_typed(text: &str) -> Result<u64, Error> {
+    let (number, unit) = split(text);
+    let unit = unit.to_ascii_uppercase().replace('I', "i");
+    in_bytes(number, &if unit.len() == 1 && unit != "B" { unit + "i" } else { unit }, text)
+}
+
+fn split(text: &str) -> (&str, &str) {
+    text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()))
+}
+
+fn in_bytes(number: &str, unit: &str, text: &str) -> Result<u64, Error> {
     let malformed = || Error::Malformed(text.into());
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let prefix = unit.strip_suffix('B').unwrap_or(unit);
     let (letter, base) = match prefix.strip_suffix('i') {
         Some("") => return Err(malformed()),
@@ -80,6 +96,16 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(parse(text), Ok(expected), "{text}");
         }
+    }
+
+    #[test]
+    fn a_jobs_size_may_be_typed_in_any_case() {
+        let cases =
+            [("1.5TiB", 3 << 39), ("10G", 10 << 30), ("10gb", 10_000_000_000), ("2mib", 2 << 20)];
+        for (text, expected) in cases {
+            assert_eq!(parse_typed(text), Ok(expected), "{text}");
+        }
+        assert_eq!(parse_typed("1,5GB"), Err(Error::Malformed("1,5GB".into())));
     }
 
     #[test]

@@ -1,20 +1,19 @@
 //! What a `container` directive asks for.
 
-use super::Directive;
-use super::request::{Error, find, required};
-use crate::paths;
+use super::request::{Context, Error, required};
+use super::{Directive, command_of};
 
 pub const GLOBAL_PREFIX: &str = "DW_GLOBAL_";
 const COMMAND: &str = "container";
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub profile: String,
     /// By the key that supplies each, such as `DW_JOB_scratch`.
     pub storages: Vec<(String, Source)>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     /// The storage of the `jobdw` or `persistentdw` with this index.
     Directive(usize),
@@ -24,19 +23,19 @@ pub enum Source {
 
 /// Quick enough to ask of every job.
 pub fn is_container(line: &str) -> bool {
-    line.split_whitespace().nth(1) == Some(COMMAND)
+    command_of(line) == Ok(COMMAND)
 }
 
 impl Container {
-    pub(super) fn read(directive: &Directive, all: &[String]) -> Result<Self, Error> {
-        if all.iter().filter(|line| is_container(line)).count() > 1 {
+    pub(super) fn read(directive: &Directive, context: Context) -> Result<Self, Error> {
+        if context.directives.iter().flatten().filter(|it| it.command == COMMAND).count() > 1 {
             return Err(Error::SecondContainer);
         }
         let mut storages = Vec::new();
-        for &(key, value) in &directive.arguments {
-            let value = value.unwrap_or_default();
+        for &(key, word) in &directive.arguments {
+            let value = &*directive.value(key).unwrap_or_default();
             let named = |command| {
-                let found = find(all, command, value).map(|(index, _)| Source::Directive(index));
+                let found = context.find(command, value).map(|(index, _)| Source::Directive(index));
                 found.ok_or_else(|| Error::NotAStorage {
                     key: key.into(),
                     command,
@@ -46,8 +45,9 @@ impl Container {
             let source = match key {
                 _ if key.starts_with("DW_JOB_") => named("jobdw")?,
                 _ if key.starts_with("DW_PERSISTENT_") => named("persistentdw")?,
-                _ if key.starts_with(GLOBAL_PREFIX) => global(value)
-                    .ok_or_else(|| Error::NotAPath { key: key.into(), path: value.into() })?,
+                _ if key.starts_with(GLOBAL_PREFIX) => {
+                    Source::Global(context.global_path(key, word.unwrap_or_default())?)
+                }
                 _ => continue,
             };
             storages.push((key.to_owned(), source));
@@ -60,27 +60,22 @@ impl Container {
     }
 }
 
-fn global(path: &str) -> Option<Source> {
-    let normal =
-        paths::normalise(path).filter(|_| path.starts_with('/') && !path.contains('\0'))?;
-    let normal = normal.trim_end_matches('/');
-    (!normal.is_empty()).then(|| Source::Global(normal.into()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::directive::Directives;
     use crate::directive::request::Request;
 
     fn parse(keys: &str, other: &str) -> Result<Request, Error> {
         let line = format!("#DW container name=ab profile=cd {keys}");
         let scratch = "#DW jobdw type=xfs capacity=1GiB name=my-scratch".into();
-        Request::parse(&line, &[line.clone(), scratch, format!("#DW {other}")])
+        let lines = vec![line, scratch, format!("#DW {other}")];
+        Directives::new(lines, Default::default()).request(0).cloned()
     }
 
     #[test]
     fn each_key_finds_its_own_kind_of_storage() {
-        let keys = "DW_JOB_x=my-scratch DW_PERSISTENT_x=my-scratch DW_GLOBAL_x=/lus//a/./$(b)/";
+        let keys = "DW_JOB_x=my-scratch DW_PERSISTENT_x=my-scratch DW_GLOBAL_x=/lus//a/./'$(b)'/";
         let storages = vec![
             ("DW_JOB_x".into(), Source::Directive(1)),
             ("DW_PERSISTENT_x".into(), Source::Directive(2)),
@@ -95,9 +90,9 @@ mod tests {
         let cases = [
             ("DW_JOB_x=other", "", "DW_JOB_x needs a jobdw directive with name=other"),
             ("DW_PERSISTENT_x=my-scratch", "", "DW_PERSISTENT_x needs a persistentdw directive"),
-            ("DW_GLOBAL_x=lus/a", "", "DW_GLOBAL_x \"lus/a\" must be an absolute path"),
-            ("DW_GLOBAL_x=/lus/../..", "", "must be an absolute path"),
-            ("DW_GLOBAL_x=/", "", "must be an absolute path"),
+            ("DW_GLOBAL_x=lus/a", "", "DW_GLOBAL_x \"lus/a\" is relative"),
+            ("DW_GLOBAL_x=/lus/../..", "", "climbs out"),
+            ("DW_GLOBAL_x=/", "", "must be a path in a global file system"),
             ("", "container name=ef profile=cd", "only one container directive"),
         ];
         for (keys, other, expected) in cases {

@@ -1,22 +1,24 @@
 //! What a directive asks of this driver. A site may have loosened the rules that admitted it,
 //! so nothing is taken for granted.
 
+use std::borrow::Cow;
+
 use warren_api::UnknownWord;
 use warren_api::dws::{ErrorType, Severity, StorageType};
 
 use super::container::Container;
+use super::copy::{Copy, Direction};
+use super::path::{self, JOB_PREFIX, PERSISTENT_PREFIX, Path};
+use super::submission::Submission;
 use super::{Directive, SyntaxError, capacity};
 use crate::outcome::Fault;
-use crate::paths;
 
-const JOB_PREFIX: &str = "$DW_JOB_";
-const PERSISTENT_PREFIX: &str = "$DW_PERSISTENT_";
 /// How the name of a job's storage starts when it is kept as persistent storage.
 pub const KEPT_PREFIX: &str = "kept-";
 /// The name goes into labels, and into the names of other objects.
 const LONGEST_PERSISTENT_NAME: usize = 50;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Scratch(NewStorage),
     Create(NewStorage),
@@ -26,7 +28,7 @@ pub enum Request {
     Container(Container),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NewStorage {
     pub name: String,
     pub storage_type: StorageType,
@@ -36,7 +38,7 @@ pub struct NewStorage {
     pub requires: Vec<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Use {
     pub name: String,
     pub requires: Vec<String>,
@@ -44,31 +46,7 @@ pub struct Use {
     pub first: usize,
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Copy {
-    pub direction: Direction,
-    pub source: Location,
-    pub destination: Location,
-    pub profile: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Direction {
-    In,
-    Out,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Location {
-    /// In the storage of a `jobdw` or `persistentdw`. `rest` is empty or starts with a slash.
-    Storage {
-        directive: usize,
-        rest: String,
-    },
-    Global(String),
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
@@ -88,28 +66,35 @@ pub enum Error {
     ReservedName,
     #[error("{0} is raw storage, which has no files to copy")]
     Raw(String),
+    #[error("{key} {path:?} {cause}")]
+    Path { key: String, path: String, cause: path::Error },
     #[error(
-        "{key} is empty; if a shell expanded {JOB_PREFIX}name, put the directive in single quotes"
+        "{key} {path:?} is a pattern, which only a source can be; to mean the text itself, put it in single quotes"
     )]
-    EmptyPath { key: &'static str },
-    #[error("{key} {path:?} must be an absolute path, or start with {JOB_PREFIX}name")]
-    RelativePath { key: &'static str, path: String },
-    #[error("{key} {path:?} climbs out of its file system")]
-    Escapes { key: &'static str, path: String },
-    #[error("{key} {path:?} holds a NUL character")]
-    Nul { key: &'static str, path: String },
+    Pattern { key: String, path: String },
+    #[error("{0:?} is not a key of this command (it takes name, destination)")]
+    NotAKeyOfSaving(String),
+    #[error("{key} cannot be {value:?}: it must be {expected}")]
+    Choice { key: &'static str, value: String, expected: &'static str },
     #[error("{key} {path:?} needs a {command} directive with name={name}")]
     NoSuchStorage { key: &'static str, path: String, command: &'static str, name: String },
     #[error(
-        "the {key} of a {command} must be the job's storage, written {JOB_PREFIX}name or {PERSISTENT_PREFIX}name"
+        "the {key} of a {command} must be the job's storage, written ${JOB_PREFIX}name or ${PERSISTENT_PREFIX}name"
     )]
     GlobalWorkingStorage { key: &'static str, command: &'static str },
     #[error("a job may have only one container directive")]
     SecondContainer,
     #[error("{key} needs a {command} directive with name={name}")]
     NotAStorage { key: String, command: &'static str, name: String },
-    #[error("{key} {path:?} must be an absolute path in a global file system")]
+    #[error("{key} {path:?} must be a path in a global file system")]
     NotAPath { key: String, path: String },
+}
+
+impl Error {
+    /// Whether admission refuses the job for this. Only there can a path still be expanded.
+    pub fn is_refused(&self) -> bool {
+        matches!(self, Self::Path { .. } | Self::Pattern { .. })
+    }
 }
 
 impl Fault for Error {
@@ -118,42 +103,49 @@ impl Fault for Error {
     }
 }
 
+/// What one directive may refer to.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    /// All of the job's, where they can be split into words.
+    pub directives: &'a [Option<&'a Directive<'a>>],
+    pub submission: &'a Submission,
+}
+
 impl Request {
-    /// Reads `line`, which may refer to others among a workflow's `directives`.
-    pub fn parse(line: &str, directives: &[String]) -> Result<Self, Error> {
-        let directive = Directive::parse(line)?;
+    /// Reads a line that makes or names storage, and so depends on no other.
+    pub fn alone(line: &str) -> Result<Self, Error> {
+        let context = Context { directives: &[], submission: &Submission::default() };
+        Self::read(&Directive::parse(line)?, context)
+    }
+
+    pub(super) fn read(directive: &Directive, context: Context) -> Result<Self, Error> {
         match directive.command {
             "jobdw" => {
-                required(&directive, "capacity")?;
-                NewStorage::read(&directive).map(Self::Scratch)
+                required(directive, "capacity")?;
+                NewStorage::read(directive).map(Self::Scratch)
             }
-            command @ ("create_persistent" | "destroy_persistent") if directives.len() > 1 => {
+            command @ ("create_persistent" | "destroy_persistent")
+                if context.directives.len() > 1 =>
+            {
                 Err(Error::NotAlone(command.into()))
             }
             "create_persistent" => {
-                if persistent_name(&directive)?.starts_with(KEPT_PREFIX) {
+                if persistent_name(directive)?.starts_with(KEPT_PREFIX) {
                     return Err(Error::ReservedName);
                 }
-                NewStorage::read(&directive).map(Self::Create)
+                NewStorage::read(directive).map(Self::Create)
             }
-            "destroy_persistent" => Ok(Self::Destroy { name: persistent_name(&directive)? }),
+            "destroy_persistent" => Ok(Self::Destroy { name: persistent_name(directive)? }),
             "persistentdw" => {
-                let name = persistent_name(&directive)?;
-                let first =
-                    find(directives, directive.command, &name).map_or(0, |(first, _)| first);
-                Ok(Self::Use(Use { name, requires: requires(&directive), first }))
+                let name = persistent_name(directive)?;
+                let first = context.find(directive.command, &name).map_or(0, |(first, _)| first);
+                Ok(Self::Use(Use { name, requires: requires(directive), first }))
             }
-            "copy_in" => Copy::read(Direction::In, &directive, directives).map(Self::Copy),
-            "copy_out" => Copy::read(Direction::Out, &directive, directives).map(Self::Copy),
-            "container" => Container::read(&directive, directives).map(Self::Container),
+            "copy_in" => Copy::read(Direction::In, directive, context).map(Self::Copy),
+            "copy_out" => Copy::read(Direction::Out, directive, context).map(Self::Copy),
+            "container" => Container::read(directive, context).map(Self::Container),
             other => Err(Error::Unsupported(other.into())),
         }
-    }
-
-    /// Each of a workflow's `directives` that is this driver's and makes sense, with its index.
-    pub fn all(directives: &[String]) -> impl Iterator<Item = (usize, Self)> {
-        let requests = directives.iter().map(|line| Self::parse(line, directives));
-        requests.enumerate().filter_map(|(index, request)| Some((index, request.ok()?)))
     }
 
     /// Whether it is for a job's own storage, on the nodes that its computes are attached to.
@@ -168,7 +160,7 @@ impl Request {
             Self::Use(used) if used.first == index => (PERSISTENT_PREFIX, &used.name),
             _ => return None,
         };
-        Some(format!("{}{}", &prefix[1..], name.replace('-', "_")))
+        Some(format!("{prefix}{}", name.replace('-', "_")))
     }
 }
 
@@ -177,83 +169,39 @@ impl NewStorage {
         Ok(Self {
             name: required(directive, "name")?.into(),
             storage_type: required(directive, "type")?.parse()?,
-            bytes: directive.value("capacity").map(capacity::parse).transpose()?,
+            bytes: directive.value("capacity").map(|it| capacity::parse_typed(&it)).transpose()?,
             profile: directive.value("profile").map(String::from),
             requires: requires(directive),
         })
     }
 }
 
-impl Copy {
-    fn read(direction: Direction, directive: &Directive, all: &[String]) -> Result<Self, Error> {
-        let source = Location::read("source", directive, all)?;
-        let destination = Location::read("destination", directive, all)?;
-        let (key, working) = match direction {
-            Direction::In => ("destination", &destination),
-            Direction::Out => ("source", &source),
-        };
-        if working.directive().is_none() {
-            return Err(Error::GlobalWorkingStorage { key, command: direction.command() });
-        }
-        let profile = directive.value("profile").map(String::from);
-        Ok(Self { direction, source, destination, profile })
-    }
-}
-
-impl Direction {
-    pub fn command(self) -> &'static str {
-        match self {
-            Self::In => "copy_in",
-            Self::Out => "copy_out",
-        }
-    }
-}
-
-impl Location {
-    /// The directive in whose storage this lies.
-    pub fn directive(&self) -> Option<usize> {
-        if let Self::Storage { directive, .. } = self { Some(*directive) } else { None }
+impl<'a> Context<'a> {
+    /// The first directive that has this command and name, however it spells a dash.
+    pub fn find(self, command: &str, name: &str) -> Option<(usize, &'a Directive<'a>)> {
+        let is_named = |other: Cow<str>| other.replace('_', "-") == name.replace('_', "-");
+        let mut all = self.directives.iter().enumerate().filter_map(|(i, it)| Some((i, (*it)?)));
+        all.find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
     }
 
-    fn read(key: &'static str, directive: &Directive, all: &[String]) -> Result<Self, Error> {
-        let path = required(directive, key)?;
-        let escapes = || Error::Escapes { key, path: path.into() };
-        let prefixes = [(JOB_PREFIX, "jobdw"), (PERSISTENT_PREFIX, "persistentdw")];
-        let named = prefixes
-            .iter()
-            .find_map(|(prefix, command)| Some((path.strip_prefix(prefix)?, *command)));
-        if path.contains('\0') {
-            Err(Error::Nul { key, path: path.into() })
-        } else if let Some((named, command)) = named {
-            let (name, rest) = named.split_at(named.find('/').unwrap_or(named.len()));
-            let name = name.replace('_', "-");
-            let Some((directive, storage)) = find(all, command, &name) else {
-                return Err(Error::NoSuchStorage { key, path: path.into(), command, name });
-            };
-            if storage.value("type") == Some(StorageType::Raw.as_str()) {
-                return Err(Error::Raw(name));
-            }
-            Ok(Self::Storage { directive, rest: paths::normalise(rest).ok_or_else(escapes)? })
-        } else if path.starts_with('/') {
-            paths::normalise(path).map(Self::Global).ok_or_else(escapes)
-        } else if path.is_empty() {
-            Err(Error::EmptyPath { key })
+    /// Expands `word`, which is the value of `key`.
+    pub fn path(self, key: &str, word: &str) -> Result<Path, Error> {
+        let refuse = |cause| Error::Path { key: key.into(), path: word.into(), cause };
+        Path::read(word, self.submission).map_err(refuse)
+    }
+
+    /// The same for a folder outside the job's storage. It is given with no slash at its end.
+    pub fn global_path(self, key: &str, word: &str) -> Result<String, Error> {
+        let path = self.path(key, word)?;
+        let (normal, key) = (path.plain.trim_end_matches('/'), key.into());
+        if !path.pattern.is_empty() {
+            Err(Error::Pattern { key, path: word.into() })
+        } else if path.storage.is_some() || normal.is_empty() {
+            Err(Error::NotAPath { key, path: word.into() })
         } else {
-            Err(Error::RelativePath { key, path: path.into() })
+            Ok(normal.into())
         }
     }
-}
-
-/// The first of `all` that has this command and name, however it spells a dash.
-pub(super) fn find<'a>(
-    all: &'a [String],
-    command: &str,
-    name: &str,
-) -> Option<(usize, Directive<'a>)> {
-    let is_named = |other: &str| other.replace('_', "-") == name.replace('_', "-");
-    let mut parsed =
-        all.iter().enumerate().filter_map(|(i, line)| Some((i, Directive::parse(line).ok()?)));
-    parsed.find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
 }
 
 fn persistent_name(directive: &Directive) -> Result<String, Error> {
@@ -265,30 +213,32 @@ fn requires(directive: &Directive) -> Vec<String> {
     directive.value("requires").iter().flat_map(|list| list.split(',')).map(String::from).collect()
 }
 
-pub(super) fn required<'a>(directive: &Directive<'a>, key: &'static str) -> Result<&'a str, Error> {
+pub(super) fn required<'a>(
+    directive: &Directive<'a>,
+    key: &'static str,
+) -> Result<Cow<'a, str>, Error> {
     directive.value(key).ok_or(Error::Missing(key))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::directive::Directives;
+    use crate::directive::copy::Location;
 
     fn parse(line: &str) -> Result<Request, Error> {
         let scratch = "#DW jobdw type=xfs capacity=1GiB name=my-scratch".to_owned();
         let raw = "#DW jobdw type=raw capacity=1GiB name=disk".to_owned();
-        Request::parse(line, &[line.to_owned(), scratch, raw])
+        let lines = vec![line.to_owned(), scratch, raw];
+        Directives::new(lines, Submission::default()).request(0).cloned()
     }
 
     #[test]
     fn a_copy_finds_its_storage_by_the_variables_spelling() {
         let copy = parse("#DW   copy_out  source=$DW_JOB_my_scratch//a/./b/ destination=/data/x=1");
-        let expected = Copy {
-            direction: Direction::Out,
-            source: Location::Storage { directive: 1, rest: "/a/b/".into() },
-            destination: Location::Global("/data/x=1".into()),
-            profile: None,
-        };
-        assert_eq!(copy, Ok(Request::Copy(expected)));
+        let Ok(Request::Copy(copy)) = copy else { panic!("{copy:?}") };
+        assert_eq!(copy.source, Location::Storage { directive: 1, rest: "/a/b/".into() });
+        assert_eq!(copy.destination, Location::Global("/data/x=1".into()));
     }
 
     #[test]
@@ -303,7 +253,10 @@ mod tests {
             ("copy_in source=/a destination=$DW_JOB_disk", "disk is raw storage"),
             ("copy_in source=/a destination=$DW_PERSISTENT_ab", "needs a persistentdw directive"),
             ("copy_in source=/a destination=", "put the directive in single quotes"),
-            ("copy_in source=a destination=$DW_JOB_my_scratch", "must be an absolute path"),
+            ("copy_in source=a destination=$DW_JOB_my_scratch", "is relative"),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch/*", "only a source can be"),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch links=no", "keep or follow"),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch optional=1", "true or false"),
             (
                 "copy_in source=/a destination=$DW_JOB_other",
                 "needs a jobdw directive with name=other",

@@ -3,10 +3,10 @@
 use warren_api::dws::{DWDirectiveRule, Workflow};
 
 pub use super::request::Error as Asked;
-use super::request::Request;
 use super::rules::Matcher;
 pub use super::rules::{Excess, Problem};
-use super::{SyntaxError, rules};
+use super::submission::Submission;
+use super::{Directives, SyntaxError, rules, save_kept};
 
 /// What is wrong with one directive.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -17,7 +17,7 @@ pub enum Fault {
     /// So it does for this.
     #[error(transparent)]
     Rule(Problem),
-    /// The job is admitted, and fails in Proposal.
+    /// Unless it is about a path, the job is admitted, and fails in Proposal.
     #[error(transparent)]
     Request(Asked),
 }
@@ -33,14 +33,14 @@ impl Fault {
                 | Problem::NotUnique { key, .. }
                 | Problem::Syntax(SyntaxError::RepeatedKey(key)),
             )
-            | Self::Request(Asked::NotAStorage { key, .. } | Asked::NotAPath { key, .. }) => {
-                Some(key)
-            }
+            | Self::Request(
+                Asked::NotAStorage { key, .. }
+                | Asked::NotAPath { key, .. }
+                | Asked::Path { key, .. }
+                | Asked::Pattern { key, .. },
+            ) => Some(key),
             Self::Request(
-                Asked::EmptyPath { key }
-                | Asked::RelativePath { key, .. }
-                | Asked::Escapes { key, .. }
-                | Asked::Nul { key, .. }
+                Asked::Choice { key, .. }
                 | Asked::NoSuchStorage { key, .. }
                 | Asked::GlobalWorkingStorage { key, .. },
             ) => Some(key),
@@ -52,18 +52,29 @@ impl Fault {
 }
 
 /// Each fault, with the index of its directive.
-pub fn review(rule_sets: &[DWDirectiveRule], lines: &[String]) -> Vec<(usize, Fault)> {
+pub fn review(
+    rule_sets: &[DWDirectiveRule],
+    lines: &[String],
+    submission: Submission,
+) -> Vec<(usize, Fault)> {
     if let Err(excess) = rules::within_limits(lines) {
-        let index =
-            if let Excess::Length(index) = excess { index } else { Workflow::MAX_DIRECTIVES };
+        let index = match excess {
+            Excess::Length(index) => index,
+            Excess::Count => Workflow::MAX_DIRECTIVES,
+            Excess::Size => lines.len() - 1,
+        };
         return vec![(index, Fault::Excess(excess))];
     }
+    if let Some((index, asked)) = save_kept::find(lines, &submission) {
+        return Vec::from_iter(asked.err().map(|error| (index, Fault::Request(error))));
+    }
+    let directives = Directives::new(lines.to_vec(), submission);
     let (mut matcher, mut faults) = (Matcher::new(rule_sets), Vec::new());
     for (index, line) in lines.iter().enumerate() {
         let problems = matcher.problems(index, line);
         if problems.is_empty() {
             // What the rules admit and this driver does not know is another driver's.
-            let error = Request::parse(line, lines).err();
+            let error = directives.request(index).err();
             let error = error.filter(|error| !matches!(error, Asked::Unsupported(_)));
             faults.extend(error.map(|error| (index, Fault::Request(error))));
         }

@@ -1,6 +1,7 @@
 //! Matches directives against DWDirectiveRules. Other drivers add rules of their own, so nothing
 //! here knows any command by name.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use regex_lite::Regex;
@@ -8,8 +9,9 @@ use warren_api::dws::{
     CommandRule, DWDirectiveRule, DriverEntry, DriverStatus, KeyRule, Workflow, WorkflowState,
 };
 use warren_kit::Meta;
+use warren_kit::text::stored_size;
 
-use super::{Directive, SyntaxError};
+use super::{DATAWARP_COMMANDS, Directive, SyntaxError, shipped};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("DW Directive {index}: {problem}, in {line:?}")]
@@ -30,6 +32,8 @@ pub enum Problem {
     NoRules,
     #[error("{command:?} is not a command (there are {})", .known.join(", "))]
     UnknownCommand { command: String, known: Vec<String> },
+    #[error("{theirs} is DataWarp's command; write {ours} source=PATH destination=PATH")]
+    DataWarp { theirs: &'static str, ours: &'static str },
     #[error("{key:?} is not a key of this command (it takes {})", .known.join(", "))]
     UnknownKey { key: String, known: Vec<String> },
     #[error("the key {0} is required")]
@@ -51,14 +55,21 @@ pub enum Excess {
     Count,
     #[error("DW Directive {0}: it is longer than {most} characters", most = Workflow::MAX_DIRECTIVE_LENGTH)]
     Length(usize),
+    #[error("a workflow's directives may take at most {} KiB in all", LARGEST_JOB >> 10)]
+    Size,
 }
+
+/// In bytes, as they are stored. It leaves room for a status in the API server's largest object.
+const LARGEST_JOB: usize = 900 << 10;
 
 pub fn within_limits(lines: &[String]) -> Result<(), Excess> {
     if lines.len() > Workflow::MAX_DIRECTIVES {
         return Err(Excess::Count);
     }
     let is_long = |line: &String| line.chars().count() > Workflow::MAX_DIRECTIVE_LENGTH;
-    lines.iter().position(is_long).map_or(Ok(()), |index| Err(Excess::Length(index)))
+    lines.iter().position(is_long).map_or(Ok(()), |index| Err(Excess::Length(index)))?;
+    let size: usize = lines.iter().flat_map(|line| line.chars()).map(stored_size).sum();
+    if size > LARGEST_JOB { Err(Excess::Size) } else { Ok(()) }
 }
 
 /// Checks `lines`, and gives the driver entries that they call for.
@@ -82,7 +93,7 @@ pub(super) struct Matcher<'a> {
     rules: Vec<(&'a str, &'a CommandRule)>,
     entries: Vec<DriverEntry>,
     /// Who first used each value in each scope, as a directive and one of its keys.
-    used: HashMap<(&'a str, &'a str), (usize, &'a str)>,
+    used: HashMap<(&'a str, Cow<'a, str>), (usize, &'a str)>,
     compiled: HashMap<&'a str, Regex>,
 }
 
@@ -104,13 +115,19 @@ impl<'a> Matcher<'a> {
         let is_for_it = |(_, rule): &(_, &CommandRule)| rule.command == directive.command;
         let rules = Vec::from_iter(self.rules.iter().copied().filter(is_for_it));
         if rules.is_empty() {
+            if let Some(&(theirs, ours)) =
+                DATAWARP_COMMANDS.iter().find(|it| it.0 == directive.command)
+            {
+                return vec![Problem::DataWarp { theirs, ours }];
+            }
             let known = distinct(self.rules.iter().map(|(_, rule)| rule.command.as_str()));
             return vec![Problem::UnknownCommand { command: directive.command.into(), known }];
         }
         let mut problems = Vec::new();
         for (set_name, rule) in rules {
             let mut matched = HashSet::new();
-            for &(key, value) in &directive.arguments {
+            for &(key, word) in &directive.arguments {
+                let value = word.map(|word| directive.text_of(word));
                 problems.extend(self.argument(rule, index, key, value, &mut matched).err());
             }
             let missing = (rule.rule_defs.iter().enumerate())
@@ -144,7 +161,7 @@ impl<'a> Matcher<'a> {
         rule: &'a CommandRule,
         index: usize,
         key: &'a str,
-        value: Option<&'a str>,
+        value: Option<Cow<'a, str>>,
         matched: &mut HashSet<usize>,
     ) -> Result<(), Problem> {
         let patterns = rule.rule_defs.iter().map(|definition| &definition.key);
@@ -157,15 +174,17 @@ impl<'a> Matcher<'a> {
         let value = match value {
             Some(value) => value,
             None if definition.is_value_required => return Err(Problem::MissingValue(key.into())),
-            None if definition.value_type == "bool" => "true",
-            None => "",
+            None if definition.value_type == "bool" => "true".into(),
+            None => "".into(),
         };
-        if let Some(expected) = self.unmet_expectation(definition, value)? {
+        if let Some(expected) = self.unmet_expectation(definition, &value)? {
             return Err(Problem::BadValue { key: key.into(), value: value.into(), expected });
         }
         if !definition.unique_within.is_empty() {
-            let first =
-                *self.used.entry((&definition.unique_within, value)).or_insert((index, key));
+            let first = *self
+                .used
+                .entry((&definition.unique_within, value.clone()))
+                .or_insert((index, key));
             if first != (index, key) {
                 let (key, value) = (key.into(), value.into());
                 return Err(Problem::NotUnique { key, value, earlier: first.0 });
@@ -183,7 +202,10 @@ impl<'a> Matcher<'a> {
         Ok(match rule.value_type.as_str() {
             "string" => {
                 let passes = self.first_match([&rule.pattern], value)?.is_some();
-                (!passes).then(|| format!("match {}", rule.pattern))
+                (!passes).then(|| match &*rule.pattern {
+                    shipped::CAPACITY => "be a number and a unit, such as 10GiB or 1.5TB".into(),
+                    pattern => format!("match {pattern}"),
+                })
             }
             "integer" => match value.parse::<i64>() {
                 Err(_) => Some("be a whole number".into()),
@@ -274,7 +296,7 @@ mod tests {
 
     #[test]
     fn the_shipped_rules_name_each_mistake() {
-        let cases: [(&[&str], &str); 8] = [
+        let cases: [(&[&str], &str); 10] = [
             (&[], ""),
             (
                 &["#DW copy_in source=/a=b destination=x"],
@@ -289,7 +311,15 @@ mod tests {
             ),
             (
                 &["#DW copy_in src=/a"],
-                "0: \"src\" is not a key of this command (it takes source, destination, profile)",
+                "0: \"src\" is not a key of this command (it takes source, destination, profile, links, optional)",
+            ),
+            (
+                &["#DW stage_out source=$DW_JOB_STRIPED/a destination=/b type=file"],
+                "0: stage_out is DataWarp's command; write copy_out source=PATH destination=PATH",
+            ),
+            (
+                &["#DW jobdw type='xfs' capacity=10 name=ab"],
+                "0: capacity cannot be \"10\": it must be a number and a unit, such as 10GiB or 1.5TB",
             ),
             (
                 &["#DW persistentdw name=ab requires=copy-offload,copy-offload"],

@@ -2,7 +2,8 @@
 
 use encoding_rs::Encoding;
 
-use super::MARKER;
+use super::line::{self, Line};
+use super::{MARKER, words};
 
 /// Slurm's default limit on a script.
 pub const LARGEST_SCRIPT: u64 = 4 << 20;
@@ -15,6 +16,10 @@ pub enum Error {
     Binary,
     #[error("the directive on line {0} is not UTF-8; save the script as UTF-8")]
     DirectiveEncoding(usize),
+    #[error(
+        "line {0} looks like a directive, but does not start with {MARKER}; write {MARKER} with no space to switch it on, or #{MARKER} to switch it off"
+    )]
+    Doubtful(usize),
 }
 
 #[derive(Debug, PartialEq)]
@@ -24,8 +29,14 @@ pub struct Script {
     pub lines: Vec<usize>,
     /// The program from the `#!` line with its one argument, or else `/bin/sh`.
     pub interpreter: Vec<String>,
-    /// The script as an interpreter needs it: with no byte order mark, and Unix line ends.
+    /// The script as an interpreter needs it: with no byte order mark, Unix line ends, and each
+    /// directive in its usual spelling.
     pub text: Vec<u8>,
+    /// The same, with each directive as it was written.
+    pub as_written: Vec<u8>,
+    /// The first directive, by its line, that a shell would take for a command in the script as it
+    /// was given, as something invisible stands before its `#`.
+    pub hidden_line: Option<usize>,
 }
 
 impl Script {
@@ -45,18 +56,27 @@ impl Script {
             .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
             .collect();
         drop_trailing_separator(&mut lines);
+        let as_written = lines.join(&b'\n');
 
-        let (mut directives, mut numbers) = (Vec::new(), Vec::new());
-        for (index, line) in lines.iter().enumerate() {
-            // A near miss such as `#dw` is kept so that it is refused. Taken for a comment, it
-            // would leave the job running with its variable unset.
-            let text = String::from_utf8_lossy(line);
-            if text.split_whitespace().next().is_some_and(|w| w.eq_ignore_ascii_case(MARKER)) {
-                let exact =
-                    str::from_utf8(line).map_err(|_| Error::DirectiveEncoding(index + 1))?;
-                directives.push(exact.trim().to_owned());
-                numbers.push(index + 1);
+        let kinds =
+            Vec::from_iter(lines.iter().map(|it| line::classify(&String::from_utf8_lossy(it))));
+        let (mut directives, mut numbers, mut hidden_line) = (Vec::new(), Vec::new(), None);
+        for ((line, kind), number) in lines.iter_mut().zip(&kinds).zip(1..) {
+            let directive = match kind {
+                Line::Other => continue,
+                Line::Doubtful => return Err(Error::Doubtful(number)),
+                Line::InOption(directive) if directives.contains(directive) => continue,
+                Line::Directive(directive) | Line::InOption(directive) => directive,
+            };
+            let written = str::from_utf8(line).map_err(|_| Error::DirectiveEncoding(number))?;
+            if !written.trim_ascii_start().starts_with('#') {
+                hidden_line.get_or_insert(number);
             }
+            if written.trim_ascii() != directive {
+                *line = directive.as_bytes();
+            }
+            directives.push(directive.clone());
+            numbers.push(number);
         }
         let mut filled = lines.iter().map(|line| line.trim_ascii()).filter(|line| !line.is_empty());
         let shebang = filled.next().and_then(|line| str::from_utf8(line.strip_prefix(b"#!")?).ok());
@@ -64,7 +84,7 @@ impl Script {
             shebang.map(str::trim).filter(|line| !line.is_empty()).unwrap_or("/bin/sh");
         let interpreter = interpreter.splitn(2, char::is_whitespace).map(|word| word.trim().into());
         let (interpreter, text) = (interpreter.collect(), lines.join(&b'\n'));
-        Ok(Self { directives, lines: numbers, interpreter, text })
+        Ok(Self { directives, lines: numbers, interpreter, text, as_written, hidden_line })
     }
 }
 
@@ -81,10 +101,27 @@ fn drop_trailing_separator(lines: &mut Vec<&[u8]>) {
     }
 }
 
-/// A directive as typed on a command line, where the marker is optional.
-pub fn with_marker(directive: &str) -> String {
-    let directive = directive.trim();
-    if directive.starts_with('#') { directive.to_owned() } else { format!("{MARKER} {directive}") }
+/// The directives in one option of a command line. The first marker is optional, and each new
+/// line or further marker starts another.
+pub fn from_option(option: &str) -> Vec<String> {
+    let mut directives = Vec::<String>::new();
+    let lines = option.lines().map(|line| line.trim_matches(words::is_blank));
+    for line in lines.filter(|line| !line.is_empty()) {
+        let line = match line::classify(line) {
+            Line::Directive(directive) => directive,
+            _ if line.starts_with('#') => line.into(),
+            _ => format!("{MARKER} {line}"),
+        };
+        // What is wrong with its quotes is said when it is admitted.
+        let words = words::split(&line).unwrap_or_default();
+        match words.iter().skip(1).any(|word| *word == MARKER) {
+            true => {
+                directives.extend(words.chunk_by(|_, next| *next != MARKER).map(|it| it.join(" ")))
+            }
+            false => directives.push(line),
+        }
+    }
+    if directives.is_empty() { vec![MARKER.into()] } else { directives }
 }
 
 #[cfg(test)]
@@ -113,9 +150,30 @@ mod tests {
             lines: vec![2, 5],
             interpreter: vec!["/bin/bash".into(), "-e -u".into()],
             text: CLEAN.into(),
+            as_written: CLEAN.into(),
+            hidden_line: None,
         });
         for bytes in variants {
             assert_eq!(Script::read(&bytes), expected);
+        }
+    }
+
+    #[test]
+    fn a_near_miss_is_mended_for_the_shell_or_refused_by_its_line() {
+        let script = Script::read("true\n\u{200b}#DW: jobdw a=b\n".as_bytes()).unwrap();
+        assert_eq!((&*script.text, script.hidden_line), (&b"true\n#DW jobdw a=b\n"[..], Some(2)));
+        assert_eq!(Script::read(b"\n\n# DW copy_out source=a"), Err(Error::Doubtful(3)));
+        let repeated = Script::read(b"#DW jobdw a=b\n#SBATCH --bb='#DW jobdw a=b'").unwrap();
+        assert_eq!(repeated.directives, ["#DW jobdw a=b"]);
+    }
+
+    #[test]
+    fn one_option_may_hold_several_directives() {
+        let expected = ["#DW jobdw a=1", "#DW copy_in b=' #DW '"];
+        for option in
+            ["jobdw a=1 #DW copy_in b=' #DW '", "\n#DW: jobdw a=1\r\n copy_in b=' #DW '\n"]
+        {
+            assert_eq!(from_option(option), expected, "{option}");
         }
     }
 

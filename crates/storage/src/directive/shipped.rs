@@ -5,6 +5,8 @@ use warren_api::dws::{CommandRule, DWDirectiveRule, KeyRule, RULE_NAMESPACE};
 use crate::names::DRIVER;
 
 const NAME: &str = "^[a-z][a-z0-9-]+$";
+/// A bare number is left out, since it may mean bytes as well as gigabytes.
+pub(super) const CAPACITY: &str = r"^(\d+\.?\d*|\.\d+)[KMGTPkmgtp][Ii]?[Bb]?$";
 
 pub fn rules() -> DWDirectiveRule {
     let key = |name: &str, pattern: &str| {
@@ -18,13 +20,17 @@ pub fn rules() -> DWDirectiveRule {
     let name = || required(key("name", NAME));
     let unique_name = |command: &str| name().with_unique_within(format!("{command}_name"));
     let storage_type = || required(key("type", "^(raw|xfs|gfs2|lustre)$"));
-    let capacity = || key("capacity", r"^\d+(KiB|KB|MiB|MB|GiB|GB|TiB|TB)$");
+    let capacity = || key("capacity", CAPACITY);
     let profile = || key("profile", NAME);
     let requires = || {
         let words = ["^copy-offload$".to_owned()];
         key("requires", "").with_value_type("list-of-string").with_patterns(words)
     };
-    let copy = || vec![required(key("source", "")), required(key("destination", "")), profile()];
+    let copy = || {
+        let options = [key("links", "^(keep|follow)$"), key("optional", "^(true|false)$")];
+        let ends = [required(key("source", "")), required(key("destination", "")), profile()];
+        Vec::from_iter(ends.into_iter().chain(options))
+    };
     let container_storage = key("(DW_JOB_|DW_PERSISTENT_|DW_GLOBAL_)[a-z][a-z0-9_]+", "");
 
     let mounted = "Proposal,Setup,PreRun,PostRun,Teardown";

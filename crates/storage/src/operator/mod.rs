@@ -33,12 +33,14 @@ mod ports;
 mod servers;
 mod survey;
 mod system_storage;
+mod unattended;
 mod workflow;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
@@ -52,10 +54,11 @@ use warren_api::nnf::{
 };
 use warren_kit::{BriefNode, Cache, Cluster, Scope};
 
-pub use self::admission::{admit, admit_with};
+pub use self::admission::{Site, admit, admit_with, submission_of};
 pub(crate) use self::containers::mpi::MpiJob;
 pub use self::policies::all as policies;
 pub(crate) use self::policies::names as policy_names;
+use crate::attendance;
 use crate::fs_names::Registrar;
 use crate::names::SYSTEM_NAMESPACE;
 
@@ -65,8 +68,8 @@ pub struct Settings {
     pub compute_mounts: String,
     /// The same for storage nodes. It differs, so that one node can be both.
     pub server_mounts: String,
-    /// How long storage is kept after its results could not be staged out.
-    pub keep_results: Duration,
+    /// How long storage is kept whose results were not saved, if not until it is freed.
+    pub keep_results: Option<Duration>,
     /// Whether to evict other pods from the storage nodes, and keep them off.
     pub taint_storage_nodes: bool,
     /// The namespace that warren is installed in, if it is.
@@ -105,9 +108,12 @@ struct Operator {
     port_managers: Cache<NnfPortManager>,
     system_storages: Cache<NnfSystemStorage>,
     containers: containers::Caches,
+    leases: Cache<Lease>,
+    /// Held from finding that nobody copies to a place until a copy to it exists.
+    destinations: tokio::sync::Mutex<()>,
 }
 
-/// Creates whichever defaults are missing, and starts the controllers in `cluster`.
+/// Brings the defaults up to date, and starts the controllers in `cluster`.
 pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Result<()> {
     let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
     let workers = || Scope::Labelled(movement::manager::selector());
@@ -143,17 +149,20 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         port_managers: cluster.cache(Scope::All),
         system_storages: cluster.cache(Scope::All),
         containers: containers::Caches::new(cluster),
+        leases: cluster.cache(Scope::Labelled(attendance::LABEL.into())),
+        destinations: Default::default(),
     });
     cluster.filled().await;
     policies::install(cluster).await?;
     tokio::try_join!(
-        defaults::create_missing(&operator),
+        defaults::install(&operator),
         ports::create_missing(&operator),
         policies::await_enforcement(&operator),
     )?;
     in_use::guard(cluster, &operator).await?;
 
     cluster.control(&operator.workflows, &operator, workflow::reconcile);
+    cluster.control(&operator.leases, &operator, unattended::reconcile);
     cluster.control(&operator.breakdowns, &operator, breakdown::reconcile);
     cluster.control(&operator.instances, &operator, persistent::reconcile);
     let registrar = Arc::new(Registrar::new(cluster, Scope::All));

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::Resource;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use warren_api::dws::labels::{self, OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE, OWNER_UID};
-use warren_api::dws::{ResourceError, Severity};
+use warren_api::dws::{PersistentStorageInstance as Instance, ResourceError, Severity};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
 use crate::outcome::{Step, await_child};
@@ -14,10 +15,12 @@ pub trait Owner: Object + k8s_openapi::Metadata<Ty = ObjectMeta> {}
 
 impl<K: Object + k8s_openapi::Metadata<Ty = ObjectMeta>> Owner for K {}
 
-/// Metadata for an object that belongs to `owner` and carries no other label.
+/// Metadata for an object that belongs to `owner` and carries no other label. The parts of
+/// persistent storage are [protected](protect) from the start.
 pub fn owned_by<K: Owner>(owner: &K, key: &Key) -> ObjectMeta {
     // A reference across namespaces would read as dangling, and get the child collected.
-    let reference = (key.namespace == owner.namespace()).then(|| owner.as_controller());
+    let has_reference = key.namespace == owner.namespace() && K::KIND != Instance::KIND;
+    let reference = has_reference.then(|| owner.as_controller());
     ObjectMeta {
         labels: Some(labels::owned_by(owner)),
         owner_references: reference.map(|reference| vec![reference]),
@@ -51,6 +54,19 @@ pub async fn let_go<K: Object>(
 ) -> warren_kit::Result<()> {
     for child in children(cache, pass, owner) {
         cache.update(&child, disown).await?;
+    }
+    Ok(())
+}
+
+/// Leaves the removal of the owner's objects of one kind to its finalizer alone. A deletion in the
+/// foreground would have Kubernetes delete them first, whatever they hold and whoever uses them.
+pub async fn protect<K: Object>(
+    cache: &Cache<K>,
+    pass: &Pass,
+    owner: &impl Object,
+) -> warren_kit::Result<()> {
+    for child in children(cache, pass, owner) {
+        cache.update(&child, |child| child.metadata_mut().owner_references = None).await?;
     }
     Ok(())
 }

@@ -2,32 +2,33 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use warren_api::dws::labels::OWNER_UID;
 use warren_kit::{Cache, Key, Meta, Pass};
 
-use super::ownership::{Owner, owned_by};
 use crate::outcome::Step;
 use crate::profiles::{Error, Profile, choose, on_offer};
 
-/// The copy at `key`, which is made now if `owner` has none yet.
+/// The copy that has this `metadata`, which is made now if its owner has none yet.
 pub async fn pin<P: Profile>(
     cache: &Cache<P>,
     pass: &Pass,
-    owner: &impl Owner,
-    key: &Key,
+    metadata: ObjectMeta,
     name: Option<&str>,
 ) -> Step<Arc<P>> {
+    let (key, owner) =
+        (&Key::from(&metadata), metadata.labels.as_ref().and_then(|it| it.get(OWNER_UID)));
     if let Some(existing) = cache.get(pass, key) {
         if !existing.is_pinned() {
             return Err(Error::InTheWay(P::KIND, key.clone()).into());
         }
-        if existing.label(OWNER_UID) == Some(owner.uid()) {
+        if existing.label(OWNER_UID) == owner.map(String::as_str) {
             return Ok(existing);
         }
         return Err(warren_kit::Error::NotOurs { kind: P::KIND.into(), key: key.clone() }.into());
     }
     let mut copy = Arc::unwrap_or_clone(choose(&on_offer(cache, pass), name)?);
-    *copy.metadata_mut() = owned_by(owner, key);
+    *copy.metadata_mut() = metadata;
     copy.pin();
     Ok(cache.create_child(&copy).await?)
 }

@@ -27,7 +27,15 @@ const MOST_LOOKS: usize = 50;
 /// The last is the one that `await_enforcement` tries.
 pub fn all() -> Vec<Policy> {
     let containers = super::containers::policy::profiles(is_original());
-    vec![containers, port_lists(), storage_profiles(), movement_profiles(), profile_namespace()]
+    let expiry = super::persistent::expiry::policy();
+    vec![
+        containers,
+        expiry,
+        port_lists(),
+        storage_profiles(),
+        movement_profiles(),
+        profile_namespace(),
+    ]
 }
 
 pub fn names() -> Vec<String> {

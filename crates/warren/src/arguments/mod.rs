@@ -14,6 +14,7 @@ use warren_storage::identity::Identity;
 use warren_storage::node::movement::worker;
 use warren_storage::node::pool::Spec;
 
+use crate::run::watchdog;
 use crate::terminal::quoted;
 
 const DEFAULT_POOL: &str = "file:/var/lib/warren/pool";
@@ -48,7 +49,9 @@ pub enum Command {
     Check(Check),
     #[command(flatten)]
     Inspect(crate::inspect::Command),
-    /// Tear down a job that `warren run` left in place, and delete what it holds
+    /// List the results that are kept because they were not saved, with the reasons
+    Kept(ListKept),
+    /// Save or delete a job's kept results, and free its storage
     Release(Release),
     /// Stop waiting for a dead compute to unmount, and cut it off from the storage
     Abandon(Abandon),
@@ -75,6 +78,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     CopyWorker,
+    #[command(name = watchdog::SUBCOMMAND, hide = true)]
+    RunWatchdog(watchdog::Watched),
 }
 
 #[derive(Args)]
@@ -163,11 +168,34 @@ pub struct Check {
 pub struct Release {
     #[command(flatten)]
     pub place: Place,
-    /// First try its copy_out directives again, and keep the job if they fail
+    /// The job's namespace [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// First make the copies that the job asked for, and free nothing unless they succeed
     #[arg(long)]
     pub stage_out: bool,
-    /// The name of the job's workflow
-    pub workflow: String,
+    /// First copy all that the storage holds to this folder of a global file system
+    #[arg(long, value_name = "FOLDER", conflicts_with = "stage_out")]
+    pub to: Option<PathBuf>,
+    /// Delete unsaved results without asking
+    #[arg(short, long)]
+    pub yes: bool,
+    /// The name of the job's workflow, or of its kept storage
+    pub name: String,
+}
+
+#[derive(Args)]
+pub struct ListKept {
+    #[command(flatten)]
+    pub place: Place,
+    /// The jobs' namespace [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// Every user's, as root sees anyway
+    #[arg(long)]
+    pub all: bool,
+    #[arg(short, long, value_enum, default_value_t = Listing::Text)]
+    pub output: Listing,
 }
 
 #[derive(Args)]

@@ -69,10 +69,10 @@ pub struct Operator {
     #[arg(long, env = "WARREN_NODE_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
     #[arg(default_value_t = deadline::NODE.default_seconds)]
     pub node_deadline: u64,
-    /// How long to keep a job's storage after its results could not be staged out, such as 36h
-    #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", default_value = "7d")]
-    #[arg(value_parser = duration)]
-    pub keep_results: Duration,
+    /// Destroy results that were kept because they were not saved after this long, such as 30d
+    /// [default: never]
+    #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", value_parser = duration)]
+    pub keep_results: Option<Duration>,
     /// How long a node has to be without its GPU's feature label before its driver is stopped
     #[arg(long, env = "WARREN_GPU_LABEL_GRACE", value_name = "TIME", default_value = "5m")]
     #[arg(value_parser = duration)]

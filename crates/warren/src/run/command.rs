@@ -15,7 +15,7 @@ use warren_kit::signals::Signals;
 use warren_storage::directive::script::{LARGEST_SCRIPT, Script};
 use warren_storage::identity::{Credentials, Identity};
 
-use super::processes::Processes;
+use super::processes::{Ended, Processes};
 
 pub struct JobCommand {
     command: Command,
@@ -64,12 +64,12 @@ impl JobCommand {
         Ok((command, directives))
     }
 
-    /// Returns the exit status as a shell would give it, once nothing of the job is left running.
+    /// Returns once nothing of the job is left running.
     pub async fn run(
         mut self,
         environment: &BTreeMap<String, String>,
         signals: &mut Signals,
-    ) -> Result<u8, NotRun> {
+    ) -> Result<Ended, NotRun> {
         let started = Processes::start(self.command.envs(environment));
         let processes = started.map_err(|cause| NotRun {
             program: self.command.get_program().into(),

@@ -1,7 +1,7 @@
 //! Shows each state as it is awaited, and one line for it once it is reached.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use indicatif::ProgressBar;
 use warren_api::dws::WorkflowState;
@@ -9,9 +9,6 @@ use warren_api::nnf::{MovementState, NnfDataMovement};
 use warren_storage::client::News;
 
 use crate::terminal::{self, counted, say};
-
-/// Off a terminal, a state that is over sooner than this gets only its one line.
-const WORTH_A_LINE: Duration = Duration::from_secs(1);
 
 pub struct StateDisplay {
     state: WorkflowState,
@@ -37,8 +34,8 @@ impl StateDisplay {
             self.bar.set_position(percent.unsigned_abs().into());
         }
         self.bar.set_message(terminal::inert(text));
-        let is_late = self.began.elapsed() > WORTH_A_LINE;
-        if !terminal::is_interactive() && is_late && !text.is_empty() && text != self.shown {
+        if !terminal::is_interactive() && news.is_lasting && !text.is_empty() && text != self.shown
+        {
             say(format_args!("{:10} {text}", self.state));
             self.shown = text.to_owned();
         }

@@ -4,8 +4,10 @@
 //! Only children are ever signalled. A child's id stays ours until we reap it, so it cannot have
 //! passed to a stranger.
 
+use std::future::poll_fn;
 use std::io;
 use std::process::Command;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
@@ -25,12 +27,24 @@ const IN_A_ROW: Duration = Duration::from_secs(2);
 const GROUP_FIELD: usize = 5;
 const FOREGROUND_GROUP_FIELD: usize = 8;
 
+/// What would end this process, and is meant for the command: a scheduler's warning, or Ctrl-\.
+const PASSED_ON: [Signal; 5] =
+    [Signal::QUIT, Signal::USR1, Signal::USR2, Signal::ALARM, Signal::XCPU];
+
+#[derive(Clone, Copy, Default)]
+pub struct Ended {
+    /// The command's exit status, as a shell would give it.
+    pub status: u8,
+    pub were_leftovers_stopped: bool,
+}
+
 pub struct Processes {
     command: Pid,
     status: Option<u8>,
     /// Children from before the job, such as the demo's cluster.
     bystanders: Vec<Pid>,
     exits: unix::Signal,
+    passed_on: Vec<(Signal, unix::Signal)>,
 }
 
 impl Processes {
@@ -38,17 +52,29 @@ impl Processes {
         // Orphans then become our children, and can be found.
         set_child_subreaper(Some(getpid()))?;
         let (exits, bystanders) = (unix::signal(SignalKind::child())?, children());
-        Ok(Self { command: Pid::from_child(&command.spawn()?), status: None, bystanders, exits })
+        let listen =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let passed_on = PASSED_ON.into_iter().map(listen).collect::<io::Result<_>>()?;
+        Ok(Self {
+            command: Pid::from_child(&command.spawn()?),
+            status: None,
+            bystanders,
+            exits,
+            passed_on,
+        })
     }
 
-    /// Returns the command's exit status, as a shell would give it.
-    pub async fn supervise(mut self, signals: &mut Signals) -> u8 {
+    pub async fn supervise(mut self, signals: &mut Signals) -> Ended {
         let (mut insistence, mut last_asked) = (0, Instant::now());
         let status = loop {
             let signal = tokio::select! {
                 // A Ctrl-C that ended the command must not also count against what follows.
                 biased;
                 signal = signals.next() => signal,
+                signal = next_of(&mut self.passed_on) => {
+                    self.pass_on(signal, 1);
+                    continue;
+                }
                 _ = self.exits.recv() => match self.reap() {
                     Some(status) => break status,
                     None => continue,
@@ -60,8 +86,7 @@ impl Processes {
             }
             self.pass_on(signal, insistence);
         };
-        self.end_leftovers(signals).await;
-        status
+        Ended { status, were_leftovers_stopped: self.end_leftovers(signals).await }
     }
 
     fn pass_on(&self, signal: Signal, insistence: u32) {
@@ -75,14 +100,15 @@ impl Processes {
             _ => signal,
         };
         // The terminal sends Ctrl-C to the command itself, and twice may mean more than once.
-        if signal != Signal::INT || !is_in_foreground() {
+        if ![Signal::INT, Signal::QUIT].contains(&signal) || !is_in_foreground() {
             kill_process(self.command, signal).ok();
         }
     }
 
-    async fn end_leftovers(&mut self, signals: &mut Signals) {
+    /// Returns whether any had to be stopped.
+    async fn end_leftovers(&mut self, signals: &mut Signals) -> bool {
         if self.all_end_within(UNREMARKABLE, None).await {
-            return;
+            return false;
         }
         let programs = counted(self.leftovers().len(), "program");
         let seconds = TIME_TO_FINISH.as_secs();
@@ -99,6 +125,7 @@ impl Processes {
                 self.all_end_within(TIME_TO_STOP, Some(Signal::KILL)).await;
             }
         }
+        !have_finished
     }
 
     /// Each leftover gets `signal` once, also those that come to us as their parents die.
@@ -139,6 +166,16 @@ impl Processes {
     fn leftovers(&self) -> Vec<Pid> {
         children().into_iter().filter(|pid| !self.bystanders.contains(pid)).collect()
     }
+}
+
+async fn next_of(signals: &mut [(Signal, unix::Signal)]) -> Signal {
+    poll_fn(|context| {
+        let mut heard = signals
+            .iter_mut()
+            .filter_map(|(signal, it)| it.poll_recv(context).is_ready().then_some(*signal));
+        heard.next().map_or(Poll::Pending, Poll::Ready)
+    })
+    .await
 }
 
 pub fn status_for_signal(signal: i32) -> u8 {

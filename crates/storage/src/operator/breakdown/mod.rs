@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use warren_api::dws::{
     DirectiveBreakdown, DirectiveBreakdownStatus, Lifetime, RequiredAllocationSet, Servers,
-    StorageBreakdown,
+    Severity, StorageBreakdown,
 };
 use warren_kit::{Key, Meta, Pass, Result};
 
-use super::ownership::{child_of, children, ensure, remove};
+use super::ownership::{child_of, children, ensure, owned_by, remove};
 use super::{Operator, persistent, pinning};
 use crate::directive::request::{self, NewStorage, Request, Use};
 use crate::names::finalizer;
@@ -49,7 +49,7 @@ async fn prepare(
     pass: &Pass,
     breakdown: &DirectiveBreakdown,
 ) -> Step<DirectiveBreakdownStatus> {
-    match Request::parse(&breakdown.spec.directive, &[])? {
+    match Request::alone(&breakdown.spec.directive)? {
         Request::Scratch(wanted) => for_job(operator, pass, breakdown, &wanted).await,
         Request::Create(wanted) => for_creation(operator, pass, breakdown, &wanted).await,
         Request::Use(used) => for_use(operator, pass, breakdown, &used),
@@ -64,7 +64,8 @@ async fn for_job(
     wanted: &NewStorage,
 ) -> Step<DirectiveBreakdownStatus> {
     let (key, name) = (breakdown.key(), wanted.profile.as_deref());
-    let profile = pinning::pin(&operator.storage_profiles, pass, breakdown, &key, name).await?;
+    let profile =
+        pinning::pin(&operator.storage_profiles, pass, owned_by(breakdown, &key), name).await?;
     let sets = plan::sets(wanted, Lifetime::Job, &profile.data)?;
     let servers = Servers::default().with_metadata(child_of(breakdown, &key, finalizer::SERVERS));
     ensure(&operator.servers, pass, servers).await?;
@@ -85,7 +86,8 @@ async fn for_creation(
 ) -> Step<DirectiveBreakdownStatus> {
     let instance = persistent::provide(operator, pass, breakdown, wanted).await?;
     let status = instance.status.clone().unwrap_or_default();
-    await_child(&*instance, status.servers.is_some(), status.error, "")?;
+    let error = status.error.filter(|error| error.severity != Severity::Minor);
+    await_child(&*instance, status.servers.is_some(), error, "")?;
     if persistent::storage_of(operator, pass, &instance).is_some() {
         // A scheduler that was asked to place it again would overwrite where it really is.
         return Ok(DirectiveBreakdownStatus::default());

@@ -152,7 +152,7 @@ async fn advance(
     (status.state, status.error) = (Some(MovementState::Running), None);
     status.message.clear();
     plan::gather_progress(status, &parts);
-    await_end(operator, pass, &parts)
+    await_end(operator, pass, &parts, "start copying")
 }
 
 /// Returns whether they have all ended.
@@ -265,25 +265,26 @@ pub fn on_nodes(operator: &Operator, pass: &Pass, movements: &[Arc<NnfDataMoveme
 }
 
 /// Succeeds once all of `movements` have ended, however long that takes once they have begun.
-pub fn await_end(operator: &Operator, pass: &Pass, movements: &[Arc<NnfDataMovement>]) -> Step {
+pub fn await_end(
+    operator: &Operator,
+    pass: &Pass,
+    movements: &[Arc<NnfDataMovement>],
+    task: &'static str,
+) -> Step {
     let has_begun = |m: &NnfDataMovement| m.status.as_ref().is_some_and(|s| s.state.is_some());
     let under_way: Vec<_> = movements.iter().filter(|m| has_begun(m) && !m.is_finished()).collect();
     if let Some(stranded) = under_way.iter().find(|m| is_offline(operator, pass, m.node())) {
         return Err(Error::Offline(stranded.node().into()).into());
     }
     if under_way.is_empty() {
-        return await_nodes(
-            pass,
-            "start copying",
-            movements.iter().map(|m| m.report(m.is_finished())),
-        );
+        return await_nodes(pass, task, movements.iter().map(|m| m.report(m.is_finished())));
     }
     let finished = movements.iter().filter(|m| m.is_finished()).count();
     Err(Stall::Waiting(format!("data to be copied ({finished} of {} done)", movements.len())))
 }
 
 /// A copy has no time limit, so this is what ends the wait for one whose node has died.
-fn is_offline(operator: &Operator, pass: &Pass, node: &str) -> bool {
+pub fn is_offline(operator: &Operator, pass: &Pass, node: &str) -> bool {
     let storage = operator.storages.get(pass, &names::storage_key(node));
     storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
 }

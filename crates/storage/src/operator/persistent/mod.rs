@@ -1,11 +1,12 @@
 //! PersistentStorageInstance: storage that outlives the job that made it. It owns a pinned
 //! profile, a Servers and an NnfStorage, as a job's directive does.
 
+pub mod expiry;
+mod kept;
 pub mod rights;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::labels::{OWNER_UID, PERSISTENT_STORAGE_NAME, PERSISTENT_STORAGE_NAMESPACE};
 use warren_api::dws::{
@@ -18,16 +19,12 @@ use warren_api::reference_to;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use self::rights::Error;
-use super::ownership::{children, disown, ensure, hand_to, let_go, owned_by, remove};
+use super::ownership::{children, disown, ensure, hand_to, let_go, owned_by, protect, remove};
 use super::{Operator, allocation, breakdown, pinning};
 use crate::directive::request::{self, NewStorage, Request};
 use crate::names::finalizer;
-use crate::outcome::{Stall, Step, publish};
+use crate::outcome::{Fault, Stall, Step, publish};
 
-/// On an instance that was a job's scratch, the name of that job.
-pub const KEPT_FROM: &str = "warren.internal/kept-from";
-/// When an instance is destroyed, unless it is in use then.
-pub const EXPIRES: &str = "warren.internal/expires";
 /// On an instance that only one job can use at a time, the name of the consumer whose turn it is.
 pub const TURN: &str = "warren.internal/turn";
 
@@ -37,18 +34,24 @@ pub async fn reconcile(
     mut instance: Arc<Instance>,
 ) -> Result<()> {
     let cache = &operator.instances;
+    instance = kept::complete_record(operator, pass, &instance).await?;
     let is_unused = instance.spec.consumer_references.is_empty();
+    let (expired, mut mount_paths) = (expiry::has_expired(pass, &instance), Vec::new());
     let outcome = if instance.is_deleting() {
         match dismantle(operator, pass, &instance).await {
             Ok(()) => return cache.release(&instance, finalizer::PERSISTENT).await.map(drop),
             stalled => stalled,
         }
-    } else if is_unused && has_expired(pass, &instance) {
+    } else if is_unused && matches!(expired, Ok(true)) {
         tracing::info!("the persistent storage {} has expired", instance.key());
         return destroy(operator, &instance, |_| {}).await;
     } else {
         instance = cache.hold(&instance, finalizer::PERSISTENT).await?;
-        provision(operator, pass, &instance).await
+        protect_parts(operator, pass, &instance).await?;
+        match instance.spec.kept {
+            Some(_) => kept::tend(operator, pass, &instance).await.map(|paths| mount_paths = paths),
+            None => provision(operator, pass, &instance).await,
+        }
     };
 
     let storage = storage_of(operator, pass, &instance);
@@ -62,22 +65,31 @@ pub async fn reconcile(
     publish(cache, pass, &instance, outcome, |instance, verdict| {
         let status = instance.status.get_or_insert_default();
         (status.state, status.servers) = (state, servers.map(|servers| reference_to(&*servers)));
-        status.error = verdict.error.or_else(|| storage?.status.as_ref()?.error.clone());
+        status.mount_paths = mount_paths;
+        let trouble = verdict.error.or_else(|| storage?.status.as_ref()?.error.clone());
+        status.error = trouble.or(expired.err().map(|unreadable| unreadable.report()));
     })
     .await
 }
 
+async fn protect_parts(operator: &Operator, pass: &Pass, instance: &Instance) -> Result<()> {
+    protect(&operator.nnf_storages, pass, instance).await?;
+    protect(&operator.servers, pass, instance).await?;
+    protect(&operator.storage_profiles, pass, instance).await
+}
+
 async fn provision(operator: &Operator, pass: &Pass, instance: &Arc<Instance>) -> Step {
-    if instance.annotation(KEPT_FROM).is_some() || storage_of(operator, pass, instance).is_some() {
+    if storage_of(operator, pass, instance).is_some() {
         return Ok(());
     }
-    let Request::Create(wanted) = Request::parse(&instance.spec.dw_directive, &[])? else {
+    let Request::Create(wanted) = Request::alone(&instance.spec.dw_directive)? else {
         return Err(
             request::Error::Unsupported("a directive other than create_persistent".into()).into()
         );
     };
     let (key, name) = (instance.key(), wanted.profile.as_deref());
-    let profile = pinning::pin(&operator.storage_profiles, pass, &**instance, &key, name).await?;
+    let profile =
+        pinning::pin(&operator.storage_profiles, pass, owned_by(&**instance, &key), name).await?;
     breakdown::plan::sets(&wanted, Lifetime::Persistent, &profile.data)?;
     let pool = &profile.data.lustre_storage.standalone_mgt_pool_name;
     if wanted.storage_type == StorageType::Lustre && !pool.is_empty() {
@@ -97,25 +109,19 @@ pub fn mark_as_placing(servers: &mut Servers, instance: &Instance) {
 
 async fn dismantle(operator: &Operator, pass: &Pass, instance: &Instance) -> Step {
     if operator.instances.is_being_uninstalled().await? {
+        let_go(&operator.accesses, pass, instance).await?;
         let_go(&operator.nnf_storages, pass, instance).await?;
         let_go(&operator.servers, pass, instance).await?;
         return Ok(let_go(&operator.storage_profiles, pass, instance).await?);
     }
     rights::check_unused(instance)?;
+    kept::unmount(operator, pass, instance).await?;
     allocation::await_gone(&remove(&operator.nnf_storages, pass, instance).await?)?;
     if !remove(&operator.servers, pass, instance).await?.is_empty() {
         return Err(Stall::Waiting("its Servers to go".into()));
     }
     remove(&operator.storage_profiles, pass, instance).await?;
     Ok(())
-}
-
-fn has_expired(pass: &Pass, instance: &Instance) -> bool {
-    let Some(Ok(expiry)) = instance.annotation(EXPIRES).map(str::parse::<Timestamp>) else {
-        return false;
-    };
-    let left = expiry.duration_since(Timestamp::now()).try_into();
-    left.map(|left| pass.wake_in(left)).is_err()
 }
 
 /// The write comes first, and fails if a consumer has arrived since `instance` was read.

@@ -68,7 +68,7 @@ pub fn check_user(instance: &Instance, user: u32, group: u32) -> Result<(), Erro
 
 /// Creating what exists is no mistake, as long as it is the same thing.
 pub fn check_repeat(instance: &Instance, wanted: &NewStorage) -> Result<(), Error> {
-    let bytes = match Request::parse(&instance.spec.dw_directive, &[]) {
+    let bytes = match Request::alone(&instance.spec.dw_directive) {
         Ok(Request::Create(first) | Request::Scratch(first)) => first.bytes,
         _ => None,
     };

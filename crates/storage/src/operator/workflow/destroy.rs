@@ -1,6 +1,8 @@
 //! What `destroy_persistent` does. A job that is cancelled, or fails, destroys nothing.
 
-use warren_api::dws::{Workflow, WorkflowState};
+use std::sync::Arc;
+
+use warren_api::dws::{PersistentStorageInstance as Instance, Workflow, WorkflowState};
 use warren_kit::Meta;
 
 use super::job::Job;
@@ -43,7 +45,7 @@ pub fn why_not(workflow: &Workflow) -> Option<&'static str> {
 }
 
 pub async fn run(job: Job<'_>, name: &str) -> Step {
-    let Job { operator, pass, workflow } = job;
+    let Job { operator, pass, workflow, .. } = job;
     let instance = operator.instances.get(pass, &job.instance_key(name));
     let Some(instance) = instance.filter(|i| workflow.annotation(DOOMED) == Some(i.uid())) else {
         return Ok(());
@@ -60,8 +62,16 @@ pub async fn run(job: Job<'_>, name: &str) -> Step {
         if why_not(workflow).is_some() {
             return Ok(());
         }
-        persistent::destroy(operator, &instance, |instance| hand_to(instance, &**workflow)).await?;
     }
-    allocation::await_gone(persistent::storage_of(operator, pass, &instance).as_slice())?;
-    held_up_by(&*instance, instance.status.as_ref().and_then(|status| status.error.as_ref()), "")
+    remove(job, &instance).await
+}
+
+/// Has `instance` destroyed on the job's account. It never succeeds: the instance goes instead.
+pub async fn remove(job: Job<'_>, instance: &Arc<Instance>) -> Step {
+    let Job { operator, pass, workflow, .. } = job;
+    if !instance.is_deleting() {
+        persistent::destroy(operator, instance, |instance| hand_to(instance, &**workflow)).await?;
+    }
+    allocation::await_gone(persistent::storage_of(operator, pass, instance).as_slice())?;
+    held_up_by(&**instance, instance.status.as_ref().and_then(|status| status.error.as_ref()), "")
 }

@@ -4,18 +4,17 @@ use warren_api::dws::WorkflowState;
 use warren_kit::{Meta, Result};
 
 use super::job::Job;
-use crate::directive::request::Request;
 use crate::names::LEFT_OUT_ANNOTATION;
 use crate::operator::allocation::{layout, unready_nodes};
 
 /// Sees to it that later states do not wait for the storage nodes that did not finish Setup. Lustre
 /// is no use without all of its nodes, and neither is storage that has none left.
 pub async fn leave_out_laggards(job: Job<'_>) -> Result<()> {
-    let Job { operator, pass, workflow } = job;
+    let Job { operator, pass, workflow, .. } = job;
     if workflow.spec.desired_state != WorkflowState::Setup {
         return Ok(());
     }
-    for (index, request) in Request::all(&workflow.spec.dw_directives) {
+    for (index, request) in job.directives.all() {
         let storage = operator.nnf_storages.get(pass, &job.key(index));
         let Some(storage) = storage.filter(|_| request.is_local_scratch()) else { continue };
         let laggards = unready_nodes(operator, pass, &storage);

@@ -10,12 +10,15 @@ use warren_api::nnf::labels::{
 };
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
+use crate::directive::Directives;
 use crate::directive::request::{self, Request};
+use crate::directive::submission::Submission;
 use crate::mount_paths;
 use crate::operator::Operator;
-use crate::operator::ownership::{Owner, owned_by};
+use crate::operator::ownership::{Owner, owned_by, protect};
 use crate::operator::persistent::{self, rights};
 use crate::outcome::{Fault, Step};
+use crate::record::Record;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the job's {0} {1} has been deleted")]
@@ -32,9 +35,10 @@ pub struct Job<'a> {
     pub operator: &'a Operator,
     pub pass: &'a Pass,
     pub workflow: &'a Arc<Workflow>,
+    pub directives: &'a Directives,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
     /// The name of a directive's breakdown, Servers, pinned profile and NnfStorage.
     pub fn key(self, index: usize) -> Key {
         Key::new(self.workflow.namespace(), format!("{}-{index}", self.workflow.name()))
@@ -57,9 +61,38 @@ impl Job<'_> {
         Key::new(self.workflow.namespace(), name)
     }
 
-    pub fn request(self, index: usize) -> Result<Request, request::Error> {
-        let directives = &self.workflow.spec.dw_directives;
-        Request::parse(directives.get(index).map_or("", String::as_str), directives)
+    pub fn request(self, index: usize) -> Result<&'a Request, request::Error> {
+        self.directives.request(index)
+    }
+
+    /// Puts `submission` on a copy of the Workflow. One that had none is given none, as that is
+    /// what says how to read its paths.
+    pub fn renew(self, workflow: &mut Workflow, submission: &Submission) {
+        if *submission != self.directives.submission
+            && workflow.annotation(Submission::ANNOTATION).is_some()
+        {
+            submission.put_on(workflow);
+        }
+    }
+
+    /// Metadata for an object of the job's. What a job needs to save its results is
+    /// [protected](protect) from the start.
+    pub fn owned(self, key: &Key) -> ObjectMeta {
+        let mut metadata = owned_by(&**self.workflow, key);
+        metadata.owner_references.take_if(|_| self.directives.has_copy_out());
+        metadata
+    }
+
+    /// For a job whose objects were made before they were protected from the start.
+    pub async fn protect_parts(self) -> warren_kit::Result<()> {
+        let (Self { operator, pass, .. }, owner) = (self, &**self.workflow);
+        if self.directives.has_copy_out() {
+            protect(&operator.nnf_storages, pass, owner).await?;
+            protect(&operator.breakdowns, pass, owner).await?;
+            protect(&operator.accesses, pass, owner).await?;
+            protect(&operator.movement_profiles, pass, owner).await?;
+        }
+        Ok(())
     }
 
     /// The storage of a `jobdw` or a `persistentdw`.
@@ -72,11 +105,11 @@ impl Job<'_> {
         let instance = operator.instances.get(pass, &self.instance_key(&used.name));
         let storage =
             instance.and_then(|instance| persistent::storage_of(operator, pass, &instance));
-        Ok(storage.ok_or(rights::Error::Vanished(used.name))?)
+        Ok(storage.ok_or(rights::Error::Vanished(used.name.clone()))?)
     }
 
     pub fn metadata(self, key: &Key, index: usize, finalizer: &str) -> ObjectMeta {
-        self.metadata_under(&**self.workflow, key, index, finalizer)
+        self.serving(self.owned(key), index, finalizer)
     }
 
     /// [`Self::metadata`] for an object that serves the job but belongs to `owner`.
@@ -87,7 +120,10 @@ impl Job<'_> {
         index: usize,
         finalizer: &str,
     ) -> ObjectMeta {
-        let mut metadata = owned_by(owner, key);
+        self.serving(owned_by(owner, key), index, finalizer)
+    }
+
+    fn serving(self, mut metadata: ObjectMeta, index: usize, finalizer: &str) -> ObjectMeta {
         let labels = metadata.labels.get_or_insert_default();
         labels.extend(labels::serving(self.workflow));
         labels.insert(DIRECTIVE_INDEX.into(), index.to_string());

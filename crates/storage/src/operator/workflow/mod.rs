@@ -17,50 +17,107 @@ mod teardown;
 
 use std::sync::Arc;
 
-use warren_api::dws::{DirectiveBreakdown, Workflow, WorkflowState, WorkflowStatus};
+use warren_api::dws::{DirectiveBreakdown, StateStatus, Workflow, WorkflowState, WorkflowStatus};
+use warren_kit::text::abridged;
 use warren_kit::{Error, Meta, Pass, Result, time};
 
 use self::job::Job;
+use self::results::Verdict;
+use self::staging::{Outcomes, collisions, preflight};
 use super::Operator;
+use crate::directive::Directives;
+use crate::directive::copy::Direction;
 use crate::directive::request::{NewStorage, Request, Use};
+use crate::directive::submission::Submission;
 use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step, progress_is_due};
+use crate::record::{Record, Unreadable};
 
 pub fn hold(workflow: &mut Workflow) {
     workflow.add_finalizer(finalizer::WORKFLOW_DRIVER);
     workflow.add_finalizer(finalizer::WORKFLOW);
 }
 
-pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>) -> Result<()> {
-    if workflow.is_deleting() {
-        return teardown::finalize(Job { operator, pass, workflow: &workflow }).await;
+pub async fn reconcile(
+    operator: &Operator,
+    pass: &Pass,
+    mut workflow: Arc<Workflow>,
+) -> Result<()> {
+    let mut directives = match Directives::of(&workflow) {
+        Ok(directives) => directives,
+        // Its paths could be misread, so nothing is done until a newer release or a person mends it.
+        Err(unreadable) => return halt(operator, &workflow, &unreadable).await,
+    };
+    if Submission::on(&*workflow) == Ok(None) {
+        Job { operator, pass, workflow: &workflow, directives: &directives }
+            .protect_parts()
+            .await?;
     }
-    // A scheduler may write back an old list of finalizers.
-    let mut workflow = operator.workflows.update(&workflow, hold).await?;
     let state = workflow.spec.desired_state;
-    if workflow.has_reached(state) {
-        return Ok(());
+    if !workflow.is_deleting() {
+        // A scheduler may write back an old list of finalizers.
+        workflow = operator.workflows.update(&workflow, hold).await?;
+        if workflow.has_reached(state) {
+            return Ok(());
+        }
     }
-    if state == WorkflowState::Teardown {
-        workflow = teardown::take_note(Job { operator, pass, workflow: &workflow }).await?;
+    let mut verdict = Ok(None);
+    if workflow.is_deleting() || state == WorkflowState::Teardown {
+        let job = Job { operator, pass, workflow: &workflow, directives: &directives };
+        (workflow, verdict) = teardown::prepare(job).await?;
+        directives.submission =
+            Submission::on(&*workflow).ok().flatten().unwrap_or(directives.submission);
     }
-    let job = Job { operator, pass, workflow: &workflow };
+    let job = Job { operator, pass, workflow: &workflow, directives: &directives };
+    match workflow.is_deleting() {
+        true => teardown::finalize(job, verdict).await,
+        false => advance_state(job, verdict).await,
+    }
+}
 
-    let before = status::current(&workflow);
-    let mut after = before.clone();
-    // It was meant for the state in which it was set.
+async fn halt(operator: &Operator, workflow: &Arc<Workflow>, cause: &Unreadable) -> Result<()> {
+    let report = |workflow: &mut Workflow| {
+        let status = workflow.status.get_or_insert_default();
+        (status.status, status.message) =
+            (Some(StateStatus::TransientCondition), cause.to_string());
+    };
+    operator.workflows.update(workflow, report).await.map(drop)
+}
+
+/// Works on the state that the scheduler has asked for, and reports on it.
+async fn advance_state(job: Job<'_>, verdict: Step<Option<Verdict>>) -> Result<()> {
+    let Job { operator, pass, workflow, directives } = job;
+    let (state, before) = (workflow.spec.desired_state, status::current(workflow));
+    let (mut after, mut submission) = (before.clone(), directives.submission.clone());
+    if before.computes.is_none() {
+        let times = submission.time.take().into_iter().chain(collisions::start_of_rivals(job));
+        submission.time = times.min_by_key(|time| time.0);
+    }
+    // `forceReady` was meant for the state in which it was set.
     let is_forced = workflow.spec.force_ready && before.state == Some(state);
     status::enter(&mut after, state, &time::now());
     match computes::provide(job, &mut after).await {
+        Ok(()) if state == WorkflowState::Teardown => {
+            let (outcome, verdict) = match verdict {
+                Ok(verdict) => (teardown::run(job, verdict.as_ref()).await, verdict),
+                Err(stall) => (Err(stall), None),
+            };
+            let unfinished = status::unfinished(&after);
+            record(job, &mut after, unfinished.into_iter().map(|position| (position, &outcome)));
+            status::conclude(&mut after, &time::now());
+            if is_forced && !after.ready {
+                status::force(&mut after, &time::now());
+            }
+            if after.ready {
+                after.message = teardown::last_words(job, &after, verdict.as_ref());
+            }
+        }
         Ok(()) => {
-            drive(job, state, &mut after).await;
+            drive(job, state, &mut after, &mut submission).await?;
             status::conclude(&mut after, &time::now());
             if is_forced && !after.ready {
                 forcing::leave_out_laggards(job).await?;
                 status::force(&mut after, &time::now());
-            }
-            if state == WorkflowState::Teardown && after.ready {
-                after.message = teardown::last_words(job);
             }
         }
         Err(stale @ Error::Stale { .. }) => return Err(stale),
@@ -73,46 +130,67 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
     if workflow.status.as_ref() != Some(&after)
         && (status::is_urgent(&before, &after) || progress_is_due(pass))
     {
-        let renew = |w: &mut Workflow| (w.status, w.spec.force_ready) = (Some(after), is_forced);
-        let written = operator.workflows.update(&workflow, renew).await?;
+        let renew = |workflow: &mut Workflow| {
+            (workflow.status, workflow.spec.force_ready) = (Some(after), is_forced);
+            job.renew(workflow, &submission);
+        };
+        let written = operator.workflows.update(workflow, renew).await?;
         news::spread(&operator.workflows, &before, &written).await;
     }
     Ok(())
 }
 
 /// Takes each of this driver's unfinished entries as far as it will go.
-async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) {
+async fn drive(
+    job: Job<'_>,
+    state: WorkflowState,
+    status: &mut WorkflowStatus,
+    submission: &mut Submission,
+) -> Result<()> {
     let unfinished = status::unfinished(status);
-    if state == WorkflowState::Teardown {
-        let outcome = teardown::run(job).await;
-        return record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
-    }
-
-    for &position in &unfinished {
-        let index = status.drivers[position].dwd_index;
+    let indices =
+        Vec::from_iter(unfinished.iter().map(|&position| status.drivers[position].dwd_index));
+    for &index in &indices {
         job.request(index).iter().for_each(|request| announce(job, index, request, status));
     }
     if state == WorkflowState::PreRun
         && let outcome @ Err(_) = moving::follow_computes(job).await
     {
-        return record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
+        record(job, status, unfinished.into_iter().map(|position| (position, &outcome)));
+        return Ok(());
     }
 
-    let mut outcomes = Vec::new();
-    for &position in &unfinished {
-        let index = status.drivers[position].dwd_index;
-        outcomes.push(match job.request(index) {
-            Ok(request) => advance(job, state, index, &request).await,
-            Err(mistake) => Err(mistake.into()),
-        });
+    let is_due = |index| indices.contains(&index);
+    let mut outcomes = Outcomes::new();
+    if state == WorkflowState::DataIn {
+        preflight::remove_checks(job).await?;
+        outcomes = staging::run(job, Direction::In, is_due).await;
+    } else if state == WorkflowState::DataOut {
+        outcomes = staging::run(job, Direction::Out, is_due).await;
+        results::note_attempts(job, &outcomes, submission);
+        results::foretell(job, &mut outcomes);
+        staging::let_others_finish(&mut outcomes);
+    }
+    let copied =
+        Vec::from_iter(outcomes.iter().filter(|(_, it)| it.is_ok()).map(|(index, _)| *index));
+    for index in Vec::from_iter(indices.iter().copied().filter(|it| !outcomes.contains_key(it))) {
+        outcomes
+            .insert(index, async { advance(job, state, index, job.request(index)?).await }.await);
     }
     if state == WorkflowState::Setup {
         status.env.extend(containers::variable(job));
     }
-    if state == WorkflowState::DataOut {
-        staging::let_others_finish(&mut outcomes);
+    record(
+        job,
+        status,
+        unfinished.iter().copied().zip(indices.iter().map(|index| &outcomes[index])),
+    );
+    for (position, index) in unfinished.into_iter().zip(indices).filter(|it| copied.contains(&it.1))
+    {
+        let room = status::room_for_text(job.directives.lines.len());
+        status.drivers[position].message = abridged(&staging::remark(job, index), room);
     }
-    record(job, status, unfinished.into_iter().zip(&outcomes));
+    Ok(())
 }
 
 /// Tells the scheduler where the directive's breakdown is, and the job where its storage is.
@@ -145,14 +223,29 @@ async fn advance(job: Job<'_>, state: WorkflowState, index: usize, request: &Req
     match (request, state) {
         (Request::Scratch(_), WorkflowState::Proposal) => setup::break_down(job, index).await,
         (Request::Scratch(scratch), WorkflowState::Setup) => {
-            setup::allocate_scratch(job, index, scratch).await
+            let made = setup::allocate_scratch(job, index, scratch).await;
+            worst(made, preflight::check_destinations(job, index).await)
         }
         (Request::Scratch(_), _) => mounts::advance(job, state, index).await,
         (Request::Create(wanted), _) => persistent::create(job, state, index, wanted).await,
+        (Request::Use(used), WorkflowState::Setup) => {
+            persistent::use_existing(job, state, index, used).await?;
+            preflight::check_destinations(job, index).await
+        }
         (Request::Use(used), _) => persistent::use_existing(job, state, index, used).await,
         (Request::Destroy { name }, _) => destroy::check(job, name),
-        (Request::Copy(copy), _) => staging::advance(job, state, index, copy).await,
+        (Request::Copy(copy), WorkflowState::Proposal) => staging::prepare(job, index, copy).await,
+        (Request::Copy(_), _) => Ok(()),
         (Request::Container(wanted), _) => containers::advance(job, state, index, wanted).await,
+    }
+}
+
+/// A failure comes before a wait, and otherwise the first before the second.
+fn worst(first: Step, second: Step) -> Step {
+    if matches!((&first, &second), (Err(Stall::Waiting(_)), Err(Stall::Failed(_)))) {
+        second
+    } else {
+        first.and(second)
     }
 }
 
@@ -161,9 +254,9 @@ fn record<'a>(
     status: &mut WorkflowStatus,
     outcomes: impl Iterator<Item = (usize, &'a Step)>,
 ) {
-    let now = time::now();
+    let (now, room) = (time::now(), status::room_for_text(job.directives.lines.len()));
     for (position, outcome) in outcomes {
-        status::record(&mut status.drivers[position], outcome, &now);
+        status::record(&mut status.drivers[position], outcome, room, &now);
         if matches!(outcome, Err(Stall::Api(_))) {
             job.pass.retry();
         }

@@ -12,7 +12,8 @@ use warren_kit::{Key, Meta};
 use super::computes::await_users;
 use super::job::{Job, profiled};
 use super::{containers, persistent, staging};
-use crate::directive::request::{Direction, Request};
+use crate::directive::copy::Direction;
+use crate::directive::request::Request;
 use crate::names::finalizer;
 use crate::operator::access::lock;
 use crate::operator::allocation::layout;
@@ -27,6 +28,10 @@ pub enum Clients {
 
 pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize) -> Step {
     match state {
+        // A job that only saves kept results runs nowhere.
+        WorkflowState::PreRun if job.directives.submission.saves.is_some() => {
+            persistent::await_turn(job).await
+        }
         WorkflowState::PreRun => {
             unmount_if_due(job, index, Clients::Servers).await?;
             let storage = job.storage(index)?;
@@ -41,7 +46,7 @@ pub async fn advance(job: Job<'_>, state: WorkflowState, index: usize) -> Step {
         }
         WorkflowState::PostRun => {
             unmount_if_due(job, index, Clients::Computes).await?;
-            staging::await_own_copies(job)?;
+            staging::await_success(job, &staging::own_copies(job))?;
             unmount_if_due(job, index, Clients::Servers).await?;
             if is_staged_out(job, index) { Ok(()) } else { persistent::end_turn(job, index).await }
         }
@@ -64,10 +69,9 @@ fn key(job: Job<'_>, index: usize, clients: Clients) -> Key {
 
 /// Whether a `copy_out` reads or writes the storage of directive `index`.
 fn is_staged_out(job: Job<'_>, index: usize) -> bool {
-    Request::all(&job.workflow.spec.dw_directives).any(|(_, request)| {
-        matches!(request, Request::Copy(copy) if copy.direction == Direction::Out
-            && [&copy.source, &copy.destination].iter().any(|end| end.directive() == Some(index)))
-    })
+    let mut ends =
+        job.directives.copies(Direction::Out).flat_map(|(_, it)| [&it.source, &it.destination]);
+    ends.any(|end| end.directive() == Some(index))
 }
 
 /// The state in which storage nodes let go of a mount that they make now.

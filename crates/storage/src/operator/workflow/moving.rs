@@ -3,7 +3,7 @@
 //! Slurm's stock plugin asks for Setup and DataIn before any node is chosen, so warren has to guess.
 //! Until the job has run, its storage holds only what was staged in, and that can be repeated.
 
-use warren_api::dws::{Computes, Servers, WorkflowState};
+use warren_api::dws::{Computes, Servers};
 use warren_kit::Meta;
 
 use super::computes::await_computes;
@@ -12,7 +12,8 @@ use super::mounts::{self, Clients};
 use super::setup::{self, GUESSED, PLACED_BY_WARREN};
 use super::staging;
 use crate::counts;
-use crate::directive::request::{Direction, Request};
+use crate::directive::copy::Direction;
+use crate::directive::request::Request;
 use crate::operator::on_node::await_removal;
 use crate::operator::ownership::remove;
 use crate::operator::placement::{self, Inventory};
@@ -24,8 +25,8 @@ const MOVING: &str = "warren.internal/moving";
 
 /// Succeeds once no storage of the job is in the wrong place for want of knowing its computes.
 pub async fn follow_computes(job: Job<'_>) -> Step {
-    let Job { operator, pass, workflow } = job;
-    let requests = Vec::from_iter(Request::all(&workflow.spec.dw_directives));
+    let Job { operator, pass, workflow, .. } = job;
+    let requests = Vec::from_iter(job.directives.all());
     let is_moving = |computes: &Computes| computes.annotation(MOVING).is_some();
     let is_settled = requests.iter().any(|(i, _)| mounts::is_begun(job, *i, Clients::Computes));
     let guesses = requests.iter().filter_map(|(index, request)| {
@@ -77,20 +78,13 @@ fn forget_guess(servers: &mut Servers) {
     servers.remove_annotation(PLACED_BY_WARREN);
 }
 
-async fn repeat_earlier_states(job: Job<'_>, requests: &[(usize, Request)]) -> Step {
+async fn repeat_earlier_states(job: Job<'_>, requests: &[(usize, &Request)]) -> Step {
     let mut outcomes = Vec::new();
     for (index, request) in requests {
         if let Request::Scratch(scratch) = request {
             outcomes.push(setup::allocate_scratch(job, *index, scratch).await);
         }
     }
-    outcomes.drain(..).collect::<Step>()?;
-    for (index, request) in requests {
-        if let Request::Copy(copy) = request
-            && copy.direction == Direction::In
-        {
-            outcomes.push(staging::advance(job, WorkflowState::DataIn, *index, copy).await);
-        }
-    }
-    outcomes.into_iter().collect()
+    outcomes.into_iter().collect::<Step>()?;
+    staging::run(job, Direction::In, |_| true).await.into_values().collect()
 }

@@ -82,7 +82,7 @@ async fn join(job: Job<'_>, index: usize, name: &str) -> Step {
     persistent::add_consumer(operator, &instance, consumer(job, index)).await?;
     let storage = job.storage(index)?;
     allocation::await_made(&storage)?;
-    if !is_lustre(&storage) {
+    if !is_lustre(&storage) && job.directives.submission.saves.is_none() {
         let computes = job.latest(&operator.computes, &job.workflow.key()).await?;
         let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
         let counts = counts::by_node(nodes.map(|node| (&*node.name, node.count)));
@@ -102,14 +102,13 @@ fn consumer(job: Job<'_>, index: usize) -> ObjectReference {
 /// is not enough, as another job could slip in between staging and running. They are taken in the
 /// order of their names, so that two jobs cannot each hold what the other waits for.
 pub async fn await_turn(job: Job<'_>) -> Step {
-    let Job { operator, pass, workflow } = job;
-    let used =
-        Request::all(&workflow.spec.dw_directives).filter_map(|(_, request)| match request {
-            Request::Use(used) => Some((used.name, used.first)),
-            _ => None,
-        });
+    let Job { operator, pass, .. } = job;
+    let used = job.directives.all().filter_map(|(_, request)| match request {
+        Request::Use(used) => Some((&used.name, used.first)),
+        _ => None,
+    });
     for (name, index) in used.collect::<BTreeMap<_, _>>() {
-        let instance = operator.instances.get(pass, &job.instance_key(&name));
+        let instance = operator.instances.get(pass, &job.instance_key(name));
         let Some(instance) = instance.filter(|i| i.spec.fs_type == StorageType::Xfs) else {
             continue;
         };
@@ -142,7 +141,7 @@ pub async fn end_turn(job: Job<'_>, index: usize) -> Step {
 }
 
 pub async fn leave_all(job: Job<'_>) -> Step {
-    for (index, request) in Request::all(&job.workflow.spec.dw_directives) {
+    for (index, request) in job.directives.all() {
         if let Request::Use(used) = request {
             end_turn(job, index).await?;
             let key = job.instance_key(&used.name);

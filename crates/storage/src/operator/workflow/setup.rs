@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use warren_api::dws::labels::OWNER_NAME;
 use warren_api::dws::{
-    AllocationStrategy, DirectiveBreakdown, DirectiveBreakdownSpec, Servers, StorageType,
+    AllocationStrategy, DirectiveBreakdown, DirectiveBreakdownSpec, ErrorType, Servers, Severity,
+    StorageType,
 };
 use warren_api::nnf::{
     AllocationNode, AllocationSet, BackFs, LustreTarget, NnfStorage, NnfStorageSpec,
@@ -12,20 +14,39 @@ use warren_api::nnf::{
 use warren_kit::{Key, Meta};
 
 use super::job::{Deleted, Job, profiled};
-use crate::directive::request::NewStorage;
+use crate::directive::request::{KEPT_PREFIX, NewStorage};
 use crate::names::finalizer;
 use crate::operator::allocation::{self, mgs};
 use crate::operator::ownership::ensure;
 use crate::operator::placement::Inventory;
 use crate::operator::survey;
-use crate::outcome::{Step, await_child};
+use crate::outcome::{Fault, Step, await_child};
 
 /// On a Servers that warren filled in because the scheduler did not.
 pub const PLACED_BY_WARREN: &str = "warren.internal/placed";
 /// Its value if the job's computes were not known then.
 pub const GUESSED: &str = "guessed";
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "an earlier job of this name has its results kept as {0}, which has to be saved or freed first"
+)]
+struct NameInUse(String);
+
+impl Fault for NameInUse {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::User, Severity::Major)
+    }
+}
+
 pub async fn break_down(job: Job<'_>, index: usize) -> Step {
+    // Kept storage goes on under the names that the API gives to a job's objects.
+    if let Some(namesake) = job.operator.nnf_storages.get(job.pass, &job.key(index))
+        && let Some(kept) = namesake.label(OWNER_NAME).filter(|name| name.starts_with(KEPT_PREFIX))
+        && job.directives.is_scratch(index)
+    {
+        return Err(NameInUse(kept.into()).into());
+    }
     let spec = DirectiveBreakdownSpec::default()
         .with_directive(&job.workflow.spec.dw_directives[index])
         .with_user_id(job.workflow.spec.user_id);

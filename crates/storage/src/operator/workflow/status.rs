@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use warren_api::dws::{
     DriverEntry, DriverStatus, StateStatus, Workflow, WorkflowState, WorkflowStatus,
 };
+use warren_kit::text::abridged;
 use warren_kit::{Meta, time};
 
 use crate::names::DRIVER;
@@ -37,7 +38,13 @@ pub fn unfinished(status: &WorkflowStatus) -> Vec<usize> {
     (0..status.drivers.len()).filter(|&position| is_ours(&status.drivers[position])).collect()
 }
 
-pub fn record(entry: &mut DriverEntry, outcome: &Step, now: &MicroTime) {
+/// How many bytes each text in a job's entries may take. A status that outgrew the API server's
+/// limit could not be written, and the job would hang with nothing to show.
+pub fn room_for_text(directives: usize) -> usize {
+    ((100 << 10) / directives.max(1)).min(8 << 10)
+}
+
+pub fn record(entry: &mut DriverEntry, outcome: &Step, room: usize, now: &MicroTime) {
     let (status, message, error) = match outcome {
         Ok(()) => {
             (entry.completed, entry.complete_time) = (true, Some(now.clone()));
@@ -53,14 +60,16 @@ pub fn record(entry: &mut DriverEntry, outcome: &Step, now: &MicroTime) {
             None => return,
         },
     };
-    (entry.status, entry.message, entry.error) = (Some(status), message, error);
+    (entry.status, entry.message, entry.error) =
+        (Some(status), abridged(&message, room), abridged(&error, room));
 }
 
 /// Sums up every driver's entries for the current state.
 pub fn conclude(status: &mut WorkflowStatus, now: &MicroTime) {
     let entries = || status.drivers.iter().filter(|entry| Some(entry.watch_state) == status.state);
     if entries().all(|entry| entry.completed) {
-        return complete(status, now, "");
+        let remarks = status.state.map(|state| joined(remarks(status, state)));
+        return complete(status, now, &remarks.unwrap_or_default());
     }
     // An unfinished entry is waited for, whatever else it says or omits.
     let rank = |entry: &DriverEntry| {
@@ -69,9 +78,33 @@ pub fn conclude(status: &mut WorkflowStatus, now: &MicroTime) {
     };
     let worst = entries().map(rank).max();
     let speaker = entries().find(|entry| Some(rank(entry)) == worst && !entry.message.is_empty());
-    let message =
-        speaker.map(|entry| format!("DW Directive {}: {}", entry.dwd_index, entry.message));
+    let message = speaker.map(|entry| blamed(entry.dwd_index, &entry.message));
     (status.status, status.message) = (worst, message.unwrap_or_default());
+}
+
+pub fn blamed(directive: usize, text: &str) -> String {
+    format!("DW Directive {directive}: {text}")
+}
+
+/// What this driver had to say of the work that it finished in `state`.
+pub fn remarks(status: &WorkflowStatus, state: WorkflowState) -> Vec<String> {
+    let has_remark = |entry: &&DriverEntry| {
+        (entry.driver_id == DRIVER && entry.watch_state == state)
+            && entry.completed
+            && !entry.message.is_empty()
+    };
+    status
+        .drivers
+        .iter()
+        .filter(has_remark)
+        .map(|entry| blamed(entry.dwd_index, &entry.message))
+        .collect()
+}
+
+/// Several remarks as one message.
+pub fn joined(remarks: impl IntoIterator<Item = String>) -> String {
+    let each = remarks.into_iter().map(|it| if it.ends_with('.') { it } else { it + "." });
+    abridged(&Vec::from_iter(each).join(" "), room_for_text(1))
 }
 
 /// Ends the state, whatever its entries say.
@@ -115,7 +148,7 @@ mod tests {
         enter(&mut status, WorkflowState::Setup, &at(1_000_000));
         for (index, outcome) in outcomes.iter().enumerate() {
             let mut entry = entry(index, WorkflowState::Setup);
-            record(&mut entry, outcome, &at(2_000_000));
+            record(&mut entry, outcome, room_for_text(outcomes.len()), &at(2_000_000));
             status.drivers.push(entry);
         }
         conclude(&mut status, &at(2_503_217));
@@ -155,6 +188,19 @@ mod tests {
             assert_eq!((status.status, status.message.as_str()), (Some(expected), message));
             assert_eq!(status.ready, expected == StateStatus::Completed);
         }
+    }
+
+    #[test]
+    fn many_long_mistakes_make_a_status_that_can_be_stored() {
+        let long =
+            ResourceError::new(ErrorType::User, Severity::Fatal, "<".repeat(9000) + " is wrong");
+        let status = in_setup(&Vec::from_iter((0..100).map(|_| Err(Stall::Failed(long.clone())))));
+        let stored = serde_json::json!(status).to_string().replace('<', r"\u003c");
+        assert!(
+            stored.len() < 300 << 10 && status.message.ends_with("< is wrong"),
+            "{}",
+            stored.len()
+        );
     }
 
     #[test]

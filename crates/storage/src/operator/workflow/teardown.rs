@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use warren_api::dws::{Workflow, WorkflowState};
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{Workflow, WorkflowState, WorkflowStatus};
 use warren_kit::{Meta, Result};
 
 use super::job::Job;
-use super::{containers, destroy, persistent, results};
+use super::results::{self, Settled, Verdict, keeping};
+use super::{containers, destroy, persistent, status};
 use crate::directive::request::Request;
-use crate::names::{KEPT_ANNOTATION, finalizer};
+use crate::names::finalizer;
 use crate::operator::on_node::await_removal;
 use crate::operator::ownership::remove;
 use crate::operator::{access, allocation, movement};
@@ -18,45 +20,47 @@ use crate::outcome::{Stall, Step, progress_is_due};
 /// How long one kind may hold up the next. After that the nodes that are done go ahead.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Writes down what Teardown depends on and is about to wipe out. Most jobs have nothing.
-pub async fn take_note(job: Job<'_>) -> Result<Arc<Workflow>> {
-    let workflow = job.workflow;
-    let kept =
-        workflow.annotation(KEPT_ANNOTATION).is_none().then(|| results::at_risk(job)).flatten();
+/// Writes down what Teardown depends on and is about to wipe out. Most jobs have nothing. Returns
+/// the Workflow as it then is, with the verdict on its results or what that waits for.
+pub async fn prepare(job: Job<'_>) -> Result<(Arc<Workflow>, Step<Option<Verdict>>)> {
     let note = |noted: &mut Workflow| {
         if let Ok(Request::Destroy { name }) = job.request(0) {
-            destroy::take_note(job, &name, noted);
-        }
-        if let Some(kept) = kept {
-            let kept: Vec<_> = kept.iter().map(usize::to_string).collect();
-            noted.set_annotation(KEPT_ANNOTATION, kept.join(","));
+            destroy::take_note(job, name, noted);
         }
     };
-    job.operator.workflows.update(workflow, note).await
+    let workflow = job.operator.workflows.update(job.workflow, note).await?;
+    match results::settle(Job { workflow: &workflow, ..job }).await {
+        Ok(Settled { workflow, verdict }) => Ok((workflow, Ok(verdict))),
+        // Entering Teardown without the verdict would wipe out what it rests on.
+        Err(Stall::Api(error)) => Err(error),
+        Err(stall) => Ok((workflow, Err(stall))),
+    }
 }
 
-pub async fn run(job: Job<'_>) -> Step {
-    release_storage(job).await?;
+pub async fn run(job: Job<'_>, verdict: Option<&Verdict>) -> Step {
+    release_storage(job, verdict).await?;
     match job.request(0) {
-        Ok(Request::Destroy { name }) => destroy::run(job, &name).await,
+        Ok(Request::Destroy { name }) => destroy::run(job, name).await,
         _ => Ok(()),
     }
 }
 
-/// What the user should know once Teardown is over.
-pub fn last_words(job: Job<'_>) -> String {
-    match job.request(0) {
-        Ok(Request::Destroy { name }) => destroy::why_not(job.workflow)
-            .map(|reason| format!("{reason}, so {name} was not destroyed."))
-            .unwrap_or_default(),
-        _ => results::recount(job).join(" "),
+/// What the user should know once Teardown is over. A scheduler may show nothing else.
+pub fn last_words(job: Job<'_>, status: &WorkflowStatus, verdict: Option<&Verdict>) -> String {
+    if let Ok(Request::Destroy { name }) = job.request(0) {
+        let reason = destroy::why_not(job.workflow);
+        return reason.map(|it| format!("{it}, so {name} was not destroyed.")).unwrap_or_default();
     }
+    let Some(verdict) = verdict else { return String::new() };
+    let earlier =
+        [WorkflowState::DataIn, WorkflowState::DataOut].map(|state| status::remarks(status, state));
+    let remarks = earlier.into_iter().flatten().chain(verdict.remarks.iter().cloned());
+    status::joined(keeping::report(job, verdict).into_iter().chain(remarks))
 }
 
 /// Succeeds once the job has nothing left on any node.
-async fn release_storage(job: Job<'_>) -> Step {
-    let Job { operator, pass, workflow } = job;
-    results::keep(job).await?;
+async fn release_storage(job: Job<'_>, verdict: Option<&Verdict>) -> Step {
+    let Job { operator, pass, workflow, .. } = job;
     if workflow.spec.desired_state == WorkflowState::Teardown {
         persistent::keep_created(job).await?;
     }
@@ -74,9 +78,20 @@ async fn release_storage(job: Job<'_>) -> Step {
     if holds_up(&unmounted) {
         return unmounted;
     }
-    unmounted
-        .and(allocation::await_gone(&remove(&operator.nnf_storages, pass, &**workflow).await?))?;
-    persistent::leave_all(job).await
+    if let Some(verdict) = verdict.filter(|_| unmounted.is_ok()) {
+        keeping::keep(job, verdict).await?;
+    }
+    let spared = verdict.map(|verdict| keeping::spared(job, verdict)).unwrap_or_default();
+    let is_spared = |storage: &warren_api::nnf::NnfStorage| {
+        spared.contains(&storage.key()) && !storage.is_deleting()
+    };
+    let going = operator.nnf_storages.prune(pass, OWNER_UID, workflow.uid(), is_spared).await?;
+    unmounted.and(allocation::await_gone(&going))?;
+    persistent::leave_all(job).await?;
+    match verdict {
+        Some(verdict) => keeping::conclude_saving(job, verdict).await,
+        None => Ok(()),
+    }
 }
 
 pub async fn remove_accesses(job: Job<'_>) -> Step {
@@ -84,10 +99,9 @@ pub async fn remove_accesses(job: Job<'_>) -> Step {
 }
 
 /// Handles a Workflow that was deleted, in whatever state.
-pub async fn finalize(job: Job<'_>) -> Result<()> {
-    let job = Job { workflow: &take_note(job).await?, ..job };
-    let Job { operator, pass, workflow } = job;
-    match release_storage(job).await {
+pub async fn finalize(job: Job<'_>, verdict: Step<Option<Verdict>>) -> Result<()> {
+    let Job { operator, pass, workflow, .. } = job;
+    match async { release_storage(job, verdict?.as_ref()).await }.await {
         Ok(()) => {}
         Err(Stall::Api(error)) => return Err(error),
         Err(stall) => return explain_delay(job, &stall).await,

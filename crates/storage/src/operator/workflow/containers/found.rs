@@ -81,7 +81,7 @@ impl<'a> Found<'a> {
 
     /// Deletes the Jobs and the MPIJob, and names something that has not gone yet.
     pub async fn delete(&self) -> Result<Option<String>> {
-        let Job { operator, pass, workflow } = self.job;
+        let Job { operator, pass, workflow, .. } = self.job;
         let jobs = remove(&operator.containers.jobs, pass, &**workflow).await?;
         let mut left = jobs.first().map(|job| format!("the Job {}", job.key()));
         if let Some((cache, _)) = &self.mpi {

@@ -10,7 +10,6 @@ use warren_kit::{Cache, Key, Meta, Object, OptionalCache, finish_all};
 
 use super::{Job, pinned, ports, shares};
 use crate::directive::container::Container;
-use crate::directive::request::Request;
 use crate::operator::containers::mpi::{self, MpiJob};
 use crate::operator::containers::terms::{self, Error};
 use crate::operator::containers::{Order, plain, spelling};
@@ -57,7 +56,7 @@ async fn pin(job: Job<'_>, index: usize, wanted: &Container) -> Step<Arc<NnfCont
         spelling::check(&stored).map_err(|fault| invalid(wanted, fault))?;
     }
     let (key, name) = (job.key(index), Some(&*wanted.profile));
-    let mut copy = pinning::pin(cache, job.pass, &**job.workflow, &key, name).await;
+    let mut copy = pinning::pin(cache, job.pass, job.owned(&key), name).await;
     // For this kind the API blames a missing profile on the system.
     if let Err(Stall::Failed(error)) = &mut copy {
         error.error_type = ErrorType::Internal;
@@ -128,7 +127,7 @@ async fn computes(job: Job<'_>) -> Step<Arc<Computes>> {
     if !computes.data.is_empty() {
         return Ok(computes);
     }
-    let mut requests = Request::all(&job.workflow.spec.dw_directives);
+    let mut requests = job.directives.all();
     let mounted = requests.find(|(index, request)| request.variable(*index).is_some());
     let (index, _) = mounted.ok_or(placement::Error::NoComputes)?;
     await_users(job, &*job.storage(index)?).await?;

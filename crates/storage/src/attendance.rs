@@ -1,0 +1,34 @@
+//! The Lease by which a scheduler that is only a process, as `warren run` is, shows that it still
+//! looks after its job. The operator ends a job whose Lease has run out.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use warren_api::dws::Workflow;
+use warren_api::dws::labels::WORKFLOW_UID;
+use warren_kit::{Meta, time};
+
+pub const RENEW_EVERY: Duration = Duration::from_secs(10);
+const LEASE_SECONDS: i32 = 30;
+
+/// Selects such Leases.
+pub const LABEL: &str = WORKFLOW_UID;
+
+/// It has the Workflow's name, and is collected with it.
+pub fn lease_for(workflow: &Workflow) -> Lease {
+    let spec = LeaseSpec {
+        holder_identity: Some(workflow.spec.wlm_id.clone()),
+        lease_duration_seconds: Some(LEASE_SECONDS),
+        renew_time: Some(time::now()),
+        ..LeaseSpec::default()
+    };
+    let mut lease = Lease { metadata: workflow.key().metadata(), spec: Some(spec) };
+    lease.metadata.owner_references = Some(vec![workflow.as_owner()]);
+    lease.set_label(LABEL, workflow.uid());
+    lease
+}
+
+pub fn duration_of(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+    Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into())
+}

@@ -1,0 +1,105 @@
+//! `warren kept`, and what `warren run` and `warren release` say of results that were not saved.
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use serde_json::json;
+use warren_storage::client::kept::Kept;
+use warren_storage::identity::{Identity, user_name};
+
+use crate::arguments::{ListKept, Listing};
+use crate::target::Target;
+use crate::terminal::{self, counted, inert, quoted, say};
+
+pub async fn list(arguments: ListKept) -> Result<()> {
+    let target = Target::find(&arguments.place).await?.within(arguments.namespace);
+    let (mut all, own) = (target.kept().await?.all(), Identity::own().user);
+    let total = all.len();
+    all.retain(|kept| arguments.all || own == 0 || kept.user == own);
+    match arguments.output {
+        Listing::Json => {
+            let listed = json!(Vec::from_iter(all.iter().map(|kept| as_json(&target, kept))));
+            terminal::print(|out| writeln!(out, "{listed:#}"))?;
+        }
+        Listing::Text if all.is_empty() => say("No results are kept for you"),
+        Listing::Text => {
+            let each =
+                all.iter().map(|kept| format!("{}\n{}\n", summary(kept), advice(&target, kept)));
+            terminal::print_text(&inert(&Vec::from_iter(each).join("\n")))?;
+        }
+    }
+    if total > all.len() {
+        say(format_args!(
+            "Other users have {}; see them with --all",
+            counted(total - all.len(), "kept result")
+        ));
+    }
+    Ok(())
+}
+
+fn as_json(target: &Target, kept: &Kept) -> serde_json::Value {
+    let (mut fields, results) = (json!(kept), &kept.results);
+    (fields["workflow"], fields["jobID"]) = (json!(results.workflow), json!(results.job_id));
+    (fields["reason"], fields["message"]) = (json!(results.reason), json!(results.message));
+    fields["saveCommand"] = saving_command(target, kept).into();
+    fields
+}
+
+/// Whose it is, and why it is kept.
+pub fn summary(kept: &Kept) -> String {
+    let user = user_name(kept.user).unwrap_or_else(|| format!("user {}", kept.user));
+    let size = kept.capacity.map(|bytes| format!(", up to {}", ByteSize(bytes)));
+    let since = kept.since.as_ref().map(|time| format!(", since {time}"));
+    let until = kept.expires.as_ref().map(|time| format!(", until {time}"));
+    let details = String::from_iter([size, since, until].into_iter().flatten());
+    format!(
+        "{}: the results of {}, for {user}{details}\n  Kept because {}",
+        kept.name,
+        kept.results.workflow,
+        kept.why()
+    )
+}
+
+/// The commands that save the results come before the one that deletes them.
+pub fn advice(target: &Target, kept: &Kept) -> String {
+    let release = target.command("release", &kept.name);
+    let mut steps = vec![match kept.results.needs_destination() {
+        true => {
+            format!("To save all that the storage holds:\n    {}", saving_command(target, kept))
+        }
+        false => format!(
+            "To save them where the job asked, once the cause is mended:\n    {}\n  To save all that the storage holds somewhere else:\n    {release} --to FOLDER",
+            saving_command(target, kept)
+        ),
+    }];
+    if !kept.mount_paths.is_empty() {
+        // Without root the mount is a link, and without the dot only the link would be copied.
+        let each = kept
+            .mount_paths
+            .iter()
+            .map(|it| format!("\n    warren copy {} NEW-FOLDER", quoted(format!("{it}/."))));
+        steps.push(format!(
+            "To take the files yourself, on the storage node:{}",
+            String::from_iter(each)
+        ));
+    }
+    steps.push(format!("To delete them, and free the storage:\n    {release}"));
+    format!("  {}", steps.join("\n  "))
+}
+
+fn saving_command(target: &Target, kept: &Kept) -> String {
+    let option = if kept.results.needs_destination() { "--to FOLDER" } else { "--stage-out" };
+    format!("{} {option}", target.command("release", &kept.name))
+}
+
+/// Tells the user of what has been kept under `name`, and returns whether anything has.
+pub async fn explain(target: &Target, name: &str) -> Result<bool> {
+    let found = target.kept().await?.await_ready(name).await;
+    for kept in &found {
+        say(format_args!(
+            "\nNothing is lost: the results are kept as {}.\n{}",
+            kept.name,
+            advice(target, kept)
+        ));
+    }
+    Ok(!found.is_empty())
+}

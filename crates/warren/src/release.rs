@@ -1,0 +1,104 @@
+//! `warren release`: saving or deleting what a job has left.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use warren_api::dws::WorkflowState;
+use warren_kit::Meta;
+use warren_storage::client::Job;
+use warren_storage::client::kept::Kept;
+use warren_storage::directive::{MARKER, SAVE_KEPT, words};
+use warren_storage::identity::Identity;
+
+use crate::arguments::Release;
+use crate::kept;
+use crate::run::{self, Order};
+use crate::target::Target;
+use crate::terminal::{confirm, say};
+
+pub async fn release(arguments: Release) -> Result<ExitCode> {
+    let Release { place, namespace, stage_out, to, yes, name } = arguments;
+    let target = Target::find(&place).await?.within(namespace);
+    let job = target.follow(name.clone()).await?;
+    let (is_live, kept) = (job.workflow().is_ok(), target.kept().await?.called(&name));
+    ensure!(
+        is_live || !kept.is_empty(),
+        "there is no workflow or kept storage called {name}; `{}` lists what is kept",
+        target.command("kept", "")
+    );
+    if is_live {
+        target.check_unattended(&job).await?;
+    }
+    if stage_out || to.is_some() {
+        let to = to.map(std::path::absolute).transpose()?;
+        let to =
+            to.map(|path| path.into_os_string().into_string().ok().context("--to must be UTF-8"));
+        save(&target, &job, &name, to.transpose()?).await
+    } else {
+        free(&target, &job, &name, &kept, yes).await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// A job that still exists is ended first, which keeps whatever it has not saved.
+async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Result<ExitCode> {
+    if let Ok(workflow) = job.workflow() {
+        let state = workflow.spec.desired_state;
+        ensure!(
+            state >= WorkflowState::PreRun,
+            "a workflow in {state} has no results to stage out"
+        );
+        ensure!(
+            job.directives()?.has_copy_out(),
+            "the job has no copy_out, so ending it would save nothing; take its files from its storage with `warren copy`"
+        );
+        run::end(target, job).await?;
+    }
+    let (all, mut status) = (target.kept().await?.await_ready(name).await, 0);
+    if all.is_empty() {
+        say("The job has ended, and had no results left to save");
+    }
+    for kept in &all {
+        if kept.results.job_failed {
+            say("Note: the job failed, or its end was not seen, so its files may be unfinished");
+        }
+        // Several storages of one job could have files of the same name.
+        let folder = to
+            .as_ref()
+            .map(|to| if all.len() > 1 { format!("{to}/{}", kept.name) } else { to.clone() });
+        let destination = folder.map(|it| format!(" destination={}", words::quoted(&it)));
+        let line =
+            format!("{MARKER} {SAVE_KEPT} name={}{}", kept.name, destination.unwrap_or_default());
+        let identity = Identity { user: kept.user, group: kept.results.group_id };
+        let order = Order { identity, directives: vec![line], compute: None, command: None };
+        status = status.max(run::conduct(target, order).await?);
+    }
+    Ok(status.into())
+}
+
+async fn free(target: &Target, job: &Job, name: &str, kept: &[Kept], is_sure: bool) -> Result<()> {
+    let mut doomed = Vec::from_iter(kept.iter().map(kept::summary));
+    if let Some(workflow) =
+        job.workflow().ok().filter(|it| it.spec.desired_state >= WorkflowState::PreRun)
+        && job.directives()?.has_copy_out()
+        && !workflow.has_reached(WorkflowState::DataOut)
+    {
+        doomed.push(format!("{}: whatever the job has not staged out", workflow.name()));
+    }
+    if !doomed.is_empty() {
+        say(format_args!("This deletes results that exist nowhere else:\n{}", doomed.join("\n")));
+        if !is_sure && !confirm("Delete them?") {
+            bail!("nothing was deleted; `{}` says how to save them", target.command("kept", ""));
+        }
+    }
+    if job.workflow().is_ok() {
+        job.give_up().await?;
+        run::end(target, job).await?;
+    }
+    // The job may have had its storage kept before it was given up.
+    let storage = target.kept().await?;
+    for kept in storage.called(name) {
+        storage.free(&kept).await?;
+    }
+    say(format_args!("Released {name}"));
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! A process beside `warren run` that renews its job's Lease, and ends the job if it dies.
+//!
+//! It is a process of its own, in a session of its own, so that it goes on when Ctrl-Z has stopped
+//! `warren run`, and survives what kills that. If it dies too, the operator sees the Lease run out.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::Result;
+use clap::Args;
+use warren_kit::{Key, connect};
+use warren_storage::client::attendance::{Attendance, RENEW_EVERY};
+
+/// The hidden subcommand under which the program calls [`serve`].
+pub const SUBCOMMAND: &str = "run-watchdog";
+
+#[derive(Args)]
+pub struct Watched {
+    namespace: String,
+    workflow: String,
+    kubeconfig: Option<PathBuf>,
+}
+
+/// Dropping it dismisses the process.
+pub struct Watchdog(Child);
+
+impl Watchdog {
+    pub fn start(workflow: &Key, kubeconfig: Option<&Path>) -> io::Result<Self> {
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("warren")
+            .args([SUBCOMMAND, &workflow.namespace, &workflow.name])
+            .args(kubeconfig);
+        // Its input closes when this process ends, however that comes about.
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().map(Self)
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        // If it has ended and been collected with the job's processes, its id may be a stranger's.
+        if matches!(self.0.try_wait(), Ok(None)) {
+            self.0.kill().and_then(|()| self.0.wait()).ok();
+        }
+    }
+}
+
+pub async fn serve(Watched { namespace, workflow, kubeconfig }: Watched) -> Result<()> {
+    rustix::process::setsid()?;
+    let mut orphaned = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    let mut is_orphaned = async || tokio::time::timeout(RENEW_EVERY, &mut orphaned).await.is_ok();
+    // A short job is over before there is anything to do.
+    let mut has_died = is_orphaned().await;
+    let attendance =
+        Attendance::new(connect(kubeconfig.as_deref()).await?, Key::new(namespace, workflow));
+    while !has_died {
+        attendance.renew().await.ok();
+        has_died = is_orphaned().await;
+    }
+    Ok(attendance.end_job().await?)
+}
