@@ -10,28 +10,32 @@ use crate::run::{COPY_OUT, result};
 use crate::support::{Cluster, Ran, SCRATCH, WARREN};
 
 /// A `warren run` in the background. Its command can wait for `finish` with `read`.
-struct Background {
+pub struct Background {
     child: Child,
     messages: Lines<BufReader<ChildStderr>>,
 }
 
 impl Background {
-    fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         Self { messages: BufReader::new(child.stderr.take().unwrap()).lines(), child }
     }
 
     #[track_caller]
-    fn hear(&mut self, text: &str) -> String {
+    pub fn hear(&mut self, text: &str) -> String {
         self.messages.by_ref().map(Result::unwrap).find(|line| line.contains(text)).unwrap()
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         Process::open(self.child.id()).unwrap().unwrap().signal(signal).unwrap();
     }
 
-    fn finish(self) -> Ran {
+    pub fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
+    pub fn finish(self) -> Ran {
         let ran = Ran::from(self.child.wait_with_output().unwrap());
         Ran { stderr: self.messages.map(|line| line.unwrap() + "\n").collect(), ..ran }
     }
@@ -71,7 +75,7 @@ pub fn what_the_command_leaves_running_may_finish_and_is_then_ended(cluster: &Cl
                  (setsid sleep 600 >held 2>&1 & echo $!)";
     let mut job = Background::start(&mut cluster.job(&[], &[SCRATCH, COPY_OUT], shell));
     job.hear("for 2 programs that the command left running");
-    let ran = job.finish().ends(0).says("stopping what is left");
+    let ran = job.finish().ends(1).says("stopping what is left").says("may be cut short");
 
     assert_eq!(result(cluster), "late\n");
     let leftover = Process::open(ran.stdout.trim().parse().unwrap()).unwrap();
@@ -86,10 +90,9 @@ pub fn a_running_job_is_not_stopped_by_accident(cluster: &Cluster) {
         cluster.call(command).ends(1).says(&format!("still at work on the job {name}"));
     }
 
-    // Deleting it is no accident, and then nothing can be promised.
+    // Deleting it is no accident, but its results are still kept.
     let path = format!("Workflow/default/{name}");
     cluster.api.start_deleting(&path);
-    let ran = job.finish().ends(1);
-    assert!(!ran.stderr.contains("Nothing is lost"), "{}", ran.stderr);
-    cluster.api.wait(&path, serde_json::Value::is_null);
+    job.finish().ends(1).says("Nothing is lost");
+    cluster.call(&["release", &name]).ends(0);
 }

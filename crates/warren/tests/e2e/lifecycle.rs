@@ -81,7 +81,7 @@ pub fn works_without_root() {
         .says("not using XFS, as mounting a file system needs root")
         .says("dir pool");
     let cluster = Cluster::at(place);
-    crate::run::a_failed_stage_out_keeps_the_results_until_they_are_saved(&cluster);
+    crate::results::a_failed_copy_is_kept_until_it_is_saved(&cluster);
     crate::run::main_job(&cluster);
     cluster.run(&[SCRATCH], "mkdir -p locked/deep; chmod 0 locked/deep locked").ends(0);
     cluster

@@ -35,6 +35,7 @@ mod persistent;
 mod ports;
 mod profiles;
 mod raw;
+mod results;
 mod run;
 mod schedulers;
 mod scheduling;
@@ -43,6 +44,7 @@ mod support;
 mod survival;
 mod system_storage;
 mod tpu;
+mod upgrade;
 mod xfs;
 
 use std::process::ExitCode;
@@ -69,8 +71,6 @@ fn main() -> ExitCode {
         run::stages_in_runs_and_stages_out,
         run::a_failed_command_keeps_its_status_and_its_results,
         run::bad_input_is_named_and_leaves_nothing,
-        run::a_failed_stage_out_keeps_the_results_until_they_are_saved,
-        run::results_that_were_named_wrongly_are_kept,
         run::a_script_from_windows_runs_and_its_paths_stay_text,
         run::data_is_copied_between_two_scratches,
         interruptions::an_interrupt_during_the_command_still_stages_out,
@@ -233,7 +233,7 @@ fn main() -> ExitCode {
         faults::an_agent_that_dies_while_making_storage_starts_it_over,
         faults::an_offline_compute_can_be_left_out_of_mounting_and_unmounting,
     ]);
-    privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
+    privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too, upgrade::what_the_last_release_left_carries_on_with_every_byte]);
     privileged.extend(trials![on_rack;
         system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,
         system_storage::a_shared_device_is_attached_and_then_mounted,
@@ -246,7 +246,9 @@ fn main() -> ExitCode {
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
     trials.extend(
-        [checking::trials, inspecting::trials, schedulers::trials].iter().flat_map(|of| of()),
+        [checking::trials, inspecting::trials, results::trials, schedulers::trials]
+            .iter()
+            .flat_map(|of| of()),
     );
     // The longest test begins first, so that the run does not end with it alone.
     trials.splice(..0, mishaps::trials());

@@ -229,54 +229,30 @@ pub fn a_creation_that_fails_leaves_nothing(cluster: &Cluster) {
 }
 
 pub fn results_outlive_a_scheduler_that_goes_straight_to_teardown(cluster: &Cluster) {
+    let copy = "copy_out source=$DW_JOB_scratch/result destination=@/file/out/";
+    let job =
+        Job::submit(cluster, "unlucky", &[SCRATCH, &SCRATCH.replace("scratch", "other"), copy]);
+    job.go(&Job::STATES[..4]);
     cluster.write("file", "is in the way");
-    let fail = |source: &str| {
-        let copy = format!("copy_out source=$DW_JOB_scratch/{source} destination=@/file/out/");
-        let job = Job::submit(
-            cluster,
-            "unlucky",
-            &[SCRATCH, &SCRATCH.replace("scratch", "other"), &copy],
-        );
-        job.go(&Job::STATES[..4]);
-        fs::write(job.mount(&cluster.node(), "DW_JOB_scratch").join("result"), "precious").unwrap();
-        job.go(&["PostRun"]);
-        let message = job.fail("DataOut");
-        (job, message)
-    };
-    let (job, message) = fail("absent");
-    assert!(!message.contains("kept"), "{message}");
-    job.finish();
-    cluster.assert_nothing_left();
+    fs::write(job.mount(&cluster.node(), "DW_JOB_scratch").join("result"), "precious").unwrap();
+    job.go(&["PostRun"]);
+    let message = job.fail("DataOut");
+    let name = message.split_once("At Teardown the storage is kept as ").unwrap().1;
+    assert_holds(
+        job.go(&["Teardown"])["message"].as_str().unwrap(),
+        &format!("kept as {name}, since"),
+    );
+    cluster.api.delete(&job.path);
+    assert_eq!((cluster.volumes().len(), cluster.mounts().len()), (1, 0));
 
-    for is_torn_down in [true, false] {
-        let (job, message) = fail("result");
-        let name =
-            message.split_once("destroy_persistent name=").unwrap().1.trim_end_matches(['`', '.']);
-        if is_torn_down {
-            assert_holds(
-                job.go(&["Teardown"])["message"].as_str().unwrap(),
-                &format!("kept for 168h as {name}"),
-            );
-        }
-        cluster.api.delete(&job.path);
-        assert_eq!((cluster.volumes().len(), cluster.mounts().len()), (1, 0));
-
-        cluster.blames(&format!("persistent/{name}"), [name, "could not stage out", "destroy"]);
-        let variable = format!("$DW_PERSISTENT_{}", name.replace('-', "_"));
-        let copy =
-            cluster.expand(&format!("copy_out source={variable}/result destination=@/{name}/"));
-        cluster.call(&["run", "--dw", &format!("persistentdw name={name}"), "--dw", &copy]).ends(0);
-        assert_eq!(cluster.read(&format!("{name}/{}-0/result", cluster.node())), "precious");
-
-        let path = format!("PersistentStorageInstance/default/{name}");
-        if is_torn_down {
-            run(cluster, &format!("destroy_persistent name={name}"));
-        } else {
-            let soon = jiff::Timestamp::now() + std::time::Duration::from_secs(1);
-            let expiry = json!({ "annotations": { "warren.internal/expires": soon.to_string() } });
-            cluster.api.patch(&path, json!({ "metadata": expiry })).unwrap();
-        }
-        cluster.api.wait(&path, Value::is_null);
-        cluster.assert_nothing_left();
-    }
+    // It is persistent storage like any other, with no expiry.
+    let path = format!("PersistentStorageInstance/default/{name}");
+    assert!(cluster.api.get(&path)["metadata"]["annotations"]["warren.internal/expires"].is_null());
+    cluster.blames(&format!("persistent/{name}"), [name, "could not stage out", "--stage-out"]);
+    let variable = format!("$DW_PERSISTENT_{}", name.replace('-', "_"));
+    let copy = cluster.expand(&format!("copy_out source={variable}/result destination=@/{name}/"));
+    cluster.call(&["run", "--dw", &format!("persistentdw name={name}"), "--dw", &copy]).ends(0);
+    assert_eq!(cluster.read(&format!("{name}/{}-0/result", cluster.node())), "precious");
+    run(cluster, &format!("destroy_persistent name={name}"));
+    cluster.api.wait(&path, Value::is_null);
 }

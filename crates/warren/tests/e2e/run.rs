@@ -1,8 +1,9 @@
 //! `warren run`, `warren release` and `warren copy`.
 
-use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
+
+use warren_storage::directive::words::quoted;
 
 use crate::support::{Cluster, Place, Ran, SCRATCH};
 
@@ -96,48 +97,16 @@ pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
         .says("/result");
 }
 
-pub fn a_failed_stage_out_keeps_the_results_until_they_are_saved(cluster: &Cluster) {
-    cluster.write("out", "a file where the folder should be");
-    let missing = "copy_out source=$DW_JOB_scratch/never destination=@/other/";
-    let ran = cluster
-        .run(&[SCRATCH, missing, COPY_OUT], "echo precious > result")
-        .ends(1)
-        .says("Nothing is lost");
-    let advice = |start: &str| {
-        let mut lines = ran.stderr.lines().filter(|line| line.trim().starts_with(start));
-        lines.next_back().unwrap().split_whitespace().skip(1).collect::<Vec<_>>()
-    };
-    cluster.call(&[&advice("warren copy")[..2], &["rescued"]].concat()).ends(0);
-
-    let again = [&advice("warren release")[..], &["--stage-out"]].concat();
-    cluster.call(&again).ends(1).says("still kept");
-    fs::remove_file(cluster.data("out")).unwrap();
-    cluster.call(&again).ends(1).says("/never");
-    assert_eq!(result(cluster), "precious\n");
-    assert_eq!(cluster.read("rescued/result"), "precious\n");
-}
-
-pub fn results_that_were_named_wrongly_are_kept(cluster: &Cluster) {
-    for (source, cause) in [
-        ("result/", "not a directory"),
-        ("res*", "are not expanded"),
-        ("link", "only a file or a folder"),
-    ] {
-        let copy_out = format!("copy_out source=$DW_JOB_scratch/{source} destination=@/out/");
-        let ran = cluster
-            .run(&[SCRATCH, &copy_out], "echo $DW_WORKFLOW_NAME | tee result; ln -s result link");
-        let ran = ran.ends(1).says("User error").says(cause).says("Nothing is lost");
-        cluster.call(&["release", ran.stdout.trim()]).ends(0);
-    }
-}
-
 pub fn a_script_from_windows_runs_and_its_paths_stay_text(cluster: &Cluster) {
     let name = "-a;$(touch${IFS}hit)'*";
     cluster.write(name, "odd");
     let script = [
         "\u{feff}#!/bin/sh",
         "#DW jobdw  type=xfs capacity=10KiB name=my-scratch ",
-        &cluster.expand(&format!("#DW copy_in source=@/{name} destination=$DW_JOB_my_scratch/")),
+        &cluster.expand(&format!(
+            "#DW copy_in source=@/{} destination=$DW_JOB_my_scratch/",
+            quoted(name)
+        )),
         "cd $DW_JOB_my_scratch",
         "ls; cat ./*; echo \" $1\"",
     ];
