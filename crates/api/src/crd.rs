@@ -165,6 +165,16 @@ pub(crate) fn conditions(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// The schema of a pod's tolerations.
+pub(crate) fn tolerations(_: &mut SchemaGenerator) -> Schema {
+    let text = json!({ "type": "string" });
+    let properties = json!({
+        "key": text, "operator": text, "value": text, "effect": text,
+        "tolerationSeconds": { "type": "integer", "format": "int64" },
+    });
+    json_schema!({ "type": "array", "items": { "type": "object", "properties": properties } })
+}
+
 /// CEL rules, from pairs of an expression and the message for when it is false.
 pub(crate) fn rules(rules: &[(&str, &str)]) -> Value {
     rules.iter().map(|(rule, message)| json!({ "rule": rule, "message": message })).collect()

@@ -1,9 +1,11 @@
 //! `nfd.kubernetes.io`: turning node feature discovery on.
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::crd::Column;
 use crate::macros::{model, resource};
+use crate::nvidia::EnvVar;
 
 /// The API group.
 pub const GROUP: &str = "nfd.kubernetes.io";
@@ -67,6 +69,16 @@ model! {
             image_pull_policy: String,
             /// The master's port: 12000 if left out.
             service_port: i64,
+            /// Added to those of the workers. Upstream's v0.6 schema has none of these four fields.
+            #[schemars(schema_with = "crate::crd::tolerations")]
+            worker_tolerations: Vec<Toleration>,
+            /// Added to those of the master.
+            #[schemars(schema_with = "crate::crd::tolerations")]
+            master_tolerations: Vec<Toleration>,
+            /// Added to the workers' environment.
+            worker_envs: Vec<EnvVar>,
+            /// Added to the master's.
+            master_envs: Vec<EnvVar>,
         }
     }
 
@@ -92,6 +104,18 @@ impl OperandSpec {
     /// The image, without stray spaces. It is empty for the built-in discovery.
     pub fn image_path(&self) -> &str {
         self.image.trim()
+    }
+
+    /// The fields that are set, and have no effect without an image.
+    pub fn unused_fields(&self) -> Vec<&'static str> {
+        let fields = [
+            ("masterEnvs", self.master_envs.is_empty()),
+            ("masterTolerations", self.master_tolerations.is_empty()),
+            ("workerEnvs", self.worker_envs.is_empty()),
+            ("workerTolerations", self.worker_tolerations.is_empty()),
+        ];
+        let is_unused = |(_, is_empty): &(&str, bool)| !is_empty && self.image_path().is_empty();
+        fields.into_iter().filter(is_unused).map(|(name, _)| name).collect()
     }
 
     /// The pull policy as a container takes it.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use warren_api::nfd::{FEATURE_NAMESPACE, NodeFeature};
+use warren_discovery::rules::Undecided;
 use warren_kit::{Meta, versioned};
 
 /// Holds the UID of the NodeFeatureDiscovery that a NodeFeature was made for.
@@ -30,6 +31,9 @@ pub struct Marks {
     pub annotations: Items,
     pub resources: Items,
     pub taints: Vec<Taint>,
+    /// What stays on the node, if it is there.
+    #[serde(skip_serializing_if = "Undecided::is_empty")]
+    pub undecided: Undecided,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -93,6 +93,7 @@ impl Policy {
             judge("taint", &taint.key, is_sound, is_open(&taint.key))
         });
         if !self.has_taints {
+            marks.undecided.taints.clear();
             refusals.extend(marks.taints.drain(..).map(|taint| Refusal {
                 message: format!("the taint {:?} is left out: enableTaints is not set", taint.key),
                 key: taint.key,

@@ -442,10 +442,84 @@ spec:
                   imagePullPolicy:
                     description: "`Always`, which is the default, `Never` or `IfNotPresent`."
                     type: string
+                  masterEnvs:
+                    description: Added to the master's.
+                    items:
+                      description: A container's variable.
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                        valueFrom:
+                          description: Or where to get that.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  masterTolerations:
+                    description: Added to those of the master.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
                   servicePort:
                     description: "The master's port: 12000 if left out."
                     format: int64
                     type: integer
+                  workerEnvs:
+                    description: Added to the workers' environment.
+                    items:
+                      description: A container's variable.
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                        valueFrom:
+                          description: Or where to get that.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  workerTolerations:
+                    description: >-
+                      Added to those of the workers. Upstream's v0.6 schema has none of these four
+                      fields.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
                 type: object
               prunerOnDelete:
                 description: Take all that was published off the Nodes when this object is deleted.

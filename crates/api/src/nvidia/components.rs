@@ -63,7 +63,7 @@ model! {
         optional {
             /// Settings files, for it and for GPU Feature Discovery.
             config: DevicePluginConfig,
-            /// Kept, and not acted on.
+            /// The plugin looks for MPS's control daemon in the folder `root`. warren runs none.
             mps: Fields,
         }
     }

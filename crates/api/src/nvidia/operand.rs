@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::macros::model;
 
@@ -58,7 +58,7 @@ model! {
             /// A pod's affinity.
             affinity: Fields,
             /// Replaces its tolerations.
-            #[schemars(schema_with = "tolerations")]
+            #[schemars(schema_with = "crate::crd::tolerations")]
             tolerations: Vec<Toleration>,
             /// Its priority class.
             priority_class_name: String,
@@ -139,15 +139,6 @@ impl JsonSchema for Fields {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         crate::crd::open_object(generator)
     }
-}
-
-pub(super) fn tolerations(_: &mut SchemaGenerator) -> Schema {
-    let text = json!({ "type": "string" });
-    let properties = json!({
-        "key": text, "operator": text, "value": text, "effect": text,
-        "tolerationSeconds": { "type": "integer", "format": "int64" },
-    });
-    json_schema!({ "type": "array", "items": { "type": "object", "properties": properties } })
 }
 
 #[cfg(test)]

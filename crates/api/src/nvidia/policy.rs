@@ -71,7 +71,8 @@ model! {
             node_status_exporter: Fields,
             /// Kept, and not acted on.
             sandbox_device_plugin: Fields,
-            /// Kept, and not acted on.
+            /// With `enabled`, a `defaultWorkload` other than `container` leaves the nodes without the
+            /// label `nvidia.com/gpu.workload.config` to virtual machines. Nothing is run for those.
             sandbox_workloads: Fields,
             /// Kept, and not acted on.
             vfio_manager: Fields,
@@ -111,7 +112,7 @@ model! {
             /// Likewise.
             annotations: BTreeMap<String, String>,
             /// Replaces the pods' tolerations.
-            #[schemars(schema_with = "super::operand::tolerations")]
+            #[schemars(schema_with = "crate::crd::tolerations")]
             tolerations: Vec<Toleration>,
             /// The pods' priority class.
             priority_class_name: String,
@@ -153,7 +154,8 @@ model! {
             /// Kept, and not acted on.
             #[serde(rename = "default")]
             is_default: bool,
-            /// Kept, and not acted on.
+            /// Give GPUs to the programs through the runtime's Node Resource Interface. The toolkit
+            /// then leaves the runtime's settings alone, and no pod has a RuntimeClass.
             nri_plugin_enabled: bool,
         }
     }
@@ -167,7 +169,7 @@ model! {
         optional {
             /// Where the programs run.
             namespace: String,
-            /// `Ready`, `Error` and `FieldsIgnored`.
+            /// `Ready`, `Error`, `FieldsIgnored` and, while there are any, `NodesLeftOut`.
             #[schemars(schema_with = "crate::crd::conditions")]
             conditions: Vec<Condition>,
         }

@@ -58,6 +58,11 @@ fn pod(program: &Program, operand: &OperandSpec) -> Value {
     let env = [("NODE_NAME", "spec.nodeName")].iter().chain(program.env).map(
         |(name, path)| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } }),
     );
+    let is_replaced = |own: &Value| program.more_env.iter().any(|it| own["name"] == *it.name);
+    let env =
+        env.filter(|own| !is_replaced(own)).chain(program.more_env.iter().map(|it| json!(it)));
+    let tolerations = program.tolerations.as_array().into_iter().flatten().cloned();
+    let tolerations = tolerations.chain(program.more_tolerations.iter().map(|it| json!(it)));
     let args = program.args.iter().map(|arg| unexpanded(arg));
     let container = without_blanks(json!({
         "name": program.name,
@@ -77,7 +82,7 @@ fn pod(program: &Program, operand: &OperandSpec) -> Value {
     without_blanks(json!({
         "serviceAccountName": program.name,
         "dnsPolicy": "ClusterFirstWithHostNet",
-        "tolerations": program.tolerations,
+        "tolerations": Value::from_iter(tolerations),
         "affinity": (!affinity.is_null()).then(|| json!({ "nodeAffinity": affinity })),
         "containers": [container],
         "volumes": volumes,

@@ -1,8 +1,10 @@
 //! What sets the three programs apart, and one release of each from another.
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 use warren_api::nfd_operator::NodeFeatureDiscoverySpec;
+use warren_api::nvidia::EnvVar;
 
 use super::access::{self, rules};
 use super::release::{OLDEST, Release};
@@ -61,6 +63,9 @@ pub(super) struct Program<'a> {
     pub config: Option<&'a str>,
     pub needs_root: bool,
     pub tolerations: Value,
+    /// The spec's own, which come after warren's.
+    pub more_tolerations: &'a [Toleration],
+    pub more_env: &'a [EnvVar],
     pub node_affinity: Value,
     pub namespace_rules: Vec<PolicyRule>,
     pub cluster_rules: Vec<PolicyRule>,
@@ -155,6 +160,8 @@ impl<'a> Settings<'a> {
         let prefer = |key| json!({ "weight": 1, "preference": term(key, "Exists") });
         Program {
             name: MASTER,
+            more_tolerations: &self.spec.operand.master_tolerations,
+            more_env: &self.spec.operand.master_envs,
             service_port: Some(port),
             args,
             health: Some(health),
@@ -175,6 +182,8 @@ impl<'a> Settings<'a> {
         ];
         Program {
             name: "nfd-worker",
+            more_tolerations: &self.spec.operand.worker_tolerations,
+            more_env: &self.spec.operand.worker_envs,
             // Later workers write NodeFeature objects instead of calling the master.
             args: Vec::from_iter((minor < 14).then(|| format!("--server={MASTER}:{}", self.port))),
             health: self.node_health(),

@@ -285,3 +285,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_specs_tolerations_and_variables_reach_their_own_program() {
+    let (toleration, variable) = (
+        json!({ "effect": "NoExecute", "operator": "Exists" }),
+        json!({ "name": "NODE_NAME", "value": "a" }),
+    );
+    let operand = json!({ "workerTolerations": [toleration], "masterEnvs": [variable] });
+    let plan = planned("v0.19.0", json!({ "operand": operand }));
+    let pod = |kind: &str| {
+        let workload = plan.objects.iter().find(|it| it["kind"] == kind).unwrap();
+        &workload["spec"]["template"]["spec"]
+    };
+    let tolerates = |kind| pod(kind)["tolerations"].as_array().unwrap().contains(&toleration);
+    assert_eq!(["DaemonSet", "Deployment"].map(tolerates), [true, false]);
+    assert_eq!(pod("DaemonSet")["tolerations"].as_array().unwrap().len(), 2);
+    assert_eq!(pod("Deployment")["containers"][0]["env"], json!([variable]));
+}

@@ -15,6 +15,7 @@ mod run;
 mod template;
 #[cfg(test)]
 mod tests;
+mod undecided;
 mod version;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ use self::items::{Kind, check_taint};
 pub use self::pattern::pattern;
 use self::run::Run;
 use self::template::Template;
+pub use self::undecided::Undecided;
 use crate::names::qualified;
 
 /// What rules give a node. Every key has a namespace, and the API server takes every item.
@@ -42,6 +44,8 @@ pub struct Outputs {
     pub resources: BTreeMap<String, String>,
     /// Taints in rule order, at most one for each key and effect.
     pub taints: Vec<Taint>,
+    /// What the rules that failed might have given besides.
+    pub undecided: Undecided,
 }
 
 /// A rule that failed, or an item that was dropped.
@@ -60,6 +64,11 @@ pub struct Problem {
 pub fn evaluate(objects: &[(&str, &[Rule])], features: &mut Features) -> (Outputs, Vec<Problem>) {
     let rules = objects.iter().flat_map(|(name, rules)| rules.iter().map(|rule| (*name, rule)));
     Run::all(rules, features)
+}
+
+/// The value of a label that no rule gave, with `@domain.feature.element` resolved as in a rule.
+pub fn resolve_label(key: &str, value: &str, features: &Features) -> Result<String, Error> {
+    Kind::Label.resolve(key, value, features)
 }
 
 /// All that is wrong with a rule whatever the node, each starting with the rule's name.

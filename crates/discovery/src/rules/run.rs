@@ -10,7 +10,7 @@ use super::error::within;
 use super::items::{Kind, MAX_ANNOTATION, check_taint};
 use super::matching::{self, Matched};
 use super::template::{self, Template};
-use super::{Error, Outputs, Problem};
+use super::{Error, Outputs, Problem, Undecided};
 use crate::names::qualified;
 
 const BACKREFERENCES: &str = "rule.matched";
@@ -38,6 +38,9 @@ pub struct Run<'a> {
     item_bytes: usize,
     backreference_bytes: usize,
     taints: Vec<Taint>,
+    undecided: Undecided,
+    /// Some rule so far has left out labels or vars that a later one may match on.
+    lacks_backreferences: bool,
     problems: Vec<Problem>,
 }
 
@@ -51,9 +54,12 @@ impl<'a> Run<'a> {
         let mut run = Self::default();
         for (object, rule) in rules {
             let origin = Origin { object, rule };
-            if let Err(error) = run.apply(origin, features) {
-                run.problems.push(origin.problem(&error));
+            let applied = run.apply(origin, features);
+            if applied.is_err() || (run.lacks_backreferences && has_backreference(rule)) {
+                run.undecided.add(rule);
+                run.lacks_backreferences = true;
             }
+            run.problems.extend(applied.err().map(|error| origin.problem(&error)));
         }
         let result = run.finish(features);
         features.attributes.remove(BACKREFERENCES);
@@ -125,7 +131,8 @@ impl<'a> Run<'a> {
     }
 
     fn finish(mut self, features: &Features) -> (Outputs, Vec<Problem>) {
-        let mut outputs = Outputs { taints: self.taints, ..Outputs::default() };
+        let mut outputs =
+            Outputs { taints: self.taints, undecided: self.undecided, ..Outputs::default() };
         for ((kind, key), (value, origin)) in self.items {
             let pairs = match kind {
                 Kind::Label => &mut outputs.labels,
@@ -145,6 +152,12 @@ impl Origin<'_> {
     fn problem(self, error: &Error) -> Problem {
         Problem { object: self.object.into(), message: error.in_rule(&self.rule.name) }
     }
+}
+
+fn has_backreference(rule: &Rule) -> bool {
+    let alternatives = rule.match_any.iter().flat_map(|any| &any.match_features);
+    let mut terms = rule.match_features.iter().chain(alternatives);
+    terms.any(|term| term.feature.eq_ignore_ascii_case(BACKREFERENCES))
 }
 
 /// A rule's templates, by field.

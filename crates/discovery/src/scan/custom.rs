@@ -17,7 +17,7 @@ pub fn scan(files: &Files, configured: &[CustomRule], found: &mut Found) {
             None => {}
         }
     }
-    let (labels, problems) = custom::labels(&rules, &mut found.scan.features);
-    found.labels = labels;
+    let (outputs, problems) = custom::labels(&rules, &mut found.scan.features);
+    (found.labels, found.scan.undecided) = (outputs.labels, outputs.undecided);
     problems.into_iter().for_each(|problem| found.warn(problem));
 }

@@ -43,6 +43,8 @@ pub struct Scan {
     pub labels: BTreeMap<String, String>,
     /// One for each source that could not tell what is there, whose labels may be incomplete.
     pub failures: Vec<String>,
+    /// What the `custom` rules that failed might have given.
+    pub undecided: crate::rules::Undecided,
     /// Dropped labels, skipped files and bad rules.
     pub warnings: Vec<String>,
     /// When the next entry of a feature file expires.

@@ -19,12 +19,19 @@ pub fn judge(
     let mut merged = merge(own, others);
     let lists: Vec<_> = objects.iter().map(|it| (it.name(), &it.spec.rules[..])).collect();
     let (outputs, problems) = rules::evaluate(&lists, &mut merged.features);
+    // One that cannot be resolved stays as it is written, and is refused as malformed.
+    for (key, value) in merged.labels.iter_mut().filter(|(_, value)| value.starts_with('@')) {
+        if let Ok(resolved) = rules::resolve_label(key, value, &merged.features) {
+            *value = resolved;
+        }
+    }
     merged.labels.extend(outputs.labels);
     let marks = Marks {
         labels: merged.labels,
         annotations: outputs.annotations,
         resources: outputs.resources,
         taints: outputs.taints,
+        undecided: outputs.undecided,
     };
     let problems =
         problems.into_iter().map(|it| Warning { rule: Some(it.object), message: it.message });
@@ -82,6 +89,18 @@ mod tests {
         });
         let spec = json!({ "features": features, "labels": { label: id } });
         NodeFeature::new(namespace, name).with_spec(from_value::<NodeFeatureSpec>(spec).unwrap())
+    }
+
+    #[test]
+    fn a_third_partys_label_may_have_a_dynamic_value() {
+        let mut theirs = finding("b", "gpu", "x");
+        theirs.spec.labels = [("x.io/a", "@a.a.last"), ("x.io/b", "@a.a.absent")]
+            .map(|(key, value)| (key.into(), value.into()))
+            .into();
+        let policy = Policy::of(&Default::default()).unwrap();
+        let (marks, warnings) = judge(&finding("nfd", "node", "x"), &[theirs.into()], &[], &policy);
+        assert_eq!(marks.labels["x.io/a"], "b-gpu");
+        assert!(matches!(&warnings[..], [only] if only.message.contains("x.io/b")), "{warnings:?}");
     }
 
     #[test]

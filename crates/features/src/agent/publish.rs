@@ -64,7 +64,8 @@ async fn publish(
     let work = tokio::task::spawn_blocking(move || {
         let scan = scan(&machine, &name, &config, Timestamp::now());
         (own.spec.features, own.spec.labels) = (config.published(scan.features), scan.labels);
-        let (marks, mut warnings) = judge(&own, &others, &rules, &policy);
+        let (mut marks, mut warnings) = judge(&own, &others, &rules, &policy);
+        marks.undecided.extend(scan.undecided);
         warnings.extend(scan.warnings.into_iter().map(|message| Warning { rule: None, message }));
         (own, Outcome { marks, failures: scan.failures, topology_failure, warnings }, scan.expires)
     });

@@ -104,7 +104,13 @@ fn settle(
     for Claim { instance, marks, force } in claims {
         let (before, wanted) = (list.read(node, instance), items(marks));
         let is_whole = force.is_whole();
-        let mut after = if is_whole { BTreeSet::new() } else { before.clone() };
+        let is_undecided = |key: &&String| match list {
+            List::Labels => marks.undecided.has_label(key),
+            List::Annotations | List::Resources => marks.undecided.names.contains(*key),
+        };
+        let mut after = BTreeSet::from_iter(
+            before.iter().filter(|key| !is_whole || is_undecided(key)).cloned(),
+        );
         for (key, value) in wanted {
             let may_set = !has(node, key) || (is_whole && !held.contains(key));
             if may_set {
@@ -129,7 +135,10 @@ fn taint(node: &mut BriefNode, claims: &[Claim]) {
     let is_whole = !claims.is_empty() && claims.iter().all(|claim| claim.force.is_whole());
     let is_same = |a: &Taint, b: &Taint| a.key == b.key && a.effect == b.effect;
     let before = ledger::read_taints(node);
-    let mut after = if is_whole { Vec::new() } else { before.clone() };
+    let is_undecided =
+        |taint: &Taint| claims.iter().any(|it| it.marks.undecided.taints.contains(&taint.key));
+    let mut after = before.clone();
+    after.retain(|taint| !is_whole || is_undecided(taint));
     let present = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
     let mut taints = present.clone();
     let mut decided = Vec::<&Taint>::new();

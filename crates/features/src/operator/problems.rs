@@ -39,6 +39,10 @@ pub fn warnings(operator: &Operator, pass: &Pass, discovery: &NodeFeatureDiscove
     for message in config.iter().flat_map(Config::warnings) {
         found.insert(Warning { rule: None, message }, None);
     }
+    for field in discovery.spec.operand.unused_fields() {
+        let message = format!("operand.{field} is ignored, as it is only for the pods of an image");
+        found.insert(Warning { rule: None, message }, None);
+    }
     let mut malformed = BTreeSet::new();
     for object in &objects {
         for message in object.spec.rules.iter().flat_map(rules::check).take(MOST_FOR_AN_OBJECT) {

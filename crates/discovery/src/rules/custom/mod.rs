@@ -6,15 +6,13 @@ mod fields;
 mod legacy;
 mod shorthand;
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 use warren_api::nfd::{Alternative, Features, Operator, Rule, Term};
 
 use self::fields::{Fields, Unknown};
-use super::Error;
 use super::error::within;
 use super::run::Run;
+use super::{Error, Outputs};
 use crate::config::SIZE_LIMIT;
 
 /// A rule whose expressions are known to be sound.
@@ -37,14 +35,11 @@ pub fn from_file(text: &str) -> Result<Vec<CustomRule>, Error> {
 }
 
 /// The labels of the built-in rules and then of these, under full keys, and any problems.
-pub fn labels(
-    rules: &[CustomRule],
-    features: &mut Features,
-) -> (BTreeMap<String, String>, Vec<String>) {
+pub fn labels(rules: &[CustomRule], features: &mut Features) -> (Outputs, Vec<String>) {
     let built_in = built_in();
     let rules = built_in.iter().chain(rules.iter().map(|rule| &rule.0));
     let (outputs, problems) = Run::all(rules.map(|rule| ("custom", rule)), features);
-    (outputs.labels, problems.into_iter().map(|problem| problem.message).collect())
+    (outputs, problems.into_iter().map(|problem| problem.message).collect())
 }
 
 fn built_in() -> [Rule; 2] {

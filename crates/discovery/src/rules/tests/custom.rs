@@ -2,7 +2,7 @@ use super::*;
 use crate::rules::custom::{from_file, from_value, labels};
 
 fn labelled(yaml: &str) -> String {
-    let (labels, problems) = labels(&from_file(yaml).unwrap(), &mut machine());
+    let (Outputs { labels, .. }, problems) = labels(&from_file(yaml).unwrap(), &mut machine());
     assert_eq!(problems, [""; 0]);
     shown(&labels)
 }
@@ -17,7 +17,7 @@ fn the_rdma_rules_are_built_in_and_come_first() {
     card.attributes.insert("vendor".into(), "15b3".into());
     let yaml = "[{ labels: { seen: true }, matchFeatures: [{ feature: rule.matched, matchExpressions: [rdma.capable] }] }]";
     let found = features.clone();
-    let (labels, _) = labels(&from_file(yaml).unwrap(), &mut features);
+    let (Outputs { labels, .. }, _) = labels(&from_file(yaml).unwrap(), &mut features);
     assert_eq!(shown(&labels), "rdma.available=true rdma.capable=true seen=true");
     assert_eq!(features, found);
 }
@@ -108,7 +108,7 @@ fn a_faulty_rule_is_refused_on_load() {
 fn an_unknown_key_is_ignored_in_the_configuration_and_refused_in_a_file() {
     let list = json!([{ "name": "r", "labels": { "a": "b", "c": "?" }, "taints": [] }]);
     assert_says(&from_file(&list.to_string()).unwrap_err().to_string(), "\"taints\" is unknown");
-    let (labels, problems) = labels(&from_value(&list).unwrap(), &mut machine());
+    let (Outputs { labels, .. }, problems) = labels(&from_value(&list).unwrap(), &mut machine());
     assert_eq!(shown(&labels), "a=b");
     assert_says(&problems.concat(), "rule \"r\": label \"feature.node.kubernetes.io/c\"");
 }

@@ -126,3 +126,35 @@ fn check_reports_every_fault_at_once() {
     assert_eq!(faults.len(), expected.len(), "{faults:?}");
     faults.iter().zip(expected).for_each(|(fault, expected)| assert_says(fault, expected));
 }
+
+#[test]
+fn what_a_failed_rule_and_its_dependants_might_have_given_is_undecided() {
+    let (outputs, _) = run(r#"
+- name: earlier
+  labels: { earlier: "1" }
+  matchFeatures: [{ feature: rule.matched, matchExpressions: { a: { op: Exists } } }]
+- name: lacking
+  labels: { named: "1" }
+  extendedResources: { x.io/units: "1" }
+  taints: [{ key: x.io/reserved, effect: NoSchedule }]
+  varsTemplate: 'a={{ b64enc "a" }}'
+  matchFeatures: [{ feature: pci.device, matchExpressions: {} }]
+- name: dependant
+  annotations: { x.io/note: "1" }
+  matchFeatures: [{ feature: rule.matched, matchExpressions: { a: { op: Exists } } }]
+- name: unmatched
+  labels: { unmatched: "1" }
+  matchFeatures: [{ feature: usb.device }]
+"#);
+    let expected = json!({
+        "names": ["feature.node.kubernetes.io/named", "x.io/note", "x.io/units"],
+        "taints": ["x.io/reserved"],
+        "hasTemplate": false,
+    });
+    assert_eq!(json!(outputs.undecided), expected);
+
+    let printing = "[{ labelsTemplate: '{{ b64enc 1 }}', matchFeatures: [{ feature: pci.device, matchExpressions: {} }] }]";
+    let undecided = run(printing).0.undecided;
+    assert!(undecided.has_label("x.io/any"));
+    assert!(!undecided.has_label("feature.node.kubernetes.io/pci-10de.present"));
+}

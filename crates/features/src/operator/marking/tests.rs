@@ -51,6 +51,16 @@ fn taking_over_changes_nothing() {
 }
 
 #[test]
+fn what_a_failed_rule_might_have_given_stays_and_the_rest_goes() {
+    let names = ["x.io/b", "x.io/note", "x.io/units", "x.io/absent"];
+    let marks = json!({ "undecided": { "names": names, "taints": ["x.io/t"] } });
+    let mut expected = inherited();
+    expected.remove_label(&in_full("a"));
+    expected.set_annotation("nfd.node.kubernetes.io/feature-labels", "x.io/b");
+    assert_eq!(marked(&inherited(), &[claim("", Force::Whole, marks)]), expected);
+}
+
+#[test]
 fn pruning_takes_only_what_is_listed() {
     let node = json!(marked(&inherited(), &[claim("", Force::Prune, json!({}))]));
     assert_eq!(node["metadata"], json!({ "labels": { in_full("theirs"): "3" } }));

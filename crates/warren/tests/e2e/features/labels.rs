@@ -126,6 +126,15 @@ pub fn a_mistake_is_reported_on_its_object_and_harms_nothing_else(cluster: &Clus
     assert_holds(&await_condition(api, DISCOVERY, "Available", "LabellingWithWarnings"), "unfit");
     cluster.blames("nodefeaturerule/unfit", ["NodeFeatureRule/unfit", "ubuntu", "Mend the rule"]);
 
+    // The history below shows that the node keeps the label of a rule that can no longer run.
+    let slip = json!([{ "name": "sound", "labels": { "x.io/yes": "1" }, "matchFeatures": on_name("InRegexp", "[") }]);
+    api.patch("NodeFeatureRule//malformed", json!({ "spec": { "rules": slip } })).unwrap();
+    api.await_any("NodeFeature", |it| {
+        it["metadata"]["annotations"]["warren.internal/outcome"]
+            .as_str()
+            .is_some_and(|it| it.contains(r#""x.io/yes"]"#))
+    });
+
     edit(api, DISCOVERY, json!({ "labelWhiteList": "[" }));
     assert_holds(&await_condition(api, DISCOVERY, "Degraded", "InvalidSpec"), "labelWhiteList");
     cluster.blames(DISCOVERY, ["NodeFeatureDiscovery/", "labelWhiteList", "kubectl edit"]);
