@@ -6,11 +6,14 @@ use warren_kit::{BriefNode, Meta};
 
 use crate::stack::Generation;
 use crate::system::{SYSTEM_LABEL, System, WITHHELD};
+use crate::workload::is_for_containers;
 
 pub const PRESENT: &str = "nvidia.com/gpu.present";
 const DEPLOY: &str = "nvidia.com/gpu.deploy.";
 const MIG_LAYOUT: &str = "nvidia.com/mig.config";
 const MIG_MANAGER: &str = "mig-manager";
+/// Other people's programs select on it, on nodes for virtual machines too.
+const CLIENT: &str = "client";
 const GPU_FEATURES: [&str; 3] = [
     "feature.node.kubernetes.io/pci-10de.present",
     "feature.node.kubernetes.io/pci-0300_10de.present",
@@ -25,7 +28,7 @@ const ON_EVERY_NODE: [&str; 8] = [
     "dcgm-exporter",
     "gpu-feature-discovery",
     "dcgm",
-    "client",
+    CLIENT,
 ];
 const MIG_PRODUCTS: [&str; 7] = ["a100", "a30", "a800", "h100", "h200", "h800", "b200"];
 
@@ -39,8 +42,10 @@ pub struct Circumstances {
     pub has_lost_gpu: bool,
     /// It has a driver that work may be using.
     pub is_driver_at_work: bool,
-    /// It has one that is not of this policy's DaemonSets.
+    /// It has one that is not of this policy's DaemonSets, and none of theirs has come yet.
     pub has_other_driver: bool,
+    /// A pod on it uses a GPU. This matters only if it [is to lose its programs](loses_programs).
+    pub has_gpu_work: bool,
 }
 
 pub fn deploy_label(program: &str) -> String {
@@ -75,27 +80,43 @@ pub fn awaits_driver(node: &BriefNode) -> bool {
     node.label(SYSTEM_LABEL).is_none_or(|label| label.ends_with(WITHHELD))
 }
 
+/// Whether an administrator has said, in so many words, that it is to run nothing.
+pub fn has_opted_out(node: &BriefNode) -> bool {
+    node.label(&deploy_label("operands")) == Some("false")
+}
+
+pub fn has_programs(node: &BriefNode) -> bool {
+    programs().any(|program| deploys(node, program))
+}
+
+/// Whether warren would stop the node's programs without having been told to in so many words.
+pub fn loses_programs(node: &BriefNode, spec: &ClusterPolicySpec, has_lost_gpu: bool) -> bool {
+    (has_lost_gpu || !is_for_containers(node, spec)) && has_programs(node) && !has_opted_out(node)
+}
+
 /// A deploy label with any value but `true` is somebody's word, and is never touched.
 pub fn edits(
     node: &BriefNode,
     spec: &ClusterPolicySpec,
     circumstances: Circumstances,
 ) -> Vec<Edit> {
-    if !is_gpu_node(node) {
+    let Circumstances { has_lost_gpu, has_gpu_work, .. } = circumstances;
+    if !is_gpu_node(node) || (has_gpu_work && loses_programs(node, spec, has_lost_gpu)) {
         return Vec::new();
     }
-    let has_gpu = !circumstances.has_lost_gpu;
+    let has_gpu = !has_lost_gpu;
     let mut edits = vec![(PRESENT.to_owned(), Some(has_gpu.to_string()))];
-    if has_gpu && node.label(&deploy_label("operands")) != Some("false") {
+    let is_in_use = has_gpu && !has_opted_out(node);
+    if is_in_use && is_for_containers(node, spec) {
         edits.extend(defaults(node, spec));
     } else {
-        let ours = ON_EVERY_NODE.into_iter().chain([MIG_MANAGER]).filter(|it| deploys(node, it));
+        let ours = programs().chain((!is_in_use).then_some(CLIENT)).filter(|it| deploys(node, it));
         edits.extend(ours.map(|program| (deploy_label(program), None)));
     }
     let (reported, recorded) = (System::reported_by(node), System::recorded_on(node));
     let system =
         if circumstances.is_driver_at_work { recorded.or(reported) } else { reported.or(recorded) };
-    let end = if circumstances.has_other_driver && awaits_driver(node) { WITHHELD } else { "" };
+    let end = if circumstances.has_other_driver { WITHHELD } else { "" };
     edits.push((SYSTEM_LABEL.into(), system.filter(|_| has_gpu).map(|it| it.label() + end)));
     edits.retain(|(key, value)| node.label(key) != value.as_deref());
     edits
@@ -108,6 +129,10 @@ pub fn apply(node: &mut BriefNode, edits: Vec<Edit>) {
             None => node.remove_label(&key),
         }
     }
+}
+
+fn programs() -> impl Iterator<Item = &'static str> {
+    ON_EVERY_NODE.into_iter().filter(|it| *it != CLIENT).chain([MIG_MANAGER])
 }
 
 fn defaults(node: &BriefNode, spec: &ClusterPolicySpec) -> Vec<Edit> {

@@ -15,6 +15,8 @@ mod stack;
 mod survey;
 mod system;
 mod upgrade;
+mod work;
+mod workload;
 
 pub use needs::needs;
 

@@ -4,6 +4,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use warren_api::nvidia::ClusterPolicy;
 use warren_kit::family::{Needs, Rights};
@@ -20,6 +21,7 @@ pub fn needs() -> Needs {
         .on::<Namespace>("list watch create patch")
         .on::<Node>("list watch patch")
         .on::<Pod>("list watch delete evict")
+        .on::<ResourceClaim>("get")
         .on::<Event>("create")
         .on::<CustomResourceDefinition>("get")
         .granting(stack::all_rules());

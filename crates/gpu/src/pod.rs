@@ -21,6 +21,13 @@ struct Spec {
     node_name: String,
     #[serde(rename = "hostPID")]
     host_pid: bool,
+    containers: Vec<Image>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Image {
+    image: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,9 +49,17 @@ impl BriefPod {
         &self.spec.node_name
     }
 
-    /// Any user could give a pod the label alone.
     pub fn is_driver(&self) -> bool {
-        self.label("app") == Some(DRIVER) && self.spec.host_pid
+        self.label("app") == Some(DRIVER) && self.could_be_driver()
+    }
+
+    /// Any user could give a pod a driver's labels alone.
+    pub fn could_be_driver(&self) -> bool {
+        self.spec.host_pid
+    }
+
+    pub fn runs(&self, image: &str) -> bool {
+        self.spec.containers.iter().any(|it| it.image == image)
     }
 
     /// Whether a driver is of the first generation.

@@ -8,7 +8,7 @@ use warren_kit::{BriefNode, Meta};
 
 use crate::labels::{self, deploys};
 use crate::pod::BriefPod;
-use crate::stack::{INSTALL_ANNOTATION, REVISION_ANNOTATION, set_name};
+use crate::stack::{INSTALL_ANNOTATION, REVISION_ANNOTATION, TOOLKIT, set_name};
 use crate::system::{SYSTEM_LABEL, System};
 
 /// A node that is to have a driver, and what it runs.
@@ -65,6 +65,13 @@ impl<'a> Survey<'a> {
         self.drivers.iter().copied().filter(move |pod| pod.node().is_empty() && is_outdated(pod))
     }
 
+    /// The container runtime that the toolkit has set up.
+    pub fn runtime(&self) -> Option<&'a str> {
+        let pod = self.sets.get(TOOLKIT)?.spec.as_ref()?.template.spec.as_ref()?;
+        let variables = pod.containers.first()?.env.as_ref()?;
+        variables.iter().find(|it| it.name == "RUNTIME")?.value.as_deref()
+    }
+
     pub fn has_early_drivers(&self) -> bool {
         self.drivers.iter().any(|pod| pod.is_early())
     }
@@ -82,6 +89,17 @@ impl Site<'_> {
     /// Whether its pod belongs to a DaemonSet of NVIDIA's operator, which would make it again.
     pub fn has_foreign_driver(&self) -> bool {
         self.driver.is_some_and(|pod| pod.label(SYSTEM_LABEL).is_none() && !pod.owners().is_empty())
+    }
+
+    /// Whether its pod was made by NVIDIA's operator.
+    pub fn has_inherited_driver(&self) -> bool {
+        self.driver.is_some_and(|pod| pod.annotation(REVISION_ANNOTATION).is_none())
+    }
+
+    pub fn runs_wanted_image(&self) -> bool {
+        let pod = self.set.spec.as_ref().and_then(|it| it.template.spec.as_ref());
+        let wanted = pod.and_then(|it| it.containers.first()?.image.as_deref());
+        self.driver.is_some_and(|pod| wanted.is_some_and(|image| pod.runs(image)))
     }
 
     pub fn wanted_revision(&self) -> Option<&str> {

@@ -52,7 +52,9 @@ spec:
                     description: Today's programs use it unless this is false.
                     type: boolean
                   nriPluginEnabled:
-                    description: Kept, and not acted on.
+                    description: >-
+                      Give GPUs to the programs through the runtime's Node Resource Interface. The
+                      toolkit then leaves the runtime's settings alone, and no pod has a RuntimeClass.
                     type: boolean
                 type: object
               daemonsets:
@@ -406,7 +408,9 @@ spec:
                       type: string
                     type: array
                   mps:
-                    description: Kept, and not acted on.
+                    description: >-
+                      The plugin looks for MPS's control daemon in the folder `root`. warren runs
+                      none.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   nodeSelector:
@@ -1050,7 +1054,10 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               sandboxWorkloads:
-                description: Kept, and not acted on.
+                description: >-
+                  With `enabled`, a `defaultWorkload` other than `container` leaves the nodes
+                  without the label `nvidia.com/gpu.workload.config` to virtual machines. Nothing is
+                  run for those.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               toolkit:
@@ -1363,7 +1370,7 @@ spec:
             description: What has been observed and done so far.
             properties:
               conditions:
-                description: "`Ready`, `Error` and `FieldsIgnored`."
+                description: "`Ready`, `Error`, `FieldsIgnored` and, while there are any, `NodesLeftOut`."
                 items:
                   properties:
                     lastTransitionTime:
@@ -1557,6 +1564,12 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - get
 - apiGroups:
   - ""
   resources:

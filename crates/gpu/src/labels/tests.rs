@@ -2,10 +2,15 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 use crate::system::ID_LABEL;
+use crate::workload::WORKLOAD_LABEL;
 
 const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
-const LOST: Circumstances =
-    Circumstances { has_lost_gpu: true, is_driver_at_work: false, has_other_driver: false };
+const LOST: Circumstances = Circumstances {
+    has_lost_gpu: true,
+    is_driver_at_work: false,
+    has_other_driver: false,
+    has_gpu_work: false,
+};
 
 fn gpu_node(more: Value) -> BriefNode {
     let mut labels = json!({ GPU_FEATURES[2]: "true", ID_LABEL: "ubuntu", VERSION_LABEL: "22.04" });
@@ -105,4 +110,46 @@ fn a_node_can_opt_out_of_everything_and_one_without_a_gpu_is_left_alone() {
     assert_eq!(node.label_keys().filter(|key| key.starts_with(DEPLOY)).count(), 1);
     let plain = json!({ GPU_FEATURES[2]: null });
     assert_eq!(labelled(plain.clone()), gpu_node(plain));
+}
+
+#[test]
+fn only_a_node_that_is_known_to_be_for_containers_gets_the_programs() {
+    let sandbox = |enabled: bool| json!({ "enabled": enabled, "defaultWorkload": "vm-vgpu" });
+    for (label, sandbox, expected) in [
+        (None, json!({}), true),
+        (Some("container"), json!({}), true),
+        (Some("vm-passthrough"), json!({}), false),
+        (Some("vm-vgpu"), json!({ "enabled": true }), false),
+        (Some("vm-passthru"), json!({}), false),
+        (None, json!({ "enabled": true }), true),
+        (None, sandbox(false), true),
+        (None, sandbox(true), false),
+        (Some(""), sandbox(true), false),
+        (Some("container"), sandbox(true), true),
+    ] {
+        let node = gpu_node(json!({ WORKLOAD_LABEL: label, "nvidia.com/mig.capable": "true" }));
+        let spec = json!({ "sandboxWorkloads": sandbox, "migManager": { "config": {} } });
+        let node = settle(node, spec, Circumstances::default());
+        let got = (deploys(&node, "driver"), has_programs(&node), node.label(MIG_LAYOUT).is_some());
+        assert_eq!(got, (expected, expected, expected), "{label:?} with {sandbox}");
+        assert_eq!(node.label(PRESENT), Some("true"));
+    }
+}
+
+#[test]
+fn gpu_work_keeps_the_programs_on_a_node_unless_it_opts_out() {
+    let busy = Circumstances { has_gpu_work: true, ..Circumstances::default() };
+    let vfio = deploy_label("vfio-manager");
+    let mut for_machines = labelled(json!({ &vfio: "true" }));
+    for_machines.set_label(WORKLOAD_LABEL, "vm-passthrough");
+    assert_eq!(settle(for_machines.clone(), json!({}), busy), for_machines);
+    let idle = settle(for_machines.clone(), json!({}), Circumstances::default());
+    assert!(!has_programs(&idle) && deploys(&idle, CLIENT) && idle.label(&vfio) == Some("true"));
+    for_machines.set_label(&deploy_label("operands"), "false");
+    assert!(!has_programs(&settle(for_machines, json!({}), busy)));
+
+    let mut unlabelled = labelled(json!({}));
+    unlabelled.remove_label(GPU_FEATURES[2]);
+    let busy = Circumstances { has_gpu_work: true, ..LOST };
+    assert_eq!(settle(unlabelled.clone(), json!({}), busy), unlabelled);
 }

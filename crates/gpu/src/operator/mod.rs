@@ -2,6 +2,7 @@
 
 mod namespace;
 mod nodes;
+mod occupants;
 mod policies;
 mod report;
 mod upgrades;
@@ -12,13 +13,14 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use warren_api::nvidia::ClusterPolicy;
 use warren_kit::operands::Operands;
 use warren_kit::{BriefNode, Cache, Cluster, Meta, Pass, Result, Scope, guard};
 
 use crate::FAMILY;
 use crate::pod::BriefPod;
-use crate::stack::{DRIVER, Overrides, VALIDATOR};
+use crate::stack::{COMPONENT_LABEL, DRIVER, Overrides, VALIDATOR};
 
 /// On the policy in force, so that its successor can take over its pods as they run.
 const FINALIZER: &str = "warren.internal/gpu";
@@ -40,7 +42,10 @@ struct Operator {
     sets: Cache<DaemonSet>,
     /// Those of the drivers and the validators.
     pods: Cache<BriefPod>,
+    /// The drivers that NVIDIA's operator runs under other names, as it does precompiled ones.
+    other_drivers: Cache<BriefPod>,
     occupants: Cache<Pod>,
+    claims: Cache<ResourceClaim>,
     operands: Operands,
     overrides: Overrides,
     label_grace: Duration,
@@ -55,7 +60,11 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
         namespaces: cluster.cache(Scope::All),
         sets: cluster.cache(Operands::scope()),
         pods: cluster.cache(Scope::Labelled(format!("app in ({DRIVER}, {VALIDATOR})"))),
+        other_drivers: cluster.cache(Scope::Labelled(format!(
+            "{COMPONENT_LABEL} in (nvidia-driver, nvidia-vgpu-host-manager), app != {DRIVER}"
+        ))),
         occupants: cluster.cache(Scope::Unwatched),
+        claims: cluster.cache(Scope::Unwatched),
         operands: Operands::new(cluster).and::<RuntimeClass>(cluster).and::<DaemonSet>(cluster),
         overrides: variables.filter(|(name, _)| name.ends_with("_IMAGE")).collect(),
         label_grace: settings.label_grace,

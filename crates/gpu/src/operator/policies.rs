@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use warren_api::nvidia::{ClusterPolicy, State};
-use warren_kit::conditions::{Cause, settle};
+use warren_kit::conditions::{Cause, listed, settle};
 use warren_kit::{Error, Meta, Pass, Result};
 
 use super::report::{self, Verdict};
@@ -14,6 +14,7 @@ use crate::stack::{self, Surroundings};
 use crate::survey::Survey;
 use crate::system::System;
 use crate::upgrade::most_unavailable;
+use crate::workload::is_for_containers;
 
 type Policy = Arc<ClusterPolicy>;
 
@@ -45,9 +46,14 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
         }
         other => other?,
     };
-    publish(operator, pass, &chosen, verdict, unheeded).await?;
-    for policy in others.iter().filter(|policy| !policy.is_deleting()) {
-        publish(operator, pass, policy, Verdict::ignored_for(chosen.name()), None).await?;
+    others.retain(|policy| !policy.is_deleting());
+    let heirs = Vec::from_iter(others.iter().map(|policy| policy.as_owner()));
+    operator.operands.share(pass, &*chosen, &heirs).await?;
+    let nodes = operator.nodes.all(pass);
+    let left_out = listed(nodes.iter().filter_map(|node| report::left_out(&chosen.spec, node)));
+    publish(operator, pass, &chosen, verdict, unheeded, &left_out).await?;
+    for policy in &others {
+        publish(operator, pass, policy, Verdict::ignored_for(chosen.name()), None, "").await?;
     }
     Ok(())
 }
@@ -66,11 +72,16 @@ async fn carry_out(
     let (all, pods, namespace) =
         (operator.nodes.all(pass), operator.pods.all(pass), namespace::of(policy));
     let nodes = Vec::from_iter(all.iter().map(|it| &**it).filter(|it| labels::is_gpu_node(it)));
+    let served =
+        nodes.iter().filter(|it| is_for_containers(it, &policy.spec) && !labels::has_opted_out(it));
+    let sets = operator.sets.all(pass);
+    let before = Survey::of(namespace, &sets, &pods);
     let surroundings = Surroundings {
         namespace,
         systems: nodes.iter().filter_map(|node| System::recorded_on(node)).collect(),
-        runtimes: BTreeSet::from_iter(nodes.iter().filter_map(|node| node.runtime())),
-        has_early_drivers: Survey::of(namespace, &[], &pods).has_early_drivers(),
+        runtimes: BTreeSet::from_iter(served.filter_map(|node| node.runtime())),
+        configured_runtime: before.runtime(),
+        has_early_drivers: before.has_early_drivers(),
         overrides: &operator.overrides,
     };
     let mut plan = match stack::plan(&policy.spec, &surroundings) {
@@ -98,6 +109,7 @@ async fn publish(
     policy: &Policy,
     verdict: Verdict,
     unheeded: Option<Vec<String>>,
+    left_out: &str,
 ) -> Result<()> {
     let Verdict { state, is_error, reason, message } = verdict;
     let generation = policy.metadata.generation;
@@ -114,6 +126,10 @@ async fn publish(
             false => Cause { reason: "NotSupported", message: &names, generation },
         };
         conditions.extend(settle(earlier, &[("FieldsIgnored", !unheeded.is_empty())], &cause));
+    }
+    if !left_out.is_empty() {
+        let cause = Cause { reason: "NotForContainers", message: left_out, generation };
+        conditions.extend(settle(earlier, &[("NodesLeftOut", true)], &cause));
     }
     let renew = |it: &mut ClusterPolicy| {
         let status = it.status.get_or_insert_default();

@@ -10,6 +10,7 @@ use crate::stack::{DRIVER, Fault};
 use crate::survey::{Site, Survey};
 use crate::system::{ID_LABEL, System};
 use crate::upgrade::{Progress, State};
+use crate::workload::{WORKLOAD_LABEL, Workload, is_for_containers};
 
 pub struct Verdict {
     pub state: PolicyState,
@@ -64,6 +65,12 @@ pub fn judge(
     survey: &Survey,
     waits: &[Wait],
 ) -> Verdict {
+    let (nodes, others): (Vec<&BriefNode>, Vec<_>) =
+        nodes.iter().partition(|node| is_for_containers(node, spec));
+    let is_unknown = |node: &BriefNode| matches!(Workload::of(node, spec), Workload::Unknown(_));
+    let among_others = |is_wanted: &dyn Fn(&BriefNode) -> bool| {
+        Vec::from_iter(others.iter().filter(|it| is_wanted(it)).filter_map(|it| left_out(spec, it)))
+    };
     let sites = Vec::from_iter(nodes.iter().filter_map(|node| survey.site(node)));
     let has_driver = spec.driver.operand.is_enabled();
     let upgrades = |is_wanted: fn(&Progress) -> bool| {
@@ -96,12 +103,34 @@ pub fn judge(
     let verdicts = [
         Verdict::error("UpgradeFailed", upgrades(|it| it.state == State::Failed)),
         Verdict::waiting("Upgrading", upgrades(|it| it.state.takes_a_slot())),
+        Verdict::waiting("UnknownWorkload", among_others(&is_unknown)),
+        Verdict::waiting("WorkloadChanging", among_others(&labels::has_programs)),
         Verdict::waiting("OSLabelsMissing", lacking),
         Verdict::waiting("DriverOutdated", sites.iter().filter_map(|site| outdated(spec, site))),
         Verdict::waiting("OperandNotReady", unlabelled.into_iter().chain(waits)),
     ];
     let first = verdicts.into_iter().find(|verdict| !verdict.message.is_empty());
-    first.unwrap_or_else(|| Verdict::ready("Reconciled", "every GPU node runs its programs".into()))
+    let which = if others.is_empty() { "" } else { " that is for containers" };
+    first.unwrap_or_else(|| {
+        Verdict::ready("Reconciled", format!("every GPU node{which} runs its programs"))
+    })
+}
+
+/// Why a GPU node is not to run the programs, if that is for its workload.
+pub fn left_out(spec: &ClusterPolicySpec, node: &BriefNode) -> Option<String> {
+    let why = match Workload::of(node, spec) {
+        _ if !labels::is_gpu_node(node) || labels::has_opted_out(node) => return None,
+        Workload::Containers => return None,
+        Workload::VirtualMachines => "is for virtual machines".into(),
+        Workload::Unknown(word) => format!(
+            "has the workload {word:?}, where {WORKLOAD_LABEL} takes container, vm-passthrough or vm-vgpu"
+        ),
+    };
+    let what = match labels::has_programs(node) {
+        true => "keeps its programs until no pod there uses a GPU",
+        false => "gets no driver or other program",
+    };
+    Some(format!("{} {why}, and {what}", node.name()))
 }
 
 fn outdated(spec: &ClusterPolicySpec, site: &Site) -> Option<String> {
@@ -111,7 +140,7 @@ fn outdated(spec: &ClusterPolicySpec, site: &Site) -> Option<String> {
             "has a driver of NVIDIA's operator; delete that DaemonSet, {DRIVER}, with --cascade=orphan"
         )
     } else if site.driver.is_none() && labels::awaits_driver(site.node) {
-        format!("has a pod of {DRIVER} in another namespace, and gets no driver until that goes")
+        "has somebody else's driver pod, and gets no driver until that goes".into()
     } else if !site.is_outdated() && progress.state != State::Required {
         return None;
     } else if !spec.driver.upgrade_policy.auto_upgrade {

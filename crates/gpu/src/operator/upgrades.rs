@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use warren_api::nvidia::UpgradePolicy;
 use warren_kit::{BriefNode, Error, Meta, Pass, Result, finish_all};
 
-use super::{Operator, namespace};
-use crate::survey::{Site, Survey, system_of_driver};
+use super::{Operator, namespace, occupants};
+use crate::stack::left_out_of_driver;
+use crate::survey::{Survey, system_of_driver};
 use crate::upgrade::{self, Occupants, Progress, State, Turn};
+use crate::work::GpuClaims;
+use crate::workload::is_for_containers;
 
-/// Users' pods are too many to watch.
+/// While a step depends on users' pods.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
@@ -24,26 +26,40 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     if namespace::recorded(&policy).is_none() {
         return Ok(());
     }
-    let (rules, now) = (&policy.spec.driver.upgrade_policy, Timestamp::now().as_second());
+    let (spec, now) = (&policy.spec, Timestamp::now().as_second());
+    let (rules, left_out) = (&spec.driver.upgrade_policy, &left_out_of_driver(spec));
     let (sets, pods) = (operator.sets.all(pass), operator.pods.all(pass));
     let survey = Survey::of(namespace::of(&policy), &sets, &pods);
     for pod in survey.outdated_and_unplaced() {
         operator.pods.delete(pod).await?;
     }
-    let is_on = rules.auto_upgrade && policy.spec.driver.operand.is_enabled();
-    let sites = Vec::from_iter(nodes.iter().map(|node| survey.site(node).filter(|_| is_on)));
+    let is_on = |node: &BriefNode| {
+        rules.auto_upgrade && spec.driver.operand.is_enabled() && is_for_containers(node, spec)
+    };
+    let sites = Vec::from_iter(nodes.iter().map(|node| survey.site(node).filter(|_| is_on(node))));
     let mut free = upgrade::free_slots(rules, &Vec::from_iter(sites.iter().flatten().copied()));
     let turns = nodes.iter().zip(sites).map(|(node, site)| {
-        let has_slot = free > 0 && site.is_some_and(|site| upgrade::would_take_slot(site, rules));
+        let has_slot =
+            free > 0 && site.is_some_and(|site| upgrade::would_take_slot(site, rules, left_out));
         free -= usize::from(has_slot);
         async move {
             match site {
                 Some(site) if site.has_foreign_driver() => Ok(()),
                 Some(site) => {
-                    Box::pin(advance(operator, pass, node, site, rules, has_slot, now)).await
+                    let (occupants, gpu_claims) = (&Ok(Vec::new()), &GpuClaims::new());
+                    let turn = Turn {
+                        site,
+                        policy: rules,
+                        occupants,
+                        gpu_claims,
+                        left_out,
+                        has_slot,
+                        now,
+                    };
+                    Box::pin(advance(operator, pass, node, turn)).await
                 }
                 // Its DaemonSet is about to be made.
-                None if is_on && system_of_driver(node).is_some() => Ok(()),
+                None if is_on(node) && system_of_driver(node).is_some() => Ok(()),
                 None => release(operator, node).await,
             }
         }
@@ -51,19 +67,18 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     finish_all(turns).await.map(drop)
 }
 
+/// Fills in the occupants of `turn`, if its step depends on them, and takes that step.
 async fn advance(
     operator: &Operator,
     pass: &Pass,
     node: &Arc<BriefNode>,
-    site: Site<'_>,
-    policy: &UpgradePolicy,
-    has_slot: bool,
-    now: i64,
+    turn: Turn<'_>,
 ) -> Result<()> {
-    let state = Progress::on(node).state;
-    let occupants =
-        &occupants(operator, pass, node, upgrade::occupants_needed(state, policy)).await?;
-    let step = upgrade::next(&Turn { site, policy, occupants, has_slot, now });
+    let (state, Turn { site, policy, .. }) = (Progress::on(node).state, turn);
+    let occupants = &list(operator, pass, node, upgrade::occupants_needed(state, policy)).await?;
+    let gpu_claims =
+        &occupants::gpu_claims(operator, occupants.as_deref().unwrap_or_default()).await?;
+    let step = upgrade::next(&Turn { occupants, gpu_claims, ..turn });
     step.seconds_left.inspect(|left| pass.wake_in(Duration::from_secs((*left).into())));
     let failure = (step.progress.state == State::Failed && state != State::Failed)
         .then(|| step.progress.note.clone());
@@ -87,7 +102,7 @@ async fn advance(
     }
 }
 
-async fn occupants(
+async fn list(
     operator: &Operator,
     pass: &Pass,
     node: &BriefNode,

@@ -38,6 +38,10 @@ impl Container {
         }
     }
 
+    pub fn name(&self) -> &str {
+        self.fields["name"].as_str().unwrap_or_default()
+    }
+
     pub fn configured_by(mut self, spec: &OperandSpec) -> Self {
         self.policy_args.clone_from(&spec.args);
         self.policy_security = json!(spec.security_context);

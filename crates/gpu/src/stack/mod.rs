@@ -30,6 +30,8 @@ pub use self::driver::{
 pub use self::images::{Generation, Overrides};
 use self::setting::Setting;
 pub use self::setting::Surroundings;
+pub use self::toolkit::TOOLKIT;
+pub use self::unheeded::left_out_of_driver;
 pub use self::validator::VALIDATOR;
 
 /// Version 1.7.1's validator has it built in.
@@ -52,6 +54,8 @@ pub enum Fault {
     Repositories(String),
     #[error("driver.{0} is not supported, so no driver is deployed or changed")]
     Unsupported(&'static str),
+    #[error("cdi.nriPluginEnabled needs {0}, so nothing is deployed or changed")]
+    Nri(&'static str),
     #[error(
         "this validator works only in the namespace {DEFAULT_NAMESPACE}, and the programs run in \
          {0}; use a later one, or delete the policy and make it again"
@@ -120,12 +124,9 @@ fn runtime_classes(setting: &Setting) -> Vec<Planned> {
         let metadata = json!({ "name": name, "labels": labels });
         shapes::object("node.k8s.io/v1", "RuntimeClass", &metadata, json!({ "handler": name }))
     };
-    [setting.runtime_class()]
-        .into_iter()
-        .chain(for_cdi)
-        .map(class)
-        .map(Planned::Initially)
-        .collect()
+    // NRI needs none, but users' pods may name one that is there.
+    let care = if setting.has_nri() { Planned::AsItIs } else { Planned::Initially };
+    [setting.runtime_class()].into_iter().chain(for_cdi).map(class).map(care).collect()
 }
 
 /// A path from the policy, or `usual` if that has none.

@@ -66,9 +66,9 @@ impl<'a> Operand<'a> {
 
     /// One that needs the driver in its containers, and so waits for the toolkit.
     pub fn gated(setting: &Setting, names: Names, spec: &'a OperandSpec, main: Container) -> Self {
-        let operand =
-            Self { inits: vec![super::validator::gate(setting)], ..Self::new(names, spec, main) };
-        operand.with_pod(json!({ "runtimeClassName": setting.class_of_pods() }))
+        let access = setting.driver_access(&main);
+        Self { inits: vec![super::validator::gate(setting)], ..Self::new(names, spec, main) }
+            .with_template(access)
     }
 
     pub fn with_pod(self, fields: Value) -> Self {

@@ -6,9 +6,9 @@ use warren_api::nvidia::MigStrategy;
 use warren_kit::text::given;
 
 use super::container::{Container, Mount};
-use super::images;
 use super::operand::{Grants, Names, Operand};
 use super::setting::Setting;
+use super::{beneath, images, path};
 
 const PLUGIN: Names = Names {
     app: "nvidia-device-plugin-daemonset",
@@ -23,6 +23,8 @@ const DISCOVERY: Names = Names {
 pub const READING_NODES: Grants = &[("", "nodes", "get list watch")];
 pub const PUBLISHING: Grants =
     &[(nfd::GROUP, "nodefeatures", "get list watch create update"), ("", "pods", "get")];
+/// A control daemon that NVIDIA's operator left runs on, and the plugin has to find it.
+const MPS_ROOT: &str = "/run/nvidia/mps";
 const CONFIG_FILE: &str = "/config/config.yaml";
 
 pub fn device_plugin<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
@@ -43,6 +45,9 @@ pub fn device_plugin<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
                 .with_pod(json!({ "tolerations": tolerations })),
         );
     }
+    let root = setting.spec.device_plugin.mps.0.get("root").and_then(|it| it.as_str());
+    let root = path("devicePlugin.mps.root", root.unwrap_or_default(), MPS_ROOT);
+    let mps = root.as_deref().unwrap_or(MPS_ROOT);
     let main = setting.with_cdi(setting.after_driver(main, "", program));
     let main = setting
         .with_host(main, Mount::read_only)
@@ -51,10 +56,12 @@ pub fn device_plugin<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
                 "DEVICE_LIST_STRATEGY=cdi-annotations,cdi-cri CDI_ANNOTATION_PREFIX=cdi.k8s.io/",
             )
         })
-        .set("MPS_ROOT", "/run/nvidia/mps")
-        .mount(Mount::made("mps-root", "/run/nvidia/mps").at("/mps"))
-        .mount(Mount::made("mps-shm", "/run/nvidia/mps/shm").at("/dev/shm"));
-    let operand = Operand { global: READING_NODES, ..Operand::gated(setting, PLUGIN, spec, main) };
+        .set("MPS_ROOT", mps)
+        .mount(Mount::made("mps-root", mps).at("/mps"))
+        .mount(Mount::made("mps-shm", &beneath(mps, "shm")).at("/dev/shm"));
+    let mistakes = Vec::from_iter(root.err());
+    let operand =
+        Operand { global: READING_NODES, mistakes, ..Operand::gated(setting, PLUGIN, spec, main) };
     Some(with_settings_files(setting, operand, program))
 }
 

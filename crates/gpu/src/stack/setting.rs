@@ -23,6 +23,8 @@ pub struct Surroundings<'a> {
     pub systems: BTreeSet<System>,
     /// As GPU nodes report them, less the versions.
     pub runtimes: BTreeSet<&'a str>,
+    /// The one that the toolkit has set up so far.
+    pub configured_runtime: Option<&'a str>,
     /// Some node still runs a driver of the first generation.
     pub has_early_drivers: bool,
     pub overrides: &'a Overrides,
@@ -75,6 +77,7 @@ impl<'a> Setting<'a> {
         if generation == Generation::First && surroundings.namespace != DEFAULT_NAMESPACE {
             return Err(Fault::Namespace(surroundings.namespace.into()));
         }
+        check_nri(spec, generation)?;
         let paths = &spec.host_paths;
         let (root, driver_folder) = match generation {
             Generation::First => ("/".into(), spec.driver.root().into()),
@@ -89,7 +92,7 @@ impl<'a> Setting<'a> {
             spec,
             surroundings,
             generation,
-            runtime: runtime(spec, generation, &surroundings.runtimes)?,
+            runtime: runtime(spec, generation, surroundings)?,
             validator,
             update_strategy: update_strategy(spec, is_changing)?,
             root,
@@ -115,6 +118,11 @@ impl<'a> Setting<'a> {
         self.is_current() && self.spec.cdi.enabled != Some(false)
     }
 
+    /// Whether the toolkit is a plugin of the runtime, and leaves that one's settings alone.
+    pub fn has_nri(&self) -> bool {
+        self.spec.cdi.nri_plugin_enabled
+    }
+
     pub fn runtime_class(&self) -> &str {
         given(&self.spec.operator.runtime_class).unwrap_or("nvidia")
     }
@@ -126,7 +134,18 @@ impl<'a> Setting<'a> {
             Runtime::Crio => self.has_cdi(),
             Runtime::Docker => self.is_current(),
         };
-        is_needed.then(|| self.runtime_class())
+        (is_needed && !self.has_nri()).then(|| self.runtime_class())
+    }
+
+    /// What a pod's template needs for `container` to get the driver and every GPU.
+    pub fn driver_access(&self, container: &Container) -> Value {
+        let mut template = json!({ "spec": { "runtimeClassName": self.class_of_pods() } });
+        if self.has_nri() {
+            let key = format!("nvidia.cdi.k8s.io/container.{}", container.name());
+            template["metadata"] =
+                json!({ "annotations": { key: "management.nvidia.com/gpu=all" } });
+        }
+        template
     }
 
     pub fn image(&self, source: &Source, spec: &ImageSpec) -> Image {
@@ -173,18 +192,32 @@ impl<'a> Setting<'a> {
     }
 }
 
-/// Current policies often have a default in them that no node uses.
+/// Without any of these the toolkit would edit and restart the runtime, which NRI is there to avoid.
+fn check_nri(spec: &ClusterPolicySpec, generation: Generation) -> Result<(), Fault> {
+    let needs = [
+        (generation == Generation::Current, "a later validator than v1.7.1's"),
+        (spec.cdi.enabled != Some(false), "cdi.enabled"),
+        (spec.toolkit.operand.is_enabled(), "toolkit.enabled"),
+    ];
+    let unmet = needs.into_iter().find(|(is_met, _)| spec.cdi.nri_plugin_enabled && !is_met);
+    unmet.map_or(Ok(()), |(_, need)| Err(Fault::Nri(need)))
+}
+
+/// Current policies often have a default in them that no node uses. One new node with another
+/// runtime must not take the toolkit from all the rest.
 fn runtime(
     spec: &ClusterPolicySpec,
     generation: Generation,
-    reported: &BTreeSet<&str>,
+    surroundings: &Surroundings,
 ) -> Result<Runtime, Fault> {
     let name = spec.operator.default_runtime.trim();
     let asked = Runtime::ALL.into_iter().find(|runtime| runtime.is_called(name));
     if asked.is_none() && !name.is_empty() {
         return Err(Fault::Runtime(name.into()));
     }
-    let found = Runtime::ALL.into_iter().find(|it| reported.iter().any(|name| it.is_called(name)));
+    let is_reported = |it: &Runtime| surroundings.runtimes.iter().any(|name| it.is_called(name));
+    let reported = Runtime::ALL.into_iter().filter(is_reported);
+    let found = reported.min_by_key(|it| surroundings.configured_runtime != Some(it.name()));
     let chosen = if generation == Generation::First { asked.or(found) } else { found.or(asked) };
     Ok(chosen.unwrap_or(Runtime::Containerd))
 }

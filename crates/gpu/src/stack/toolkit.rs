@@ -7,11 +7,9 @@ use super::operand::{Grants, Names, Operand};
 use super::setting::{Runtime, Setting};
 use super::{Fault, images, path, validator};
 
-const NAMES: Names = Names {
-    app: "nvidia-container-toolkit-daemonset",
-    account: "nvidia-container-toolkit",
-    deploy: "container-toolkit",
-};
+pub const TOOLKIT: &str = "nvidia-container-toolkit-daemonset";
+const NAMES: Names =
+    Names { app: TOOLKIT, account: "nvidia-container-toolkit", deploy: "container-toolkit" };
 /// The driver's check looks for the driver's DaemonSet.
 pub const LOCAL: Grants = &[("apps", "daemonsets", "list")];
 const HOOKS: &str = "/usr/share/containers/oci/hooks.d";
@@ -38,7 +36,7 @@ pub fn describe<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
         .main("nvidia-container-toolkit-ctr", &images::TOOLKIT, spec)
         .unconfined()
         .insist("RUNTIME", setting.runtime.name())
-        .when(setting.runtime == Runtime::Containerd, |it| {
+        .when(setting.runtime == Runtime::Containerd && !setting.has_nri(), |it| {
             it.set("CONTAINERD_RUNTIME_CLASS", setting.runtime_class())
         })
         .mount(Mount::host("toolkit-install-dir", &setting.toolkit_folder))
@@ -92,6 +90,7 @@ fn current(setting: &Setting, main: Container, files: &[File]) -> Container {
             it.set_all("CDI_ENABLED=true NVIDIA_CONTAINER_RUNTIME_MODE=cdi")
                 .set_all("NVIDIA_RUNTIME_SET_AS_DEFAULT=false CRIO_CONFIG_MODE=config")
         })
+        .when(setting.has_nri(), |it| it.insist("ENABLE_NRI_PLUGIN", "true"))
         .mount(Mount::made("toolkit-root", "/run/nvidia/toolkit"));
     for File { variables, on_node, in_container, .. } in files {
         main = variables.iter().fold(main, |it, name| it.insist(name, in_container));
@@ -110,10 +109,13 @@ fn current(setting: &Setting, main: Container, files: &[File]) -> Container {
     }
 }
 
-/// The settings file, then the socket, then the file to add: whichever the runtime has.
+/// The settings file, then the socket, then the file to add: whichever the runtime has. With NRI
+/// there is only that one's socket.
 fn files(setting: &Setting) -> Result<Vec<File>, Fault> {
     type Usual = (&'static [&'static str], &'static str);
+    const NRI_SOCKET: Usual = (&["NRI_SOCKET"], "/var/run/nri/nri.sock");
     let [config, socket, drop_in]: [Option<Usual>; 3] = match setting.runtime {
+        _ if setting.has_nri() => [None; 3],
         Runtime::Docker => [
             Some((&["DOCKER_CONFIG", "RUNTIME_CONFIG"], "/etc/docker/daemon.json")),
             Some((&["DOCKER_SOCKET", "RUNTIME_SOCKET"], "/var/run/docker.sock")),
@@ -135,6 +137,7 @@ fn files(setting: &Setting) -> Result<Vec<File>, Fault> {
         (config, "config", "/runtime/config-dir/"),
         (socket, "socket", "/runtime/sock-dir/"),
         (drop_in, "drop-in-config", "/runtime/config-dir.d/"),
+        (setting.has_nri().then_some(NRI_SOCKET), "nri-socket", "/runtime/nri-sock-dir/"),
     ];
     let env = &setting.spec.toolkit.operand.env;
     let mut files = Vec::new();

@@ -1,17 +1,19 @@
 //! The fields of a policy that are switched on and have no effect.
 
 use serde_json::{Value, json};
+use warren_api::nvidia::ClusterPolicySpec;
 
 use super::Generation;
 use super::setting::Setting;
 
-const ALWAYS: &str = "ccManager gdrcopy gds kataManager kataSandboxDevicePlugin nodeStatusExporter \
+const ALWAYS: &str = "ccManager kataManager kataSandboxDevicePlugin nodeStatusExporter \
     sandboxDevicePlugin sandboxWorkloads vfioManager vgpuDeviceManager vgpuManager cdi.default \
-    cdi.nriPluginEnabled dcgm.hostPort dcgmExporter.serviceMonitor devicePlugin.mps \
-    driver.certConfig driver.kernelModuleConfig driver.livenessProbe driver.rdma \
-    driver.readinessProbe driver.useOpenKernelModules operator.annotations operator.labels \
-    operator.metrics operator.use_ocp_driver_toolkit validator.vfioPCI validator.vgpuDevices \
-    validator.vgpuManager";
+    dcgm.hostPort dcgmExporter.serviceMonitor devicePlugin.mps driver.livenessProbe \
+    driver.readinessProbe operator.annotations operator.labels operator.metrics \
+    validator.vfioPCI validator.vgpuDevices validator.vgpuManager";
+/// These decide what a driver can do, or whether it can be built at all.
+const IN_THE_DRIVER: &str = "driver.certConfig driver.kernelModuleConfig driver.rdma \
+    driver.useOpenKernelModules gdrcopy gds operator.use_ocp_driver_toolkit";
 const IN_THE_FIRST: &str = "cdi.enabled dcgm devicePlugin.config driver.startupProbe \
     hostPaths.driverInstallDir hostPaths.rootFS migManager.gpuClientsConfig";
 const IN_THE_CURRENT: &str = "operator.initContainer";
@@ -19,16 +21,18 @@ const IN_THE_CURRENT: &str = "operator.initContainer";
 const DEFAULTS: [&str; 3] = ["/", "/run/nvidia/driver", "/run/nvidia/mps"];
 
 pub fn fields(setting: &Setting) -> Vec<String> {
-    let (spec, given) = (setting.spec, json!(setting.spec));
+    let spec = setting.spec;
     let of_generation = if setting.is_current() { IN_THE_CURRENT } else { IN_THE_FIRST };
-    let listed = ALWAYS.split(' ').chain(of_generation.split(' '));
-    let listed =
-        listed.filter(|path| is_on(path.split('.').fold(&given, |value, name| &value[name])));
-    let mut fields = Vec::from_iter(listed.map(String::from));
+    let listed = switched_on(spec, &[ALWAYS, IN_THE_DRIVER, of_generation]);
+    let mut fields = Vec::from_iter(listed.into_iter().map(String::from));
 
     let (runtime, licence) = (spec.operator.default_runtime.trim(), &spec.driver.licensing_config);
     if !runtime.is_empty() && !setting.runtime.is_called(runtime) {
         fields.push(format!("operator.defaultRuntime (the nodes run {})", setting.runtime.name()));
+    }
+    for other in setting.surroundings.runtimes.iter().filter(|it| !setting.runtime.is_called(it)) {
+        let runtime = setting.runtime.name();
+        fields.push(format!("the nodes that run {other} (the toolkit is set up for {runtime})"));
     }
     if !licence.secret_name.is_empty() && !licence.config_map_name.is_empty() {
         fields.push("driver.licensingConfig.configMapName (there is a secretName)".into());
@@ -44,6 +48,16 @@ pub fn fields(setting: &Setting) -> Vec<String> {
     }
     fields.sort();
     fields
+}
+
+/// What a driver of NVIDIA's operator would lose if one of warren's replaced it.
+pub fn left_out_of_driver(spec: &ClusterPolicySpec) -> Vec<&'static str> {
+    switched_on(spec, &[IN_THE_DRIVER])
+}
+
+fn switched_on(spec: &ClusterPolicySpec, lists: &[&'static str]) -> Vec<&'static str> {
+    let (given, paths) = (json!(spec), lists.iter().flat_map(|list| list.split(' ')));
+    paths.filter(|path| is_on(path.split('.').fold(&given, |value, name| &value[name]))).collect()
 }
 
 fn is_on(value: &Value) -> bool {

@@ -29,6 +29,7 @@ pub fn describe<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
     let plugin = with_test_pod(setting, check(setting, "plugin", &spec.plugin))
         .set("WITH_WORKLOAD", if setting.is_current() { "false" } else { "true" })
         .insist("MIG_STRATEGY", setting.spec.mig.strategy.as_str());
+    let access = setting.driver_access(&toolkit);
     let mut inits = vec![driver_check(setting), toolkit, cuda];
     inits.extend(setting.spec.device_plugin.operand.is_enabled().then_some(plugin));
     let operand = Operand {
@@ -38,7 +39,7 @@ pub fn describe<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
         global: GLOBAL,
         ..Operand::new(NAMES, &spec.operand, main)
     };
-    Some(operand.with_pod(json!({ "runtimeClassName": setting.class_of_pods() })))
+    Some(operand.with_template(access))
 }
 
 /// Ends once the driver answers.

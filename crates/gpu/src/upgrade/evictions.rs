@@ -10,15 +10,9 @@ pub fn is_movable(pod: &Pod) -> bool {
         && pod.annotation("kubernetes.io/config.mirror").is_none()
 }
 
-pub fn uses_gpu(pod: &Pod) -> bool {
-    let containers = pod
-        .spec
-        .iter()
-        .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
-    let amounts = containers.flat_map(|it| &it.resources).flat_map(|it| [&it.limits, &it.requests]);
-    let mut resources = amounts.flatten().flatten().filter(|(_, amount)| amount.0 != "0");
-    resources
-        .any(|(name, _)| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-"))
+/// It is still evicted if it uses a GPU, but only in the step that is for such pods.
+pub fn is_spared_by_drain(pod: &Pod) -> bool {
+    pod.label("nvidia.com/gpu-driver-upgrade-drain.skip") == Some("true")
 }
 
 /// Why the policy does not allow evicting `pod`.

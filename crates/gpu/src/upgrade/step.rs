@@ -5,11 +5,12 @@ use warren_api::nvidia::{Eviction, UpgradePolicy};
 use warren_kit::Meta;
 use warren_kit::text::given;
 
-use super::evictions::{is_movable, objection, uses_gpu};
+use super::evictions::{is_movable, is_spared_by_drain, objection};
 use super::progress::REQUEST_ANNOTATION;
 use super::{Progress, State, is_cordoned};
 use crate::labels::deploys;
 use crate::survey::Site;
+use crate::work::{GpuClaims, uses_gpu};
 
 const SKIP_LABEL: &str = "nvidia.com/gpu-driver-upgrade.skip";
 /// Longer than the driver's own probe allows for building it.
@@ -20,10 +21,14 @@ const MOST_RESTARTS: u32 = 10;
 /// The node's unfinished pods that [`occupants_needed`] asked for, or why they cannot be listed.
 pub type Occupants = Result<Vec<Pod>, String>;
 
+#[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub site: Site<'a>,
     pub policy: &'a UpgradePolicy,
     pub occupants: &'a Occupants,
+    pub gpu_claims: &'a GpuClaims,
+    /// The policy's fields that NVIDIA's operator builds into a driver, and warren does not.
+    pub left_out: &'a [&'static str],
     pub has_slot: bool,
     /// In Unix seconds.
     pub now: i64,
@@ -49,8 +54,9 @@ pub fn occupants_needed(state: State, policy: &UpgradePolicy) -> Option<&str> {
     }
 }
 
-pub fn would_take_slot(site: Site, policy: &UpgradePolicy) -> bool {
-    let turn = Turn { site, policy, occupants: &Ok(Vec::new()), has_slot: true, now: 0 };
+pub fn would_take_slot(site: Site, policy: &UpgradePolicy, left_out: &[&'static str]) -> bool {
+    let (occupants, gpu_claims) = (&Ok(Vec::new()), &GpuClaims::new());
+    let turn = Turn { site, policy, occupants, gpu_claims, left_out, has_slot: true, now: 0 };
     !site.has_foreign_driver()
         && Progress::on(site.node).state == State::Required
         && next(&turn).progress.state == State::Cordon
@@ -77,10 +83,12 @@ pub fn next<'a>(turn: &Turn<'a>) -> Step<'a> {
         State::WaitForJobs => here.await_jobs(),
         State::PodDeletion => {
             let on_timeout = if turn.policy.drain.enable { State::Drain } else { State::Failed };
+            let uses_gpu = |pod: &Pod| uses_gpu(pod, turn.gpu_claims);
             here.clear(uses_gpu, &turn.policy.pod_deletion, State::Drain, on_timeout)
         }
         State::Drain => {
-            here.clear(|_| true, &turn.policy.drain.eviction, State::PodRestart, State::Failed)
+            let is_drained = |pod: &Pod| !is_spared_by_drain(pod);
+            here.clear(is_drained, &turn.policy.drain.eviction, State::PodRestart, State::Failed)
         }
         State::PodRestart => here.restart(),
         State::Validation | State::Uncordon if is_stale => here.enter(State::Cordon),
@@ -115,6 +123,13 @@ impl<'a> Position<'a, '_> {
         let node = self.turn.site.node;
         if node.label(SKIP_LABEL) == Some("true") {
             self.wait("it is labelled to be skipped", 0)
+        } else if self.is_requested() && !self.is_asked_for() {
+            self.take_request().wait("", 0)
+        } else if let Some(note) = self.reason_to_keep_driver() {
+            self.wait(
+                &format!("{note}. To replace it, annotate the node {REQUEST_ANNOTATION}=true"),
+                0,
+            )
         } else if is_cordoned(node) {
             self.enter(State::Cordon)
         } else if !node.is_ready() {
@@ -123,6 +138,23 @@ impl<'a> Position<'a, '_> {
             self.enter(State::Cordon)
         } else {
             self.wait("", 0)
+        }
+    }
+
+    /// Taking over from NVIDIA's operator is no reason to end a node's work, least of all for a
+    /// driver that does less.
+    fn reason_to_keep_driver(&self) -> Option<String> {
+        let Turn { site, left_out, .. } = self.turn;
+        if !site.has_inherited_driver() || self.is_asked_for() {
+            None
+        } else if !left_out.is_empty() {
+            Some(format!(
+                "its driver is from NVIDIA's operator, and warren's would lack {}",
+                left_out.join(", ")
+            ))
+        } else {
+            site.runs_wanted_image()
+                .then(|| "its driver is from NVIDIA's operator, and has the policy's image".into())
         }
     }
 
@@ -142,7 +174,7 @@ impl<'a> Position<'a, '_> {
     /// If any pod has to stay then none is evicted, since that would be for nothing.
     fn clear(
         self,
-        is_in_way: fn(&Pod) -> bool,
+        is_in_way: impl Fn(&Pod) -> bool,
         policy: &Eviction,
         then: State,
         on_timeout: State,
@@ -162,9 +194,11 @@ impl<'a> Position<'a, '_> {
             return self.wait_or(on_timeout, &format!("the pod {} {why}", pod.key()), limit);
         }
         let Some(first) = pods.first() else {
-            // A drain with a selector cannot vouch for the pods that use GPUs.
+            // A drain with a selector cannot vouch for the pods that use GPUs, and any may spare one.
             let has_seen_all = occupants_needed(self.progress.state, self.turn.policy) == Some("");
-            let is_cleared = self.progress.is_cleared || has_seen_all;
+            let mut spared = self.turn.occupants.iter().flatten().filter(|pod| is_movable(pod));
+            let has_spared_work = spared.any(|pod| uses_gpu(pod, self.turn.gpu_claims));
+            let is_cleared = self.progress.is_cleared || (has_seen_all && !has_spared_work);
             let position = Self { progress: Progress { is_cleared, ..self.progress }, ..self };
             return match is_cleared {
                 true => position.enter(then),

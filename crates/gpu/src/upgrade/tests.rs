@@ -11,6 +11,7 @@ use crate::labels::deploy_label;
 use crate::pod::BriefPod;
 use crate::stack::{INSTALL_ANNOTATION, REVISION_ANNOTATION};
 use crate::survey::Site;
+use crate::work::{GpuClaims, uses_gpu};
 
 /// One node, and Kubernetes' part. A driver's version is its revision and then its install.
 struct World {
@@ -18,6 +19,10 @@ struct World {
     wanted: [u8; 2],
     running: Option<[u8; 2]>,
     pods_made: u8,
+    /// The image of the first pod, if NVIDIA's operator made that. warren's is `wanted`.
+    inherited: Option<&'static str>,
+    left_out: Vec<&'static str>,
+    gpu_claims: GpuClaims,
     is_driver_ready: bool,
     is_validator_ready: bool,
     occupants: Vec<Pod>,
@@ -45,6 +50,9 @@ impl World {
             wanted: [2, 2],
             running: Some([1, 1]),
             pods_made: 0,
+            inherited: None,
+            left_out: Vec::new(),
+            gpu_claims: GpuClaims::new(),
             is_driver_ready: true,
             is_validator_ready: true,
             occupants: vec![occupant("nvidia.com/gpu", Some("Job")), occupant("cpu", Some("Job"))],
@@ -59,14 +67,22 @@ impl World {
             let annotations = json!({ REVISION_ANNOTATION: revision.to_string(), INSTALL_ANNOTATION: install.to_string() });
             json!({ "annotations": annotations, "uid": self.pods_made.to_string() })
         };
+        let running = |image: &str| json!({ "containers": [{ "name": "a", "image": image }] });
         let pod = |metadata, is_ready| -> BriefPod {
             let ready =
                 json!({ "type": "Ready", "status": if is_ready { "True" } else { "False" } });
-            from_value(json!({ "metadata": metadata, "status": { "conditions": [ready] } }))
-                .unwrap()
+            let spec = running(self.inherited.unwrap_or_default());
+            from_value(
+                json!({ "metadata": metadata, "spec": spec, "status": { "conditions": [ready] } }),
+            )
+            .unwrap()
         };
-        let set = json!({ "metadata": {}, "spec": { "selector": {}, "template": { "metadata": metadata(self.wanted) } } });
-        let driver = self.running.map(|version| pod(metadata(version), self.is_driver_ready));
+        let template = json!({ "metadata": metadata(self.wanted), "spec": running("wanted") });
+        let set = json!({ "metadata": {}, "spec": { "selector": {}, "template": template } });
+        let driver = self.running.map(|version| match self.inherited {
+            Some(_) if self.pods_made == 0 => pod(json!({ "uid": "theirs" }), true),
+            _ => pod(metadata(version), self.is_driver_ready),
+        });
         let validator = pod(json!({}), self.is_validator_ready);
         look(Site {
             node: &self.node,
@@ -89,6 +105,8 @@ impl World {
                 site,
                 policy: &self.policy,
                 occupants,
+                gpu_claims: &self.gpu_claims,
+                left_out: &self.left_out,
                 has_slot: true,
                 now: self.now,
             });
@@ -102,7 +120,7 @@ impl World {
         if deletes_driver {
             let is_unloaded = self.running.take().unwrap()[1] != self.wanted[1];
             assert!(
-                !is_unloaded || !self.occupants.iter().any(evictions::uses_gpu),
+                !is_unloaded || !self.occupants.iter().any(|pod| uses_gpu(pod, &self.gpu_claims)),
                 "under running work"
             );
         }
@@ -180,6 +198,55 @@ fn a_drain_of_other_pods_does_not_vouch_for_those_with_gpus() {
     let mut world = World { is_evicting_allowed: false, ..World::new(json!({ "drain": drain })) };
     world.run();
     assert_eq!((world.run_after(300), world.running), (vec![Drain, Failed], Some([1, 1])));
+}
+
+#[test]
+fn a_pod_that_has_its_gpu_by_a_claim_is_evicted_too() {
+    let mut world = World::new(json!({}));
+    let claims = json!([{ "name": "a", "resourceClaimName": "gpu" }]);
+    world.occupants.push(occupant("memory", Some("Job")));
+    world.occupants[2].spec.as_mut().unwrap().resource_claims = from_value(claims).unwrap();
+    world.gpu_claims.insert(warren_kit::Key::new("jobs", "gpu"));
+    assert_eq!(world.run().pop(), Some(Done));
+    assert_eq!(Vec::from_iter(world.occupants.iter().map(|pod| pod.name())), ["cpu"]);
+}
+
+#[test]
+fn a_drain_spares_the_pods_that_are_labelled_for_that() {
+    let policy = json!({ "drain": { "enable": true, "force": true } });
+    let spared = |resource, controller| {
+        let mut pod = occupant(resource, controller);
+        pod.set_label("nvidia.com/gpu-driver-upgrade-drain.skip", "true");
+        pod
+    };
+    let mut world = World::new(policy.clone());
+    world.occupants.push(spared("memory", Some("Job")));
+    assert_eq!(world.run().pop(), Some(Done));
+    assert_eq!(Vec::from_iter(world.occupants.iter().map(|pod| pod.name())), ["memory"]);
+
+    // Without `force`, the step for pods with GPUs leaves this one to the drain.
+    let mut world = World { occupants: vec![spared("nvidia.com/gpu", None)], ..World::new(policy) };
+    world.run();
+    assert_eq!((world.run_after(300), world.running), (vec![Drain, Failed], Some([1, 1])));
+}
+
+#[test]
+fn an_inherited_driver_is_replaced_only_by_a_new_one_that_does_as_much_or_on_request() {
+    for (inherited, left_out, held_for) in [
+        (Some("older"), vec![], None),
+        (Some("wanted"), vec![], Some("has the policy's image")),
+        (Some("older"), vec!["driver.rdma", "gds"], Some("would lack driver.rdma, gds")),
+        (None, vec!["gds"], None),
+    ] {
+        let mut world = World { inherited, left_out, ..World::new(json!({})) };
+        if let Some(cause) = held_for {
+            assert_eq!((world.run(), world.occupants.len()), (vec![Required], 2), "{cause}");
+            assert!(Progress::on(&world.node).note.contains(cause), "{cause}");
+            assert!(!world.with_site(|it| would_take_slot(it, &world.policy, &world.left_out)));
+            world.node.set_annotation(progress::REQUEST_ANNOTATION, "true");
+        }
+        assert_eq!((world.run().pop(), world.pods_made), (Some(Done), 1), "{inherited:?}");
+    }
 }
 
 #[test]

@@ -41,6 +41,13 @@ pub trait Kind: Send + Sync {
         owner: &'a Owner,
         heir: &'a Owner,
     ) -> BoxFuture<'a, Result<()>>;
+
+    fn share<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        heirs: &'a [OwnerReference],
+    ) -> BoxFuture<'a, Result<()>>;
 }
 
 impl Owner {
@@ -51,9 +58,13 @@ impl Owner {
     fn claim(&self, object: &mut impl Object) {
         object.set_label(OWNER_LABEL, &self.reference.uid);
         // What has no namespace cannot have an owner that has one.
-        if self.is_global || !object.namespace().is_empty() {
+        if (self.is_global || !object.namespace().is_empty()) && !self.controls(object) {
             object.set_owner(self.reference.clone());
         }
+    }
+
+    fn controls(&self, object: &impl Object) -> bool {
+        object.controller() == Some(&self.reference)
     }
 
     /// An operator that warren has replaced left only the reference, and an owner that was deleted
@@ -98,6 +109,9 @@ impl<K: Object> Kind for Cache<K> {
             if !owner.has(&*existing) {
                 return Err(Error::NotOurs { kind: K::KIND.into(), key });
             }
+            if owner.controls(&*existing) {
+                wanted.metadata_mut().owner_references = Some(existing.owners().to_vec());
+            }
             let wanted = serde_json::to_value(wanted)?;
             if existing.is_deleting() || drift::covers(&live, &wanted) {
                 return Ok(live);
@@ -131,6 +145,25 @@ impl<K: Object> Kind for Cache<K> {
         async move {
             for object in self.labelled(pass, OWNER_LABEL, &owner.reference.uid) {
                 self.update(&object, |it| heir.claim(it)).await?;
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+
+    fn share<'a>(
+        &'a self,
+        pass: &'a Pass,
+        owner: &'a Owner,
+        heirs: &'a [OwnerReference],
+    ) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let owners = [std::slice::from_ref(&owner.reference), heirs].concat();
+            let mut objects = self.labelled(pass, OWNER_LABEL, &owner.reference.uid);
+            objects.retain(|object| owner.controls(&**object) && object.owners() != owners);
+            for object in objects {
+                let share = |it: &mut K| it.metadata_mut().owner_references = Some(owners.clone());
+                self.update(&object, share).await?;
             }
             Ok(())
         }

@@ -9,6 +9,7 @@ pub mod shapes;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use self::kind::{Kind, Owner};
@@ -113,6 +114,21 @@ impl Operands {
             kind.remove_all_but(pass, owner, plan).await?;
         }
         Ok(left)
+    }
+
+    /// Makes `heirs` further owners of all that `owner` has. Deleting `owner` in the foreground
+    /// would otherwise have Kubernetes collect it all before [`Self::bequeath`] could run.
+    pub async fn share(
+        &self,
+        pass: &Pass,
+        owner: &impl Object,
+        heirs: &[OwnerReference],
+    ) -> Result<()> {
+        let owner = Owner::of(owner);
+        for kind in &self.0 {
+            kind.share(pass, &owner, heirs).await?;
+        }
+        Ok(())
     }
 
     /// Gives all that `owner` has to `heir`. No pod notices.

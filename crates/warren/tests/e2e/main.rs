@@ -147,11 +147,12 @@ fn main() -> ExitCode {
         );
     }
     {
-        use crate::gpu::{policies, upgrades};
+        use crate::gpu::{policies, upgrades, workloads};
         trials.extend(trials![on_rack;
             policies::either_generation_comes_up_and_converges,
             policies::the_oldest_is_in_force_and_hands_over_its_running_pods,
             policies::a_mistake_is_named_and_what_others_made_is_left_to_them,
+            workloads::virtual_machines_and_other_drivers_keep_their_gpus,
             upgrades::labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go,
             upgrades::an_early_operators_driver_runs_on_until_its_nodes_turn,
             upgrades::nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one,

@@ -18,6 +18,7 @@ fn try_on(spec: &Value, systems: &[(&str, &str)], runtimes: &[&str]) -> Result<P
         namespace: DEFAULT_NAMESPACE,
         systems: systems.iter().map(|(id, version)| System::new(id, version).unwrap()).collect(),
         runtimes: runtimes.iter().copied().collect(),
+        configured_runtime: None,
         has_early_drivers: false,
         overrides: &Overrides::new(),
     };

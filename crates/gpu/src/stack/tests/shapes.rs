@@ -160,3 +160,68 @@ fn a_layout_has_a_filter_only_where_models_differ() {
     assert_eq!(on(&current["all-1g.10gb"], "0x20B010DE"), json!({ "1g.10gb": 4 }));
     assert_eq!(on(&current["all-1g.10gb"], "0x233010DE"), json!({ "1g.10gb": 7 }));
 }
+
+#[test]
+fn with_nri_the_runtime_is_left_alone_and_pods_get_their_gpus_by_annotation() {
+    let (usual, plan) =
+        (planned(json!({})), planned(json!({ "cdi": { "nriPluginEnabled": true } })));
+    let toolkit = plan.main(TOOLKIT);
+    assert_eq!(variable(toolkit, "ENABLE_NRI_PLUGIN"), "true");
+    assert_eq!(variable(toolkit, "NRI_SOCKET"), "/runtime/nri-sock-dir/nri.sock");
+    let pod = plan.template(TOOLKIT).to_string();
+    assert!(pod.contains(r#""path":"/var/run/nri""#), "{pod}");
+    assert!(!pod.contains("/containerd") && !pod.contains("CONTAINERD_"), "{pod}");
+    for (set, container) in [
+        (VALIDATOR, "toolkit-validation"),
+        ("nvidia-device-plugin-daemonset", "nvidia-device-plugin"),
+        ("nvidia-dcgm", "nvidia-dcgm-ctr"),
+        ("nvidia-dcgm-exporter", "nvidia-dcgm-exporter"),
+        ("gpu-feature-discovery", "gpu-feature-discovery"),
+        ("nvidia-mig-manager", "nvidia-mig-manager"),
+    ] {
+        let (pod, key) = (plan.template(set), format!("nvidia.cdi.k8s.io/container.{container}"));
+        assert_eq!(pod["metadata"]["annotations"][key], "management.nvidia.com/gpu=all", "{set}");
+        assert!(!pod.to_string().to_lowercase().replace('_', "").contains("runtimeclass"), "{pod}");
+    }
+    assert!(matches!(plan.find("RuntimeClass", "nvidia"), Planned::AsItIs(_)));
+    assert!(!plan.changed_in(&usual).iter().any(|name| name.starts_with(DRIVER)));
+    assert_eq!(plan.unheeded, [""; 0]);
+
+    let nri = json!({ "nriPluginEnabled": true });
+    for (spec, need) in [
+        (json!({ "cdi": { "nriPluginEnabled": true, "enabled": false } }), "cdi.enabled"),
+        (json!({ "cdi": nri, "toolkit": { "enabled": false } }), "toolkit.enabled"),
+        (early(json!({ "cdi": nri })), "a later validator than v1.7.1's"),
+    ] {
+        assert_eq!(try_on(&spec, &[], &[]).err(), Some(Fault::Nri(need)));
+    }
+}
+
+#[test]
+fn the_toolkit_keeps_to_its_runtime_while_any_node_has_that() {
+    for (configured_runtime, runtimes, expected) in [
+        (None, vec!["cri-o", "containerd"], "containerd"),
+        (Some("crio"), vec!["cri-o", "containerd"], "crio"),
+        (Some("crio"), vec!["containerd"], "containerd"),
+    ] {
+        let surroundings = Surroundings {
+            namespace: DEFAULT_NAMESPACE,
+            systems: BTreeSet::new(),
+            runtimes: runtimes.iter().copied().collect(),
+            configured_runtime,
+            has_early_drivers: false,
+            overrides: &Overrides::new(),
+        };
+        let plan = plan(&ClusterPolicySpec::default(), &surroundings).unwrap();
+        assert_eq!(variable(plan.main(TOOLKIT), "RUNTIME"), expected);
+        assert_eq!(plan.unheeded.len(), runtimes.len() - 1, "{:?}", plan.unheeded);
+    }
+}
+
+#[test]
+fn the_plugin_looks_for_mps_where_the_policy_says() {
+    let plan = planned(json!({ "devicePlugin": { "mps": { "root": "/var/mps" } } }));
+    let set = "nvidia-device-plugin-daemonset";
+    assert_eq!(variable(plan.main(set), "MPS_ROOT"), "/var/mps");
+    assert!(!plan.template(set).to_string().contains("/run/nvidia/mps"));
+}

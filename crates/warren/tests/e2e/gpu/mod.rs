@@ -3,6 +3,7 @@
 pub mod policies;
 pub mod scenario;
 pub mod upgrades;
+pub mod workloads;
 
 use std::collections::BTreeMap;
 use std::process::{Child, Command, Stdio};

@@ -131,13 +131,20 @@ pub fn the_oldest_is_in_force_and_hands_over_its_running_pods(cluster: &Cluster)
     cluster.blames(heir, ["ClusterPolicy/gpus", "older policy", "Only one"]);
     rack.await_reason(POLICY, "Reconciled");
     let mut pods = rack.pods();
-    api.delete(POLICY);
+    cluster.administer(&["delete", "clusterpolicy", "gpus", "--cascade=foreground"]);
     rack.until(|| rack.pods().len() < pods.len() && reason(&api.get(heir)) == "Reconciled");
     pods.retain(|(_, app), _| app != "gpu-feature-discovery");
     assert_eq!(rack.pods(), pods);
 
-    cluster.administer(&["delete", "clusterpolicy", "a-younger", "--cascade=orphan"]);
-    api.create(POLICY, json!({ "spec": { "gfd": { "enabled": false } } })).unwrap();
+    let without_gfd = json!({ "spec": { "gfd": { "enabled": false } } });
+    api.create(POLICY, without_gfd.clone()).unwrap();
+    rack.await_reason(POLICY, "Ignored");
+    api.delete(heir);
+    rack.await_reason(POLICY, "Reconciled");
+    assert_eq!(rack.pods(), pods);
+
+    cluster.administer(&["delete", "clusterpolicy", "gpus", "--cascade=orphan"]);
+    api.create(POLICY, without_gfd).unwrap();
     rack.await_reason(POLICY, "Reconciled");
     assert_eq!(rack.pods(), pods);
     rack.finish(POLICY);

@@ -8,7 +8,7 @@ use crate::support::assert_holds;
 const STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 
 impl Rack<'_> {
-    fn start_work(&self, node: &str, name: &str, resource: &str) {
+    pub(super) fn start_work(&self, node: &str, name: &str, resource: &str) {
         self.api.create("ServiceAccount/default/default", json!({})).ok();
         let container =
             json!({ "name": "a", "image": "a", "resources": { "limits": { resource: "1" } } });

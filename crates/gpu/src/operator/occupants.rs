@@ -1,0 +1,23 @@
+//! Asking what users run on a node. Their pods are too many to watch, so whoever waits on them polls.
+
+use k8s_openapi::api::core::v1::Pod;
+use warren_kit::{BriefNode, Meta, Result};
+
+use super::Operator;
+use crate::work::{self, GpuClaims};
+
+pub async fn has_gpu_work(operator: &Operator, node: &BriefNode) -> Result<bool> {
+    let pods = operator.occupants.fetch_on(node.name(), "").await?;
+    let claims = gpu_claims(operator, &pods).await?;
+    Ok(pods.iter().any(|pod| work::uses_gpu(pod, &claims)))
+}
+
+pub async fn gpu_claims(operator: &Operator, pods: &[Pod]) -> Result<GpuClaims> {
+    let mut found = GpuClaims::new();
+    for key in GpuClaims::from_iter(pods.iter().flat_map(work::claims_of)) {
+        if work::holds_gpu(operator.claims.fetch(&key).await?.as_deref()) {
+            found.insert(key);
+        }
+    }
+    Ok(found)
+}
