@@ -23,7 +23,15 @@ pub fn admit_with(webhook: &mut Webhook) {
 
 /// Each starts with its field's path beneath `spec`.
 pub fn cluster_mistakes(cluster: &TinkerbellCluster) -> Vec<String> {
-    Vec::from_iter(format_mistake(&cluster.spec.image_lookup_format))
+    let spec = &cluster.spec;
+    let reference = spec.template_override_ref.as_ref().and_then(|reference| {
+        if !spec.template_override.trim().is_empty() {
+            Some("templateOverrideRef cannot be given together with templateOverride".into())
+        } else {
+            reference.name.trim().is_empty().then(|| "templateOverrideRef.name is empty".into())
+        }
+    });
+    [format_mistake(&spec.image_lookup_format), reference].into_iter().flatten().collect()
 }
 
 /// Each starts with its field's path beneath `spec`.

@@ -14,6 +14,7 @@ mod image;
 mod needs;
 pub mod operator;
 mod server;
+mod source;
 pub mod template;
 
 pub use admission::admit_with;

@@ -14,14 +14,14 @@ use crate::foreign::{self, BmcJob, ClusterV2, Hardware, MachineV2, Template, Wor
 pub fn needs() -> Needs {
     let foreign = foreign::stand_ins("v1beta2").iter().map(|crd| crd.name().into()).collect();
     let operator = guard::with_rights(Rights::default(), FAMILY)
-        .on::<TinkerbellCluster>("list watch patch status")
+        .on::<TinkerbellCluster>("get list watch patch status")
         .on::<TinkerbellMachine>("get list watch patch status own")
         .on::<ClusterV2>("list watch")
         .on::<MachineV2>("list watch")
         .on::<Secret>("get list watch")
         .on::<Hardware>("get list watch patch")
         .on::<Template>("list watch create delete")
-        .on::<Workflow>("list watch create delete")
+        .on::<Workflow>("get list watch create delete")
         .on::<BmcJob>("list watch create delete")
         .on::<Event>("create")
         .on::<CustomResourceDefinition>("get")

@@ -72,6 +72,23 @@ spec:
               imageLookupOSVersion:
                 description: "`{{.OSVersion}}`, without its dots. For Ubuntu it is 20.04 if left out."
                 type: string
+              templateOverride:
+                description: >-
+                  The text of Tinkerbell's Template, for each machine that has no
+                  `templateOverride` and whose Hardware names no Template.
+                type: string
+              templateOverrideRef:
+                description: Or else a Template that has that text.
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: The cluster's own if left out.
+                    type: string
+                required:
+                - name
+                type: object
             type: object
           status:
             description: What has been observed and done so far.
@@ -303,7 +320,9 @@ spec:
                 description: "`tinkerbell://<namespace>/<hardware>`. It replaces `PROVIDER_ID` in the user-data."
                 type: string
               templateOverride:
-                description: The text of Tinkerbell's Template, instead of the one that writes the image.
+                description: >-
+                  The text of Tinkerbell's Template, instead of the one that writes the image. It
+                  comes before the Hardware's and the cluster's.
                 type: string
             type: object
           status:
@@ -568,7 +587,9 @@ spec:
                         description: "`tinkerbell://<namespace>/<hardware>`. It replaces `PROVIDER_ID` in the user-data."
                         type: string
                       templateOverride:
-                        description: The text of Tinkerbell's Template, instead of the one that writes the image.
+                        description: >-
+                          The text of Tinkerbell's Template, instead of the one that writes the image. It
+                          comes before the Hardware's and the cluster's.
                         type: string
                     type: object
                 required:
@@ -675,17 +696,10 @@ rules:
 - apiGroups:
   - infrastructure.cluster.x-k8s.io
   resources:
+  - tinkerbellclusters
   - tinkerbellmachines
   verbs:
   - get
-  - list
-  - patch
-  - watch
-- apiGroups:
-  - infrastructure.cluster.x-k8s.io
-  resources:
-  - tinkerbellclusters
-  verbs:
   - list
   - patch
   - watch
@@ -705,8 +719,17 @@ rules:
 - apiGroups:
   - tinkerbell.org
   resources:
-  - templates
   - workflows
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - tinkerbell.org
+  resources:
+  - templates
   verbs:
   - create
   - delete

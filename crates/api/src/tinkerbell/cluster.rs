@@ -34,6 +34,23 @@ model! {
             /// `{{.OSVersion}}`, without its dots. For Ubuntu it is 20.04 if left out.
             #[serde(rename = "imageLookupOSVersion")]
             image_lookup_os_version: String,
+            /// The text of Tinkerbell's Template, for each machine that has no `templateOverride`
+            /// and whose Hardware names no Template.
+            template_override: String,
+            /// Or else a Template that has that text.
+            template_override_ref: Option<TemplateReference>,
+        }
+    }
+
+    /// Names one of Tinkerbell's Templates.
+    pub struct TemplateReference {
+        required {
+            /// Its name.
+            name: String,
+        }
+        optional {
+            /// The cluster's own if left out.
+            namespace: String,
         }
     }
 

@@ -59,7 +59,8 @@ model! {
             /// Likewise.
             #[serde(rename = "imageLookupOSVersion")]
             image_lookup_os_version: String,
-            /// The text of Tinkerbell's Template, instead of the one that writes the image.
+            /// The text of Tinkerbell's Template, instead of the one that writes the image. It comes
+            /// before the Hardware's and the cluster's.
             template_override: String,
             /// How a server with a BMC is started.
             boot_options: BootOptions,

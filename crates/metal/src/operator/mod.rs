@@ -7,6 +7,7 @@ mod owners;
 mod provision;
 mod removal;
 mod report;
+mod template;
 
 use std::sync::Arc;
 

@@ -7,14 +7,15 @@ use warren_api::tinkerbell::{
     MachineAddress, TinkerbellCluster, TinkerbellMachineStatus as Status,
 };
 use warren_kit::names::is_label_value;
+use warren_kit::text::given;
 use warren_kit::{Cache, Key, Meta};
 
 use super::claim::IMAGED_ANNOTATION;
 use super::machine::Work;
 use super::report::{Halt, Report, Tone, in_the_way, invalid_spec, not_installed};
 use super::{owners, required};
-use crate::foreign::{Hardware, MachineV2, Template, TemplateSpec, Workflow};
-use crate::{admission, boot, image, template};
+use crate::foreign::{Hardware, MachineV2, Workflow};
+use crate::{admission, boot};
 
 /// For a Secret that lacks Cluster API's label, and so is not watched.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
@@ -29,15 +30,18 @@ impl Work<'_> {
         let is_imaged =
             self.has_been_imaged() || own.as_ref().is_some_and(|it| it.is_provisioned());
         // Many may be waiting, and each change wakes them all. They need not read their Secrets.
-        if !is_imaged && own.is_none() && self.secret_key().is_ok_and(|key| self.is_watched(&key)) {
-            self.check()?;
-            self.free_server(&cache)?;
+        let is_unclaimed = !is_imaged && own.is_none();
+        let is_checked_first = self.secret_key().is_ok_and(|key| self.is_watched(&key));
+        if is_unclaimed && is_checked_first {
+            self.check_choice(&cache).await?;
         }
         let bootstrap = match self.bootstrap_data().await {
             Err(Halt::Because(_)) if is_imaged => None,
             other => Some(other?),
         };
-        if !is_imaged {
+        if is_unclaimed && !is_checked_first {
+            self.check_choice(&cache).await?;
+        } else if !is_imaged {
             self.check()?;
         }
 
@@ -109,7 +113,7 @@ impl Work<'_> {
         })
     }
 
-    fn cluster(&self) -> Result<Arc<TinkerbellCluster>, Halt> {
+    pub fn cluster(&self) -> Result<Arc<TinkerbellCluster>, Halt> {
         let wait = |why| Tone::Waiting.halt("WaitingForCluster", why);
         let theirs = self.lineage.cluster.as_ref();
         let name = &theirs
@@ -126,22 +130,18 @@ impl Work<'_> {
         }
     }
 
-    /// Nothing for a machine with a Template of its own.
-    fn image_address(&self) -> Result<Option<String>, Halt> {
-        let (cluster, version) = (self.cluster()?, self.owner()?.spec.version.trim());
-        if version.is_empty() {
-            return Err(invalid_spec("its Machine has no spec.version"));
-        }
-        let spec = &self.machine.spec;
-        let address = spec
-            .template_override
-            .trim()
-            .is_empty()
-            .then(|| image::address(spec, &cluster, version));
-        address.transpose().map_err(invalid_spec)
+    /// That of Kubernetes.
+    pub fn version(&self) -> Result<&str, Halt> {
+        given(&self.owner()?.spec.version)
+            .ok_or_else(|| invalid_spec("its Machine has no spec.version"))
     }
 
     /// So that no server is claimed for a machine that could not use it.
+    async fn check_choice(&self, hardware: &Cache<Hardware>) -> Result<(), Halt> {
+        self.check()?;
+        self.check_template(&*self.free_server(hardware)?).await
+    }
+
     fn check(&self) -> Result<(), Halt> {
         let mut mistakes = admission::mistakes(&self.machine.spec);
         if !is_label_value(self.machine.name()) {
@@ -150,7 +150,7 @@ impl Work<'_> {
             );
         }
         match mistakes.is_empty() {
-            true => self.image_address().map(drop),
+            true => self.cluster().and(self.version()).map(drop),
             false => Err(invalid_spec(mistakes.join("; "))),
         }
     }
@@ -172,11 +172,17 @@ impl Work<'_> {
             return Err(in_the_way(&*workflow));
         }
         let progress = boot::progress(&workflow);
+        if progress == Status::PENDING && self.is_default_overridden(server).await? {
+            // It has not touched a disk yet. The next pass makes the one that was asked for.
+            workflows.confirm_unchanged(&workflow).await?;
+            workflows.delete(&workflow).await?;
+            return Err(imaging(server));
+        }
         self.status.instance_status = Some(progress);
         let (name, action) = (workflow.name(), workflow.action());
         let failed = |reason, verb| {
             let at = if action.is_empty() { String::new() } else { format!(" at {action:?}") };
-            let advice = "delete it to try again, and first its Template to have that made afresh";
+            let advice = "delete it to try again";
             Tone::Trouble.halt(reason, format!("the Workflow {name} {verb}{at}; {advice}"))
         };
         Err(match progress {
@@ -184,7 +190,7 @@ impl Work<'_> {
             Status::FAILED => failed("WorkflowFailed", "failed"),
             Status::PENDING if let Some(cause) = workflow.rendering_failure() => Tone::Trouble.halt(
                 "InvalidTemplate",
-                format!("Tinkerbell cannot use the Template {name}: {cause}; delete it, and then the Workflow"),
+                format!("Tinkerbell cannot use the Template {name}: {cause}; mend what it came from, and delete it and then the Workflow"),
             ),
             Status::TIMEOUT => failed("WorkflowTimedOut", "timed out"),
             Status::PENDING if self.pass.has_lasted("booting", LONGEST_BOOT) => Tone::Trouble.halt(
@@ -201,8 +207,7 @@ impl Work<'_> {
         hardware: &Cache<Hardware>,
         server: &Hardware,
     ) -> Result<Workflow, Halt> {
-        let (machine, templates) =
-            (&self.machine, required(&self.operator.templates, self.pass).await?);
+        let machine = &self.machine;
         if let Some(obstacle) = server.obstacle_to_imaging() {
             return Err(Tone::Trouble.halt(
                 "UnusableHardware",
@@ -210,29 +215,8 @@ impl Work<'_> {
             ));
         }
         let workflow = boot::workflow(machine, server).map_err(invalid_spec)?;
-        match templates.get(self.pass, &machine.key()) {
-            // An earlier machine's may name another server's disk.
-            Some(found) if !found.owners().is_empty() && !found.is_owned_by(machine.uid()) => {
-                return Err(in_the_way(&*found));
-            }
-            Some(_) => {}
-            None => {
-                let data = match self.image_address()? {
-                    Some(image) => template::text(
-                        &self.operator.settings.site,
-                        machine.name(),
-                        &image,
-                        server.disk(),
-                    )
-                    .map_err(invalid_spec)?,
-                    None => machine.spec.template_override.clone(),
-                };
-                let mut new =
-                    Template { metadata: machine.key().metadata(), spec: TemplateSpec { data } };
-                new.set_owner(machine.as_owner());
-                templates.create_child(&new).await?;
-            }
-        }
+        self.settle_template(server).await?;
+        self.operator.clusters.confirm_unchanged(&*self.cluster()?).await?;
         hardware.confirm_unchanged(server).await?;
         self.operator.machines.confirm_unchanged(machine).await?;
         Ok(workflow)

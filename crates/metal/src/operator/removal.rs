@@ -31,7 +31,20 @@ impl Work<'_> {
         if let Some(cache) = cache.filter(|_| is_label_value(&key.name)) {
             // Only to be woken. A late view could miss a claim, or show one that has ended.
             self.held(&cache);
-            for server in cache.fetch_all(&key.namespace, &held_by(&key), "").await? {
+            let mut servers = cache.fetch_all(&key.namespace, &held_by(&key), "").await?;
+            if let Some(elsewhere) = self.server_elsewhere() {
+                let mut held = cache.fetch_all(&elsewhere.namespace, &held_by(&key), "").await?;
+                held.retain(|it| it.name() == elsewhere.name);
+                if !held.is_empty() {
+                    let theirs = Key::new(&elsewhere.namespace, &key.name);
+                    self.remove(&self.operator.workflows, &theirs, |it| is_labelled_for(it, &key))
+                        .await?;
+                    self.remove(&self.operator.templates, &theirs, |it| is_labelled_for(it, &key))
+                        .await?;
+                }
+                servers.extend(held);
+            }
+            for server in servers {
                 self.operator.machines.confirm_unchanged(&self.machine).await?;
                 if !server.spec.bmc_ref.name.is_empty()
                     && self.machine.annotation(SKIP_ANNOTATION) != Some("true")
@@ -44,6 +57,14 @@ impl Work<'_> {
             }
         }
         self.remove_job().await
+    }
+
+    /// Upstream's provider may have given the machine a server in another namespace.
+    fn server_elsewhere(&self) -> Option<Key> {
+        let path = self.machine.spec.provider_id.strip_prefix("tinkerbell://")?;
+        let (namespace, name) = path.split_once('/')?;
+        let is_elsewhere = namespace != self.machine.namespace() && is_label_value(namespace);
+        (is_elsewhere && !namespace.is_empty()).then(|| Key::new(namespace, name))
     }
 
     async fn remove_job(&self) -> Result<(), Halt> {
@@ -77,13 +98,21 @@ impl Work<'_> {
     async fn power_off(&self, server: &Hardware) -> Result<(), Halt> {
         let (jobs, wanted) =
             (required(&self.operator.jobs, self.pass).await?, self.job_for(server));
+        let (name, way_out) =
+            (server.name(), format!("if it is off, annotate this machine {SKIP_ANNOTATION}=true"));
+        let trouble = |what: String| {
+            Tone::Trouble.halt("PowerOffFailed", format!("{what}. It is tried again; {way_out}"))
+        };
         let job = match jobs.get(self.pass, &wanted.key()) {
             Some(job) => job,
             None => match jobs.create_child(&wanted).await {
-                // Its namespace is going, so no Job can be made, and no machine can get the server.
-                Err(Error::Refused { message }) if server.is_deleting() => {
-                    tracing::warn!("the Hardware {} is left running: {message}", server.key());
-                    return Ok(());
+                // As while its namespace is being deleted. The machine and the Hardware stay, since
+                // they are the last record of a server that is still running.
+                Err(Error::Refused { message }) => {
+                    self.pass.retry();
+                    return Err(trouble(format!(
+                        "the Hardware {name} is still running, and no Job can be made to power it off: {message}"
+                    )));
                 }
                 created => created?,
             },
@@ -96,11 +125,6 @@ impl Work<'_> {
         if !job.is_owned_by(self.machine.uid()) {
             return Err(in_the_way(&*job));
         }
-        let (name, way_out) =
-            (server.name(), format!("if it is off, annotate this machine {SKIP_ANNOTATION}=true"));
-        let trouble = |what: String| {
-            Tone::Trouble.halt("PowerOffFailed", format!("{what}. It is tried again; {way_out}"))
-        };
         if job.spec.machine_ref != wanted.spec.machine_ref {
             self.pass.reset_clock(POWERING_OFF);
             jobs.delete(&job).await?;
@@ -156,4 +180,10 @@ impl Work<'_> {
         job.set_owner(self.machine.as_unblocked_controller());
         job
     }
+}
+
+/// How upstream's provider marks what it makes in another namespace, where no owner can be named.
+fn is_labelled_for(object: &impl Object, machine: &Key) -> bool {
+    object.label("capt.tinkerbell.org/machine-name") == Some(&machine.name)
+        && object.label("capt.tinkerbell.org/machine-namespace") == Some(&machine.namespace)
 }

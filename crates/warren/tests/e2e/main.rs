@@ -159,11 +159,13 @@ fn main() -> ExitCode {
         ]);
     }
     {
-        use crate::metal::{provisioning, race, releasing};
+        use crate::metal::{overrides, provisioning, race, releasing};
         trials.extend(trials![on_single;
             provisioning::a_machine_says_what_it_waits_for_until_it_is_ready,
             provisioning::a_move_images_nothing_and_releases_nothing,
             provisioning::what_can_never_work_is_refused,
+            overrides::the_default_template_never_stands_in_for_an_override,
+            releasing::no_server_is_forgotten_while_it_runs,
             releasing::a_server_is_released_only_once_it_is_off,
             releasing::a_machine_can_go_whatever_else_has_gone,
             race::fifty_machines_share_thirty_servers_through_crashes,

@@ -1,5 +1,6 @@
 //! The Cluster API provider. The tests play Cluster API and Tinkerbell.
 
+pub mod overrides;
 pub mod provisioning;
 pub mod race;
 pub mod releasing;

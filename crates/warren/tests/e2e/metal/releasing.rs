@@ -91,3 +91,38 @@ pub fn a_machine_can_go_whatever_else_has_gone(cluster: &Cluster) {
     site.wait(MACHINE, "orphan", Value::is_null);
     site.finish();
 }
+
+pub fn no_server_is_forgotten_while_it_runs(cluster: &Cluster) {
+    let (site, api) = (Site::ready(cluster, "doomed", "v1beta2"), &cluster.api);
+    // As upstream's provider leaves a machine that it gave a server in another namespace.
+    let stock = Site::bare(cluster, "stock", site.contract);
+    stock.add_server(
+        "far",
+        json!({ OWNER: "far", "v1alpha1.tinkerbell.org/ownerNamespace": "doomed" }),
+    );
+    let labels = json!({ "capt.tinkerbell.org/machine-name": "far", "capt.tinkerbell.org/machine-namespace": "doomed" });
+    stock.create(WORKFLOW, "far", json!({ "metadata": { "labels": labels } }));
+    let metadata = json!({ "finalizers": ["infrastructure.cluster.x-k8s.io/tinkerbellmachine"] });
+    let spec = json!({ "hardwareName": "far", "providerID": "tinkerbell://stock/far" });
+    site.create(MACHINE, "far", json!({ "metadata": metadata, "spec": spec }));
+    api.start_deleting(&site.path(MACHINE, "far"));
+    let job = site.end_job("far", "Completed");
+    assert_eq!(job["spec"]["machineRef"], json!({ "name": "bmc-far", "namespace": "stock" }));
+    site.wait(MACHINE, "far", Value::is_null);
+    assert_free(&stock.get("Hardware", "far"));
+    assert_eq!(api.list(WORKFLOW), [] as [Value; 0]);
+
+    site.provision("a");
+    api.start_deleting("Namespace//doomed");
+    site.await_state("a", "PowerOffFailed", "the Hardware a is still running");
+    assert_eq!(site.get("Hardware", "a")["metadata"]["labels"][OWNER], "a");
+    site.patch(
+        MACHINE,
+        "a",
+        json!({ "metadata": { "annotations": { "warren.internal/skip-power-off": "true" } } }),
+    );
+    site.wait(MACHINE, "a", Value::is_null);
+    site.wait("Hardware", "a", Value::is_null);
+    site.wait("TinkerbellCluster", "site", Value::is_null);
+    cluster.administer(&["delete", "-f", &cluster.expand("@/kinds")]);
+}

@@ -1,0 +1,104 @@
+//! The Template of a machine, which says what is done to its server's disks.
+
+use std::sync::Arc;
+
+use warren_kit::{Cache, Meta};
+
+use super::machine::Work;
+use super::report::{Halt, Tone, in_the_way, invalid_spec};
+use super::required;
+use crate::foreign::{Hardware, Template, TemplateSpec};
+use crate::source::Source;
+use crate::{image, template};
+
+impl Work<'_> {
+    /// Leaves the machine with the Template that its Workflow should run.
+    pub async fn settle_template(&self, server: &Hardware) -> Result<(), Halt> {
+        let (machine, templates) = (&self.machine, self.templates().await?);
+        let found = templates.get(self.pass, &machine.key());
+        match &found {
+            Some(made_beforehand) if made_beforehand.owners().is_empty() => return Ok(()),
+            // An earlier machine's may name another server's disk.
+            Some(found) if !found.is_owned_by(machine.uid()) => return Err(in_the_way(&**found)),
+            _ => {}
+        }
+        let data = self.template_text(&templates, server)?;
+        match found {
+            None => {}
+            Some(found) if found.spec.data == data => return Ok(()),
+            Some(found) if self.is_default(&found, server) => templates.delete(&found).await?,
+            // Either it or what it came from has been edited, and either edit may be the one that matters.
+            Some(found) => {
+                let advice =
+                    "delete it to have it made afresh, or put its text in templateOverride";
+                let message = format!(
+                    "the Template {} is not what the machine, its Hardware and its cluster now call for; {advice}",
+                    found.name()
+                );
+                return Err(Tone::Trouble.halt("TemplateOutdated", message));
+            }
+        }
+        let mut new = Template { metadata: machine.key().metadata(), spec: TemplateSpec { data } };
+        new.set_owner(machine.as_owner());
+        Ok(templates.create_child(&new).await.map(drop)?)
+    }
+
+    /// Fails unless a Template could be made for `server`, or is there already.
+    pub async fn check_template(&self, server: &Hardware) -> Result<(), Halt> {
+        let templates = self.templates().await?;
+        match templates.get(self.pass, &self.machine.key()) {
+            Some(_) => Ok(()),
+            None => self.template_text(&templates, server).map(drop),
+        }
+    }
+
+    /// Whether the machine's Template is the default one, though an override now applies.
+    pub async fn is_default_overridden(&self, server: &Hardware) -> Result<bool, Halt> {
+        if Source::of(&self.machine, Some(server), &*self.cluster()?) == Source::Default {
+            return Ok(false);
+        }
+        let found = self.templates().await?.get(self.pass, &self.machine.key());
+        let is_ours = |it: &Arc<Template>| it.is_owned_by(self.machine.uid());
+        let wanted = self.template_text(&self.templates().await?, server).ok();
+        let is_overridden = |it: &Arc<Template>| wanted.as_ref() != Some(&it.spec.data);
+        Ok(found
+            .filter(is_ours)
+            .filter(is_overridden)
+            .is_some_and(|it| self.is_default(&it, server)))
+    }
+
+    fn template_text(
+        &self,
+        templates: &Cache<Template>,
+        server: &Hardware,
+    ) -> Result<String, Halt> {
+        match Source::of(&self.machine, Some(server), &*self.cluster()?) {
+            Source::Text(text) => Ok(text.into()),
+            Source::Default => self.default_text(server),
+            Source::Template(key, named_by) => {
+                let why = match templates.get(self.pass, &key) {
+                    Some(it) if !it.spec.data.trim().is_empty() => return Ok(it.spec.data.clone()),
+                    Some(_) => "has no spec.data",
+                    None => "does not exist, or is in a namespace that warren does not watch",
+                };
+                let message = format!("{named_by} names the Template {key}, which {why}");
+                Err(Tone::Waiting.halt("WaitingForTemplate", message))
+            }
+        }
+    }
+
+    fn default_text(&self, server: &Hardware) -> Result<String, Halt> {
+        let (machine, site) = (&self.machine, &self.operator.settings.site);
+        let image = image::address(&machine.spec, &*self.cluster()?, self.version()?);
+        template::text(site, machine.name(), &image.map_err(invalid_spec)?, server.disk())
+            .map_err(invalid_spec)
+    }
+
+    fn is_default(&self, template: &Template, server: &Hardware) -> bool {
+        self.default_text(server).is_ok_and(|text| text == template.spec.data)
+    }
+
+    async fn templates(&self) -> Result<Cache<Template>, Halt> {
+        required(&self.operator.templates, self.pass).await
+    }
+}
