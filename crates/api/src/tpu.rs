@@ -48,7 +48,7 @@ model! {
             write_connection_secret_to_ref: Option<SecretReference>,
             /// Not supported, and reported as such.
             publish_connection_details_to: Option<PublishConnectionDetailsTo>,
-            /// Has no effect, as upstream. See `providerConfigRef`.
+            /// Has no effect, as upstream. No TPU is made while it differs from `providerConfigRef`.
             provider_ref: Option<Reference>,
         }
     }

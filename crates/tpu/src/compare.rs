@@ -74,11 +74,11 @@ fn is_users(label: &str) -> bool {
     label != OWNER_LABEL && !label.starts_with("goog-")
 }
 
-fn is_preemptible(tpu: &Tpu) -> bool {
+pub fn is_preemptible(tpu: &Tpu) -> bool {
     tpu.scheduling_config.as_ref().is_some_and(|it| it.preemptible)
 }
 
-fn network(tpu: &Tpu) -> &str {
+pub fn network(tpu: &Tpu) -> &str {
     tpu.network_config.as_ref().or(tpu.network_configs.first()).map_or("", |it| &it.network)
 }
 
@@ -88,7 +88,7 @@ fn is_same_project(a: &str, b: &str) -> bool {
     a == b || is_number(a) != is_number(b)
 }
 
-fn is_same_network(a: &str, b: &str) -> bool {
+pub fn is_same_network(a: &str, b: &str) -> bool {
     fn parts(text: &str) -> (Option<&str>, Option<&str>) {
         (text.split('/').skip_while(|part| *part != "projects").nth(1), text.rsplit('/').next())
     }

@@ -15,6 +15,7 @@ pub mod operator;
 mod order;
 mod plan;
 mod record;
+mod settings;
 pub mod simulation;
 
 pub use needs::needs;

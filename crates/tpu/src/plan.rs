@@ -8,9 +8,32 @@ use warren_kit::Meta;
 use crate::compare;
 use crate::order::{self, Mistake, Path};
 use crate::record::{self, Moment, Record, Setback, Verb};
+use crate::settings::Unrepeatable;
 
 /// Leave to delete a TPU that has been preempted, and so to lose its disks, and to pay for another.
 const RECREATE_ANNOTATION: &str = "warren.internal/recreate-when-preempted";
+/// Leave to make the next TPU from the spec alone. It is taken off when that is asked for.
+pub const FROM_SPEC_ANNOTATION: &str = "warren.internal/recreate-from-spec";
+
+/// Why no TPU is made, though the spec is sound. Each would be billed, and not be what was meant.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Hindrance {
+    #[error(
+        "the TPU cannot be made again as it was, since {0}. To get one with only what the spec says, \
+         which is on demand unless that says preemptible, annotate this Node {FROM_SPEC_ANNOTATION}=true"
+    )]
+    Unrepeatable(#[from] Unrepeatable),
+    #[error(
+        "there is no {0} to import; correct the project, zone and name, or remove the annotation \
+         crossplane.io/external-name to have a new TPU made"
+    )]
+    NothingToImport(String),
+    #[error(
+        "providerRef is {0:?} and has no effect, so the ProviderConfig {1:?} would be billed; name \
+         the right one in providerConfigRef, and remove providerRef"
+    )]
+    ProviderRef(String, String),
+}
 
 /// What is at the TPU's address.
 pub enum Sight<'a> {
@@ -80,6 +103,33 @@ pub fn next<'a>(facts: &Facts<'a>) -> Step<'a> {
     record.setback.as_ref().filter(holds).map_or(step, Step::BackOff)
 }
 
+/// The TPU to ask for, in place of any that the Node has had.
+pub fn next_tpu(node: &Node, record: &Record) -> Result<Tpu, Hindrance> {
+    check_provider(node)?;
+    let spec = &node.spec.for_provider;
+    match &record.settings {
+        _ if is_from_spec(node) => Ok(order::tpu(spec, &record.token)),
+        Some(settings) => Ok(settings.order(spec, &record.token)?),
+        // It was imported, and had gone before any release that records settings saw it.
+        None if record.id.is_some() && record.token.is_empty() => {
+            Err(Unrepeatable::Unrecorded.into())
+        }
+        None => Ok(order::tpu(spec, &record.token)),
+    }
+}
+
+pub fn is_from_spec(node: &Node) -> bool {
+    node.annotation(FROM_SPEC_ANNOTATION) == Some("true")
+}
+
+pub fn check_provider(node: &Node) -> Result<(), Hindrance> {
+    let used = &node.spec.provider_config_ref.name;
+    match node.spec.provider_ref.as_ref().filter(|it| it.name != *used) {
+        Some(named) => Err(Hindrance::ProviderRef(named.name.clone(), used.clone())),
+        None => Ok(()),
+    }
+}
+
 /// Upstream's provider may give up on a create, and labels nothing.
 fn may_be_upstreams(Facts { node, record, .. }: &Facts) -> bool {
     **record == Record::default()
@@ -108,7 +158,18 @@ fn begin<'a>(facts: &Facts<'a>) -> Step<'a> {
                 format!("use another name, or to import it set crossplane.io/external-name{also}");
             Step::Refuse(Verb::Create, format!("{path} exists and is somebody else's; {advice}"))
         }
-        (_, Ok(path)) => Step::Create(path),
+        (_, Ok(path)) if facts.record.is_importing(facts.node) => {
+            Step::Refuse(Verb::Create, Hindrance::NothingToImport(path.to_string()).to_string())
+        }
+        (_, Ok(path)) => unless_hindered(facts, Step::Create(path)),
+    }
+}
+
+/// For a step that makes a TPU, or deletes one only to make way for the next.
+fn unless_hindered<'a>(facts: &Facts, step: Step<'a>) -> Step<'a> {
+    match next_tpu(facts.node, facts.record) {
+        Ok(_) => step,
+        Err(hindrance) => Step::Refuse(Verb::Create, hindrance.to_string()),
     }
 }
 
@@ -128,7 +189,9 @@ fn tend<'a>(facts: &Facts, tpu: &Tpu) -> Step<'a> {
         )
     } else {
         match tpu.state {
-            State::Preempted | State::Terminated if may_recreate => Step::Delete,
+            State::Preempted | State::Terminated if may_recreate => {
+                unless_hindered(facts, Step::Delete)
+            }
             State::Creating | State::Starting | State::Restarting | State::Stopping => Step::Await,
             State::Ready | State::Stopped => compare::patch(spec, tpu, &facts.record.token)
                 .map_or(Step::Rest, |it| Step::Update(it.into())),
@@ -147,6 +210,53 @@ mod tests {
     use super::*;
     use crate::order::tests::spec;
     use crate::record::Operation;
+    use crate::settings::Settings;
+
+    #[test]
+    fn no_tpu_is_made_or_deleted_for_another_unless_that_would_be_the_one_that_was_meant() {
+        let imported = |settings| {
+            let mut record = Record::default();
+            (record.id, record.settings) = (Some("7".into()), settings);
+            record
+        };
+        let (known, mut made) = (Some(Settings::Known(Default::default())), imported(None));
+        made.token = "t".into();
+        let external = ("crossplane.io/external-name", "a");
+        let (from_spec, none) = ((FROM_SPEC_ANNOTATION, "true"), ("a", "a"));
+        for (record, (key, value), provider, expected) in [
+            (Record::default(), none, None, None),
+            (Record::default(), external, None, Some("to import")),
+            (Record::default(), none, Some("default"), None),
+            (Record::default(), none, Some("other"), Some("would be billed")),
+            (made, external, None, None),
+            (imported(known), external, None, None),
+            (imported(None), external, None, Some("never recorded")),
+            (imported(None), from_spec, None, None),
+            (imported(Some(Settings::Queued)), external, None, Some("queued resource")),
+            (imported(Some(Settings::TooLarge)), from_spec, None, None),
+        ] {
+            let mut node = Node::new("a");
+            node.spec.for_provider = spec(json!({}));
+            node.spec.provider_ref =
+                provider.map(|it| node.spec.provider_config_ref.clone().with_name(it));
+            node.set_annotation(key, value);
+            node.set_annotation(RECREATE_ANNOTATION, "true");
+            let wanted = &Path::of(&node.spec.for_provider, "p", "z");
+            let (path, record) = (wanted.as_ref().unwrap(), &record);
+            let lost = order::tpu(&node.spec.for_provider, "t").set_state(State::Preempted);
+            let mut sights = vec![(Sight::Nothing, Step::Create(path))];
+            sights.extend(record.id.is_some().then_some((Sight::Ours(&lost), Step::Delete)));
+            for (sight, going_on) in sights {
+                match (next(&Facts { node: &node, record, path, wanted, sight, now: 0 }), expected)
+                {
+                    (Step::Refuse(_, cause), Some(words)) => {
+                        assert!(cause.contains(words), "{cause}")
+                    }
+                    (step, _) => assert_eq!((step, expected), (going_on, None), "{record:?}"),
+                }
+            }
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]

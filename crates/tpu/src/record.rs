@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use google_cloud_tpu_v2::model::Node as Tpu;
+use google_cloud_tpu_v2::model::node::State;
 use serde::{Deserialize, Serialize};
 use warren_api::crossplane::EXTERNAL_NAME_ANNOTATION;
 use warren_api::tpu::Node;
 use warren_kit::{Meta, versioned};
 
 use crate::order::{OWNER_LABEL, Path};
+use crate::settings::Settings;
 
 /// Crossplane's own. Each holds a time, and none is ever removed.
 pub const PENDING: &str = "crossplane.io/external-create-pending";
 pub const SUCCEEDED: &str = "crossplane.io/external-create-succeeded";
 pub const FAILED: &str = "crossplane.io/external-create-failed";
 pub const ANNOTATION: &str = "warren.internal/tpu";
-const VERSION: u32 = 1;
+/// Version 1 had no `settings`.
+const VERSION: u32 = 2;
 
 /// In Unix milliseconds.
 pub type Moment = i64;
@@ -37,6 +40,9 @@ pub struct Record {
     pub id: Option<String>,
     pub operation: Option<Operation>,
     pub setback: Option<Setback>,
+    /// Those of the TPU that was last seen, for making it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Settings>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +121,13 @@ impl Record {
             || self.is_importing(node)
     }
 
+    /// A TPU that is on its way in or out may not show all that it was made with.
+    pub fn note_settings(&mut self, tpu: &Tpu) {
+        if self.settings.is_none() || [State::Ready, State::Stopped].contains(&tpu.state) {
+            self.settings = Some(Settings::of(tpu));
+        }
+    }
+
     /// `delays` are the first, which doubles each time, and the longest.
     pub fn fail(
         &mut self,
@@ -162,7 +175,8 @@ pub fn external_path(node: &Node) -> Option<Path> {
 mod tests {
     use super::*;
 
-    const RELEASED: &str = r#"{"id":"7","node":"a","operation":{"generation":1,"name":"o","since":1,"verb":"create"},"path":"projects/p/locations/z/nodes/a","setback":{"cause":"c","count":1,"generation":2,"until":3,"verb":"delete"},"token":"t","version":1}"#;
+    const VERSION_2: &str = r#"{"id":"7","node":"a","operation":null,"path":"projects/p/locations/z/nodes/a","setback":null,"settings":{"known":{"acceleratorType":"v3-8","schedulingConfig":{"spot":true}}},"token":"","version":2}"#;
+    const VERSION_1: &str = r#"{"id":"7","node":"a","operation":{"generation":1,"name":"o","since":1,"verb":"create"},"path":"projects/p/locations/z/nodes/a","setback":{"cause":"c","count":1,"generation":2,"until":3,"verb":"delete"},"token":"t","version":1}"#;
 
     fn read(text: &str) -> Result<Record, Unreadable> {
         let mut node = Node::new("a");
@@ -171,9 +185,11 @@ mod tests {
     }
 
     #[test]
-    fn the_released_form_is_read_and_written_and_no_other_is_guessed_at() {
-        assert_eq!(read(RELEASED).unwrap().text(&Node::new("a")), RELEASED);
-        assert!(["", "{}", r#"{"version":2}"#].iter().all(|text| read(text) == Err(Unreadable)));
+    fn each_version_is_read_whole_and_no_other_is_guessed_at() {
+        let written = |text| read(text).unwrap().text(&Node::new("a"));
+        assert_eq!(written(VERSION_1), VERSION_1.replace(r#""version":1"#, r#""version":2"#));
+        assert_eq!(written(VERSION_2), VERSION_2);
+        assert!(["", "{}", r#"{"version":3}"#].iter().all(|text| read(text) == Err(Unreadable)));
     }
 
     #[test]

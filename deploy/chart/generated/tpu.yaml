@@ -337,7 +337,9 @@ spec:
                 - name
                 type: object
               providerRef:
-                description: Has no effect, as upstream. See `providerConfigRef`.
+                description: >-
+                  Has no effect, as upstream. No TPU is made while it differs from
+                  `providerConfigRef`.
                 properties:
                   name:
                     description: Its name.

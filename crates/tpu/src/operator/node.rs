@@ -173,6 +173,7 @@ impl Work<'_> {
             other => other?,
         }
         self.take(&cloud, &path, step).await?;
+        plan::check_provider(&node).map_err(|hindrance| Halt::of(Verb::Update, hindrance))?;
         match node.spec.publish_connection_details_to {
             Some(_) => Err(unpublished(
                 "external secret stores are not supported; use writeConnectionSecretToRef".into(),
@@ -194,6 +195,7 @@ impl Work<'_> {
         };
         self.node = self.operator.nodes.update(&self.node, fill).await?;
         (self.record.path, self.record.id) = (path.to_string(), Some(tpu.id.to_string()));
+        self.record.note_settings(tpu);
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use super::FINALIZER;
 use super::node::{Halt, Work};
 use super::status::set_unready;
 use crate::cloud::{Cloud, Failure, Progress};
-use crate::order::{self, Path};
-use crate::plan::{Sight, Step};
+use crate::order::Path;
+use crate::plan::{self, FROM_SPEC_ANNOTATION, Sight, Step};
 use crate::record::{self, FAILED, Moment, Operation, PENDING, Record, SUCCEEDED, Verb, after};
 
 impl Work<'_> {
@@ -55,18 +55,23 @@ impl Work<'_> {
         if self.record.token.is_empty() {
             self.record.token = self.node.uid().into();
         }
+        let tpu = plan::next_tpu(&self.node, &self.record)
+            .map_err(|hindrance| Halt::of(Verb::Create, hindrance))?;
+        if plan::is_from_spec(&self.node) {
+            self.record.settings = None;
+        }
         self.record.path = path.to_string();
         self.record.operation = Some(self.begun(Verb::Create, None));
         let intend = |it: &mut Node| {
             it.add_finalizer(FINALIZER);
+            it.remove_annotation(FROM_SPEC_ANNOTATION);
             it.set_annotation(EXTERNAL_NAME_ANNOTATION, &self.record.path);
             it.set_annotation(PENDING, time::whole_seconds_now().0.to_string());
             it.set_annotation(record::ANNOTATION, self.record.text(&self.node));
         };
         self.node = self.operator.nodes.update(&self.node, intend).await?;
         set_unready(&mut self.status, "Creating", "");
-        let sent =
-            cloud.create(path, order::tpu(&self.node.spec.for_provider, &self.record.token)).await;
+        let sent = cloud.create(path, tpu).await;
         let marker = match &sent {
             Ok(_) => Some(SUCCEEDED),
             Err(failure) => failure.is_refusal().then_some(FAILED),

@@ -173,11 +173,13 @@ impl World {
             return Err((400, "INVALID_ARGUMENT", "runtimeVersion is required"));
         }
         let network = last(tpu["networkConfig"]["network"].as_str().unwrap_or("default"));
-        tpu["networkConfig"] =
-            json!({ "network": format!("projects/123456/global/networks/{network}") });
+        tpu["networkConfig"]["network"] =
+            json!(format!("projects/123456/global/networks/{network}"));
         (tpu["name"], tpu["id"]) = (json!(path), json!((self.operations.len() + 1).to_string()));
-        (tpu["state"], tpu["serviceAccount"]) =
-            (json!("CREATING"), json!({ "email": "tpu@simulated.invalid" }));
+        tpu["state"] = json!("CREATING");
+        if tpu["serviceAccount"]["email"].is_null() {
+            tpu["serviceAccount"]["email"] = json!("tpu@simulated.invalid");
+        }
         if !self.is_hiding {
             self.tpus.insert(path.clone(), tpu.clone());
         }

@@ -172,10 +172,11 @@ fn main() -> ExitCode {
         ]);
     }
     {
-        use crate::tpu::{accounts, contract, mishaps};
+        use crate::tpu::{accounts, contract, mishaps, remaking};
         trials.extend(trials![on_rack;
             contract::a_node_follows_its_tpu_from_creation_to_deletion,
             contract::a_strangers_tpu_is_left_alone_until_it_is_imported,
+            remaking::a_tpu_comes_back_as_it_was_or_not_at_all,
             accounts::each_source_signs_in_and_none_is_ever_quoted,
             mishaps::a_crash_at_any_step_leaves_one_tpu_and_then_none,
             mishaps::failures_are_named_and_outlasted,

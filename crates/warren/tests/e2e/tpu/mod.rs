@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod contract;
 pub mod mishaps;
+pub mod remaking;
 pub mod scenario;
 
 use serde_json::{Value, json};
