@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::nnf::{
-    NnfContainerProfile, NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE,
+    CommandLines, NnfContainerProfile, NnfDataMovementProfile, NnfStorageProfile, PROFILE_NAMESPACE,
 };
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 
@@ -66,6 +66,11 @@ pub enum Error {
     WrongKind(&'static str),
     #[error("more than one {kind} is the default ({}); name one with profile=", .names.join(", "))]
     SeveralDefaults { kind: &'static str, names: Vec<String> },
+    #[error(
+        "the storage profile's lvCreate asks for redundancy, and is not run without a vgCreate; add \
+         that line, or remove lvCreate"
+    )]
+    RedundancyUnheeded,
 }
 
 fn choices(known: &[String]) -> String {
@@ -124,9 +129,49 @@ pub async fn referred_to<P: Profile>(
     Ok(anywhere.get_or_fetch(pass, &key).await?.ok_or(Error::Missing(P::KIND, key))?)
 }
 
+/// Storage that was meant to outlive a drive must not be built without that. A pool takes its
+/// built-in lines unless there is a `vgCreate`.
+pub fn check_redundancy(lines: &CommandLines) -> Result<(), Error> {
+    match asks_for_redundancy(lines) && lines.vg_create.trim().is_empty() {
+        true => Err(Error::RedundancyUnheeded),
+        false => Ok(()),
+    }
+}
+
+fn asks_for_redundancy(lines: &CommandLines) -> bool {
+    let text =
+        format!(" {}", lines.lv_create).replace(['=', '"', '\'', '\n'], " ").replace(" -m", " -m ");
+    let words = Vec::from_iter(text.split_whitespace());
+    words.windows(2).any(|pair| match pair {
+        ["--type", kind] => {
+            *kind == "mirror" || (kind.starts_with("raid") && !kind.starts_with("raid0"))
+        }
+        ["-m" | "--mirrors", count] => *count != "0",
+        _ => false,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn redundancy_that_no_pool_would_build_is_refused() {
+        for (lv_create, vg_create, is_refused) in [
+            ("--type raid5 --name $LV_NAME $VG_NAME", "", true),
+            ("--zero n --type='raid1' $VG_NAME", " ", true),
+            ("-m1 $VG_NAME", "", true),
+            ("--zero n -m 2 $VG_NAME", "", true),
+            ("--mirrors=1 $VG_NAME", "", true),
+            ("--type raid5 $VG_NAME", "$VG_NAME $DEVICE_LIST", false),
+            ("--type raid0 --mirrors 0 --monitor n $VG_NAME", "", false),
+            ("--stripes $DEVICE_NUM $VG_NAME", "", false),
+            ("", "", false),
+        ] {
+            let lines = CommandLines::default().with_lv_create(lv_create).with_vg_create(vg_create);
+            assert_eq!(check_redundancy(&lines).is_err(), is_refused, "{lv_create}");
+        }
+    }
 
     #[test]
     fn a_name_wins_and_otherwise_there_must_be_exactly_one_default() {

@@ -5267,7 +5267,7 @@ spec:
                 description: The pod that its agent runs in, if any.
                 type: string
               state:
-                description: Has no effect. To take a node out of service, disable its Storage.
+                description: "`Disable` takes the node out of service, as disabling its Storage does."
                 enum:
                 - Enable
                 - Disable

@@ -43,7 +43,7 @@ model! {
     /// The identity of a storage node.
     pub struct NnfNodeSpec {
         required {
-            /// Has no effect. To take a node out of service, disable its Storage.
+            /// `Disable` takes the node out of service, as disabling its Storage does.
             state: NodeState,
         }
         optional {

@@ -154,8 +154,21 @@ pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster:
         assert_eq!(owner, &before["metadata"]["uid"]);
     }
 
-    derive_again(cluster);
+    let switch = |state| cluster.api.patch(STORAGE, json!({ "spec": { "state": state } })).unwrap();
+    let disabled = switch("Disabled")["metadata"]["uid"].take();
+    cluster.api.wait(STORAGE, |storage| storage["metadata"]["ownerReferences"].is_null());
+    cluster.api.start_deleting(SYSTEM);
     cluster.api.wait("Storage/default/extra", Value::is_null);
+    cluster.api.wait(SYSTEM, |system| system["status"]["ready"] == true);
+    let storage = cluster.api.get(STORAGE);
+    assert_eq!(
+        [&storage["metadata"]["uid"], &storage["spec"]["state"]],
+        [&disabled, &json!("Disabled")]
+    );
+    switch("Enabled");
+    cluster.api.wait(STORAGE, |storage| storage["metadata"]["ownerReferences"].is_array());
+
+    derive_again(cluster);
     assert_eq!(cluster.api.list("Storage").len(), 2);
     for (kept, now) in kept.iter().zip(namespaces()) {
         assert_eq!((&now["uid"], &now["deletionTimestamp"]), (&kept["uid"], &Value::Null));

@@ -118,6 +118,8 @@ pub fn each_chosen_compute_keeps_its_own_as_nodes_come_and_go(cluster: &Cluster)
     switch(cluster, "rabbit-1", "Disabled");
     mounted_on(cluster, [0, 1]);
     delete(cluster);
+    switch(cluster, "rabbit-1", "Enabled");
+    cluster.api.wait("Storage/default/rabbit-1", |it| it["metadata"]["ownerReferences"].is_array());
     derive_again(cluster);
 }
 

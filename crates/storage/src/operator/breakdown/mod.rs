@@ -8,6 +8,7 @@ use warren_api::dws::{
     DirectiveBreakdown, DirectiveBreakdownStatus, Lifetime, RequiredAllocationSet, Servers,
     StorageBreakdown,
 };
+use warren_api::nnf::NnfStorageProfile;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::ownership::{child_of, children, ensure, remove};
@@ -65,7 +66,7 @@ async fn for_job(
 ) -> Step<DirectiveBreakdownStatus> {
     let (key, name) = (breakdown.key(), wanted.profile.as_deref());
     let profile = pinning::pin(&operator.storage_profiles, pass, breakdown, &key, name).await?;
-    let sets = plan::sets(wanted, Lifetime::Job, &profile.data)?;
+    let sets = sets_for(wanted, Lifetime::Job, &profile)?;
     let servers = Servers::default().with_metadata(child_of(breakdown, &key, finalizer::SERVERS));
     ensure(&operator.servers, pass, servers).await?;
 
@@ -92,12 +93,24 @@ async fn for_creation(
     }
     let profile = children(&operator.storage_profiles, pass, &*instance).pop();
     let profile = profile.ok_or(Stall::Waiting("the pinned storage profile".into()))?;
-    let sets = plan::sets(wanted, Lifetime::Persistent, &profile.data)?;
+    let sets = sets_for(wanted, Lifetime::Persistent, &profile)?;
     Ok(DirectiveBreakdownStatus::default().with_storage(to_place(
         Lifetime::Persistent,
         &instance.key(),
         sets,
     )))
+}
+
+/// Only for storage that has yet to be made: what exists stays in use, however it was built.
+fn sets_for(
+    wanted: &NewStorage,
+    lifetime: Lifetime,
+    profile: &NnfStorageProfile,
+) -> Step<Vec<RequiredAllocationSet>> {
+    if let Some(local) = profile.data.local(wanted.storage_type.into()) {
+        crate::profiles::check_redundancy(&local.commandlines)?;
+    }
+    Ok(plan::sets(wanted, lifetime, &profile.data)?)
 }
 
 fn for_use(

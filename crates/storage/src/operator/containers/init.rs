@@ -12,6 +12,7 @@ use super::volumes::Layout;
 /// How the path check exits when trying again would not help.
 pub const UNREACHABLE: i32 = 66;
 const PASSWD: &str = "/etc/passwd";
+pub const MOUNT_TABLE: &str = "/proc/self/mountinfo";
 const WORK_FOLDER: &str = "/.warren";
 
 /// Takes a name, a user, a group, the file to read and the file to write. With `*` for a password
@@ -28,13 +29,33 @@ const ADD_ACCOUNT: &str = r#"set -e
   printf '%s:*:%s:%s::/home/%s:/bin/sh\n' "$1" "$2" "$3" "$1"
 } > "$5""#;
 
-/// Takes the status to fail with, and then [`Layout::parts`].
-const CHECK_PATHS: &str = r#"status=$1
-shift
+/// Takes the status to fail with, the table of mounts, the roots of [`Layout::wholes`], `--`, and
+/// then [`Layout::parts`].
+///
+/// The table says which folder of its file system a mount shows. For a share that is the top, or a
+/// folder on a server. For a bare mount point it is the end of the root's own path, on the node's disk.
+const CHECK_PATHS: &str = r#"status=$1 table=$2
+shift 2
 refuse() {
   printf '%s\n' "$1" >&2
   exit "$status"
 }
+while [ "$1" != -- ]; do
+  if names=$(ls -A "$1") && [ -z "$names" ]; then
+    while read -r _ _ _ folder point rest; do
+      [ "$point" = "$1" ] && [ "$folder" != / ] || continue
+      case $rest in
+        *" - btrfs "*) case $folder in *"$1") ;; *) continue ;; esac ;;
+        *" - ext"[234]" "* | *" - xfs "* | *" - zfs "* | *" - overlay "* | *" - tmpfs "*)
+          case $1 in *"$folder") ;; *) continue ;; esac ;;
+        *) continue ;;
+      esac
+      refuse "the global file system is not mounted at $1 on this node, which has only an empty folder there"
+    done < "$table"
+  fi
+  shift
+done
+shift
 while [ $# -gt 0 ]; do
   [ -e "$3" ] || refuse "$3 does not exist, or is closed to this user"
   [ ! -L "$2" ] || refuse "$2 is a link; name the path that it leads to"
@@ -87,7 +108,8 @@ pub fn add_account(
 }
 
 /// The kubelet finds a `subPath` as root, and makes it if it is missing. So before any container
-/// has one, it has to exist, and nobody may be able to replace it.
+/// has one, it has to exist, and nobody may be able to replace it. Nor may results go into the mount
+/// point of a file system that is not there.
 pub fn check_paths(
     pod: &PodSpec,
     layout: &Layout,
@@ -97,7 +119,9 @@ pub fn check_paths(
     let like = pod.containers.first().filter(|_| !layout.wholes.is_empty())?;
     let status = UNREACHABLE.to_string();
     let parts = layout.parts.iter().flatten().map(String::as_str);
-    let arguments: Vec<_> = [&*status].into_iter().chain(parts).collect();
+    let roots = layout.wholes.iter().map(|whole| &*whole.mount_path);
+    let arguments: Vec<_> =
+        [&*status, MOUNT_TABLE].into_iter().chain(roots).chain(["--"]).chain(parts).collect();
     let check = script(&containers.claim("check-paths"), like, CHECK_PATHS, &arguments, job);
     Some(Container { volume_mounts: Some(layout.wholes.clone()), ..check })
 }

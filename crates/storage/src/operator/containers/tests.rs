@@ -208,6 +208,41 @@ fn no_folder_is_mounted_that_a_user_could_replace() {
 }
 
 #[test]
+fn a_whole_global_file_system_is_not_taken_for_its_bare_mount_point() {
+    let folder = tempfile::tempdir().unwrap();
+    let [root, table] =
+        ["share", "mountinfo"].map(|it| format!("{}/{it}", folder.path().display()));
+    fs::create_dir(&root).unwrap();
+    let pod = Case::new().global("DW_GLOBAL_out", "/lus", false).pod(simple());
+    let is_refused = |shown: &str, kind: &str| {
+        fs::write(
+            &table,
+            format!(
+                "1 0 8:1 / / rw - overlay a rw\n2 1 8:1 {shown} {root} ro master:1 - {kind} a rw\n"
+            ),
+        )
+        .unwrap();
+        let here = |word: String| word.replace("/lus", &root).replace(init::MOUNT_TABLE, &table);
+        let status = run(every(&pod).next().unwrap(), "/usr/bin:/bin", here).status.code().unwrap();
+        assert!([0, init::UNREACHABLE].contains(&status));
+        status != 0
+    };
+    for (shown, kind, expected) in [
+        (&*root, "ext4", true),
+        ("/share", "xfs", true),
+        (&format!("/@{root}"), "btrfs", true),
+        ("/", "lustre", false),
+        ("/", "xfs", false),
+        ("/share", "nfs4", false),
+        ("/exports/a", "xfs", false),
+    ] {
+        assert_eq!(is_refused(shown, kind), expected, "{shown} of {kind}");
+    }
+    fs::write(format!("{root}/in-use"), "").unwrap();
+    assert!(!is_refused(&root, "ext4"), "an ordinary folder");
+}
+
+#[test]
 fn the_account_replaces_its_namesakes_with_only_a_shell() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().to_str().unwrap();

@@ -40,9 +40,9 @@ impl Share {
 pub struct Layout {
     pub volumes: Vec<Volume>,
     pub mounts: Vec<VolumeMount>,
-    /// The global file systems of which only a part is mounted, each whole and read-only.
+    /// The global file systems, each whole and read-only.
     pub wholes: Vec<VolumeMount>,
-    /// For each path in those: its file system's root, the folder that is mounted, and itself.
+    /// For each path beneath the root of one: its file system's root, the folder that is mounted, and itself.
     pub parts: Vec<[String; 3]>,
 }
 
@@ -66,13 +66,13 @@ pub fn lay_out(shares: &[Share], names: &mut Taken) -> Layout {
         let name = layout.volume_for(share, names);
         let mut mount = VolumeMount { name, mount_path, ..Default::default() };
         mount.read_only = is_read_only.then_some(true);
-        if let Some((root, name)) = top {
-            if layout.wholes.iter().all(|whole| whole.mount_path != root) {
-                let (mount_path, read_only) = (root.into(), Some(true));
-                layout.wholes.push(VolumeMount { mount_path, read_only, ..mount.clone() });
-            }
-            mount.sub_path = Some(name.into());
+        if let Some(Claim { root, .. }) = &share.claim
+            && layout.wholes.iter().all(|whole| whole.mount_path != *root)
+        {
+            let (mount_path, read_only) = (root.clone(), Some(true));
+            layout.wholes.push(VolumeMount { mount_path, read_only, ..mount.clone() });
         }
+        mount.sub_path = top.map(|(_, name)| name.into());
         layout.mounts.push(mount);
     }
     layout

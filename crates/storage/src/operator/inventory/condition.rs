@@ -13,6 +13,8 @@ const FENCED: &str = "it has been fenced; reboot it, then disable this Storage a
 pub struct Observed<'a> {
     pub name: &'a str,
     pub is_disabled: bool,
+    /// By the NnfNode's own switch. Unlike the Storage's, that one lifts no fence.
+    pub is_node_disabled: bool,
     pub report: Option<&'a NnfNodeStatus>,
     /// The keys of its Kubernetes Node's taints.
     pub taints: Vec<&'a str>,
@@ -58,6 +60,10 @@ fn condition(node: &Observed) -> (ResourceStatus, String) {
     let drain = node.taints.iter().find(|key| key.starts_with(DRAIN_TAINT_PREFIX));
     match (node.report, drain) {
         _ if node.is_disabled => (ResourceStatus::Disabled, DISABLED.into()),
+        _ if node.is_node_disabled => (
+            ResourceStatus::Disabled,
+            "its NnfNode's spec.state is Disable; set that to Enable".into(),
+        ),
         (Some(report), _) if report.fenced => (ResourceStatus::Degraded, FENCED.into()),
         _ if (node.is_offline)(node.name) => {
             (ResourceStatus::Offline, "its Kubernetes Node is not Ready".into())
@@ -123,6 +129,7 @@ mod tests {
         json!(describe(Observed {
             name: "a",
             is_disabled: facts.contains(&"disabled"),
+            is_node_disabled: facts.contains(&"node disabled"),
             report: report.as_ref(),
             taints: facts.into(),
             computes: computes.iter().collect(),
@@ -134,7 +141,8 @@ mod tests {
     fn the_gravest_condition_is_shown_with_its_reason() {
         let (ready, drain) = (json!({ "status": "Ready" }), "cray.nnf.node.drain.csi");
         let fenced = json!({ "status": "Ready", "fenced": true });
-        let cases: [(_, &[&str], _, _); 9] = [
+        let cases: [(_, &[&str], _, _); 10] = [
+            (&ready, &["node disabled"], "Disabled", "NnfNode"),
             (&fenced, &["disabled", "a", drain], "Disabled", "administrator"),
             (&fenced, &["a", drain], "Degraded", "fenced"),
             (&ready, &["a", drain], "Offline", "not Ready"),

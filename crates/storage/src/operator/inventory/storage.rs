@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use warren_api::dws::labels::STORAGE_TYPE;
 use warren_api::dws::{ResourceStatus, Storage, StorageMode, StorageState};
-use warren_api::nnf::{NODE_NAME, NnfNode};
+use warren_api::nnf::{NODE_NAME, NnfNode, NodeState};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::condition::{self, Observed};
@@ -42,6 +42,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) 
     let status = condition::describe(Observed {
         name,
         is_disabled,
+        is_node_disabled: report.as_ref().is_some_and(|it| it.spec.state == NodeState::Disable),
         report: report.as_ref().and_then(|report| report.status.as_ref()),
         taints: taints.map(|taint| taint.key.as_str()).collect(),
         computes: listed.flat_map(|node| &node.computes_access).collect(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::labels::{self, OWNER_KIND, STORAGE_TYPE};
-use warren_api::dws::{Storage, SystemConfiguration, SystemConfigurationStatus};
+use warren_api::dws::{Storage, StorageState, SystemConfiguration, SystemConfigurationStatus};
 use warren_kit::{Meta, Pass, Result, finish_all};
 
 use crate::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
@@ -27,7 +27,7 @@ pub async fn reconcile(
     }
     let system = operator.systems.update(&system, release).await?;
     if system.is_deleting() {
-        // Kubernetes collects the Storages. The nodes' namespaces may hold data, and stay.
+        // Kubernetes collects the enabled Storages. The nodes' namespaces may hold data, and stay.
         return Ok(());
     }
     let outcome = lay_out(operator, pass, &system).await;
@@ -71,9 +71,21 @@ async fn provide_storage(
     node_type: &str,
 ) -> Step {
     let key = storage_key(node);
-    let label = |storage: &mut Storage| storage.set_label(STORAGE_TYPE, node_type);
+    let describe = |storage: &mut Storage| {
+        storage.set_label(STORAGE_TYPE, node_type);
+        // Collected along with a layout that is being replaced, it would come back enabled.
+        if storage.spec.state == StorageState::Disabled {
+            if let Some(owners) = &mut storage.metadata.owner_references {
+                owners.retain(|owner| owner.uid != system.uid());
+            }
+            storage.metadata.owner_references.take_if(|owners| owners.is_empty());
+        } else if storage.owners().is_empty() && storage.label(OWNER_KIND).is_some() {
+            storage.metadata.labels.get_or_insert_default().extend(labels::owned_by(system));
+            storage.set_owner(system.as_controller());
+        }
+    };
     let blank = Storage::default().with_metadata(owned_by(system, &key));
-    operator.storages.create_or_update(operator.storages.get(pass, &key), blank, label).await?;
+    operator.storages.create_or_update(operator.storages.get(pass, &key), blank, describe).await?;
     Ok(())
 }
 

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{Computes, ErrorType, ResourceStatus, Servers, Severity};
-use warren_api::nnf::{NnfAccess, NnfStorage, NnfSystemStorage, NnfSystemStorageStatus};
+use warren_api::nnf::{
+    NnfAccess, NnfStorage, NnfStorageProfile, NnfSystemStorage, NnfSystemStorageStatus,
+};
 use warren_kit::{Key, Meta, Pass, Result};
 
 use self::plan::Shares;
@@ -70,7 +72,10 @@ pub async fn reconcile(
 /// A compute is listed only while its storage is: it leaves before its node, and joins after.
 async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) -> Step {
     let made = children(&operator.nnf_storages, pass, system).pop();
-    check(operator, pass, system, made.as_deref())?;
+    let profile = check(operator, pass, system, made.as_deref())?;
+    if let Some(local) = profile.data.local(parts::file_system(system)).filter(|_| made.is_none()) {
+        crate::profiles::check_redundancy(&local.commandlines)?;
+    }
     let key = system_named(system.spec.system_configuration.as_ref());
     let layout = operator.systems.get(pass, &key);
     let layout = layout.ok_or(Error::Missing("SystemConfiguration", key))?;
@@ -130,7 +135,7 @@ fn check(
     pass: &Pass,
     system: &NnfSystemStorage,
     made: Option<&NnfStorage>,
-) -> Result<(), Error> {
+) -> Result<Arc<NnfStorageProfile>, Error> {
     if made.is_some_and(Meta::is_deleting) {
         return Err(Error::Going);
     }
@@ -148,7 +153,7 @@ fn check(
     match operator.storage_profiles.get(pass, &key) {
         None => Err(Error::Missing("NnfStorageProfile", key)),
         Some(profile) if !profile.data.pinned => Err(Error::NotPinned(key)),
-        Some(_) => Ok(()),
+        Some(profile) => Ok(profile),
     }
 }
 

@@ -50,15 +50,19 @@ pub fn computes(system: &NnfSystemStorage, names: &[&str]) -> Computes {
     computes
 }
 
+pub fn file_system(system: &NnfSystemStorage) -> FileSystemType {
+    match system.spec.storage_type {
+        SystemStorageType::Xfs => FileSystemType::Xfs,
+        SystemStorageType::Gfs2 => FileSystemType::Gfs2,
+        _ => FileSystemType::Raw,
+    }
+}
+
 pub fn storage(system: &NnfSystemStorage, shares: Shares) -> NnfStorage {
     let mut storage: NnfStorage = part_of(system, finalizer::STORAGE);
     storage.set_annotation(SHARED, system.spec.shared.to_string());
     storage.set_annotation(DROPPED, serde_json::json!(shares.dropped).to_string());
-    storage.spec.file_system_type = match system.spec.storage_type {
-        SystemStorageType::Xfs => FileSystemType::Xfs,
-        SystemStorageType::Gfs2 => FileSystemType::Gfs2,
-        _ => FileSystemType::Raw,
-    };
+    storage.spec.file_system_type = file_system(system);
     let set = AllocationSet::default()
         .with_name(SET)
         .with_capacity(system.spec.capacity)
