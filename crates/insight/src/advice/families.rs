@@ -51,9 +51,15 @@ impl Case<'_> {
                     r#"--type=merge -p '{"spec":{"driver":{"upgradePolicy":{"autoUpgrade":true}}}}'"#,
                 ),
             ),
-            "DriverOutdated" => {
-                say("Remove what the cause names, and the node's driver is replaced in its turn.")
-            }
+            "DriverOutdated" => say(
+                "Do as the cause says, or remove what it names, and the node's driver is replaced in its turn.",
+            ),
+            "UnknownWorkload" => say(
+                "Mend the node's label nvidia.com/gpu.workload.config, or the policy's sandboxWorkloads.defaultWorkload.",
+            ),
+            "WorkloadChanging" => say(
+                "Cordon the node and let its GPU work end. If it is for containers after all, label it nvidia.com/gpu.workload.config=container.",
+            ),
             "InvalidSpec" | "ApplyFailed" => edit("Mend the field that the cause names.", policy),
             _ => say("It goes on by itself once the programs' pods are ready."),
         }]
@@ -76,20 +82,31 @@ impl Case<'_> {
             "WaitingForMachine" | "WaitingForBootstrapData" | "WaitingForCluster" => say(
                 "Cluster API makes what it waits for. If this lasts, read the logs of Cluster API's controllers.",
             ),
+            "WaitingForTemplate" => say(
+                "Create that Template, or name another. Nothing is written to the server meanwhile.",
+            ),
+            "TemplateOutdated" => {
+                let [name, namespace] =
+                    [&machine.id.name, &machine.id.namespace].map(|it| quoted(it));
+                run(
+                    "If you edited that Template, copy its text to templateOverride. Otherwise have it made afresh, which images the server.",
+                    format!("kubectl delete templates.tinkerbell.org {name} -n {namespace}"),
+                )
+            }
             "NoEndpoint" => {
                 say("Set controlPlaneEndpoint on the Cluster or the TinkerbellCluster.")
             }
             "WorkflowFailed" | "WorkflowTimedOut" => {
                 again("Mend what made the action fail, and image the server again.")
             }
-            "InvalidTemplate" => {
-                again("Mend templateOverride, delete the Template, and image the server again.")
-            }
+            "InvalidTemplate" => again(
+                "Mend templateOverride, or the Template that was named; delete the machine's Template, and image the server again.",
+            ),
             "WorkflowNotStarted" => say(
                 "Check that the server is on, and that it boots from the network into Tinkerbell.",
             ),
             "PowerOffFailed" => run(
-                "It is tried again. For a dead BMC, turn the server off yourself, and say so.",
+                "It is tried again. For a dead BMC, or in a namespace that is being deleted, turn the server off yourself, and say so.",
                 kubectl("annotate", machine, "warren.internal/skip-power-off=true"),
             ),
             "NameTaken" => say("Remove the object that has its name, or give the machine another."),
@@ -118,6 +135,9 @@ impl Case<'_> {
                     "If that TPU is yours, import it with the annotation crossplane.io/external-name. Otherwise choose another name.",
                 )
             }
+            "ReconcileError" if self.says("recreate-from-spec") => say(
+                "Make the TPU again yourself, and import it with a new Node; or set the annotation that the cause names, and pay for one as the spec has it.",
+            ),
             "ReconcileError" if self.says("belongs to something else") => {
                 edit("Name another Secret in writeConnectionSecretToRef.", tpu)
             }

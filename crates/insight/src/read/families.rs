@@ -56,7 +56,8 @@ pub fn policy(object: &mut Object, json: &Value) {
     let ready = json.condition("Ready");
     let health = match &*ready["reason"].text() {
         _ if json.holds("Error") => Health::Failed,
-        "Ignored" | "OSLabelsMissing" | "DriverOutdated" | "NFDLabelsMissing" => Health::Warning,
+        "Ignored" | "OSLabelsMissing" | "DriverOutdated" | "NFDLabelsMissing"
+        | "UnknownWorkload" | "WorkloadChanging" => Health::Warning,
         _ if json.holds("Ready") => Health::Ready,
         _ => Health::Working,
     };
@@ -69,7 +70,9 @@ pub fn policy(object: &mut Object, json: &Value) {
     if object.reason == "Upgrading" {
         object.wait = Wait::Long;
     }
-    object.facts = Facts::Detail(json.condition("FieldsIgnored")["message"].text());
+    let notes = ["FieldsIgnored", "NodesLeftOut"].map(|it| json.condition(it)["message"].text());
+    object.facts =
+        Facts::Detail(Vec::from_iter(notes.into_iter().filter(|it| !it.is_empty())).join("; "));
 }
 
 /// A TinkerbellMachine or a TinkerbellCluster.
@@ -83,7 +86,7 @@ pub fn machine(object: &mut Object, json: &Value) {
         | "WaitingForMachine"
         | "WaitingForBootstrapData"
         | "WaitingForCluster" => Health::Working,
-        "WaitingForHardware" | "NotInstalled" => Health::Warning,
+        "WaitingForHardware" | "WaitingForTemplate" | "NotInstalled" => Health::Warning,
         _ => Health::Failed,
     };
     if json.holds("Paused") {

@@ -9,7 +9,14 @@ use crate::object::{Id, Object};
 /// These quote the API server or a user's settings, and the mistake is the object's own.
 const OWN_MISTAKES: [&str; 3] = ["InvalidSpec", "InvalidConfig", "ApplyFailed"];
 /// With these, each item of a policy's message starts with a node.
-const ABOUT_NODES: [&str; 4] = ["UpgradeFailed", "Upgrading", "OSLabelsMissing", "DriverOutdated"];
+const ABOUT_NODES: [&str; 6] = [
+    "UpgradeFailed",
+    "Upgrading",
+    "OSLabelsMissing",
+    "DriverOutdated",
+    "UnknownWorkload",
+    "WorkloadChanging",
+];
 
 pub fn find(object: &mut Object, json: &Value) {
     let is_policy = object.id.kind == Kind::ClusterPolicy;
