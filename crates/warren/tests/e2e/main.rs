@@ -147,32 +147,36 @@ fn main() -> ExitCode {
         );
     }
     {
-        use crate::gpu::{policies, upgrades};
+        use crate::gpu::{policies, upgrades, workloads};
         trials.extend(trials![on_rack;
             policies::either_generation_comes_up_and_converges,
             policies::the_oldest_is_in_force_and_hands_over_its_running_pods,
             policies::a_mistake_is_named_and_what_others_made_is_left_to_them,
+            workloads::virtual_machines_and_other_drivers_keep_their_gpus,
             upgrades::labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go,
             upgrades::an_early_operators_driver_runs_on_until_its_nodes_turn,
             upgrades::nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one,
         ]);
     }
     {
-        use crate::metal::{provisioning, race, releasing};
+        use crate::metal::{overrides, provisioning, race, releasing};
         trials.extend(trials![on_single;
             provisioning::a_machine_says_what_it_waits_for_until_it_is_ready,
             provisioning::a_move_images_nothing_and_releases_nothing,
             provisioning::what_can_never_work_is_refused,
+            overrides::the_default_template_never_stands_in_for_an_override,
+            releasing::no_server_is_forgotten_while_it_runs,
             releasing::a_server_is_released_only_once_it_is_off,
             releasing::a_machine_can_go_whatever_else_has_gone,
             race::fifty_machines_share_thirty_servers_through_crashes,
         ]);
     }
     {
-        use crate::tpu::{accounts, contract, mishaps};
+        use crate::tpu::{accounts, contract, mishaps, remaking};
         trials.extend(trials![on_rack;
             contract::a_node_follows_its_tpu_from_creation_to_deletion,
             contract::a_strangers_tpu_is_left_alone_until_it_is_imported,
+            remaking::a_tpu_comes_back_as_it_was_or_not_at_all,
             accounts::each_source_signs_in_and_none_is_ever_quoted,
             mishaps::a_crash_at_any_step_leaves_one_tpu_and_then_none,
             mishaps::failures_are_named_and_outlasted,
