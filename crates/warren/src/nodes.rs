@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use warren_api::nnf::UnaccountedData;
 
 use crate::arguments::{Abandon, Pool};
 use crate::target::Target;
-use crate::terminal::{inert, print_text, say};
+use crate::terminal::{confirm, inert, print_text, say};
 
 pub async fn abandon(arguments: Abandon) -> Result<()> {
     let (target, compute) = (Target::find(&arguments.place).await?, &arguments.compute);
@@ -19,15 +20,20 @@ pub async fn abandon(arguments: Abandon) -> Result<()> {
 pub async fn pool(arguments: Pool) -> Result<()> {
     let target = Target::find(&arguments.place).await?;
     let mut nodes = target.nodes();
-    if let (Some(node), Some(id)) = (&arguments.node, &arguments.free) {
-        nodes.free(node, id).await?;
-        say(format_args!("Freed {id} on {node}"));
-        return Ok(());
-    }
     let mut reports = nodes.reports().await?;
     if let Some(node) = &arguments.node {
         reports.retain(|report| report.spec.name == *node);
         ensure!(!reports.is_empty(), "there is no storage node called {node}");
+    }
+    if let (Some(node), Some(id)) = (&arguments.node, &arguments.free) {
+        let mut items = reports.iter().flat_map(|it| &it.status).flat_map(|it| &it.unaccounted);
+        if let Some(item) = items.find(|item| item.id == *id && !item.location.is_empty()) {
+            say(format_args!("This deletes for good: {}", described(item)));
+            ensure!(arguments.yes || confirm("Delete it?"), "nothing was deleted");
+        }
+        nodes.free(node, id).await?;
+        say(format_args!("Freed {id} on {node}"));
+        return Ok(());
     }
     let (mut lines, mut can_free) = (String::new(), false);
     for report in reports {
@@ -41,15 +47,9 @@ pub async fn pool(arguments: Pool) -> Result<()> {
         );
         for item in &status.unaccounted {
             can_free |= !item.id.is_empty();
-            let place =
-                if item.location.is_empty() { "with nothing in it" } else { &item.location };
             lines += &match item.id.as_str() {
-                "" => format!("  not on record: {place}\n"),
-                id => format!(
-                    "  unaccounted: {id}, {} made for {}, {place}\n",
-                    ByteSize(item.bytes),
-                    item.object
-                ),
+                "" => format!("  not on record: {}\n", item.location),
+                _ => format!("  unaccounted: {}\n", described(item)),
             };
         }
     }
@@ -58,4 +58,9 @@ pub async fn pool(arguments: Pool) -> Result<()> {
         say(format_args!("To delete one: warren pool {}NODE --free ID", target.as_option()));
     }
     Ok(())
+}
+
+fn described(item: &UnaccountedData) -> String {
+    let place = if item.location.is_empty() { "with nothing in it" } else { &item.location };
+    format!("{}, {} made for {}, {place}", item.id, ByteSize(item.bytes), item.object)
 }

@@ -56,6 +56,18 @@ pub fn is_interactive() -> bool {
     io::stderr().is_terminal()
 }
 
+/// Asks `question`, to which only "y" or "yes" agrees. Off a terminal there is nobody to ask, and
+/// the answer is yes.
+pub fn confirm(question: impl Display) -> bool {
+    if !is_interactive() || !io::stdin().is_terminal() {
+        return true;
+    }
+    write!(io::stderr(), "{} [y/N] ", inert(&question.to_string())).ok();
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).ok();
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
 /// A bar that clears itself when it is dropped.
 pub fn bar(template: &str, prefix: impl Into<String>, length: u64) -> ProgressBar {
     let bar = ProgressBar::new(length).with_style(style(template)).with_prefix(prefix.into());

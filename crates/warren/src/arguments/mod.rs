@@ -187,6 +187,9 @@ pub struct Pool {
     /// Delete this unaccounted data for good
     #[arg(long, value_name = "ID", requires = "node")]
     pub free: Option<String>,
+    /// Do not ask first
+    #[arg(long, short, requires = "free")]
+    pub yes: bool,
 }
 
 #[derive(Args)]
