@@ -68,8 +68,8 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
         "dnsPolicy": "ClusterFirstWithHostNet",
         // LVM and udev meet at a semaphore.
         "hostIPC": has_drives,
-        // So that the agent is not the process that has to collect orphans.
-        "shareProcessNamespace": true,
+        // An unmount waits for the job's processes, which are the machine's.
+        "hostPID": true,
     });
     let mut set = workload("DaemonSet", AGENT, plan, pod);
     set["spec"]["updateStrategy"] = json!({ "rollingUpdate": { "maxUnavailable": "10%" } });

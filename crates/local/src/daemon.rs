@@ -44,6 +44,11 @@ impl Daemon {
             .append(true)
             .open(&self.log)
             .during("open", &self.log)?;
+        // If a job's shell runs `warren up`, these would have the cluster taken for part of that job.
+        let variables = std::env::vars_os().map(|(name, _)| name);
+        for name in variables.filter(|name| name.as_encoded_bytes().starts_with(b"DW_")) {
+            command.env_remove(name);
+        }
         let mut child = command
             .current_dir("/")
             .stdin(Stdio::null())

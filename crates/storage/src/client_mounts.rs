@@ -1,9 +1,12 @@
 //! How far a ClientMount has come, as the operator and an administrator's commands both read it.
 
-use warren_api::dws::{ClientMount, MountState};
-use warren_kit::Meta;
+use std::sync::Arc;
 
-use crate::outcome::NodeReport;
+use warren_api::dws::{ClientMount, ErrorType, MountState, ResourceError, Severity};
+use warren_kit::{Meta, Pass};
+
+use crate::outcome::{NodeReport, Stall, Step};
+use crate::{deadline, processes};
 
 /// Whether its node is meant to have it mounted.
 pub fn is_wanted(client: &ClientMount) -> bool {
@@ -26,4 +29,30 @@ pub fn progress(client: &ClientMount, state: MountState) -> NodeReport<'_> {
             && !(client.is_deleting() && state == MountState::Mounted),
         error: current.and_then(|status| status.error.as_ref()),
     }
+}
+
+/// Whether its node says that the unmount waits for the job's processes.
+pub fn is_occupied(client: &ClientMount) -> bool {
+    !is_wanted(client) && client.status.as_ref().is_some_and(|it| !it.processes.is_empty())
+}
+
+/// Succeeds unless one of `clients` waits for its job's processes. A scheduler gives those time
+/// to end, so that is no problem until the deadline.
+pub fn await_processes(pass: &Pass, clients: &[Arc<ClientMount>]) -> Step {
+    let occupied = Vec::from_iter(clients.iter().filter(|client| is_occupied(client)));
+    let Some(first) = occupied.iter().min_by_key(|client| &client.spec.node) else { return Ok(()) };
+    let (node, status) = (&first.spec.node, first.status.clone().unwrap_or_default());
+    let others = match occupied.len() - 1 {
+        0 => String::new(),
+        1 => ", and on 1 more node".into(),
+        more => format!(", and on {more} more nodes"),
+    };
+    let listed = processes::listed(&status.processes, status.process_count);
+    let reason = format!("the job's processes to end on {node}: {listed}{others}");
+    if !pass.has_lasted("processes", deadline::NODE.get()) {
+        return Err(Stall::Waiting(reason));
+    }
+    let seconds = deadline::NODE.get().as_secs();
+    let message = format!("waited {seconds} s for {reason}; end them, and the job goes on");
+    Err(Stall::Failed(ResourceError::new(ErrorType::Internal, Severity::Major, message)))
 }

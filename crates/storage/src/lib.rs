@@ -24,6 +24,7 @@ pub mod node;
 pub mod operator;
 mod outcome;
 mod paths;
+pub mod processes;
 mod profiles;
 mod saved;
 

@@ -47,6 +47,30 @@ spec:
                 - mounted
                 - unmounted
                 type: string
+              job:
+                description: >-
+                  The job that runs on these mounts. They stay until its processes on the node
+                  have ended. Only warren has this field.
+                properties:
+                  name:
+                    description: The name of its Workflow.
+                    type: string
+                  namespace:
+                    description: That Workflow's namespace.
+                    type: string
+                  slurmJobID:
+                    description: Its id in Slurm, if that is its scheduler.
+                    type: string
+                  uid:
+                    description: That Workflow's UID.
+                    type: string
+                  userID:
+                    description: The job's user. If absent, a process of any user can be the job's.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               mounts:
                 description: The mounts.
                 items:
@@ -226,6 +250,11 @@ spec:
               node:
                 description: The node.
                 type: string
+              readOnly:
+                description: >-
+                  If true, the storage is sealed and is mounted for reading. Only warren has this
+                  field.
+                type: boolean
             required:
             - node
             - desiredState
@@ -282,6 +311,29 @@ spec:
                   required:
                   - state
                   - ready
+                  type: object
+                type: array
+              processCount:
+                description: How many such processes were found in all. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
+              processes:
+                description: >-
+                  The oldest few of the job's processes, while the unmount waits for them to end.
+                  Only warren has this field.
+                items:
+                  description: A live process of a job.
+                  properties:
+                    id:
+                      description: Its id on the node.
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: The name of its program.
+                      type: string
                   type: object
                 type: array
             required:
@@ -326,6 +378,30 @@ spec:
                 - mounted
                 - unmounted
                 type: string
+              job:
+                description: >-
+                  The job that runs on these mounts. They stay until its processes on the node
+                  have ended. Only warren has this field.
+                properties:
+                  name:
+                    description: The name of its Workflow.
+                    type: string
+                  namespace:
+                    description: That Workflow's namespace.
+                    type: string
+                  slurmJobID:
+                    description: Its id in Slurm, if that is its scheduler.
+                    type: string
+                  uid:
+                    description: That Workflow's UID.
+                    type: string
+                  userID:
+                    description: The job's user. If absent, a process of any user can be the job's.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               mounts:
                 description: The mounts.
                 items:
@@ -505,6 +581,11 @@ spec:
               node:
                 description: The node.
                 type: string
+              readOnly:
+                description: >-
+                  If true, the storage is sealed and is mounted for reading. Only warren has this
+                  field.
+                type: boolean
             required:
             - node
             - desiredState
@@ -561,6 +642,29 @@ spec:
                   required:
                   - state
                   - ready
+                  type: object
+                type: array
+              processCount:
+                description: How many such processes were found in all. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
+              processes:
+                description: >-
+                  The oldest few of the job's processes, while the unmount waits for them to end.
+                  Only warren has this field.
+                items:
+                  description: A live process of a job.
+                  properties:
+                    id:
+                      description: Its id on the node.
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: The name of its program.
+                      type: string
                   type: object
                 type: array
             required:
@@ -5917,6 +6021,11 @@ spec:
                     - ost
                     type: string
                 type: object
+              sealed:
+                description: >-
+                  Once true, they are never written again, and give the space that they do not
+                  use back to the pool. Only warren has this field.
+                type: boolean
               sharedAllocation:
                 description: Whether they all lie in one block allocation.
                 type: boolean
@@ -5981,6 +6090,11 @@ spec:
                 type: object
               ready:
                 description: Whether all of them are made.
+                type: boolean
+              sealed:
+                description: >-
+                  Whether the sealing is over, so that they can be mounted for reading. Only
+                  warren has this field.
                 type: boolean
             type: object
         type: object

@@ -41,7 +41,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       hostIPC: {{ $hasDrives }}
-      shareProcessNamespace: true
+      hostPID: true
       containers:
         - {{ include "warren.container" (list . $arguments "32Mi") | indent 10 | trim }}
           securityContext: { privileged: true, runAsUser: 0 }

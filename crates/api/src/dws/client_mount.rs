@@ -77,6 +77,42 @@ model! {
             #[schemars(length(min = 1))]
             mounts: Vec<Mount>,
         }
+        optional {
+            /// The job that runs on these mounts. They stay until its processes on the node have
+            /// ended. Only warren has this field.
+            job: Option<JobIdentity>,
+            /// If true, the storage is sealed and is mounted for reading. Only warren has this
+            /// field.
+            read_only: bool,
+        }
+    }
+
+    /// What tells a job's processes from all others.
+    pub struct JobIdentity {
+        optional {
+            /// The name of its Workflow.
+            name: String,
+            /// That Workflow's namespace.
+            namespace: String,
+            /// That Workflow's UID.
+            uid: String,
+            /// The job's user. If absent, a process of any user can be the job's.
+            #[serde(rename = "userID")]
+            user_id: Option<u32>,
+            /// Its id in Slurm, if that is its scheduler.
+            #[serde(rename = "slurmJobID")]
+            slurm_job_id: String,
+        }
+    }
+
+    /// A live process of a job.
+    pub struct JobProcess {
+        optional {
+            /// Its id on the node.
+            id: u32,
+            /// The name of its program.
+            name: String,
+        }
     }
 
     /// One device at one path.
@@ -208,6 +244,11 @@ model! {
         optional {
             /// The first failure among the mounts.
             error: Option<ResourceError>,
+            /// The oldest few of the job's processes, while the unmount waits for them to end.
+            /// Only warren has this field.
+            processes: Vec<JobProcess>,
+            /// How many such processes were found in all. Only warren has this field.
+            process_count: usize,
         }
     }
 

@@ -172,6 +172,9 @@ model! {
             lustre_storage: LustreTargetSpec,
             /// The storage profile's commands for this type. Only warren has this field.
             commandlines: CommandLines,
+            /// Once true, they are never written again, and give the space that they do not use
+            /// back to the pool. Only warren has this field.
+            sealed: bool,
         }
     }
 
@@ -205,6 +208,9 @@ model! {
             ready: bool,
             /// One entry for each.
             allocations: Vec<NodeAllocationStatus>,
+            /// Whether the sealing is over, so that they can be mounted for reading. Only warren
+            /// has this field.
+            sealed: bool,
             /// Why one could not be made or removed.
             error: Option<ResourceError>,
         }

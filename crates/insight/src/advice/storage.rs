@@ -30,6 +30,10 @@ impl Case<'_> {
             (_, "Cancelled") => say(
                 "Somebody set the copy's spec.cancel. Submit the job again if it is still wanted.",
             ),
+            _ if blocker.reason == "JobProcesses" => say(format!(
+                "End the processes on {}, or wait for them. The unmount follows at once.",
+                blocker.node.as_deref().unwrap_or(node)
+            )),
             (Kind::ClientMount, _) if self.says("is in use") => say(format!(
                 "End the processes on {node} that are using it. The unmount is tried again by itself."
             )),
@@ -149,6 +153,9 @@ impl Case<'_> {
     /// Only for a compute that owes an unmount and does not answer.
     pub fn abandoning(&self) -> Option<Step> {
         let mount = self.link(Kind::ClientMount)?;
+        if mount.reason == "JobProcesses" {
+            return None;
+        }
         let is_owed = mount.state == "unmounting" || !mount.held_by.is_empty();
         let is_silent =
             mount.is_waiting() && self.chain.links().iter().any(|it| it.health.is_problem());

@@ -15,7 +15,9 @@ const EXPIRES: &str = "warren.internal/expires";
 
 /// Whether an error says no more than that a node has missed its deadline.
 pub fn is_overdue(message: &str) -> bool {
-    message.contains("; check that warren's agent is running")
+    ["; check that warren's agent is running", "; end them, and the job goes on"]
+        .iter()
+        .any(|it| message.contains(it))
 }
 
 /// What most of these kinds have in common: an error, or else what is awaited, or else `done`.
@@ -125,6 +127,12 @@ pub fn mount(object: &mut Object, json: &Value) {
         status["allReady"] == true && status["mounts"].items().all(|it| it["state"] == *wanted);
     outcome(object, json, is_done, mounting(wanted));
     object.node = Some(json["spec"]["node"].text());
+    let each = status["processes"].items();
+    let processes = few(each.map(|it| format!("{} ({})", it["name"].text(), it["id"].text())));
+    if !processes.is_empty() && !object.health.is_problem() {
+        object.cause = format!("waiting for the job's processes to end: {processes}");
+        (object.reason, object.wait) = ("JobProcesses".into(), Wait::Long);
+    }
 }
 
 pub fn copy(object: &mut Object, json: &Value) {

@@ -42,6 +42,7 @@ pub async fn reconcile(
         }
     } else {
         block = cache.hold(&block, finalizer::BLOCK_STORAGE).await?;
+        node.reservations_shrunk.listen(pass);
         let (block, own, computes) =
             (block.clone(), node.agent.node.clone(), node.computes.now(pass));
         let serve = move |pool: &Pool| {

@@ -1,12 +1,15 @@
 //! ClientMount: mounting volumes on this node, and unmounting them.
 
+use std::fs::{Permissions, set_permissions};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::join_all;
 use warren_api::dws::{
-    ClientMount, ClientMountStatus, DeviceType, Mount, MountState, MountStatus, MountType,
+    ClientMount, ClientMountStatus, DeviceType, JobIdentity, Mount, MountState, MountStatus,
+    MountType,
 };
 use warren_api::nnf::FileSystemType;
 use warren_kit::files::{During, remove_if_empty, tidied};
@@ -14,13 +17,16 @@ use warren_kit::{Key, Meta, Pass, Result};
 
 use super::command::or_else;
 use super::mount::{Medium, PLAIN_LINE, Recipe, host_path, no_follow, remove_mount_point};
-use super::pool::{self, Attached, Kind, Pool, Turn};
+use super::needs::is_bare;
+use super::occupancy::Occupants;
+use super::pool::{self, Attached, Kind, Pool, Seal, Turn};
 use super::shell::Variables;
 use super::volume::{give, hand_over, lustre};
 use super::{Agent, Error, Host};
 use crate::names::finalizer;
-use crate::outcome::publish;
+use crate::outcome::{Stall, publish};
 use crate::paths;
+use crate::processes::Entry;
 
 const SERVERS_FILE: &str = ".nnf-servers.json";
 
@@ -36,24 +42,42 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let each = client.spec.mounts.iter().map(async |mount| {
         let (mount, path) = (mount.clone(), agent.path_of(mount));
         match state {
-            _ if agent.pool.is_null() => Ok(()),
+            _ if agent.pool.is_null() => Ok(Occupants::default()),
             MountState::Mounted => {
-                let host = agent.host.clone();
-                agent.on_pool(move |pool| put_in_place(pool, &host, &mount, &path)).await
+                let (host, read_only) = (agent.host.clone(), client.spec.read_only);
+                let put = move |pool: &Pool| put_in_place(pool, &host, &mount, &path, read_only);
+                agent.on_pool(put).await.map(|()| Occupants::default())
             }
-            _ => agent.out_of_turn(move |pool| take_away(pool, &mount, &path)).await,
+            _ => {
+                let (job, known) = (client.spec.job.clone(), agent.unmount_waits.known(&client));
+                let remove = move |pool: &Pool| match job {
+                    Some(job) => take_from_job(pool, &mount, &path, &job, &known),
+                    None => take_away(pool, &mount, &path).map(|()| Occupants::default()),
+                };
+                agent.out_of_turn(remove).await
+            }
         }
     });
     let outcomes = join_all(each).await;
-    if client.is_deleting() && outcomes.iter().all(Result::is_ok) {
+    let is_done =
+        |outcome: &Result<Occupants, Error>| outcome.as_ref().is_ok_and(Occupants::is_empty);
+    let occupants =
+        outcomes.iter().flatten().find(|it| !it.is_empty()).cloned().unwrap_or_default();
+    agent.unmount_waits.watch(pass, &client, &occupants);
+    if client.is_deleting() && outcomes.iter().all(is_done) {
         return cache.release(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
 
     let mounts = outcomes
         .iter()
-        .map(|outcome| MountStatus::default().with_state(state).with_ready(outcome.is_ok()));
-    let status = ClientMountStatus::default().with_mounts(mounts.collect::<Vec<_>>());
-    let outcome = outcomes.into_iter().collect::<Result<(), Error>>().map_err(Into::into);
+        .map(|outcome| MountStatus::default().with_state(state).with_ready(is_done(outcome)));
+    let mut status = ClientMountStatus::default().with_mounts(mounts.collect::<Vec<_>>());
+    (status.processes, status.process_count) = occupants.summary(&client);
+    let outcome = match outcomes.into_iter().find_map(Result::err) {
+        Some(error) => Err(error.into()),
+        None if occupants.is_empty() => Ok(()),
+        None => Err(Stall::Waiting("the job's processes to end".into())),
+    };
     publish(cache, pass, &client, outcome, |client, verdict| {
         client.status = Some(status.with_all_ready(verdict.ready).with_error(verdict.error));
     })
@@ -95,7 +119,13 @@ fn volume_id(mount: &Mount) -> String {
     pool::id(device.object_reference.uid.as_deref().unwrap_or_default(), device.data)
 }
 
-fn put_in_place(pool: &Pool, host: &Host, mount: &Mount, path: &Path) -> Result<(), Error> {
+fn put_in_place(
+    pool: &Pool,
+    host: &Host,
+    mount: &Mount,
+    path: &Path,
+    mut read_only: bool,
+) -> Result<(), Error> {
     let wanted = &mount.mount_path;
     if wanted.ends_with('/')
         || paths::normalise(wanted).as_ref() != Some(wanted)
@@ -138,6 +168,10 @@ fn put_in_place(pool: &Pool, host: &Host, mount: &Mount, path: &Path) -> Result<
                         let device = mount.device.device_reference.clone().unwrap_or_default();
                         Error::NotHere(Key::from(&device.object_reference).to_string())
                     })?;
+                if volume.seal == Some(Seal::Begun) {
+                    return Err(Error::Device(format!("the volume {id} is being sealed")));
+                }
+                read_only |= volume.seal.is_some();
                 (pool.attach(&id)?, volume.content, Variables::default(), PLAIN_LINE)
             }
         };
@@ -147,6 +181,14 @@ fn put_in_place(pool: &Pool, host: &Host, mount: &Mount, path: &Path) -> Result<
         .with("OPTIONS", &mount.options)
         .with("USERID", mount.user_id)
         .with("GROUPID", mount.group_id);
+    if read_only {
+        // Even for reading, XFS writes to its log, which another machine may have mounted too.
+        // The sealing has left nothing in it to replay.
+        let is_shared_log = content == FileSystemType::Xfs && pool.kind() == Kind::Nvme;
+        let line = format!("-o ro{} {line}", if is_shared_log { ",norecovery" } else { "" });
+        let recipe = Recipe { content, line: &line, variables };
+        return mount_for_reading(&medium, mount, path, &recipe);
+    }
     medium.mount(path, &Recipe { content, line: &line, variables })?;
 
     if !mount.nnf_servers.is_empty() {
@@ -162,6 +204,53 @@ fn put_in_place(pool: &Pool, host: &Host, mount: &Mount, path: &Path) -> Result<
         give(path, mount.user_id, mount.group_id)?;
     }
     Ok(())
+}
+
+fn mount_for_reading(
+    medium: &Medium,
+    mount: &Mount,
+    path: &Path,
+    recipe: &Recipe,
+) -> Result<(), Error> {
+    medium.mount_read_only(path, recipe)?;
+    if mount.set_permissions {
+        let device = if let Medium::File(inner) = medium { inner } else { path };
+        give(device, mount.user_id, mount.group_id)?;
+        if is_bare(recipe.content) {
+            set_permissions(device, Permissions::from_mode(0o400)).during("protect", device)?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes the mount away unless the job still has processes, which are then returned.
+fn take_from_job(
+    pool: &Pool,
+    mount: &Mount,
+    path: &Path,
+    job: &JobIdentity,
+    known: &[Entry],
+) -> Result<Occupants, Error> {
+    if let Some(medium) = medium_of(pool, mount)?
+        && medium.is_at(path)?
+    {
+        let mut occupants = Occupants::members_of(job, known)?;
+        // The kernel refuses to remove a mount that has holders, but not a link.
+        if occupants.is_empty() && medium.link_at(path).is_some() {
+            occupants = Occupants::holders_of(job, path.into())?;
+        }
+        if !occupants.is_empty() {
+            return Ok(occupants);
+        }
+    }
+    match take_away(pool, mount, path) {
+        Err(Error::Busy(_)) => match Occupants::holders_of(job, path.into())? {
+            // The holder may have let go just now.
+            none if none.is_empty() => take_away(pool, mount, path).map(|()| none),
+            holders => Ok(holders),
+        },
+        outcome => outcome.map(|()| Occupants::default()),
+    }
 }
 
 fn take_away(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {

@@ -46,6 +46,13 @@ impl Host {
             || path.ancestors().skip(1).find(|it| it.exists()).is_some_and(is_shared)
     }
 
+    /// Whether this process is among the machine's own, and so can see jobs' processes.
+    pub fn shares_processes(&self) -> bool {
+        let first = |root: &Path| fs::read_link(root.join("proc/1/ns/pid")).ok();
+        let outside = self.root.as_deref().and_then(first);
+        outside.is_none() || outside == first("/".as_ref())
+    }
+
     /// Has binds of what is in a pod's volume `folder` be born `nosuid,nodev`. Setting that on
     /// a bind afterwards would not reach the machine's copy of it.
     pub fn restrict_binds_from(&self, folder: &Path) -> io::Result<()> {

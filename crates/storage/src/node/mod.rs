@@ -19,6 +19,7 @@ mod mount_table;
 pub mod movement;
 mod needs;
 mod node_storage;
+mod occupancy;
 pub mod pool;
 mod quoting;
 mod report;
@@ -35,7 +36,7 @@ use tokio::sync::Semaphore;
 use warren_api::dws::ClientMount;
 use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage};
 use warren_api::node_namespace;
-use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, time};
+use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, Trigger, time};
 
 pub use self::error::Error;
 pub use self::host::Host;
@@ -69,6 +70,7 @@ struct Agent {
     private_mounts: Option<PathBuf>,
     private_lustre_mounts: Option<PathBuf>,
     client_mounts: Cache<ClientMount>,
+    unmount_waits: occupancy::Waits,
     device_steps: Semaphore,
 }
 
@@ -79,6 +81,8 @@ struct StorageAgent {
     computes: computes::Source,
     /// Whether the pool may hold things that are not on record.
     has_strangers: AtomicBool,
+    /// Pulled when sealing has given space back, which no object's change announces.
+    reservations_shrunk: Trigger,
     block_storages: Cache<NnfNodeBlockStorage>,
     node_storages: Cache<NnfNodeStorage>,
 }
@@ -101,6 +105,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         private_mounts: settings.private_mounts,
         private_lustre_mounts: settings.private_lustre_mounts,
         client_mounts: cluster.cache(own()),
+        unmount_waits: occupancy::Waits::default(),
         device_steps: Semaphore::new(MOST_DEVICE_STEPS_AT_ONCE),
     });
     cluster.control(&agent.client_mounts, &agent, client_mount::reconcile);
@@ -113,6 +118,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
             agent,
             started: time::whole_seconds_now(),
             has_strangers: AtomicBool::new(true),
+            reservations_shrunk: Trigger::default(),
             block_storages: cluster.cache(own()),
             node_storages: cluster.cache(own()),
         });

@@ -2,14 +2,19 @@
 //! ever undone.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{
     DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
 };
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{CWD, FileType, Mode, OFlags, StatVfsMountFlags, mknodat, statvfs};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_remount};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount_bind,
+    mount_change, mount_remount, move_mount, open_tree,
+};
 use rustix::thread::{CapabilitySet, capabilities};
 use warren_api::nnf::FileSystemType;
 use warren_kit::files::{During, if_present, tidied};
@@ -83,6 +88,28 @@ impl Medium {
             }
         }
         if self.is_at(path)? { Ok(()) } else { Err(Error::NotMounted(path.into())) }
+    }
+
+    /// The same so that nothing can be written. The recipe's line is to ask for that, and is
+    /// overruled if it also asks for the opposite. Links and bare devices are as they always are.
+    pub fn mount_read_only(&self, path: &Path, recipe: &Recipe) -> Result<(), Error> {
+        let is_bare = needs::is_bare(recipe.content);
+        match self {
+            Self::Folder(inner) | Self::File(inner) if may_mount() && !self.is_at(path)? => {
+                prepare_mount_point(path, is_bare)?;
+                Ok(bind_read_only(inner, path).during("mount", path)?)
+            }
+            Self::Device(_) | Self::Named(_) if !is_bare && !self.is_at(path)? => {
+                self.mount(path, recipe)?;
+                let flags = statvfs(path).during("inspect", path)?.f_flag;
+                if !flags.contains(StatVfsMountFlags::RDONLY) {
+                    let remount = ["-o".as_ref(), "remount,ro".as_ref(), path];
+                    run_program("mount", &remount).inspect_err(|_| drop(self.unmount(path)))?;
+                }
+                Ok(())
+            }
+            _ => self.mount(path, recipe),
+        }
     }
 
     /// Has `work` done while this is mounted at `path`.
@@ -183,7 +210,7 @@ impl Medium {
     }
 
     /// Only these two are ever linked to, and looking at another kind of mount could hang.
-    fn link_at(&self, path: &Path) -> Option<PathBuf> {
+    pub fn link_at(&self, path: &Path) -> Option<PathBuf> {
         matches!(self, Self::Folder(_) | Self::File(_)).then(|| fs::read_link(path).ok())?
     }
 }
@@ -231,6 +258,27 @@ fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// The bind is read-only from its birth, because a later change would not reach the copies that
+/// other mount namespaces get, the machine's own included if the agent is in a pod.
+fn bind_read_only(inner: &Path, path: &Path) -> std::io::Result<()> {
+    // On a thread of its own, which takes its private namespace along when it ends.
+    let prepare = || -> std::io::Result<OwnedFd> {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        mount_bind(inner, inner)?;
+        let limits = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+        mount_remount(inner, MountFlags::BIND | limits, "")?;
+        Ok(open_tree(
+            CWD,
+            inner,
+            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
+        )?)
+    };
+    let bind = std::thread::scope(|scope| scope.spawn(prepare).join());
+    let bind = bind.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    Ok(move_mount(bind, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 /// Binds a node of the device that is made for this mount. Its owner can then be changed with no

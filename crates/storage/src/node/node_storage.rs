@@ -6,7 +6,7 @@ use futures::future::join_all;
 use warren_api::nnf::{NnfNodeStorage, NodeAllocationStatus};
 use warren_kit::{Key, Meta, Pass, Result};
 
-use super::pool::{self, Pool};
+use super::pool::{self, Kind, Pool};
 use super::volume::{self, Order};
 use super::{Error, StorageAgent};
 use crate::directive::capacity::LARGEST;
@@ -36,7 +36,7 @@ pub async fn reconcile(
         }
     } else {
         wanted = cache.hold(&wanted, finalizer::NODE_STORAGE).await?;
-        make(node, pass, &wanted).await
+        provide(node, pass, &wanted).await
     };
     let outcome = async {
         outcome?;
@@ -49,6 +49,7 @@ pub async fn reconcile(
         status.error = verdict.error;
         if let Some(allocations) = allocations {
             (status.ready, status.allocations) = (true, allocations);
+            status.sealed = wanted.spec.sealed;
         }
     })
     .await
@@ -66,6 +67,16 @@ async fn describe(
         Ok(status.with_volume_group(logical.group).with_logical_volume(logical.name))
     };
     node.agent.out_of_turn(move |pool| (0..count).map(|i| describe(pool, i)).collect()).await
+}
+
+async fn provide(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
+    make(node, pass, wanted).await?;
+    if wanted.spec.sealed {
+        let sealed = for_each(node, wanted, 0..wanted.spec.count, volume::seal).await;
+        node.reservations_shrunk.pull();
+        sealed?;
+    }
+    Ok(())
 }
 
 async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
@@ -91,10 +102,26 @@ async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) ->
 
 /// Goes by the pool's record, whatever the spec says by now.
 async fn remove(node: &StorageAgent, wanted: &Arc<NnfNodeStorage>) -> Result<(), Error> {
+    check_unlinked(node, wanted)?;
     let record = node.agent.on_pool(Pool::snapshot).await?;
     let own = record.volumes.keys().map(|id| pool::split_id(id));
     let indices: Vec<_> = own.filter(|(uid, _)| *uid == wanted.uid()).map(|(_, i)| i).collect();
     for_each(node, wanted, indices, volume::remove).await
+}
+
+/// The pool refuses to remove a volume that is mounted, but cannot find the links that stand for
+/// mounts without root.
+fn check_unlinked(node: &StorageAgent, made: &NnfNodeStorage) -> Result<(), Error> {
+    let clients = node.agent.client_mounts.all(&Pass::default());
+    let mounts = clients.iter().flat_map(|client| &client.spec.mounts).filter(|mount| {
+        let device = mount.device.device_reference.as_ref();
+        device.is_some_and(|it| it.object_reference.uid.as_deref() == Some(made.uid()))
+    });
+    let mut paths = mounts.map(|mount| node.agent.path_of(mount));
+    match paths.find(|path| node.agent.pool.kind() == Kind::Dir && path.is_symlink()) {
+        Some(link) => Err(Error::StillNeeded(format!("the link at {}", link.display()))),
+        None => Ok(()),
+    }
 }
 
 /// One volume's failure does not keep `work` from being tried on the others.

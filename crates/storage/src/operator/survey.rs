@@ -49,7 +49,17 @@ pub fn promised_bytes(operator: &Operator, pass: &Pass) -> HashMap<String, u64> 
     let mut promised = HashMap::<_, u64>::new();
     for servers in operator.servers.all(pass) {
         let was_built = servers.status.as_ref().is_some_and(|status| status.ready);
-        if was_built && operator.nnf_storages.get(pass, &servers.key()).is_none() {
+        let storage = operator.nnf_storages.get(pass, &servers.key());
+        if was_built && storage.is_none() {
+            continue;
+        }
+        if was_built && storage.is_some_and(|storage| storage.spec.sealed) {
+            // It will never need more than its nodes say that it has now.
+            let sets = servers.status.iter().flat_map(|status| &status.allocation_sets);
+            for (node, held) in sets.flat_map(|set| &set.storage) {
+                let sum = promised.entry(node.clone()).or_default();
+                *sum = sum.saturating_add(held.allocation_size);
+            }
             continue;
         }
         for set in &servers.spec.allocation_sets {

@@ -61,6 +61,11 @@ fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
         serves => (Pool::open(&arguments.pool)?, Some(serves)),
     };
     let host = Host::at(arguments.host_root.as_deref()).context("cannot find --host-root")?;
+    if !host.shares_processes() {
+        bail!(
+            "the agent's pod needs hostPID to see jobs' processes; apply `warren manifests` again"
+        );
+    }
     if let (Kind::Dir, Some(folder)) = (arguments.pool.kind, &arguments.pool.folder) {
         let restricted = host.restrict_binds_from(folder);
         restricted.context("with --host-root, the pool's folder has to be a volume of its own")?;

@@ -83,6 +83,9 @@ pub fn works_without_root() {
     let cluster = Cluster::at(place);
     crate::run::a_failed_stage_out_keeps_the_results_until_they_are_saved(&cluster);
     crate::run::main_job(&cluster);
+    cluster.empty_data();
+    let user = cluster.dir().metadata().unwrap().uid();
+    crate::job_processes::outlasts_post_run_teardown_and_deletion(&cluster, user);
     cluster.run(&[SCRATCH], "mkdir -p locked/deep; chmod 0 locked/deep locked").ends(0);
     cluster
         .call(&["run", "--user", "54321", "--dw", SCRATCH])

@@ -23,6 +23,7 @@ mod guest;
 mod inspecting;
 mod interruptions;
 mod inventory;
+mod job_processes;
 mod kubelet;
 mod lifecycle;
 mod lustre;
@@ -37,6 +38,7 @@ mod raw;
 mod run;
 mod schedulers;
 mod scheduling;
+mod sealing;
 mod staging;
 mod support;
 mod survival;
@@ -93,6 +95,7 @@ fn main() -> ExitCode {
         staging::data_goes_between_job_and_persistent_storage,
         copy_commands::a_profile_is_checked_and_a_job_keeps_the_one_that_it_began_with,
         raw::a_tiny_request_is_rounded_up,
+        job_processes::the_storage_outlasts_a_process_that_holds_nothing,
     ]);
     trials.extend(trials![on_rack;
         objects::a_job_has_the_objects_that_clients_expect,
@@ -208,6 +211,7 @@ fn main() -> ExitCode {
         raw::a_raw_device_is_the_users_and_shows_no_earlier_bytes,
         raw::a_bind_that_outlasts_the_job_leads_its_user_nowhere,
         raw::a_node_names_the_tools_that_it_lacks,
+        job_processes::another_user_cannot_hold_a_job_up,
     ]);
     privileged.extend(trials![on_roomy;
         lustre::a_file_system_is_built_and_removed_in_order,
@@ -222,13 +226,17 @@ fn main() -> ExitCode {
     ]);
     privileged.extend(trials![on_impatient;
         faults::a_dead_compute_is_named_and_can_be_abandoned,
+        job_processes::only_an_administrator_takes_storage_from_a_live_process,
         faults::an_access_that_has_vanished_does_not_hold_up_teardown,
         faults::an_unmount_that_hangs_troubles_only_its_own_node,
         faults::a_storage_node_that_is_down_keeps_only_its_own_space,
         faults::an_agent_that_dies_while_making_storage_starts_it_over,
         faults::an_offline_compute_can_be_left_out_of_mounting_and_unmounting,
     ]);
-    privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
+    privileged.extend(trials![|test: fn()| test();
+        xfs::root_can_use_the_dir_pool_too,
+        sealing::the_file_pool_shrinks_even_after_a_crash,
+    ]);
     privileged.extend(trials![on_rack;
         system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,
         system_storage::a_shared_device_is_attached_and_then_mounted,

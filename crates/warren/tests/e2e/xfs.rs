@@ -92,14 +92,10 @@ pub fn a_busy_mount_is_reported_and_then_released(cluster: &Cluster) {
     let held = File::open(status["env"]["DW_JOB_scratch"].as_str().unwrap()).unwrap();
 
     job.ask("PostRun");
-    let status = job.outcome("PostRun");
-    assert_eq!(status["status"], "TransientCondition");
-    let message = status["message"].as_str().unwrap();
-    assert!(
-        message.contains(&format!("on {}: ", cluster.node())) && message.contains("is in use"),
-        "{message}"
-    );
-    cluster.blames(&job.path, ["ClientMount/", "is in use", "End the processes"]);
+    let holder = format!("({})", std::process::id());
+    let status = job.hear(&holder);
+    assert_eq!(status["status"], "DriverWait");
+    cluster.blames(&job.path, ["ClientMount/", &holder, "End the processes"]);
 
     drop(held);
     cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
@@ -111,15 +107,15 @@ pub fn a_busy_mount_is_reported_and_then_released(cluster: &Cluster) {
     cluster.api.start_deleting(&job.path);
     cluster.api.wait(&job.path, |workflow| {
         let message = workflow["status"]["message"].as_str().unwrap_or_default();
-        message.starts_with("Being deleted") && message.contains("is in use")
+        message.starts_with("Being deleted") && message.contains(&holder)
     });
-    cluster.blames(&job.path, ["ClientMount/", "is in use", "End the processes"]);
+    cluster.blames(&job.path, ["ClientMount/", &holder, "End the processes"]);
     drop(held);
     cluster.api.wait(&job.path, Value::is_null);
 }
 
 pub fn root_can_use_the_dir_pool_too() {
-    let cluster = Cluster::start(&["--pool", "dir"]);
+    let cluster = Cluster::start(&["--pool", "dir,size=2GiB"]);
     let shell =
         "stat -c %u .; grep \" $DW_JOB_scratch \" /proc/self/mountinfo | grep -c nosuid,nodev";
     assert_eq!(
@@ -127,6 +123,7 @@ pub fn root_can_use_the_dir_pool_too() {
         "54321\n1\n"
     );
     crate::run::main_job(&cluster);
+    crate::sealing::gives_its_spare_space_to_the_next_job(&cluster);
     cluster.assert_nothing_left();
 }
 

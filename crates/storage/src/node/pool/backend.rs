@@ -75,6 +75,11 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// What a sealed volume still takes up, on a pool that lets it give the rest back.
+    fn measure(&self, _id: &str, volume: &Volume) -> Result<u64, Error> {
+        Ok(volume.bytes)
+    }
+
     /// Called when nothing on this machine has the volume mounted, so that another may.
     fn rest(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
         Ok(())

@@ -14,8 +14,8 @@ use crate::node::mount::Medium;
 use crate::node::needs::is_bare;
 use warren_kit::files::During;
 
-/// A job may leave millions of files. What is left after this long goes at the next attempt.
-const REMOVAL_DEADLINE: Duration = Duration::from_secs(240);
+/// A job may leave millions of files. What a removal leaves after this long goes at the next attempt.
+const WALK_DEADLINE: Duration = Duration::from_secs(240);
 
 pub struct Folders(pub PathBuf);
 
@@ -35,6 +35,13 @@ impl Backend for Folders {
         Ok(if is_bare(volume.content) { Medium::File(path) } else { Medium::Folder(path) })
     }
 
+    fn measure(&self, id: &str, volume: &Volume) -> Result<u64, Error> {
+        let mut du = Command::new("du");
+        du.args(["--summarize", "--one-file-system", "--block-size=1", "--", id]);
+        let total = run(du.current_dir(&self.0), "du", WALK_DEADLINE)?;
+        Ok(total.split_whitespace().next().and_then(|it| it.parse().ok()).unwrap_or(volume.bytes))
+    }
+
     fn location(&self, id: &str, _: &Volume) -> String {
         self.0.join(id).display().to_string()
     }
@@ -48,8 +55,7 @@ impl Backend for Folders {
     fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
         let folder = self.0.join(id);
         let on_folder = |program: &str, options: &[&str]| {
-            run(Command::new(program).args(options).arg(&folder), program, REMOVAL_DEADLINE)
-                .map(drop)
+            run(Command::new(program).args(options).arg(&folder), program, WALK_DEADLINE).map(drop)
         };
         let remove = || on_folder("rm", &["-rf", "--one-file-system", "--"]);
         // Without root, a folder that the job made read-only is in the way.

@@ -1,14 +1,15 @@
 //! The `file` pool: a preallocated file on a loop device for each volume.
 
 use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
+use bytesize::{ByteSize, MIB};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use super::backend::{Backend, entries_of};
+use super::loop_device::Discards;
 use super::{Volume, loop_device};
 use crate::node::Error;
 use crate::node::command::is_installed;
@@ -67,9 +68,10 @@ impl Backend for Files {
         Ok(device.map_or(Medium::Nothing, Medium::Device))
     }
 
-    fn attach(&self, id: &str, _: &Volume) -> Result<Medium, Error> {
+    fn attach(&self, id: &str, volume: &Volume) -> Result<Medium, Error> {
         let path = self.path(id);
-        Ok(loop_device::attach(&path)
+        let discards = if volume.seal.is_some() { Discards::Passed } else { Discards::Refused };
+        Ok(loop_device::attach(&path, discards)
             .map(Medium::Device)
             .during("attach a loop device to", &path)?)
     }
@@ -78,6 +80,14 @@ impl Backend for Files {
         let path = self.path(id);
         let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
         self.allocate(&file, file.metadata().during("measure", &path)?.len())
+    }
+
+    /// The holes are synced first, so that no crash can take back what the accounts give away.
+    fn measure(&self, id: &str, _: &Volume) -> Result<u64, Error> {
+        let path = self.path(id);
+        let file = File::open(&path).during("open", &path)?;
+        let metadata = file.sync_all().and_then(|()| file.metadata()).during("measure", &path)?;
+        Ok((metadata.blocks() * 512).next_multiple_of(MIB))
     }
 
     fn detach(&self, id: &str, _: &Volume) -> Result<(), Error> {

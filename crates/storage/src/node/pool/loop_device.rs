@@ -26,6 +26,13 @@ pub const CONTROL: &str = "/dev/loop-control";
 const OWN_NUMBERS: Range<u32> = 2048..4096;
 const MOST_ATTEMPTS: u32 = 100;
 
+/// What a new attachment does with discards, each of which punches a hole in the file.
+#[derive(PartialEq)]
+pub enum Discards {
+    Refused,
+    Passed,
+}
+
 /// The device that `file` is attached to.
 pub fn find(file: &Path) -> io::Result<Option<PathBuf>> {
     let Some(wanted) = if_present(fs::metadata(file))? else { return Ok(None) };
@@ -50,7 +57,7 @@ pub fn find(file: &Path) -> io::Result<Option<PathBuf>> {
 }
 
 /// The device that `file` is attached to, which is a free one if it had none.
-pub fn attach(file: &Path) -> io::Result<PathBuf> {
+pub fn attach(file: &Path, discards: Discards) -> io::Result<PathBuf> {
     // Two agents on one machine must not each attach it. The device keeps the descriptor that it
     // is given, so the lock is taken on another.
     let turn = File::open(file)?;
@@ -67,7 +74,7 @@ pub fn attach(file: &Path) -> io::Result<PathBuf> {
             Err(Errno::BUSY) => continue,
             other => other?,
         }
-        if own.is_some() {
+        if own.is_some() && discards == Discards::Refused {
             refuse_discards(&device);
         }
         return Ok(device);

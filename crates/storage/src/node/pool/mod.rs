@@ -33,7 +33,7 @@ pub use self::file::obstacle_to_file_pool;
 use self::ledger::{InFile, Ledger, Nowhere};
 pub(super) use self::logical::{Logical, obstacle_to_lvm};
 pub(super) use self::nvme::Attached;
-pub(super) use self::record::{Record, Reservation, Target, Volume};
+pub(super) use self::record::{Record, Reservation, Seal, Target, Volume};
 pub(super) use self::reservations::{Connection, Wish};
 pub use self::spec::{Kind, Spec, SpecError};
 pub(super) use self::survey::Survey;
@@ -231,6 +231,23 @@ mod tests {
         "volumes": { "v-0": { "object": "node/fs", "reservation": "b-0", "bytes": 300, "ready": true } }
     }"#;
 
+    const VERSION_2: &str = r#"{
+        "version": 2, "kind": "dir", "size": 1000, "owner": "0badcafe",
+        "reservations": { "b-0": { "object": "node/block", "bytes": 300 } },
+        "volumes": { "v-0": {
+            "object": "node/fs", "reservation": "b-0", "bytes": 300, "ready": true, "content": "gfs2"
+        } }
+    }"#;
+
+    const VERSION_3: &str = r#"{
+        "version": 3, "kind": "dir", "size": 1000, "owner": "0badcafe",
+        "reservations": { "b-0": { "object": "node/block", "bytes": 40 } },
+        "volumes": { "v-0": {
+            "object": "node/fs", "reservation": "b-0", "bytes": 40, "ready": true, "content": "gfs2",
+            "user": 1001, "seal": "done"
+        } }
+    }"#;
+
     fn with_record(record: &str) -> (tempfile::TempDir, Spec) {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(RECORD), record).unwrap();
@@ -248,6 +265,19 @@ mod tests {
         assert!(matches!(Pool::open(&spec), Err(Error::PoolInUse(_))));
         assert!(matches!(pool.claim("another"), Err(Error::PoolTaken(_))));
         pool.claim("0badcafe").unwrap();
+    }
+
+    #[test]
+    fn an_older_record_is_saved_as_the_newest_with_nothing_changed() {
+        let cases = [(VERSION_2, (None, None)), (VERSION_3, (Some(1001), Some(Seal::Done)))];
+        for (record, expected) in cases {
+            let (folder, spec) = with_record(record);
+            let volume = Pool::open(&spec).unwrap().volume("v-0").unwrap().unwrap();
+            assert_eq!((volume.user, volume.seal), expected);
+            let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+            let saved = fs::read_to_string(folder.path().join(RECORD)).unwrap();
+            assert_eq!(json(&saved), json(&record.replace("\"version\": 2", "\"version\": 3")));
+        }
     }
 
     #[test]

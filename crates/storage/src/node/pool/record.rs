@@ -12,8 +12,9 @@ use super::{Dataset, Kind, Logical, Wish};
 use crate::node::Error;
 use crate::node::mount::Medium;
 
-/// Version 1 had only XFS, and so none of the fields that have a default.
-pub const VERSION: u32 = 2;
+/// Version 1 had only XFS, and so none of the fields that have a default. Version 2 had no `user`
+/// and no `seal`.
+pub const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -66,6 +67,22 @@ pub struct Volume {
     pub target: Option<Target>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logical: Option<Logical>,
+    /// Whose it is, for a listing that has no cluster to ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<u32>,
+    /// Once this is set, no job is given the volume for writing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Seal>,
+}
+
+/// How far the sealing of a volume has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Seal {
+    /// It may have given space back to the disk, and is still accounted in full.
+    Begun,
+    /// Its file system is whole, and `bytes` is what it still takes up.
+    Done,
 }
 
 /// The Lustre target on a volume.
@@ -142,6 +159,18 @@ impl Record {
         self.grow(promised.bytes, |record| drop(record.volumes.insert(id.into(), volume.clone())))
     }
 
+    /// Ends the sealing of the volume `id`, which now takes up `bytes`. Its reservation gives up
+    /// just what the volume does, since it may also stand for others.
+    pub fn finish_seal(&mut self, id: &str, bytes: u64) {
+        let Some(volume) = self.volumes.get_mut(id) else { return };
+        // A figure of 0 in a status means that the space has not been reserved yet.
+        let spared = volume.bytes.saturating_sub(bytes.max(1));
+        (volume.bytes, volume.seal) = (volume.bytes - spared, Some(Seal::Done));
+        if let Some(reservation) = self.reservations.get_mut(&volume.reservation) {
+            reservation.bytes = reservation.bytes.saturating_sub(spared).max(volume.bytes);
+        }
+    }
+
     pub fn check_vacant(&self, reservation: &str) -> Result<(), Error> {
         match self.volumes.values().find(|volume| volume.reservation == reservation) {
             Some(held) => Err(Error::StillNeeded(format!("the NnfNodeStorage {}", held.object))),
@@ -211,12 +240,28 @@ mod tests {
         assert_eq!(record, before);
     }
 
+    #[test]
+    fn a_sealed_volume_gives_up_only_its_own_part_of_a_shared_reservation() {
+        let mut record = Record::new(Kind::File, 100);
+        record.reserve([promise("a-0", 90)]).unwrap();
+        for id in ["v-0", "v-1"] {
+            record.add_volume(id, &volume("a-0", 30)).unwrap();
+        }
+        for (id, bytes, used) in [("v-0", 10, 70), ("v-0", 10, 70), ("v-1", 500, 70)] {
+            record.finish_seal(id, bytes);
+            assert_eq!(record.used(), used);
+        }
+        record.reserve([promise("a-0", 90), promise("b-0", 30)]).unwrap();
+        record.add_volume("v-2", &volume("a-0", 30)).unwrap();
+        assert_eq!(record.used(), 100);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
         fn no_order_of_requests_overcommits_the_pool(
-            steps in prop::collection::vec((0..4u8, 0..4u8, 0..4u8, 1..70u64), 0..40),
+            steps in prop::collection::vec((0..5u8, 0..4u8, 0..4u8, 1..70u64), 0..40),
         ) {
             let mut record = Record::new(Kind::File, 100);
             for (action, owner, index, bytes) in steps {
@@ -225,8 +270,10 @@ mod tests {
                     0 => drop(record.reserve([promise(&id, bytes)])),
                     1 => drop(record.add_volume(&volume_id, &volume(&id, bytes))),
                     2 => drop(record.volumes.remove(&volume_id)),
+                    3 => record.finish_seal(&volume_id, bytes),
                     _ => drop(record.release(&id)),
                 }
+                prop_assert!(record.used() <= 100);
                 prop_assert!(record.volumes.values().map(|v| v.bytes).sum::<u64>() <= 100);
                 prop_assert!(record.reservations.values().map(|r| r.bytes).sum::<u64>() <= 100);
             }

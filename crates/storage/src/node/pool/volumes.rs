@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use warren_kit::files::remove_if_empty;
 
-use super::{Logical, Pool, Volume, WORK};
+use super::{Kind, Logical, Pool, Seal, Volume, WORK};
 use crate::node::Error;
 use crate::node::mount::Medium;
 
@@ -53,9 +53,43 @@ impl Pool {
     }
 
     pub(in crate::node) fn mark_ready(&self, id: &str) -> Result<(), Error> {
-        self.backend.settle(id, &self.known(id)?)?;
+        let volume = self.known(id)?;
+        if volume.seal.is_none() {
+            self.backend.settle(id, &volume)?;
+        }
         self.rest(id)?;
-        self.set_ready(id, true)
+        self.amend(id, |volume| volume.is_ready = true)
+    }
+
+    /// Notes that the volume is sealed, and fails while it is mounted. A loop device is given up,
+    /// since only a new one passes discards on.
+    pub(in crate::node) fn begin_seal(&self, id: &str) -> Result<(), Error> {
+        self.amend(id, |volume| volume.seal = Some(Seal::Begun))?;
+        let medium = self.medium(id)?;
+        medium.unmount(&self.work_path(id))?;
+        if let Some(path) = medium.mount_points()?.pop() {
+            return Err(Error::StillNeeded(format!("the mount at {}", path.display())));
+        }
+        match self.kind() {
+            Kind::File => self.backend.detach(id, &self.known(id)?),
+            _ => Ok(()),
+        }
+    }
+
+    /// Accounts a sealed volume at what it still takes up. If that is not to be found out, it
+    /// keeps all that it had.
+    pub(in crate::node) fn finish_seal(&self, id: &str) -> Result<(), Error> {
+        let volume = self.known(id)?;
+        let bytes = self.backend.measure(id, &volume).unwrap_or_else(|error| {
+            tracing::warn!("{id} keeps all of its space: {error}");
+            volume.bytes
+        });
+        self.rest(id)?;
+        self.ledger.amend(|record| record.finish_seal(id, bytes))
+    }
+
+    pub(in crate::node) fn set_user(&self, id: &str, user: u32) -> Result<(), Error> {
+        self.amend(id, |volume| volume.user = Some(user))
     }
 
     /// Lets go of a volume that is mounted nowhere on this machine, so that another may take it.
@@ -65,7 +99,7 @@ impl Pool {
 
     /// Notes that the volume's removal has begun.
     pub(in crate::node) fn mark_retired(&self, id: &str) -> Result<(), Error> {
-        self.set_ready(id, false)
+        self.amend(id, |volume| volume.is_ready = false)
     }
 
     /// What the volume is now, without attaching it.
@@ -125,9 +159,9 @@ impl Pool {
         self.volume(id)?.ok_or_else(|| Error::Lost(id.into()))
     }
 
-    fn set_ready(&self, id: &str, is_ready: bool) -> Result<(), Error> {
+    fn amend(&self, id: &str, change: impl FnOnce(&mut Volume)) -> Result<(), Error> {
         self.ledger.write(|record| {
-            record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?.is_ready = is_ready;
+            change(record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?);
             Ok(())
         })
     }

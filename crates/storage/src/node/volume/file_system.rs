@@ -9,7 +9,7 @@ use warren_kit::files::During;
 
 use super::{Order, discard, hand_over};
 use crate::node::Error;
-use crate::node::command::{or_else, run_hooks, run_line};
+use crate::node::command::{or_else, run_hooks, run_line, run_program};
 use crate::node::mount::{Medium, PLAIN_LINE, Recipe};
 use crate::node::needs::with_margin;
 use crate::node::pool::{Kind, Pool, Volume};
@@ -49,6 +49,19 @@ pub fn run_last_hooks(pool: &Pool, order: &Order) -> Option<Result<(), Error>> {
     let hooks = &order.spec().commandlines.pre_unmount;
     let run = |_: &Path, variables: &Variables| run_hooks(hooks, variables);
     (!hooks.is_empty()).then(|| while_mounted(pool, order, &pool.attach(&order.id())?, run))
+}
+
+/// Mounts the file system once more for writing, which replays a log that a crash has left. Only
+/// then does it know which blocks are free, and it discards those itself.
+pub fn recover_and_trim(pool: &Pool, order: &Order) -> Result<(), Error> {
+    while_mounted(pool, order, &pool.attach(&order.id())?, |path, _| {
+        if pool.kind() == Kind::File
+            && let Err(error) = run_program("fstrim", &[path])
+        {
+            tracing::warn!("{} keeps space that it does not use: {error}", order.id());
+        }
+        Ok(())
+    })
 }
 
 /// Namespaces keep the size that they were made with, and how they are divided is the profile's say.

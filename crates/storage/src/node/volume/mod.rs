@@ -16,7 +16,7 @@ use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_kit::Meta;
 use warren_kit::files::During;
 
-use super::pool::{self, Logical, Pool, Volume};
+use super::pool::{self, Logical, Pool, Seal, Turn, Volume};
 use super::shell::Variables;
 use super::{Error, needs};
 
@@ -80,6 +80,7 @@ pub fn make(pool: &Pool, order: &Order, reservation: String) -> Result<(), Error
         bytes: needs::footprint(pool, content, spec.capacity),
         content,
         logical: pool.logical(&id, order.logical()),
+        user: Some(spec.user_id),
         ..Volume::default()
     };
     match content {
@@ -97,12 +98,30 @@ pub fn make(pool: &Pool, order: &Order, reservation: String) -> Result<(), Error
 
 /// Checks that a volume that was ready still is, and starts it again if a reboot stopped it.
 pub fn keep_up(pool: &Pool, order: &Order) -> Result<(), Error> {
-    match pool.volume(&order.id())?.filter(|volume| volume.is_ready) {
-        _ if pool.is_null() => Ok(()),
-        None => Err(Error::Lost(order.object.key().to_string())),
-        Some(volume) if volume.content == FileSystemType::Lustre => lustre::start(pool, order),
-        Some(_) => Ok(()),
+    if pool.is_null() {
+        return Ok(());
     }
+    let volume = pool.volume(&order.id())?.filter(|volume| volume.is_ready);
+    let volume = volume.ok_or_else(|| Error::Lost(order.object.key().to_string()))?;
+    if volume.user.is_none() {
+        pool.set_user(&order.id(), order.spec().user_id)?;
+    }
+    if volume.content == FileSystemType::Lustre { lustre::start(pool, order) } else { Ok(()) }
+}
+
+/// Ends all writing to a volume that is mounted nowhere, and gives back the space that it does
+/// not use. The accounts follow the disk, so a crash in between leaves too much reserved, never too
+/// little.
+pub fn seal(pool: &Pool, order: &Order) -> Result<(), Error> {
+    let id = order.id();
+    let is_due = |it: &Volume| it.seal != Some(Seal::Done) && it.content != FileSystemType::Lustre;
+    let Some(volume) = pool.volume(&id)?.filter(is_due) else { return Ok(()) };
+    let _turn = Turn::at(&id);
+    pool.begin_seal(&id)?;
+    if pool.has_devices() && matches!(volume.content, FileSystemType::Xfs | FileSystemType::Gfs2) {
+        file_system::recover_and_trim(pool, order)?;
+    }
+    pool.finish_seal(&id)
 }
 
 pub fn remove(pool: &Pool, order: &Order) -> Result<(), Error> {

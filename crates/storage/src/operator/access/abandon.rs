@@ -10,7 +10,7 @@ use warren_api::nnf::NnfAccess;
 use warren_kit::{Key, Meta, Pass, finish_all};
 
 use super::{attachment, plan};
-use crate::client_mounts::is_unmounted;
+use crate::client_mounts::{is_occupied, is_unmounted};
 use crate::deadline;
 use crate::names::{ABANDONED_ANNOTATION, system_key};
 use crate::operator::Operator;
@@ -63,7 +63,9 @@ async fn disown(operator: &Operator, pass: &Pass, client: &Arc<ClientMount>) -> 
     tracing::warn!("going on without the unmount of the ClientMount {}", client.key());
     operator.client_mounts.delete(client).await?;
     if let Some(client) = operator.client_mounts.get(pass, &client.key()) {
-        operator.client_mounts.update(&client, |client| client.metadata.labels = None).await?;
+        let disown =
+            |client: &mut ClientMount| (client.metadata.labels, client.spec.job) = (None, None);
+        operator.client_mounts.update(&client, disown).await?;
     }
     Ok(())
 }
@@ -84,6 +86,15 @@ fn written_off(
         |node: &&str| status.data.nodes.get(*node) == Some(&SystemNodeStatus::Disabled);
     let mut disabled: HashSet<_> =
         owing().map(|client| client.node()).filter(is_disabled).map(String::from).collect();
+    // One that waits for the job's processes is at work, unless it has gone offline since it said so.
+    let occupied = Vec::from_iter(owing().filter(|client| is_occupied(client)));
+    if occupied.iter().any(|client| disabled.contains(client.node())) {
+        let storages = operator.storages.all(pass);
+        let inventory = Inventory::new(&storages);
+        for client in occupied.iter().filter(|client| !inventory.is_offline(client.node())) {
+            disabled.remove(client.node());
+        }
+    }
     if !pass.has_lasted("unmounts owed", GRACE.min(deadline::NODE.get())) {
         disabled.clear();
     }

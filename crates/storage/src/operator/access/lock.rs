@@ -12,8 +12,12 @@ use crate::outcome::{Stall, Step};
 /// On the NnfStorage, `<name>/<namespace>` of the access that has it to itself.
 const HOLDER: &str = "nnf.cray.hpe.com/access";
 
+/// Any number of accesses can read a sealed XFS, since none of them writes even its log.
 pub fn is_exclusive(storage: &NnfStorage) -> bool {
-    matches!(storage.spec.file_system_type, FileSystemType::Xfs | FileSystemType::Zfs)
+    match storage.spec.file_system_type {
+        FileSystemType::Xfs => !storage.spec.sealed,
+        other => other == FileSystemType::Zfs,
+    }
 }
 
 fn recorded(storage: &NnfStorage) -> Option<Key> {

@@ -17,7 +17,7 @@ use self::mounting::mount;
 use super::Operator;
 use super::on_node::await_removal;
 use super::ownership::{children, held_up_by, of_removal};
-use crate::client_mounts::progress;
+use crate::client_mounts::{await_processes, progress};
 use crate::names::finalizer;
 use crate::outcome::{NodeReport, Step, await_nodes, publish};
 
@@ -60,6 +60,7 @@ async fn unmount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     }))
     .await?;
     let clients = abandon::sift(operator, pass, access, clients).await?;
+    await_processes(pass, &clients)?;
     let reports = clients.iter().map(|client| {
         let report = progress(client, MountState::Unmounted);
         NodeReport { error: of_removal(report.error), ..report }
@@ -81,7 +82,9 @@ async fn drop_clients(
     keep: impl Fn(&ClientMount) -> bool,
 ) -> Step {
     let going = operator.client_mounts.prune(pass, OWNER_UID, access.uid(), keep).await?;
-    await_removal(pass, "unmount", &abandon::sift(operator, pass, access, going).await?)
+    let going = abandon::sift(operator, pass, access, going).await?;
+    await_processes(pass, &going)?;
+    await_removal(pass, "unmount", &going)
 }
 
 /// Nothing that follows depends on a node having detached its clients, so that is not awaited.

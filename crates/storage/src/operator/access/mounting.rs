@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{ClientMount, ComputeNode, ErrorType, Mount, MountState, Severity};
+use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORKFLOW_UID};
+use warren_api::dws::{
+    ClientMount, ComputeNode, ErrorType, JobIdentity, Mount, MountState, Severity,
+};
 use warren_api::nnf::{AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfStorage};
 use warren_kit::{Key, Meta, Pass, finish_all};
 
@@ -12,12 +14,13 @@ use super::plan::{self, Assignment, History};
 use super::{attachment, drop_clients, lock};
 use crate::client_mounts::progress;
 use crate::names::storage_key;
-use crate::operator::allocation::{self, layout};
+use crate::operator::allocation::{self, layout, sealing};
 use crate::operator::on_node::OnNode;
 use crate::operator::ownership::children;
 use crate::operator::placement::{self, Inventory};
 use crate::operator::{Operator, survey};
 use crate::outcome::{Fault, NodeReport, Stall, Step, await_nodes};
+use crate::processes;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -59,6 +62,9 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     } else if !storage.is_deleting() {
         allocation::await_made(&storage)?;
     }
+    if !lock::is_held_by(&storage, access) {
+        sealing::await_begun(operator, pass, &storage)?;
+    }
     let computes = plan::computes_of(access)
         .map(|key| operator.computes.get(pass, &key).ok_or(Error::Missing("Computes", key)));
     let computes = computes.transpose()?;
@@ -90,13 +96,33 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
 
     // An offline compute gets its mounts when it is back.
     mounts.retain(|client, _| !mounting.is_excused(client));
-    let wanted =
-        mounts.into_iter().map(|(client, own)| plan::client_mount(access, &storage, &client, own));
-    // Only the state follows. The mounts stay as they are, being the record of what to undo.
-    let remount = |client: &mut ClientMount, _| client.spec.desired_state = MountState::Mounted;
+    let sealing = sealing::in_progress(operator, pass, &storage);
+    mounts.retain(|_, own| !own.iter().any(|mount| sealing.holds_up(mount)));
+    let (job, read_only) = (job_of(operator, access), sealing::is_begun(operator, pass, &storage));
+    let wanted = mounts.into_iter().map(|(client, own)| {
+        let mut client = plan::client_mount(access, &storage, &client, own);
+        (client.spec.job, client.spec.read_only) = (job.clone(), read_only);
+        client
+    });
+    // The mounts stay as they are, being the record of what to undo.
+    let remount = |client: &mut ClientMount, wanted: ClientMount| {
+        client.spec.desired_state = MountState::Mounted;
+        client.spec.read_only |= wanted.spec.read_only;
+        client.spec.job = client.spec.job.take().or(wanted.spec.job);
+    };
     let clients =
         operator.client_mounts.apply_all(pass, OWNER_UID, wanted.collect(), remount).await?;
+    sealing.await_end(pass)?;
     await_nodes(pass, "mount", clients.iter().map(|client| progress(client, MountState::Mounted)))
+}
+
+/// The job that runs on the access's clients, if they are a job's computes.
+fn job_of(operator: &Operator, access: &NnfAccess) -> Option<JobIdentity> {
+    plan::computes_of(access)?;
+    let key = Key::new(access.label(WORKFLOW_NAMESPACE)?, access.label(WORKFLOW_NAME)?);
+    // What is taken from it never changes, so its changes need not bring another pass.
+    let workflow = operator.workflows.get(&Pass::default(), &key)?;
+    (access.label(WORKFLOW_UID) == Some(workflow.uid())).then(|| processes::identity_of(&workflow))
 }
 
 impl Mounting<'_> {

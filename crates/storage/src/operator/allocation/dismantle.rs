@@ -12,7 +12,7 @@ use warren_kit::{Key, Meta, Pass};
 
 use super::layout::{is_lustre, is_mgt};
 use super::mgs;
-use crate::client_mounts::is_unmounted;
+use crate::client_mounts::{await_processes, is_unmounted};
 use crate::names::finalizer;
 use crate::operator::Operator;
 use crate::operator::access::lock;
@@ -41,8 +41,11 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
     let mut clients = operator.client_mounts.labelled(pass, TARGET_OWNER_UID, storage.uid());
     clients.retain(|client| !is_unmounted(client));
 
+    let unmounted =
+        await_processes(pass, &clients).and_then(|()| await_removal(pass, "unmount", &clients));
+
     let removed = if is_lustre(storage) {
-        await_removal(pass, "unmount", &clients)?;
+        unmounted?;
         remove_targets(operator, pass, storage).await
     } else {
         let mounts = clients.iter().flat_map(|client| &client.spec.mounts);
@@ -51,7 +54,7 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
             devices.map(|device| Key::from(&device.object_reference)).collect();
         let removed =
             remove_if(operator, pass, storage, |made| !mounted.contains(&made.key())).await;
-        await_removal(pass, "unmount", &clients).and(removed)
+        unmounted.and(removed)
     };
 
     let in_use: HashSet<_> =

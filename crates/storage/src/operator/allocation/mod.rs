@@ -4,6 +4,7 @@ mod dismantle;
 pub mod layout;
 mod lustre;
 pub mod mgs;
+pub mod sealing;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -62,6 +63,7 @@ pub async fn reconcile(
         }
     } else {
         storage = cache.hold(&storage, finalizer::STORAGE).await?;
+        sealing::begin_if_due(operator, pass, &storage).await?;
         build(operator, pass, &storage, &mut status).await
     };
     if outcome.is_ok() {

@@ -16,6 +16,9 @@ pub fn current(workflow: &Workflow) -> WorkflowStatus {
     // A generated name is not known yet at admission, so this is done on every pass.
     status.env.insert("DW_WORKFLOW_NAME".into(), workflow.name().into());
     status.env.insert("DW_WORKFLOW_NAMESPACE".into(), workflow.namespace().into());
+    if !workflow.uid().is_empty() {
+        status.env.insert("DW_WORKFLOW_UID".into(), workflow.uid().into());
+    }
     status
 }
 

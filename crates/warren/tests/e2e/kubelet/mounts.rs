@@ -19,6 +19,14 @@ pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
     let job = lab.submit("raw", &["jobdw type=raw capacity=16MiB name=scratch"]);
     let device = scratch_of(&job.go(&Job::STATES[..4]));
     assert_eq!(lab.node.sh(&format!("stat -c '%F %u' {device}")), "block special file 4321");
+    // The agent's pod sees the node's processes, even one that has nothing open.
+    let task = format!("setpriv --reuid 4321 env DW_JOB_scratch={device} sleep 600");
+    let task = lab.node.sh(&format!("{task} </dev/null >/dev/null 2>&1 & echo $!"));
+    lab.node.wait_until(&format!("grep -x sleep /proc/{task}/comm"));
+    job.ask("PostRun");
+    job.hear(&format!("the job's processes to end on {NODE}: sleep ({task})"));
+    lab.node.sh(&format!("test -b {device}; kill {task}"));
+    job.reach(&["PostRun"]);
     job.finish();
 
     let (profile, site) = ("NnfStorageProfile/default/site", "NnfSystemStorage/default/site");
@@ -36,6 +44,11 @@ pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
     let job = lab.submit("folder", &[SCRATCH]);
     let scratch = scratch_of(&job.go(&Job::STATES[..4]));
     assert_holds(&lab.node.sh(&format!("findmnt -no VFS-OPTIONS {scratch}")), "nosuid,nodev");
+    job.go(&["PostRun"]);
+    lab.api.patch("NnfStorage/default/folder-0", json!({ "spec": { "sealed": true } })).unwrap();
+    let reader = "NnfAccess/default/folder-0-computes";
+    lab.api.patch(reader, json!({ "spec": { "desiredState": "mounted" } })).unwrap();
+    assert_holds(&lab.node.wait_until(&format!("findmnt -no VFS-OPTIONS {scratch}")), "ro,nosuid");
     job.finish();
     assert_eq!(lab.node.sh("find /var/lib/folders -mindepth 2"), "");
     apply(lab, &lab.manifests());

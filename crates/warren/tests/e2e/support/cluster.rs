@@ -21,7 +21,7 @@ const CLEAN_UP: &str = r#"read -r _; "$@" down --purge --dir "$0/cluster" &&
 pub struct Place {
     pub root: PathBuf,
     /// The user who runs warren here, if it is not this one.
-    user: Option<u32>,
+    pub user: Option<u32>,
     /// Variables for warren, which the processes that it starts inherit.
     pub environment: Vec<(&'static str, String)>,
     cleaner: Child,

@@ -43,6 +43,9 @@ impl<'a> Job<'a> {
             directives.iter().map(|line| format!("#DW {}", cluster.expand(line))).collect();
         let (job, mut manifest) = (Self::existing(cluster, name), Self::manifest(&directives));
         manifest["spec"]["userID"] = json!(user);
+        if let Some(owner) = cluster.user {
+            manifest["spec"]["groupID"] = json!(owner);
+        }
         cluster.api.create(&job.path, manifest).unwrap();
         job
     }

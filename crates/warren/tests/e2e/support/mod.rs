@@ -10,6 +10,7 @@ mod job;
 pub mod pods;
 mod slow_source;
 mod stand_ins;
+mod task;
 mod why;
 
 use std::process::{Command, Output};
@@ -20,6 +21,7 @@ pub use copies::Copies;
 pub use fuse::{Fuse, Lookups};
 pub use job::Job;
 pub use slow_source::SlowSource;
+pub use task::Task;
 use warren_storage::node::pool::obstacle_to_file_pool;
 
 pub const WARREN: &str = env!("CARGO_BIN_EXE_warren");
