@@ -28,7 +28,7 @@ use crate::outcome::{Stall, publish};
 use crate::paths;
 use crate::processes::Entry;
 
-const SERVERS_FILE: &str = ".nnf-servers.json";
+pub(super) const SERVERS_FILE: &str = ".nnf-servers.json";
 
 pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>) -> Result<()> {
     let cache = &agent.client_mounts;
