@@ -27,6 +27,7 @@ pub mod node;
 pub mod operator;
 mod outcome;
 mod paths;
+pub mod processes;
 mod profiles;
 pub mod record;
 
