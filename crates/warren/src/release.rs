@@ -9,6 +9,7 @@ use warren_storage::client::Job;
 use warren_storage::client::kept::Kept;
 use warren_storage::directive::{MARKER, SAVE_KEPT, words};
 use warren_storage::identity::Identity;
+use warren_storage::processes;
 
 use crate::arguments::Release;
 use crate::kept;
@@ -26,8 +27,15 @@ pub async fn release(arguments: Release) -> Result<ExitCode> {
         "there is no workflow or kept storage called {name}; `{}` lists what is kept",
         target.command("kept", "")
     );
-    if is_live {
+    if let Ok(workflow) = job.workflow() {
         target.check_unattended(&job).await?;
+        // On any other machine the job's agent waits for them, and the job's message says so.
+        let running = processes::of(&workflow)?;
+        ensure!(
+            running.is_empty(),
+            "the job {name} is still running as {}; wait for that or end it, and try again",
+            processes::listed(&running, running.len())
+        );
     }
     if stage_out || to.is_some() {
         let to = to.map(std::path::absolute).transpose()?;

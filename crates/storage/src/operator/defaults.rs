@@ -25,7 +25,7 @@ const NAME: &str = "default";
 /// On an edited object that has missed a change to what warren ships, what to do about that.
 const OUTDATED: &str = "warren.internal/outdated";
 /// The digests of the rules and the two profiles that were shipped with no [`Shipped`] on them.
-const UNMARKED: [&str; 3] = ["@1", "@2", "@3"];
+const UNMARKED: [&str; 3] = ["18965a0baa4faa49", "b5b8aaa8f4f632f1", "dc28a1feb7b13c00"];
 
 /// On an object that warren made, how it last wrote it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
