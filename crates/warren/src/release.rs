@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use warren_api::dws::WorkflowState;
 use warren_kit::Meta;
-use warren_storage::client::Job;
 use warren_storage::client::kept::Kept;
+use warren_storage::client::{self, Job};
 use warren_storage::directive::{MARKER, SAVE_KEPT, words};
 use warren_storage::identity::Identity;
 use warren_storage::processes;
@@ -98,9 +98,10 @@ async fn free(target: &Target, job: &Job, name: &str, kept: &[Kept], is_sure: bo
             bail!("nothing was deleted; `{}` says how to save them", target.command("kept", ""));
         }
     }
-    if job.workflow().is_ok() {
-        job.give_up().await?;
-        run::end(target, job).await?;
+    match job.give_up().await {
+        Ok(()) => run::end(target, job).await?,
+        Err(client::Error::Gone(_)) => {}
+        Err(error) => return Err(error.into()),
     }
     // The job may have had its storage kept before it was given up.
     let storage = target.kept().await?;

@@ -44,7 +44,10 @@ impl Job {
 
     async fn set(&self, fields: serde_json::Value) -> Result<(), Error> {
         let workflow = self.workflow()?;
-        patiently(|| self.workflows.merge(&workflow, fields.clone())).await.map(drop)
+        match patiently(|| self.workflows.merge(&workflow, fields.clone())).await {
+            Err(Error::Api(warren_kit::Error::Stale { .. })) => Err(Error::Gone(self.key.clone())),
+            outcome => outcome.map(drop),
+        }
     }
 
     pub(super) fn movements_of(

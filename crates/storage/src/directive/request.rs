@@ -148,6 +148,16 @@ impl Request {
         }
     }
 
+    /// The services that it asks its scheduler for.
+    pub fn requires(&self) -> &[String] {
+        match self {
+            Self::Scratch(NewStorage { requires, .. }) | Self::Use(Use { requires, .. }) => {
+                requires
+            }
+            _ => &[],
+        }
+    }
+
     /// Whether it is for a job's own storage, on the nodes that its computes are attached to.
     pub fn is_local_scratch(&self) -> bool {
         matches!(self, Self::Scratch(scratch) if scratch.storage_type != StorageType::Lustre)

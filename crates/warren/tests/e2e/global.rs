@@ -37,7 +37,7 @@ pub fn a_container_gets_its_folder_through_the_namespaces_claim(cluster: &Cluste
     assert_eq!(pending["message"], "waiting for the namespace absent to be made");
     cluster.blames(FILE_SYSTEM, ["LustreFileSystem/", "namespace absent", "Make the namespace"]);
     offer(cluster, json!({ "storages": [{ "name": "DW_GLOBAL_in", "pvcMode": "ReadOnlyMany" }] }));
-    let directive = format!("{CONTAINER} DW_GLOBAL_in=/lus/me/$(HOME)");
+    let directive = format!("{CONTAINER} DW_GLOBAL_in='/lus/me/$(HOME)'");
     let job = start(cluster, &[&directive], &["compute-00"]);
     assert_holds(&job.fail("PreRun"), "does not give the namespace default the mode ReadOnlyMany");
 

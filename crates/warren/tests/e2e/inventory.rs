@@ -169,6 +169,8 @@ pub fn deleting_the_layout_takes_its_storages_and_leaves_the_namespaces(cluster:
     cluster.api.wait(STORAGE, |storage| storage["metadata"]["ownerReferences"].is_array());
 
     derive_again(cluster);
+    // A pass that had not yet seen the layout go can make it once more, for Kubernetes to collect.
+    cluster.api.wait("Storage/default/extra", Value::is_null);
     assert_eq!(cluster.api.list("Storage").len(), 2);
     for (kept, now) in kept.iter().zip(namespaces()) {
         assert_eq!((&now["uid"], &now["deletionTimestamp"]), (&kept["uid"], &Value::Null));

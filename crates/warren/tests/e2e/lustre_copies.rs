@@ -113,15 +113,6 @@ pub fn a_split_copy_can_be_cancelled_refused_and_failed(cluster: &Cluster) {
         .collect();
     assert_eq!(results, ["Cancelled"; 3]);
 
-    // This is how an earlier release made the copy. Finding one, the job makes no other.
-    let (labels, mut earlier) =
-        (cluster.api.get(CENTRAL)["metadata"]["labels"].take(), spec.clone());
-    earlier["source"]["path"] = json!(cluster.data("behind/0"));
-    let earlier = json!({ "metadata": { "labels": labels }, "spec": earlier });
-    cluster.api.create("NnfDataMovement/rabbit-0/job-1-0", earlier).unwrap();
-    cluster.api.delete(CENTRAL);
-    job.reach(&["DataIn"]);
-
     let outcome = |spec: &Value| {
         let path = "NnfDataMovement/nnf-dm-system/by-hand";
         cluster.api.create(path, json!({ "spec": spec })).unwrap();

@@ -98,15 +98,9 @@ pub fn a_job_has_the_objects_that_clients_expect(cluster: &Cluster) {
 fn describe(path: &str, object: &Value) -> String {
     let metadata = &object["metadata"];
     let owner = metadata["labels"]["dataworkflowservices.github.io/owner.kind"].as_str();
-    // Kubernetes would collect an object whose owner reference crosses namespaces, and in a
-    // deletion in the foreground it would take a job's storage before its results were saved.
+    // Kubernetes would collect an object whose owner reference crosses namespaces.
     let referenced = metadata["ownerReferences"][0]["kind"].as_str();
-    let is_protected = owner == Some("Workflow") && !path.starts_with("Computes");
-    assert_eq!(
-        referenced,
-        owner.filter(|_| metadata["namespace"] == "default" && !is_protected),
-        "{path}"
-    );
+    assert_eq!(referenced, owner.filter(|_| metadata["namespace"] == "default"), "{path}");
     let finalizers = metadata["finalizers"].as_array().into_iter().flatten();
     let holders = finalizers
         .map(|name| format!(", held by {}", name.as_str().unwrap().rsplit('/').next().unwrap()));

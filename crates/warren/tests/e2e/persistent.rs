@@ -206,9 +206,10 @@ pub fn jobs_that_want_the_same_two_take_turns(cluster: &Cluster) {
         "--cascade=foreground",
         "--wait=false",
     ]);
-    cluster.api.wait("NnfStorage/default/my-data", |storage| {
-        storage["status"]["waitingFor"].to_string().contains("in use by Workflow default/user-0")
-    });
+    cluster
+        .api
+        .wait(INSTANCE, |it| !it["metadata"]["finalizers"].to_string().contains("foreground"));
+    user.go(&["DataIn", "PreRun"]);
     assert_eq!(cluster.volumes().len(), 2);
     user.finish();
     cluster.api.wait(INSTANCE, Value::is_null);

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::json;
 use warren_storage::node::pool::obstacle_to_file_pool;
 
+use crate::results;
 use crate::support::{Cluster, Job, SCRATCH, assert_holds};
 
 const SIZE: u64 = 100 << 20;
@@ -27,10 +28,17 @@ pub fn a_scheduler_that_places_nothing_still_gets_storage(cluster: &Cluster) {
 pub fn a_workflow_can_be_deleted_in_any_state(cluster: &Cluster) {
     cluster.write("input/file", "data");
     for (reached, next) in Job::STATES.iter().enumerate() {
-        let job = Job::submit(cluster, "doomed", &[SCRATCH, COPY_IN, COPY_OUT]);
+        let copy_out = "copy_out source=$DW_JOB_scratch/input destination=@/out/";
+        let job = Job::submit(cluster, "doomed", &[SCRATCH, COPY_IN, copy_out]);
         job.go(&Job::STATES[..reached]);
         job.ask(next);
         cluster.api.delete(&job.path);
+        // One that may have run, and has not staged out, leaves its storage to be released.
+        let kept = results::kept(cluster).len();
+        assert!(kept == usize::from(*next == "PostRun") || *next == "PreRun", "{next}: {kept}");
+        if kept > 0 {
+            cluster.call(&["release", "doomed"]).ends(0);
+        }
         cluster.assert_nothing_left();
     }
 }
@@ -40,13 +48,15 @@ pub fn a_share_that_is_not_mounted_stops_the_copy(cluster: &Cluster) {
     let path = "LustreFileSystem/default/share";
     let spec = json!({ "name": "share", "mgsNids": "0@lo", "mountRoot": cluster.data("share") });
     cluster.api.create(path, json!({ "spec": spec })).unwrap();
+    let directives = [SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/share"];
+    cluster.run(&directives, "true").ends(1).says("Setup failed").says("is not mounted");
 
-    let job = Job::submit(
-        cluster,
-        "unshared",
-        &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/share"],
-    );
+    // The share goes away while the job runs.
+    let mark = |value| json!({ "metadata": { "annotations": { "warren.internal/local": value } } });
+    cluster.api.patch(path, mark("true")).unwrap();
+    let job = Job::submit(cluster, "unshared", &directives);
     job.go(&Job::STATES[..5]);
+    cluster.api.patch(path, mark("false")).unwrap();
     let message = job.fail("DataOut");
     assert!(
         message.contains(&format!("on {}: the global file system is not mounted", cluster.node())),

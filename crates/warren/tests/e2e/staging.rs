@@ -235,8 +235,8 @@ pub fn a_supplementary_group_opens_a_project_folder(cluster: &Cluster) {
         "copy_out source=$DW_JOB_scratch/input destination=@/project/",
     ];
     let stranger = Job::submit_as(cluster, "stranger", Copies::USER, &directives);
-    stranger.go(&Job::STATES[..2]);
-    assert_holds(&stranger.fail("DataIn"), "since this node cannot look up their other groups");
+    stranger.go(&["Proposal"]);
+    assert_holds(&stranger.fail("Setup"), "since this node cannot look up their other groups");
     stranger.finish();
 
     let agent = format!("agent-{}", cluster.node());

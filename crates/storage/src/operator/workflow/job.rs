@@ -75,18 +75,23 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Metadata for an object of the job's. What a job needs to save its results is
-    /// [protected](protect) from the start.
+    /// Whether its storage has to outlast something else of the job's: a copy, or a pod.
+    fn needs_protection(self) -> bool {
+        self.directives.has_copy_out()
+            || self.directives.all().any(|(_, it)| matches!(it, Request::Container(_)))
+    }
+
+    /// Metadata for an object of the job's, [protected](protect) from the start if need be.
     pub fn owned(self, key: &Key) -> ObjectMeta {
         let mut metadata = owned_by(&**self.workflow, key);
-        metadata.owner_references.take_if(|_| self.directives.has_copy_out());
+        metadata.owner_references.take_if(|_| self.needs_protection());
         metadata
     }
 
     /// For a job whose objects were made before they were protected from the start.
     pub async fn protect_parts(self) -> warren_kit::Result<()> {
         let (Self { operator, pass, .. }, owner) = (self, &**self.workflow);
-        if self.directives.has_copy_out() {
+        if self.needs_protection() {
             protect(&operator.nnf_storages, pass, owner).await?;
             protect(&operator.breakdowns, pass, owner).await?;
             protect(&operator.accesses, pass, owner).await?;

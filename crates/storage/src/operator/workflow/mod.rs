@@ -27,7 +27,7 @@ use self::staging::{Outcomes, collisions, preflight};
 use super::Operator;
 use crate::directive::Directives;
 use crate::directive::copy::Direction;
-use crate::directive::request::{NewStorage, Request, Use};
+use crate::directive::request::Request;
 use crate::directive::submission::Submission;
 use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step, progress_is_due};
@@ -171,8 +171,6 @@ async fn drive(
         results::foretell(job, &mut outcomes);
         staging::let_others_finish(&mut outcomes);
     }
-    let copied =
-        Vec::from_iter(outcomes.iter().filter(|(_, it)| it.is_ok()).map(|(index, _)| *index));
     for index in Vec::from_iter(indices.iter().copied().filter(|it| !outcomes.contains_key(it))) {
         outcomes
             .insert(index, async { advance(job, state, index, job.request(index)?).await }.await);
@@ -185,12 +183,24 @@ async fn drive(
         status,
         unfinished.iter().copied().zip(indices.iter().map(|index| &outcomes[index])),
     );
-    for (position, index) in unfinished.into_iter().zip(indices).filter(|it| copied.contains(&it.1))
+    let room = status::room_for_text(job.directives.lines.len());
+    for (position, index) in
+        unfinished.into_iter().zip(indices).filter(|it| outcomes[&it.1].is_ok())
     {
-        let room = status::room_for_text(job.directives.lines.len());
-        status.drivers[position].message = abridged(&staging::remark(job, index), room);
+        status.drivers[position].message = abridged(&remark(job, state, index), room);
     }
     Ok(())
+}
+
+/// What the job's user should know of a directive whose work in `state` is done.
+fn remark(job: Job<'_>, state: WorkflowState, index: usize) -> String {
+    match (job.request(index), state) {
+        (Ok(Request::Copy(_)), WorkflowState::DataIn | WorkflowState::DataOut) => staging::remark(job, index),
+        (Ok(request), WorkflowState::Proposal) if request.requires().iter().any(|it| it == "copy-offload") => {
+            "warren serves no copy offload, so the job has that only if the site runs a service for it".into()
+        }
+        _ => String::new(),
+    }
 }
 
 /// Tells the scheduler where the directive's breakdown is, and the job where its storage is.
@@ -204,13 +214,9 @@ fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut Workflow
         if has_breakdown && !status.directive_breakdowns.contains(&breakdown) {
             status.directive_breakdowns.push(breakdown);
         }
-        if let Request::Scratch(NewStorage { requires, .. }) | Request::Use(Use { requires, .. }) =
-            request
-        {
-            status.requires.extend_from_slice(requires);
-            status.requires.sort();
-            status.requires.dedup();
-        }
+        status.requires.extend_from_slice(request.requires());
+        status.requires.sort();
+        status.requires.dedup();
     }
     if status.state == Some(WorkflowState::PreRun)
         || job.workflow.annotation(EARLY_PATHS_ANNOTATION).is_some()

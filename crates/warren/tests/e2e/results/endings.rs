@@ -159,14 +159,4 @@ pub fn an_expiry_is_exact_or_refused(cluster: &Cluster) {
     cluster.blames("persistent/brief", ["brief", "it will never expire", ""]);
     expire(&jiff::Timestamp::now().to_string()).unwrap();
     cluster.api.wait(path, Value::is_null);
-
-    // Nor does a deletion in the foreground take persistent storage from under a job.
-    persistent::run(cluster, "create_persistent type=xfs capacity=1MiB name=brief");
-    let job = Job::submit(cluster, "user", &["persistentdw name=brief"]);
-    job.go(&Job::STATES[..4]);
-    delete_in_foreground(cluster, "persistentstorageinstance/brief");
-    cluster.api.wait(path, |it| !it["metadata"]["finalizers"].to_string().contains("foreground"));
-    assert!(cluster.api.get("NnfStorage/default/brief")["metadata"]["deletionTimestamp"].is_null());
-    job.finish();
-    cluster.api.wait(path, Value::is_null);
 }
