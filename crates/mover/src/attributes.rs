@@ -7,6 +7,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, Timestamps, Uid, Xattr
 use rustix::io::{Errno, Result as SystemResult};
 
 use crate::failure::{Action, Cause, During, Fault};
+use crate::heritage::{ACCESS_ACL, DEFAULT_ACL, Heritage, merge_acls};
 use crate::inode::{Status, path_to};
 
 /// Linux's limit on one value, and on a file's list of names.
@@ -15,6 +16,25 @@ const XATTR_BYTES: usize = 64 << 10;
 /// What Lustre keeps under `trusted.`. They describe where the original lies, not the data.
 const LUSTRE_TRUSTED: [&[u8]; 10] =
     [b"dmv", b"fid", b"hsm", b"link", b"lma", b"lmv", b"lov", b"projid", b"som", b"version"];
+
+/// How a copy's attributes depart from its original's.
+#[derive(Clone, Copy)]
+pub struct Dressing {
+    /// Whether it is a failure that the copy has no place for users' extended attributes.
+    pub needs_xattrs: bool,
+    pub heritage: Option<Heritage>,
+    pub acls: Acls,
+}
+
+/// What becomes of the original's access control lists.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Acls {
+    Copied,
+    /// The copy keeps what it has inherited, with the original's entries added.
+    Merged,
+    /// The copy keeps its own.
+    Left,
+}
 
 /// A file whose attributes can be read and set, and which no rename can swap for another.
 pub struct Handle<'a> {
@@ -86,13 +106,16 @@ pub fn carry_over(
     wanted: &Status,
     copy: &Handle<'_>,
     current: &Status,
-    needs_xattrs: bool,
+    dressing: Dressing,
 ) -> Result<(), Fault> {
+    let inherited = dressing.heritage.map(|heritage| heritage.wanted(wanted, current));
+    let wanted = inherited.as_ref().unwrap_or(wanted);
     // The order matters: a new owner clears capabilities and set-id bits, and the final mode may
     // forbid writing extended attributes.
     let owned = keep_owner(wanted, copy, current);
-    let extended = keep_xattrs(original, copy, needs_xattrs);
-    let mode = if owned == Ok(true) { wanted.mode } else { wanted.mode - Mode::SUID - Mode::SGID };
+    let extended = keep_xattrs(original, copy, current, dressing);
+    let may_set_id = owned == Ok(true) || inherited.as_ref().is_some_and(Status::is_folder);
+    let mode = if may_set_id { wanted.mode } else { wanted.mode - Mode::SUID - Mode::SGID };
     // An access control list may have changed the mode.
     let has_mode = wanted.kind == FileType::Symlink || mode == current.mode && extended == Ok(0);
     let moded = if has_mode { Ok(()) } else { copy.set_mode(mode) };
@@ -114,7 +137,12 @@ fn keep_owner(wanted: &Status, copy: &Handle<'_>, current: &Status) -> SystemRes
 }
 
 /// Returns how many there were.
-fn keep_xattrs(original: &Handle<'_>, copy: &Handle<'_>, are_needed: bool) -> Result<usize, Fault> {
+fn keep_xattrs(
+    original: &Handle<'_>,
+    copy: &Handle<'_>,
+    current: &Status,
+    dressing: Dressing,
+) -> Result<usize, Fault> {
     // Most files have none, which the smallest buffer is enough to learn.
     if matches!(original.list_xattrs(&mut [0]), Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(0);
@@ -124,18 +152,39 @@ fn keep_xattrs(original: &Handle<'_>, copy: &Handle<'_>, are_needed: bool) -> Re
     let listed = original.list_xattrs(list).during(Action::Read)?;
     let mut names: Vec<_> =
         list[..listed].split(|&byte| byte == 0).filter(|n| travels(n)).collect();
+    match dressing.acls {
+        Acls::Copied => {}
+        Acls::Merged => names.retain(|&name| name != DEFAULT_ACL),
+        Acls::Left => names.retain(|name| !name.starts_with(b"system.")),
+    }
+    // A default access control list can make a file read-only from birth.
+    if !names.is_empty() && !current.mode.contains(Mode::WUSR) {
+        copy.set_mode(current.mode | Mode::WUSR).during(Action::SetAttributes)?;
+    }
     // An access control list sets the mode too, which may forbid writing the others.
     names.sort_by_key(|name| name.starts_with(b"system."));
 
     let mut outcome = Ok(());
     for &name in &names {
         let kept = match original.get_xattr(name, value) {
+            Ok(length) if name == ACCESS_ACL && dressing.acls == Acls::Merged => {
+                add_to_acl(copy, &value[..length]).during(Action::SetAttributes)
+            }
             Ok(length) => copy.set_xattr(name, &value[..length]).during(Action::SetAttributes),
             Err(errno) => Err(Action::Read.because(errno)),
         };
-        outcome = outcome.and(kept.or_else(|fault| excuse(name, fault, are_needed)));
+        outcome = outcome.and(kept.or_else(|fault| excuse(name, fault, dressing.needs_xattrs)));
     }
     outcome.map(|()| names.len())
+}
+
+fn add_to_acl(copy: &Handle<'_>, own: &[u8]) -> SystemResult<()> {
+    let mut inherited = vec![0; XATTR_BYTES];
+    match copy.get_xattr(ACCESS_ACL, &mut inherited) {
+        Ok(length) => copy.set_xattr(ACCESS_ACL, &merge_acls(&inherited[..length], own)),
+        Err(Errno::NODATA) => copy.set_xattr(ACCESS_ACL, own),
+        Err(errno) => Err(errno),
+    }
 }
 
 fn travels(name: &[u8]) -> bool {

@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Dev, OFlags, Timespec, unlinkat};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_getres};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use crate::file_system::FileSystem;
 use crate::inode::{Spot, Status};
@@ -92,6 +92,20 @@ pub fn lag() -> Nanoseconds {
     2 * of_file(clock_getres(ClockId::RealtimeCoarse))
 }
 
+/// Waits until a further change to a file that has just `changed` would give it another time.
+pub fn outwait(changed: Timespec) {
+    let stamp = of_file(changed);
+    let (age, blind_for) = (now() - stamp, unit(&[stamp]) + lag());
+    if (0..blind_for).contains(&age) {
+        std::thread::sleep(Duration::from_nanos((blind_for - age) as u64));
+    }
+}
+
+/// When this machine last started.
+pub fn booted() -> Nanoseconds {
+    now() - of_file(clock_gettime(ClockId::Boottime))
+}
+
 pub fn now() -> Nanoseconds {
     of_machine(SystemTime::now())
 }
@@ -106,8 +120,6 @@ pub fn of_machine(time: SystemTime) -> Nanoseconds {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

@@ -13,6 +13,7 @@ use rustix::process::geteuid;
 
 use crate::durability::sync_names;
 use crate::failure::Cause;
+use crate::folder_copy::make_writable;
 use crate::inode::{Identity, Spot, Status, is_within};
 
 /// The kernel's own limit on the links in one path.
@@ -91,25 +92,19 @@ impl Root {
     }
 
     /// Makes each of `names` inside the one before. Others may be making the same ones.
-    ///
-    /// `keep_private` is for a last folder that will be given its real mode once it is full.
-    pub fn create(
-        &self,
-        mut folder: OwnedFd,
-        names: &[&str],
-        keep_private: bool,
-    ) -> Result<OwnedFd, Cause> {
+    pub fn create(&self, mut folder: OwnedFd, names: &[&str]) -> Result<OwnedFd, Cause> {
         // There is no telling where `..` leads until folders have been made for nothing.
         if names.contains(&"..") {
             return Err(Errno::NOENT.into());
         }
-        for (index, name) in names.iter().enumerate() {
-            let is_private = keep_private && index + 1 == names.len();
-            match mkdirat(&folder, *name, Mode::from(if is_private { 0o700 } else { 0o777 })) {
+        for name in names {
+            match mkdirat(&folder, *name, Mode::from(0o777)) {
                 Ok(()) | Err(Errno::EXIST) => sync_names(&folder)?,
                 Err(errno) => return Err(errno.into()),
             }
             folder = self.step(Spot::new(&folder, name))?;
+            // As `mkdir -p` does, whatever a default access control list gave it.
+            make_writable(&folder, &Status::of(&folder)?)?;
         }
         Ok(folder)
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::{copy_file_range, ftruncate, ioctl_ficlone};
@@ -13,7 +13,7 @@ use rustix::io::{Errno, pread, pwrite, retry_on_intr};
 use crate::direct;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::file_system::FileSystem;
-use crate::inode::Status;
+use crate::inode::{Status, Version};
 use crate::progress::Progress;
 use crate::ranges::{RANGE_BYTES, Ranges};
 use crate::schedule::{Submit, Task};
@@ -29,6 +29,9 @@ pub struct Transfer {
     length: u64,
     /// If not, other nodes are writing the rest of the file.
     is_whole: bool,
+    version: Version,
+    /// How many the progress has counted.
+    moved: AtomicU64,
     ranges: Mutex<Ranges>,
     fault: Mutex<Option<Fault>>,
     /// Read-locked by each thread that is moving a range.
@@ -56,6 +59,8 @@ impl Transfer {
             destination,
             length,
             is_whole: length == status.length,
+            version: status.version(),
+            moved: AtomicU64::new(0),
             ranges: Mutex::new(Ranges::new(status, part)),
             fault: Mutex::new(None),
             moving: RwLock::new(()),
@@ -72,14 +77,25 @@ impl<'a> Contents<'a> {
         Self { progress, destination, offload_refused: AtomicBool::new(false) }
     }
 
-    /// Fills an empty destination, and returns when no thread is writing.
+    /// Fills an empty destination, and returns when no thread is writing. It fails if the source
+    /// has changed meanwhile.
     pub fn copy(&self, transfer: &Arc<Transfer>, submit: Submit<'_>) -> Result<(), Fault> {
+        let copied = self.fill(transfer, submit).and_then(|()| {
+            let version = Status::current_version(&transfer.source).during(Action::Read)?;
+            if version == transfer.version {
+                Ok(())
+            } else {
+                Err(Action::Read.because(Cause::Changed))
+            }
+        });
+        copied.inspect_err(|_| self.progress.lost(transfer.moved.load(Ordering::Relaxed)))
+    }
+
+    fn fill(&self, transfer: &Arc<Transfer>, submit: Submit<'_>) -> Result<(), Fault> {
         let length = transfer.length;
         if transfer.is_large() {
             if transfer.is_whole && ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
-                // A clone takes in whatever was appended since the file was measured.
-                ftruncate(&transfer.destination, length).during(Action::Write)?;
-                self.progress.copied(length);
+                self.count(transfer, length);
                 return Ok(());
             }
             for _ in 0..(length / RANGE_BYTES).min(MAX_HELPERS) {
@@ -107,7 +123,7 @@ impl<'a> Contents<'a> {
             if claim.data.is_empty() && transfer.is_whole {
                 ftruncate(&transfer.destination, claim.data.end).during(Action::Write)?;
             }
-            self.progress.copied(claim.hole_before);
+            self.count(transfer, claim.hole_before);
             // The faster ways report no errors. The plain copy takes over what they leave, meets
             // a real error again, and knows which side it came from.
             let rest = self.write_directly(transfer, claim.data);
@@ -118,10 +134,14 @@ impl<'a> Contents<'a> {
 
     /// Writes around the page cache where that pays, and returns what is left.
     fn write_directly(&self, transfer: &Transfer, mut range: Range<u64>) -> Range<u64> {
-        if transfer.is_large() && self.destination.favours_direct_writes() {
+        if transfer.is_large()
+            && !self.progress.is_stopped()
+            && self.destination.favours_direct_writes()
+        {
             let Transfer { source, destination, .. } = transfer;
             let _ = direct::write(source, destination, range.clone(), |moved| {
-                self.advance(&mut range, moved);
+                self.advance(transfer, &mut range, moved);
+                !self.progress.is_stopped()
             });
         }
         range
@@ -129,12 +149,15 @@ impl<'a> Contents<'a> {
 
     /// Lets the kernel or the file server copy what it will, and returns what is left.
     fn offload(&self, transfer: &Transfer, mut range: Range<u64>) -> Range<u64> {
-        while !range.is_empty() && !self.offload_refused.load(Ordering::Relaxed) {
+        while !range.is_empty()
+            && !self.offload_refused.load(Ordering::Relaxed)
+            && !self.progress.is_stopped()
+        {
             let (mut from, mut to) = (range.start, range.start);
             let Transfer { source, destination, .. } = transfer;
             let wanted = (range.end - range.start) as usize;
             match copy_file_range(source, Some(&mut from), destination, Some(&mut to), wanted) {
-                Ok(moved @ 1..) => self.advance(&mut range, moved),
+                Ok(moved @ 1..) => self.advance(transfer, &mut range, moved),
                 Err(Errno::XDEV | Errno::NOSYS | Errno::NOTSUP | Errno::INVAL | Errno::PERM) => {
                     self.offload_refused.store(true, Ordering::Relaxed);
                 }
@@ -148,6 +171,9 @@ impl<'a> Contents<'a> {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
         BUFFER.with_borrow_mut(|buffer| {
             while !range.is_empty() {
+                if self.progress.is_stopped() {
+                    return Err(Action::Write.because(Errno::CANCELED));
+                }
                 let wanted = BUFFER_BYTES.min((range.end - range.start) as usize);
                 let read =
                     retry_on_intr(|| pread(&transfer.source, &mut buffer[..wanted], range.start))
@@ -157,15 +183,20 @@ impl<'a> Contents<'a> {
                 }
                 write_all(&transfer.destination, &buffer[..read], range.start)
                     .during(Action::Write)?;
-                self.advance(&mut range, read);
+                self.advance(transfer, &mut range, read);
             }
             Ok(())
         })
     }
 
-    fn advance(&self, range: &mut Range<u64>, moved: usize) {
+    fn advance(&self, transfer: &Transfer, range: &mut Range<u64>, moved: usize) {
         range.start += moved as u64;
-        self.progress.copied(moved as u64);
+        self.count(transfer, moved as u64);
+    }
+
+    fn count(&self, transfer: &Transfer, bytes: u64) {
+        transfer.moved.fetch_add(bytes, Ordering::Relaxed);
+        self.progress.copied(bytes);
     }
 }
 

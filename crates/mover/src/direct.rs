@@ -17,13 +17,13 @@ const WRITE_BYTES: usize = 1 << 20;
 /// A multiple of every sector and page size, so that no page is written both ways.
 const ALIGNMENT: u64 = 64 << 10;
 
-/// Writes as much of the start of `range` as it can, and calls `written` with each amount.
-/// Whatever stops it, the caller can copy the rest in another way.
+/// Writes as much of the start of `range` as it can, and calls `written` with each amount, for as
+/// long as that returns true. Whatever stops it, the caller can copy the rest in another way.
 pub fn write(
     source: &OwnedFd,
     destination: &OwnedFd,
     range: Range<u64>,
-    mut written: impl FnMut(usize),
+    mut written: impl FnMut(usize) -> bool,
 ) -> Result<()> {
     let Range { start: mut position, end } = range;
     let end = end - end % ALIGNMENT;
@@ -46,7 +46,9 @@ pub fn write(
             return Err(Errno::IO);
         }
         position += read as u64;
-        written(read);
+        if !written(read) {
+            break;
+        }
     }
     Ok(())
 }

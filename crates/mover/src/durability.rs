@@ -56,7 +56,7 @@ impl Durability {
         self.local.as_ref().is_some_and(|(local, _)| *local == device)
     }
 
-    /// Syncs a finished file or folder on `device`, now or in [`Self::finish`].
+    /// Syncs a finished file or folder on `device`, now or in [`Self::catch_up`].
     pub fn commit(
         &self,
         file: &OwnedFd,
@@ -99,14 +99,20 @@ impl Durability {
     }
 
     /// Syncs what was put off. A failure of the file system as a whole has an empty path.
-    pub fn finish(&self, report: impl Fn(Errno, PathBuf) + Sync) {
+    pub fn catch_up(&self, report: impl Fn(Errno, PathBuf) + Sync) {
         let Some((_, folder)) = &self.local else { return };
-        let unsynced = self.unsynced.lock().take();
+        // An error is told only once, so a flush that is under way has to end first.
+        let _turn = self.flushing.lock();
+        let fail = |errno, path| {
+            self.has_failed.store(true, Ordering::Relaxed);
+            report(errno, path);
+        };
+        let unsynced = self.unsynced.lock().replace(Vec::new());
         match unsynced {
             Some(files) => pool::run(SYNC_THREADS, files, |(file, path), _| {
-                sync(&file).unwrap_or_else(|errno| report(errno, path));
+                sync(&file).unwrap_or_else(|errno| fail(errno, path));
             }),
-            None => syncfs(folder).unwrap_or_else(|errno| report(errno, PathBuf::new())),
+            None => syncfs(folder).unwrap_or_else(|errno| fail(errno, PathBuf::new())),
         }
     }
 }
@@ -114,7 +120,7 @@ impl Durability {
 /// Syncs the names in a folder that is held by path.
 pub fn sync_names(folder: impl AsFd) -> Result<()> {
     match Spot::new(&folder, ".").open_folder() {
-        // A drop box cannot be opened. Syncing what was put in it commits the name as well.
+        // A drop box cannot be opened. What is put in it is synced, and that commits its name.
         Err(Errno::ACCESS) => Ok(()),
         opened => sync(&opened?),
     }

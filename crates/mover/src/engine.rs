@@ -2,13 +2,17 @@
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::available_parallelism;
+use std::time::SystemTime;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rustix::io::Errno;
 
-use crate::attributes::{Handle, carry_over};
+use crate::attributes::{Acls, Dressing, Handle, carry_over};
 use crate::contents::Contents;
+use crate::drafts::Author;
 use crate::durability::{Durability, sync, sync_names};
 use crate::ends::{End, Source};
 use crate::error::Error;
@@ -16,26 +20,49 @@ use crate::failure::{Action, During, Failures, Fault};
 use crate::file_system::FileSystem;
 use crate::folder::{OpenFolders, Pair};
 use crate::hard_links::HardLinks;
-use crate::inode::{Identity, Status};
+use crate::heritage::Heritage;
+use crate::inode::{Identity, Spot, Status};
 use crate::listing::Streams;
 use crate::pool::{self, Queue};
 use crate::progress::Progress;
+use crate::publish::Outbox;
+use crate::results::{Results, Rights};
 use crate::resume::Resume;
+use crate::scan::{Next, scan};
 use crate::schedule::{Schedule, Submit, Task};
 use crate::slices;
 use crate::split::Split;
 
+/// Enough to outlast other copies that are making the same folders.
+const MOST_PASSES: usize = 16;
+
 /// How a staged copy differs from a plain one.
 #[derive(Default)]
 pub struct Terms {
+    /// What the copy knows its own drafts by, if it is to outlast its process.
+    pub id: Option<u32>,
     /// A folder whose attributes stay as they are, even if it receives the source's contents.
     pub protected: Option<Identity>,
-    /// Whether the top of the copy only holds what is copied, and takes nothing from the source's.
-    pub has_plain_top: bool,
+    pub top: Top,
     /// Whether it is a failure that the destination has no place for users' extended attributes.
     pub needs_xattrs: bool,
+    /// Whether the copy takes its group and default ACL from the destination.
+    pub inherits: bool,
+    pub results: Option<Results>,
     pub resume: Option<Resume>,
     pub split: Option<Split>,
+}
+
+/// What the top folder of a copy is to the source's.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Top {
+    /// Its copy.
+    #[default]
+    Named,
+    /// A folder that the user chose for its contents.
+    Chosen,
+    /// One that only holds what is copied, and takes no attributes.
+    Plain,
 }
 
 impl Terms {
@@ -69,11 +96,16 @@ impl Pace {
     }
 }
 
-/// What the threads of one copy share. [`crate::walk`] and [`crate::entry`] do the work.
+/// What the threads of one pass over a copy share. [`crate::walk`], [`crate::folder_copy`],
+/// [`crate::entry`] and [`crate::publish`] do the work.
 pub struct Engine<'a> {
     pub source: &'a Source,
     pub destination: &'a End,
-    pub terms: Terms,
+    pub terms: &'a Terms,
+    pub author: &'a Author,
+    pub rights: Option<Rights<'a>>,
+    /// That of the folder that the top of the copy lies in.
+    pub heritage: Option<Heritage>,
     pub pace: Pace,
     pub progress: &'a Progress,
     pub contents: Contents<'a>,
@@ -83,43 +115,145 @@ pub struct Engine<'a> {
     pub streams: Streams,
     pub hard_links: HardLinks,
     pub durability: Durability,
+    pub outbox: Outbox,
+    /// Whether old versions of files are taking up space.
+    pub is_replacing: AtomicBool,
+    /// Read-locked for each file, and write-locked for one that needs all the space there is.
+    pub room: RwLock<()>,
     failures: Mutex<Failures>,
 }
 
 /// Makes `destination` a copy of `source`, and syncs it.
+///
+/// If somebody takes a name that a draft was to get, another pass resumes the copy with that there.
 pub fn run(
     source: &Source,
     destination: &End,
-    terms: Terms,
+    mut terms: Terms,
     progress: &Progress,
 ) -> Result<(), Error> {
     source.check_destination(destination)?;
-    let file_system = FileSystem::of(&destination.folder);
-    let engine = Engine {
-        source,
-        destination,
-        durability: Durability::new(&destination.folder, terms.resume.is_some()),
-        terms,
-        pace: Pace::between(source.file_system(), file_system),
-        progress,
-        contents: Contents::new(progress, file_system),
-        top: OnceLock::new(),
-        folders: OpenFolders::new(true),
-        streams: Streams::default(),
-        hard_links: HardLinks::default(),
-        failures: Mutex::default(),
-    };
-    let mut schedule = Schedule::default();
-    schedule.push(Task::Start);
-    pool::run(engine.pace.threads, schedule, |task, submit| engine.perform(task, submit));
-    engine.durability.finish(|errno, path| engine.fail(Action::Sync.because(errno), || path));
-    engine.check(sync_names(&destination.folder).during(Action::Sync), PathBuf::new);
-
-    let failures = engine.failures.into_inner();
-    if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures)) }
+    let author = Author::new(terms.id.unwrap_or_else(|| fastrand::u32(..)), terms.split.is_some());
+    let (began, start) = (SystemTime::now(), progress.mark());
+    let mut passes = 1..MOST_PASSES;
+    loop {
+        let engine = Engine::new(source, destination, &terms, &author, progress);
+        engine.pass();
+        if !engine.needs_another_pass() || passes.next().is_none() {
+            return engine.conclude();
+        }
+        let has_published = engine.outbox.has_published.load(Ordering::Relaxed);
+        drop(engine);
+        if let Some(results) = terms.results.as_mut().filter(|_| has_published) {
+            results.own_since.get_or_insert(began);
+        }
+        terms.resume.get_or_insert_with(|| Resume::since(began));
+        progress.rewind(&start);
+    }
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
+    fn new(
+        source: &'a Source,
+        destination: &'a End,
+        terms: &'a Terms,
+        author: &'a Author,
+        progress: &'a Progress,
+    ) -> Self {
+        let (folder, file_system) = (&destination.folder, FileSystem::of(&destination.folder));
+        let status = terms.inherits.then(|| Status::of(folder).ok()).flatten();
+        Self {
+            source,
+            destination,
+            terms,
+            author,
+            rights: terms.results.as_ref().map(Rights::new),
+            heritage: status.map(|status| Heritage::of(folder, &status)),
+            pace: Pace::between(source.file_system(), file_system),
+            progress,
+            contents: Contents::new(progress, file_system),
+            top: OnceLock::new(),
+            folders: OpenFolders::new(true),
+            streams: Streams::default(),
+            hard_links: HardLinks::default(),
+            durability: Durability::new(folder, terms.resume.is_some()),
+            outbox: Outbox::default(),
+            is_replacing: AtomicBool::new(false),
+            room: RwLock::new(()),
+            failures: Mutex::default(),
+        }
+    }
+
+    fn pass(&self) {
+        let mut schedule = Schedule::default();
+        schedule.push(Task::Start);
+        pool::run(self.pace.threads, schedule, |task, submit| self.perform(task, submit));
+        self.publish(1);
+        self.sync();
+        self.check(sync_names(&self.destination.folder).during(Action::Sync), PathBuf::new);
+    }
+
+    fn conclude(self) -> Result<(), Error> {
+        if self.needs_another_pass() {
+            self.fail(Action::Create.because(Errno::EXIST), PathBuf::new);
+        }
+        if self.outbox.is_tainted.load(Ordering::Relaxed) && self.failures.lock().is_empty() {
+            self.fail(Action::Write.because(Errno::IO), PathBuf::new);
+        }
+        let (is_stopped, obstacle) = (self.progress.is_stopped(), self.outbox.obstacle.get());
+        let has_failed = is_stopped || obstacle.is_some() || !self.failures.lock().is_empty();
+        // A share that has merely failed leaves its work to the last pass.
+        if is_stopped || !self.terms.is_share() {
+            let has_earlier_drafts = self.terms.resume.is_some() || self.terms.split.is_some();
+            let is_any_left =
+                has_earlier_drafts || self.outbox.is_contested.load(Ordering::Relaxed);
+            if has_failed || is_any_left {
+                self.clear_drafts(has_failed && is_any_left);
+            }
+        }
+        match obstacle {
+            _ if is_stopped => Err(Error::stopped()),
+            Some(obstacle) => Err(Error::obstructed(obstacle.clone())),
+            None if has_failed => Err(Error::incomplete(self.failures.into_inner())),
+            None => Ok(()),
+        }
+    }
+
+    /// Removes the drafts that are left beside the top of the copy, or `everywhere` in it.
+    fn clear_drafts(&self, everywhere: bool) {
+        let clear = |folder: &OwnedFd| {
+            self.author.clear(folder);
+            self.terms.split.inspect(|&split| slices::sweep(folder, split));
+        };
+        clear(&self.destination.folder);
+        let clear_in = |spot: Spot<'_>| spot.hold_folder().map(|folder| clear(&folder)).is_ok();
+        let top = self.destination.spot();
+        if everywhere && self.source.status.is_folder() && clear_in(top) {
+            scan::<()>(&self.source.view, self.source.end.spot(), Some(top), |visit| {
+                let is_merged = visit.seen.status.is_folder() && clear_in(visit.destination);
+                if is_merged { Next::Enter } else { Next::Skip }
+            });
+        }
+    }
+
+    /// Whether no more is to be copied in this pass. A failed sync is among the reasons, since a
+    /// later attempt would not hear of it.
+    pub fn is_halted(&self) -> bool {
+        self.progress.is_stopped() || !self.may_publish()
+    }
+
+    pub fn needs_another_pass(&self) -> bool {
+        self.outbox.is_contested.load(Ordering::Relaxed)
+            && self.outbox.obstacle.get().is_none()
+            && !self.durability.has_failed()
+            && !self.progress.is_stopped()
+    }
+
+    /// Syncs all that has been finished so far.
+    pub fn sync(&self) {
+        self.durability.catch_up(|errno, path| self.fail(Action::Sync.because(errno), || path));
+    }
+
     /// Records a fault at a path that is relative to the top of the copy.
     pub fn fail(&self, fault: Fault, relative: impl FnOnce() -> PathBuf) {
         let end = if fault.action == Action::Read { &self.source.end } else { self.destination };
@@ -138,56 +272,45 @@ impl Engine<'_> {
         outcome.map_err(|fault| self.fail(fault, relative)).ok()
     }
 
-    /// The last step for an open file or folder: its attributes, if wanted, and its sync.
+    pub fn dressing(&self, heritage: Option<Heritage>) -> Dressing {
+        let has_default_acl = heritage.is_some_and(|heritage| heritage.has_default_acl);
+        let acls = if has_default_acl { Acls::Merged } else { Acls::Copied };
+        Dressing { needs_xattrs: self.terms.needs_xattrs, heritage, acls }
+    }
+
+    /// The last step for an open file or folder: its attributes, if wanted, and its sync. Gives the
+    /// copy's identity, and how it went with the attributes, without which it is still whole.
     pub fn seal(
         &self,
         original: &OwnedFd,
-        wanted: Option<&Status>,
+        wanted: Option<(&Status, Dressing)>,
         copy: &OwnedFd,
         relative: impl FnOnce() -> PathBuf,
-    ) -> Result<(), Fault> {
+    ) -> Result<(Identity, Result<(), Fault>), Fault> {
         let current = Status::of(copy).during(Action::SetAttributes)?;
         let device = current.identity.device;
         let syncs_first = !current.is_folder() && !self.durability.is_put_off(device);
         if syncs_first {
             sync(copy).during(Action::Sync)?;
         }
-        let dressed = wanted.map_or(Ok(()), |wanted| {
-            carry_over(
-                &Handle::open(original),
-                wanted,
-                &Handle::open(copy),
-                &current,
-                self.terms.needs_xattrs,
-            )
+        let dressed = wanted.map_or(Ok(()), |(wanted, dressing)| {
+            carry_over(&Handle::open(original), wanted, &Handle::open(copy), &current, dressing)
         });
         if !syncs_first {
             self.durability.commit(copy, device, relative).during(Action::Sync)?;
         }
-        dressed
-    }
-
-    fn copy_single(&self, submit: Submit<'_>) -> Result<(), Fault> {
-        let (Source { end, status, .. }, to) = (self.source, self.destination.spot());
-        let entry = self.admit(&end.name, status, to, self.terms.takes(|| 0), true);
-        let copied =
-            entry.map_or(Ok(()), |entry| self.copy_entry(None, (end.spot(), to), &entry, submit));
-        if let Some(split) = self.terms.split.filter(|_| !self.terms.is_share()) {
-            slices::sweep(&self.destination.folder, split);
-        }
-        copied
+        Ok((current.identity, dressed))
     }
 
     fn perform(&self, task: Task, submit: Submit<'_>) {
         match task {
-            // A later attempt would not hear of the error, so it has to be reported soon.
-            _ if self.durability.has_failed() => {}
-            Task::Start if self.source.status.is_folder() => {
-                self.check(self.enter_top(submit), PathBuf::new);
+            Task::Enter(folder, ..) | Task::List(folder, _) | Task::Copy(folder, _)
+                if self.is_halted() =>
+            {
+                self.miss(&folder);
+                self.release(&folder);
             }
-            Task::Start => {
-                self.check(self.copy_single(submit), PathBuf::new);
-            }
+            Task::Start => drop(self.check(self.start(submit), PathBuf::new)),
             Task::Enter(parent, name, place) => self.enter(parent, &name, place, submit),
             Task::List(folder, listing) => self.list(folder, listing, submit),
             Task::Copy(folder, entries) => self.copy_batch(folder, &entries, submit),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::failure::{Action, Cause, Failure, Failures, Fault, shorten};
+use crate::results::Obstacle;
 
 /// Why a copy was refused or is incomplete.
 ///
@@ -23,6 +24,13 @@ enum Outcome {
     Mistaken(Failure, String),
     #[error("{0}; the copy is incomplete, so put that right and copy again")]
     Incomplete(Failures),
+    #[error(
+        "something that this copy may not replace has appeared at {}",
+        shorten(.0.path.as_ref())
+    )]
+    Obstructed(Obstacle),
+    #[error("the copy was stopped, and is incomplete")]
+    Stopped,
 }
 
 impl Error {
@@ -45,7 +53,14 @@ impl Error {
         match &self.outcome {
             Outcome::NotStarted(failure) | Outcome::Mistaken(failure, _) => failure.is_denial(),
             Outcome::Incomplete(failures) => failures.names_a_denial(),
+            Outcome::Obstructed(_) | Outcome::Stopped => false,
         }
+    }
+
+    /// What came in the way of results after their place had been decided. They have to be copied
+    /// again, to another.
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        if let Outcome::Obstructed(obstacle) = &self.outcome { Some(obstacle) } else { None }
     }
 
     pub(crate) fn refused(fault: Fault, path: &Path) -> Self {
@@ -71,7 +86,19 @@ impl Error {
     }
 
     pub(crate) fn incomplete(failures: Failures) -> Self {
-        Self { outcome: Outcome::Incomplete(failures), invalid: false, source_missing: false }
+        Self::begun(Outcome::Incomplete(failures))
+    }
+
+    pub(crate) fn obstructed(obstacle: Obstacle) -> Self {
+        Self::begun(Outcome::Obstructed(obstacle))
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::begun(Outcome::Stopped)
+    }
+
+    fn begun(outcome: Outcome) -> Self {
+        Self { outcome, invalid: false, source_missing: false }
     }
 
     pub(crate) fn invalid_if(self, invalid: bool) -> Self {

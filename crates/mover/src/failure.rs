@@ -23,7 +23,7 @@ pub enum Cause {
     SameFile,
     #[error("a folder would be copied into itself")]
     IntoItself,
-    #[error("the file shrank or was replaced during the copy")]
+    #[error("the file kept changing during the copy")]
     Changed,
     #[error("the destination cannot hold extended attributes or access control lists")]
     NoPlaceForAttributes,
@@ -54,7 +54,7 @@ impl Cause {
         matches!(self, Self::System(Errno::NOENT) | Self::NoMatch)
     }
 
-    fn is_lack_of_space(self) -> bool {
+    pub fn is_lack_of_space(self) -> bool {
         matches!(self, Self::System(Errno::NOSPC | Errno::DQUOT))
     }
 }

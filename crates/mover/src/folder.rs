@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
 use crate::failure::{Action, During, Fault};
+use crate::heritage::Heritage;
 use crate::inode::{Spot, Status};
 use crate::split::digest;
 use crate::view::Place;
@@ -40,9 +41,18 @@ pub struct Folder {
     pub wanted: Option<Status>,
     /// Whether only its owner can enter the copy until then.
     pub is_private: bool,
+    /// The name that the copy has until it is published, if it is a draft.
+    pub draft: Option<OsString>,
+    /// Whether the copy is a draft, or lies in one.
+    pub is_hidden: bool,
+    /// Whether it is hidden, and an earlier attempt or another node began it.
+    pub is_adopted: bool,
+    /// Whether the copy is somebody else's, and cannot be read.
+    pub is_drop_box: bool,
+    pub heritage: Option<Heritage>,
     /// Stands for its path from the top of the copy.
     pub digest: u64,
-    name: OsString,
+    pub name: OsString,
     /// Tasks and subfolders that must end before this folder is finished.
     holds: AtomicUsize,
     pair: Mutex<Weak<Pair>>,
@@ -58,6 +68,11 @@ impl Folder {
             place,
             wanted: None,
             is_private: false,
+            draft: None,
+            is_hidden: false,
+            is_adopted: false,
+            is_drop_box: false,
+            heritage: None,
             name,
             holds: AtomicUsize::new(1),
             pair: Mutex::new(Arc::downgrade(pair)),
@@ -78,6 +93,10 @@ impl Folder {
     /// Returns whether that was the last hold.
     pub fn release(&self) -> bool {
         self.holds.fetch_sub(1, Ordering::AcqRel) == 1
+    }
+
+    fn is_finished(&self) -> bool {
+        self.holds.load(Ordering::Acquire) == 0
     }
 
     /// The path from the top of the copy, for messages only.
@@ -106,11 +125,17 @@ pub struct OpenFolders {
     recent: Mutex<VecDeque<Arc<Pair>>>,
     /// If not, both sides of each pair are the source.
     has_copies: bool,
+    capacity: usize,
 }
 
 impl OpenFolders {
     pub fn new(has_copies: bool) -> Self {
-        Self { recent: Mutex::default(), has_copies }
+        Self { recent: Mutex::default(), has_copies, capacity: PAIRS_KEPT_OPEN }
+    }
+
+    /// For one of `walks` that run at once.
+    pub fn among(self, walks: usize) -> Self {
+        Self { capacity: self.capacity.div_ceil(walks), ..self }
     }
 
     pub fn open_pair(
@@ -127,7 +152,7 @@ impl OpenFolders {
         let pair = Arc::new(pair);
         let mut recent = self.recent.lock();
         recent.push_back(Arc::clone(&pair));
-        let oldest = if recent.len() > PAIRS_KEPT_OPEN { recent.pop_front() } else { None };
+        let oldest = if recent.len() > self.capacity { recent.pop_front() } else { None };
         // Closing can take a round trip to a server, so it happens outside the lock.
         drop(recent);
         drop(oldest);
@@ -146,7 +171,14 @@ impl OpenFolders {
         });
         let mut pair = nearest.ok_or(Errno::BADF).during(Action::Read)?;
         for folder in closed.into_iter().rev() {
-            pair = self.keep(self.open_pair(&folder.place, pair.spots(&folder.name))?);
+            let (source, named) = pair.spots(&folder.name);
+            let open = |copy| self.open_pair(&folder.place, (source, copy));
+            // In this order, as a draft may be given its name at any moment.
+            let opened = match folder.draft.as_deref().map(|name| open(Spot { name, ..named })) {
+                Some(Err(fault)) if fault.cause.is_absence() && folder.is_finished() => open(named),
+                opened => opened.unwrap_or_else(|| open(named)),
+            };
+            pair = self.keep(opened?);
             *folder.pair.lock() = Arc::downgrade(&pair);
         }
         Ok(pair)

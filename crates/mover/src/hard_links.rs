@@ -1,6 +1,7 @@
 //! Remembering where the first name of a file with several was copied to.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ffi::OsString;
 use std::sync::Arc;
 
@@ -9,27 +10,40 @@ use parking_lot::Mutex;
 use crate::folder::Folder;
 use crate::inode::{Identity, Status};
 
-/// Empty until some name has been created. Whoever creates it holds the lock meanwhile.
-pub type FirstName = Arc<Mutex<Option<(Arc<Folder>, OsString)>>>;
+pub struct FirstName {
+    pub folder: Arc<Folder>,
+    pub name: OsString,
+    pub copy: Identity,
+}
+
+/// Empty until some name has been copied. Whoever copies it holds the lock meanwhile.
+type Slot = Arc<Mutex<Option<FirstName>>>;
 
 /// Length and time are compared too, because an inode number can be reused during a long copy,
 /// and some FUSE file systems repeat them.
 type Key = (Identity, u64, i64, i64);
 
-/// Each file is forgotten once the last of its names has been seen.
+/// Each file is forgotten once the last of its names has been copied.
 #[derive(Default)]
-pub struct HardLinks(Mutex<HashMap<Key, (u32, FirstName)>>);
+pub struct HardLinks(Mutex<HashMap<Key, (u32, Slot)>>);
 
 impl HardLinks {
-    /// To be called once for each name.
-    pub fn first_name(&self, file: &Status) -> FirstName {
-        let modified = file.times.last_modification;
-        let key = (file.identity, file.length, modified.tv_sec, modified.tv_nsec);
-        let mut files = self.0.lock();
-        let (seen, first_name) = files.remove(&key).unwrap_or_default();
-        if seen + 1 < file.names {
-            files.insert(key, (seen + 1, Arc::clone(&first_name)));
-        }
-        first_name
+    pub fn first_name(&self, file: &Status) -> Slot {
+        Arc::clone(&self.0.lock().entry(key(file)).or_default().1)
     }
+
+    /// To be called once for each name that has been copied.
+    pub fn count(&self, file: &Status) {
+        if let Entry::Occupied(mut known) = self.0.lock().entry(key(file)) {
+            known.get_mut().0 += 1;
+            if known.get().0 >= file.names {
+                known.remove();
+            }
+        }
+    }
+}
+
+fn key(file: &Status) -> Key {
+    let modified = file.times.last_modification;
+    (file.identity, file.length, modified.tv_sec, modified.tv_nsec)
 }

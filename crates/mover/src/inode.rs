@@ -18,6 +18,8 @@ pub struct Identity {
     inode: u64,
 }
 
+pub type Version = (u64, Timespec, Timespec);
+
 /// The part of a file's status that a copy needs.
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -46,6 +48,21 @@ impl Status {
 
     pub fn is_folder(&self) -> bool {
         self.kind == FileType::Directory
+    }
+
+    pub fn permissions(&self) -> Mode {
+        self.mode & (Mode::RWXU | Mode::RWXG | Mode::RWXO)
+    }
+
+    /// What any change to the file alters.
+    pub fn version(&self) -> Version {
+        (self.length, self.times.last_modification, self.changed)
+    }
+
+    /// The same of an open file, as it is now on its server and not in this machine's cache.
+    pub fn current_version(file: impl AsFd) -> Result<Version> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+        Ok(Self::read(file.as_fd(), Path::new(""), flags)?.version())
     }
 
     pub fn is_link(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Counters that one thread can read while others copy.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ pub struct Progress {
     bytes_copied: AtomicU64,
     bytes_found: AtomicU64,
     warnings: Mutex<Warnings>,
+    is_stopped: AtomicBool,
 }
 
 /// A reading of [`Progress`].
@@ -54,6 +55,11 @@ impl Progress {
         self.warnings.lock().lines()
     }
 
+    /// Has the copy end soon. What is whole by then gets its name, and the rest is removed.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+    }
+
     /// Runs `copy`, and meanwhile gives `show` a reading every `interval`, on another thread.
     pub fn watch<T>(
         &self,
@@ -70,6 +76,24 @@ impl Progress {
             });
             copy()
         })
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
+
+    /// To be taken before anything is copied.
+    pub(crate) fn mark(&self) -> Warnings {
+        self.warnings.lock().clone()
+    }
+
+    /// Forgets a pass over the copy, as another is about to count everything again.
+    pub(crate) fn rewind(&self, mark: &Warnings) {
+        let Self { directories, files, links, bytes_copied, bytes_found, .. } = self;
+        for counter in [directories, files, links, bytes_copied, bytes_found] {
+            counter.store(0, Ordering::Relaxed);
+        }
+        self.warnings.lock().clone_from(mark);
     }
 
     /// `text` is that of a link.
@@ -93,6 +117,11 @@ impl Progress {
 
     pub(crate) fn copied(&self, bytes: u64) {
         self.bytes_copied.fetch_add(bytes, Ordering::Release);
+    }
+
+    /// Takes back bytes that were copied in vain.
+    pub(crate) fn lost(&self, bytes: u64) {
+        self.copied(bytes.wrapping_neg());
     }
 
     pub(crate) fn found(&self, bytes: u64) {

@@ -11,9 +11,6 @@ use crate::inode::Status;
 
 /// The most that one thread takes at a time.
 pub const RANGE_BYTES: u64 = 16 << 20;
-/// Space reserved past a file's end can hide holes from the block count, so longer files are
-/// always asked.
-const ALWAYS_PROBE_BYTES: u64 = 1 << 20;
 
 /// The part of a file that no thread has taken yet.
 pub struct Ranges {
@@ -32,7 +29,8 @@ pub struct Claim {
 
 impl Ranges {
     pub fn new(file: &Status, Range { start, end }: Range<u64>) -> Self {
-        let probe = file.allocated < file.length || file.length > ALWAYS_PROBE_BYTES;
+        // GPFS and ZFS have reported data as holes. A file whose blocks cover it is read whole.
+        let probe = file.allocated < file.length;
         Self { position: start, data_end: if probe { start } else { end }, end }
     }
 
@@ -67,5 +65,23 @@ impl Ranges {
         };
         let hole = seek(file, SeekFrom::Hole(start)).ok().filter(|&hole| hole > start);
         Ok(start..hole.map_or(self.end, |hole| hole.min(self.end)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::ftruncate;
+
+    use super::*;
+
+    #[test]
+    fn holes_are_believed_only_of_a_file_that_has_too_few_blocks() {
+        let (file, length) = (tempfile::tempfile().unwrap().into(), 3 << 20);
+        ftruncate(&file, length).unwrap();
+        for (allocated, expected) in [(length, 0..length), (length - 512, length..length)] {
+            let status = Status { allocated, ..Status::of(&file).unwrap() };
+            let claim = Ranges::new(&status, 0..length).claim(&file).unwrap().unwrap();
+            assert_eq!(claim.data, expected);
+        }
     }
 }

@@ -7,7 +7,6 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 use rustix::process::geteuid;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::clock::{self, Nanoseconds, of_file};
 use crate::inode::Status;
@@ -22,8 +21,7 @@ pub struct Resume {
 
 impl Resume {
     pub fn since(began: SystemTime) -> Self {
-        let booted = clock::now() - of_file(clock_gettime(ClockId::Boottime));
-        Self { began: clock::of_machine(began), booted }
+        Self { began: clock::of_machine(began), booted: clock::booted() }
     }
 
     /// `is_synced_late` says that a file there is marked as finished before it is synced.

@@ -65,12 +65,23 @@ pub fn scan<T: Send + Sync>(
     copy: Option<Spot<'_>>,
     visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
 ) -> Scanned<T> {
+    scan_among(1, view, top, copy, visit)
+}
+
+/// For one of `scans` that run at once, and share the threads and descriptors of one.
+pub fn scan_among<T: Send + Sync>(
+    scans: usize,
+    view: &View,
+    top: Spot<'_>,
+    copy: Option<Spot<'_>>,
+    visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
+) -> Scanned<T> {
     let [from, to] = [top, copy.unwrap_or(top)].map(|end| FileSystem::of(end.folder));
     let scan = Scan {
         view,
         visit,
         pace: Pace::between(from, to),
-        folders: OpenFolders::new(copy.is_some()),
+        folders: OpenFolders::new(copy.is_some()).among(scans),
         streams: Streams::default(),
         found: OnceLock::new(),
         fault: OnceLock::new(),
@@ -80,7 +91,9 @@ pub fn scan<T: Send + Sync>(
         let place = view.top(&pair.source).during(Action::Read)?;
         let listing = scan.listing(&pair.source)?;
         let first = Task::List(Arc::new(Folder::new(None, OsString::new(), place, &pair)), listing);
-        pool::run(scan.pace.threads, vec![first], |task, submit| scan.perform(task, submit));
+        pool::run(scan.pace.threads / scans, vec![first], |task, submit| {
+            scan.perform(task, submit)
+        });
         Ok(())
     };
     scan.note(run(), PathBuf::new);

@@ -1,32 +1,36 @@
 //! One large file that several nodes write a slice of each.
 //!
-//! They write to a draft beside the file's place. A node that has synced its slice sets a mark
+//! They write to one draft beside the file's place. A node that has synced its slice sets a mark
 //! beyond the end of the data. Whoever finishes the copy writes the slices that have no mark, cuts
-//! the marks off, and gives the draft its name.
+//! the marks off, and goes on with it as with any file that it has written.
 
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, Dir, FileType, OFlags, ftruncate, renameat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, fchmod, ftruncate, renameat, unlinkat};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
 use rustix::process::geteuid;
 
+use crate::clock;
 use crate::contents::Transfer;
 use crate::durability::sync;
 use crate::engine::Engine;
 use crate::failure::{Action, During, Fault};
 use crate::inode::{Spot, Status};
-use crate::overwrite::Placement;
+use crate::listing::names_in;
 use crate::schedule::Submit;
 use crate::split::{Split, digest};
 
 /// More than a page, as clients of a file server write whole pages over each other.
 const MARK_SPACING: u64 = 64 << 10;
 
-pub struct Draft<'a> {
+pub struct Sliced<'a> {
     original: &'a OwnedFd,
-    placement: Placement<'a>,
+    status: &'a Status,
+    destination: Spot<'a>,
+    /// What the draft is born with.
+    mode: Mode,
     split: Split,
     slices: Vec<Range<u64>>,
     /// Any change to the original gives another, so slices of two versions never meet.
@@ -34,16 +38,22 @@ pub struct Draft<'a> {
     name: OsString,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Sliced<'a> {
     /// Gives nothing for a file that is not to be sliced.
-    pub fn of(original: &'a OwnedFd, placement: Placement<'a>, split: Split) -> Option<Self> {
-        let &Status { length, names, changed, ref times, .. } = placement.status;
+    pub fn of(
+        original: &'a OwnedFd,
+        status: &'a Status,
+        destination: Spot<'a>,
+        mode: Mode,
+        split: Split,
+    ) -> Option<Self> {
+        let &Status { length, names, changed, ref times, .. } = status;
         let slices =
             Some(split.slices(length)).filter(|slices| !slices.is_empty() && names == 1)?;
         let version = [changed, times.last_modification].map(|time| (time.tv_sec, time.tv_nsec));
-        let number = digest((placement.destination.name, length, version, split.shares));
+        let number = digest((destination.name, length, version, split.shares));
         let name = format!("{}{number:016x}.part", prefix(split)).into();
-        Some(Self { original, placement, split, slices, number, name })
+        Some(Self { original, status, destination, mode, split, slices, number, name })
     }
 
     /// Writes this node's slice, if it has one.
@@ -55,19 +65,19 @@ impl<'a> Draft<'a> {
         self.fill(engine, &draft, index, submit).inspect_err(|_| self.abandon())
     }
 
-    /// Returns the file, whole and in its place, or nothing if no node has begun it.
+    /// Returns the file, whole and moved `to` there, or nothing if no node has begun it.
     pub fn complete(
         &self,
         engine: &Engine<'_>,
+        to: Spot<'_>,
         submit: Submit<'_>,
     ) -> Result<Option<OwnedFd>, Fault> {
         let Ok(draft) = self.open(OFlags::empty()) else { return Ok(None) };
-        let (from, to) = (self.spot(), self.placement.destination);
+        let from = self.spot();
         let complete = || {
             (0..self.slices.len())
                 .try_for_each(|index| self.fill(engine, &draft, index, submit))?;
-            ftruncate(&draft, self.placement.status.length).during(Action::Write)?;
-            self.placement.check_name().during(Action::Create)?;
+            ftruncate(&draft, self.status.length).during(Action::Write)?;
             renameat(from.folder, from.name, to.folder, to.name).during(Action::Create)
         };
         complete().inspect_err(|_| self.abandon())?;
@@ -81,7 +91,7 @@ impl<'a> Draft<'a> {
         index: usize,
         submit: Submit<'_>,
     ) -> Result<(), Fault> {
-        let (slice, status) = (self.slices[index].clone(), self.placement.status);
+        let (slice, status) = (self.slices[index].clone(), self.status);
         let mark_at = status.length.next_multiple_of(MARK_SPACING) + index as u64 * MARK_SPACING;
         let mut mark = [0];
         pread(draft, &mut mark, mark_at).during(Action::Write)?;
@@ -91,6 +101,7 @@ impl<'a> Draft<'a> {
         }
         let source = fcntl_dupfd_cloexec(self.original, 0).during(Action::Read)?;
         let destination = fcntl_dupfd_cloexec(draft, 0).during(Action::Write)?;
+        clock::outwait(status.changed);
         engine.contents.copy(&Transfer::new(source, status, destination, slice), submit)?;
         sync(draft).during(Action::Sync)?;
         pwrite(draft, &[1], mark_at).during(Action::Write)?;
@@ -103,19 +114,26 @@ impl<'a> Draft<'a> {
     }
 
     fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let draft = self.spot().open(flags | OFlags::RDWR | OFlags::NONBLOCK)?;
-        let Status { kind, names, owner, .. } = Status::of(&draft)?;
+        let draft = self.spot().open_as(flags | OFlags::RDWR | OFlags::NONBLOCK, self.mode)?;
+        let Status { kind, names, owner, mode, .. } = Status::of(&draft)?;
         // In a shared folder, anybody could have put something under this name.
         let is_ours = kind == FileType::RegularFile && names == 1 && owner == geteuid();
-        if is_ours { Ok(draft) } else { Err(Errno::EXIST) }
+        if !is_ours {
+            return Err(Errno::EXIST);
+        }
+        // A default access control list can make it read-only from birth.
+        if !mode.contains(Mode::WUSR) {
+            fchmod(&draft, mode | Mode::WUSR)?;
+        }
+        Ok(draft)
     }
 
     fn spot(&self) -> Spot<'_> {
-        Spot { name: &self.name, ..self.placement.destination }
+        Spot { name: &self.name, ..self.destination }
     }
 }
 
-/// Not hidden: if the copy is stopped, its user should see what takes up the space.
+/// Not hidden: if its nodes are lost, the copy's user should see what takes up the space.
 fn prefix(split: Split) -> String {
     format!("warren-{:08x}-", split.copy)
 }
@@ -123,10 +141,7 @@ fn prefix(split: Split) -> String {
 /// Removes the drafts in a finished folder whose originals changed or went during the copy.
 pub fn sweep(folder: &OwnedFd, split: Split) {
     let prefix = prefix(split);
-    let listing = Spot::new(folder, ".").open_folder().and_then(Dir::new);
-    for entry in listing.into_iter().flatten().map_while(Result::ok) {
-        if entry.file_name().to_bytes().starts_with(prefix.as_bytes()) {
-            let _ = unlinkat(folder, entry.file_name(), AtFlags::empty());
-        }
+    for name in names_in(folder).filter(|it| it.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+        let _ = unlinkat(folder, name, AtFlags::empty());
     }
 }

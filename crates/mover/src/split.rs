@@ -1,8 +1,9 @@
 //! Dividing one copy among nodes that cannot talk to each other. This decides; it touches no file.
 //!
 //! Every node goes through all the folders, and copies the files whose paths fall to its share.
-//! Afterwards one node resumes the whole copy, which adds links and the folders' attributes and
-//! makes up for whatever a share left undone. So the shares bring speed, and nothing rests on them.
+//! Afterwards one node resumes the whole copy, which adds links and the folders' attributes, makes
+//! up for whatever a share left undone, and gives the drafts their names. So the shares bring speed,
+//! and nothing rests on them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;

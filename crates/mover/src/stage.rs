@@ -4,21 +4,23 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::Access;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::confine::Root;
 use crate::ends::{End, Source};
-use crate::engine::{self, Terms};
+use crate::engine::{self, Terms, Top};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
-use crate::inode::Spot;
+use crate::inode::{Spot, Status};
 use crate::landing::{Found, Landing, Request, Written, plan};
 use crate::links::Followed;
 use crate::progress::Progress;
-use crate::results::Results;
+use crate::results::{ObstacleKind, Results};
 use crate::resume::Resume;
 use crate::split::Split;
+use crate::survey::decide;
 
 /// A path that must stay beneath a root.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +50,9 @@ pub struct Staging {
     pub index_directory: Option<String>,
     /// Set if the source holds a job's results. Call [`crate::decide`] first.
     pub results: Option<Results>,
+    /// Whether the copy takes its group and default ACL from the destination, as if the job had
+    /// written it there. Results always do.
+    pub inherits: bool,
     /// Whether to create the destination's missing parents. When false, and without an index
     /// directory, a missing destination becomes the copy.
     pub create_destination: bool,
@@ -55,6 +60,8 @@ pub struct Staging {
     pub destination_was_absent: bool,
     /// Check the source and make the folders that lead to the copy, but copy nothing.
     pub dry_run: bool,
+    /// Tells this copy from all others, and is the same in each attempt at it.
+    pub id: Option<u32>,
     /// When an earlier attempt began. The files that have been finished since are left alone.
     pub resume: Option<SystemTime>,
     /// Set if several nodes make this copy. Whoever finishes it should also `resume`.
@@ -67,26 +74,12 @@ pub struct Staging {
 /// attributes. Nothing is created unless the source exists. Any number of calls may be creating
 /// the same parents at once.
 pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
-    let source = staging.find_source(progress)?;
-    let root = staging.destination.open_root(Action::Write)?;
-    let diversion = staging.results.as_ref().and_then(Results::diverted_into);
-    let landing = staging.land(&root, &source, diversion.as_deref())?;
-    let destination = staging.prepare(&root, &landing, &source)?;
-    if staging.dry_run {
-        source.check_destination(&destination)?;
-    } else {
-        let (protected, resume) = (Some(root.identity), staging.resume.map(Resume::since));
-        // Unlike after `cp`, the original is about to be destroyed.
-        let terms = Terms {
-            protected,
-            has_plain_top: !staging.pattern.is_empty(),
-            needs_xattrs: true,
-            resume,
-            split: staging.split,
-        };
-        engine::run(&source, &destination, terms, progress)?;
-    }
-    Ok(destination.path)
+    staging.carry_out(progress).map_err(|error| {
+        // Another user may have made the landing since it was decided on.
+        let may_be_foreign = staging.results.is_some() && error.is_denial();
+        let obstacle = may_be_foreign.then(|| decide(staging).ok()?.obstacle).flatten();
+        obstacle.filter(|it| it.kind == ObstacleKind::Foreign).map_or(error, Error::obstructed)
+    })
 }
 
 impl Confined {
@@ -115,6 +108,40 @@ impl Confined {
 }
 
 impl Staging {
+    fn carry_out(&self, progress: &Progress) -> Result<PathBuf, Error> {
+        let source = self.find_source(progress)?;
+        let root = self.destination.open_root(Action::Write)?;
+        let diversion = self.results.as_ref().and_then(Results::diverted_into);
+        let landing = self.land(&root, &source, diversion.as_deref())?;
+        let destination = self.prepare(&root, &landing, &source)?;
+        if self.dry_run {
+            source.check_destination(&destination)?;
+            return Ok(destination.path);
+        }
+        let inherits = self.inherits || self.results.is_some();
+        // The top of a job's storage is private only to keep other jobs out.
+        let is_storage =
+            source.view.root.as_ref().is_some_and(|it| it.identity == source.status.identity);
+        let top = match landing.name {
+            _ if !self.pattern.is_empty() || inherits && is_storage => Top::Plain,
+            Some(_) => Top::Named,
+            None => Top::Chosen,
+        };
+        let terms = Terms {
+            id: self.split.map(|split| split.copy).or(self.id),
+            protected: Some(root.identity),
+            top,
+            // Unlike after `cp`, the original is about to be destroyed.
+            needs_xattrs: true,
+            inherits,
+            results: self.results.clone(),
+            resume: self.resume.map(Resume::since),
+            split: self.split,
+        };
+        engine::run(&source, &destination, terms, progress)?;
+        Ok(destination.path)
+    }
+
     pub(crate) fn request<'a>(
         &'a self,
         root: &Root,
@@ -156,7 +183,7 @@ impl Staging {
 
     /// Finds or makes the folder that takes the copy.
     fn prepare(&self, root: &Root, landing: &Landing<'_>, source: &Source) -> Result<End, Error> {
-        let mut path = self.destination.beneath(&landing.folder);
+        let path = self.destination.beneath(&landing.folder);
         let refuse = |cause, path: &Path| {
             Error::refused(Action::Create.because(cause), path).invalid_if(self.is_invalid(cause))
         };
@@ -166,15 +193,34 @@ impl Staging {
             return Err(refuse(Errno::NOENT.into(), &path));
         }
         source.check_outside(&existing, &path)?;
-        let folder = root
-            .create(
-                existing,
-                missing,
-                landing.name.is_none() && !self.dry_run && self.pattern.is_empty(),
-            )
-            .map_err(|cause| refuse(cause, &path))?;
-        path.extend(landing.name);
-        Ok(End { folder, name: landing.name.unwrap_or(OsStr::new(".")).to_owned(), path })
+        let end = |folder, name: &OsStr| {
+            let mut path = path.clone();
+            path.extend(landing.name);
+            End { folder, name: name.to_owned(), path }
+        };
+        // A folder that is to become the copy is the engine's to make, as a draft.
+        if let Some((&last, above)) = landing.folder.split_last()
+            && landing.name.is_none()
+            && last != ".."
+            && !self.dry_run
+        {
+            if let Some((_, parents)) = missing.split_last() {
+                let parent =
+                    root.create(existing, parents).map_err(|cause| refuse(cause, &path))?;
+                let allowed = Spot::new(&parent, ".").allows(Access::WRITE_OK | Access::EXEC_OK);
+                allowed.map_err(|errno| refuse(errno.into(), &path))?;
+                return Ok(end(parent, last.as_ref()));
+            }
+            // That of an earlier attempt may still lie beside it.
+            if self.resume.is_some()
+                && let Ok(parent) = root.find(above)
+                && is_plain_folder(Spot::new(&parent, last))
+            {
+                return Ok(end(parent, last.as_ref()));
+            }
+        }
+        let folder = root.create(existing, missing).map_err(|cause| refuse(cause, &path))?;
+        Ok(end(folder, landing.name.unwrap_or(OsStr::new("."))))
     }
 
     /// A bad path makes the request invalid only if it asked for its paths to be prepared.
@@ -182,6 +228,12 @@ impl Staging {
     pub(crate) fn is_invalid(&self, cause: Cause) -> bool {
         self.create_destination || cause == Cause::Outside
     }
+}
+
+/// Neither a link nor a mount point.
+fn is_plain_folder(spot: Spot<'_>) -> bool {
+    let both = spot.status().ok().zip(Status::of(spot.folder).ok());
+    both.is_some_and(|(it, above)| it.is_folder() && it.identity.device == above.identity.device)
 }
 
 fn look_at(root: &Root, destination: &Written<'_>) -> Found {

@@ -25,7 +25,7 @@ pub enum Warning {
     Unsearched,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Warnings {
     named: Vec<String>,
     count: usize,

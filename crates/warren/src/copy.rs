@@ -1,9 +1,12 @@
 //! `warren copy`.
 
+use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use warren_kit::signals::Signals;
 use warren_mover::{Progress, Totals};
 
 use crate::arguments::Copy;
@@ -11,9 +14,27 @@ use crate::terminal::{self, counted};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
-pub fn copy(arguments: &Copy) -> Result<()> {
-    let (progress, began) = (Progress::default(), Instant::now());
-    let copy = || warren_mover::copy(&arguments.source, &arguments.destination, &progress);
+/// A signal has the copy clear away its partial files first, and a second one does not wait for that.
+pub async fn copy(arguments: Copy) -> Result<ExitCode> {
+    let (progress, mut signals) = (Arc::new(Progress::default()), Signals::listen()?);
+    let shared = Arc::clone(&progress);
+    let mut copying = tokio::task::spawn_blocking(move || copy_and_report(&arguments, &shared));
+    let signal = tokio::select! {
+        outcome = &mut copying => return outcome?.map(|()| ExitCode::SUCCESS),
+        signal = signals.next() => signal,
+    };
+    progress.stop();
+    let status = 128 + signal.as_raw() as u8;
+    tokio::select! {
+        outcome = copying => outcome?.unwrap_or_else(terminal::complain),
+        _ = signals.next_deliberate() => std::process::exit(status.into()),
+    }
+    Ok(status.into())
+}
+
+fn copy_and_report(arguments: &Copy, progress: &Progress) -> Result<()> {
+    let began = Instant::now();
+    let copy = || warren_mover::copy(&arguments.source, &arguments.destination, progress);
     let mut bar = None;
     let redraw = move |totals: Totals| {
         let bar = bar.get_or_insert_with(|| terminal::bar(terminal::BYTES, "Copying", 0));

@@ -45,7 +45,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Release(arguments) => block_on(run::release(arguments))?,
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,
-        Command::Copy(arguments) => copy::copy(&arguments)?,
+        Command::Copy(arguments) => return block_on(copy::copy(arguments)),
         Command::Manifests(arguments) => manifests::manifests(arguments)?,
         Command::Kubeconfig(arguments) => block_on(kubeconfig::print(arguments))?,
         Command::Crds(arguments) => manifests::crds(&arguments)?,

@@ -68,7 +68,7 @@ model! {
     /// A request to copy.
     pub struct NnfDataMovementSpec {
         defaulted {
-            /// Set to stop the copy. What was already copied stays.
+            /// Set to stop the copy. Files that were already whole may stay, and no partial one does.
             cancel: bool = false,
         }
         optional {

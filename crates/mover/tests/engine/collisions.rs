@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::os::unix::fs::chown;
+use std::sync::Barrier;
+use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use warren_mover::{Arrivals, ObstacleKind, Results, Staging, check, decide};
@@ -9,22 +11,22 @@ use warren_mover::{Arrivals, ObstacleKind, Results, Staging, check, decide};
 use crate::support::{Scratch, USER, as_user, assert_starts, lacks_root, stage};
 
 /// A time that no file's is too close to for telling which came first.
-pub fn clear_moment() -> SystemTime {
-    std::thread::sleep(Duration::from_millis(25));
+fn clear_moment() -> SystemTime {
+    thread::sleep(Duration::from_millis(25));
     crate::support::moment_apart()
 }
 
-pub fn until(time: SystemTime) -> Vec<Arrivals> {
+fn until(time: SystemTime) -> Vec<Arrivals> {
     vec![Arrivals { until: Some(time), ..Arrivals::default() }]
 }
 
-pub fn results(scratch: &Scratch, source: &str, to: &str, replaceable: Vec<Arrivals>) -> Staging {
+fn results(scratch: &Scratch, source: &str, to: &str, replaceable: Vec<Arrivals>) -> Staging {
     let results = Results { diversion_folder: "job".into(), replaceable, ..Results::default() };
     let (results, index_directory) = (Some(results), Some("X".into()));
     Staging { results, index_directory, ..scratch.staging(source, to) }
 }
 
-pub fn rules(staging: &mut Staging) -> &mut Results {
+fn rules(staging: &mut Staging) -> &mut Results {
     staging.results.as_mut().unwrap()
 }
 
@@ -164,4 +166,70 @@ fn a_destination_is_judged_by_the_nearest_folder_that_exists() {
         }
         assert_eq!(scratch.describe(""), before);
     });
+}
+
+#[test]
+fn a_file_that_appears_after_the_decision_is_never_replaced_and_nothing_is_left_beside_it() {
+    for earlier in [&[][..], &["to/X/d/a", "to/X/d/sub/b"]] {
+        let scratch = Scratch::with(&["from/d/a", "from/d/sub/b", "from/d/new/c"]);
+        scratch.make(earlier);
+        let staging = results(&scratch, "d", "", until(clear_moment()));
+        assert_eq!(decide(&staging).unwrap().diversion, 0);
+        scratch.write("to/X/d/sub/b", "a rival's");
+        let before = scratch.births("to");
+
+        let error = stage(&staging).unwrap_err();
+        assert_eq!(error.obstacle().unwrap().path, scratch.at("to/X/d/sub/b").to_str().unwrap());
+        assert_eq!(scratch.births("to"), before);
+    }
+}
+
+#[test]
+fn a_copy_that_starts_again_knows_its_own_files_from_those_of_others() {
+    let scratch = Scratch::with(&["from/d/a", "from/d/link -> a"]);
+    let (began, mut staging) = (clear_moment(), results(&scratch, "d", "", Vec::new()));
+    stage(&staging).unwrap();
+    (staging.resume, rules(&mut staging).own_since) = (Some(began), Some(began));
+    stage(&staging).unwrap();
+    scratch.write("to/X/d/a", "a rival's");
+    assert!(stage(&staging).unwrap_err().obstacle().is_some());
+}
+
+/// Five jobs save files of the same names and lengths at once, first to a new place and then over
+/// what is there.
+pub fn race(scratch: &Scratch) {
+    let jobs = ["a", "b", "c", "d", "e"];
+    for round in 0..2 {
+        for (job, n) in jobs.iter().flat_map(|job| (0..40).map(move |n| (job, n))) {
+            scratch.write(format!("from/{job}/{}/{n}", n % 4), format!("{job}{round}"));
+        }
+        // On a file server, doubt includes the time that it takes to answer.
+        thread::sleep(Duration::from_millis(500 * round));
+        let (submitted, start) = (clear_moment(), Barrier::new(jobs.len()));
+        let run = |job: &str| {
+            let mut staging = results(scratch, &format!("{job}/"), "", until(submitted));
+            rules(&mut staging).diversion_folder = format!("job-{job}");
+            start.wait();
+            let landed = stage(&staging).or_else(|error| {
+                assert!(error.obstacle().is_some(), "{error}");
+                rules(&mut staging).diversion = 1 + round as u32;
+                stage(&staging)
+            });
+            landed.unwrap().to_str().unwrap().to_owned()
+        };
+        let landings = thread::scope(|scope| {
+            jobs.map(|job| scope.spawn(|| run(job))).map(|job| job.join().unwrap())
+        });
+        for (job, landing) in jobs.iter().zip(&landings) {
+            let read = |top: &str, n| scratch.read(&format!("{top}/{}/{n}", n % 4));
+            assert!((0..40).all(|n| read(landing, n) == format!("{job}{round}")), "{landing}");
+        }
+        assert_eq!(landings.iter().filter(|it| it.ends_with("to/X")).count(), 1, "{landings:?}");
+        assert_eq!(scratch.leaves("to").len(), 40 * (5 + 4 * round as usize));
+    }
+}
+
+#[test]
+fn of_jobs_that_save_at_once_one_gets_the_usual_place_and_all_end_whole() {
+    race(&Scratch::new());
 }

@@ -31,6 +31,17 @@ impl Mounted {
         Some(Self::image(scratch, "image", at))
     }
 
+    /// `to` shows the folder `behind`.
+    fn fuse(scratch: &Scratch) -> Option<Self> {
+        let paths = ["behind", "to"].map(|path| scratch.at(path));
+        let Ok(status) = Command::new("bindfs").args(paths).status() else {
+            skip("it needs bindfs");
+            return None;
+        };
+        assert!(status.success());
+        Some(Self(scratch.at("to")))
+    }
+
     fn image(scratch: &Scratch, image: &str, at: &str) -> Self {
         let paths = [scratch.at(image), scratch.at(at)];
         assert!(Command::new("mount").arg("-oloop,nouuid").args(paths).status().unwrap().success());
@@ -93,12 +104,7 @@ fn data_holes_and_attributes_cross_fuse_in_both_directions() {
         return;
     }
     let scratch = Scratch::with(&["behind/"]);
-    let Ok(mounted) = Command::new("bindfs").args(["behind", "to"].map(|p| scratch.at(p))).status()
-    else {
-        return skip("it needs bindfs");
-    };
-    let _fuse = Mounted(scratch.at("to"));
-    assert!(mounted.success());
+    let Some(_fuse) = Mounted::fuse(&scratch) else { return };
     write_awkward_files(&scratch, "from");
     set_xattr(&scratch, "from/dense-1", "user.note", b"kept");
 
@@ -145,6 +151,48 @@ fn a_full_destination_says_so_first_and_keeps_no_partial_file() {
 }
 
 #[test]
+fn without_room_for_both_versions_the_old_file_stays() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let _memory = Mounted::memory(&scratch, "to", "tmpfs", c"size=4m");
+    scratch.write("to/model.ckpt", noise(1 << 20));
+    scratch.write("from/model.ckpt", vec![1; 8 << 20]);
+    for source in ["from/model.ckpt", "from/."] {
+        let error = scratch.copy(source, "to").unwrap_err();
+        assert_starts(&error, "no space", &scratch.at("to/model.ckpt"));
+        assert_eq!(scratch.leaves("to"), ["model.ckpt"]);
+        assert!(std::fs::read(scratch.at("to/model.ckpt")).unwrap() == noise(1 << 20));
+    }
+}
+
+#[test]
+fn room_for_both_versions_of_one_file_at_a_time_is_enough() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let _memory = Mounted::memory(&scratch, "to", "tmpfs", c"size=15m");
+    for version in [1, 2] {
+        (0..6).for_each(|n| scratch.write(format!("from/{n}"), vec![version; 2 << 20]));
+        let totals = scratch.copy("from", "to").unwrap();
+        scratch.assert_same("from", "to/from");
+        assert_eq!((totals.files, totals.bytes_copied), (6, 12 << 20));
+    }
+}
+
+#[test]
+fn results_are_kept_apart_where_a_rename_takes_no_flags_and_the_clock_must_be_asked() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::with(&["behind/"]);
+    let Some(_fuse) = Mounted::fuse(&scratch) else { return };
+    crate::collisions::race(&scratch);
+}
+
+#[test]
 fn a_bind_mount_cannot_make_a_copy_feed_on_itself() {
     if lacks_root() {
         return;
@@ -153,7 +201,7 @@ fn a_bind_mount_cannot_make_a_copy_feed_on_itself() {
     mount_bind(scratch.at("to"), scratch.at("from/loop")).unwrap();
     let _bound = Mounted(scratch.at("from/loop"));
     let error = scratch.copy("from", "to").unwrap_err();
-    assert_starts(&error, "a folder would be copied into itself", &scratch.at("from/loop/from"));
+    assert!(error.to_string().starts_with("a folder would be copied into itself"), "{error}");
     assert_eq!(scratch.leaves("to"), ["from/file", "from/loop"]);
 }
 

@@ -10,6 +10,7 @@ mod file_systems;
 mod links;
 mod overwriting;
 mod patterns;
+mod permissions;
 mod resuming;
 mod splitting;
 mod staging;

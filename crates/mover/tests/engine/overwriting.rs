@@ -1,6 +1,7 @@
 //! Copying over what is already there.
 
-use std::fs;
+use std::sync::Barrier;
+use std::{fs, thread};
 
 use rustix::fs::FileType;
 
@@ -43,12 +44,13 @@ fn other_names_of_an_overwritten_file_keep_their_data() {
 }
 
 #[test]
-fn a_writable_file_in_a_read_only_folder_is_overwritten() {
+fn a_writable_file_in_a_read_only_folder_is_left_as_it_is() {
     as_user(|| {
         let scratch = Scratch::with(&["from/f", "to/a-longer-file"]);
         scratch.chmod("to", 0o555);
-        scratch.copy("from/f", "to/a-longer-file").unwrap();
-        scratch.assert_same("from/f", "to/a-longer-file");
+        let error = scratch.copy("from/f", "to/a-longer-file").unwrap_err();
+        assert_starts(&error, "permission denied", &scratch.at("to/a-longer-file"));
+        assert_eq!(scratch.read("to/a-longer-file"), "to/a-longer-file");
     });
 }
 
@@ -88,4 +90,24 @@ fn a_file_replaces_neither_a_special_file_nor_its_own_other_name() {
     let error = scratch.copy("from/.", "to").unwrap_err();
     assert_starts(&error, "the source and the destination are the same", &scratch.at("to/x"));
     assert_eq!(scratch.read("from/x"), "from/x");
+}
+
+#[test]
+fn copies_that_make_the_same_folder_at_once_all_arrive() {
+    let scratch = Scratch::new();
+    let names = ["a", "b", "c", "d"];
+    for (name, n) in names.iter().flat_map(|name| (0..60).map(move |n| (name, n))) {
+        scratch.make(&[&format!("from/{name}/{}/{name}{n}", n % 3)]);
+    }
+    let start = Barrier::new(names.len());
+    thread::scope(|scope| {
+        for name in &names {
+            scope.spawn(|| {
+                start.wait();
+                scratch.stage(&format!("{}/", *name), "new").unwrap();
+            });
+        }
+    });
+    let leaves = scratch.leaves("to");
+    assert!(leaves.len() == 240 && leaves.iter().all(|it| !it.contains(".part")), "{leaves:?}");
 }

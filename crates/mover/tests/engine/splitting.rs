@@ -45,7 +45,9 @@ fn the_shares_are_even_and_the_last_pass_adds_only_links_and_attributes() {
     assert_eq!(shares.iter().sum::<u64>(), 300);
     assert!(shares.iter().all(|files| (70..130).contains(files)), "{shares:?}");
 
-    let before = scratch.births("to/out/d");
+    let [draft] = &drafts(&scratch)[..] else { panic!("the shares have one draft") };
+    assert!(!scratch.at("to/out/d").exists());
+    let before = scratch.births(draft);
     moment_apart();
     let totals = run(&scratch, "d", None, since);
     scratch.assert_same("from/d", "to/out/d");
@@ -126,4 +128,57 @@ fn two_copies_of_one_file_keep_their_drafts_apart() {
         run(&scratch, "large", own, moment_apart());
     }
     assert_eq!((others.len(), drafts(&scratch)), (1, others));
+}
+
+#[test]
+fn nothing_partial_that_a_share_left_gets_a_name() {
+    // Whether the folder exists from the start, or is made by somebody else during the copy.
+    for (before, during) in [(false, false), (true, false), (false, true)] {
+        let scratch = Scratch::new();
+        let names = ["cut", "deleted", "whole", "sub/cut", "gone/deleted"];
+        names.iter().for_each(|name| scratch.write(format!("from/d/{name}"), "data"));
+        scratch.make(if before { &["to/out/d/"] } else { &[] });
+        let since = moment_apart();
+        (0..SHARES).for_each(|own| _ = run(&scratch, "d", Some(own), since));
+        let written = scratch.leaves("to/out");
+        assert!(written.len() == 5 && written.iter().all(|it| it.contains(".part")), "{written:?}");
+        for path in written.iter().filter(|path| !path.ends_with("whole")) {
+            scratch.write(format!("to/out/{path}"), "da");
+        }
+        fs::remove_file(scratch.at("from/d/deleted")).unwrap();
+        fs::remove_dir_all(scratch.at("from/d/gone")).unwrap();
+        scratch.make(if during { &["to/out/d/sub/"] } else { &[] });
+
+        run(&scratch, "d", None, since);
+        scratch.assert_same("from/d", "to/out/d");
+        assert_eq!(scratch.leaves("to/out"), ["d/cut", "d/sub/cut", "d/whole"]);
+    }
+}
+
+#[test]
+fn a_share_that_is_stopped_clears_the_drafts_of_all() {
+    let scratch = Scratch::with(&["to/out/d/old/"]);
+    (0..20).for_each(|n| scratch.make(&[&format!("from/d/old/{n}"), &format!("from/d/new/{n}")]));
+    scratch.write("from/d/large", vec![1; LARGE]);
+    run(&scratch, "d", Some(0), moment_apart());
+    let (split, progress) =
+        (Some(Split { copy: 1, shares: SHARES, own: Some(1) }), Progress::default());
+    progress.stop();
+    warren_mover::stage(&Staging { split, ..scratch.staging("d", "out/") }, &progress).unwrap_err();
+    assert_eq!(scratch.leaves("to/out"), ["d/old"]);
+}
+
+#[test]
+fn files_that_were_written_aside_arrive_when_their_folder_gets_its_name() {
+    let scratch = Scratch::with(&["from/d/sub/a"]);
+    let since = moment_apart();
+    (0..SHARES).for_each(|own| _ = run(&scratch, "d", Some(own), since));
+    let (before, later) = (scratch.births(&drafts(&scratch)[0]), moment_apart());
+    let (split, resume) = (Some(Split { copy: 1, shares: SHARES, own: None }), Some(since));
+    stage(&Staging { split, resume, inherits: true, ..scratch.staging("d", "out/") }).unwrap();
+
+    let status = scratch.status("to/out/d/sub/a");
+    let changed = std::time::Duration::new(status.ctime() as u64, status.ctime_nsec() as u32);
+    assert!(SystemTime::UNIX_EPOCH + changed > later);
+    assert_eq!(scratch.births("to/out/d"), before);
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{chown, symlink};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Copies, assert_holds};
+use crate::support::{Cluster, Copies, SlowSource, assert_holds};
 
 fn with(mut spec: Value, more: &Value) -> Value {
     spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -138,4 +138,26 @@ pub fn a_check_copies_nothing_and_a_mount_that_has_gone_is_refused(cluster: &Clu
     annotate(json!("/"));
     assert_holds(&verdict("@/out"), "Success");
     annotate(original);
+}
+
+pub fn results_go_elsewhere_if_a_file_appears_during_their_copy(cluster: &Cluster) {
+    let (copies, source) = (Copies::new(cluster), SlowSource::new(cluster));
+    let copy =
+        copies.start("@/slow/", "@/out", &json!({ "results": { "diversionFolder": "job" } }));
+    SlowSource::await_midway(cluster, &copy);
+    users_folder(cluster, "out");
+    cluster.write("out/7", "a rival's");
+    source.hurry();
+
+    let status = copies.outcome(&copy);
+    let expected = json!({ "number": 1, "cause": "Collision", "obstacle": cluster.data("out/7") });
+    assert_eq!(
+        (&status["diversion"], &status["copiedTo"]),
+        (&expected, &json!(cluster.data("out/job")))
+    );
+    let names = |path| fs::read_dir(cluster.data(path)).unwrap().count();
+    assert_eq!(
+        (names("out"), names("out/job"), cluster.read("out/7")),
+        (2, 21, "a rival's".into())
+    );
 }

@@ -16,6 +16,7 @@ mod checking;
 mod containers;
 mod copy_commands;
 mod copy_rules;
+mod copy_safety;
 mod faults;
 mod features;
 mod global;
@@ -206,6 +207,7 @@ fn main() -> ExitCode {
         copy_rules::results_are_diverted_alike_by_the_engine_and_a_command,
         copy_rules::a_missing_source_says_whether_anything_was_written,
         copy_rules::a_check_copies_nothing_and_a_mount_that_has_gone_is_refused,
+        copy_rules::results_go_elsewhere_if_a_file_appears_during_their_copy,
         copy_commands::mpirun_gets_a_hostfile_and_paths_that_stay_text,
         copy_commands::a_commands_failure_is_bounded_and_never_taken_for_a_missing_source,
         copy_commands::no_rank_outlives_a_cancelled_copy_or_a_killed_agent,
@@ -232,6 +234,10 @@ fn main() -> ExitCode {
         faults::a_storage_node_that_is_down_keeps_only_its_own_space,
         faults::an_agent_that_dies_while_making_storage_starts_it_over,
         faults::an_offline_compute_can_be_left_out_of_mounting_and_unmounting,
+    ]);
+    privileged.extend(trials![|test: fn()| test();
+        copy_safety::a_copy_that_is_ended_leaves_old_files_and_no_partial_one,
+        copy_safety::a_source_that_changes_is_copied_again_and_at_last_named,
     ]);
     privileged.extend(trials![|test: fn()| test(); xfs::root_can_use_the_dir_pool_too]);
     privileged.extend(trials![on_rack;

@@ -172,14 +172,14 @@ pub fn a_copy_can_be_cancelled_and_resumes_after_its_agent_is_killed(cluster: &C
         names.map(|name| copies.start("@/slow", &format!("@/{name}"), &spec));
     let cancel = |copy| cluster.api.patch(copy, json!({ "spec": { "cancel": true } })).unwrap();
 
-    SlowSource::await_midway(cluster, &now, &cluster.data("now"));
+    SlowSource::await_midway(cluster, &now);
     cancel(&now);
     let status = copies.outcome(&now);
     assert_eq!((&status["status"], &status["error"]), (&json!("Cancelled"), &Value::Null));
-    assert_eq!(cluster.read("now/7"), "x");
+    assert!(cluster.read("now/7") == "x" && !cluster.data("now/large").exists());
 
-    SlowSource::await_midway(cluster, &later, &cluster.data("later"));
-    let before = SlowSource::await_midway(cluster, &resumed, &cluster.data("resumed"));
+    SlowSource::await_midway(cluster, &later);
+    let before = SlowSource::await_midway(cluster, &resumed);
     assert!(before["commandStatus"]["progress"].as_u64() < Some(100), "{before}");
     cluster.kill(&agent);
     cancel(&later);
@@ -195,7 +195,10 @@ pub fn a_copy_can_be_cancelled_and_resumes_after_its_agent_is_killed(cluster: &C
         (&before["startTime"], &json!(21))
     );
     assert_eq!(source.take_opened(), ["large"]);
-    shell("diff -r behind resumed", &cluster.data(""));
+    shell("diff -r behind resumed; ! test -e later", &cluster.data(""));
+    // What the killed copy left is cleared by the next one, if not by that which resumed.
+    copies.expect("Success", "@/seed/a", "@/", &json!({}));
+    assert_eq!(shell("find . -name '*.part'", &cluster.data("")), "");
 }
 
 pub fn many_requests_are_in_flight_on_a_file_server(cluster: &Cluster) {

@@ -1,8 +1,9 @@
 //! A worker's work with the built-in engine.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use warren_mover::{Error, Progress, Staging, decide, stage};
+use warren_mover::{Decision, Error, Obstacle, Progress, Staging, decide, stage};
 
 use super::order::{Order, Task};
 use super::worker::{Report, send, when_called_off};
@@ -19,9 +20,16 @@ pub fn run(order: &Order, user: &Credentials) -> Ending {
         let message = format!("cannot become user {user} and group {group}: {error}");
         return Ending::Failed(Failure::Unprepared, message);
     }
-    when_called_off(|| std::process::exit(1));
+    let progress = Arc::new(Progress::default());
+    let is_copying = matches!(order.task, Task::Copy(_));
+    let to_stop = Arc::clone(&progress);
+    when_called_off(move |is_cancelled| match is_cancelled && is_copying {
+        true => to_stop.stop(),
+        // The next agent resumes the copy.
+        false => std::process::exit(1),
+    });
     let outcome = match &order.task {
-        Task::Copy(note) => copy(order, note),
+        Task::Copy(note) => copy(order, note, &progress),
         Task::Check => check(order),
         Task::CheckDestination => order.staging.destination.check_writable().map(|()| checked()),
         _ => look(order),
@@ -56,8 +64,8 @@ fn checked() -> Ending {
     Ending::Skipped("this is only a check".into())
 }
 
-fn copy(order: &Order, note: &str) -> Result<Ending, Error> {
-    let (progress, elapsed) = (Progress::default(), order.clock());
+fn copy(order: &Order, note: &str, progress: &Progress) -> Result<Ending, Error> {
+    let elapsed = order.clock();
     let mut reported = None;
     let report = |totals| {
         if reported.replace(totals) != Some(totals) {
@@ -65,7 +73,13 @@ fn copy(order: &Order, note: &str) -> Result<Ending, Error> {
             send(&Report::Figures(figures.into()));
         }
     };
-    let outcome = progress.watch(REPORT_EVERY, report, || stage(&order.staging, &progress));
+    let outcome = progress.watch(REPORT_EVERY, report, || stage(&order.staging, progress));
+    if let Some(obstacle) = outcome.as_ref().err().and_then(Error::obstacle)
+        && let Some(decision) = decide_anew(&order.staging, obstacle)
+    {
+        send(&Report::Decided(decision));
+        return Ok(Ending::Skipped("the results have to go elsewhere".into()));
+    }
     let summary =
         figures::summary(order.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
     let mut said = Vec::from_iter(Some(note.to_owned()).filter(|note| !note.is_empty()));
@@ -82,6 +96,16 @@ fn copy(order: &Order, note: &str) -> Result<Ending, Error> {
         true => Ending::Skipped("this is a dry run".into()),
         false => Ending::Copied { to, message: said.join("\n") },
     })
+}
+
+/// The next place for results that have met `obstacle`. A share has no say in that.
+fn decide_anew(staging: &Staging, obstacle: &Obstacle) -> Option<Decision> {
+    let mut staging = staging.clone();
+    let is_share = staging.split.is_some_and(|split| split.own.is_some());
+    let results =
+        staging.results.as_mut().filter(|it| !it.diversion_folder.is_empty() && !is_share)?;
+    (results.diversion, results.own_since) = (results.diversion + 1, None);
+    Some(Decision { obstacle: Some(obstacle.clone()), ..decide(&staging).ok()? })
 }
 
 fn without_source(error: &Error, order: &Order) -> Ending {

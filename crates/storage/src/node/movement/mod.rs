@@ -175,12 +175,24 @@ impl<'a> Attempt<'a> {
         if let Some(results) = &mut order.staging.results {
             let asked = Decision { diversion: results.diversion, obstacle: None };
             status.diversion = status.diversion.take().or_else(|| rules::diversion(asked));
-            results.diversion = status.diversion.as_ref().map_or(0, |diversion| diversion.number);
             results.own_since = is_restart.then_some(began);
         }
-        // Another pass would take a write whose reply was lost for a copy that was cut short.
-        self.movement = self.insist().await?;
-        Ok(self.follow(&order).await)
+        loop {
+            let diversion = self.diversion();
+            order.staging.results.iter_mut().for_each(|results| results.diversion = diversion);
+            // Another pass would take a write whose reply was lost for a copy that was cut short.
+            self.movement = self.insist().await?;
+            match self.follow(&order).await {
+                // Something came in the way, and the worker has found the next place.
+                Ending::Skipped(_) if self.diversion() != diversion => {}
+                ending => return Ok(ending),
+            }
+            order.staging.results.iter_mut().for_each(|results| results.own_since = None);
+        }
+    }
+
+    fn diversion(&self) -> u32 {
+        self.status.diversion.as_ref().map_or(0, |diversion| diversion.number)
     }
 
     /// Has a worker carry out `order`, and returns once the worker has gone.
@@ -198,7 +210,10 @@ impl<'a> Attempt<'a> {
         let ending = loop {
             let report = tokio::select! {
                 biased;
-                () = self.called_off() => break Ending::Cancelled,
+                () = self.called_off() => {
+                    worker.cancel().await;
+                    break Ending::Cancelled;
+                }
                 () = sleep_until(due), if has_news => {
                     // The copy matters more than the news of it.
                     has_news = self.publish().await.is_err();

@@ -152,8 +152,8 @@ pub async fn draw_up(
     let globals = [(&spec.source, &source), (&spec.destination, &destination)].into_iter();
     let globals = globals.filter(|(end, _)| ends::is_global(end.as_ref()));
     let globals = globals.map(|(_, end)| end.root.clone()).collect();
-    let whole = movement.label(OWNER_UID).and_then(|uid| uid.split('-').next());
-    let copy = whole.and_then(|start| u32::from_str_radix(start, 16).ok()).unwrap_or_default();
+    let number = |uid: &str| u32::from_str_radix(uid.split('-').next()?, 16).ok();
+    let copy = movement.label(OWNER_UID).and_then(number).unwrap_or_default();
     let staging = Staging {
         source,
         pattern: from.pattern,
@@ -162,6 +162,9 @@ pub async fn draw_up(
         destination,
         index_directory,
         results,
+        inherits: !ends::is_global(spec.source.as_ref())
+            && ends::is_global(spec.destination.as_ref()),
+        id: number(movement.uid()),
         create_destination: profile.create_dest_dir,
         dry_run: config.dryrun,
         resume: part.since.map(|since| since.0.into()),

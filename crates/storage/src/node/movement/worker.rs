@@ -25,7 +25,7 @@ use crate::identity::Credentials;
 
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "copy-worker";
-/// Long enough for a worker to end a profile's commands in good order.
+/// Long enough for a worker to end a profile's commands, or put a copy's drafts, in good order.
 const TIME_TO_STOP: Duration = Duration::from_secs(15);
 /// Nothing announces that a lock is free, or that a child has been inherited.
 pub(super) const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -75,6 +75,13 @@ impl Worker {
         }
         let message = format!("the copying process ended unfinished ({})", self.kill().await);
         Report::Ended(Ending::Failed(Failure::Incomplete, message))
+    }
+
+    /// Tells the worker that the copy will not be resumed, so that it leaves no drafts.
+    pub async fn cancel(&mut self) {
+        if let Some(lifeline) = &mut self.lifeline {
+            lifeline.write_all(b"\n").await.ok();
+        }
     }
 
     /// Returns once the worker has gone, and has no more files open.
@@ -137,11 +144,11 @@ fn await_predecessor(uid: &str) -> Option<UnixDatagram> {
     }
 }
 
-/// Calls `react`, on another thread, once the agent wants the worker to end or has died.
-pub(super) fn when_called_off(react: impl FnOnce() + Send + 'static) {
+/// Calls `react`, on another thread, once the agent wants the worker to end or has died. It is
+/// told whether the copy was cancelled.
+pub(super) fn when_called_off(react: impl FnOnce(bool) + Send + 'static) {
     std::thread::spawn(|| {
-        io::stdin().read_to_end(&mut Vec::new()).ok();
-        react();
+        react(matches!(io::stdin().read_to_end(&mut Vec::new()), Ok(1..)));
     });
 }
 

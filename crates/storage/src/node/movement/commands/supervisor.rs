@@ -38,7 +38,7 @@ impl Supervisor {
         set_child_subreaper(Some(getpid()))?;
         let (sender, events) = sync_channel(LINES_WAITING);
         let alarm = sender.clone();
-        when_called_off(move || drop(alarm.send(Event::CalledOff)));
+        when_called_off(move |_| drop(alarm.send(Event::CalledOff)));
         Ok(Self { environment, sender, events })
     }
 
