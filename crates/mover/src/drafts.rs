@@ -4,10 +4,8 @@
 //! that ran, so that the same copy can take it up again, and another can tell whether it is dead.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::fs::{AtFlags, Mode, renameat, unlinkat};
@@ -16,17 +14,20 @@ use rustix::process::geteuid;
 
 use crate::attributes::Handle;
 use crate::clock;
+use crate::ends::Source;
 use crate::inode::{Spot, Status, path_to};
 use crate::listing::names_in;
+use crate::lock::Lock;
 use crate::scan::{Next, scan};
-use crate::split::digest;
+use crate::slices;
+use crate::split::{Split, digest};
 use crate::view::View;
 
 /// Where a copy runs. The default stands for a copy that no one process answers for.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Origin {
     machine: u32,
-    /// One boot of the machine and one network namespace, which is as far as a socket is seen.
+    /// One boot of the machine and one network namespace, which is as far as a [`Lock`] is seen.
     session: u32,
 }
 
@@ -40,17 +41,17 @@ struct DraftName {
 
 /// One copy, as the maker of drafts.
 pub struct Author {
-    pub copy: u32,
+    copy: u32,
     here: Option<Origin>,
-    /// Shows that the copy is alive. It needs no file, and goes with its process.
-    presence: Option<UnixDatagram>,
+    /// Shows that the copy is alive.
+    presence: Option<Lock>,
 }
 
 impl Author {
     /// The drafts of a copy that `is_split` are shared by several nodes.
     pub fn new(copy: u32, is_split: bool) -> Self {
-        let presence = (!is_split).then(|| UnixDatagram::bind_addr(&address(copy)?));
-        Self { copy, here: Origin::here().ok(), presence: presence.and_then(Result::ok) }
+        let presence = (!is_split).then(|| Lock::take(&presence_of(copy), Duration::ZERO));
+        Self { copy, here: Origin::here().ok(), presence: presence.flatten() }
     }
 
     pub fn draft_of(&self, name: &OsStr) -> OsString {
@@ -80,6 +81,23 @@ impl Author {
         }
     }
 
+    /// The same for all of a copy of `source` that has its `top` there, slices included.
+    pub fn clear_everywhere(&self, source: &Source, top: Spot<'_>, split: Option<Split>) {
+        let clear_in = |spot: Spot<'_>| {
+            let Ok(folder) = spot.hold_folder() else { return false };
+            self.clear(&folder);
+            split.inspect(|&split| slices::sweep(&folder, split));
+            true
+        };
+        clear_in(Spot { name: ".".as_ref(), ..top });
+        if source.status.is_folder() && clear_in(top) {
+            scan::<()>(&source.view, source.end.spot(), Some(top), |visit| {
+                let is_merged = visit.seen.status.is_folder() && clear_in(visit.destination);
+                if is_merged { Next::Enter } else { Next::Skip }
+            });
+        }
+    }
+
     /// Turns what is in the folder `draft` into drafts in `folder`, which somebody else has made in
     /// its place. What cannot be moved is copied again.
     pub fn dissolve(&self, draft: Spot<'_>, folder: &OwnedFd) {
@@ -102,8 +120,7 @@ impl Author {
     fn has_outlived(&self, draft: DraftName, status: &Status) -> bool {
         let Some(here) = self.here else { return false };
         if draft.origin == here {
-            let knock = || UnixDatagram::unbound()?.connect_addr(&address(draft.copy)?);
-            return knock().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
+            return Lock::is_free(&presence_of(draft.copy));
         }
         draft.origin.machine == here.machine && clock::of_file(status.changed) < clock::booted()
     }
@@ -142,8 +159,8 @@ impl DraftName {
     }
 }
 
-fn address(copy: u32) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("warren-drafts-{copy:08x}"))
+fn presence_of(copy: u32) -> String {
+    format!("drafts-{copy:08x}")
 }
 
 fn drafts_in(folder: &OwnedFd) -> Vec<(OsString, DraftName)> {

@@ -21,14 +21,13 @@ use crate::file_system::FileSystem;
 use crate::folder::{OpenFolders, Pair};
 use crate::hard_links::HardLinks;
 use crate::heritage::Heritage;
-use crate::inode::{Identity, Spot, Status};
+use crate::inode::{Identity, Status};
 use crate::listing::Streams;
 use crate::pool::{self, Queue};
 use crate::progress::Progress;
 use crate::publish::Outbox;
 use crate::results::{Results, Rights};
 use crate::resume::Resume;
-use crate::scan::{Next, scan};
 use crate::schedule::{Schedule, Submit, Task};
 use crate::slices;
 use crate::split::Split;
@@ -203,12 +202,15 @@ impl<'a> Engine<'a> {
         let (is_stopped, obstacle) = (self.progress.is_stopped(), self.outbox.obstacle.get());
         let has_failed = is_stopped || obstacle.is_some() || !self.failures.lock().is_empty();
         // A share that has merely failed leaves its work to the last pass.
-        if is_stopped || !self.terms.is_share() {
-            let has_earlier_drafts = self.terms.resume.is_some() || self.terms.split.is_some();
-            let is_any_left =
-                has_earlier_drafts || self.outbox.is_contested.load(Ordering::Relaxed);
-            if has_failed || is_any_left {
-                self.clear_drafts(has_failed && is_any_left);
+        let is_last = is_stopped || !self.terms.is_share();
+        let Terms { resume, split, .. } = *self.terms;
+        let is_contested = self.outbox.is_contested.load(Ordering::Relaxed);
+        if is_last && (resume.is_some() || split.is_some() || is_contested) {
+            if has_failed {
+                self.author.clear_everywhere(self.source, self.destination.spot(), split);
+            } else {
+                self.author.clear(&self.destination.folder);
+                split.inspect(|&split| slices::sweep(&self.destination.folder, split));
             }
         }
         match obstacle {
@@ -216,23 +218,6 @@ impl<'a> Engine<'a> {
             Some(obstacle) => Err(Error::obstructed(obstacle.clone())),
             None if has_failed => Err(Error::incomplete(self.failures.into_inner())),
             None => Ok(()),
-        }
-    }
-
-    /// Removes the drafts that are left beside the top of the copy, or `everywhere` in it.
-    fn clear_drafts(&self, everywhere: bool) {
-        let clear = |folder: &OwnedFd| {
-            self.author.clear(folder);
-            self.terms.split.inspect(|&split| slices::sweep(folder, split));
-        };
-        clear(&self.destination.folder);
-        let clear_in = |spot: Spot<'_>| spot.hold_folder().map(|folder| clear(&folder)).is_ok();
-        let top = self.destination.spot();
-        if everywhere && self.source.status.is_folder() && clear_in(top) {
-            scan::<()>(&self.source.view, self.source.end.spot(), Some(top), |visit| {
-                let is_merged = visit.seen.status.is_folder() && clear_in(visit.destination);
-                if is_merged { Next::Enter } else { Next::Skip }
-            });
         }
     }
 

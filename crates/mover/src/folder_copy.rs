@@ -85,7 +85,11 @@ impl Engine<'_> {
         let is_shielded = !is_hidden && (!is_top || self.terms.top == Top::Named);
         folder.heritage =
             heritage.map(|it| if is_shielded { it.shielded_like(&original, &copy) } else { it });
-        folder.wanted = (!is_left_alone).then_some(match self.terms.inherits && !is_hidden {
+        // A copy that the last release began kept each folder private, under its own name, until it was full.
+        let is_unfinished =
+            folder.is_private && self.terms.resume.is_some() && self.terms.results.is_none();
+        let stays = self.terms.inherits && !is_hidden && !is_unfinished;
+        folder.wanted = (!is_left_alone).then_some(match stays {
             true => Status { owner: copy.owner, group: copy.group, mode: copy.mode, ..original },
             false => original,
         });

@@ -47,6 +47,7 @@ mod inode;
 mod landing;
 mod links;
 mod listing;
+mod lock;
 mod overwrite;
 mod pattern;
 mod pool;
@@ -69,10 +70,11 @@ mod warnings;
 pub use copy::copy;
 pub use error::Error;
 pub use links::Followed;
+pub use lock::Lock;
 pub use progress::{Progress, Totals};
 pub use results::{Arrivals, Obstacle, ObstacleKind, Results};
 pub use split::Split;
-pub use stage::{Confined, Staging, stage};
+pub use stage::{Confined, Staging, discard, stage};
 pub use survey::{Checked, Decision, check, decide};
 
 #[cfg(test)]

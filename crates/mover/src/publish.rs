@@ -5,12 +5,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::fs::{
@@ -24,6 +22,7 @@ use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
 use crate::inode::{Spot, Status};
+use crate::lock::Lock;
 use crate::pool;
 use crate::results::Obstacle;
 use crate::scan::{Next, scan_among};
@@ -33,7 +32,6 @@ use crate::view::View;
 pub const MOST_WAITING: usize = 1 << 14;
 /// Another copy may be stuck on a server, and renames are guarded without the turn too.
 const PATIENCE: Duration = Duration::from_secs(30);
-const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 struct Finished {
     /// `None` for the top of the copy. This has one of the folder's holds.
@@ -160,23 +158,10 @@ impl Engine<'_> {
         });
     }
 
-    /// Copies of results on one machine check and name their drafts one at a time. The name of a
-    /// socket serves as the lock.
-    fn await_turn(&self) -> Option<UnixDatagram> {
+    /// Copies of results on one machine check and name their drafts one at a time.
+    fn await_turn(&self) -> Option<Lock> {
         let device = Status::of(&self.destination.folder).ok()?.identity.device;
-        let name = SocketAddr::from_abstract_name(format!("warren-results-{device:x}")).ok()?;
-        let began = Instant::now();
-        loop {
-            match UnixDatagram::bind_addr(&name) {
-                Err(error)
-                    if error.kind() == std::io::ErrorKind::AddrInUse
-                        && began.elapsed() < PATIENCE =>
-                {
-                    std::thread::sleep(LOOK_EVERY);
-                }
-                bound => return bound.ok(),
-            }
-        }
+        Lock::take(&format!("results-{device:x}"), PATIENCE)
     }
 
     fn is_guarded(&self, finished: &Finished) -> bool {

@@ -4,15 +4,16 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, syncfs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::confine::Root;
+use crate::drafts::Author;
 use crate::ends::{End, Source};
 use crate::engine::{self, Terms, Top};
 use crate::error::Error;
-use crate::failure::{Action, Cause};
+use crate::failure::{Action, Cause, Failures};
 use crate::inode::{Spot, Status};
 use crate::landing::{Found, Landing, Request, Written, plan};
 use crate::links::Followed;
@@ -82,7 +83,42 @@ pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
     })
 }
 
+/// Removes what drafts it can of a copy that was begun and will not be resumed.
+pub fn discard(staging: &Staging) -> Result<(), Error> {
+    let Some(id) = staging.id() else { return Ok(()) };
+    let source = staging.find_source(&Progress::default())?;
+    let root = staging.destination.open_root(Action::Write)?;
+    let diversion = staging.results.as_ref().and_then(Results::diverted_into);
+    let Landing { folder, name, .. } = staging.land(&root, &source, diversion.as_deref())?;
+    let author = Author::new(id, staging.split.is_some());
+    if let Some((_, above)) = folder.split_last().filter(|_| name.is_none())
+        && let Ok(parent) = root.find(above)
+    {
+        author.clear(&parent);
+    }
+    if let Ok(folder) = root.find(&folder) {
+        let top = Spot::new(&folder, name.unwrap_or(OsStr::new(".")));
+        author.clear_everywhere(&source, top, staging.split);
+    }
+    Ok(())
+}
+
 impl Confined {
+    /// Syncs the file system that another program has copied to this path on.
+    pub fn sync(&self) -> Result<(), Error> {
+        let (root, written) = (self.open_root(Action::Sync)?, Written::parse(&self.path));
+        // The path may be a file's, and a drop box cannot be opened.
+        let mut depths = (0..=written.names.len()).rev();
+        let folder = depths.find_map(|depth| {
+            Spot::new(&root.find(&written.names[..depth]).ok()?, ".").open_folder().ok()
+        });
+        folder.ok_or(Errno::ACCESS).and_then(syncfs).map_err(|errno| {
+            let mut failures = Failures::default();
+            failures.record(Action::Sync.because(errno), || self.beneath(&written.names));
+            Error::incomplete(failures)
+        })
+    }
+
     /// Whether anything is at the path, for a copy that another program is to make. Such a
     /// program follows links, so this fails unless each one leads to a folder beneath the root.
     pub fn exists(&self) -> Result<bool, Error> {
@@ -128,7 +164,7 @@ impl Staging {
             None => Top::Chosen,
         };
         let terms = Terms {
-            id: self.split.map(|split| split.copy).or(self.id),
+            id: self.id(),
             protected: Some(root.identity),
             top,
             // Unlike after `cp`, the original is about to be destroyed.
@@ -140,6 +176,10 @@ impl Staging {
         };
         engine::run(&source, &destination, terms, progress)?;
         Ok(destination.path)
+    }
+
+    fn id(&self) -> Option<u32> {
+        self.split.map(|split| split.copy).or(self.id)
     }
 
     pub(crate) fn request<'a>(

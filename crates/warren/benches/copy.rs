@@ -1,5 +1,5 @@
 //! `warren copy` beside other copiers. It needs root and `mkfs.xfs`, and takes the parts to run as
-//! its arguments: `cargo bench -p warren --bench copy -- shapes slow million`.
+//! its arguments: `cargo bench -p warren --bench copy -- shapes again slow million`.
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 #[path = "../tests/e2e/support/fuse.rs"]
@@ -53,7 +53,8 @@ const SHAPES: [Shape; 6] = [
 
 fn main() {
     let asked: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let parts: [(&str, fn()); 3] = [("shapes", shapes), ("slow", slow), ("million", million)];
+    let parts: [(&str, fn()); 4] =
+        [("shapes", shapes), ("again", again), ("slow", slow), ("million", million)];
     assert!(asked.iter().all(|word| parts.iter().any(|(name, _)| name == word)), "no such part");
     for (name, part) in parts {
         if asked.is_empty() || asked.iter().any(|word| word == name) {
@@ -73,6 +74,21 @@ fn shapes() {
         let best = times[1..].iter().copied().fold(f64::INFINITY, f64::min);
         let cells: Vec<_> = times.iter().map(|seconds| format!("{seconds:.3}")).collect();
         println!("| {} | {} | {:.2} |", shape.name, cells.join(" | "), best / times[0]);
+    }
+}
+
+/// Over an earlier copy, whose files stay until the new ones are synced.
+fn again() {
+    for shape in &SHAPES[..3] {
+        let home = tempfile::tempdir_in("/var/tmp").unwrap();
+        let (source, mut times) = (shape.make(home.path()), [Vec::new(), Vec::new()]);
+        for turn in 0..2 * ROUNDS {
+            let destination = Xfs::new();
+            measure_on(&destination, TOOLS[0], &source, &source);
+            times[turn % 2].push(measure_on(&destination, TOOLS[turn % 2], &source, &source).0);
+        }
+        let [ours, theirs] = times.map(median);
+        println!("{} again: warren {ours:.2} s, cp {theirs:.2} s", shape.name);
     }
 }
 
@@ -118,13 +134,20 @@ fn medians(tools: &[&[&str]], original: &Path, through_fuse: Option<Lookups>) ->
         let source = if mount.is_some() { &view } else { original };
         times[turn % tools.len()].push(measure(tools[turn % tools.len()], source, original).0);
     }
-    times.iter_mut().for_each(|own| own.sort_by(f64::total_cmp));
-    times.iter().map(|own| own[ROUNDS / 2]).collect()
+    times.into_iter().map(median).collect()
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
 }
 
 /// The seconds until the copy is synced, and the tool's peak resident memory in KiB.
 fn measure(tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
-    let destination = Xfs::new();
+    measure_on(&Xfs::new(), tool, source, original)
+}
+
+fn measure_on(destination: &Xfs, tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
     let mut command = Command::new(tool[0]);
     command.args(&tool[1..]).arg(source).arg(destination.top().join("")).stderr(Stdio::null());
 

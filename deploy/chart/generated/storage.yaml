@@ -3920,7 +3920,9 @@ spec:
             properties:
               cancel:
                 default: false
-                description: Set to stop the copy. What was already copied stays.
+                description: >-
+                  Set to stop the copy. Files that were already whole may stay, and no partial
+                  one does.
                 type: boolean
               checkOnly:
                 description: >-
@@ -4362,7 +4364,9 @@ spec:
             properties:
               cancel:
                 default: false
-                description: Set to stop the copy. What was already copied stays.
+                description: >-
+                  Set to stop the copy. Files that were already whole may stay, and no partial
+                  one does.
                 type: boolean
               checkOnly:
                 description: >-

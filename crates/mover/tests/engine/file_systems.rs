@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -190,6 +191,38 @@ fn results_are_kept_apart_where_a_rename_takes_no_flags_and_the_clock_must_be_as
     let scratch = Scratch::with(&["behind/"]);
     let Some(_fuse) = Mounted::fuse(&scratch) else { return };
     crate::collisions::race(&scratch);
+}
+
+#[test]
+fn a_read_only_file_system_is_no_destination() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    mount("tmpfs", scratch.at("to"), "tmpfs", MountFlags::RDONLY, c"").unwrap();
+    let _memory = Mounted(scratch.at("to"));
+    let error = scratch.staging("", "new/deeper").destination.check_writable().unwrap_err();
+    assert_starts(&error, "read-only file system", &scratch.at("to"));
+}
+
+#[test]
+fn hard_links_hold_when_a_long_copy_names_some_of_its_drafts_early() {
+    if lacks_root() {
+        return;
+    }
+    let scratch = Scratch::with(&["memory/"]);
+    let _memory = Mounted::memory(&scratch, "memory", "tmpfs", c"size=64m");
+    scratch.make(&["memory/from/new/file", "memory/from/file", "memory/to/file"]);
+    for n in 0..17_000 {
+        let first = scratch.at(["memory/from/file", "memory/from/new/file"][n % 2]);
+        std::fs::hard_link(first, scratch.at(format!("memory/from/{n}"))).unwrap();
+    }
+    scratch.copy("memory/from/.", "memory/to").unwrap();
+    for name in ["file", "new/file"] {
+        assert_eq!(scratch.status(&format!("memory/to/{name}")).nlink(), 8501);
+        assert_eq!(scratch.read(&format!("memory/to/{name}")), format!("memory/from/{name}"));
+    }
+    assert_eq!(std::fs::read_dir(scratch.at("memory/to")).unwrap().count(), 17_002);
 }
 
 #[test]

@@ -54,3 +54,15 @@ fn a_folder_that_became_the_destination_does_not_land_inside_it_next_time() {
     stage(&Staging { destination_was_absent: true, ..staging }).unwrap();
     assert_eq!(scratch.leaves("to"), ["D/a"]);
 }
+
+#[test]
+fn a_copy_that_was_begun_under_its_final_names_is_mended() {
+    let scratch = Scratch::with(&["from/d/sub/cut", "from/d/absent"]);
+    let resume = Some(moment_apart());
+    scratch.write("to/d/sub/cut", "fr");
+    for (path, mode) in [("to/d", 0o700), ("to/d/sub", 0o700), ("to/d/sub/cut", 0o600)] {
+        scratch.chmod(path, mode);
+    }
+    stage(&Staging { resume, inherits: true, ..scratch.staging("d", "") }).unwrap();
+    scratch.assert_same("from/d", "to/d");
+}

@@ -156,16 +156,23 @@ fn nothing_partial_that_a_share_left_gets_a_name() {
 }
 
 #[test]
-fn a_share_that_is_stopped_clears_the_drafts_of_all() {
-    let scratch = Scratch::with(&["to/out/d/old/"]);
-    (0..20).for_each(|n| scratch.make(&[&format!("from/d/old/{n}"), &format!("from/d/new/{n}")]));
-    scratch.write("from/d/large", vec![1; LARGE]);
-    run(&scratch, "d", Some(0), moment_apart());
-    let (split, progress) =
-        (Some(Split { copy: 1, shares: SHARES, own: Some(1) }), Progress::default());
-    progress.stop();
-    warren_mover::stage(&Staging { split, ..scratch.staging("d", "out/") }, &progress).unwrap_err();
-    assert_eq!(scratch.leaves("to/out"), ["d/old"]);
+fn a_share_that_is_stopped_or_never_begins_clears_the_drafts_of_all() {
+    for has_begun in [true, false] {
+        let scratch = Scratch::with(&["to/out/d/old/"]);
+        (0..20)
+            .for_each(|n| scratch.make(&[&format!("from/d/old/{n}"), &format!("from/d/new/{n}")]));
+        scratch.write("from/d/large", vec![1; LARGE]);
+        run(&scratch, "d", Some(0), moment_apart());
+        let split = Some(Split { copy: 1, shares: SHARES, own: Some(1) });
+        let (staging, progress) =
+            (Staging { split, ..scratch.staging("d", "out/") }, Progress::default());
+        progress.stop();
+        match has_begun {
+            true => drop(warren_mover::stage(&staging, &progress).unwrap_err()),
+            false => warren_mover::discard(&staging).unwrap(),
+        }
+        assert_eq!(scratch.leaves("to/out"), ["d/old"]);
+    }
 }
 
 #[test]
@@ -181,4 +188,24 @@ fn files_that_were_written_aside_arrive_when_their_folder_gets_its_name() {
     let changed = std::time::Duration::new(status.ctime() as u64, status.ctime_nsec() as u32);
     assert!(SystemTime::UNIX_EPOCH + changed > later);
     assert_eq!(scratch.births("to/out/d"), before);
+}
+
+#[test]
+fn a_rivals_file_is_not_taken_for_a_shares_however_alike_they_look() {
+    let scratch = Scratch::with(&["from/d/a", "from/d/sub/b", "to/out/d/"]);
+    let since = moment_apart();
+    let part = |own: Option<u32>| Staging {
+        split: Some(Split { copy: 1, shares: SHARES, own }),
+        resume: own.is_none().then_some(since),
+        results: Some(Default::default()),
+        ..scratch.staging("d", "out/")
+    };
+    (0..SHARES).for_each(|own| drop(stage(&part(Some(own))).unwrap()));
+    scratch.write("to/out/d/a", "a rivals");
+    let time = scratch.status("from/d/a").modified().unwrap();
+    File::open(scratch.at("to/out/d/a")).unwrap().set_modified(time).unwrap();
+
+    assert!(stage(&part(None)).unwrap_err().obstacle().is_some());
+    assert_eq!(scratch.leaves("to/out"), ["d/a"]);
+    assert_eq!(scratch.read("to/out/d/a"), "a rivals");
 }

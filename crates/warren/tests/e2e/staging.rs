@@ -196,8 +196,6 @@ pub fn a_copy_can_be_cancelled_and_resumes_after_its_agent_is_killed(cluster: &C
     );
     assert_eq!(source.take_opened(), ["large"]);
     shell("diff -r behind resumed; ! test -e later", &cluster.data(""));
-    // What the killed copy left is cleared by the next one, if not by that which resumed.
-    copies.expect("Success", "@/seed/a", "@/", &json!({}));
     assert_eq!(shell("find . -name '*.part'", &cluster.data("")), "");
 }
 

@@ -32,6 +32,7 @@ pub fn run(order: &Order, user: &Credentials) -> Ending {
         Task::Copy(note) => copy(order, note, &progress),
         Task::Check => check(order),
         Task::CheckDestination => order.staging.destination.check_writable().map(|()| checked()),
+        Task::Discard => warren_mover::discard(&order.staging).map(|()| Ending::Cancelled),
         _ => look(order),
     };
     outcome.unwrap_or_else(|error| match error.is_source_missing() {

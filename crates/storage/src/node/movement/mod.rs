@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use warren_api::dws::{ErrorType, Severity};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
@@ -28,7 +28,7 @@ use warren_kit::{Cache, Cluster, Error, Meta, Pass, Result, Scope, time};
 use warren_mover::Decision;
 
 use self::order::{Order, Task};
-use self::worker::{Report, Worker};
+use self::worker::{Report, TIME_TO_STOP, Worker};
 use super::Agent;
 use crate::deadline;
 use crate::ending::{Ending, Failure};
@@ -76,6 +76,9 @@ pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, own: Scope) {
 async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -> Result<()> {
     let cache = &mover.movements;
     if movement.is_deleting() {
+        if !movement.is_finished() && movement.has_finalizer(finalizer::MOVEMENT) {
+            Attempt::new(mover, pass, movement.clone()).discard_drafts().await;
+        }
         return cache.release(&movement, finalizer::MOVEMENT).await.map(drop);
     }
     if movement.is_finished() {
@@ -131,7 +134,10 @@ impl<'a> Attempt<'a> {
         let drawn_up =
             self.unless_called_off(order::draw_up(self.mover, self.pass, &self.movement));
         Ok(Some(match drawn_up.await {
-            None => Ending::Cancelled,
+            None => {
+                self.discard_drafts().await;
+                Ending::Cancelled
+            }
             Some(_) if is_restart && self.status.restarts >= MOST_RESTARTS => Ending::Failed(
                 Failure::Incomplete,
                 format!(
@@ -155,6 +161,31 @@ impl<'a> Attempt<'a> {
                 unprepared(format!("gave up waiting for {reason}"))
             }
         }))
+    }
+
+    /// For a copy that is called off with no worker at it, and that an earlier worker or other nodes
+    /// may have begun. Its end matters more, so this does what it can in a short time.
+    async fn discard_drafts(&self) {
+        let Self { mover, pass, movement, status } = self;
+        let is_split = movement.spec.part.as_ref().is_some_and(|part| part.shares > 0);
+        let discard = async {
+            let order = order::draw_up(mover, pass, movement).await.ok()?.ok()?;
+            let mut order = matches!(order.task, Task::Copy(_)).then_some(order)?;
+            (order.task, order.staging.destination_was_absent) =
+                (Task::Discard, status.destination_was_absent);
+            if let Some((results, diversion)) =
+                order.staging.results.as_mut().zip(status.diversion.as_ref())
+            {
+                results.diversion = diversion.number;
+            }
+            let mut worker = Worker::start(&order).await.ok()?;
+            while !matches!(worker.next_report().await, Report::Ended(_)) {}
+            worker.stop().await;
+            Some(())
+        };
+        if is_split || status.state == Some(MovementState::Running) {
+            timeout(TIME_TO_STOP, discard).await.ok();
+        }
     }
 
     async fn begin(&mut self, mut order: Order, is_restart: bool) -> Result<Ending> {

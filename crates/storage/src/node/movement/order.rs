@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
+use warren_api::nnf::{
+    BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, FollowedLinks, NnfDataMovement,
+    NnfDataMovementSpec,
+};
 use warren_kit::{Meta, Pass, logging};
 use warren_mover::{Split, Staging};
 
@@ -47,6 +50,8 @@ pub enum Task {
     Check,
     /// Only the latter, as there is no source.
     CheckDestination,
+    /// Remove the drafts of a copy that will not be resumed.
+    Discard,
     /// With the built-in engine. The text is for the message of a copy that succeeds.
     Copy(String),
     Run(Commands),
@@ -129,14 +134,19 @@ pub async fn draw_up(
         )));
     } else if part.share.is_some() {
         return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
-    } else if !from.pattern.is_empty() {
+    } else if let Some(asked) = beyond_a_command(spec) {
         let message = format!(
-            "the pattern {:?} needs the built-in engine, but the profile has a command of its own; name a file or a folder, or choose another profile",
-            from.pattern
+            "{asked} needs the built-in engine, but the profile has a command of its own; do without it, or choose another profile"
         );
         return Ok(Err(Ending::Failed(Failure::BadRequest, message)));
     } else {
-        match Commands::new(profile, &config, &part.hosts, workers_key(mover, &part.hosts).await?) {
+        match Commands::new(
+            profile,
+            spec,
+            &config,
+            &part.hosts,
+            workers_key(mover, &part.hosts).await?,
+        ) {
             Ok(commands) => Task::Run(commands),
             Err(refusal) => {
                 return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string())));
@@ -188,6 +198,17 @@ pub async fn draw_up(
             to_status: profile.store_stdout || config.store_stdout,
         },
     }))
+}
+
+/// What is asked for that a command cannot be told, and that decides which data is copied.
+fn beyond_a_command(spec: &NnfDataMovementSpec) -> Option<String> {
+    match spec.source.as_ref().map(|source| &source.pattern).filter(|it| !it.is_empty()) {
+        Some(pattern) => Some(format!("the pattern {pattern:?}")),
+        None if spec.followed_links == Some(FollowedLinks::FilesAndFolders) => {
+            Some("following links to folders (links=follow)".into())
+        }
+        None => None,
+    }
 }
 
 /// The key that the manager's workers accept, if `hosts` are those.

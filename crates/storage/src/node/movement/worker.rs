@@ -5,10 +5,8 @@
 //! when its input closes, so it cannot outlive an agent that is killed.
 
 use std::io::{self, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
@@ -16,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use warren_api::nnf::CommandStatus;
 use warren_kit::logging;
-use warren_mover::Decision;
+use warren_mover::{Decision, Lock};
 
 use super::order::{Order, Task};
 use super::{commands, engine};
@@ -26,9 +24,7 @@ use crate::identity::Credentials;
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "copy-worker";
 /// Long enough for a worker to end a profile's commands, or put a copy's drafts, in good order.
-const TIME_TO_STOP: Duration = Duration::from_secs(15);
-/// Nothing announces that a lock is free, or that a child has been inherited.
-pub(super) const LOOK_EVERY: Duration = Duration::from_millis(20);
+pub(super) const TIME_TO_STOP: Duration = Duration::from_secs(15);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
@@ -107,7 +103,8 @@ pub fn serve() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let order: Order = serde_json::from_str(&line)?;
-    let _turn = await_predecessor(&order.uid);
+    // The worker of an agent that was killed may still be ending its commands.
+    let _turn = Lock::take(&format!("copy-{}", order.uid), TIME_TO_STOP);
     logging::start(order.echo.is_log_json).map_err(io::Error::other)?;
     let ending = match (prepare(&order), &order.task) {
         (Err(error), _) => Ending::Failed(Failure::Unprepared, error.to_string()),
@@ -125,23 +122,6 @@ fn prepare(order: &Order) -> io::Result<Credentials> {
     let credentials = order.host.credentials(order.identity).map_err(io::Error::other)?;
     order.host.borrow(&order.globals)?;
     Ok(credentials)
-}
-
-/// The worker of an agent that was killed may still be ending its commands. The name of a socket
-/// serves as a lock that needs no file and goes with its process.
-fn await_predecessor(uid: &str) -> Option<UnixDatagram> {
-    let (name, began) =
-        (SocketAddr::from_abstract_name(format!("warren-copy-{uid}")).ok()?, Instant::now());
-    loop {
-        match UnixDatagram::bind_addr(&name) {
-            Err(error)
-                if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < TIME_TO_STOP =>
-            {
-                std::thread::sleep(LOOK_EVERY);
-            }
-            bound => return bound.ok(),
-        }
-    }
 }
 
 /// Calls `react`, on another thread, once the agent wants the worker to end or has died. It is

@@ -13,7 +13,9 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
-use warren_api::nnf::{MovementConfig, NnfDataMovementProfileData};
+use warren_api::nnf::{
+    FollowedLinks, MovementConfig, NnfDataMovementProfileData, NnfDataMovementSpec,
+};
 use warren_mover::{Confined, Staging};
 
 use self::landing::{Kind, Landing};
@@ -34,18 +36,27 @@ pub struct Commands {
     mkdir: String,
     hostfile: String,
     ssh_key: Option<Vec<u8>>,
+    /// What was asked for that the command is not told.
+    warnings: Vec<String>,
 }
 
 impl Commands {
     /// With no `hosts`, the copy is this node's alone.
     pub fn new(
         profile: &NnfDataMovementProfileData,
+        spec: &NnfDataMovementSpec,
         config: &MovementConfig,
         hosts: &[String],
         ssh_key: Option<Vec<u8>>,
     ) -> Result<Self, options::Refusal> {
         let copy = options::add_to(&profile.command, config)?;
+        let mut warnings = options::unused(&profile.command, config);
+        if spec.followed_links == Some(FollowedLinks::Nothing) {
+            warnings
+                .push("links=keep has no effect: the profile's command decides about links".into());
+        }
         Ok(Self {
+            warnings,
             copy: if config.dryrun { "true".into() } else { copy },
             stat: profile.stat_command.clone(),
             mkdir: profile.mkdir_command.clone(),
@@ -168,6 +179,11 @@ impl Run<'_> {
         });
         let status = ended(status)?;
         send(&Report::Figures(output.conclude(status.success(), elapsed()).into()));
+        send(&Report::Warnings(self.commands.warnings.clone()));
+        // The source may be destroyed next, whether or not the command has synced.
+        if status.success() && !order.staging.dry_run {
+            destination.sync().map_err(|error| ending_of(&error, order, self.user))?;
+        }
         Ok(match status.success() {
             true if order.staging.dry_run => Ending::Skipped("this is a dry run".into()),
             true if order.echo.to_status => Ending::Copied { to, message: output.text() },

@@ -40,8 +40,18 @@ pub fn add_to(command: &str, config: &MovementConfig) -> Result<String, Refusal>
     DCP.add_to(&MPIRUN.add_to(command, &config.mpirun_options)?, &config.dcp_options)
 }
 
+/// A line for each set of options that `command` has no program for.
+pub fn unused(command: &str, config: &MovementConfig) -> Vec<String> {
+    let given = [(MPIRUN, &config.mpirun_options), (DCP, &config.dcp_options)].into_iter();
+    let unused =
+        given.filter(|(it, options)| !options.trim().is_empty() && it.end_in(command).is_none());
+    let line = |name| format!("{name}Options have no effect: the profile's command has no {name}");
+    unused.map(|(allowed, _)| line(allowed.program)).collect()
+}
+
 impl Allowed {
-    fn add_to(&self, command: &str, options: &str) -> Result<String, Refusal> {
+    /// Where the first mention of the program ends.
+    fn end_in(&self, command: &str) -> Option<usize> {
         let ends = command
             .match_indices(self.program)
             .map(|(start, _)| (start, start + self.program.len()));
@@ -50,7 +60,11 @@ impl Allowed {
             command[..start].chars().next_back().is_none_or(is_edge)
                 && command[end..].chars().next().is_none_or(char::is_whitespace)
         });
-        let Some((_, end)) = ends.next() else { return Ok(command.into()) };
+        ends.next().map(|(_, end)| end)
+    }
+
+    fn add_to(&self, command: &str, options: &str) -> Result<String, Refusal> {
+        let Some(end) = self.end_in(command) else { return Ok(command.into()) };
         self.check(options)?;
         let words: String = options.split_whitespace().flat_map(|word| [" ", word]).collect();
         Ok(format!("{}{words}{}", &command[..end], &command[end..]))
@@ -135,6 +149,14 @@ mod tests {
             let refusal = with(mpirun, dcp).unwrap_err();
             assert!(refusal.starts_with(expected), "{refusal}");
         }
+    }
+
+    #[test]
+    fn options_for_a_program_that_the_command_lacks_are_named() {
+        let config = MovementConfig::default().with_mpirun_options("-q").with_dcp_options("-L");
+        assert_eq!(unused(COMMAND, &config), [""; 0]);
+        let expected = ["dcpOptions have no effect: the profile's command has no dcp"];
+        assert_eq!(unused("mpirun rsync $SRC $DEST", &config), expected);
     }
 
     #[test]

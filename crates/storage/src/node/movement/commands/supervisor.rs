@@ -14,10 +14,12 @@ use rustix::process::{Signal, WaitOptions, getpid, kill_process, set_child_subre
 use warren_kit::process::{Process, children};
 
 use super::output::LINE_BYTES;
-use crate::node::movement::worker::{LOOK_EVERY, when_called_off};
+use crate::node::movement::worker::when_called_off;
 
 /// For `mpirun` to end its ranks on other hosts.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
+/// Nothing announces that a child has been inherited.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 const LINES_WAITING: usize = 64;
 
 enum Event {

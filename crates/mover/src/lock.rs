@@ -1,0 +1,42 @@
+//! Locks among the processes of one machine. The name of a socket serves as one that needs no file
+//! and goes with its process.
+
+use std::io::{self, ErrorKind};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::{Duration, Instant};
+
+/// Nothing announces that a lock is free.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+
+/// Held until it is dropped.
+pub struct Lock {
+    _socket: UnixDatagram,
+}
+
+impl Lock {
+    /// Gives nothing if another process keeps the lock for longer than `patience`.
+    pub fn take(name: &str, patience: Duration) -> Option<Self> {
+        let (address, began) = (address(name).ok()?, Instant::now());
+        loop {
+            match UnixDatagram::bind_addr(&address) {
+                Err(error)
+                    if error.kind() == ErrorKind::AddrInUse && began.elapsed() < patience =>
+                {
+                    std::thread::sleep(LOOK_EVERY);
+                }
+                bound => return bound.ok().map(|_socket| Self { _socket }),
+            }
+        }
+    }
+
+    /// Any doubt gives false.
+    pub(crate) fn is_free(name: &str) -> bool {
+        let knock = || UnixDatagram::unbound()?.connect_addr(&address(name)?);
+        knock().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    }
+}
+
+fn address(name: &str) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("warren-{name}"))
+}
