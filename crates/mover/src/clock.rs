@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -89,7 +90,8 @@ pub fn unit(stamps: &[Nanoseconds]) -> Nanoseconds {
 
 /// The clock that stamps files moves once a tick, by whole ticks.
 pub fn lag() -> Nanoseconds {
-    2 * of_file(clock_getres(ClockId::RealtimeCoarse))
+    static TICK: LazyLock<Timespec> = LazyLock::new(|| clock_getres(ClockId::RealtimeCoarse));
+    2 * of_file(*TICK)
 }
 
 /// Waits until a further change to a file that has just `changed` would give it another time.
