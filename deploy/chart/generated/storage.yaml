@@ -4124,7 +4124,9 @@ spec:
             properties:
               cancel:
                 default: false
-                description: Set to stop the copy. What was already copied stays.
+                description: >-
+                  Set to stop the copy. Files that were already whole may stay, and no partial
+                  one does.
                 type: boolean
               checkOnly:
                 description: >-
@@ -4566,7 +4568,9 @@ spec:
             properties:
               cancel:
                 default: false
-                description: Set to stop the copy. What was already copied stays.
+                description: >-
+                  Set to stop the copy. Files that were already whole may stay, and no partial
+                  one does.
                 type: boolean
               checkOnly:
                 description: >-
