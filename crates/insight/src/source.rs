@@ -30,6 +30,7 @@ const fn labelled(kind: Kind, labels: &'static str) -> Source {
 const FAMILIES: [&[Source]; 5] = [
     &[
         all(Workflow),
+        all(DWDirectiveRule),
         all(Computes),
         all(DirectiveBreakdown),
         all(Servers),
