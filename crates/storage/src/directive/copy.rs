@@ -16,7 +16,8 @@ pub struct Copy {
     pub destination: Location,
     /// The folder in the destination that keeps this task of an array apart from the others.
     pub subfolder: Option<String>,
-    pub links: FollowedLinks,
+    /// Nothing if the directive does not say.
+    pub links: Option<FollowedLinks>,
     pub is_optional: bool,
     pub profile: Option<String>,
 }
@@ -62,9 +63,9 @@ impl Copy {
         let refuse =
             |key, value: &str, expected| Error::Choice { key, value: value.into(), expected };
         let links = match directive.value("links").as_deref() {
-            None => FollowedLinks::Files,
-            Some("keep") => FollowedLinks::Nothing,
-            Some("follow") => FollowedLinks::FilesAndFolders,
+            None => None,
+            Some("keep") => Some(FollowedLinks::Nothing),
+            Some("follow") => Some(FollowedLinks::FilesAndFolders),
             Some(other) => return Err(refuse("links", other, "keep or follow")),
         };
         let optional = directive.value("optional").unwrap_or("false".into());

@@ -116,7 +116,9 @@ pub const TABLE: &[(&str, &[Case])] = &[
         ("spec:", "status: {state: Setup, ready: true}\nspec:", "status.state must be empty"),
         ("NAME", "NAME-is-longer-than-the-labels-that-are-made-from-it-allow", "at most 50 characters"),
         ("capacity", "capacty", "\"capacty\" is not a key"),
-        ("1GiB", "1G", "1G"),
+        ("1GiB", "1G", GOOD),
+        ("1GiB", "10", "a number and a unit"),
+        ("tmp'", "tmp'\n    - '#DW copy_in source=$SCRATCH destination=$DW_JOB_tmp'", "holds $SCRATCH"),
         ("jobdw", "job", "\"job\" is not a command"),
         ("tmp'", "tmp'\n    - '#DW jobdw type=raw capacity=1MB name=tmp'", "already used"),
         // This fails only in Proposal.

@@ -15,6 +15,12 @@ fn delete_in_foreground(cluster: &Cluster, object: &str) {
 
 pub fn a_copy_under_way_outlasts_teardown_and_deletion(cluster: &Cluster) {
     let held = HeldCopies::new(cluster);
+    let pattern = "copy_out source=$DW_JOB_scratch/* destination=@/out/ profile=held";
+    cluster
+        .run(&[SCRATCH, pattern], "true")
+        .ends(1)
+        .says("Proposal failed")
+        .says("a pattern needs");
     let endings: [fn(&Cluster, &Job); 2] =
         [|_, job| job.ask("Teardown"), |cluster, _| delete_in_foreground(cluster, "workflow/job")];
     for end in endings {

@@ -35,6 +35,13 @@ pub fn they_read_as_in_a_shell(cluster: &Cluster) {
     assert!(cluster.data(&format!("{folder}/d/x.h5")).is_file());
     assert_eq!(cluster.read(&format!("$USER %j/{}-0/*", cluster.node())), "star\n");
 
+    // What a result only links to would go with the storage.
+    let linked =
+        "mkdir out step; echo 1 > step/a; ln -s $PWD/step out/best; ln -s /nowhere out/lost";
+    let copy_out = "copy_out source=$DW_JOB_scratch/out/ destination=linked";
+    cluster.run(&[SCRATCH, copy_out], linked).ends(0).says("/nowhere");
+    assert_eq!(cluster.read(&format!("linked/{}-0/best/a", cluster.node())), "1\n");
+
     cluster.write("job.sh", "#DW jobdw type=xfs capacity=1GB name=scratch\n# DW copy_out source=a");
     cluster.call(&["run", "job.sh"]).ends(1).says("line 2 looks like a directive").says("##DW");
     let two = format!("{SCRATCH} #DW copy_out source=$DW_JOB_scratch destination=$SCRATCH/x");

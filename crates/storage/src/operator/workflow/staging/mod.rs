@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use warren_api::dws::{ErrorType, ResourceError, Severity, StorageType, WorkflowState};
 use warren_api::nnf::labels::TEARDOWN_STATE;
-use warren_api::nnf::{DiversionCause, MovementResult, NnfDataMovement};
+use warren_api::nnf::{DiversionCause, FollowedLinks, MovementResult, NnfDataMovement};
 use warren_kit::Meta;
 
 pub use self::movements::{copies_of, global_file_system, nodes_with_osts};
@@ -43,7 +43,13 @@ pub async fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
         }
     }
     let (cache, name) = (&job.operator.movement_profiles, copy.profile.as_deref());
-    pinning::pin(cache, job.pass, job.owned(&job.key(index)), name).await.map(drop)
+    let profile = pinning::pin(cache, job.pass, job.owned(&job.key(index)), name).await?;
+    let follows_folders = copy.links == Some(FollowedLinks::FilesAndFolders);
+    let needs = [(!copy.pattern.is_empty(), "a pattern"), (follows_folders, "links=follow")];
+    match needs.into_iter().find(|(is_asked, _)| *is_asked && !profile.data.is_built_in()) {
+        Some((_, feature)) => Err(movements::Error::NeedsEngine(feature).into()),
+        None => Ok(()),
+    }
 }
 
 /// Takes each copy that `is_due` as far as it will go.

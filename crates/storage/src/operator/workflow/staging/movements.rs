@@ -9,7 +9,7 @@ use warren_api::nnf::labels::{
     DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX, set_initiator, set_teardown_state,
 };
 use warren_api::nnf::{
-    DATA_MOVEMENT_NAMESPACE, MovementEnd, NnfDataMovement, NnfDataMovementProfile,
+    DATA_MOVEMENT_NAMESPACE, FollowedLinks, MovementEnd, NnfDataMovement, NnfDataMovementProfile,
     NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
@@ -30,6 +30,8 @@ pub enum Error {
     NotGlobal { path: String, known: String },
     #[error("the two ends of the copy lie on different nodes: only one of them is on {0}")]
     Unpaired(String),
+    #[error("{0} needs warren's own copy engine, but the copy's profile has a command of its own")]
+    NeedsEngine(&'static str),
 }
 
 const REGISTER: &str = "add one with `warren up --global DIR`, or as a LustreFileSystem";
@@ -37,7 +39,7 @@ const REGISTER: &str = "add one with `warren up --global DIR`, or as a LustreFil
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
         let whose = match self {
-            Self::NotGlobal { .. } => ErrorType::User,
+            Self::NotGlobal { .. } | Self::NeedsEngine(_) => ErrorType::User,
             Self::Unpaired(_) => ErrorType::Wlm,
         };
         (whose, Severity::Fatal)
@@ -77,12 +79,13 @@ pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMoveme
         Some(saving) => saving.mounted_at.clone(),
         None => copy.source.directive().map(|it| job.compute_path(it)).unwrap_or_default(),
     };
+    let links = copy.links.unwrap_or_else(|| usual_links(job, index, copy.direction));
     let each = allocations.iter().zip(sources).zip(destinations).map(|((own, from), to)| {
         let spec = NnfDataMovementSpec::default()
             .with_source(from.with_pattern(&copy.pattern).with_mounted_at(&mounted_at))
             .with_destination(to)
             .with_is_optional(copy.is_optional)
-            .with_followed_links(copy.links);
+            .with_followed_links(links);
         let name = unique_on_node(&job.key(index));
         let (node, name) = match own {
             Some(own) => (own.node, format!("{name}-{}", own.index_on_node)),
@@ -94,6 +97,16 @@ pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMoveme
         movement
     });
     Ok(each.collect())
+}
+
+/// A folder that results only link to would go with the job's storage. A folder that input links to
+/// stays where it is, and may be huge. A profile's own command can follow no links to folders.
+fn usual_links(job: Job<'_>, index: usize, direction: Direction) -> FollowedLinks {
+    let profile = job.operator.movement_profiles.get(job.pass, &job.key(index));
+    match direction == Direction::Out && profile.is_none_or(|it| it.data.is_built_in()) {
+        true => FollowedLinks::FilesAndFolders,
+        false => FollowedLinks::Files,
+    }
 }
 
 /// The directives whose storage `copy` needs mounted, the job's working storage first.
