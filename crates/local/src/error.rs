@@ -40,6 +40,14 @@ pub enum Error {
     NoPort,
     #[error("`warren run` is still at work on the job {0}; wait for it, or interrupt it")]
     JobRunning(String),
+    #[error("jobs are still running; wait for their processes, or end them:{}", .0.iter().map(|job| format!("\n  {job}")).collect::<String>())]
+    ProcessesRunning(Vec<crate::LiveJob>),
+    #[error(
+        "{what} in {} is on {}, which is not mounted; mount it, or give it up with `warren up --forget-mount {1}`", .folder.display(), .mount_point.display()
+    )]
+    MountAway { what: &'static str, folder: PathBuf, mount_point: PathBuf },
+    #[error("--forget-mount {}: none of this cluster's folders is known to lie on such a mount", .0.display())]
+    UnknownMount(PathBuf),
     #[error("cannot make the cluster's certificates: {0}")]
     Certificate(#[from] warren_kit::pki::Error),
     #[error(transparent)]

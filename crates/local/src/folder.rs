@@ -9,11 +9,13 @@ use warren_kit::files::{During, check_own, if_present, remove_if_empty};
 
 use crate::control_plane::{API_SERVER, ETCD};
 use crate::daemon::Daemon;
+use crate::mount_points::Note;
 use crate::roles::{self, OPERATOR};
 use crate::{Error, Settings};
 
 const SETTINGS: &str = "cluster.json";
-const SETTINGS_VERSION: u32 = 1;
+/// Version 1 had no `mountPoints`.
+const SETTINGS_VERSION: u32 = 2;
 const KUBECONFIG: &str = "kubeconfig";
 /// Wholly ours, and removed whole by a purge.
 const OWN_FOLDERS: [&str; 6] = ["bin", "etcd", "log", "mnt", "pki", "run"];
@@ -59,6 +61,15 @@ impl Folder {
     pub fn settings(&self) -> Result<Option<Settings>, Error> {
         let path = self.join(SETTINGS);
         Ok(durable::load(&path, SETTINGS_VERSION).during("read", &path)?)
+    }
+
+    /// The same, but fails if the cluster is missing only because its mount is away.
+    pub fn settings_if_there(&self) -> Result<Option<Settings>, Error> {
+        let settings = self.settings()?;
+        if settings.is_none() {
+            Note::load(self)?.mount_points.check("the cluster", &self.0)?;
+        }
+        Ok(settings)
     }
 
     /// The processes that a job on `compute` needs and that are not running, the most basic first.

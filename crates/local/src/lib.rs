@@ -1,29 +1,33 @@
 //! A private Kubernetes on this machine, with warren running in it. Internal to warren: nothing
 //! here is a stable interface.
 //!
-//! Start at [`up`] and [`down`]. Both work from what they find in the cluster's [`Folder`], so
-//! either can be interrupted and run again.
+//! Start at [`up`], [`down`] and [`purge`]. They work from what they find in the cluster's
+//! [`Folder`], so each can be interrupted and run again.
 
 mod certificates;
 mod control_plane;
 mod daemon;
 mod down;
 mod error;
+mod etcd_space;
 mod fetch;
 mod folder;
+mod mount_points;
 mod ports;
 mod presence;
 mod programs;
 mod roles;
 mod settings;
+mod survey;
 mod up;
 
-pub use down::down;
+pub use down::{down, purge};
 pub use error::Error;
 pub use folder::Folder;
 pub use presence::{Presence, running_jobs};
 pub use programs::{Programs, TestProgram};
 pub use settings::{Rack, Request, Settings, host_node_name};
+pub use survey::{Content, LiveJob, Survey, Valuable};
 pub use up::up;
 
 /// What is going on, for whoever is waiting.

@@ -7,6 +7,7 @@ use warren_kit::files::During;
 use warren_storage::node::pool::{self, Kind, Spec};
 use warren_storage::node::{host_path, may_mount};
 
+use crate::mount_points::MountPoints;
 use crate::ports::Ports;
 use crate::{Error, Event, Folder};
 
@@ -19,6 +20,8 @@ pub struct Request {
     pub pool: Option<Spec>,
     pub rack: Option<Rack>,
     pub globals: Vec<PathBuf>,
+    /// Mounts that have gone for good, so that what lay on them is an ordinary folder now.
+    pub forgotten_mounts: Vec<PathBuf>,
     /// Variables to set or to remove for the operator, this time only.
     pub environment: Vec<(&'static str, Option<String>)>,
 }
@@ -43,6 +46,9 @@ pub struct Settings {
     public_mounts: Option<PathBuf>,
     pub(crate) ports: Ports,
     pub globals: Vec<String>,
+    /// What the global folders and the pool's folder lie on.
+    #[serde(default)]
+    pub(crate) mount_points: MountPoints,
 }
 
 pub(crate) struct StorageNode {
@@ -83,6 +89,7 @@ impl Settings {
                 .then(|| PUBLIC_MOUNTS.into()),
             ports: Ports::choose()?,
             globals: Vec::new(),
+            mount_points: MountPoints::default(),
         };
         match request.globals.as_slice() {
             [] => settings.add_globals(&[".".into()])?,
@@ -112,12 +119,16 @@ impl Settings {
     fn add_globals(&mut self, paths: &[PathBuf]) -> Result<(), Error> {
         for path in paths {
             let bad = |reason: String| Error::BadGlobal { path: path.clone(), reason };
+            let given: PathBuf =
+                std::path::absolute(path).during("find", path)?.components().collect();
+            let is_known = self.globals.iter().any(|known| given == Path::new(known));
+            if is_known && self.mount_points.away(&given)?.is_some() {
+                continue;
+            }
             let real = path.canonicalize().map_err(|error| bad(error.to_string()))?;
             if !real.is_dir() {
                 return Err(bad("it is not a folder".into()));
             }
-            let given: PathBuf =
-                std::path::absolute(path).during("find", path)?.components().collect();
             for name in [given, real].iter().filter(|name| !name.iter().any(|part| part == "..")) {
                 let name = name.to_str().ok_or_else(|| bad("its name is not UTF-8".into()))?;
                 if !self.globals.iter().any(|known| known == name) {
@@ -126,6 +137,35 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    /// Brings the mount points up to date. Fails if the pool's is away, and tells of any other.
+    pub(crate) fn learn_mount_points(
+        &mut self,
+        folder: &Folder,
+        tell: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        self.check_pool_is_there(folder)?;
+        if matches!(self.pool.kind, Kind::File | Kind::Dir) {
+            self.mount_points.learn(&self.pool_folder(folder))?;
+        }
+        for global in self.globals.iter().map(Path::new) {
+            self.mount_points.learn(global)?;
+            if let Err(away) = self.mount_points.check("the global file system", global) {
+                tell(Event::Notice(&format!("{away}. Until then nothing is copied to or from it")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_pool_is_there(&self, folder: &Folder) -> Result<(), Error> {
+        let place = self.pool_folder(folder);
+        // A record proves that this is no bare mount point: the data has been moved here.
+        let is_vacant = |node: &StorageNode| pool::vacant_folder(&node.pool).is_some();
+        match self.storage_nodes(folder).iter().any(is_vacant) {
+            true => self.mount_points.check("the pool", &place),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn pool_folder(&self, folder: &Folder) -> PathBuf {
@@ -172,9 +212,22 @@ impl Settings {
             .map(|_| self.compute_mounts(folder).join(format!("rack-{}", self.id)).join(compute))
     }
 
-    /// Where on this machine `compute` has the mount that its job knows as `path`.
+    /// The folders in which the computes have their jobs' mounts.
+    pub(crate) fn job_mount_folders(&self, folder: &Folder) -> Vec<PathBuf> {
+        let own = |compute: &String| self.private_mounts(folder, compute);
+        let folders = self.computes(folder).into_iter().map(|compute| own(&compute));
+        folders.map(|it| it.unwrap_or_else(|| self.compute_mounts(folder))).collect()
+    }
+
+    /// Where on this machine `compute` has the storage that its job knows as `path`. It is never a
+    /// link, which `cp -a` and `tar` would take in place of the data.
     pub fn host_path(&self, folder: &Folder, compute: &str, path: &Path) -> PathBuf {
-        host_path(self.private_mounts(folder, compute).as_deref(), path)
+        if !path.starts_with(self.compute_mounts(folder)) {
+            return path.into();
+        }
+        let path = host_path(self.private_mounts(folder, compute).as_deref(), path);
+        let target = (self.pool.kind == Kind::Dir).then(|| path.read_link().ok()).flatten();
+        target.filter(|target| target.exists()).unwrap_or(path)
     }
 }
 
@@ -228,6 +281,30 @@ mod tests {
         assert_eq!(settings.storage_nodes(&folder).iter().map(line).collect::<Vec<_>>(), expected);
         let path = settings.host_path(&folder, "compute-03", Path::new("/mnt/nnf/uid-0"));
         assert_eq!(path, Path::new("/mnt/nnf/rack-0badcafe/compute-03/uid-0"));
+    }
+
+    #[test]
+    fn a_mount_that_is_away_is_remembered_until_it_is_given_up() {
+        let place = tempfile::tempdir().unwrap();
+        let share = place.path().canonicalize().unwrap().join("share");
+        let (data, more) = (share.join("data"), share.join("more"));
+        let mut version_2: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
+        version_2["version"] = 2.into();
+        version_2["globals"] = serde_json::json!([data]);
+        version_2["mountPoints"] = serde_json::json!({ data.to_str().unwrap(): share });
+        std::fs::write(place.path().join("cluster.json"), version_2.to_string()).unwrap();
+        std::fs::create_dir_all(&more).unwrap();
+        let folder = Folder::new(Some(place.path())).unwrap();
+        let mut settings = folder.settings().unwrap().unwrap();
+
+        let globals = vec![data.clone(), more.clone()];
+        settings.amend(&Request { globals, ..Request::default() }).unwrap();
+        let mut notices = 0;
+        settings.learn_mount_points(&folder, &mut |_| notices += 1).unwrap();
+        let mounts = |it: &Settings| [&data, &more].map(|path| it.mount_points.away(path).unwrap());
+        assert_eq!((notices, mounts(&settings)), (2, [Some(share.clone()), Some(share.clone())]));
+        assert!(settings.mount_points.forget(&data) && !settings.mount_points.forget(&share));
+        assert_eq!(mounts(&settings), [None, None]);
     }
 
     #[test]

@@ -4,15 +4,16 @@
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
+use serde_json::json;
 use warren_api::dws::{ResourceStatus, Storage, Workflow};
-use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem};
+use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem, MOUNT_POINT_ANNOTATION};
 use warren_api::node_namespace;
 use warren_kit::files::{During, if_present};
 use warren_kit::heartbeat::lease_of;
@@ -23,9 +24,10 @@ use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
 use crate::control_plane::{self, API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};
 use crate::down::stop_all;
+use crate::mount_points::Note;
 use crate::ports::{Ports, is_free};
 use crate::roles::{self, OPERATOR};
-use crate::{Error, Event, Folder, Programs, Request, Settings, certificates};
+use crate::{Error, Event, Folder, Programs, Request, Settings, certificates, etcd_space};
 
 /// Generous, for a small machine that is busy with other things.
 const STEP_DEADLINE: Duration = Duration::from_secs(120);
@@ -39,8 +41,25 @@ pub async fn up(
     request: &Request,
     tell: &mut dyn FnMut(Event),
 ) -> Result<Settings, Error> {
+    let mut note = Note::load(folder)?;
+    let mut forgotten = Vec::new();
+    for name in &request.forgotten_mounts {
+        let name = std::path::absolute(name).during("find", name)?;
+        forgotten.push((note.mount_points.forget(&name), name));
+    }
+    if folder.settings()?.is_some() {
+        // Wherever it lay before, it is here now.
+        note = Note::default();
+    }
+    note.mount_points.check("the cluster", folder.path())?;
     let _lock = folder.claim()?;
-    let settings = settle(folder, request, tell)?;
+    let settings = settle(folder, request, &forgotten, tell)?;
+    note.mount_points.learn(folder.path())?;
+    if let Err(error) = note.save(folder) {
+        tell(Event::Notice(&format!(
+            "warren will not notice if this folder's mount is away: {error}"
+        )));
+    }
     let programs = Programs::find(tell)?;
     certificates::prepare(folder, settings.ports.api)?;
     let kubectl = folder.kubectl();
@@ -66,10 +85,12 @@ pub async fn up(
     Ok(settings)
 }
 
-/// Works out and saves the settings, stopping whatever runs on ones that have changed.
+/// Works out and saves the settings, stopping whatever runs on ones that have changed. Each of the
+/// `forgotten` mounts comes with whether the cluster's own folder lay on it.
 fn settle(
     folder: &Folder,
     request: &Request,
+    forgotten: &[(bool, PathBuf)],
     tell: &mut dyn FnMut(Event),
 ) -> Result<Settings, Error> {
     let earlier = folder.settings()?;
@@ -77,7 +98,14 @@ fn settle(
         Some(settings) => settings,
         None => Settings::new(folder, request, tell)?,
     };
+    for (is_own, name) in forgotten {
+        if !settings.mount_points.forget(name) && !is_own {
+            return Err(Error::UnknownMount(name.clone()));
+        }
+    }
     settings.amend(request)?;
+    settings.learn_mount_points(folder, tell)?;
+    make_headroom(folder, &settings)?;
     match (settings.pool.kind, obstacle_to_file_pool()) {
         (Kind::File, Some(obstacle)) => return Err(Error::NoFilePool(obstacle)),
         (Kind::Dir, _) => {
@@ -110,6 +138,14 @@ fn settle(
     Ok(settings)
 }
 
+/// A job may have filled the disk, and the cluster has to start for that job to be released.
+fn make_headroom(folder: &Folder, settings: &Settings) -> Result<(), Error> {
+    for node in settings.storage_nodes(folder).iter().filter(|node| node.pool.kind == Kind::Dir) {
+        Pool::visit(&node.pool)?.make_headroom();
+    }
+    Ok(())
+}
+
 struct Start<'a> {
     folder: &'a Folder,
     settings: &'a Settings,
@@ -134,6 +170,8 @@ impl Start<'_> {
         for name in [SYSTEM_NAMESPACE, &lease_of("").namespace] {
             self.wait_until(&namespaces, "the API server", &Key::global(name), |_| true).await?;
         }
+
+        etcd_space::reserve_growth(folder).ok();
 
         let (crds, wanted) = (self.cluster.cache(Scope::Unwatched), warren_api::crds());
         try_join_all(wanted.iter().map(|crd| crds.install(crd))).await?;
@@ -168,9 +206,8 @@ impl Start<'_> {
             }
         }
         let file_systems = self.cluster.cache(Scope::Unwatched);
-        let globals: Vec<_> =
-            settings.globals.iter().map(|root| global_file_system(root)).collect();
-        try_join_all(globals.iter().map(|global| file_systems.create_if_absent(global))).await?;
+        let each = settings.globals.iter().map(|root| register(&file_systems, settings, root));
+        try_join_all(each).await?;
 
         // An agent takes its Lease once all else in it is running.
         let leases = self.cluster.cache::<Lease>(Scope::Unwatched);
@@ -203,6 +240,10 @@ impl Start<'_> {
     fn ensure(&mut self, daemon: Daemon, command: Command) -> Result<bool, Error> {
         let is_needed = !daemon.is_running();
         if is_needed {
+            make_headroom(self.folder, self.settings)?;
+            if daemon.name == ETCD {
+                etcd_space::free_for_start(self.folder);
+            }
             daemon.start(command)?;
             self.started.push(daemon.clone());
         }
@@ -246,6 +287,23 @@ fn is_settled(storage: &Storage) -> bool {
         use ResourceStatus::{Degraded, Disabled, Drained, Ready};
         matches!(status.status, Some(Ready | Disabled | Drained | Degraded))
     })
+}
+
+async fn register(
+    file_systems: &Cache<LustreFileSystem>,
+    settings: &Settings,
+    root: &str,
+) -> Result<(), Error> {
+    let mount_point = settings.mount_points.of(root.as_ref()).and_then(Path::to_str);
+    let mut wanted = global_file_system(root);
+    mount_point.iter().for_each(|path| wanted.set_annotation(MOUNT_POINT_ANNOTATION, *path));
+    let stored = file_systems.create_if_absent(&wanted).await?;
+    if stored.annotation(MOUNT_POINT_ANNOTATION) != mount_point {
+        let fields =
+            json!({ "metadata": { "annotations": { MOUNT_POINT_ANNOTATION: mount_point } } });
+        file_systems.merge(&stored, fields).await?;
+    }
+    Ok(())
 }
 
 fn global_file_system(root: &str) -> LustreFileSystem {

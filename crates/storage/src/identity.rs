@@ -30,6 +30,10 @@ pub struct Credentials {
     pub(crate) lacks_other_groups: bool,
 }
 
+pub fn user_name(user: u32) -> Option<String> {
+    Some(User::from_uid(user.into()).ok()??.name)
+}
+
 impl Identity {
     pub fn own() -> Self {
         Self { user: geteuid().as_raw(), group: getegid().as_raw() }

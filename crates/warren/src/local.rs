@@ -3,23 +3,22 @@
 use std::io::Write;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
-use warren_local::{Event, Folder, Rack, Request};
+use warren_local::{Event, Folder, Rack, Request, Survey, Valuable};
+use warren_storage::identity::user_name;
 
 use crate::arguments::{Down, Up};
-use crate::terminal::{self, counted, quoted, say};
+use crate::terminal::{self, confirm, counted, quoted, say};
 
 pub async fn up(arguments: Up) -> Result<()> {
     let folder = arguments.place.folder()?;
     let rack = arguments.storage_nodes.zip(arguments.computes);
     let rack = rack.map(|(storage_nodes, computes_each)| Rack { storage_nodes, computes_each });
-    start(
-        &folder,
-        &Request { pool: arguments.pool, rack, globals: arguments.globals, ..Request::default() },
-    )
-    .await?;
+    let Up { pool, globals, forgotten_mounts, .. } = arguments;
+    start(&folder, &Request { pool, rack, globals, forgotten_mounts, ..Request::default() })
+        .await?;
     say("To look at it with kubectl:");
     writeln!(std::io::stdout(), "export KUBECONFIG={}", quoted(folder.kubeconfig())).ok();
     Ok(())
@@ -62,16 +61,43 @@ pub fn display() -> impl FnMut(Event) {
     }
 }
 
-pub fn down(arguments: &Down) -> Result<()> {
+pub async fn down(arguments: &Down) -> Result<()> {
     let folder = arguments.place.folder()?;
     let path = folder.path().display();
-    match warren_local::down(&folder, arguments.purge)? {
+    match folder.settings_if_there()? {
         None => say(format_args!("There is no cluster in {path}")),
-        Some(_) if arguments.purge => say("Stopped, and deleted"),
+        Some(settings) if arguments.purge => {
+            if list_losses(&Survey::take(&folder, &settings).await?) {
+                ensure!(
+                    arguments.yes || confirm("Delete all of that?"),
+                    "nothing was stopped or deleted"
+                );
+            }
+            warren_local::purge(&folder)?;
+            say("Stopped, and deleted");
+        }
         Some(settings) => {
+            warren_local::down(&folder).await?;
             let pool = settings.pool.folder.map(|pool| format!(" and {}", pool.display()));
             say(format_args!("Stopped. Its data stays in {path}{}", pool.unwrap_or_default()));
         }
     }
     Ok(())
+}
+
+/// Says what a purge would take from the cluster's users, and returns whether there is anything.
+fn list_losses(Survey { valuables, live_jobs }: &Survey) -> bool {
+    if !valuables.is_empty() {
+        say("This deletes for good:");
+    }
+    for Valuable { content, user, bytes } in valuables {
+        let owner = user.map(|id| user_name(id).unwrap_or_else(|| format!("user {id}")));
+        let owner = owner.unwrap_or_else(|| "an unknown user".into());
+        say(format_args!("  {content}: {}, owned by {owner}", ByteSize(*bytes)));
+    }
+    if !live_jobs.is_empty() {
+        say("These are still running, and lose their storage:");
+    }
+    live_jobs.iter().for_each(|job| say(format_args!("  {job}")));
+    !(valuables.is_empty() && live_jobs.is_empty())
 }

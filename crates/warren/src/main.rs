@@ -41,7 +41,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(arguments) => return check::check(&arguments),
         Command::Discover(arguments) => return discover::discover(&arguments),
         Command::Up(arguments) => block_on(local::up(arguments))?,
-        Command::Down(arguments) => local::down(&arguments)?,
+        Command::Down(arguments) => block_on(local::down(&arguments))?,
         Command::Release(arguments) => block_on(run::release(arguments))?,
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,

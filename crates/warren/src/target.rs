@@ -25,7 +25,7 @@ impl Target {
         let folder = place.folder()?;
         let option = place.as_option(&folder);
         let path = folder.path().display();
-        let (client, local) = match folder.settings()? {
+        let (client, local) = match folder.settings_if_there()? {
             Some(settings) => {
                 (connect(Some(&folder.kubeconfig())).await?, Some((folder, settings)))
             }

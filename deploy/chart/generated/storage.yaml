@@ -299,6 +299,11 @@ spec:
                 items:
                   description: The condition of one mount.
                   properties:
+                    linkTarget:
+                      description: >-
+                        Where the storage really is, if the agent could not mount it and has made a
+                        symbolic link instead. Only warren has this field.
+                      type: string
                     ready:
                       description: Whether it has been reached.
                       type: boolean
@@ -630,6 +635,11 @@ spec:
                 items:
                   description: The condition of one mount.
                   properties:
+                    linkTarget:
+                      description: >-
+                        Where the storage really is, if the agent could not mount it and has made a
+                        symbolic link instead. Only warren has this field.
+                      type: string
                     ready:
                       description: Whether it has been reached.
                       type: boolean
@@ -3837,6 +3847,11 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              linkTarget:
+                description: >-
+                  Where the storage really is, if `mountPath` is on every client a symbolic link
+                  to the same place. Only warren has this field.
+                type: string
               ready:
                 description: Whether every client has reached it.
                 type: boolean

@@ -260,5 +260,10 @@ model! {
             /// Whether it has been reached.
             ready: bool,
         }
+        optional {
+            /// Where the storage really is, if the agent could not mount it and has made a
+            /// symbolic link instead. Only warren has this field.
+            link_target: String,
+        }
     }
 }

@@ -88,6 +88,9 @@ model! {
         optional {
             /// What it has been waiting for, when that takes a while. Only warren has this field.
             waiting_for: String,
+            /// Where the storage really is, if `mountPath` is on every client a symbolic link to
+            /// the same place. Only warren has this field.
+            link_target: String,
             /// The first failure among the clients.
             error: Option<ResourceError>,
         }

@@ -68,9 +68,13 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         return cache.release(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
 
-    let mounts = outcomes
-        .iter()
-        .map(|outcome| MountStatus::default().with_state(state).with_ready(is_done(outcome)));
+    let mounts = outcomes.iter().zip(&client.spec.mounts).map(|(outcome, mount)| {
+        let is_linkable = state == MountState::Mounted && agent.pool.kind() == Kind::Dir;
+        let target = is_linkable.then(|| agent.path_of(mount).read_link().ok()).flatten();
+        let target = target.and_then(|it| it.into_os_string().into_string().ok());
+        let status = MountStatus::default().with_state(state).with_ready(is_done(outcome));
+        status.with_link_target(target.filter(|_| outcome.is_ok()).unwrap_or_default())
+    });
     let mut status = ClientMountStatus::default().with_mounts(mounts.collect::<Vec<_>>());
     (status.processes, status.process_count) = occupants.summary(&client);
     let outcome = match outcomes.into_iter().find_map(Result::err) {

@@ -15,9 +15,11 @@ use rustix::mount::{
 use serde::{Deserialize, Serialize};
 
 use super::command::search_path;
+use super::{Error, mount_table};
 use crate::identity::{self, Credentials, Identity};
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The default is for a process that is not in a container.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
     /// Where the machine's `/` is mounted, if it is not this process's own.
     root: Option<PathBuf>,
@@ -35,6 +37,34 @@ impl Host {
         let root = open(root, flags, Mode::empty())?;
         let found = openat2(root, folder, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
         fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()))
+    }
+
+    /// The machine's own path to `folder`, with no links in as much of it as exists.
+    pub fn real_path(&self, folder: &Path) -> PathBuf {
+        let root = self.root.as_deref().unwrap_or("/".as_ref());
+        let real = folder.ancestors().find_map(|existing| {
+            let found = Path::new("/").join(self.find(existing).ok()?.strip_prefix(root).ok()?);
+            Some(found.join(folder.strip_prefix(existing).ok()?).components().collect())
+        });
+        real.unwrap_or_else(|| folder.into())
+    }
+
+    /// Where the machine has mounted the file system that holds `folder`, or would hold it once it
+    /// is made. Nothing if that is `/`.
+    pub fn mount_point_of(&self, folder: &Path) -> Result<Option<PathBuf>, Error> {
+        let found = folder.ancestors().find_map(|existing| self.find(existing).ok());
+        let found = found.unwrap_or_default();
+        // Looking into a folder is what has an automounter mount it.
+        fs::metadata(found.join(".")).ok();
+        let mounts = mount_table::read()?.into_iter().filter(|entry| entry.fs_type != "autofs");
+        let holding = mounts.map(|entry| entry.mount_point).filter(|it| found.starts_with(it));
+        let root = self.root.as_deref().unwrap_or("/".as_ref());
+        let within = holding.max().and_then(|it| Some(it.strip_prefix(root).ok()?.to_owned()));
+        Ok(within.filter(|it| it.iter().next().is_some()).map(|it| Path::new("/").join(it)))
+    }
+
+    pub fn is_mount_point(&self, folder: &Path) -> Result<bool, Error> {
+        Ok(self.mount_point_of(folder)?.as_deref() == Some(folder))
     }
 
     /// Whether the machine would see a mount that this process makes at `path`.

@@ -11,6 +11,7 @@ mod client_mount;
 mod command;
 mod computes;
 mod error;
+pub mod first_start;
 mod host;
 mod mgt;
 mod mirror;
@@ -40,7 +41,7 @@ use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, Trigger, time};
 
 pub use self::error::Error;
 pub use self::host::Host;
-pub use self::mount::{host_path, may_mount};
+pub use self::mount::{host_path, may_mount, stopper_of};
 use self::pool::Pool;
 use crate::names::namespace_of;
 
@@ -53,6 +54,8 @@ pub struct Settings {
     pub pool: Pool,
     /// The pod that this agent runs in, if any.
     pub pod: Option<String>,
+    /// Where the disk that holds the pool's folder is mounted, unless that is `/`.
+    pub pool_mount_point: Option<PathBuf>,
     pub host: Host,
     /// The computes attached to this node, if it is a storage node.
     pub serves: Option<Vec<String>>,
@@ -125,7 +128,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         cluster.control(&storage.block_storages, &storage, block_storage::reconcile);
         cluster.control(&storage.node_storages, &storage, node_storage::reconcile);
         mirror::start(cluster, storage.clone(), own());
-        report::start(cluster, storage, home, settings.pod, own());
+        report::start(cluster, storage, home, settings.pod, settings.pool_mount_point, own());
     }
 }
 
@@ -151,7 +154,11 @@ impl Agent {
         work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let _turn = self.device_steps.acquire().await;
-        self.out_of_turn(work).await
+        self.out_of_turn(|pool| {
+            pool.make_headroom();
+            work(pool).inspect(|_| pool.refill_reserve())
+        })
+        .await
     }
 
     /// The same for work that may hang, and must not keep other jobs waiting for its turn.

@@ -30,6 +30,9 @@ pub const PLAIN_LINE: &str = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
 /// The folder in `/dev`, closed to all but root, of the device nodes that jobs are given.
 const PRIVATE_NODES: &str = ".warren";
 
+/// How the target of a stopper begins. Not even root can make anything beneath a device.
+const STOPPER: &str = "/dev/null/warren-is-down-";
+
 /// What a volume is to the kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Medium {
@@ -56,6 +59,19 @@ pub fn may_mount() -> bool {
     let is_capable =
         capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN));
     is_capable && rustix::process::geteuid().is_root()
+}
+
+/// The target of a *stopper*: a link that stands where `cluster` has taken a job's mount away for
+/// a while. Without it, the job could make the folder again and fill the machine's own disk.
+pub fn stopper_of(cluster: &str) -> PathBuf {
+    format!("{STOPPER}{cluster}").into()
+}
+
+fn remove_stopper(path: &Path) -> std::io::Result<()> {
+    match fs::read_link(path) {
+        Ok(target) if target.to_string_lossy().starts_with(STOPPER) => fs::remove_file(path),
+        _ => Ok(()),
+    }
 }
 
 /// Where a node really puts the mount that a ClientMount wants at `path`.
@@ -136,10 +152,9 @@ impl Medium {
     /// Also removes the mount point, if that leaves it empty.
     pub fn unmount(&self, path: &Path) -> Result<(), Error> {
         if self.link_at(path).is_some() {
-            if self.is_at(path)? {
-                fs::remove_file(path).during("remove", path)?;
-            }
-            return Ok(());
+            let removed =
+                if self.is_at(path)? { fs::remove_file(path) } else { remove_stopper(path) };
+            return Ok(removed.during("remove", path)?);
         }
         while self.is_at(path)? {
             self.unmount_once(path)?;
@@ -219,7 +234,11 @@ fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
     let parent = path.parent().unwrap_or(path);
     fs::create_dir_all(parent).during("create", parent)?;
     let real = real_path(path)?.ok_or_else(|| Error::Occupied(path.into()))?;
-    if mount_table::read()?.iter().any(|entry| entry.mount_point == real) || path.is_symlink() {
+    if mount_table::read()?.iter().any(|entry| entry.mount_point == real) {
+        return Err(Error::Occupied(path.into()));
+    }
+    remove_stopper(path).during("remove", path)?;
+    if path.is_symlink() {
         return Err(Error::Occupied(path.into()));
     }
     let created = match is_file {
@@ -233,6 +252,7 @@ fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
 /// Removes an empty folder or an empty file, which neither can be while it is mounted on.
 pub fn remove_mount_point(path: &Path) -> std::io::Result<()> {
     tidied(fs::remove_dir(path))?;
+    remove_stopper(path)?;
     if path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
         tidied(fs::remove_file(path))?;
     }

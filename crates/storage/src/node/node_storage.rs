@@ -118,7 +118,9 @@ fn check_unlinked(node: &StorageAgent, made: &NnfNodeStorage) -> Result<(), Erro
         device.is_some_and(|it| it.object_reference.uid.as_deref() == Some(made.uid()))
     });
     let mut paths = mounts.map(|mount| node.agent.path_of(mount));
-    match paths.find(|path| node.agent.pool.kind() == Kind::Dir && path.is_symlink()) {
+    match paths
+        .find(|path| node.agent.pool.kind() == Kind::Dir && path.is_symlink() && path.exists())
+    {
         Some(link) => Err(Error::StillNeeded(format!("the link at {}", link.display()))),
         None => Ok(()),
     }

@@ -1,9 +1,11 @@
 //! NnfNode: telling the cluster that this storage node is there, how full it is, and how well.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use warren_api::lustre::MOUNT_POINT_ANNOTATION;
 use warren_api::nnf::{Health, NODE_NAME, NnfNode, ResourceStatus, ServerStatus};
 use warren_kit::metrics::{self, Gauge};
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
@@ -29,6 +31,8 @@ struct Reporter {
     reports: Cache<NnfNode>,
     home: Arc<Home>,
     pod: String,
+    /// Noted on the NnfNode for the agent's next start, at which the disk may be away.
+    pool_mount_point: Option<PathBuf>,
     address: OnceLock<String>,
     /// The last look at the drives, and when it was.
     survey: Mutex<Option<(Instant, Survey)>>,
@@ -39,6 +43,7 @@ pub fn start(
     node: Arc<StorageAgent>,
     home: Arc<Home>,
     pod: Option<String>,
+    pool_mount_point: Option<PathBuf>,
     own: Scope,
 ) {
     let reporter = Arc::new(Reporter {
@@ -46,6 +51,7 @@ pub fn start(
         home,
         reports: cluster.cache(own),
         pod: pod.unwrap_or_default(),
+        pool_mount_point,
         address: OnceLock::new(),
         survey: Mutex::default(),
     });
@@ -62,8 +68,14 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     let key = on_node(name, NODE_NAME);
     let mut blank = NnfNode::default().with_metadata(key.metadata());
     blank.spec.name.clone_from(name);
-    let name_pod = |report: &mut NnfNode| report.spec.pod.clone_from(pod);
-    let report = reports.create_or_update(reports.get(pass, &key), blank, name_pod).await?;
+    let identify = |report: &mut NnfNode| {
+        report.spec.pod.clone_from(pod);
+        match reporter.pool_mount_point.as_deref().and_then(Path::to_str) {
+            Some(path) => report.set_annotation(MOUNT_POINT_ANNOTATION, path),
+            None => report.remove_annotation(MOUNT_POINT_ANNOTATION),
+        }
+    };
+    let report = reports.create_or_update(reports.get(pass, &key), blank, identify).await?;
     // Usage changes only on account of the objects that this reads, which brings the next pass.
     let unaccounted = match audit::square(node, pass, &report).await {
         Ok(unaccounted) => unaccounted,

@@ -107,6 +107,9 @@ pub struct Up {
     /// A folder that jobs may stage from and to; repeatable [default: the current folder]
     #[arg(long = "global", value_name = "DIR")]
     pub globals: Vec<PathBuf>,
+    /// Stop expecting a file system to be mounted at DIR, which is an ordinary folder now; repeatable
+    #[arg(long = "forget-mount", value_name = "DIR")]
+    pub forgotten_mounts: Vec<PathBuf>,
     /// Simulate a rack of S storage nodes
     #[arg(long, value_name = "S", requires = "computes", value_parser = value_parser!(u16).range(1..=32))]
     pub storage_nodes: Option<u16>,
@@ -122,6 +125,9 @@ pub struct Down {
     /// Also delete the cluster, and all the data in its pool
     #[arg(long)]
     pub purge: bool,
+    /// Do not ask before deleting unsaved results or persistent storage
+    #[arg(long, short, requires = "purge")]
+    pub yes: bool,
 }
 
 #[derive(Args)]

@@ -65,7 +65,7 @@ pub async fn demo() -> Result<ExitCode> {
     say("\n$ warren down --purge");
     // If anything is still mounted in there, removing the folder would reach into it.
     place.disable_cleanup(true);
-    warren_local::down(&folder, true)?;
+    warren_local::purge(&folder)?;
     place.close()?;
     say("Stopped, and deleted");
     outcome

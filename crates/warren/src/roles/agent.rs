@@ -5,8 +5,8 @@ use rustix::fs::Mode;
 use warren_features::agent::Machine;
 use warren_install::Family;
 use warren_kit::{Cluster, connect_to_control, heartbeat};
-use warren_storage::node::Host;
-use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
+use warren_storage::node::pool::{Kind, Pool, Spec, obstacle_to_file_pool, vacant_folder};
+use warren_storage::node::{Host, first_start};
 use warren_storage::{deadline, node};
 
 use super::{Life, end};
@@ -16,11 +16,13 @@ pub async fn run(arguments: Agent) -> Result<()> {
     let (life, mut signals) = Life::begin("agent", &arguments.common).await?;
     let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
     let families = arguments.common.families();
-    let storage =
-        families.contains(&Family::Storage).then(|| storage(&arguments, &name)).transpose()?;
     let mut cluster =
         Cluster::new(connect_to_control(arguments.common.kubeconfig.as_deref()).await?);
-    if let Some(settings) = storage {
+    if families.contains(&Family::Storage) {
+        let settings = tokio::select! {
+            settings = storage(&arguments, &name, &mut cluster) => settings?,
+            _ = signals.next() => return Ok(()),
+        };
         node::start(&mut cluster, settings);
     }
     if families.contains(&Family::Features) {
@@ -43,24 +45,26 @@ pub async fn run(arguments: Agent) -> Result<()> {
     Ok(())
 }
 
-fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
+async fn storage(arguments: &Agent, name: &str, cluster: &mut Cluster) -> Result<node::Settings> {
     if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
         bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
     }
     deadline::COMMAND.set(arguments.command_deadline);
     // Jobs' users have to be able to pass through the folders on the way to their mounts.
     rustix::process::umask(Mode::from_raw_mode(0o022));
-    let (pool, serves) = match arguments.serves.clone() {
-        _ if arguments.compute_only => {
-            if arguments.pool.kind == Kind::Nvme && !arguments.pool.names.is_empty() {
-                bail!("a compute is given its drives by its storage node; use plain --pool nvme");
-            }
-            (Pool::visit(&arguments.pool)?, None)
-        }
-        serves if serves.is_empty() => (Pool::open(&arguments.pool)?, Some(vec![name.into()])),
-        serves => (Pool::open(&arguments.pool)?, Some(serves)),
-    };
     let host = Host::at(arguments.host_root.as_deref()).context("cannot find --host-root")?;
+    let (pool, serves) = if arguments.compute_only {
+        if arguments.pool.kind == Kind::Nvme && !arguments.pool.names.is_empty() {
+            bail!("a compute is given its drives by its storage node; use plain --pool nvme");
+        }
+        (Pool::visit(&arguments.pool)?, None)
+    } else {
+        let serves = Some(arguments.serves.clone()).filter(|serves| !serves.is_empty());
+        let pool = open_pool(arguments.pool.clone(), &host, name, cluster).await?;
+        (pool, serves.or_else(|| Some(vec![name.into()])))
+    };
+    let folder = arguments.pool.folder.as_deref().map(std::path::absolute).transpose()?;
+    let pool_mount_point = folder.map(|it| host.mount_point_of(&it)).transpose()?.flatten();
     if !host.shares_processes() {
         bail!(
             "the agent's pod needs hostPID to see jobs' processes; apply `warren manifests` again"
@@ -74,9 +78,22 @@ fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
         node: name.into(),
         pool,
         pod: arguments.pod.clone(),
+        pool_mount_point,
         host,
         serves,
         private_mounts: arguments.private_mounts.clone(),
         private_lustre_mounts: arguments.private_lustre_mounts.clone(),
     })
+}
+
+async fn open_pool(mut spec: Spec, host: &Host, node: &str, cluster: &mut Cluster) -> Result<Pool> {
+    if let Some(folder) = vacant_folder(&spec).map(std::path::absolute).transpose()? {
+        if let Some(mount_point) = first_start::earlier_mount_point(cluster, node).await? {
+            first_start::check_mounted(host, node, &folder, &mount_point)?;
+        }
+        if spec.size.is_none() {
+            spec.size = first_start::size_beside_kubelet(host, &folder)?;
+        }
+    }
+    Ok(Pool::open(&spec)?)
 }

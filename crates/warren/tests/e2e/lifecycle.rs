@@ -86,6 +86,8 @@ pub fn works_without_root() {
     cluster.empty_data();
     let user = cluster.dir().metadata().unwrap().uid();
     crate::job_processes::outlasts_post_run_teardown_and_deletion(&cluster, user);
+    crate::stopping::waits_for_any_schedulers_job(&cluster, user);
+    variables_name_real_folders(&cluster, user);
     cluster.run(&[SCRATCH], "mkdir -p locked/deep; chmod 0 locked/deep locked").ends(0);
     cluster
         .call(&["run", "--user", "54321", "--dw", SCRATCH])
@@ -104,6 +106,28 @@ pub fn works_without_root() {
         }
     }
     assert_eq!(checked, 4, "two for etcd, the API server's, and the webhook's");
+}
+
+/// Each of these programs would take a link in place of what it leads to.
+fn variables_name_real_folders(cluster: &Cluster, user: u32) {
+    let script = cluster.expand(
+        r#"for place in "$DW_JOB_scratch" "$DW_PERSISTENT_corpus"; do
+            head -c 1M /dev/urandom > "$place/file"; cd "$(mktemp -dp @)"
+            cp -a "$place" copied; rsync -a "$place" synced; tar -cf archive "$place" 2>/dev/null
+            find copied synced "$place" -type f | wc -l; tar -tf archive | grep -c /file
+            test "$(du -sk "$place" | cut -f 1)" -ge 1024
+        done
+        test ! -L "$DW_JOB_disk""#,
+    );
+    crate::persistent::run(cluster, "create_persistent type=xfs capacity=2MiB name=corpus");
+    let directives =
+        [SCRATCH, "persistentdw name=corpus", "jobdw type=raw capacity=1MiB name=disk"];
+    assert_eq!(cluster.run(&directives, &script).ends(0).stdout, "3\n1\n3\n1\n");
+    let job = Job::submit_as(cluster, "job", user, &directives);
+    let script = format!(r#"test "$({script})" = "$(printf '3\n1\n3\n1')""#);
+    support::Task::start(user, &job.go(&Job::STATES[..4])["env"], &script).finish();
+    job.finish();
+    crate::persistent::run(cluster, "destroy_persistent name=corpus");
 }
 
 pub fn the_null_pool_takes_a_job_through_every_state() {

@@ -16,6 +16,7 @@ mod checking;
 mod containers;
 mod copy_commands;
 mod copy_rules;
+mod disks;
 mod faults;
 mod features;
 mod global;
@@ -41,6 +42,7 @@ mod schedulers;
 mod scheduling;
 mod sealing;
 mod staging;
+mod stopping;
 mod support;
 mod survival;
 mod system_storage;
@@ -187,6 +189,7 @@ fn main() -> ExitCode {
         lifecycle::the_null_pool_takes_a_job_through_every_state,
         lifecycle::up_refuses_what_it_cannot_use,
         lifecycle::the_demo_runs_from_any_folder,
+        stopping::down_spares_running_jobs_and_a_purge_says_what_goes,
         survival::persistent_data_survives_crashes_and_a_restart,
         survival::an_empty_api_server_frees_only_what_was_half_made,
         run::copy_copies_as_cp_does,
@@ -240,6 +243,9 @@ fn main() -> ExitCode {
     ]);
     privileged.extend(trials![|test: fn()| test();
         xfs::root_can_use_the_dir_pool_too,
+        disks::a_job_that_fills_the_disk_can_be_seen_saved_and_released,
+        disks::a_global_folder_takes_no_results_while_its_mount_is_away,
+        disks::no_pool_or_cluster_is_made_in_a_bare_mount_point,
         sealing::the_file_pool_shrinks_even_after_a_crash,
     ]);
     privileged.extend(trials![on_rack;

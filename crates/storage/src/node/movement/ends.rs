@@ -37,7 +37,7 @@ pub enum Error {
     )]
     NotMounted { root: String, node: String },
     #[error(
-        "the global file system at {root} is on {mount_point}, which is not mounted on {node} now; mount it, or remove the annotation {MOUNT_POINT_ANNOTATION} if it has become an ordinary folder"
+        "the global file system at {root} is on {mount_point}, which is not mounted on {node} now; mount it. If it has become an ordinary folder, remove the annotation {MOUNT_POINT_ANNOTATION}, on a local cluster with `warren up --forget-mount {mount_point}`"
     )]
     Unmounted { root: String, mount_point: String, node: String },
     #[error("{0} is not in any job storage that this node has been asked to mount")]

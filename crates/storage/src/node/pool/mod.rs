@@ -16,6 +16,7 @@ mod lvm;
 mod nvme;
 mod record;
 mod reservations;
+mod reserve;
 mod slots;
 mod spec;
 mod survey;
@@ -56,6 +57,21 @@ pub struct Pool {
     _locks: Vec<File>,
 }
 
+/// What the record says of a volume, for somebody who is about to delete it.
+pub struct Holding {
+    /// The UID of its NnfNodeStorage, and that object's namespace and name.
+    pub uid: String,
+    pub object: String,
+    pub bytes: u64,
+    pub user: Option<u32>,
+    pub is_sealed: bool,
+}
+
+/// The folder of a pool that lies in one, if no pool has been made there yet.
+pub fn vacant_folder(spec: &Spec) -> Option<&Path> {
+    spec.folder.as_deref().filter(|folder| !folder.join(RECORD).exists())
+}
+
 /// The size of a new pool in `folder`: most of the space that is free there.
 pub fn default_size(folder: &Path) -> Result<u64, Error> {
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
@@ -94,7 +110,9 @@ impl Pool {
             None => Record::new(spec.kind, default_size(&folder)?),
         };
         record.size = spec.size.unwrap_or(record.size);
+        pool.make_headroom();
         pool.ledger.take(record)?;
+        pool.refill_reserve();
         Ok(pool)
     }
 
@@ -137,6 +155,19 @@ impl Pool {
         self.ledger.read(|record| record.owner.as_deref() == Some(owner))
     }
 
+    /// The volumes that may hold somebody's data.
+    pub fn holdings(&self) -> Result<Vec<Holding>, Error> {
+        let ready = self.snapshot()?.volumes.into_iter().filter(|(_, volume)| volume.is_ready);
+        let each = ready.map(|(id, volume)| Holding {
+            uid: split_id(&id).0.into(),
+            object: volume.object,
+            bytes: volume.bytes,
+            user: volume.user,
+            is_sealed: volume.seal.is_some(),
+        });
+        Ok(each.collect())
+    }
+
     /// Removes every volume and then the record. The folder itself may be somebody's, and stays.
     pub fn destroy(self) -> Result<(), Error> {
         if self.is_null() {
@@ -149,6 +180,9 @@ impl Pool {
             self.remove(id)?;
         }
         self.release(&record.reservations.into_keys().collect::<Vec<_>>())?;
+        if self.kind() == Kind::Dir {
+            self.remove_reserve()?;
+        }
         self.ledger.erase()?;
         if self.spec.folder.is_some() {
             [VOLUMES, WORK].iter().try_for_each(|name| remove_if_empty(&self.folder.join(name)))?;

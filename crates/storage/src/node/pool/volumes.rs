@@ -24,6 +24,16 @@ impl Pool {
         outcomes.into_iter().collect()
     }
 
+    /// Wherever on this machine a volume is mounted, or a Lustre file system that one is part of.
+    pub fn mount_points(&self) -> Result<Vec<PathBuf>, Error> {
+        let mut paths = Vec::new();
+        for (id, volume) in self.snapshot()?.volumes {
+            let medium = volume.target.map_or_else(|| self.medium(&id), |it| Ok(it.clients()))?;
+            paths.extend(medium.mount_points()?);
+        }
+        Ok(paths)
+    }
+
     /// Takes the volume from wherever on this machine it is mounted.
     pub(in crate::node) fn unmount(&self, id: &str) -> Result<(), Error> {
         unmount_everywhere(&self.medium(id)?)

@@ -34,12 +34,22 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAcce
             _ => (MountState::Unmounted, unmount(operator, pass, &access).await),
         }
     };
+    let is_mounted = state == MountState::Mounted && outcome.is_ok();
+    let link_target = is_mounted.then(|| common_link_target(operator, pass, &access)).flatten();
     publish(&operator.accesses, pass, &access, outcome, |access, verdict| {
         let status = NnfAccessStatus::default().with_state(state).with_ready(verdict.ready);
+        let status = status.with_link_target(link_target.unwrap_or_default());
         access.status =
             Some(status.with_waiting_for(verdict.waiting_for).with_error(verdict.error));
     })
     .await
+}
+
+fn common_link_target(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Option<String> {
+    let clients = children(&operator.client_mounts, pass, access);
+    let mounts = clients.iter().flat_map(|client| &client.status).flat_map(|status| &status.mounts);
+    let mut targets = mounts.map(|mount| &mount.link_target);
+    targets.next().filter(|first| targets.all(|target| target == *first)).cloned()
 }
 
 /// Succeeds if nothing is `remaining`, and otherwise says what holds up the first.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use k8s_openapi::Resource;
 use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_UID};
-use warren_api::dws::{MountState, PersistentStorageInstance, Workflow};
+use warren_api::dws::{MountState, PersistentStorageInstance, Workflow, WorkflowState};
 use warren_api::nnf::labels::{ALLOCATION_SET_OST0, TARGET_OWNER_UID};
 use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_kit::{Key, Meta, Pass};
@@ -66,10 +66,18 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
     remove_from_nodes(&operator.mgts, pass, storage, "stop its management server").await
 }
 
-/// Whether storage that is meant to last is being deleted only because warren's kinds are.
+/// Whether storage that is meant to last, or may hold unsaved results, is being deleted only
+/// because warren's kinds are.
 async fn is_uninstalled(operator: &Operator, storage: &NnfStorage) -> warren_kit::Result<bool> {
+    let awaits_stage_out = || {
+        let job = Key::new(storage.namespace(), storage.label(OWNER_NAME).unwrap_or_default());
+        // Its other changes are no reason for another pass.
+        let job = operator.workflows.get(&Pass::default(), &job);
+        let mut entries = job.iter().flat_map(|job| &job.status).flat_map(|status| &status.drivers);
+        entries.any(|entry| entry.watch_state == WorkflowState::DataOut && !entry.completed)
+    };
     Ok(match storage.label(OWNER_KIND) {
-        Some(Workflow::KIND) => false,
+        Some(Workflow::KIND) if !awaits_stage_out() => false,
         Some(PersistentStorageInstance::KIND)
             if operator.instances.is_being_uninstalled().await? =>
         {

@@ -1,0 +1,227 @@
+//! What stopping or purging a cluster would take from its users. The pools and the machine's
+//! mounts say what there is. The API server, if it still answers, adds whose it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{
+    JobIdentity, JobProcess, PersistentStorageInstance, Workflow, WorkflowState,
+};
+use warren_api::nnf::{NnfNodeStorage, NnfStorage};
+use warren_kit::files::During;
+use warren_kit::{Cluster, Meta, Object, Scope};
+use warren_storage::node::pool::{Holding, Pool};
+use warren_storage::processes;
+
+use crate::control_plane::{API_SERVER, ETCD};
+use crate::daemon::Daemon;
+use crate::down::own_pools;
+use crate::{Error, Folder, Settings};
+
+const API_DEADLINE: Duration = Duration::from_secs(10);
+const KEPT_FROM: &str = "warren.internal/kept-from";
+
+pub struct Survey {
+    pub live_jobs: Vec<LiveJob>,
+    /// What exists nowhere but in the cluster's pools, or may do so.
+    pub valuables: Vec<Valuable>,
+}
+
+/// A job that has storage mounted here, and processes.
+#[derive(Debug)]
+pub struct LiveJob {
+    name: String,
+    processes: Vec<JobProcess>,
+}
+
+pub struct Valuable {
+    pub content: Content,
+    pub user: Option<u32>,
+    /// What it takes from the pools.
+    pub bytes: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    KeptResults {
+        name: String,
+        job: String,
+    },
+    UnsavedResults {
+        job: String,
+    },
+    Persistent {
+        name: String,
+    },
+    /// System storage, or an NnfStorage that was written by hand.
+    Other {
+        storage: String,
+    },
+    /// Known only from the pool's record, by the NnfNodeStorage that it was made for.
+    OnRecord {
+        object: String,
+        is_sealed: bool,
+    },
+}
+
+#[derive(Default)]
+struct Objects {
+    workflows: Vec<Arc<Workflow>>,
+    instances: Vec<Arc<PersistentStorageInstance>>,
+    storages: Vec<Arc<NnfStorage>>,
+    node_storages: Vec<Arc<NnfNodeStorage>>,
+}
+
+impl Survey {
+    pub async fn take(folder: &Folder, settings: &Settings) -> Result<Self, Error> {
+        let objects = tokio::time::timeout(API_DEADLINE, Objects::fetch(folder)).await;
+        let objects = objects.ok().flatten().unwrap_or_default();
+        let pools = own_pools(folder, settings)?;
+        let pools = pools.iter().map(Pool::visit).collect::<Result<Vec<_>, _>>()?;
+
+        let mut totals = BTreeMap::<_, u64>::new();
+        for pool in &pools {
+            for holding in pool.holdings()? {
+                if let Some(owner) = objects.describe(&holding) {
+                    *totals.entry(owner).or_default() += holding.bytes;
+                }
+            }
+        }
+        let valuables =
+            totals.into_iter().map(|((content, user), bytes)| Valuable { content, user, bytes });
+        let live_jobs = objects.live_jobs(job_mounts(folder, settings, &pools)?)?;
+        Ok(Self { live_jobs, valuables: valuables.collect() })
+    }
+}
+
+/// The mounts that the computes have now, and the links that stand for mounts without root.
+pub(crate) fn job_mounts(
+    folder: &Folder,
+    settings: &Settings,
+    pools: &[Pool],
+) -> Result<BTreeSet<PathBuf>, Error> {
+    let (folders, mut mounts) = (settings.job_mount_folders(folder), BTreeSet::new());
+    for pool in pools {
+        mounts.extend(pool.mount_points()?);
+    }
+    mounts.retain(|path| folders.iter().any(|it| path.parent() == Some(it)));
+    let pool = settings.pool_folder(folder);
+    mounts.extend(links_in(&folders, |target| target.starts_with(&pool)));
+    Ok(mounts)
+}
+
+/// The links in `folders` whose target `is_wanted`.
+pub(crate) fn links_in(folders: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let entries = folders.iter().flat_map(|it| fs::read_dir(it).into_iter().flatten().flatten());
+    let links = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|it| it.path()).filter(|it| it.read_link().is_ok_and(|it| is_wanted(&it))).collect()
+}
+
+impl Objects {
+    async fn fetch(folder: &Folder) -> Option<Self> {
+        async fn all<K: Object>(cluster: &mut Cluster) -> Option<Vec<Arc<K>>> {
+            cluster.cache(Scope::Unwatched).fetch_all("", "", "").await.ok()
+        }
+        if ![ETCD, API_SERVER].iter().all(|name| Daemon::new(folder, name).is_running()) {
+            return None;
+        }
+        let mut cluster = Cluster::new(warren_kit::connect(Some(&folder.kubeconfig())).await.ok()?);
+        Some(Self {
+            workflows: all(&mut cluster).await?,
+            instances: all(&mut cluster).await?,
+            storages: all(&mut cluster).await?,
+            node_storages: all(&mut cluster).await?,
+        })
+    }
+
+    /// What `holding` is part of, and whose. Nothing for scratch that has no results to lose.
+    fn describe(&self, holding: &Holding) -> Option<(Content, Option<u32>)> {
+        let part = with_uid(&self.node_storages, Some(&holding.uid));
+        let Some(storage) = part.and_then(|it| with_uid(&self.storages, it.label(OWNER_UID)))
+        else {
+            let Holding { object, is_sealed, user, .. } = holding;
+            return Some((
+                Content::OnRecord { object: object.clone(), is_sealed: *is_sealed },
+                *user,
+            ));
+        };
+        let owner = storage.label(OWNER_UID);
+        let content = match (with_uid(&self.instances, owner), with_uid(&self.workflows, owner)) {
+            (Some(instance), _) => match (instance.name().into(), instance.annotation(KEPT_FROM)) {
+                (name, Some(job)) => Content::KeptResults { name, job: job.into() },
+                (name, None) => Content::Persistent { name },
+            },
+            (_, Some(job)) if has_unsaved_results(job) => {
+                Content::UnsavedResults { job: job.name().into() }
+            }
+            (_, Some(_)) => return None,
+            _ => Content::Other { storage: storage.name().into() },
+        };
+        Some((content, Some(storage.spec.user_id)))
+    }
+
+    /// A mount is called `<UID of its owner>-<directive>`.
+    fn live_jobs(&self, mounts: BTreeSet<PathBuf>) -> Result<Vec<LiveJob>, Error> {
+        let mut by_uid = BTreeMap::<String, Vec<_>>::new();
+        for path in mounts {
+            let name = path.file_name().and_then(|name| name.to_str()?.rsplit_once('-'));
+            if let Some(uid) = name.map(|(uid, _)| uid.to_owned()) {
+                by_uid.entry(uid).or_default().push(path);
+            }
+        }
+        let mut live = Vec::new();
+        for (uid, places) in by_uid {
+            let (job, name) = match with_uid(&self.workflows, Some(&uid)) {
+                Some(workflow) => (processes::identity_of(workflow), workflow.name().into()),
+                None => {
+                    (JobIdentity::default().with_uid(uid), format!("at {}", places[0].display()))
+                }
+            };
+            let processes = processes::at(&job, &places).during("read", "/proc".as_ref())?;
+            live.extend((!processes.is_empty()).then_some(LiveJob { name, processes }));
+        }
+        Ok(live)
+    }
+}
+
+fn with_uid<'a, K: Object>(objects: &'a [Arc<K>], uid: Option<&str>) -> Option<&'a K> {
+    objects.iter().map(|it| &**it).find(|it| Some(it.uid()) == uid)
+}
+
+/// Whether the job may have run, and has a `copy_out` that has not succeeded.
+fn has_unsaved_results(job: &Workflow) -> bool {
+    let mut entries = job.status.iter().flat_map(|status| &status.drivers);
+    (job.has_reached(WorkflowState::PreRun) || job.spec.desired_state > WorkflowState::PreRun)
+        && entries.any(|entry| entry.watch_state == WorkflowState::DataOut && !entry.completed)
+}
+
+impl fmt::Display for LiveJob {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let listed = processes::listed(&self.processes, self.processes.len());
+        write!(formatter, "the job {}, with {listed}", self.name)
+    }
+}
+
+impl fmt::Display for Content {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::KeptResults { name, job } => {
+                write!(formatter, "the kept results {name} of the job {job}")
+            }
+            Self::UnsavedResults { job } => {
+                write!(formatter, "the unsaved results of the job {job}")
+            }
+            Self::Persistent { name } => write!(formatter, "the persistent storage {name}"),
+            Self::Other { storage } => write!(formatter, "the storage {storage}"),
+            Self::OnRecord { object, is_sealed: true } => {
+                write!(formatter, "the kept results in {object}")
+            }
+            Self::OnRecord { object, .. } => write!(formatter, "the storage made for {object}"),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What an agent checks and settles before it makes a new pool in a folder.
+
+use std::path::{Path, PathBuf};
+
+use warren_api::lustre::MOUNT_POINT_ANNOTATION;
+use warren_api::nnf::{NODE_NAME, NnfNode};
+use warren_kit::files::During;
+use warren_kit::retry::through_outages;
+use warren_kit::{Cluster, Meta, Scope};
+
+use super::pool::default_size;
+use super::{Error, Host};
+use crate::names::on_node;
+
+const KUBELET_FOLDER: &str = "/var/lib/kubelet";
+
+/// Where `node` last said that its pool's disk was mounted, if it has ever had a pool on one.
+pub async fn earlier_mount_point(
+    cluster: &mut Cluster,
+    node: &str,
+) -> warren_kit::Result<Option<PathBuf>> {
+    let (reports, key) = (cluster.cache::<NnfNode>(Scope::Unwatched), on_node(node, NODE_NAME));
+    let report = through_outages(|| reports.fetch(&key)).await?;
+    Ok(report.and_then(|it| it.annotation(MOUNT_POINT_ANNOTATION).map(PathBuf::from)))
+}
+
+/// Fails if `folder` is empty only because the disk that belongs at `mount_point` is away. A new
+/// pool there would fill another disk, and its data would be hidden once that one is back.
+pub fn check_mounted(
+    host: &Host,
+    node: &str,
+    folder: &Path,
+    mount_point: &Path,
+) -> Result<(), Error> {
+    if !host.real_path(folder).starts_with(mount_point) || host.is_mount_point(mount_point)? {
+        return Ok(());
+    }
+    Err(Error::Unservable(format!(
+        "the pool in {} is on {}, which is not mounted; mount it, or start a new pool with \
+         `kubectl -n {} annotate nnfnode {NODE_NAME} {MOUNT_POINT_ANNOTATION}-`",
+        folder.display(),
+        mount_point.display(),
+        warren_api::node_namespace(node),
+    )))
+}
+
+/// The size of a new pool that shares the kubelet's disk. The kubelet evicts pods when less than
+/// 15% of that is free, so a full pool leaves 20%.
+pub fn size_beside_kubelet(host: &Host, folder: &Path) -> Result<Option<u64>, Error> {
+    let Ok(kubelet) = host.find(KUBELET_FOLDER.as_ref()) else { return Ok(None) };
+    if host.mount_point_of(folder)? != host.mount_point_of(KUBELET_FOLDER.as_ref())? {
+        return Ok(None);
+    }
+    let usage = rustix::fs::statvfs(&kubelet).during("measure", &kubelet)?;
+    let spare = usage.f_bavail.saturating_sub(usage.f_blocks / 5) * usage.f_frsize;
+    Ok(Some(spare.min(default_size(folder)?)))
+}
