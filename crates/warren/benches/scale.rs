@@ -146,6 +146,7 @@ async fn run_agents(
             node,
             pool,
             pod: None,
+            pool_mount_point: None,
             host,
             serves,
             private_mounts,

@@ -154,11 +154,14 @@ pub async fn draw_up(
     let globals = globals.map(|(_, end)| end.root.clone()).collect();
     let whole = movement.label(OWNER_UID).and_then(|uid| uid.split('-').next());
     let copy = whole.and_then(|start| u32::from_str_radix(start, 16).ok()).unwrap_or_default();
+    // Where a mount is only a link, the job was told the place that it leads to.
+    let mounted_at = Some(from.mounted_at).filter(|path| !path.is_empty());
+    let mounted_at = mounted_at.map(|path| source.root.read_link().unwrap_or(path.into()));
     let staging = Staging {
         source,
         pattern: from.pattern,
         followed: rules::followed(spec.followed_links),
-        mounted_at: Some(from.mounted_at).filter(|path| !path.is_empty()).map(PathBuf::from),
+        mounted_at,
         destination,
         index_directory,
         results,

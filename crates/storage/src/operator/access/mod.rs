@@ -6,10 +6,11 @@ pub mod lock;
 mod mounting;
 pub mod plan;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{ClientMount, MountState};
+use warren_api::dws::{ClientMount, MountState, Workflow};
 use warren_api::nnf::{NnfAccess, NnfAccessStatus};
 use warren_kit::{Key, Meta, Pass, Result, finish_all};
 
@@ -35,7 +36,9 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAcce
         }
     };
     let is_mounted = state == MountState::Mounted && outcome.is_ok();
-    let link_target = is_mounted.then(|| common_link_target(operator, pass, &access)).flatten();
+    let link_target = (is_mounted && !access.spec.mount_path.is_empty())
+        .then(|| common_link_target(operator, pass, &access))
+        .flatten();
     publish(&operator.accesses, pass, &access, outcome, |access, verdict| {
         let status = NnfAccessStatus::default().with_state(state).with_ready(verdict.ready);
         let status = status.with_link_target(link_target.unwrap_or_default());
@@ -43,6 +46,23 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAcce
             Some(status.with_waiting_for(verdict.waiting_for).with_error(verdict.error));
     })
     .await
+}
+
+/// Points the job's `variables` at its storage itself wherever their paths are only links to it,
+/// which `cp -a` and `tar` would save in place of the data.
+pub fn resolve_links(
+    operator: &Operator,
+    pass: &Pass,
+    job: &Workflow,
+    variables: &mut BTreeMap<String, String>,
+) {
+    for access in children(&operator.accesses, pass, job) {
+        let Some(status) = access.status.as_ref().filter(|it| !it.link_target.is_empty()) else {
+            continue;
+        };
+        let linked = variables.values_mut().filter(|path| **path == access.spec.mount_path);
+        linked.for_each(|path| path.clone_from(&status.link_target));
+    }
 }
 
 fn common_link_target(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Option<String> {

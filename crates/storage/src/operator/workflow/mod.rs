@@ -108,6 +108,8 @@ async fn drive(job: Job<'_>, state: WorkflowState, status: &mut WorkflowStatus) 
     }
     if state == WorkflowState::Setup {
         status.env.extend(containers::variable(job));
+    } else if state == WorkflowState::PreRun {
+        super::access::resolve_links(job.operator, job.pass, job.workflow, &mut status.env);
     }
     if state == WorkflowState::DataOut {
         staging::let_others_finish(&mut outcomes);

@@ -50,7 +50,7 @@ pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
     lab.api.patch(reader, json!({ "spec": { "desiredState": "mounted" } })).unwrap();
     assert_holds(&lab.node.wait_until(&format!("findmnt -no VFS-OPTIONS {scratch}")), "ro,nosuid");
     job.finish();
-    assert_eq!(lab.node.sh("find /var/lib/folders -mindepth 2"), "");
+    assert_eq!(lab.node.sh("cd /var/lib/folders; find volumes work -mindepth 1"), "");
     apply(lab, &lab.manifests());
     lab.assert_clean();
 }
