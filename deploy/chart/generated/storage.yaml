@@ -1545,6 +1545,49 @@ spec:
                 - gfs2
                 - lustre
                 type: string
+              kept:
+                description: >-
+                  Set if this was a job's own storage, and is kept because its results were not
+                  saved. Only warren has this field.
+                properties:
+                  directives:
+                    description: The directives of a job that makes the copies that are still owed.
+                    items:
+                      type: string
+                    type: array
+                  groupID:
+                    description: The job's primary group.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  jobFailed:
+                    description: True if the job failed, or did not come to a proper end.
+                    type: boolean
+                  jobID:
+                    description: The scheduler's own identifier for the job.
+                    type: string
+                  message:
+                    description: The cause, in words.
+                    type: string
+                  reason:
+                    description: Why the results were not saved. Empty if that was not recorded.
+                    enum:
+                    - CopyFailed
+                    - CopyCancelled
+                    - NeverCopied
+                    - NoSource
+                    type: string
+                  submission:
+                    description: The annotation `warren.internal/submission` for that job.
+                    type: string
+                  wlmID:
+                    description: The job's scheduler.
+                    type: string
+                  workflow:
+                    description: The name of the job's Workflow.
+                    type: string
+                type: object
               name:
                 description: The name by which directives refer to it.
                 type: string
@@ -1598,6 +1641,13 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              mountPaths:
+                description: >-
+                  Where the storage nodes have kept storage mounted for reading, if they do. At
+                  most 64 places are listed. Only warren has this field.
+                items:
+                  type: string
+                type: array
               servers:
                 description: The Servers that says where it lies.
                 properties:
@@ -1700,6 +1750,49 @@ spec:
                 - gfs2
                 - lustre
                 type: string
+              kept:
+                description: >-
+                  Set if this was a job's own storage, and is kept because its results were not
+                  saved. Only warren has this field.
+                properties:
+                  directives:
+                    description: The directives of a job that makes the copies that are still owed.
+                    items:
+                      type: string
+                    type: array
+                  groupID:
+                    description: The job's primary group.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  jobFailed:
+                    description: True if the job failed, or did not come to a proper end.
+                    type: boolean
+                  jobID:
+                    description: The scheduler's own identifier for the job.
+                    type: string
+                  message:
+                    description: The cause, in words.
+                    type: string
+                  reason:
+                    description: Why the results were not saved. Empty if that was not recorded.
+                    enum:
+                    - CopyFailed
+                    - CopyCancelled
+                    - NeverCopied
+                    - NoSource
+                    type: string
+                  submission:
+                    description: The annotation `warren.internal/submission` for that job.
+                    type: string
+                  wlmID:
+                    description: The job's scheduler.
+                    type: string
+                  workflow:
+                    description: The name of the job's Workflow.
+                    type: string
+                type: object
               name:
                 description: The name by which directives refer to it.
                 type: string
@@ -1753,6 +1846,13 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              mountPaths:
+                description: >-
+                  Where the storage nodes have kept storage mounted for reading, if they do. At
+                  most 64 places are listed. Only warren has this field.
+                items:
+                  type: string
+                type: array
               servers:
                 description: The Servers that says where it lies.
                 properties:
@@ -2922,7 +3022,7 @@ spec:
                   rule: self == oldSelf
               hurry:
                 default: false
-                description: With Teardown, asks drivers to drop unfinished copies.
+                description: "With Teardown, gives up the job's results: copies are stopped, and nothing is kept."
                 type: boolean
               jobID:
                 description: The scheduler's own identifier for the job.
@@ -3267,7 +3367,7 @@ spec:
                   rule: self == oldSelf
               hurry:
                 default: false
-                description: With Teardown, asks drivers to drop unfinished copies.
+                description: "With Teardown, gives up the job's results: copies are stopped, and nothing is kept."
                 type: boolean
               jobID:
                 description: The scheduler's own identifier for the job.
@@ -5386,7 +5486,7 @@ spec:
                 description: The pod that its agent runs in, if any.
                 type: string
               state:
-                description: Has no effect. To take a node out of service, disable its Storage.
+                description: "`Disable` takes the node out of service, as disabling its Storage does."
                 enum:
                 - Enable
                 - Disable
@@ -7435,6 +7535,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - container-profiles.warren.internal
+  - expiry.warren.internal
   - port-lists.warren.internal
   - storage-profiles.warren.internal
   - movement-profiles.warren.internal
@@ -7490,6 +7591,14 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - dataworkflowservices.github.io
   resources:
   - computes
@@ -7517,6 +7626,15 @@ rules:
   - dataworkflowservices.github.io
   resources:
   - dwdirectiverules
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - dataworkflowservices.github.io
+  resources:
   - systemstatuses
   verbs:
   - create
@@ -7538,6 +7656,7 @@ rules:
   resources:
   - workflows
   verbs:
+  - delete
   - list
   - patch
   - watch
@@ -7592,6 +7711,7 @@ rules:
 - apiGroups:
   - nnf.cray.hpe.com
   resources:
+  - nnfdatamovementprofiles
   - nnfstorageprofiles
   - nnfstorages
   verbs:
@@ -7605,7 +7725,6 @@ rules:
   - nnf.cray.hpe.com
   resources:
   - nnfcontainerprofiles
-  - nnfdatamovementprofiles
   verbs:
   - create
   - delete

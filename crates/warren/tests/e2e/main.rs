@@ -37,6 +37,7 @@ mod persistent;
 mod ports;
 mod profiles;
 mod raw;
+mod results;
 mod run;
 mod schedulers;
 mod scheduling;
@@ -47,6 +48,7 @@ mod support;
 mod survival;
 mod system_storage;
 mod tpu;
+mod upgrade;
 mod xfs;
 
 use std::process::ExitCode;
@@ -73,8 +75,6 @@ fn main() -> ExitCode {
         run::stages_in_runs_and_stages_out,
         run::a_failed_command_keeps_its_status_and_its_results,
         run::bad_input_is_named_and_leaves_nothing,
-        run::a_failed_stage_out_keeps_the_results_until_they_are_saved,
-        run::results_that_were_named_wrongly_are_kept,
         run::a_script_from_windows_runs_and_its_paths_stay_text,
         run::data_is_copied_between_two_scratches,
         interruptions::an_interrupt_during_the_command_still_stages_out,
@@ -152,32 +152,36 @@ fn main() -> ExitCode {
         );
     }
     {
-        use crate::gpu::{policies, upgrades};
+        use crate::gpu::{policies, upgrades, workloads};
         trials.extend(trials![on_rack;
             policies::either_generation_comes_up_and_converges,
             policies::the_oldest_is_in_force_and_hands_over_its_running_pods,
             policies::a_mistake_is_named_and_what_others_made_is_left_to_them,
+            workloads::virtual_machines_and_other_drivers_keep_their_gpus,
             upgrades::labels_may_flicker_and_a_driver_stays_until_it_is_asked_to_go,
             upgrades::an_early_operators_driver_runs_on_until_its_nodes_turn,
             upgrades::nodes_take_turns_through_a_restart_and_a_bad_driver_stops_at_one,
         ]);
     }
     {
-        use crate::metal::{provisioning, race, releasing};
+        use crate::metal::{overrides, provisioning, race, releasing};
         trials.extend(trials![on_single;
             provisioning::a_machine_says_what_it_waits_for_until_it_is_ready,
             provisioning::a_move_images_nothing_and_releases_nothing,
             provisioning::what_can_never_work_is_refused,
+            overrides::the_default_template_never_stands_in_for_an_override,
+            releasing::no_server_is_forgotten_while_it_runs,
             releasing::a_server_is_released_only_once_it_is_off,
             releasing::a_machine_can_go_whatever_else_has_gone,
             race::fifty_machines_share_thirty_servers_through_crashes,
         ]);
     }
     {
-        use crate::tpu::{accounts, contract, mishaps};
+        use crate::tpu::{accounts, contract, mishaps, remaking};
         trials.extend(trials![on_rack;
             contract::a_node_follows_its_tpu_from_creation_to_deletion,
             contract::a_strangers_tpu_is_left_alone_until_it_is_imported,
+            remaking::a_tpu_comes_back_as_it_was_or_not_at_all,
             accounts::each_source_signs_in_and_none_is_ever_quoted,
             mishaps::a_crash_at_any_step_leaves_one_tpu_and_then_none,
             mishaps::failures_are_named_and_outlasted,
@@ -247,6 +251,7 @@ fn main() -> ExitCode {
         disks::a_global_folder_takes_no_results_while_its_mount_is_away,
         disks::no_pool_or_cluster_is_made_in_a_bare_mount_point,
         sealing::the_file_pool_shrinks_even_after_a_crash,
+        upgrade::what_the_last_release_left_carries_on_with_every_byte,
     ]);
     privileged.extend(trials![on_rack;
         system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,
@@ -260,7 +265,9 @@ fn main() -> ExitCode {
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
     trials.extend(
-        [checking::trials, inspecting::trials, schedulers::trials].iter().flat_map(|of| of()),
+        [checking::trials, inspecting::trials, results::trials, schedulers::trials]
+            .iter()
+            .flat_map(|of| of()),
     );
     // The longest test begins first, so that the run does not end with it alone.
     trials.splice(..0, mishaps::trials());
