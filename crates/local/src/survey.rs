@@ -15,6 +15,7 @@ use warren_api::dws::{
 use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_kit::files::During;
 use warren_kit::{Cluster, Meta, Object, Scope};
+use warren_storage::kept::KEPT_FROM;
 use warren_storage::node::pool::{Holding, Pool};
 use warren_storage::processes;
 
@@ -24,7 +25,6 @@ use crate::down::own_pools;
 use crate::{Error, Folder, Settings};
 
 const API_DEADLINE: Duration = Duration::from_secs(10);
-const KEPT_FROM: &str = "warren.internal/kept-from";
 
 pub struct Survey {
     pub live_jobs: Vec<LiveJob>,

@@ -52,6 +52,26 @@ pub fn size_beside_kubelet(host: &Host, folder: &Path) -> Result<Option<u64>, Er
         return Ok(None);
     }
     let usage = rustix::fs::statvfs(&kubelet).during("measure", &kubelet)?;
-    let spare = usage.f_bavail.saturating_sub(usage.f_blocks / 5) * usage.f_frsize;
-    Ok(Some(spare.min(default_size(folder)?)))
+    let (total, free) = (usage.f_blocks * usage.f_frsize, usage.f_bavail * usage.f_frsize);
+    Ok(Some(leaving_a_fifth(total, free).min(default_size(folder)?)))
+}
+
+fn leaving_a_fifth(total: u64, free: u64) -> u64 {
+    free.saturating_sub(total / 5)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pool_on_the_kubelets_disk_leaves_room_for_it() {
+        assert_eq!([100, 50, 10].map(|free| leaving_a_fifth(100, free)), [80, 30, 0]);
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::at(Some(root.path())).unwrap();
+        let size = || size_beside_kubelet(&host, "/var/lib/warren/pool".as_ref()).unwrap();
+        assert_eq!(size(), None);
+        std::fs::create_dir_all(root.path().join("var/lib/kubelet")).unwrap();
+        assert!(size().is_some());
+    }
 }

@@ -5,7 +5,7 @@ use rustix::fs::Mode;
 use warren_features::agent::Machine;
 use warren_install::Family;
 use warren_kit::{Cluster, connect_to_control, heartbeat};
-use warren_storage::node::pool::{Kind, Pool, Spec, obstacle_to_file_pool, vacant_folder};
+use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
 use warren_storage::node::{Host, first_start};
 use warren_storage::{deadline, node};
 
@@ -16,13 +16,13 @@ pub async fn run(arguments: Agent) -> Result<()> {
     let (life, mut signals) = Life::begin("agent", &arguments.common).await?;
     let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
     let families = arguments.common.families();
-    let mut cluster =
-        Cluster::new(connect_to_control(arguments.common.kubeconfig.as_deref()).await?);
-    if families.contains(&Family::Storage) {
-        let settings = tokio::select! {
-            settings = storage(&arguments, &name, &mut cluster) => settings?,
-            _ = signals.next() => return Ok(()),
-        };
+    let storage = tokio::select! {
+        settings = storage(&arguments, &name), if families.contains(&Family::Storage) => Some(settings?),
+        _ = signals.next(), if families.contains(&Family::Storage) => return Ok(()),
+        else => None,
+    };
+    let mut cluster = connect(&arguments).await?;
+    if let Some(settings) = storage {
         node::start(&mut cluster, settings);
     }
     if families.contains(&Family::Features) {
@@ -45,7 +45,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
     Ok(())
 }
 
-async fn storage(arguments: &Agent, name: &str, cluster: &mut Cluster) -> Result<node::Settings> {
+async fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
     if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
         bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
     }
@@ -60,7 +60,7 @@ async fn storage(arguments: &Agent, name: &str, cluster: &mut Cluster) -> Result
         (Pool::visit(&arguments.pool)?, None)
     } else {
         let serves = Some(arguments.serves.clone()).filter(|serves| !serves.is_empty());
-        let pool = open_pool(arguments.pool.clone(), &host, name, cluster).await?;
+        let pool = open_pool(arguments, &host, name).await?;
         (pool, serves.or_else(|| Some(vec![name.into()])))
     };
     let folder = arguments.pool.folder.as_deref().map(std::path::absolute).transpose()?;
@@ -86,9 +86,15 @@ async fn storage(arguments: &Agent, name: &str, cluster: &mut Cluster) -> Result
     })
 }
 
-async fn open_pool(mut spec: Spec, host: &Host, node: &str, cluster: &mut Cluster) -> Result<Pool> {
+async fn connect(arguments: &Agent) -> Result<Cluster> {
+    Ok(Cluster::new(connect_to_control(arguments.common.kubeconfig.as_deref()).await?))
+}
+
+async fn open_pool(arguments: &Agent, host: &Host, node: &str) -> Result<Pool> {
+    let mut spec = arguments.pool.clone();
     if let Some(folder) = vacant_folder(&spec).map(std::path::absolute).transpose()? {
-        if let Some(mount_point) = first_start::earlier_mount_point(cluster, node).await? {
+        let mut cluster = connect(arguments).await?;
+        if let Some(mount_point) = first_start::earlier_mount_point(&mut cluster, node).await? {
             first_start::check_mounted(host, node, &folder, &mount_point)?;
         }
         if spec.size.is_none() {

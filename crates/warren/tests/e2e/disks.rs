@@ -76,6 +76,17 @@ pub fn a_job_that_fills_the_disk_can_be_seen_saved_and_released() {
         .says("Teardown   done");
     assert_eq!(cluster.read(&format!("out/{}-0/result", cluster.node())), "saved\n");
 
+    // Keeping results, and saving them later, take room too.
+    let misspelt = copy_out.replace("result", "reslt");
+    let said = cluster
+        .run(&[SCRATCH, &misspelt], &format!("echo kept > result; {OVERRUN}"))
+        .ends(1)
+        .stderr;
+    let kept = said.split_whitespace().find(|word| word.starts_with("kept-")).unwrap();
+    assert_holds(&cluster.call(&["status"]).stdout, kept);
+    cluster.call(&["release", kept, "--to", cluster.data("rescued").to_str().unwrap()]).ends(0);
+    assert_eq!(cluster.read(&format!("rescued/{}-0/result", cluster.node())), "kept\n");
+
     let job = Job::submit_as(&cluster, "greedy", NOBODY, &[SCRATCH]);
     job.go(&Job::STATES[..4]);
     let mut overrun = Command::new("sh");

@@ -59,6 +59,12 @@ pub fn persistent_data_survives_crashes_and_a_restart() {
     run(&cluster, "destroy_persistent name=first");
 
     // Uninstalling destroys nothing, even if a kind is soon back.
+    let job = Job::submit(
+        &cluster,
+        "unsaved",
+        &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/out"],
+    );
+    job.go(&Job::STATES[..5]);
     let instances = "persistentstorageinstances.dataworkflowservices.github.io";
     cluster.administer(&["delete", "crd", instances, "--timeout=100s"]);
     let orphan = cluster.api.get("NnfStorage/default/second")["metadata"].take();
@@ -75,11 +81,12 @@ pub fn persistent_data_survives_crashes_and_a_restart() {
             "--timeout=100s",
         ]);
     }
-    assert_eq!(
-        unaccounted(&cluster, 1)[0]["object"],
-        made.replace("NnfNodeStorage/", "").replace("first", "second")
-    );
-    assert_eq!(cluster.volumes().len(), 1);
+    let left = unaccounted(&cluster, 2);
+    for name in ["second", "unsaved-0"] {
+        let object = made.replace("NnfNodeStorage/", "").replace("first", name);
+        assert!(left.iter().any(|item| item["object"] == object), "{left:?}");
+    }
+    assert_eq!(cluster.volumes().len(), 2);
 }
 
 pub fn an_empty_api_server_frees_only_what_was_half_made() {

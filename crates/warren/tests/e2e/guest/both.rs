@@ -56,6 +56,34 @@ pub fn gfs2_holds_its_capacity(guest: &Guest) {
     guest.api().delete(profile);
 }
 
+pub fn sealed_storage_is_read_only_and_keeps_its_space(guest: &Guest) {
+    on_each(|node| {
+        let (job, path) = guest.run(node, "jobdw type=xfs capacity=100MiB name=scratch", node);
+        let reserved = || {
+            guest.on_node("NnfNodeBlockStorage", node)["status"]["allocations"][0]["capacityAllocated"].take()
+        };
+        let before = reserved();
+        guest.sh(&format!("echo saved | dd of={path}/result conv=fsync"));
+        job.go(&["PostRun"]);
+
+        let (storage, access) = (
+            format!("NnfStorage/default/{node}-0"),
+            format!("NnfAccess/default/{node}-0-computes"),
+        );
+        guest.api().patch(&storage, json!({ "spec": { "sealed": true } })).unwrap();
+        guest.api().patch(&access, json!({ "spec": { "desiredState": "mounted" } })).unwrap();
+        guest.api().wait(&access, |it| {
+            it["status"]["state"] == "mounted" && it["status"]["ready"] == true
+        });
+        let options =
+            guest.sh(&format!("grep -qx saved {path}/result; findmnt -no OPTIONS {path}"));
+        assert!(options.starts_with("ro,"), "{options}");
+        assert_eq!(options.contains("norecovery"), node == SHARED, "{options}");
+        assert_eq!(reserved(), before);
+        job.finish();
+    });
+}
+
 pub fn an_agent_may_be_killed_between_a_command_and_its_record(guest: &Guest) {
     on_each(|node| {
         let (making, removing): (&[_], &[_]) = match node {

@@ -58,6 +58,7 @@ pub fn trials() -> Vec<Trial> {
         nvme::drives_are_reported_and_never_overcommitted,
         both::raw_storage_shows_no_earlier_bytes,
         both::gfs2_holds_its_capacity,
+        both::sealed_storage_is_read_only_and_keeps_its_space,
         both::an_agent_may_be_killed_between_a_command_and_its_record,
         both::data_outlives_a_reboot_that_renumbers_the_drives_but_not_a_purge,
     ];
