@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use warren_api::lustre::MOUNT_POINT_ANNOTATION;
 use warren_api::nnf::{NODE_NAME, NnfNode};
 use warren_kit::files::During;
-use warren_kit::retry::through_outages;
+use warren_kit::retry::Backoff;
 use warren_kit::{Cluster, Meta, Scope};
 
 use super::pool::default_size;
@@ -15,13 +15,19 @@ use crate::names::on_node;
 const KUBELET_FOLDER: &str = "/var/lib/kubelet";
 
 /// Where `node` last said that its pool's disk was mounted, if it has ever had a pool on one.
-pub async fn earlier_mount_point(
-    cluster: &mut Cluster,
-    node: &str,
-) -> warren_kit::Result<Option<PathBuf>> {
+/// It asks until it has an answer, since just after an install the agent may have no rights yet.
+pub async fn earlier_mount_point(cluster: &mut Cluster, node: &str) -> Option<PathBuf> {
     let (reports, key) = (cluster.cache::<NnfNode>(Scope::Unwatched), on_node(node, NODE_NAME));
-    let report = through_outages(|| reports.fetch(&key)).await?;
-    Ok(report.and_then(|it| it.annotation(MOUNT_POINT_ANNOTATION).map(PathBuf::from)))
+    let (by_name, mut backoff) = (format!("metadata.name={}", key.name), Backoff::default());
+    loop {
+        match reports.fetch_all(&key.namespace, "", &by_name).await {
+            Ok(found) => {
+                return found.first()?.annotation(MOUNT_POINT_ANNOTATION).map(PathBuf::from);
+            }
+            Err(error) => tracing::warn!("cannot ask whether this node has had a pool: {error}"),
+        }
+        backoff.wait().await;
+    }
 }
 
 /// Fails if `folder` is empty only because the disk that belongs at `mount_point` is away. A new

@@ -94,7 +94,7 @@ async fn open_pool(arguments: &Agent, host: &Host, node: &str) -> Result<Pool> {
     let mut spec = arguments.pool.clone();
     if let Some(folder) = vacant_folder(&spec).map(std::path::absolute).transpose()? {
         let mut cluster = connect(arguments).await?;
-        if let Some(mount_point) = first_start::earlier_mount_point(&mut cluster, node).await? {
+        if let Some(mount_point) = first_start::earlier_mount_point(&mut cluster, node).await {
             first_start::check_mounted(host, node, &folder, &mount_point)?;
         }
         if spec.size.is_none() {

@@ -160,7 +160,8 @@ pub fn no_pool_or_cluster_is_made_in_a_bare_mount_point() {
     cluster.kill(&format!("agent-{node}"));
     disk.unmount();
     // An agent that is started by other means knows it from the cluster.
-    let kubeconfig = cluster.dir().join("kubeconfig").display().to_string();
+    let kubeconfig =
+        cluster.dir().join(format!("pki/agent-{node}.kubeconfig")).display().to_string();
     let agent = ["agent", "--kubeconfig", &kubeconfig, "--node", &node, "--pool", &pool];
     for command in [&["up"][..], &["down", "--purge"], &agent] {
         cluster.call(command).ends(1).says("the pool in").says("which is not mounted");
