@@ -4139,7 +4139,9 @@ spec:
             properties:
               cancel:
                 default: false
-                description: Set to stop the copy. What was already copied stays.
+                description: >-
+                  Set to stop the copy. Files that were already whole may stay, and no partial
+                  one does.
                 type: boolean
               checkOnly:
                 description: >-
@@ -4581,7 +4583,9 @@ spec:
             properties:
               cancel:
                 default: false
-                description: Set to stop the copy. What was already copied stays.
+                description: >-
+                  Set to stop the copy. Files that were already whole may stay, and no partial
+                  one does.
                 type: boolean
               checkOnly:
                 description: >-

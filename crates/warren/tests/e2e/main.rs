@@ -16,6 +16,7 @@ mod checking;
 mod containers;
 mod copy_commands;
 mod copy_rules;
+mod copy_safety;
 mod disks;
 mod faults;
 mod features;
@@ -216,6 +217,7 @@ fn main() -> ExitCode {
         copy_rules::results_are_diverted_alike_by_the_engine_and_a_command,
         copy_rules::a_missing_source_says_whether_anything_was_written,
         copy_rules::a_check_copies_nothing_and_a_mount_that_has_gone_is_refused,
+        copy_rules::results_go_elsewhere_if_a_file_appears_during_their_copy,
         copy_commands::mpirun_gets_a_hostfile_and_paths_that_stay_text,
         copy_commands::a_commands_failure_is_bounded_and_never_taken_for_a_missing_source,
         copy_commands::no_rank_outlives_a_cancelled_copy_or_a_killed_agent,
@@ -252,6 +254,8 @@ fn main() -> ExitCode {
         disks::no_pool_or_cluster_is_made_in_a_bare_mount_point,
         sealing::the_file_pool_shrinks_even_after_a_crash,
         upgrade::what_the_last_release_left_carries_on_with_every_byte,
+        copy_safety::a_copy_that_is_ended_leaves_old_files_and_no_partial_one,
+        copy_safety::a_source_that_changes_is_copied_again_and_at_last_named,
     ]);
     privileged.extend(trials![on_rack;
         system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,
