@@ -177,6 +177,8 @@ async fn drive(
     }
     if state == WorkflowState::Setup {
         status.env.extend(containers::variable(job));
+    } else if state == WorkflowState::PreRun {
+        super::access::resolve_links(job.operator, job.pass, job.workflow, &mut status.env);
     }
     record(
         job,
