@@ -1,8 +1,12 @@
 //! How a copy ends, and what its status then says.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use warren_api::dws::{ErrorType, ResourceError, Severity};
-use warren_api::nnf::{MovementResult, MovementState, NnfDataMovementStatus};
+use warren_api::nnf::{
+    Arrivals, MovementResult, MovementState, NnfDataMovement, NnfDataMovementStatus,
+};
 use warren_kit::time;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,4 +67,13 @@ impl Ending {
             }
         };
     }
+}
+
+/// Whatever arrived while `copies` ran. At their destination that is their own work.
+pub fn span_of(copies: &[Arc<NnfDataMovement>]) -> Option<Arrivals> {
+    let statuses = || copies.iter().filter_map(|copy| copy.status.as_ref());
+    let from =
+        statuses().filter_map(|status| status.start_time.clone()).min_by_key(|time| time.0)?;
+    let until = statuses().filter_map(|status| status.end_time.clone()).max_by_key(|time| time.0);
+    Some(Arrivals::default().with_until(until.unwrap_or_else(|| from.clone())).with_from(from))
 }

@@ -18,6 +18,7 @@ use super::Job;
 use super::movements::{self, copies_of};
 use super::order::Footprint;
 use crate::directive::copy::{Copy, Direction, Location};
+pub use crate::ending::span_of;
 use crate::names::FAILED_ANNOTATION;
 use crate::operator::Operator;
 use crate::operator::movement::{await_end, is_offline, on_nodes};
@@ -116,15 +117,6 @@ pub fn staged_in(job: Job<'_>, from: Option<usize>) -> Vec<Arrivals> {
         }
     }
     all
-}
-
-/// Whatever arrived while `copies` ran. At their destination that is their own work.
-pub fn span_of(copies: &[Arc<NnfDataMovement>]) -> Option<Arrivals> {
-    let statuses = || copies.iter().filter_map(|copy| copy.status.as_ref());
-    let from =
-        statuses().filter_map(|status| status.start_time.clone()).min_by_key(|time| time.0)?;
-    let until = statuses().filter_map(|status| status.end_time.clone()).max_by_key(|time| time.0);
-    Some(Arrivals::default().with_until(until.unwrap_or_else(|| from.clone())).with_from(from))
 }
 
 /// When the first of the copies began that other jobs are now making to this job's destinations.
