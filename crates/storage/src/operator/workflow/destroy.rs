@@ -6,6 +6,7 @@ use warren_api::dws::{PersistentStorageInstance as Instance, Workflow, WorkflowS
 use warren_kit::Meta;
 
 use super::job::Job;
+use crate::names::FAILED_ANNOTATION;
 use crate::operator::allocation;
 use crate::operator::ownership::{hand_to, held_up_by};
 use crate::operator::persistent::{self, rights};
@@ -39,6 +40,8 @@ pub fn why_not(workflow: &Workflow) -> Option<&'static str> {
         Some("It was in use")
     } else if workflow.annotation(DOOMED).is_none() || workflow.spec.hurry {
         Some("The job did not run to its end")
+    } else if workflow.annotation(FAILED_ANNOTATION).is_some() {
+        Some("The job failed")
     } else {
         None
     }
