@@ -82,15 +82,10 @@ function slurm_bb_job_teardown(id, _, hurry)
     return warren.call({ "teardown", id, hurry == "true" and "--hurry" or nil })
 end
 
---- `scontrol show bbstat ID`. Newer releases put the caller's ids first.
+--- `scontrol show bbstat`.
 ---@param ... string
 ---@return number, string
 function slurm_bb_get_status(...)
-    local arguments = { ... }
-    local id = string.match(arguments[#arguments] or "", "^%d+$")
-    if not id then
-        return slurm.SUCCESS, "Usage: scontrol show bbstat JOB-ID\n"
-    end
-    local _, output = warren.call({ "status", id })
+    local _, output = warren.call({ "status", "--", ... })
     return slurm.SUCCESS, output .. "\n"
 end

@@ -16,6 +16,33 @@ local function if_given(count)
     return count and count ~= slurm.NO_VAL and string.format("%d", count) or nil
 end
 
+--- Whether `text` has a line that warren would take for a directive, or refuse as nearly one. All of
+--- slurmctld waits meanwhile, so other jobs must not cost a process.
+---@param text string
+---@return boolean
+local function may_have_directives(text)
+    local patterns = { "#[Dd][Ww]", "\n[^\nA-Za-z0-9]*[Dd][Ww]", "#[Ff][Ll][Uu][Xx]:" }
+    for _, pattern in ipairs(patterns) do
+        if string.find(text, pattern) then
+            return true
+        end
+    end
+    return false
+end
+
+--- Tells warren's hooks how a job with storage has ended, which squeue cannot before Slurm 23.11.
+---@param id string
+---@return number
+local function tell_state(id)
+    local job = slurm.jobs[id]
+    if job and job.burst_buffer then
+        -- The lowest byte is the state, and the rest are flags.
+        local names = { [0] = "PENDING", [3] = "COMPLETED" }
+        slurm.log_user("warren-state=%s", names[job.job_state % 256] or "OTHER")
+    end
+    return INVALID_REQUEST
+end
+
 ---@param folder string
 ---@return table
 return function(folder)
@@ -47,8 +74,12 @@ return function(folder)
     ---@param partitions table<string, table>
     ---@return number
     function warren.admit(job, partitions)
+        local asked_about = string.match(job.comment or "", "^warren%-state%-of%-(%d+)$")
+        if asked_about then
+            return tell_state(asked_about)
+        end
         local text = (job.burst_buffer or "") .. "\n" .. (job.script or "")
-        if not string.find(text, "#[Dd][Ww]") then
+        if not job.burst_buffer and not may_have_directives(text) then
             return slurm.SUCCESS
         end
         local script = os.tmpname()
@@ -60,6 +91,8 @@ return function(folder)
         for _, partition in pairs(partitions) do
             table.insert(among, partition.nodes or "")
         end
+        -- Only a batch job has one here.
+        local environment = job.script and job.environment or {}
         local arguments = { "submit", if_given(job.user_id), if_given(job.group_id), script }
         for option, value in pairs({
             among = table.concat(among, ","),
@@ -67,6 +100,12 @@ return function(folder)
             excluded = job.exc_nodes,
             fewest = if_given(job.min_nodes),
             most = if_given(job.max_nodes),
+            name = job.name,
+            folder = job.work_dir,
+            ["submit-folder"] = environment.SLURM_SUBMIT_DIR,
+            home = environment.HOME,
+            array = job.array_inx,
+            component = if_given(job.het_job_offset),
         }) do
             table.insert(arguments, "--" .. option .. "=" .. value)
         end
@@ -77,12 +116,13 @@ return function(folder)
             return INVALID_REQUEST
         end
 
-        local excluded = string.match(output, "exclude=(%S+)")
+        local excluded = string.match(output, "\nexclude=(%S+)")
         if excluded then
             job.exc_nodes = job.exc_nodes and job.exc_nodes .. "," .. excluded or excluded
         end
-        if string.find(output, "storage=yes") then
-            job.burst_buffer = "#BB_LUA warren" .. (job.burst_buffer and "\n" .. job.burst_buffer or "")
+        local stamp = string.match(output, "\nstamp=([^\n]+)")
+        if stamp then
+            job.burst_buffer = "#BB_LUA warren\n" .. stamp .. (job.burst_buffer and "\n" .. job.burst_buffer or "")
         end
         return slurm.SUCCESS
     end

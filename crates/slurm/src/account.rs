@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::{Api, PostParams};
 use serde_json::{Value, json};
 use warren_api::dws::{Computes, PersistentStorageInstance, Servers, Storage, Workflow};
-use warren_api::nnf::NnfDataMovement;
+use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
 use warren_install::access;
 use warren_kit::family::Rights;
 use warren_kit::{Cluster, describe, kubeconfig};
@@ -27,7 +27,8 @@ pub async fn open(administrator: kube::Config, namespace: &str) -> Result<Creden
     let there = Rights::default()
         .on::<Workflow>("get list watch create patch delete")
         .on::<Computes>("get patch")
-        .on::<PersistentStorageInstance>("get")
+        .on::<PersistentStorageInstance>("get list watch")
+        .on::<NnfContainerProfile>("get")
         .on::<Servers>("get");
     let everywhere = Rights::default().on::<NnfDataMovement>("list watch").on::<Storage>("get");
     let cluster = Cluster::new(client.clone());

@@ -2,7 +2,6 @@ use std::path::PathBuf;
 
 use warren_kit::files::FileError;
 use warren_storage::client;
-use warren_storage::directive::script;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,8 +11,12 @@ pub enum Error {
     File(#[from] FileError),
     #[error(transparent)]
     Nodes(#[from] crate::nodes::Error),
-    #[error("the job's script cannot be read: {0}")]
-    Script(#[from] script::Error),
+    #[error(transparent)]
+    Script(#[from] crate::script::Error),
+    #[error("{} sets no ClusterName", .0.display())]
+    NoClusterName(PathBuf),
+    #[error("Slurm has no job {0}")]
+    NoJob(u32),
     #[error("{program} failed: {reason}")]
     Slurm { program: &'static str, reason: String },
     /// What the job's owner should know of its teardown.
@@ -39,6 +42,14 @@ pub enum Error {
     OddPath(PathBuf),
     #[error("the cluster gave no token for Slurm's account: {0}")]
     NoToken(String),
+}
+
+impl Error {
+    /// Whether somebody else has torn the job's Workflow down, or deleted it.
+    pub(crate) fn is_about_a_withdrawn_job(&self) -> bool {
+        use client::Error::{Gone, Withdrawn};
+        matches!(self, Self::NoWorkflow(_) | Self::Job(Gone(_) | Withdrawn))
+    }
 }
 
 impl From<warren_kit::Error> for Error {

@@ -1,37 +1,42 @@
-//! A queued job's way through the states of its Workflow.
+//! A queued job's way through the states of its Workflow, until it runs.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use warren_api::dws::WorkflowState::{
-    self, DataIn, DataOut, PostRun, PreRun, Proposal, Setup, Teardown,
-};
+use warren_api::dws::WorkflowState::{self, DataIn, PreRun, Proposal, Setup, Teardown};
 use warren_api::dws::{Workflow, WorkflowSpec};
 use warren_kit::files::During;
 use warren_kit::retry::Backoff;
 use warren_kit::{Cache, Cluster, Key, Meta, Scope};
 use warren_storage::client::{self, Job};
-use warren_storage::directive::script::{LARGEST_SCRIPT, Script};
+use warren_storage::directive::Directives;
+use warren_storage::directive::submission::Submission;
 use warren_storage::identity::Identity;
 
-use crate::{Error, Result, controller};
+use crate::history::{Custody, Run};
+use crate::settings::Settings;
+use crate::{Error, Result, controller, script, submission};
 
 /// On a Workflow, the id of its job. A job that is requeued gets a workflow of another name, since
 /// the last may still be waiting for a dead node.
 pub(crate) const JOB_LABEL: &str = "warren.internal/slurm-job";
+/// On a Workflow, the ClusterName of the Slurm that made it. Another Slurm has jobs of the same ids.
+const CLUSTER_ANNOTATION: &str = "warren.internal/slurm-cluster";
 
 pub struct Hooks {
     pub(crate) client: kube::Client,
+    pub(crate) settings: Settings,
     workflows: Cache<Workflow>,
 }
 
 impl Hooks {
     pub async fn connect() -> Result<Self> {
-        let client = warren_kit::connect(None).await?;
-        Ok(Self { workflows: Cluster::new(client.clone()).cache(Scope::Unwatched), client })
+        let (settings, client) = (Settings::find()?, warren_kit::connect(None).await?);
+        let workflows = Cluster::new(client.clone()).cache(Scope::Unwatched);
+        Ok(Self { client, settings, workflows })
     }
 
     /// Makes the workflow, and writes the job's variables to `environment`. Slurm fixes those
@@ -43,23 +48,60 @@ impl Hooks {
         script: &Path,
         environment: &Path,
     ) -> Result<()> {
-        let (label, directives) = (id.to_string(), directives_in(script)?);
-        let (job, workflow) = through_outages(async || {
-            self.remove_all(&label).await?;
-            let job = self.submit(&label, owner, directives.clone()).await?;
-            let workflow = job.reach(Proposal, |_| {}).await?;
-            Ok((job, workflow))
-        })
-        .await?;
+        // Slurm 24.11 gives most tasks of an array no folder, and after a requeue an empty script.
+        let folder = self.settings.folder_of(id);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).during("make", &folder)?;
+        let array = controller::task(id).await?.and_then(|[array, _]| array.parse().ok());
+        let script = &array.map_or(script.into(), |it| self.settings.folder_of(it).join("script"));
+
+        let job = through_outages(async || self.begin_run(id, owner, script).await).await?;
         // Slurm tears a cancelled job down at once, which may have been before there was a workflow.
         let state = controller::field(id, "State").await;
         if state.is_ok_and(|state| state.is_none_or(|state| state == "CANCELLED")) {
             return Ok(job.delete().await?);
         }
+        if job.may_get_ports().await? {
+            through_outages(async || advance(&job, &[Setup]).await).await?;
+        }
+        let workflow = job.workflow()?;
         let variables = workflow.status.iter().flat_map(|status| &status.env);
         let lines = variables.map(|(name, value)| format!("{name}={value}"));
         let lines = String::from_iter(lines.filter(|it| !it.contains('\n')).map(|it| it + "\n"));
         Ok(fs::write(environment, lines).during("write", environment)?)
+    }
+
+    /// Returns the new Workflow once it has passed Proposal.
+    async fn begin_run(&self, id: u32, owner: Identity, file: &Path) -> Result<Job> {
+        let (label, text) = (id.to_string(), script::load(file)?);
+        let (directives, stamp) = (script::queued(&text)?, submission::stamp_in(&text));
+        let is_unstamped = stamp.is_none();
+        let mut submission = submission::of_queued(id, owner.user, file, stamp).await?;
+        let restarts = controller::field(id, "RestartCnt").await?.ok_or(Error::NoJob(id))?;
+
+        let mut custody = Custody::take(self.settings.folder_of(id)).await;
+        for workflow in self.find(&label).await? {
+            self.clear_away(&workflow, id, &mut custody).await?;
+        }
+        for (directive, copy) in &custody.history.copies {
+            submission.add_earlier_copy(*directive, copy.clone());
+        }
+        let job = match self.submit(&label, owner, &directives, &submission).await {
+            Err(refusal @ Error::Job(client::Error::Refused(_))) if is_unstamped => {
+                let literal = as_plain_text(directives);
+                self.submit(&label, owner, &literal, &submission).await.map_err(|_| refusal)?
+            }
+            submitted => submitted?,
+        };
+        let run = Run {
+            workflow: job.key().name.clone(),
+            user: owner.user,
+            restarts: restarts.parse().unwrap_or_default(),
+            has_copy_out: job.directives()?.has_copy_out(),
+            is_over: false,
+        };
+        custody.amend(|history| history.run = Some(run))?;
+        job.reach(Proposal, |_| {}).await?;
+        Ok(job)
     }
 
     /// Stages in while the job waits for nodes, if its storage does not depend on which it gets.
@@ -81,58 +123,26 @@ impl Hooks {
         advance(&job, &[Setup, DataIn, PreRun]).await
     }
 
-    pub async fn post_run(&self, id: u32) -> Result<()> {
-        through_outages(async || advance(&self.job(id).await?, &[PostRun]).await).await
-    }
-
-    pub async fn data_out(&self, id: u32) -> Result<()> {
-        through_outages(async || advance(&self.job(id).await?, &[DataOut]).await).await
-    }
-
-    /// Slurm is in a `hurry` if the job never ran, or its owner has given up its results.
-    pub async fn teardown(&self, id: u32, hurry: bool) -> Result<()> {
-        through_outages(async || {
-            let outcome = async { take_down(&self.job(id).await?, id, hurry).await }.await;
-            match outcome {
-                Err(Error::NoWorkflow(_) | Error::Job(client::Error::Gone(_))) => Ok(()),
-                outcome => outcome,
-            }
-        })
-        .await
-    }
-
-    /// One line on where the job's storage stands.
-    pub async fn status(&self, id: u32) -> Result<String> {
-        let workflow = self.find(&id.to_string()).await?.pop().ok_or(Error::NoWorkflow(id))?;
-        let status = workflow.status.clone().unwrap_or_default();
-        let progress = status.status.map_or("", |status| status.as_str());
-        let (name, state) = (workflow.name(), workflow.spec.desired_state);
-        Ok(format!("{name} {state} {progress} {}", status.message).trim().to_owned())
-    }
-
     pub(crate) async fn submit(
         &self,
         id: &str,
         owner: Identity,
-        directives: Vec<String>,
+        directives: &[String],
+        submission: &Submission,
     ) -> Result<Job> {
-        let name = format!("slurm-{id}-{:04x}", fastrand::u16(..));
-        let job = Job::follow(self.client.clone(), Key::new(self.namespace(), name)).await?;
+        let job = self.follow(&format!("slurm-{id}-{:04x}", fastrand::u16(..))).await?;
         let spec = WorkflowSpec::default()
             .with_wlm_id("slurm")
             .with_job_id(IntOrString::String(id.into()))
             .with_user_id(owner.user)
             .with_group_id(owner.group)
-            .with_dw_directives(directives);
-        job.submit_early(spec, &Default::default(), (JOB_LABEL, id)).await?;
+            .with_dw_directives(directives.to_vec());
+        let mark = |workflow: &mut Workflow| {
+            workflow.set_label(JOB_LABEL, id);
+            workflow.set_annotation(CLUSTER_ANNOTATION, &self.settings.cluster);
+        };
+        job.submit_early(spec, submission, mark).await?;
         Ok(job)
-    }
-
-    pub(crate) async fn remove_all(&self, id: &str) -> Result<()> {
-        for workflow in self.find(id).await? {
-            self.delete(&workflow).await?;
-        }
-        Ok(())
     }
 
     pub(crate) async fn delete(&self, workflow: &Workflow) -> Result<()> {
@@ -140,40 +150,44 @@ impl Hooks {
         Ok(())
     }
 
-    /// Of this workflow, even if job `id` has since been requeued and has another.
-    pub(crate) async fn tear_down_unhurried(&self, workflow: &Workflow, id: u32) -> Result<()> {
-        take_down(&Job::follow(self.client.clone(), workflow.key()).await?, id, false).await
+    pub(crate) async fn follow(&self, workflow: &str) -> Result<Job> {
+        Ok(Job::follow(self.client.clone(), Key::new(self.namespace(), workflow)).await?)
     }
 
-    async fn job(&self, id: u32) -> Result<Job> {
+    pub(crate) async fn job(&self, id: u32) -> Result<Job> {
         let workflow = self.find(&id.to_string()).await?.pop().ok_or(Error::NoWorkflow(id))?;
-        Ok(Job::follow(self.client.clone(), workflow.key()).await?)
+        self.follow(workflow.name()).await
     }
 
-    async fn find(&self, id: &str) -> Result<Vec<Arc<Workflow>>> {
+    pub(crate) async fn find(&self, id: &str) -> Result<Vec<Arc<Workflow>>> {
         self.matching(&format!("{JOB_LABEL}={id}")).await
     }
 
+    /// Those of this Slurm. One that names none was made when each Slurm needed its own namespace.
     pub(crate) async fn matching(&self, selector: &str) -> Result<Vec<Arc<Workflow>>> {
         let mut found = self.workflows.fetch_all(self.namespace(), selector, "").await?;
-        found.retain(|workflow| !workflow.is_deleting());
+        found.retain(|workflow| {
+            let cluster = workflow.annotation(CLUSTER_ANNOTATION);
+            !workflow.is_deleting() && cluster.is_none_or(|name| name == self.settings.cluster)
+        });
         Ok(found)
     }
 
-    fn namespace(&self) -> &str {
+    pub(crate) fn namespace(&self) -> &str {
         self.client.default_namespace()
     }
 }
 
-pub(crate) fn directives_in(script: &Path) -> Result<Vec<String>> {
-    let (file, mut bytes) = (File::open(script).during("open", script)?, Vec::new());
-    file.take(LARGEST_SCRIPT + 1).read_to_end(&mut bytes).during("read", script)?;
-    // Slurm stores it as a C string.
-    Ok(Script::read(bytes.strip_suffix(b"\0").unwrap_or(&bytes))?.directives)
+/// A job with no stamp may have been accepted when paths had no quotes and no variables. Its script
+/// can no longer be mended, so it gets what it was promised then.
+fn as_plain_text(directives: Vec<String>) -> Vec<String> {
+    let unrecorded =
+        Workflow::default().with_spec(WorkflowSpec::default().with_dw_directives(directives));
+    Directives::of(&unrecorded).map_or(unrecorded.spec.dw_directives, |read| read.lines)
 }
 
 /// Reaches those of `states` that have not been passed.
-async fn advance(job: &Job, states: &[WorkflowState]) -> Result<()> {
+pub(crate) async fn advance(job: &Job, states: &[WorkflowState]) -> Result<()> {
     for &state in states {
         let now = job.workflow()?.spec.desired_state;
         if now <= state || now == Teardown {
@@ -183,44 +197,13 @@ async fn advance(job: &Job, states: &[WorkflowState]) -> Result<()> {
     Ok(())
 }
 
-/// Whether the storage has ever been mounted for the job. One in Teardown no longer says.
-pub(crate) fn may_have_run(workflow: &Workflow) -> bool {
-    let is_mounted =
-        workflow.status.as_ref().is_some_and(|it| it.state == Some(PreRun) && it.ready);
-    is_mounted || workflow.spec.desired_state > PreRun
-}
-
-async fn take_down(job: &Job, id: u32, hurry: bool) -> Result<()> {
-    // After a restart, Slurm is in no hurry even with a job that never ran.
-    let has_run = may_have_run(&*job.workflow()?);
-    let is_explained = has_run && job.has_users_error()?;
-    if !has_run && job.has_users_error()? {
-        // Slurm would try twice more, and then hold it so that only an administrator could release it.
-        controller::hold(id).await.ok();
-    }
-    if hurry || (job.is_destructive()? && !controller::has_succeeded(id).await) {
-        job.give_up().await?;
-    }
-    let (remark, is_done) = match job.reach(Teardown, |_| {}).await {
-        Ok(workflow) => (workflow.status.clone().unwrap_or_default().message, true),
-        Err(error) if error.is_outage() => return Err(error.into()),
-        // The operator goes on trying, and Slurm can do nothing about it.
-        Err(error) => (error.to_string(), false),
-    };
-    job.delete().await?;
-    if is_done {
-        job.gone().await?;
-    }
-    // An ended job's comment can be written only by failing. Slurm then calls again, to no effect.
-    if hurry || is_explained || remark.is_empty() { Ok(()) } else { Err(Error::Remark(remark)) }
-}
-
 /// For hooks that hold no nodes. Slurm's own timeouts bound the wait.
-async fn through_outages<T>(mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub(crate) async fn through_outages<T>(mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {
         match step().await {
             Err(Error::Job(error)) if error.is_outage() => backoff.wait().await,
+            Err(Error::Job(client::Error::NoOperator(_))) => backoff.wait().await,
             outcome => return outcome,
         }
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::User;
 use warren_kit::files::{During, if_present};
 
+use crate::settings::Settings;
 use crate::{Error, Result, account};
 
 /// Near the top of each file that a later installation may replace.
@@ -37,6 +38,7 @@ struct File {
 const WRAPPER: File = shipped!("warren-slurm", 0o755, None);
 const OWN_PLUGIN: &[File] = &[
     WRAPPER,
+    shipped!("warren-epilog", 0o755, None),
     shipped!("warren.lua", 0o644, None),
     shipped!("burst_buffer.lua", 0o644, None),
     shipped!(
@@ -52,8 +54,12 @@ const OWN_PLUGIN: &[File] = &[
         )
     ),
 ];
-const FOR_STOCK_PLUGIN: &[File] =
-    &[WRAPPER, shipped!("warren-prolog", 0o755, None), shipped!("warren-task-prolog", 0o755, None)];
+const FOR_STOCK_PLUGIN: &[File] = &[
+    WRAPPER,
+    shipped!("warren-prolog", 0o755, None),
+    shipped!("warren-task-prolog", 0o755, None),
+    shipped!("warren-stock-epilog", 0o755, None),
+];
 
 pub struct Installation {
     /// Where `slurm.conf` is.
@@ -76,8 +82,7 @@ pub struct Installed {
 
 impl Installation {
     pub async fn carry_out(&self, administrator: kube::Config) -> Result<Installed> {
-        let configuration = self.folder.join("slurm.conf");
-        fs::metadata(&configuration).during("find", &configuration)?;
+        Settings::read(&self.folder.join("slurm.conf"))?;
         let folder = self.folder.canonicalize().during("find", &self.folder)?;
         let user = User::from_name(&self.user).ok().flatten();
         let user = user.ok_or_else(|| Error::NoUser(self.user.clone()))?;
@@ -107,12 +112,18 @@ impl Installation {
             replace(&path, &filled(file.text, &values), file.mode, None)?;
             files.push(path);
         }
+        let script = |key: &str, name: &str| format!("{key}={}", folder.join(name).display());
         let settings = match self.is_for_stock_plugin {
             true => vec![
-                format!("PrologSlurmctld={}", folder.join("warren-prolog").display()),
-                format!("TaskProlog={}", folder.join("warren-task-prolog").display()),
+                script("PrologSlurmctld", "warren-prolog"),
+                script("TaskProlog", "warren-task-prolog"),
+                script("EpilogSlurmctld", "warren-stock-epilog"),
             ],
-            false => vec!["BurstBufferType=burst_buffer/lua".into(), "JobSubmitPlugins=lua".into()],
+            false => vec![
+                "BurstBufferType=burst_buffer/lua".into(),
+                "JobSubmitPlugins=lua".into(),
+                script("EpilogSlurmctld", "warren-epilog"),
+            ],
         };
         Ok(Installed { files, settings, advice, expiry: credentials.expiry })
     }
@@ -146,7 +157,7 @@ fn filled(text: &str, values: &[(&str, String)]) -> String {
 }
 
 /// In one step, as Slurm may be running.
-fn replace(path: &Path, text: &str, mode: u32, owner: Option<&User>) -> Result<()> {
+pub(crate) fn replace(path: &Path, text: &str, mode: u32, owner: Option<&User>) -> Result<()> {
     let write = || {
         let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         draft.write_all(text.as_bytes())?;

@@ -1,24 +1,35 @@
 //! What Slurm's hooks do. Internal to warren: nothing here is a stable interface.
 //!
-//! The scripts in `files/` only pass Slurm's arguments to `warren slurm`. Start at [`Hooks`], which
-//! has one method for each call. They keep nothing between calls but the job's Workflow, so each
-//! can be repeated after slurmctld restarts.
+//! The scripts in `files/` only pass Slurm's arguments to `warren slurm`. Start at [`judge`], which
+//! answers `sbatch`, and at [`Hooks`], which has one method for each later call. Between calls there
+//! are only the job's Workflow and its history in Slurm's folder for the job, so each call can be
+//! repeated after slurmctld restarts.
 
 mod account;
 mod controller;
+mod dependents;
+mod ending;
 mod error;
+mod history;
 mod hooks;
 mod install;
 mod nodes;
+mod outcome;
+mod script;
+mod settings;
+mod status;
 mod stock;
 mod submission;
 mod sweep;
+mod trial;
 
+pub use dependents::epilog;
 pub use error::Error;
 pub use hooks::Hooks;
 pub use install::{Installation, Installed};
 pub use nodes::NodeRequest;
-pub use stock::prolog;
-pub use submission::{Verdict, judge};
+pub use stock::{prolog, stock_epilog};
+pub use submission::Circumstances;
+pub use trial::{Verdict, judge};
 
 type Result<T> = std::result::Result<T, Error>;

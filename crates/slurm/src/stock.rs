@@ -1,52 +1,49 @@
-//! What the stock DWS plugin leaves undone: naming the job's nodes, and passing on its variables.
-
-use std::collections::BTreeMap;
+//! What the stock DWS plugin leaves undone: naming the job's nodes, passing on its variables, and
+//! telling how it ended.
 
 use warren_api::dws::WorkflowState;
 use warren_kit::Key;
 use warren_storage::client::Job;
 
-use crate::{Result, controller};
-
-/// Where warren's part of an AdminComment begins. `warren-task-prolog` knows it too.
-const MARK: &str = "warren:";
+use crate::ending::has_succeeded;
+use crate::{Result, controller, dependents};
 
 /// Runs as PrologSlurmctld, which Slurm starts beside the plugin's `pre_run`.
 pub async fn prolog(id: u32) -> Result<()> {
-    // Other jobs must start whether or not the cluster answers.
-    if controller::field(id, "BurstBuffer").await?.is_none_or(|lines| lines.is_empty()) {
-        return Ok(());
-    }
-    let client = warren_kit::connect(None).await?;
-    let key = Key::new(client.default_namespace(), format!("bb{id}"));
-    let job = Job::follow(client, key).await?;
-    if job.workflow().is_err() {
-        return Ok(());
-    }
+    let Some(job) = job(id).await? else { return Ok(()) };
     job.run_on(&controller::nodes(id).await?).await?;
     let workflow = job.witness(WorkflowState::PreRun).await?;
     // A prolog cannot set variables, and a compute has no credentials to ask the cluster with.
-    let existing = controller::field(id, "admin_comment").await?.unwrap_or_default();
-    let variables = workflow.status.clone().unwrap_or_default().env;
-    controller::set_admin_comment(id, &amended(&existing, &variables)).await
-}
-
-/// What the site wrote, and then the variables that spaces can separate. All of warren's own can.
-fn amended(existing: &str, variables: &BTreeMap<String, String>) -> String {
-    let sites = existing.split_once(MARK).map_or(existing, |(sites, _)| sites);
-    let words = variables.iter().map(|(name, value)| format!("{name}={value}"));
+    let variables = workflow.status.iter().flat_map(|status| &status.env);
+    let words = variables.map(|(name, value)| format!("{name}={value}"));
+    // Spaces separate them. None of warren's own holds one.
     let words = Vec::from_iter(words.filter(|word| !word.contains(char::is_whitespace)));
-    format!("{} {MARK} {}", sites.trim(), words.join(" ")).trim().to_owned()
+    controller::comment(id, &words.join(" ")).await
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn our_part_is_replaced_and_the_sites_is_kept() {
-        let variables = [("A", "/a"), ("B", "b C=c")].map(|(k, v)| (k.into(), v.into())).into();
-        assert_eq!(amended("", &variables), "warren: A=/a");
-        assert_eq!(amended("billed=7 warren: A=/old", &variables), "billed=7 warren: A=/a");
+/// Runs as EpilogSlurmctld, which Slurm starts beside the plugin's `post_run`.
+pub async fn stock_epilog(id: u32) -> Result<()> {
+    let Some(job) = job(id).await? else { return Ok(()) };
+    let (directives, state) = (job.directives()?, job.workflow()?.spec.desired_state);
+    if !(directives.has_copy_out() || job.is_destructive()?) || state < WorkflowState::PreRun {
+        return Ok(());
     }
+    let is_success = has_succeeded(id, None).await;
+    if !is_success && directives.submission.saves.is_none() {
+        job.mark_failed().await?;
+    }
+    if !job.await_stage_out().await && is_success {
+        dependents::hold(id).await?;
+    }
+    Ok(())
+}
+
+async fn job(id: u32) -> Result<Option<Job>> {
+    // Other jobs must start and end whether or not the cluster answers.
+    if controller::field(id, "BurstBuffer").await?.is_none_or(|lines| lines.is_empty()) {
+        return Ok(None);
+    }
+    let client = warren_kit::connect(None).await?;
+    let key = Key::new(client.default_namespace(), format!("bb{id}"));
+    Ok(Some(Job::follow(client, key).await?).filter(|job| job.workflow().is_ok()))
 }

@@ -1,64 +1,121 @@
-//! Judging a job at `sbatch`.
+//! What a job's paths may name, and when the job was submitted.
+//!
+//! Slurm's record of a job has no submit folder, and has its time only in whole seconds and only
+//! until a requeue. So `sbatch`'s trial leaves a stamp with those, as a comment in the script.
 
+use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
-use tokio::time::timeout;
-use warren_api::dws::WorkflowState;
-use warren_storage::client::{self, Job, Share};
-use warren_storage::identity::Identity;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use warren_storage::directive::submission::{
+    ARRAY_JOB_ID, ARRAY_TASK_ID, HOME, JOB_ID, SLURM_JOB_ID, SLURM_JOB_NAME, SLURM_SUBMIT_DIR,
+    Submission, USER,
+};
+use warren_storage::identity;
+use warren_storage::record::Record;
 
-use crate::hooks::{Hooks, directives_in};
-use crate::nodes::{self, NodeRequest};
 use crate::{Error, Result, controller};
 
-/// All of slurmctld waits meanwhile, and sbatch gives up after ten seconds.
-const DEADLINE: Duration = Duration::from_secs(6);
-/// In place of an id, which the job does not have yet.
-const TRIAL: &str = "trial";
+/// It has a line of its own, as Slurm would act on a `%` or a `capacity=` in the `#BB_LUA` line.
+const STAMP: &str = "#warren-submission ";
+/// In the trial, for the numbers that the job does not have yet.
+const NO_NUMBER: &str = "0";
 
-pub enum Verdict {
-    NoStorage,
-    /// The job may be queued, provided that it is kept off these nodes.
-    Accepted {
-        excluded: Vec<String>,
-    },
+/// What `job_submit.lua` knows of a new job. What is not known, or is not UTF-8, is empty.
+#[derive(Debug, Default)]
+pub struct Circumstances {
+    pub name: String,
+    /// Where the script will start, which `--chdir` sets.
+    pub folder: String,
+    pub submit_folder: String,
+    pub home: String,
+    pub is_array: bool,
+    /// Which part of a heterogeneous job it is, from 0.
+    pub component: u32,
 }
 
-/// Takes a workflow through Proposal and deletes it, so that the verdict is the cluster's own.
-pub async fn judge(script: &Path, owner: Identity, nodes: NodeRequest) -> Result<Verdict> {
-    let directives = directives_in(script)?;
-    if directives.is_empty() {
-        return Ok(Verdict::NoStorage);
+impl Circumstances {
+    pub(crate) fn for_trial(&self, user: u32) -> Submission {
+        let task = self.is_array.then(|| [NO_NUMBER; 2].map(String::from));
+        completed(self.stamp(None), user, NO_NUMBER, [&self.name, &self.folder], task)
     }
-    let judged = async {
-        let hooks = Hooks::connect().await?;
-        // Slurm judges one job at a time, so any other trial was cut short.
-        hooks.remove_all(TRIAL).await?;
-        let job = hooks.submit(TRIAL, owner, directives.clone()).await?;
-        let shares = try_out(&hooks, &job, &directives).await;
-        // Or the job's own `create_persistent` would find its name taken.
-        job.delete().await?;
-        job.gone().await?;
-        shares
-    };
-    let shares = match timeout(DEADLINE, judged).await {
-        Ok(Err(Error::Job(error))) if error.is_outage() => return Err(Error::Busy),
-        Ok(judged) => judged?,
-        Err(_) => return Err(Error::Busy),
-    };
-    let Some(shares) = shares else { return Ok(Verdict::Accepted { excluded: Vec::new() }) };
-    let request = NodeRequest {
-        among: controller::expand(&nodes.among).await?,
-        required: controller::expand(&nodes.required).await?,
-        excluded: controller::expand(&nodes.excluded).await?,
-        fewest: nodes.fewest,
-        most: nodes.most,
-    };
-    Ok(Verdict::Accepted { excluded: nodes::to_exclude(&request, &shares)? })
+
+    pub(crate) fn stamp_line(&self, time: Option<MicroTime>) -> String {
+        format!("{STAMP}{}", self.stamp(time).encode())
+    }
+
+    fn stamp(&self, time: Option<MicroTime>) -> Submission {
+        let stamp = Submission { time, ..Submission::default() };
+        stamp.with(HOME, &self.home).with(SLURM_SUBMIT_DIR, &self.submit_folder)
+    }
 }
 
-async fn try_out(hooks: &Hooks, job: &Job, directives: &[String]) -> Result<Option<Vec<Share>>> {
-    job.reach(WorkflowState::Proposal, |_| {}).await?;
-    Ok(client::shares(hooks.client.clone(), &job.key().namespace, directives).await?)
+/// Slurm puts the stamp before anything of the user's, so the first is the job's own.
+pub fn stamp_in(script: &[u8]) -> Option<Submission> {
+    let mut lines = script.split(|&byte| byte == b'\n');
+    let text = lines.find_map(|line| line.strip_prefix(STAMP.as_bytes()))?;
+    let Submission { time, mut variables, .. } =
+        Submission::decode(str::from_utf8(text).ok()?).ok()?;
+    variables.retain(|name, _| [HOME, SLURM_SUBMIT_DIR].contains(&&**name));
+    Some(Submission { time, variables, ..Submission::default() })
+}
+
+/// The name and the folder are the job's present ones, as they are for Slurm's `--output`.
+pub async fn of_queued(
+    id: u32,
+    user: u32,
+    script: &Path,
+    stamp: Option<Submission>,
+) -> Result<Submission> {
+    let fields = controller::fields(id, ["Name", "WorkDir", "SubmitTime"]).await?;
+    let [name, folder, seconds] = fields.ok_or(Error::NoJob(id))?;
+    let mut known = stamp.unwrap_or_default();
+    // Slurm rounds down, and the script was written before any requeue. Too early costs no result.
+    let listed = seconds.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
+    let written = fs::metadata(script).and_then(|it| it.modified()).ok();
+    let written = written.and_then(|time| Timestamp::try_from(time).ok());
+    known.time.get_or_insert(MicroTime(listed.min(written).unwrap_or(Timestamp::UNIX_EPOCH)));
+    Ok(completed(known, user, &id.to_string(), [&name, &folder], controller::task(id).await?))
+}
+
+fn completed(
+    mut known: Submission,
+    user: u32,
+    id: &str,
+    [name, folder]: [&str; 2],
+    task: Option<[String; 2]>,
+) -> Submission {
+    if known.variable(HOME).is_none_or(|home| !home.starts_with('/')) {
+        known = known.with(HOME, identity::home_of(user).unwrap_or_default());
+    }
+    known = known.with(USER, identity::user_name(user).unwrap_or_default());
+    known = known.with(JOB_ID, id).with(SLURM_JOB_ID, id).with(SLURM_JOB_NAME, name);
+    if let Some([array, task]) = task {
+        known = known.with(ARRAY_JOB_ID, array).with(ARRAY_TASK_ID, task);
+    }
+    // Or a refusal would list them among those that are known.
+    known.variables.retain(|_, value| !value.is_empty());
+    Submission { folder: Some(folder.into()), ..known }
+}
+
+#[cfg(test)]
+mod tests {
+    use warren_storage::directive::submission::Saving;
+
+    use super::*;
+
+    #[test]
+    fn a_stamp_is_one_line_and_can_say_nothing_else() {
+        let folder = "/a\n#DW b \"c\" %j\\";
+        let job = Circumstances { submit_folder: folder.into(), ..Circumstances::default() };
+        let time = Some(MicroTime(Timestamp::from_microsecond(1_700_000_000_123_456).unwrap()));
+        let forged = Submission { saves: Some(Saving::default()), ..Submission::default() };
+        let forged = format!("{STAMP}{}", forged.with(USER, "root").encode());
+        let script = format!("#!/bin/sh\n{}\n{forged}\n", job.stamp_line(time.clone()));
+        let stamp = stamp_in(script.as_bytes()).unwrap();
+        assert_eq!((stamp.variable(SLURM_SUBMIT_DIR), &stamp.time), (Some(folder), &time));
+        assert_eq!(script.lines().count(), 3);
+        assert_eq!(stamp_in(forged.as_bytes()), Some(Submission::default()));
+    }
 }

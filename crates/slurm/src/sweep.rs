@@ -3,46 +3,45 @@
 //! When a waiting job is cancelled, Slurm kills its hooks and starts its teardown hook, in either
 //! order. It also gives up on a teardown that an outage outlasts.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use warren_api::dws::Workflow;
 use warren_kit::{Meta, finish_all};
 
-use crate::hooks::{JOB_LABEL, may_have_run};
+use crate::ending::may_have_run;
+use crate::history::{Custody, History};
+use crate::hooks::JOB_LABEL;
 use crate::{Error, Hooks, Result, controller};
 
-const STATE: &str = "BurstBufferState";
+const FIELDS: [&str; 2] = ["BurstBufferState", "State"];
+const FAILED_TEARDOWN: &str = "burst_buffer/lua: teardown: ";
 /// Slurm starts another every 30 s.
 const LONGEST: Duration = Duration::from_secs(25);
 
-#[derive(Debug, PartialEq)]
-enum Step {
-    Leave,
-    Delete,
-    /// Keeping whatever results are unsaved.
-    TearDown,
-}
-
-/// `state` is that of the job's burst buffer, or nothing if Slurm has forgotten the job.
-fn plan(state: Option<&str>, is_cancelled: bool, may_have_run: bool) -> Step {
-    match state {
-        None | Some("complete") if may_have_run => Step::TearDown,
-        None | Some("complete") => Step::Delete,
-        // Any other job's hook is still at work, and knows better what to do.
-        Some("teardown") if is_cancelled && !may_have_run => Step::Delete,
-        Some(_) => Step::Leave,
+/// `states` are those of the job's burst buffer and of the job, unless Slurm has forgotten it.
+fn is_left_over(states: Option<[&str; 2]>, may_have_run: bool) -> bool {
+    match states {
+        None | Some(["complete", _]) => true,
+        // Slurm is about to set up the next run.
+        Some(["pending", _]) => may_have_run,
+        // Only a cancel kills a hook. While the epilog waits, that job is still COMPLETING.
+        Some(["teardown", "CANCELLED" | "COMPLETING"]) => true,
+        Some(_) => false,
     }
 }
 
 impl Hooks {
     pub async fn sweep(&self) -> Result<()> {
         let sweep = async {
+            self.unblock_requeued().await?;
             // Before Slurm is asked, so that none of these is newer than its answer.
             let workflows = self.matching(JOB_LABEL).await?;
             if workflows.is_empty() {
                 return Ok(());
             }
-            let states = controller::field_of_all(STATE).await?;
+            let states =
+                HashMap::<_, _>::from_iter(controller::list(FIELDS, &["--states=all"]).await?);
             let jobs = workflows.iter().filter_map(|workflow| {
                 let id = workflow.label(JOB_LABEL)?.parse().ok()?;
                 Some(self.sweep_up(workflow, id, states.get(&id).cloned()))
@@ -52,19 +51,38 @@ impl Hooks {
         tokio::time::timeout(LONGEST, sweep).await.unwrap_or(Err(Error::SweepUnfinished))
     }
 
-    async fn sweep_up(&self, workflow: &Workflow, id: u32, listed: Option<String>) -> Result<()> {
-        let state = match listed {
+    /// A job whose teardown had something to say may be requeued after that. Slurm takes the remark
+    /// for a reason not to start it, until anything of the job is updated.
+    async fn unblock_requeued(&self) -> Result<()> {
+        for (id, [reason]) in controller::list(["Reason"], &["--states=PENDING"]).await? {
+            if reason.starts_with(FAILED_TEARDOWN) {
+                let remarks = History::read(&self.settings.folder_of(id)).all_remarks();
+                controller::comment(id, &remarks).await.ok();
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep_up(
+        &self,
+        workflow: &Workflow,
+        id: u32,
+        listed: Option<[String; 2]>,
+    ) -> Result<()> {
+        let states = match listed {
             // The list shows the waiting tasks of an array as one job.
-            None => controller::field(id, STATE).await?,
+            None => controller::fields(id, FIELDS).await?,
             listed => listed,
         };
-        let is_cancelled = state.as_deref() == Some("teardown")
-            && controller::field(id, "State").await?.as_deref() == Some("CANCELLED");
-        match plan(state.as_deref(), is_cancelled, may_have_run(workflow)) {
-            Step::Leave => Ok(()),
-            Step::Delete => self.delete(workflow).await,
-            Step::TearDown => self.tear_down_unhurried(workflow, id).await,
+        let states = states.as_ref().map(|both| both.each_ref().map(String::as_str));
+        if !is_left_over(states, may_have_run(workflow)) {
+            return Ok(());
         }
+        // A hook that is still at work knows better what to do.
+        let Some(mut custody) = Custody::try_take(self.settings.folder_of(id)) else {
+            return Ok(());
+        };
+        self.clear_away(workflow, id, &mut custody).await
     }
 }
 
@@ -73,20 +91,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_slurm_has_done_with_is_swept_and_results_are_never_just_deleted() {
+    fn only_what_slurm_has_done_with_is_swept() {
         let cases = [
-            ("its teardown was killed", Some("teardown"), true, false, Step::Delete),
-            ("its stage-in failed", Some("teardown"), false, false, Step::Leave),
-            ("cancelled as it ran", Some("teardown"), true, true, Step::Leave),
-            ("its teardown was given up", Some("complete"), false, true, Step::TearDown),
-            ("forgotten before it ran", None, false, false, Step::Delete),
-            ("forgotten after it ran", None, false, true, Step::TearDown),
-            ("waiting for nodes", Some("staged-in"), false, false, Step::Leave),
-            ("running", Some("running"), false, true, Step::Leave),
-            ("Slurm does not say", Some(""), false, false, Step::Leave),
+            ("its teardown was killed", Some(["teardown", "CANCELLED"]), false, true),
+            ("the same, once it had run", Some(["teardown", "COMPLETING"]), true, true),
+            ("its stage-in failed", Some(["teardown", "PENDING"]), false, false),
+            ("its teardown was given up", Some(["complete", "FAILED"]), true, true),
+            ("the same, and it is held", Some(["pending", "PENDING"]), true, true),
+            ("forgotten", None, true, true),
+            ("waiting for nodes", Some(["staged-in", "PENDING"]), false, false),
+            ("running", Some(["running", "RUNNING"]), true, false),
+            ("in its grace", Some(["post-run", "COMPLETING"]), true, false),
+            ("Slurm does not say", Some(["", "PENDING"]), false, false),
         ];
-        for (name, state, is_cancelled, may_have_run, expected) in cases {
-            assert_eq!(plan(state, is_cancelled, may_have_run), expected, "{name}");
+        for (name, states, may_have_run, expected) in cases {
+            assert_eq!(is_left_over(states, may_have_run), expected, "{name}");
         }
     }
 }

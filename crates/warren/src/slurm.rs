@@ -1,25 +1,33 @@
 //! `warren slurm`: writing Slurm's files, and being what they call.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use warren_slurm::{Hooks, Installation, NodeRequest, Verdict};
+use warren_slurm::{Circumstances, Hooks, Installation, NodeRequest, Verdict};
 use warren_storage::identity::Identity;
 
 use crate::arguments::Place;
 use crate::target::Target;
-use crate::terminal::{print, say};
+use crate::terminal::{inert, print, say};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Write warren's hooks and their credentials beside slurm.conf
     Install(Install),
     /// At sbatch: check a script's #DW lines, and print the nodes to keep the job off
-    Submit(Submit),
+    Submit(Box<Submit>),
     /// The stock DWS plugin's PrologSlurmctld: name the job's nodes, and note its variables
     Prolog { id: u32 },
+    /// EpilogSlurmctld: wait until the job's results are saved
+    Epilog {
+        id: u32,
+        /// The stock DWS plugin has made the job's Workflow
+        #[arg(long)]
+        stock_plugin: bool,
+    },
     #[command(flatten)]
     Hook(Hook),
 }
@@ -44,14 +52,17 @@ pub enum Hook {
     /// Free the storage
     Teardown {
         id: u32,
-        /// The job never ran, or its results are not wanted
+        /// Slurm believes that the job never ran, or that its results are not wanted
         #[arg(long)]
         hurry: bool,
     },
     /// Free the storage of jobs that Slurm has done with, but did not tear down
     Sweep,
-    /// Print a job's Workflow, state and message
-    Status { id: u32 },
+    /// Print a job's Workflow, state and message, or list the kept results
+    Status {
+        /// A job's id or `kept`, after the caller's user and group if Slurm gives those
+        arguments: Vec<String>,
+    },
 }
 
 #[derive(Args)]
@@ -98,6 +109,24 @@ pub struct Submit {
     /// The most nodes that it will take
     #[arg(long, value_name = "N")]
     most: Option<usize>,
+    /// The job's name
+    #[arg(long)]
+    name: Option<OsString>,
+    /// Where its script will start
+    #[arg(long)]
+    folder: Option<OsString>,
+    /// Where it was submitted
+    #[arg(long, value_name = "FOLDER")]
+    submit_folder: Option<OsString>,
+    /// The $HOME that it was submitted with
+    #[arg(long, value_name = "FOLDER")]
+    home: Option<OsString>,
+    /// Its tasks, if it is an array
+    #[arg(long, value_name = "INDICES")]
+    array: Option<OsString>,
+    /// Which part of a heterogeneous job it is
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    component: u32,
 }
 
 impl Submitted {
@@ -109,8 +138,10 @@ impl Submitted {
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Install(arguments) => install(arguments).await?,
-        Command::Submit(arguments) => submit(arguments).await?,
+        Command::Submit(arguments) => submit(*arguments).await?,
         Command::Prolog { id } => warren_slurm::prolog(id).await?,
+        Command::Epilog { id, stock_plugin: false } => warren_slurm::epilog(id).await?,
+        Command::Epilog { id, stock_plugin: true } => warren_slurm::stock_epilog(id).await?,
         Command::Hook(hook) => serve(&Hooks::connect().await?, hook).await?,
     }
     Ok(ExitCode::SUCCESS)
@@ -127,22 +158,34 @@ async fn serve(hooks: &Hooks, hook: Hook) -> Result<()> {
         Hook::DataOut { id } => hooks.data_out(id).await?,
         Hook::Teardown { id, hurry } => hooks.teardown(id, hurry).await?,
         Hook::Sweep => hooks.sweep().await?,
-        Hook::Status { id } => {
-            let status = hooks.status(id).await?;
+        Hook::Status { arguments } => {
+            let status = inert(&hooks.status(&arguments).await?);
             print(|out| writeln!(out, "{status}"))?;
         }
     }
     Ok(())
 }
 
-async fn submit(Submit { job, among, required, excluded, fewest, most }: Submit) -> Result<()> {
+async fn submit(arguments: Submit) -> Result<()> {
+    let Submit { job, among, required, excluded, fewest, most, .. } = arguments;
     let (required, excluded) = (required.unwrap_or_default(), excluded.unwrap_or_default());
     let nodes = NodeRequest { among, required, excluded, fewest, most };
-    let verdict = warren_slurm::judge(&job.script, job.owner(), nodes).await?;
+    // Text in another encoding is refused only if a path names it.
+    let text =
+        |given: Option<OsString>| given.and_then(|it| it.into_string().ok()).unwrap_or_default();
+    let circumstances = Circumstances {
+        name: text(arguments.name),
+        folder: text(arguments.folder),
+        submit_folder: text(arguments.submit_folder),
+        home: text(arguments.home),
+        is_array: arguments.array.is_some(),
+        component: arguments.component,
+    };
+    let verdict = warren_slurm::judge(&job.script, job.owner(), circumstances, nodes).await?;
     Ok(print(|out| match verdict {
         Verdict::NoStorage => writeln!(out, "storage=no"),
-        Verdict::Accepted { excluded } => {
-            writeln!(out, "storage=yes\nexclude={}", excluded.join(","))
+        Verdict::Accepted { excluded, stamp } => {
+            writeln!(out, "storage=yes\nexclude={}\nstamp={stamp}", excluded.join(","))
         }
     })?)
 }

@@ -19,11 +19,12 @@ use warren_api::dws::{
     ComputeNode, Computes, DriverStatus, ErrorType, StateStatus, StorageType, Workflow,
     WorkflowSpec, WorkflowState,
 };
-use warren_api::nnf::NnfDataMovement;
+use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
 use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 
 pub use self::persistent::{Share, narrow, shares};
+pub use self::results::{has_staged_out, troubles_after_run};
 use crate::directive::Directives;
 use crate::directive::request::Request;
 use crate::directive::submission::Submission;
@@ -49,6 +50,8 @@ pub enum Error {
     Failed { state: WorkflowState, message: String, directive: Option<String> },
     #[error("the cluster has not answered for {} s; is it running, with warren's operator in it?", .0.as_secs())]
     Unattended(Duration),
+    #[error("warren's operator is not running: {0}")]
+    NoOperator(String),
     #[error("there is no workflow {0}")]
     Gone(Key),
     #[error("somebody else has deleted the workflow or torn it down")]
@@ -69,6 +72,7 @@ pub struct Job {
     workflows: Cache<Workflow>,
     computes: Cache<Computes>,
     movements: Cache<NnfDataMovement>,
+    container_profiles: Cache<NnfContainerProfile>,
     cluster: Cluster,
 }
 
@@ -92,6 +96,7 @@ impl Job {
             workflows: cluster.cache(Scope::One(key.clone())),
             computes: cluster.cache(Scope::Unwatched),
             movements: cluster.cache(Scope::Labelled(selector)),
+            container_profiles: cluster.cache(Scope::Unwatched),
             key,
             cluster,
         };
@@ -120,11 +125,11 @@ impl Job {
         &self,
         spec: WorkflowSpec,
         submission: &Submission,
-        label: (&str, &str),
+        mark_as_own: impl FnOnce(&mut Workflow),
     ) -> Result<(), Error> {
         let mark = |workflow: &mut Workflow| {
             workflow.set_annotation(EARLY_PATHS_ANNOTATION, "true");
-            workflow.set_label(label.0, label.1);
+            mark_as_own(workflow);
             submission.put_on(workflow);
         };
         self.create(spec, mark).await
@@ -152,7 +157,7 @@ impl Job {
             Err(warren_kit::Error::Request(message))
                 if message.contains("failed calling webhook") =>
             {
-                Err(Error::Refused(format!("warren's operator is not running: {message}")))
+                Err(Error::NoOperator(message))
             }
             Err(other) => Err(other.into()),
         }
@@ -234,6 +239,17 @@ impl Job {
             }
         })
         .await
+    }
+
+    /// Whether Setup will add the ports of a container to the job's variables. Proposal must be over.
+    pub async fn may_get_ports(&self) -> Result<bool, Error> {
+        let directives = self.directives()?;
+        let container = directives.all().find(|(_, it)| matches!(it, Request::Container(_)));
+        let Some((index, _)) = container else { return Ok(false) };
+        let key = Key::new(&self.key.namespace, format!("{}-{index}", self.key.name));
+        // A caller that may not read the profile has to reckon with ports.
+        let profile = self.container_profiles.fetch(&key).await.ok().flatten();
+        Ok(profile.is_none_or(|it| it.data.num_ports > 0))
     }
 
     /// Whether the job has failed in a way that only its owner can mend.

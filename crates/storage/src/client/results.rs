@@ -1,16 +1,18 @@
 //! What a scheduler tells the operator about a job's results, and what it learns of its copies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use warren_api::dws::WorkflowState;
-use warren_api::nnf::NnfDataMovement;
-use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
-use warren_kit::{Pass, wait_for};
+use warren_api::dws::{DriverEntry, DriverStatus, Workflow, WorkflowState};
+use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
+use warren_api::nnf::{Arrivals, NnfDataMovement};
+use warren_kit::{Meta, Pass, wait_for};
 
 use super::{Error, Job, patiently};
 use crate::directive::copy::Direction;
+use crate::ending::span_of;
 use crate::names::FAILED_ANNOTATION;
 
 /// How far one watch may lag behind another.
@@ -26,6 +28,30 @@ impl Job {
             let are_over = movements.len() >= expected
                 && movements.iter().all(|movement| movement.is_finished());
             (are_over || pass.has_lasted("lag", WATCH_LAG)).then_some(movements)
+        })
+        .await
+    }
+
+    /// When each `copy_out` that has ended was at work, by its directive. A later run of the same job
+    /// may replace what arrived then. Teardown removes the evidence.
+    pub async fn copies_made(&self) -> Vec<(usize, Arrivals)> {
+        let mut by_directive = BTreeMap::<usize, Vec<_>>::new();
+        for copy in self.finished_movements(WorkflowState::DataOut).await {
+            let index = copy.label(DIRECTIVE_INDEX).and_then(|index| index.parse().ok());
+            if let Some(index) = index.filter(|_| !copy.spec.check_only) {
+                by_directive.entry(index).or_default().push(copy);
+            }
+        }
+        by_directive.retain(|_, copies| copies.iter().all(|copy| copy.is_finished()));
+        by_directive.into_iter().filter_map(|(index, it)| Some((index, span_of(&it)?))).collect()
+    }
+
+    /// Waits until the results are saved or the Workflow is deleted, and says whether they were saved.
+    pub async fn await_stage_out(&self) -> bool {
+        wait_for(|pass| match self.workflows.get(pass, &self.key) {
+            Some(workflow) if has_staged_out(&workflow) => Some(true),
+            Some(workflow) if !workflow.is_deleting() => None,
+            _ => Some(false),
         })
         .await
     }
@@ -59,6 +85,27 @@ impl Job {
             self.movements.labelled(pass, DATA_MOVEMENT_INITIATOR, direction.command())
         })
     }
+}
+
+/// Whether all that DataOut had to do is done. This can be told in Teardown too.
+pub fn has_staged_out(workflow: &Workflow) -> bool {
+    entries(workflow).all(|entry| entry.watch_state != WorkflowState::DataOut || entry.completed)
+}
+
+/// What has gone wrong in PostRun and DataOut and has not been mended, for people.
+pub fn troubles_after_run(workflow: &Workflow) -> Vec<String> {
+    let is_troubled = |entry: &&DriverEntry| {
+        [WorkflowState::PostRun, WorkflowState::DataOut].contains(&entry.watch_state)
+            && matches!(entry.status, Some(DriverStatus::Error | DriverStatus::TransientCondition))
+    };
+    let told = |it: &DriverEntry| {
+        format!("{} failed: DW Directive {}: {}", it.watch_state, it.dwd_index, it.message)
+    };
+    entries(workflow).filter(is_troubled).map(told).collect()
+}
+
+fn entries(workflow: &Workflow) -> impl Iterator<Item = &DriverEntry> {
+    workflow.status.iter().flat_map(|status| &status.drivers)
 }
 
 fn direction_of(state: WorkflowState) -> Option<Direction> {

@@ -112,18 +112,20 @@ impl Flux<'_> {
         serde_json::from_str::<Value>(&listed).unwrap()["items"].as_array().unwrap().clone()
     }
 
-    /// Writes back the finalizers of `stale`, less its own.
-    fn finish(&self, stale: &Value) {
+    /// Writes back the finalizers of `stale`, less its own. Returns Teardown's message.
+    fn finish(&self, stale: &Value) -> String {
         let mut finalizers = stale["metadata"]["finalizers"].as_array().unwrap().clone();
         finalizers.retain(|it| it != FINALIZER);
         let fields = json!({ "spec": { "desiredState": "Teardown" }, "metadata": { "finalizers": finalizers } });
         self.patch("default/workflows/fluxjob-1", fields);
-        self.wait("Teardown");
+        let words =
+            self.wait("Teardown")["status"]["message"].as_str().unwrap_or_default().to_owned();
         self.cluster.api.delete(WORKFLOW);
         assert_holds(
             &self.send("DELETE", "default/workflows/fluxjob-1", json!({})).unwrap_err(),
             "not found",
         );
+        words
     }
 }
 
@@ -247,4 +249,39 @@ pub fn release_0_36_goes_on_without_dead_nodes(cluster: &Cluster) {
     cluster.call(&["up"]).ends(0);
     flux.finish(&proposed);
     cluster.api.wait("ClientMount/compute-01/default-fluxjob-1-0-computes", Value::is_null);
+}
+
+/// Flux never hurries. After an error, or a timeout of its own, it goes straight to Teardown.
+pub fn release_0_36_loses_nothing_by_giving_up(cluster: &Cluster) {
+    let flux = Flux { cluster, version: "v1alpha7" };
+    let begin = |copy_out: &str| {
+        flux.submit(&[SCRATCH, copy_out]).unwrap();
+        let proposed = flux.wait("Proposal");
+        flux.name_computes(&proposed);
+        flux.place(&proposed);
+        proposed
+    };
+    cluster.write("file", "");
+    let proposed = begin("copy_out source=$DW_JOB_scratch/result destination=@/file/out/");
+    assert_holds(&Job::existing(cluster, NAME).fail("Setup"), "could not save the results");
+    flux.finish(&proposed);
+    cluster.assert_nothing_left();
+
+    let proposed = begin("copy_out source=$DW_JOB_scratch/result destination=@/$JOB_ID/");
+    flux.go(&["Setup", "DataIn", "PreRun"]);
+    COMPUTES.iter().for_each(|compute| flux.write_result(compute));
+    let words = flux.finish(&proposed);
+    let kept = cluster.api.list("PersistentStorageInstance")[0]["metadata"]["name"].take();
+    let saving = format!("save_kept name={}", kept.as_str().unwrap());
+    assert_holds(&words, &format!("Save them with `flux run -S dw='#DW {saving}' true`"));
+
+    flux.submit(&[&saving]).unwrap();
+    let proposed = flux.wait("Proposal");
+    let elsewhere = json!({ "data": [{ "name": "compute-03" }] });
+    flux.patch("default/computes/fluxjob-1", elsewhere);
+    flux.go(&["Setup", "DataIn", "PreRun", "PostRun", "DataOut"]);
+    flux.finish(&proposed);
+    let saved =
+        ["0-0", "0-1", "1-0"].map(|it| cluster.read(&format!("ƒ2ZvC8Xk/rabbit-{it}/result")));
+    assert_eq!(saved, COMPUTES);
 }

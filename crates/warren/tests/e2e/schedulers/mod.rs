@@ -3,6 +3,8 @@
 mod flux;
 mod site;
 mod slurm;
+mod slurm_results;
+mod slurm_upgrade;
 mod stock_plugin;
 mod versions;
 
@@ -15,6 +17,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::from(trials![on_rack;
         flux::release_0_21_takes_a_job_through,
         flux::release_0_36_takes_a_job_through,
+        flux::release_0_36_loses_nothing_by_giving_up,
         versions::an_object_reads_back_whole_in_the_other,
     ]);
     let privileged = trials![on_impatient; flux::release_0_36_goes_on_without_dead_nodes];
@@ -29,9 +32,15 @@ pub fn trials() -> Vec<Trial> {
         slurm::a_script_is_checked_staged_run_and_torn_down,
         slurm::a_job_can_be_cancelled_in_any_state,
         slurm::a_failure_is_explained_and_loses_nothing,
+        slurm_results::paths_name_the_job_and_its_texts_stay_text,
+        slurm_results::a_stopped_job_saves_its_checkpoint_and_replaces_nothing,
+        slurm_results::a_requeued_job_replaces_only_its_own_copies,
+        slurm_upgrade::the_last_releases_files_and_jobs_lose_nothing,
     ];
     let on_several = trials![on_rack;
         slurm::storage_follows_the_nodes_and_jobs_follow_persistent_storage,
+        slurm_results::dependents_wait_and_kept_results_are_listed_saved_and_freed,
+        slurm_results::two_slurms_leave_each_other_alone,
         stock_plugin::the_prologs_supply_nodes_and_variables,
     ];
     let on_slurm = on_one.into_iter().chain(on_several);

@@ -1,8 +1,7 @@
 //! Debian's Slurm, running from a folder beside a local cluster.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -32,32 +31,24 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     /// With warren's own hooks.
     pub fn start(cluster: &'a Cluster) -> Self {
-        let mut site = Self::prepare(cluster);
-        site.configure(&site.install(&[]).ends(0).stdout);
+        Self::start_as(cluster, "test", "")
+    }
+
+    pub fn start_as(cluster: &'a Cluster, name: &str, settings: &str) -> Self {
+        let mut site = Self::prepare(cluster, name);
+        site.configure(&(site.install(&[]).ends(0).stdout + settings));
         site.launch();
         site
     }
 
     /// Has one node for each of the cluster's computes, and nothing of warren's.
-    pub fn prepare(cluster: &'a Cluster) -> Self {
-        let folder = cluster.root.join("slurm");
-        let image = std::env::var(IMAGE).unwrap() + "/usr";
-        fs::create_dir_all(folder.join("bin")).unwrap();
+    pub fn prepare(cluster: &'a Cluster, name: &str) -> Self {
+        let folder = cluster.root.join(format!("slurm-{name}"));
         // The cache need not be open to ordinary users.
+        let image = std::env::var(IMAGE).unwrap();
         Ran::from_running(Command::new("cp").args(["-a", &image]).arg(&folder)).ends(0);
-        let (at, libraries) = (folder.display(), folder.join("usr/lib/x86_64-linux-gnu"));
-        let libraries = libraries.display();
-        for program in
-            ["bin", "sbin"].iter().flat_map(|it| fs::read_dir(folder.join("usr").join(it)).unwrap())
-        {
-            let program = program.unwrap();
-            let wrapper = folder.join("bin").join(program.file_name());
-            let path = program.path().display().to_string();
-            let text = format!(
-                "#!/bin/sh\nLD_LIBRARY_PATH={libraries}:{libraries}/slurm-wlm exec {path} \"$@\"\n"
-            );
-            write_program(&wrapper, &text);
-        }
+        Ran::from_running(&mut Command::new(folder.join("relocate"))).ends(0);
+        let at = folder.display();
 
         let storages = cluster.api.list("Storage");
         let computes =
@@ -68,13 +59,13 @@ impl<'a> Site<'a> {
             .filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let port = ports.next().unwrap();
         let mut settings = format!(
-            "ClusterName=test
+            "ClusterName={name}
             SlurmctldHost=localhost(127.0.0.1)
             SlurmctldPort={port}
             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
             SlurmUser=root
             AuthInfo=socket={at}/munge.socket
-            PluginDir={libraries}/slurm-wlm
+            PluginDir={at}/lib
             StateSaveLocation={at}/state
             SlurmctldPidFile={at}/slurmctld.pid
             SlurmdPidFile={at}/%n.pid
@@ -94,7 +85,16 @@ impl<'a> Site<'a> {
             );
         }
         fs::write(folder.join("slurm.conf"), settings).unwrap();
-        Self { cluster, folder, nodes, daemons: None }
+        let site = Self { cluster, folder, nodes, daemons: None };
+        if !site.is_22_05() {
+            fs::write(site.folder.join("cgroup.conf"), "CgroupPlugin=disabled\n").unwrap();
+        }
+        site
+    }
+
+    /// Its hooks are told less, and its programs show less.
+    pub fn is_22_05(&self) -> bool {
+        self.administer(&["squeue", "--version"]).ends(0).stdout.contains(" 22.05.")
     }
 
     pub fn install(&self, options: &[&str]) -> Ran {
@@ -124,11 +124,23 @@ impl<'a> Site<'a> {
         self.await_idle();
     }
 
-    /// From now on, the hook that is given these `arguments` does nothing.
-    pub fn drop_hook(&self, arguments: &str) {
-        let edit = format!("1a [ \"$*\" != '{arguments}' ] || exit 0");
+    /// From now on, a hook whose arguments match `pattern` runs `shell` first. In that, `real` is the hook.
+    pub fn intercept(&self, pattern: &str, shell: &str) {
+        let shell = self.cluster.expand(&shell.replace("real", r#"REAL=1 "$0" $*"#));
+        let edit = format!("1a case $REAL$* in {}) {shell} ;; esac", pattern.replace(' ', "' '"));
         let mut sed = Command::new("sed");
         Ran::from_running(sed.args(["-i", &edit]).arg(self.folder.join("warren-slurm"))).ends(0);
+    }
+
+    /// Without the wait for Slurm's clock.
+    pub fn sweep(&self) {
+        Ran::from_running(Command::new(self.folder.join("warren-slurm")).arg("sweep")).ends(0);
+    }
+
+    /// Slurm makes a requeued job wait for two minutes.
+    pub fn start_again(&self, id: &str) {
+        self.await_shown(id, &["JobState=PENDING", "StartTime=20"]);
+        self.administer(&["scontrol", "update", &format!("JobId={id}"), "StartTime=now"]).ends(0);
     }
 
     pub fn restart_controller(&self) {
@@ -154,10 +166,11 @@ impl<'a> Site<'a> {
         fs::read_to_string(self.folder.join(format!("{name}.log"))).unwrap_or_default()
     }
 
-    fn command(&self, words: &[&str]) -> Command {
+    pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(self.folder.join("bin").join(words[0]));
         command.args(&words[1..]).env_clear().current_dir(self.cluster.data(""));
         command.env("PATH", self.path()).env("SLURM_CONF", self.folder.join("slurm.conf"));
+        command.env("HOME", self.cluster.data("home"));
         command
     }
 
@@ -209,6 +222,19 @@ impl<'a> Site<'a> {
         self.await_shown(id, &[&format!("JobState={state}"), "BurstBufferState=complete"])
     }
 
+    /// Waits until the job has ended with something to say, and returns its comment. Slurm's teardown
+    /// then lasts another ten seconds.
+    #[track_caller]
+    pub fn await_remark(&self, id: &str) -> String {
+        let shown = self.await_shown(id, &["SystemComment="]);
+        shown.split_once("SystemComment=").unwrap().1.split("StdErr=").next().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn await_file(&self, path: &str) {
+        self.until(path, || self.cluster.data(path).exists());
+    }
+
     #[track_caller]
     pub fn await_workflow(&self, id: &str, state: &str) -> Value {
         self.cluster
@@ -240,12 +266,4 @@ impl Drop for Site<'_> {
         self.daemons.take().map(|mut daemons| daemons.wait());
         fs::remove_dir_all(&self.folder).ok();
     }
-}
-
-/// By another process, as a file that any child of this one has open for writing cannot be run.
-fn write_program(path: &std::path::Path, text: &str) {
-    let draft = path.with_extension("draft");
-    fs::write(&draft, text).unwrap();
-    fs::set_permissions(&draft, Permissions::from_mode(0o755)).unwrap();
-    Ran::from_running(Command::new("cp").arg(&draft).arg(path)).ends(0);
 }

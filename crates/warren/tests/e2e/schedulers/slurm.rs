@@ -3,10 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::site::{NOBODY, Site};
+use crate::containers;
 use crate::run::{COPY_OUT, result};
+use crate::support::pods::COMPLETE;
 use crate::support::{Cluster, SCRATCH, SlowSource, assert_holds};
 
 const COPY_IN: &str = "copy_in source=@/input destination=$DW_JOB_scratch";
@@ -24,12 +26,29 @@ pub fn a_script_is_checked_staged_run_and_torn_down(cluster: &Cluster) {
         ("jobdw type=xfs capacity=1GiB name=scratch profile=slow", "named \"slow\""),
         ("persistentdw name=absent", "absent"),
         (
-            "copy_in source=/%s'$(id) destination=$DW_JOB_other",
+            "copy_in source='/%s$(id)' destination=$DW_JOB_other",
             "needs a jobdw directive with name=other",
         ),
     ] {
         site.sbatch(&[], &[mistake], "true").ends(1).says(cause);
     }
+    let copy = "copy_out source=$DW_JOB_scratch destination=@/out";
+    site.sbatch(&[], &[SCRATCH, &format!("{copy}-%a")], "true").ends(1).says("holds %a, which");
+    for (line, cause) in [
+        ("# DW @", "line 2 looks like a directive"),
+        ("\tdw: @", "line 2 looks like a directive"),
+        ("\u{200b}#DW @", "line 2 of the job's script has an invisible character"),
+        ("#\u{feff}DW @", "needs a jobdw directive"),
+        ("#DW: @", "needs a jobdw directive"),
+        ("#FLUX: @", "needs a jobdw directive"),
+        ("true\n#SBATCH --bb='#DW @'", "would ignore the --bb on line 3"),
+        ("#SBATCH hetjob\n#DW @", "only the first component"),
+    ] {
+        site.sbatch(&[], &[], &line.replace('@', copy)).ends(1).says(cause);
+    }
+    let option = format!("--bb=#DW {SCRATCH}");
+    site.sbatch(&["-n1", ":", &option], &[], "true").ends(1).says("only the first component");
+    site.sbatch(&[&option.replace("#DW ", "")], &[], "true").ends(1).says("has to start with #DW");
     assert_eq!(site.call(&["squeue", "--noheader"]).ends(0).stdout, "");
     cluster.assert_nothing_left();
 
@@ -41,7 +60,7 @@ pub fn a_script_is_checked_staged_run_and_torn_down(cluster: &Cluster) {
     let body = "cd $DW_JOB_scratch; stat -f -c %T .; id -u; tr a-z A-Z <input >result
         touch @/running; until [ -e @/go ]; do sleep 0.1; done";
     let id = site.submit(&[], &[SCRATCH, COPY_IN, COPY_OUT], body);
-    site.until("the job to run", || cluster.data("running").exists());
+    site.await_file("running");
     assert_holds(&site.call(&["scontrol", "show", "bbstat", &id]).stdout, " PreRun Completed");
     site.restart_controller();
     cluster.write("go", "");
@@ -51,12 +70,33 @@ pub fn a_script_is_checked_staged_run_and_torn_down(cluster: &Cluster) {
     assert_eq!(fs::metadata(cluster.data("out")).unwrap().uid(), NOBODY);
     cluster.assert_nothing_left();
 
-    site.submit(&["--array=1-2"], &[SCRATCH], "echo $DW_JOB_scratch >@/task-$SLURM_ARRAY_TASK_ID");
-    let tasks = ["task-1", "task-2"];
-    site.until("both tasks", || tasks.iter().all(|it| cluster.data(it).exists()));
-    site.until("their teardown", || cluster.api.list("Workflow").is_empty());
-    let [first, second] = tasks.map(|it| cluster.read(it));
-    assert!(first.starts_with('/') && first != second, "{first} {second}");
+    // The command line overrides the header, as it does for any of sbatch's options.
+    let header = format!("#SBATCH --bb=\"#DW {SCRATCH}\"\nenv | grep -o '^DW_JOB_[a-z]*'");
+    let jobs =
+        [&[][..], &[&*option.replace("scratch", "other")]].map(|it| site.submit(it, &[], &header));
+    for (id, name) in jobs.iter().zip(["scratch", "other"]) {
+        site.await_end(id, "COMPLETED");
+        assert_eq!(cluster.read(&format!("{id}.out")), format!("DW_JOB_{name}\n"));
+    }
+
+    // Slurm fixes a job's variables before it has nodes, so the ports are granted by then.
+    containers::offer(cluster, json!({ "numPorts": 1, "postRunTimeoutSeconds": 0 }));
+    containers::offer_port(cluster, Some(5000));
+    let id = site.submit(
+        &[],
+        &[containers::CONTAINER],
+        "echo $NNF_CONTAINER_PORTS >@/p; mv @/p @/ports",
+    );
+    let pods = cluster.api.await_any("Job", |_| true);
+    let name = pods["metadata"]["name"].as_str().unwrap();
+    cluster.start_pod(&cluster.await_job(name), &cluster.node());
+    site.await_file("ports");
+    assert_eq!(cluster.read("ports"), "5000\n");
+    cluster.report_job(name, COMPLETE, "CompletionsReached");
+    cluster.remove_pod(name);
+    site.await_end(&id, "COMPLETED");
+    containers::offer_port(cluster, None);
+    cluster.api.delete(containers::PROFILE);
 
     // A second installation renews what is warren's, and only that.
     fs::write(site.folder.join("job_submit.lua"), "-- ours").unwrap();
@@ -70,8 +110,12 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
     let site = Site::start(cluster);
     let cancel = |id: &str, options: &[&str]| {
         site.call(&[&["scancel"], options, &[id]].concat()).ends(0);
+        site.until("the workflow to go", || {
+            site.sweep();
+            cluster.api.list("Workflow").is_empty()
+        });
         site.await_shown(id, &["JobState=CANCELLED"]);
-        site.until("the workflow to go", || cluster.api.list("Workflow").is_empty());
+        assert_eq!(cluster.api.list("PersistentStorageInstance"), [] as [Value; 0]);
         assert_eq!((cluster.api.job_objects().len(), cluster.volumes().len()), (0, 0));
     };
     cancel(&site.submit(&["--hold"], &[SCRATCH], "true"), &[]);
@@ -87,7 +131,7 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
     // Slurm sometimes kills the teardown hook along with the job's other hooks.
     let id = site.submit(&["--time=1"], &[SCRATCH], "true");
     site.await_shown(&id, &["BurstBufferState=staged-in"]);
-    site.drop_hook(&format!("teardown {id} --hurry"));
+    site.intercept(&format!("teardown {id} --hurry"), "kill -9 0");
     cancel(&id, &[]);
     site.call(&["scancel", &hog]).ends(0);
 
@@ -102,13 +146,20 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
     assert!(!cluster.data("ran").exists());
     drop(slow);
 
-    for (options, is_staged_out) in [(&["--hurry"][..], false), (&[], true)] {
-        let body = "echo partial >$DW_JOB_scratch/result; touch @/running-$SLURM_JOB_ID; sleep 600";
-        let id = site.submit(&[], &[SCRATCH, COPY_OUT], body);
-        site.until("the job to run", || cluster.data(&format!("running-{id}")).exists());
-        cancel(&id, options);
-        assert_eq!(cluster.data("out").exists(), is_staged_out);
-    }
+    // Mounted, but not yet launched.
+    let id = site.submit(&["--hold"], &[SCRATCH, COPY_OUT], "touch @/ran");
+    site.intercept(&format!("pre-run {id}"), "real; touch @/mounted; sleep 600");
+    site.call(&["scontrol", "release", &id]).ends(0);
+    site.await_file("mounted");
+    cancel(&id, &[]);
+    assert!(!cluster.data("ran").exists());
+
+    let body = "echo partial >$DW_JOB_scratch/result; touch @/running; sleep 600";
+    let id = site.submit(&[], &[SCRATCH, COPY_OUT], body);
+    site.await_file("running");
+    site.call(&["scancel", "--hurry", &id]).ends(0);
+    site.await_end(&id, "CANCELLED");
+    cluster.assert_nothing_left();
 
     // Staging out, on a node that takes its time.
     let stalled = "copy_out source=$DW_JOB_scratch/ destination=@/out";
@@ -117,7 +168,7 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
         &[SCRATCH, stalled],
         "touch $DW_JOB_scratch/a @/begun; until [ -e @/go ]; do sleep 0.1; done",
     );
-    site.until("the job to run", || cluster.data("begun").exists());
+    site.await_file("begun");
     let agent = cluster.process(&format!("agent-{}", cluster.node()));
     agent.signal(warren_kit::process::Signal::STOP).unwrap();
     cluster.write("go", "");
@@ -125,7 +176,8 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
     site.call(&["scancel", "--hurry", &id]);
     site.await_workflow(&id, "Teardown");
     agent.signal(warren_kit::process::Signal::CONT).unwrap();
-    site.until("the workflow to go", || cluster.api.list("Workflow").is_empty());
+    assert!(!site.await_end(&id, "COMPLETED").contains("SystemComment"));
+    assert!(!cluster.data("out").exists());
 }
 
 pub fn a_failure_is_explained_and_loses_nothing(cluster: &Cluster) {
@@ -137,24 +189,22 @@ pub fn a_failure_is_explained_and_loses_nothing(cluster: &Cluster) {
     cluster.assert_nothing_left();
     cluster.write("input", "late");
     site.call(&["scontrol", "release", &id]).ends(0);
-    site.administer(&["scontrol", "update", &format!("JobId={id}"), "StartTime=now"]).ends(0);
+    site.start_again(&id);
     site.await_end(&id, "COMPLETED");
     assert_eq!(cluster.read(&format!("{id}.out")), "late");
 
     let barred = "copy_out source=$DW_JOB_scratch/result destination=@/input/under-a-file";
-    let id = site.submit(&[], &[SCRATCH, barred], "echo precious >$DW_JOB_scratch/result");
-    let shown = site.await_end(&id, "COMPLETED");
-    let kept = cluster.api.list("PersistentStorageInstance")[0]["metadata"]["name"].take();
-    let kept = kept.as_str().unwrap();
-    assert_holds(&shown, &format!("Reach it with `#DW persistentdw name={kept}`"));
-    let read = format!("cat $DW_PERSISTENT_{}/result", kept.replace('-', "_"));
-    assert_eq!(site.run(&[], &[&format!("persistentdw name={kept}")], &read), "precious\n");
+    let id = site.submit(&[], &[SCRATCH, barred], "touch @/ran");
+    let shown = site.await_shown(&id, &["JobState=PENDING", "Priority=0 ", "SystemComment="]);
+    assert_holds(&shown, "could not save the results");
+    site.call(&["scancel", &id]).ends(0);
+    assert!(!cluster.data("ran").exists());
 
-    let destroy = format!("destroy_persistent name={kept}");
-    let id = site.submit(&[], &[&destroy], "false");
-    assert_holds(&site.await_end(&id, "FAILED"), "was not destroyed");
+    site.run(&[], &["create_persistent type=xfs capacity=100MiB name=db"], "true");
+    let id = site.submit(&[], &["destroy_persistent name=db"], "false");
+    assert_holds(&site.await_remark(&id), "was not destroyed");
     assert_eq!(cluster.volumes().len(), 1);
-    site.run(&[], &[&destroy], "true");
+    site.run(&[], &["destroy_persistent name=db"], "true");
 }
 
 pub fn storage_follows_the_nodes_and_jobs_follow_persistent_storage(cluster: &Cluster) {
@@ -171,6 +221,10 @@ pub fn storage_follows_the_nodes_and_jobs_follow_persistent_storage(cluster: &Cl
     let results = ["rabbit-0-0", "rabbit-1-0", "rabbit-1-1"]
         .map(|it| cluster.read(&format!("out/{it}/result")));
     assert_eq!(results.concat(), "for compute-01\nfor compute-02\nfor compute-03\n");
+
+    let body = format!("{ON_A_RACK}\nsh -ec \"$find_storage\"'; echo ${{here:?}}' $DW_JOB_scratch");
+    let components = ["--nodelist=compute-02", ":", "--nodelist=compute-00"];
+    assert_holds(&site.run(&components, &[SCRATCH], &body), "/compute-02/");
 
     site.run(
         &["--nodelist=compute-03"],

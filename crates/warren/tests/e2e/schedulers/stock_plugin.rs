@@ -1,15 +1,15 @@
-//! The stock DWS plugin needs a later Slurm than Debian's. So Slurm runs hooks that do nothing, and
-//! warren's prologs, while the test makes the plugin's calls of kubectl.
+//! The stock DWS plugin fits neither of Debian's Slurms. So Slurm runs hooks that do nothing, and
+//! warren's prologs and epilog, while the test makes the plugin's calls of kubectl.
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::site::{NOBODY, Site};
 use crate::support::{Cluster, Ran, SCRATCH, assert_holds};
 
 const KIND: &str = "workflows.dataworkflowservices.github.io";
-const HOOKS: &str = "pools job_process setup data_in real_size paths pre_run post_run data_out job_teardown get_status";
+const HOOKS: &str = "pools job_process setup data_in test_data_in real_size paths pre_run post_run data_out test_data_out job_teardown get_status";
 
 struct Plugin<'a> {
     site: &'a Site<'a>,
@@ -86,7 +86,7 @@ impl<'a> Plugin<'a> {
 }
 
 pub fn the_prologs_supply_nodes_and_variables(cluster: &Cluster) {
-    let mut site = Site::prepare(cluster);
+    let mut site = Site::prepare(cluster, "stock");
     let idle = HOOKS
         .split(' ')
         .map(|hook| format!("function slurm_bb_{hook}() return slurm.SUCCESS end\n"));
@@ -121,10 +121,63 @@ pub fn the_prologs_supply_nodes_and_variables(cluster: &Cluster) {
         assert_holds(&cluster.mounts().concat(), &format!("/{compute}/{name} "));
     }
     cluster.write("go", "");
+    site.await_shown(&id, &["JobState=COMPLETING", "BurstBufferState=complete"]);
+    plugin.go(&["PostRun", "DataOut"]);
     site.await_end(&id, "COMPLETED");
-    plugin.go(&["PostRun", "DataOut", "Teardown"]);
+    plugin.go(&["Teardown"]);
     plugin.delete();
     assert_eq!(["0", "1"].map(|n| cluster.read(&format!("out/rabbit-{n}-0/input"))), ["data"; 2]);
+
+    let run = |directives: &[&str], body: &str| {
+        let id = site.submit(&["--hold", "--nodelist=compute-01"], &["something"], body);
+        let plugin = Plugin::job_process(&site, cluster, &id, directives);
+        assert_eq!(plugin.wait(), "Completed");
+        plugin.go(&["Setup", "DataIn"]);
+        site.call(&["scontrol", "release", &id]).ends(0);
+        plugin.go(&["PreRun"]);
+        (id, plugin)
+    };
+    let fail = |directives: &[&str]| {
+        let (id, plugin) = run(directives, "false");
+        let is_marked =
+            |it: &Value| it["metadata"]["annotations"]["warren.internal/failed"] == "true";
+        cluster.api.wait(&format!("Workflow/default/bb{id}"), is_marked);
+        plugin.go(&["PostRun", "DataOut", "Teardown"]);
+        cluster.administer(&["delete", KIND, &plugin.name]);
+        id
+    };
+    let creation = format!("create_persistent {}", SCRATCH.trim_start_matches("jobdw "));
+    let plugin = Plugin::job_process(&site, cluster, "898", &[&creation]);
+    assert_eq!(plugin.wait(), "Completed");
+    plugin.go(&["Setup", "Teardown"]);
+    cluster.administer(&["delete", KIND, &plugin.name]);
+    fail(&["destroy_persistent name=scratch"]);
+    assert_eq!(cluster.volumes().len(), 1);
+    cluster.api.delete("PersistentStorageInstance/default/scratch");
+
+    cluster.write("input", "worse");
+    let id = fail(&directives);
+    assert_eq!(cluster.read("out/rabbit-0-0/input"), "data");
+    assert_eq!(cluster.read(&format!("out/job-{id}/rabbit-0-0/input")), "worse");
+
+    // The plugin passes on Slurm's hurry, which a plain cancel of a requeued job has too.
+    let (id, plugin) = run(&directives, "true");
+    let next = site.submit(&[&format!("--dependency=afterok:{id}")], &[], "true");
+    site.await_shown(&id, &["JobState=COMPLETING"]);
+    plugin.go(&["PostRun"]);
+    plugin.ask(json!({ "desiredState": "Teardown", "hurry": true }));
+    assert_eq!(plugin.wait(), "Completed");
+    cluster.administer(&["delete", KIND, &plugin.name]);
+    site.await_shown(&next, &["Priority=0 ", "were not saved"]);
+    cluster.call(&["release", &plugin.name, "--yes"]).ends(0).says("exist nowhere else");
+
+    let barred = "copy_out source=$DW_JOB_scratch destination=@/input/under-a-file";
+    let plugin = Plugin::job_process(&site, cluster, "899", &[SCRATCH, barred]);
+    assert_eq!(plugin.wait(), "Completed");
+    plugin.ask(json!({ "desiredState": "Setup" }));
+    assert_eq!(plugin.wait(), "Error");
+    assert_holds(&plugin.query("{.status.drivers[*].error}").stdout, "cannot write");
+    plugin.delete();
 
     // An error ends the plugin's wait for Teardown too, so it deletes before that has begun.
     let missing = "copy_in source=@/missing destination=$DW_JOB_scratch";

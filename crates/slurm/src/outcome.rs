@@ -1,0 +1,76 @@
+//! How a run of a job has ended, as far as Slurm lets that be known.
+
+use crate::controller;
+use crate::history::Run;
+
+/// squeue shows these in place of the state in which the job has ended.
+const MASKS: [&str; 2] = ["COMPLETING", "STAGE_OUT"];
+
+/// What Slurm says of a job whose run has ended.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    state: String,
+    restarts: u32,
+    /// Whether the job shows signs of having failed or been stopped. They count if its state stays hidden.
+    is_suspect: bool,
+}
+
+impl Outcome {
+    /// Nothing if Slurm has forgotten the job, or does not answer.
+    pub async fn of(job: u32) -> Option<Self> {
+        let names = ["State", "RestartCnt", "exit_code", "PreemptTime", "Reason"];
+        let [mut state, restarts, status, preempted, reason] =
+            controller::fields(job, names).await.ok()??;
+        if MASKS.contains(&&*state) {
+            state = controller::hidden_state(job).await.unwrap_or(state);
+        }
+        let is_suspect = !["0", "0:0"].contains(&&*status)
+            || preempted.parse::<u64>().is_ok()
+            || ["TimeLimit", "NodeDown"].contains(&&*reason);
+        Some(Self { state, restarts: restarts.parse().ok()?, is_suspect })
+    }
+
+    /// Whether `run` ended as COMPLETED. Of a run that an earlier release set up, nothing is recorded.
+    pub fn is_success(&self, run: Option<&Run>) -> bool {
+        let is_requeued = run.is_some_and(|run| run.restarts != self.restarts);
+        !is_requeued
+            && (self.state == "COMPLETED" || (MASKS.contains(&&*self.state) && !self.is_suspect))
+    }
+
+    /// Whether Slurm's hurry with a job that has run can only have come from `scancel --hurry`. It
+    /// also hurries any cancel of a job that is waiting again, whose earlier run may still be staging
+    /// out, and a job that it believes after a crash never to have started.
+    pub fn is_hurry_meant(&self, run: Option<&Run>) -> bool {
+        self.restarts == run.map_or(0, |run| run.restarts) && self.state != "PENDING"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubt_neither_replaces_results_nor_gives_them_up() {
+        // The state, the restarts now and when the run was set up, and whether there are bad signs.
+        // Then whether it succeeded, and whether a hurry gives its results up.
+        let cases = [
+            ("hurried while staging out", "COMPLETED", 0, Some(0), false, true, true),
+            ("hurried while running", "CANCELLED", 0, Some(0), false, false, true),
+            ("its second run hurried", "CANCELLED", 1, Some(1), false, false, true),
+            ("requeued, then cancelled", "CANCELLED", 1, Some(0), false, false, false),
+            ("hidden, and requeued", "COMPLETING", 1, Some(0), false, false, false),
+            ("forgotten in a crash", "PENDING", 0, Some(0), false, false, false),
+            ("out of time", "TIMEOUT", 0, Some(0), false, false, true),
+            ("hidden, with no bad sign", "STAGE_OUT", 2, Some(2), false, true, true),
+            ("hidden, and killed", "COMPLETING", 0, Some(0), true, false, true),
+            ("unrecorded, and never requeued", "CANCELLED", 0, None, false, false, true),
+            ("unrecorded, and once requeued", "COMPLETED", 1, None, false, true, false),
+        ];
+        for (name, state, restarts, before, is_suspect, is_success, is_meant) in cases {
+            let outcome = Outcome { state: state.into(), restarts, is_suspect };
+            let run = before.map(|restarts| Run { restarts, ..Run::default() });
+            let found = (outcome.is_success(run.as_ref()), outcome.is_hurry_meant(run.as_ref()));
+            assert_eq!(found, (is_success, is_meant), "{name}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Judging a job at `sbatch`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use tokio::time::timeout;
+use warren_api::dws::WorkflowState;
+use warren_kit::time;
+use warren_storage::client::{self, Job, Share};
+use warren_storage::directive::submission::Submission;
+use warren_storage::identity::Identity;
+
+use crate::hooks::Hooks;
+use crate::nodes::{self, NodeRequest};
+use crate::{Circumstances, Error, Result, controller, script};
+
+/// All of slurmctld waits meanwhile, and sbatch gives up after ten seconds.
+const DEADLINE: Duration = Duration::from_secs(6);
+/// In place of an id, which the job does not have yet.
+const TRIAL: &str = "trial";
+
+pub enum Verdict {
+    NoStorage,
+    /// The job may be queued, provided that it is kept off these nodes and its script gets this line.
+    Accepted {
+        excluded: Vec<String>,
+        stamp: String,
+    },
+}
+
+/// Takes a workflow through Proposal and deletes it, so that the verdict is the cluster's own.
+pub async fn judge(
+    file: &Path,
+    owner: Identity,
+    circumstances: Circumstances,
+    nodes: NodeRequest,
+) -> Result<Verdict> {
+    let (now, directives) = (time::now(), script::submitted(&script::load(file)?)?);
+    if directives.is_empty() {
+        return Ok(Verdict::NoStorage);
+    } else if circumstances.component > 0 {
+        return Err(script::Error::LaterComponent.into());
+    }
+    let submission = Submission { time: Some(now), ..circumstances.for_trial(owner.user) };
+    let judged = async {
+        let hooks = Hooks::connect().await?;
+        // Slurm judges one job at a time, so any other trial was cut short.
+        for workflow in hooks.find(TRIAL).await? {
+            hooks.delete(&workflow).await?;
+        }
+        let job = hooks.submit(TRIAL, owner, &directives, &submission).await?;
+        let findings = try_out(&hooks, &job, &directives).await;
+        // Or the job's own `create_persistent` would find its name taken.
+        job.delete().await?;
+        job.gone().await?;
+        findings
+    };
+    let (shares, time) = match timeout(DEADLINE, judged).await {
+        Ok(Err(Error::Job(error))) if error.is_outage() => return Err(Error::Busy),
+        Ok(judged) => judged?,
+        Err(_) => return Err(Error::Busy),
+    };
+    let stamp = circumstances.stamp_line(time);
+    let Some(shares) = shares else { return Ok(Verdict::Accepted { excluded: Vec::new(), stamp }) };
+    let request = NodeRequest {
+        among: controller::expand(&nodes.among).await?,
+        required: controller::expand(&nodes.required).await?,
+        excluded: controller::expand(&nodes.excluded).await?,
+        fewest: nodes.fewest,
+        most: nodes.most,
+    };
+    Ok(Verdict::Accepted { excluded: nodes::to_exclude(&request, &shares)?, stamp })
+}
+
+/// Returns where the job's persistent storage is, and when the job counts as submitted. The operator
+/// moves that back if another job is now copying to one of its destinations.
+async fn try_out(
+    hooks: &Hooks,
+    job: &Job,
+    directives: &[String],
+) -> Result<(Option<Vec<Share>>, Option<MicroTime>)> {
+    job.reach(WorkflowState::Proposal, |_| {}).await?;
+    let shares = client::shares(hooks.client.clone(), &job.key().namespace, directives).await?;
+    Ok((shares, job.directives()?.submission.time))
+}
