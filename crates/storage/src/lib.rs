@@ -15,6 +15,7 @@ mod counts;
 pub mod deadline;
 pub mod directive;
 mod ending;
+pub mod failure;
 mod fate;
 mod figures;
 mod fs_names;

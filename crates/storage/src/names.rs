@@ -32,6 +32,9 @@ pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
 /// On a Workflow, with any value: its scheduler's word, before DataOut, that the job has failed.
 pub const FAILED_ANNOTATION: &str = "warren.internal/failed";
 
+/// On a Workflow, the first compute that was cut off from its storage without having unmounted.
+pub const CUT_OFF_ANNOTATION: &str = "warren.internal/cut-off";
+
 /// On a Workflow whose scheduler fixes the job's environment before it asks for PreRun. The paths of
 /// its storage are then in `status.env` from Proposal on.
 pub const EARLY_PATHS_ANNOTATION: &str = "warren.internal/early-paths";

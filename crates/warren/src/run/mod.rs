@@ -18,6 +18,7 @@ use warren_kit::signals::Signals;
 use warren_storage::client::{self, Job};
 use warren_storage::directive::script::from_option;
 use warren_storage::directive::submission::{self, Submission};
+use warren_storage::failure;
 use warren_storage::identity::{self, Identity};
 use warren_storage::kept::WARREN_RUN;
 
@@ -150,6 +151,8 @@ impl Scheduler<'_> {
         let staged = self.stage_out(status != 0).await;
         let (is_interrupted, staged) =
             (matches!(staged, Err(Halt::Signal(_))), staged.map_err(report));
+        let is_cut = self.job.workflow().is_ok_and(|it| failure::cut_short(&it).is_some())
+            && directives.as_ref().is_some_and(|it| it.has_copy_out());
         // A plain Teardown would destroy, and deleting the workflow never does.
         let is_to_spare = status != 0 && self.job.is_destructive().unwrap_or(false);
         let is_finished = if is_interrupted || (is_to_spare && self.job.give_up().await.is_err()) {
@@ -164,7 +167,7 @@ impl Scheduler<'_> {
                 self.target.command("release", &kept_under)
             ));
         }
-        if status == 0 { staged.err().unwrap_or(u8::from(!is_finished)) } else { status }
+        if status == 0 { staged.err().unwrap_or(u8::from(is_cut || !is_finished)) } else { status }
     }
 
     fn may_yet_keep(&self) -> bool {

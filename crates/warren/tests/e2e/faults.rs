@@ -28,6 +28,7 @@ fn await_unmounted(cluster: &Cluster, compute: &str) {
 }
 
 pub fn a_dead_compute_is_named_and_can_be_abandoned(cluster: &Cluster) {
+    cluster.write("out/rabbit-0-1/result", "whole");
     let job = running(cluster, &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/out"]);
     let mount = job.mount("compute-01", "DW_JOB_scratch");
     fs::write(mount.join("result"), "last words").unwrap();
@@ -47,8 +48,11 @@ pub fn a_dead_compute_is_named_and_can_be_abandoned(cluster: &Cluster) {
     assert_holds(job.hear("is in use")["message"].as_str().unwrap(), mount.to_str().unwrap());
     drop(held);
     abandon.wait().unwrap();
-    job.reach(&["PostRun", "DataOut", "Teardown"]);
-    assert_eq!(cluster.read("out/rabbit-0-1/result"), "last words");
+    job.reach(&["PostRun", "DataOut"]);
+    job.hear("the results may be incomplete, since compute-01 was cut off");
+    job.reach(&["Teardown"]);
+    assert_eq!(cluster.read("out/job-job/rabbit-0-1/result"), "last words");
+    assert_eq!(cluster.read("out/rabbit-0-1/result"), "whole");
     cluster.api.delete(&job.path);
     cluster.assert_nothing_left();
 

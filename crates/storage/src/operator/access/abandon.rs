@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use warren_api::dws::{ClientMount, SystemNodeStatus};
+use warren_api::dws::{ClientMount, SystemNodeStatus, WorkflowState};
 use warren_api::nnf::NnfAccess;
 use warren_kit::{Key, Meta, Pass, finish_all};
 
-use super::{attachment, plan};
+use super::{attachment, mounting, plan};
 use crate::client_mounts::{is_occupied, is_unmounted};
 use crate::deadline;
-use crate::names::{ABANDONED_ANNOTATION, system_key};
+use crate::names::{ABANDONED_ANNOTATION, CUT_OFF_ANNOTATION, system_key};
 use crate::operator::Operator;
 use crate::operator::on_node::OnNode;
 use crate::operator::placement::Inventory;
@@ -38,6 +38,15 @@ pub async fn sift(
             || written_off.contains(client.node());
         is_dead && !is_unmounted(client)
     });
+
+    // The job is marked first, so that it cannot go on as if nothing were missing.
+    let job = mounting::job_of(operator, access)
+        .filter(|job| job.spec.desired_state > WorkflowState::PreRun || job.is_deleting());
+    let unmarked = job.filter(|job| job.annotation(CUT_OFF_ANNOTATION).is_none());
+    if let Some((job, client)) = unmarked.zip(abandoned.first()) {
+        let mark = |job: &mut _| Meta::set_annotation(job, CUT_OFF_ANNOTATION, client.node());
+        operator.workflows.update(&job, mark).await?;
+    }
 
     let mut blocks = Vec::new();
     for client in &abandoned {

@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORKFLOW_UID};
-use warren_api::dws::{
-    ClientMount, ComputeNode, ErrorType, JobIdentity, Mount, MountState, Severity,
-};
+use warren_api::dws::{ClientMount, ComputeNode, ErrorType, Mount, MountState, Severity, Workflow};
 use warren_api::nnf::{AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfStorage};
 use warren_kit::{Key, Meta, Pass, finish_all};
 
@@ -98,7 +96,8 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     mounts.retain(|client, _| !mounting.is_excused(client));
     let sealing = sealing::in_progress(operator, pass, &storage);
     mounts.retain(|_, own| !own.iter().any(|mount| sealing.holds_up(mount)));
-    let (job, read_only) = (job_of(operator, access), sealing::is_begun(operator, pass, &storage));
+    let job = job_of(operator, access).map(|job| processes::identity_of(&job));
+    let read_only = sealing::is_begun(operator, pass, &storage);
     let wanted = mounts.into_iter().map(|(client, own)| {
         let mut client = plan::client_mount(access, &storage, &client, own);
         (client.spec.job, client.spec.read_only) = (job.clone(), read_only);
@@ -117,12 +116,12 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
 }
 
 /// The job that runs on the access's clients, if they are a job's computes.
-fn job_of(operator: &Operator, access: &NnfAccess) -> Option<JobIdentity> {
+pub fn job_of(operator: &Operator, access: &NnfAccess) -> Option<Arc<Workflow>> {
     plan::computes_of(access)?;
     let key = Key::new(access.label(WORKFLOW_NAMESPACE)?, access.label(WORKFLOW_NAME)?);
-    // What is taken from it never changes, so its changes need not bring another pass.
+    // Its changes need not bring another pass, as nothing waits for them.
     let workflow = operator.workflows.get(&Pass::default(), &key)?;
-    (access.label(WORKFLOW_UID) == Some(workflow.uid())).then(|| processes::identity_of(&workflow))
+    (access.label(WORKFLOW_UID) == Some(workflow.uid())).then_some(workflow)
 }
 
 impl Mounting<'_> {

@@ -96,11 +96,6 @@ fn was_asked_for(workflow: &Workflow, state: WorkflowState) -> bool {
         || entries(workflow, state).any(is_begun)
 }
 
-/// Whether the job's computes let go of its storage in good order, and its containers succeeded.
-pub fn has_ended_properly(workflow: &Workflow) -> bool {
-    entries(workflow, WorkflowState::PostRun).all(|entry| entry.completed)
-}
-
 /// How a copy stands that came to this `outcome` with these `movements`, and what is wrong with it.
 pub fn progress(outcome: &Step, movements: &[Arc<NnfDataMovement>]) -> (Progress, String) {
     let Err(stall) = outcome else { return (Progress::Succeeded, String::new()) };

@@ -8,12 +8,12 @@ use warren_api::dws::{KeptReason, KeptResults, PersistentStorageInstance as Inst
 use warren_kit::Error::NotOurs;
 use warren_kit::{Key, Meta};
 
-use super::{Job, Verdict, facts};
+use super::{Job, Verdict};
 use crate::directive::request::Request;
 use crate::directive::submission::{JOB_ID, Saving};
+use crate::failure;
 use crate::fate::Unsaved;
 use crate::kept::{self, EXPIRES, KEPT_FROM};
-use crate::names::FAILED_ANNOTATION;
 use crate::operator::ownership::hand_to;
 use crate::operator::persistent::{self, rights};
 use crate::operator::workflow::destroy;
@@ -93,10 +93,7 @@ fn record(job: Job<'_>, unsaved: &Unsaved, saving: Saving) -> KeptResults {
         .with_group_id(workflow.spec.group_id)
         .with_reason(unsaved.reason)
         .with_message(&unsaved.message)
-        .with_job_failed(
-            workflow.annotation(FAILED_ANNOTATION).is_some()
-                || !facts::has_ended_properly(workflow),
-        )
+        .with_job_failed(failure::has_failed(workflow))
         .with_directives(if copies.is_some() { directives } else { Vec::new() })
         .with_submission(submission.encode())
 }

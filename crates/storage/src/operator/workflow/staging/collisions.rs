@@ -19,13 +19,12 @@ use super::movements::{self, copies_of};
 use super::order::Footprint;
 use crate::directive::copy::{Copy, Direction, Location};
 pub use crate::ending::span_of;
-use crate::names::FAILED_ANNOTATION;
 use crate::operator::Operator;
 use crate::operator::movement::{await_end, is_offline, on_nodes};
 use crate::operator::on_node::OnNode;
 use crate::operator::ownership::ensure_all;
 use crate::outcome::{Stall, Step};
-use crate::{mount_paths, paths};
+use crate::{failure, mount_paths, paths};
 
 type Movements = Vec<Arc<NnfDataMovement>>;
 
@@ -76,7 +75,7 @@ pub async fn begin(
 fn rules(job: Job<'_>, index: usize, copy: &Copy) -> ResultRules {
     let submission = &job.directives.submission;
     let mut replaceable = submission.earlier_copies_of(index).to_vec();
-    if job.workflow.annotation(FAILED_ANNOTATION).is_none() {
+    if !failure::has_failed(job.workflow) {
         replaceable
             .extend(submission.time.clone().map(|time| Arrivals::default().with_until(time)));
         replaceable.extend(staged_in(job, copy.destination.directive()));

@@ -19,7 +19,7 @@ use super::mounts::{self, Clients};
 use super::persistent;
 use crate::directive::copy::{Copy, Direction, Location};
 use crate::directive::request::{self, Request};
-use crate::names::FAILED_ANNOTATION;
+use crate::failure;
 use crate::operator::movement::{WAITING_FOR, await_end, is_central, on_nodes};
 use crate::operator::on_node::OnNode;
 use crate::operator::ownership::{children, ensure_all};
@@ -161,7 +161,7 @@ pub fn remark(job: Job<'_>, index: usize) -> String {
             Some(DiversionCause::ForeignFolder) => {
                 format!("{} is another user's", diversion.obstacle)
             }
-            _ if job.workflow.annotation(FAILED_ANNOTATION).is_some() => {
+            _ if failure::has_failed(job.workflow) => {
                 "a job that has failed replaces no earlier results".into()
             }
             Some(_) => format!("{} arrived after the job was submitted", diversion.obstacle),
@@ -172,8 +172,10 @@ pub fn remark(job: Job<'_>, index: usize) -> String {
     });
     // Computes that copy the same source have the same to say.
     let warnings = statuses().map(|status| &status.warnings).find(|it| !it.is_empty());
-    Vec::from_iter(diverted.iter().chain(warnings.into_iter().flatten()).map(String::as_str))
-        .join("; ")
+    let is_out = job.directives.copies(Direction::Out).any(|(out, _)| out == index);
+    let cut = failure::cut_short(job.workflow).filter(|_| is_out);
+    let remarks = cut.iter().chain(&diverted).chain(warnings.into_iter().flatten());
+    Vec::from_iter(remarks.map(String::as_str)).join("; ")
 }
 
 #[cfg(test)]

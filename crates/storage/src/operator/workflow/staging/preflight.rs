@@ -44,10 +44,10 @@ pub async fn check_destinations(job: Job<'_>, storage: usize) -> Step {
     checks.into_iter().try_for_each(|(index, check)| {
         judge(job, &[check], "check the destination").map_err(|mut stall| {
             if let Stall::Failed(error) = &mut stall {
-                let cause = &error.user_message;
-                error.user_message = format!(
-                    "the copy_out of directive {index} could not save the results: {cause}"
-                );
+                let context =
+                    format!("the copy_out of directive {index} could not save the results");
+                error.user_message = format!("{context}: {}", error.user_message);
+                *error = error.clone().within(&context);
             }
             stall
         })
