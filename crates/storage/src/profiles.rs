@@ -138,7 +138,7 @@ pub fn check_redundancy(lines: &CommandLines) -> Result<(), Error> {
     }
 }
 
-fn asks_for_redundancy(lines: &CommandLines) -> bool {
+pub fn asks_for_redundancy(lines: &CommandLines) -> bool {
     let text =
         format!(" {}", lines.lv_create).replace(['=', '"', '\'', '\n'], " ").replace(" -m", " -m ");
     let words = Vec::from_iter(text.split_whitespace());

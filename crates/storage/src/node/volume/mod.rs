@@ -16,9 +16,10 @@ use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_kit::Meta;
 use warren_kit::files::During;
 
-use super::pool::{self, Logical, Pool, Seal, Turn, Volume};
+use super::pool::{self, Kind, Logical, Pool, Seal, Turn, Volume};
 use super::shell::Variables;
 use super::{Error, needs};
+use crate::profiles;
 
 /// One of the volumes that an NnfNodeStorage asks for.
 #[derive(Clone)]
@@ -74,6 +75,10 @@ pub fn make(pool: &Pool, order: &Order, reservation: String) -> Result<(), Error
     }
     let content = spec.file_system_type;
     needs::check(pool, content, spec.lustre_storage.back_fs)?;
+    if profiles::asks_for_redundancy(&spec.commandlines) && pool.kind() != Kind::Nvme {
+        let lack = "the profile's lvCreate asks for redundancy, which only an nvme pool builds";
+        return Err(Error::Lacks { content, lack: lack.into() });
+    }
     let volume = Volume {
         object: order.object.key().to_string(),
         reservation,
