@@ -123,6 +123,16 @@ fn a_name_stays_one_word_in_a_command() {
     assert_eq!(words[2], format!("storages.dataworkflowservices.github.io/{name}"));
 }
 
+#[test]
+fn a_disabled_node_is_enabled_by_the_switch_that_is_off() {
+    for (state, switch) in [("Disabled", "patch storages."), ("Enabled", "patch nnfnodes.")] {
+        let fields = json!({ "spec": { "state": state }, "status": { "status": "Disabled" } });
+        let problems = Overview::of(&graph(&[object(Storage, "node", "", fields)], 0)).problems;
+        let command = problems[0].blocker.advice[0].command.as_ref().unwrap();
+        assert!(command.contains(switch), "{command}");
+    }
+}
+
 fn nonsense(random: &mut fastrand::Rng, depth: usize) -> Value {
     const KEYS: &str = "status conditions type reason message error userMessage waitingFor ready \
         state desiredState node capacity capacityAllocated commandStatus bytesCopied startTime drivers";

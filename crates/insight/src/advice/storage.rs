@@ -1,5 +1,8 @@
 //! Advice on jobs' storage, and on the nodes that hold it.
 
+use warren_api::nnf::NODE_NAME;
+use warren_api::node_namespace;
+
 use super::{Case, Step, describe, edit, kubectl, run, say};
 use crate::kind::Kind;
 use crate::object::{Health, Object, Wait};
@@ -136,6 +139,14 @@ impl Case<'_> {
                 vec![describe("See the drives, and replace any that is failing.", node)]
             }
             "Disabled" => vec![run("Enable the node once it is fit for jobs.", switch("Enabled"))],
+            "NodeDisabled" => {
+                let (namespace, patch) =
+                    (node_namespace(&node.id.name), r#"{"spec":{"state":"Enable"}}"#);
+                let target =
+                    format!("nnfnodes.nnf.cray.hpe.com/{NODE_NAME} -n {}", quoted(&namespace));
+                let command = format!("kubectl patch {target} --type=merge -p '{patch}'");
+                vec![run("Enable the node once it is fit for jobs.", command)]
+            }
             "Degraded" => vec![
                 run("Reboot the node, and disable it.", switch("Disabled")),
                 run("Once its status says Disabled, enable it.", switch("Enabled")),

@@ -25,6 +25,9 @@ pub fn storage_node(object: &mut Object, json: &Value) {
     };
     object.is(health, if state.is_empty() { "not managed" } else { &state });
     (object.cause, object.reason) = (status["message"].text(), state);
+    if object.reason == "Disabled" && json["spec"]["state"] == "Enabled" {
+        object.reason = "NodeDisabled".into();
+    }
     object.node = Some(object.id.name.clone());
     // The layout is made from the nodes, and is not held up by one.
     object.owners.clear();
