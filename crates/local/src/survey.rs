@@ -13,6 +13,7 @@ use warren_api::dws::{
     JobIdentity, JobProcess, PersistentStorageInstance, Workflow, WorkflowState,
 };
 use warren_api::nnf::{NnfNodeStorage, NnfStorage};
+use warren_api::tpu::{self, DeletionPolicy};
 use warren_kit::files::During;
 use warren_kit::{Cluster, Meta, Object, Scope};
 use warren_storage::kept::KEPT_FROM;
@@ -30,6 +31,8 @@ pub struct Survey {
     pub live_jobs: Vec<LiveJob>,
     /// What exists nowhere but in the cluster's pools, or may do so.
     pub valuables: Vec<Valuable>,
+    /// The Nodes that are the only record of a TPU, which is billed until it is deleted.
+    pub tpus: Vec<String>,
 }
 
 /// A job that has storage mounted here, and processes.
@@ -75,6 +78,7 @@ struct Objects {
     instances: Vec<Arc<PersistentStorageInstance>>,
     storages: Vec<Arc<NnfStorage>>,
     node_storages: Vec<Arc<NnfNodeStorage>>,
+    tpus: Vec<Arc<tpu::Node>>,
 }
 
 impl Survey {
@@ -95,7 +99,10 @@ impl Survey {
         let valuables =
             totals.into_iter().map(|((content, user), bytes)| Valuable { content, user, bytes });
         let live_jobs = objects.live_jobs(job_mounts(folder, settings, &pools)?)?;
-        Ok(Self { live_jobs, valuables: valuables.collect() })
+        let tpus =
+            objects.tpus.iter().filter(|it| it.spec.deletion_policy == DeletionPolicy::Delete);
+        let tpus = tpus.map(|it| it.name().into()).collect();
+        Ok(Self { live_jobs, valuables: valuables.collect(), tpus })
     }
 }
 
@@ -136,6 +143,7 @@ impl Objects {
             instances: all(&mut cluster).await?,
             storages: all(&mut cluster).await?,
             node_storages: all(&mut cluster).await?,
+            tpus: all(&mut cluster).await.unwrap_or_default(),
         })
     }
 

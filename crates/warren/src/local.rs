@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
+use warren_api::tpu;
 use warren_local::{Event, Folder, Rack, Request, Survey, Valuable};
 use warren_storage::identity::user_name;
 
@@ -86,7 +87,7 @@ pub async fn down(arguments: &Down) -> Result<()> {
 }
 
 /// Says what a purge would take from the cluster's users, and returns whether there is anything.
-fn list_losses(Survey { valuables, live_jobs }: &Survey) -> bool {
+fn list_losses(Survey { valuables, live_jobs, tpus }: &Survey) -> bool {
     if !valuables.is_empty() {
         say("This deletes for good:");
     }
@@ -99,5 +100,9 @@ fn list_losses(Survey { valuables, live_jobs }: &Survey) -> bool {
         say("These are still running, and lose their storage:");
     }
     live_jobs.iter().for_each(|job| say(format_args!("  {job}")));
-    !(valuables.is_empty() && live_jobs.is_empty())
+    if !tpus.is_empty() {
+        say("These TPUs stay in the cloud, and are billed, unless their Nodes are deleted first:");
+    }
+    tpus.iter().for_each(|node| say(format_args!("  kubectl delete nodes.{}/{node}", tpu::GROUP)));
+    !(valuables.is_empty() && live_jobs.is_empty() && tpus.is_empty())
 }

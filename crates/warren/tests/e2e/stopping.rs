@@ -64,7 +64,13 @@ pub fn down_spares_running_jobs_and_a_purge_says_what_goes() {
     queued.go(&Job::STATES[..3]);
     let mount = ran.mount(&cluster.node(), "DW_JOB_scratch");
 
+    let tpu = json!({ "name": "paid", "acceleratorType": "v3-8", "tensorflowVersion": "2.13.0" });
+    let paused = json!({ "annotations": { "crossplane.io/paused": "true" } });
+    let tpu = json!({ "metadata": paused, "spec": { "forProvider": tpu } });
+    cluster.api.create(&support::google::node_path("paid"), tpu).unwrap();
+
     let shown = purge_on_terminal(&cluster, "", "\n").ends(1).stdout;
+    assert_holds(&shown, "kubectl delete nodes.tpu.gcp.jet.crossplane.io/paid");
     let owner = Ran::from_running(Command::new("id").arg("-un")).stdout;
     let owner = format!("3.0 MiB, owned by {}", owner.trim());
     assert_holds(&shown, &format!("the kept results earlier of the job old: {owner}"));
