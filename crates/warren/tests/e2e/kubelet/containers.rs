@@ -85,6 +85,7 @@ pub fn a_pod_is_retried_and_one_that_never_ends_is_stopped(lab: &Lab) {
 pub fn results_are_kept_when_a_container_bars_their_stage_out(lab: &Lab) {
     lab.install();
     lab.add_share();
+    lab.node.sh(&format!("install -d -o {USER} /srv/share/out"));
     let script = "until [ -e $DW_JOB_work/result ]; do sleep 0.1; done; exit 3";
     let data = json!({ "storages": [{ "name": "DW_JOB_work" }], "retryLimit": 0 });
     offer(lab, &[shell("main", script)], data);
@@ -94,16 +95,14 @@ pub fn results_are_kept_when_a_container_bars_their_stage_out(lab: &Lab) {
     };
     let failed = run(&format!(
         "--dw '{SCRATCH}' --dw '{CONTAINER} DW_JOB_work=scratch' \
-         --dw 'copy_out source=$DW_JOB_scratch/result destination=/srv/share/' \
+         --dw 'copy_out source=$DW_JOB_scratch/result destination=/srv/share/out/' \
          -- sh -c 'echo precious >$DW_JOB_scratch/result'"
     ));
-    let said = failed.ends(1).says("exited with 3").says("the storage is kept").stderr;
+    let said = failed.ends(1).says("exited with 3").stderr;
 
-    let name = said.split("persistentdw name=").nth(1).unwrap().split('`').next().unwrap();
-    let folder = format!("$DW_PERSISTENT_{}", name.replace('-', "_"));
-    let read = run(&format!("--dw 'persistentdw name={name}' -- sh -c 'cat {folder}/result'"));
-    assert_eq!(read.ends(0).stdout, "precious\n");
-    run(&format!("--dw 'destroy_persistent name={name}'")).ends(0);
+    let save = said.lines().find(|line| line.ends_with("--stage-out")).expect(&said);
+    lab.node.sh(save);
+    assert_eq!(lab.node.sh("cat /srv/share/out/*/result"), "precious");
     lab.api.delete(PROFILE);
     lab.remove_share();
     lab.assert_clean();
