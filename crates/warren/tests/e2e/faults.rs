@@ -51,7 +51,7 @@ pub fn a_dead_compute_is_named_and_can_be_abandoned(cluster: &Cluster) {
     job.reach(&["PostRun", "DataOut"]);
     job.hear("the results may be incomplete, since compute-01 was cut off");
     job.reach(&["Teardown"]);
-    assert_eq!(cluster.read("out/job-job/rabbit-0-1/result"), "last words");
+    assert_eq!(cluster.read("out/job-1/rabbit-0-1/result"), "last words");
     assert_eq!(cluster.read("out/rabbit-0-1/result"), "whole");
     cluster.api.delete(&job.path);
     cluster.assert_nothing_left();

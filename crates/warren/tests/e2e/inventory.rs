@@ -126,6 +126,8 @@ pub fn a_storage_mirrors_its_node_unless_it_is_under_test(cluster: &Cluster) {
     cluster.api.delete(report);
     cluster.administer(&["delete", "--wait=false", "node/spare", "ns/spare"]);
     derive_again(cluster);
+    // It is disabled, so it has outlasted the layout.
+    cluster.api.delete(path);
     cluster.administer(&["delete", "--wait=false", "ns/compute-99"]);
 }
 

@@ -28,7 +28,7 @@ pub fn a_scheduler_that_places_nothing_still_gets_storage(cluster: &Cluster) {
 pub fn a_workflow_can_be_deleted_in_any_state(cluster: &Cluster) {
     cluster.write("input/file", "data");
     for (reached, next) in Job::STATES.iter().enumerate() {
-        let copy_out = "copy_out source=$DW_JOB_scratch/input destination=@/out/";
+        let copy_out = "copy_out source=$DW_JOB_scratch/file destination=@/out/";
         let job = Job::submit(cluster, "doomed", &[SCRATCH, COPY_IN, copy_out]);
         job.go(&Job::STATES[..reached]);
         job.ask(next);

@@ -69,8 +69,11 @@ pub fn a_profile_drives_the_commands_and_cannot_give_space_back(cluster: &Cluste
     let lines = json!({ "vgCreate": "$VG_NAME $DEVICE_LIST", "lvCreate": "--type raid5 $VG_NAME" });
     let mirrored = json!({ "data": { "xfsStorage": { "commandlines": lines } } });
     cluster.api.create(path, mirrored).unwrap();
-    let run = ["run", "--dw", "jobdw type=xfs capacity=400MiB name=scratch profile=custom", "true"];
-    cluster.call(&run).ends(1).says("asks for redundancy, which only an nvme pool builds");
+    let scratch = "jobdw type=xfs capacity=400MiB name=scratch profile=custom";
+    cluster
+        .run(&[scratch], "true")
+        .ends(1)
+        .says("asks for redundancy, which only an nvme pool builds");
     cluster.api.delete(path);
 }
 
