@@ -1,8 +1,9 @@
 //! The cluster's long-running processes, which outlive the command that starts them.
 
 use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,13 @@ impl Daemon {
 
     pub fn is_running(&self) -> bool {
         self.process().is_some()
+    }
+
+    /// Whether it is running from a file other than `program`, or one that `program` has replaced.
+    pub fn runs_other_than(&self, program: &Path) -> bool {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+        let running = self.id().and_then(|id| identity(format!("/proc/{id}/exe").as_ref()));
+        self.is_running() && running.zip(identity(program)).is_some_and(|(old, new)| old != new)
     }
 
     pub fn start(&self, mut command: Command) -> Result<(), Error> {
@@ -76,8 +84,12 @@ impl Daemon {
         Err(Error::Died { name: self.name.clone(), log: self.log.clone(), log_end })
     }
 
+    fn id(&self) -> Option<u32> {
+        fs::read_to_string(&self.pid_file).ok()?.trim().parse().ok()
+    }
+
     fn process(&self) -> Option<Process> {
-        let id = fs::read_to_string(&self.pid_file).ok()?.trim().parse().ok()?;
+        let id = self.id()?;
         let process = Process::open(id).ok()??;
         let is_same = birth(id)? == fs::read_to_string(&self.birth_file).ok()?;
         (is_same && !process.ends_within(Duration::ZERO)).then_some(process)

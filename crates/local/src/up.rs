@@ -73,6 +73,7 @@ pub async fn up(
     let outcome = async {
         tell(Event::Starting("Kubernetes"));
         start.control_plane(&programs).await?;
+        stop_other_builds(warren, folder, &settings, tell)?;
         tell(Event::Starting("warren"));
         start.warren(warren, request).await
     };
@@ -136,6 +137,22 @@ fn settle(
     }
     folder.save(&settings)?;
     Ok(settings)
+}
+
+/// They all go before any comes back, since agents that share a pool have to agree on its record.
+fn stop_other_builds(
+    warren: &Path,
+    folder: &Folder,
+    settings: &Settings,
+    tell: &mut dyn FnMut(Event),
+) -> Result<(), Error> {
+    let agents = roles::agents(folder, settings).into_iter().map(|agent| agent.daemon(folder));
+    let own = agents.chain([Daemon::new(folder, OPERATOR)]);
+    let others = Vec::from_iter(own.filter(|daemon| daemon.runs_other_than(warren)));
+    if !others.is_empty() {
+        tell(Event::Notice("the cluster was running another build of warren, which this replaces"));
+    }
+    daemon::stop(&others, STEP_DEADLINE)
 }
 
 /// A job may have filled the disk, and the cluster has to start for that job to be released.

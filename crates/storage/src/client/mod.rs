@@ -52,6 +52,10 @@ pub enum Error {
     Unattended(Duration),
     #[error("warren's operator is not running: {0}")]
     NoOperator(String),
+    #[error(
+        "warren's operator is older than this program, and would not keep the job's results; upgrade the cluster first, which for a local one is `warren up`"
+    )]
+    OlderOperator,
     #[error("there is no workflow {0}")]
     Gone(Key),
     #[error("somebody else has deleted the workflow or torn it down")]
@@ -117,7 +121,13 @@ impl Job {
     }
 
     pub async fn submit(&self, spec: WorkflowSpec, submission: &Submission) -> Result<(), Error> {
-        self.create(spec, |workflow| submission.put_on(workflow)).await
+        self.create(spec, |workflow| submission.put_on(workflow)).await?;
+        // An operator that keeps results has noted the time, on admission.
+        if self.directives()?.submission.time.is_none() {
+            self.delete().await?;
+            return Err(Error::OlderOperator);
+        }
+        Ok(())
     }
 
     /// For a scheduler that has to know the job's paths before it has chosen the computes.

@@ -44,6 +44,20 @@ pub fn a_job_survives_crashes_and_a_restart() {
     let file = Path::new(status["env"]["DW_JOB_scratch"].as_str().unwrap()).join("work");
     fs::write(&file, "half done").unwrap();
 
+    // An upgrade replaces warren's own processes, and only those.
+    let (installed, before) = (cluster.root.join("warren"), ["operator", &agent]);
+    let before = before.map(|name| cluster.process(name));
+    Ran::from_running(Command::new("cp").arg(WARREN).arg(&installed)).ends(0);
+    let up =
+        || Ran::from_running(Command::new(&installed).args(["up", "--dir"]).arg(cluster.dir()));
+    up().ends(0).says("another build of warren");
+    assert!(before.iter().all(|process| process.ends_within(Duration::ZERO)));
+    assert_eq!(cluster.pid("kube-apiserver"), api_server);
+    assert_eq!(fs::read_to_string(&file).unwrap(), "half done");
+    let operator = cluster.pid("operator");
+    up().ends(0);
+    assert_eq!(cluster.pid("operator"), operator);
+
     let processes = ["etcd", "kube-apiserver", "kube-controller-manager", "operator", &agent]
         .map(|name| cluster.process(name));
     cluster.call(&["down"]).ends(0);
