@@ -55,32 +55,53 @@ pub fn a_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
             holdings(lab),
             json!({ "mounts": 0, "devices": 1, "files": 1, "recorded": [1, 1] })
         );
-        let results = files_in(&cluster.data("out"));
-        assert_eq!(results.len(), 1, "{results:?}");
-        assert_holds_bytes(&results[0], 2);
+        assert_result_is_saved(cluster);
         delete(&job, cluster);
 
         delete(&set_up(cluster, run, &[SCRATCH]), cluster);
     });
 }
 
-/// A job is deleted as soon as the fault strikes, or else once it runs.
+/// A job is deleted as soon as the fault strikes, or else once it has written a result. That is
+/// kept, and then saved.
 pub fn a_cancelled_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
     let (cluster, api, node) = (lab.cluster, &lab.cluster.api, lab.cluster.node());
     fs::write(cluster.data("input"), bytes(1)).unwrap();
     beside_kept_data(lab, sweep, &|run| {
+        fs::remove_dir_all(cluster.data("out")).ok();
         let job = Job::submit(cluster, "job", &STAGED);
-        for state in ["Proposal", "Setup", "DataIn", "PreRun"] {
+        let struck_in = ["Proposal", "Setup", "DataIn", "PreRun"].into_iter().find(|&state| {
             job.ask(state);
             let is_there =
                 |it: Value| it["status"]["state"] == state && it["status"]["ready"] == true;
-            if run.is_struck_before(|| is_there(api.get(&job.path))) {
-                break;
-            } else if state == "Proposal" {
+            let is_struck = run.is_struck_before(|| is_there(api.get(&job.path)));
+            if !is_struck && state == "Proposal" {
                 job.run_on(&[&node]);
             }
+            is_struck
+        });
+        if struck_in.is_none() {
+            fs::write(job.mount(&node, "DW_JOB_scratch").join("result"), bytes(2)).unwrap();
         }
-        delete(&job, cluster);
+        let uid = api.get(&job.path)["metadata"]["uid"].take();
+        api.delete(&job.path);
+
+        let instances = api.list("PersistentStorageInstance");
+        let names = instances.iter().map(|it| it["metadata"]["name"].as_str().unwrap());
+        let names = Vec::from_iter(names.filter(|name| name.starts_with("kept-")));
+        match (struck_in, &names[..]) {
+            (None, [name]) => {
+                order(cluster, Some(run), &format!("save_kept name={name}"));
+                assert_result_is_saved(cluster);
+            }
+            // The job may have been told that it could start.
+            (Some("PreRun"), [name]) => {
+                order(cluster, Some(run), &format!("destroy_persistent name={name}"))
+            }
+            (Some(_), []) => {}
+            _ => panic!("struck in {struck_in:?}, and kept {names:?}"),
+        }
+        assert_no_mount_point(&uid);
     });
 }
 
@@ -148,11 +169,23 @@ fn attempt<'a>(cluster: &'a Cluster, may_lack_room: bool, directives: &[&str]) -
     }
 }
 
-/// Other tests have mount points in the same folders, so the job's own are known by its UID.
+#[track_caller]
+fn assert_result_is_saved(cluster: &Cluster) {
+    let results = files_in(&cluster.data("out"));
+    assert_eq!(results.len(), 1, "{results:?}");
+    assert_holds_bytes(&results[0], 2);
+}
+
 #[track_caller]
 fn delete(job: &Job, cluster: &Cluster) {
     let uid = cluster.api.get(&job.path)["metadata"]["uid"].take();
     cluster.api.delete(&job.path);
+    assert_no_mount_point(&uid);
+}
+
+/// Other tests have mount points in the same folders, so a job's own are known by its UID.
+#[track_caller]
+fn assert_no_mount_point(uid: &Value) {
     let folders = ["/mnt/nnf", "/mnt/nnf/servers"].into_iter().flat_map(fs::read_dir);
     let mut paths = folders.flatten().map(|entry| entry.unwrap().path());
     assert_eq!(paths.find(|it| it.to_string_lossy().contains(uid.as_str().unwrap())), None);
