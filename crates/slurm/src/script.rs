@@ -94,6 +94,8 @@ mod tests {
         let header = r##"#SBATCH --bb="#DW a b=\$c""##;
         let cases = [
             ("#DW a b=$c", vec![header, "#DW d"], Ok(vec!["#DW a b=$c", "#DW d"])),
+            ("#DW a", vec!["#SBATCH --bb \"#DW a\"", "# flux: #DW d"], Ok(vec!["#DW a", "#DW d"])),
+            ("", vec!["true", "#SBATCH --bb \"#DW a\""], Err(Error::IgnoredOption(3))),
             ("#DW overriding", vec![header], Ok(vec!["#DW overriding"])),
             ("", vec!["#DW: jobdw a=b", "#SBATCH hetjob"], Ok(vec!["#DW jobdw a=b"])),
             ("#DW a b=$c", vec!["#SBATCH --bb '#DW d'", header], Err(Error::IgnoredOption(2))),

@@ -11,29 +11,50 @@ pub enum Line {
     Directive(String),
     /// The value of an option in another scheduler's header, which Slurm repeats as a line.
     InOption(String),
-    /// `# DW ...`, which may be a slip or may have been switched off.
+    /// `# DW ...` or `#DWword key=value`, which may be a slip or may be meant as a comment.
     Doubtful,
 }
 
 pub fn classify(line: &str) -> Line {
     let line = line.trim_matches(is_blank);
-    if let Some(header) = after(line, "#FLUX:") {
-        let header = header.trim_start_matches(is_blank);
-        return match value_of("dw=", header) {
-            Some(value) => marked(value).map_or(Line::Other, Line::InOption),
-            None => marked(without_block_quotes(header)).map_or(Line::Other, Line::Directive),
-        };
+    let (text, meant) = if let Some(header) = flux_header(line) {
+        match value_of("dw=", header) {
+            Some(value) => (value, marked(value).map(Line::InOption)),
+            None => (header, marked(without_block_quotes(header)).map(Line::Directive)),
+        }
     } else if let Some(header) = after(line, "#SBATCH") {
-        let value = value_of("--bb=", header).filter(|value| value.starts_with(MARKER));
-        return value.and_then(directive).map_or(Line::Other, Line::InOption);
-    } else if let Some(directive) = directive(line) {
-        return Line::Directive(directive);
-    }
-    let comment = line.strip_prefix('#').unwrap_or(line).trim_start_matches(is_blank);
-    match after(comment, "DW").map(without_separators) {
-        Some(rest) if has_command_and_key(rest) => Line::Doubtful,
-        _ => Line::Other,
-    }
+        let value = ["--bb=", "--bb ", "--bb\t"].iter().find_map(|it| value_of(it, header));
+        let value = value.unwrap_or_default().trim_start_matches(is_blank);
+        (value, directive(value).map(Line::InOption))
+    } else {
+        (line, directive(line).map(Line::Directive))
+    };
+    meant.unwrap_or_else(|| if is_doubtful(text) { Line::Doubtful } else { Line::Other })
+}
+
+/// Flux allows blanks between the `#` and its name.
+fn flux_header(line: &str) -> Option<&str> {
+    let comment = line.strip_prefix('#')?.trim_start_matches(is_blank);
+    Some(after(comment, "FLUX:")?.trim_start_matches(is_blank))
+}
+
+fn is_doubtful(text: &str) -> bool {
+    let comment = text.strip_prefix('#').unwrap_or(text).trim_start_matches(is_blank);
+    after(comment, "DW").map(without_separators).is_some_and(has_command_and_key)
+        || has_unknown_command(text)
+}
+
+/// `#DWcopyout source=...`. Ordinary words start with `dw` too, as in `#dwell time=5`, so in lower
+/// case the key has to be one that marks a directive.
+fn has_unknown_command(text: &str) -> bool {
+    const KEYS: [&str; 3] = ["source", "destination", "capacity"];
+    let Some(rest) = after(text, MARKER) else { return false };
+    let mut words = without_separators(rest).split_whitespace();
+    let has_command = words.next().is_some_and(|word| !word.contains('='));
+    let key = words.next().and_then(|word| Some(word.split_once('=')?.0));
+    has_command
+        && key
+            .is_some_and(|key| !key.is_empty() && (text.starts_with(MARKER) || KEYS.contains(&key)))
 }
 
 /// A wrong case, as in `#dw`, is kept so that it is refused.
@@ -58,6 +79,7 @@ fn marked(text: &str) -> Option<String> {
 /// What follows `option` in a header, without the quotes around it.
 fn value_of<'a>(option: &str, header: &'a str) -> Option<&'a str> {
     let value = header.split_once(option).filter(|(before, _)| !before.contains(MARKER))?.1;
+    let value = value.trim_start_matches(is_blank);
     let block = ["\"\"\"", "'''"].iter().find_map(|quotes| value.strip_prefix(quotes));
     let quote = value.chars().next().filter(|first| ['"', '\''].contains(first));
     let quoted = || Some(value[1..].rsplit_once(quote?)?.0);
@@ -112,12 +134,20 @@ mod tests {
             "#FLUX: #DW @",
             "#flux:   #DW @\"\"\"",
             "#FLUX: @",
+            "# flux: #DW @",
+            "#\t FLUX: @",
         ];
         for line in lines {
             assert_eq!(classified(line), Line::Directive(format!("#DW {COPY}")), "{line}");
         }
-        let options =
-            ["#FLUX: -S dw=\"#DW @\" -N2", "#FLUX: --setattr=dw=\"\"\"@", "#SBATCH --bb=\"#DW @\""];
+        let options = [
+            "#FLUX: -S dw=\"#DW @\" -N2",
+            "# flux: -S dw=\"#DW @\"",
+            "#FLUX: --setattr=dw=\"\"\"@",
+            "#SBATCH --bb=\"#DW @\"",
+            "#SBATCH --bb \"#DW @\"",
+            "#SBATCH -N2 --bb\t \"#DW @\" -t5",
+        ];
         for line in options {
             assert_eq!(classified(line), Line::InOption(format!("#DW {COPY}")), "{line}");
         }
@@ -126,7 +156,18 @@ mod tests {
 
     #[test]
     fn what_may_have_been_switched_off_is_never_acted_on() {
-        for line in ["# DW @", "#\tdw: @", "DW @", "# DW stage_out source=a"] {
+        let doubtful = [
+            "# DW @",
+            "#\tdw: @",
+            "DW @",
+            "# DW stage_out source=a",
+            "#DWcopyout source=a",
+            "#DW-copyout from=a",
+            "#dwcopyout source=a",
+            "# flux: #DWcopyout source=a",
+            "#SBATCH --bb '#DWcopyout source=a'",
+        ];
+        for line in doubtful {
             assert_eq!(classified(line), Line::Doubtful, "{line}");
         }
         let comments = [
@@ -135,7 +176,12 @@ mod tests {
             "# #DW @",
             "##FLUX: #DW @",
             "# DW copy_out saves the results",
-            "#DWARF x=1",
+            "#DWARF is a format",
+            "#dwell time=5",
+            "#DW_JOB_scratch=/tmp N=1",
+            "# flux: -N2",
+            "# # flux: #DW @",
+            "#SBATCH --bbf file",
             "#DW: a note",
             "#FLUX: -S dw=\"\"\"",
             "#FLUX: \"\"\"",

@@ -17,7 +17,7 @@ pub enum Error {
     #[error("the directive on line {0} is not UTF-8; save the script as UTF-8")]
     DirectiveEncoding(usize),
     #[error(
-        "line {0} looks like a directive, but does not start with {MARKER}; write {MARKER} with no space to switch it on, or #{MARKER} to switch it off"
+        "line {0} looks like a directive, but does not start with the word {MARKER}; write {MARKER} with no space in it and one after it to switch it on, or #{MARKER} to switch it off"
     )]
     Doubtful(usize),
 }
