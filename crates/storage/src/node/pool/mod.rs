@@ -213,6 +213,11 @@ impl Pool {
         self.kind() == Kind::Null
     }
 
+    /// Makes sure that no failed write has left the stored record different from this process's.
+    pub(super) fn sync_record(&self) -> Result<(), Error> {
+        self.ledger.amend(|_| {})
+    }
+
     /// The record as it is now.
     pub(super) fn snapshot(&self) -> Result<Record, Error> {
         self.ledger.read(Record::clone)

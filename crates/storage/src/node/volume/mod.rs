@@ -73,6 +73,8 @@ pub fn make(pool: &Pool, order: &Order, reservation: String) -> Result<(), Error
     if pool.volume(&id)?.is_some_and(|volume| volume.is_ready) {
         return Ok(());
     }
+    // An earlier attempt is about to be undone, and the store must not have it as ready.
+    pool.sync_record()?;
     let content = spec.file_system_type;
     needs::check(pool, content, spec.lustre_storage.back_fs)?;
     if profiles::asks_for_redundancy(&spec.commandlines) && pool.kind() != Kind::Nvme {

@@ -38,11 +38,13 @@ const SCENARIOS: [(&str, Scenario); 8] = [
 ];
 
 /// Cases that once failed, and are always run.
-const FOUND: [&str; 6] = [
+const FOUND: [&str; 7] = [
     // It was counted as a restart of the copy.
     "storage:lose:agent:PATCH:nnfdatamovements/status:1",
     // The reservation was never freed.
     "cancelled:unseen:operator:POST:nnfnodeblockstorages:1",
+    // The reservation was stored although its write had failed, and was never freed.
+    "cancelled:fail-next:agent:call:rename:1",
     // A mount point was left.
     "storage:fail-next:agent:call:chown:1",
     // A copy failed for good, though it had not begun.
