@@ -127,7 +127,10 @@ fn advise_on_request(error: &Asked, lines: &[String]) -> String {
                 None => "add that directive, or name storage that the job has".into(),
             }
         }
-        Asked::Path { cause: path::Error::Escapes, .. } => "write the path without ..".into(),
+        Asked::Path { cause: path::Error::Escapes | path::Error::ParentOfName, .. } => {
+            "write the path without ..".into()
+        }
+        Asked::Path { cause: path::Error::BadPattern, .. } => "mend the pattern".into(),
         Asked::Path { .. } | Asked::Pattern { .. } | Asked::NotAPath { .. } => {
             "give the whole path, from its / or from $DW_JOB_name".into()
         }

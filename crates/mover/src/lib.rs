@@ -71,6 +71,7 @@ pub use copy::copy;
 pub use error::Error;
 pub use links::Followed;
 pub use lock::Lock;
+pub use pattern::Pattern;
 pub use progress::{Progress, Totals};
 pub use results::{Arrivals, Obstacle, ObstacleKind, Results};
 pub use split::Split;

@@ -1,5 +1,6 @@
 //! `warren release`: saving or deleting what a job has left.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -38,7 +39,8 @@ pub async fn release(arguments: Release) -> Result<ExitCode> {
         );
     }
     if stage_out || to.is_some() {
-        let to = to.map(std::path::absolute).transpose()?;
+        // A relative path stays so, as a directive may have `..` only at its start.
+        let to = to.map(|path| Path::new(".").join(path));
         let to =
             to.map(|path| path.into_os_string().into_string().ok().context("--to must be UTF-8"));
         save(&target, &job, &name, to.transpose()?).await

@@ -18,10 +18,21 @@ pub struct Directives {
 }
 
 impl Directives {
+    /// The directives of a job that has been admitted.
     pub fn new(lines: Vec<String>, submission: Submission) -> Self {
+        Self::read(lines, submission, false)
+    }
+
+    /// Those of a job that asks to be. One that saves kept results repeats paths that were admitted.
+    pub fn submitted(lines: Vec<String>, submission: Submission) -> Self {
+        let is_new = submission.saves.is_none();
+        Self::read(lines, submission, is_new)
+    }
+
+    fn read(lines: Vec<String>, submission: Submission, is_new: bool) -> Self {
         let parsed = Vec::from_iter(lines.iter().map(|line| Directive::parse(line)));
         let directives = &Vec::from_iter(parsed.iter().map(|it| it.as_ref().ok()));
-        let context = Context { directives, submission: &submission };
+        let context = Context { directives, submission: &submission, is_new };
         let read = |it: &Result<_, _>| Request::read(it.as_ref().map_err(Clone::clone)?, context);
         let requests = parsed.iter().map(read).collect();
         Self { lines, submission, requests }
@@ -129,6 +140,19 @@ mod tests {
         assert_eq!(copy.source, Location::Storage { directive: 0, rest: "/*.h5".into() });
         assert_eq!(copy.destination, Location::Global("/d/$USER/bob's-%j\u{200b}".into()));
         assert_eq!(copy.pattern, "");
+    }
+
+    #[test]
+    fn what_a_new_job_is_refused_for_leaves_an_admitted_one_as_it_was() {
+        let copy = "#DW copy_out source=$DW_JOB_my_s destination=/d/a/../b";
+        let mut workflow = Workflow::default();
+        workflow.spec.dw_directives = vec![SCRATCH.into(), copy.into()];
+        let new = Directives::submitted(workflow.spec.dw_directives.clone(), Default::default());
+        assert!(new.request(1).unwrap_err().is_refused());
+        Submission::default().put_on(&mut workflow);
+        let admitted = Directives::of(&workflow).unwrap();
+        let (_, copy) = admitted.copies(Direction::Out).next().unwrap();
+        assert_eq!(copy.destination, Location::Global("/d/b".into()));
     }
 
     #[test]

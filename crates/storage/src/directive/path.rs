@@ -5,8 +5,11 @@
 
 use std::iter::Peekable;
 
+use warren_mover::Pattern;
+
 use super::submission::{
-    ARRAY_JOB_ID, ARRAY_TASK_ID, HOME, JOB_ID, SLURM_JOB_ID, SLURM_JOB_NAME, Submission, USER,
+    ARRAY_JOB_ID, ARRAY_TASK_ID, HOME, JOB_ID, SLURM_JOB_ID, SLURM_JOB_NAME, SLURM_SUBMIT_DIR,
+    Submission, USER,
 };
 use super::words::{self, Piece, Quoting};
 use crate::paths;
@@ -43,6 +46,14 @@ pub enum Error {
     CurlyQuote,
     #[error("climbs out of its file system")]
     Escapes,
+    #[error(
+        "has .. after a name, and would lead elsewhere if that name is a symbolic link; write the path without .."
+    )]
+    ParentOfName,
+    #[error(
+        "is not a valid pattern; check that each range runs upwards, as in [a-z], or to mean the text itself, put it in single quotes"
+    )]
+    BadPattern,
     #[error("holds a NUL character")]
     Nul,
     #[error("is longer than {LONGEST_PATH} bytes")]
@@ -60,6 +71,8 @@ pub struct Path {
     pub pattern: String,
     /// Whether it differs from one task of an array to the next.
     pub names_task: bool,
+    /// Whether a `..` was resolved against a name that may be a symbolic link.
+    climbs_from_name: bool,
 }
 
 struct Expansion<'a, I: Iterator<Item = Piece>> {
@@ -68,6 +81,8 @@ struct Expansion<'a, I: Iterator<Item = Piece>> {
     storage: Option<String>,
     /// In the form of a pattern.
     text: String,
+    /// How much of `text` is the folder where the job was submitted, which has no links in it.
+    physical: usize,
     names_task: bool,
 }
 
@@ -78,10 +93,19 @@ impl Path {
             return Err(Error::CurlyQuote);
         }
         let pieces = words::pieces(word).map_while(|piece| Some(piece.ok()?.1)).peekable();
-        let mut expansion =
-            Expansion { pieces, submission, storage: None, text: String::new(), names_task: false };
+        let mut expansion = Expansion {
+            pieces,
+            submission,
+            storage: None,
+            text: String::new(),
+            physical: 0,
+            names_task: false,
+        };
         expansion.run()?;
-        let Expansion { storage, mut text, names_task, .. } = expansion;
+        let Expansion { storage, mut text, physical, names_task, .. } = expansion;
+        let climbs_from_name = (text[physical..].split('/'))
+            .skip_while(|name| matches!(*name, "" | "." | ".."))
+            .any(|name| name == "..");
         match &storage {
             Some(name) if !text.is_empty() && !text.starts_with('/') => {
                 return Err(Error::MisplacedStorage(name.clone()));
@@ -94,8 +118,19 @@ impl Path {
         }
         let (plain, pattern) = divided(&paths::normalise(&text).ok_or(Error::Escapes)?);
         match plain.len() + pattern.len() {
-            ..=LONGEST_PATH => Ok(Self { storage, plain, pattern, names_task }),
+            ..=LONGEST_PATH => Ok(Self { storage, plain, pattern, names_task, climbs_from_name }),
             _ => Err(Error::TooLong),
+        }
+    }
+
+    /// What only a new job is refused for. A job that was admitted keeps the meaning that it had.
+    pub fn check_new(&self) -> Result<(), Error> {
+        if self.climbs_from_name {
+            Err(Error::ParentOfName)
+        } else if !self.pattern.is_empty() && Pattern::parse(&self.pattern).is_err() {
+            Err(Error::BadPattern)
+        } else {
+            Ok(())
         }
     }
 }
@@ -202,7 +237,11 @@ impl<I: Iterator<Item = Piece>> Expansion<'_, I> {
             return Err(Error::Unknown { spelling, known });
         };
         self.names_task |= [JOB_ID, SLURM_JOB_ID, ARRAY_TASK_ID].contains(&name);
+        let is_first = self.text.is_empty() && self.storage.is_none();
         self.text += &escaped(&format!("{value:0>width$}"));
+        if is_first && name == SLURM_SUBMIT_DIR {
+            self.physical = self.text.len();
+        }
         // So that a long value, often repeated, costs no memory.
         if self.text.len() > 4 * LONGEST_PATH { Err(Error::TooLong) } else { Ok(()) }
     }
@@ -366,6 +405,28 @@ mod tests {
         for (word, expected) in cases {
             let outcome = sketch(word, &flux);
             assert!(outcome.starts_with(expected), "{word}: {outcome}");
+        }
+    }
+
+    #[test]
+    fn a_new_job_may_not_climb_from_a_name_or_have_a_broken_pattern() {
+        let cases = [
+            ("/data/latest/../config", Err(Error::ParentOfName)),
+            ("'/data/latest/./..'", Err(Error::ParentOfName)),
+            ("../latest/../config", Err(Error::ParentOfName)),
+            ("~/../ann", Err(Error::ParentOfName)),
+            ("$DW_JOB_s/*/../x", Err(Error::ParentOfName)),
+            ("$SLURM_SUBMIT_DIR/a/../x", Err(Error::ParentOfName)),
+            ("$SLURM_SUBMIT_DIR/../x", Ok(())),
+            ("./../../x", Ok(())),
+            ("/data/a..b/...", Ok(())),
+            ("$DW_JOB_s/r[z-a]", Err(Error::BadPattern)),
+            ("$DW_JOB_s/'r[z-a]'", Ok(())),
+            ("$DW_JOB_s/r[a-z]", Ok(())),
+        ];
+        let submission = slurm_task().with(SLURM_SUBMIT_DIR, "/data/bob");
+        for (word, expected) in cases {
+            assert_eq!(Path::read(word, &submission).unwrap().check_new(), expected, "{word}");
         }
     }
 

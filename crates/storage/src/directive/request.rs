@@ -109,12 +109,15 @@ pub(super) struct Context<'a> {
     /// All of the job's, where they can be split into words.
     pub directives: &'a [Option<&'a Directive<'a>>],
     pub submission: &'a Submission,
+    /// Whether the job has yet to be admitted. See [`Path::check_new`].
+    pub is_new: bool,
 }
 
 impl Request {
     /// Reads a line that makes or names storage, and so depends on no other.
     pub fn alone(line: &str) -> Result<Self, Error> {
-        let context = Context { directives: &[], submission: &Submission::default() };
+        let context =
+            Context { directives: &[], submission: &Submission::default(), is_new: false };
         Self::read(&Directive::parse(line)?, context)
     }
 
@@ -197,7 +200,11 @@ impl<'a> Context<'a> {
     /// Expands `word`, which is the value of `key`.
     pub fn path(self, key: &str, word: &str) -> Result<Path, Error> {
         let refuse = |cause| Error::Path { key: key.into(), path: word.into(), cause };
-        Path::read(word, self.submission).map_err(refuse)
+        let path = Path::read(word, self.submission).map_err(refuse)?;
+        if self.is_new {
+            path.check_new().map_err(refuse)?;
+        }
+        Ok(path)
     }
 
     /// The same for a folder outside the job's storage. It is given with no slash at its end.

@@ -68,7 +68,7 @@ pub fn review(
     if let Some((index, asked)) = save_kept::find(lines, &submission) {
         return Vec::from_iter(asked.err().map(|error| (index, Fault::Request(error))));
     }
-    let directives = Directives::new(lines.to_vec(), submission);
+    let directives = Directives::submitted(lines.to_vec(), submission);
     let (mut matcher, mut faults) = (Matcher::new(rule_sets), Vec::new());
     for (index, line) in lines.iter().enumerate() {
         let problems = matcher.problems(index, line);

@@ -16,7 +16,7 @@ pub struct SaveKept {
 pub fn find(lines: &[String], submission: &Submission) -> Option<(usize, Result<SaveKept, Error>)> {
     let index = lines.iter().position(|line| command_of(line) == Ok(SAVE_KEPT))?;
     Some(match lines {
-        [line] => (index, read(line, Context { directives: &[], submission })),
+        [line] => (index, read(line, Context { directives: &[], submission, is_new: true })),
         _ => (index, Err(Error::NotAlone(SAVE_KEPT.into()))),
     })
 }

@@ -66,7 +66,7 @@ pub fn admit(site: &Site, workflow: &mut Workflow) -> Result<(), String> {
     let lines = &workflow.spec.dw_directives;
     let entries = rules::admit(site.rule_sets.iter().copied(), lines);
     let entries = entries.map_err(|refusal| explain(&refusal, workflow))?;
-    let directives = Directives::new(lines.clone(), submission);
+    let directives = Directives::submitted(lines.clone(), submission);
     for index in 0..lines.len() {
         if let Some(error) = directives.request(index).err().filter(|error| error.is_refused()) {
             return Err(blame(workflow, index, error.to_string()));

@@ -46,7 +46,7 @@ pub fn a_failed_command_keeps_its_status_and_its_results(cluster: &Cluster) {
 pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
     cluster.write("input/abc", "abc");
     // The directive at fault is the last of each.
-    let cases: [(&[&str], &str); 15] = [
+    let cases: [(&[&str], &str); 17] = [
         (&["#DW"], "must be followed by a command"),
         (&["jobdw type = xfs"], "has no key before"),
         (&["jobdw type=xfs type=xfs"], "\"type\" is given twice"),
@@ -77,8 +77,16 @@ pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
             "is outside every global file system",
         ),
         (
-            &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=@/../escape"],
+            &[SCRATCH, "copy_out source=$DW_JOB_scratch destination=../escape"],
             "is outside every global file system",
+        ),
+        (
+            &[SCRATCH, "copy_in source=@/latest/../config destination=$DW_JOB_scratch"],
+            "has .. after a name",
+        ),
+        (
+            &[SCRATCH, "copy_out source=$DW_JOB_scratch/r[z-a] destination=@/out"],
+            "is not a valid pattern",
         ),
     ];
     for (directives, cause) in cases {
