@@ -8,7 +8,7 @@ use warren_kit::Meta;
 use super::job::Job;
 use crate::names::FAILED_ANNOTATION;
 use crate::operator::allocation;
-use crate::operator::ownership::{hand_to, held_up_by};
+use crate::operator::ownership::{hand_to, held_up_by, of_removal};
 use crate::operator::persistent::{self, rights};
 use crate::outcome::Step;
 
@@ -71,10 +71,21 @@ pub async fn run(job: Job<'_>, name: &str) -> Step {
 
 /// Has `instance` destroyed on the job's account. It never succeeds: the instance goes instead.
 pub async fn remove(job: Job<'_>, instance: &Arc<Instance>) -> Step {
-    let Job { operator, pass, workflow, .. } = job;
+    let Job { operator, workflow, .. } = job;
     if !instance.is_deleting() {
         persistent::destroy(operator, instance, |instance| hand_to(instance, &**workflow)).await?;
     }
-    allocation::await_gone(persistent::storage_of(operator, pass, instance).as_slice())?;
-    held_up_by(&**instance, instance.status.as_ref().and_then(|status| status.error.as_ref()), "")
+    await_gone(job, instance)
+}
+
+/// Says what holds up an instance that is being destroyed. Its own error comes first, since it may
+/// be stuck before it has got to its NnfStorage, which then has nothing to tell.
+pub fn await_gone(job: Job<'_>, instance: &Instance) -> Step {
+    let error = of_removal(instance.status.as_ref().and_then(|status| status.error.as_ref()));
+    if error.is_none() {
+        allocation::await_gone(
+            persistent::storage_of(job.operator, job.pass, instance).as_slice(),
+        )?;
+    }
+    held_up_by(instance, error, "")
 }

@@ -107,12 +107,9 @@ pub async fn finalize(job: Job<'_>, verdict: Step<Option<Verdict>>) -> Result<()
         Err(stall) => return explain_delay(job, &stall).await,
     }
     // An instance is the job's own only from the moment that the job began to destroy it.
-    if !remove(&operator.instances, pass, &**workflow).await?.is_empty() {
-        return explain_delay(
-            job,
-            &Stall::Waiting("the persistent storage to be destroyed".into()),
-        )
-        .await;
+    let going = remove(&operator.instances, pass, &**workflow).await?;
+    if let Err(stall) = going.iter().try_for_each(|instance| destroy::await_gone(job, instance)) {
+        return explain_delay(job, &stall).await;
     }
     remove(&operator.movement_profiles, pass, &**workflow).await?;
     containers::forget(job).await?;

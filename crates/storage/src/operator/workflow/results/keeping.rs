@@ -17,7 +17,7 @@ use crate::kept::{self, EXPIRES, KEPT_FROM};
 use crate::operator::ownership::hand_to;
 use crate::operator::persistent::{self, rights};
 use crate::operator::workflow::destroy;
-use crate::outcome::Step;
+use crate::outcome::{Stall, Step};
 use crate::record::Record;
 
 /// The names of the job's NnfStorages that must not be removed.
@@ -105,7 +105,8 @@ pub async fn conclude_saving(job: Job<'_>, verdict: &Verdict) -> Step {
     let Some(unsaved) = verdict.unsaved.first() else {
         // If another job is reading it, it stays for its user to free.
         let is_free = instance.is_deleting() || rights::check_unused(&instance).is_ok();
-        return if is_free { destroy::remove(job, &instance).await } else { Ok(()) };
+        let freed = if is_free { destroy::remove(job, &instance).await } else { Ok(()) };
+        return freed.map_err(|stall| although_saved(stall, &saving.storage));
     };
     if !saving.is_redirected && unsaved.reason != KeptReason::NeverCopied {
         let KeptResults { reason, message, directives, submission, .. } =
@@ -118,6 +119,21 @@ pub async fn conclude_saving(job: Job<'_>, verdict: &Verdict) -> Step {
         job.operator.instances.update(&instance, renew).await?;
     }
     Ok(())
+}
+
+/// Keeps a delay in freeing the storage `name` from being taken for a failure to save it.
+fn although_saved(stall: Stall, name: &str) -> Stall {
+    match stall {
+        Stall::Waiting(cause) => Stall::Waiting(format!("{cause}; the results are saved")),
+        Stall::Failed(mut error) => {
+            error.user_message = format!(
+                "the results are saved, but {name} cannot be freed yet: {}",
+                error.user_message
+            );
+            Stall::Failed(error)
+        }
+        Stall::Api(_) => stall,
+    }
 }
 
 fn being_saved(job: Job<'_>) -> Option<(&Saving, Arc<Instance>)> {
