@@ -38,6 +38,7 @@ mod persistent;
 mod ports;
 mod profiles;
 mod raw;
+mod rescuing;
 mod results;
 mod run;
 mod schedulers;
@@ -256,6 +257,10 @@ fn main() -> ExitCode {
         upgrade::what_the_last_release_left_carries_on_with_every_byte,
         copy_safety::a_copy_that_is_ended_leaves_old_files_and_no_partial_one,
         copy_safety::a_source_that_changes_is_copied_again_and_at_last_named,
+    ]);
+    privileged.extend(trials![on_single;
+        rescuing::results_that_their_owner_could_not_read_are_saved,
+        rescuing::a_process_in_the_kept_folder_is_named_as_the_cause_of_the_wait,
     ]);
     privileged.extend(trials![on_rack;
         system_storage::each_chosen_compute_keeps_its_own_as_nodes_come_and_go,

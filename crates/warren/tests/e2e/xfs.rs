@@ -134,6 +134,7 @@ pub fn root_can_use_the_dir_pool_too() {
     );
     crate::run::main_job(&cluster);
     crate::sealing::gives_its_spare_space_to_the_next_job(&cluster);
+    crate::rescuing::results_that_their_owner_could_not_read_are_saved(&cluster);
     cluster.assert_nothing_left();
 }
 

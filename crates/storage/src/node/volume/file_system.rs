@@ -7,6 +7,7 @@ use warren_api::nnf::FileSystemType;
 use warren_kit::Meta;
 use warren_kit::files::During;
 
+use super::readable::make_readable;
 use super::{Order, discard, hand_over};
 use crate::node::Error;
 use crate::node::command::{or_else, run_hooks, run_line, run_program};
@@ -53,8 +54,9 @@ pub fn run_last_hooks(pool: &Pool, order: &Order) -> Option<Result<(), Error>> {
 
 /// Mounts the file system once more for writing, which replays a log that a crash has left. Only
 /// then does it know which blocks are free, and it discards those itself.
-pub fn recover_and_trim(pool: &Pool, order: &Order) -> Result<(), Error> {
+pub fn prepare_for_sealing(pool: &Pool, order: &Order) -> Result<(), Error> {
     while_mounted(pool, order, &pool.attach(&order.id())?, |path, _| {
+        make_readable(path, order.spec().user_id);
         if pool.kind() == Kind::File
             && let Err(error) = run_program("fstrim", &[path])
         {

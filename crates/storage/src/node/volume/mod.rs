@@ -2,6 +2,7 @@
 
 mod file_system;
 pub mod lustre;
+mod readable;
 mod zfs;
 
 use std::fs::{self, Permissions};
@@ -16,6 +17,7 @@ use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_kit::Meta;
 use warren_kit::files::During;
 
+use super::mount::Medium;
 use super::pool::{self, Kind, Logical, Pool, Seal, Turn, Volume};
 use super::shell::Variables;
 use super::{Error, needs};
@@ -116,9 +118,9 @@ pub fn keep_up(pool: &Pool, order: &Order) -> Result<(), Error> {
     if volume.content == FileSystemType::Lustre { lustre::start(pool, order) } else { Ok(()) }
 }
 
-/// Ends all writing to a volume that is mounted nowhere, and gives back the space that it does
-/// not use. The accounts follow the disk, so a crash in between leaves too much reserved, never too
-/// little.
+/// Ends all writing to a volume that is mounted nowhere, leaves its files readable to their owner,
+/// and gives back the space that it does not use. The accounts follow the disk, so a crash in
+/// between leaves too much reserved, never too little.
 pub fn seal(pool: &Pool, order: &Order) -> Result<(), Error> {
     let id = order.id();
     let is_due = |it: &Volume| it.seal != Some(Seal::Done) && it.content != FileSystemType::Lustre;
@@ -126,7 +128,9 @@ pub fn seal(pool: &Pool, order: &Order) -> Result<(), Error> {
     let _turn = Turn::at(&id);
     pool.begin_seal(&id)?;
     if pool.has_devices() && matches!(volume.content, FileSystemType::Xfs | FileSystemType::Gfs2) {
-        file_system::recover_and_trim(pool, order)?;
+        file_system::prepare_for_sealing(pool, order)?;
+    } else if let Medium::Folder(folder) = pool.medium(&id)? {
+        readable::make_readable(&folder, order.spec().user_id);
     }
     pool.finish_seal(&id)
 }
