@@ -24,6 +24,8 @@ pub struct Root {
     pub identity: Identity,
     /// For a job's storage: the path by which the job's absolute links name it.
     alias: Option<PathBuf>,
+    /// The same for the job's other storage.
+    others: Vec<PathBuf>,
 }
 
 /// What a symbolic link leads to, which may lie outside the root.
@@ -52,11 +54,16 @@ impl Target {
 impl Root {
     pub fn open(path: &Path) -> Result<Self, Errno> {
         let folder = Spot::new(&CWD, path).follow_to_folder()?;
-        Ok(Self { identity: Status::of(&folder)?.identity, folder, alias: None })
+        Ok(Self {
+            identity: Status::of(&folder)?.identity,
+            folder,
+            alias: None,
+            others: Vec::new(),
+        })
     }
 
-    pub fn known_to_job_as(self, alias: Option<PathBuf>) -> Self {
-        Self { alias, ..self }
+    pub fn known_to_job_as(self, alias: Option<PathBuf>, others: Vec<PathBuf>) -> Self {
+        Self { alias, others, ..self }
     }
 
     /// Whether this is storage that goes with its job, so that absolute links into it will break.
@@ -149,6 +156,9 @@ impl Root {
         let mut folder = fcntl_dupfd_cloexec(link.folder, 0)?;
         let (mut ahead, mut links, mut makers) = (vec![link.name.to_owned()], 0, Vec::new());
         while let Some(name) = ahead.pop() {
+            if self.leads_to_other_storage(&folder, &name, &ahead)? {
+                return Err(Cause::OtherStorage);
+            }
             let held = Spot::new(&folder, &name).open(OFlags::PATH)?;
             let status = Status::of(&held)?;
             if status.is_folder() {
@@ -172,6 +182,28 @@ impl Root {
             }
         }
         Ok(Target { status: Status::of(&folder)?, folder, name: ".".into(), links, makers })
+    }
+
+    /// Of the step `name` from `folder`, with the names still `ahead` in reverse. It goes by the
+    /// paths that the job saw, since its other storage is elsewhere on this node.
+    fn leads_to_other_storage(
+        &self,
+        folder: &OwnedFd,
+        name: &OsStr,
+        ahead: &[OsString],
+    ) -> Result<bool, Errno> {
+        let Some(alias) = self.alias.as_ref().filter(|_| !self.others.is_empty()) else {
+            return Ok(false);
+        };
+        let start = match name.as_encoded_bytes() {
+            b"/" => Some(Path::new("/")),
+            b".." if Status::of(folder)?.identity == self.identity => alias.parent(),
+            _ => None,
+        };
+        let path = start.map(|start| start.join(PathBuf::from_iter(ahead.iter().rev())));
+        Ok(path.is_some_and(|path| {
+            !path.starts_with(alias) && self.others.iter().any(|other| path.starts_with(other))
+        }))
     }
 }
 

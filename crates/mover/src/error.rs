@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 use crate::failure::{Action, Cause, Failure, Failures, Fault, shorten};
 use crate::results::Obstacle;
 
@@ -50,9 +52,20 @@ impl Error {
 
     /// Whether a cause that the message names is that the user lacks permission.
     pub fn is_denial(&self) -> bool {
+        self.names(Errno::ACCESS.into())
+    }
+
+    /// Whether such a cause is a link into [`crate::Staging::other_storage`].
+    pub fn needs_other_storage(&self) -> bool {
+        self.names(Cause::OtherStorage)
+    }
+
+    fn names(&self, cause: Cause) -> bool {
         match &self.outcome {
-            Outcome::NotStarted(failure) | Outcome::Mistaken(failure, _) => failure.is_denial(),
-            Outcome::Incomplete(failures) => failures.names_a_denial(),
+            Outcome::NotStarted(failure) | Outcome::Mistaken(failure, _) => {
+                failure.cause() == cause
+            }
+            Outcome::Incomplete(failures) => failures.names(cause),
             Outcome::Obstructed(_) | Outcome::Stopped => false,
         }
     }

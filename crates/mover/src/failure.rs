@@ -37,6 +37,10 @@ pub enum Cause {
         "a link in a folder that others can write was made by neither the user nor its target's owner"
     )]
     UntrustedLink,
+    #[error(
+        "a link leads into other storage of the job's, which needs a copy_out of its own (links=keep saves the bare link)"
+    )]
+    OtherStorage,
     #[error("only a file or a folder can be staged")]
     NotStageable,
     #[error("a pattern needs 1 to 63 names, none of them `..`, and ranges that run upwards")]
@@ -130,8 +134,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn is_denial(&self) -> bool {
-        self.fault.cause == Cause::System(Errno::ACCESS)
+    pub fn cause(&self) -> Cause {
+        self.fault.cause
     }
 }
 
@@ -167,8 +171,8 @@ impl Failures {
         }
     }
 
-    pub fn names_a_denial(&self) -> bool {
-        self.named.iter().any(Failure::is_denial)
+    pub fn names(&self, cause: Cause) -> bool {
+        self.named.iter().any(|failure| failure.cause() == cause)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -33,7 +33,8 @@ const NAMES_CONSIDERED: usize = 1 << 16;
 
 impl Staging {
     pub(crate) fn find_source(&self, progress: &Progress) -> Result<Source, Error> {
-        let root = self.source.open_root(Action::Read)?.known_to_job_as(self.mounted_at.clone());
+        let root = self.source.open_root(Action::Read)?;
+        let root = root.known_to_job_as(self.mounted_at.clone(), self.other_storage.clone());
         let written = self.written_source();
         let path = self.source.beneath(&written.names);
         let pattern = self.pattern()?;
@@ -50,7 +51,8 @@ impl Staging {
         if self.create_destination && !is_plain {
             return Err(Error::no_source(Cause::NotStageable, &source.end.path));
         }
-        source.view = View { root: Some(root), followed: self.followed, pattern, ways: None };
+        source.view =
+            View { root: Some(root), followed: self.followed, pattern, ..View::default() };
         if source.view.pattern.is_some() {
             source.view.ways = Some(self.search(&source, progress)?);
         }
@@ -89,6 +91,9 @@ impl Staging {
             }
             Next::Enter
         });
+        for link in source.view.barred.lock().drain(..) {
+            progress.warn(Warning::Barred, || path(link), None);
+        }
         let closed = closed.into_inner().map(|at| (Action::Read.because(Errno::ACCESS), at));
         let has_match = has_match.into_inner();
         if let Some((fault, at)) = scanned.fault.or(closed.filter(|_| !has_match)) {

@@ -44,6 +44,8 @@ pub struct Staging {
     pub followed: Followed,
     /// If the source's root is a job's storage, the path by which the job knew it.
     pub mounted_at: Option<PathBuf>,
+    /// Where the job had other storage that goes with it. A link into that fails the copy.
+    pub other_storage: Vec<PathBuf>,
     /// For a file, this is its new name, unless it is a folder or has a trailing slash.
     pub destination: Confined,
     /// A folder to put between the destination and the copy, which keeps computes apart. Set it

@@ -6,9 +6,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use crate::confine::Root;
+use crate::confine::{Root, Target};
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
 use crate::inode::{Identity, Spot, Status, real_path};
@@ -24,6 +25,8 @@ pub struct View {
     pub pattern: Option<Pattern>,
     /// The digests of the folders on the way to a match, once they have been searched for.
     pub ways: Option<HashSet<u64>>,
+    /// The links to folders that the search could not follow, from the top of the copy.
+    pub barred: Mutex<Vec<PathBuf>>,
 }
 
 /// Where a folder stands in the view.
@@ -106,15 +109,12 @@ impl View {
             return Ok(step.matches_file.then(|| as_it_is(status)));
         };
 
-        let linked_folder = || {
-            let target = root.trace(spot).ok().filter(|target| target.status.is_folder());
-            target.filter(|target| root.holds(target) && target.is_trusted())
-        };
-        let is_match = step.matches_file || step.matches_folder && linked_folder().is_some();
+        let needs_folder =
+            !step.matches_file && (step.matches_folder || step.through_link.is_some());
+        let linked = if needs_folder { self.linked_folder(root, folder, spot)? } else { None };
+        let is_match = step.matches_file || step.matches_folder && linked.is_some();
         let (target, position) = if !is_match {
-            let Some(target) = step.through_link.and_then(|_| linked_folder()) else {
-                return Ok(None);
-            };
+            let Some(target) = linked else { return Ok(None) };
             (target, step.through_link)
         } else if self.followed != Followed::Nothing
             && let Verdict::Follow(target) = self.judge(folder, spot)?
@@ -131,6 +131,28 @@ impl View {
         // Its other names are no part of the copy.
         let status = Status { names: 1, ..target.status.clone() };
         Ok(Some(Seen { status, is_followed: true, place: place.transpose()? }))
+    }
+
+    /// The folder that a pattern may go on into through `link`.
+    fn linked_folder(
+        &self,
+        root: &Root,
+        folder: &Folder,
+        link: Spot<'_>,
+    ) -> Result<Option<Target>, Fault> {
+        let is_barred = match root.trace(link) {
+            Ok(target) if !target.status.is_folder() => false,
+            Ok(target) if root.holds(&target) && target.is_trusted() => return Ok(Some(target)),
+            Ok(_) | Err(Cause::System(Errno::ACCESS)) => true,
+            Err(Cause::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)) => {
+                false
+            }
+            Err(cause) => return Err(Action::Read.because(cause)),
+        };
+        if is_barred && self.ways.is_none() {
+            self.barred.lock().push(folder.path().join(link.name));
+        }
+        Ok(None)
     }
 
     fn is_on_the_way(&self, folder: &Folder, name: &OsStr) -> bool {

@@ -23,6 +23,10 @@ pub enum Warning {
     Loop,
     #[error("was not searched for matches: it is another user's, and closed to this one")]
     Unsearched,
+    #[error(
+        "was not searched for matches: it is a link that leaves the file system, or that the user may not follow"
+    )]
+    Barred,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -35,6 +35,8 @@ pub struct Facts {
     pub has_run: bool,
     pub is_given_up: bool,
     pub copies: Vec<CopyOut>,
+    /// The directives of the job's own file systems.
+    pub scratch: Vec<usize>,
 }
 
 /// Storage with results that exist nowhere else.
@@ -84,6 +86,15 @@ pub fn decide(facts: &Facts) -> Fate {
             }
         }
     }
+    // What a copy did not find may lie on other storage of the job's.
+    for copy in facts.copies.iter().filter(|it| matches!(it.progress, Progress::NoSource { .. })) {
+        for &storage in facts.scratch.iter().filter(|&&other| other != copy.storage) {
+            if unsaved.iter().all(|other| other.storage != storage) {
+                let (reason, message) = (KeptReason::NoSource, copy.message.clone());
+                unsaved.push(Unsaved { storage, reason, message, copies: None });
+            }
+        }
+    }
     Fate::Kept(unsaved)
 }
 
@@ -100,8 +111,9 @@ mod tests {
             progress,
             message: String::new(),
         };
+        let scratch = (0..copies.len().min(2)).collect();
         let copies = copies.iter().enumerate().map(copy).collect();
-        match decide(&Facts { has_run, is_given_up, copies }) {
+        match decide(&Facts { has_run, is_given_up, copies, scratch }) {
             Fate::Kept(kept) => {
                 let each =
                     kept.iter().map(|it| format!("{} {} {:?};", it.storage, it.reason, it.copies));
@@ -114,7 +126,7 @@ mod tests {
     #[test]
     fn storage_goes_only_when_its_results_are_saved_or_given_up() {
         let wrote = |job_wrote| NoSource { job_wrote };
-        let cases: [(&str, bool, bool, &[Progress], &str); 10] = [
+        let cases: [(&str, bool, bool, &[Progress], &str); 11] = [
             ("never ran", false, false, &[NotBegun], "Discarded"),
             ("no copy_out", true, false, &[], ""),
             ("all saved", true, false, &[Succeeded, Succeeded], ""),
@@ -122,13 +134,14 @@ mod tests {
             ("one of two failed", true, false, &[Succeeded, Failed], "1 CopyFailed ([1]);"),
             ("cancelled", true, false, &[Cancelled], "0 CopyCancelled ([0]);"),
             ("no DataOut", true, false, &[NotBegun], "0 NeverCopied ([0]);"),
+            ("wrote elsewhere", true, false, &[wrote(false), Succeeded], "1 NoSource None;"),
             ("wrote nothing", true, false, &[wrote(false)], ""),
             (
                 "misspelt too",
                 true,
                 false,
                 &[Failed, Succeeded, wrote(true)],
-                "0 NoSource ([0, 2]);",
+                "0 NoSource ([0, 2]);1 NoSource None;",
             ),
             ("given up", true, true, &[UnderWay, Failed], "Discarded"),
         ];

@@ -4155,6 +4155,11 @@ spec:
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
                     type: string
+                  otherStorage:
+                    description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   path:
                     description: The absolute path on the storage node.
                     type: string
@@ -4309,6 +4314,11 @@ spec:
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
                     type: string
+                  otherStorage:
+                    description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   path:
                     description: The absolute path on the storage node.
                     type: string
@@ -4599,6 +4609,11 @@ spec:
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
                     type: string
+                  otherStorage:
+                    description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   path:
                     description: The absolute path on the storage node.
                     type: string
@@ -4753,6 +4768,11 @@ spec:
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
                     type: string
+                  otherStorage:
+                    description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   path:
                     description: The absolute path on the storage node.
                     type: string

@@ -174,6 +174,9 @@ model! {
             /// For a source in a job's storage: where the job had that storage mounted, which is
             /// what its absolute links name. Only warren has this field.
             mounted_at: String,
+            /// For such a source: where the job had other storage that goes with it. A link into
+            /// that fails the copy. Only warren has this field.
+            other_storage: Vec<String>,
         }
     }
 

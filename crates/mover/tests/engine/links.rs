@@ -104,6 +104,45 @@ fn no_link_among_results_is_left_pointing_at_the_jobs_storage_in_silence() {
 }
 
 #[test]
+fn a_link_into_the_jobs_other_storage_fails_the_copy() {
+    let cases = [
+        ("from/d/l -> /mnt/other/f", "d", "", true),
+        ("from/d/l -> ../../other/f", "d", "", true),
+        ("from/d/l -> /mnt/job/next", "d", "", true),
+        ("from/l -> /mnt/other", "l", "", true),
+        ("from/l -> /mnt/other", "l/sub", "", true),
+        ("from/l -> /mnt/other", "", "*/a", true),
+        ("from/l -> /mnt/other", "d", "", false),
+        ("from/d/l -> /mnt/otherwise/f", "d", "", false),
+    ];
+    for (link, source, pattern, fails) in cases {
+        let scratch = Scratch::with(&["from/d/a", "from/next -> /mnt/other/f", link]);
+        if !link.ends_with("next") {
+            fs::remove_file(scratch.at("from/next")).unwrap();
+        }
+        let staging = Staging {
+            mounted_at: Some("/mnt/job".into()),
+            other_storage: vec!["/mnt/other".into()],
+            pattern: pattern.into(),
+            ..scratch.staging(source, "")
+        };
+        let error = crate::support::stage(&staging).err();
+        let verdict = error.as_ref().map(|it| it.needs_other_storage() && !it.is_source_missing());
+        assert_eq!(verdict, fails.then_some(true), "{link}, {source}{pattern}: {error:?}");
+    }
+}
+
+#[test]
+fn a_pattern_names_the_link_that_it_may_not_follow() {
+    let scratch =
+        Scratch::with(&["from/run1/o", "from/run2 -> ../away", "away/o", "from/run3 -> no"]);
+    let staging = Staging { pattern: "run*/o".into(), ..scratch.staging("", "") };
+    let [warning] = &stage(staging, Followed::Files)[..] else { panic!("not one warning") };
+    assert!(warning.contains(r#"run2" was not searched"#), "{warning}");
+    assert_eq!(scratch.leaves("to"), ["run1/o"]);
+}
+
+#[test]
 fn a_link_to_what_a_pattern_leaves_out_is_followed() {
     let scratch =
         Scratch::with(&["from/a.h5", "from/b.h5 -> a.h5", "from/c.h5 -> raw", "from/raw"]);

@@ -1,7 +1,7 @@
 //! All of one job's directives, read once.
 
 use jiff::Timestamp;
-use warren_api::dws::Workflow;
+use warren_api::dws::{StorageType, Workflow};
 
 use super::container::GLOBAL_PREFIX;
 use super::copy::{Copy, Direction};
@@ -74,6 +74,12 @@ impl Directives {
     /// Whether directive `index` is a `jobdw`.
     pub(crate) fn is_scratch(&self, index: usize) -> bool {
         matches!(self.request(index), Ok(Request::Scratch(_)))
+    }
+
+    /// The `jobdw`s that can hold files.
+    pub(crate) fn scratch_file_systems(&self) -> Vec<usize> {
+        let holds_files = |&index: &usize| matches!(self.request(index), Ok(Request::Scratch(it)) if it.storage_type != StorageType::Raw);
+        (0..self.lines.len()).filter(holds_files).collect()
     }
 
     pub fn has_copy_out(&self) -> bool {

@@ -130,8 +130,10 @@ pub fn ending_of(error: &Error, order: &Order, credentials: &Credentials) -> End
             ),
         };
     }
-    Ending::Failed(
-        if error.is_invalid() { Failure::BadRequest } else { Failure::Incomplete },
-        message,
-    )
+    let failure = match error.is_invalid() {
+        _ if error.needs_other_storage() => Failure::SourceMissing,
+        true => Failure::BadRequest,
+        false => Failure::Incomplete,
+    };
+    Ending::Failed(failure, message)
 }

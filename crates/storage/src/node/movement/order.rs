@@ -166,12 +166,19 @@ pub async fn draw_up(
     let copy = movement.label(OWNER_UID).and_then(number).unwrap_or_default();
     // Where a mount is only a link, the job was told the place that it leads to.
     let mounted_at = Some(from.mounted_at).filter(|path| !path.is_empty());
-    let mounted_at = mounted_at.map(|path| source.root.read_link().unwrap_or(path.into()));
+    let real = source.root.read_link().ok();
+    let other_storage = from.other_storage.into_iter().map(|path| {
+        // Only the folder that holds them all is known then.
+        real.as_ref().and_then(|own| own.parent()).map_or(path.into(), ToOwned::to_owned)
+    });
+    let other_storage = other_storage.collect();
+    let mounted_at = mounted_at.map(|path| real.unwrap_or(path.into()));
     let staging = Staging {
         source,
         pattern: from.pattern,
         followed: rules::followed(spec.followed_links),
         mounted_at,
+        other_storage,
         destination,
         index_directory,
         results,

@@ -123,6 +123,20 @@ pub fn a_misspelt_source_is_kept_and_saved_elsewhere(cluster: &Cluster) {
     assert_eq!(kept(cluster), [] as [Value; 0]);
 }
 
+pub fn results_on_the_jobs_other_storage_are_kept(cluster: &Cluster) {
+    let other = SCRATCH.replace("name=scratch", "name=other");
+    let copy_out = "copy_out source=$DW_JOB_scratch/results destination=@/out/";
+    let linked = "mkdir results; ln -s $DW_JOB_other/big results/";
+    for (shell, cause) in [("true", "no such file"), (linked, "other storage of the job's")] {
+        let shell = format!("echo precious > $DW_JOB_other/big; {shell}");
+        cluster.run(&[SCRATCH, &other, copy_out], &shell).ends(1).says(cause);
+        kept(cluster).iter().for_each(|it| drop(follow(cluster, &it["saveCommand"]).ends(0)));
+        assert_eq!(cluster.read(&format!("rescued/{}-0/big", cluster.node())), "precious\n");
+        fs::remove_dir_all(cluster.data("rescued")).unwrap();
+    }
+    cluster.run(&[SCRATCH, &other, &format!("{copy_out} links=keep")], linked).ends(0);
+}
+
 pub fn a_failed_copy_is_kept_until_it_is_saved(cluster: &Cluster) {
     // Before the job runs, that is found out at once.
     cluster.write("out", "a file where the folder should be");

@@ -20,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
         endings::a_job_that_ran_keeps_what_it_never_copied,
         endings::only_a_hurry_gives_results_up,
         endings::a_misspelt_source_is_kept_and_saved_elsewhere,
+        endings::results_on_the_jobs_other_storage_are_kept,
         endings::a_failed_copy_is_kept_until_it_is_saved,
         endings::an_expiry_is_exact_or_refused,
         unattended::a_killed_run_leaves_its_command_the_storage_and_keeps_the_results,

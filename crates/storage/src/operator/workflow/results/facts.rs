@@ -41,11 +41,11 @@ pub enum Next {
 }
 
 /// `copies` are those of the job's that are not known from its status to have succeeded.
-pub fn next(workflow: &Workflow, copies: Vec<CopyOut>) -> Next {
+pub fn next(workflow: &Workflow, copies: Vec<CopyOut>, scratch: Vec<usize>) -> Next {
     let (has_run, is_given_up) = (has_run(workflow), is_given_up(workflow));
     let is_plain =
         copies.iter().all(|it| it.directive.is_none() && it.progress == Progress::Succeeded);
-    match fate::decide(&Facts { has_run, is_given_up, copies }) {
+    match fate::decide(&Facts { has_run, is_given_up, copies, scratch }) {
         Fate::Undecided => Next::AwaitCopies,
         Fate::Discarded => Next::Proceed { is_saved: false },
         Fate::Kept(_) if is_plain => Next::Proceed { is_saved: true },

@@ -45,7 +45,8 @@ pub async fn settle(job: Job<'_>) -> Step<Settled> {
     };
     let (asked_for, still_running) = asked_for_by_job(job);
     let copies = owed.iter().filter_map(|&index| copy_out(job, index, outcomes.get(&index)));
-    let unsaved = match facts::next(workflow, copies.chain(asked_for).collect()) {
+    let scratch = job.directives.scratch_file_systems();
+    let unsaved = match facts::next(workflow, copies.chain(asked_for).collect(), scratch) {
         Next::Record(unsaved) => unsaved,
         Next::Proceed { is_saved } => {
             return Ok(Settled {

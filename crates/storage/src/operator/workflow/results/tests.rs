@@ -185,7 +185,7 @@ impl World {
                     message: String::new(),
                 });
             }
-            match facts::next(&self.workflow, copies) {
+            match facts::next(&self.workflow, copies, Vec::new()) {
                 Next::AwaitCopies => return Some(false),
                 Next::Proceed { .. } => {}
                 Next::Record(unsaved) => {

@@ -80,9 +80,14 @@ pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMoveme
         None => copy.source.directive().map(|it| job.compute_path(it)).unwrap_or_default(),
     };
     let links = copy.links.unwrap_or_else(|| usual_links(job, index, copy.direction));
+    let is_guarded = copy.direction == Direction::Out && links != FollowedLinks::Nothing;
+    let others = job.directives.scratch_file_systems().into_iter();
+    let others = others.filter(|&other| is_guarded && copy.source.directive() != Some(other));
+    let others = Vec::from_iter(others.map(|other| job.compute_path(other)));
     let each = allocations.iter().zip(sources).zip(destinations).map(|((own, from), to)| {
+        let from = from.with_pattern(&copy.pattern).with_mounted_at(&mounted_at);
         let spec = NnfDataMovementSpec::default()
-            .with_source(from.with_pattern(&copy.pattern).with_mounted_at(&mounted_at))
+            .with_source(from.with_other_storage(others.clone()))
             .with_destination(to)
             .with_is_optional(copy.is_optional)
             .with_followed_links(links);
