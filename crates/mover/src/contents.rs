@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::{copy_file_range, ftruncate, ioctl_ficlone};
 use rustix::io::{Errno, pread, pwrite, retry_on_intr};
 
+use crate::clock;
 use crate::direct;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::file_system::FileSystem;
@@ -69,6 +71,16 @@ impl Transfer {
 
     fn is_large(&self) -> bool {
         self.length > RANGE_BYTES
+    }
+}
+
+/// Waits until any further change to the bytes of `file`, which has this `status`, would show.
+pub fn await_stillness(file: &OwnedFd, status: &Status) {
+    const LONGEST_WRITE: Duration = Duration::from_secs(600);
+    clock::outwait(status.changed);
+    // A write dates the file as it begins, and ext4 and tmpfs let reads overtake it, but not this.
+    if clock::now() - clock::of_file(status.changed) < LONGEST_WRITE.as_nanos().cast_signed() {
+        let _ = rustix::fs::seek(file, rustix::fs::SeekFrom::Data(0));
     }
 }
 

@@ -26,7 +26,7 @@ use crate::listing::Streams;
 use crate::pool::{self, Queue};
 use crate::progress::Progress;
 use crate::publish::Outbox;
-use crate::results::{Results, Rights};
+use crate::results::{Cleared, Results, Rights};
 use crate::resume::Resume;
 use crate::schedule::{Schedule, Submit, Task};
 use crate::slices;
@@ -134,9 +134,9 @@ pub fn run(
     source.check_destination(destination)?;
     let author = Author::new(terms.id.unwrap_or_else(|| fastrand::u32(..)), terms.split.is_some());
     let (began, start) = (SystemTime::now(), progress.mark());
-    let mut passes = 1..MOST_PASSES;
+    let (mut passes, cleared) = (1..MOST_PASSES, Cleared::default());
     loop {
-        let engine = Engine::new(source, destination, &terms, &author, progress);
+        let engine = Engine::new(source, destination, &terms, &author, &cleared, progress);
         engine.pass();
         if !engine.needs_another_pass() || passes.next().is_none() {
             return engine.conclude();
@@ -157,6 +157,7 @@ impl<'a> Engine<'a> {
         destination: &'a End,
         terms: &'a Terms,
         author: &'a Author,
+        cleared: &Cleared,
         progress: &'a Progress,
     ) -> Self {
         let (folder, file_system) = (&destination.folder, FileSystem::of(&destination.folder));
@@ -166,7 +167,7 @@ impl<'a> Engine<'a> {
             destination,
             terms,
             author,
-            rights: terms.results.as_ref().map(Rights::new),
+            rights: terms.results.as_ref().map(|results| Rights::new(results, cleared.clone())),
             heritage: status.map(|status| Heritage::of(folder, &status)),
             pace: Pace::between(source.file_system(), file_system),
             progress,

@@ -15,7 +15,8 @@ use rustix::io::Errno;
 
 use crate::attributes::{Handle, carry_over};
 use crate::confine::Target;
-use crate::contents::Transfer;
+use crate::contents::{Transfer, await_stillness};
+use crate::drafts;
 use crate::durability::sync;
 use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
@@ -28,7 +29,6 @@ use crate::overwrite::displaced;
 use crate::schedule::{Entry, Submit};
 use crate::slices::Sliced;
 use crate::warnings::Warning;
-use crate::{clock, drafts};
 
 /// Before each further try at a file that changed while it was being copied.
 const PAUSES: [Duration; 3] =
@@ -280,7 +280,7 @@ impl Engine<'_> {
         let (flags, mode) =
             (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, self.at_birth(site, &status));
         let copy = site.create(|at| at.open_as(flags, mode)).during(Action::Create)?;
-        clock::outwait(status.changed);
+        await_stillness(&file, &status);
         let transfer = Transfer::new(file, &status, copy, 0..status.length);
         self.contents.copy(&transfer, submit)?;
         seal(&transfer.source, &status, &transfer.destination)

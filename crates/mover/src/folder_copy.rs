@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::fs::{Access, Mode, mkdirat};
+use rustix::fs::{Access, Mode, Timespec, Timestamps, UTIME_NOW, mkdirat};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
@@ -23,6 +23,13 @@ use crate::overwrite::displaced;
 use crate::split::{self, digest};
 use crate::view::Place;
 use crate::{drafts, slices};
+
+/// For a folder that results are merged into. With an older time it would seem to have been moved
+/// there, and all that it holds to have [just arrived](crate::survey).
+const NOW: Timestamps = {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    Timestamps { last_access: now, last_modification: now }
+};
 
 /// The copy of a folder, newly opened.
 struct Made {
@@ -60,7 +67,13 @@ impl Engine<'_> {
         let is_left_alone = is_top && self.terms.top == Top::Plain
             || !is_hidden && is_top && self.terms.protected == Some(copy.identity)
             || !is_hidden && (is_top || self.terms.inherits) && is_foreign(&held, &copy);
-        if is_hidden || !is_left_alone {
+        // A folder that a copy would not have left read-only has been protected on purpose.
+        let is_protected = || {
+            !copy.mode.contains(Mode::RWXU)
+                && original.mode.contains(Mode::RWXU)
+                && !Heritage::of(&held, &copy).has_default_acl
+        };
+        if is_hidden || !is_left_alone && !is_protected() {
             make_writable(&held, &copy).during(Action::SetAttributes)?;
         }
         let is_merged = !is_hidden && !self.terms.is_share();
@@ -90,7 +103,7 @@ impl Engine<'_> {
             folder.is_private && self.terms.resume.is_some() && self.terms.results.is_none();
         let stays = self.terms.inherits && !is_hidden && !is_unfinished;
         folder.wanted = (!is_left_alone).then_some(match stays {
-            true => Status { owner: copy.owner, group: copy.group, mode: copy.mode, ..original },
+            true => Status { times: NOW, ..copy },
             false => original,
         });
         Ok((Arc::new(folder), listing))

@@ -195,7 +195,8 @@ impl Engine<'_> {
     /// Names the draft, keeps it for another pass, or removes it.
     fn settle(&self, finished: &Finished, draft: Spot<'_>, place: Spot<'_>) -> Result<(), Fault> {
         let outbox = &self.outbox;
-        let is_tainted = finished.is_folder && outbox.is_tainted.load(Ordering::Relaxed);
+        let is_tainted = finished.is_folder
+            && (outbox.is_tainted.load(Ordering::Relaxed) || self.progress.is_stopped());
         let named = match self.may_publish() && !is_tainted {
             true => self.rename(finished, draft, place),
             false if self.needs_another_pass() => return Ok(()),

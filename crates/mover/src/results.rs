@@ -1,15 +1,18 @@
 //! The rules for a job's results: which things at the destination they may replace.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use rustix::fs::{Access, Mode};
+use parking_lot::Mutex;
+use rustix::fs::{Access, Mode, Timespec};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Change, Clocks};
-use crate::inode::{Spot, Status};
+use crate::inode::{Identity, Spot, Status};
 use crate::pattern::Pattern;
 use crate::resume::looks_like;
 
@@ -82,22 +85,27 @@ impl Results {
     }
 }
 
+/// The length and time of each file with several names that was found to be replaceable. Replacing
+/// one of its names is a change to the file, which must not count against the others.
+pub type Cleared = Arc<Mutex<HashMap<Identity, (u64, Timespec)>>>;
+
 /// [`Results`], ready to be asked about files.
 pub struct Rights<'a> {
     replaceable: Vec<(&'a Arrivals, Option<Pattern>)>,
     pub own_since: Option<SystemTime>,
     clocks: Clocks,
+    cleared: Cleared,
 }
 
 impl<'a> Rights<'a> {
-    pub fn new(results: &'a Results) -> Self {
+    pub fn new(results: &'a Results, cleared: Cleared) -> Self {
         // A pattern that cannot be read covers nothing.
         let replaceable = results.replaceable.iter().filter_map(|arrivals| {
             let pattern = Some(arrivals.pattern.as_str()).filter(|text| !text.is_empty());
             Some((arrivals, pattern.map(Pattern::parse).transpose().ok()?))
         });
         let (replaceable, clocks) = (replaceable.collect(), Clocks::default());
-        Self { replaceable, own_since: results.own_since, clocks }
+        Self { replaceable, own_since: results.own_since, clocks, cleared }
     }
 
     /// Why the copy of `original` must keep clear of `existing`, which is at `spot` and known as
@@ -119,7 +127,22 @@ impl<'a> Rights<'a> {
         let is_own = self.own_since.zip(original).is_some_and(|(since, original)| {
             !change.is_before(since) && looks_like(original, existing)
         });
-        (!is_own && !self.covers(path, change)).then_some(ObstacleKind::Collision)
+        let (identity, contents) =
+            (existing.identity, (existing.length, existing.times.last_modification));
+        if is_own || self.covers(path, change) {
+            if existing.names > 1 {
+                self.cleared.lock().insert(identity, contents);
+            }
+            return None;
+        }
+        (self.cleared.lock().get(&identity) != Some(&contents)).then_some(ObstacleKind::Collision)
+    }
+
+    /// Whether something at `path` could be replaced if it had arrived when `dated` last changed.
+    /// `near` is a folder of the same file system.
+    pub fn covers_arrival(&self, path: &Path, dated: &Status, near: Spot<'_>) -> bool {
+        let change = self.clocks.last_change(near.folder, dated);
+        self.own_since.is_some_and(|since| !change.is_before(since)) || self.covers(path, change)
     }
 
     fn covers(&self, path: &Path, change: Change) -> bool {

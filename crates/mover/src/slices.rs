@@ -12,8 +12,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, fchmod, ftruncate, renameat, u
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
 use rustix::process::geteuid;
 
-use crate::clock;
-use crate::contents::Transfer;
+use crate::contents::{Transfer, await_stillness};
 use crate::durability::sync;
 use crate::engine::Engine;
 use crate::failure::{Action, During, Fault};
@@ -101,7 +100,7 @@ impl<'a> Sliced<'a> {
         }
         let source = fcntl_dupfd_cloexec(self.original, 0).during(Action::Read)?;
         let destination = fcntl_dupfd_cloexec(draft, 0).during(Action::Write)?;
-        clock::outwait(status.changed);
+        await_stillness(&source, status);
         engine.contents.copy(&Transfer::new(source, status, destination, slice), submit)?;
         sync(draft).during(Action::Sync)?;
         pwrite(draft, &[1], mark_at).during(Action::Write)?;

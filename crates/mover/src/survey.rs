@@ -1,9 +1,11 @@
 //! Finding out where a staged copy would land, before anything is written.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use parking_lot::RwLock;
 use rustix::io::Errno;
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,7 @@ use crate::failure::{Action, Cause};
 use crate::inode::{Spot, Status};
 use crate::landing::{Landing, Written, plan};
 use crate::progress::Progress;
-use crate::results::{Obstacle, ObstacleKind, Results, Rights, is_foreign};
+use crate::results::{Cleared, Obstacle, ObstacleKind, Results, Rights, is_foreign};
 use crate::scan::{Next, Visit, scan};
 use crate::stage::{Confined, Staging};
 use crate::view::View;
@@ -114,12 +116,15 @@ struct Survey<'a> {
     results: &'a Results,
     root: Root,
     rights: Rights<'a>,
+    /// The folders that may have been renamed into place lately. That leaves no mark on their files.
+    moved: RwLock<HashMap<PathBuf, Status>>,
 }
 
 impl<'a> Survey<'a> {
     fn new(staging: &'a Staging, results: &'a Results) -> Result<Self, Error> {
         let root = staging.destination.open_root(Action::Write)?;
-        Ok(Self { staging, results, root, rights: Rights::new(results) })
+        let rights = Rights::new(results, Cleared::default());
+        Ok(Self { staging, results, root, rights, moved: RwLock::default() })
     }
 
     fn decide(&self, source: Option<&Source>) -> Result<Decision, Error> {
@@ -153,6 +158,8 @@ impl<'a> Survey<'a> {
             // The copy makes what is missing, and reports what is wrong.
             _ => return Ok(None),
         };
+        let own = Spot::new(&folder, ".");
+        own.status().iter().for_each(|status| self.note_folder(status, own, &path));
         for (index, name) in added.iter().enumerate() {
             path.push(name);
             let spot = Spot::new(&folder, name);
@@ -164,6 +171,7 @@ impl<'a> Survey<'a> {
             if is_diversion && !existing.is_folder() {
                 return Ok(Some(ObstacleKind::Collision.at(&path)));
             }
+            self.note_folder(&existing, spot, &path);
             let Ok(inside) = self.root.step(spot) else { return Ok(None) };
             folder = inside;
         }
@@ -214,8 +222,31 @@ impl<'a> Survey<'a> {
         };
         match self.rights.objection(original, &existing, spot, path) {
             Some(kind) => Next::Stop(kind.at(path)),
-            None if existing.is_folder() && original.is_none_or(Status::is_folder) => Next::Enter,
+            None if !existing.is_folder() && self.was_moved_in(&existing, spot, path) => {
+                Next::Stop(ObstacleKind::Collision.at(path))
+            }
+            None if existing.is_folder() && original.is_none_or(Status::is_folder) => {
+                self.note_folder(&existing, spot, path);
+                Next::Enter
+            }
             None => Next::Skip,
         }
+    }
+
+    /// A name that comes or goes in a folder gives it two equal times, and a rename of it does not.
+    fn note_folder(&self, folder: &Status, spot: Spot<'_>, path: &Path) {
+        if folder.changed != folder.times.last_modification
+            && !self.rights.covers_arrival(path, folder, spot)
+        {
+            self.moved.write().insert(path.to_owned(), folder.clone());
+        }
+    }
+
+    fn was_moved_in(&self, file: &Status, spot: Spot<'_>, path: &Path) -> bool {
+        let moved = self.moved.read();
+        !moved.is_empty()
+            && path.ancestors().filter_map(|above| moved.get(above)).any(|folder| {
+                folder.changed > file.changed && !self.rights.covers_arrival(path, folder, spot)
+            })
     }
 }

@@ -1,6 +1,6 @@
 //! Where a job's results land when something is there already.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::chown;
 use std::sync::Barrier;
 use std::thread;
@@ -89,6 +89,42 @@ fn a_file_is_replaced_by_where_it_lies_and_when_it_arrived() {
         let expected = (ObstacleKind::Collision, scratch.at("to/D/X/d/a.h5"));
         assert_eq!(obstacle, (!is_replaced).then_some(expected), "{arrivals:?}");
     }
+}
+
+#[test]
+fn files_arrive_with_the_folder_that_is_moved_into_place() {
+    for (from, to) in [("D", "D"), ("D/X", "D/X"), ("D/X/d", "D/X/d"), ("D/X/d/sub", "D/X/d/sub")] {
+        let scratch = Scratch::with(&["from/d/sub/a", "to/aside/D/X/d/sub/a"]);
+        fs::create_dir_all(scratch.at("to").join(to).parent().unwrap()).unwrap();
+        let submitted = clear_moment();
+        fs::rename(scratch.at("to/aside").join(from), scratch.at("to").join(to)).unwrap();
+        assert_eq!(save(results(&scratch, "d", "D", until(submitted))), "D/job/X/d", "{to}");
+        assert_eq!(save(results(&scratch, "d", "D", until(clear_moment()))), "D/X/d", "{to}");
+    }
+}
+
+#[test]
+fn jobs_that_share_folders_but_no_file_each_replace_their_own() {
+    let scratch = Scratch::with(&["from/1/a", "from/1/logs/a", "from/2/b", "from/2/logs/b"]);
+    for _ in 0..2 {
+        let submitted = clear_moment();
+        for source in ["1/", "2/"] {
+            assert_eq!(save(results(&scratch, source, "D", until(submitted))), "D/X");
+        }
+    }
+}
+
+#[test]
+fn replacing_one_name_of_a_file_is_no_reason_to_spare_the_others() {
+    // More names than a copy gives out at once.
+    const NAMES: usize = 17_000;
+    let scratch = Scratch::with(&["from/d/0", "to/X/d/0"]);
+    for (top, name) in ["from/d", "to/X/d"].iter().flat_map(|top| (1..NAMES).map(move |n| (top, n)))
+    {
+        fs::hard_link(scratch.at(format!("{top}/0")), scratch.at(format!("{top}/{name}"))).unwrap();
+    }
+    assert_eq!(save(results(&scratch, "d", "", until(clear_moment()))), "X/d");
+    assert!((0..NAMES).all(|name| scratch.read(&format!("to/X/d/{name}")) == "from/d/0"));
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::sync::Barrier;
 use std::{fs, thread};
 
 use rustix::fs::FileType;
+use warren_mover::Staging;
 
-use crate::support::{Scratch, as_user, assert_starts};
+use crate::support::{Scratch, as_user, assert_starts, stage};
 
 #[test]
 fn a_read_only_tree_copies_over_its_earlier_copy() {
@@ -51,6 +52,19 @@ fn a_writable_file_in_a_read_only_folder_is_left_as_it_is() {
         let error = scratch.copy("from/f", "to/a-longer-file").unwrap_err();
         assert_starts(&error, "permission denied", &scratch.at("to/a-longer-file"));
         assert_eq!(scratch.read("to/a-longer-file"), "to/a-longer-file");
+    });
+}
+
+#[test]
+fn a_folder_that_its_owner_has_protected_is_not_opened_up() {
+    as_user(|| {
+        let scratch = Scratch::with(&["from/d/f", "to/d/f"]);
+        for inherits in [true, false] {
+            scratch.chmod("to/d", 0o555);
+            let error = stage(&Staging { inherits, ..scratch.staging("d", "") }).unwrap_err();
+            assert_starts(&error, "permission denied", &scratch.at("to/d/f"));
+            assert_eq!(scratch.read("to/d/f"), "to/d/f");
+        }
     });
 }
 
