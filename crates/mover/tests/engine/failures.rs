@@ -61,7 +61,7 @@ fn a_write_that_is_under_way_is_not_copied_in_part() {
     const LENGTH: usize = 192 << 20;
     let scratch = Scratch::new();
     let file = File::create(scratch.at("from/f")).unwrap();
-    file.set_len(LENGTH as u64).unwrap();
+    file.write_all_at(&vec![2; LENGTH], 0).unwrap();
     file.set_modified(UNIX_EPOCH).unwrap();
     let new = vec![1; LENGTH];
     thread::scope(|scope| {
