@@ -28,7 +28,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));
 fn directive(bytes: &[u8]) {
     let Ok(script) = Script::read(bytes) else { return };
     assert_eq!(script.directives.len(), script.lines.len());
-    for (index, _) in review::review(&[shipped::rules()], &script.directives, Submission::of_any_job()) {
+    for (index, _) in
+        review::review(&[shipped::rules()], &script.directives, Submission::of_any_job())
+    {
         assert!(index < script.directives.len());
     }
 }
