@@ -176,7 +176,7 @@ pub fn a_copy_can_be_cancelled_and_resumes_after_its_agent_is_killed(cluster: &C
     cancel(&now);
     let status = copies.outcome(&now);
     assert_eq!((&status["status"], &status["error"]), (&json!("Cancelled"), &Value::Null));
-    assert!(cluster.read("now/7") == "x" && !cluster.data("now/large").exists());
+    assert!(!cluster.data("now").exists(), "a folder that is not whole has a name");
 
     SlowSource::await_midway(cluster, &later);
     let before = SlowSource::await_midway(cluster, &resumed);
