@@ -64,7 +64,7 @@ proptest! {
 fn the_manual_lists_every_function() {
     let manual = std::fs::read_to_string(concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/../../docs/feature-rules.md"
+        "/../../docs/reference/feature-rules.md"
     ))
     .unwrap();
     template::function_names().for_each(|name| assert_says(&manual, &format!("`{name}`")));

@@ -1,6 +1,7 @@
 //! The folder `examples`, applied as it is, and the manifests in the manual.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use warren_install::Family;
@@ -9,6 +10,20 @@ use warren_storage::node::pool::obstacle_to_file_pool;
 use super::{folder_with, report, repository};
 use crate::support::google::{Google, SECRET};
 use crate::support::{Cluster, assert_holds};
+
+/// The Markdown files in `folder` and its subfolders.
+fn pages(folder: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            found.extend(pages(&path));
+        } else if path.extension().is_some_and(|extension| extension == "md") {
+            found.push(path);
+        }
+    }
+    found
+}
 
 pub fn they_and_the_manuals_manifests_pass_the_check() {
     for family in Family::ALL {
@@ -19,10 +34,10 @@ pub fn they_and_the_manuals_manifests_pass_the_check() {
     // From a line that starts an object to the end of its block or here-document.
     let manifest = regex_lite::Regex::new(r"(?ms)^ *apiVersion: .*?^ *(```|END$)").unwrap();
     let mut files = Vec::new();
-    for page in fs::read_dir(repository("docs")).unwrap().map(Result::unwrap) {
-        let text = String::from_utf8_lossy(&fs::read(page.path()).unwrap()).into_owned();
+    for page in pages(&repository("docs")) {
+        let text = fs::read_to_string(&page).unwrap();
         for found in manifest.find_iter(&text) {
-            let name = format!("{}-{}.yaml", page.file_name().display(), files.len());
+            let name = format!("{}-{}.yaml", page.file_name().unwrap().display(), files.len());
             files.push((name, found.as_str().rsplit_once('\n').unwrap().0.to_owned()));
         }
     }

@@ -1,5 +1,5 @@
 //! Each family's scenario, played once undisturbed and then once for each fault at each step.
-//! See docs/faults.md.
+//! See docs/contributors/faults.md.
 
 mod case;
 mod devices;
