@@ -38,7 +38,6 @@ pub mod tpu;
 mod versions;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-
 pub use names::{UnknownWord, node_namespace, reference_to};
 
 /// The definition of every kind that warren serves.

@@ -251,7 +251,11 @@ macro_rules! words {
     )*};
 }
 
-pub(crate) use {model, or_default, resource, scoped, words};
+pub(crate) use model;
+pub(crate) use or_default;
+pub(crate) use resource;
+pub(crate) use scoped;
+pub(crate) use words;
 
 /// For a field that the API server may hold as null.
 pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>

@@ -2,11 +2,10 @@
 //! mounts say what there is. The API server, if it still answers, adds whose it is.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{

@@ -11,14 +11,13 @@ use parking_lot::{Mutex, RwLock};
 use rustix::fs::{copy_file_range, ftruncate, ioctl_ficlone};
 use rustix::io::{Errno, pread, pwrite, retry_on_intr};
 
-use crate::clock;
-use crate::direct;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::file_system::FileSystem;
 use crate::inode::{Status, Version};
 use crate::progress::Progress;
 use crate::ranges::{RANGE_BYTES, Ranges};
 use crate::schedule::{Submit, Task};
+use crate::{clock, direct};
 
 const BUFFER_BYTES: usize = 512 << 10;
 const MAX_HELPERS: u64 = 7;

@@ -13,15 +13,14 @@ use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use crate::attributes::Handle;
-use crate::clock;
 use crate::ends::Source;
 use crate::inode::{Spot, Status, path_to};
 use crate::listing::names_in;
 use crate::lock::Lock;
 use crate::scan::{Next, scan};
-use crate::slices;
 use crate::split::{Split, digest};
 use crate::view::View;
+use crate::{clock, slices};
 
 /// Where a copy runs. The default stands for a copy that no one process answers for.
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -16,17 +16,16 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use crate::drafts;
 use crate::durability::sync;
 use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
 use crate::inode::{Spot, Status};
 use crate::lock::Lock;
-use crate::pool;
 use crate::results::Obstacle;
 use crate::scan::{Next, scan_among};
 use crate::view::View;
+use crate::{drafts, pool};
 
 /// Bounds the memory, and the space that old and new versions take together.
 pub const MOST_WAITING: usize = 1 << 14;

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use warren_api::nnf::CommandStatus;
 use warren_kit::time;
-
 use warren_mover::Totals;
 
 /// For a copy that is under way.

@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use super::{Format, Schema, Type};
-use crate::cel;
 use crate::finding::{Finding, Findings, Part, Path};
-use crate::suggest;
+use crate::{cel, suggest};
 
 impl Schema {
     pub fn validate(&self, value: &Value, path: &Path, findings: &mut Findings) {

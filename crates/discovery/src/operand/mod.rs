@@ -11,12 +11,11 @@ mod release;
 #[cfg(test)]
 mod tests;
 
-use serde_json::Value;
-use warren_api::nfd_operator::NodeFeatureDiscovery;
-
 pub use access::all_rules;
 use programs::Settings;
 use release::Release;
+use serde_json::Value;
+use warren_api::nfd_operator::NodeFeatureDiscovery;
 
 /// What one discovery needs in the cluster.
 #[derive(Clone, Debug, PartialEq)]

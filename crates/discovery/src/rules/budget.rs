@@ -1,7 +1,8 @@
 //! How much one rule may cost. Work is counted and not timed, so a busy node gets the same labels.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Error;
 

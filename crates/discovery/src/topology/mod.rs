@@ -15,10 +15,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use policy::{Command, Policy};
 use warren_api::topology::{Attribute, NodeResourceTopology};
 
 use crate::machine::Machine;
-use policy::{Command, Policy};
 
 /// Where the kubelet keeps its state, which changes when it pins resources to a pod.
 pub const KUBELET_FOLDER: &str = "/var/lib/kubelet";

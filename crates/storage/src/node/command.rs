@@ -11,12 +11,12 @@ use std::time::Duration;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
+use warren_kit::files::{During, tail};
 use warren_kit::process::Process;
 
 use super::Error;
 use super::shell::{Line, Variables};
 use crate::deadline;
-use warren_kit::files::{During, tail};
 
 /// The end of the output goes into an object's status, which has to stay small.
 const OUTPUT_KEPT: u64 = 2048;

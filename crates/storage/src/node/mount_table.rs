@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::Error;
 use warren_kit::files::During;
+
+use super::Error;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {

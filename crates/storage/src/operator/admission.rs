@@ -12,10 +12,9 @@ use super::workflow::{hold, status};
 use crate::directive::rules::{self, Refusal};
 use crate::directive::submission::{Submission, USER};
 use crate::directive::{Directives, save_kept, shipped};
-use crate::identity;
-use crate::kept;
 use crate::names::FAILED_ANNOTATION;
 use crate::record::Record;
+use crate::{identity, kept};
 
 /// What admission asks of the cluster and of the machine that it runs on.
 pub struct Site<'a> {

@@ -2,11 +2,10 @@
 //! and whatever cannot be read of it counts as empty.
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, io};
 
 use warren_kit::process::{Process, Stat, ids_in};
 

@@ -12,10 +12,9 @@ use warren_api::nnf::{
 use warren_kit::{Meta, Pass, logging};
 use warren_mover::{Split, Staging};
 
-use super::Mover;
 use super::commands::Commands;
 use super::ends::{self, spelt};
-use super::rules;
+use super::{Mover, rules};
 use crate::ending::{Ending, Failure};
 use crate::identity::Identity;
 use crate::names::{self, SSH_PRIVATE_KEY};

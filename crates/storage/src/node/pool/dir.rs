@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use warren_kit::files::During;
+
 use super::Volume;
 use super::backend::{Backend, entries_of};
 use crate::node::Error;
 use crate::node::command::run;
 use crate::node::mount::Medium;
 use crate::node::needs::is_bare;
-use warren_kit::files::During;
 
 /// A job may leave millions of files. What a removal leaves after this long goes at the next attempt.
 const WALK_DEADLINE: Duration = Duration::from_secs(240);

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use bytesize::{ByteSize, MIB};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
+use warren_kit::files::{During, if_present};
 
 use super::backend::{Backend, entries_of};
 use super::loop_device::Discards;
@@ -14,7 +15,6 @@ use super::{Volume, loop_device};
 use crate::node::Error;
 use crate::node::command::is_installed;
 use crate::node::mount::{Medium, may_mount};
-use warren_kit::files::{During, if_present};
 
 /// Why this process could not run a `file` pool, if it could not.
 pub fn obstacle_to_file_pool() -> Option<&'static str> {

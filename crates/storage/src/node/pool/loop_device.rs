@@ -17,7 +17,6 @@ use linux_raw_sys::loop_device::{
 };
 use rustix::io::Errno;
 use rustix::ioctl::{Getter, Ioctl, IoctlOutput, Opcode, Setter, ioctl};
-
 use warren_kit::files::if_present;
 
 pub const CONTROL: &str = "/dev/loop-control";

@@ -28,6 +28,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use warren_kit::files::{During, check_own, remove_if_empty};
+
 use self::backend::{Backend, Null};
 pub(super) use self::dataset::Dataset;
 pub use self::file::obstacle_to_file_pool;
@@ -40,7 +42,6 @@ pub use self::spec::{Kind, Spec, SpecError};
 pub(super) use self::survey::Survey;
 pub(super) use self::turn::Turn;
 use super::Error;
-use warren_kit::files::{During, check_own, remove_if_empty};
 
 const RECORD: &str = "pool.json";
 const VOLUMES: &str = "volumes";

@@ -240,7 +240,6 @@ pub fn client_mount(
 mod tests {
     use proptest::prelude::*;
     use proptest::sample::subsequence;
-
     use warren_api::nnf::AccessTarget::{All, Shared, Single};
 
     use super::*;

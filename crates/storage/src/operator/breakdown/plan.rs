@@ -113,7 +113,8 @@ pub fn computes<'a>(
     profile: Option<&LustreProfile>,
     servers: &Key,
 ) -> ComputeBreakdown {
-    use {LinkType::*, Priority::*};
+    use LinkType::*;
+    use Priority::*;
     let locations = labels.enumerate().map(|(position, label)| {
         let links: &[_] = match label.parse::<LustreTarget>() {
             Ok(role) if profile.is_some_and(|profile| profile.options(role).colocate_computes) => {

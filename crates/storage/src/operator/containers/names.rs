@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use sha2::{Digest, Sha256};
-
 pub use warren_kit::names::LONGEST_LABEL;
 const DIGEST_BYTES: usize = 4;
 

@@ -24,11 +24,10 @@ use super::Operator;
 use super::allocation::layout::is_lustre;
 use super::on_node::OnNode;
 use super::ownership::{child_of, children, ensure_all, remove};
-use crate::deadline;
 use crate::ending::{Ending, Failure};
 use crate::names::{self, finalizer, on_node};
 use crate::outcome::{Fault, Stall, Step, await_nodes, progress_is_due};
-use crate::profiles;
+use crate::{deadline, profiles};
 
 /// Every share goes through every folder, so more would only crowd the metadata server.
 const MOST_SHARES: usize = 32;

@@ -244,7 +244,6 @@ pub fn check_distinct(computes: &[ComputeNode]) -> Result<(), Error> {
 pub mod tests {
     use proptest::prelude::*;
     use serde_json::{from_value, json};
-
     use warren_api::dws::Lifetime;
     use warren_api::dws::labels::STORAGE_TYPE;
 
