@@ -10,9 +10,9 @@ use warren_discovery::config::Config;
 use warren_discovery::machine::Machine;
 use warren_discovery::{rules, scan};
 use warren_kit::names::{is_key, is_label_value};
-use warren_storage::directive::script::Script;
-use warren_storage::directive::submission::Submission;
-use warren_storage::directive::{capacity, review, shipped};
+use warren_directive::script::Script;
+use warren_directive::submission::Submission;
+use warren_directive::{capacity, review, shipped};
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("WARREN_FUZZ").as_deref() {

@@ -59,13 +59,10 @@ fn is_dns_label(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn every_node_has_a_valid_namespace_of_its_own(node in ".{0,80}") {
             let namespace = node_namespace(&node);

@@ -6,13 +6,13 @@ use warren_api::dws::{DWDirectiveRule, Workflow};
 use warren_api::nfd::{NodeFeatureRule, Rule};
 use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine, TinkerbellMachineTemplate};
+use warren_directive::submission::Submission;
 use warren_discovery::config::Config;
 use warren_discovery::rules;
 use warren_kit::webhook::amendments;
 use warren_kit::{Key, Object};
 use warren_metal::admission as metal;
-use warren_storage::directive::submission::Submission;
-use warren_storage::operator::{self, Site};
+use warren_storage_operator::Site;
 
 use crate::directives;
 use crate::finding::{Finding, Findings, Part, Path};
@@ -78,7 +78,7 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
     let lines = Vec::from_iter(given.map(|line| line.as_str().unwrap_or_default().to_owned()));
     // Only a cluster knows its users and its kept storage, so here there is always such a one.
     let user = object["spec"]["userID"].as_u64().and_then(|id| id.try_into().ok()).unwrap_or(0);
-    let instance = &|key: &Key| Some(warren_storage::kept::stand_in(key, user).into());
+    let instance = &|key: &Key| Some(warren_plan::kept::stand_in(key, user).into());
     let site = Site {
         rule_sets: rule_sets.iter().collect(),
         instance,
@@ -89,7 +89,7 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
     submitted.metadata.annotations =
         serde_json::from_value(object["metadata"]["annotations"].clone()).unwrap_or_default();
     submitted.spec.dw_directives = lines.clone();
-    let submission = operator::submission_of(&site, &submitted).ok();
+    let submission = warren_storage_operator::submission_of(&site, &submitted).ok();
     let mistakes =
         directives::mistakes(rule_sets, &lines, submission.unwrap_or_else(Submission::of_any_job))
             .into_iter()
@@ -101,7 +101,7 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
             });
     let mut mistakes = Vec::from_iter(mistakes);
 
-    let admit = |workflow: &mut Workflow| operator::admit(&site, workflow);
+    let admit = |workflow: &mut Workflow| warren_storage_operator::admit(&site, workflow);
     let refusal = amend(object, admit).err();
     if let Some(refusal) = &refusal {
         if object["status"]["state"].is_string() && refusal.contains("status.state") {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use warren_api::dws::{self, DWDirectiveRule, RULE_NAMESPACE, Workflow};
+use warren_directive::script::Script;
+use warren_directive::submission::Submission;
+use warren_directive::{Directives, shipped};
 use warren_kit::Meta;
-use warren_storage::directive::script::Script;
-use warren_storage::directive::submission::Submission;
-use warren_storage::directive::{Directives, shipped};
 
 use crate::kinds::{Identity, Kinds};
 use crate::remark::Remark;

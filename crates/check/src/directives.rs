@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use warren_api::dws::DWDirectiveRule;
-use warren_storage::directive::review::{Asked, Excess, Fault, Problem, review};
-use warren_storage::directive::submission::Submission;
-use warren_storage::directive::{Directive, MARKER, SyntaxError, path, words};
+use warren_directive::review::{Asked, Excess, Fault, Problem, review};
+use warren_directive::submission::Submission;
+use warren_directive::{Directive, MARKER, SyntaxError, path, words};
 
 use crate::suggest;
 

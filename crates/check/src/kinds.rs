@@ -63,7 +63,7 @@ impl Kinds {
                 });
             }
         }
-        let policies = warren_storage::operator::policies();
+        let policies = warren_storage_operator::policies();
         Ok(Self { kinds, policies: policies.iter().map(Policy::new).collect::<Result<_, _>>()? })
     }
 

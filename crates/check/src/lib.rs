@@ -35,10 +35,3 @@ pub use self::source::Source;
 pub fn check(sources: &[Source], namespace: &str) -> Result<Report, Unreadable> {
     Ok(Checker::new(&Kinds::load()?, sources, namespace).check(sources))
 }
-
-/// Property tests try the same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use encoding_rs::UTF_8;
-use warren_storage::directive::script::{self, Script};
+use warren_directive::script::{self, Script};
 
 use crate::remark::Remark;
 

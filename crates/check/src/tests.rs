@@ -230,8 +230,6 @@ fn a_flood_of_problems_is_counted_and_its_errors_are_listed_first() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn a_damaged_file_is_told_of_on_lines_that_it_has(
         clean in prop::sample::select(&[WORKFLOW, SCRIPT][..]),

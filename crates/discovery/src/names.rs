@@ -54,7 +54,6 @@ pub fn qualified(items: BTreeMap<String, String>) -> BTreeMap<String, String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -91,8 +90,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn an_amount_reads_back_as_itself(text in "[-+]?[0-9.]{0,22}([eE]-?[0-9]{1,11}|[mkKMEé]i?)?") {
             if let Some(number) = amount(&text) {

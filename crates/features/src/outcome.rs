@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use warren_api::nfd::{FEATURE_NAMESPACE, NodeFeature};
 use warren_discovery::rules::Undecided;
-use warren_kit::{Meta, versioned};
+use warren_host::versioned;
+use warren_kit::Meta;
 
 /// Holds the UID of the NodeFeatureDiscovery that a NodeFeature was made for.
 pub const DISCOVERY_LABEL: &str = "warren.internal/discovery";

@@ -5,7 +5,7 @@ use warren_api::nfd::NODE_NAME_LABEL;
 use warren_kit::family::Rights;
 use warren_kit::heartbeat::lease_of;
 use warren_kit::policy::Policy;
-use warren_storage::NODE_ANNOTATION;
+use warren_plan::names::NODE_ANNOTATION;
 
 use crate::AGENT;
 use crate::access::{AGENT_GROUP, account_user, agent_user};

@@ -19,7 +19,7 @@ impl Family {
 
     pub fn needs(self) -> Needs {
         match self {
-            Self::Storage => warren_storage::needs(),
+            Self::Storage => warren_storage_operator::needs(),
             Self::Features => warren_features::needs(),
             Self::Gpu => warren_gpu::needs(),
             Self::Metal => warren_metal::needs(),

@@ -119,7 +119,7 @@ impl Cluster {
         };
         let sent =
             api.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await;
-        sent.map(drop).map_err(|error| Error::of_request(error, &typed.kind, &key))
+        sent.map(drop).map_err(|error| crate::writes::classify(error, &typed.kind, &key))
     }
 
     /// Ends once every cache asked for so far has been filled.

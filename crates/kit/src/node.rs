@@ -9,10 +9,10 @@ use k8s_openapi::api::core::v1::NodeSpec;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use warren_meta::table::{Shared, Table};
 
 use crate::Object;
 use crate::conditions::{BriefCondition, holds};
-use crate::table::{Shared, Table};
 
 /// It can be patched, but never written whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -151,6 +151,12 @@ impl Pass {
     }
 }
 
+impl crate::time::Timers for Pass {
+    fn has_lasted(&self, name: &'static str, limit: Duration) -> bool {
+        Self::has_lasted(self, name, limit)
+    }
+}
+
 impl Drop for Pass {
     fn drop(&mut self) {
         for unsubscribe in self.notes.get_mut().unsubscribes.drain(..) {

@@ -244,7 +244,7 @@ impl<K: Object> Cache<K> {
             return Err(Error::NotLeading);
         }
         let reply = tokio::time::timeout(DEADLINE, Box::pin(request())).await;
-        reply.map_err(|_| Error::Timeout(DEADLINE))?.map_err(|e| Error::of_request(e, K::KIND, key))
+        reply.map_err(|_| Error::Timeout(DEADLINE))?.map_err(|e| classify(e, K::KIND, key))
     }
 }
 
@@ -265,4 +265,21 @@ fn untyped<K: Object>(object: &K) -> Result<DynamicObject> {
     let mut fields = serde_json::to_value(object)?;
     (fields["apiVersion"], fields["kind"]) = (K::API_VERSION.into(), K::KIND.into());
     Ok(serde_json::from_value(fields)?)
+}
+
+pub(crate) fn classify(error: kube::Error, kind: &str, key: &Key) -> Error {
+    let kube::Error::Api(status) = error else { return Error::Request(crate::describe(&error)) };
+    let details = status.details.as_ref();
+    let is_stale = match status.code {
+        404 => kind == "Namespace" || details.is_none_or(|details| details.kind != "namespaces"),
+        409 => true,
+        // A JSON patch that no longer fits its object is refused with no field named.
+        422 => details.is_none_or(|details| details.causes.is_empty()),
+        _ => false,
+    };
+    match status.code {
+        _ if is_stale => Error::Stale { kind: kind.to_owned(), key: key.clone() },
+        400..429 => Error::Refused { message: status.message },
+        _ => Error::Request(status.message),
+    }
 }

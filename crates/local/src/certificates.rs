@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use warren_kit::files::During;
+use warren_host::durable;
+use warren_host::files::During;
+use warren_kit::kubeconfig;
 use warren_kit::pki::{Authority, Identity};
-use warren_kit::{durable, kubeconfig};
 
 use crate::{Error, Folder};
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use warren_kit::files::{During, if_present, tail};
-use warren_kit::process::{Process, Signal, stat_field};
+use warren_host::files::{During, if_present, tail};
+use warren_host::process::{Process, Signal, stat_field};
 
 use crate::{Error, Folder};
 

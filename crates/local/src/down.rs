@@ -4,9 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
 
-use warren_kit::files::{During, remove_if_empty};
-use warren_storage::node::pool::{Kind, Pool, Spec};
-use warren_storage::node::stopper_of;
+use warren_host::files::{During, remove_if_empty};
+use warren_node::pool::{Kind, Pool, Spec};
+use warren_node::stopper_of;
 
 use crate::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};

@@ -15,7 +15,7 @@ pub enum Error {
     #[error(
         "a simulated rack cannot share one {0} pool; use a file pool, or leave out --storage-nodes"
     )]
-    NoRack(warren_storage::node::pool::Kind),
+    NoRack(warren_node::pool::Kind),
     #[error("--global {}: {reason}", .path.display())]
     BadGlobal { path: PathBuf, reason: String },
     #[error(
@@ -51,9 +51,9 @@ pub enum Error {
     #[error("cannot make the cluster's certificates: {0}")]
     Certificate(#[from] warren_kit::pki::Error),
     #[error(transparent)]
-    File(#[from] warren_kit::files::FileError),
+    File(#[from] warren_host::files::FileError),
     #[error(transparent)]
-    Pool(#[from] warren_storage::node::Error),
+    Pool(#[from] warren_node::Error),
     #[error(transparent)]
     Api(#[from] warren_kit::Error),
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
-use warren_kit::files::{During, if_present};
+use warren_host::files::{During, if_present};
 use warren_kit::pki;
 
 use crate::{Error, Event};

@@ -4,8 +4,8 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use warren_kit::durable;
-use warren_kit::files::{During, check_own, if_present, remove_if_empty};
+use warren_host::durable;
+use warren_host::files::{During, check_own, if_present, remove_if_empty};
 
 use crate::control_plane::{API_SERVER, ETCD};
 use crate::daemon::Daemon;

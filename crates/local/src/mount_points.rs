@@ -7,9 +7,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use warren_kit::durable;
-use warren_kit::files::{During, if_present, remove_if_empty};
-use warren_storage::node::Host;
+use warren_host::durable;
+use warren_host::files::{During, if_present, remove_if_empty};
+use warren_node::Host;
 
 use crate::folder::user_folder;
 use crate::{Error, Folder};

@@ -4,7 +4,7 @@
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
-use warren_kit::files::During;
+use warren_host::files::During;
 
 use crate::{Error, Folder};
 

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use warren_kit::files::During;
-use warren_storage::node::pool::{self, Kind, Spec};
-use warren_storage::node::{host_path, may_mount};
+use warren_host::files::During;
+use warren_node::pool::{self, Kind, Spec};
+use warren_node::{host_path, may_mount};
 
 use crate::mount_points::MountPoints;
 use crate::ports::Ports;

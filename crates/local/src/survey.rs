@@ -13,11 +13,11 @@ use warren_api::dws::{
 };
 use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_api::tpu::{self, DeletionPolicy};
-use warren_kit::files::During;
+use warren_host::files::During;
 use warren_kit::{Cluster, Meta, Object, Scope};
-use warren_storage::kept::KEPT_FROM;
-use warren_storage::node::pool::{Holding, Pool};
-use warren_storage::processes;
+use warren_node::pool::{Holding, Pool};
+use warren_plan::kept::KEPT_FROM;
+use warren_storage_common::processes;
 
 use crate::control_plane::{API_SERVER, ETCD};
 use crate::daemon::Daemon;

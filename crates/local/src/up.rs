@@ -15,11 +15,11 @@ use serde_json::json;
 use warren_api::dws::{ResourceStatus, Storage, Workflow};
 use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem, MOUNT_POINT_ANNOTATION};
 use warren_api::node_namespace;
-use warren_kit::files::{During, if_present};
+use warren_host::files::{During, if_present};
 use warren_kit::heartbeat::lease_of;
 use warren_kit::{Cache, Cluster, Key, Meta, Object, Scope, time};
-use warren_storage::SYSTEM_NAMESPACE;
-use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool};
+use warren_node::pool::{Kind, Pool, obstacle_to_file_pool};
+use warren_plan::names::SYSTEM_NAMESPACE;
 
 use crate::control_plane::{self, API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};

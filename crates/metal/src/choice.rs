@@ -134,7 +134,6 @@ fn selector(given: &LabelSelector) -> Result<Selector, String> {
 #[cfg(test)]
 pub(crate) mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -217,8 +216,6 @@ pub(crate) mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn claiming_in_turn_takes_each_match_once_and_the_best_first(
             labels in prop::collection::vec(prop::collection::btree_map("[abc]", "1", 0..3), 0..12),

@@ -121,7 +121,6 @@ fn first_partition(disk: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -177,8 +176,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn odd_text_changes_only_its_own_value(
             name in "[a-z0-9.-]{1,63}|yes|null|0600|1e3",

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use warren_api::dws::WorkflowState::{self, DataOut, PostRun, PreRun, Teardown};
 use warren_api::dws::{StateStatus, Workflow};
+use warren_client::{Job, has_staged_out, troubles_after_run};
 use warren_kit::Meta;
 use warren_kit::text::abridged;
-use warren_storage::client::{self, Job, has_staged_out, troubles_after_run};
 
 use crate::history::{Custody, History, Run};
 use crate::hooks::{advance, through_outages};
@@ -66,7 +66,7 @@ impl Hooks {
         }
         loop {
             match advance(job, &[PostRun, state]).await {
-                Err(Error::Job(client::Error::Failed { .. })) => {}
+                Err(Error::Job(warren_client::Error::Failed { .. })) => {}
                 outcome => return outcome,
             }
             let status = job.workflow()?.status.as_ref().map(|it| (it.state, it.status));

@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 
-use warren_kit::files::FileError;
-use warren_storage::client;
+use warren_host::files::FileError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Job(#[from] client::Error),
+    Job(#[from] warren_client::Error),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
@@ -47,7 +46,7 @@ pub enum Error {
 impl Error {
     /// Whether somebody else has torn the job's Workflow down, or deleted it.
     pub(crate) fn is_about_a_withdrawn_job(&self) -> bool {
-        use client::Error::{Gone, Withdrawn};
+        use warren_client::Error::{Gone, Withdrawn};
         matches!(self, Self::NoWorkflow(_) | Self::Job(Gone(_) | Withdrawn))
     }
 }

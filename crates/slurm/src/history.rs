@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use warren_api::dws::Workflow;
 use warren_api::nnf::Arrivals;
-use warren_kit::files::{During, if_present};
-use warren_kit::{Meta, versioned};
+use warren_host::files::{During, if_present};
+use warren_host::versioned;
+use warren_kit::Meta;
 
 use crate::Result;
 use crate::install::replace;

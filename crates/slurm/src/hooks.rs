@@ -8,13 +8,13 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::WorkflowState::{self, DataIn, PreRun, Proposal, Setup, Teardown};
 use warren_api::dws::{Workflow, WorkflowSpec};
-use warren_kit::files::During;
+use warren_client::Job;
+use warren_directive::Directives;
+use warren_directive::submission::Submission;
+use warren_host::files::During;
+use warren_host::identity::Identity;
 use warren_kit::retry::Backoff;
 use warren_kit::{Cache, Cluster, Key, Meta, Scope};
-use warren_storage::client::{self, Job};
-use warren_storage::directive::Directives;
-use warren_storage::directive::submission::Submission;
-use warren_storage::identity::Identity;
 
 use crate::history::{Custody, Run};
 use crate::settings::Settings;
@@ -86,7 +86,7 @@ impl Hooks {
             submission.add_earlier_copy(*directive, copy.clone());
         }
         let job = match self.submit(&label, owner, &directives, &submission).await {
-            Err(refusal @ Error::Job(client::Error::Refused(_))) if is_unstamped => {
+            Err(refusal @ Error::Job(warren_client::Error::Refused(_))) if is_unstamped => {
                 let literal = as_plain_text(directives);
                 self.submit(&label, owner, &literal, &submission).await.map_err(|_| refusal)?
             }
@@ -108,7 +108,7 @@ impl Hooks {
     pub async fn data_in(&self, id: u32) -> Result<()> {
         through_outages(async || {
             let job = self.job(id).await?;
-            match client::is_independent_of_computes(&job.directives()?) {
+            match warren_client::is_independent_of_computes(&job.directives()?) {
                 true => advance(&job, &[Setup, DataIn]).await,
                 false => Ok(()),
             }
@@ -203,7 +203,7 @@ pub(crate) async fn through_outages<T>(mut step: impl AsyncFnMut() -> Result<T>)
     loop {
         match step().await {
             Err(Error::Job(error)) if error.is_outage() => backoff.wait().await,
-            Err(Error::Job(client::Error::NoOperator(_))) => backoff.wait().await,
+            Err(Error::Job(warren_client::Error::NoOperator(_))) => backoff.wait().await,
             outcome => return outcome,
         }
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
-use warren_kit::files::{During, if_present};
+use warren_host::files::{During, if_present};
 
 use crate::settings::Settings;
 use crate::{Error, Result, account};

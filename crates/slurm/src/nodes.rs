@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use warren_storage::client::Share;
+use warren_client::Share;
 
 /// What a job asks of Slurm. The lists are in Slurm's notation, and may be empty.
 #[derive(Debug, Default)]
@@ -59,7 +59,6 @@ pub fn to_exclude(
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -89,8 +88,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn no_choice_overdraws_a_storage_node(
             counts in [1..4usize, 1..4usize], required in "[a-h]{0,2}", excluded in "[a-h]{0,3}",

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use warren_kit::files::During;
-use warren_storage::directive::MARKER;
-use warren_storage::directive::script::{self, LARGEST_SCRIPT, Script};
+use warren_directive::MARKER;
+use warren_directive::script::{self, LARGEST_SCRIPT, Script};
+use warren_host::files::During;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {

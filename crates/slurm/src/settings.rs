@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
-use warren_kit::files::During;
+use warren_host::files::During;
 
 use crate::{Error, Result};
 

@@ -1,9 +1,9 @@
 //! What `scontrol show bbstat` tells. It is all that a user who has no credentials can ask.
 
+use warren_client::kept::{Kept, KeptStorage};
+use warren_host::identity::{Identity, user_name};
 use warren_kit::Meta;
-use warren_storage::client::kept::{Kept, KeptStorage};
-use warren_storage::identity::{Identity, user_name};
-use warren_storage::kept::{freeing_command, saving_command};
+use warren_plan::kept::{freeing_command, saving_command};
 
 use crate::history::History;
 use crate::{Error, Hooks, Result, controller};

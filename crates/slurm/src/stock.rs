@@ -2,8 +2,8 @@
 //! telling how it ended.
 
 use warren_api::dws::WorkflowState;
+use warren_client::Job;
 use warren_kit::Key;
-use warren_storage::client::Job;
 
 use crate::ending::has_succeeded;
 use crate::{Result, controller, dependents};

@@ -8,12 +8,12 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use warren_storage::directive::submission::{
+use warren_directive::record::Record;
+use warren_directive::submission::{
     ARRAY_JOB_ID, ARRAY_TASK_ID, HOME, JOB_ID, SLURM_JOB_ID, SLURM_JOB_NAME, SLURM_SUBMIT_DIR,
     Submission, USER,
 };
-use warren_storage::identity;
-use warren_storage::record::Record;
+use warren_host::identity;
 
 use crate::{Error, Result, controller};
 
@@ -101,7 +101,7 @@ fn completed(
 
 #[cfg(test)]
 mod tests {
-    use warren_storage::directive::submission::Saving;
+    use warren_directive::submission::Saving;
 
     use super::*;
 

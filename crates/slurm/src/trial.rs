@@ -6,10 +6,10 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::timeout;
 use warren_api::dws::WorkflowState;
+use warren_client::{Job, Share};
+use warren_directive::submission::Submission;
+use warren_host::identity::Identity;
 use warren_kit::time;
-use warren_storage::client::{self, Job, Share};
-use warren_storage::directive::submission::Submission;
-use warren_storage::identity::Identity;
 
 use crate::hooks::Hooks;
 use crate::nodes::{self, NodeRequest};
@@ -81,6 +81,7 @@ async fn try_out(
     directives: &[String],
 ) -> Result<(Option<Vec<Share>>, Option<MicroTime>)> {
     job.reach(WorkflowState::Proposal, |_| {}).await?;
-    let shares = client::shares(hooks.client.clone(), &job.key().namespace, directives).await?;
+    let shares =
+        warren_client::shares(hooks.client.clone(), &job.key().namespace, directives).await?;
     Ok((shares, job.directives()?.submission.time))
 }

@@ -133,7 +133,6 @@ pub fn tpu(spec: &NodeParameters, token: &str) -> Tpu {
 #[cfg(test)]
 pub(crate) mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -182,8 +181,6 @@ pub(crate) mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn no_name_reaches_beyond_its_part_of_the_path(name in "[a-z./?#% :-]{0,6}", zone in "[a-z./ ]{0,3}") {
             if let Ok(path) = Path::of(&spec(json!({ "name": name })), "p", &zone) {

@@ -203,7 +203,6 @@ fn tend<'a>(facts: &Facts, tpu: &Tpu) -> Step<'a> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
     use warren_kit::time;
 
@@ -259,7 +258,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+        #![proptest_config(ProptestConfig::with_cases(2000))]
 
         #[test]
         fn nothing_is_leaked_doubled_or_destroyed_unasked(

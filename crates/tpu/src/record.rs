@@ -7,7 +7,8 @@ use google_cloud_tpu_v2::model::node::State;
 use serde::{Deserialize, Serialize};
 use warren_api::crossplane::EXTERNAL_NAME_ANNOTATION;
 use warren_api::tpu::Node;
-use warren_kit::{Meta, versioned};
+use warren_host::versioned;
+use warren_kit::Meta;
 
 use crate::order::{OWNER_LABEL, Path};
 use crate::settings::Settings;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use fuse::{Fuse, Lookups};
 use rustix::fs::syncfs;
 use tempfile::TempDir;
-use warren_kit::process::Process;
+use warren_host::process::Process;
 
 const MIB: u64 = 1 << 20;
 const ROUNDS: usize = 3;

@@ -14,8 +14,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use support::{Cluster, Job, cpu_seconds};
 use tokio::sync::oneshot;
-use warren_storage::node::pool::{Kind, Pool, Spec};
-use warren_storage::node::{self, Host};
+use warren_node::Host;
+use warren_node::pool::{Kind, Pool, Spec};
 
 const COMPUTES_EACH: usize = 16;
 const DIRECTIVE: &str = "jobdw type=xfs capacity=1GiB name=scratch";
@@ -142,7 +142,7 @@ async fn run_agents(
         let pool = if serves.is_some() { Pool::open(&spec) } else { Pool::visit(&spec) };
         let (pool, host) = (pool.unwrap(), Host::at(None).unwrap());
         let (private_mounts, private_lustre_mounts) = (None, None);
-        let settings = node::Settings {
+        let settings = warren_node::Settings {
             node,
             pool,
             pod: None,
@@ -152,7 +152,7 @@ async fn run_agents(
             private_mounts,
             private_lustre_mounts,
         };
-        node::start(&mut cluster, settings);
+        warren_node::start(&mut cluster, settings);
         cluster.filled().await;
         Ok::<_, ()>(cluster)
     };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use warren_kit::signals::Signals;
+use warren_host::signals::Signals;
 use warren_mover::{Progress, Totals};
 
 use crate::arguments::Copy;

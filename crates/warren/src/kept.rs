@@ -3,8 +3,8 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::json;
-use warren_storage::client::kept::Kept;
-use warren_storage::identity::{Identity, user_name};
+use warren_client::kept::Kept;
+use warren_host::identity::{Identity, user_name};
 
 use crate::arguments::{ListKept, Listing};
 use crate::target::Target;

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use warren_api::tpu;
+use warren_host::identity::user_name;
 use warren_local::{Event, Folder, Rack, Request, Survey, Valuable};
-use warren_storage::identity::user_name;
 
 use crate::arguments::{Down, Up};
 use crate::terminal::{self, confirm, counted, quoted, say};

@@ -20,14 +20,14 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use warren_storage::node::movement::worker;
+use warren_node::movement::worker;
 
 use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     dispatch(Arguments::from_command_line().command).unwrap_or_else(|error| {
         match warren_kit::describe(&*error) {
-            complaint if warren_kit::logging::is_json() => tracing::error!("{complaint}"),
+            complaint if warren_host::logging::is_json() => tracing::error!("{complaint}"),
             complaint => terminal::complain(complaint),
         }
         ExitCode::FAILURE

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use warren_api::dws::WorkflowState;
+use warren_client::Job;
+use warren_client::kept::Kept;
+use warren_directive::{MARKER, SAVE_KEPT, words};
+use warren_host::identity::Identity;
 use warren_kit::Meta;
-use warren_storage::client::kept::Kept;
-use warren_storage::client::{self, Job};
-use warren_storage::directive::{MARKER, SAVE_KEPT, words};
-use warren_storage::identity::Identity;
-use warren_storage::processes;
+use warren_storage_common::processes;
 
 use crate::arguments::Release;
 use crate::kept;
@@ -102,7 +102,7 @@ async fn free(target: &Target, job: &Job, name: &str, kept: &[Kept], is_sure: bo
     }
     match job.give_up().await {
         Ok(()) => run::end(target, job).await?,
-        Err(client::Error::Gone(_)) => {}
+        Err(warren_client::Error::Gone(_)) => {}
         Err(error) => return Err(error.into()),
     }
     // The job may have had its storage kept before it was given up.

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use warren_host::identity::Identity;
 use warren_slurm::{Circumstances, Hooks, Installation, NodeRequest, Verdict};
-use warren_storage::identity::Identity;
 
 use crate::arguments::Place;
 use crate::target::Target;

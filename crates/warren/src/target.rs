@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use warren_client::attendance::Attendance;
+use warren_client::kept::KeptStorage;
+use warren_client::nodes::Nodes;
+use warren_client::{Job, OPERATOR_DEADLINE};
 use warren_kit::{Key, connect};
 use warren_local::{Folder, Presence, Settings, running_jobs};
-use warren_storage::client::attendance::Attendance;
-use warren_storage::client::kept::KeptStorage;
-use warren_storage::client::nodes::Nodes;
-use warren_storage::client::{self, Job, OPERATOR_DEADLINE};
 
 use crate::arguments::Place;
 use crate::terminal::quoted;
@@ -98,7 +98,7 @@ impl Target {
         };
         let computes = settings.computes(folder);
         let mut suitable = computes.clone();
-        client::narrow(self.client(), &self.namespace, &mut suitable, directives).await?;
+        warren_client::narrow(self.client(), &self.namespace, &mut suitable, directives).await?;
         let compute = named.or_else(|| fastrand::choice(suitable)).unwrap_or_default();
         ensure!(
             computes.contains(&compute),

@@ -129,8 +129,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn json_reads_as_itself(fields in prop::collection::btree_map("\\PC{0,4}", any::<(bool, i64, String)>(), 0..4)) {
             let value = json!(fields);

@@ -121,8 +121,6 @@ fn an_error_names_its_key() {
 }
 
 proptest! {
-    #![proptest_config(crate::scan::seeded())]
-
     #[test]
     fn any_value_is_taken_or_refused_by_name(
         key in "sleepInterval|labelWhiteList|featureSources|noPublish|ownerRefs",

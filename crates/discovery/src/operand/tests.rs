@@ -4,7 +4,6 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -261,9 +260,7 @@ fn through<K: Serialize + DeserializeOwned>(object: &Value) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 48, rng_seed: RngSeed::Fixed(1), ..Default::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(48))]
 
     #[test]
     fn every_object_is_well_formed(tag in r"v0\.1[0-9]\.[0-9]|\PC{0,12}", port in -1..70_000) {

@@ -122,8 +122,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::scan::seeded())]
-
         #[test]
         fn line_ends_and_stray_spaces_change_nothing(
             lines in prop::collection::vec(r"[a-c=# é]{0,6}|# \+(no-label|no-feature|x)", 0..12),

@@ -131,10 +131,3 @@ pub(crate) fn abridge(warnings: &mut Vec<String>) {
     }
     warnings.iter_mut().for_each(|warning| warning.truncate(warning.floor_char_boundary(500)));
 }
-
-#[cfg(test)]
-pub(crate) fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    let usual = proptest::test_runner::Config::default();
-    proptest::test_runner::Config { rng_seed, cases: 64, failure_persistence: None, ..usual }
-}

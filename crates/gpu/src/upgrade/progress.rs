@@ -1,7 +1,8 @@
 //! How far a node's upgrade has got, as its Node records it.
 
 use serde::{Deserialize, Serialize};
-use warren_kit::{BriefNode, Meta, versioned};
+use warren_host::versioned;
+use warren_kit::{BriefNode, Meta};
 
 use super::is_cordoned;
 

@@ -1,6 +1,5 @@
 use k8s_openapi::api::core::v1::Pod;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_value, json};
 use warren_api::nvidia::UpgradePolicy;
 use warren_kit::Meta;
@@ -330,8 +329,6 @@ fn the_released_record_is_read() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
     /// `World::turn` holds the checks on each step.
     #[test]
     fn whatever_happens_no_driver_is_unloaded_under_work_and_the_node_comes_back(

@@ -8,11 +8,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+use warren_host::identity::Identity;
 use warren_install::{DEFAULT_NAMESPACE, Family};
 use warren_local::Folder;
-use warren_storage::identity::Identity;
-use warren_storage::node::movement::worker;
-use warren_storage::node::pool::Spec;
+use warren_node::movement::worker;
+use warren_node::pool::Spec;
 
 use crate::run::watchdog;
 use crate::terminal::quoted;

@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum, value_parser};
 use jiff::{Span, SpanRelativeTo};
 use warren_install::Family;
 use warren_metal::template::{ActionImage, Text};
-use warren_storage::deadline;
-use warren_storage::node::pool::Spec;
+use warren_node::pool::Spec;
+use warren_plan::deadline;
 
 use super::{DEFAULT_POOL, Families};
 

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use warren_kit::signals::Signals;
+use warren_host::signals::Signals;
 use warren_kit::{Cluster, connect};
 use warren_local::{Folder, Programs, Request};
 use warren_tpu::simulation::Simulation;

@@ -10,9 +10,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use warren_host::signals::Signals;
 use warren_insight::why::Detail;
 use warren_insight::{Dashboard, Observer, Overview, Query, Source, Stay, explain};
-use warren_kit::signals::Signals;
 use warren_local::{Folder, Settings};
 
 use self::paint::Screen;

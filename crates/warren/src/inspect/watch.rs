@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::Result;
+use warren_host::signals::Signals;
 use warren_insight::Overview;
-use warren_kit::signals::Signals;
 
 use super::paint::Screen;
 use super::{Seen, status};

@@ -5,9 +5,9 @@ use rustix::fs::Mode;
 use warren_features::agent::Machine;
 use warren_install::Family;
 use warren_kit::{Cluster, connect_to_control, heartbeat};
-use warren_storage::node::pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
-use warren_storage::node::{Host, first_start};
-use warren_storage::{deadline, node};
+use warren_node::pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
+use warren_node::{Host, first_start};
+use warren_plan::deadline;
 
 use super::{Life, end};
 use crate::arguments::roles::Agent;
@@ -23,7 +23,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
     };
     let mut cluster = connect(&arguments).await?;
     if let Some(settings) = storage {
-        node::start(&mut cluster, settings);
+        warren_node::start(&mut cluster, settings);
     }
     if families.contains(&Family::Features) {
         let machine = match &arguments.feature_root {
@@ -45,7 +45,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
     Ok(())
 }
 
-async fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
+async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings> {
     if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
         bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
     }
@@ -74,7 +74,7 @@ async fn storage(arguments: &Agent, name: &str) -> Result<node::Settings> {
         let restricted = host.restrict_binds_from(folder);
         restricted.context("with --host-root, the pool's folder has to be a volume of its own")?;
     }
-    Ok(node::Settings {
+    Ok(warren_node::Settings {
         node: name.into(),
         pool,
         pod: arguments.pod.clone(),

@@ -7,12 +7,12 @@ use warren_install::Family;
 use warren_kit::Cluster;
 use warren_kit::webhook::Webhook;
 use warren_metal::template::Site;
-use warren_storage::{deadline, operator};
+use warren_plan::deadline;
 
 use crate::arguments::roles::Operator;
 
 pub struct Families {
-    storage: Option<operator::Settings>,
+    storage: Option<warren_storage_operator::Settings>,
     has_features: bool,
     gpu: Option<warren_gpu::operator::Settings>,
     metal: Option<warren_metal::operator::Settings>,
@@ -41,7 +41,8 @@ impl Families {
         cluster: &mut Cluster,
         webhook: &mut Webhook,
     ) -> Option<impl Future<Output = ()> + use<>> {
-        let has_rules = self.storage.is_some().then(|| operator::admit_with(cluster, webhook));
+        let has_rules =
+            self.storage.is_some().then(|| warren_storage_operator::admit_with(cluster, webhook));
         if self.metal.is_some() {
             warren_metal::admit_with(webhook);
         }
@@ -50,7 +51,7 @@ impl Families {
 
     pub async fn start(&self, cluster: &mut Cluster) -> warren_kit::Result<()> {
         if let Some(settings) = &self.storage {
-            operator::start(cluster, settings.clone()).await?;
+            warren_storage_operator::start(cluster, settings.clone()).await?;
         }
         if self.has_features {
             warren_features::operator::start(cluster, self.is_installed).await?;
@@ -68,13 +69,13 @@ impl Families {
     }
 }
 
-fn storage(arguments: &Operator) -> Result<operator::Settings> {
+fn storage(arguments: &Operator) -> Result<warren_storage_operator::Settings> {
     ensure!(
         arguments.compute_mounts.starts_with('/') && arguments.server_mounts.starts_with('/'),
         "--compute-mounts and --server-mounts must be absolute paths"
     );
     deadline::NODE.set(arguments.node_deadline);
-    Ok(operator::Settings {
+    Ok(warren_storage_operator::Settings {
         compute_mounts: arguments.compute_mounts.clone(),
         server_mounts: arguments.server_mounts.clone(),
         keep_results: arguments.keep_results,

@@ -5,9 +5,9 @@ mod families;
 pub mod operator;
 
 use anyhow::{Context, Result};
-use warren_kit::logging;
+use warren_host::logging;
+use warren_host::signals::Signals;
 use warren_kit::probes::Probes;
-use warren_kit::signals::Signals;
 
 use crate::arguments::roles::{Common, LogFormat};
 

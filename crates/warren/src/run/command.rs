@@ -11,9 +11,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
-use warren_kit::signals::Signals;
-use warren_storage::directive::script::{LARGEST_SCRIPT, Script};
-use warren_storage::identity::{Credentials, Identity};
+use warren_directive::script::{LARGEST_SCRIPT, Script};
+use warren_host::identity::{Credentials, Identity};
+use warren_host::signals::Signals;
 
 use super::processes::{Ended, Processes};
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use indicatif::ProgressBar;
 use warren_api::dws::WorkflowState;
 use warren_api::nnf::{MovementState, NnfDataMovement};
-use warren_storage::client::News;
+use warren_client::News;
 
 use crate::terminal::{self, counted, say};
 

@@ -12,15 +12,15 @@ use std::process::ExitCode;
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{WorkflowSpec, WorkflowState};
+use warren_client::Job;
+use warren_directive::script::from_option;
+use warren_directive::submission::{self, Submission};
+use warren_host::identity::{self, Identity};
+use warren_host::process::Signal;
+use warren_host::signals::Signals;
 use warren_kit::Meta;
-use warren_kit::process::Signal;
-use warren_kit::signals::Signals;
-use warren_storage::client::{self, Job};
-use warren_storage::directive::script::from_option;
-use warren_storage::directive::submission::{self, Submission};
-use warren_storage::failure;
-use warren_storage::identity::{self, Identity};
-use warren_storage::kept::WARREN_RUN;
+use warren_plan::failure;
+use warren_plan::kept::WARREN_RUN;
 
 use self::command::JobCommand;
 use self::display::StateDisplay;
@@ -42,12 +42,12 @@ pub struct Order {
 
 /// What ended a step early.
 enum Halt {
-    Failed(client::Error),
+    Failed(warren_client::Error),
     Signal(Signal),
 }
 
-impl From<client::Error> for Halt {
-    fn from(error: client::Error) -> Self {
+impl From<warren_client::Error> for Halt {
+    fn from(error: warren_client::Error) -> Self {
         Self::Failed(error)
     }
 }
@@ -239,7 +239,10 @@ impl Scheduler<'_> {
         };
         if let Err(halt) = outcome {
             // That somebody else has ended the job was said when it was noticed.
-            if !matches!(halt, Halt::Failed(client::Error::Withdrawn | client::Error::Gone(_))) {
+            if !matches!(
+                halt,
+                Halt::Failed(warren_client::Error::Withdrawn | warren_client::Error::Gone(_))
+            ) {
                 report(halt);
             }
             if self.job.workflow().is_ok_and(|workflow| workflow.is_deleting()) {
@@ -253,11 +256,15 @@ impl Scheduler<'_> {
     }
 }
 
-async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), client::Error> {
+async fn reach(
+    target: &Target,
+    job: &Job,
+    state: WorkflowState,
+) -> Result<(), warren_client::Error> {
     let mut display = StateDisplay::new(state);
     let workflow = tokio::select! {
         reached = job.reach(state, |news| display.update(&news)) => reached?,
-        reason = target.stopped() => return Err(client::Error::Refused(reason)),
+        reason = target.stopped() => return Err(warren_client::Error::Refused(reason)),
     };
     display.finish(&job.finished_movements(state).await);
     // What Teardown says of the results has been said already, or is about to be in more detail.
@@ -268,12 +275,12 @@ async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), c
 }
 
 /// Deletes a job that nobody is running, and shows what that waits for.
-pub async fn end(target: &Target, job: &Job) -> Result<(), client::Error> {
+pub async fn end(target: &Target, job: &Job) -> Result<(), warren_client::Error> {
     job.delete().await?;
     let mut display = StateDisplay::new(WorkflowState::Teardown);
     tokio::select! {
         () = job.await_end(|news| display.update(&news)) => display.finish(&[]),
-        reason = target.stopped() => return Err(client::Error::Refused(reason)),
+        reason = target.stopped() => return Err(warren_client::Error::Refused(reason)),
     }
     Ok(())
 }

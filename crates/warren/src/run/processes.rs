@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 use tokio::signal::unix::{self, SignalKind};
-use warren_kit::process::{children, stat_field};
-use warren_kit::signals::Signals;
+use warren_host::process::{children, stat_field};
+use warren_host::signals::Signals;
 
 use crate::terminal::{self, complain, counted};
 

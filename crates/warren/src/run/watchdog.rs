@@ -10,8 +10,8 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::Result;
 use clap::Args;
+use warren_client::attendance::{Attendance, RENEW_EVERY};
 use warren_kit::{Key, connect};
-use warren_storage::client::attendance::{Attendance, RENEW_EVERY};
 
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "run-watchdog";

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use warren_kit::process::Process;
+use warren_host::process::Process;
 
 use crate::support::{Cluster, Copies, Job, SCRATCH, assert_holds};
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 
-use warren_kit::process::{Process, Signal};
+use warren_host::process::{Process, Signal};
 
 use crate::run::{COPY_OUT, result};
 use crate::support::{Cluster, Ran, SCRATCH, WARREN};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::geteuid;
 use serde_json::Value;
-use warren_kit::process::Signal;
+use warren_host::process::Signal;
 
 use crate::support::{self, Cluster, Job, Place, Ran, SCRATCH, WARREN};
 

@@ -3,7 +3,7 @@
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
-use warren_storage::directive::words::quoted;
+use warren_directive::words::quoted;
 
 use crate::support::{Cluster, Place, Ran, SCRATCH};
 

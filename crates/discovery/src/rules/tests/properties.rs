@@ -1,7 +1,6 @@
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use warren_api::nfd::{Expression, Operator, Term};
 
 use super::*;
@@ -31,8 +30,6 @@ fn rule() -> impl Strategy<Value = Rule> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
     #[test]
     fn any_rules_give_valid_items_and_the_same_again(rules in vec(rule(), 0..4)) {
         let mut features = machine();

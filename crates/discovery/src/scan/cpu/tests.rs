@@ -136,8 +136,6 @@ fn this_processor_is_read_as_the_standard_library_reads_it() {
 }
 
 proptest! {
-    #![proptest_config(crate::scan::seeded())]
-
     #[test]
     fn any_answers_give_flags_that_can_be_labels(answers: [[u32; 4]; 7]) {
         let x86 = X86::decode(&|leaf, sub| answers[(leaf ^ sub) as usize % 7], ALL_SAVED);

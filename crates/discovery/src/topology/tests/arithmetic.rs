@@ -1,7 +1,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::subsequence;
-use proptest::test_runner::RngSeed;
 
 use super::amounts;
 use crate::topology::hardware::{Hardware, NumaNode};
@@ -111,8 +110,6 @@ fn any_pod() -> impl Strategy<Value = Pod> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
     #[test]
     fn the_order_of_the_replies_changes_nothing(
         (pods, shuffled) in vec(any_pod(), 0..6)

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_value, json};
 
 use super::*;
@@ -107,8 +106,6 @@ fn any_claims() -> impl Strategy<Value = Vec<Claim>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
-
     #[test]
     fn a_second_pass_writes_nothing_and_only_a_whole_outcome_removes(
         earlier in any_claims(),

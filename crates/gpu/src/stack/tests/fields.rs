@@ -1,7 +1,6 @@
 //! Every field of the schema, set in turn.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use warren_api::nvidia::ClusterPolicy;
 
 use super::*;
@@ -102,7 +101,7 @@ fn what_is_off_or_usual_is_not_named() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 32, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     #[test]
     fn any_policy_has_whole_pods_and_grants_only_what_the_operator_holds(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use warren_kit::process::Signal;
+use warren_host::process::Signal;
 
 use super::case::{Case, Course, Fault, Sort};
 use super::process::Handle;

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use warren_kit::process::{Process, Signal};
+use warren_host::process::{Process, Signal};
 
 use super::proxy::{Proxy, Shared};
 use crate::support::Place;

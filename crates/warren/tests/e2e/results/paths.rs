@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use warren_storage::identity::{Identity, user_name};
+use warren_host::identity::{Identity, user_name};
 
 use crate::interruptions::Background;
 use crate::persistent;

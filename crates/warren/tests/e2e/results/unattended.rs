@@ -1,7 +1,7 @@
 //! Jobs whose `warren run` is killed.
 
 use serde_json::{Value, json};
-use warren_kit::process::Signal;
+use warren_host::process::Signal;
 
 use super::only_kept;
 use crate::interruptions::Background;

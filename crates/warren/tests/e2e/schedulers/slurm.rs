@@ -170,12 +170,12 @@ pub fn a_job_can_be_cancelled_in_any_state(cluster: &Cluster) {
     );
     site.await_file("begun");
     let agent = cluster.process(&format!("agent-{}", cluster.node()));
-    agent.signal(warren_kit::process::Signal::STOP).unwrap();
+    agent.signal(warren_host::process::Signal::STOP).unwrap();
     cluster.write("go", "");
     site.await_workflow(&id, "PostRun");
     site.call(&["scancel", "--hurry", &id]);
     site.await_workflow(&id, "Teardown");
-    agent.signal(warren_kit::process::Signal::CONT).unwrap();
+    agent.signal(warren_host::process::Signal::CONT).unwrap();
     assert!(!site.await_end(&id, "COMPLETED").contains("SystemComment"));
     assert!(!cluster.data("out").exists());
 }

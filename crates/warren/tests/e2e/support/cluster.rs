@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use warren_kit::process::{Process, Signal};
+use warren_host::process::{Process, Signal};
 use warren_local::Programs;
 
 use super::{Api, Ran, WARREN};

@@ -22,7 +22,7 @@ pub use fuse::{Fuse, Lookups};
 pub use job::Job;
 pub use slow_source::SlowSource;
 pub use task::Task;
-use warren_storage::node::pool::obstacle_to_file_pool;
+use warren_node::pool::obstacle_to_file_pool;
 
 pub const WARREN: &str = env!("CARGO_BIN_EXE_warren");
 pub const SCRATCH: &str = "jobdw type=xfs capacity=100MiB name=scratch";
@@ -35,7 +35,7 @@ pub fn pool() -> String {
 /// What a process has used, in user and system time together.
 #[allow(dead_code, reason = "the benchmarks use it")]
 pub fn cpu_seconds(id: u32) -> f64 {
-    let ticks = [14, 15].map(|field| warren_kit::process::stat_field(id, field).unwrap());
+    let ticks = [14, 15].map(|field| warren_host::process::stat_field(id, field).unwrap());
     (ticks[0] + ticks[1]) as f64 / 100.0
 }
 

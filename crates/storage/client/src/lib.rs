@@ -1,0 +1,354 @@
+//! The scheduler's side of one job, and in [`nodes`] an administrator's side of a node.
+//!
+//! It reaches the operator only through objects: the API that any scheduler has, and a few
+//! annotations of warren's own.
+
+pub mod attendance;
+pub mod kept;
+pub mod nodes;
+mod persistent;
+mod results;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::timeout;
+use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
+use warren_api::dws::{
+    ComputeNode, Computes, DriverStatus, ErrorType, StateStatus, StorageType, Workflow,
+    WorkflowSpec, WorkflowState,
+};
+use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
+use warren_directive::Directives;
+use warren_directive::record::Record;
+use warren_directive::request::Request;
+use warren_directive::submission::Submission;
+use warren_kit::retry::through_outages;
+use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
+use warren_plan::names::EARLY_PATHS_ANNOTATION;
+
+pub use self::persistent::{Share, narrow, shares};
+pub use self::results::{has_staged_out, troubles_after_run};
+
+/// How long the cluster may take to answer at first.
+pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(20);
+/// How long it may be silent once there is a job, as when the API server or the leader is replaced.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(180);
+/// How long a problem that may pass is put up with before the job has run.
+const PATIENCE_BEFORE_RUN: Duration = Duration::from_secs(10);
+/// The same afterwards, when there are results to lose.
+const PATIENCE_AFTER_RUN: Duration = Duration::from_secs(60);
+
+const WORTH_A_LINE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Refused(String),
+    #[error("{state} failed: {message}{}", .directive.as_ref().map_or_else(String::new, |line| format!("\n  in {line}")))]
+    Failed { state: WorkflowState, message: String, directive: Option<String> },
+    #[error("the cluster has not answered for {} s; is it running, with warren's operator in it?", .0.as_secs())]
+    Unattended(Duration),
+    #[error("warren's operator is not running: {0}")]
+    NoOperator(String),
+    #[error(
+        "warren's operator is older than this program, and would not keep the job's results; upgrade the cluster first, which for a local one is `warren up`"
+    )]
+    OlderOperator,
+    #[error("there is no workflow {0}")]
+    Gone(Key),
+    #[error("somebody else has deleted the workflow or torn it down")]
+    Withdrawn,
+    #[error(transparent)]
+    Api(#[from] warren_kit::Error),
+}
+
+impl Error {
+    /// Whether the cluster is away, so that the same step may work later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unattended(_)) || matches!(self, Self::Api(error) if error.is_outage())
+    }
+}
+
+pub struct Job {
+    key: Key,
+    workflows: Cache<Workflow>,
+    computes: Cache<Computes>,
+    movements: Cache<NnfDataMovement>,
+    container_profiles: Cache<NnfContainerProfile>,
+    cluster: Cluster,
+}
+
+/// What is going on while a state is awaited.
+pub struct News<'a> {
+    pub message: &'a str,
+    /// Whether the wait has lasted long enough to be worth a line of its own.
+    pub is_lasting: bool,
+    pub movements: &'a [Arc<NnfDataMovement>],
+}
+
+impl Job {
+    /// Follows the workflow `key`, which need not exist yet.
+    pub async fn follow(client: kube::Client, key: Key) -> Result<Self, Error> {
+        let mut cluster = Cluster::new(client);
+        let selector =
+            format!("{WORKFLOW_NAME}={},{WORKFLOW_NAMESPACE}={}", key.name, key.namespace);
+        // A watch retries for ever, while one request says at once what is wrong.
+        cluster.cache::<Workflow>(Scope::Unwatched).fetch(&key).await?;
+        let job = Self {
+            workflows: cluster.cache(Scope::One(key.clone())),
+            computes: cluster.cache(Scope::Unwatched),
+            movements: cluster.cache(Scope::Labelled(selector)),
+            container_profiles: cluster.cache(Scope::Unwatched),
+            key,
+            cluster,
+        };
+        within(OPERATOR_DEADLINE, job.cluster.filled()).await?;
+        Ok(job)
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn workflow(&self) -> Result<Arc<Workflow>, Error> {
+        self.workflows.get(&Pass::default(), &self.key).ok_or_else(|| Error::Gone(self.key.clone()))
+    }
+
+    pub fn directives(&self) -> Result<Directives, Error> {
+        Directives::of(&*self.workflow()?).map_err(|error| Error::Refused(error.to_string()))
+    }
+
+    pub async fn submit(&self, spec: WorkflowSpec, submission: &Submission) -> Result<(), Error> {
+        self.create(spec, |workflow| submission.put_on(workflow)).await?;
+        // An operator that keeps results has noted the time, on admission.
+        if self.directives()?.submission.time.is_none() {
+            self.delete().await?;
+            return Err(Error::OlderOperator);
+        }
+        Ok(())
+    }
+
+    /// For a scheduler that has to know the job's paths before it has chosen the computes.
+    pub async fn submit_early(
+        &self,
+        spec: WorkflowSpec,
+        submission: &Submission,
+        mark_as_own: impl FnOnce(&mut Workflow),
+    ) -> Result<(), Error> {
+        let mark = |workflow: &mut Workflow| {
+            workflow.set_annotation(EARLY_PATHS_ANNOTATION, "true");
+            mark_as_own(workflow);
+            submission.put_on(workflow);
+        };
+        self.create(spec, mark).await
+    }
+
+    async fn create(
+        &self,
+        spec: WorkflowSpec,
+        mark: impl FnOnce(&mut Workflow),
+    ) -> Result<(), Error> {
+        let mut workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
+        mark(&mut workflow);
+        match self.workflows.create(&workflow).await {
+            Ok(_) => {
+                // The reply is in the cache at once, unless a listing came in between.
+                wait_for(|pass| self.workflows.get(pass, &self.key)).await;
+                Ok(())
+            }
+            Err(warren_kit::Error::Refused { message }) => {
+                let reason = message
+                    .split_once("denied the request: ")
+                    .map_or(&*message, |(_, reason)| reason);
+                Err(Error::Refused(reason.into()))
+            }
+            Err(warren_kit::Error::Request(message))
+                if message.contains("failed calling webhook") =>
+            {
+                Err(Error::NoOperator(message))
+            }
+            Err(other) => Err(other.into()),
+        }
+    }
+
+    /// Names the job's computes. The operator puts the storage beside them.
+    pub async fn run_on(&self, names: &[String]) -> Result<(), Error> {
+        let computes = patiently(|| self.computes.fetch(&self.key)).await?;
+        let computes = computes.ok_or_else(|| Error::Gone(self.key.clone()))?;
+        let nodes = Vec::from_iter(names.iter().map(|name| ComputeNode::default().with_name(name)));
+        let fields = json!({ "data": nodes });
+        patiently(|| self.computes.merge(&computes, fields.clone())).await?;
+        Ok(())
+    }
+
+    /// Asks for `state`, and waits until it is reached or cannot be.
+    pub async fn reach(
+        &self,
+        state: WorkflowState,
+        tell: impl FnMut(News),
+    ) -> Result<Arc<Workflow>, Error> {
+        let workflow = self.workflow()?;
+        if is_withdrawn(&workflow, state) {
+            return Err(Error::Withdrawn);
+        } else if workflow.spec.desired_state != state {
+            let fields = json!({ "spec": { "desiredState": state } });
+            patiently(|| self.workflows.merge(&workflow, fields.clone())).await?;
+        }
+        self.await_state(state, tell).await
+    }
+
+    /// Like [`Self::reach`], when it is for somebody else to ask.
+    pub async fn witness(&self, state: WorkflowState) -> Result<Arc<Workflow>, Error> {
+        wait_for(|pass| {
+            let workflow = self.workflows.get(pass, &self.key);
+            let is_early = |it: Arc<Workflow>| it.spec.desired_state < state && !it.is_deleting();
+            (!workflow.is_some_and(is_early) || pass.has_lasted("unasked", LONGEST_OUTAGE))
+                .then_some(())
+        })
+        .await;
+        self.await_state(state, |_| {}).await
+    }
+
+    /// Waits until `state`, which has been asked for, is reached or cannot be.
+    async fn await_state(
+        &self,
+        state: WorkflowState,
+        mut tell: impl FnMut(News),
+    ) -> Result<Arc<Workflow>, Error> {
+        let patience =
+            if state <= WorkflowState::PreRun { PATIENCE_BEFORE_RUN } else { PATIENCE_AFTER_RUN };
+        wait_for(|pass| {
+            let Some(workflow) =
+                self.workflows.get(pass, &self.key).filter(|w| !is_withdrawn(w, state))
+            else {
+                return Some(Err(Error::Withdrawn));
+            };
+            // Admission has already entered Proposal, so there the sign of life is the Computes.
+            let status = workflow.status.as_ref().filter(|status| {
+                status.state == Some(state)
+                    && (state != WorkflowState::Proposal || status.computes.is_some())
+            });
+            let Some(status) = status else {
+                return pass
+                    .has_lasted("unattended", LONGEST_OUTAGE)
+                    .then_some(Err(Error::Unattended(LONGEST_OUTAGE)));
+            };
+            let message = if status.ready { "" } else { &status.message };
+            let (is_lasting, movements) =
+                (pass.has_lasted("news", WORTH_A_LINE), &self.movements_of(pass, state));
+            tell(News { message, is_lasting, movements });
+            match status.status {
+                _ if status.ready => Some(Ok(workflow)),
+                Some(StateStatus::Error) => Some(Err(failure(&workflow, state))),
+                Some(StateStatus::TransientCondition) if pass.has_lasted("trouble", patience) => {
+                    Some(Err(failure(&workflow, state)))
+                }
+                _ => None,
+            }
+        })
+        .await
+    }
+
+    /// Whether Setup will add the ports of a container to the job's variables. Proposal must be over.
+    pub async fn may_get_ports(&self) -> Result<bool, Error> {
+        let directives = self.directives()?;
+        let container = directives.all().find(|(_, it)| matches!(it, Request::Container(_)));
+        let Some((index, _)) = container else { return Ok(false) };
+        let key = Key::new(&self.key.namespace, format!("{}-{index}", self.key.name));
+        // A caller that may not read the profile has to reckon with ports.
+        let profile = self.container_profiles.fetch(&key).await.ok().flatten();
+        Ok(profile.is_none_or(|it| it.data.num_ports > 0))
+    }
+
+    /// Whether the job has failed in a way that only its owner can mend.
+    pub fn has_users_error(&self) -> Result<bool, Error> {
+        let (workflow, mark) = (self.workflow()?, format!("{} error: ", ErrorType::User));
+        let mut entries = workflow.status.iter().flat_map(|status| &status.drivers);
+        Ok(entries
+            .any(|it| it.status == Some(DriverStatus::Error) && it.message.starts_with(&mark)))
+    }
+
+    /// Deletes the workflow. The operator takes down whatever is left, even if nobody waits.
+    pub async fn delete(&self) -> Result<(), Error> {
+        match self.workflow() {
+            Ok(workflow) => patiently(|| self.workflows.delete(&workflow)).await,
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Waits for a deleted workflow to go, however long its copies and its processes take.
+    pub async fn await_end(&self, mut tell: impl FnMut(News)) {
+        wait_for(|pass| {
+            let Some(workflow) = self.workflows.get(pass, &self.key) else { return Some(()) };
+            let message = workflow.status.as_ref().map_or("", |status| &status.message);
+            let movements = &self.movements_of(pass, WorkflowState::DataOut);
+            tell(News { message, is_lasting: pass.has_lasted("news", WORTH_A_LINE), movements });
+            None
+        })
+        .await
+    }
+
+    pub async fn gone(&self) -> Result<(), Error> {
+        let gone = wait_for(|pass| self.workflows.get(pass, &self.key).is_none().then_some(()));
+        within(LONGEST_OUTAGE, gone).await
+    }
+}
+
+/// Whether all of a job's storage is its own Lustre, which every compute can mount. Persistent
+/// storage does not count, so that a job in the queue keeps nobody else from it.
+pub fn is_independent_of_computes(directives: &Directives) -> bool {
+    directives.all().all(|(_, request)| match request {
+        Request::Scratch(scratch) => scratch.storage_type == StorageType::Lustre,
+        Request::Copy(_) => true,
+        _ => false,
+    })
+}
+
+/// For a request that is safe to repeat.
+async fn patiently<T, F: Future<Output = warren_kit::Result<T>>>(
+    request: impl FnMut() -> F,
+) -> Result<T, Error> {
+    Ok(within(LONGEST_OUTAGE, through_outages(request)).await??)
+}
+
+async fn within<T>(limit: Duration, answer: impl Future<Output = T>) -> Result<T, Error> {
+    timeout(limit, answer).await.map_err(|_| Error::Unattended(limit))
+}
+
+fn is_withdrawn(workflow: &Workflow, wanted: WorkflowState) -> bool {
+    workflow.is_deleting()
+        || (workflow.spec.desired_state == WorkflowState::Teardown
+            && wanted != WorkflowState::Teardown)
+}
+
+fn failure(workflow: &Workflow, state: WorkflowState) -> Error {
+    let status = workflow.status.clone().unwrap_or_default();
+    let blamed = status.drivers.iter().find(|entry| {
+        matches!(entry.status, Some(DriverStatus::Error | DriverStatus::TransientCondition))
+            && status.message.starts_with(&format!("DW Directive {}:", entry.dwd_index))
+    });
+    let directive =
+        blamed.and_then(|entry| workflow.spec.dw_directives.get(entry.dwd_index)).cloned();
+    Error::Failed { state, message: status.message, directive }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_jobs_own_lustre_can_be_made_before_it_has_computes() {
+        let with = |other: &str| {
+            let lustre = "#DW jobdw type=lustre capacity=1GiB name=aa".into();
+            is_independent_of_computes(&Directives::new(
+                vec![lustre, format!("#DW {other}")],
+                Default::default(),
+            ))
+        };
+        assert!(with("copy_in source=/x destination=$DW_JOB_aa"));
+        assert!(!with("jobdw type=xfs capacity=1GiB name=bb"));
+        assert!(!with("persistentdw name=bb"));
+    }
+}

@@ -1,0 +1,81 @@
+//! What a scheduler has to mind about persistent storage.
+
+use std::collections::{BTreeMap, HashSet};
+
+use warren_api::dws::{PersistentStorageInstance, Servers, Storage, StorageType};
+use warren_directive::request::Request;
+use warren_kit::{Cluster, Key, Scope};
+use warren_plan::counts;
+use warren_plan::names::storage_key;
+
+use super::{Error, Job};
+
+/// What one storage node holds of a job's node-local persistent storage.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Share {
+    /// How many computes can use it at once.
+    pub allocations: usize,
+    /// The computes that are attached to the node.
+    pub computes: Vec<String>,
+}
+
+/// Leaves those of `computes` that can reach all the persistent storage in `directives`.
+pub async fn narrow(
+    client: kube::Client,
+    namespace: &str,
+    computes: &mut Vec<String>,
+    directives: &[String],
+) -> Result<(), Error> {
+    let shares = shares(client, namespace, directives).await?.unwrap_or_default();
+    let attached: HashSet<_> = shares.iter().flat_map(|share| &share.computes).collect();
+    let is_attached = |compute: &String| attached.contains(compute);
+    // What is wrong with a directive is for the operator to say.
+    if computes.iter().any(is_attached) {
+        computes.retain(is_attached);
+    }
+    Ok(())
+}
+
+/// The storage nodes that hold part of every node-local persistent storage in `directives`, or
+/// nothing if there is no such storage.
+pub async fn shares(
+    client: kube::Client,
+    namespace: &str,
+    directives: &[String],
+) -> Result<Option<Vec<Share>>, Error> {
+    let mut cluster = Cluster::new(client);
+    let instances = cluster.cache::<PersistentStorageInstance>(Scope::Unwatched);
+    let placements = cluster.cache::<Servers>(Scope::Unwatched);
+    let storages = cluster.cache::<Storage>(Scope::Unwatched);
+    let mut common = None::<BTreeMap<String, usize>>;
+    for line in directives {
+        let Ok(Request::Use(used)) = Request::alone(line) else { continue };
+        let instance = instances.fetch(&Key::new(namespace, used.name)).await?;
+        let local = instance.filter(|instance| instance.spec.fs_type != StorageType::Lustre);
+        let Some(servers) = local.and_then(|i| i.status.as_ref()?.servers.clone()) else {
+            continue;
+        };
+        let servers = placements.fetch(&Key::from(&servers)).await?;
+        let counts = counts::placed_in(servers.as_ref().map_or(&[], |it| &it.spec.allocation_sets));
+        let first = || counts.iter().map(|(&node, &count)| (node.into(), count)).collect();
+        common.get_or_insert_with(first).retain(|node, fewest| {
+            *fewest = counts.get(&**node).map_or(0, |count| *count.min(fewest));
+            *fewest > 0
+        });
+    }
+    let Some(common) = common else { return Ok(None) };
+    let mut shares = Vec::new();
+    for (node, allocations) in common {
+        let status = storages.fetch(&storage_key(&node)).await?.and_then(|s| s.status.clone());
+        let computes = status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name);
+        shares.push(Share { allocations, computes: computes.collect() });
+    }
+    Ok(Some(shares))
+}
+
+impl Job {
+    /// Whether the job is to destroy persistent storage.
+    pub fn is_destructive(&self) -> Result<bool, Error> {
+        Ok(matches!(self.directives()?.request(0), Ok(Request::Destroy { .. })))
+    }
+}

@@ -1,0 +1,172 @@
+//! All of one job's directives, read once.
+
+use jiff::Timestamp;
+use warren_api::dws::{StorageType, Workflow};
+
+use super::container::GLOBAL_PREFIX;
+use super::copy::{Copy, Direction};
+use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
+use super::request::{Context, Error, Request};
+use super::submission::Submission;
+use super::{Directive, command_of, words};
+use crate::record::{Record, Unreadable};
+
+pub struct Directives {
+    pub lines: Vec<String>,
+    pub submission: Submission,
+    requests: Vec<Result<Request, Error>>,
+}
+
+impl Directives {
+    /// The directives of a job that has been admitted.
+    pub fn new(lines: Vec<String>, submission: Submission) -> Self {
+        Self::read(lines, submission, false)
+    }
+
+    /// Those of a job that asks to be. One that saves kept results repeats paths that were admitted.
+    pub fn submitted(lines: Vec<String>, submission: Submission) -> Self {
+        let is_new = submission.saves.is_none();
+        Self::read(lines, submission, is_new)
+    }
+
+    fn read(lines: Vec<String>, submission: Submission, is_new: bool) -> Self {
+        let parsed = Vec::from_iter(lines.iter().map(|line| Directive::parse(line)));
+        let directives = &Vec::from_iter(parsed.iter().map(|it| it.as_ref().ok()));
+        let context = Context { directives, submission: &submission, is_new };
+        let read = |it: &Result<_, _>| Request::read(it.as_ref().map_err(Clone::clone)?, context);
+        let requests = parsed.iter().map(read).collect();
+        Self { lines, submission, requests }
+    }
+
+    /// A Workflow with no record of its submission was admitted before paths had quotes and
+    /// variables. Its paths are plain text.
+    pub fn of(workflow: &Workflow) -> Result<Self, Unreadable> {
+        let lines = &workflow.spec.dw_directives;
+        if let Some(submission) = Submission::on(workflow)? {
+            return Ok(Self::new(lines.clone(), submission));
+        }
+        let (mut submission, created) =
+            (Submission::default(), &workflow.metadata.creation_timestamp);
+        submission.complete(workflow, created.as_ref().map_or(Timestamp::UNIX_EPOCH, |it| it.0));
+        Ok(Self::new(lines.iter().map(|line| with_paths_quoted(line)).collect(), submission))
+    }
+
+    pub fn request(&self, index: usize) -> Result<&Request, Error> {
+        let request = self.requests.get(index).ok_or(Error::Missing("a directive"))?;
+        request.as_ref().map_err(Clone::clone)
+    }
+
+    /// Each that is this driver's and makes sense, with its index.
+    pub fn all(&self) -> impl Iterator<Item = (usize, &Request)> + Clone {
+        self.requests.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref().ok()?)))
+    }
+
+    pub fn copies(&self, direction: Direction) -> impl Iterator<Item = (usize, &Copy)> + Clone {
+        self.all().filter_map(move |(index, request)| match request {
+            Request::Copy(copy) if copy.direction == direction => Some((index, copy)),
+            _ => None,
+        })
+    }
+
+    /// Whether directive `index` is a `jobdw`.
+    pub fn is_scratch(&self, index: usize) -> bool {
+        matches!(self.request(index), Ok(Request::Scratch(_)))
+    }
+
+    /// The `jobdw`s that can hold files.
+    pub fn scratch_file_systems(&self) -> Vec<usize> {
+        let holds_files = |&index: &usize| matches!(self.request(index), Ok(Request::Scratch(it)) if it.storage_type != StorageType::Raw);
+        (0..self.lines.len()).filter(holds_files).collect()
+    }
+
+    pub fn has_copy_out(&self) -> bool {
+        self.copies(Direction::Out).next().is_some()
+    }
+
+    /// Each `copy_out` into a `jobdw` that no other takes anything out of.
+    pub fn copies_that_save_nothing(&self) -> Vec<usize> {
+        let copies = self.copies(Direction::Out);
+        let is_dead_end = |storage| {
+            self.is_scratch(storage)
+                && copies.clone().all(|(_, it)| it.source.directive() != Some(storage))
+        };
+        copies
+            .clone()
+            .filter(|(_, it)| it.destination.directive().is_some_and(is_dead_end))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// Whether anything that the job writes to its storage is meant to outlast it.
+    pub fn has_results(&self) -> bool {
+        self.has_copy_out() || self.all().any(|(_, request)| matches!(request, Request::Use(_)))
+    }
+}
+
+/// `line` with each path spelt so that it means its own characters, after any storage's variable.
+fn with_paths_quoted(line: &str) -> String {
+    if !matches!(command_of(line), Ok("copy_in" | "copy_out" | "container")) {
+        return line.into();
+    }
+    let each = line.split_whitespace().map(|word| match word.split_once('=') {
+        Some((key, path))
+            if ["source", "destination"].contains(&key) || key.starts_with(GLOBAL_PREFIX) =>
+        {
+            let is_storage =
+                |it: &str| [JOB_PREFIX, PERSISTENT_PREFIX].iter().any(|p| it.starts_with(p));
+            let variable = match path.strip_prefix('$').is_some_and(is_storage) {
+                true => path.find('/').unwrap_or(path.len()),
+                false => 0,
+            };
+            format!("{key}={}{}", &path[..variable], words::quoted(&path[variable..]))
+        }
+        _ => word.into(),
+    });
+    Vec::from_iter(each).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::copy::Location;
+    use crate::submission::{ARRAY_JOB_ID, ARRAY_TASK_ID};
+
+    const SCRATCH: &str = "#DW jobdw type=xfs capacity=1GiB name=my-s";
+
+    #[test]
+    fn a_workflow_from_before_paths_were_expanded_keeps_its_text() {
+        let mut workflow = Workflow::default();
+        let copy = "#DW copy_out source=$DW_JOB_my_s/*.h5 destination=/d/$USER/bob's-%j\u{200b}";
+        workflow.spec.dw_directives = vec![SCRATCH.into(), copy.into()];
+        let directives = Directives::of(&workflow).unwrap();
+        let (_, copy) = directives.copies(Direction::Out).next().unwrap();
+        assert_eq!(copy.source, Location::Storage { directive: 0, rest: "/*.h5".into() });
+        assert_eq!(copy.destination, Location::Global("/d/$USER/bob's-%j\u{200b}".into()));
+        assert_eq!(copy.pattern, "");
+    }
+
+    #[test]
+    fn what_a_new_job_is_refused_for_leaves_an_admitted_one_as_it_was() {
+        let copy = "#DW copy_out source=$DW_JOB_my_s destination=/d/a/../b";
+        let mut workflow = Workflow::default();
+        workflow.spec.dw_directives = vec![SCRATCH.into(), copy.into()];
+        let new = Directives::submitted(workflow.spec.dw_directives.clone(), Default::default());
+        assert!(new.request(1).unwrap_err().is_refused());
+        Submission::default().put_on(&mut workflow);
+        let admitted = Directives::of(&workflow).unwrap();
+        let (_, copy) = admitted.copies(Direction::Out).next().unwrap();
+        assert_eq!(copy.destination, Location::Global("/d/b".into()));
+    }
+
+    #[test]
+    fn a_task_gets_a_folder_unless_its_destination_names_it() {
+        let task = Submission::default().with(ARRAY_JOB_ID, "40").with(ARRAY_TASK_ID, "7");
+        let cases = [("/d/", Some("task-40_7")), ("/d/%A", Some("task-40_7")), ("/d/%a", None)];
+        for (destination, expected) in cases {
+            let copy = format!("#DW copy_out source=$DW_JOB_my_s/%a destination={destination}");
+            let directives = Directives::new(vec![SCRATCH.into(), copy], task.clone());
+            let (_, copy) = directives.copies(Direction::Out).next().unwrap();
+            assert_eq!(copy.subfolder.as_deref(), expected, "{destination}");
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! What a directive asks of this driver. A site may have loosened the rules that admitted it,
+//! so nothing is taken for granted.
+
+use std::borrow::Cow;
+
+use warren_api::UnknownWord;
+use warren_api::dws::StorageType;
+
+use super::container::Container;
+use super::copy::{Copy, Direction};
+use super::path::{self, JOB_PREFIX, PERSISTENT_PREFIX, Path};
+use super::submission::Submission;
+use super::{Directive, SyntaxError, capacity};
+
+/// How the name of a job's storage starts when it is kept as persistent storage.
+pub const KEPT_PREFIX: &str = "kept-";
+/// The name goes into labels, and into the names of other objects.
+const LONGEST_PERSISTENT_NAME: usize = 50;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    Scratch(NewStorage),
+    Create(NewStorage),
+    Use(Use),
+    Destroy { name: String },
+    Copy(Copy),
+    Container(Container),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewStorage {
+    pub name: String,
+    pub storage_type: StorageType,
+    /// Only a Lustre management target on its own has none.
+    pub bytes: Option<u64>,
+    pub profile: Option<String>,
+    pub requires: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Use {
+    pub name: String,
+    pub requires: Vec<String>,
+    /// The first directive that names this storage. It does the mounting for any that repeat it.
+    pub first: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    #[error("capacity {0}")]
+    Capacity(#[from] capacity::Error),
+    #[error("{0} needs a value")]
+    Missing(&'static str),
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    #[error("type {0}")]
+    Type(#[from] UnknownWord),
+    #[error("{0} must be a job's only directive")]
+    NotAlone(String),
+    #[error("persistent storage may have a name of at most {LONGEST_PERSISTENT_NAME} characters")]
+    LongName,
+    #[error("names that start with {KEPT_PREFIX} are for results that could not be staged out")]
+    ReservedName,
+    #[error("{0} is raw storage, which has no files to copy")]
+    Raw(String),
+    #[error("{key} {path:?} {cause}")]
+    Path { key: String, path: String, cause: path::Error },
+    #[error(
+        "{key} {path:?} is a pattern, which only a source can be; to mean the text itself, put it in single quotes"
+    )]
+    Pattern { key: String, path: String },
+    #[error("{0:?} is not a key of this command (it takes name, destination)")]
+    NotAKeyOfSaving(String),
+    #[error("{key} cannot be {value:?}: it must be {expected}")]
+    Choice { key: &'static str, value: String, expected: &'static str },
+    #[error("{key} {path:?} needs a {command} directive with name={name}")]
+    NoSuchStorage { key: &'static str, path: String, command: &'static str, name: String },
+    #[error(
+        "the {key} of a {command} must be the job's storage, written ${JOB_PREFIX}name or ${PERSISTENT_PREFIX}name"
+    )]
+    GlobalWorkingStorage { key: &'static str, command: &'static str },
+    #[error("a job may have only one container directive")]
+    SecondContainer,
+    #[error("{key} needs a {command} directive with name={name}")]
+    NotAStorage { key: String, command: &'static str, name: String },
+    #[error("{key} {path:?} must be a path in a global file system")]
+    NotAPath { key: String, path: String },
+}
+
+impl Error {
+    /// Whether admission refuses the job for this. Only there can a path still be expanded.
+    pub fn is_refused(&self) -> bool {
+        matches!(self, Self::Path { .. } | Self::Pattern { .. })
+    }
+}
+
+/// What one directive may refer to.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    /// All of the job's, where they can be split into words.
+    pub directives: &'a [Option<&'a Directive<'a>>],
+    pub submission: &'a Submission,
+    /// Whether the job has yet to be admitted. See [`Path::check_new`].
+    pub is_new: bool,
+}
+
+impl Request {
+    /// Reads a line that makes or names storage, and so depends on no other.
+    pub fn alone(line: &str) -> Result<Self, Error> {
+        let context =
+            Context { directives: &[], submission: &Submission::default(), is_new: false };
+        Self::read(&Directive::parse(line)?, context)
+    }
+
+    pub(super) fn read(directive: &Directive, context: Context) -> Result<Self, Error> {
+        match directive.command {
+            "jobdw" => {
+                required(directive, "capacity")?;
+                NewStorage::read(directive).map(Self::Scratch)
+            }
+            command @ ("create_persistent" | "destroy_persistent")
+                if context.directives.len() > 1 =>
+            {
+                Err(Error::NotAlone(command.into()))
+            }
+            "create_persistent" => {
+                if persistent_name(directive)?.starts_with(KEPT_PREFIX) {
+                    return Err(Error::ReservedName);
+                }
+                NewStorage::read(directive).map(Self::Create)
+            }
+            "destroy_persistent" => Ok(Self::Destroy { name: persistent_name(directive)? }),
+            "persistentdw" => {
+                let name = persistent_name(directive)?;
+                let first = context.find(directive.command, &name).map_or(0, |(first, _)| first);
+                Ok(Self::Use(Use { name, requires: requires(directive), first }))
+            }
+            "copy_in" => Copy::read(Direction::In, directive, context).map(Self::Copy),
+            "copy_out" => Copy::read(Direction::Out, directive, context).map(Self::Copy),
+            "container" => Container::read(directive, context).map(Self::Container),
+            other => Err(Error::Unsupported(other.into())),
+        }
+    }
+
+    /// The services that it asks its scheduler for.
+    pub fn requires(&self) -> &[String] {
+        match self {
+            Self::Scratch(NewStorage { requires, .. }) | Self::Use(Use { requires, .. }) => {
+                requires
+            }
+            _ => &[],
+        }
+    }
+
+    /// Whether it is for a job's own storage, on the nodes that its computes are attached to.
+    pub fn is_local_scratch(&self) -> bool {
+        matches!(self, Self::Scratch(scratch) if scratch.storage_type != StorageType::Lustre)
+    }
+
+    /// The variable in which the job finds the storage of directive `index`, if it mounts any.
+    pub fn variable(&self, index: usize) -> Option<String> {
+        let (prefix, name) = match self {
+            Self::Scratch(scratch) => (JOB_PREFIX, &scratch.name),
+            Self::Use(used) if used.first == index => (PERSISTENT_PREFIX, &used.name),
+            _ => return None,
+        };
+        Some(format!("{prefix}{}", name.replace('-', "_")))
+    }
+}
+
+impl NewStorage {
+    fn read(directive: &Directive) -> Result<Self, Error> {
+        Ok(Self {
+            name: required(directive, "name")?.into(),
+            storage_type: required(directive, "type")?.parse()?,
+            bytes: directive.value("capacity").map(|it| capacity::parse_typed(&it)).transpose()?,
+            profile: directive.value("profile").map(String::from),
+            requires: requires(directive),
+        })
+    }
+}
+
+impl<'a> Context<'a> {
+    /// The first directive that has this command and name, however it spells a dash.
+    pub fn find(self, command: &str, name: &str) -> Option<(usize, &'a Directive<'a>)> {
+        let is_named = |other: Cow<str>| other.replace('_', "-") == name.replace('_', "-");
+        let mut all = self.directives.iter().enumerate().filter_map(|(i, it)| Some((i, (*it)?)));
+        all.find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
+    }
+
+    /// Expands `word`, which is the value of `key`.
+    pub fn path(self, key: &str, word: &str) -> Result<Path, Error> {
+        let refuse = |cause| Error::Path { key: key.into(), path: word.into(), cause };
+        let path = Path::read(word, self.submission).map_err(refuse)?;
+        if self.is_new {
+            path.check_new().map_err(refuse)?;
+        }
+        Ok(path)
+    }
+
+    /// The same for a folder outside the job's storage. It is given with no slash at its end.
+    pub fn global_path(self, key: &str, word: &str) -> Result<String, Error> {
+        let path = self.path(key, word)?;
+        let (normal, key) = (path.plain.trim_end_matches('/'), key.into());
+        if !path.pattern.is_empty() {
+            Err(Error::Pattern { key, path: word.into() })
+        } else if path.storage.is_some() || normal.is_empty() {
+            Err(Error::NotAPath { key, path: word.into() })
+        } else {
+            Ok(normal.into())
+        }
+    }
+}
+
+fn persistent_name(directive: &Directive) -> Result<String, Error> {
+    let name = required(directive, "name")?;
+    if name.len() > LONGEST_PERSISTENT_NAME { Err(Error::LongName) } else { Ok(name.into()) }
+}
+
+fn requires(directive: &Directive) -> Vec<String> {
+    directive.value("requires").iter().flat_map(|list| list.split(',')).map(String::from).collect()
+}
+
+pub(super) fn required<'a>(
+    directive: &Directive<'a>,
+    key: &'static str,
+) -> Result<Cow<'a, str>, Error> {
+    directive.value(key).ok_or(Error::Missing(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Directives;
+    use crate::copy::Location;
+
+    fn parse(line: &str) -> Result<Request, Error> {
+        let scratch = "#DW jobdw type=xfs capacity=1GiB name=my-scratch".to_owned();
+        let raw = "#DW jobdw type=raw capacity=1GiB name=disk".to_owned();
+        let lines = vec![line.to_owned(), scratch, raw];
+        Directives::new(lines, Submission::default()).request(0).cloned()
+    }
+
+    #[test]
+    fn a_copy_finds_its_storage_by_the_variables_spelling() {
+        let copy = parse("#DW   copy_out  source=$DW_JOB_my_scratch//a/./b/ destination=/data/x=1");
+        let Ok(Request::Copy(copy)) = copy else { panic!("{copy:?}") };
+        assert_eq!(copy.source, Location::Storage { directive: 1, rest: "/a/b/".into() });
+        assert_eq!(copy.destination, Location::Global("/data/x=1".into()));
+    }
+
+    #[test]
+    fn mistakes_that_the_rules_let_through_are_caught_here() {
+        let cases = [
+            ("jobdw type=xfs capacity=0GiB name=ab", "capacity \"0GiB\" is no space at all"),
+            ("jobdw type=xfs capacity=99999999TiB name=ab", "is too large"),
+            ("jobdw type=ext4 capacity=1GiB name=ab", "type \"ext4\" is not one of: raw, xfs"),
+            ("create_persistent type=xfs name=ab", "must be a job's only directive"),
+            ("destroy_persistent name=ab", "must be a job's only directive"),
+            (&format!("persistentdw name={}", "a".repeat(51)), "at most 50 characters"),
+            ("copy_in source=/a destination=$DW_JOB_disk", "disk is raw storage"),
+            ("copy_in source=/a destination=$DW_PERSISTENT_ab", "needs a persistentdw directive"),
+            ("copy_in source=/a destination=", "put the directive in single quotes"),
+            ("copy_in source=a destination=$DW_JOB_my_scratch", "is relative"),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch/*", "only a source can be"),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch links=no", "keep or follow"),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch optional=1", "true or false"),
+            (
+                "copy_in source=/a destination=$DW_JOB_other",
+                "needs a jobdw directive with name=other",
+            ),
+            ("copy_in source=/a destination=$DW_JOB_my_scratch/a/../..", "climbs out"),
+            ("copy_in source=/a\0 destination=$DW_JOB_my_scratch", "holds a NUL"),
+            ("copy_in source=/a destination=/b", "the destination of a copy_in must be the job's"),
+            (
+                "copy_out source=/a destination=$DW_JOB_my_scratch",
+                "the source of a copy_out must be",
+            ),
+        ];
+        for (line, expected) in cases {
+            let message = parse(&format!("#DW {line}")).unwrap_err().to_string();
+            assert!(message.contains(expected), "{line}: {message}");
+        }
+    }
+}

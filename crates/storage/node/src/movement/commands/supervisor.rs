@@ -1,0 +1,120 @@
+//! Running a command so that nothing of it is left afterwards.
+//!
+//! Killing a process group is not enough, since `mpirun` gives each rank its own. The worker takes
+//! in orphans instead, and ends its children until it has none.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
+use warren_host::process::{Process, children};
+
+use super::output::LINE_BYTES;
+use crate::movement::worker::when_called_off;
+
+/// For `mpirun` to end its ranks on other hosts.
+const TIME_TO_STOP: Duration = Duration::from_secs(5);
+/// Nothing announces that a child has been inherited.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+const LINES_WAITING: usize = 64;
+
+enum Event {
+    Line(String),
+    OutputClosed,
+    Exited,
+    CalledOff,
+}
+
+pub struct Supervisor {
+    environment: Vec<(&'static str, String)>,
+    sender: SyncSender<Event>,
+    events: Receiver<Event>,
+}
+
+impl Supervisor {
+    pub fn new(environment: Vec<(&'static str, String)>) -> io::Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        let (sender, events) = sync_channel(LINES_WAITING);
+        let alarm = sender.clone();
+        when_called_off(move |_| drop(alarm.send(Event::CalledOff)));
+        Ok(Self { environment, sender, events })
+    }
+
+    /// Gives `hear` each line of stderr, and of stdout unless that goes to `answer`. Returns how
+    /// the command ended, or nothing if it was called off.
+    pub fn run(
+        &self,
+        mut command: Command,
+        answer: Option<&File>,
+        mut hear: impl FnMut(&str),
+    ) -> io::Result<Option<ExitStatus>> {
+        let (output, input) = io::pipe()?;
+        match answer {
+            Some(file) => command.stdout(file.try_clone()?),
+            None => command.stdout(input.try_clone()?),
+        };
+        command.stderr(input).stdin(Stdio::null()).envs(self.environment.clone());
+        let mut child = command.spawn()?;
+        // It holds the pipe open.
+        drop(command);
+        let process = Process::open(child.id())?;
+        let (lines, exits) = (self.sender.clone(), self.sender.clone());
+        thread::spawn(move || forward(BufReader::new(output), &lines));
+        thread::spawn(move || {
+            process.inspect(|process| _ = process.ends_within(Duration::MAX));
+            exits.send(Event::Exited).ok();
+        });
+
+        let (mut status, mut is_closed) = (None, false);
+        while status.is_none() || !is_closed {
+            // Once the command has gone, only a stranger can be keeping its output open.
+            let patience = if status.is_some() { TIME_TO_STOP } else { Duration::MAX };
+            match self.events.recv_timeout(patience) {
+                Ok(Event::Line(line)) => hear(&line),
+                Ok(Event::OutputClosed) | Err(_) => is_closed = true,
+                Ok(Event::Exited) => {
+                    status = Some(child.wait()?);
+                    end_children();
+                }
+                Ok(Event::CalledOff) => {
+                    end_children();
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(status)
+    }
+}
+
+fn forward(mut output: impl BufRead, events: &SyncSender<Event>) {
+    let mut line = Vec::new();
+    while let Ok(1..) = output.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line) {
+        events.send(Event::Line(String::from_utf8_lossy(&line).into())).ok();
+        line.clear();
+    }
+    events.send(Event::OutputClosed).ok();
+}
+
+fn end_children() {
+    let (began, mut asked) = (Instant::now(), Vec::new());
+    loop {
+        let left = children();
+        if left.is_empty() {
+            return;
+        }
+        for &child in &left {
+            if began.elapsed() > TIME_TO_STOP {
+                kill_process(child, Signal::KILL).ok();
+            } else if !asked.contains(&child) {
+                kill_process(child, Signal::TERM).ok();
+            }
+            waitpid(Some(child), WaitOptions::NOHANG).ok();
+        }
+        asked = left;
+        thread::sleep(LOOK_EVERY);
+    }
+}

@@ -1,0 +1,189 @@
+//! Finds the root that each end of a copy is confined to, and makes sure that it is really there.
+//! An empty mount point would pass for missing results, or swallow them.
+
+use std::path::{Path, PathBuf};
+
+use warren_api::dws::{ErrorType, MountState, Severity};
+use warren_api::lustre::{LOCAL_ANNOTATION, MOUNT_POINT_ANNOTATION};
+use warren_api::nnf::MovementEnd;
+use warren_directive::paths;
+use warren_kit::{Key, Meta, Pass};
+use warren_mover::Confined;
+use warren_plan::outcome::{Fault, Stall, Step};
+
+use super::Mover;
+use crate::client_mount::medium_of;
+use crate::mount_table::{self, Entry};
+
+const GLOBAL: &str = "LustreFileSystem";
+/// File systems whose folders are shared wherever they are mounted.
+const SHARED_TYPES: [&str; 11] = [
+    "lustre", "nfs", "nfs4", "ceph", "gpfs", "beegfs", "cifs", "smb3", "wekafs", "panfs",
+    "virtiofs",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "each end of a copy needs a path, and a reference to an NnfStorage or a LustreFileSystem"
+    )]
+    Incomplete,
+    #[error("the global file system {0} does not exist")]
+    NoFileSystem(Key),
+    #[error("{path} is outside the global file system at {root}")]
+    Outside { path: String, root: String },
+    #[error(
+        "the global file system is not mounted at {root} on {node}; mount it, or annotate it with {LOCAL_ANNOTATION}=true if it is an ordinary folder"
+    )]
+    NotMounted { root: String, node: String },
+    #[error(
+        "the global file system at {root} is on {mount_point}, which is not mounted on {node} now; mount it. If it has become an ordinary folder, remove the annotation {MOUNT_POINT_ANNOTATION}, on a local cluster with `warren up --forget-mount {mount_point}`"
+    )]
+    Unmounted { root: String, mount_point: String, node: String },
+    #[error("{0} is not in any job storage that this node has been asked to mount")]
+    NoMount(String),
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        let is_users = matches!(self, Self::Outside { .. });
+        (if is_users { ErrorType::User } else { ErrorType::Internal }, Severity::Fatal)
+    }
+}
+
+/// The end, and for one compute's storage the name that sets its results apart.
+pub async fn resolve(
+    mover: &Mover,
+    pass: &Pass,
+    end: Option<&MovementEnd>,
+) -> Step<(Confined, Option<String>)> {
+    let end = end.ok_or(Error::Incomplete)?;
+    let reference = end.storage_reference.as_ref().ok_or(Error::Incomplete)?;
+    match reference.kind.as_deref() {
+        Some(GLOBAL) => Ok((global(mover, Key::from(reference), &end.path).await?, None)),
+        Some("NnfStorage") => allocation(mover, pass, &end.path).await,
+        _ => Err(Error::Incomplete.into()),
+    }
+}
+
+pub fn is_global(end: Option<&MovementEnd>) -> bool {
+    end.and_then(|end| end.storage_reference.as_ref()?.kind.as_deref()) == Some(GLOBAL)
+}
+
+async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {
+    let file_system =
+        mover.global_file_systems.fetch(&key).await?.ok_or(Error::NoFileSystem(key))?;
+    let root = &file_system.spec.mount_root;
+    let rest = paths::beneath(root, path)
+        .ok_or_else(|| Error::Outside { path: path.into(), root: root.clone() })?;
+    let node = mover.agent.node.clone();
+    if let Some(mount_point) = file_system.annotation(MOUNT_POINT_ANNOTATION)
+        && !is_mounted(mover, mount_point, is_mount_point).await
+    {
+        let (root, mount_point) = (root.clone(), mount_point.into());
+        return Err(Error::Unmounted { root, mount_point, node }.into());
+    }
+    let is_local = file_system.annotation(LOCAL_ANNOTATION) == Some("true");
+    if !is_local && !is_mounted(mover, root, is_share).await {
+        return Err(Error::NotMounted { root: root.clone(), node }.into());
+    }
+    Ok(confined(root, &rest))
+}
+
+async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(Confined, Option<String>)> {
+    let clients = mover.agent.client_mounts.all(pass);
+    let wanted = clients.iter().filter(|client| client.spec.desired_state == MountState::Mounted);
+    let mut mounts = wanted.flat_map(|client| &client.spec.mounts);
+    let holding =
+        mounts.find_map(|mount| Some((mount.clone(), paths::beneath(&mount.mount_path, path)?)));
+    let (mount, rest) = holding.ok_or_else(|| Error::NoMount(path.into()))?;
+
+    let end = confined(mover.agent.path_of(&mount), &rest);
+    let root = end.root.clone();
+    let name = root.file_name().map(|name| name.to_string_lossy().into());
+    let index_directory = name.filter(|_| mount.device.lustre.is_none());
+    let is_there = mover.agent.on_pool(move |pool| {
+        medium_of(pool, &mount)?.map_or(Ok(false), |medium| medium.is_at(&root))
+    });
+    match is_there.await? {
+        true => Ok((end, index_directory)),
+        false => Err(Stall::Waiting(format!("{} to be mounted", end.root.display()))),
+    }
+}
+
+/// `rest` is empty, or starts with a slash.
+fn confined(root: impl Into<PathBuf>, rest: &str) -> Confined {
+    let path = rest.strip_prefix('/').filter(|path| !path.is_empty()).unwrap_or(rest);
+    Confined { root: root.into(), path: path.into() }
+}
+
+/// The whole path, with the trailing slash that it was given.
+pub fn spelt(end: &Confined) -> String {
+    let root = end.root.to_string_lossy();
+    match end.path.as_str() {
+        "" if root == "/" => root.into(),
+        "" => root.trim_end_matches('/').into(),
+        path => format!("{}/{}", root.trim_end_matches('/'), path.trim_start_matches('/')),
+    }
+}
+
+/// Asks `question` of the machine's mounts and of its path to `folder`.
+async fn is_mounted(mover: &Mover, folder: &str, question: fn(&[Entry], &Path) -> bool) -> bool {
+    let (host, folder) = (mover.agent.host.clone(), PathBuf::from(folder));
+    // Not on the runtime's thread, nor in one of the pool's turns: a share can hang.
+    let look = tokio::task::spawn_blocking(move || {
+        // First, as looking into it is what has an automounter mount it.
+        let found = host.find(&folder).ok()?;
+        std::fs::metadata(found.join(".")).ok();
+        Some(question(&mount_table::read().ok()?, &found))
+    });
+    matches!(look.await, Ok(Some(true)))
+}
+
+fn is_mount_point(table: &[Entry], folder: &Path) -> bool {
+    table.iter().any(|entry| entry.mount_point == folder && entry.fs_type != "autofs")
+}
+
+/// Whether `folder` is a mount point, or lies in a shared file system.
+fn is_share(table: &[Entry], folder: &Path) -> bool {
+    let holding = table.iter().filter(|entry| folder.starts_with(&entry.mount_point));
+    holding.max_by_key(|entry| entry.mount_point.as_os_str().len()).is_some_and(|entry| {
+        let fs_type = entry.fs_type.as_str();
+        (entry.mount_point == folder && fs_type != "autofs")
+            || SHARED_TYPES.contains(&fs_type)
+            || fs_type.starts_with("fuse.")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_mount_point_does_not_pass_for_a_share() {
+        let table = [
+            ("/", "ext4"),
+            ("/mnt", "ext4"),
+            ("/mnt/flash", "xfs"),
+            ("/nfs", "nfs4"),
+            ("/auto", "autofs"),
+        ];
+        let table = table.map(|(at, fs_type)| Entry {
+            device: 0,
+            root: "/".into(),
+            mount_point: at.into(),
+            fs_type: fs_type.into(),
+            source: PathBuf::new(),
+        });
+        let cases = [
+            ("/mnt/flash", true),
+            ("/nfs/project", true),
+            ("/mnt/lus", false),
+            ("/nfs2", false),
+            ("/auto", false),
+        ];
+        for (folder, expected) in cases {
+            assert_eq!(is_share(&table, Path::new(folder)), expected, "{folder}");
+        }
+    }
+}

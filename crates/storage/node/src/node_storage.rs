@@ -1,0 +1,152 @@
+//! NnfNodeStorage: making file systems on reserved space, and removing them.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use warren_api::nnf::{NnfNodeStorage, NodeAllocationStatus};
+use warren_directive::capacity::LARGEST;
+use warren_kit::{Key, Meta, Pass, Result};
+use warren_plan::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
+use warren_plan::outcome::{Stall, Step};
+use warren_storage_common::status::publish;
+
+use super::pool::{self, Kind, Pool};
+use super::volume::{self, Order};
+use super::{Error, StorageAgent};
+
+pub async fn reconcile(
+    node: &StorageAgent,
+    pass: &Pass,
+    mut wanted: Arc<NnfNodeStorage>,
+) -> Result<()> {
+    let cache = &node.node_storages;
+    let outcome = if wanted.is_deleting() {
+        if !wanted.has_finalizer(finalizer::NODE_STORAGE)
+            || !cache.confirm_deleting(&wanted).await?
+        {
+            return Ok(());
+        }
+        // Uninstalling warren is no order to destroy data.
+        let removed = match cache.is_being_uninstalled().await? {
+            true => Ok(()),
+            false => remove(node, &wanted).await,
+        };
+        match removed {
+            Ok(()) => return cache.release(&wanted, finalizer::NODE_STORAGE).await.map(drop),
+            Err(error) => Err(error.into()),
+        }
+    } else {
+        wanted = cache.hold(&wanted, finalizer::NODE_STORAGE).await?;
+        provide(node, pass, &wanted).await
+    };
+    let outcome = async {
+        outcome?;
+        Step::Ok(describe(node, &wanted).await?)
+    }
+    .await;
+    let allocations = outcome.as_ref().ok().cloned();
+    publish(cache, pass, &wanted, outcome.map(drop), |wanted, verdict| {
+        let status = wanted.status.get_or_insert_default();
+        status.error = verdict.error;
+        if let Some(allocations) = allocations {
+            (status.ready, status.allocations) = (true, allocations);
+            status.sealed = wanted.spec.sealed;
+        }
+    })
+    .await
+}
+
+async fn describe(
+    node: &StorageAgent,
+    made: &Arc<NnfNodeStorage>,
+) -> Result<Vec<NodeAllocationStatus>, Error> {
+    let (uid, count) = (made.uid().to_owned(), made.spec.count);
+    let describe = move |pool: &Pool, index| {
+        let volume = pool.volume(&pool::id(&uid, index))?;
+        let logical = volume.and_then(|volume| volume.logical).unwrap_or_default();
+        let status = NodeAllocationStatus::default().with_ready(true);
+        Ok(status.with_volume_group(logical.group).with_logical_volume(logical.name))
+    };
+    node.agent.out_of_turn(move |pool| (0..count).map(|i| describe(pool, i)).collect()).await
+}
+
+async fn provide(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
+    make(node, pass, wanted).await?;
+    if wanted.spec.sealed {
+        let sealed = for_each(node, wanted, 0..wanted.spec.count, volume::seal).await;
+        node.reservations_shrunk.pull();
+        sealed?;
+    }
+    Ok(())
+}
+
+async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
+    let spec = &wanted.spec;
+    if spec.count > MOST_ALLOCATIONS_ON_A_NODE || spec.capacity > LARGEST {
+        return Err(Error::Unservable("the count or the capacity is too large".into()).into());
+    }
+    if wanted.status.as_ref().is_some_and(|status| status.ready) {
+        return Ok(for_each(node, wanted, 0..spec.count, volume::keep_up).await?);
+    }
+
+    let key = spec.block_reference.as_ref().map_or_else(|| wanted.key(), Key::from);
+    let block = node.block_storages.get(pass, &key).filter(|block| {
+        !block.is_deleting() && block.status.as_ref().is_some_and(|status| status.ready)
+    });
+    let block = block.ok_or_else(|| Stall::Waiting(format!("the NnfNodeBlockStorage {key}")))?;
+    let make = move |pool: &Pool, order: &Order| {
+        let piece = if order.object.spec.shared_allocation { 0 } else { order.index };
+        volume::make(pool, order, pool::id(block.uid(), piece))
+    };
+    Ok(for_each(node, wanted, 0..spec.count, make).await?)
+}
+
+/// Goes by the pool's record, whatever the spec says by now.
+async fn remove(node: &StorageAgent, wanted: &Arc<NnfNodeStorage>) -> Result<(), Error> {
+    check_unlinked(node, wanted)?;
+    let record = node.agent.on_pool(Pool::snapshot).await?;
+    let own = record.volumes.keys().map(|id| pool::split_id(id));
+    let indices: Vec<_> = own.filter(|(uid, _)| *uid == wanted.uid()).map(|(_, i)| i).collect();
+    for_each(node, wanted, indices, volume::remove).await
+}
+
+/// The pool refuses to remove a volume that is mounted, but cannot find the links that stand for
+/// mounts without root.
+fn check_unlinked(node: &StorageAgent, made: &NnfNodeStorage) -> Result<(), Error> {
+    let clients = node.agent.client_mounts.all(&Pass::default());
+    let mounts = clients.iter().flat_map(|client| &client.spec.mounts).filter(|mount| {
+        let device = mount.device.device_reference.as_ref();
+        device.is_some_and(|it| it.object_reference.uid.as_deref() == Some(made.uid()))
+    });
+    let mut paths = mounts.map(|mount| node.agent.path_of(mount));
+    match paths
+        .find(|path| node.agent.pool.kind() == Kind::Dir && path.is_symlink() && path.exists())
+    {
+        Some(link) => Err(Error::StillNeeded(format!("the link at {}", link.display()))),
+        None => Ok(()),
+    }
+}
+
+/// One volume's failure does not keep `work` from being tried on the others.
+async fn for_each(
+    node: &StorageAgent,
+    wanted: &Arc<NnfNodeStorage>,
+    indices: impl IntoIterator<Item = usize>,
+    work: impl Fn(&Pool, &Order) -> Result<(), Error> + Clone + Send + 'static,
+) -> Result<(), Error> {
+    let mut orders: Vec<_> = (indices.into_iter())
+        .map(|index| Order { object: wanted.clone(), index, node: node.agent.node.clone() })
+        .collect();
+    // The hooks of Lustre's first target must see all the others, when it comes and when it goes.
+    let is_lustre = wanted.spec.lustre_storage.target_type.is_some();
+    let rest = orders.split_off(if is_lustre { orders.len().min(1) } else { 0 });
+    let rounds = if wanted.is_deleting() { [orders, rest] } else { [rest, orders] };
+    for round in rounds {
+        let each = round.into_iter().map(|order| {
+            let work = work.clone();
+            node.agent.on_pool(move |pool| work(pool, &order))
+        });
+        join_all(each).await.into_iter().collect::<Result<(), Error>>()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! The ZFS pool that a volume may carry, and the one dataset in it.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use warren_api::nnf::FileSystemType;
+
+use crate::command::{or_else, run_line, run_program};
+use crate::shell::Variables;
+use crate::{Error, needs};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dataset {
+    pub pool: String,
+    pub name: String,
+}
+
+impl Dataset {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.pool, self.name)
+    }
+
+    /// `line` is a profile's arguments for `zpool create`, and may be empty.
+    pub fn create_pool(
+        &self,
+        line: &str,
+        devices: &[PathBuf],
+        variables: Variables,
+    ) -> Result<(), Error> {
+        let line = or_else(line, "-m none -o cachefile=none $POOL_NAME $DEVICE_LIST");
+        let variables = variables.with("POOL_NAME", &self.pool).with_devices(devices)?;
+        run_line(&format!("zpool create {line}"), &variables)
+            .map_err(|error| needs::blame_kernel(FileSystemType::Zfs, error))
+    }
+
+    pub fn exists(&self) -> bool {
+        run_program("zfs", &["list", &self.path()]).is_ok()
+    }
+
+    pub(super) fn import(&self, devices: &[PathBuf]) -> Result<(), Error> {
+        if self.is_imported() {
+            return Ok(());
+        }
+        // Forced, since a pool that was in use at a crash still counts as another host's.
+        let mut arguments = ["import", "-f", "-N", "-o", "cachefile=none"].map(OsStr::new).to_vec();
+        arguments.extend(devices.iter().flat_map(|device| [OsStr::new("-d"), device.as_os_str()]));
+        arguments.push(self.pool.as_ref());
+        run_program("zpool", &arguments).map(drop)
+    }
+
+    pub(super) fn export(&self) -> Result<(), Error> {
+        self.let_go("export")
+    }
+
+    /// One that is not imported needs no destroying, as its devices go next.
+    pub(super) fn destroy(&self) -> Result<(), Error> {
+        self.let_go("destroy")
+    }
+
+    fn let_go(&self, how: &str) -> Result<(), Error> {
+        if self.is_imported() {
+            run_program("zpool", &[how, &self.pool])?;
+        }
+        Ok(())
+    }
+
+    fn is_imported(&self) -> bool {
+        run_program("zpool", &["list", &self.pool]).is_ok()
+    }
+}

@@ -1,0 +1,263 @@
+//! Getting an access's clients their storage.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORKFLOW_UID};
+use warren_api::dws::{ClientMount, ComputeNode, ErrorType, Mount, MountState, Severity, Workflow};
+use warren_api::nnf::{AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfStorage};
+use warren_kit::{Key, Meta, Pass, finish_all};
+use warren_plan::names::storage_key;
+use warren_plan::outcome::{Fault, NodeReport, Stall, Step, await_nodes};
+use warren_storage_common::client_mounts::progress;
+use warren_storage_common::processes;
+
+use super::plan::{self, Assignment, History};
+use super::{attachment, drop_clients, lock};
+use crate::allocation::{self, layout, sealing};
+use crate::on_node::OnNode;
+use crate::ownership::children;
+use crate::placement::{self, Inventory};
+use crate::{Operator, survey};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("the {0} {1} does not exist")]
+    Missing(&'static str, Key),
+    #[error("the NnfStorage {0} is being deleted")]
+    Going(Key),
+    #[error(
+        "{0} would be destroyed if several machines mounted it; use gfs2, or give each its own"
+    )]
+    Unshareable(FileSystemType),
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        let may_pass = matches!(self, Self::Missing(..));
+        (ErrorType::Internal, if may_pass { Severity::Major } else { Severity::Fatal })
+    }
+}
+
+/// The mounts of each client, by the client's name.
+type Mounts = BTreeMap<String, Vec<Mount>>;
+
+struct Mounting<'a> {
+    operator: &'a Operator,
+    pass: &'a Pass,
+    access: &'a NnfAccess,
+    storage: &'a Arc<NnfStorage>,
+    /// Nothing if the clients are the storage's own nodes.
+    computes: Option<&'a [ComputeNode]>,
+    inventory: Inventory<'a>,
+}
+
+pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
+    let key = Key::from(&access.spec.storage_reference);
+    let storage = operator.nnf_storages.get(pass, &key).ok_or(Error::Missing("NnfStorage", key))?;
+    if storage.is_deleting() && !lock::is_held_by(&storage, access) {
+        return Err(Error::Going(storage.key()).into());
+    } else if !storage.is_deleting() {
+        allocation::await_made(&storage)?;
+    }
+    if !lock::is_held_by(&storage, access) {
+        sealing::await_begun(operator, pass, &storage)?;
+    }
+    let computes = plan::computes_of(access)
+        .map(|key| operator.computes.get(pass, &key).ok_or(Error::Missing("Computes", key)));
+    let computes = computes.transpose()?;
+    if let Some(computes) = &computes {
+        if computes.data.is_empty() {
+            return Err(placement::Error::NoComputes.into());
+        }
+        // A dropped compute lets go of its allocation before another can be given it.
+        let listed: HashSet<_> = computes.data.iter().map(|compute| &compute.name).collect();
+        drop_clients(operator, pass, access, |client| listed.contains(&client.spec.node)).await?;
+    }
+
+    let is_lustre = layout::is_lustre(&storage);
+    let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
+    let storages = match is_lustre {
+        true => operator.storages.all(pass),
+        false => nodes.filter_map(|n| operator.storages.get(pass, &storage_key(&n.name))).collect(),
+    };
+    let mut inventory = Inventory::new(&storages);
+    if is_lustre {
+        inventory.external = survey::external_computes(operator, pass);
+    }
+    let computes = computes.as_ref().map(|computes| &computes.data[..]);
+    let mounting = Mounting { operator, pass, access, storage: &storage, computes, inventory };
+    let mut mounts = if is_lustre { mounting.lustre().await? } else { mounting.local().await? };
+    if !access.spec.make_client_mounts {
+        return Ok(());
+    }
+
+    // An offline compute gets its mounts when it is back.
+    mounts.retain(|client, _| !mounting.is_excused(client));
+    let sealing = sealing::in_progress(operator, pass, &storage);
+    mounts.retain(|_, own| !own.iter().any(|mount| sealing.holds_up(mount)));
+    let job = job_of(operator, access).map(|job| processes::identity_of(&job));
+    let read_only = sealing::is_begun(operator, pass, &storage);
+    let wanted = mounts.into_iter().map(|(client, own)| {
+        let mut client = plan::client_mount(access, &storage, &client, own);
+        (client.spec.job, client.spec.read_only) = (job.clone(), read_only);
+        client
+    });
+    // The mounts stay as they are, being the record of what to undo.
+    let remount = |client: &mut ClientMount, wanted: ClientMount| {
+        client.spec.desired_state = MountState::Mounted;
+        client.spec.read_only |= wanted.spec.read_only;
+        client.spec.job = client.spec.job.take().or(wanted.spec.job);
+    };
+    let clients =
+        operator.client_mounts.apply_all(pass, OWNER_UID, wanted.collect(), remount).await?;
+    sealing.await_end(pass)?;
+    await_nodes(pass, "mount", clients.iter().map(|client| progress(client, MountState::Mounted)))
+}
+
+/// The job that runs on the access's clients, if they are a job's computes.
+pub fn job_of(operator: &Operator, access: &NnfAccess) -> Option<Arc<Workflow>> {
+    plan::computes_of(access)?;
+    let key = Key::new(access.label(WORKFLOW_NAMESPACE)?, access.label(WORKFLOW_NAME)?);
+    // Its changes need not bring another pass, as nothing waits for them.
+    let workflow = operator.workflows.get(&Pass::default(), &key)?;
+    (access.label(WORKFLOW_UID) == Some(workflow.uid())).then_some(workflow)
+}
+
+impl Mounting<'_> {
+    fn is_excused(&self, client: &str) -> bool {
+        self.access.spec.ignore_offline_computes && self.inventory.is_offline(client)
+    }
+
+    async fn lustre(&self) -> Step<Mounts> {
+        let Self { operator, pass, access, storage, .. } = *self;
+        let status = storage.status.clone().unwrap_or_default();
+        let lines = allocation::profile_of(operator, pass, storage)?.lustre_storage;
+        let (clients, line) = match self.computes {
+            Some(computes) => {
+                self.inventory.check_listed(computes)?;
+                (computes.iter().map(|compute| compute.name.clone()).collect(), lines.mount_compute)
+            }
+            None => (status.lustre_components.osts.clone(), lines.mount_rabbit),
+        };
+        lock::take(operator, pass, storage, access).await?;
+        let spec = &access.spec;
+        let path =
+            if spec.mount_path.is_empty() { &spec.mount_path_prefix } else { &spec.mount_path };
+        let mount = plan::lustre_mount(storage, &status)
+            .with_mount_path(path)
+            .with_commandline(line)
+            .with_user_id(spec.user_id)
+            .with_group_id(spec.group_id);
+        Ok(clients.into_iter().map(|client: String| (client, vec![mount.clone()])).collect())
+    }
+
+    async fn local(&self) -> Step<Mounts> {
+        let Self { operator, pass, access, storage, .. } = *self;
+        let shares = layout::shares(storage)?;
+        let (allocations, target) = (layout::allocations(&shares), access.spec.target);
+        let blocks = children(&operator.block_storages, pass, &**storage);
+        let assignment = match self.computes {
+            None => plan::to_storage_nodes(&allocations, target),
+            Some(computes) => {
+                survey::check_served(operator, pass, &self.inventory, computes)?;
+                let mounts = &children(&operator.client_mounts, pass, access);
+                let history = History { mounts, blocks: &blocks };
+                plan::to_computes(&allocations, target, computes, &self.inventory, &history)?
+            }
+        };
+        self.check_shareable(&assignment, &blocks)?;
+
+        // The storage may have grown since its status was written.
+        let made = shares.iter().map(|share| {
+            let made = operator.node_storages.get(pass, &share.key);
+            made.ok_or_else(|| Stall::Waiting(format!("the NnfNodeStorage {}", share.key)))
+        });
+        let made = made.collect::<Step<Vec<_>>>()?;
+        allocation::await_file_systems(pass, &made)?;
+        lock::take(operator, pass, storage, access).await?;
+        if self.computes.is_some() {
+            self.attach(&assignment, &blocks, allocations.len() > 1).await?;
+        }
+
+        let made: BTreeMap<_, _> = made.iter().map(|made| (made.key(), made)).collect();
+        let mounts = assignment.iter().map(|(client, allocations)| {
+            let mounts = allocations.iter().map(|allocation| {
+                let block = operator.block_storages.get(pass, allocation.share);
+                plan::local_mount(access, allocation, made[allocation.share], block.as_deref())
+            });
+            ((*client).to_owned(), mounts.collect())
+        });
+        Ok(mounts.collect())
+    }
+
+    /// Computes on one machine share a kernel, which keeps their mounts consistent. Only space
+    /// that consists of namespaces can reach another.
+    fn check_shareable(
+        &self,
+        assignment: &Assignment,
+        blocks: &[Arc<NnfNodeBlockStorage>],
+    ) -> Result<(), Error> {
+        let spec = &self.access.spec;
+        if !lock::is_exclusive(self.storage)
+            || !spec.make_client_mounts
+            || spec.target == AccessTarget::Single
+        {
+            return Ok(());
+        }
+        let has_namespaces = |block: &&Arc<NnfNodeBlockStorage>| {
+            block.status.iter().flat_map(|s| &s.allocations).any(|piece| !piece.devices.is_empty())
+        };
+        let reachable: HashSet<_> =
+            blocks.iter().filter(has_namespaces).map(|block| block.key()).collect();
+        let mut seen = HashSet::new();
+        let mut given = assignment.values().flatten().filter(|a| reachable.contains(a.share));
+        match given.all(|allocation| seen.insert((allocation.share, allocation.index_in_share))) {
+            true => Ok(()),
+            false => Err(Error::Unshareable(self.storage.spec.file_system_type)),
+        }
+    }
+
+    async fn attach(
+        &self,
+        assignment: &Assignment<'_>,
+        blocks: &[Arc<NnfNodeBlockStorage>],
+        has_choice: bool,
+    ) -> Step {
+        let mut clients = BTreeMap::<&Key, Vec<_>>::new();
+        for (&client, allocations) in assignment {
+            // A node has its own space attached, so with no choice to record there is no write.
+            for allocation in allocations.iter().filter(|a| has_choice || a.node != client) {
+                clients
+                    .entry(allocation.share)
+                    .or_default()
+                    .push((client, allocation.index_in_share));
+            }
+        }
+        let clients_of =
+            |block: &NnfNodeBlockStorage| clients.get(&block.key()).map_or(&[][..], Vec::as_slice);
+        let blocks = finish_all(blocks.iter().map(|block| {
+            let attach = |block: &mut NnfNodeBlockStorage| {
+                attachment::set(block, self.access, clients_of(block))
+            };
+            self.operator.block_storages.update(block, attach)
+        }))
+        .await?;
+
+        let concerned = blocks.iter().filter(|block| !clients_of(block).is_empty());
+        let reports = concerned.clone().map(|block| {
+            // An agent of the first release does not say which generation it has acted on.
+            let is_silent =
+                block.status.as_ref().is_some_and(|status| status.observed_generation == 0);
+            block.report(is_silent || attachment::is_current(block))
+        });
+        await_nodes(self.pass, "attach devices", reports)?;
+        let links = concerned.flat_map(|block| {
+            clients_of(block).iter().map(|&(node, index)| {
+                let done = attachment::is_attached(block, node, index) || self.is_excused(node);
+                NodeReport { node, done, error: None }
+            })
+        });
+        await_nodes(self.pass, "come up on the link to its storage node", links)
+    }
+}

@@ -1,0 +1,51 @@
+//! A SystemConfiguration from the agents that report in, for sites that write none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration};
+use warren_api::nnf::NnfNode;
+use warren_api::node_namespace;
+use warren_kit::{Meta, Pass, Result};
+use warren_plan::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived, system_key};
+
+use crate::Operator;
+
+pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
+    let existing = operator.systems.get(pass, &system_key());
+    let generation = existing.as_ref().and_then(|system| system.metadata.generation).unwrap_or(0);
+    if !existing.as_deref().is_none_or(is_derived) {
+        return Ok(());
+    }
+    let nodes = storage_nodes(&operator.nnf_nodes.all(pass));
+    if nodes.is_empty()
+        || existing.as_ref().is_some_and(|system| system.spec.storage_nodes == nodes)
+    {
+        return Ok(());
+    }
+    let derive = |system: &mut SystemConfiguration| {
+        system.spec.storage_nodes = nodes;
+        system.set_annotation(DERIVED_GENERATION, (generation + 1).to_string());
+    };
+    let blank = SystemConfiguration::default().with_metadata(system_key().metadata());
+    operator.systems.create_or_update(existing, blank, derive).await.map(drop)
+}
+
+fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {
+    // An agent can write only in its own namespace, and so cannot speak for another node.
+    let own =
+        reports.iter().filter(|report| report.namespace() == node_namespace(&report.spec.name));
+    let reported = own.filter_map(|report| Some((&report.spec.name, report.status.as_ref()?)));
+    let nodes = reported.collect::<BTreeMap<_, _>>().into_iter().map(|(name, status)| {
+        let named = status.servers.iter().filter(|server| !server.hostname.is_empty());
+        let computes = named.filter_map(|server| {
+            let index = server.id.parse::<usize>().ok()?.checked_sub(1)?;
+            Some(AttachedCompute::default().with_name(&server.hostname).with_index(index))
+        });
+        StorageNode::default()
+            .with_name(name)
+            .with_node_type(STORAGE_NODE_TYPE)
+            .with_computes_access(computes.collect::<Vec<_>>())
+    });
+    nodes.collect()
+}

@@ -1,0 +1,121 @@
+//! SystemConfiguration: a Storage for each storage node, and a namespace for each compute.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use warren_api::dws::labels::{self, OWNER_KIND, STORAGE_TYPE};
+use warren_api::dws::{Storage, StorageState, SystemConfiguration, SystemConfigurationStatus};
+use warren_kit::{Meta, Pass, Result, finish_all};
+use warren_plan::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
+use warren_plan::outcome::{Fault, Stall, Step};
+use warren_storage_common::status::publish;
+
+use crate::Operator;
+use crate::ownership::owned_by;
+use crate::ports::PortList;
+
+/// Earlier releases and upstream set these. They would hold up uninstalling for ever.
+const FINALIZERS: [&str; 2] = [finalizer::SYSTEM, finalizer::SYSTEM_DRIVER];
+
+pub async fn reconcile(
+    operator: &Operator,
+    pass: &Pass,
+    system: Arc<SystemConfiguration>,
+) -> Result<()> {
+    if system.key() != system_key() {
+        return Ok(());
+    }
+    let system = operator.systems.update(&system, release).await?;
+    if system.is_deleting() {
+        // Kubernetes collects the enabled Storages. The nodes' namespaces may hold data, and stay.
+        return Ok(());
+    }
+    let outcome = lay_out(operator, pass, &system).await;
+    // It has no bearing on `ready`, since storage works without ports.
+    let bad_ports = PortList::read(&system.spec.ports).malformed.map(|entry| entry.report());
+    publish(&operator.systems, pass, &system, outcome, |system, verdict| {
+        let status = SystemConfigurationStatus::default().with_ready(verdict.ready);
+        system.status = Some(status.with_error(verdict.error.or(bad_ports)));
+    })
+    .await
+}
+
+fn release(system: &mut SystemConfiguration) {
+    FINALIZERS.iter().for_each(|finalizer| system.remove_finalizer(finalizer));
+}
+
+/// An entry that cannot be put into effect holds up no other.
+async fn lay_out(operator: &Operator, pass: &Pass, system: &SystemConfiguration) -> Step {
+    let spec = &system.spec;
+    let types: BTreeMap<_, _> =
+        spec.storage_nodes.iter().map(|n| (&n.name, &n.node_type)).collect();
+    let storages = types.iter().map(|(node, of)| provide_storage(operator, pass, system, node, of));
+
+    let attached =
+        spec.storage_nodes.iter().flat_map(|node| &node.computes_access).map(|c| &c.name);
+    let computes = attached.chain(spec.external_compute_nodes.iter().map(|compute| &compute.name));
+    let computes: BTreeSet<_> = computes.collect();
+    let namespaces = computes.iter().map(|node| provide_namespace(operator, pass, system, node));
+    let homes = types.keys().filter(|node| !computes.contains(*node));
+    let homes = homes.map(|node| mark_home(operator, pass, node));
+
+    let (storages, namespaces) = (finish_all(storages).await, finish_all(namespaces).await);
+    storages.and(namespaces).and(finish_all(homes).await).map(drop)
+}
+
+async fn provide_storage(
+    operator: &Operator,
+    pass: &Pass,
+    system: &SystemConfiguration,
+    node: &str,
+    node_type: &str,
+) -> Step {
+    let key = storage_key(node);
+    let describe = |storage: &mut Storage| {
+        storage.set_label(STORAGE_TYPE, node_type);
+        // Collected along with a layout that is being replaced, it would come back enabled.
+        if storage.spec.state == StorageState::Disabled {
+            if let Some(owners) = &mut storage.metadata.owner_references {
+                owners.retain(|owner| owner.uid != system.uid());
+            }
+            storage.metadata.owner_references.take_if(|owners| owners.is_empty());
+        } else if storage.owners().is_empty() && storage.label(OWNER_KIND).is_some() {
+            storage.metadata.labels.get_or_insert_default().extend(labels::owned_by(system));
+            storage.set_owner(system.as_controller());
+        }
+    };
+    let blank = Storage::default().with_metadata(owned_by(system, &key));
+    operator.storages.create_or_update(operator.storages.get(pass, &key), blank, describe).await?;
+    Ok(())
+}
+
+async fn provide_namespace(
+    operator: &Operator,
+    pass: &Pass,
+    system: &SystemConfiguration,
+    compute: &str,
+) -> Step {
+    let label = |namespace: &mut Namespace| {
+        // The compute's agent may have made it, or an earlier SystemConfiguration.
+        if namespace.label(OWNER_KIND).is_none_or(|kind| kind == "SystemConfiguration") {
+            namespace.metadata.labels.get_or_insert_default().extend(labels::owned_by(system));
+        }
+        mark_as_home_of(compute, namespace);
+    };
+    let blank = namespace_of(compute);
+    let existing = operator.namespaces.get(pass, &blank.key());
+    if existing.as_ref().is_some_and(|old| old.is_deleting()) {
+        return Err(Stall::Waiting(format!("the old namespace {} to go", blank.name())));
+    }
+    operator.namespaces.create_or_update(existing, blank, label).await?;
+    Ok(())
+}
+
+/// A storage node's agent makes its own namespace, but cannot mark one that was already there.
+async fn mark_home(operator: &Operator, pass: &Pass, node: &str) -> Step {
+    if let Some(home) = operator.namespaces.get(pass, &namespace_of(node).key()) {
+        operator.namespaces.update(&home, |home| mark_as_home_of(node, home)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! The cluster-wide controllers. Those for storage each own one kind, and make the next kind down:
+//!
+//! ```text
+//! Workflow ─┬─ Computes
+//!           ├─ DirectiveBreakdown ── Servers, pinned NnfStorageProfile
+//!           ├─ NnfStorage ────────── NnfNodeBlockStorage, NnfNodeStorage   (in a node's namespace)
+//!           ├─ NnfAccess ─────────── ClientMount                           (in a node's namespace)
+//!           ├─ pinned NnfContainerProfile, Jobs and a Service or an MPIJob
+//!           └─ pinned NnfDataMovementProfile, NnfDataMovement              (in a node's namespace)
+//!
+//! PersistentStorageInstance ── Servers, pinned NnfStorageProfile, NnfStorage
+//! NnfSystemStorage ─────────── Servers, Computes, NnfStorage, NnfAccess
+//! NnfDataMovement on Lustre ── its parts, which are NnfDataMovements     (in a node's namespace)
+//! ```
+
+mod access;
+mod admission;
+mod allocation;
+mod breakdown;
+mod containers;
+mod defaults;
+mod global;
+mod in_use;
+mod inventory;
+mod movement;
+mod needs;
+mod on_node;
+mod ownership;
+mod persistent;
+mod pinning;
+mod placement;
+mod policies;
+mod ports;
+mod servers;
+mod survey;
+mod system_storage;
+mod unattended;
+mod workflow;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
+use warren_api::dws::{
+    ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
+    RULE_NAMESPACE, Servers, Storage, SystemConfiguration, SystemStatus, Workflow,
+};
+use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::{
+    NnfAccess, NnfDataMovement, NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT,
+    NnfNode, NnfNodeBlockStorage, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
+    NnfSystemStorage,
+};
+use warren_kit::{BriefNode, Cache, Cluster, Scope};
+use warren_plan::names::SYSTEM_NAMESPACE;
+use warren_storage_common::attendance;
+use warren_storage_common::fs_names::Registrar;
+
+pub use self::admission::{Site, admit, admit_with, submission_of};
+pub(crate) use self::containers::mpi::MpiJob;
+pub use self::needs::needs;
+pub use self::policies::all as policies;
+pub(crate) use self::policies::names as policy_names;
+
+#[derive(Clone)]
+pub struct Settings {
+    /// The folder beneath which computes mount jobs' storage.
+    pub compute_mounts: String,
+    /// The same for storage nodes. It differs, so that one node can be both.
+    pub server_mounts: String,
+    /// How long storage is kept whose results were not saved, if not until it is freed.
+    pub keep_results: Option<Duration>,
+    /// Whether to evict other pods from the storage nodes, and keep them off.
+    pub taint_storage_nodes: bool,
+    /// The namespace that warren is installed in, if it is.
+    pub namespace: Option<String>,
+}
+
+struct Operator {
+    settings: Settings,
+    workflows: Cache<Workflow>,
+    rules: Cache<DWDirectiveRule>,
+    computes: Cache<Computes>,
+    breakdowns: Cache<DirectiveBreakdown>,
+    servers: Cache<Servers>,
+    storage_profiles: Cache<NnfStorageProfile>,
+    movement_profiles: Cache<NnfDataMovementProfile>,
+    instances: Cache<PersistentStorageInstance>,
+    mgts: Cache<NnfLustreMGT>,
+    nnf_storages: Cache<NnfStorage>,
+    block_storages: Cache<NnfNodeBlockStorage>,
+    node_storages: Cache<NnfNodeStorage>,
+    accesses: Cache<NnfAccess>,
+    client_mounts: Cache<ClientMount>,
+    movements: Cache<NnfDataMovement>,
+    movement_managers: Cache<NnfDataMovementManager>,
+    worker_sets: Cache<DaemonSet>,
+    worker_pods: Cache<Pod>,
+    worker_services: Cache<Service>,
+    worker_keys: Cache<Secret>,
+    global_file_systems: Cache<LustreFileSystem>,
+    systems: Cache<SystemConfiguration>,
+    system_statuses: Cache<SystemStatus>,
+    storages: Cache<Storage>,
+    nnf_nodes: Cache<NnfNode>,
+    nodes: Cache<BriefNode>,
+    namespaces: Cache<Namespace>,
+    port_managers: Cache<NnfPortManager>,
+    system_storages: Cache<NnfSystemStorage>,
+    containers: containers::Caches,
+    leases: Cache<Lease>,
+    /// Held from finding that nobody copies to a place until a copy to it exists.
+    destinations: tokio::sync::Mutex<()>,
+}
+
+/// Brings the defaults up to date, and starts the controllers in `cluster`.
+pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Result<()> {
+    let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
+    let workers = || Scope::Labelled(movement::manager::selector());
+    let operator = Arc::new(Operator {
+        settings,
+        workflows: cluster.cache(Scope::All),
+        rules: cluster.cache(Scope::Namespace(RULE_NAMESPACE.into())),
+        computes: cluster.cache(Scope::All),
+        breakdowns: cluster.cache(Scope::All),
+        servers: cluster.cache(Scope::All),
+        storage_profiles: cluster.cache(Scope::All),
+        movement_profiles: cluster.cache(Scope::All),
+        instances: cluster.cache(Scope::All),
+        mgts: cluster.cache(Scope::All),
+        nnf_storages: cluster.cache(Scope::All),
+        block_storages: cluster.cache(Scope::All),
+        node_storages: cluster.cache(Scope::All),
+        accesses: cluster.cache(Scope::All),
+        client_mounts: cluster.cache(Scope::All),
+        movements: cluster.cache(Scope::All),
+        movement_managers: cluster.cache(Scope::All),
+        worker_sets: cluster.cache(workers()),
+        worker_pods: cluster.cache(workers()),
+        worker_services: cluster.cache(workers()),
+        worker_keys: cluster.cache(Scope::Unwatched),
+        global_file_systems: cluster.cache(Scope::All),
+        systems: cluster.cache(Scope::All),
+        system_statuses: cluster.cache(system()),
+        storages: cluster.cache(system()),
+        nnf_nodes: cluster.cache(Scope::All),
+        nodes: cluster.cache(Scope::All),
+        namespaces: cluster.cache(Scope::All),
+        port_managers: cluster.cache(Scope::All),
+        system_storages: cluster.cache(Scope::All),
+        containers: containers::Caches::new(cluster),
+        leases: cluster.cache(Scope::Labelled(attendance::LABEL.into())),
+        destinations: Default::default(),
+    });
+    cluster.filled().await;
+    policies::install(cluster).await?;
+    tokio::try_join!(
+        defaults::install(&operator),
+        ports::create_missing(&operator),
+        policies::await_enforcement(&operator),
+    )?;
+    in_use::guard(cluster, &operator).await?;
+
+    cluster.control(&operator.workflows, &operator, workflow::reconcile);
+    cluster.control(&operator.leases, &operator, unattended::reconcile);
+    cluster.control(&operator.breakdowns, &operator, breakdown::reconcile);
+    cluster.control(&operator.instances, &operator, persistent::reconcile);
+    let registrar = Arc::new(Registrar::new(cluster, Scope::All));
+    cluster.control(&registrar.mgts, &registrar, allocation::mgs::name_for_outsider);
+    cluster.control(&operator.servers, &operator, servers::reconcile);
+    cluster.control(&operator.nnf_storages, &operator, allocation::reconcile);
+    cluster.control(&operator.accesses, &operator, access::reconcile);
+    cluster.control(&operator.movements, &operator, movement::reconcile);
+    cluster.control(&operator.movement_managers, &operator, movement::manager::reconcile);
+    cluster.control(&operator.systems, &operator, inventory::system::reconcile);
+    cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
+    cluster.keep(&operator, "the SystemConfiguration", inventory::derive::reconcile);
+    cluster.control(&operator.port_managers, &operator, ports::reconcile);
+    cluster.control(&operator.system_storages, &operator, system_storage::reconcile);
+    global::start(cluster);
+    if operator.settings.taint_storage_nodes {
+        cluster.keep(&operator, "the storage nodes' taints", inventory::taints::reconcile);
+    }
+    Ok(())
+}
