@@ -5,6 +5,7 @@ pub mod deadline;
 pub mod failure;
 pub mod fate;
 pub mod kept;
+pub mod layout;
 pub mod mount_paths;
 pub mod names;
 pub mod outcome;
