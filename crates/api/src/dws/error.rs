@@ -1,4 +1,4 @@
-use super::DriverStatus;
+use super::{DriverStatus, Reason};
 use crate::UnknownWord;
 use crate::macros::{model, words};
 
@@ -40,6 +40,8 @@ model! {
         optional {
             /// What to tell the job's author.
             user_message: String,
+            /// The cause, for programs. Only warren has this field.
+            reason: Option<Reason>,
         }
     }
 }
@@ -68,7 +70,13 @@ impl ResourceError {
     /// An error that tells the user and the administrator the same thing.
     pub fn new(error_type: ErrorType, severity: Severity, message: impl Into<String>) -> Self {
         let user_message = message.into();
-        Self { error_type, severity, debug_message: user_message.clone(), user_message }
+        Self {
+            error_type,
+            severity,
+            debug_message: user_message.clone(),
+            user_message,
+            reason: None,
+        }
     }
 
     /// The error as a parent reports it: the same, with `context` ahead of the debug message.

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::workflow_rules;
+use super::{JobState, Reason, workflow_rules};
 use crate::crd::{Column, immutable};
 use crate::macros::{model, resource, words};
 
@@ -137,6 +137,8 @@ model! {
             status: Option<StateStatus>,
             /// What the worst-off driver has to say, and about which directive.
             message: String,
+            /// What the state waits for, or why it has failed. Only warren has this field.
+            reason: Option<Reason>,
             /// Variables for the job's environment.
             env: BTreeMap<String, String>,
             /// One entry for each directive, driver and state in which that driver has work.
@@ -156,6 +158,8 @@ model! {
             requires: Vec<String>,
             /// Where another driver has put a token for the job. warren makes none.
             workflow_token: Option<WorkflowToken>,
+            /// warren's own record of the job.
+            warren: Option<JobState>,
         }
     }
 

@@ -2,7 +2,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use crate::crd::Column;
-use crate::dws::{MountState, ResourceError};
+use crate::dws::{MountState, Reason, ResourceError};
 use crate::macros::{model, resource, words};
 
 resource! {
@@ -88,6 +88,8 @@ model! {
         optional {
             /// What it has been waiting for, when that takes a while. Only warren has this field.
             waiting_for: String,
+            /// The same, for programs. Only warren has this field.
+            reason: Option<Reason>,
             /// Where the storage really is, if `mountPath` is on every client a symbolic link to
             /// the same place. Only warren has this field.
             link_target: String,

@@ -2,7 +2,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use crate::crd::Column;
-use crate::dws::ResourceError;
+use crate::dws::{Reason, ResourceError};
 use crate::macros::{model, resource, words};
 
 resource! {
@@ -211,6 +211,10 @@ model! {
             status: Option<MovementResult>,
             /// The cause of a failure.
             message: String,
+            /// What it waits for before it can begin. Only warren has this field.
+            waiting_for: String,
+            /// The same, for programs. Only warren has this field.
+            reason: Option<Reason>,
             /// When it began.
             start_time: Option<MicroTime>,
             /// When it ended.

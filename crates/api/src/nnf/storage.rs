@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use crate::crd::Column;
-use crate::dws::{ResourceError, StorageType};
+use crate::dws::{Reason, ResourceError, StorageType};
 use crate::macros::{model, resource, words};
 
 resource! {
@@ -119,6 +119,8 @@ model! {
             allocation_sets: Vec<AllocationSetStatus>,
             /// What it has been waiting for, when that takes a while. Only warren has this field.
             waiting_for: String,
+            /// The same, for programs. Only warren has this field.
+            reason: Option<Reason>,
             /// The NnfNodeStorages that have been in use, and are never made afresh. Only warren
             /// has this field.
             made: Vec<String>,

@@ -1,0 +1,65 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+use super::{Cause, KeptReason};
+use crate::macros::model;
+
+model! {
+    /// What warren has decided about a job and cannot work out again. Only warren writes it, and
+    /// only warren has this field.
+    pub struct JobState {
+        required {
+            /// The version of this record.
+            version: u32 = JobState::VERSION,
+        }
+        optional {
+            /// When each of the job's current waits began. Deadlines count from these times.
+            waiting_since: BTreeMap<String, MicroTime>,
+            /// True while the job's storage is being made again beside its computes.
+            relocating: bool,
+            /// What becomes of the job's results. It is written before any storage is removed.
+            verdict: Option<Verdict>,
+            /// For a `destroy_persistent` that ran to its end, the UID of the storage to destroy.
+            /// It is empty if there was none.
+            destroys: Option<String>,
+            /// The cause of a request that was turned down, and that is not to be made again.
+            #[schemars(with = "Option<String>")]
+            refused: Option<Cause>,
+            /// True once the status describes the Workflow's deletion, and not its last state.
+            deleting: bool,
+        }
+    }
+
+    /// What Teardown has decided about a job's results. It is final.
+    pub struct Verdict {
+        optional {
+            /// The storage that has to stay.
+            unsaved: Vec<Unsaved>,
+            /// What the user should know of the copies that succeeded during Teardown.
+            remarks: Vec<String>,
+        }
+    }
+
+    /// Storage whose results were not saved.
+    pub struct Unsaved {
+        required {
+            /// The index of its `jobdw` or `persistentdw`.
+            storage: usize,
+            /// Why they were not saved.
+            reason: KeptReason,
+        }
+        optional {
+            /// What went wrong with the copy.
+            message: String,
+            /// The `copy_out` directives that are still owed. It is absent if they would not save
+            /// everything.
+            copies: Option<Vec<usize>>,
+        }
+    }
+}
+
+impl JobState {
+    /// The version that this release writes, and the latest that it reads.
+    pub const VERSION: u32 = 1;
+}
