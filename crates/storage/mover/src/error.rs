@@ -55,9 +55,13 @@ impl Error {
         self.names(Errno::ACCESS.into())
     }
 
-    /// Whether such a cause is a link into [`crate::Staging::other_storage`].
+    /// Whether the copy met a link into [`crate::Staging::other_storage`], even one that the message
+    /// leaves out.
     pub fn needs_other_storage(&self) -> bool {
-        self.names(Cause::OtherStorage)
+        match &self.outcome {
+            Outcome::Incomplete(failures) => failures.needs_other_storage,
+            _ => self.names(Cause::OtherStorage),
+        }
     }
 
     fn names(&self, cause: Cause) -> bool {
@@ -116,5 +120,27 @@ impl Error {
 
     pub(crate) fn invalid_if(self, invalid: bool) -> Self {
         Self { invalid, ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_into_other_storage_counts_wherever_it_comes_among_the_failures() {
+        let (link, denied, full) = (Cause::OtherStorage, Errno::ACCESS.into(), Errno::NOSPC.into());
+        let cases = [
+            ("after the named ones", vec![denied, denied, denied, denied, link], true),
+            ("pushed out by a full disk", vec![denied, denied, denied, link, full], true),
+            ("absent", vec![denied, full], false),
+        ];
+        for (name, causes, expected) in cases {
+            let mut failures = Failures::default();
+            for cause in causes {
+                failures.record(Action::Read.because(cause), PathBuf::new);
+            }
+            assert_eq!(Error::incomplete(failures).needs_other_storage(), expected, "{name}");
+        }
     }
 }

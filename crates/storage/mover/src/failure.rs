@@ -155,11 +155,15 @@ pub fn shorten(path: &Path) -> String {
 pub struct Failures {
     named: Vec<Failure>,
     count: usize,
+    /// Whether any failure, named or not, was a link into the job's other storage. That storage may
+    /// hold results, and is kept only if the caller hears of the link.
+    pub needs_other_storage: bool,
 }
 
 impl Failures {
     pub fn record(&mut self, fault: Fault, path: impl FnOnce() -> PathBuf) {
         self.count += 1;
+        self.needs_other_storage |= fault.cause == Cause::OtherStorage;
         // A full destination explains most of what else goes wrong, so it leads the message.
         let leads = fault.cause.is_lack_of_space()
             && !self.named.first().is_some_and(|first| first.fault.cause.is_lack_of_space());

@@ -5,8 +5,10 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use crate::engine::Pace;
-use crate::failure::{Action, During, Fault};
+use crate::failure::{Action, Cause, During, Fault};
 use crate::file_system::FileSystem;
 use crate::folder::{Folder, OpenFolders, Pair};
 use crate::inode::Spot;
@@ -39,7 +41,8 @@ pub enum Next<T> {
 
 pub struct Scanned<T> {
     pub found: Option<T>,
-    /// The first thing that could not be looked at. The scan goes on after it.
+    /// The first thing that could not be looked at. The scan goes on after it. A link into the job's
+    /// other storage displaces an earlier failure to read, since that storage has to be kept.
     pub fault: Option<(Fault, PathBuf)>,
 }
 
@@ -55,7 +58,7 @@ struct Scan<'a, T, V> {
     folders: OpenFolders,
     streams: Streams,
     found: OnceLock<T>,
-    fault: OnceLock<(Fault, PathBuf)>,
+    fault: Mutex<Option<(Fault, PathBuf)>>,
 }
 
 /// Calls `visit` for everything that `view` shows beneath the folder `top`, until it says to stop.
@@ -84,7 +87,7 @@ pub fn scan_among<T: Send + Sync>(
         folders: OpenFolders::new(copy.is_some()).among(scans),
         streams: Streams::default(),
         found: OnceLock::new(),
-        fault: OnceLock::new(),
+        fault: Mutex::default(),
     };
     let run = || {
         let pair = Arc::new(scan.folders.open_pair(&Place::default(), (top, copy.unwrap_or(top)))?);
@@ -160,6 +163,13 @@ impl<T, V: Fn(&Visit<'_>) -> Next<T>> Scan<'_, T, V> {
     }
 
     fn note<U>(&self, outcome: Result<U, Fault>, path: impl FnOnce() -> PathBuf) -> Option<U> {
-        outcome.map_err(|fault| self.fault.get_or_init(|| (fault, path()))).ok()
+        let note = |&fault: &Fault| {
+            let mut first = self.fault.lock();
+            let is_link = fault.cause == Cause::OtherStorage;
+            if first.as_ref().is_none_or(|(first, _)| is_link && first.action == Action::Read) {
+                *first = Some((fault, path()));
+            }
+        };
+        outcome.inspect_err(note).ok()
     }
 }
