@@ -12,11 +12,11 @@ use google_cloud_tpu_v2::model::{Node as Tpu, OperationMetadata};
 use google_cloud_wkt::FieldMask;
 use tokio::sync::Semaphore;
 
-use crate::order::Path;
+use crate::request::Path;
 
 const DEADLINE: Duration = Duration::from_secs(30);
-const MOST_CALLS_AT_ONCE: usize = 16;
-const LONGEST_MESSAGE: usize = 600;
+const MAX_CONCURRENT_CALLS: usize = 16;
+const MAX_MESSAGE_LENGTH: usize = 600;
 
 pub struct Cloud {
     client: client::Tpu,
@@ -35,20 +35,20 @@ pub struct Failure {
 pub enum Progress {
     Running,
     Failed(Failure),
-    /// Or forgotten.
+    /// The operation succeeded, or the cloud no longer knows it.
     Done,
 }
 
 impl Failure {
-    fn said(code: Code, message: &str) -> Self {
-        let message = warren_kit::text::head(message, LONGEST_MESSAGE);
+    fn from_status(code: Code, message: &str) -> Self {
+        let message = warren_kit::text::head(message, MAX_MESSAGE_LENGTH);
         Self {
             code: Some(code),
             message: format!("{} (code {}): {message}", code.name(), code as i32),
         }
     }
 
-    /// Whether the cloud certainly did nothing, and had not already.
+    /// Whether the cloud certainly rejected the request, so that nothing was created or changed.
     pub fn is_refusal(&self) -> bool {
         use Code::*;
         matches!(
@@ -65,8 +65,9 @@ impl Failure {
         )
     }
 
-    /// The same code stands for a limit on the rate of calls, which passes sooner.
-    pub fn is_shortage(&self, is_of_operation: bool) -> bool {
+    /// Whether the zone is out of TPUs. The same code also stands for a rate limit, which passes
+    /// sooner.
+    pub fn is_out_of_capacity(&self, is_of_operation: bool) -> bool {
         self.code == Some(Code::ResourceExhausted)
             && (is_of_operation || self.message.contains("capacity"))
     }
@@ -75,7 +76,7 @@ impl Failure {
 impl From<google_cloud_tpu_v2::Error> for Failure {
     fn from(error: google_cloud_tpu_v2::Error) -> Self {
         let message = match (error.status(), error.http_status_code()) {
-            (Some(status), _) => return Self::said(status.code, &status.message),
+            (Some(status), _) => return Self::from_status(status.code, &status.message),
             // These two may quote a token, or a proxy's page about the request that had it.
             _ if error.is_authentication() => "the credentials gave no token".into(),
             (_, Some(status)) => format!("the answer had the HTTP status {status}"),
@@ -86,15 +87,20 @@ impl From<google_cloud_tpu_v2::Error> for Failure {
 }
 
 impl Cloud {
-    /// Without both of these the client would look for the operator's own identity, or for Google.
+    /// Takes both the endpoint and the credentials, since by default the client would call Google
+    /// as the operator's own identity.
     pub async fn connect(endpoint: &str, credentials: Credentials) -> Result<Self, String> {
         let builder = client::Tpu::builder().with_endpoint(endpoint).with_credentials(credentials);
         let client = builder.with_retry_policy(NeverRetry).build().await;
         let client = client.map_err(|error| warren_kit::describe(&error))?;
-        Ok(Self { client, calls: Semaphore::new(MOST_CALLS_AT_ONCE), has_lost_token: false.into() })
+        Ok(Self {
+            client,
+            calls: Semaphore::new(MAX_CONCURRENT_CALLS),
+            has_lost_token: false.into(),
+        })
     }
 
-    /// Google's credentials give up for good after some failures to get a token.
+    /// False once a token could not be had: Google's credentials may then never try again.
     pub fn is_usable(&self) -> bool {
         !self.has_lost_token.load(Ordering::Relaxed)
     }
@@ -103,7 +109,7 @@ impl Cloud {
         if_found(self.call(|| self.client.get_node().set_name(path.to_string()).send()).await)
     }
 
-    /// Each of these three returns its operation's name.
+    /// Like `update` and `delete`, returns the name of the long-running operation.
     pub async fn create(&self, path: &Path, tpu: Tpu) -> Result<String, Failure> {
         let request = self.client.create_node().set_parent(path.parent()).set_node_id(&path.name);
         Ok(self.call(|| request.set_node(tpu).send()).await?.name)
@@ -125,7 +131,7 @@ impl Cloud {
             if_found(self.call(|| self.client.get_operation().set_name(name).send()).await)?;
         Ok(match (operation.as_ref().and_then(Operation::error), &operation) {
             (Some(status), _) => {
-                Progress::Failed(Failure::said(status.code.into(), &status.message))
+                Progress::Failed(Failure::from_status(status.code.into(), &status.message))
             }
             (_, Some(operation)) if !operation.done => Progress::Running,
             _ => Progress::Done,
@@ -135,30 +141,31 @@ impl Cloud {
     /// The name of an operation that is still creating the TPU.
     pub async fn find_create(&self, path: &Path) -> Result<Option<String>, Failure> {
         let (end, mut token) = (format!("/nodes/{}", path.name), String::new());
-        let is_it = |operation: &Operation| {
-            let about =
+        let is_wanted = |operation: &Operation| {
+            let metadata =
                 operation.metadata.as_ref().and_then(|it| it.to_msg::<OperationMetadata>().ok());
             !operation.done
-                && about.is_some_and(|it| it.verb == "create" && it.target.ends_with(&end))
+                && metadata.is_some_and(|it| it.verb == "create" && it.target.ends_with(&end))
         };
         loop {
             let request =
                 self.client.list_operations().set_name(path.parent()).set_page_token(token);
             let page = self.call(|| request.send()).await?;
             token = page.next_page_token;
-            match page.operations.into_iter().find(is_it) {
+            match page.operations.into_iter().find(is_wanted) {
                 None if !token.is_empty() => {}
                 found => return Ok(found.map(|operation| operation.name)),
             }
         }
     }
 
-    /// A request is large, so it is not made while it waits its turn.
+    /// Sends a request under the concurrency limit. Its future is large, so `send` builds it only
+    /// once there is a permit.
     async fn call<T, F: Future<Output = google_cloud_tpu_v2::Result<T>>>(
         &self,
         send: impl FnOnce() -> F,
     ) -> Result<T, Failure> {
-        let _turn = self.calls.acquire().await;
+        let _permit = self.calls.acquire().await;
         // The client's own deadline would leave out the wait for a token.
         let sent = tokio::time::timeout(DEADLINE, Box::pin(send())).await;
         if sent.as_ref().map_or(true, |it| it.as_ref().is_err_and(|it| it.is_authentication())) {

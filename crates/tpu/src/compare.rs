@@ -1,17 +1,17 @@
-//! A Node's spec beside its TPU. All of it is pure.
+//! Comparing a Node's spec with its TPU. Pure.
 
 use std::collections::BTreeMap;
 
 use google_cloud_tpu_v2::model::Node as Tpu;
 use warren_api::tpu::{NodeParameters, SchedulingConfig};
 
-use crate::order::{self, OWNER_LABEL, Path};
+use crate::request::{self, OWNER_LABEL, Path};
 
-/// The differences that only another TPU could settle.
-pub fn lasting_differences(spec: &NodeParameters, path: &Path, tpu: &Tpu) -> Vec<String> {
+/// The differences that cannot be patched, and would need a new TPU.
+pub fn immutable_differences(spec: &NodeParameters, path: &Path, tpu: &Tpu) -> Vec<String> {
     let (runtime, [wanted, actual]) = (
-        order::runtime(spec),
-        [order::is_preemptible(spec), is_preemptible(tpu)].map(|it| it.to_string()),
+        request::runtime(spec),
+        [request::is_preemptible(spec), is_preemptible(tpu)].map(|it| it.to_string()),
     );
     let is_equal: fn(&str, &str) -> bool = |a, b| a == b;
     let fields = [
@@ -22,7 +22,9 @@ pub fn lasting_differences(spec: &NodeParameters, path: &Path, tpu: &Tpu) -> Vec
         ("tensorflowVersion", &runtime, &tpu.runtime_version, is_equal),
         ("network", &spec.network, network(tpu), is_same_network),
         // A TPU VM may report its subnetwork's range instead, or none.
-        ("cidrBlock", &spec.cidr_block, &tpu.cidr_block, |a, b| a == b || !order::is_block(b)),
+        ("cidrBlock", &spec.cidr_block, &tpu.cidr_block, |a, b| {
+            a == b || !request::is_cidr_block(b)
+        }),
         ("schedulingConfig.preemptible", &wanted, &actual, is_equal),
     ];
     let differing = fields.into_iter().filter(|(_, wanted, actual, is_same)| {
@@ -38,15 +40,15 @@ pub fn lasting_differences(spec: &NodeParameters, path: &Path, tpu: &Tpu) -> Vec
 /// The fields to patch, if either differs. `token` is empty for a TPU that was imported.
 pub fn patch(spec: &NodeParameters, tpu: &Tpu, token: &str) -> Option<Tpu> {
     let mut labels =
-        BTreeMap::from_iter(tpu.labels.clone().into_iter().filter(|(key, _)| !is_users(key)));
+        BTreeMap::from_iter(tpu.labels.clone().into_iter().filter(|(key, _)| !is_user_label(key)));
     labels.extend(spec.labels.clone());
     labels.extend((!token.is_empty()).then(|| (OWNER_LABEL.into(), token.into())));
     let wanted = Tpu::new().set_description(&spec.description).set_labels(labels);
     (wanted.description != tpu.description || wanted.labels != tpu.labels).then_some(wanted)
 }
 
-/// Fills in what the spec leaves open. What can be patched is taken only from a TPU that
-/// `is_being_imported`, or it could never be cleared.
+/// Fills the spec's empty fields from the TPU. Patchable fields are filled only on import, or a
+/// user could never clear them.
 pub fn late_initialise(spec: &mut NodeParameters, path: &Path, tpu: &Tpu, is_being_imported: bool) {
     let fill = |field: &mut String, value: &str| {
         if field.is_empty() {
@@ -55,7 +57,7 @@ pub fn late_initialise(spec: &mut NodeParameters, path: &Path, tpu: &Tpu, is_bei
     };
     fill(&mut spec.project, &path.project);
     fill(&mut spec.network, network(tpu));
-    if order::is_block(&tpu.cidr_block) && !spec.use_service_networking {
+    if request::is_cidr_block(&tpu.cidr_block) && !spec.use_service_networking {
         fill(&mut spec.cidr_block, &tpu.cidr_block);
     }
     if !is_being_imported {
@@ -63,14 +65,15 @@ pub fn late_initialise(spec: &mut NodeParameters, path: &Path, tpu: &Tpu, is_bei
     }
     fill(&mut spec.description, &tpu.description);
     if spec.labels.is_empty() {
-        spec.labels = tpu.labels.clone().into_iter().filter(|(key, _)| is_users(key)).collect();
+        spec.labels =
+            tpu.labels.clone().into_iter().filter(|(key, _)| is_user_label(key)).collect();
     }
     if spec.scheduling_config.is_empty() && is_preemptible(tpu) {
         spec.scheduling_config.push(SchedulingConfig::default().with_preemptible(true));
     }
 }
 
-fn is_users(label: &str) -> bool {
+fn is_user_label(label: &str) -> bool {
     label != OWNER_LABEL && !label.starts_with("goog-")
 }
 
@@ -82,7 +85,7 @@ pub fn network(tpu: &Tpu) -> &str {
     tpu.network_config.as_ref().or(tpu.network_configs.first()).map_or("", |it| &it.network)
 }
 
-/// Only another API could tell whether a number stands for an id, so it is taken to.
+/// A project number is assumed to match any project id, since only another API could tell.
 fn is_same_project(a: &str, b: &str) -> bool {
     let is_number = |text: &str| text.parse::<u64>().is_ok();
     a == b || is_number(a) != is_number(b)
@@ -101,7 +104,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::order::tests::spec;
+    use crate::request::tests::spec;
 
     fn path() -> Path {
         Path::parse("projects/p/locations/z/nodes/a").unwrap()
@@ -128,16 +131,16 @@ mod tests {
     #[test]
     fn what_was_ordered_does_not_differ_and_an_edit_is_named_with_both_values() {
         let fields = json!({ "network": "n", "labels": { "a": "b" }, "schedulingConfig": [{ "preemptible": true }] });
-        let (mut spec, mut tpu) = (spec(fields.clone()), order::tpu(&spec(fields), "token"));
+        let (mut spec, mut tpu) = (spec(fields.clone()), request::tpu(&spec(fields), "token"));
         tpu.labels.insert("goog-own".into(), "1".into());
         assert_eq!(
-            (lasting_differences(&spec, &path(), &tpu), patch(&spec, &tpu, "token")),
+            (immutable_differences(&spec, &path(), &tpu), patch(&spec, &tpu, "token")),
             (vec![], None)
         );
         (spec.tensorflow_version, spec.labels) = ("2.14.0".into(), BTreeMap::new());
         let difference =
             r#"tensorflowVersion is "tpu-vm-tf-2.14.0" here and "tpu-vm-tf-2.13.0" in the cloud"#;
-        assert_eq!(lasting_differences(&spec, &path(), &tpu), [difference]);
+        assert_eq!(immutable_differences(&spec, &path(), &tpu), [difference]);
         assert_eq!(
             json!(patch(&spec, &tpu, "token").unwrap().labels),
             json!({ "goog-own": "1", OWNER_LABEL: "token" })
@@ -155,11 +158,11 @@ mod tests {
             let mut spec = spec(json!({}));
             late_initialise(&mut spec, &path(), &tpu, true);
             assert_eq!(
-                (order::check(&spec), &*spec.cidr_block, &*spec.project),
+                (request::check(&spec), &*spec.cidr_block, &*spec.project),
                 (Ok(()), expected, "p")
             );
             assert_eq!(
-                (lasting_differences(&spec, &path(), &tpu), patch(&spec, &tpu, "")),
+                (immutable_differences(&spec, &path(), &tpu), patch(&spec, &tpu, "")),
                 (vec![], None)
             );
         }

@@ -1,4 +1,4 @@
-//! Reading a ProviderConfig's credentials. No error here quotes them, nor does one of a library's.
+//! Reading a ProviderConfig's credentials. No error quotes them, so libraries' errors are dropped.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use warren_api::crossplane::{self, CredentialsSource as Source};
 use warren_kit::{Cache, Key};
 
-const LARGEST: u64 = 64 << 10;
+const MAX_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,7 +31,7 @@ pub enum Error {
     Cluster(#[from] warren_kit::Error),
 }
 
-/// Has no `Debug`, so that it cannot be logged.
+/// Whom the operator calls Google as. It has no `Debug`, so that a key cannot be logged.
 #[derive(PartialEq)]
 pub enum Identity {
     Operators,
@@ -42,30 +42,30 @@ pub async fn read(
     secrets: &Cache<Secret>,
     given: &crossplane::Credentials,
 ) -> Result<Identity, Error> {
-    let lacking = |field| Error::NoSelector(given.source, field);
+    let missing = |field| Error::NoSelector(given.source, field);
     let (place, bytes) = match given.source {
         Source::InjectedIdentity => return Ok(Identity::Operators),
         Source::Secret => {
-            let at = given.secret_ref.as_ref().ok_or_else(|| lacking("secretRef"))?;
+            let at = given.secret_ref.as_ref().ok_or_else(|| missing("secretRef"))?;
             let key = Key::new(at.namespace.trim(), at.name.trim());
             let is_named = !key.namespace.is_empty() && !key.name.is_empty();
             let secret = if is_named {
                 secrets.fetch(&key).await?
             } else {
-                return Err(lacking("secretRef"));
+                return Err(missing("secretRef"));
             };
             let bytes = secret.and_then(|it| Some(it.data.as_ref()?.get(at.key.trim())?.0.clone()));
             (format!("the key {:?} of the Secret {key}", at.key), bytes.unwrap_or_default())
         }
         Source::Environment => {
-            let name = given.env.as_ref().ok_or_else(|| lacking("env"))?.name.trim();
+            let name = given.env.as_ref().ok_or_else(|| missing("env"))?.name.trim();
             (
                 format!("the operator's variable {name:?}"),
                 std::env::var(name).unwrap_or_default().into(),
             )
         }
         Source::Filesystem => {
-            let path = given.fs.as_ref().ok_or_else(|| lacking("fs"))?.path.trim();
+            let path = given.fs.as_ref().ok_or_else(|| missing("fs"))?.path.trim();
             (
                 format!("the file {path}"),
                 read_file(path).map_err(|error| Error::File(path.into(), error))?,
@@ -77,7 +77,8 @@ pub async fn read(
 }
 
 impl Identity {
-    /// Other types of document can name URLs to call and programs to run.
+    /// Accepts only a service account's key: other credential documents can name URLs to call and
+    /// programs to run.
     pub async fn credentials(&self) -> Result<Credentials, Error> {
         let Self::Key(bytes) = self else {
             return credentials::Builder::default().build().map_err(|_| Error::NoIdentity);
@@ -93,15 +94,15 @@ impl Identity {
     }
 }
 
-/// Opening a pipe or a device could take for ever.
+/// Reads only regular files, since opening a pipe or a device could block for ever.
 fn read_file(path: &str) -> io::Result<Vec<u8>> {
     let (found, mut bytes) = (fs::metadata(path)?, Vec::new());
-    if !found.is_file() || found.len() > LARGEST {
+    if !found.is_file() || found.len() > MAX_FILE_BYTES {
         return Err(io::Error::other(format!(
             "it is not a plain file of at most {} KiB",
-            LARGEST >> 10
+            MAX_FILE_BYTES >> 10
         )));
     }
-    File::open(path)?.take(LARGEST).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

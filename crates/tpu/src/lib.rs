@@ -4,17 +4,17 @@
 //! Start at [`operator`]. `plan` picks each step from what the cloud says and from the `record` on
 //! the Node, and only `cloud` talks to Google.
 //!
-//! A TPU is billed until it is deleted. So the wish to create one is recorded before the cloud
-//! hears of it, and a Node outlasts every create that may still end in a TPU.
+//! A TPU is billed until it is deleted. So the intent to create one is recorded before the request
+//! is sent, and a Node outlasts every create that may still end in a TPU.
 
 mod cloud;
 mod compare;
 mod credentials;
 mod needs;
 pub mod operator;
-mod order;
 mod plan;
 mod record;
+mod request;
 mod settings;
 pub mod simulation;
 

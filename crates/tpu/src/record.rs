@@ -1,4 +1,4 @@
-//! What has to be remembered of a Node's TPU. It is an annotation, so that a backup has it too.
+//! What the operator remembers of a Node's TPU. It is an annotation, so that a backup has it too.
 
 use std::time::Duration;
 
@@ -10,19 +10,18 @@ use warren_api::tpu::Node;
 use warren_host::versioned;
 use warren_kit::Meta;
 
-use crate::order::{OWNER_LABEL, Path};
+use crate::request::{OWNER_LABEL, Path};
 use crate::settings::Settings;
 
-/// Crossplane's own. Each holds a time, and none is ever removed.
+/// Crossplane's markers of a create. Each holds a time, and none is ever removed.
 pub const PENDING: &str = "crossplane.io/external-create-pending";
 pub const SUCCEEDED: &str = "crossplane.io/external-create-succeeded";
 pub const FAILED: &str = "crossplane.io/external-create-failed";
 pub const ANNOTATION: &str = "warren.internal/tpu";
-/// Version 1 had no `settings`.
+/// The record's format. Version 1 had no `settings`.
 const VERSION: u32 = 2;
 
-/// In Unix milliseconds.
-pub type Moment = i64;
+pub type UnixMillis = i64;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("the annotation {ANNOTATION} is damaged, or is a later release's; restore it")]
@@ -31,7 +30,7 @@ pub struct Unreadable;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    /// The Node's name, which a copy of its manifest does not have.
+    /// The Node's name, so that a record copied to another Node with its manifest is ignored.
     node: String,
     /// Where the TPU is, or was last asked for.
     pub path: String,
@@ -40,8 +39,9 @@ pub struct Record {
     /// The cloud's id of the TPU that was last seen to be this Node's.
     pub id: Option<String>,
     pub operation: Option<Operation>,
-    pub setback: Option<Setback>,
-    /// Those of the TPU that was last seen, for making it again.
+    #[serde(rename = "setback")]
+    pub backoff: Option<Backoff>,
+    /// The settings of the TPU as last seen, for recreating it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<Settings>,
 }
@@ -58,22 +58,22 @@ pub enum Verb {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
     pub verb: Verb,
-    /// None for a create that may or may not have been heard, or whose TPU has yet to show.
+    /// None for a create that may not have been accepted, or whose TPU has yet to appear.
     pub name: Option<String>,
-    pub since: Moment,
-    /// That of the spec which it was asked for by.
+    pub since: UnixMillis,
+    /// The generation of the spec that the operation was requested for.
     pub generation: Option<i64>,
 }
 
 /// The last failure, and when to try again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct Backoff {
     pub verb: Verb,
     pub cause: String,
-    /// How many there have been in a row.
+    /// How many failures there have been in a row.
     pub count: u32,
-    pub until: Moment,
-    /// An edit is tried at once.
+    pub until: UnixMillis,
+    /// The generation of the spec that failed. An edited spec is tried at once.
     pub generation: Option<i64>,
 }
 
@@ -90,18 +90,18 @@ impl Record {
         versioned::line(VERSION, &Self { node: node.name().into(), ..self.clone() })
     }
 
-    /// Where to look, unless that is for the spec to say. The status outlasts `kubectl replace`.
+    /// Where the TPU is known to be, if anywhere. The status is a fallback, as it outlasts `kubectl
+    /// replace`.
     pub fn address(&self, node: &Node) -> Option<Path> {
         Path::parse(&self.path).or_else(|| external_path(node)).or_else(|| observed_path(node))
     }
 
     /// Whether every create that was asked for was refused outright.
-    pub fn has_made_nothing(&self) -> bool {
+    pub fn has_created_nothing(&self) -> bool {
         !self.token.is_empty() && self.path.is_empty()
     }
 
-    /// Whether somebody has given the Node an external name that fits it, and no TPU has been taken
-    /// for it yet.
+    /// Whether the Node has an external name that matches its spec, and has yet to adopt a TPU.
     pub fn is_importing(&self, node: &Node) -> bool {
         let (spec, zone) = (&node.spec.for_provider, node.spec.for_provider.zone.trim());
         let fits = |path: Path| {
@@ -114,7 +114,8 @@ impl Record {
             && external_path(node).is_none_or(fits)
     }
 
-    /// The id holds when somebody has taken the label off, and the UID when the record has gone.
+    /// Whether `tpu` is this Node's. The id covers a removed owner label, and the UID a lost
+    /// record.
     pub fn owns(&self, node: &Node, tpu: &Tpu) -> bool {
         let label = tpu.labels.get(OWNER_LABEL).filter(|label| !label.is_empty());
         label.is_some_and(|label| *label == self.token || label == node.uid())
@@ -122,32 +123,34 @@ impl Record {
             || self.is_importing(node)
     }
 
-    /// A TPU that is on its way in or out may not show all that it was made with.
-    pub fn note_settings(&mut self, tpu: &Tpu) {
+    /// Records the TPU's settings. One that is being created or deleted may not show them all, and
+    /// does not overwrite a record.
+    pub fn record_settings(&mut self, tpu: &Tpu) {
         if self.settings.is_none() || [State::Ready, State::Stopped].contains(&tpu.state) {
             self.settings = Some(Settings::of(tpu));
         }
     }
 
-    /// `delays` are the first, which doubles each time, and the longest.
+    /// Records a failure. `delays` are the first back-off, which doubles each time, and the
+    /// longest.
     pub fn fail(
         &mut self,
         verb: Verb,
         cause: String,
         delays: [Duration; 2],
         generation: Option<i64>,
-        now: Moment,
+        now: UnixMillis,
     ) {
-        let count = self.setback.as_ref().filter(|it| it.verb == verb).map_or(0, |it| it.count);
+        let count = self.backoff.as_ref().filter(|it| it.verb == verb).map_or(0, |it| it.count);
         let delay = delays[0].saturating_mul(2_u32.saturating_pow(count)).min(delays[1]);
         let until = after(now, delay);
-        self.setback =
-            Some(Setback { verb, cause, count: count.saturating_add(1), until, generation });
+        self.backoff =
+            Some(Backoff { verb, cause, count: count.saturating_add(1), until, generation });
     }
 }
 
 impl Verb {
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Create => "create",
             Self::Update => "update",
@@ -160,8 +163,8 @@ pub fn external_name(node: &Node) -> Option<&str> {
     node.annotation(EXTERNAL_NAME_ANNOTATION).filter(|name| !name.trim().is_empty())
 }
 
-pub fn after(moment: Moment, delay: Duration) -> Moment {
-    moment.saturating_add(delay.as_millis().try_into().unwrap_or(Moment::MAX))
+pub fn after(moment: UnixMillis, delay: Duration) -> UnixMillis {
+    moment.saturating_add(delay.as_millis().try_into().unwrap_or(UnixMillis::MAX))
 }
 
 fn observed_path(node: &Node) -> Option<Path> {
@@ -198,7 +201,7 @@ mod tests {
         let (mut record, delays) = (Record::default(), [120, 900].map(Duration::from_secs));
         let each = (0..5).map(|_| {
             record.fail(Verb::Create, String::new(), delays, None, 0);
-            record.setback.as_ref().unwrap().until / 1000
+            record.backoff.as_ref().unwrap().until / 1000
         });
         assert_eq!(Vec::from_iter(each), [120, 240, 480, 900, 900]);
     }

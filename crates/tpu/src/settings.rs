@@ -1,4 +1,4 @@
-//! What a TPU has and a Node's spec cannot say, kept so that it can be made again. All of it is pure.
+//! The settings of a TPU that a Node's spec cannot express, kept for recreating it. Pure.
 //!
 //! Left out, each of these would cost something: a Spot TPU would come back at the full price, and
 //! any would come back with the project's default account and network, and without its disks.
@@ -10,9 +10,9 @@ use warren_api::tpu::NodeParameters;
 use warren_kit::text::given;
 
 use crate::compare::{is_preemptible, is_same_network, network};
-use crate::order;
+use crate::request;
 
-/// The fields of the API that a create takes. The spec has the rest, and its own say in the first.
+/// The API's fields to record. The rest come from the spec, which can also override these.
 const FIELDS: [&str; 11] = [
     "acceleratorType",
     "acceleratorConfig",
@@ -27,7 +27,7 @@ const FIELDS: [&str; 11] = [
     "tags",
 ];
 /// Half of what all of an object's annotations may hold.
-const MOST_BYTES: usize = 128 * 1024;
+const MAX_BYTES: usize = 128 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,10 +41,10 @@ pub enum Settings {
 
 /// Why a TPU cannot be made again as it was.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unrepeatable {
+pub enum NotRecreatable {
     #[error("its settings were never recorded")]
     Unrecorded,
-    #[error("its metadata was over {} KiB, too much to record", MOST_BYTES / 1024)]
+    #[error("its metadata was over {} KiB, too much to record", MAX_BYTES / 1024)]
     TooLarge,
     #[error("it came from a queued resource, which warren cannot ask for")]
     Queued,
@@ -71,25 +71,26 @@ impl Settings {
         let mut all = json!(tpu);
         let fields = FIELDS.iter().map(|name| (String::from(*name), all[name].take()));
         let fields = Map::from_iter(fields.filter(|(_, value)| !value.is_null()));
-        match json!(fields).to_string().len() <= MOST_BYTES {
+        match json!(fields).to_string().len() <= MAX_BYTES {
             true => Self::Known(fields),
             false => Self::TooLarge,
         }
     }
 
-    /// The TPU that the spec asks for, with these settings wherever it does not gainsay them.
-    pub fn order(&self, spec: &NodeParameters, token: &str) -> Result<Tpu, Unrepeatable> {
+    /// The TPU that the spec asks for, with these settings wherever the spec does not contradict
+    /// them.
+    pub fn to_request(&self, spec: &NodeParameters, token: &str) -> Result<Tpu, NotRecreatable> {
         let earlier: Tpu = match self {
             Self::Known(fields) => {
-                serde_json::from_value(json!(fields)).map_err(|_| Unrepeatable::Unrecorded)?
+                serde_json::from_value(json!(fields)).map_err(|_| NotRecreatable::Unrecorded)?
             }
-            Self::TooLarge => return Err(Unrepeatable::TooLarge),
-            Self::Queued => return Err(Unrepeatable::Queued),
+            Self::TooLarge => return Err(NotRecreatable::TooLarge),
+            Self::Queued => return Err(NotRecreatable::Queued),
         };
-        let (plain, mut tpu) = (order::tpu(spec, token), earlier.clone());
+        let (plain, mut tpu) = (request::tpu(spec, token), earlier.clone());
         (tpu.runtime_version, tpu.description) = (plain.runtime_version, plain.description);
         (tpu.cidr_block, tpu.labels) = (plain.cidr_block, plain.labels);
-        if order::is_preemptible(spec) != is_preemptible(&earlier) {
+        if request::is_preemptible(spec) != is_preemptible(&earlier) {
             tpu.scheduling_config = plain.scheduling_config;
         }
         // The API takes one of each of these two pairs, and shows both.
@@ -119,16 +120,16 @@ mod tests {
     use serde_json::from_value;
 
     use super::*;
-    use crate::order::tests::spec;
+    use crate::request::tests::spec;
 
     /// What is asked for in place of a TPU that had `fields`, less what only the spec decides.
-    fn again(mut fields: Value, edits: Value) -> Result<Value, Unrepeatable> {
+    fn again(mut fields: Value, edits: Value) -> Result<Value, NotRecreatable> {
         fields.as_object_mut().unwrap().entry("acceleratorType").or_insert("v3-8".into());
         let settings = Settings::of(&from_value(fields).unwrap());
         let settings: Settings = from_value(json!(settings)).unwrap();
-        let mut tpu = json!(settings.order(&spec(edits), "t")?);
+        let mut tpu = json!(settings.to_request(&spec(edits), "t")?);
         let fields = tpu.as_object_mut().unwrap();
-        assert_eq!(fields.remove("labels"), Some(json!({ order::OWNER_LABEL: "t" })));
+        assert_eq!(fields.remove("labels"), Some(json!({ request::OWNER_LABEL: "t" })));
         assert_eq!(fields.remove("runtimeVersion"), Some(json!("tpu-vm-tf-2.13.0")));
         Ok(tpu)
     }
@@ -231,8 +232,8 @@ mod tests {
     #[test]
     fn what_cannot_be_repeated_is_not_guessed_at() {
         for (seen, expected) in [
-            (json!({ "queuedResource": "q" }), Unrepeatable::Queued),
-            (json!({ "metadata": { "a": "a".repeat(MOST_BYTES) } }), Unrepeatable::TooLarge),
+            (json!({ "queuedResource": "q" }), NotRecreatable::Queued),
+            (json!({ "metadata": { "a": "a".repeat(MAX_BYTES) } }), NotRecreatable::TooLarge),
         ] {
             assert_eq!(again(seen, json!({})), Err(expected));
         }

@@ -27,7 +27,7 @@ pub async fn reconcile(
     if !config.is_deleting() {
         config = cache.hold(&config, FINALIZER).await?;
     } else {
-        // A deletion in the foreground takes a Node's usage before its TPU.
+        // Foreground deletion removes a Node's usage before its TPU, so the Nodes are checked too.
         let needs_it = |node: &Arc<Node>| {
             node.spec.provider_config_ref.name == config.name()
                 && node.has_finalizer(super::FINALIZER)
@@ -40,10 +40,10 @@ pub async fn reconcile(
     let (mut status, note) =
         (config.status.clone().unwrap_or_default(), "it is deleted once nothing uses it");
     status.users = users;
-    let is_news = config.is_deleting()
+    let has_changed = config.is_deleting()
         && set_condition(&mut status.conditions, "Terminating", true, "InUse", note);
     cache.update_status(pass, &config, |it| it.status = Some(status)).await?;
-    if is_news {
+    if has_changed {
         cache.warn(&config, "UsageAccounting", note).await;
     }
     Ok(())
@@ -61,11 +61,11 @@ pub async fn record_usage(operator: &Operator, pass: &Pass, node: &Node) -> Resu
     };
     match operator.usages.get(pass, &wanted.key()) {
         Some(existing) => operator.usages.update(&existing, describe).await.map(drop),
-        // Kubernetes would collect it at once, again and again.
+        // The garbage collector would delete a new usage at once, again and again.
         None if node.has_finalizer("foregroundDeletion") || node.has_finalizer("orphan") => Ok(()),
         None => {
             describe(&mut wanted);
-            // It must not hold up the Node's deletion, which needs it to the end.
+            // The usage must not block the Node's deletion, which needs it to the end.
             wanted.set_owner(node.as_unblocked_controller());
             match operator.usages.create(&wanted).await {
                 Err(warren_kit::Error::Stale { .. }) => Ok(()),

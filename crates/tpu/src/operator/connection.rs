@@ -22,7 +22,8 @@ struct Connection {
 }
 
 impl Connections {
-    /// The credentials are read again after a second, as hundreds of Nodes may ask at once.
+    /// The client for `config`. Credentials are cached for a second, as hundreds of Nodes may ask
+    /// at once.
     pub async fn to(
         &self,
         operator: &Operator,

@@ -24,12 +24,13 @@ const ADVICE: &str = "since the cluster has TPU Nodes or ProviderConfigs, and TP
 
 #[derive(Clone)]
 pub struct Settings {
-    /// Whether this runs from the manifests, whose deletion then has to be guarded against.
+    /// Whether the operator was installed from the manifests, which then need a guard against
+    /// deletion.
     pub is_installed: bool,
     pub endpoint: String,
-    /// For a Node that names none. It may be empty.
+    /// The zone for a Node that names none. It may be empty.
     pub zone: String,
-    /// How often a TPU at rest is looked at. Every other delay is a multiple of this.
+    /// How often an idle TPU is polled. Every other delay is derived from this one.
     pub poll: Duration,
 }
 
@@ -38,13 +39,14 @@ struct Operator {
     nodes: Cache<Node>,
     configs: Cache<ProviderConfig>,
     usages: Cache<ProviderConfigUsage>,
-    /// Those that Nodes write.
+    /// The connection Secrets that Nodes write.
     secrets: Cache<Secret>,
     connections: Connections,
 }
 
 pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
-    // Google's crates use the process's provider. It is an error only that there is one already.
+    // Google's crates use the process-wide TLS provider. Installing fails only if there is one
+    // already.
     Arc::unwrap_or_clone(warren_kit::pki::cryptography()).install_default().ok();
     let operator = Arc::new(Operator {
         settings,
@@ -65,21 +67,26 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
     Ok(())
 }
 
-/// The figures are for the usual minute.
+/// The durations below are given for the default `poll` of one minute.
 impl Settings {
-    /// 10 s.
-    fn while_busy(&self) -> Duration {
+    /// How often a running operation is polled: 10 s.
+    fn operation_poll(&self) -> Duration {
         self.poll / 6
     }
 
     /// How long a create, or its TPU, may take to show. Only a simulation has less than 30 s.
-    fn time_to_show(&self) -> Duration {
+    fn creation_grace(&self) -> Duration {
         let least = if self.endpoint.starts_with("http://") { 0 } else { 30 };
         (self.poll / 2).max(Duration::from_secs(least))
     }
 
-    /// The first and the longest: from 1 s to 60 s, or for a shortage from 2 to 15 minutes.
-    fn delays(&self, is_shortage: bool) -> [Duration; 2] {
-        if is_shortage { [self.poll * 2, self.poll * 15] } else { [self.poll / 60, self.poll] }
+    /// The first and the longest back-off: 1 s to 60 s, or 2 to 15 minutes when the zone is out of
+    /// TPUs.
+    fn delays(&self, is_out_of_capacity: bool) -> [Duration; 2] {
+        if is_out_of_capacity {
+            [self.poll * 2, self.poll * 15]
+        } else {
+            [self.poll / 60, self.poll]
+        }
     }
 }

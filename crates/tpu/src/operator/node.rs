@@ -1,4 +1,4 @@
-//! One pass over a Node: connecting, looking, one step, and its status.
+//! Reconciling one Node: connect, observe, take one step, and write the status.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use super::status::{self, set_condition};
 use super::{FINALIZER, Operator, config, secret};
 use crate::cloud::Cloud;
 use crate::compare;
-use crate::order::{self, OWNER_LABEL, Path};
-use crate::plan::{self, Facts, Sight};
+use crate::plan::{self, Inputs, Observed};
 use crate::record::{self, Record, Verb};
+use crate::request::{self, OWNER_LABEL, Path};
 
-/// The Node as the pass has left it so far, and the status that it is to get.
-pub struct Work<'a> {
+/// One reconcile of a Node: the Node as last written, and the status and record to write next.
+pub struct Reconciler<'a> {
     pub operator: &'a Operator,
     pub pass: &'a Pass,
     pub node: Arc<Node>,
@@ -25,32 +25,32 @@ pub struct Work<'a> {
     pub record: Record,
 }
 
-/// Why a pass goes no further.
-pub enum Halt {
+/// Why a reconcile ends early.
+pub enum EarlyExit {
     /// An Event's reason, and the message of `Synced`.
-    Trouble(&'static str, String),
-    Failed(Error),
-    Gone,
+    NotSynced(&'static str, String),
+    Api(Error),
+    Released,
 }
 
-impl From<Error> for Halt {
+impl From<Error> for EarlyExit {
     fn from(error: Error) -> Self {
-        Self::Failed(error)
+        Self::Api(error)
     }
 }
 
-impl Halt {
+impl EarlyExit {
     pub fn of(verb: Verb, cause: impl ToString) -> Self {
         let reason = match verb {
             Verb::Create => "CannotCreateExternalResource",
             Verb::Update => "CannotUpdateExternalResource",
             Verb::Delete => "CannotDeleteExternalResource",
         };
-        Self::Trouble(reason, format!("{} failed: {}", verb.word(), cause.to_string()))
+        Self::NotSynced(reason, format!("{} failed: {}", verb.as_str(), cause.to_string()))
     }
 
     pub fn observing(cause: impl ToString) -> Self {
-        Self::Trouble(
+        Self::NotSynced(
             "CannotObserveExternalResource",
             format!("observe failed: {}", cause.to_string()),
         )
@@ -60,8 +60,8 @@ impl Halt {
 pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<Node>) -> Result<()> {
     let (cache, is_paused) = (&operator.nodes, node.annotation(PAUSED_ANNOTATION) == Some("true"));
     let status = node.status.clone().unwrap_or_default();
-    let mut work = Work { operator, pass, node, status, record: Record::default() };
-    let outcome = if is_paused { Ok(()) } else { work.run().await };
+    let mut reconciler = Reconciler { operator, pass, node, status, record: Record::default() };
+    let outcome = if is_paused { Ok(()) } else { reconciler.run().await };
     let (reason, event, message) = match outcome {
         Ok(()) if is_paused => (
             "ReconcilePaused",
@@ -69,96 +69,98 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<Node>) -> Res
             format!("it has the annotation {PAUSED_ANNOTATION}"),
         ),
         Ok(()) => ("ReconcileSuccess", "", String::new()),
-        Err(Halt::Trouble(event, message)) => ("ReconcileError", event, message),
-        Err(Halt::Failed(error @ Error::Refused { .. })) => {
+        Err(EarlyExit::NotSynced(event, message)) => ("ReconcileError", event, message),
+        Err(EarlyExit::Api(error @ Error::Refused { .. })) => {
             ("ReconcileError", "CannotUpdateManagedResource", error.to_string())
         }
-        Err(Halt::Failed(error)) => return Err(error),
-        Err(Halt::Gone) => return Ok(()),
+        Err(EarlyExit::Api(error)) => return Err(error),
+        Err(EarlyExit::Released) => return Ok(()),
     };
-    let Work { node, mut status, record, .. } = work;
-    let is_news =
+    let Reconciler { node, mut status, record, .. } = reconciler;
+    let has_changed =
         set_condition(&mut status.conditions, "Synced", event.is_empty(), reason, &message);
     if !is_paused {
-        // As long as the trouble has lasted, so that tries grow rarer with no count to keep.
+        // The delay is as long as the error has lasted, which backs off with no count to store.
         let [first, poll] = operator.settings.delays(false);
         let has_own_delay =
-            event.is_empty() || record.setback.is_some_and(|it| message.ends_with(&it.cause));
+            event.is_empty() || record.backoff.is_some_and(|it| message.ends_with(&it.cause));
         pass.wake_in(if has_own_delay { poll } else { pass.time_in("trouble").clamp(first, poll) });
     }
     cache.update_status(pass, &node, |it| it.status = Some(status)).await?;
-    if is_news && is_paused {
+    if has_changed && is_paused {
         cache.tell(&node, event, &message).await;
-    } else if is_news && !event.is_empty() {
+    } else if has_changed && !event.is_empty() {
         tracing::warn!("the TPU Node {}: {message}", node.name());
         cache.warn(&node, event, &message).await;
     }
     Ok(())
 }
 
-impl Work<'_> {
-    async fn run(&mut self) -> Result<(), Halt> {
+impl Reconciler<'_> {
+    async fn run(&mut self) -> Result<(), EarlyExit> {
         let node = self.node.clone();
         if node.is_deleting()
             && (!node.has_finalizer(FINALIZER)
                 || node.spec.deletion_policy == DeletionPolicy::Orphan
                 || self.operator.nodes.is_being_uninstalled().await?)
         {
-            return self.let_go().await;
+            return self.remove_finalizer().await;
         }
-        self.record = Record::on(&node)
-            .map_err(|error| Halt::Trouble("CannotInitializeManagedResource", error.to_string()))?;
-        if node.is_deleting() && self.record.has_made_nothing() {
-            return self.let_go().await;
+        self.record = Record::on(&node).map_err(|error| {
+            EarlyExit::NotSynced("CannotInitializeManagedResource", error.to_string())
+        })?;
+        if node.is_deleting() && self.record.has_created_nothing() {
+            return self.remove_finalizer().await;
         }
         if !node.is_deleting()
             && self.record.address(&node).is_none()
             && record::external_name(&node).is_none()
         {
-            order::check(&node.spec.for_provider)
-                .map_err(|mistake| Halt::of(Verb::Create, mistake))?;
+            request::check(&node.spec.for_provider)
+                .map_err(|invalid| EarlyExit::of(Verb::Create, invalid))?;
         }
         let (cloud, project) = self.connect().await?;
         let wanted = Path::of(&node.spec.for_provider, &project, &self.operator.settings.zone);
         let path = match (self.record.address(&node), &wanted) {
             (Some(path), _) => path,
-            (None, wanted) => wanted.as_ref().map_err(Halt::observing)?.clone(),
+            (None, wanted) => wanted.as_ref().map_err(EarlyExit::observing)?.clone(),
         };
 
-        // In this order, since a TPU that is absent after its create has ended will stay so.
+        // The operation is read first: a TPU that is absent after its create has ended will stay
+        // so.
         self.follow_operation(&cloud, &path).await?;
-        let tpu = cloud.get(&path).await.map_err(Halt::observing)?;
-        let sight = match &tpu {
-            Some(tpu) if self.record.owns(&node, tpu) => Sight::Ours(tpu),
-            Some(_) => Sight::Strangers,
-            None => Sight::Nothing,
+        let tpu = cloud.get(&path).await.map_err(EarlyExit::observing)?;
+        let observed = match &tpu {
+            Some(tpu) if self.record.owns(&node, tpu) => Observed::Owned(tpu),
+            Some(_) => Observed::Foreign,
+            None => Observed::Absent,
         };
-        if let Sight::Ours(tpu) = sight {
-            self.hold(&path, tpu).await?;
+        if let Observed::Owned(tpu) = observed {
+            self.adopt(&path, tpu).await?;
         }
-        self.settle_create(&sight).await?;
+        self.finish_create(&observed).await?;
         status::observe(
             &mut self.status,
             &path,
-            &sight,
+            &observed,
             self.record.operation.as_ref().map(|it| it.verb),
         );
         self.save(None).await?;
 
         let (node, record, now) =
             (self.node.clone(), self.record.clone(), Timestamp::now().as_millisecond());
-        let step = plan::next(&Facts {
+        let step = plan::next(&Inputs {
             node: &node,
             record: &record,
             path: &path,
             wanted: &wanted,
-            sight,
+            observed,
             now,
         });
         if node.is_deleting() {
-            return self.take(&cloud, &path, step).await;
+            return self.execute(&cloud, &path, step).await;
         }
-        let unpublished = |message| Halt::Trouble("CannotPublishConnectionDetails", message);
+        let unpublished = |message| EarlyExit::NotSynced("CannotPublishConnectionDetails", message);
         match secret::publish(
             self.operator,
             self.pass,
@@ -172,8 +174,8 @@ impl Work<'_> {
             }
             other => other?,
         }
-        self.take(&cloud, &path, step).await?;
-        plan::check_provider(&node).map_err(|hindrance| Halt::of(Verb::Update, hindrance))?;
+        self.execute(&cloud, &path, step).await?;
+        plan::check_provider(&node).map_err(|blocker| EarlyExit::of(Verb::Update, blocker))?;
         match node.spec.publish_connection_details_to {
             Some(_) => Err(unpublished(
                 "external secret stores are not supported; use writeConnectionSecretToRef".into(),
@@ -182,7 +184,7 @@ impl Work<'_> {
         }
     }
 
-    async fn hold(&mut self, path: &Path, tpu: &Tpu) -> Result<()> {
+    async fn adopt(&mut self, path: &Path, tpu: &Tpu) -> Result<()> {
         if tpu.labels.get(OWNER_LABEL).is_some_and(|label| label == self.node.uid()) {
             self.record.token = self.node.uid().into();
         }
@@ -195,15 +197,16 @@ impl Work<'_> {
         };
         self.node = self.operator.nodes.update(&self.node, fill).await?;
         (self.record.path, self.record.id) = (path.to_string(), Some(tpu.id.to_string()));
-        self.record.note_settings(tpu);
+        self.record.record_settings(tpu);
         Ok(())
     }
 
-    /// Also returns the ProviderConfig's project.
-    async fn connect(&self) -> Result<(Arc<Cloud>, String), Halt> {
+    /// The client of the Node's ProviderConfig, and that config's project.
+    async fn connect(&self) -> Result<(Arc<Cloud>, String), EarlyExit> {
         let (operator, key) =
             (self.operator, Key::global(&self.node.spec.provider_config_ref.name));
-        // Its count of users changes with every Node, which must not wake the others.
+        // Read untracked: the config's user count changes with every Node, and must not wake the
+        // rest.
         let connected = match operator.configs.get(&Pass::default(), &key) {
             Some(config) => {
                 config::record_usage(operator, self.pass, &self.node).await?;
@@ -214,12 +217,12 @@ impl Work<'_> {
         };
         connected.map_err(|cause| {
             operator.configs.get(self.pass, &key);
-            Halt::Trouble("CannotConnectToProvider", format!("connect failed: {cause}"))
+            EarlyExit::NotSynced("CannotConnectToProvider", format!("connect failed: {cause}"))
         })
     }
 
-    pub async fn let_go(&self) -> Result<(), Halt> {
+    pub async fn remove_finalizer(&self) -> Result<(), EarlyExit> {
         self.operator.nodes.release(&self.node, FINALIZER).await?;
-        Err(Halt::Gone)
+        Err(EarlyExit::Released)
     }
 }

@@ -7,7 +7,7 @@ use warren_kit::{Error, Key, Meta, Pass, Result};
 
 use super::Operator;
 
-/// Holds the Node's UID.
+/// Marks a connection Secret. Its value is the Node's UID.
 pub const LABEL: &str = "warren.internal/connection-of";
 const TYPE: &str = "connection.crossplane.io/v1alpha1";
 

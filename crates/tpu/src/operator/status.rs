@@ -6,11 +6,11 @@ use warren_api::crossplane::Condition;
 use warren_api::tpu::{NetworkEndpoint, NodeObservation, NodeStatus};
 use warren_kit::time;
 
-use crate::order::Path;
-use crate::plan::Sight;
+use crate::plan::Observed;
 use crate::record::Verb;
+use crate::request::Path;
 
-/// Returns whether that changed it.
+/// Sets a condition, and returns whether it changed.
 pub fn set_condition(
     all: &mut Vec<Condition>,
     kind: &str,
@@ -41,9 +41,9 @@ pub fn set_unready(status: &mut NodeStatus, reason: &str, message: &str) {
     set_condition(&mut status.conditions, "Ready", false, reason, message);
 }
 
-/// `busy` is what the cloud has been asked to do.
-pub fn observe(status: &mut NodeStatus, path: &Path, sight: &Sight, busy: Option<Verb>) {
-    let Sight::Ours(tpu) = sight else {
+/// Writes what was observed into the status. `busy` is the operation that the cloud is running.
+pub fn observe(status: &mut NodeStatus, path: &Path, observed: &Observed, busy: Option<Verb>) {
+    let Observed::Owned(tpu) = observed else {
         let was_there = !std::mem::take(&mut status.at_provider).id.is_empty();
         if busy == Some(Verb::Create) {
             set_unready(status, "Creating", "");

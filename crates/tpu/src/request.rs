@@ -1,4 +1,4 @@
-//! From a Node's spec to the TPU to ask for. All of it is pure.
+//! From a Node's spec to the TPU to request. Pure.
 
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -7,12 +7,12 @@ use google_cloud_tpu_v2::model::{NetworkConfig, Node as Tpu, SchedulingConfig};
 use warren_api::tpu::NodeParameters;
 use warren_kit::text::given;
 
-/// Holds the token of the Node that made a TPU.
+/// The TPU label that holds the token of the Node that created it.
 pub const OWNER_LABEL: &str = "warren-owner";
-const LONGEST_DESCRIPTION: usize = 512;
+const MAX_DESCRIPTION_LENGTH: usize = 512;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Mistake {
+pub enum SpecError {
     #[error("{0} is {1:?}; it has to be letters and digits, with - . _ or : between them")]
     Name(&'static str, String),
     #[error("there is no zone; set spec.forProvider.zone, or the operator's GOOGLE_ZONE")]
@@ -21,7 +21,7 @@ pub enum Mistake {
     Empty(&'static str),
     #[error("cidrBlock is {0:?}; it has to be the start of a /29, such as 10.2.0.8/29")]
     Block(String),
-    #[error("description has {0} characters; the most is {LONGEST_DESCRIPTION}")]
+    #[error("description has {0} characters; the most is {MAX_DESCRIPTION_LENGTH}")]
     Description(usize),
     #[error("cidrBlock and useServiceNetworking cannot both be given")]
     BothNetworks,
@@ -43,11 +43,11 @@ pub struct Path {
 
 impl Path {
     /// `project` and `zone` are for a spec that has none.
-    pub fn of(spec: &NodeParameters, project: &str, zone: &str) -> Result<Self, Mistake> {
+    pub fn of(spec: &NodeParameters, project: &str, zone: &str) -> Result<Self, SpecError> {
         let [project, zone] = [(&spec.project, project), (&spec.zone, zone)]
             .map(|(own, other)| if own.trim().is_empty() { other } else { own });
         if zone.trim().is_empty() {
-            return Err(Mistake::NoZone);
+            return Err(SpecError::NoZone);
         }
         Self::new(project, zone, &spec.name)
     }
@@ -61,12 +61,12 @@ impl Path {
         }
     }
 
-    fn new(project: &str, zone: &str, name: &str) -> Result<Self, Mistake> {
+    fn new(project: &str, zone: &str, name: &str) -> Result<Self, SpecError> {
         let part = |field, text: &str| {
             let (word, is_plain) = (text.trim(), |c: char| c.is_ascii_alphanumeric());
-            let is_sound = word.starts_with(is_plain)
+            let is_valid = word.starts_with(is_plain)
                 && word.chars().all(|c| is_plain(c) || "-._:".contains(c));
-            is_sound.then(|| word.to_owned()).ok_or_else(|| Mistake::Name(field, text.into()))
+            is_valid.then(|| word.to_owned()).ok_or_else(|| SpecError::Name(field, text.into()))
         };
         Ok(Self {
             project: part("project", project)?,
@@ -86,22 +86,22 @@ impl fmt::Display for Path {
     }
 }
 
-pub fn check(spec: &NodeParameters) -> Result<(), Mistake> {
+pub fn check(spec: &NodeParameters) -> Result<(), SpecError> {
     let (block, length) = (spec.cidr_block.trim(), spec.description.chars().count());
     let found = [
-        (spec.use_service_networking && !block.is_empty(), Mistake::BothNetworks),
-        (spec.use_service_networking, Mistake::ServiceNetworking),
-        (!block.is_empty() && !is_block(block), Mistake::Block(block.into())),
-        (length > LONGEST_DESCRIPTION, Mistake::Description(length)),
-        (spec.scheduling_config.len() > 1, Mistake::Scheduling),
-        (spec.labels.contains_key(OWNER_LABEL), Mistake::ReservedLabel),
-        (spec.accelerator_type.trim().is_empty(), Mistake::Empty("acceleratorType")),
-        (spec.tensorflow_version.trim().is_empty(), Mistake::Empty("tensorflowVersion")),
+        (spec.use_service_networking && !block.is_empty(), SpecError::BothNetworks),
+        (spec.use_service_networking, SpecError::ServiceNetworking),
+        (!block.is_empty() && !is_cidr_block(block), SpecError::Block(block.into())),
+        (length > MAX_DESCRIPTION_LENGTH, SpecError::Description(length)),
+        (spec.scheduling_config.len() > 1, SpecError::Scheduling),
+        (spec.labels.contains_key(OWNER_LABEL), SpecError::ReservedLabel),
+        (spec.accelerator_type.trim().is_empty(), SpecError::Empty("acceleratorType")),
+        (spec.tensorflow_version.trim().is_empty(), SpecError::Empty("tensorflowVersion")),
     ];
-    found.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, mistake)| Err(mistake))
+    found.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, invalid)| Err(invalid))
 }
 
-pub fn is_block(text: &str) -> bool {
+pub fn is_cidr_block(text: &str) -> bool {
     let start = text.strip_suffix("/29").and_then(|start| start.parse::<Ipv4Addr>().ok());
     start.is_some_and(|start| start.to_bits() % 8 == 0)
 }
@@ -148,7 +148,7 @@ pub(crate) mod tests {
 
     #[test]
     fn what_the_cloud_would_refuse_is_named() {
-        let block = |text: &str| (json!({ "cidrBlock": text }), Err(Mistake::Block(text.into())));
+        let block = |text: &str| (json!({ "cidrBlock": text }), Err(SpecError::Block(text.into())));
         for (fields, expected) in [
             (
                 json!({ "cidrBlock": " 10.2.0.8/29", "useServiceNetworking": false, "description": "é".repeat(512) }),
@@ -157,13 +157,13 @@ pub(crate) mod tests {
             block("10.2.0.1/29"),
             block("10.2.0.0/28"),
             block("10.2.0/29"),
-            (json!({ "description": "a".repeat(513) }), Err(Mistake::Description(513))),
+            (json!({ "description": "a".repeat(513) }), Err(SpecError::Description(513))),
             (
                 json!({ "cidrBlock": "10.2.0.0/29", "useServiceNetworking": true }),
-                Err(Mistake::BothNetworks),
+                Err(SpecError::BothNetworks),
             ),
-            (json!({ "useServiceNetworking": true }), Err(Mistake::ServiceNetworking)),
-            (json!({ "schedulingConfig": [{}, {}] }), Err(Mistake::Scheduling)),
+            (json!({ "useServiceNetworking": true }), Err(SpecError::ServiceNetworking)),
+            (json!({ "schedulingConfig": [{}, {}] }), Err(SpecError::Scheduling)),
         ] {
             assert_eq!(check(&spec(fields)), expected);
         }
