@@ -1,10 +1,10 @@
-//! Which nodes have GPUs, and the labels that bring the programs to them. All of it is pure.
+//! Which nodes have GPUs, and the labels that schedule the operands onto them. Pure.
 
 use warren_api::nfd::FEATURE_NAMESPACE;
 use warren_api::nvidia::ClusterPolicySpec;
 use warren_kit::{BriefNode, Meta};
 
-use crate::stack::Generation;
+use crate::generation::Generation;
 use crate::system::{SYSTEM_LABEL, System, WITHHELD};
 use crate::workload::is_for_containers;
 
@@ -12,14 +12,14 @@ pub const PRESENT: &str = "nvidia.com/gpu.present";
 const DEPLOY: &str = "nvidia.com/gpu.deploy.";
 const MIG_LAYOUT: &str = "nvidia.com/mig.config";
 const MIG_MANAGER: &str = "mig-manager";
-/// Other people's programs select on it, on nodes for virtual machines too.
+/// A deploy label that third-party programs select on, on nodes for virtual machines too.
 const CLIENT: &str = "client";
 const GPU_FEATURES: [&str; 3] = [
     "feature.node.kubernetes.io/pci-10de.present",
     "feature.node.kubernetes.io/pci-0300_10de.present",
     "feature.node.kubernetes.io/pci-0302_10de.present",
 ];
-/// The last two are only for today's programs.
+/// The deploy labels of every GPU node. The last two are only for the current generation.
 const ON_EVERY_NODE: [&str; 8] = [
     "driver",
     "container-toolkit",
@@ -35,16 +35,17 @@ const MIG_PRODUCTS: [&str; 7] = ["a100", "a30", "a800", "h100", "h200", "h800", 
 /// A label to set, or to remove.
 type Edit = (String, Option<String>);
 
-/// What the labels of a node do not tell.
+/// What is known of a node besides its labels.
 #[derive(Clone, Copy, Default)]
-pub struct Circumstances {
-    /// It has [seemed to have no GPU](seems_to_have_lost_gpu) for long enough.
+pub struct NodeState {
+    /// The node has [seemed to have no GPU](seems_to_have_lost_gpu) for the whole grace period.
     pub has_lost_gpu: bool,
-    /// It has a driver that work may be using.
-    pub is_driver_at_work: bool,
-    /// It has one that is not of this policy's DaemonSets, and none of theirs has come yet.
+    /// The node has a driver that workloads may be using.
+    pub is_driver_in_use: bool,
+    /// The node has a driver pod that is not of this policy's DaemonSets, and none of theirs yet.
     pub has_other_driver: bool,
-    /// A pod on it uses a GPU. This matters only if it [is to lose its programs](loses_programs).
+    /// A pod on the node uses a GPU. Checked only if the node [is to lose its
+    /// operands](loses_operands).
     pub has_gpu_work: bool,
 }
 
@@ -69,7 +70,7 @@ pub fn seems_to_have_lost_gpu(node: &BriefNode) -> bool {
     is_gpu_node(node) && !reports_gpu(node) && has_features(node)
 }
 
-/// The system that the node now reports, if its driver is for another.
+/// The operating system that the node now reports, if its driver is for another.
 pub fn new_system(node: &BriefNode) -> Option<System> {
     let recorded = System::recorded_on(node)?;
     System::reported_by(node).filter(|reported| *reported != recorded)
@@ -80,28 +81,25 @@ pub fn awaits_driver(node: &BriefNode) -> bool {
     node.label(SYSTEM_LABEL).is_none_or(|label| label.ends_with(WITHHELD))
 }
 
-/// Whether an administrator has said, in so many words, that it is to run nothing.
+/// Whether an administrator has labelled the node to run no operands.
 pub fn has_opted_out(node: &BriefNode) -> bool {
     node.label(&deploy_label("operands")) == Some("false")
 }
 
-pub fn has_programs(node: &BriefNode) -> bool {
-    programs().any(|program| deploys(node, program))
+pub fn has_operands(node: &BriefNode) -> bool {
+    operands().any(|program| deploys(node, program))
 }
 
-/// Whether warren would stop the node's programs without having been told to in so many words.
-pub fn loses_programs(node: &BriefNode, spec: &ClusterPolicySpec, has_lost_gpu: bool) -> bool {
-    (has_lost_gpu || !is_for_containers(node, spec)) && has_programs(node) && !has_opted_out(node)
+/// Whether warren would stop the node's operands without an explicit opt-out.
+pub fn loses_operands(node: &BriefNode, spec: &ClusterPolicySpec, has_lost_gpu: bool) -> bool {
+    (has_lost_gpu || !is_for_containers(node, spec)) && has_operands(node) && !has_opted_out(node)
 }
 
-/// A deploy label with any value but `true` is somebody's word, and is never touched.
-pub fn edits(
-    node: &BriefNode,
-    spec: &ClusterPolicySpec,
-    circumstances: Circumstances,
-) -> Vec<Edit> {
-    let Circumstances { has_lost_gpu, has_gpu_work, .. } = circumstances;
-    if !is_gpu_node(node) || (has_gpu_work && loses_programs(node, spec, has_lost_gpu)) {
+/// The label changes that the node needs. A deploy label with any value but `true` is an
+/// administrator's choice, and is never touched.
+pub fn edits(node: &BriefNode, spec: &ClusterPolicySpec, node_state: NodeState) -> Vec<Edit> {
+    let NodeState { has_lost_gpu, has_gpu_work, .. } = node_state;
+    if !is_gpu_node(node) || (has_gpu_work && loses_operands(node, spec, has_lost_gpu)) {
         return Vec::new();
     }
     let has_gpu = !has_lost_gpu;
@@ -110,13 +108,13 @@ pub fn edits(
     if is_in_use && is_for_containers(node, spec) {
         edits.extend(defaults(node, spec));
     } else {
-        let ours = programs().chain((!is_in_use).then_some(CLIENT)).filter(|it| deploys(node, it));
+        let ours = operands().chain((!is_in_use).then_some(CLIENT)).filter(|it| deploys(node, it));
         edits.extend(ours.map(|program| (deploy_label(program), None)));
     }
     let (reported, recorded) = (System::reported_by(node), System::recorded_on(node));
     let system =
-        if circumstances.is_driver_at_work { recorded.or(reported) } else { reported.or(recorded) };
-    let end = if circumstances.has_other_driver { WITHHELD } else { "" };
+        if node_state.is_driver_in_use { recorded.or(reported) } else { reported.or(recorded) };
+    let end = if node_state.has_other_driver { WITHHELD } else { "" };
     edits.push((SYSTEM_LABEL.into(), system.filter(|_| has_gpu).map(|it| it.label() + end)));
     edits.retain(|(key, value)| node.label(key) != value.as_deref());
     edits
@@ -131,14 +129,14 @@ pub fn apply(node: &mut BriefNode, edits: Vec<Edit>) {
     }
 }
 
-fn programs() -> impl Iterator<Item = &'static str> {
+fn operands() -> impl Iterator<Item = &'static str> {
     ON_EVERY_NODE.into_iter().filter(|it| *it != CLIENT).chain([MIG_MANAGER])
 }
 
 fn defaults(node: &BriefNode, spec: &ClusterPolicySpec) -> Vec<Edit> {
     let is_current = Generation::of(spec) == Generation::Current;
-    let programs = &ON_EVERY_NODE[..if is_current { 8 } else { 6 }];
-    let mut wanted = Vec::from_iter(programs.iter().map(|it| (deploy_label(it), "true")));
+    let operands = &ON_EVERY_NODE[..if is_current { 8 } else { 6 }];
+    let mut wanted = Vec::from_iter(operands.iter().map(|it| (deploy_label(it), "true")));
     if is_mig_capable(node) {
         wanted.push((deploy_label(MIG_MANAGER), "true"));
         let layouts = spec.mig_manager.config.as_ref();

@@ -53,7 +53,7 @@ impl BriefPod {
         self.label("app") == Some(DRIVER) && self.could_be_driver()
     }
 
-    /// Any user could give a pod a driver's labels alone.
+    /// A driver's labels are not enough, since any user could give them to a pod.
     pub fn could_be_driver(&self) -> bool {
         self.spec.host_pid
     }
@@ -62,8 +62,8 @@ impl BriefPod {
         self.spec.containers.iter().any(|it| it.image == image)
     }
 
-    /// Whether a driver is of the first generation.
-    pub fn is_early(&self) -> bool {
+    /// Whether this driver pod is of the first generation.
+    pub fn is_first_generation(&self) -> bool {
         self.label(COMPONENT_LABEL).is_none()
     }
 
@@ -71,8 +71,9 @@ impl BriefPod {
         self.is("Ready")
     }
 
-    /// Unlike readiness, this lasts while its node is out of touch.
-    pub fn is_at_work(&self) -> bool {
+    /// Whether the containers are ready. Unlike pod readiness, this lasts while the node is
+    /// unreachable.
+    pub fn has_ready_containers(&self) -> bool {
         self.is("ContainersReady")
     }
 

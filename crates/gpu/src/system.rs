@@ -6,13 +6,13 @@ use warren_kit::{BriefNode, Meta};
 
 /// The system whose driver a node is to run. Unlike a feature label, this does not come and go.
 pub const SYSTEM_LABEL: &str = "warren.internal/gpu-os";
-/// Ends that label while the node runs somebody else's driver. No DaemonSet then selects it, whose
-/// pod could preempt that driver or unload it.
+/// A suffix of [`SYSTEM_LABEL`] while the node runs somebody else's driver. No DaemonSet then
+/// selects the node, since its pod could preempt that driver or unload it.
 pub const WITHHELD: &str = "_withheld";
 pub const ID_LABEL: &str = "feature.node.kubernetes.io/system-os_release.ID";
 const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
-/// So that the name of its DaemonSet fits in a label.
-const LONGEST: usize = 38;
+/// The longest id and version together, so that the driver DaemonSet's name fits in a label.
+const MAX_LENGTH: usize = 38;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct System {
@@ -35,12 +35,12 @@ impl System {
         Self::new(id, version)
     }
 
-    /// Both parts have to do in an object's name.
+    /// None unless both parts are valid in an object's name.
     pub fn new(id: &str, version: &str) -> Option<Self> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let is_word = |word: &str| !word.is_empty() && word.chars().all(is_plain);
-        let is_sound = [id, version].iter().all(|text| text.split(['.', '-']).all(is_word));
-        (is_sound && id.len() + version.len() <= LONGEST)
+        let is_valid = [id, version].iter().all(|text| text.split(['.', '-']).all(is_word));
+        (is_valid && id.len() + version.len() <= MAX_LENGTH)
             .then(|| Self { id: id.into(), version: version.into() })
     }
 

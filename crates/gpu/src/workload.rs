@@ -1,4 +1,4 @@
-//! What a node's GPUs are for. All of it is pure.
+//! What a node's GPUs are for. Pure.
 //!
 //! The driver's pod begins by taking every GPU from VFIO, and so from any virtual machine that has
 //! one. A node therefore gets the programs only if it is known to be for containers.
@@ -13,7 +13,7 @@ pub const WORKLOAD_LABEL: &str = "nvidia.com/gpu.workload.config";
 pub enum Workload<'a> {
     Containers,
     VirtualMachines,
-    /// It may be a misspelling of either.
+    /// An unknown value, which may be a misspelling of either of the others.
     Unknown(&'a str),
 }
 

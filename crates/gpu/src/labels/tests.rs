@@ -5,9 +5,9 @@ use crate::system::ID_LABEL;
 use crate::workload::WORKLOAD_LABEL;
 
 const VERSION_LABEL: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
-const LOST: Circumstances = Circumstances {
+const LOST: NodeState = NodeState {
     has_lost_gpu: true,
-    is_driver_at_work: false,
+    is_driver_in_use: false,
     has_other_driver: false,
     has_gpu_work: false,
 };
@@ -18,16 +18,16 @@ fn gpu_node(more: Value) -> BriefNode {
     from_value(json!({ "metadata": { "labels": labels } })).unwrap()
 }
 
-fn settle(mut node: BriefNode, spec: Value, circumstances: Circumstances) -> BriefNode {
+fn settle(mut node: BriefNode, spec: Value, node_state: NodeState) -> BriefNode {
     let spec = from_value(spec).unwrap();
-    let first = edits(&node, &spec, circumstances);
+    let first = edits(&node, &spec, node_state);
     apply(&mut node, first);
-    assert_eq!(edits(&node, &spec, circumstances), [], "a second pass");
+    assert_eq!(edits(&node, &spec, node_state), [], "a second pass");
     node
 }
 
 fn labelled(more: Value) -> BriefNode {
-    settle(gpu_node(more), json!({}), Circumstances::default())
+    settle(gpu_node(more), json!({}), NodeState::default())
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn somebodys_word_outlasts_the_gpu_coming_and_going() {
 
     node.remove_label(GPU_FEATURES[2]);
     assert!(seems_to_have_lost_gpu(&node));
-    assert_eq!(edits(&node, &Default::default(), Circumstances::default()), []);
+    assert_eq!(edits(&node, &Default::default(), NodeState::default()), []);
     let node = settle(node, json!({}), LOST);
     assert_eq!(words(&node), ["false", "paused-for-mig-change"]);
     assert_eq!((node.label(PRESENT), node.label(SYSTEM_LABEL)), (Some("false"), None));
@@ -54,7 +54,7 @@ fn a_node_that_loses_every_feature_label_keeps_its_programs_and_its_system() {
     let features = node.label_keys().filter(|key| key.starts_with(FEATURE_NAMESPACE));
     Vec::from_iter(features.map(String::from)).iter().for_each(|key| node.remove_label(key));
     assert!(!seems_to_have_lost_gpu(&node));
-    assert_eq!(edits(&node, &Default::default(), Circumstances::default()), []);
+    assert_eq!(edits(&node, &Default::default(), NodeState::default()), []);
     assert_eq!(node.label(SYSTEM_LABEL), Some("ubuntu_22.04"));
 }
 
@@ -62,12 +62,9 @@ fn a_node_that_loses_every_feature_label_keeps_its_programs_and_its_system() {
 fn a_new_system_gets_its_driver_only_while_the_old_one_is_not_in_use() {
     let mut node = labelled(json!({}));
     node.set_label(VERSION_LABEL, "24.04");
-    for (is_driver_at_work, expected) in [(true, "ubuntu_22.04"), (false, "ubuntu_24.04")] {
-        let node = settle(
-            node.clone(),
-            json!({}),
-            Circumstances { is_driver_at_work, ..Circumstances::default() },
-        );
+    for (is_driver_in_use, expected) in [(true, "ubuntu_22.04"), (false, "ubuntu_24.04")] {
+        let node =
+            settle(node.clone(), json!({}), NodeState { is_driver_in_use, ..NodeState::default() });
         assert_eq!(node.label(SYSTEM_LABEL), Some(expected));
     }
     for version in [json!(null), json!(""), json!("A_b"), json!("1..2")] {
@@ -97,7 +94,7 @@ fn what_a_gpu_says_of_mig_comes_before_its_name() {
     ] {
         let node = gpu_node(json!({ capable: "true", MIG_LAYOUT: has }));
         let node =
-            settle(node, json!({ "migManager": { "config": config } }), Circumstances::default());
+            settle(node, json!({ "migManager": { "config": config } }), NodeState::default());
         assert_eq!(node.label(MIG_LAYOUT), expected);
     }
 }
@@ -106,7 +103,7 @@ fn what_a_gpu_says_of_mig_comes_before_its_name() {
 fn a_node_can_opt_out_of_everything_and_one_without_a_gpu_is_left_alone() {
     let mut node = labelled(json!({}));
     node.set_label(&deploy_label("operands"), "false");
-    let node = settle(node, json!({}), Circumstances::default());
+    let node = settle(node, json!({}), NodeState::default());
     assert_eq!(node.label_keys().filter(|key| key.starts_with(DEPLOY)).count(), 1);
     let plain = json!({ GPU_FEATURES[2]: null });
     assert_eq!(labelled(plain.clone()), gpu_node(plain));
@@ -129,8 +126,8 @@ fn only_a_node_that_is_known_to_be_for_containers_gets_the_programs() {
     ] {
         let node = gpu_node(json!({ WORKLOAD_LABEL: label, "nvidia.com/mig.capable": "true" }));
         let spec = json!({ "sandboxWorkloads": sandbox, "migManager": { "config": {} } });
-        let node = settle(node, spec, Circumstances::default());
-        let got = (deploys(&node, "driver"), has_programs(&node), node.label(MIG_LAYOUT).is_some());
+        let node = settle(node, spec, NodeState::default());
+        let got = (deploys(&node, "driver"), has_operands(&node), node.label(MIG_LAYOUT).is_some());
         assert_eq!(got, (expected, expected, expected), "{label:?} with {sandbox}");
         assert_eq!(node.label(PRESENT), Some("true"));
     }
@@ -138,18 +135,18 @@ fn only_a_node_that_is_known_to_be_for_containers_gets_the_programs() {
 
 #[test]
 fn gpu_work_keeps_the_programs_on_a_node_unless_it_opts_out() {
-    let busy = Circumstances { has_gpu_work: true, ..Circumstances::default() };
+    let busy = NodeState { has_gpu_work: true, ..NodeState::default() };
     let vfio = deploy_label("vfio-manager");
     let mut for_machines = labelled(json!({ &vfio: "true" }));
     for_machines.set_label(WORKLOAD_LABEL, "vm-passthrough");
     assert_eq!(settle(for_machines.clone(), json!({}), busy), for_machines);
-    let idle = settle(for_machines.clone(), json!({}), Circumstances::default());
-    assert!(!has_programs(&idle) && deploys(&idle, CLIENT) && idle.label(&vfio) == Some("true"));
+    let idle = settle(for_machines.clone(), json!({}), NodeState::default());
+    assert!(!has_operands(&idle) && deploys(&idle, CLIENT) && idle.label(&vfio) == Some("true"));
     for_machines.set_label(&deploy_label("operands"), "false");
-    assert!(!has_programs(&settle(for_machines, json!({}), busy)));
+    assert!(!has_operands(&settle(for_machines, json!({}), busy)));
 
     let mut unlabelled = labelled(json!({}));
     unlabelled.remove_label(GPU_FEATURES[2]);
-    let busy = Circumstances { has_gpu_work: true, ..LOST };
+    let busy = NodeState { has_gpu_work: true, ..LOST };
     assert_eq!(settle(unlabelled.clone(), json!({}), busy), unlabelled);
 }

@@ -2,10 +2,10 @@
 
 mod namespace;
 mod nodes;
-mod occupants;
 mod policies;
 mod report;
 mod upgrades;
+mod user_pods;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,16 +22,17 @@ use crate::FAMILY;
 use crate::pod::BriefPod;
 use crate::stack::{COMPONENT_LABEL, DRIVER, Overrides, VALIDATOR};
 
-/// On the policy in force, so that its successor can take over its pods as they run.
+/// Held on the active policy, so that its successor can take over its pods as they run.
 const FINALIZER: &str = "warren.internal/gpu";
 const ADVICE: &str = "since the cluster has a ClusterPolicy, and its drivers would stop. Nothing \
                       was lost: apply the manifests again to go on, and delete it first to uninstall";
 
 #[derive(Clone, Copy)]
 pub struct Settings {
-    /// Whether this runs from the manifests, whose deletion then has to be guarded against.
+    /// Whether the operator was installed from the manifests, which then need a guard against
+    /// deletion.
     pub is_installed: bool,
-    /// How long a node has to be without its GPU's label before its programs are stopped.
+    /// How long a node has to be without its GPU label before its operands are stopped.
     pub label_grace: Duration,
 }
 
@@ -40,11 +41,11 @@ struct Operator {
     nodes: Cache<BriefNode>,
     namespaces: Cache<Namespace>,
     sets: Cache<DaemonSet>,
-    /// Those of the drivers and the validators.
+    /// The pods of the drivers and the validators.
     pods: Cache<BriefPod>,
     /// The drivers that NVIDIA's operator runs under other names, as it does precompiled ones.
     other_drivers: Cache<BriefPod>,
-    occupants: Cache<Pod>,
+    user_pods: Cache<Pod>,
     claims: Cache<ResourceClaim>,
     operands: Operands,
     overrides: Overrides,
@@ -63,7 +64,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
         other_drivers: cluster.cache(Scope::Labelled(format!(
             "{COMPONENT_LABEL} in (nvidia-driver, nvidia-vgpu-host-manager), app != {DRIVER}"
         ))),
-        occupants: cluster.cache(Scope::Unwatched),
+        user_pods: cluster.cache(Scope::Unwatched),
         claims: cluster.cache(Scope::Unwatched),
         operands: Operands::new(cluster).and::<RuntimeClass>(cluster).and::<DaemonSet>(cluster),
         overrides: variables.filter(|(name, _)| name.ends_with("_IMAGE")).collect(),
@@ -82,10 +83,10 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
 }
 
 impl Operator {
-    /// The oldest. Ages are in whole seconds, so the one that has begun keeps its place.
-    fn in_force(&self, pass: &Pass) -> Option<Arc<ClusterPolicy>> {
-        let standing = self.policies.all(pass).into_iter().filter(|policy| !policy.is_deleting());
-        standing
-            .min_by_key(|it| (!it.has_finalizer(FINALIZER), it.metadata.creation_timestamp.clone()))
+    /// The policy that is acted on: the one with the finalizer, else the oldest. Age alone would
+    /// not do, as creation times are in whole seconds.
+    fn active_policy(&self, pass: &Pass) -> Option<Arc<ClusterPolicy>> {
+        let live = self.policies.all(pass).into_iter().filter(|policy| !policy.is_deleting());
+        live.min_by_key(|it| (!it.has_finalizer(FINALIZER), it.metadata.creation_timestamp.clone()))
     }
 }

@@ -1,4 +1,4 @@
-//! The namespace in which the programs run. It holds the administrator's settings and licences too,
+//! The namespace in which the operands run. It holds the administrator's settings and licences too,
 //! so it is never deleted.
 
 use k8s_openapi::api::core::v1::Namespace;
@@ -8,11 +8,11 @@ use warren_kit::{Key, Meta, Pass, Result};
 use super::Operator;
 use crate::stack::{COMPONENT_LABEL, DEFAULT_NAMESPACE, DRIVER};
 
-/// Lists the modes of Pod Security whose labels were set for a policy, and so go with its setting.
+/// Lists the Pod Security modes that warren labelled, to be removed when the policy stops asking.
 const MARK: &str = "warren.internal/pod-security";
 const MODES: [&str; 3] = ["audit", "enforce", "warn"];
 
-/// NVIDIA's operator says where it put them, and they stay there.
+/// The namespace in the policy's status. NVIDIA's operator records it too, and operands stay there.
 pub fn recorded(policy: &ClusterPolicy) -> Option<&str> {
     Some(&*policy.status.as_ref()?.namespace).filter(|name| !name.is_empty())
 }
@@ -21,7 +21,8 @@ pub fn of(policy: &ClusterPolicy) -> &str {
     recorded(policy).unwrap_or(DEFAULT_NAMESPACE)
 }
 
-/// For a policy that has yet to record one: where an earlier policy left drivers running.
+/// The namespace for a policy that has yet to record one: where an earlier policy left drivers
+/// running.
 pub fn first(operator: &Operator, pass: &Pass) -> String {
     let sets = operator.sets.all(pass);
     let driver = sets.iter().find(|set| set.label("app") == Some(DRIVER));
@@ -32,7 +33,8 @@ pub async fn keep(operator: &Operator, pass: &Pass, policy: &ClusterPolicy) -> R
     let (key, is_opened) =
         (Key::global(of(policy)), policy.spec.psa.enabled || policy.spec.psp.enabled);
     let open = |namespace: &mut Namespace| {
-        // NVIDIA's early operator had it go with the policy.
+        // NVIDIA's early operator made the policy the namespace's owner, which would delete both
+        // together.
         if let Some(owners) = &mut namespace.metadata.owner_references {
             owners.retain(|owner| owner.api_version != warren_api::nvidia::API_VERSION);
         }

@@ -1,4 +1,4 @@
-//! Carrying out the policy in force. One pass speaks for all, so that no two own anything at once.
+//! Reconciling all ClusterPolicies in one pass, so that no two own an object at once.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,67 +7,69 @@ use warren_api::nvidia::{ClusterPolicy, State};
 use warren_kit::conditions::{Cause, listed, settle};
 use warren_kit::{Error, Meta, Pass, Result};
 
-use super::report::{self, Verdict};
+use super::report::{self, Summary};
 use super::{FINALIZER, Operator, namespace};
+use crate::inventory::Inventory;
 use crate::labels;
-use crate::stack::{self, Surroundings};
-use crate::survey::Survey;
+use crate::stack::{self, ClusterState};
 use crate::system::System;
-use crate::upgrade::most_unavailable;
+use crate::upgrade::max_unavailable;
 use crate::workload::is_for_containers;
 
 type Policy = Arc<ClusterPolicy>;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
-    let (cache, mut chosen) = (&operator.policies, operator.in_force(pass));
+    let (cache, mut chosen) = (&operator.policies, operator.active_policy(pass));
     let mut others = cache.all(pass);
     others.retain(|policy| chosen.as_ref().is_none_or(|chosen| chosen.uid() != policy.uid()));
     if let Some(chosen) = &mut chosen {
         *chosen = cache.hold(chosen, FINALIZER).await?;
     }
     for former in others.iter_mut().filter(|policy| policy.has_finalizer(FINALIZER)) {
-        // With no heir, Kubernetes collects the objects once their owner has gone.
-        if let Some(heir) = &mut chosen {
-            *heir =
-                cache.update_status(pass, heir, |it| begin_in(it, namespace::of(former))).await?;
-            operator.operands.bequeath(pass, &**former, &**heir).await?;
+        // With no successor, Kubernetes collects the objects once their owner has gone.
+        if let Some(successor) = &mut chosen {
+            *successor = cache
+                .update_status(pass, successor, |it| set_namespace(it, namespace::of(former)))
+                .await?;
+            operator.operands.bequeath(pass, &**former, &**successor).await?;
         }
         *former = cache.release(former, FINALIZER).await?;
     }
     let Some(mut chosen) = chosen else { return Ok(()) };
     if namespace::recorded(&chosen).is_none() {
         let first = namespace::first(operator, pass);
-        chosen = cache.update_status(pass, &chosen, |it| begin_in(it, &first)).await?;
+        chosen = cache.update_status(pass, &chosen, |it| set_namespace(it, &first)).await?;
     }
-    let (verdict, unheeded) = match carry_out(operator, pass, &chosen).await {
+    let (summary, ignored) = match apply_policy(operator, pass, &chosen).await {
         Err(Error::Refused { message }) => {
             pass.retry();
-            (Verdict::refused([message]), None)
+            (Summary::refused([message]), None)
         }
         other => other?,
     };
     others.retain(|policy| !policy.is_deleting());
-    let heirs = Vec::from_iter(others.iter().map(|policy| policy.as_owner()));
-    operator.operands.share(pass, &*chosen, &heirs).await?;
+    let successors = Vec::from_iter(others.iter().map(|policy| policy.as_owner()));
+    operator.operands.share(pass, &*chosen, &successors).await?;
     let nodes = operator.nodes.all(pass);
     let left_out = listed(nodes.iter().filter_map(|node| report::left_out(&chosen.spec, node)));
-    publish(operator, pass, &chosen, verdict, unheeded, &left_out).await?;
+    publish(operator, pass, &chosen, summary, ignored, &left_out).await?;
     for policy in &others {
-        publish(operator, pass, policy, Verdict::ignored_for(chosen.name()), None, "").await?;
+        publish(operator, pass, policy, Summary::ignored_for(chosen.name()), None, "").await?;
     }
     Ok(())
 }
 
-fn begin_in(policy: &mut ClusterPolicy, namespace: &str) {
+fn set_namespace(policy: &mut ClusterPolicy, namespace: &str) {
     policy.status.get_or_insert_default().namespace = namespace.into();
 }
 
-/// Also returns the fields that are not acted on, if it gets as far as knowing them.
-async fn carry_out(
+/// Applies the policy's objects. Returns its status, and its ignored fields if planning got that
+/// far.
+async fn apply_policy(
     operator: &Operator,
     pass: &Pass,
     policy: &Policy,
-) -> Result<(Verdict, Option<Vec<String>>)> {
+) -> Result<(Summary, Option<Vec<String>>)> {
     namespace::keep(operator, pass, policy).await?;
     let (all, pods, namespace) =
         (operator.nodes.all(pass), operator.pods.all(pass), namespace::of(policy));
@@ -75,43 +77,48 @@ async fn carry_out(
     let served =
         nodes.iter().filter(|it| is_for_containers(it, &policy.spec) && !labels::has_opted_out(it));
     let sets = operator.sets.all(pass);
-    let before = Survey::of(namespace, &sets, &pods);
-    let surroundings = Surroundings {
+    let before = Inventory::of(namespace, &sets, &pods);
+    let cluster = ClusterState {
         namespace,
         systems: nodes.iter().filter_map(|node| System::recorded_on(node)).collect(),
         runtimes: BTreeSet::from_iter(served.filter_map(|node| node.runtime())),
         configured_runtime: before.runtime(),
-        has_early_drivers: before.has_early_drivers(),
+        has_first_generation_drivers: before.has_first_generation_drivers(),
         overrides: &operator.overrides,
     };
-    let mut plan = match stack::plan(&policy.spec, &surroundings) {
+    let mut plan = match stack::plan(&policy.spec, &cluster) {
         Ok(plan) => plan,
-        Err(fault) => return Ok((Verdict::invalid([fault]), None)),
+        Err(error) => return Ok((Summary::invalid([error]), None)),
     };
-    plan.faults.extend(most_unavailable(&policy.spec.driver.upgrade_policy).err());
+    plan.errors.extend(max_unavailable(&policy.spec.driver.upgrade_policy).err());
     let left = operator.operands.keep(pass, &**policy, &plan.objects).await?;
-    let verdict = if !plan.faults.is_empty() {
-        Verdict::invalid(plan.faults)
+    let summary = if !plan.errors.is_empty() {
+        Summary::invalid(plan.errors)
     } else if !left.refusals.is_empty() {
-        Verdict::refused(left.refusals)
+        Summary::refused(left.refusals)
     } else if nodes.is_empty() {
-        Verdict::without_gpus(all.iter().any(|it| labels::has_features(it)))
+        Summary::without_gpus(all.iter().any(|it| labels::has_features(it)))
     } else {
         let sets = operator.sets.all(pass);
-        report::judge(&policy.spec, &nodes, &Survey::of(namespace, &sets, &pods), &left.waits)
+        report::summarise(
+            &policy.spec,
+            &nodes,
+            &Inventory::of(namespace, &sets, &pods),
+            &left.waits,
+        )
     };
-    Ok((verdict, Some(plan.unheeded)))
+    Ok((summary, Some(plan.ignored)))
 }
 
 async fn publish(
     operator: &Operator,
     pass: &Pass,
     policy: &Policy,
-    verdict: Verdict,
-    unheeded: Option<Vec<String>>,
+    summary: Summary,
+    ignored: Option<Vec<String>>,
     left_out: &str,
 ) -> Result<()> {
-    let Verdict { state, is_error, reason, message } = verdict;
+    let Summary { state, is_error, reason, message } = summary;
     let generation = policy.metadata.generation;
     let earlier = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let (states, cause) = (
@@ -119,13 +126,13 @@ async fn publish(
         Cause { reason, message: &message, generation },
     );
     let mut conditions = settle(earlier, &states, &cause);
-    if let Some(unheeded) = unheeded {
-        let names = format!("warren does not act on {}", unheeded.join(", "));
-        let cause = match unheeded.is_empty() {
+    if let Some(ignored) = ignored {
+        let names = format!("warren does not act on {}", ignored.join(", "));
+        let cause = match ignored.is_empty() {
             true => Cause { reason: "None", message: "", generation },
             false => Cause { reason: "NotSupported", message: &names, generation },
         };
-        conditions.extend(settle(earlier, &[("FieldsIgnored", !unheeded.is_empty())], &cause));
+        conditions.extend(settle(earlier, &[("FieldsIgnored", !ignored.is_empty())], &cause));
     }
     if !left_out.is_empty() {
         let cause = Cause { reason: "NotForContainers", message: left_out, generation };

@@ -1,25 +1,25 @@
-//! How the policy in force is doing. All of it is pure.
+//! The status of the active policy. Pure.
 
 use warren_api::nvidia::{ClusterPolicySpec, State as PolicyState};
 use warren_kit::conditions::listed;
 use warren_kit::operands::{Stage, Wait};
 use warren_kit::{BriefNode, Meta};
 
-use crate::labels::{self, Circumstances};
-use crate::stack::{DRIVER, Fault};
-use crate::survey::{Site, Survey};
+use crate::inventory::{DriverNode, Inventory};
+use crate::labels::{self, NodeState};
+use crate::stack::{DRIVER, SpecError};
 use crate::system::{ID_LABEL, System};
 use crate::upgrade::{Progress, State};
 use crate::workload::{WORKLOAD_LABEL, Workload, is_for_containers};
 
-pub struct Verdict {
+pub struct Summary {
     pub state: PolicyState,
     pub is_error: bool,
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Verdict {
+impl Summary {
     pub fn ignored_for(older: &str) -> Self {
         let message = format!(
             "the older policy {older} is in force; this one takes over when that is deleted"
@@ -27,8 +27,8 @@ impl Verdict {
         Self { state: PolicyState::Ignored, ..Self::waiting("Ignored", [message]) }
     }
 
-    pub fn invalid(faults: impl IntoIterator<Item = Fault>) -> Self {
-        Self::error("InvalidSpec", faults.into_iter().map(|fault| fault.to_string()))
+    pub fn invalid(errors: impl IntoIterator<Item = SpecError>) -> Self {
+        Self::error("InvalidSpec", errors.into_iter().map(|error| error.to_string()))
     }
 
     pub fn refused(refusals: impl IntoIterator<Item = String>) -> Self {
@@ -58,27 +58,27 @@ impl Verdict {
     }
 }
 
-/// The first of these that has anything to say.
-pub fn judge(
+/// The most pressing thing that keeps the policy from being ready, or else that it is ready.
+pub fn summarise(
     spec: &ClusterPolicySpec,
     nodes: &[&BriefNode],
-    survey: &Survey,
+    inventory: &Inventory,
     waits: &[Wait],
-) -> Verdict {
+) -> Summary {
     let (nodes, others): (Vec<&BriefNode>, Vec<_>) =
         nodes.iter().partition(|node| is_for_containers(node, spec));
     let is_unknown = |node: &BriefNode| matches!(Workload::of(node, spec), Workload::Unknown(_));
     let among_others = |is_wanted: &dyn Fn(&BriefNode) -> bool| {
         Vec::from_iter(others.iter().filter(|it| is_wanted(it)).filter_map(|it| left_out(spec, it)))
     };
-    let sites = Vec::from_iter(nodes.iter().filter_map(|node| survey.site(node)));
+    let targets = Vec::from_iter(nodes.iter().filter_map(|node| inventory.driver_node(node)));
     let has_driver = spec.driver.operand.is_enabled();
     let upgrades = |is_wanted: fn(&Progress) -> bool| {
-        let all = sites.iter().map(|site| (site.node.name(), Progress::on(site.node)));
+        let all = targets.iter().map(|target| (target.node.name(), Progress::on(target.node)));
         all.filter(move |(_, progress)| is_wanted(progress)).map(
             |(node, Progress { state, note, .. })| {
                 let colon = if note.is_empty() { "" } else { ": " };
-                format!("{node} is in {}{colon}{note}", state.word().unwrap_or_default())
+                format!("{node} is in {}{colon}{note}", state.label_value().unwrap_or_default())
             },
         )
     };
@@ -89,34 +89,37 @@ pub fn judge(
         format!("{} gets no driver, as it has no usable {ID_LABEL} and .VERSION_ID", node.name())
     });
     let in_need = |stage, set: &str| match stage {
-        Stage::Nowhere => nodes.iter().any(|node| survey.selects(set, node)),
-        // The pods themselves are asked, unless one has yet to come into view.
+        Stage::Nowhere => nodes.iter().any(|node| inventory.selects(set, node)),
+        // A driver is judged by its pods, below, unless one has yet to appear in the cache.
         Stage::Outdated if set.starts_with(DRIVER) => {
-            sites.iter().any(|site| site.set.name() == set && site.driver.is_none())
+            targets.iter().any(|target| target.set.name() == set && target.driver.is_none())
         }
         _ => true,
     };
     let waits = waits.iter().filter(|wait| in_need(wait.stage, &wait.name)).map(Wait::to_string);
-    let at_rest = Circumstances { is_driver_at_work: true, ..Circumstances::default() };
+    let at_rest = NodeState { is_driver_in_use: true, ..NodeState::default() };
     let unlabelled = nodes.iter().any(|node| !labels::edits(node, spec, at_rest).is_empty());
     let unlabelled = unlabelled.then(|| "nodes are being labelled".to_owned());
-    let verdicts = [
-        Verdict::error("UpgradeFailed", upgrades(|it| it.state == State::Failed)),
-        Verdict::waiting("Upgrading", upgrades(|it| it.state.takes_a_slot())),
-        Verdict::waiting("UnknownWorkload", among_others(&is_unknown)),
-        Verdict::waiting("WorkloadChanging", among_others(&labels::has_programs)),
-        Verdict::waiting("OSLabelsMissing", lacking),
-        Verdict::waiting("DriverOutdated", sites.iter().filter_map(|site| outdated(spec, site))),
-        Verdict::waiting("OperandNotReady", unlabelled.into_iter().chain(waits)),
+    let summaries = [
+        Summary::error("UpgradeFailed", upgrades(|it| it.state == State::Failed)),
+        Summary::waiting("Upgrading", upgrades(|it| it.state.takes_a_slot())),
+        Summary::waiting("UnknownWorkload", among_others(&is_unknown)),
+        Summary::waiting("WorkloadChanging", among_others(&labels::has_operands)),
+        Summary::waiting("OSLabelsMissing", lacking),
+        Summary::waiting(
+            "DriverOutdated",
+            targets.iter().filter_map(|target| outdated(spec, target)),
+        ),
+        Summary::waiting("OperandNotReady", unlabelled.into_iter().chain(waits)),
     ];
-    let first = verdicts.into_iter().find(|verdict| !verdict.message.is_empty());
+    let first = summaries.into_iter().find(|summary| !summary.message.is_empty());
     let which = if others.is_empty() { "" } else { " that is for containers" };
     first.unwrap_or_else(|| {
-        Verdict::ready("Reconciled", format!("every GPU node{which} runs its programs"))
+        Summary::ready("Reconciled", format!("every GPU node{which} runs its programs"))
     })
 }
 
-/// Why a GPU node is not to run the programs, if that is for its workload.
+/// Why a GPU node is not to run the operands, if the cause is its workload label.
 pub fn left_out(spec: &ClusterPolicySpec, node: &BriefNode) -> Option<String> {
     let why = match Workload::of(node, spec) {
         _ if !labels::is_gpu_node(node) || labels::has_opted_out(node) => return None,
@@ -126,22 +129,22 @@ pub fn left_out(spec: &ClusterPolicySpec, node: &BriefNode) -> Option<String> {
             "has the workload {word:?}, where {WORKLOAD_LABEL} takes container, vm-passthrough or vm-vgpu"
         ),
     };
-    let what = match labels::has_programs(node) {
+    let what = match labels::has_operands(node) {
         true => "keeps its programs until no pod there uses a GPU",
         false => "gets no driver or other program",
     };
     Some(format!("{} {why}, and {what}", node.name()))
 }
 
-fn outdated(spec: &ClusterPolicySpec, site: &Site) -> Option<String> {
-    let progress = Progress::on(site.node);
-    let why = if site.has_foreign_driver() {
+fn outdated(spec: &ClusterPolicySpec, target: &DriverNode) -> Option<String> {
+    let progress = Progress::on(target.node);
+    let why = if target.has_foreign_driver() {
         format!(
             "has a driver of NVIDIA's operator; delete that DaemonSet, {DRIVER}, with --cascade=orphan"
         )
-    } else if site.driver.is_none() && labels::awaits_driver(site.node) {
+    } else if target.driver.is_none() && labels::awaits_driver(target.node) {
         "has somebody else's driver pod, and gets no driver until that goes".into()
-    } else if !site.is_outdated() && progress.state != State::Required {
+    } else if !target.is_outdated() && progress.state != State::Required {
         return None;
     } else if !spec.driver.upgrade_policy.auto_upgrade {
         "keeps its driver until that pod is deleted, or driver.upgradePolicy.autoUpgrade is set"
@@ -151,5 +154,5 @@ fn outdated(spec: &ClusterPolicySpec, site: &Site) -> Option<String> {
     } else {
         format!("is not upgraded, as {}", progress.note)
     };
-    Some(format!("{} {why}", site.node.name()))
+    Some(format!("{} {why}", target.node.name()))
 }

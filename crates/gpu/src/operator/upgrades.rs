@@ -1,4 +1,4 @@
-//! Taking every node's upgrade a step on. One pass speaks for all, since they share the slots.
+//! Advancing every node's driver upgrade by one step, in one pass since the nodes share the slots.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,79 +6,81 @@ use std::time::Duration;
 use jiff::Timestamp;
 use warren_kit::{BriefNode, Error, Meta, Pass, Result, finish_all};
 
-use super::{Operator, namespace, occupants};
-use crate::stack::left_out_of_driver;
-use crate::survey::{Survey, system_of_driver};
-use crate::upgrade::{self, Occupants, Progress, State, Turn};
-use crate::work::GpuClaims;
+use super::{Operator, namespace, user_pods};
+use crate::inventory::{Inventory, system_of_driver};
+use crate::stack::ignored_driver_fields;
+use crate::upgrade::{self, Inputs, Progress, State, UserPods};
+use crate::usage::GpuClaims;
 use crate::workload::is_for_containers;
 
-/// While a step depends on users' pods.
-const LOOK_AGAIN: Duration = Duration::from_secs(3);
+/// How often to poll while a step depends on users' pods.
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let nodes = operator.nodes.all(pass);
-    let Some(policy) = operator.in_force(pass) else {
+    let Some(policy) = operator.active_policy(pass) else {
         let begun = nodes.iter().filter(|node| Progress::on(node).since.is_some());
         return finish_all(begun.map(|node| release(operator, node))).await.map(drop);
     };
-    // An heir does not know its namespace until it has taken over.
+    // A successor policy does not know its namespace until it has taken over.
     if namespace::recorded(&policy).is_none() {
         return Ok(());
     }
     let (spec, now) = (&policy.spec, Timestamp::now().as_second());
-    let (rules, left_out) = (&spec.driver.upgrade_policy, &left_out_of_driver(spec));
+    let (rules, left_out) = (&spec.driver.upgrade_policy, &ignored_driver_fields(spec));
     let (sets, pods) = (operator.sets.all(pass), operator.pods.all(pass));
-    let survey = Survey::of(namespace::of(&policy), &sets, &pods);
-    for pod in survey.outdated_and_unplaced() {
+    let inventory = Inventory::of(namespace::of(&policy), &sets, &pods);
+    for pod in inventory.outdated_and_unscheduled() {
         operator.pods.delete(pod).await?;
     }
     let is_on = |node: &BriefNode| {
         rules.auto_upgrade && spec.driver.operand.is_enabled() && is_for_containers(node, spec)
     };
-    let sites = Vec::from_iter(nodes.iter().map(|node| survey.site(node).filter(|_| is_on(node))));
-    let mut free = upgrade::free_slots(rules, &Vec::from_iter(sites.iter().flatten().copied()));
-    let turns = nodes.iter().zip(sites).map(|(node, site)| {
-        let has_slot =
-            free > 0 && site.is_some_and(|site| upgrade::would_take_slot(site, rules, left_out));
+    let targets = Vec::from_iter(
+        nodes.iter().map(|node| inventory.driver_node(node).filter(|_| is_on(node))),
+    );
+    let mut free = upgrade::free_slots(rules, &Vec::from_iter(targets.iter().flatten().copied()));
+    let upgrades = nodes.iter().zip(targets).map(|(node, target)| {
+        let has_slot = free > 0
+            && target.is_some_and(|target| upgrade::would_take_slot(target, rules, left_out));
         free -= usize::from(has_slot);
         async move {
-            match site {
-                Some(site) if site.has_foreign_driver() => Ok(()),
-                Some(site) => {
-                    let (occupants, gpu_claims) = (&Ok(Vec::new()), &GpuClaims::new());
-                    let turn = Turn {
-                        site,
+            match target {
+                Some(target) if target.has_foreign_driver() => Ok(()),
+                Some(target) => {
+                    let (user_pods, gpu_claims) = (&Ok(Vec::new()), &GpuClaims::new());
+                    let inputs = Inputs {
+                        target,
                         policy: rules,
-                        occupants,
+                        user_pods,
                         gpu_claims,
                         left_out,
                         has_slot,
                         now,
                     };
-                    Box::pin(advance(operator, pass, node, turn)).await
+                    Box::pin(advance(operator, pass, node, inputs)).await
                 }
-                // Its DaemonSet is about to be made.
+                // The node's driver DaemonSet is about to be created.
                 None if is_on(node) && system_of_driver(node).is_some() => Ok(()),
                 None => release(operator, node).await,
             }
         }
     });
-    finish_all(turns).await.map(drop)
+    finish_all(upgrades).await.map(drop)
 }
 
-/// Fills in the occupants of `turn`, if its step depends on them, and takes that step.
+/// Adds the node's pods to `inputs`, if its step depends on them, and takes that step.
 async fn advance(
     operator: &Operator,
     pass: &Pass,
     node: &Arc<BriefNode>,
-    turn: Turn<'_>,
+    inputs: Inputs<'_>,
 ) -> Result<()> {
-    let (state, Turn { site, policy, .. }) = (Progress::on(node).state, turn);
-    let occupants = &list(operator, pass, node, upgrade::occupants_needed(state, policy)).await?;
+    let (state, Inputs { target, policy, .. }) = (Progress::on(node).state, inputs);
+    let user_pods = &list(operator, pass, node, upgrade::pod_selector(state, policy)).await?;
     let gpu_claims =
-        &occupants::gpu_claims(operator, occupants.as_deref().unwrap_or_default()).await?;
-    let step = upgrade::next(&Turn { occupants, gpu_claims, ..turn });
+        &user_pods::gpu_claims(operator, user_pods.as_deref().unwrap_or_default()).await?;
+    let step = upgrade::next(&Inputs { user_pods, gpu_claims, ..inputs });
     step.seconds_left.inspect(|left| pass.wake_in(Duration::from_secs((*left).into())));
     let failure = (step.progress.state == State::Failed && state != State::Failed)
         .then(|| step.progress.note.clone());
@@ -87,8 +89,8 @@ async fn advance(
         operator.nodes.warn(node, "DriverUpgradeFailed", &note).await;
     }
     for pod in step.evict {
-        // One pod that cannot be evicted is for the deadline to report.
-        match operator.occupants.evict(pod).await {
+        // A pod that cannot be evicted is reported when the step times out.
+        match operator.user_pods.evict(pod).await {
             Ok(true) => {
                 tracing::info!("evicted {} to upgrade the driver of {}", pod.key(), node.name())
             }
@@ -96,7 +98,7 @@ async fn advance(
             Err(error) => tracing::warn!("cannot evict {}: {error}", pod.key()),
         }
     }
-    match site.driver.filter(|_| step.deletes_driver) {
+    match target.driver.filter(|_| step.deletes_driver) {
         Some(driver) => operator.pods.delete(driver).await,
         None => Ok(()),
     }
@@ -107,16 +109,16 @@ async fn list(
     pass: &Pass,
     node: &BriefNode,
     selector: Option<&str>,
-) -> Result<Occupants> {
+) -> Result<UserPods> {
     let Some(selector) = selector else { return Ok(Ok(Vec::new())) };
-    pass.wake_in(LOOK_AGAIN);
-    match operator.occupants.fetch_on(node.name(), selector).await {
+    pass.wake_in(POLL_INTERVAL);
+    match operator.user_pods.fetch_on(node.name(), selector).await {
         Err(Error::Refused { message }) => Ok(Err(message)),
         listed => listed.map(Ok),
     }
 }
 
-/// Ends an upgrade that nothing stands behind any longer, and lifts its cordon.
+/// Ends an upgrade that no policy asks for any longer, and lifts its cordon.
 async fn release(operator: &Operator, node: &Arc<BriefNode>) -> Result<()> {
     record(operator, node, Progress::default(), false).await
 }
@@ -127,8 +129,8 @@ async fn record(
     progress: Progress,
     is_managed: bool,
 ) -> Result<()> {
-    if progress.is_news(node, is_managed) {
-        Box::pin(operator.nodes.update(node, |node| progress.put_on(node, is_managed))).await?;
+    if progress.differs_from(node, is_managed) {
+        Box::pin(operator.nodes.update(node, |node| progress.write_to(node, is_managed))).await?;
     }
     Ok(())
 }

@@ -5,13 +5,15 @@ use warren_api::nvidia::{EnvVar, Fields, OperandSpec};
 use warren_kit::operands::shapes::{unexpanded, without_blanks};
 
 use super::images::Image;
-use super::setting::VALIDATIONS;
+
+/// Each check leaves a file here, and the programs that depend on it wait for that.
+pub const VALIDATIONS: &str = "/run/nvidia/validations";
 
 #[derive(Clone)]
 pub struct Container {
     pub image: Image,
     pub mounts: Vec<Mount>,
-    /// Defaults, the policy's, and those that the pod's shape depends on. Later ones win.
+    /// Variables in three layers: defaults, the policy's, and forced ones. Later layers win.
     env: [Vec<Value>; 3],
     own_args: Vec<String>,
     policy_args: Vec<String>,
@@ -45,10 +47,10 @@ impl Container {
     pub fn configured_by(mut self, spec: &OperandSpec) -> Self {
         self.policy_args.clone_from(&spec.args);
         self.policy_security = json!(spec.security_context);
-        self.given(&spec.env).sized(&spec.resources)
+        self.policy_env(&spec.env).resources(&spec.resources)
     }
 
-    pub fn runs(self, command: &[&str]) -> Self {
+    pub fn command(self, command: &[&str]) -> Self {
         self.with(json!({ "command": command }))
     }
 
@@ -56,43 +58,43 @@ impl Container {
         Self { own_args: args.iter().map(|arg| unexpanded(arg)).collect(), ..self }
     }
 
-    /// A variable that the policy may replace.
-    pub fn set(mut self, name: &str, value: &str) -> Self {
+    /// Sets a variable that the policy may override.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env[0].push(json!({ "name": name, "value": unexpanded(value) }));
         self
     }
 
-    /// Several, as `NAME=value` with spaces between.
-    pub fn set_all(self, pairs: &str) -> Self {
+    /// Sets several such variables, given as `NAME=value` with spaces between.
+    pub fn envs(self, pairs: &str) -> Self {
         let pairs = pairs.split(' ').filter_map(|pair| pair.split_once('='));
-        pairs.fold(self, |container, (name, value)| container.set(name, value))
+        pairs.fold(self, |container, (name, value)| container.env(name, value))
     }
 
-    /// One that holds a field of the pod.
-    pub fn set_from(mut self, name: &str, field: &str) -> Self {
+    /// Sets a variable to a field of the pod.
+    pub fn env_from_field(mut self, name: &str, field: &str) -> Self {
         self.env[0]
             .push(json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": field } } }));
         self
     }
 
-    pub fn knowing_its_node(self) -> Self {
-        self.set_from("NODE_NAME", "spec.nodeName")
+    pub fn with_node_name(self) -> Self {
+        self.env_from_field("NODE_NAME", "spec.nodeName")
     }
 
-    /// The policy's variables.
-    pub fn given(mut self, variables: &[EnvVar]) -> Self {
+    /// Adds the policy's variables.
+    pub fn policy_env(mut self, variables: &[EnvVar]) -> Self {
         self.env[1].extend(variables.iter().map(|variable| json!(variable)));
         self
     }
 
-    /// A variable that the policy may not replace.
-    pub fn insist(mut self, name: &str, value: &str) -> Self {
+    /// Sets a variable that the policy may not override.
+    pub fn force_env(mut self, name: &str, value: &str) -> Self {
         self.env[2].push(json!({ "name": name, "value": unexpanded(value) }));
         self
     }
 
-    /// Manifests spell quantities as numbers too.
-    pub fn sized(self, resources: &Fields) -> Self {
+    /// Sets the resources. Manifests may spell a quantity as a number, which becomes a string.
+    pub fn resources(self, resources: &Fields) -> Self {
         let mut resources = resources.0.clone();
         let amounts = resources.values_mut().filter_map(Value::as_object_mut);
         for amount in amounts.flat_map(|it| it.values_mut()).filter(|it| it.is_number()) {
@@ -110,12 +112,12 @@ impl Container {
         mounts.into_iter().fold(self, Self::mount)
     }
 
-    /// Lets it use files that other containers made, under SELinux.
+    /// Lets the container use files that other containers made, under SELinux.
     pub fn unconfined(self) -> Self {
         self.with(json!({ "securityContext": { "seLinuxOptions": { "level": "s0" } } }))
     }
 
-    pub fn on_stop(self, script: &str) -> Self {
+    pub fn pre_stop(self, script: &str) -> Self {
         self.with(
             json!({ "lifecycle": { "preStop": { "exec": { "command": ["sh", "-c", script] } } } }),
         )
@@ -157,13 +159,13 @@ impl Mount {
         Self::of(name, json!({ "hostPath": { "path": path } }), path)
     }
 
-    /// The same for a folder that is made if it is missing.
-    pub fn made(name: &str, path: &str) -> Self {
+    /// Like `host`, for a directory that is created if it is missing.
+    pub fn host_or_create(name: &str, path: &str) -> Self {
         Self::of(name, json!({ "hostPath": { "path": path, "type": "DirectoryOrCreate" } }), path)
     }
 
     pub fn validations() -> Self {
-        Self::made("run-nvidia-validations", VALIDATIONS)
+        Self::host_or_create("run-nvidia-validations", VALIDATIONS)
     }
 
     pub fn config_map(name: &str, config_map: &str, path: &str) -> Self {
@@ -189,12 +191,12 @@ impl Mount {
     }
 
     /// The container sees what the node mounts there later.
-    pub fn following(self) -> Self {
+    pub fn host_to_container(self) -> Self {
         self.with("mountPropagation", "HostToContainer")
     }
 
-    /// And the node sees what the container does.
-    pub fn both_ways(self) -> Self {
+    /// The container and the node each see what the other mounts there.
+    pub fn bidirectional(self) -> Self {
         self.with("mountPropagation", "Bidirectional")
     }
 

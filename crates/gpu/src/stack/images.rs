@@ -1,19 +1,12 @@
-//! Which image each program runs, and which generation of pods those need.
+//! Which image each operand runs.
 
 use std::collections::BTreeMap;
 
-use warren_api::nvidia::{ClusterPolicySpec, ImageSpec};
+use warren_api::nvidia::ImageSpec;
 use warren_kit::text::given;
 
-use super::Fault;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Generation {
-    /// That of v1.7.1.
-    First,
-    /// That of v26.7.0.
-    Current,
-}
+use super::SpecError;
+use crate::generation::Generation;
 
 /// The operator's environment, which can replace a default image.
 pub type Overrides = BTreeMap<String, String>;
@@ -24,7 +17,7 @@ pub struct Source(&'static str, &'static str, [&'static str; 2]);
 
 #[derive(Clone)]
 pub struct Image {
-    pub reference: Result<String, Fault>,
+    pub reference: Result<String, SpecError>,
     pub policy: &'static str,
     pub secrets: Vec<String>,
 }
@@ -69,20 +62,6 @@ pub const MIG_MANAGER: Source = Source(
 pub const SHELL: Source =
     Source("operator.initContainer", "CUDA_BASE_IMAGE", only("cuda:11.2.1-base-ubi8"));
 
-impl Generation {
-    /// Goes by the validator's version or, if it has only a digest, by the name that it then had.
-    pub fn of(spec: &ClusterPolicySpec) -> Self {
-        let (name, major) = validator(spec);
-        let is_first = major.map_or(name == "gpu-operator-validator", |(major, _)| major <= 1);
-        if is_first { Self::First } else { Self::Current }
-    }
-
-    /// Whether the validator is of a release that is known to need other pods than either has.
-    pub fn is_between(spec: &ClusterPolicySpec) -> bool {
-        validator(spec).1.is_some_and(|release| ((1, 8)..(24, 6)).contains(&release))
-    }
-}
-
 impl Source {
     pub fn image(&self, spec: &ImageSpec, generation: Generation, overrides: &Overrides) -> Image {
         let Self(field, variable, [first, current]) = *self;
@@ -92,20 +71,11 @@ impl Source {
             (_, Some(replacement)) => replacement.into(),
             (_, None) => format!("{REGISTRY}/{current}"),
         };
-        let named = spec.image_path().map_err(|missing| Fault::Image(field, missing));
+        let named = spec.image_path().map_err(|missing| SpecError::Image(field, missing));
         Image {
             reference: named.map(|named| if named.is_empty() { default() } else { named }),
             policy: spec.image_policy(),
             secrets: spec.image_pull_secrets.iter().map(|name| name.trim().into()).collect(),
         }
     }
-}
-
-/// The last part of its name, and its major and minor version.
-fn validator(spec: &ClusterPolicySpec) -> (String, Option<(u32, u32)>) {
-    let reference = spec.validator.operand.source.image_path().unwrap_or_default();
-    let last = reference.split('@').next().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
-    let (name, tag) = last.split_once(':').unwrap_or((last, ""));
-    let mut numbers = tag.trim_start_matches('v').split(['.', '-']).map(|part| part.parse().ok());
-    (name.into(), numbers.next().flatten().zip(numbers.next().flatten()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Generation;
+use crate::generation::Generation;
 
 /// PCI device ids, and the gigabytes of the parts with 1, 2, and so on up to all of the slices.
 /// The first generation knows the first three.
@@ -54,7 +54,7 @@ pub fn file(generation: Generation) -> String {
 }
 
 fn layouts(sizes: &[u16], is_current: bool) -> Vec<(String, Parts)> {
-    // Each is slices, gigabytes and how many.
+    // Each tuple is slices, gigabytes and a count.
     let (mut uniform, later, balanced) = match *sizes {
         [one, two, half, whole] => (
             vec![(1, one, 7), (2, two, 3), (3, half, 2), (7, whole, 1)],

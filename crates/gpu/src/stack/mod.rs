@@ -1,18 +1,19 @@
-//! From a policy to the objects that run its programs. All of it is pure.
+//! From a policy to the objects that run its operands. Pure.
 //!
-//! Each program's module describes an [`Operand`], and `operand` alone turns that into objects.
+//! Each component's module describes an [`Operand`], and `operand` alone turns that into objects.
 
+mod checks;
 mod container;
+mod context;
 mod driver;
+mod ignored;
 mod images;
 mod layouts;
 mod mig;
 mod monitoring;
 mod operand;
 mod plugin;
-mod setting;
 mod toolkit;
-mod unheeded;
 mod validator;
 
 use std::collections::BTreeSet;
@@ -24,22 +25,22 @@ use warren_api::nvidia::ClusterPolicySpec;
 use warren_kit::operands::{Planned, shapes};
 use warren_kit::text;
 
+pub use self::context::ClusterState;
+use self::context::Context;
 pub use self::driver::{
     COMPONENT_LABEL, DRIVER, INSTALL_ANNOTATION, REVISION_ANNOTATION, set_name,
 };
-pub use self::images::{Generation, Overrides};
-use self::setting::Setting;
-pub use self::setting::Surroundings;
+pub use self::ignored::ignored_driver_fields;
+pub use self::images::Overrides;
 pub use self::toolkit::TOOLKIT;
-pub use self::unheeded::left_out_of_driver;
 pub use self::validator::VALIDATOR;
 
-/// Version 1.7.1's validator has it built in.
+/// The operands' namespace. Version 1.7.1's validator has this name built in.
 pub const DEFAULT_NAMESPACE: &str = "gpu-operator-resources";
 
-/// A mistake in a policy. What it concerns stays as it is.
+/// An invalid field of a policy. The objects that depend on it are left as they are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Fault {
+pub enum SpecError {
     #[error(
         "{0}.{1} is missing; give repository, image and version, or a whole reference in image"
     )]
@@ -47,7 +48,7 @@ pub enum Fault {
     #[error("{0} is {1:?}; it has to be a path that begins with /, with no spaces or ..")]
     Path(String, String),
     #[error("{0} is {1:?}; it has to be a whole number or a percentage")]
-    Share(&'static str, String),
+    MaxUnavailable(&'static str, String),
     #[error("operator.defaultRuntime is {0:?}; use docker, containerd or crio")]
     Runtime(String),
     #[error("it is not known where {0} lists repositories; set driver.repoConfig.destinationDir")]
@@ -65,15 +66,15 @@ pub enum Fault {
 
 pub struct Plan {
     pub objects: Vec<Planned>,
-    pub faults: BTreeSet<Fault>,
+    pub errors: BTreeSet<SpecError>,
     /// The fields that are switched on and not acted on.
-    pub unheeded: Vec<String>,
+    pub ignored: Vec<String>,
 }
 
-/// An error is a mistake that concerns every program.
-pub fn plan(spec: &ClusterPolicySpec, surroundings: &Surroundings) -> Result<Plan, Fault> {
-    let setting = &Setting::new(spec, surroundings)?;
-    let drivers = surroundings.systems.iter().map(|system| driver::describe(setting, system));
+/// Plans every operand's objects. Fails only on an invalid field that concerns them all.
+pub fn plan(spec: &ClusterPolicySpec, cluster: &ClusterState) -> Result<Plan, SpecError> {
+    let context = &Context::new(spec, cluster)?;
+    let drivers = cluster.systems.iter().map(|system| driver::describe(context, system));
     let others = [
         toolkit::describe,
         validator::describe,
@@ -83,63 +84,63 @@ pub fn plan(spec: &ClusterPolicySpec, surroundings: &Surroundings) -> Result<Pla
         plugin::feature_discovery,
         mig::describe,
     ];
-    let (mut objects, mut faults) = (runtime_classes(setting), BTreeSet::new());
-    objects.extend(mig::editable_layouts(setting));
-    for operand in drivers.chain(others.map(|describe| describe(setting))).flatten() {
-        faults.extend(operand.faults());
-        objects.extend(operand.objects(setting));
+    let (mut objects, mut errors) = (runtime_classes(context), BTreeSet::new());
+    objects.extend(mig::editable_layouts(context));
+    for operand in drivers.chain(others.map(|describe| describe(context))).flatten() {
+        errors.extend(operand.errors());
+        objects.extend(operand.objects(context));
     }
-    // The drivers share their account, which any that is sound needs. The first word stands.
+    // The drivers share an account, which any valid one needs. Of duplicates, the first is kept.
     objects
         .sort_by_key(|it| matches!(it, Planned::AsItIs(object) if object["kind"] != "ConfigMap"));
     let mut seen = BTreeSet::new();
     objects.retain(|it| {
         seen.insert(json!([it.object()["kind"], it.object()["metadata"]["name"]]).to_string())
     });
-    Ok(Plan { objects, faults, unheeded: unheeded::fields(setting) })
+    Ok(Plan { objects, errors, ignored: ignored::fields(context) })
 }
 
-/// All that any plan's roles can hold. The operator has to have it, to grant it.
+/// Every rule that an operand's role can hold. The operator has to have them, to grant them.
 pub fn all_rules() -> Vec<PolicyRule> {
     let all = [
-        driver::MANAGING,
-        toolkit::LOCAL,
-        validator::LOCAL,
-        validator::GLOBAL,
-        plugin::READING_NODES,
-        plugin::PUBLISHING,
-        monitoring::LOCAL,
-        monitoring::READING_PODS,
-        mig::LOCAL,
-        mig::GLOBAL,
+        driver::MANAGER_RULES,
+        toolkit::ROLE_RULES,
+        validator::ROLE_RULES,
+        validator::CLUSTER_RULES,
+        plugin::NODE_READER_RULES,
+        plugin::NODE_FEATURE_RULES,
+        monitoring::ROLE_RULES,
+        monitoring::POD_READER_RULES,
+        mig::ROLE_RULES,
+        mig::CLUSTER_RULES,
     ];
     shapes::rules(all.concat())
 }
 
-/// Some distributions of Kubernetes come with their own, which will do.
-fn runtime_classes(setting: &Setting) -> Vec<Planned> {
-    let for_cdi = ["nvidia-cdi", "nvidia-legacy"].into_iter().filter(|_| setting.has_cdi());
+/// The RuntimeClasses. Some distributions of Kubernetes come with their own, which are left alone.
+fn runtime_classes(context: &Context) -> Vec<Planned> {
+    let for_cdi = ["nvidia-cdi", "nvidia-legacy"].into_iter().filter(|_| context.has_cdi());
     let class = |name: &str| {
         let labels = json!({ COMPONENT_LABEL: "gpu-operator" });
         let metadata = json!({ "name": name, "labels": labels });
         shapes::object("node.k8s.io/v1", "RuntimeClass", &metadata, json!({ "handler": name }))
     };
     // NRI needs none, but users' pods may name one that is there.
-    let care = if setting.has_nri() { Planned::AsItIs } else { Planned::Initially };
-    [setting.runtime_class()].into_iter().chain(for_cdi).map(class).map(care).collect()
+    let ownership = if context.has_nri() { Planned::AsItIs } else { Planned::Initially };
+    [context.runtime_class()].into_iter().chain(for_cdi).map(class).map(ownership).collect()
 }
 
-/// A path from the policy, or `usual` if that has none.
-fn path(field: &str, given: &str, usual: &str) -> Result<String, Fault> {
-    let path = text::given(given).unwrap_or(usual);
-    let is_sound = path.starts_with('/')
+/// A path from the policy, or `default` if that has none.
+fn path(field: &str, given: &str, default: &str) -> Result<String, SpecError> {
+    let path = text::given(given).unwrap_or(default);
+    let is_valid = path.starts_with('/')
         && !path.contains(char::is_whitespace)
         && !Path::new(path).iter().any(|part| part == "..");
     let tidy = text::given(path.trim_end_matches('/')).unwrap_or("/");
-    is_sound.then(|| tidy.into()).ok_or_else(|| Fault::Path(field.into(), given.into()))
+    is_valid.then(|| tidy.into()).ok_or_else(|| SpecError::Path(field.into(), given.into()))
 }
 
-fn beneath(folder: &str, name: &str) -> String {
+fn join_path(folder: &str, name: &str) -> String {
     format!("{}/{name}", folder.trim_end_matches('/'))
 }
 

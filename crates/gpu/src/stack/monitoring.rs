@@ -5,9 +5,9 @@ use warren_api::nvidia::DcgmExporterSpec;
 use warren_kit::text::given;
 
 use super::container::{Container, Mount};
+use super::context::Context;
 use super::operand::{Grants, Names, Operand};
-use super::setting::Setting;
-use super::{beneath, images, path};
+use super::{images, join_path, path};
 use crate::system::System;
 
 const ENGINE: Names = Names { app: "nvidia-dcgm", account: "nvidia-dcgm", deploy: "dcgm" };
@@ -18,34 +18,35 @@ const METRICS_PORT: u16 = 9400;
 const POD_RESOURCES: &str = "/var/lib/kubelet/pod-resources";
 const ENGINE_VARIABLE: &str = "DCGM_REMOTE_HOSTENGINE_INFO";
 const POD_VARIABLE: &str = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_";
-pub const LOCAL: Grants = &[("", "configmaps", "get list"), ("", "pods", "get list")];
-pub const READING_PODS: Grants = &[("", "pods", "get list watch")];
+pub const ROLE_RULES: Grants = &[("", "configmaps", "get list"), ("", "pods", "get list")];
+pub const POD_READER_RULES: Grants = &[("", "pods", "get list watch")];
 
-fn has_engine(setting: &Setting) -> bool {
-    setting.is_current() && setting.spec.dcgm.operand.is_enabled()
+fn has_engine(context: &Context) -> bool {
+    context.is_current() && context.spec.dcgm.operand.is_enabled()
 }
 
-pub fn engine<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
-    let spec = Some(&setting.spec.dcgm.operand).filter(|_| has_engine(setting))?;
+pub fn engine<'a>(context: &Context<'a>) -> Option<Operand<'a>> {
+    let spec = Some(&context.spec.dcgm.operand).filter(|_| has_engine(context))?;
     let probe = json!({ "tcpSocket": { "port": ENGINE_PORT }, "initialDelaySeconds": 15 });
-    let main = serving(setting.main("nvidia-dcgm-ctr", &images::ENGINE, spec), "dcgm", ENGINE_PORT);
+    let main = serving(context.main("nvidia-dcgm-ctr", &images::ENGINE, spec), "dcgm", ENGINE_PORT);
     let service = service(ENGINE, "dcgm", ENGINE_PORT, "ClusterIP", "Local");
     Some(Operand {
-        companions: vec![("Service", ENGINE.app, service)],
-        ..Operand::gated(setting, ENGINE, spec, probed(main, &probe))
+        extra_objects: vec![("Service", ENGINE.app, service)],
+        ..Operand::gated(context, ENGINE, spec, probed(main, &probe))
     })
 }
 
-pub fn exporter<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
-    let spec = Some(&setting.spec.dcgm_exporter).filter(|spec| spec.operand.is_enabled())?;
-    let (jobs, usual) = (&spec.hpc_job_mapping, "/var/lib/dcgm-exporter/job-mapping");
-    let jobs =
-        jobs.enabled.then(|| path("dcgmExporter.hpcJobMapping.directory", &jobs.directory, usual));
-    let mut main = exporting(setting, spec);
+pub fn exporter<'a>(context: &Context<'a>) -> Option<Operand<'a>> {
+    let spec = Some(&context.spec.dcgm_exporter).filter(|spec| spec.operand.is_enabled())?;
+    let (jobs, default) = (&spec.hpc_job_mapping, "/var/lib/dcgm-exporter/job-mapping");
+    let jobs = jobs
+        .enabled
+        .then(|| path("dcgmExporter.hpcJobMapping.directory", &jobs.directory, default));
+    let mut main = exporting(context, spec);
     if let Some(Ok(folder)) = &jobs {
         main = main
-            .set("DCGM_HPC_JOB_MAPPING_DIR", folder)
-            .mount(Mount::made("hpc-job-mapping", folder).read_only());
+            .env("DCGM_HPC_JOB_MAPPING_DIR", folder)
+            .mount(Mount::host_or_create("hpc-job-mapping", folder).read_only());
     }
     let kind = given(&spec.service.kind).unwrap_or("ClusterIP");
     let traffic = given(&spec.service.internal_traffic_policy).unwrap_or("Cluster");
@@ -57,14 +58,14 @@ pub fn exporter<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
         || spec.enable_pod_uid
         || env.iter().any(|it| it.name.starts_with(POD_VARIABLE));
     let mut operand = Operand {
-        local: LOCAL,
-        global: if reads_pods { READING_PODS } else { &[] },
-        companions: vec![("Service", EXPORTER.app, service)],
-        mistakes: Vec::from_iter(jobs.and_then(Result::err)),
-        ..Operand::gated(setting, EXPORTER, &spec.operand, main)
+        role_rules: ROLE_RULES,
+        cluster_rules: if reads_pods { POD_READER_RULES } else { &[] },
+        extra_objects: vec![("Service", EXPORTER.app, service)],
+        spec_errors: Vec::from_iter(jobs.and_then(Result::err)),
+        ..Operand::gated(context, EXPORTER, &spec.operand, main)
     };
-    if !setting.is_current() && setting.surroundings.systems.iter().any(System::is_red_hat) {
-        relabel_socket(setting, &mut operand);
+    if !context.is_current() && context.cluster.systems.iter().any(System::is_red_hat) {
+        relabel_socket(context, &mut operand);
     }
     if env.iter().any(|it| it.name == ENGINE_VARIABLE && it.value.starts_with("localhost")) {
         operand = operand
@@ -77,58 +78,58 @@ pub fn exporter<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
     )
 }
 
-fn exporting(setting: &Setting, spec: &DcgmExporterSpec) -> Container {
+fn exporting(context: &Context, spec: &DcgmExporterSpec) -> Container {
     let has_config = !spec.config.name.trim().is_empty();
     let name = if has_config { "dcgm-metrics.csv" } else { "dcp-metrics-included.csv" };
     let (file, allowed) =
-        (beneath("/etc/dcgm-exporter", name), spec.pod_label_allowlist_regex.join(","));
+        (join_path("/etc/dcgm-exporter", name), spec.pod_label_allowlist_regex.join(","));
     let main = serving(
-        setting.main(EXPORTER.app, &images::EXPORTER, &spec.operand),
+        context.main(EXPORTER.app, &images::EXPORTER, &spec.operand),
         "metrics",
         METRICS_PORT,
     )
-    .set("DCGM_EXPORTER_LISTEN", &format!(":{METRICS_PORT}"))
-    .set("DCGM_EXPORTER_KUBERNETES", "true")
-    .when(has_engine(setting), |it| {
-        it.set(ENGINE_VARIABLE, &format!("{}:{ENGINE_PORT}", ENGINE.app))
+    .env("DCGM_EXPORTER_LISTEN", &format!(":{METRICS_PORT}"))
+    .env("DCGM_EXPORTER_KUBERNETES", "true")
+    .when(has_engine(context), |it| {
+        it.env(ENGINE_VARIABLE, &format!("{}:{ENGINE_PORT}", ENGINE.app))
     })
-    .when(spec.enable_pod_labels, |it| it.set(&format!("{POD_VARIABLE}LABELS"), "true"))
-    .when(spec.enable_pod_uid, |it| it.set(&format!("{POD_VARIABLE}UID"), "true"))
+    .when(spec.enable_pod_labels, |it| it.env(&format!("{POD_VARIABLE}LABELS"), "true"))
+    .when(spec.enable_pod_uid, |it| it.env(&format!("{POD_VARIABLE}UID"), "true"))
     .when(!allowed.is_empty(), |it| {
-        it.set("DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX", &allowed)
+        it.env("DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX", &allowed)
     })
     .when(has_config, |it| {
         it.mount(Mount::config_map("metrics-config", &spec.config.name, &file).file(name))
     })
-    .mount(pod_resources(setting).read_only());
-    if !setting.is_current() {
+    .mount(pod_resources(context).read_only());
+    if !context.is_current() {
         return main.args(&["-f", &file]);
     }
     let probe = json!({ "httpGet": { "port": METRICS_PORT, "path": "/health" }, "initialDelaySeconds": 45 });
-    probed(main, &probe).set("DCGM_EXPORTER_COLLECTORS", &file).knowing_its_node()
+    probed(main, &probe).env("DCGM_EXPORTER_COLLECTORS", &file).with_node_name()
 }
 
 /// SELinux would keep the early exporter from the kubelet's socket. Other nodes may not have it.
-fn relabel_socket(setting: &Setting, operand: &mut Operand) {
+fn relabel_socket(context: &Context, operand: &mut Operand) {
     let script = format!(
         "#!/bin/sh\nchcon --recursive --type container_file_t {POD_RESOURCES} || echo going on\n"
     );
-    operand.companions.push((
+    operand.extra_objects.push((
         "ConfigMap",
         EXPORTER.app,
         json!({ "data": { "entrypoint.sh": script } }),
     ));
     let source = json!({ "configMap": { "name": EXPORTER.app, "defaultMode": 0o700 } });
-    let image = setting.image(&images::SHELL, &setting.spec.operator.init_container);
+    let image = context.image(&images::SHELL, &context.spec.operator.init_container);
     let init = Container::new("init-pod-nvidia-metrics-exporter", image)
-        .runs(&["/bin/entrypoint.sh"])
+        .command(&["/bin/entrypoint.sh"])
         .mount(Mount::of("init-config", source, "/bin/entrypoint.sh").file("entrypoint.sh"))
-        .mount(pod_resources(setting));
-    operand.inits.push(init);
+        .mount(pod_resources(context));
+    operand.init_containers.push(init);
 }
 
-fn pod_resources(setting: &Setting) -> Mount {
-    Mount::host("pod-gpu-resources", &beneath(&setting.kubelet_folder, "pod-resources"))
+fn pod_resources(context: &Context) -> Mount {
+    Mount::host("pod-gpu-resources", &join_path(&context.kubelet_folder, "pod-resources"))
         .at(POD_RESOURCES)
 }
 

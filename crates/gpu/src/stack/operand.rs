@@ -1,4 +1,4 @@
-//! Turns the description of a program into its DaemonSet and all that surrounds it.
+//! Turns the description of an operand into its DaemonSet, roles and other objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,19 +7,19 @@ use warren_api::nvidia::OperandSpec;
 use warren_kit::operands::Planned;
 use warren_kit::operands::shapes::{self, Grant, object, without_blanks};
 
-use super::Fault;
+use super::SpecError;
 use super::container::Container;
-use super::setting::Setting;
+use super::context::Context;
 use crate::labels::deploy_label;
 
 pub type Grants = &'static [Grant];
 
-/// NVIDIA's programs find each other by these.
+/// An operand's names, by which NVIDIA's programs find each other.
 #[derive(Clone, Copy)]
 pub struct Names {
-    /// Of the DaemonSet, and its label `app`.
+    /// The DaemonSet's name, and its label `app`.
     pub app: &'static str,
-    /// Of the service account and its roles.
+    /// The name of the service account and its roles.
     pub account: &'static str,
     /// The end of the deploy label.
     pub deploy: &'static str,
@@ -32,18 +32,18 @@ pub struct Operand<'a> {
     pub spec: &'a OperandSpec,
     /// Labels that tell its pods apart, besides `app`.
     pub selector: Value,
-    pub inits: Vec<Container>,
+    pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
     /// Merged into the pod's template.
     pub template: Value,
-    /// Whether its pods stay until they are deleted, whatever the policy says.
-    pub is_lasting: bool,
-    /// What it may do in its namespace, and everywhere.
-    pub local: Grants,
-    pub global: Grants,
+    /// Whether the update strategy is `OnDelete`, whatever the policy says.
+    pub is_on_delete: bool,
+    /// The rules of the operand's Role, and of its ClusterRole.
+    pub role_rules: Grants,
+    pub cluster_rules: Grants,
     /// A kind in the core group, a name, and the object's fields.
-    pub companions: Vec<(&'static str, &'static str, Value)>,
-    pub mistakes: Vec<Fault>,
+    pub extra_objects: Vec<(&'static str, &'static str, Value)>,
+    pub spec_errors: Vec<SpecError>,
 }
 
 impl<'a> Operand<'a> {
@@ -53,21 +53,21 @@ impl<'a> Operand<'a> {
             set_name: names.app.into(),
             spec,
             selector: json!({}),
-            inits: Vec::new(),
+            init_containers: Vec::new(),
             containers: vec![main],
             template: json!({}),
-            is_lasting: false,
-            local: &[],
-            global: &[],
-            companions: Vec::new(),
-            mistakes: Vec::new(),
+            is_on_delete: false,
+            role_rules: &[],
+            cluster_rules: &[],
+            extra_objects: Vec::new(),
+            spec_errors: Vec::new(),
         }
     }
 
-    /// One that needs the driver in its containers, and so waits for the toolkit.
-    pub fn gated(setting: &Setting, names: Names, spec: &'a OperandSpec, main: Container) -> Self {
-        let access = setting.driver_access(&main);
-        Self { inits: vec![super::validator::gate(setting)], ..Self::new(names, spec, main) }
+    /// An operand that needs the driver in its containers, and so waits for the toolkit.
+    pub fn gated(context: &Context, names: Names, spec: &'a OperandSpec, main: Container) -> Self {
+        let access = context.driver_access(&main);
+        Self { init_containers: vec![super::checks::gate(context)], ..Self::new(names, spec, main) }
             .with_template(access)
     }
 
@@ -80,51 +80,54 @@ impl<'a> Operand<'a> {
         self
     }
 
-    pub fn faults(&self) -> Vec<Fault> {
+    pub fn errors(&self) -> Vec<SpecError> {
         let images = self.all_containers().filter_map(|it| it.image.reference.clone().err());
-        images.chain(self.mistakes.iter().cloned()).collect()
+        images.chain(self.spec_errors.iter().cloned()).collect()
     }
 
-    pub fn objects(&self, setting: &Setting) -> Vec<Planned> {
-        let (namespace, Names { app, account, .. }) = (setting.surroundings.namespace, self.names);
+    pub fn objects(&self, context: &Context) -> Vec<Planned> {
+        let (namespace, Names { app, account, .. }) = (context.cluster.namespace, self.names);
         let named =
             |name| json!({ "name": name, "namespace": namespace, "labels": { "app": app } });
         let rules = |grants: Grants| shapes::rules(grants.iter().copied());
         let global = json!({ "name": account, "labels": { "app": app } });
-        let mut objects =
-            shapes::account((&named(account), &rules(self.local)), (&global, &rules(self.global)));
-        for (kind, name, fields) in &self.companions {
-            let mut companion = object("v1", kind, &named(name), json!({}));
-            json_patch::merge(&mut companion, fields);
-            objects.push(companion);
+        let mut objects = shapes::account(
+            (&named(account), &rules(self.role_rules)),
+            (&global, &rules(self.cluster_rules)),
+        );
+        for (kind, name, fields) in &self.extra_objects {
+            let mut extra = object("v1", kind, &named(name), json!({}));
+            json_patch::merge(&mut extra, fields);
+            objects.push(extra);
         }
 
-        let template = self.pod_template(setting);
+        let template = self.pod_template(context);
         let on_delete = json!({ "type": "OnDelete" });
-        let strategy = if self.is_lasting { &on_delete } else { &setting.update_strategy };
+        let strategy = if self.is_on_delete { &on_delete } else { &context.update_strategy };
         let metadata = json!({
             "name": self.set_name,
             "namespace": namespace,
             "labels": template["metadata"]["labels"],
-            "annotations": setting.spec.daemonsets.annotations,
+            "annotations": context.spec.daemonsets.annotations,
         });
         let selector = json!({ "matchLabels": self.selected() });
         let spec =
             json!({ "selector": selector, "updateStrategy": strategy, "template": template });
         objects.push(object("apps/v1", "DaemonSet", &metadata, json!({ "spec": spec })));
-        let care = if self.faults().is_empty() { Planned::Exactly } else { Planned::AsItIs };
-        objects.into_iter().map(care).collect()
+        let ownership = if self.errors().is_empty() { Planned::Exactly } else { Planned::AsItIs };
+        objects.into_iter().map(ownership).collect()
     }
 
-    /// The program's own settings come before those of `daemonsets`.
-    pub fn pod_template(&self, setting: &Setting) -> Value {
-        let (own, shared) = (self.spec, &setting.spec.daemonsets);
+    /// The pod template. The operand's own settings override the policy's `daemonsets`.
+    pub fn pod_template(&self, context: &Context) -> Value {
+        let (own, shared) = (self.spec, &context.spec.daemonsets);
         let tolerated =
             json!({ "key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule" });
-        let usual_tolerations =
+        let default_tolerations =
             self.template["spec"]["tolerations"].as_array().into_iter().flatten();
-        let usual_tolerations = Value::from_iter(usual_tolerations.chain([&tolerated]).cloned());
-        let usual_priority = setting.is_current().then_some("system-node-critical");
+        let default_tolerations =
+            Value::from_iter(default_tolerations.chain([&tolerated]).cloned());
+        let default_priority = context.is_current().then_some("system-node-critical");
         let secrets = BTreeSet::from_iter(self.all_containers().flat_map(|it| &it.image.secrets));
         let volumes = self.all_containers().flat_map(|it| &it.mounts).map(|it| &it.volume);
         let volumes = BTreeMap::from_iter(volumes.map(|it| (it["name"].as_str(), it)));
@@ -136,14 +139,14 @@ impl<'a> Operand<'a> {
         let pod = without_blanks(json!({
             "serviceAccountName": self.names.account,
             "nodeSelector": { deploy_label(self.names.deploy): "true" },
-            "tolerations": first([json!(own.tolerations), json!(shared.tolerations), usual_tolerations]),
+            "tolerations": first([json!(own.tolerations), json!(shared.tolerations), default_tolerations]),
             "priorityClassName":
-                first([json!(own.priority_class_name), json!(shared.priority_class_name), json!(usual_priority)]),
+                first([json!(own.priority_class_name), json!(shared.priority_class_name), json!(default_priority)]),
             "securityContext": first([json!(own.pod_security_context), json!(shared.pod_security_context)]),
             "hostNetwork": own.host_network.then_some(true),
             "dnsPolicy": own.host_network.then_some("ClusterFirstWithHostNet"),
             "imagePullSecrets": Value::from_iter(secrets.iter().map(|name| json!({ "name": name }))),
-            "initContainers": Value::from_iter(self.inits.iter().map(Container::to_json)),
+            "initContainers": Value::from_iter(self.init_containers.iter().map(Container::to_json)),
             "containers": Value::from_iter(self.containers.iter().map(Container::to_json)),
             "volumes": Vec::from_iter(volumes.values()),
         }));
@@ -162,7 +165,7 @@ impl<'a> Operand<'a> {
     }
 
     fn all_containers(&self) -> impl Iterator<Item = &Container> {
-        self.inits.iter().chain(&self.containers)
+        self.init_containers.iter().chain(&self.containers)
     }
 }
 

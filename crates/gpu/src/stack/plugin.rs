@@ -6,9 +6,9 @@ use warren_api::nvidia::MigStrategy;
 use warren_kit::text::given;
 
 use super::container::{Container, Mount};
+use super::context::Context;
 use super::operand::{Grants, Names, Operand};
-use super::setting::Setting;
-use super::{beneath, images, path};
+use super::{images, join_path, path};
 
 const PLUGIN: Names = Names {
     app: "nvidia-device-plugin-daemonset",
@@ -20,119 +20,127 @@ const DISCOVERY: Names = Names {
     account: "nvidia-gpu-feature-discovery",
     deploy: "gpu-feature-discovery",
 };
-pub const READING_NODES: Grants = &[("", "nodes", "get list watch")];
-pub const PUBLISHING: Grants =
+pub const NODE_READER_RULES: Grants = &[("", "nodes", "get list watch")];
+pub const NODE_FEATURE_RULES: Grants =
     &[(nfd::GROUP, "nodefeatures", "get list watch create update"), ("", "pods", "get")];
-/// A control daemon that NVIDIA's operator left runs on, and the plugin has to find it.
+/// Where an MPS control daemon left running by NVIDIA's operator is found.
 const MPS_ROOT: &str = "/run/nvidia/mps";
 const CONFIG_FILE: &str = "/config/config.yaml";
 
-pub fn device_plugin<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
-    let spec = Some(&setting.spec.device_plugin.operand).filter(|spec| spec.is_enabled())?;
+pub fn device_plugin<'a>(context: &Context<'a>) -> Option<Operand<'a>> {
+    let spec = Some(&context.spec.device_plugin.operand).filter(|spec| spec.is_enabled())?;
     let program = "nvidia-device-plugin";
-    let name = if setting.is_current() { program } else { "nvidia-device-plugin-ctr" };
-    let main = with_strategy(setting, setting.main(name, &images::PLUGIN, spec), "MIG_STRATEGY")
-        .set_all("PASS_DEVICE_SPECS=true FAIL_ON_INIT_ERROR=true DEVICE_LIST_STRATEGY=envvar")
-        .set_all(
-            "DEVICE_ID_STRATEGY=uuid NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=all",
-        )
+    let name = if context.is_current() { program } else { "nvidia-device-plugin-ctr" };
+    let main = with_strategy(context, context.main(name, &images::PLUGIN, spec), "MIG_STRATEGY")
+        .envs("PASS_DEVICE_SPECS=true FAIL_ON_INIT_ERROR=true DEVICE_LIST_STRATEGY=envvar")
+        .envs("DEVICE_ID_STRATEGY=uuid NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=all")
         .mount(Mount::host("device-plugin", "/var/lib/kubelet/device-plugins"));
-    if !setting.is_current() {
-        let main = main.insist("NVIDIA_DRIVER_ROOT", &setting.driver_folder);
+    if !context.is_current() {
+        let main = main.force_env("NVIDIA_DRIVER_ROOT", &context.driver_folder);
         let tolerations = json!([{ "key": "CriticalAddonsOnly", "operator": "Exists" }]);
         return Some(
-            Operand::gated(setting, PLUGIN, spec, main)
+            Operand::gated(context, PLUGIN, spec, main)
                 .with_pod(json!({ "tolerations": tolerations })),
         );
     }
-    let root = setting.spec.device_plugin.mps.0.get("root").and_then(|it| it.as_str());
+    let root = context.spec.device_plugin.mps.0.get("root").and_then(|it| it.as_str());
     let root = path("devicePlugin.mps.root", root.unwrap_or_default(), MPS_ROOT);
     let mps = root.as_deref().unwrap_or(MPS_ROOT);
-    let main = setting.with_cdi(setting.after_driver(main, "", program));
-    let main = setting
+    let main = context.with_cdi(context.after_driver(main, "", program));
+    let main = context
         .with_host(main, Mount::read_only)
-        .when(setting.has_cdi(), |it| {
-            it.set_all(
+        .when(context.has_cdi(), |it| {
+            it.envs(
                 "DEVICE_LIST_STRATEGY=cdi-annotations,cdi-cri CDI_ANNOTATION_PREFIX=cdi.k8s.io/",
             )
         })
-        .set("MPS_ROOT", mps)
-        .mount(Mount::made("mps-root", mps).at("/mps"))
-        .mount(Mount::made("mps-shm", &beneath(mps, "shm")).at("/dev/shm"));
-    let mistakes = Vec::from_iter(root.err());
-    let operand =
-        Operand { global: READING_NODES, mistakes, ..Operand::gated(setting, PLUGIN, spec, main) };
-    Some(with_settings_files(setting, operand, program))
+        .env("MPS_ROOT", mps)
+        .mount(Mount::host_or_create("mps-root", mps).at("/mps"))
+        .mount(Mount::host_or_create("mps-shm", &join_path(mps, "shm")).at("/dev/shm"));
+    let spec_errors = Vec::from_iter(root.err());
+    let operand = Operand {
+        cluster_rules: NODE_READER_RULES,
+        spec_errors,
+        ..Operand::gated(context, PLUGIN, spec, main)
+    };
+    Some(with_settings_files(context, operand, program))
 }
 
-pub fn feature_discovery<'a>(setting: &Setting<'a>) -> Option<Operand<'a>> {
-    let spec = Some(&setting.spec.gfd).filter(|spec| spec.is_enabled())?;
+pub fn feature_discovery<'a>(context: &Context<'a>) -> Option<Operand<'a>> {
+    let spec = Some(&context.spec.gfd).filter(|spec| spec.is_enabled())?;
     let program = DISCOVERY.app;
-    let main = setting
+    let main = context
         .main(program, &images::DISCOVERY, spec)
-        .set_all("GFD_SLEEP_INTERVAL=60s GFD_FAIL_ON_INIT_ERROR=true")
-        .mount(Mount::made("output-dir", "/etc/kubernetes/node-feature-discovery/features.d"));
+        .envs("GFD_SLEEP_INTERVAL=60s GFD_FAIL_ON_INIT_ERROR=true")
+        .mount(Mount::host_or_create(
+            "output-dir",
+            "/etc/kubernetes/node-feature-discovery/features.d",
+        ));
     let described = |main| Operand {
         selector: json!({ "app.kubernetes.io/part-of": "nvidia-gpu" }),
-        ..Operand::gated(setting, DISCOVERY, spec, main)
+        ..Operand::gated(context, DISCOVERY, spec, main)
     };
-    if !setting.is_current() {
+    if !context.is_current() {
         let product = Mount::host("dmi-product-name", "/sys/class/dmi/id/product_name");
-        return Some(described(with_strategy(setting, main, "GFD_MIG_STRATEGY").mount(product)));
+        return Some(described(with_strategy(context, main, "GFD_MIG_STRATEGY").mount(product)));
     }
-    let main = with_strategy(setting, main, "MIG_STRATEGY")
-        .runs(&[program])
-        .knowing_its_node()
-        .set_from("NAMESPACE", "metadata.namespace")
-        .set_from("POD_NAME", "metadata.name")
+    let main = with_strategy(context, main, "MIG_STRATEGY")
+        .command(&[program])
+        .with_node_name()
+        .env_from_field("NAMESPACE", "metadata.namespace")
+        .env_from_field("POD_NAME", "metadata.name")
         .mount(Mount::host("host-sys", "/sys").read_only());
-    let operand = Operand { local: PUBLISHING, global: READING_NODES, ..described(main) };
-    Some(with_settings_files(setting, operand, program))
+    let operand = Operand {
+        role_rules: NODE_FEATURE_RULES,
+        cluster_rules: NODE_READER_RULES,
+        ..described(main)
+    };
+    Some(with_settings_files(context, operand, program))
 }
 
-/// A settings file can name a strategy too, but the variable would overrule it.
-fn with_strategy(setting: &Setting, main: Container, variable: &str) -> Container {
-    let strategy = setting.spec.mig.strategy;
-    let (has_mig, has_files) = (strategy != MigStrategy::None, settings_files(setting).is_some());
-    main.when(has_mig || !has_files, |it| it.insist(variable, strategy.as_str()))
-        .when(has_mig || has_files, |it| it.insist("NVIDIA_MIG_MONITOR_DEVICES", "all"))
+/// Sets the MIG strategy. A settings file can name one too, but the variable would override it.
+fn with_strategy(context: &Context, main: Container, variable: &str) -> Container {
+    let strategy = context.spec.mig.strategy;
+    let (has_mig, has_files) = (strategy != MigStrategy::None, settings_files(context).is_some());
+    main.when(has_mig || !has_files, |it| it.force_env(variable, strategy.as_str()))
+        .when(has_mig || has_files, |it| it.force_env("NVIDIA_MIG_MONITOR_DEVICES", "all"))
 }
 
-fn settings_files<'a>(setting: &Setting<'a>) -> Option<&'a str> {
-    given(&setting.spec.device_plugin.config.name).filter(|_| setting.is_current())
+fn settings_files<'a>(context: &Context<'a>) -> Option<&'a str> {
+    given(&context.spec.device_plugin.config.name).filter(|_| context.is_current())
 }
 
 /// One container picks the node's file at the start, and another signals `program` when that changes.
 fn with_settings_files<'a>(
-    setting: &Setting,
+    context: &Context,
     mut operand: Operand<'a>,
     program: &str,
 ) -> Operand<'a> {
-    let Some(config_map) = settings_files(setting) else { return operand };
-    let plugin = &setting.spec.device_plugin;
+    let Some(config_map) = settings_files(context) else { return operand };
+    let plugin = &context.spec.device_plugin;
     let mounts = [
         Mount::config_map("available-configs", config_map, "/available-configs"),
         Mount::of("config", json!({ "emptyDir": {} }), "/config"),
     ];
     let picker = |name| {
-        Container::new(name, setting.image(&images::PLUGIN, &plugin.operand.source))
-            .runs(&["config-manager"])
-            .knowing_its_node()
-            .set_all(
+        Container::new(name, context.image(&images::PLUGIN, &plugin.operand.source))
+            .command(&["config-manager"])
+            .with_node_name()
+            .envs(
                 "NODE_LABEL=nvidia.com/device-plugin.config CONFIG_FILE_SRCDIR=/available-configs",
             )
-            .set_all("KUBECONFIG= FALLBACK_STRATEGIES=empty")
-            .set("CONFIG_FILE_DST", CONFIG_FILE)
-            .set("DEFAULT_CONFIG", plugin.config.default_key.trim())
-            .sized(&operand.spec.resources)
+            .envs("KUBECONFIG= FALLBACK_STRATEGIES=empty")
+            .env("CONFIG_FILE_DST", CONFIG_FILE)
+            .env("DEFAULT_CONFIG", plugin.config.default_key.trim())
+            .resources(&operand.spec.resources)
             .mount_all(mounts.clone())
     };
-    let first = picker("config-manager-init").set_all("ONESHOT=true SEND_SIGNAL=false");
-    let later = picker("config-manager").set_all("ONESHOT=false SEND_SIGNAL=true SIGNAL=1");
+    let first = picker("config-manager-init").envs("ONESHOT=true SEND_SIGNAL=false");
+    let later = picker("config-manager").envs("ONESHOT=false SEND_SIGNAL=true SIGNAL=1");
     let configured =
-        |main: Container| main.set("CONFIG_FILE", CONFIG_FILE).mount_all(mounts.clone());
-    operand.inits.push(first);
+        |main: Container| main.env("CONFIG_FILE", CONFIG_FILE).mount_all(mounts.clone());
+    operand.init_containers.push(first);
     operand.containers = operand.containers.into_iter().map(configured).collect();
-    operand.containers.push(later.set("PROCESS_TO_SIGNAL", program));
+    operand.containers.push(later.env("PROCESS_TO_SIGNAL", program));
     operand.with_pod(json!({ "shareProcessNamespace": true }))
 }

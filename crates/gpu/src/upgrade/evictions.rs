@@ -5,18 +5,18 @@ use warren_api::nvidia::Eviction;
 use warren_kit::Meta;
 
 /// A DaemonSet's pod would come straight back, and a static one cannot be evicted.
-pub fn is_movable(pod: &Pod) -> bool {
+pub fn is_evictable(pod: &Pod) -> bool {
     pod.controller().is_none_or(|owner| owner.kind != "DaemonSet")
         && pod.annotation("kubernetes.io/config.mirror").is_none()
 }
 
-/// It is still evicted if it uses a GPU, but only in the step that is for such pods.
+/// Such a pod is still evicted if it uses a GPU, but only in the pod-deletion step.
 pub fn is_spared_by_drain(pod: &Pod) -> bool {
     pod.label("nvidia.com/gpu-driver-upgrade-drain.skip") == Some("true")
 }
 
 /// Why the policy does not allow evicting `pod`.
-pub fn objection(pod: &Pod, policy: &Eviction) -> Option<&'static str> {
+pub fn eviction_blocker(pod: &Pod, policy: &Eviction) -> Option<&'static str> {
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     if pod.is_deleting() {
         None

@@ -52,20 +52,20 @@ pub struct Progress {
     pub state: State,
     /// When the state began, in Unix seconds.
     pub since: Option<i64>,
-    /// The cordon is ours to lift.
+    /// warren set the cordon, and so has to lift it.
     pub has_cordoned: bool,
     /// The pods that use GPUs have gone.
     pub is_cleared: bool,
     /// The UID of a driver's pod that somebody asked to have replaced, though it may be current.
     pub requested_for: Option<String>,
-    /// The revision that it last failed to get.
+    /// The driver revision that the node last failed to get.
     pub failed_on: Option<String>,
     /// What is awaited, or what went wrong.
     pub note: String,
 }
 
 impl State {
-    pub fn word(self) -> Option<&'static str> {
+    pub fn label_value(self) -> Option<&'static str> {
         STATES.iter().find(|(state, _)| *state == self).map(|(_, word)| *word)
     }
 
@@ -83,7 +83,7 @@ impl Progress {
     pub fn on(node: &BriefNode) -> Self {
         let known = STATES.iter().find(|(_, word)| node.label(STATE_LABEL) == Some(word));
         let state = known.map(|(state, _)| *state).unwrap_or_default();
-        // Whatever its version: otherwise it would be a guess whose the cordon is.
+        // A record of any version is read: otherwise it would be a guess whose the cordon is.
         let record =
             node.annotation(RECORD_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
         let inherited = || Self {
@@ -95,15 +95,16 @@ impl Progress {
         Self { state, ..record.unwrap_or_else(inherited) }
     }
 
-    /// Whether [`Self::put_on`] has anything to change.
-    pub fn is_news(&self, node: &BriefNode, is_managed: bool) -> bool {
+    /// Whether [`Self::write_to`] has anything to change.
+    pub fn differs_from(&self, node: &BriefNode, is_managed: bool) -> bool {
         *self != Self::on(node)
             || is_managed != (node.annotation(ENABLED_ANNOTATION) == Some("true"))
             || (self.state.needs_cordon() && !is_cordoned(node))
     }
 
-    /// Also cordons the node, or lifts the cordon. `is_managed` if the policy upgrades it.
-    pub fn put_on(mut self, node: &mut BriefNode, is_managed: bool) {
+    /// Writes the state to the Node, and sets or lifts its cordon. `is_managed` if the policy
+    /// upgrades it.
+    pub fn write_to(mut self, node: &mut BriefNode, is_managed: bool) {
         let earlier = Self::on(node);
         if self.state.needs_cordon() && !is_cordoned(node) {
             node.spec.get_or_insert_default().unschedulable = Some(true);
@@ -120,7 +121,7 @@ impl Progress {
                 spec.unschedulable = None;
             }
         }
-        match self.state.word() {
+        match self.state.label_value() {
             Some(word) => node.set_label(STATE_LABEL, word),
             None => node.remove_label(STATE_LABEL),
         }

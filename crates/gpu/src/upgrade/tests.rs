@@ -6,11 +6,11 @@ use warren_kit::Meta;
 
 use super::State::*;
 use super::*;
+use crate::inventory::DriverNode;
 use crate::labels::deploy_label;
 use crate::pod::BriefPod;
 use crate::stack::{INSTALL_ANNOTATION, REVISION_ANNOTATION};
-use crate::survey::Site;
-use crate::work::{GpuClaims, uses_gpu};
+use crate::usage::{GpuClaims, uses_gpu};
 
 /// One node, and Kubernetes' part. A driver's version is its revision and then its install.
 struct World {
@@ -24,7 +24,7 @@ struct World {
     gpu_claims: GpuClaims,
     is_driver_ready: bool,
     is_validator_ready: bool,
-    occupants: Vec<Pod>,
+    user_pods: Vec<Pod>,
     is_evicting_allowed: bool,
     policy: UpgradePolicy,
     now: i64,
@@ -54,14 +54,14 @@ impl World {
             gpu_claims: GpuClaims::new(),
             is_driver_ready: true,
             is_validator_ready: true,
-            occupants: vec![occupant("nvidia.com/gpu", Some("Job")), occupant("cpu", Some("Job"))],
+            user_pods: vec![occupant("nvidia.com/gpu", Some("Job")), occupant("cpu", Some("Job"))],
             is_evicting_allowed: true,
             policy: from_value(policy).unwrap(),
             now: 0,
         }
     }
 
-    fn with_site<T>(&self, look: impl FnOnce(Site) -> T) -> T {
+    fn with_site<T>(&self, look: impl FnOnce(DriverNode) -> T) -> T {
         let metadata = |[revision, install]: [u8; 2]| {
             let annotations = json!({ REVISION_ANNOTATION: revision.to_string(), INSTALL_ANNOTATION: install.to_string() });
             json!({ "annotations": annotations, "uid": self.pods_made.to_string() })
@@ -83,7 +83,7 @@ impl World {
             _ => pod(metadata(version), self.is_driver_ready),
         });
         let validator = pod(json!({}), self.is_validator_ready);
-        look(Site {
+        look(DriverNode {
             node: &self.node,
             set: &from_value(set).unwrap(),
             driver: driver.as_ref(),
@@ -91,19 +91,19 @@ impl World {
         })
     }
 
-    fn turn(&mut self) -> State {
-        let mut seen = self.occupants.clone();
+    fn inputs(&mut self) -> State {
+        let mut seen = self.user_pods.clone();
         // No pod has labels.
         seen.retain(|_| {
-            occupants_needed(Progress::on(&self.node).state, &self.policy)
+            pod_selector(Progress::on(&self.node).state, &self.policy)
                 .is_some_and(|it| it != "none")
         });
-        let occupants = &Ok(seen);
-        let (progress, evicted, deletes_driver) = self.with_site(|site| {
-            let step = next(&Turn {
-                site,
+        let user_pods = &Ok(seen);
+        let (progress, evicted, deletes_driver) = self.with_site(|target| {
+            let step = next(&Inputs {
+                target,
                 policy: &self.policy,
-                occupants,
+                user_pods,
                 gpu_claims: &self.gpu_claims,
                 left_out: &self.left_out,
                 has_slot: true,
@@ -112,26 +112,26 @@ impl World {
             (step.progress, Vec::from_iter(step.evict.into_iter().cloned()), step.deletes_driver)
         });
         assert!(is_cordoned(&self.node) || (evicted.is_empty() && !deletes_driver));
-        self.occupants.retain(|pod| !(self.is_evicting_allowed && evicted.contains(pod)));
+        self.user_pods.retain(|pod| !(self.is_evicting_allowed && evicted.contains(pod)));
         if self.running.is_none() {
             (self.running, self.pods_made) = (Some(self.wanted), self.pods_made + 1);
         }
         if deletes_driver {
             let is_unloaded = self.running.take().unwrap()[1] != self.wanted[1];
             assert!(
-                !is_unloaded || !self.occupants.iter().any(|pod| uses_gpu(pod, &self.gpu_claims)),
+                !is_unloaded || !self.user_pods.iter().any(|pod| uses_gpu(pod, &self.gpu_claims)),
                 "under running work"
             );
         }
-        if progress.is_news(&self.node, true) {
-            progress.put_on(&mut self.node, true);
+        if progress.differs_from(&self.node, true) {
+            progress.write_to(&mut self.node, true);
         }
         Progress::on(&self.node).state
     }
 
     /// The states that it passes through.
     fn run(&mut self) -> Vec<State> {
-        let mut states = Vec::from_iter((0..20).map(|_| self.turn()));
+        let mut states = Vec::from_iter((0..20).map(|_| self.inputs()));
         states.dedup();
         states
     }
@@ -145,13 +145,13 @@ impl World {
 #[test]
 fn a_node_goes_through_every_state_and_loses_only_its_gpu_pods() {
     let mut world = World::new(json!({}));
-    world.occupants.push(occupant("nvidia.com/mig-1g.5gb", Some("ReplicaSet")));
+    world.user_pods.push(occupant("nvidia.com/mig-1g.5gb", Some("ReplicaSet")));
     assert_eq!(
         world.run(),
         [Required, Cordon, WaitForJobs, PodDeletion, Drain, PodRestart, Validation, Uncordon, Done]
     );
     assert_eq!(
-        (world.running, world.occupants.len(), is_cordoned(&world.node)),
+        (world.running, world.user_pods.len(), is_cordoned(&world.node)),
         (Some([2, 2]), 1, false)
     );
 }
@@ -161,25 +161,25 @@ fn a_change_that_needs_only_a_restart_evicts_nothing_and_an_earlier_cordon_stays
     let mut world = World { wanted: [2, 1], ..World::new(json!({ "drain": { "enable": true } })) };
     world.node.spec.as_mut().unwrap().unschedulable = Some(true);
     assert_eq!(world.run(), [Required, Cordon, PodRestart, Validation, Uncordon, Done]);
-    assert_eq!((world.occupants.len(), is_cordoned(&world.node)), (2, true));
+    assert_eq!((world.user_pods.len(), is_cordoned(&world.node)), (2, true));
 }
 
 #[test]
 fn jobs_are_awaited_until_their_time_is_up_and_a_drain_spares_daemons() {
     let wait = json!({ "podSelector": "a", "timeoutSeconds": 100 });
     let mut world = World::new(json!({ "waitForCompletion": wait, "drain": { "enable": true } }));
-    world.occupants.push(occupant("memory", Some("DaemonSet")));
+    world.user_pods.push(occupant("memory", Some("DaemonSet")));
     world.run();
-    assert_eq!((world.run_after(99), world.occupants.len()), (vec![WaitForJobs], 3));
-    assert_eq!((world.run_after(1).pop(), world.occupants.len()), (Some(Done), 1));
+    assert_eq!((world.run_after(99), world.user_pods.len()), (vec![WaitForJobs], 3));
+    assert_eq!((world.run_after(1).pop(), world.user_pods.len()), (Some(Done), 1));
 }
 
 #[test]
 fn a_pod_that_may_not_be_evicted_fails_the_node_and_spares_the_others() {
     let mut world = World::new(json!({}));
-    world.occupants.push(occupant("nvidia.com/gpu.shared", None));
+    world.user_pods.push(occupant("nvidia.com/gpu.shared", None));
     world.run();
-    assert_eq!((world.run_after(300), world.occupants.len()), (vec![Failed], 3));
+    assert_eq!((world.run_after(300), world.user_pods.len()), (vec![Failed], 3));
     assert!(
         Progress::on(&world.node).note.contains("jobs/nvidia.com/gpu.shared has no controller")
     );
@@ -203,11 +203,11 @@ fn a_drain_of_other_pods_does_not_vouch_for_those_with_gpus() {
 fn a_pod_that_has_its_gpu_by_a_claim_is_evicted_too() {
     let mut world = World::new(json!({}));
     let claims = json!([{ "name": "a", "resourceClaimName": "gpu" }]);
-    world.occupants.push(occupant("memory", Some("Job")));
-    world.occupants[2].spec.as_mut().unwrap().resource_claims = from_value(claims).unwrap();
+    world.user_pods.push(occupant("memory", Some("Job")));
+    world.user_pods[2].spec.as_mut().unwrap().resource_claims = from_value(claims).unwrap();
     world.gpu_claims.insert(warren_kit::Key::new("jobs", "gpu"));
     assert_eq!(world.run().pop(), Some(Done));
-    assert_eq!(Vec::from_iter(world.occupants.iter().map(|pod| pod.name())), ["cpu"]);
+    assert_eq!(Vec::from_iter(world.user_pods.iter().map(|pod| pod.name())), ["cpu"]);
 }
 
 #[test]
@@ -219,12 +219,12 @@ fn a_drain_spares_the_pods_that_are_labelled_for_that() {
         pod
     };
     let mut world = World::new(policy.clone());
-    world.occupants.push(spared("memory", Some("Job")));
+    world.user_pods.push(spared("memory", Some("Job")));
     assert_eq!(world.run().pop(), Some(Done));
-    assert_eq!(Vec::from_iter(world.occupants.iter().map(|pod| pod.name())), ["memory"]);
+    assert_eq!(Vec::from_iter(world.user_pods.iter().map(|pod| pod.name())), ["memory"]);
 
     // Without `force`, the step for pods with GPUs leaves this one to the drain.
-    let mut world = World { occupants: vec![spared("nvidia.com/gpu", None)], ..World::new(policy) };
+    let mut world = World { user_pods: vec![spared("nvidia.com/gpu", None)], ..World::new(policy) };
     world.run();
     assert_eq!((world.run_after(300), world.running), (vec![Drain, Failed], Some([1, 1])));
 }
@@ -239,7 +239,7 @@ fn an_inherited_driver_is_replaced_only_by_a_new_one_that_does_as_much_or_on_req
     ] {
         let mut world = World { inherited, left_out, ..World::new(json!({})) };
         if let Some(cause) = held_for {
-            assert_eq!((world.run(), world.occupants.len()), (vec![Required], 2), "{cause}");
+            assert_eq!((world.run(), world.user_pods.len()), (vec![Required], 2), "{cause}");
             assert!(Progress::on(&world.node).note.contains(cause), "{cause}");
             assert!(!world.with_site(|it| would_take_slot(it, &world.policy, &world.left_out)));
             world.node.set_annotation(progress::REQUEST_ANNOTATION, "true");
@@ -270,7 +270,7 @@ fn a_request_replaces_a_current_driver_once_and_a_skipped_node_waits() {
     world.node.set_label("nvidia.com/gpu-driver-upgrade.skip", "true");
     assert_eq!(world.run(), [Required]);
     world.node.remove_label("nvidia.com/gpu-driver-upgrade.skip");
-    assert_eq!((world.run().pop(), world.pods_made, world.occupants.len()), (Some(Done), 1, 1));
+    assert_eq!((world.run().pop(), world.pods_made, world.user_pods.len()), (Some(Done), 1, 1));
 }
 
 #[test]
@@ -278,7 +278,7 @@ fn nodes_that_are_out_for_any_reason_use_up_the_slots() {
     let (idle, mut failed, mut cordoned) =
         (World::new(json!({})), BriefNode::default(), BriefNode::default());
     failed.clone_from(&idle.node);
-    Progress { state: Failed, ..Progress::default() }.put_on(&mut failed, true);
+    Progress { state: Failed, ..Progress::default() }.write_to(&mut failed, true);
     cordoned.clone_from(&idle.node);
     cordoned.spec.as_mut().unwrap().unschedulable = Some(true);
     let (open, unready) = (&idle.node, &BriefNode::default());
@@ -294,8 +294,11 @@ fn nodes_that_are_out_for_any_reason_use_up_the_slots() {
         let policy =
             from_value(json!({ "maxParallelUpgrades": parallel, "maxUnavailable": unavailable }))
                 .unwrap();
-        let free = idle.with_site(|site| {
-            free_slots(&policy, &[vec![site; 8], vec![Site { node: odd, ..site }]].concat())
+        let free = idle.with_site(|target| {
+            free_slots(
+                &policy,
+                &[vec![target; 8], vec![DriverNode { node: odd, ..target }]].concat(),
+            )
         });
         assert_eq!(free, expected, "{policy:?}");
     }
@@ -329,7 +332,7 @@ fn the_released_record_is_read() {
 }
 
 proptest! {
-    /// `World::turn` holds the checks on each step.
+    /// `World::inputs` holds the checks on each step.
     #[test]
     fn whatever_happens_no_driver_is_unloaded_under_work_and_the_node_comes_back(
         events in proptest::collection::vec(0..20_u8, 0..80),
@@ -349,10 +352,10 @@ proptest! {
                         world.node.spec.as_mut().unwrap().unschedulable = None;
                     }
                     if !is_cordoned(&world.node) {
-                        world.occupants.push(occupant("nvidia.com/gpu", Some("Job")));
+                        world.user_pods.push(occupant("nvidia.com/gpu", Some("Job")));
                     }
                 }
-                _ => _ = world.turn(),
+                _ => _ = world.inputs(),
             }
         }
         (world.is_driver_ready, world.is_validator_ready, world.is_evicting_allowed) = (true, true, true);

@@ -76,7 +76,7 @@ fn each_field_changes_the_objects_or_is_named() {
                 Ok(after) => {
                     let names =
                         |note: &String| path[1..].starts_with(note.split(' ').next().unwrap());
-                    after.objects != before.objects || after.unheeded.iter().any(names)
+                    after.objects != before.objects || after.ignored.iter().any(names)
                 }
                 Err(_) => true,
             };
@@ -94,10 +94,10 @@ fn what_is_off_or_usual_is_not_named() {
         "kataManager": { "config": {} },
         "hostPaths": { "rootFS": "/", "driverInstallDir": "/run/nvidia/driver" },
     });
-    assert_eq!([planned(early(off.clone())).unheeded, planned(off).unheeded], [[""; 0]; 2]);
+    assert_eq!([planned(early(off.clone())).ignored, planned(off).ignored], [[""; 0]; 2]);
     let on = json!({ "gds": { "enabled": true }, "operator": { "defaultRuntime": "docker" } });
-    let unheeded = try_on(&on, &[], &["cri-o"]).unwrap().unheeded;
-    assert_eq!(unheeded, ["gds", "operator.defaultRuntime (the nodes run crio)"]);
+    let ignored = try_on(&on, &[], &["cri-o"]).unwrap().ignored;
+    assert_eq!(ignored, ["gds", "operator.defaultRuntime (the nodes run crio)"]);
 }
 
 proptest! {
@@ -106,9 +106,9 @@ proptest! {
     #[test]
     fn any_policy_has_whole_pods_and_grants_only_what_the_operator_holds(
         chosen in proptest::sample::subsequence(all_leaves(), 0..40),
-        is_early: bool,
+        is_first_generation: bool,
     ) {
-        let base = if is_early { early(json!({})) } else { json!({}) };
+        let base = if is_first_generation { early(json!({})) } else { json!({}) };
         let spec = chosen.iter().fold(base, |spec, (path, value)| with(spec, path, value));
         let (plan, held) = (try_on(&spec, &[("rhel", "9.4")], &[]), json!(all_rules()));
         for object in plan.iter().flat_map(|plan| &plan.objects).map(Planned::object) {

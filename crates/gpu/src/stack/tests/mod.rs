@@ -13,16 +13,16 @@ fn early(mut spec: Value) -> Value {
     base
 }
 
-fn try_on(spec: &Value, systems: &[(&str, &str)], runtimes: &[&str]) -> Result<Plan, Fault> {
-    let surroundings = Surroundings {
+fn try_on(spec: &Value, systems: &[(&str, &str)], runtimes: &[&str]) -> Result<Plan, SpecError> {
+    let cluster = ClusterState {
         namespace: DEFAULT_NAMESPACE,
         systems: systems.iter().map(|(id, version)| System::new(id, version).unwrap()).collect(),
         runtimes: runtimes.iter().copied().collect(),
         configured_runtime: None,
-        has_early_drivers: false,
+        has_first_generation_drivers: false,
         overrides: &Overrides::new(),
     };
-    plan(&from_value(spec.clone()).unwrap(), &surroundings)
+    plan(&from_value(spec.clone()).unwrap(), &cluster)
 }
 
 fn planned(spec: Value) -> Plan {

@@ -1,6 +1,7 @@
 //! What particular settings come to.
 
 use super::*;
+use crate::generation::Generation;
 
 const UBUNTU: &str = "nvidia-driver-daemonset-ubuntu-22.04";
 const RHEL: &str = "nvidia-driver-daemonset-rhel-9.4";
@@ -57,13 +58,13 @@ fn an_edit_or_a_mistake_concerns_only_its_own_program() {
     assert_eq!(before.changed_in(&edited), [PLUGIN].into());
 
     let mistaken = planned(json!({ "toolkit": { "version": "1" } }));
-    assert_eq!(mistaken.faults, [Fault::Image("toolkit", "repository")].into());
+    assert_eq!(mistaken.errors, [SpecError::Image("toolkit", "repository")].into());
     assert!(matches!(mistaken.find("DaemonSet", TOOLKIT), Planned::AsItIs(_)));
     assert_eq!(before.changed_in(&mistaken), ["nvidia-container-toolkit", TOOLKIT].into());
 
     let repositories = json!({ "driver": { "repoConfig": { "configMapName": "a" } } });
     let plan = try_on(&repositories, &[("arch", "1"), ("ubuntu", "22.04")], &[]).unwrap();
-    assert_eq!(plan.faults, [Fault::Repositories("arch 1".into())].into());
+    assert_eq!(plan.errors, [SpecError::Repositories("arch 1".into())].into());
     assert!(matches!(plan.find("DaemonSet", UBUNTU), Planned::Exactly(_)));
     assert!(matches!(plan.find("ServiceAccount", "nvidia-driver"), Planned::Exactly(_)));
 }
@@ -106,7 +107,7 @@ fn the_toolkit_is_given_its_runtimes_files() {
     assert!(plan.template(TOOLKIT)["spec"]["volumes"].to_string().contains(r#""path":"/k3s""#));
     assert_eq!(plan.template(PLUGIN)["spec"]["runtimeClassName"], "nvidia");
     for path in ["here", "", "/a b", "/a/../b"] {
-        assert!(matches!(with(path).faults.first(), Some(Fault::Path(..))), "{path}");
+        assert!(matches!(with(path).errors.first(), Some(SpecError::Path(..))), "{path}");
     }
 }
 
@@ -163,7 +164,7 @@ fn a_layout_has_a_filter_only_where_models_differ() {
 
 #[test]
 fn with_nri_the_runtime_is_left_alone_and_pods_get_their_gpus_by_annotation() {
-    let (usual, plan) =
+    let (default, plan) =
         (planned(json!({})), planned(json!({ "cdi": { "nriPluginEnabled": true } })));
     let toolkit = plan.main(TOOLKIT);
     assert_eq!(variable(toolkit, "ENABLE_NRI_PLUGIN"), "true");
@@ -184,8 +185,8 @@ fn with_nri_the_runtime_is_left_alone_and_pods_get_their_gpus_by_annotation() {
         assert!(!pod.to_string().to_lowercase().replace('_', "").contains("runtimeclass"), "{pod}");
     }
     assert!(matches!(plan.find("RuntimeClass", "nvidia"), Planned::AsItIs(_)));
-    assert!(!plan.changed_in(&usual).iter().any(|name| name.starts_with(DRIVER)));
-    assert_eq!(plan.unheeded, [""; 0]);
+    assert!(!plan.changed_in(&default).iter().any(|name| name.starts_with(DRIVER)));
+    assert_eq!(plan.ignored, [""; 0]);
 
     let nri = json!({ "nriPluginEnabled": true });
     for (spec, need) in [
@@ -193,7 +194,7 @@ fn with_nri_the_runtime_is_left_alone_and_pods_get_their_gpus_by_annotation() {
         (json!({ "cdi": nri, "toolkit": { "enabled": false } }), "toolkit.enabled"),
         (early(json!({ "cdi": nri })), "a later validator than v1.7.1's"),
     ] {
-        assert_eq!(try_on(&spec, &[], &[]).err(), Some(Fault::Nri(need)));
+        assert_eq!(try_on(&spec, &[], &[]).err(), Some(SpecError::Nri(need)));
     }
 }
 
@@ -204,17 +205,17 @@ fn the_toolkit_keeps_to_its_runtime_while_any_node_has_that() {
         (Some("crio"), vec!["cri-o", "containerd"], "crio"),
         (Some("crio"), vec!["containerd"], "containerd"),
     ] {
-        let surroundings = Surroundings {
+        let cluster = ClusterState {
             namespace: DEFAULT_NAMESPACE,
             systems: BTreeSet::new(),
             runtimes: runtimes.iter().copied().collect(),
             configured_runtime,
-            has_early_drivers: false,
+            has_first_generation_drivers: false,
             overrides: &Overrides::new(),
         };
-        let plan = plan(&ClusterPolicySpec::default(), &surroundings).unwrap();
+        let plan = plan(&ClusterPolicySpec::default(), &cluster).unwrap();
         assert_eq!(variable(plan.main(TOOLKIT), "RUNTIME"), expected);
-        assert_eq!(plan.unheeded.len(), runtimes.len() - 1, "{:?}", plan.unheeded);
+        assert_eq!(plan.ignored.len(), runtimes.len() - 1, "{:?}", plan.ignored);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What every program's description goes by.
+//! The inputs that every operand's description shares.
 
 use std::collections::BTreeSet;
 
@@ -6,27 +6,25 @@ use serde_json::{Value, json};
 use warren_api::nvidia::{ClusterPolicySpec, ImageSpec, OperandSpec, UpdateStrategy};
 use warren_kit::text::given;
 
-use super::container::{Container, Mount};
-use super::images::{self, Generation, Image, Overrides, Source};
-use super::{DEFAULT_NAMESPACE, Fault, beneath, path};
+use super::container::{Container, Mount, VALIDATIONS};
+use super::images::{self, Image, Overrides, Source};
+use super::{DEFAULT_NAMESPACE, SpecError, join_path, path};
+use crate::generation::Generation;
+use crate::max_unavailable::MaxUnavailable;
 use crate::system::System;
-use crate::upgrade::Share;
 
 /// Where a driver's container puts its root.
 pub const DRIVER_ROOT: &str = "/run/nvidia/driver";
-/// Each check leaves a file here, and the programs that depend on it wait for that.
-pub const VALIDATIONS: &str = "/run/nvidia/validations";
-
 /// What a plan depends on besides the policy.
-pub struct Surroundings<'a> {
+pub struct ClusterState<'a> {
     pub namespace: &'a str,
     pub systems: BTreeSet<System>,
-    /// As GPU nodes report them, less the versions.
+    /// The container runtimes that GPU nodes report, without their versions.
     pub runtimes: BTreeSet<&'a str>,
-    /// The one that the toolkit has set up so far.
+    /// The runtime that the toolkit has set up so far.
     pub configured_runtime: Option<&'a str>,
     /// Some node still runs a driver of the first generation.
-    pub has_early_drivers: bool,
+    pub has_first_generation_drivers: bool,
     pub overrides: &'a Overrides,
 }
 
@@ -37,14 +35,14 @@ pub enum Runtime {
     Docker,
 }
 
-pub struct Setting<'a> {
+pub struct Context<'a> {
     pub spec: &'a ClusterPolicySpec,
-    pub surroundings: &'a Surroundings<'a>,
+    pub cluster: &'a ClusterState<'a>,
     pub generation: Generation,
     pub runtime: Runtime,
     pub validator: Image,
     pub update_strategy: Value,
-    /// These are folders on a node.
+    /// This and the next three are directories on a node.
     pub root: String,
     pub driver_folder: String,
     pub toolkit_folder: String,
@@ -63,19 +61,19 @@ impl Runtime {
         }
     }
 
-    pub fn is_called(self, name: &str) -> bool {
+    pub fn has_name(self, name: &str) -> bool {
         name.replace('-', "") == self.name()
     }
 }
 
-impl<'a> Setting<'a> {
-    pub fn new(spec: &'a ClusterPolicySpec, surroundings: &'a Surroundings) -> Result<Self, Fault> {
+impl<'a> Context<'a> {
+    pub fn new(spec: &'a ClusterPolicySpec, cluster: &'a ClusterState) -> Result<Self, SpecError> {
         let generation = Generation::of(spec);
         let source = &spec.validator.operand.source;
-        let validator = images::VALIDATOR.image(source, generation, surroundings.overrides);
+        let validator = images::VALIDATOR.image(source, generation, cluster.overrides);
         validator.reference.clone()?;
-        if generation == Generation::First && surroundings.namespace != DEFAULT_NAMESPACE {
-            return Err(Fault::Namespace(surroundings.namespace.into()));
+        if generation == Generation::First && cluster.namespace != DEFAULT_NAMESPACE {
+            return Err(SpecError::Namespace(cluster.namespace.into()));
         }
         check_nri(spec, generation)?;
         let paths = &spec.host_paths;
@@ -87,12 +85,12 @@ impl<'a> Setting<'a> {
             ),
         };
         // Current programs would wait for ever on an early driver. Its replacement restarts them.
-        let is_changing = generation == Generation::Current && surroundings.has_early_drivers;
+        let is_changing = generation == Generation::Current && cluster.has_first_generation_drivers;
         Ok(Self {
             spec,
-            surroundings,
+            cluster,
             generation,
-            runtime: runtime(spec, generation, surroundings)?,
+            runtime: runtime(spec, generation, cluster)?,
             validator,
             update_strategy: update_strategy(spec, is_changing)?,
             root,
@@ -127,8 +125,9 @@ impl<'a> Setting<'a> {
         given(&self.spec.operator.runtime_class).unwrap_or("nvidia")
     }
 
-    /// That of the pods that need the driver. Without one, a hook or the default runtime gives it.
-    pub fn class_of_pods(&self) -> Option<&str> {
+    /// The RuntimeClass of pods that need the driver. Without one, a hook or the default runtime
+    /// gives it.
+    pub fn pod_runtime_class(&self) -> Option<&str> {
         let is_needed = match self.runtime {
             Runtime::Containerd => true,
             Runtime::Crio => self.has_cdi(),
@@ -139,7 +138,7 @@ impl<'a> Setting<'a> {
 
     /// What a pod's template needs for `container` to get the driver and every GPU.
     pub fn driver_access(&self, container: &Container) -> Value {
-        let mut template = json!({ "spec": { "runtimeClassName": self.class_of_pods() } });
+        let mut template = json!({ "spec": { "runtimeClassName": self.pod_runtime_class() } });
         if self.has_nri() {
             let key = format!("nvidia.cdi.k8s.io/container.{}", container.name());
             template["metadata"] =
@@ -149,18 +148,18 @@ impl<'a> Setting<'a> {
     }
 
     pub fn image(&self, source: &Source, spec: &ImageSpec) -> Image {
-        source.image(spec, self.generation, self.surroundings.overrides)
+        source.image(spec, self.generation, self.cluster.overrides)
     }
 
-    /// A program's own container.
+    /// An operand's main container.
     pub fn main(&self, name: &'static str, source: &Source, spec: &OperandSpec) -> Container {
         Container::new(name, self.image(source, &spec.source)).configured_by(spec)
     }
 
     /// Gives a current program the node's root, as `/host`.
     pub fn with_host(&self, container: Container, mount: fn(Mount) -> Mount) -> Container {
-        let host = Mount::host("host-root", &self.root).at("/host").following();
-        container.mount(mount(host)).when(self.root != "/", |it| it.set("HOST_ROOT", &self.root))
+        let host = Mount::host("host-root", &self.root).at("/host").host_to_container();
+        container.mount(mount(host)).when(self.root != "/", |it| it.env("HOST_ROOT", &self.root))
     }
 
     /// Starts a current program once the driver has been checked, with the variables in which the
@@ -172,65 +171,72 @@ impl<'a> Setting<'a> {
              set -a; . $file\n{prelude}\nexec \"$0\" \"$@\""
         );
         container
-            .runs(&["/bin/sh", "-c", &script, program])
+            .command(&["/bin/sh", "-c", &script, program])
             .mount(Mount::validations())
             .mount(
-                Mount::made("driver-install-dir", &self.driver_folder)
+                Mount::host_or_create("driver-install-dir", &self.driver_folder)
                     .at("/driver-root")
-                    .following(),
+                    .host_to_container(),
             )
-            .mount(Mount::made("cdi-root", "/var/run/cdi"))
+            .mount(Mount::host_or_create("cdi-root", "/var/run/cdi"))
     }
 
-    /// For the programs that describe devices to the runtime.
+    /// Adds the variables of the operands that describe devices to the runtime through CDI.
     pub fn with_cdi(&self, container: Container) -> Container {
-        let hook = beneath(&self.toolkit_folder, "toolkit/nvidia-cdi-hook");
+        let hook = join_path(&self.toolkit_folder, "toolkit/nvidia-cdi-hook");
         let has_hook = self.has_cdi() && self.spec.toolkit.operand.is_enabled();
         container
-            .when(self.has_cdi(), |it| it.set("CDI_ENABLED", "true"))
-            .when(has_hook, |it| it.set("NVIDIA_CDI_HOOK_PATH", &hook))
+            .when(self.has_cdi(), |it| it.env("CDI_ENABLED", "true"))
+            .when(has_hook, |it| it.env("NVIDIA_CDI_HOOK_PATH", &hook))
     }
 }
 
-/// Without any of these the toolkit would edit and restart the runtime, which NRI is there to avoid.
-fn check_nri(spec: &ClusterPolicySpec, generation: Generation) -> Result<(), Fault> {
+/// Checks what NRI needs. Otherwise the toolkit would edit and restart the runtime, which NRI is
+/// there to avoid.
+fn check_nri(spec: &ClusterPolicySpec, generation: Generation) -> Result<(), SpecError> {
     let needs = [
         (generation == Generation::Current, "a later validator than v1.7.1's"),
         (spec.cdi.enabled != Some(false), "cdi.enabled"),
         (spec.toolkit.operand.is_enabled(), "toolkit.enabled"),
     ];
     let unmet = needs.into_iter().find(|(is_met, _)| spec.cdi.nri_plugin_enabled && !is_met);
-    unmet.map_or(Ok(()), |(_, need)| Err(Fault::Nri(need)))
+    unmet.map_or(Ok(()), |(_, need)| Err(SpecError::Nri(need)))
 }
 
-/// Current policies often have a default in them that no node uses. One new node with another
-/// runtime must not take the toolkit from all the rest.
+/// Chooses the container runtime. Current policies often name a default that no node uses, so the
+/// nodes' reports come first. One new node with another runtime must not take the toolkit from the
+/// rest.
 fn runtime(
     spec: &ClusterPolicySpec,
     generation: Generation,
-    surroundings: &Surroundings,
-) -> Result<Runtime, Fault> {
+    cluster: &ClusterState,
+) -> Result<Runtime, SpecError> {
     let name = spec.operator.default_runtime.trim();
-    let asked = Runtime::ALL.into_iter().find(|runtime| runtime.is_called(name));
+    let asked = Runtime::ALL.into_iter().find(|runtime| runtime.has_name(name));
     if asked.is_none() && !name.is_empty() {
-        return Err(Fault::Runtime(name.into()));
+        return Err(SpecError::Runtime(name.into()));
     }
-    let is_reported = |it: &Runtime| surroundings.runtimes.iter().any(|name| it.is_called(name));
+    let is_reported = |it: &Runtime| cluster.runtimes.iter().any(|name| it.has_name(name));
     let reported = Runtime::ALL.into_iter().filter(is_reported);
-    let found = reported.min_by_key(|it| surroundings.configured_runtime != Some(it.name()));
+    let found = reported.min_by_key(|it| cluster.configured_runtime != Some(it.name()));
     let chosen = if generation == Generation::First { asked.or(found) } else { found.or(asked) };
     Ok(chosen.unwrap_or(Runtime::Containerd))
 }
 
-fn update_strategy(spec: &ClusterPolicySpec, must_wait: bool) -> Result<Value, Fault> {
+fn update_strategy(spec: &ClusterPolicySpec, must_wait: bool) -> Result<Value, SpecError> {
     if must_wait || spec.daemonsets.update_strategy == UpdateStrategy::OnDelete {
         return Ok(json!({ "type": "OnDelete" }));
     }
     let text = given(&spec.daemonsets.rolling_update.max_unavailable).unwrap_or("1");
-    let most = match Share::parse(text) {
-        Some(Share::Count(count)) => json!(count),
-        Some(Share::Percent(percent)) => json!(format!("{percent}%")),
-        None => return Err(Fault::Share("daemonsets.rollingUpdate.maxUnavailable", text.into())),
+    let most = match MaxUnavailable::parse(text) {
+        Some(MaxUnavailable::Count(count)) => json!(count),
+        Some(MaxUnavailable::Percent(percent)) => json!(format!("{percent}%")),
+        None => {
+            return Err(SpecError::MaxUnavailable(
+                "daemonsets.rollingUpdate.maxUnavailable",
+                text.into(),
+            ));
+        }
     };
     Ok(json!({ "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": most } }))
 }

@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 use warren_api::nvidia::ClusterPolicySpec;
 
-use super::Generation;
-use super::setting::Setting;
+use super::context::Context;
+use crate::generation::Generation;
 
 const ALWAYS: &str = "ccManager kataManager kataSandboxDevicePlugin nodeStatusExporter \
     sandboxDevicePlugin sandboxWorkloads vfioManager vgpuDeviceManager vgpuManager cdi.default \
     dcgm.hostPort dcgmExporter.serviceMonitor devicePlugin.mps driver.livenessProbe \
     driver.readinessProbe operator.annotations operator.labels operator.metrics \
     validator.vfioPCI validator.vgpuDevices validator.vgpuManager";
-/// These decide what a driver can do, or whether it can be built at all.
+/// Ignored fields that decide what a driver can do, or whether it can be built at all.
 const IN_THE_DRIVER: &str = "driver.certConfig driver.kernelModuleConfig driver.rdma \
     driver.useOpenKernelModules gdrcopy gds operator.use_ocp_driver_toolkit";
 const IN_THE_FIRST: &str = "cdi.enabled dcgm devicePlugin.config driver.startupProbe \
@@ -20,18 +20,18 @@ const IN_THE_CURRENT: &str = "operator.initContainer";
 /// NVIDIA's chart and schema put these in every policy.
 const DEFAULTS: [&str; 3] = ["/", "/run/nvidia/driver", "/run/nvidia/mps"];
 
-pub fn fields(setting: &Setting) -> Vec<String> {
-    let spec = setting.spec;
-    let of_generation = if setting.is_current() { IN_THE_CURRENT } else { IN_THE_FIRST };
+pub fn fields(context: &Context) -> Vec<String> {
+    let spec = context.spec;
+    let of_generation = if context.is_current() { IN_THE_CURRENT } else { IN_THE_FIRST };
     let listed = switched_on(spec, &[ALWAYS, IN_THE_DRIVER, of_generation]);
     let mut fields = Vec::from_iter(listed.into_iter().map(String::from));
 
     let (runtime, licence) = (spec.operator.default_runtime.trim(), &spec.driver.licensing_config);
-    if !runtime.is_empty() && !setting.runtime.is_called(runtime) {
-        fields.push(format!("operator.defaultRuntime (the nodes run {})", setting.runtime.name()));
+    if !runtime.is_empty() && !context.runtime.has_name(runtime) {
+        fields.push(format!("operator.defaultRuntime (the nodes run {})", context.runtime.name()));
     }
-    for other in setting.surroundings.runtimes.iter().filter(|it| !setting.runtime.is_called(it)) {
-        let runtime = setting.runtime.name();
+    for other in context.cluster.runtimes.iter().filter(|it| !context.runtime.has_name(it)) {
+        let runtime = context.runtime.name();
         fields.push(format!("the nodes that run {other} (the toolkit is set up for {runtime})"));
     }
     if !licence.secret_name.is_empty() && !licence.config_map_name.is_empty() {
@@ -41,7 +41,7 @@ pub fn fields(setting: &Setting) -> Vec<String> {
         fields.push("validator.enabled (the other programs wait for it)".into());
     }
     if Generation::is_between(spec) {
-        let release = if setting.is_current() { "v26.7.0" } else { "v1.7.1" };
+        let release = if context.is_current() { "v26.7.0" } else { "v1.7.1" };
         fields.push(format!(
             "validator.version (the pods are those of {release}, and may not suit it)"
         ));
@@ -51,7 +51,7 @@ pub fn fields(setting: &Setting) -> Vec<String> {
 }
 
 /// What a driver of NVIDIA's operator would lose if one of warren's replaced it.
-pub fn left_out_of_driver(spec: &ClusterPolicySpec) -> Vec<&'static str> {
+pub fn ignored_driver_fields(spec: &ClusterPolicySpec) -> Vec<&'static str> {
     switched_on(spec, &[IN_THE_DRIVER])
 }
 

@@ -1,21 +1,21 @@
-//! Asking what users run on a node. Their pods are too many to watch, so whoever waits on them polls.
+//! Listing users' pods on a node. They are too many to watch, so whoever waits on them polls.
 
 use k8s_openapi::api::core::v1::Pod;
 use warren_kit::{BriefNode, Meta, Result};
 
 use super::Operator;
-use crate::work::{self, GpuClaims};
+use crate::usage::{self, GpuClaims};
 
 pub async fn has_gpu_work(operator: &Operator, node: &BriefNode) -> Result<bool> {
-    let pods = operator.occupants.fetch_on(node.name(), "").await?;
+    let pods = operator.user_pods.fetch_on(node.name(), "").await?;
     let claims = gpu_claims(operator, &pods).await?;
-    Ok(pods.iter().any(|pod| work::uses_gpu(pod, &claims)))
+    Ok(pods.iter().any(|pod| usage::uses_gpu(pod, &claims)))
 }
 
 pub async fn gpu_claims(operator: &Operator, pods: &[Pod]) -> Result<GpuClaims> {
     let mut found = GpuClaims::new();
-    for key in GpuClaims::from_iter(pods.iter().flat_map(work::claims_of)) {
-        if work::holds_gpu(operator.claims.fetch(&key).await?.as_deref()) {
+    for key in GpuClaims::from_iter(pods.iter().flat_map(usage::claims_of)) {
+        if usage::holds_gpu(operator.claims.fetch(&key).await?.as_deref()) {
             found.insert(key);
         }
     }

@@ -1,4 +1,4 @@
-//! What each node runs, beside what it should. All of it is pure.
+//! The driver and validator that each node runs, beside what it should run. Pure.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,27 +13,27 @@ use crate::system::{SYSTEM_LABEL, System};
 
 /// A node that is to have a driver, and what it runs.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct DriverNode<'a> {
     pub node: &'a BriefNode,
     pub set: &'a DaemonSet,
     pub driver: Option<&'a BriefPod>,
     pub validator: Option<&'a BriefPod>,
 }
 
-/// What runs in the programs' namespace.
-pub struct Survey<'a> {
+/// The DaemonSets and pods in the operands' namespace.
+pub struct Inventory<'a> {
     sets: HashMap<&'a str, &'a DaemonSet>,
-    /// By node, and by whether it is the driver.
+    /// Pods by node, and by whether each is the driver or the validator.
     placed: HashMap<(&'a str, bool), &'a BriefPod>,
     drivers: Vec<&'a BriefPod>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Inventory<'a> {
     pub fn of(namespace: &str, sets: &'a [Arc<DaemonSet>], pods: &'a [Arc<BriefPod>]) -> Self {
         let sets = sets.iter().filter(|set| set.namespace() == namespace);
         let pods = pods.iter().map(|pod| &**pod).filter(|pod| pod.namespace() == namespace);
         let mut pods = Vec::from_iter(pods);
-        // Of two, the one that is not on its way out.
+        // Of two pods on a node, the one that is not being deleted wins.
         pods.sort_by_key(|pod| !pod.is_deleting());
         Self {
             sets: sets.map(|set| (set.name(), &**set)).collect(),
@@ -49,18 +49,18 @@ impl<'a> Survey<'a> {
         selector.is_some_and(|it| it.iter().all(|(key, value)| node.label(key) == Some(value)))
     }
 
-    pub fn site(&self, node: &'a BriefNode) -> Option<Site<'a>> {
+    pub fn driver_node(&self, node: &'a BriefNode) -> Option<DriverNode<'a>> {
         let set = self.sets.get(&*set_name(&system_of_driver(node)?))?;
         let pod = |is_driver| self.placed.get(&(node.name(), is_driver)).copied();
-        Some(Site { node, set, driver: pod(true), validator: pod(false) })
+        Some(DriverNode { node, set, driver: pod(true), validator: pod(false) })
     }
 
     /// Drivers that have yet to get to their nodes, and are outdated already.
-    pub fn outdated_and_unplaced(&self) -> impl Iterator<Item = &'a BriefPod> {
+    pub fn outdated_and_unscheduled(&self) -> impl Iterator<Item = &'a BriefPod> {
         let is_outdated = |pod: &BriefPod| {
             let system = pod.label(SYSTEM_LABEL).and_then(System::parse);
             let set = system.and_then(|system| self.sets.get(&*set_name(&system)));
-            set.is_some_and(|set| is_seen(set) && differ(set, pod, REVISION_ANNOTATION))
+            set.is_some_and(|set| is_observed(set) && differ(set, pod, REVISION_ANNOTATION))
         };
         self.drivers.iter().copied().filter(move |pod| pod.node().is_empty() && is_outdated(pod))
     }
@@ -72,12 +72,12 @@ impl<'a> Survey<'a> {
         variables.iter().find(|it| it.name == "RUNTIME")?.value.as_deref()
     }
 
-    pub fn has_early_drivers(&self) -> bool {
-        self.drivers.iter().any(|pod| pod.is_early())
+    pub fn has_first_generation_drivers(&self) -> bool {
+        self.drivers.iter().any(|pod| pod.is_first_generation())
     }
 }
 
-impl Site<'_> {
+impl DriverNode<'_> {
     pub fn is_outdated(&self) -> bool {
         self.differs_in(REVISION_ANNOTATION)
     }
@@ -86,12 +86,12 @@ impl Site<'_> {
         self.differs_in(INSTALL_ANNOTATION)
     }
 
-    /// Whether its pod belongs to a DaemonSet of NVIDIA's operator, which would make it again.
+    /// Whether the driver pod belongs to a DaemonSet of NVIDIA's operator, which would recreate it.
     pub fn has_foreign_driver(&self) -> bool {
         self.driver.is_some_and(|pod| pod.label(SYSTEM_LABEL).is_none() && !pod.owners().is_empty())
     }
 
-    /// Whether its pod was made by NVIDIA's operator.
+    /// Whether the driver pod was created by NVIDIA's operator.
     pub fn has_inherited_driver(&self) -> bool {
         self.driver.is_some_and(|pod| pod.annotation(REVISION_ANNOTATION).is_none())
     }
@@ -107,8 +107,8 @@ impl Site<'_> {
     }
 
     /// Whether a pod that is made now is of the DaemonSet's latest template.
-    pub fn is_set_seen(&self) -> bool {
-        is_seen(self.set)
+    pub fn is_set_observed(&self) -> bool {
+        is_observed(self.set)
     }
 
     fn differs_in(&self, digest: &str) -> bool {
@@ -130,6 +130,6 @@ fn differ(set: &DaemonSet, pod: &BriefPod, digest: &str) -> bool {
     pod.annotation(digest) != wanted(set, digest)
 }
 
-fn is_seen(set: &DaemonSet) -> bool {
+fn is_observed(set: &DaemonSet) -> bool {
     set.status.as_ref().and_then(|status| status.observed_generation) == set.metadata.generation
 }

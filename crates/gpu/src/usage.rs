@@ -1,4 +1,4 @@
-//! Which pods use a GPU. All of it is pure.
+//! Which pods use a GPU. Pure.
 
 use std::collections::HashSet;
 
@@ -24,7 +24,7 @@ pub fn uses_gpu(pod: &Pod, gpu_claims: &GpuClaims) -> bool {
         || claims_of(pod).any(|claim| gpu_claims.contains(&claim))
 }
 
-/// Those that the pod names, and those that were made for it from a template.
+/// The ResourceClaims that the pod names, and those that were made for it from a template.
 pub fn claims_of(pod: &Pod) -> impl Iterator<Item = Key> {
     let named = pod.spec.iter().flat_map(|it| it.resource_claims.iter().flatten());
     let named = named.flat_map(|it: &PodResourceClaim| &it.resource_claim_name);
@@ -32,7 +32,8 @@ pub fn claims_of(pod: &Pod) -> impl Iterator<Item = Key> {
     named.chain(made.flat_map(|it| &it.resource_claim_name)).map(|it| Key::new(pod.namespace(), it))
 }
 
-/// A claim that cannot be read may hold one. One for monitoring does no work.
+/// Whether a claim holds a GPU. An unreadable one may; one with admin access is only for
+/// monitoring.
 pub fn holds_gpu(claim: Option<&ResourceClaim>) -> bool {
     let Some(claim) = claim else { return true };
     let devices = claim.status.iter().flat_map(|it| &it.allocation).flat_map(|it| &it.devices);
