@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 pub use rustix::process::Signal;
@@ -19,7 +21,7 @@ impl Process {
         let Some(pid) = i32::try_from(id).ok().and_then(Pid::from_raw) else { return Ok(None) };
         match pidfd_open(pid, PidfdFlags::empty()) {
             Ok(descriptor) => Ok(Some(Self(descriptor))),
-            // The last two are what the id of a mere thread gives.
+            // The id of a thread that leads no process gives EINVAL or ENOENT.
             Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -33,7 +35,7 @@ impl Process {
         }
     }
 
-    /// Blocks until the process has ended or `limit` has passed, and tells which.
+    /// Blocks until the process has ended or `limit` has passed, and returns whether it has ended.
     pub fn ends_within(&self, limit: Duration) -> bool {
         let start = Instant::now();
         loop {
@@ -54,44 +56,14 @@ impl Process {
     }
 }
 
-/// One reading of `/proc/<id>/stat`.
-pub struct Stat {
-    /// The program's name, which the process may have set to anything.
-    pub name: String,
-    after_name: String,
-}
-
-impl Stat {
-    /// Nothing if there is no such process.
-    pub fn read(id: u32) -> Option<Self> {
-        let line = std::fs::read(format!("/proc/{id}/stat")).ok()?;
-        let line = String::from_utf8_lossy(&line);
-        let (name, after_name) = line.split_once('(')?.1.rsplit_once(')')?;
-        Some(Self { name: name.into(), after_name: after_name.into() })
-    }
-
-    /// Field `number`, counted as in proc(5), from the third on.
-    pub fn field<T: std::str::FromStr>(&self, number: usize) -> Option<T> {
-        self.after_name.split_ascii_whitespace().nth(number.checked_sub(3)?)?.parse().ok()
-    }
-}
-
-/// [`Stat::field`] of the process `id`.
-pub fn stat_field(id: u32, number: usize) -> Option<u64> {
-    Stat::read(id)?.field(number)
+/// `/proc/<id>/stat`, or nothing if there is no such process. A name that is not UTF-8 is read lossily.
+pub fn stat(id: u32) -> Option<Stat> {
+    Stat::from_read(&*std::fs::read(format!("/proc/{id}/stat")).ok()?).ok()
 }
 
 /// The ids that a folder of `/proc` lists: of processes in `/proc` itself, and of threads in `task`.
-pub fn ids_in(folder: &str) -> io::Result<Vec<u32>> {
+pub(crate) fn ids_in(folder: &str) -> io::Result<Vec<u32>> {
     let names = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
     let names = names.collect::<io::Result<Vec<_>>>()?;
     Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
-}
-
-/// This process's children. Each id stays theirs until they are waited for.
-pub fn children() -> Vec<Pid> {
-    const PARENT_FIELD: usize = 4;
-    let ids = ids_in("/proc").into_iter().flatten();
-    let ours = ids.filter(|&id| stat_field(id, PARENT_FIELD) == Some(std::process::id().into()));
-    ours.filter_map(|id| Pid::from_raw(id.cast_signed())).collect()
 }

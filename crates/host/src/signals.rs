@@ -4,26 +4,24 @@ use std::io;
 
 use tokio::signal::unix::{self, SignalKind, signal};
 
-use crate::process::{Signal, stat_field};
-
-const IGNORED_SIGNALS_FIELD: usize = 33;
+use crate::process::{Signal, stat};
 
 /// Once this exists, SIGINT, SIGTERM and SIGHUP no longer end the process by themselves.
 pub struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
-    /// Nothing under `nohup`, which has to hold for the process's children too.
+    /// SIGHUP is left ignored under `nohup`, since that has to hold for the process's children too.
     hangup: Option<unix::Signal>,
 }
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        let ignored = stat_field(std::process::id(), IGNORED_SIGNALS_FIELD).unwrap_or(0);
-        let hears_hangup = ignored & (1 << (Signal::HUP.as_raw() - 1)) == 0;
+        let ignored = stat(std::process::id()).map_or(0, |own| own.sigignore);
+        let handles_hangup = ignored & (1 << (Signal::HUP.as_raw() - 1)) == 0;
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
-            hangup: hears_hangup.then(|| signal(SignalKind::hangup())).transpose()?,
+            hangup: handles_hangup.then(|| signal(SignalKind::hangup())).transpose()?,
         })
     }
 

@@ -8,11 +8,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use warren_host::files::{During, if_present, tail};
-use warren_host::process::{Process, Signal, stat_field};
+use warren_host::process::{Process, Signal, stat};
 
 use crate::{Error, Folder};
 
-const START_TIME_FIELD: usize = 22;
 const KILL_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -120,7 +119,7 @@ pub fn stop(daemons: &[Daemon], grace: Duration) -> Result<(), Error> {
 
 fn birth(id: u32) -> Option<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    Some(format!("{} {}\n", boot.trim(), stat_field(id, START_TIME_FIELD)?))
+    Some(format!("{} {}\n", boot.trim(), stat(id)?.starttime))
 }
 
 #[cfg(test)]

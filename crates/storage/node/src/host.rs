@@ -13,9 +13,10 @@ use rustix::mount::{
 };
 use serde::{Deserialize, Serialize};
 use warren_host::identity::{self, Credentials, Identity};
+use warren_host::mount_table;
 
+use super::Error;
 use super::command::search_path;
-use super::{Error, mount_table};
 
 /// The default is for a process that is not in a container.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -16,7 +16,6 @@ mod host;
 mod mgt;
 mod mirror;
 mod mount;
-mod mount_table;
 pub mod movement;
 mod needs;
 mod node_storage;

@@ -18,9 +18,9 @@ use rustix::mount::{
 use rustix::thread::{CapabilitySet, capabilities};
 use warren_api::nnf::FileSystemType;
 use warren_host::files::{During, if_present, tidied};
+use warren_host::mount_table::{self, Entry};
 
 use super::command::{run_line, run_program};
-use super::mount_table::{self, Entry};
 use super::shell::Variables;
 use super::{Error, needs};
 

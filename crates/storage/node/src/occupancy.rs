@@ -55,7 +55,7 @@ impl Occupants {
     /// The first few, and the number of all. What `client` says already stands for as long as the
     /// oldest lives, or a script that runs one program after another would cause a stream of writes.
     pub fn summary(&self, client: &ClientMount) -> (Vec<JobProcess>, usize) {
-        let named = Vec::from_iter(self.all().iter().take(MOST_NAMED).map(JobProcess::from));
+        let named = Vec::from_iter(self.all().iter().take(MOST_NAMED).map(processes::for_status));
         match client.status.as_ref().filter(|it| it.processes.first() == named.first()) {
             Some(status) => (status.processes.clone(), status.process_count),
             None => (named, self.all().len()),

@@ -7,13 +7,13 @@ use warren_api::dws::{ErrorType, MountState, Severity};
 use warren_api::lustre::{LOCAL_ANNOTATION, MOUNT_POINT_ANNOTATION};
 use warren_api::nnf::MovementEnd;
 use warren_directive::paths;
+use warren_host::mount_table::{self, Entry};
 use warren_kit::{Key, Meta, Pass};
 use warren_mover::Confined;
 use warren_plan::outcome::{Fault, Stall, Step};
 
 use super::Mover;
 use crate::client_mount::medium_of;
-use crate::mount_table::{self, Entry};
 
 const GLOBAL: &str = "LustreFileSystem";
 /// File systems whose folders are shared wherever they are mounted.

@@ -35,8 +35,8 @@ pub fn pool() -> String {
 /// What a process has used, in user and system time together.
 #[allow(dead_code, reason = "the benchmarks use it")]
 pub fn cpu_seconds(id: u32) -> f64 {
-    let ticks = [14, 15].map(|field| warren_host::process::stat_field(id, field).unwrap());
-    (ticks[0] + ticks[1]) as f64 / 100.0
+    let stat = warren_host::process::stat(id).unwrap();
+    (stat.utime + stat.stime) as f64 / 100.0
 }
 
 #[track_caller]

@@ -1,25 +1,20 @@
 //! Running a command so that nothing of it is left afterwards.
-//!
-//! Killing a process group is not enough, since `mpirun` gives each rank its own. The worker takes
-//! in orphans instead, and ends its children until it has none.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::process::{Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
-use warren_host::process::{Process, children};
+use warren_host::process::Process;
+use warren_host::subreaper::Subreaper;
 
 use super::output::LINE_BYTES;
 use crate::movement::worker::when_called_off;
 
 /// For `mpirun` to end its ranks on other hosts.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
-/// Nothing announces that a child has been inherited.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
 const LINES_WAITING: usize = 64;
 
 enum Event {
@@ -37,7 +32,6 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(environment: Vec<(&'static str, String)>) -> io::Result<Self> {
-        set_child_subreaper(Some(getpid()))?;
         let (sender, events) = sync_channel(LINES_WAITING);
         let alarm = sender.clone();
         when_called_off(move |_| drop(alarm.send(Event::CalledOff)));
@@ -58,6 +52,7 @@ impl Supervisor {
             None => command.stdout(input.try_clone()?),
         };
         command.stderr(input).stdin(Stdio::null()).envs(self.environment.clone());
+        let mut subreaper = Subreaper::start()?;
         let mut child = command.spawn()?;
         // It holds the pipe open.
         drop(command);
@@ -78,10 +73,10 @@ impl Supervisor {
                 Ok(Event::OutputClosed) | Err(_) => is_closed = true,
                 Ok(Event::Exited) => {
                     status = Some(child.wait()?);
-                    end_children();
+                    subreaper.terminate(TIME_TO_STOP, Duration::MAX);
                 }
                 Ok(Event::CalledOff) => {
-                    end_children();
+                    subreaper.terminate(TIME_TO_STOP, Duration::MAX);
                     return Ok(None);
                 }
             }
@@ -97,24 +92,4 @@ fn forward(mut output: impl BufRead, events: &SyncSender<Event>) {
         line.clear();
     }
     events.send(Event::OutputClosed).ok();
-}
-
-fn end_children() {
-    let (began, mut asked) = (Instant::now(), Vec::new());
-    loop {
-        let left = children();
-        if left.is_empty() {
-            return;
-        }
-        for &child in &left {
-            if began.elapsed() > TIME_TO_STOP {
-                kill_process(child, Signal::KILL).ok();
-            } else if !asked.contains(&child) {
-                kill_process(child, Signal::TERM).ok();
-            }
-            waitpid(Some(child), WaitOptions::NOHANG).ok();
-        }
-        asked = left;
-        thread::sleep(LOOK_EVERY);
-    }
 }

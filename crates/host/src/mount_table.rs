@@ -1,12 +1,11 @@
-//! The kernel's list of mounts.
+//! The kernel's list of mounts. It is read as bytes, since any user who can mount can give a mount
+//! point a name that is not UTF-8.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use warren_host::files::During;
-
-use super::Error;
+use crate::files::{During, FileError};
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
@@ -19,7 +18,7 @@ pub struct Entry {
     pub source: PathBuf,
 }
 
-pub fn read() -> Result<Vec<Entry>, Error> {
+pub fn read() -> Result<Vec<Entry>, FileError> {
     let path = Path::new("/proc/self/mountinfo");
     let text = std::fs::read(path).during("read", path)?;
     Ok(text.split(|&byte| byte == b'\n').filter_map(parse).collect())
@@ -63,5 +62,7 @@ mod tests {
             source: "/dev/loop300".into(),
         };
         assert_eq!(entry, Some(expected));
+        let latin = parse(b"1 0 0:9 / /caf\xe9 rw - tmpfs none rw").unwrap();
+        assert_eq!(latin.mount_point.into_os_string().into_vec(), b"/caf\xe9");
     }
 }

@@ -4,17 +4,15 @@
 //! one. A *holder* is any other process with a file, a mapping or its working folder in the job's
 //! storage. Nothing here sends a signal.
 
-mod table;
-
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{JobIdentity, JobProcess, Workflow, WorkflowState};
+pub use warren_host::process_table::Entry;
+use warren_host::process_table::scan;
 use warren_kit::Meta;
-
-pub use self::table::Entry;
 
 /// How many processes a message names.
 pub const MOST_NAMED: usize = 3;
@@ -38,13 +36,13 @@ pub fn of(workflow: &Workflow) -> io::Result<Vec<JobProcess>> {
     at(&identity_of(workflow), &places)
 }
 
-/// The same for a job whose storage is at `places`, which may be links to it.
+/// Like [`of`], for a job whose storage is at `places`, which may be links to it.
 pub fn at(job: &JobIdentity, places: &[PathBuf]) -> io::Result<Vec<JobProcess>> {
     let mut found = members(job, &[])?;
     let mut holders = holders(job, places)?;
     holders.retain(|holder| !found.iter().any(|member| member.is(holder)));
     found.extend(holders);
-    Ok(found.iter().map(JobProcess::from).collect())
+    Ok(found.iter().map(for_status).collect())
 }
 
 pub fn identity_of(workflow: &Workflow) -> JobIdentity {
@@ -76,17 +74,16 @@ pub fn listed(processes: &[JobProcess], count: usize) -> String {
     }
 }
 
-impl From<&Entry> for JobProcess {
-    fn from(entry: &Entry) -> Self {
-        Self::default().with_id(entry.id).with_name(entry.name.replace(char::is_control, "?"))
-    }
+/// A process as a status shows it.
+pub fn for_status(entry: &Entry) -> JobProcess {
+    JobProcess::default().with_id(entry.id).with_name(entry.name.replace(char::is_control, "?"))
 }
 
 /// The job's members, the oldest first. Those that are `known` from an earlier look still count,
-/// although the ancestor that gave them away may have ended.
+/// although the ancestor that identified them may have ended.
 pub fn members(job: &JobIdentity, known: &[Entry]) -> io::Result<Vec<Entry>> {
     let known: HashMap<_, _> = known.iter().map(|entry| (entry.id, entry)).collect();
-    let all = table::scan(|entry| {
+    let all = scan(|entry| {
         known.get(&entry.id).is_some_and(|earlier| earlier.is(entry))
             || (job.user_id.is_none_or(|user| entry.belongs_to(user))
                 && membership(job, &entry.environment()) == Membership::ThisJob)
@@ -113,7 +110,7 @@ pub fn holders(job: &JobIdentity, places: &[PathBuf]) -> io::Result<Vec<Entry>> 
         return Ok(Vec::new());
     }
     let places = Vec::from_iter(places.iter().map(|it| it.canonicalize().unwrap_or(it.clone())));
-    let all = table::scan(|entry| {
+    let all = scan(|entry| {
         entry.holds_any(&places) && membership(job, &entry.environment()) != Membership::AnotherJob
     })?;
     Ok(oldest_first(all.into_iter().filter_map(|(entry, holds)| holds.then_some(entry)).collect()))

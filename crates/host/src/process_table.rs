@@ -1,5 +1,8 @@
 //! The machine's live processes, as `/proc` shows them. A process can end between any two reads,
 //! and whatever cannot be read of it counts as empty.
+//!
+//! Only `stat` is left to procfs. Its readers of `status` and `maps` fail on a name or a path that
+//! is not UTF-8, which would hide the process.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -7,17 +10,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use warren_host::process::{Process, Stat, ids_in};
+use procfs_core::process::{Stat, StatFlags};
 
-/// Fields of `/proc/<id>/stat`.
-const STATE: usize = 3;
-const PARENT: usize = 4;
-const FLAGS: usize = 9;
-const THREADS: usize = 20;
-const START_TIME: usize = 22;
-const MEMORY_SIZE: usize = 23;
-const START_OF_CODE: usize = 26;
-const KERNEL_THREAD_FLAG: u64 = 0x0020_0000;
+use crate::process::{Process, ids_in, stat};
 
 /// Keys of `/proc/<id>/auxv`.
 const AT_UID: usize = 11;
@@ -31,7 +26,7 @@ const MOST_PAUSES_FOR_EXEC: usize = 200;
 pub struct Entry {
     pub id: u32,
     pub parent: u32,
-    /// In clock ticks since the boot. It tells the process from a later one with the same id.
+    /// The start time, in clock ticks since the boot. It tells the process from a later one with the same id.
     pub started: u64,
     pub name: String,
     /// A live thread, through which to read. The first one may have ended before the others.
@@ -44,9 +39,8 @@ pub fn scan<T>(inspect: impl Fn(&Entry) -> T) -> io::Result<Vec<(Entry, T)>> {
     for _ in 0..MOST_LISTINGS {
         let mut has_any_ended = false;
         for id in ids_in("/proc")?.into_iter().filter(|id| seen.insert(*id)) {
-            let stat = Stat::read(id);
-            let flags = stat.as_ref().and_then(|stat| stat.field::<u64>(FLAGS));
-            if flags.is_some_and(|flags| flags & KERNEL_THREAD_FLAG != 0) {
+            let stat = stat(id);
+            if stat.as_ref().is_some_and(|it| it.flags & StatFlags::PF_KTHREAD.bits() != 0) {
                 continue;
             }
             let inspected = stat.and_then(|stat| Entry::of(id, stat)).map(|it| (inspect(&it), it));
@@ -66,23 +60,24 @@ pub fn scan<T>(inspect: impl Fn(&Entry) -> T) -> io::Result<Vec<(Entry, T)>> {
 impl Entry {
     /// Nothing for a zombie, which can no longer write.
     fn of(id: u32, stat: Stat) -> Option<Self> {
-        let thread = match stat.field(STATE)? {
-            'Z' | 'X' if stat.field::<u64>(THREADS)? <= 1 => return None,
+        let thread = match stat.state {
+            'Z' | 'X' if stat.num_threads <= 1 => return None,
             'Z' | 'X' => {
                 ids_in(&format!("/proc/{id}/task")).ok()?.into_iter().find(|it| *it != id)?
             }
             _ => id,
         };
-        let (parent, started) = (stat.field(PARENT)?, stat.field(START_TIME)?);
-        Some(Self { id, parent, started, name: stat.name, thread })
+        let (parent, started) = (stat.ppid.cast_unsigned(), stat.starttime);
+        Some(Self { id, parent, started, name: stat.comm, thread })
     }
 
+    /// Whether both entries are of one process.
     pub fn is(&self, other: &Self) -> bool {
         (self.id, self.started) == (other.id, other.started)
     }
 
     fn is_alive(&self) -> bool {
-        Stat::read(self.id).and_then(|stat| Self::of(self.id, stat)).is_some_and(|it| it.is(self))
+        stat(self.id).and_then(|stat| Self::of(self.id, stat)).is_some_and(|it| it.is(self))
     }
 
     /// Returns when the process has ended.
@@ -93,7 +88,7 @@ impl Entry {
         }
     }
 
-    /// Whether it is `user`'s, and so was whoever gave it its environment.
+    /// Whether the process is `user`'s, and so was the process that gave it its environment.
     pub fn belongs_to(&self, user: u32) -> bool {
         let status = self.read("status");
         let status = String::from_utf8_lossy(&status);
@@ -110,18 +105,16 @@ impl Entry {
         value(AT_UID).filter(|_| value(AT_SECURE) == Some(1))
     }
 
-    /// The variables that its program was started with, each ended by a zero byte.
+    /// The variables that the process's program was started with, each ended by a zero byte.
     pub fn environment(&self) -> Vec<u8> {
         let environment = self.read("environ");
         if !environment.is_empty() {
             return environment;
         }
-        // It also reads as empty in the middle of an exec, until the new program is loaded.
-        let is_loading = |stat: Stat| {
-            stat.field(START_OF_CODE) == Some(0u64) && stat.field(MEMORY_SIZE) > Some(0u64)
-        };
+        // `environ` also reads as empty in the middle of an exec, until the new program is loaded.
+        let is_loading = |stat: Stat| stat.startcode == 0 && stat.vsize > 0;
         for _ in 0..MOST_PAUSES_FOR_EXEC {
-            if !Stat::read(self.thread).is_some_and(is_loading) {
+            if !stat(self.thread).is_some_and(is_loading) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -129,7 +122,7 @@ impl Entry {
         self.read("environ")
     }
 
-    /// Whether it has a file, a mapping or its working folder at or beneath one of `places`. Only
+    /// Whether the process has a file, a mapping or its working folder at or beneath one of `places`. Only
     /// names are compared, since touching a file could hang on a file system that is away.
     pub fn holds_any(&self, places: &[PathBuf]) -> bool {
         let is_within = |path: &[u8]| {
@@ -154,5 +147,32 @@ impl Entry {
 
     fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_whose_name_files_and_environment_are_not_utf8_is_seen_whole() {
+        let (top, odd) = (tempfile::tempdir().unwrap(), OsStr::from_bytes(b"caf\xe9) ("));
+        let place = top.path().canonicalize().unwrap().join(odd);
+        let script = r#"cp /bin/sh "$0" && exec "$0" -c 'echo; read -r _'"#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).arg(&place).env("ODD", odd);
+        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+
+        let all = scan(|_| ()).unwrap();
+        let (entry, ()) = all.iter().find(|(entry, ())| entry.id == child.id()).unwrap();
+        assert_eq!((&*entry.name, entry.parent), ("caf\u{fffd}) (", std::process::id()));
+        assert!(entry.belongs_to(rustix::process::getuid().as_raw()) && entry.holds_any(&[place]));
+        assert!(entry.environment().split(|&byte| byte == 0).any(|it| it == b"ODD=caf\xe9) ("));
+        child.wait().unwrap();
     }
 }
