@@ -1,17 +1,17 @@
 //! Filling a [`Snapshot`] from the API server, and keeping it current. It only lists and watches.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::StreamExt;
 use jiff::Timestamp;
 use kube::api::{Api, ApiResource, DynamicObject};
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher::{self, watcher};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use warren_kit::retry::Backoff;
+use warren_kit::watch::{self, Change, Watch, WatchBackoff};
+use warren_kit::{describe, dynamic_api};
 
 use crate::graph::Graph;
 use crate::object::Object;
@@ -27,8 +27,6 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 const LISTS_AT_ONCE: usize = 4;
 /// After this a list goes ahead out of turn, so that a silent server costs only one deadline.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
-/// A watch that has lasted this long has recovered.
-const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stay {
@@ -93,9 +91,9 @@ struct Follower {
 
 impl Follower {
     async fn run(mut self) {
-        let (mut backoff, own) = (Backoff::default(), self.client.default_namespace().to_owned());
+        let (mut backoff, own) =
+            (WatchBackoff::default(), self.client.default_namespace().to_owned());
         loop {
-            let began = Instant::now();
             let mut outcome = self.follow(None).await;
             if outcome == Err(Gap::Forbidden) && self.source.kind.address().is_namespaced {
                 outcome = self.follow(Some(&own)).await;
@@ -111,9 +109,6 @@ impl Follower {
             if self.stay == Stay::Once {
                 return;
             }
-            if began.elapsed() > RECOVERED_AFTER {
-                backoff = Backoff::default();
-            }
             backoff.wait().await;
         }
     }
@@ -124,17 +119,13 @@ impl Follower {
         let source = self.source;
         let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
         let config = config.labels(source.labels).fields(source.fields());
-        let (mut events, mut listing) = (watcher(self.api(namespace), config).boxed(), Vec::new());
+        let mut watch = Watch::new(watcher(self.api(namespace), config), PAGE_DEADLINE);
+        let converted = |object| Some(convert(source, object));
         let turn = timeout(LONGEST_TURN, self.turns.acquire()).await;
-        loop {
-            match timeout(PAGE_DEADLINE, events.next()).await {
-                Ok(Some(Ok(Event::InitApply(object)))) => listing.push(self.boil_down(object)),
-                Ok(Some(Ok(Event::Init))) => {}
-                Ok(Some(Err(error))) => return Err(gap(&error)),
-                Ok(_) => break,
-                Err(_) => return Err(Gap::Unreachable(format!("no answer in {PAGE_DEADLINE:?}"))),
-            }
-        }
+        let Change::Listed(listing) = watch.next(converted).await.map_err(|error| gap(&error))?
+        else {
+            return Ok(());
+        };
         drop(turn);
         {
             let mut snapshot = self.snapshot.lock();
@@ -146,12 +137,10 @@ impl Follower {
             return Ok(());
         }
         loop {
-            match events.next().await {
-                Some(Ok(Event::Apply(object))) => {
-                    self.snapshot.lock().put(source, self.boil_down(object));
-                }
-                Some(Ok(Event::Delete(object))) => {
-                    self.snapshot.lock().remove(source, &self.boil_down(object).id);
+            match watch.next(converted).await {
+                Ok(Change::Applied(object)) => self.snapshot.lock().put(source, object),
+                Ok(Change::Deleted(object)) => {
+                    self.snapshot.lock().remove(source, &convert(source, *object).id);
                 }
                 _ => return Ok(()),
             }
@@ -159,8 +148,7 @@ impl Follower {
     }
 
     fn api(&self, namespace: Option<&str>) -> Api<DynamicObject> {
-        let (kind, client) = (self.source.kind, self.client.clone());
-        let address = kind.address();
+        let (kind, address) = (self.source.kind, self.source.kind.address());
         let (group, version) = address.group_and_version();
         let resource = ApiResource {
             group: group.into(),
@@ -169,29 +157,24 @@ impl Follower {
             kind: kind.bare_name().into(),
             plural: address.plural.into(),
         };
-        match namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
-        }
-    }
-
-    fn boil_down(&self, DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Object {
-        metadata.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
-        data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
-        read(self.source.kind, &data)
+        dynamic_api(&self.client, namespace.unwrap_or_default(), &resource)
     }
 }
 
-fn gap(error: &watcher::Error) -> Gap {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status)) => match status.code {
-            403 => Gap::Forbidden,
-            404 => Gap::NotInstalled,
-            _ => Gap::Unreachable(plain(&status.message)),
-        },
-        watcher::Error::InitialListFailed(error) => {
-            Gap::Unreachable(plain(&warren_kit::describe(error)))
-        }
-        other => Gap::Unreachable(plain(&warren_kit::describe(other))),
+fn convert(source: Source, DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Object {
+    metadata.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
+    data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
+    read(source.kind, &data)
+}
+
+fn gap(error: &watch::Error) -> Gap {
+    let watch::Error::Watcher(watcher::Error::InitialListFailed(cause)) = error else {
+        return Gap::Unreachable(plain(&describe(error)));
+    };
+    match cause {
+        kube::Error::Api(status) if status.code == 403 => Gap::Forbidden,
+        kube::Error::Api(status) if status.code == 404 => Gap::NotInstalled,
+        kube::Error::Api(status) => Gap::Unreachable(plain(&status.message)),
+        _ => Gap::Unreachable(plain(&describe(cause))),
     }
 }

@@ -1,22 +1,19 @@
 //! Reading one kind of object, and the watch that keeps it current.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{Api, ApiResource, DynamicObject, ObjectMeta};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event, watcher};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch::Sender;
 
-use crate::election::Term;
-use crate::retry::Backoff;
+use crate::requests::{Requests, dynamic_api};
 use crate::store::{Interest, Store, parse_version};
+use crate::watch::{self, Change, Watch, WatchBackoff};
 use crate::{Key, Object, Pass, Result, describe};
-
-/// A watch that has lasted this long has recovered. It may well have had nothing to report.
-const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
 /// A page is held as untyped JSON, in which one Node can take 100 KiB.
 const OBJECTS_IN_A_PAGE: u32 = 50;
@@ -40,21 +37,32 @@ pub(crate) enum Detail {
     Metadata,
 }
 
-/// One kind of object. Reads are in this file; writes are in `writes` and `children`.
+/// One kind of object. Cached reads are here, reads from the API server in `fetch`, and the ways to
+/// write in `writes`.
 #[derive(Clone)]
 pub struct Cache<K> {
-    pub(crate) client: kube::Client,
-    pub(crate) requests: Arc<Semaphore>,
+    pub(crate) requests: Requests,
     pub(crate) store: Arc<Mutex<Store<K>>>,
     pub(crate) is_watched: bool,
     /// Whether the watch is by label, so that it would never report on some objects.
     pub(crate) is_selective: bool,
     /// Whether a write that gets no answer waits to learn what became of it.
-    pub(crate) catches_up: bool,
-    pub(crate) term: Option<Term>,
+    pub(crate) resyncs: bool,
 }
 
 impl<K: Object> Cache<K> {
+    pub(crate) fn new(requests: Requests, scope: &Scope) -> Self {
+        let (is_watched, is_selective) =
+            (*scope != Scope::Unwatched, matches!(scope, Scope::Labelled(_)));
+        let store = Arc::new(Mutex::new(Store::new()));
+        Self { requests, store, is_watched, is_selective, resyncs: is_watched && !is_selective }
+    }
+
+    /// The same cache, for a caller that cannot wait out an outage: a failed write returns at once.
+    pub fn without_resync(self) -> Self {
+        Self { resyncs: false, ..self }
+    }
+
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<K>> {
         self.read(pass, Interest::Object(key.clone()), |store| store.get(key))
     }
@@ -76,38 +84,46 @@ impl<K: Object> Cache<K> {
 
     fn read<T>(&self, pass: &Pass, interest: Interest, read: impl FnOnce(&mut Store<K>) -> T) -> T {
         let mut store = self.store.lock();
-        if store.subscribe(interest.clone(), &pass.bell) {
-            let (store, bell) = (self.store.clone(), pass.bell.id);
-            pass.on_end(move || store.lock().unsubscribe(&interest, bell));
+        if store.subscribe(interest.clone(), &pass.waker) {
+            let (store, waker) = (self.store.clone(), pass.waker.id);
+            pass.on_end(move || store.lock().unsubscribe(&interest, waker));
         }
         read(&mut store)
     }
 
-    /// Untyped, so that one malformed object cannot end a watch, and so that the client's
+    /// The kind's API. It is untyped, so that one malformed object cannot end a watch, and so that the client's
     /// machinery is compiled once and not for each kind.
     pub(crate) fn api(&self, namespace: &str) -> Api<DynamicObject> {
-        self.api_of(namespace)
+        dynamic_api(&self.requests.client, namespace, &resource::<K>())
     }
 
-    fn api_of<T>(&self, namespace: &str) -> Api<T>
-    where
-        T: kube::Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
-    {
-        let resource = ApiResource {
-            group: K::GROUP.into(),
-            version: K::VERSION.into(),
-            api_version: K::API_VERSION.into(),
-            kind: K::KIND.into(),
-            plural: K::URL_PATH_SEGMENT.into(),
-        };
-        match namespace {
-            "" => Api::all_with(self.client.clone(), &resource),
-            _ => Api::namespaced_with(self.client.clone(), namespace, &resource),
+    /// Sends a request whose reply is not for the cache.
+    pub(crate) fn send<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        key: &Key,
+        request: impl FnOnce() -> F,
+    ) -> impl Future<Output = Result<T>> {
+        self.requests.send(K::KIND, key, request)
+    }
+
+    /// Sends a request, and puts the reply into the cache. `writer` is the id of a pass's waker
+    /// that is not to be woken by a change of status alone.
+    pub(crate) async fn send_and_store<F: Future<Output = kube::Result<DynamicObject>>>(
+        &self,
+        key: &Key,
+        writer: Option<u64>,
+        request: impl FnOnce() -> F,
+    ) -> Result<Arc<K>> {
+        let epoch = self.store.lock().epoch();
+        let object = Arc::new(parse::<K>(self.send(key, request).await?)?);
+        if self.is_watched {
+            self.store.lock().reply_received(object.clone(), epoch, writer);
         }
+        Ok(object)
     }
 
-    /// Keeps the store current for ever, and sets `listed` once it has been filled.
-    pub(crate) async fn follow(self, scope: Scope, detail: Detail, listed: watch::Sender<bool>) {
+    /// Keeps the store current for ever, and sets `synced` after the first listing.
+    pub(crate) async fn sync(self, scope: Scope, detail: Detail, synced: Sender<bool>) {
         // The default is a paged list. A streaming one needs a newer etcd than `warren up` has.
         let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
         let (namespace, config) = match &scope {
@@ -119,49 +135,55 @@ impl<K: Object> Cache<K> {
                 (&*key.namespace, config.fields(&format!("metadata.name={}", key.name)))
             }
         };
-        let mut events = match detail {
+        let events = match detail {
             Detail::Whole => watcher(self.api(namespace), config).boxed(),
-            Detail::Metadata => watcher(self.api_of(namespace), config).map_ok(hollow).boxed(),
+            Detail::Metadata => {
+                let api = dynamic_api(&self.requests.client, namespace, &resource::<K>());
+                watcher(api, config).map_ok(from_metadata).boxed()
+            }
         };
-        let (mut listing, mut backoff, mut failed_at) = (Vec::new(), Backoff::default(), None);
-        let mut complaint = String::new();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => listing.extend(parse_or_skip(object)),
-                Ok(Event::InitDone) => {
-                    self.store.lock().watch_listed(std::mem::take(&mut listing));
-                    listed.send_replace(true);
+        let mut watch = Watch::new(events, Duration::MAX);
+        let (mut backoff, mut last_logged) = (WatchBackoff::default(), String::new());
+        loop {
+            match watch.next(parse_or_skip).await {
+                Ok(Change::Listed(objects)) => {
+                    self.store.lock().watch_listed(objects);
+                    synced.send_replace(true);
                 }
-                Ok(Event::Apply(object)) => {
-                    if let Some(object) = parse_or_skip(object) {
-                        self.store.lock().watch_applied(object);
-                    }
-                }
-                Ok(Event::Delete(DynamicObject { metadata, .. })) => {
-                    let uid = metadata.uid.as_deref().unwrap_or_default();
-                    let at = parse_version(metadata.resource_version.as_deref());
-                    self.store.lock().watch_deleted(Key::from(&metadata), uid, at);
+                Ok(Change::Applied(object)) => self.store.lock().watch_applied(object),
+                Ok(Change::Deleted(object)) => {
+                    let uid = object.metadata.uid.as_deref().unwrap_or_default();
+                    let at = parse_version(object.metadata.resource_version.as_deref());
+                    self.store.lock().watch_deleted(Key::from(&object.metadata), uid, at);
                 }
                 Err(error) => {
-                    if failed_at.take().is_some_and(|at: Instant| at.elapsed() > RECOVERED_AFTER) {
-                        (backoff, complaint) = (Backoff::default(), String::new());
+                    if backoff.has_recovered() {
+                        last_logged.clear();
                     }
                     let reason = describe(&error);
-                    if !is_routine(&error) && reason != complaint {
+                    if !is_routine(&error) && reason != last_logged {
                         tracing::warn!("cannot watch {}: {reason}", K::KIND);
-                        complaint = reason;
+                        last_logged = reason;
                     }
                     backoff.wait().await;
-                    failed_at = Some(Instant::now());
                 }
             }
         }
     }
 }
 
-/// The same event, for an object that has nothing but its metadata.
-fn hollow(event: Event<PartialObjectMeta<DynamicObject>>) -> Event<DynamicObject> {
+fn resource<K: Object>() -> ApiResource {
+    ApiResource {
+        group: K::GROUP.into(),
+        version: K::VERSION.into(),
+        api_version: K::API_VERSION.into(),
+        kind: K::KIND.into(),
+        plural: K::URL_PATH_SEGMENT.into(),
+    }
+}
+
+/// An event of a metadata-only watch, as one for an object that has nothing but its metadata.
+fn from_metadata(event: Event<PartialObjectMeta<DynamicObject>>) -> Event<DynamicObject> {
     let object = |PartialObjectMeta { metadata, .. }| DynamicObject {
         types: None,
         metadata,
@@ -170,15 +192,16 @@ fn hollow(event: Event<PartialObjectMeta<DynamicObject>>) -> Event<DynamicObject
     match event {
         Event::Init => Event::Init,
         Event::InitDone => Event::InitDone,
-        Event::InitApply(outline) => Event::InitApply(object(outline)),
-        Event::Apply(outline) => Event::Apply(object(outline)),
-        Event::Delete(outline) => Event::Delete(object(outline)),
+        Event::InitApply(it) => Event::InitApply(object(it)),
+        Event::Apply(it) => Event::Apply(object(it)),
+        Event::Delete(it) => Event::Delete(object(it)),
     }
 }
 
 /// 410 is for a watch that fell too far behind, and 429 for a kind that is only just being served.
-fn is_routine(error: &watcher::Error) -> bool {
+fn is_routine(error: &watch::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    let watch::Error::Watcher(error) = error else { return false };
     matches!(
         error,
         WatchError(status) | InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::metrics::{self, Counters};
-use crate::pass::Clocks;
+use crate::pass::Timers;
 use crate::retry::Backoff;
 use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
 
@@ -46,38 +46,34 @@ where
     type Future = Fut;
 }
 
-pub(crate) async fn supervise<K, C, F>(
-    cache: Cache<K>,
-    passes: Passes,
-    context: Arc<C>,
-    reconcile: F,
-) where
+pub(crate) async fn run_all<K, C, F>(cache: Cache<K>, passes: Passes, context: Arc<C>, reconcile: F)
+where
     K: Object,
     C: Send + Sync + 'static,
     F: for<'a> Reconcile<'a, K, C>,
 {
-    let (sender, mut arrivals) = mpsc::unbounded_channel();
-    cache.store.lock().announce_to(sender);
-    let (mut tended, mut tasks) = (HashSet::new(), JoinSet::new());
+    let (sender, mut added) = mpsc::unbounded_channel();
+    cache.store.lock().send_added_keys_to(sender);
+    let (mut running, mut tasks) = (HashSet::new(), JoinSet::new());
     loop {
         let key = tokio::select! {
-            Some(key) = arrivals.recv() => key,
-            // A namesake may have arrived while the task was ending, so look once more.
+            Some(key) = added.recv() => key,
+            // An object of the same name may have been added while the task was ending, so look once more.
             Some(Ok(key)) = tasks.join_next() => {
-                tended.remove(&key);
+                running.remove(&key);
                 key
             }
             else => return,
         };
-        if cache.store.lock().get(&key).is_some() && tended.insert(key.clone()) {
+        if cache.store.lock().get(&key).is_some() && running.insert(key.clone()) {
             let runner = Runner::new(K::KIND, format!("{} {key}", K::KIND), passes.clone());
-            tasks.spawn(tend(cache.clone(), key, runner, context.clone(), reconcile));
+            tasks.spawn(run_one(cache.clone(), key, runner, context.clone(), reconcile));
         }
     }
 }
 
-/// Returns the key once its object has gone.
-async fn tend<K, C, F>(
+/// Reconciles one object until it has gone, and then returns its key.
+async fn run_one<K, C, F>(
     cache: Cache<K>,
     key: Key,
     mut runner: Runner,
@@ -101,11 +97,13 @@ where
 }
 
 /// Any `async fn(&Context, &Pass) -> Result<()>`.
-pub trait Keep<'a, C: 'a>: Fn(&'a C, &'a Pass) -> Self::Future + Send + Sync + 'static {
+pub trait ReconcileSingleton<'a, C: 'a>:
+    Fn(&'a C, &'a Pass) -> Self::Future + Send + Sync + 'static
+{
     type Future: Future<Output = Result<()>> + Send;
 }
 
-impl<'a, C: 'a, F, Fut> Keep<'a, C> for F
+impl<'a, C: 'a, F, Fut> ReconcileSingleton<'a, C> for F
 where
     F: Fn(&'a C, &'a Pass) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<()>> + Send,
@@ -113,7 +111,7 @@ where
     type Future = Fut;
 }
 
-pub(crate) async fn keep<C, F: for<'a> Keep<'a, C>>(
+pub(crate) async fn run_singleton<C, F: for<'a> ReconcileSingleton<'a, C>>(
     subject: &'static str,
     passes: Passes,
     context: Arc<C>,
@@ -132,7 +130,7 @@ struct Runner {
     controller: &'static str,
     subject: String,
     passes: Passes,
-    clocks: Clocks,
+    timers: Timers,
     backoff: Backoff,
     rest_until: Option<Instant>,
 }
@@ -141,16 +139,16 @@ impl Runner {
     fn new(controller: &'static str, subject: String, passes: Passes) -> Self {
         // So that the series is there to be asked for before anything has failed.
         drop(ERRORS.get_or_create(&vec![("controller", controller), ("reason", "internal")]));
-        let (clocks, backoff) = (Clocks::new(), Backoff::default());
-        Self { controller, subject, passes, clocks, backoff, rest_until: None }
+        let (timers, backoff) = (Timers::new(), Backoff::default());
+        Self { controller, subject, passes, timers, backoff, rest_until: None }
     }
 
     fn begin(&mut self) -> Pass {
-        Pass::after(std::mem::take(&mut self.clocks))
+        Pass::after(std::mem::take(&mut self.timers))
     }
 
     async fn await_next(&mut self, pass: Pass) {
-        self.clocks = pass.finish().await;
+        self.timers = pass.finish().await;
         if let Some(until) = self.rest_until.take() {
             tokio::time::sleep_until(until).await;
         }
@@ -196,7 +194,7 @@ impl Runner {
     }
 }
 
-/// Not the clock's time, which on a busy machine is mostly others'.
+/// This thread's CPU time. Wall-clock time on a busy machine is mostly other processes'.
 fn thread_time() -> Duration {
     let used = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
     used.try_into().unwrap_or_default()
@@ -215,11 +213,11 @@ mod tests {
             starts.send(Instant::now()).ok();
             let began = thread_time();
             while thread_time() < began + WORK {}
-            pass.bell.ring();
+            pass.waker.wake();
             Ok(())
         }
         let (sender, mut starts) = mpsc::unbounded_channel();
-        tokio::spawn(keep("work", Passes::default(), Arc::new(sender), work));
+        tokio::spawn(run_singleton("work", Passes::default(), Arc::new(sender), work));
         let (first, second) = (starts.recv().await.unwrap(), starts.recv().await.unwrap());
         assert!(second - first >= WORK * REST_PER_WORK);
     }
@@ -237,7 +235,7 @@ mod tests {
         }
         for (is_interruptible, expected) in [(false, WORK), (true, Duration::ZERO)] {
             let (passes, began) = (Passes::default(), Instant::now());
-            tokio::spawn(keep("work", passes.clone(), Arc::new(is_interruptible), work));
+            tokio::spawn(run_singleton("work", passes.clone(), Arc::new(is_interruptible), work));
             tokio::task::yield_now().await;
             drop(passes.write().await);
             assert_eq!(began.elapsed(), expected);

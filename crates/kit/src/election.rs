@@ -7,16 +7,16 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::metrics::{self, Gauge};
+pub use crate::term::Term;
 use crate::{Cache, Cluster, Error, Key, Pass, Result, Scope, time, wait_for};
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAY_WRITE_FOR: Duration = Duration::from_secs(10);
-/// The difference is for requests that are under way.
+/// Longer than [`MAY_WRITE_FOR`], so that the old leader's requests in flight can finish.
 const OTHERS_WAIT_FOR: Duration = Duration::from_secs(15);
 
 static LEADING: LazyLock<Gauge> =
@@ -28,41 +28,26 @@ pub struct Election {
     identity: String,
 }
 
-/// One stretch of leadership. It runs out by itself, so a process that was frozen finds it over
-/// before it has heard from anybody.
-#[derive(Clone)]
-pub struct Term(Arc<Mutex<Instant>>);
-
-impl Term {
-    pub(crate) fn is_over(&self) -> bool {
-        Instant::now() >= self.end()
-    }
-
-    fn end(&self) -> Instant {
-        *self.0.lock()
-    }
-}
-
 impl Election {
-    /// `cluster` has to be filled before the first [`Self::win`].
+    /// `cluster` has to be synced before the first [`Self::acquire`].
     pub fn new(cluster: &mut Cluster, key: Key, replica: &str) -> Self {
         LEADING.set(0);
         // A restarted container has the same name, and must not pass for its predecessor.
         let identity = format!("{replica}_{:08x}", fastrand::u32(..));
         // A renewal has to be tried again at a steady pace.
-        let leases = Cache { catches_up: false, ..cluster.cache(Scope::One(key.clone())) };
+        let leases = cluster.cache(Scope::One(key.clone())).without_resync();
         Self { leases, key, identity }
     }
 
     /// Waits until this replica leads.
-    pub async fn win(&self) -> Term {
+    pub async fn acquire(&self) -> Term {
         let mut last_change = None;
         loop {
             let pass = Pass::default();
             let lease = self.leases.get(&pass, &self.key);
             let is_free = match &lease {
                 Some(lease) => holder(lease).is_none_or(|holder| holder == self.identity),
-                // Deleting it does not stop its holder at once.
+                // Deleting the Lease does not stop its holder at once.
                 None => last_change.is_none(),
             };
             if lease.is_some() || last_change.is_some() {
@@ -76,7 +61,7 @@ impl Election {
                 Ok(end) => {
                     tracing::info!("leading, as {}", self.identity);
                     LEADING.set(1);
-                    return Term(Arc::new(Mutex::new(end)));
+                    return Term::until(end);
                 }
                 Err(error) => self.recover_from(error).await,
             }
@@ -84,14 +69,14 @@ impl Election {
     }
 
     /// Keeps renewing `term`, and returns once it is over.
-    pub async fn defend(&self, term: &Term) {
+    pub async fn keep_renewing(&self, term: &Term) {
         let renew = async {
             loop {
                 sleep(RENEW_EVERY).await;
                 loop {
                     let Some(lease) = self.own(&Pass::default()) else { return };
                     match self.claim(Some(lease)).await {
-                        Ok(end) if !term.is_over() => break *term.0.lock() = end,
+                        Ok(end) if !term.is_over() => break term.set_end(end),
                         Ok(_) => return,
                         Err(error) => self.recover_from(error).await,
                     }
@@ -108,13 +93,13 @@ impl Election {
             () = run_out => {}
             () = wait_for(|pass| self.own(pass).is_none().then_some(())) => {}
         }
-        *term.0.lock() = Instant::now();
+        term.set_end(Instant::now());
         LEADING.set(0);
         tracing::warn!("no longer leading: the Lease {} was not renewed", self.key);
     }
 
-    /// Lets another replica take over at once. Nothing of this one's may be writing any more.
-    pub async fn resign(&self) -> Result<()> {
+    /// Lets another replica take over at once. This replica must have stopped writing.
+    pub async fn release(&self) -> Result<()> {
         let vacate = |lease: &mut Lease| lease.spec.get_or_insert_default().holder_identity = None;
         // A renewal may have been cut short after it was sent.
         match self.leases.fetch(&self.key).await? {
@@ -143,14 +128,8 @@ impl Election {
             spec.renew_time = Some(time::now());
         };
         let sent = Instant::now();
-        match seen {
-            Some(lease) => self.leases.update(&lease, take).await?,
-            None => {
-                let mut lease = Lease { metadata: self.key.metadata(), spec: None };
-                take(&mut lease);
-                self.leases.create(&lease).await?
-            }
-        };
+        let blank = Lease { metadata: self.key.metadata(), spec: None };
+        self.leases.create_or_update(seen, blank, take).await?;
         Ok(sent + MAY_WRITE_FOR)
     }
 
@@ -178,8 +157,8 @@ mod tests {
         server.set_nonblocking(true).unwrap();
         let url = format!("http://{}", server.local_addr().unwrap());
         let client = kube::Client::try_from(kube::Config::new(url.parse().unwrap())).unwrap();
-        let term = Term(Arc::new(Mutex::new(Instant::now() + MAY_WRITE_FOR)));
-        let leases = Cluster::new(client).during(Some(term)).cache::<Lease>(Scope::Unwatched);
+        let term = Term::until(Instant::now() + MAY_WRITE_FOR);
+        let leases = Cluster::new(client).with_term(Some(term)).cache::<Lease>(Scope::Unwatched);
 
         tokio::time::advance(MAY_WRITE_FOR).await;
         let lease = Lease { metadata: Key::new("ns", "a").metadata(), spec: None };

@@ -16,20 +16,20 @@ impl<K: Object> Cache<K> {
         self.record(object, warning(object, reason, note)).await;
     }
 
-    /// The same, with a line in the log too.
+    /// Like [`Self::warn`], with a line in the log too.
     pub async fn warn_and_log(&self, object: &K, reason: &str, note: &str) {
         tracing::warn!("{} {}: {note}", K::KIND, object.key());
         self.warn(object, reason, note).await;
     }
 
-    /// Like [`Self::warn`], for news that is no trouble.
-    pub async fn tell(&self, object: &K, reason: &str, note: &str) {
+    /// Puts an Event of the type Normal on `object`.
+    pub async fn record_normal(&self, object: &K, reason: &str, note: &str) {
         let event = Event { type_: Some("Normal".into()), ..warning(object, reason, note) };
         self.record(object, event).await;
     }
 
     async fn record(&self, object: &K, event: Event) {
-        let api = Api::<Event>::namespaced(self.client.clone(), event.namespace());
+        let api = Api::<Event>::namespaced(self.requests.client.clone(), event.namespace());
         let params = PostParams::default();
         let sent = self.send(&object.key(), || api.create(&params, &event)).await;
         if let Err(error) = sent {

@@ -1,4 +1,4 @@
-//! Keeping an object until what it stands for has been undone, and making sure before undoing it.
+//! Finalizers, and the checks against the API server that come before anything is destroyed.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use crate::{Cache, Error, Meta, Object, Result};
 
 impl<K: Object> Cache<K> {
     /// Adds `finalizer`, unless `object` has it.
-    pub async fn hold(&self, object: &Arc<K>, finalizer: &str) -> Result<Arc<K>> {
+    pub async fn add_finalizer(&self, object: &Arc<K>, finalizer: &str) -> Result<Arc<K>> {
         self.update(object, |object| object.add_finalizer(finalizer)).await
     }
 
     /// Removes `finalizer`, if `object` has it.
-    pub async fn release(&self, object: &Arc<K>, finalizer: &str) -> Result<Arc<K>> {
+    pub async fn remove_finalizer(&self, object: &Arc<K>, finalizer: &str) -> Result<Arc<K>> {
         self.update(object, |object| object.remove_finalizer(finalizer)).await
     }
 
@@ -30,7 +30,7 @@ impl<K: Object> Cache<K> {
     }
 
     /// Fails as stale unless the API server has `object` just as it is. What cannot be taken back
-    /// must not rest on a late view.
+    /// must not rest on a stale cache.
     pub async fn confirm_unchanged(&self, object: &K) -> Result<()> {
         match self.fetch(&object.key()).await?.as_deref() == Some(object) {
             true => Ok(()),

@@ -49,19 +49,19 @@ pub async fn start<K: Object>(
         policy = policy.for_deleting::<Namespace>(vec![namespace.into()]);
     }
     let policy = policy.refuse("['kept,']", advice).lasting_as::<K>(cluster).await?;
-    cluster.cache(Scope::Unwatched).install(&policy.definition()).await?;
+    cluster.cache(Scope::Unwatched).server_side_apply(&policy.definition()).await?;
     let guard = Guard {
         bindings: cluster.cache(Scope::One(Key::global(policy.name()))),
         binding: policy.binding(),
         is_in_use: Box::new(is_in_use),
     };
-    cluster.keep(&Arc::new(guard), "the guard against uninstalling", reconcile);
+    cluster.control_singleton(&Arc::new(guard), "the guard against uninstalling", reconcile);
     Ok(())
 }
 
 async fn reconcile(Guard { bindings, binding, is_in_use }: &Guard, pass: &Pass) -> Result<()> {
     match (is_in_use(pass), bindings.get(pass, &Key::from(&binding.metadata))) {
-        (true, None) => bindings.install(binding).await.map(drop),
+        (true, None) => bindings.server_side_apply(binding).await.map(drop),
         (false, Some(existing)) => bindings.delete(&existing).await,
         _ => Ok(()),
     }

@@ -73,7 +73,7 @@ async fn renew(leases: Cache<Lease>, node: String) {
             ..LeaseSpec::default()
         };
         let lease = Lease { metadata: metadata.clone(), spec: Some(spec) };
-        if let Err(error) = leases.install(&lease).await {
+        if let Err(error) = leases.server_side_apply(&lease).await {
             tracing::warn!("cannot renew the node's Lease: {error}");
         }
         tokio::time::sleep(RENEW_EVERY).await;

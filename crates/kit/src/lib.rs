@@ -7,16 +7,19 @@
 //!
 //! A cache shows this process's own writes at once, which is what keeps a pass from repeating
 //! the last one's. Other processes' writes arrive by watch and may be late, so a controller's
-//! changes and deletions are conditioned on the object's UID or version.
+//! changes and deletions are conditioned on the object's UID or version. `writes.rs` lists the
+//! ways to write, and says which to use when.
 
+mod apply;
 mod batch;
 mod cache;
-mod children;
 mod cluster;
+mod connect;
 mod controller;
 pub mod election;
 mod events;
 pub mod family;
+mod fetch;
 mod finalizers;
 mod foreign;
 pub mod guard;
@@ -33,15 +36,20 @@ pub mod pki;
 mod pods;
 pub mod policy;
 pub mod probes;
+mod requests;
 pub mod retry;
 mod store;
+mod term;
+pub mod watch;
 pub mod webhook;
 mod writes;
 
 pub use batch::finish_all;
 pub use cache::{Cache, Scope};
-pub use cluster::{Cluster, configuration, connect, connect_to_control};
+pub use cluster::Cluster;
+pub use connect::{configuration, connect, connect_to_control};
 pub use node::BriefNode;
 pub use optional::{OptionalCache, is_established};
 pub use pass::{Pass, Trigger, wait_for};
+pub use requests::dynamic_api;
 pub use warren_meta::{Error, Key, Meta, Object, Result, conditions, describe, names, text, time};

@@ -6,15 +6,16 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
 
+use crate::fetch::definition_key;
 use crate::{Cache, Cluster, Error, Key, Meta, Object, Pass, Result, Scope};
 
 const LISTING_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Watches the one definition, and the kind itself only from its first use while that exists.
+/// Watches the kind's definition. The kind itself is watched from its first use, while it is defined.
 pub struct OptionalCache<K> {
     definitions: Cache<CustomResourceDefinition>,
     scope: Scope,
-    /// Holds the watch, for the definition with this UID.
+    /// The UID of the definition, and the watch and cache that were started for it.
     running: Mutex<Option<(String, Cluster, Cache<K>)>>,
 }
 
@@ -22,29 +23,29 @@ impl<K: Object> OptionalCache<K> {
     pub fn start(cluster: &mut Cluster, scope: Scope) -> Arc<Self> {
         let definitions = cluster.cache(Scope::One(Self::definition()));
         let optional = Arc::new(Self { definitions, scope, running: Mutex::new(None) });
-        cluster.keep(&optional, K::KIND, Self::stop_if_gone);
+        cluster.control_singleton(&optional, K::KIND, Self::stop_if_gone);
         optional
     }
 
     pub fn definition() -> Key {
-        Key::global(format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP))
+        definition_key::<K>()
     }
 
-    /// The filled cache, if the cluster serves the kind. `pass` runs again when that changes.
+    /// The synced cache, if the cluster serves the kind. `pass` runs again when that changes.
     pub async fn get(&self, pass: &Pass) -> Result<Option<Cache<K>>> {
         let Some(uid) = self.served(pass) else { return Ok(None) };
-        let (filled, cache) = {
+        let (synced, cache) = {
             let mut running = self.running.lock();
             running.take_if(|(watched, ..)| *watched != uid);
             let (_, cluster, cache) = running.get_or_insert_with(|| {
-                let mut cluster = Cluster::beside(&self.definitions);
+                let mut cluster = Cluster::sharing(self.definitions.requests.clone());
                 let cache = cluster.cache(self.scope.clone());
                 (uid, cluster, cache)
             });
-            (cluster.filled(), cache.clone())
+            (cluster.synced(), cache.clone())
         };
-        let filled = tokio::time::timeout(LISTING_DEADLINE, filled).await;
-        filled.map(|()| Some(cache)).map_err(|_| Error::Timeout(LISTING_DEADLINE))
+        let synced = tokio::time::timeout(LISTING_DEADLINE, synced).await;
+        synced.map(|()| Some(cache)).map_err(|_| Error::Timeout(LISTING_DEADLINE))
     }
 
     /// The UID of the definition, if it is in force and has our version.

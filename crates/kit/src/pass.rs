@@ -10,49 +10,52 @@ use tokio::sync::{Notify, OwnedRwLockReadGuard};
 use tokio::time::Instant;
 
 /// When each condition that an object is timing was first seen.
-pub(crate) type Clocks = HashMap<&'static str, Instant>;
+pub(crate) type Timers = HashMap<&'static str, Instant>;
 
-/// How a cache tells a pass that something it read has changed.
-pub(crate) struct Bell {
+/// Wakes a pass when something that it read has changed.
+pub(crate) struct Waker {
     pub(crate) id: u64,
-    rung: AtomicBool,
+    is_woken: AtomicBool,
     notify: Notify,
 }
 
-impl Bell {
-    pub(crate) fn ring(&self) {
-        self.rung.store(true, Ordering::Relaxed);
+impl Waker {
+    pub(crate) fn wake(&self) {
+        self.is_woken.store(true, Ordering::Relaxed);
         self.notify.notify_one();
     }
 }
 
 /// Lets something outside the cluster, such as a file, cause another pass.
 #[derive(Clone, Default)]
-pub struct Trigger(Arc<Mutex<Vec<Weak<Bell>>>>);
+pub struct Trigger(Arc<Mutex<Vec<Weak<Waker>>>>);
 
 impl Trigger {
+    /// Has the next [`Self::fire`] wake `pass`.
     pub fn listen(&self, pass: &Pass) {
-        let mut bells = self.0.lock();
-        bells.retain(|bell| bell.strong_count() > 0);
-        bells.push(Arc::downgrade(&pass.bell));
+        let mut wakers = self.0.lock();
+        wakers.retain(|waker| waker.strong_count() > 0);
+        wakers.push(Arc::downgrade(&pass.waker));
     }
 
-    /// Can be called from any thread.
-    pub fn pull(&self) {
-        self.0.lock().drain(..).filter_map(|bell| bell.upgrade()).for_each(|bell| bell.ring());
+    /// Wakes every pass that has listened since the last firing. Any thread may call it.
+    pub fn fire(&self) {
+        self.0.lock().drain(..).filter_map(|waker| waker.upgrade()).for_each(|waker| waker.wake());
     }
 }
 
+/// One call of a reconciler. It records what the call read and which timers it set, and these
+/// decide when the next call is due.
 pub struct Pass {
-    pub(crate) bell: Arc<Bell>,
-    earlier_clocks: Clocks,
-    notes: Mutex<Notes>,
+    pub(crate) waker: Arc<Waker>,
+    earlier_timers: Timers,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Notes {
+struct State {
     unsubscribes: Vec<Box<dyn FnOnce() + Send>>,
-    clocks: Clocks,
+    timers: Timers,
     wake_at: Option<Instant>,
     wants_retry: bool,
     holds_up_drain: Option<OwnedRwLockReadGuard<()>>,
@@ -60,94 +63,94 @@ struct Notes {
 
 impl Default for Pass {
     fn default() -> Self {
-        Self::after(Clocks::new())
+        Self::after(Timers::new())
     }
 }
 
 impl Pass {
-    pub(crate) fn after(earlier_clocks: Clocks) -> Self {
+    pub(crate) fn after(earlier_timers: Timers) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let bell = Arc::new(Bell { id, rung: AtomicBool::new(false), notify: Notify::new() });
-        Self { bell, earlier_clocks, notes: Mutex::default() }
+        let waker = Arc::new(Waker { id, is_woken: AtomicBool::new(false), notify: Notify::new() });
+        Self { waker, earlier_timers, state: Mutex::default() }
     }
 
     /// Whether every pass over this object has asked about `condition` for at least `limit`.
-    /// If not, another pass is due when it will have. A pass that does not ask resets the clock,
+    /// If not, another pass is due when it will have. A pass that does not ask resets the timer,
     /// and so does a restart.
     pub fn has_lasted(&self, condition: &'static str, limit: Duration) -> bool {
         let now = Instant::now();
-        let since = self.earlier_clocks.get(condition).copied().unwrap_or(now);
+        let since = self.earlier_timers.get(condition).copied().unwrap_or(now);
         let due = since + limit;
         if now < due {
             self.wake_in(due - now);
         }
-        self.notes.lock().clocks.insert(condition, since);
+        self.state.lock().timers.insert(condition, since);
         now >= due
     }
 
-    /// How long every pass has asked about `condition`. This asks for no other pass.
+    /// How long every pass has asked about `condition`. This schedules no further pass.
     pub fn time_in(&self, condition: &'static str) -> Duration {
         self.has_lasted(condition, Duration::ZERO);
-        self.earlier_clocks.get(condition).map_or(Duration::ZERO, Instant::elapsed)
+        self.earlier_timers.get(condition).map_or(Duration::ZERO, Instant::elapsed)
     }
 
     /// Whether the last pass did not ask about `condition`.
     pub fn is_new(&self, condition: &'static str) -> bool {
         self.has_lasted(condition, Duration::ZERO);
-        !self.earlier_clocks.contains_key(condition)
+        !self.earlier_timers.contains_key(condition)
     }
 
-    /// Starts the clock of `condition` afresh at the next pass that asks about it.
+    /// Starts the timer of `condition` afresh at the next pass that asks about it.
     pub fn reset_clock(&self, condition: &'static str) {
-        self.notes.lock().clocks.remove(condition);
+        self.state.lock().timers.remove(condition);
     }
 
     /// Asks for another pass after a growing delay, for failures that no event will announce
     /// the end of.
     pub fn retry(&self) {
-        self.notes.lock().wants_retry = true;
+        self.state.lock().wants_retry = true;
     }
 
     /// Waits for the next change to anything that this pass has read.
     pub async fn changed(&self) {
-        self.bell.notify.notified().await;
+        self.waker.notify.notified().await;
     }
 
     /// Asks for another pass after `delay`, unless one comes sooner.
     pub fn wake_in(&self, delay: Duration) {
         let at = Instant::now() + delay;
-        let mut notes = self.notes.lock();
-        notes.wake_at = Some(notes.wake_at.map_or(at, |earlier| earlier.min(at)));
+        let mut state = self.state.lock();
+        state.wake_at = Some(state.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
 
     /// For work that takes long and can be resumed: a process that is stopping will not wait.
     pub fn allow_interruption(&self) {
-        self.notes.lock().holds_up_drain = None;
+        self.state.lock().holds_up_drain = None;
     }
 
     pub(crate) fn hold_up_drain(&self, guard: OwnedRwLockReadGuard<()>) {
-        self.notes.lock().holds_up_drain = Some(guard);
+        self.state.lock().holds_up_drain = Some(guard);
     }
 
     pub(crate) fn wants_retry(&self) -> bool {
-        self.notes.lock().wants_retry
+        self.state.lock().wants_retry
     }
 
     pub(crate) fn on_end(&self, unsubscribe: impl FnOnce() + Send + 'static) {
-        self.notes.lock().unsubscribes.push(Box::new(unsubscribe));
+        self.state.lock().unsubscribes.push(Box::new(unsubscribe));
     }
 
-    /// Waits until the next pass is due, and returns the clocks for it to go on with.
-    pub(crate) async fn finish(self) -> Clocks {
-        let wake_at = self.notes.lock().wake_at;
-        if !self.bell.rung.load(Ordering::Relaxed) {
+    /// Waits until the next pass is due, and returns the timers for it to go on with.
+    pub(crate) async fn finish(self) -> Timers {
+        let wake_at = self.state.lock().wake_at;
+        if !self.waker.is_woken.load(Ordering::Relaxed) {
             match wake_at {
                 Some(at) => drop(tokio::time::timeout_at(at, self.changed()).await),
                 None => self.changed().await,
             }
         }
-        std::mem::take(&mut self.notes.lock().clocks)
+        std::mem::take(&mut self.state.lock().timers)
     }
 }
 
@@ -159,7 +162,7 @@ impl crate::time::Timers for Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        for unsubscribe in self.notes.get_mut().unsubscribes.drain(..) {
+        for unsubscribe in self.state.get_mut().unsubscribes.drain(..) {
             unsubscribe();
         }
     }
@@ -167,13 +170,13 @@ impl Drop for Pass {
 
 /// Calls `look` again whenever something that it read changes, until it gives a value.
 pub async fn wait_for<T>(mut look: impl FnMut(&Pass) -> Option<T>) -> T {
-    let mut clocks = Clocks::new();
+    let mut timers = Timers::new();
     loop {
-        let pass = Pass::after(clocks);
+        let pass = Pass::after(timers);
         if let Some(found) = look(&pass) {
             return found;
         }
-        clocks = pass.finish().await;
+        timers = pass.finish().await;
     }
 }
 
@@ -195,11 +198,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_pass_that_does_not_ask_resets_the_clock() {
+    async fn a_pass_that_does_not_ask_resets_the_timer() {
         let first = Pass::default();
         assert!(!first.has_lasted("waiting", MINUTE));
         let second = Pass::after(first.finish().await);
-        second.bell.ring();
+        second.waker.wake();
         let third = Pass::after(second.finish().await);
         assert!(!third.has_lasted("waiting", MINUTE));
     }

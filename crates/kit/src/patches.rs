@@ -5,53 +5,42 @@ use serde_json::{Value, json};
 
 use crate::{Meta, Object, Result};
 
-/// A patch that holds only of this version of `object`.
+/// Turns `object` into `wanted`, and applies only to this version of `object`.
 pub(crate) fn difference<K: Object>(object: &K, wanted: &K) -> Result<Patch<()>> {
-    let version = &object.metadata().resource_version;
-    let mut patch = patch_from(json!([
-        { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
-    ]))?;
     let (before, after) = (serde_json::to_value(object)?, serde_json::to_value(wanted)?);
-    patch.0.extend(json_patch::diff(&before, &after).0);
-    Ok(Patch::Json(patch))
+    Ok(Patch::Json(versioned_difference(object, &before, &after)?))
 }
 
-/// A field goes whole or not at all, since positions in a list may have shifted.
-pub(crate) fn status_patch<K: Object>(object: &K, wanted: &K) -> Result<json_patch::Patch> {
-    let status = |object| serde_json::to_value(object).map(|mut fields| fields["status"].take());
-    let mut operations =
-        vec![json!({ "op": "test", "path": "/metadata/uid", "value": object.uid() })];
-    match (status(object)?, status(wanted)?) {
-        (Value::Object(before), Value::Object(after)) => {
-            let path = |field| format!("/status/{field}");
-            let gone = before.keys().filter(|field| !after.contains_key(*field));
-            operations.extend(gone.map(|field| json!({ "op": "remove", "path": path(field) })));
-            for (field, value) in after.iter().filter(|(f, value)| before.get(*f) != Some(value)) {
-                operations.push(json!({ "op": "add", "path": path(field), "value": value }));
-            }
-        }
-        // The first status can only be written whole, so nobody may have got in ahead.
-        (_, after) => {
-            let version = &object.metadata().resource_version;
-            operations.extend([
-                json!({ "op": "test", "path": "/metadata/resourceVersion", "value": version }),
-                json!({ "op": "add", "path": "/status", "value": after }),
-            ]);
-        }
+/// Like [`difference`], but each changed field of the status is set whole: another writer may have
+/// left out a part that `object` shows with its default, and a patch cannot replace what is absent.
+pub(crate) fn status_fields<K: Object>(object: &K, wanted: K) -> Result<Patch<()>> {
+    let (mut before, after) = (serde_json::to_value(object)?, serde_json::to_value(wanted)?);
+    if let Some(fields) = before.get_mut("status").and_then(Value::as_object_mut) {
+        fields.retain(|name, old| after["status"].get(name).is_none_or(|new| new == old));
     }
-    patch_from(operations.into())
+    Ok(Patch::Json(versioned_difference(object, &before, &after)?))
 }
 
-/// A patch that holds of any version of `object`, but not of a namesake.
-pub(crate) fn whole_status<K: Object>(object: &K, wanted: K) -> Result<json_patch::Patch> {
-    patch_from(json!([
+/// Replaces the status of any version of `object`, but not that of a later object of its name.
+pub(crate) fn whole_status<K: Object>(object: &K, wanted: K) -> Result<Patch<()>> {
+    Ok(Patch::Json(serde_json::from_value(json!([
         { "op": "test", "path": "/metadata/uid", "value": object.uid() },
         { "op": "add", "path": "/status", "value": serde_json::to_value(wanted)?["status"] },
-    ]))
+    ]))?))
 }
 
-fn patch_from(operations: Value) -> Result<json_patch::Patch> {
-    Ok(serde_json::from_value(operations)?)
+/// The API server answers a patch that sets an old resourceVersion with a conflict.
+fn versioned_difference(
+    object: &impl Object,
+    before: &Value,
+    after: &Value,
+) -> Result<json_patch::Patch> {
+    let version = &object.metadata().resource_version;
+    let mut patch: json_patch::Patch = serde_json::from_value(json!([
+        { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
+    ]))?;
+    patch.0.extend(json_patch::diff(before, after).0);
+    Ok(patch)
 }
 
 #[cfg(test)]
@@ -60,24 +49,24 @@ mod tests {
 
     use super::*;
 
-    /// What is stored after a writer that saw `seen` asks for `wanted`, when `live` is there.
-    fn written(seen: Value, wanted: Value, live: Value) -> Option<Value> {
-        let pod = |version, status| json!({ "metadata": { "uid": "u", "resourceVersion": version }, "status": status });
-        let mut stored = pod(if live == seen { "1" } else { "2" }, live);
-        let [seen, wanted] =
-            [seen, wanted].map(|status| serde_json::from_value::<Pod>(pod("1", status)).unwrap());
-        json_patch::patch(&mut stored, &status_patch(&seen, &wanted).unwrap()).ok()?;
-        Some(stored["status"].take())
-    }
-
     #[test]
-    fn a_late_view_neither_overwrites_nor_restores_another_writers_field() {
-        let ours = |phase| json!({ "phase": phase });
-        let both = |phase| json!({ "phase": phase, "reason": "theirs" });
-        assert_eq!(written(ours("a"), ours("b"), both("a")), Some(both("b")));
-        assert_eq!(written(both("a"), both("b"), ours("a")), Some(ours("b")));
-        assert_eq!(written(both("a"), ours("a"), both("b")), Some(ours("b")));
-        assert_eq!(written(Value::Null, ours("a"), Value::Null), Some(ours("a")));
-        assert_eq!(written(Value::Null, ours("a"), both("b")), None);
+    fn a_status_patch_sets_only_the_changed_fields_and_names_the_version_that_was_read() {
+        let pod = |version, status| json!({ "metadata": { "resourceVersion": version }, "status": status });
+        let (ours, both) = (json!({ "phase": "b" }), json!({ "phase": "b", "reason": "theirs" }));
+        // The status as it was read, as it is wanted, as it is stored, and as it is left.
+        let cases = [
+            (json!({ "phase": "a" }), &ours, json!({ "phase": "a", "reason": "theirs" }), &both),
+            (json!({ "phase": "a" }), &ours, json!({ "reason": "theirs" }), &both),
+            (both.clone(), &ours, both.clone(), &ours),
+            (Value::Null, &ours, Value::Null, &ours),
+        ];
+        for (read, wanted, stored, expected) in cases {
+            let [read, wanted] = [read, wanted.clone()]
+                .map(|it| serde_json::from_value::<Pod>(pod("1", it)).unwrap());
+            let Ok(Patch::Json(patch)) = status_fields(&read, wanted) else { panic!("no patch") };
+            let mut stored = pod("2", stored);
+            json_patch::patch(&mut stored, &patch).unwrap();
+            assert_eq!(stored, pod("1", expected.clone()));
+        }
     }
 }

@@ -122,8 +122,8 @@ impl Policy {
 
     /// The API server takes up to a second more to start enforcing it.
     pub async fn install(&self, cluster: &mut Cluster) -> Result<()> {
-        cluster.cache(Scope::Unwatched).install(&self.definition()).await?;
-        cluster.cache(Scope::Unwatched).install(&self.binding()).await.map(drop)
+        cluster.cache(Scope::Unwatched).server_side_apply(&self.definition()).await?;
+        cluster.cache(Scope::Unwatched).server_side_apply(&self.binding()).await.map(drop)
     }
 
     fn metadata(&self) -> ObjectMeta {

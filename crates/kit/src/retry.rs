@@ -1,25 +1,34 @@
-//! Trying again, ever more slowly.
+//! Exponential back-off, and retrying requests through an outage of the API server.
 
 use std::time::Duration;
 
+pub use backon::Retryable;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
 use crate::{Error, Result};
 
-const FIRST_DELAY: Duration = Duration::from_millis(200);
-const LONGEST_DELAY: Duration = Duration::from_secs(15);
+/// Delays that double for ever, up to a limit. Jitter lengthens each by up to as much again, so
+/// that what failed together does not retry together.
+pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(150))
+    .with_max_delay(Duration::from_millis(7500))
+    .with_jitter()
+    .without_max_times();
 /// An API server that has just started refuses everyone, until it has read the roles.
 const REFUSALS_AFTER_AN_OUTAGE: u32 = 2;
 
-/// Delays that double with each failure. Their jitter keeps what failed together from retrying so.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
+/// The delays of [`BACKOFF`], for a loop that [`Retryable::retry`] cannot express.
+pub struct Backoff(ExponentialBackoff);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(BACKOFF.build())
+    }
 }
 
 impl Backoff {
     pub(crate) fn next_delay(&mut self) -> Duration {
-        let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(self.failures));
-        self.failures = self.failures.saturating_add(1);
-        delay.min(LONGEST_DELAY).mul_f64(0.75 + fastrand::f64() / 4.0)
+        self.0.next().unwrap_or_default()
     }
 
     pub async fn wait(&mut self) {
@@ -28,21 +37,22 @@ impl Backoff {
 }
 
 /// Repeats `request` for as long as the API server is away.
-pub async fn through_outages<T, F: Future<Output = Result<T>>>(
-    mut request: impl FnMut() -> F,
-) -> Result<T> {
-    let (mut backoff, mut refusals_to_bear) = (Backoff::default(), 0);
-    loop {
-        match request().await {
-            Err(error) if error.is_outage() => {
-                tracing::warn!("{error}; trying again");
-                refusals_to_bear = REFUSALS_AFTER_AN_OUTAGE;
-            }
-            Err(Error::Refused { .. }) if refusals_to_bear > 0 => refusals_to_bear -= 1,
-            outcome => return outcome,
+pub fn through_outages<T, F: Future<Output = Result<T>>>(
+    request: impl FnMut() -> F,
+) -> impl Future<Output = Result<T>> {
+    let mut refusals_left = 0;
+    request.retry(BACKOFF).when(move |error| match error {
+        _ if error.is_outage() => {
+            tracing::warn!("{error}; trying again");
+            refusals_left = REFUSALS_AFTER_AN_OUTAGE;
+            true
         }
-        backoff.wait().await;
-    }
+        Error::Refused { .. } if refusals_left > 0 => {
+            refusals_left -= 1;
+            true
+        }
+        _ => false,
+    })
 }
 
 #[cfg(test)]
@@ -67,7 +77,7 @@ mod tests {
     fn a_minute_of_failures_takes_about_ten_tries_and_no_wait_is_long() {
         let mut backoff = Backoff::default();
         let delays: Vec<_> = (0..100).map(|_| backoff.next_delay()).collect();
-        assert!(delays[..12].iter().sum::<Duration>() > Duration::from_secs(60));
-        assert!(delays[0] <= FIRST_DELAY && delays.iter().all(|delay| *delay <= LONGEST_DELAY));
+        assert!(delays[..13].iter().sum::<Duration>() > Duration::from_secs(60));
+        assert!(delays[0].as_millis() <= 300 && delays.iter().all(|delay| delay.as_secs() <= 15));
     }
 }

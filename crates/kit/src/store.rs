@@ -1,4 +1,4 @@
-//! The objects of one kind, as told by a watch and by the replies to our own writes.
+//! The objects of one kind, as reported by a watch and by the replies to our own writes.
 //!
 //! The two sources race. Resource versions, which grow with every write to a kind, decide
 //! between them, so that the view never steps back behind a write that it has shown.
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::pass::Bell;
+use crate::pass::Waker;
 use crate::{Key, Meta, Object};
 
 /// A part of the store that a pass has read.
@@ -29,11 +29,11 @@ pub(crate) struct Store<K> {
     /// By label and then by value. A label is indexed from the first time that it is asked for.
     indexes: HashMap<&'static str, HashMap<String, BTreeSet<Key>>>,
     /// UIDs that we have deleted and whose deletion the watch has yet to report.
-    buried: HashSet<String>,
+    tombstones: HashSet<String>,
     watched_version: u64,
     epoch: Epoch,
-    readers: HashMap<Interest, HashMap<u64, Arc<Bell>>>,
-    arrivals: Vec<UnboundedSender<Key>>,
+    readers: HashMap<Interest, HashMap<u64, Arc<Waker>>>,
+    controllers: Vec<UnboundedSender<Key>>,
 }
 
 impl<K: Object> Store<K> {
@@ -41,11 +41,11 @@ impl<K: Object> Store<K> {
         Self {
             objects: BTreeMap::new(),
             indexes: HashMap::new(),
-            buried: HashSet::new(),
+            tombstones: HashSet::new(),
             watched_version: 0,
             epoch: Epoch::default(),
             readers: HashMap::new(),
-            arrivals: Vec::new(),
+            controllers: Vec::new(),
         }
     }
 
@@ -79,33 +79,33 @@ impl<K: Object> Store<K> {
         keys.filter_map(|key| self.objects.get(key).cloned()).collect()
     }
 
-    /// Returns whether `bell` is new to this interest.
-    pub(crate) fn subscribe(&mut self, interest: Interest, bell: &Arc<Bell>) -> bool {
-        self.readers.entry(interest).or_default().insert(bell.id, bell.clone()).is_none()
+    /// Returns whether `waker` is new to this interest.
+    pub(crate) fn subscribe(&mut self, interest: Interest, waker: &Arc<Waker>) -> bool {
+        self.readers.entry(interest).or_default().insert(waker.id, waker.clone()).is_none()
     }
 
-    pub(crate) fn unsubscribe(&mut self, interest: &Interest, bell: u64) {
-        if let Some(bells) = self.readers.get_mut(interest) {
-            bells.remove(&bell);
-            if bells.is_empty() {
+    pub(crate) fn unsubscribe(&mut self, interest: &Interest, waker: u64) {
+        if let Some(wakers) = self.readers.get_mut(interest) {
+            wakers.remove(&waker);
+            if wakers.is_empty() {
                 self.readers.remove(interest);
             }
         }
     }
 
     /// Sends the key of every object that is here now, and of each that appears later.
-    pub(crate) fn announce_to(&mut self, arrivals: UnboundedSender<Key>) {
-        if self.objects.keys().all(|key| arrivals.send(key.clone()).is_ok()) {
-            self.arrivals.push(arrivals);
+    pub(crate) fn send_added_keys_to(&mut self, controllers: UnboundedSender<Key>) {
+        if self.objects.keys().all(|key| controllers.send(key.clone()).is_ok()) {
+            self.controllers.push(controllers);
         }
     }
 
     pub(crate) fn watch_listed(&mut self, objects: Vec<K>) {
         self.epoch.0 += 1;
         self.watched_version = objects.iter().map(version).max().unwrap_or(0);
-        self.buried.retain(|uid| objects.iter().any(|object| object.uid() == uid));
+        self.tombstones.retain(|uid| objects.iter().any(|object| object.uid() == uid));
 
-        let alive = objects.into_iter().filter(|object| !self.buried.contains(object.uid()));
+        let alive = objects.into_iter().filter(|object| !self.tombstones.contains(object.uid()));
         let listed: BTreeMap<_, _> = alive.map(|object| (object.key(), object)).collect();
         let vanished = self.objects.keys().filter(|key| !listed.contains_key(key));
         for key in vanished.cloned().collect::<Vec<_>>() {
@@ -125,40 +125,41 @@ impl<K: Object> Store<K> {
 
     pub(crate) fn watch_deleted(&mut self, key: Key, uid: &str, deleted_at: u64) {
         self.watched_version = self.watched_version.max(deleted_at);
-        self.buried.remove(uid);
+        self.tombstones.remove(uid);
         if self.objects.get(&key).is_some_and(|held| held.uid() == uid) {
             self.set(key, None, None);
         }
     }
 
-    /// Takes in the reply to a request that began in `epoch`. The bell `quiet` is that of a pass
-    /// that wrote the status, and rings only if the reply brings other news too.
-    pub(crate) fn reply_received(&mut self, object: Arc<K>, epoch: Epoch, quiet: Option<u64>) {
+    /// Takes in the reply to a request that began in `epoch`. `writer` is the waker of a pass that
+    /// wrote the status, which is woken only if the reply brings other changes too.
+    pub(crate) fn reply_received(&mut self, object: Arc<K>, epoch: Epoch, writer: Option<u64>) {
         if epoch == self.epoch && version(&*object) > self.watched_version {
-            // Somebody's write may lie between, and its event will be dropped as old.
-            let is_all = |held: Arc<K>| apart_from_status(&*held) == apart_from_status(&*object);
-            let quiet = quiet.filter(|_| self.get(&object.key()).is_some_and(is_all));
-            self.set_if_newer(object, quiet);
+            // Another client's write may precede ours, and its event will be dropped as old.
+            let is_only_status =
+                |held: Arc<K>| apart_from_status(&*held) == apart_from_status(&*object);
+            let writer = writer.filter(|_| self.get(&object.key()).is_some_and(is_only_status));
+            self.set_if_newer(object, writer);
         }
     }
 
     pub(crate) fn deletion_confirmed(&mut self, object: &K) {
         let key = object.key();
         if self.objects.get(&key).is_some_and(|held| held.uid() == object.uid()) {
-            self.buried.insert(object.uid().to_owned());
+            self.tombstones.insert(object.uid().to_owned());
             self.set(key, None, None);
         }
     }
 
-    fn set_if_newer(&mut self, object: Arc<K>, quiet: Option<u64>) {
+    fn set_if_newer(&mut self, object: Arc<K>, writer: Option<u64>) {
         let key = object.key();
         let newer = self.objects.get(&key).is_none_or(|held| version(&**held) < version(&*object));
-        if newer && !self.buried.contains(object.uid()) {
-            self.set(key, Some(object), quiet);
+        if newer && !self.tombstones.contains(object.uid()) {
+            self.set(key, Some(object), writer);
         }
     }
 
-    fn set(&mut self, key: Key, new: Option<Arc<K>>, quiet: Option<u64>) {
+    fn set(&mut self, key: Key, new: Option<Arc<K>>, writer: Option<u64>) {
         let old = match &new {
             Some(object) => self.objects.insert(key.clone(), object.clone()),
             None => self.objects.remove(&key),
@@ -176,10 +177,10 @@ impl<K: Object> Store<K> {
                 touched.push(Interest::Labelled(label, value.to_owned()));
             }
         }
-        let bells = touched.iter().filter_map(|interest| self.readers.get(interest)).flatten();
-        bells.filter(|(id, _)| Some(**id) != quiet).for_each(|(_, bell)| bell.ring());
+        let wakers = touched.iter().filter_map(|interest| self.readers.get(interest)).flatten();
+        wakers.filter(|(id, _)| Some(**id) != writer).for_each(|(_, waker)| waker.wake());
         if old.is_none() && new.is_some() {
-            self.arrivals.retain(|arrivals| arrivals.send(key.clone()).is_ok());
+            self.controllers.retain(|controllers| controllers.send(key.clone()).is_ok());
         }
     }
 }
@@ -218,7 +219,7 @@ mod tests {
         ConfigMap { metadata, ..Default::default() }
     }
 
-    enum Heard {
+    enum Input {
         List(&'static [(&'static str, u64)]),
         Watch(&'static str, u64),
         WatchDelete(&'static str, u64),
@@ -229,8 +230,8 @@ mod tests {
 
     #[test]
     fn the_view_neither_steps_back_nor_keeps_a_ghost() {
-        use Heard::*;
-        let cases: [(&str, &[Heard], Option<u64>); 8] = [
+        use Input::*;
+        let cases: [(&str, &[Input], Option<u64>); 8] = [
             ("a write shows before its event", &[Reply("u", 5)], Some(5)),
             ("an older event changes nothing", &[Reply("u", 5), Watch("u", 4)], Some(5)),
             (
@@ -252,10 +253,10 @@ mod tests {
                 Some(7),
             ),
         ];
-        for (name, heard, expected) in cases {
+        for (name, inputs, expected) in cases {
             let mut store = Store::new();
             let epoch = store.epoch();
-            for event in heard {
+            for event in inputs {
                 match *event {
                     List(all) => {
                         store.watch_listed(all.iter().map(|&(u, v)| object(u, v)).collect())
@@ -275,12 +276,12 @@ mod tests {
         for has_overtaken in [false, true] {
             let (mut store, pass) = (Store::new(), Pass::default());
             store.watch_applied(object("u", 1));
-            store.subscribe(Interest::Object(key()), &pass.bell);
+            store.subscribe(Interest::Object(key()), &pass.waker);
             let mut reply = object("u", 3);
             if has_overtaken {
                 reply.add_finalizer("added at version 2");
             }
-            store.reply_received(reply.into(), store.epoch(), Some(pass.bell.id));
+            store.reply_received(reply.into(), store.epoch(), Some(pass.waker.id));
             assert_eq!(pass.changed().now_or_never().is_some(), has_overtaken);
         }
     }
@@ -296,7 +297,7 @@ mod tests {
         store.watch_applied(owned("first", 1));
         let passes = ["first", "second", "third"].map(|owner| {
             let pass = Pass::default();
-            store.subscribe(Interest::Labelled("owner", owner.into()), &pass.bell);
+            store.subscribe(Interest::Labelled("owner", owner.into()), &pass.waker);
             assert_eq!(store.labelled("owner", owner).len(), usize::from(owner == "first"));
             pass
         });

@@ -33,7 +33,7 @@ pub async fn authorise(
     objects
         .extend(Family::ALL.into_iter().flat_map(|family| access::of(family, DEFAULT_NAMESPACE)));
     objects.extend(Family::ALL.into_iter().flat_map(access::without_pods));
-    try_join_all(objects.iter().map(|object| cluster.install(object))).await?;
+    try_join_all(objects.iter().map(|object| cluster.apply_manifest(object))).await?;
     // The operator may fill this in, but not make one.
     let metadata = Key::global(webhook::NAME).metadata();
     let blank = MutatingWebhookConfiguration { metadata, webhooks: None };

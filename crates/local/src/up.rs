@@ -191,7 +191,7 @@ impl Start<'_> {
         etcd_space::reserve_growth(folder).ok();
 
         let (crds, wanted) = (self.cluster.cache(Scope::Unwatched), warren_api::crds());
-        try_join_all(wanted.iter().map(|crd| crds.install(crd))).await?;
+        try_join_all(wanted.iter().map(|crd| crds.server_side_apply(crd))).await?;
         for crd in &wanted {
             self.wait_until(&crds, crd.name(), &crd.key(), warren_kit::is_established).await?;
         }

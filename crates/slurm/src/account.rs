@@ -33,7 +33,7 @@ pub async fn open(administrator: kube::Config, namespace: &str) -> Result<Creden
     let everywhere = Rights::default().on::<NnfDataMovement>("list watch").on::<Storage>("get");
     let cluster = Cluster::new(client.clone());
     for object in access::scheduler(namespace, ACCOUNT, &there, &everywhere) {
-        cluster.install(&object).await?;
+        cluster.apply_manifest(&object).await?;
     }
 
     let request = json!({

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::process::Command;
-use warren_kit::retry::Backoff;
+use warren_kit::retry::{BACKOFF, Retryable};
 
 use crate::{Error, Result};
 
@@ -148,19 +148,12 @@ async fn own_id(job: u32) -> Result<String> {
 
 /// Prints nothing for a job that Slurm has forgotten.
 async fn squeue(options: &[&str]) -> Result<Vec<u8>> {
-    let (arguments, mut backoff) =
-        ([&["--noheader", "--all"], options].concat(), Backoff::default());
+    let arguments = [&["--noheader", "--all"], options].concat();
     let ask = async || match run("squeue", &arguments).await {
         Err(Error::Slurm { reason, .. }) if reason.contains("Invalid job id") => Ok(Vec::new()),
         answer => answer,
     };
-    for _ in 0..RETRIES {
-        match ask().await {
-            Err(_) => backoff.wait().await,
-            answer => return answer,
-        }
-    }
-    ask().await
+    ask.retry(BACKOFF.with_max_times(RETRIES)).await
 }
 
 async fn run(program: &'static str, arguments: &[&str]) -> Result<Vec<u8>> {

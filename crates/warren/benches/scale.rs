@@ -153,7 +153,7 @@ async fn run_agents(
             private_lustre_mounts,
         };
         warren_node::start(&mut cluster, settings);
-        cluster.filled().await;
+        cluster.synced().await;
         Ok::<_, ()>(cluster)
     };
     let _running = warren_kit::finish_all(agents.into_iter().map(start)).await;

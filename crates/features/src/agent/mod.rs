@@ -46,7 +46,7 @@ pub fn start(cluster: &mut Cluster, node: &str, machine: Machine) {
     let agent = Arc::new(Agent {
         node: node.into(),
         machine,
-        nodes: cluster.outlines(Scope::One(Key::global(node))),
+        nodes: cluster.metadata_cache(Scope::One(Key::global(node))),
         discoveries: cluster.cache(Scope::All),
         rules: cluster.cache(Scope::All),
         features: cluster.cache(Scope::Labelled(selector)),
@@ -57,8 +57,8 @@ pub fn start(cluster: &mut Cluster, node: &str, machine: Machine) {
         topology_failure: Mutex::default(),
         topology_news: Trigger::default(),
     });
-    cluster.keep(&agent, "this node's features", publish::reconcile);
-    cluster.keep(&agent, "this node's topology", topology::reconcile);
+    cluster.control_singleton(&agent, "this node's features", publish::reconcile);
+    cluster.control_singleton(&agent, "this node's topology", topology::reconcile);
 }
 
 impl Agent {
@@ -80,7 +80,7 @@ impl Folder {
         self.trigger.listen(pass);
         let (mut watch, trigger) = (self.watch.lock(), self.trigger.clone());
         if watch.is_none() {
-            let started = machine.watch(path, move || trigger.pull());
+            let started = machine.watch(path, move || trigger.fire());
             *watch =
                 started.inspect_err(|error| tracing::warn!("cannot watch {path}: {error}")).ok();
         }

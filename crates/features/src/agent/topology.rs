@@ -45,6 +45,6 @@ pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
 
 fn report(agent: &Agent, failure: Option<String>) {
     if std::mem::replace(&mut *agent.topology_failure.lock(), failure.clone()) != failure {
-        agent.topology_news.pull();
+        agent.topology_news.fire();
     }
 }

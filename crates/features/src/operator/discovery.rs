@@ -32,7 +32,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, discovery: Discovery) -
     if discovery.is_deleting() {
         return remove(operator, pass, discovery).await;
     }
-    let discovery = operator.discoveries.hold(&discovery, FINALIZER).await?;
+    let discovery = operator.discoveries.add_finalizer(&discovery, FINALIZER).await?;
     let state = match run(operator, pass, &discovery).await {
         Err(error @ Refused { .. }) => {
             pass.retry();
@@ -45,7 +45,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, discovery: Discovery) -
 
 async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<State> {
     if let Some(rival) = standing::rival(&operator.in_force(pass), discovery) {
-        operator.operands.keep(pass, &**discovery, &[]).await?;
+        operator.operands.apply(pass, &**discovery, &[]).await?;
         let advice =
             "is older, and has the same namespace or instance; this one waits until it goes";
         return Ok(Degraded.because("Conflict", format!("{} {advice}", rival.key())));
@@ -65,7 +65,7 @@ async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<
             return Ok(Degraded.because("InvalidConfig", format!("workerConfig: {error}")));
         }
     };
-    operator.operands.keep(pass, &**discovery, &[]).await?;
+    operator.operands.apply(pass, &**discovery, &[]).await?;
     Ok(match config.is_published() {
         true => survey(operator, pass, discovery),
         false => Available.because("NoPublish", "core.noPublish is set, so no Node changes"),
@@ -110,7 +110,7 @@ async fn deploy(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Resu
     }
     let objects = Vec::from_iter(plan.objects.into_iter().map(Planned::Exactly));
     let Unfinished { waits, refusals } =
-        operator.operands.keep(pass, &**discovery, &objects).await?;
+        operator.operands.apply(pass, &**discovery, &objects).await?;
     if !refusals.is_empty() {
         return Ok(Degraded.because("ApplyFailed", listed(refusals)));
     }
@@ -134,7 +134,7 @@ async fn define(
     definition: CustomResourceDefinition,
 ) -> Result<()> {
     if cache.get_or_fetch(pass, &definition.key()).await?.is_none() {
-        cache.install(&definition).await?;
+        cache.server_side_apply(&definition).await?;
     }
     Ok(())
 }
@@ -143,7 +143,7 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
     if !discovery.has_finalizer(FINALIZER) {
         return Ok(());
     }
-    operator.operands.keep(pass, &*discovery, &[]).await?;
+    operator.operands.apply(pass, &*discovery, &[]).await?;
     let has_heir = operator.in_force(pass).iter().any(|it| instance(it) == instance(&discovery));
     if discovery.spec.pruner_on_delete
         && !has_heir
@@ -165,5 +165,5 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
             return Ok(());
         }
     }
-    operator.discoveries.release(&discovery, FINALIZER).await.map(drop)
+    operator.discoveries.remove_finalizer(&discovery, FINALIZER).await.map(drop)
 }

@@ -48,16 +48,16 @@ pub async fn start(cluster: &mut Cluster, is_installed: bool) -> Result<()> {
     let operator = Arc::new(Operator {
         discoveries: cluster.cache(Scope::All),
         rules: cluster.cache(Scope::All),
-        features: cluster.outlines(Scope::All),
+        features: cluster.metadata_cache(Scope::All),
         whole_features: cluster.cache(Scope::Unwatched),
         topologies: cluster.cache(Scope::Unwatched),
         nodes: cluster.cache(Scope::All),
-        masters: cluster.outlines(Scope::Labelled("app=nfd-master".into())),
+        masters: cluster.metadata_cache(Scope::Labelled("app=nfd-master".into())),
         operands: Operands::new(cluster).and::<DaemonSet>(cluster).and::<Deployment>(cluster),
         group_definition: cluster
-            .outlines(Scope::One(OptionalCache::<NodeFeatureGroup>::definition())),
+            .metadata_cache(Scope::One(OptionalCache::<NodeFeatureGroup>::definition())),
         topology_definition: cluster
-            .outlines(Scope::One(OptionalCache::<NodeResourceTopology>::definition())),
+            .metadata_cache(Scope::One(OptionalCache::<NodeResourceTopology>::definition())),
         announced: Mutex::default(),
     });
     if is_installed {
@@ -74,7 +74,7 @@ pub async fn start(cluster: &mut Cluster, is_installed: bool) -> Result<()> {
     cluster.control(&operator.discoveries, &operator, discovery::reconcile);
     cluster.control(&operator.nodes, &operator, nodes::reconcile);
     cluster.control(&operator.features, &operator, sweep::reconcile);
-    cluster.keep(&operator, "the problems of rules", problems::announce);
+    cluster.control_singleton(&operator, "the problems of rules", problems::announce);
     Ok(())
 }
 

@@ -17,7 +17,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<BriefNode>) -
         return Ok(());
     }
     let node = operator.nodes.update(&node, |node| mark(node, &claims)).await?;
-    operator.nodes.update_with_status(&node, |node| advertise(node, &claims)).await.map(drop)
+    operator.nodes.update_status_fields(&node, |node| advertise(node, &claims)).await.map(drop)
 }
 
 /// Whether [`reconcile`] has nothing left to write.

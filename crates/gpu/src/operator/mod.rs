@@ -76,9 +76,9 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
         let is_in_use = move |pass: &Pass| !policies.is_empty(pass);
         guard::start::<ClusterPolicy>(cluster, FAMILY, crds, None, ADVICE, is_in_use).await?;
     }
-    cluster.keep(&operator, "the GPU policies", policies::reconcile);
+    cluster.control_singleton(&operator, "the GPU policies", policies::reconcile);
     cluster.control(&operator.nodes, &operator, nodes::reconcile);
-    cluster.keep(&operator, "the upgrades of drivers", upgrades::reconcile);
+    cluster.control_singleton(&operator, "the upgrades of drivers", upgrades::reconcile);
     Ok(())
 }
 

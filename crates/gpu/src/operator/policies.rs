@@ -23,7 +23,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let mut others = cache.all(pass);
     others.retain(|policy| chosen.as_ref().is_none_or(|chosen| chosen.uid() != policy.uid()));
     if let Some(chosen) = &mut chosen {
-        *chosen = cache.hold(chosen, FINALIZER).await?;
+        *chosen = cache.add_finalizer(chosen, FINALIZER).await?;
     }
     for former in others.iter_mut().filter(|policy| policy.has_finalizer(FINALIZER)) {
         // With no successor, Kubernetes collects the objects once their owner has gone.
@@ -31,9 +31,9 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
             *successor = cache
                 .update_status(pass, successor, |it| set_namespace(it, namespace::of(former)))
                 .await?;
-            operator.operands.bequeath(pass, &**former, &**successor).await?;
+            operator.operands.transfer(pass, &**former, &**successor).await?;
         }
-        *former = cache.release(former, FINALIZER).await?;
+        *former = cache.remove_finalizer(former, FINALIZER).await?;
     }
     let Some(mut chosen) = chosen else { return Ok(()) };
     if namespace::recorded(&chosen).is_none() {
@@ -91,7 +91,7 @@ async fn apply_policy(
         Err(error) => return Ok((Summary::invalid([error]), None)),
     };
     plan.errors.extend(max_unavailable(&policy.spec.driver.upgrade_policy).err());
-    let left = operator.operands.keep(pass, &**policy, &plan.objects).await?;
+    let left = operator.operands.apply(pass, &**policy, &plan.objects).await?;
     let summary = if !plan.errors.is_empty() {
         Summary::invalid(plan.errors)
     } else if !left.refusals.is_empty() {

@@ -5,11 +5,12 @@ use futures::future::BoxFuture;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
+use super::drift;
+use super::planned::{OWNER_LABEL, Planned};
 use super::shapes::digest;
-use super::{OWNER_LABEL, Planned, drift};
 use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
 
-/// Shows that a field has left the plan, which comparing with the object cannot.
+/// Holds a digest of the plan. It shows that a field has left the plan, which comparing with the object cannot.
 const PLAN_ANNOTATION: &str = "warren.internal/plan";
 
 pub struct Owner {
@@ -35,7 +36,7 @@ pub trait Kind: Send + Sync {
         plan: &'a [Planned],
     ) -> BoxFuture<'a, Result<()>>;
 
-    fn bequeath<'a>(
+    fn transfer<'a>(
         &'a self,
         pass: &'a Pass,
         owner: &'a Owner,
@@ -95,7 +96,7 @@ impl<K: Object> Kind for Cache<K> {
             let mut wanted = K::deserialize(planned.object())?;
             wanted.set_annotation(PLAN_ANNOTATION, digest(planned.object()));
             owner.claim(&mut wanted);
-            // The watch is by label, so it does not show a namesake that lacks it.
+            // The watch is by label, so it does not show an object of this name that lacks the label.
             let Some(existing) = self.get_or_fetch(pass, &key).await? else {
                 return Ok(serde_json::to_value(&*self.create(&wanted).await?)?);
             };
@@ -136,7 +137,7 @@ impl<K: Object> Kind for Cache<K> {
             .boxed()
     }
 
-    fn bequeath<'a>(
+    fn transfer<'a>(
         &'a self,
         pass: &'a Pass,
         owner: &'a Owner,

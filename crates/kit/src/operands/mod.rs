@@ -4,38 +4,27 @@
 
 mod drift;
 mod kind;
+mod planned;
 mod rollout;
 pub mod shapes;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::Value;
 
 use self::kind::{Kind, Owner};
+pub use self::planned::{OWNER_LABEL, Planned};
 pub use self::rollout::{Stage, Wait};
 use crate::batch::outcomes_of;
 use crate::family::Rights;
 use crate::{Cluster, Error, Object, Pass, Result, Scope};
 
-/// Holds the UID of the object whose plan this is in.
-pub const OWNER_LABEL: &str = "warren.internal/operand-of";
 /// The rights needed on a kind that is added with [`Operands::and`].
 pub const VERBS: &str = "get list watch create patch delete";
 
 pub struct Operands(Vec<Box<dyn Kind>>);
 
-/// One object of a plan.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Planned {
-    Exactly(Value),
-    /// Made if it is absent. Whoever made it, it is then the administrator's to edit.
-    Initially(Value),
-    /// Neither made, changed nor removed, as it is not known what it should be.
-    AsItIs(Value),
-}
-
-/// What is left to do after [`Operands::keep`].
+/// What is left to do after [`Operands::apply`].
 #[derive(Default)]
 pub struct Unfinished {
     pub waits: Vec<Wait>,
@@ -48,13 +37,6 @@ macro_rules! with_kinds {
     ($then:ident) => {
         $then!(ServiceAccount ClusterRole ClusterRoleBinding Role RoleBinding ConfigMap Service)
     };
-}
-
-impl Planned {
-    pub fn object(&self) -> &Value {
-        let (Self::Exactly(object) | Self::Initially(object) | Self::AsItIs(object)) = self;
-        object
-    }
 }
 
 impl Operands {
@@ -71,7 +53,7 @@ impl Operands {
         self
     }
 
-    /// That of the caches, for whoever wants to share one.
+    /// The scope of the operands' caches, for a caller that wants to share one.
     pub fn scope() -> Scope {
         Scope::Labelled(OWNER_LABEL.into())
     }
@@ -85,7 +67,7 @@ impl Operands {
     }
 
     /// Leaves `owner` with the objects of `plan` and no others.
-    pub async fn keep(
+    pub async fn apply(
         &self,
         pass: &Pass,
         owner: &impl Object,
@@ -117,7 +99,7 @@ impl Operands {
     }
 
     /// Makes `heirs` further owners of all that `owner` has. Deleting `owner` in the foreground
-    /// would otherwise have Kubernetes collect it all before [`Self::bequeath`] could run.
+    /// would otherwise have Kubernetes collect it all before [`Self::transfer`] could run.
     pub async fn share(
         &self,
         pass: &Pass,
@@ -132,7 +114,7 @@ impl Operands {
     }
 
     /// Gives all that `owner` has to `heir`. No pod notices.
-    pub async fn bequeath(
+    pub async fn transfer(
         &self,
         pass: &Pass,
         owner: &impl Object,
@@ -140,7 +122,7 @@ impl Operands {
     ) -> Result<()> {
         let (owner, heir) = (Owner::of(owner), Owner::of(heir));
         for kind in &self.0 {
-            kind.bequeath(pass, &owner, &heir).await?;
+            kind.transfer(pass, &owner, &heir).await?;
         }
         Ok(())
     }

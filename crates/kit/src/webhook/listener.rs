@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::Error;
+use super::error::Error;
 use crate::pki;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);

@@ -1,6 +1,7 @@
 //! The admission webhook, for what a schema cannot do: consult other objects, and mutate.
 
 mod bundle;
+mod error;
 mod hook;
 mod listener;
 mod review;
@@ -18,6 +19,7 @@ use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+pub use self::error::Error;
 use self::hook::configuration;
 pub use self::hook::{Hook, NAME, configuration_for};
 use self::listener::TlsListener;
@@ -25,27 +27,11 @@ pub use self::review::amendments;
 use self::review::answer;
 use self::rotation::Rotation;
 use crate::listen::listen;
-use crate::{Cluster, Key, Object, Scope, pki};
+use crate::{Cluster, Key, Object, Scope};
 
 /// Above the API server's own limit on an object, so that its refusal is the one that users see.
 const LARGEST_REVIEW: usize = 8 << 20;
 const LONGEST_DRAIN: Duration = Duration::from_secs(2);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the webhook cannot listen on {address}: {source}")]
-    Listen { address: SocketAddr, source: io::Error },
-    #[error("cannot read the webhook's client authority {}: {reason}", .path.display())]
-    ClientAuthority { path: PathBuf, reason: String },
-    #[error("cannot make the webhook's certificate: {0}")]
-    Certificate(#[from] pki::Error),
-    #[error("cannot read back the webhook's certificate: {0}")]
-    Pem(#[from] rustls::pki_types::pem::Error),
-    #[error("cannot set up the webhook's TLS: {0}")]
-    Tls(#[from] rustls::Error),
-    #[error("cannot register the webhook: {0}")]
-    Register(#[from] crate::Error),
-}
 
 pub struct Settings {
     pub address: SocketAddr,
@@ -119,16 +105,16 @@ impl Webhook {
         let server = server.with_graceful_shutdown(async { stopped.await.unwrap_or(()) });
         let serving = Serving { stop, server: tokio::spawn(server.into_future()) };
 
-        cluster.filled().await;
+        cluster.synced().await;
         if settings.service.is_none() {
             let direct = configuration(self.hooks, |path| WebhookClientConfig {
                 url: Some(format!("https://{address}{path}")),
                 ca_bundle: Some(rotation.bundle()),
                 service: None,
             });
-            crate::retry::through_outages(|| configurations.install(&direct)).await?;
+            crate::retry::through_outages(|| configurations.server_side_apply(&direct)).await?;
         }
-        cluster.keep(&rotation, "the webhook's certificate", rotation::reconcile);
+        cluster.control_singleton(&rotation, "the webhook's certificate", rotation::reconcile);
         rotation.is_trusted.subscribe().wait_for(|is_trusted| *is_trusted).await.ok();
         Ok(serving)
     }

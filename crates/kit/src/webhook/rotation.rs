@@ -14,7 +14,9 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use super::{Error, NAME, bundle};
+use super::bundle;
+use super::error::Error;
+use super::hook::NAME;
 use crate::pki::{self, Authority};
 use crate::{Cache, Key, Pass};
 
@@ -24,7 +26,7 @@ const TIME_TO_BE_TRUSTED: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 struct Certificate {
     key: Arc<CertifiedKey>,
-    /// Its part of the bundle.
+    /// The certificate's authority, as an entry of the CA bundle.
     entry: String,
     renew_at: SystemTime,
 }

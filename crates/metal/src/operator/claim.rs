@@ -59,7 +59,7 @@ impl Work<'_> {
     /// Returns the server once the machine's spec names it.
     pub async fn claim(&mut self, cache: &Cache<Hardware>) -> Result<Arc<Hardware>, Halt> {
         let (machines, key) = (&self.operator.machines, self.machine.key());
-        self.machine = machines.hold(&self.machine, MACHINE_FINALIZER).await?;
+        self.machine = machines.add_finalizer(&self.machine, MACHINE_FINALIZER).await?;
         let server = match self.own_server(cache)? {
             Some(server) => cache.update(&server, |it| it.claim_for(&key)).await?,
             None => {

@@ -58,7 +58,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
         clusters: cluster.cache(scope.clone()),
         machines: cluster.cache(scope.clone()),
         owners: Owners::start(cluster, &scope),
-        secret_outlines: cluster.outlines(Scope::Labelled(CLUSTER_NAME_LABEL.into())),
+        secret_outlines: cluster.metadata_cache(Scope::Labelled(CLUSTER_NAME_LABEL.into())),
         secrets: cluster.cache(Scope::Unwatched),
         hardware: OptionalCache::start(cluster, scope.clone()),
         templates: OptionalCache::start(cluster, scope.clone()),

@@ -162,7 +162,7 @@ impl Work<'_> {
             Some(workflow) => workflow,
             None => {
                 self.status.instance_status = None;
-                workflows.create_child(&self.prepare(hardware, server).await?).await?;
+                workflows.create(&self.prepare(hardware, server).await?).await?;
                 // The next pass has it, and starts its clock.
                 return Err(imaging(server));
             }

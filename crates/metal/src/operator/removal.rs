@@ -105,7 +105,7 @@ impl Work<'_> {
         };
         let job = match jobs.get(self.pass, &wanted.key()) {
             Some(job) => job,
-            None => match jobs.create_child(&wanted).await {
+            None => match jobs.create(&wanted).await {
                 // As while its namespace is being deleted. The machine and the Hardware stay, since
                 // they are the last record of a server that is still running.
                 Err(Error::Refused { message }) => {

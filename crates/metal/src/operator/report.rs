@@ -50,7 +50,7 @@ impl Report {
         if self.tone == Tone::Trouble {
             cache.warn_and_log(object, self.reason, &self.message).await;
         } else {
-            cache.tell(object, self.reason, &self.message).await;
+            cache.record_normal(object, self.reason, &self.message).await;
         }
     }
 }

@@ -40,7 +40,7 @@ impl Work<'_> {
         }
         let mut new = Template { metadata: machine.key().metadata(), spec: TemplateSpec { data } };
         new.set_owner(machine.as_owner());
-        Ok(templates.create_child(&new).await.map(drop)?)
+        Ok(templates.create(&new).await.map(drop)?)
     }
 
     /// Fails unless a Template could be made for `server`, or is there already.

@@ -3,8 +3,8 @@
 use k8s_openapi::api::coordination::v1::Lease;
 use warren_api::dws::Workflow;
 use warren_kit::{Cache, Cluster, Key, Meta, Scope, time};
-pub use warren_storage_common::attendance::RENEW_EVERY;
-use warren_storage_common::attendance::{duration_of, lease_for};
+pub use warren_storage_common::job_lease::RENEW_EVERY;
+use warren_storage_common::job_lease::{duration_of, lease_for};
 
 use super::{Error, patiently};
 

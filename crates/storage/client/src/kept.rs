@@ -42,7 +42,7 @@ impl KeptStorage {
         // A watch retries for ever, while one request says at once what is wrong.
         cluster.cache::<Instance>(Scope::Unwatched).fetch(&Key::new(namespace, "any")).await?;
         let instances = cluster.cache(Scope::Namespace(namespace.into()));
-        within(OPERATOR_DEADLINE, cluster.filled()).await?;
+        within(OPERATOR_DEADLINE, cluster.synced()).await?;
         Ok(Self { instances, _cluster: cluster })
     }
 

@@ -97,14 +97,14 @@ impl Job {
         // A watch retries for ever, while one request says at once what is wrong.
         cluster.cache::<Workflow>(Scope::Unwatched).fetch(&key).await?;
         let job = Self {
-            workflows: cluster.cache(Scope::One(key.clone())),
+            workflows: cluster.cache(Scope::One(key.clone())).without_resync(),
             computes: cluster.cache(Scope::Unwatched),
             movements: cluster.cache(Scope::Labelled(selector)),
             container_profiles: cluster.cache(Scope::Unwatched),
             key,
             cluster,
         };
-        within(OPERATOR_DEADLINE, job.cluster.filled()).await?;
+        within(OPERATOR_DEADLINE, job.cluster.synced()).await?;
         Ok(job)
     }
 

@@ -74,7 +74,7 @@ impl Nodes {
 
     async fn watch<K: Object>(&mut self, scope: Scope) -> Result<Cache<K>, Error> {
         let cache = self.0.cache(scope);
-        within(OPERATOR_DEADLINE, self.0.filled()).await?;
+        within(OPERATOR_DEADLINE, self.0.synced()).await?;
         Ok(cache)
     }
 }

@@ -55,10 +55,10 @@ impl Registrar {
     ) -> Result<()> {
         let mut status = mgt.status.clone().unwrap_or_default();
         if !mgt.is_deleting() {
-            mgt = self.mgts.hold(&mgt, finalizer::LUSTRE_MGT).await?;
+            mgt = self.mgts.add_finalizer(&mgt, finalizer::LUSTRE_MGT).await?;
         } else if status.claim_list.is_empty() || self.mgts.is_being_uninstalled().await? {
             // Not before, as a new object would hand out the names that are in use again.
-            return self.mgts.release(&mgt, finalizer::LUSTRE_MGT).await.map(drop);
+            return self.mgts.remove_finalizer(&mgt, finalizer::LUSTRE_MGT).await.map(drop);
         }
         let mut outcome = self.grant(&mgt.spec, &mut status).await;
         for claim in status.claim_list.clone() {

@@ -38,11 +38,13 @@ pub async fn reconcile(
             false => free(node, pass, &block).await,
         };
         match freed {
-            Ok(()) => return cache.release(&block, finalizer::BLOCK_STORAGE).await.map(drop),
+            Ok(()) => {
+                return cache.remove_finalizer(&block, finalizer::BLOCK_STORAGE).await.map(drop);
+            }
             Err(error) => Err(error.into()),
         }
     } else {
-        block = cache.hold(&block, finalizer::BLOCK_STORAGE).await?;
+        block = cache.add_finalizer(&block, finalizer::BLOCK_STORAGE).await?;
         node.reservations_shrunk.listen(pass);
         let (block, own, computes) =
             (block.clone(), node.agent.node.clone(), node.computes.now(pass));

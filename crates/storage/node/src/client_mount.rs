@@ -36,7 +36,7 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let state = if client.is_deleting() {
         MountState::Unmounted
     } else {
-        client = cache.hold(&client, finalizer::CLIENT_MOUNT).await?;
+        client = cache.add_finalizer(&client, finalizer::CLIENT_MOUNT).await?;
         client.spec.desired_state
     };
     // The mounts are looked at and not remembered, so that a restart or a reboot needs nothing special.
@@ -66,7 +66,7 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         outcomes.iter().flatten().find(|it| !it.is_empty()).cloned().unwrap_or_default();
     agent.unmount_waits.watch(pass, &client, &occupants);
     if client.is_deleting() && outcomes.iter().all(is_done) {
-        return cache.release(&client, finalizer::CLIENT_MOUNT).await.map(drop);
+        return cache.remove_finalizer(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
 
     let mounts = outcomes.iter().zip(&client.spec.mounts).map(|(outcome, mount)| {

@@ -98,7 +98,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
     let scope = if is_watched { Scope::One(Key::global(&namespace)) } else { Scope::Unwatched };
     let (wanted, namespaces) = (namespace_of(&settings.node), cluster.cache(scope));
     let home = Arc::new(Home { wanted, namespaces });
-    cluster.keep(&home, "the node's namespace", provide_namespace);
+    cluster.control_singleton(&home, "the node's namespace", provide_namespace);
 
     let agent = Arc::new(Agent {
         node: settings.node,

@@ -26,7 +26,7 @@ pub fn start(cluster: &mut Cluster, node: Arc<StorageAgent>, own: Scope) {
     if !node.agent.pool.is_null() {
         let mirror =
             Mirror { node, reports: cluster.cache(own.clone()), copies: cluster.cache(own) };
-        cluster.keep(&Arc::new(mirror), "the NnfNodeECData", reconcile);
+        cluster.control_singleton(&Arc::new(mirror), "the NnfNodeECData", reconcile);
     }
 }
 

@@ -32,11 +32,13 @@ pub async fn reconcile(
             false => remove(node, &wanted).await,
         };
         match removed {
-            Ok(()) => return cache.release(&wanted, finalizer::NODE_STORAGE).await.map(drop),
+            Ok(()) => {
+                return cache.remove_finalizer(&wanted, finalizer::NODE_STORAGE).await.map(drop);
+            }
             Err(error) => Err(error.into()),
         }
     } else {
-        wanted = cache.hold(&wanted, finalizer::NODE_STORAGE).await?;
+        wanted = cache.add_finalizer(&wanted, finalizer::NODE_STORAGE).await?;
         provide(node, pass, &wanted).await
     };
     let outcome = async {
@@ -74,7 +76,7 @@ async fn provide(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>)
     make(node, pass, wanted).await?;
     if wanted.spec.sealed {
         let sealed = for_each(node, wanted, 0..wanted.spec.count, volume::seal).await;
-        node.reservations_shrunk.pull();
+        node.reservations_shrunk.fire();
         sealed?;
     }
     Ok(())

@@ -86,7 +86,7 @@ impl Waits {
                 tracing::warn!("cannot watch process {}: {error}", oldest.id);
                 tokio::time::sleep(LOOK_AT_HOLDERS_EVERY).await;
             }
-            exit.pull();
+            exit.fire();
         });
         let wait = Wait { members: occupants.members.clone(), _watcher: watcher };
         self.0.lock().insert(client.uid().into(), wait);

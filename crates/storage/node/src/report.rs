@@ -55,7 +55,7 @@ pub fn start(
         address: OnceLock::new(),
         survey: Mutex::default(),
     });
-    cluster.keep(&reporter, "the NnfNode", reconcile);
+    cluster.control_singleton(&reporter, "the NnfNode", reconcile);
 }
 
 async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {

@@ -55,8 +55,8 @@ use warren_api::nnf::{
 };
 use warren_kit::{BriefNode, Cache, Cluster, Scope};
 use warren_plan::names::SYSTEM_NAMESPACE;
-use warren_storage_common::attendance;
 use warren_storage_common::fs_names::Registrar;
+use warren_storage_common::job_lease;
 
 pub use self::admission::{Site, admit, admit_with, submission_of};
 pub(crate) use self::containers::mpi::MpiJob;
@@ -151,10 +151,10 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         port_managers: cluster.cache(Scope::All),
         system_storages: cluster.cache(Scope::All),
         containers: containers::Caches::new(cluster),
-        leases: cluster.cache(Scope::Labelled(attendance::LABEL.into())),
+        leases: cluster.cache(Scope::Labelled(job_lease::LABEL.into())),
         destinations: Default::default(),
     });
-    cluster.filled().await;
+    cluster.synced().await;
     policies::install(cluster).await?;
     tokio::try_join!(
         defaults::install(&operator),
@@ -176,12 +176,16 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     cluster.control(&operator.movement_managers, &operator, movement::manager::reconcile);
     cluster.control(&operator.systems, &operator, inventory::system::reconcile);
     cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
-    cluster.keep(&operator, "the SystemConfiguration", inventory::derive::reconcile);
+    cluster.control_singleton(&operator, "the SystemConfiguration", inventory::derive::reconcile);
     cluster.control(&operator.port_managers, &operator, ports::reconcile);
     cluster.control(&operator.system_storages, &operator, system_storage::reconcile);
     global::start(cluster);
     if operator.settings.taint_storage_nodes {
-        cluster.keep(&operator, "the storage nodes' taints", inventory::taints::reconcile);
+        cluster.control_singleton(
+            &operator,
+            "the storage nodes' taints",
+            inventory::taints::reconcile,
+        );
     }
     Ok(())
 }

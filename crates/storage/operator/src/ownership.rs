@@ -92,7 +92,8 @@ pub async fn ensure_all<K: Object>(
     pass: &Pass,
     wanted: Vec<K>,
 ) -> warren_kit::Result<Vec<Arc<K>>> {
-    cache.apply_all(pass, OWNER_UID, wanted, |_, _| {}).await
+    warren_kit::finish_all(wanted.into_iter().map(|it| cache.apply(pass, OWNER_UID, it, |_, _| {})))
+        .await
 }
 
 pub fn children<K: Object>(cache: &Cache<K>, pass: &Pass, owner: &impl Object) -> Vec<Arc<K>> {

@@ -29,5 +29,5 @@ pub async fn pin<P: Profile>(
     let mut copy = Arc::unwrap_or_clone(choose(&on_offer(cache, pass), name)?);
     *copy.metadata_mut() = metadata;
     copy.pin();
-    Ok(cache.create_child(&copy).await?)
+    Ok(cache.create(&copy).await?)
 }

@@ -19,11 +19,11 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) 
     let storage = operator.nnf_storages.get(pass, &servers.key());
     if servers.is_deleting() {
         if storage.is_none() {
-            operator.servers.release(&servers, finalizer::SERVERS).await?;
+            operator.servers.remove_finalizer(&servers, finalizer::SERVERS).await?;
         }
         return Ok(());
     }
-    let servers = operator.servers.hold(&servers, finalizer::SERVERS).await?;
+    let servers = operator.servers.add_finalizer(&servers, finalizer::SERVERS).await?;
     let blocks =
         storage.as_ref().map(|storage| children(&operator.block_storages, pass, &**storage));
     let unready = storage.as_ref().map(|storage| unready_nodes(operator, pass, storage));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use warren_kit::{Meta, Pass, Result};
-use warren_storage_common::attendance::{LABEL, duration_of};
+use warren_storage_common::job_lease::{LABEL, duration_of};
 
 use super::Operator;
 

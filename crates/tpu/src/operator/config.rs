@@ -25,7 +25,7 @@ pub async fn reconcile(
         }
     }
     if !config.is_deleting() {
-        config = cache.hold(&config, FINALIZER).await?;
+        config = cache.add_finalizer(&config, FINALIZER).await?;
     } else {
         // Foreground deletion removes a Node's usage before its TPU, so the Nodes are checked too.
         let needs_it = |node: &Arc<Node>| {
@@ -34,7 +34,7 @@ pub async fn reconcile(
         };
         if users == 0 && !operator.nodes.all(pass).iter().any(needs_it) {
             operator.connections.forget(config.name());
-            return cache.release(&config, FINALIZER).await.map(drop);
+            return cache.remove_finalizer(&config, FINALIZER).await.map(drop);
         }
     }
     let (mut status, note) =

@@ -88,7 +88,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<Node>) -> Res
     }
     cache.update_status(pass, &node, |it| it.status = Some(status)).await?;
     if has_changed && is_paused {
-        cache.tell(&node, event, &message).await;
+        cache.record_normal(&node, event, &message).await;
     } else if has_changed && !event.is_empty() {
         tracing::warn!("the TPU Node {}: {message}", node.name());
         cache.warn(&node, event, &message).await;
@@ -222,7 +222,7 @@ impl Reconciler<'_> {
     }
 
     pub async fn remove_finalizer(&self) -> Result<(), EarlyExit> {
-        self.operator.nodes.release(&self.node, FINALIZER).await?;
+        self.operator.nodes.remove_finalizer(&self.node, FINALIZER).await?;
         Err(EarlyExit::Released)
     }
 }

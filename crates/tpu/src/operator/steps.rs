@@ -109,7 +109,7 @@ impl Reconciler<'_> {
         sent.map_err(|failure| EarlyExit::of(verb, failure))?;
         self.operator
             .nodes
-            .tell(
+            .record_normal(
                 &self.node,
                 event,
                 &format!("asked the cloud to {} {}", verb.as_str(), self.record.path),
@@ -161,7 +161,7 @@ impl Reconciler<'_> {
             if self.pass.is_new("awaiting its TPU") {
                 self.operator
                     .nodes
-                    .tell(
+                    .record_normal(
                         &self.node,
                         "PendingExternalResource",
                         "waiting to see whether the TPU appears",

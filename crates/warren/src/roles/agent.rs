@@ -33,7 +33,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
         warren_features::agent::start(&mut cluster, &name, machine);
     }
     let start = async {
-        cluster.filled().await;
+        cluster.synced().await;
         if arguments.register_node {
             heartbeat::keep_ready(&mut cluster, &name).await?;
         }

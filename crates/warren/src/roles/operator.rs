@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::{sleep, timeout};
 use warren_install::OPERATOR;
 use warren_kit::election::{Election, Term};
-use warren_kit::retry::Backoff;
+use warren_kit::retry::{BACKOFF, Retryable};
 use warren_kit::webhook::{self, Webhook};
 use warren_kit::{Cluster, Key, connect_to_control};
 
@@ -42,7 +42,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
 
     let mut controllers = Controllers { client, families, running: None };
     let mut serving = None;
-    let filled = shared.filled();
+    let synced = shared.synced();
     let admit = async {
         if let Some(has_rules) = has_rules {
             has_rules.await;
@@ -54,7 +54,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
         anyhow::Ok(())
     };
     let work = async {
-        filled.await;
+        synced.await;
         match &election {
             Some(election) => tokio::select! {
                 Err(error) = admit => Err(error),
@@ -74,7 +74,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
             cluster.drain().await;
         }
         if let Some(election) = &election
-            && !matches!(timeout(TIME_TO_RESIGN, election.resign()).await, Ok(Ok(())))
+            && !matches!(timeout(TIME_TO_RESIGN, election.release()).await, Ok(Ok(())))
         {
             tracing::warn!("cannot give up the Lease, so it has to run out");
         }
@@ -93,13 +93,13 @@ impl Controllers {
     /// Each term begins with empty caches, since what the last one knew may be long out of date.
     async fn run_while_leading(&mut self, election: &Election) -> ! {
         loop {
-            let term = election.win().await;
+            let term = election.acquire().await;
             let lead = async {
                 self.start(Some(&term)).await.ok();
                 std::future::pending().await
             };
             tokio::select! {
-                () = election.defend(&term) => self.running = None,
+                () = election.keep_renewing(&term) => self.running = None,
                 () = lead => {}
             }
         }
@@ -107,16 +107,15 @@ impl Controllers {
 
     /// A replica never gives up, as it would take its webhook with it.
     async fn start(&mut self, term: Option<&Term>) -> warren_kit::Result<()> {
-        let mut backoff = Backoff::default();
-        loop {
-            let mut cluster = Cluster::new(self.client.clone()).during(term.cloned());
-            match self.families.start(&mut cluster).await {
-                Err(error) if term.is_some() || error.is_outage() => {
-                    tracing::warn!("cannot start the controllers yet: {error}");
-                }
-                ended => return ended.map(|()| self.running = Some(cluster)),
-            }
-            backoff.wait().await;
-        }
+        let attempt = async || {
+            let mut cluster = Cluster::new(self.client.clone()).with_term(term.cloned());
+            self.families.start(&mut cluster).await.map(|()| cluster)
+        };
+        let started = attempt
+            .retry(BACKOFF)
+            .when(|error| term.is_some() || error.is_outage())
+            .notify(|error, _| tracing::warn!("cannot start the controllers yet: {error}"));
+        self.running = Some(started.await?);
+        Ok(())
     }
 }

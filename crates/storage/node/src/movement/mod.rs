@@ -79,7 +79,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         if !movement.is_finished() && movement.has_finalizer(finalizer::MOVEMENT) {
             Attempt::new(mover, pass, movement.clone()).discard_drafts().await;
         }
-        return cache.release(&movement, finalizer::MOVEMENT).await.map(drop);
+        return cache.remove_finalizer(&movement, finalizer::MOVEMENT).await.map(drop);
     }
     if movement.is_finished() {
         return Ok(());
@@ -89,7 +89,8 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         pass.allow_interruption();
         return Attempt::new(mover, pass, movement).conclude().await.map(drop);
     }
-    let mut attempt = Attempt::new(mover, pass, cache.hold(&movement, finalizer::MOVEMENT).await?);
+    let mut attempt =
+        Attempt::new(mover, pass, cache.add_finalizer(&movement, finalizer::MOVEMENT).await?);
     // The next agent resumes the copy.
     pass.allow_interruption();
     let mut turn = mover.turns.try_acquire().ok();

@@ -26,11 +26,17 @@ use super::ownership::{children, held_up_by, of_removal};
 pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAccess>) -> Result<()> {
     let (state, outcome) = if access.is_deleting() {
         match remove(operator, pass, &access).await {
-            Ok(()) => return operator.accesses.release(&access, finalizer::ACCESS).await.map(drop),
+            Ok(()) => {
+                return operator
+                    .accesses
+                    .remove_finalizer(&access, finalizer::ACCESS)
+                    .await
+                    .map(drop);
+            }
             stalled => (MountState::Unmounted, stalled),
         }
     } else {
-        access = operator.accesses.hold(&access, finalizer::ACCESS).await?;
+        access = operator.accesses.add_finalizer(&access, finalizer::ACCESS).await?;
         match access.spec.desired_state {
             MountState::Mounted => (MountState::Mounted, mount(operator, pass, &access).await),
             _ => (MountState::Unmounted, unmount(operator, pass, &access).await),

@@ -109,8 +109,10 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
         client.spec.read_only |= wanted.spec.read_only;
         client.spec.job = client.spec.job.take().or(wanted.spec.job);
     };
-    let clients =
-        operator.client_mounts.apply_all(pass, OWNER_UID, wanted.collect(), remount).await?;
+    let clients = warren_kit::finish_all(
+        wanted.map(|it| operator.client_mounts.apply(pass, OWNER_UID, it, remount)),
+    )
+    .await?;
     sealing.await_end(pass)?;
     await_nodes(pass, "mount", clients.iter().map(|client| progress(client, MountState::Mounted)))
 }

@@ -63,7 +63,7 @@ pub async fn reconcile(
             stalled => stalled,
         }
     } else {
-        storage = cache.hold(&storage, finalizer::STORAGE).await?;
+        storage = cache.add_finalizer(&storage, finalizer::STORAGE).await?;
         sealing::begin_if_due(operator, pass, &storage).await?;
         build(operator, pass, &storage, &mut status).await
     };

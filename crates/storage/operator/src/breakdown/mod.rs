@@ -30,11 +30,11 @@ pub async fn reconcile(
             && remove(&operator.servers, pass, &*breakdown).await?.is_empty()
             && remove(&operator.storage_profiles, pass, &*breakdown).await?.is_empty()
         {
-            breakdowns.release(&breakdown, finalizer::BREAKDOWN).await?;
+            breakdowns.remove_finalizer(&breakdown, finalizer::BREAKDOWN).await?;
         }
         return Ok(());
     }
-    let breakdown = breakdowns.hold(&breakdown, finalizer::BREAKDOWN).await?;
+    let breakdown = breakdowns.add_finalizer(&breakdown, finalizer::BREAKDOWN).await?;
     if breakdown.status.as_ref().is_some_and(|status| status.ready) {
         return Ok(());
     }

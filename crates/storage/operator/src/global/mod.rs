@@ -33,7 +33,7 @@ pub fn start(cluster: &mut Cluster) {
         claims: cluster.cache(Scope::Labelled(FILE_SYSTEM.into())),
     });
     cluster.control(&caches.file_systems, &caches, reconcile);
-    cluster.keep(&caches, "the global file systems' volumes", prune);
+    cluster.control_singleton(&caches, "the global file systems' volumes", prune);
 }
 
 /// Succeeds once the claim exists, whichever operator made it.

@@ -75,14 +75,14 @@ pub async fn reconcile(
     }
     if movement.is_deleting() {
         if remove(cache, pass, &*movement).await?.is_empty() {
-            cache.release(&movement, finalizer::MOVEMENT).await?;
+            cache.remove_finalizer(&movement, finalizer::MOVEMENT).await?;
         }
         return Ok(());
     }
     if movement.is_finished() {
         return Ok(());
     }
-    let movement = cache.hold(&movement, finalizer::MOVEMENT).await?;
+    let movement = cache.add_finalizer(&movement, finalizer::MOVEMENT).await?;
     let earlier = movement.status.clone().unwrap_or_default();
     let mut status = earlier.clone();
     match advance(operator, pass, &movement, &mut status).await {

@@ -40,14 +40,16 @@ pub async fn reconcile(
     let (expired, mut mount_paths) = (expiry::has_expired(pass, &instance), Vec::new());
     let outcome = if instance.is_deleting() {
         match dismantle(operator, pass, &instance).await {
-            Ok(()) => return cache.release(&instance, finalizer::PERSISTENT).await.map(drop),
+            Ok(()) => {
+                return cache.remove_finalizer(&instance, finalizer::PERSISTENT).await.map(drop);
+            }
             stalled => stalled,
         }
     } else if is_unused && matches!(expired, Ok(true)) {
         tracing::info!("the persistent storage {} has expired", instance.key());
         return destroy(operator, &instance, |_| {}).await;
     } else {
-        instance = cache.hold(&instance, finalizer::PERSISTENT).await?;
+        instance = cache.add_finalizer(&instance, finalizer::PERSISTENT).await?;
         protect_parts(operator, pass, &instance).await?;
         match instance.spec.kept {
             Some(_) => kept::tend(operator, pass, &instance).await.map(|paths| mount_paths = paths),
@@ -197,7 +199,7 @@ pub async fn provide(
             let mut instance = describe(&key, &breakdown.spec.directive, wanted.storage_type, user);
             hand_to(&mut instance, breakdown);
             instance.set_label(DIRECTIVE_INDEX, breakdown.label(DIRECTIVE_INDEX).unwrap_or("0"));
-            return Ok(operator.instances.create_child(&instance).await?);
+            return Ok(operator.instances.create(&instance).await?);
         }
         found => found?,
     };

@@ -56,11 +56,13 @@ pub async fn reconcile(
     let cache = &operator.system_storages;
     let outcome = if system.is_deleting() {
         match dismantle(operator, pass, &system).await {
-            Ok(()) => return cache.release(&system, finalizer::SYSTEM_STORAGE).await.map(drop),
+            Ok(()) => {
+                return cache.remove_finalizer(&system, finalizer::SYSTEM_STORAGE).await.map(drop);
+            }
             stalled => stalled,
         }
     } else {
-        system = cache.hold(&system, finalizer::SYSTEM_STORAGE).await?;
+        system = cache.add_finalizer(&system, finalizer::SYSTEM_STORAGE).await?;
         provide(operator, pass, &system).await
     };
     publish(cache, pass, &system, outcome, |system, verdict| {

@@ -1,24 +1,25 @@
-//! Apply and prune: keeping the objects that belong to an owner as it wants them.
+//! Making objects exist as they are wanted, from the writes in `writes`.
 //!
-//! An object belongs to the owner whose UID it carries in a label. Each family names that label,
-//! as its API fixes it.
+//! For [`Cache::apply`] and [`Cache::prune`], an object belongs to the owner whose UID it carries
+//! in a label. Each family names that label, as its API fixes it.
 
 use std::sync::Arc;
 
 use crate::{Cache, Error, Meta, Object, Pass, Result, finish_all};
 
 impl<K: Object> Cache<K> {
-    /// Creates an object that its owner will look for in this cache, to remove it. A create that
-    /// fails may have been carried out, so this then returns only once the cache would show that.
-    pub async fn create_child(&self, child: &K) -> Result<Arc<K>> {
-        let created = self.create(child).await;
-        if created.as_ref().is_err_and(|it| it.is_outage() || matches!(it, Error::Stale { .. })) {
-            self.catch_up_on(&child.key()).await?;
+    /// Creates `object` unless the API server has one of its name, and returns whichever is there.
+    pub async fn create_if_absent(&self, object: &K) -> Result<Arc<K>> {
+        match self.fetch(&object.key()).await? {
+            Some(existing) => Ok(existing),
+            None => match self.create(object).await {
+                Err(stale @ Error::Stale { .. }) => self.fetch(&object.key()).await?.ok_or(stale),
+                created => created,
+            },
         }
-        created
     }
 
-    /// Has `change` edit what is `existing`, or else `blank`, which is then created.
+    /// Updates `existing` with `change`, or else creates `blank` as `change` leaves it.
     pub async fn create_or_update(
         &self,
         existing: Option<Arc<K>>,
@@ -34,8 +35,8 @@ impl<K: Object> Cache<K> {
         }
     }
 
-    /// Creates `wanted`, or lets `adjust` bring the existing object in line with it. A namesake
-    /// with another value of `owner_label` is left alone, and is an error.
+    /// Creates `wanted`, or lets `adjust` bring the existing object in line with it. An object of
+    /// that name with another value of `owner_label` is left alone, and is an error.
     pub async fn apply(
         &self,
         pass: &Pass,
@@ -44,25 +45,13 @@ impl<K: Object> Cache<K> {
         adjust: impl FnOnce(&mut K, K),
     ) -> Result<Arc<K>> {
         match self.get(pass, &wanted.key()) {
-            None => self.create_child(&wanted).await,
+            None => self.create(&wanted).await,
             Some(existing) if existing.label(owner_label) != wanted.label(owner_label) => {
                 Err(Error::NotOurs { kind: K::KIND.into(), key: wanted.key() })
             }
             Some(existing) if existing.is_deleting() => Ok(existing),
             Some(existing) => self.update(&existing, |existing| adjust(existing, wanted)).await,
         }
-    }
-
-    /// [`Self::apply`] for many at once. One failure does not keep the others from being tried.
-    pub async fn apply_all(
-        &self,
-        pass: &Pass,
-        owner_label: &str,
-        wanted: Vec<K>,
-        adjust: fn(&mut K, K),
-    ) -> Result<Vec<Arc<K>>> {
-        let each = wanted.into_iter().map(|wanted| self.apply(pass, owner_label, wanted, adjust));
-        finish_all(each).await
     }
 
     /// Deletes the owner's objects that `keep` turns down, and returns those of them that have
@@ -79,8 +68,8 @@ impl<K: Object> Cache<K> {
             owned.retain(|object| !keep(object));
             owned
         };
-        let doomed = unwanted();
-        finish_all(doomed.iter().map(|object| self.delete(object))).await?;
+        let deleting = unwanted();
+        finish_all(deleting.iter().map(|object| self.delete(object))).await?;
         Ok(unwanted())
     }
 }

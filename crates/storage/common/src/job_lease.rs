@@ -11,10 +11,10 @@ use warren_kit::{Meta, time};
 pub const RENEW_EVERY: Duration = Duration::from_secs(10);
 const LEASE_SECONDS: i32 = 30;
 
-/// Selects such Leases.
+/// The label that selects jobs' Leases.
 pub const LABEL: &str = WORKFLOW_UID;
 
-/// It has the Workflow's name, and is collected with it.
+/// The Lease has the Workflow's name, and is garbage-collected with the Workflow.
 pub fn lease_for(workflow: &Workflow) -> Lease {
     let spec = LeaseSpec {
         holder_identity: Some(workflow.spec.wlm_id.clone()),
