@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use warren_kit::operands::shapes::unexpanded;
-use warren_node::pool::{Kind, Spec};
+use warren_pool::{Kind, Spec};
 
 use crate::pod::{container, toleration, workload};
 use crate::{AGENT, Plan};

@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use serde_json::{Value, json};
 use warren_kit::names::{is_key, is_label_value, is_namespace};
-use warren_node::pool::{Kind, Spec, SpecError};
+use warren_pool::{Kind, Spec, SpecError};
 
 use crate::{Family, access, agent, operator};
 

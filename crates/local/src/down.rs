@@ -5,8 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
 
 use warren_host::files::{During, remove_if_empty};
-use warren_node::pool::{Kind, Pool, Spec};
-use warren_node::stopper_of;
+use warren_pool::mount::stopper_of;
+use warren_pool::{Kind, Pool, Spec};
 
 use crate::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};

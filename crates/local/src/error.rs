@@ -15,7 +15,7 @@ pub enum Error {
     #[error(
         "a simulated rack cannot share one {0} pool; use a file pool, or leave out --storage-nodes"
     )]
-    NoRack(warren_node::pool::Kind),
+    NoRack(warren_pool::Kind),
     #[error("--global {}: {reason}", .path.display())]
     BadGlobal { path: PathBuf, reason: String },
     #[error(
@@ -53,7 +53,7 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] warren_host::files::FileError),
     #[error(transparent)]
-    Pool(#[from] warren_node::Error),
+    Pool(#[from] warren_pool::Error),
     #[error(transparent)]
     Api(#[from] warren_kit::Error),
 }

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use warren_install::{DEFAULT_NAMESPACE, Family, access};
 use warren_kit::{Cluster, Key, Scope, webhook};
-use warren_node::pool::Spec;
+use warren_pool::Spec;
 
 use crate::certificates::{certificate, name, write_stand_in};
 use crate::daemon::Daemon;

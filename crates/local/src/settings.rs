@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use warren_host::files::During;
-use warren_node::pool::{self, Kind, Spec};
-use warren_node::{host_path, may_mount};
+use warren_plan::mount_paths;
+use warren_pool::mount::may_mount;
+use warren_pool::{self as pool, Kind, Spec};
 
 use crate::mount_points::MountPoints;
 use crate::ports::Ports;
@@ -225,7 +226,7 @@ impl Settings {
         if !path.starts_with(self.compute_mounts(folder)) {
             return path.into();
         }
-        let path = host_path(self.private_mounts(folder, compute).as_deref(), path);
+        let path = mount_paths::on_host(self.private_mounts(folder, compute).as_deref(), path);
         let target = (self.pool.kind == Kind::Dir).then(|| path.read_link().ok()).flatten();
         target.filter(|target| target.exists()).unwrap_or(path)
     }

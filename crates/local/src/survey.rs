@@ -15,8 +15,8 @@ use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_api::tpu::{self, DeletionPolicy};
 use warren_host::files::During;
 use warren_kit::{Cluster, Meta, Object, Scope};
-use warren_node::pool::{Holding, Pool};
 use warren_plan::kept::KEPT_FROM;
+use warren_pool::{Holding, Pool};
 use warren_storage_common::processes;
 
 use crate::control_plane::{API_SERVER, ETCD};

@@ -18,8 +18,8 @@ use warren_api::node_namespace;
 use warren_host::files::{During, if_present};
 use warren_kit::heartbeat::lease_of;
 use warren_kit::{Cache, Cluster, Key, Meta, Object, Scope, time};
-use warren_node::pool::{Kind, Pool, obstacle_to_file_pool};
 use warren_plan::names::SYSTEM_NAMESPACE;
+use warren_pool::{Kind, Pool, obstacle_to_file_pool};
 
 use crate::control_plane::{self, API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use support::{Cluster, Job, cpu_seconds};
 use tokio::sync::oneshot;
 use warren_node::Host;
-use warren_node::pool::{Kind, Pool, Spec};
+use warren_pool::{Kind, Pool, Spec};
 
 const COMPUTES_EACH: usize = 16;
 const DIRECTIVE: &str = "jobdw type=xfs capacity=1GiB name=scratch";
@@ -141,7 +141,7 @@ async fn run_agents(
         let (mut cluster, spec) = (warren_kit::Cluster::new(client.clone()), Spec::of(Kind::Null));
         let pool = if serves.is_some() { Pool::open(&spec) } else { Pool::visit(&spec) };
         let (pool, host) = (pool.unwrap(), Host::at(None).unwrap());
-        let (private_mounts, private_lustre_mounts) = (None, None);
+        let (private_mounts, private_job_wide_mounts) = (None, None);
         let settings = warren_node::Settings {
             node,
             pool,
@@ -150,7 +150,7 @@ async fn run_agents(
             host,
             serves,
             private_mounts,
-            private_lustre_mounts,
+            private_job_wide_mounts,
         };
         warren_node::start(&mut cluster, settings);
         cluster.synced().await;

@@ -26,8 +26,11 @@ impl<'a> Written<'a> {
 /// What is at the destination, after following links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
+    /// Nothing, or nothing that can be seen.
     Nothing,
+    /// Anything but a folder.
     File,
+    /// A folder.
     Folder,
 }
 

@@ -71,6 +71,19 @@ pub struct Staging {
     pub split: Option<Split>,
 }
 
+/// The paths for a program that copies as dcp does, so that it lands where the engine would.
+#[derive(Debug)]
+pub struct CommandPaths {
+    /// The folder that the destination lies in.
+    pub parent: Confined,
+    /// The folder to make before the program runs.
+    pub folder: Confined,
+    /// The program's destination.
+    pub target: Confined,
+    /// Where the source lands if `target` is a folder.
+    pub inside_target: Confined,
+}
+
 /// Carries out `staging`, and returns the path where the copy landed, synced.
 ///
 /// Nothing outside the two roots is read or written, and the destination's root keeps its own
@@ -146,6 +159,50 @@ impl Confined {
 }
 
 impl Staging {
+    /// Given what is `found` at the destination. Gives nothing if a folder would have to be made
+    /// inside a file. It touches no file.
+    pub fn command_paths(&self, source_is_folder: bool, found: Found) -> Option<CommandPaths> {
+        let diversion = self.results.as_ref().and_then(Results::diverted_into);
+        let mut request = self.request_given(found, source_is_folder, diversion.as_deref());
+        // The folder is made first, so the program never renames a folder.
+        request.create_destination = true;
+        // The program itself adds the name of a whole allocation, which is the index directory's.
+        request.index_directory = request.index_directory.filter(|_| !self.source.path.is_empty());
+        let (parent, _) = request.destination.split();
+        let (folder, name) = match plan(&request) {
+            Some(Landing { folder, name, .. }) => (folder, name),
+            None if self
+                .index_directory
+                .as_deref()
+                .or(request.subfolder)
+                .or(request.diversion)
+                .is_some() =>
+            {
+                return None;
+            }
+            // The program reports the file that is in its way.
+            None => (request.destination.names.clone(), None),
+        };
+        let is_renamed =
+            !source_is_folder && found != Found::Folder && !request.destination.ends_in_slash;
+        let mut target = folder.clone();
+        target.extend(name.filter(|_| is_renamed).and_then(OsStr::to_str));
+        let own_name =
+            request.source.split().1.or(request.source_root_name.and_then(OsStr::to_str));
+        let inside =
+            [&target[..], own_name.filter(|_| !request.source.ends_in_slash).as_slice()].concat();
+        let at = |names: &[&str]| Confined {
+            root: self.destination.root.clone(),
+            path: names.join("/"),
+        };
+        Some(CommandPaths {
+            parent: at(parent),
+            folder: at(&folder),
+            target: at(&target),
+            inside_target: at(&inside),
+        })
+    }
+
     fn carry_out(&self, progress: &Progress) -> Result<PathBuf, Error> {
         let source = self.find_source(progress)?;
         let root = self.destination.open_root(Action::Write)?;
@@ -190,17 +247,25 @@ impl Staging {
         source_is_folder: bool,
         diversion: Option<&'a str>,
     ) -> Request<'a> {
-        let destination = Written::parse(&self.destination.path);
+        let found = match self.destination_was_absent {
+            true => Found::Nothing,
+            false => look_at(root, &Written::parse(&self.destination.path)),
+        };
+        self.request_given(found, source_is_folder, diversion)
+    }
+
+    fn request_given<'a>(
+        &'a self,
+        found: Found,
+        source_is_folder: bool,
+        diversion: Option<&'a str>,
+    ) -> Request<'a> {
         Request {
             source: self.written_source(),
             source_is_folder,
             source_root_name: self.source.root.file_name(),
-            found: if self.destination_was_absent {
-                Found::Nothing
-            } else {
-                look_at(root, &destination)
-            },
-            destination,
+            found,
+            destination: Written::parse(&self.destination.path),
             subfolder: self.results.as_ref().and_then(|results| results.subfolder.as_deref()),
             diversion,
             index_directory: self.index_directory.as_deref(),
@@ -288,5 +353,41 @@ fn look_at(root: &Root, destination: &Written<'_>) -> Found {
         Ok(status) if status.is_folder() => Found::Folder,
         Ok(_) => Found::File,
         Err(_) => Found::Nothing,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Found::{File, Folder, Nothing};
+    use super::*;
+
+    #[test]
+    fn a_command_gets_a_folder_for_each_compute_whatever_the_paths_are_called() {
+        // The last two are the folder to make and the target, without and with an index directory.
+        let cases = [
+            ("f", "D", Folder, "D D", "D/X D/X"),
+            ("f", "P/D/", Nothing, "P/D P/D", "P/D/X P/D/X"),
+            ("f", "D/n", Nothing, "D D/n", "D/X D/X/n"),
+            ("f", "n", File, " n", "X X/n"),
+            ("d", "D", Nothing, "D D", "D/X D/X"),
+            ("X", "D", Folder, "D D", "D/X D/X"),
+            ("", "D", Nothing, "D D", "D D"),
+            ("/", "", Folder, " ", "X X"),
+            ("d", "n", File, "n n", "clash"),
+        ];
+        for (source, destination, found, shared, per_compute) in cases {
+            for (index, expected) in [(None, shared), (Some("X".into()), per_compute)] {
+                let mut staging = Staging { index_directory: index, ..Staging::default() };
+                (staging.source.path, staging.destination.path) =
+                    (source.into(), destination.into());
+                let paths = staging.command_paths(source != "f", found);
+                let outcome = paths.map(|it| format!("{} {}", it.folder.path, it.target.path));
+                assert_eq!(
+                    outcome.as_deref().unwrap_or("clash"),
+                    expected,
+                    "{source} to {destination}"
+                );
+            }
+        }
     }
 }

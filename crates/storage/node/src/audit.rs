@@ -1,4 +1,5 @@
-//! Squaring the pool with the cluster. What is half made is undone. What a job may have written
+//! Comparing the pool's record with the cluster's objects.
+//! What is half made is undone. What a job may have written
 //! to is only reported, however the object that stood for it went missing.
 
 use std::collections::HashSet;
@@ -9,23 +10,23 @@ use warren_api::nnf::{NnfNode, UnaccountedData};
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 use warren_plan::names::FREE_ANNOTATION;
 use warren_plan::outcome::Step;
+use warren_pool::{Pool, Record, split_id};
 
-use super::pool::{self, Pool, Record};
-use super::{StorageAgent, volume};
+use crate::StorageAgent;
 
 /// The very object that the record entry `id` was made for, if the cache has it.
 pub fn object_of<K: Object>(cache: &Cache<K>, pass: &Pass, id: &str, name: &str) -> Option<Arc<K>> {
-    cache.get(pass, &key_of(name)).filter(|object| object.uid() == pool::split_id(id).0)
+    cache.get(pass, &key_of(name)).filter(|object| object.uid() == split_id(id).0)
 }
 
 fn key_of(name: &str) -> Key {
     name.split_once('/').map_or(Key::global(name), |(namespace, name)| Key::new(namespace, name))
 }
 
-/// Asks the API server too, so that nothing is removed on the word of a cache.
+/// Whether the object is gone. It asks the API server, so that nothing is removed on the word of a cache.
 async fn is_gone<K: Object>(cache: &Cache<K>, id: &str, name: &str) -> Step<bool> {
     let live = cache.fetch(&key_of(name)).await?;
-    Ok(live.is_none_or(|object| object.uid() != pool::split_id(id).0))
+    Ok(live.is_none_or(|object| object.uid() != split_id(id).0))
 }
 
 /// Whether the administrator has named `id` on `report`. What is not on record has no id.
@@ -36,11 +37,7 @@ pub fn is_to_be_freed(report: &NnfNode, id: &str) -> bool {
 
 /// Undoes what is half made, frees what the administrator has named on `report`, and returns
 /// what is left unaccounted for.
-pub async fn square(
-    node: &StorageAgent,
-    pass: &Pass,
-    report: &NnfNode,
-) -> Step<Vec<UnaccountedData>> {
+pub async fn run(node: &StorageAgent, pass: &Pass, report: &NnfNode) -> Step<Vec<UnaccountedData>> {
     let is_named = |id: &str| is_to_be_freed(report, id);
     let (pool, mut left) = (&node.agent.pool, Vec::new());
     let item = |id: &str, object: &str, bytes: u64| {
@@ -51,8 +48,8 @@ pub async fn square(
     let (made, blocks) = (node.node_storages.all(pass), node.block_storages.all(pass));
     let uids: HashSet<_> =
         made.iter().map(|o| o.uid()).chain(blocks.iter().map(|o| o.uid())).collect();
-    let is_orphan = |id: &str| !uids.contains(pool::split_id(id).0);
-    let Record { volumes, reservations, .. } = node.agent.on_pool(Pool::snapshot).await?;
+    let is_orphan = |id: &str| !uids.contains(split_id(id).0);
+    let Record { volumes, reservations, .. } = node.agent.record().await?;
     let (mut emptied, mut occupied) = (Vec::new(), HashSet::new());
     for (id, volume) in volumes {
         if !is_orphan(&id) || object_of(&node.node_storages, pass, &id, &volume.object).is_some() {
@@ -92,25 +89,25 @@ pub async fn square(
             && is_gone(&node.block_storages, id, &reservation.object).await?
         {
             let id = id.clone();
-            node.agent.on_pool(move |pool| pool.release(&[id])).await?;
+            node.agent.on_pool(move |pool| Ok(pool.release(&[id])?)).await?;
         } else {
             left.push(item(id, &reservation.object, reservation.bytes));
         }
     }
 
-    // Listing a pool can be slow, and strangers do not arrive while an agent has it.
-    if node.has_strangers.load(Ordering::Relaxed) {
-        let strangers = node.agent.on_pool(Pool::strangers).await?;
-        node.has_strangers.store(!strangers.is_empty(), Ordering::Relaxed);
-        left.extend(strangers.into_iter().map(|at| UnaccountedData::default().with_location(at)));
+    // Listing a pool can be slow, and nothing unrecorded appears in it while an agent has it.
+    if node.may_have_unrecorded.load(Ordering::Relaxed) {
+        let unrecorded = node.agent.on_pool(|pool| Ok(pool.unrecorded()?)).await?;
+        node.may_have_unrecorded.store(!unrecorded.is_empty(), Ordering::Relaxed);
+        left.extend(unrecorded.into_iter().map(|at| UnaccountedData::default().with_location(at)));
     }
     Ok(left)
 }
 
-/// No ClientMount is left to do the unmounting. One that is in use still stops the removal.
+/// Unmounts too, as no ClientMount is left to do that. A mount that is in use stops the removal.
 fn discard(pool: &Pool, id: &str) -> Result<(), super::Error> {
     pool.unmount(id)?;
-    volume::discard(pool, id)
+    Ok(pool.discard(id)?)
 }
 
 #[cfg(test)]

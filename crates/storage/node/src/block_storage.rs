@@ -1,26 +1,19 @@
 //! NnfNodeBlockStorage: reserving space in the pool, attaching it to hosts, and releasing it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytesize::MIB;
-use warren_api::nnf::{
-    BlockAccess, BlockAllocation, BlockAllocationStatus, FileSystemType, NnfNodeBlockStorage,
-};
+use warren_api::nnf::{BlockAccess, BlockAllocation, BlockAllocationStatus, NnfNodeBlockStorage};
 use warren_directive::capacity::LARGEST;
 use warren_kit::{Meta, Pass, Result};
+use warren_plan::mount_paths;
 use warren_plan::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
 use warren_plan::outcome::Step;
+use warren_pool::{Error as PoolError, NamedLock, Pool, SpaceRequest, entry_id, split_id};
 use warren_storage_common::status::publish;
 
-use super::computes::Computes;
-use super::mount::host_path;
-use super::pool::{self, Kind, Pool, Turn, Wish};
-use super::{Error, StorageAgent, audit, needs};
-
-/// Twice the smallest device that ZFS accepts, as it first puts partitions on it.
-const SMALLEST_ZFS_DEVICE: u64 = 128 * MIB;
+use crate::computes::Computes;
+use crate::{Error, StorageAgent, audit, layout, reach};
 
 pub async fn reconcile(
     node: &StorageAgent,
@@ -64,7 +57,7 @@ pub async fn reconcile(
         wanted.access.iter().any(|host| !status.accesses.contains_key(host))
     };
     if allocations.iter().flatten().zip(&block.spec.allocations).any(lacks_a_host) {
-        // Nothing announces that its link is up again.
+        // Nothing announces that the host's link is up again.
         pass.retry();
     }
     publish(cache, pass, &block, outcome.map(drop), |block, verdict| {
@@ -92,30 +85,32 @@ fn reserve(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<(), Error> {
         return Ok(());
     }
     if let Some(contents) = &block.spec.contents {
-        needs::check(pool, contents.file_system_type, contents.back_fs)?;
+        let content = contents.file_system_type;
+        layout::driver(content).requirements(contents.back_fs).check(pool, content)?;
     }
-    pool.reserve(&(0..wanted.len()).map(|index| wish(pool, block, index)).collect::<Vec<_>>())
+    Ok(pool.reserve(&Vec::from_iter(
+        (0..wanted.len()).map(|index| space_request(pool, block, index)),
+    ))?)
 }
 
-/// The overhead is reserved along with the rest. Otherwise jobs that race could each get their
+/// The space for one allocation, with its file systems' overhead.
+/// Otherwise jobs that race could each get their
 /// capacity, and none of them the room to make use of it.
-fn wish(pool: &Pool, block: &NnfNodeBlockStorage, index: usize) -> Wish {
+fn space_request(pool: &Pool, block: &NnfNodeBlockStorage, index: usize) -> SpaceRequest {
     let capacity = block.spec.allocations[index].capacity.clamp(1, LARGEST);
-    let (id, object) = (pool::id(block.uid(), index), block.key().to_string());
-    let bare = Wish { id, object, count: 1, each: pool.round_up(capacity), smallest_piece: 0 };
+    let (id, object) = (entry_id(block.uid(), index), block.key().to_string());
+    let bare =
+        SpaceRequest { id, object, count: 1, each: pool.round_up(capacity), smallest_piece: 0 };
     let Some(contents) = &block.spec.contents else { return bare };
     let count = contents.count.clamp(1, MOST_ALLOCATIONS_ON_A_NODE) as u64;
-    let each = needs::footprint(pool, contents.file_system_type, capacity.div_ceil(count));
-    let smallest_piece = match contents.file_system_type {
-        FileSystemType::Zfs | FileSystemType::Lustre => SMALLEST_ZFS_DEVICE,
-        _ => 0,
-    };
-    Wish { count, each, smallest_piece, ..bare }
+    let requirements = layout::driver(contents.file_system_type).requirements(contents.back_fs);
+    let each = requirements.footprint(pool, capacity.div_ceil(count));
+    SpaceRequest { count, each, smallest_piece: requirements.smallest_device, ..bare }
 }
 
 /// Takes away the mounts of abandoned computes, which on this machine is what detaching means.
 fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage, node: &str) -> Result<(), Error> {
-    let is_here = |host: &str| host == node || pool.kind() != Kind::Nvme;
+    let is_here = |host: &str| reach::exporter(pool).shares_machine(node, host);
     for client in block
         .spec
         .clients
@@ -125,37 +120,38 @@ fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage, node: &str) -> Result<(), E
         let is_abandoned = |mounted: &PathBuf| {
             client.abandoned_mounts.iter().map(Path::new).any(|path| {
                 // A simulated compute has its mounts in a folder of its name.
-                mounted == path || mounted.ends_with(host_path(Some(client.host.as_ref()), path))
+                let simulated = mount_paths::on_host(Some(client.host.as_ref()), path);
+                mounted == path || mounted.ends_with(simulated)
             })
         };
         for (id, volume) in pool.snapshot()?.volumes {
-            if pool::split_id(&volume.reservation).0 == block.uid() {
-                let medium = pool.medium(&id)?;
-                let mut abandoned = medium.mount_points()?.into_iter().filter(is_abandoned);
-                abandoned.try_for_each(|path| medium.unmount(&path))?;
-                let _turn = Turn::at(&id);
-                pool.rest(&id)?;
+            if split_id(&volume.reservation).0 == block.uid() {
+                let source = pool.source(&id)?;
+                let mut abandoned = source.mount_points()?.into_iter().filter(is_abandoned);
+                abandoned.try_for_each(|path| source.unmount(&path))?;
+                let _lock = NamedLock::take(&id);
+                pool.detach_if_idle(&id)?;
             }
         }
     }
     Ok(())
 }
 
-/// Space that holds a volume of no object stays reserved, and is reported as unaccounted.
+/// Releases the block's space. What holds a volume of no object stays, and is reported as unaccounted.
 async fn free(node: &StorageAgent, pass: &Pass, block: &NnfNodeBlockStorage) -> Result<(), Error> {
-    let record = node.agent.on_pool(Pool::snapshot).await?;
+    let record = node.agent.record().await?;
     let is_stranded = |reservation: &str| {
         let mut within = record.volumes.iter().filter(|(_, v)| v.reservation == reservation);
         within.any(|(id, volume)| {
             audit::object_of(&node.node_storages, pass, id, &volume.object).is_none()
         })
     };
-    let own = record.reservations.keys().filter(|id| pool::split_id(id).0 == block.uid());
+    let own = record.reservations.keys().filter(|id| split_id(id).0 == block.uid());
     let ids: Vec<_> = own.filter(|id| !is_stranded(id)).cloned().collect();
-    node.agent.on_pool(move |pool| pool.release(&ids)).await
+    node.agent.on_pool(move |pool| Ok(pool.release(&ids)?)).await
 }
 
-/// Has one allocation attached to the hosts on its list and to no others, and says how it stands.
+/// Attaches one allocation to the hosts on its list and to no others, and says how it stands.
 fn connect(
     pool: &Pool,
     block: &NnfNodeBlockStorage,
@@ -163,26 +159,16 @@ fn connect(
     node: &str,
     computes: &Computes,
 ) -> Result<BlockAllocationStatus, Error> {
-    let (id, hosts) = (pool::id(block.uid(), index), &block.spec.allocations[index].access);
-    // On the other pools every client is this machine, and there is nothing to attach.
-    let separate = hosts.iter().filter(|host| *host != node && pool.kind() == Kind::Nvme);
-    let reservation = pool.reservation(&id)?.ok_or_else(|| Error::Lost(block.key().to_string()))?;
-    let indices = separate.map(|host| {
-        let listed = || computes.iter().find(|(_, name)| *name == host).map(|(index, _)| index);
-        let index = reservation.hosts.get(host).or_else(listed).ok_or_else(|| {
-            Error::Unservable(format!(
-                "{host} is not among this node's computes; list it in the SystemConfiguration"
-            ))
-        })?;
-        Ok((host.clone(), *index))
-    });
-    let indices = indices.collect::<Result<BTreeMap<_, _>, Error>>()?;
-    let connection = pool.connect(&id, &indices)?;
+    let (id, hosts) = (entry_id(block.uid(), index), &block.spec.allocations[index].access);
+    let reservation =
+        pool.reservation(&id)?.ok_or_else(|| PoolError::Lost(block.key().to_string()))?;
+    let exporter = reach::exporter(pool);
+    let elsewhere =
+        Vec::from_iter(hosts.iter().filter(|host| !exporter.shares_machine(node, host)));
+    let connection = exporter.export(pool, &id, &elsewhere, computes)?;
 
     let name = format!("{}-{index}", block.name());
-    let is_down =
-        |host: &String| indices.get(host).is_some_and(|i| connection.unreachable.contains(i));
-    let accesses = hosts.iter().filter(|host| !is_down(host)).map(|host| {
+    let accesses = hosts.iter().filter(|host| !connection.unreachable.contains(host)).map(|host| {
         let paths = if host == node { connection.paths.clone() } else { Vec::new() };
         let access = BlockAccess::default().with_storage_group_id(format!("{name}-{host}"));
         (host.clone(), access.with_device_paths(paths))

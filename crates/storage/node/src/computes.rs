@@ -6,29 +6,25 @@ use warren_api::dws::SystemConfiguration;
 use warren_kit::{Cache, Cluster, Pass, Scope};
 use warren_plan::names::{is_derived, system_key};
 
-use super::Agent;
-use super::pool::Kind;
-
-/// Their names, by index.
+/// The computes' names, by index.
 pub type Computes = BTreeMap<usize, String>;
 
 pub struct Source {
     node: String,
     served: Computes,
-    /// Only where an index stands for a cable, which the administrator knows best.
+    /// Watched only where an index stands for a cable, which the administrator knows best.
     systems: Option<Cache<SystemConfiguration>>,
 }
 
 impl Source {
-    pub fn new(cluster: &mut Cluster, agent: &Agent, served: Vec<String>) -> Self {
-        let is_cabled = agent.pool.kind() == Kind::Nvme;
-        let systems = is_cabled.then(|| cluster.cache(Scope::One(system_key())));
-        Self { node: agent.node.clone(), served: served.into_iter().enumerate().collect(), systems }
+    pub fn new(cluster: &mut Cluster, node: &str, served: Vec<String>, has_cables: bool) -> Self {
+        let systems = has_cables.then(|| cluster.cache(Scope::One(system_key())));
+        Self { node: node.into(), served: served.into_iter().enumerate().collect(), systems }
     }
 
     pub fn now(&self, pass: &Pass) -> Computes {
         let system = self.systems.as_ref().and_then(|systems| systems.get(pass, &system_key()));
-        // One that warren derived only repeats what this agent said.
+        // A SystemConfiguration that warren derived only repeats what this agent said.
         let mut nodes =
             system.iter().filter(|s| !is_derived(s)).flat_map(|s| &s.spec.storage_nodes);
         match nodes.find(|node| node.name == self.node) {

@@ -1,88 +1,49 @@
-use std::path::PathBuf;
+//! What can go wrong on a node, and whose mistake it is.
 
 use bytesize::ByteSize;
 use warren_api::dws::{ErrorType, Severity};
-use warren_api::nnf::FileSystemType;
 use warren_plan::outcome::Fault;
+use warren_pool::Error as PoolError;
 
-/// What can go wrong on a node.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "the job needs {asked} but the pool has {free} free of {size}{}; ask for less{}",
-        shortfall(*.asked, *.free),
-        if .asked <= .size { ", or wait for other jobs to end" } else { "" }
-    )]
-    NoRoom { asked: ByteSize, free: ByteSize, size: ByteSize },
-    #[error("the disk that holds {} has no room for {asked}; free some, or give the pool a smaller size", .folder.display())]
-    DiskFull { folder: PathBuf, asked: ByteSize },
-    #[error("{0}; ask for less, or wait for other jobs to end")]
-    DrivesFull(String),
-    #[error("{0}")]
-    Device(String),
-    #[error(
-        "the pool has no record of {0}, which was ready; its data is lost, or the agent was given another pool"
-    )]
-    Lost(String),
+    /// A step on the pool failed, or a command, a mount or a file did.
+    #[error(transparent)]
+    Pool(PoolError),
     #[error(
         "this node's pool has no record of {0}; a compute can mount only storage that is on the same machine"
     )]
     NotHere(String),
-    #[error("{0} has to be removed first")]
-    StillNeeded(String),
-    #[error("{} is in use; stop the processes that have files open there", .0.display())]
-    Busy(PathBuf),
-    #[error("something else is already mounted at {}", .0.display())]
-    Occupied(PathBuf),
-    #[error("the profile's mount line succeeded but left nothing at {}", .0.display())]
-    NotMounted(PathBuf),
+    #[error("the volume {0} is being sealed")]
+    BeingSealed(String),
     #[error(
         "the profile's mkfs line gives a file system that holds {holds} and not {asked}, however large its device"
     )]
     TooSmall { holds: ByteSize, asked: ByteSize },
-    #[error("`{command}` {ending}: {output}")]
-    Command { command: String, ending: String, output: String },
-    #[error(
-        "the profile's line may hand {0:?} to a second shell, which could misread it; use a path with only letters, digits and /._-:,@%+="
-    )]
-    Unquotable(String),
-    #[error("this node cannot serve {content}: {lack}")]
-    Lacks { content: FileSystemType, lack: String },
+    /// An object or a setting asks for what this node can never do.
     #[error("{0}")]
     Unservable(String),
-    #[error("the pool {} is not to be seen on this machine; bring its drives online", .0.display())]
-    OutOfSight(PathBuf),
-    #[error("another agent is using the pool in {}", .0.display())]
-    PoolInUse(PathBuf),
-    #[error("the pool in {} holds the data of another cluster; name another pool", .0.display())]
-    PoolTaken(PathBuf),
-    #[error("cannot use the pool's record {}: {reason}", .path.display())]
-    Record { path: PathBuf, reason: String },
-    #[error(transparent)]
-    File(#[from] warren_host::files::FileError),
-    #[error("a step on the pool was interrupted")]
-    Interrupted,
 }
 
-/// For sizes so close that they read the same.
-fn shortfall(asked: ByteSize, free: ByteSize) -> String {
-    match asked.to_string() == free.to_string() {
-        true => format!(", which is {} too little", ByteSize(asked.0.saturating_sub(free.0))),
-        false => String::new(),
+impl<E: Into<PoolError>> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::Pool(error.into())
     }
 }
 
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
+        use PoolError::{
+            DiskFull, DriveLost, DrivesFull, Lacks, Lost, NamespaceLost, NoRoom, Unservable,
+        };
         match self {
-            Self::NoRoom { .. }
-            | Self::DiskFull { .. }
-            | Self::DrivesFull(_)
-            | Self::NotHere(_) => (ErrorType::Wlm, Severity::Fatal),
-            Self::Unquotable(_)
-            | Self::Lost(_)
+            Self::Pool(NoRoom { .. } | DiskFull { .. } | DrivesFull(_)) | Self::NotHere(_) => {
+                (ErrorType::Wlm, Severity::Fatal)
+            }
+            Self::Pool(
+                Lost(_) | DriveLost(_) | NamespaceLost { .. } | Lacks { .. } | Unservable(_),
+            )
             | Self::TooSmall { .. }
-            | Self::Lacks { .. }
             | Self::Unservable(_) => (ErrorType::Internal, Severity::Fatal),
             _ => (ErrorType::Internal, Severity::Major),
         }

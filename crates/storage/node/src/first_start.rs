@@ -8,9 +8,9 @@ use warren_host::files::During;
 use warren_kit::retry::Backoff;
 use warren_kit::{Cluster, Meta, Scope};
 use warren_plan::names::on_node;
+use warren_pool::default_size;
 
-use super::pool::default_size;
-use super::{Error, Host};
+use crate::{Error, Host};
 
 const KUBELET_FOLDER: &str = "/var/lib/kubelet";
 

@@ -12,13 +12,12 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, mount_bind_recursive, mount_change, mount_remount,
 };
 use serde::{Deserialize, Serialize};
+use warren_host::command::search_path;
 use warren_host::identity::{self, Credentials, Identity};
 use warren_host::mount_table;
+use warren_pool::Error;
 
-use super::Error;
-use super::command::search_path;
-
-/// The default is for a process that is not in a container.
+/// A view of the machine. The default is for a process that is not in a container.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
     /// Where the machine's `/` is mounted, if it is not this process's own.
@@ -94,7 +93,7 @@ impl Host {
 
     /// Gives this process, which must have no other threads yet, the machine's `folders` at their
     /// own paths. So links, messages and a profile's commands are as they would be outside.
-    pub(super) fn borrow(&self, folders: &[PathBuf]) -> io::Result<()> {
+    pub(super) fn bind_folders(&self, folders: &[PathBuf]) -> io::Result<()> {
         if self.root.is_none() || folders.is_empty() {
             return Ok(());
         }
@@ -128,7 +127,7 @@ impl Host {
     }
 }
 
-/// The machine's own program, since only that knows its directory service.
+/// Runs the machine's own `getent`, since only that knows its directory service.
 fn getent(root: &Path, database: &str, key: &str) -> Option<String> {
     let mut command = Command::new("chroot");
     command.arg(root).args(["getent", "--", database, key]).env("PATH", search_path());

@@ -2,28 +2,37 @@
 //!
 //! It watches the node's own namespace, where the operator puts all that a job needs, so other
 //! nodes' jobs cost it nothing. A storage node also watches the profiles for copies and, with an
-//! `nvme` pool, the SystemConfiguration. The controllers here hand their system calls to [`pool`],
-//! `volume` and `mount`, which block and know nothing of the API server.
+//! `nvme` pool, the SystemConfiguration.
+//!
+//! Start at [`start`]. The controllers hand all blocking work to other threads:
+//!
+//! | Controller | Does its work through |
+//! |---|---|
+//! | `block_storage` | the [`Pool`] for space, and a `reach::Exporter` for the computes' access |
+//! | `node_storage` | `provision`, with the `volume::Driver` of the storage's type |
+//! | `client_mount` | a `reach::Attachment`, which for a job-wide file system is its engine's client |
+//! | [`movement`] | a worker process for each copy |
+//!
+//! `layout` chooses the driver, the `job_wide::Engine` and the attachment. No other module asks which
+//! of them it has.
 
 mod audit;
 mod block_storage;
 mod client_mount;
-mod command;
 mod computes;
+mod ec_data;
 mod error;
 pub mod first_start;
 mod host;
-mod mgt;
-mod mirror;
-mod mount;
+mod job_wide;
+mod layout;
 pub mod movement;
-mod needs;
 mod node_storage;
 mod occupancy;
-pub mod pool;
-mod quoting;
+mod provision;
+mod reach;
 mod report;
-mod shell;
+mod requirements;
 mod volume;
 
 use std::path::PathBuf;
@@ -38,11 +47,10 @@ use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage};
 use warren_api::node_namespace;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, Trigger, time};
 use warren_plan::names::namespace_of;
+use warren_pool::{Pool, Record};
 
 pub use self::error::Error;
 pub use self::host::Host;
-pub use self::mount::{host_path, may_mount, stopper_of};
-use self::pool::Pool;
 
 /// `mkfs` and `mount` contend for the same drives, so more at once would be no quicker.
 const MOST_DEVICE_STEPS_AT_ONCE: usize = 8;
@@ -61,16 +69,17 @@ pub struct Settings {
     /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
     /// job mounts at the same path, and here they share one machine.
     pub private_mounts: Option<PathBuf>,
-    /// The same for Lustre alone, which is all that simulated storage nodes have in common.
-    pub private_lustre_mounts: Option<PathBuf>,
+    /// The same for job-wide file systems alone, which is all that simulated storage nodes share.
+    pub private_job_wide_mounts: Option<PathBuf>,
 }
 
+/// What all of the controllers on a node share.
 struct Agent {
     node: String,
     host: Host,
     pool: Arc<Pool>,
     private_mounts: Option<PathBuf>,
-    private_lustre_mounts: Option<PathBuf>,
+    private_job_wide_mounts: Option<PathBuf>,
     client_mounts: Cache<ClientMount>,
     unmount_waits: occupancy::Waits,
     device_steps: Semaphore,
@@ -82,7 +91,7 @@ struct StorageAgent {
     started: Time,
     computes: computes::Source,
     /// Whether the pool may hold things that are not on record.
-    has_strangers: AtomicBool,
+    may_have_unrecorded: AtomicBool,
     /// Pulled when sealing has given space back, which no object's change announces.
     reservations_shrunk: Trigger,
     block_storages: Cache<NnfNodeBlockStorage>,
@@ -97,15 +106,15 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
     let is_watched = settings.serves.is_some();
     let scope = if is_watched { Scope::One(Key::global(&namespace)) } else { Scope::Unwatched };
     let (wanted, namespaces) = (namespace_of(&settings.node), cluster.cache(scope));
-    let home = Arc::new(Home { wanted, namespaces });
-    cluster.control_singleton(&home, "the node's namespace", provide_namespace);
+    let own_namespace = Arc::new(OwnNamespace { wanted, namespaces });
+    cluster.control_singleton(&own_namespace, "the node's namespace", provide_namespace);
 
     let agent = Arc::new(Agent {
         node: settings.node,
         host: settings.host,
         pool: Arc::new(settings.pool),
         private_mounts: settings.private_mounts,
-        private_lustre_mounts: settings.private_lustre_mounts,
+        private_job_wide_mounts: settings.private_job_wide_mounts,
         client_mounts: cluster.cache(own()),
         unmount_waits: occupancy::Waits::default(),
         device_steps: Semaphore::new(MOST_DEVICE_STEPS_AT_ONCE),
@@ -114,58 +123,75 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
 
     if let Some(computes) = settings.serves {
         movement::start(cluster, &agent, own());
-        mgt::start(cluster, &agent, own());
+        for engine in layout::ENGINES {
+            engine.start_controllers(cluster, &agent, own());
+        }
+        let has_cables = reach::exporter(&agent.pool).has_cables();
         let storage = Arc::new(StorageAgent {
-            computes: computes::Source::new(cluster, &agent, computes),
+            computes: computes::Source::new(cluster, &agent.node, computes, has_cables),
             agent,
             started: time::whole_seconds_now(),
-            has_strangers: AtomicBool::new(true),
+            may_have_unrecorded: AtomicBool::new(true),
             reservations_shrunk: Trigger::default(),
             block_storages: cluster.cache(own()),
             node_storages: cluster.cache(own()),
         });
         cluster.control(&storage.block_storages, &storage, block_storage::reconcile);
         cluster.control(&storage.node_storages, &storage, node_storage::reconcile);
-        mirror::start(cluster, storage.clone(), own());
-        report::start(cluster, storage, home, settings.pod, settings.pool_mount_point, own());
+        ec_data::start(cluster, storage.clone(), own());
+        report::start(
+            cluster,
+            storage,
+            own_namespace,
+            settings.pod,
+            settings.pool_mount_point,
+            own(),
+        );
     }
 }
 
-struct Home {
+struct OwnNamespace {
     wanted: Namespace,
     namespaces: Cache<Namespace>,
 }
 
-async fn provide_namespace(home: &Home, pass: &Pass) -> warren_kit::Result<()> {
-    let by_name = format!("metadata.name={}", home.wanted.name());
-    if home.namespaces.get(pass, &home.wanted.key()).is_none()
-        && home.namespaces.fetch_all("", "", &by_name).await?.is_empty()
+async fn provide_namespace(own_namespace: &OwnNamespace, pass: &Pass) -> warren_kit::Result<()> {
+    let by_name = format!("metadata.name={}", own_namespace.wanted.name());
+    if own_namespace.namespaces.get(pass, &own_namespace.wanted.key()).is_none()
+        && own_namespace.namespaces.fetch_all("", "", &by_name).await?.is_empty()
     {
-        home.namespaces.create(&home.wanted).await?;
+        own_namespace.namespaces.create(&own_namespace.wanted).await?;
     }
     Ok(())
 }
 
 impl Agent {
+    /// The pool's record as it is now.
+    async fn record(&self) -> Result<Record, Error> {
+        self.on_pool(|pool| Ok(pool.snapshot()?)).await
+    }
+
     /// Runs blocking work on the pool without holding up the other controllers.
     async fn on_pool<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let _turn = self.device_steps.acquire().await;
-        self.out_of_turn(|pool| {
+        let _permit = self.device_steps.acquire().await;
+        self.on_pool_unlimited(|pool| {
             pool.make_headroom();
-            work(pool).inspect(|_| pool.refill_reserve())
+            work(pool).inspect(|_| pool.refill_headroom())
         })
         .await
     }
 
-    /// The same for work that may hang, and must not keep other jobs waiting for its turn.
-    async fn out_of_turn<T: Send + 'static>(
+    /// [`Self::on_pool`] with no limit, for work that may hang and must not keep other jobs waiting.
+    async fn on_pool_unlimited<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let pool = self.pool.clone();
-        tokio::task::spawn_blocking(move || work(&pool)).await.map_err(|_| Error::Interrupted)?
+        tokio::task::spawn_blocking(move || work(&pool))
+            .await
+            .map_err(|_| warren_pool::Error::Interrupted)?
     }
 }

@@ -8,11 +8,11 @@ use warren_directive::capacity::LARGEST;
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
 use warren_plan::outcome::{Stall, Step};
+use warren_pool::{Error as PoolError, Kind, Pool, entry_id, split_id};
 use warren_storage_common::status::publish;
 
-use super::pool::{self, Kind, Pool};
-use super::volume::{self, Order};
-use super::{Error, StorageAgent};
+use crate::volume::VolumeRequest;
+use crate::{Error, StorageAgent, layout, provision};
 
 pub async fn reconcile(
     node: &StorageAgent,
@@ -64,18 +64,18 @@ async fn describe(
 ) -> Result<Vec<NodeAllocationStatus>, Error> {
     let (uid, count) = (made.uid().to_owned(), made.spec.count);
     let describe = move |pool: &Pool, index| {
-        let volume = pool.volume(&pool::id(&uid, index))?;
+        let volume = pool.volume(&entry_id(&uid, index))?;
         let logical = volume.and_then(|volume| volume.logical).unwrap_or_default();
         let status = NodeAllocationStatus::default().with_ready(true);
         Ok(status.with_volume_group(logical.group).with_logical_volume(logical.name))
     };
-    node.agent.out_of_turn(move |pool| (0..count).map(|i| describe(pool, i)).collect()).await
+    node.agent.on_pool_unlimited(move |pool| (0..count).map(|i| describe(pool, i)).collect()).await
 }
 
 async fn provide(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
     make(node, pass, wanted).await?;
     if wanted.spec.sealed {
-        let sealed = for_each(node, wanted, 0..wanted.spec.count, volume::seal).await;
+        let sealed = for_each(node, wanted, 0..wanted.spec.count, provision::seal).await;
         node.reservations_shrunk.fire();
         sealed?;
     }
@@ -88,7 +88,7 @@ async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) ->
         return Err(Error::Unservable("the count or the capacity is too large".into()).into());
     }
     if wanted.status.as_ref().is_some_and(|status| status.ready) {
-        return Ok(for_each(node, wanted, 0..spec.count, volume::keep_up).await?);
+        return Ok(for_each(node, wanted, 0..spec.count, provision::restart).await?);
     }
 
     let key = spec.block_reference.as_ref().map_or_else(|| wanted.key(), Key::from);
@@ -96,20 +96,20 @@ async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) ->
         !block.is_deleting() && block.status.as_ref().is_some_and(|status| status.ready)
     });
     let block = block.ok_or_else(|| Stall::Waiting(format!("the NnfNodeBlockStorage {key}")))?;
-    let make = move |pool: &Pool, order: &Order| {
-        let piece = if order.object.spec.shared_allocation { 0 } else { order.index };
-        volume::make(pool, order, pool::id(block.uid(), piece))
+    let make = move |pool: &Pool, request: &VolumeRequest| {
+        let piece = if request.object.spec.shared_allocation { 0 } else { request.index };
+        provision::make(pool, request, entry_id(block.uid(), piece))
     };
     Ok(for_each(node, wanted, 0..spec.count, make).await?)
 }
 
-/// Goes by the pool's record, whatever the spec says by now.
+/// Removes the volumes that are on the pool's record, whatever the spec says by now.
 async fn remove(node: &StorageAgent, wanted: &Arc<NnfNodeStorage>) -> Result<(), Error> {
     check_unlinked(node, wanted)?;
-    let record = node.agent.on_pool(Pool::snapshot).await?;
-    let own = record.volumes.keys().map(|id| pool::split_id(id));
+    let record = node.agent.record().await?;
+    let own = record.volumes.keys().map(|id| split_id(id));
     let indices: Vec<_> = own.filter(|(uid, _)| *uid == wanted.uid()).map(|(_, i)| i).collect();
-    for_each(node, wanted, indices, volume::remove).await
+    for_each(node, wanted, indices, provision::remove).await
 }
 
 /// The pool refuses to remove a volume that is mounted, but cannot find the links that stand for
@@ -124,29 +124,28 @@ fn check_unlinked(node: &StorageAgent, made: &NnfNodeStorage) -> Result<(), Erro
     match paths
         .find(|path| node.agent.pool.kind() == Kind::Dir && path.is_symlink() && path.exists())
     {
-        Some(link) => Err(Error::StillNeeded(format!("the link at {}", link.display()))),
+        Some(link) => Err(PoolError::StillNeeded(format!("the link at {}", link.display())).into()),
         None => Ok(()),
     }
 }
 
-/// One volume's failure does not keep `work` from being tried on the others.
+/// Does `work` for each volume. One's failure does not keep it from being tried on the others.
 async fn for_each(
     node: &StorageAgent,
     wanted: &Arc<NnfNodeStorage>,
     indices: impl IntoIterator<Item = usize>,
-    work: impl Fn(&Pool, &Order) -> Result<(), Error> + Clone + Send + 'static,
+    work: impl Fn(&Pool, &VolumeRequest) -> Result<(), Error> + Clone + Send + 'static,
 ) -> Result<(), Error> {
-    let mut orders: Vec<_> = (indices.into_iter())
-        .map(|index| Order { object: wanted.clone(), index, node: node.agent.node.clone() })
+    let mut requests: Vec<_> = (indices.into_iter())
+        .map(|index| VolumeRequest { object: wanted.clone(), index, node: node.agent.node.clone() })
         .collect();
-    // The hooks of Lustre's first target must see all the others, when it comes and when it goes.
-    let is_lustre = wanted.spec.lustre_storage.target_type.is_some();
-    let rest = orders.split_off(if is_lustre { orders.len().min(1) } else { 0 });
-    let rounds = if wanted.is_deleting() { [orders, rest] } else { [rest, orders] };
+    let is_first_apart = layout::driver(wanted.spec.file_system_type).is_first_made_last();
+    let rest = requests.split_off(if is_first_apart { requests.len().min(1) } else { 0 });
+    let rounds = if wanted.is_deleting() { [requests, rest] } else { [rest, requests] };
     for round in rounds {
-        let each = round.into_iter().map(|order| {
+        let each = round.into_iter().map(|request| {
             let work = work.clone();
-            node.agent.on_pool(move |pool| work(pool, &order))
+            node.agent.on_pool(move |pool| work(pool, &request))
         });
         join_all(each).await.into_iter().collect::<Result<(), Error>>()?;
     }

@@ -11,14 +11,14 @@ use warren_host::files::During;
 use warren_kit::{Meta, Pass, Trigger};
 use warren_storage_common::processes::{self, Entry, MOST_NAMED};
 
-use super::Error;
+use crate::Error;
 
 /// Nothing announces that a process which lives on has closed a file.
 const LOOK_AT_HOLDERS_EVERY: Duration = Duration::from_secs(2);
 
 /// The processes that keep a mount from being removed, the oldest first.
 #[derive(Clone, Default)]
-pub struct Occupants {
+pub struct BlockingProcesses {
     pub members: Vec<Entry>,
     pub holders: Vec<Entry>,
 }
@@ -33,7 +33,7 @@ struct Wait {
     _watcher: JoinSet<()>,
 }
 
-impl Occupants {
+impl BlockingProcesses {
     pub fn members_of(job: &JobIdentity, known: &[Entry]) -> Result<Self, Error> {
         let members = processes::members(job, known).during("read", Path::new("/proc"))?;
         Ok(Self { members, holders: Vec::new() })
@@ -69,14 +69,14 @@ impl Waits {
         self.0.lock().get(client.uid()).map(|wait| wait.members.clone()).unwrap_or_default()
     }
 
-    /// Brings another pass when the oldest of `occupants` ends. All of them have to, so it is
+    /// Brings another pass when the oldest of `blocking` ends. All of them have to, so it is
     /// enough to watch one at a time.
-    pub fn watch(&self, pass: &Pass, client: &ClientMount, occupants: &Occupants) {
-        let Some(oldest) = occupants.all().first().cloned() else {
+    pub fn watch(&self, pass: &Pass, client: &ClientMount, blocking: &BlockingProcesses) {
+        let Some(oldest) = blocking.all().first().cloned() else {
             self.0.lock().remove(client.uid());
             return;
         };
-        if occupants.members.is_empty() {
+        if blocking.members.is_empty() {
             pass.wake_in(LOOK_AT_HOLDERS_EVERY);
         }
         let (exit, mut watcher) = (Trigger::default(), JoinSet::new());
@@ -88,7 +88,7 @@ impl Waits {
             }
             exit.fire();
         });
-        let wait = Wait { members: occupants.members.clone(), _watcher: watcher };
+        let wait = Wait { members: blocking.members.clone(), _watcher: watcher };
         self.0.lock().insert(client.uid().into(), wait);
     }
 }

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 /// For a node to take one step, as the operator sees it.
 pub static NODE: Deadline = Deadline::new(300);
-/// For one command or unmount on a node.
-pub static COMMAND: Deadline = Deadline::new(90);
 
 pub struct Deadline {
     pub default_seconds: u64,

@@ -2,6 +2,8 @@
 //!
 //! A storage node has the last part for storage that each compute has to itself.
 
+use std::path::{Path, PathBuf};
+
 pub fn of_directive(prefix: &str, uid: &str, directive: usize) -> String {
     format!("{}/{uid}-{directive}", prefix.trim_end_matches('/'))
 }
@@ -18,6 +20,20 @@ pub fn within<'a>(path: &'a str, uid: &str, node: &str) -> Option<(&'a str, &'a 
     } else {
         ("", rest)
     })
+}
+
+/// The index directory of the per-compute storage that a storage node has mounted at `mount_path`.
+pub fn index_directory(mount_path: &str) -> &str {
+    mount_path.rsplit('/').next().unwrap_or_default()
+}
+
+/// Where a node really puts the mount that is wanted at `path`. Simulated nodes share one machine,
+/// so each has a folder of `private_mounts` in place of the prefix.
+pub fn on_host(private_mounts: Option<&Path>, path: &Path) -> PathBuf {
+    match (private_mounts, path.file_name()) {
+        (Some(folder), Some(name)) => folder.join(name),
+        _ => path.to_owned(),
+    }
 }
 
 #[cfg(test)]

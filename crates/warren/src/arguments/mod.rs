@@ -12,7 +12,7 @@ use warren_host::identity::Identity;
 use warren_install::{DEFAULT_NAMESPACE, Family};
 use warren_local::Folder;
 use warren_node::movement::worker;
-use warren_node::pool::Spec;
+use warren_pool::Spec;
 
 use crate::run::watchdog;
 use crate::terminal::quoted;

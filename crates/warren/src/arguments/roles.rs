@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum, value_parser};
 use jiff::{Span, SpanRelativeTo};
 use warren_install::Family;
 use warren_metal::template::{ActionImage, Text};
-use warren_node::pool::Spec;
 use warren_plan::deadline;
+use warren_pool::Spec;
 
 use super::{DEFAULT_POOL, Families};
 
@@ -153,7 +153,7 @@ pub struct Agent {
     pub private_lustre_mounts: Option<PathBuf>,
     /// How long one command or unmount may take
     #[arg(long, env = "WARREN_COMMAND_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
-    #[arg(default_value_t = deadline::COMMAND.default_seconds)]
+    #[arg(default_value_t = warren_host::command::DEFAULT_TIMEOUT_SECONDS)]
     pub command_deadline: u64,
 }
 

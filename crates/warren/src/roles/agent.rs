@@ -5,9 +5,8 @@ use rustix::fs::Mode;
 use warren_features::agent::Machine;
 use warren_install::Family;
 use warren_kit::{Cluster, connect_to_control, heartbeat};
-use warren_node::pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
 use warren_node::{Host, first_start};
-use warren_plan::deadline;
+use warren_pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
 
 use super::{Life, end};
 use crate::arguments::roles::Agent;
@@ -49,7 +48,7 @@ async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings>
     if let (Kind::File, Some(obstacle)) = (arguments.pool.kind, obstacle_to_file_pool()) {
         bail!("the file pool cannot be used: {obstacle}; try --pool dir:DIR");
     }
-    deadline::COMMAND.set(arguments.command_deadline);
+    warren_host::command::set_timeout(arguments.command_deadline);
     // Jobs' users have to be able to pass through the folders on the way to their mounts.
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let host = Host::at(arguments.host_root.as_deref()).context("cannot find --host-root")?;
@@ -82,7 +81,7 @@ async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings>
         host,
         serves,
         private_mounts: arguments.private_mounts.clone(),
-        private_lustre_mounts: arguments.private_lustre_mounts.clone(),
+        private_job_wide_mounts: arguments.private_lustre_mounts.clone(),
     })
 }
 

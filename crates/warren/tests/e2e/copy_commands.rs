@@ -49,7 +49,17 @@ pub fn mpirun_gets_a_hostfile_and_paths_that_stay_text(cluster: &Cluster) {
     spec["userConfig"] =
         json!({ "storeStdout": true, "logStdout": true, "slots": 2, "mpirunOptions": "-np 1" });
 
-    let name = "-x;id>hit;$(id>hit)`id>hit`'\"*";
+    let hostile = "-x;id>hit;$(id>hit)`id>hit`'\"*";
+    fs::write(copies.path(&format!("%/{hostile}")), "data").unwrap();
+    for (from, to) in
+        [(format!("%/{hostile}"), "@/".into()), ("@/seed".into(), format!("@/{hostile}/"))]
+    {
+        let status = copies.expect("Invalid", &from, &to, &spec);
+        assert_holds(text(&status["message"]), "can be given only paths of letters, digits and");
+    }
+    assert!(!cluster.data(hostile).exists());
+
+    let name = "-é,year=2024:a@b+c";
     fs::write(copies.path(&format!("%/{name}")), "data").unwrap();
     let status = copies.expect("Success", &format!("%/{name}"), &format!("@/{name}/"), &spec);
     let landed = format!("{name}/{}-0/{name}", cluster.node());

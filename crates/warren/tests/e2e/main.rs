@@ -57,7 +57,7 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 use parking_lot::Mutex;
-use warren_node::pool::obstacle_to_file_pool;
+use warren_pool::obstacle_to_file_pool;
 
 use crate::support::{Cluster, Place};
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use bytesize::MIB;
 use serde_json::{Value, json};
 use warren_api::node_namespace;
-use warren_node::may_mount;
+use warren_pool::mount::may_mount;
 
 use crate::persistent::run;
 use crate::support::{self, Cluster, Job, Ran};

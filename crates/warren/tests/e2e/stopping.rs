@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::geteuid;
 use serde_json::json;
-use warren_node::may_mount;
+use warren_pool::mount::may_mount;
 
 use crate::persistent::run;
 use crate::support::{self, Cluster, Job, Ran, SCRATCH, Task, WARREN, assert_holds};

@@ -10,10 +10,11 @@ use warren_directive::paths;
 use warren_host::mount_table::{self, Entry};
 use warren_kit::{Key, Meta, Pass};
 use warren_mover::Confined;
+use warren_plan::mount_paths;
 use warren_plan::outcome::{Fault, Stall, Step};
 
 use super::Mover;
-use crate::client_mount::medium_of;
+use crate::layout;
 
 const GLOBAL: &str = "LustreFileSystem";
 /// File systems whose folders are shared wherever they are mounted.
@@ -100,10 +101,11 @@ async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(Confined, O
 
     let end = confined(mover.agent.path_of(&mount), &rest);
     let root = end.root.clone();
-    let name = root.file_name().map(|name| name.to_string_lossy().into());
-    let index_directory = name.filter(|_| mount.device.lustre.is_none());
+    let index_directory = (!layout::is_job_wide(&mount))
+        .then(|| mount_paths::index_directory(&mount.mount_path).into());
     let is_there = mover.agent.on_pool(move |pool| {
-        medium_of(pool, &mount)?.map_or(Ok(false), |medium| medium.is_at(&root))
+        let source = layout::attachment(pool, &mount).source()?;
+        Ok(source.map_or(Ok(false), |source| source.is_at(&root))?)
     });
     match is_there.await? {
         true => Ok((end, index_directory)),
@@ -118,7 +120,7 @@ fn confined(root: impl Into<PathBuf>, rest: &str) -> Confined {
 }
 
 /// The whole path, with the trailing slash that it was given.
-pub fn spelt(end: &Confined) -> String {
+pub fn full_path(end: &Confined) -> String {
     let root = end.root.to_string_lossy();
     match end.path.as_str() {
         "" if root == "/" => root.into(),
@@ -130,7 +132,7 @@ pub fn spelt(end: &Confined) -> String {
 /// Asks `question` of the machine's mounts and of its path to `folder`.
 async fn is_mounted(mover: &Mover, folder: &str, question: fn(&[Entry], &Path) -> bool) -> bool {
     let (host, folder) = (mover.agent.host.clone(), PathBuf::from(folder));
-    // Not on the runtime's thread, nor in one of the pool's turns: a share can hang.
+    // Not on the runtime's thread, nor under the pool's limit: a share can hang.
     let look = tokio::task::spawn_blocking(move || {
         // First, as looking into it is what has an automounter mount it.
         let found = host.find(&folder).ok()?;

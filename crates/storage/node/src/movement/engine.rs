@@ -1,4 +1,4 @@
-//! A worker's work with the built-in engine.
+//! Making a copy, or checking one, with the built-in engine.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,49 +8,50 @@ use warren_mover::{Decision, Error, Obstacle, Progress, Staging, decide, stage};
 use warren_storage_common::ending::{Ending, Failure};
 use warren_storage_common::figures;
 
-use super::order::{Order, Task};
-use super::worker::{Report, send, when_called_off};
+use super::protocol::{Report, send, when_called_off};
+use super::request::{CopyRequest, Task};
 use crate::client_mount::SERVERS_FILE;
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
-pub fn run(order: &Order, user: &Credentials) -> Ending {
+pub fn run(request: &CopyRequest, user: &Credentials) -> Ending {
     if let Err(error) = user.assume() {
-        let Identity { user, group } = order.identity;
+        let Identity { user, group } = request.identity;
         let message = format!("cannot become user {user} and group {group}: {error}");
         return Ending::Failed(Failure::Unprepared, message);
     }
     let progress = Arc::new(Progress::default());
-    let is_copying = matches!(order.task, Task::Copy(_));
+    let is_copying = matches!(request.task, Task::Copy(_));
     let to_stop = Arc::clone(&progress);
     when_called_off(move |is_cancelled| match is_cancelled && is_copying {
         true => to_stop.stop(),
         // The next agent resumes the copy.
         false => std::process::exit(1),
     });
-    let outcome = match &order.task {
-        Task::Copy(note) => copy(order, note, &progress),
-        Task::Check => check(order),
-        Task::CheckDestination => order.staging.destination.check_writable().map(|()| checked()),
-        Task::Discard => warren_mover::discard(&order.staging).map(|()| Ending::Cancelled),
-        _ => look(order),
+    let outcome = match &request.task {
+        Task::Copy(note) => copy(request, note, &progress),
+        Task::Check => check(request),
+        Task::CheckDestination => request.staging.destination.check_writable().map(|()| checked()),
+        Task::Discard => warren_mover::discard(&request.staging).map(|()| Ending::Cancelled),
+        _ => look(request),
     };
     outcome.unwrap_or_else(|error| match error.is_source_missing() {
-        true => without_source(&error, order),
-        false => ending_of(&error, order, user),
+        true => without_source(&error, request),
+        false => ending_of(&error, request, user),
     })
 }
 
-fn look(order: &Order) -> Result<Ending, Error> {
-    if order.depends_on_destination() && matches!(order.staging.destination.exists(), Ok(false)) {
+fn look(request: &CopyRequest) -> Result<Ending, Error> {
+    if request.depends_on_destination() && matches!(request.staging.destination.exists(), Ok(false))
+    {
         send(&Report::DestinationAbsent);
     }
-    send(&Report::Decided(decide(&order.staging)?));
+    send(&Report::Decided(decide(&request.staging)?));
     Ok(Ending::Skipped(String::new()))
 }
 
-fn check(order: &Order) -> Result<Ending, Error> {
-    let found = warren_mover::check(&order.staging)?;
+fn check(request: &CopyRequest) -> Result<Ending, Error> {
+    let found = warren_mover::check(&request.staging)?;
     send(&Report::Decided(found.decision));
     if found.peers_may_collide {
         send(&Report::PeersMayCollide);
@@ -65,35 +66,35 @@ fn checked() -> Ending {
     Ending::Skipped("this is only a check".into())
 }
 
-fn copy(order: &Order, note: &str, progress: &Progress) -> Result<Ending, Error> {
-    let elapsed = order.clock();
+fn copy(request: &CopyRequest, note: &str, progress: &Progress) -> Result<Ending, Error> {
+    let elapsed = request.clock();
     let mut reported = None;
     let report = |totals| {
         if reported.replace(totals) != Some(totals) {
-            let figures = figures::progress(order.first_status(), &totals, elapsed());
+            let figures = figures::progress(request.first_status(), &totals, elapsed());
             send(&Report::Figures(figures.into()));
         }
     };
-    let outcome = progress.watch(REPORT_EVERY, report, || stage(&order.staging, progress));
+    let outcome = progress.watch(REPORT_EVERY, report, || stage(&request.staging, progress));
     if let Some(obstacle) = outcome.as_ref().err().and_then(Error::obstacle)
-        && let Some(decision) = decide_anew(&order.staging, obstacle)
+        && let Some(decision) = decide_anew(&request.staging, obstacle)
     {
         send(&Report::Decided(decision));
         return Ok(Ending::Skipped("the results have to go elsewhere".into()));
     }
     let summary =
-        figures::summary(order.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
+        figures::summary(request.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
     let mut said = Vec::from_iter(Some(note.to_owned()).filter(|note| !note.is_empty()));
-    if order.echo.to_status {
+    if request.echo.to_status {
         said.push(summary.last_message.clone());
     }
-    if order.echo.to_log {
-        order.echo.log(&summary.last_message);
+    if request.echo.to_log {
+        request.echo.log(&summary.last_message);
     }
     send(&Report::Figures(summary.into()));
     send(&Report::Warnings(progress.warnings()));
     let to = outcome?.to_string_lossy().into();
-    Ok(match order.staging.dry_run {
+    Ok(match request.staging.dry_run {
         true => Ending::Skipped("this is a dry run".into()),
         false => Ending::Copied { to, message: said.join("\n") },
     })
@@ -109,19 +110,19 @@ fn decide_anew(staging: &Staging, obstacle: &Obstacle) -> Option<Decision> {
     Some(Decision { obstacle: Some(obstacle.clone()), ..decide(&staging).ok()? })
 }
 
-fn without_source(error: &Error, order: &Order) -> Ending {
-    let Staging { source, results, .. } = &order.staging;
-    if results.is_some() && source.is_unwritten(order.staged_at, SERVERS_FILE.as_ref()) {
+fn without_source(error: &Error, request: &CopyRequest) -> Ending {
+    let Staging { source, results, .. } = &request.staging;
+    if results.is_some() && source.is_unwritten(request.staged_at, SERVERS_FILE.as_ref()) {
         send(&Report::NothingWritten);
     }
-    match order.is_optional {
+    match request.is_optional {
         true => Ending::NoSource(format!("the optional source is missing: {error}")),
         false => Ending::Failed(Failure::SourceMissing, error.to_string()),
     }
 }
 
-pub fn ending_of(error: &Error, order: &Order, credentials: &Credentials) -> Ending {
-    let (mut message, Identity { user, group }) = (error.to_string(), order.identity);
+pub fn ending_of(error: &Error, request: &CopyRequest, credentials: &Credentials) -> Ending {
+    let (mut message, Identity { user, group }) = (error.to_string(), request.identity);
     if error.is_denial() {
         message += &match credentials.lacks_other_groups {
             false => format!(" (as user {user})"),

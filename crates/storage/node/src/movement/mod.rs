@@ -1,14 +1,16 @@
 //! NnfDataMovement: carrying out a copy on this storage node.
 //!
-//! The agent draws up an [`order`], and hands it to a [`worker`] process. That runs the built-in
-//! [`engine`], or a profile's own [`commands`].
+//! The agent builds a `request`, and hands it to a [`worker`] process. That runs the built-in
+//! `engine`, or a profile's own `commands`.
 
+mod command_lines;
 mod commands;
 mod ends;
 mod engine;
-mod order;
+mod metrics;
+mod protocol;
+mod request;
 mod rules;
-mod tally;
 pub mod worker;
 
 use std::sync::Arc;
@@ -31,13 +33,14 @@ use warren_plan::names::finalizer;
 use warren_plan::outcome::Stall;
 use warren_storage_common::ending::{Ending, Failure};
 
-use self::order::{Order, Task};
-use self::worker::{Report, TIME_TO_STOP, Worker};
+use self::protocol::Report;
+use self::request::{CopyRequest, Task};
+use self::worker::{TIME_TO_STOP, Worker};
 use super::Agent;
 
 /// Each copy has threads of its own, so a few are enough to fill the node's drives and links.
 const MOST_COPIES_AT_ONCE: usize = 4;
-/// In case it is the copy that brings the node down.
+/// A copy is given up after so many, in case it is what brings the node down.
 const MOST_RESTARTS: u32 = 10;
 const WRITE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
@@ -48,7 +51,7 @@ struct Mover {
     any_profile: Cache<NnfDataMovementProfile>,
     global_file_systems: Cache<LustreFileSystem>,
     secrets: Cache<Secret>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 /// One pass over a movement that is due.
@@ -67,7 +70,7 @@ pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, own: Scope) {
         any_profile: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::Unwatched),
         secrets: cluster.cache(Scope::Unwatched),
-        turns: Semaphore::new(MOST_COPIES_AT_ONCE),
+        permits: Semaphore::new(MOST_COPIES_AT_ONCE),
     });
     cluster.control(&mover.movements, &mover, reconcile);
 }
@@ -85,7 +88,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         return Ok(());
     }
     if movement.spec.check_only {
-        // It leaves nothing to wait for or to clear away, and a job is waiting for the answer.
+        // A check leaves nothing to wait for or to clear away, and a job is waiting for the answer.
         pass.allow_interruption();
         return Attempt::new(mover, pass, movement).conclude().await.map(drop);
     }
@@ -93,21 +96,22 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         Attempt::new(mover, pass, cache.add_finalizer(&movement, finalizer::MOVEMENT).await?);
     // The next agent resumes the copy.
     pass.allow_interruption();
-    let mut turn = mover.turns.try_acquire().ok();
-    if turn.is_none() {
+    let mut permit = mover.permits.try_acquire().ok();
+    if permit.is_none() {
         // A copy that is waiting its turn must not be taken for one that no agent has seen.
         attempt.status.state.get_or_insert(MovementState::Starting);
         attempt.publish().await?;
-        turn = attempt.unless_called_off(mover.turns.acquire()).await.and_then(|turn| turn.ok());
+        permit =
+            attempt.unless_cancelled(mover.permits.acquire()).await.and_then(|permit| permit.ok());
     }
-    let _turn = turn;
+    let _permit = permit;
     // Staging in a second time would overwrite what the job has written since.
     let live = cache.fetch(&movement.key()).await?;
     let Some(live) = live.filter(|live| live.uid() == movement.uid() && !live.is_finished()) else {
         return Ok(());
     };
     if let Some(ended) = Attempt::new(mover, pass, live).conclude().await? {
-        tally::count(&ended);
+        metrics::count(&ended);
     }
     Ok(())
 }
@@ -117,7 +121,7 @@ impl<'a> Attempt<'a> {
         Self { mover, pass, status: movement.status.clone().unwrap_or_default(), movement }
     }
 
-    /// Gives the movement once its end has been written.
+    /// Carries out the copy and writes its end. Gives nothing if it cannot begin yet.
     async fn conclude(mut self) -> Result<Option<Arc<NnfDataMovement>>> {
         let Some(ending) = self.carry_out().await? else {
             self.pass.retry();
@@ -125,16 +129,15 @@ impl<'a> Attempt<'a> {
         };
         ending.record(&mut self.status);
         // Giving up on this write would mean making the whole copy again.
-        self.insist().await.map(Some)
+        self.write_with_retries().await.map(Some)
     }
 
-    /// Gives nothing if the copy cannot begin yet.
+    /// How the copy ended, or nothing if it cannot begin yet.
     async fn carry_out(&mut self) -> Result<Option<Ending>> {
         let is_restart = self.status.state == Some(MovementState::Running);
         let unprepared = |reason| Ending::Failed(Failure::Unprepared, reason);
-        let drawn_up =
-            self.unless_called_off(order::draw_up(self.mover, self.pass, &self.movement));
-        Ok(Some(match drawn_up.await {
+        let built = self.unless_cancelled(request::build(self.mover, self.pass, &self.movement));
+        Ok(Some(match built.await {
             None => {
                 self.discard_drafts().await;
                 Ending::Cancelled
@@ -146,8 +149,10 @@ impl<'a> Attempt<'a> {
                 ),
             ),
             Some(Ok(Err(ending))) => ending,
-            Some(Ok(Ok(order))) if self.movement.spec.check_only => self.follow(&order).await,
-            Some(Ok(Ok(order))) => self.begin(order, is_restart).await?,
+            Some(Ok(Ok(request))) if self.movement.spec.check_only => {
+                self.run_worker(&request).await
+            }
+            Some(Ok(Ok(request))) => self.begin(request, is_restart).await?,
             Some(Err(Stall::Api(error))) => return Err(error),
             Some(Err(Stall::Failed(error))) if error.severity == Severity::Fatal => {
                 let is_users = error.error_type == ErrorType::User;
@@ -164,22 +169,22 @@ impl<'a> Attempt<'a> {
         }))
     }
 
-    /// For a copy that is called off with no worker at it, and that an earlier worker or other nodes
-    /// may have begun. Its end matters more, so this does what it can in a short time.
+    /// Removes the drafts that an earlier worker or other nodes may have left of a copy that is
+    /// cancelled. Its end matters more, so this does what it can in a short time.
     async fn discard_drafts(&self) {
         let Self { mover, pass, movement, status } = self;
         let is_split = movement.spec.part.as_ref().is_some_and(|part| part.shares > 0);
         let discard = async {
-            let order = order::draw_up(mover, pass, movement).await.ok()?.ok()?;
-            let mut order = matches!(order.task, Task::Copy(_)).then_some(order)?;
-            (order.task, order.staging.destination_was_absent) =
+            let request = request::build(mover, pass, movement).await.ok()?.ok()?;
+            let mut request = matches!(request.task, Task::Copy(_)).then_some(request)?;
+            (request.task, request.staging.destination_was_absent) =
                 (Task::Discard, status.destination_was_absent);
             if let Some((results, diversion)) =
-                order.staging.results.as_mut().zip(status.diversion.as_ref())
+                request.staging.results.as_mut().zip(status.diversion.as_ref())
             {
                 results.diversion = diversion.number;
             }
-            let mut worker = Worker::start(&order).await.ok()?;
+            let mut worker = Worker::start(&request).await.ok()?;
             while !matches!(worker.next_report().await, Report::Ended(_)) {}
             worker.stop().await;
             Some(())
@@ -189,10 +194,10 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    async fn begin(&mut self, mut order: Order, is_restart: bool) -> Result<Ending> {
-        if !is_restart && order.needs_look() {
-            let look = Order { task: Task::Look, ..order.clone() };
-            match self.follow(&look).await {
+    async fn begin(&mut self, mut request: CopyRequest, is_restart: bool) -> Result<Ending> {
+        if !is_restart && request.needs_look() {
+            let look = CopyRequest { task: Task::Look, ..request.clone() };
+            match self.run_worker(&look).await {
                 Ending::Skipped(_) => {}
                 ending => return Ok(ending),
             }
@@ -201,25 +206,25 @@ impl<'a> Attempt<'a> {
         let began = status.start_time.get_or_insert_with(time::now).0.into();
         status.state = Some(MovementState::Running);
         status.restarts += u32::from(is_restart);
-        status.command_status = Some(order.first_status());
-        order.staging.destination_was_absent = status.destination_was_absent;
-        order.staging.resume = order.staging.resume.or(is_restart.then_some(began));
-        if let Some(results) = &mut order.staging.results {
+        status.command_status = Some(request.first_status());
+        request.staging.destination_was_absent = status.destination_was_absent;
+        request.staging.resume = request.staging.resume.or(is_restart.then_some(began));
+        if let Some(results) = &mut request.staging.results {
             let asked = Decision { diversion: results.diversion, obstacle: None };
             status.diversion = status.diversion.take().or_else(|| rules::diversion(asked));
             results.own_since = is_restart.then_some(began);
         }
         loop {
             let diversion = self.diversion();
-            order.staging.results.iter_mut().for_each(|results| results.diversion = diversion);
+            request.staging.results.iter_mut().for_each(|results| results.diversion = diversion);
             // Another pass would take a write whose reply was lost for a copy that was cut short.
-            self.movement = self.insist().await?;
-            match self.follow(&order).await {
+            self.movement = self.write_with_retries().await?;
+            match self.run_worker(&request).await {
                 // Something came in the way, and the worker has found the next place.
                 Ending::Skipped(_) if self.diversion() != diversion => {}
                 ending => return Ok(ending),
             }
-            order.staging.results.iter_mut().for_each(|results| results.own_since = None);
+            request.staging.results.iter_mut().for_each(|results| results.own_since = None);
         }
     }
 
@@ -227,9 +232,9 @@ impl<'a> Attempt<'a> {
         self.status.diversion.as_ref().map_or(0, |diversion| diversion.number)
     }
 
-    /// Has a worker carry out `order`, and returns once the worker has gone.
-    async fn follow(&mut self, order: &Order) -> Ending {
-        let mut worker = match Worker::start(order).await {
+    /// Has a worker carry out `request`, and returns once the worker has gone.
+    async fn run_worker(&mut self, request: &CopyRequest) -> Ending {
+        let mut worker = match Worker::start(request).await {
             Ok(worker) => worker,
             Err(error) => {
                 return Ending::Failed(
@@ -238,18 +243,18 @@ impl<'a> Attempt<'a> {
                 );
             }
         };
-        let (mut due, mut has_news) = (Instant::now() + order.progress_interval, false);
+        let (mut due, mut is_status_stale) = (Instant::now() + request.progress_interval, false);
         let ending = loop {
             let report = tokio::select! {
                 biased;
-                () = self.called_off() => {
+                () = self.cancelled() => {
                     worker.cancel().await;
                     break Ending::Cancelled;
                 }
-                () = sleep_until(due), if has_news => {
+                () = sleep_until(due), if is_status_stale => {
                     // The copy matters more than the news of it.
-                    has_news = self.publish().await.is_err();
-                    due = Instant::now() + order.progress_interval.max(WRITE_AGAIN_AFTER);
+                    is_status_stale = self.publish().await.is_err();
+                    due = Instant::now() + request.progress_interval.max(WRITE_AGAIN_AFTER);
                     continue;
                 }
                 report = worker.next_report() => report,
@@ -257,11 +262,11 @@ impl<'a> Attempt<'a> {
             match report {
                 Report::Launched(figures) => {
                     self.status.command_status = Some(*figures);
-                    (due, has_news) = (Instant::now(), true);
+                    (due, is_status_stale) = (Instant::now(), true);
                 }
                 Report::Figures(figures) => {
                     self.status.command_status = Some(*figures);
-                    has_news |= !order.progress_interval.is_zero();
+                    is_status_stale |= !request.progress_interval.is_zero();
                 }
                 Report::DestinationAbsent => self.status.destination_was_absent = true,
                 Report::Decided(decision) => self.status.diversion = rules::diversion(decision),
@@ -275,16 +280,16 @@ impl<'a> Attempt<'a> {
         ending
     }
 
-    async fn unless_called_off<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.called_off() => None,
+            () = self.cancelled() => None,
             outcome = work => Some(outcome),
         }
     }
 
     /// Ends when the movement is cancelled or deleted.
-    async fn called_off(&self) {
+    async fn cancelled(&self) {
         let Self { mover, pass, movement, .. } = self;
         let is_wanted = |now: Arc<NnfDataMovement>| {
             now.uid() == movement.uid() && !now.is_deleting() && !now.spec.cancel
@@ -299,8 +304,8 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    /// Outlasts an outage, and a conflict. One that stays means that the movement has gone.
-    async fn insist(&self) -> Result<Arc<NnfDataMovement>> {
+    /// Writes the status through an outage and one conflict. A second means that the movement has gone.
+    async fn write_with_retries(&self) -> Result<Arc<NnfDataMovement>> {
         match through_outages(|| self.write()).await {
             Err(Error::Stale { .. }) => through_outages(|| self.write()).await,
             written => written,

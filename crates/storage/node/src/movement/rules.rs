@@ -44,7 +44,7 @@ pub fn followed(links: Option<FollowedLinks>) -> Followed {
     }
 }
 
-/// Gives nothing for the usual place.
+/// The decision for a movement's status, which has none for the usual place.
 pub fn diversion(decision: Decision) -> Option<Diversion> {
     let mut diversion = Diversion::default().with_number(decision.diversion);
     if let Some(obstacle) = decision.obstacle {

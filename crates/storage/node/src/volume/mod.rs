@@ -1,9 +1,7 @@
-//! What a job gets on a volume of the pool: making it, bringing it back, and removing it.
+//! What a job gets on a volume of the pool. Each type of storage has a [`Driver`].
 
-mod file_system;
-pub mod lustre;
-mod readable;
-mod zfs;
+pub mod mkfs;
+pub mod zfs;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -13,44 +11,87 @@ use std::sync::Arc;
 use rustix::process::geteuid;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::nnf::labels::DIRECTIVE_INDEX;
-use warren_api::nnf::{FileSystemType, NnfNodeStorage, NnfNodeStorageSpec};
+use warren_api::nnf::{BackFs, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_host::files::During;
+use warren_host::shell::Variables;
 use warren_kit::Meta;
-use warren_storage_common::profiles;
+use warren_pool::{Logical, Pool, Volume, entry_id};
 
-use super::mount::Medium;
-use super::pool::{self, Kind, Logical, Pool, Seal, Turn, Volume};
-use super::shell::Variables;
-use super::{Error, needs};
+use crate::Error;
+use crate::requirements::Requirements;
+
+/// Builds one type of storage on a volume. Every method blocks, and is safe to repeat.
+/// `crate::provision` calls them, and keeps the record up to date in between.
+pub trait Driver: Sync {
+    fn requirements(&self, back_fs: Option<BackFs>) -> Requirements;
+
+    /// Creates `volume` in `pool` and formats it, wherever an earlier attempt stopped. Whatever
+    /// [`Pool::discard`] has to undo must be in the volume's entry before it is made.
+    fn make(&self, pool: &Pool, request: &VolumeRequest, volume: Volume) -> Result<(), Error>;
+
+    /// Whether a node's first volume has to be made after its others, and removed before them.
+    fn is_first_made_last(&self) -> bool {
+        false
+    }
+
+    /// Starts again whatever a reboot has stopped on a volume that was ready.
+    fn start(&self, _pool: &Pool, _request: &VolumeRequest) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The last writing to a device that is mounted nowhere, and is about to become read-only.
+    fn prepare_for_sealing(&self, _pool: &Pool, _request: &VolumeRequest) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Runs the profile's hooks for just before the volume's removal, if it has any.
+    fn run_last_hooks(&self, _pool: &Pool, _request: &VolumeRequest) -> Option<Result<(), Error>> {
+        None
+    }
+}
+
+/// A device with no file system on it.
+pub struct Bare;
+
+impl Driver for Bare {
+    fn requirements(&self, _: Option<BackFs>) -> Requirements {
+        Requirements::NONE
+    }
+
+    fn make(&self, pool: &Pool, request: &VolumeRequest, volume: Volume) -> Result<(), Error> {
+        pool.discard(&request.id())?;
+        Ok(pool.create(&request.id(), &volume).map(drop)?)
+    }
+}
 
 /// One of the volumes that an NnfNodeStorage asks for.
 #[derive(Clone)]
-pub struct Order {
+pub struct VolumeRequest {
     pub object: Arc<NnfNodeStorage>,
     pub index: usize,
     pub node: String,
 }
 
-impl Order {
+impl VolumeRequest {
     pub fn id(&self) -> String {
-        pool::id(self.object.uid(), self.index)
+        entry_id(self.object.uid(), self.index)
     }
 
-    fn spec(&self) -> &NnfNodeStorageSpec {
+    pub fn spec(&self) -> &NnfNodeStorageSpec {
         &self.object.spec
     }
 
     /// The UID of the NnfStorage, which names things on the node.
-    fn storage_uid(&self) -> &str {
+    pub fn storage_uid(&self) -> &str {
         self.object.label(OWNER_UID).unwrap_or(self.object.uid())
     }
 
     /// The logical volume that the profile describes. A ZFS pool that has its reservation to
     /// itself needs none.
-    fn logical(&self) -> Option<Logical> {
+    pub fn logical(&self, is_on_zfs: bool) -> Option<Logical> {
         let (spec, index) = (self.spec(), self.index);
         let sharers = if spec.shared_allocation { spec.count } else { 1 };
-        if sharers == 1 && needs::is_on_zfs(spec.file_system_type, spec.lustre_storage.back_fs) {
+        if sharers == 1 && is_on_zfs {
             return None;
         }
         let directive = self.object.label(DIRECTIVE_INDEX).unwrap_or("0");
@@ -62,121 +103,31 @@ impl Order {
         Some(Logical { group, name, sharers, lines: spec.commandlines.clone() })
     }
 
-    fn owner_variables(&self) -> Variables {
+    pub fn owner_variables(&self) -> Variables {
         Variables::default()
             .with("USERID", self.spec().user_id)
             .with("GROUPID", self.spec().group_id)
     }
 }
 
-/// Makes the volume within `reservation`, whether or not an earlier attempt got part of the way.
-pub fn make(pool: &Pool, order: &Order, reservation: String) -> Result<(), Error> {
-    let (id, spec) = (order.id(), order.spec());
-    if pool.volume(&id)?.is_some_and(|volume| volume.is_ready) {
-        return Ok(());
-    }
-    // An earlier attempt is about to be undone, and the store must not have it as ready.
-    pool.sync_record()?;
-    let content = spec.file_system_type;
-    needs::check(pool, content, spec.lustre_storage.back_fs)?;
-    if profiles::asks_for_redundancy(&spec.commandlines) && pool.kind() != Kind::Nvme {
-        let lack = "the profile's lvCreate asks for redundancy, which only an nvme pool builds";
-        return Err(Error::Lacks { content, lack: lack.into() });
-    }
-    let volume = Volume {
-        object: order.object.key().to_string(),
-        reservation,
-        bytes: needs::footprint(pool, content, spec.capacity),
-        content,
-        logical: pool.logical(&id, order.logical()),
-        user: Some(spec.user_id),
-        ..Volume::default()
-    };
-    match content {
-        _ if pool.is_null() => pool.create(&id, &volume).map(drop)?,
-        FileSystemType::Lustre => lustre::make(pool, order, volume)?,
-        FileSystemType::Zfs => zfs::make(pool, order, volume)?,
-        FileSystemType::Xfs | FileSystemType::Gfs2 => file_system::make(pool, order, volume)?,
-        _ => {
-            discard(pool, &id)?;
-            pool.create(&id, &volume)?;
-        }
-    }
-    pool.mark_ready(&id)
-}
-
-/// Checks that a volume that was ready still is, and starts it again if a reboot stopped it.
-pub fn keep_up(pool: &Pool, order: &Order) -> Result<(), Error> {
-    if pool.is_null() {
-        return Ok(());
-    }
-    let volume = pool.volume(&order.id())?.filter(|volume| volume.is_ready);
-    let volume = volume.ok_or_else(|| Error::Lost(order.object.key().to_string()))?;
-    if volume.user.is_none() {
-        pool.set_user(&order.id(), order.spec().user_id)?;
-    }
-    if volume.content == FileSystemType::Lustre { lustre::start(pool, order) } else { Ok(()) }
-}
-
-/// Ends all writing to a volume that is mounted nowhere, leaves its files readable to their owner,
-/// and gives back the space that it does not use. The accounts follow the disk, so a crash in
-/// between leaves too much reserved, never too little.
-pub fn seal(pool: &Pool, order: &Order) -> Result<(), Error> {
-    let id = order.id();
-    let is_due = |it: &Volume| it.seal != Some(Seal::Done) && it.content != FileSystemType::Lustre;
-    let Some(volume) = pool.volume(&id)?.filter(is_due) else { return Ok(()) };
-    let _turn = Turn::at(&id);
-    pool.begin_seal(&id)?;
-    if pool.has_devices() && matches!(volume.content, FileSystemType::Xfs | FileSystemType::Gfs2) {
-        file_system::prepare_for_sealing(pool, order)?;
-    } else if let Medium::Folder(folder) = pool.medium(&id)? {
-        readable::make_readable(&folder, order.spec().user_id);
-    }
-    pool.finish_seal(&id)
-}
-
-pub fn remove(pool: &Pool, order: &Order) -> Result<(), Error> {
-    let id = order.id();
-    if let Some(volume) = pool.volume(&id)?.filter(|volume| volume.is_ready && pool.has_devices()) {
-        let hooked = match volume.content {
-            FileSystemType::Lustre => Some(lustre::run_last_hooks(pool, order)),
-            FileSystemType::Xfs | FileSystemType::Gfs2 => file_system::run_last_hooks(pool, order),
-            _ => None,
-        };
-        // A hook that always fails must not keep the space for ever.
-        if let Some(Err(error)) = &hooked {
-            tracing::warn!("removing {id} although its hooks did not run through: {error}");
-        }
-        if hooked.is_some() {
-            // So that they do not run again if the rest has to be repeated.
-            pool.mark_retired(&id)?;
-        }
-    }
-    discard(pool, &id)
-}
-
-/// Undoes whatever is on record for `id`, with no hooks.
-pub fn discard(pool: &Pool, id: &str) -> Result<(), Error> {
-    let Some(volume) = pool.volume(id)? else { return Ok(()) };
-    let medium = pool.medium(id)?;
-    medium.unmount(&pool.work_path(id))?;
-    if let Some(target) = &volume.target {
-        target.clients().unmount(&pool.work_path(id))?;
-        medium.unmount(&target.path)?;
-    }
-    pool.remove(id)
-}
-
 /// Gives the top folder to the job's user, and to nobody else.
-pub fn hand_over(root: &Path, user: u32, group: u32) -> Result<(), Error> {
+pub fn make_private_to(root: &Path, user: u32, group: u32) -> Result<(), Error> {
     fs::set_permissions(root, Permissions::from_mode(0o700)).during("set the mode of", root)?;
-    give(root, user, group)
+    set_owner(root, user, group)
 }
 
-pub fn give(path: &Path, user: u32, group: u32) -> Result<(), Error> {
+pub fn set_owner(path: &Path, user: u32, group: u32) -> Result<(), Error> {
     // An agent without root serves only its own user.
     if geteuid().is_root() {
         chown(path, Some(user), Some(group)).during("set the owner of", path)?;
     }
     Ok(())
+}
+
+/// Gives `user` back the right to read their files, before sealing ends all changes of mode. A
+/// failure is only logged, since the storage has to be kept in any case.
+pub fn make_readable(root: &Path, user: u32) {
+    if let Err(error) = warren_mover::make_readable(root, user) {
+        tracing::warn!("files in {} may stay unreadable to their owner: {error}", root.display());
+    }
 }

@@ -1,25 +1,47 @@
 //! A ZFS dataset, in a ZFS pool of its own.
 
-use super::{Order, discard, hand_over};
+use bytesize::MIB;
+use warren_api::nnf::BackFs;
+use warren_host::command::run_program;
+use warren_pool::mount::{MountOptions, PLAIN_LINE};
+use warren_pool::{Dataset, Pool, Volume};
+
+use super::{Driver, VolumeRequest, make_private_to};
 use crate::Error;
-use crate::command::run_program;
-use crate::mount::{PLAIN_LINE, Recipe};
-use crate::pool::{Dataset, Pool, Volume};
+use crate::requirements::Requirements;
 
-pub fn make(pool: &Pool, order: &Order, volume: Volume) -> Result<(), Error> {
-    let (id, spec) = (order.id(), order.spec());
-    let dataset = Dataset { pool: format!("pool-{id}"), name: "data".into() };
-    discard(pool, &id)?;
-    pool.create(&id, &Volume { dataset: Some(dataset.clone()), ..volume })?;
-    dataset.create_pool("", &pool.devices(&id)?, order.owner_variables())?;
-    run_program("zfs", &["create", "-o", "mountpoint=legacy", &dataset.path()])?;
+pub struct Zfs;
 
-    let path = pool.work_path(&id);
-    let recipe = Recipe {
-        content: spec.file_system_type,
-        line: PLAIN_LINE,
-        variables: order.owner_variables(),
-    };
-    let hand_over = || hand_over(&path, spec.user_id, spec.group_id);
-    pool.medium(&id)?.while_mounted(&path, &recipe, hand_over)
+impl Driver for Zfs {
+    fn requirements(&self, _: Option<BackFs>) -> Requirements {
+        Requirements {
+            programs: &["zpool", "zfs"],
+            // Its programs load the module themselves.
+            needs_kernel_support: false,
+            needs_device: true,
+            is_on_zfs: true,
+            // Twice the least that ZFS accepts, as it first puts partitions on a device.
+            smallest_device: 128 * MIB,
+            // ZFS holds back a 32nd of a pool, and at least 128 MiB.
+            device_size: |capacity| capacity + capacity / 16 + 256 * MIB,
+        }
+    }
+
+    fn make(&self, pool: &Pool, request: &VolumeRequest, volume: Volume) -> Result<(), Error> {
+        let (id, spec) = (request.id(), request.spec());
+        let dataset = Dataset { pool: format!("pool-{id}"), name: "data".into() };
+        pool.discard(&id)?;
+        pool.create(&id, &Volume { dataset: Some(dataset.clone()), ..volume })?;
+        dataset.create_pool("", &pool.devices(&id)?, request.owner_variables())?;
+        run_program("zfs", &["create", "-o", "mountpoint=legacy", &dataset.path()])?;
+
+        let path = pool.work_path(&id);
+        let options = MountOptions {
+            content: spec.file_system_type,
+            line: PLAIN_LINE,
+            variables: request.owner_variables(),
+        };
+        let make_private_to = || make_private_to(&path, spec.user_id, spec.group_id);
+        pool.source(&id)?.while_mounted(&path, &options, make_private_to)
+    }
 }

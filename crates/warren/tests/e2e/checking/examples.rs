@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use warren_install::Family;
-use warren_node::pool::obstacle_to_file_pool;
+use warren_pool::obstacle_to_file_pool;
 
 use super::{folder_with, report, repository};
 use crate::support::google::{Google, SECRET};

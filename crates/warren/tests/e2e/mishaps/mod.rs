@@ -17,7 +17,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use libtest_mimic::Trial;
-use warren_node::pool::obstacle_to_file_pool;
+use warren_pool::obstacle_to_file_pool;
 
 use self::case::{Case, matches};
 pub use self::lab::{Lab, Play, Run};

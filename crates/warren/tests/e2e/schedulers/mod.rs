@@ -9,7 +9,7 @@ mod stock_plugin;
 mod versions;
 
 use libtest_mimic::Trial;
-use warren_node::pool::obstacle_to_file_pool;
+use warren_pool::obstacle_to_file_pool;
 
 use crate::{on_impatient, on_rack, on_single};
 

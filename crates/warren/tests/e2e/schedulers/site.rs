@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use warren_node::pool::obstacle_to_file_pool;
+use warren_pool::obstacle_to_file_pool;
 
 use crate::support::{Cluster, Ran};
 

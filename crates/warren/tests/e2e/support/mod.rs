@@ -22,7 +22,7 @@ pub use fuse::{Fuse, Lookups};
 pub use job::Job;
 pub use slow_source::SlowSource;
 pub use task::Task;
-use warren_node::pool::obstacle_to_file_pool;
+use warren_pool::obstacle_to_file_pool;
 
 pub const WARREN: &str = env!("CARGO_BIN_EXE_warren");
 pub const SCRATCH: &str = "jobdw type=xfs capacity=100MiB name=scratch";

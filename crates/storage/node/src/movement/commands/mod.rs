@@ -1,8 +1,6 @@
-//! A worker's work with a profile's own commands. They run as the agent's user, and it is for them
+//! Making a copy with a profile's own commands. They run as the agent's user, and it is for them
 //! to become the job's.
 
-mod landing;
-mod options;
 mod output;
 mod supervisor;
 
@@ -12,78 +10,47 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::process::ExitStatus;
 
-use serde::{Deserialize, Serialize};
-use warren_api::nnf::{
-    FollowedLinks, MovementConfig, NnfDataMovementProfileData, NnfDataMovementSpec,
-};
+use warren_host::command::shell;
 use warren_host::identity::Credentials;
-use warren_mover::{Confined, Staging};
+use warren_host::shell::{Line, PLAIN_MARKS, Variables, is_plain};
+use warren_mover::{CommandPaths, Confined, Found, Staging};
 use warren_storage_common::ending::{Ending, Failure};
 
-use self::landing::{Kind, Landing};
 use self::output::Output;
 use self::supervisor::Supervisor;
-use super::ends::spelt;
+use super::command_lines::CommandLines;
+use super::ends::full_path;
 use super::engine::ending_of;
-use super::order::Order;
-use super::worker::{Report, send};
-use crate::shell::{Line, Variables};
+use super::protocol::{Report, send};
+use super::request::CopyRequest;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Commands {
-    copy: String,
-    stat: String,
-    mkdir: String,
-    hostfile: String,
-    ssh_key: Option<Vec<u8>>,
-    /// What was asked for that the command is not told.
-    warnings: Vec<String>,
+/// What the profile's `statCommand` says of a path.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Absent,
+    File,
+    Folder,
+    Other,
 }
 
-impl Commands {
-    /// With no `hosts`, the copy is this node's alone.
-    pub fn new(
-        profile: &NnfDataMovementProfileData,
-        spec: &NnfDataMovementSpec,
-        config: &MovementConfig,
-        hosts: &[String],
-        ssh_key: Option<Vec<u8>>,
-    ) -> Result<Self, options::Refusal> {
-        let copy = options::add_to(&profile.command, config)?;
-        let mut warnings = options::unused(&profile.command, config);
-        if spec.followed_links == Some(FollowedLinks::Nothing) {
-            warnings
-                .push("links=keep has no effect: the profile's command decides about links".into());
-        }
-        Ok(Self {
-            warnings,
-            copy: if config.dryrun { "true".into() } else { copy },
-            stat: profile.stat_command.clone(),
-            mkdir: profile.mkdir_command.clone(),
-            hostfile: options::hostfile(profile, config, hosts),
-            ssh_key,
-        })
-    }
-}
-
-/// The error is how the copy ends early.
+/// The outcome of a step whose failure ends the copy.
 type Early<T> = Result<T, Ending>;
 
 struct Run<'a> {
-    order: &'a Order,
-    commands: &'a Commands,
+    request: &'a CopyRequest,
+    commands: &'a CommandLines,
     user: &'a Credentials,
     variables: Variables,
     supervisor: Supervisor,
 }
 
-pub fn run(order: &Order, commands: &Commands, user: &Credentials) -> Ending {
+pub fn run(request: &CopyRequest, commands: &CommandLines, user: &Credentials) -> Ending {
     let prepare = || {
         let folder = tempfile::Builder::new()
             .prefix("warren-copy-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()?;
-        let supervisor = furnish(folder.path(), commands)?;
+        let supervisor = set_up_folder(folder.path(), commands)?;
         io::Result::Ok((folder, supervisor))
     };
     let (folder, supervisor) = match prepare() {
@@ -92,15 +59,15 @@ pub fn run(order: &Order, commands: &Commands, user: &Credentials) -> Ending {
     };
     let variables = Variables::default()
         .with("HOSTFILE", folder.path().join("hostfile").display())
-        .with("UID", order.identity.user)
-        .with("GID", order.identity.group);
-    let run = Run { order, commands, user, variables, supervisor };
+        .with("UID", request.identity.user)
+        .with("GID", request.identity.group);
+    let run = Run { request, commands, user, variables, supervisor };
     run.prepare().and_then(|destination| run.copy(&destination)).unwrap_or_else(|ending| ending)
 }
 
 /// Each copy has a temporary folder of its own, as simultaneous `mpirun`s trip over one that they
 /// share. It and the hostfile are open to a command that has become the user.
-fn furnish(folder: &Path, commands: &Commands) -> io::Result<Supervisor> {
+fn set_up_folder(folder: &Path, commands: &CommandLines) -> io::Result<Supervisor> {
     let allow = |name, mode| fs::set_permissions(folder.join(name), Permissions::from_mode(mode));
     let mut environment = vec![("TMPDIR", folder.join("tmp").display().to_string())];
     fs::write(folder.join("hostfile"), &commands.hostfile)?;
@@ -119,11 +86,11 @@ fn furnish(folder: &Path, commands: &Commands) -> io::Result<Supervisor> {
 impl Run<'_> {
     /// Makes the destination's folder, and returns the path for `$DEST`.
     fn prepare(&self) -> Early<Confined> {
-        let staging @ Staging { source, destination, .. } = &self.order.staging;
+        let staging @ Staging { source, destination, .. } = &self.request.staging;
         let has_source = self.exists(source)?;
         self.exists(destination)?;
         let is_diverted = staging.results.as_ref().is_some_and(|results| results.diversion > 0);
-        if self.order.depends_on_destination() && !is_diverted {
+        if self.request.depends_on_destination() && !is_diverted {
             return Ok(destination.clone());
         }
         let kind = match self.classify(source)? {
@@ -135,31 +102,34 @@ impl Run<'_> {
             Ok(_) => return Err(unprepared("the profile's statCommand printed no type of file")),
             Err(failure) => return Err(bad(&failure, source)),
         };
-        let found = self.classify(destination)?.unwrap_or(Kind::Other);
-        let Some(Landing { folder, target, arrivals }) = landing::plan(staging, kind, found) else {
-            return Err(bad("a file is in the way", destination));
+        let found = match self.classify(destination)? {
+            Ok(Kind::File) => Found::File,
+            Ok(Kind::Folder) => Found::Folder,
+            _ => Found::Nothing,
         };
-        let beneath = |path| Confined { path, ..destination.clone() };
-        for path in arrivals {
-            self.exists(&beneath(path))?;
-        }
-        let parent = beneath(landing::parent(&destination.path).into());
+        let paths = staging.command_paths(kind == Kind::Folder, found);
+        let CommandPaths { parent, folder, target, inside_target } =
+            paths.ok_or_else(|| bad("a file is in the way", destination))?;
+        // The command follows links at either place where the top of its copy may land.
+        self.exists(&target)?;
+        self.exists(&inside_target)?;
+
         if !staging.create_destination && !self.exists(&parent)? {
-            let message = format!("no such folder: {:?}", spelt(&parent));
+            let message = format!("no such folder: {:?}", full_path(&parent));
             return Err(Ending::Failed(Failure::Incomplete, message));
         }
-        let folder = beneath(folder);
+
         if !self.exists(&folder)? {
             self.ask(&self.commands.mkdir, &folder)?.map_err(|failure| bad(&failure, &folder))?;
         }
-        Ok(beneath(target))
+        Ok(target)
     }
 
     fn copy(&self, destination: &Confined) -> Early<Ending> {
-        let (order, to) = (self.order, spelt(destination));
-        let mut from = spelt(&order.staging.source);
+        let (request, to) = (self.request, plain(destination)?);
+        let mut from = plain(&request.staging.source)?;
         // The first attempt made the destination, which must not now get the folder inside it.
-        let is_again = order.staging.destination_was_absent && self.exists(destination)?;
+        let is_again = request.staging.destination_was_absent && self.exists(destination)?;
         if is_again
             && !from.ends_with('/')
             && self.user.lend(|| Path::new(&from).is_dir()).map_err(unprepared)?
@@ -167,12 +137,12 @@ impl Run<'_> {
             from.push('/');
         }
         let variables = self.variables.clone().with("SRC", from);
-        let line = fill_in(&self.commands.copy, &variables.with("DEST", &to))?;
-        let (mut output, elapsed) = (Output::of(&line.shown), order.clock());
+        let line = Line::new(&self.commands.copy, &variables.with("DEST", &to));
+        let (mut output, elapsed) = (Output::of(&line.shown), request.clock());
         send(&Report::Launched(output.figures.clone().into()));
-        let status = self.supervisor.run(line.command(), None, |line| {
-            if order.echo.to_log {
-                order.echo.log(line);
+        let status = self.supervisor.run(shell(&line), None, |line| {
+            if request.echo.to_log {
+                request.echo.log(line);
             }
             output.take(line, elapsed());
             send(&Report::Figures(output.figures.clone().into()));
@@ -181,48 +151,50 @@ impl Run<'_> {
         send(&Report::Figures(output.conclude(status.success(), elapsed()).into()));
         send(&Report::Warnings(self.commands.warnings.clone()));
         // The source may be destroyed next, whether or not the command has synced.
-        if status.success() && !order.staging.dry_run {
-            destination.sync().map_err(|error| ending_of(&error, order, self.user))?;
+        if status.success() && !request.staging.dry_run {
+            destination.sync().map_err(|error| ending_of(&error, request, self.user))?;
         }
         Ok(match status.success() {
-            true if order.staging.dry_run => Ending::Skipped("this is a dry run".into()),
-            true if order.echo.to_status => Ending::Copied { to, message: output.text() },
+            true if request.staging.dry_run => Ending::Skipped("this is a dry run".into()),
+            true if request.echo.to_status => Ending::Copied { to, message: output.text() },
             true => Ending::Copied { to, message: String::new() },
             false => Ending::Failed(Failure::Incomplete, output.complaint(status)),
         })
     }
 
-    /// Looks as the user does, and refuses a path that leads outside its root.
+    /// Whether anything is at `end`. It looks as the user, and refuses a path that leads outside its root.
     fn exists(&self, end: &Confined) -> Early<bool> {
         let looked = self.user.lend(|| end.exists()).map_err(unprepared)?;
-        looked.map_err(|error| ending_of(&error, self.order, self.user))
+        looked.map_err(|error| ending_of(&error, self.request, self.user))
     }
 
     fn without_source(&self) -> Ending {
-        let source = &self.order.staging.source;
-        let message = format!("no such file or directory: cannot read {:?}", spelt(source));
-        match self.order.is_optional {
+        let source = &self.request.staging.source;
+        let message = format!("no such file or directory: cannot read {:?}", full_path(source));
+        match self.request.is_optional {
             true => Ending::NoSource(message),
             false => Ending::Failed(Failure::SourceMissing, message),
         }
     }
 
     fn classify(&self, end: &Confined) -> Early<Result<Kind, String>> {
-        Ok(match self.ask(&self.commands.stat, end)? {
-            Ok(answer) => Ok(Kind::from_stat(&answer)),
+        let is_absence =
+            |failure: &str| failure.to_lowercase().contains("no such file or directory");
+        Ok(match self.ask(&self.commands.stat, end)?.map(|answer| answer.to_lowercase()) {
+            Ok(answer) if answer.contains("directory") => Ok(Kind::Folder),
+            Ok(answer) if answer.contains("file") && !answer.contains("special") => Ok(Kind::File),
+            Ok(_) => Ok(Kind::Other),
             // A program that is not installed says the same.
-            Err(failure) if landing::tells_of_absence(&failure) && !self.exists(end)? => {
-                Ok(Kind::Absent)
-            }
+            Err(failure) if is_absence(&failure) && !self.exists(end)? => Ok(Kind::Absent),
             Err(failure) => Err(failure),
         })
     }
 
     /// Runs one of the two small commands on `end`. Gives what it printed, or why it failed.
     fn ask(&self, template: &str, end: &Confined) -> Early<Result<String, String>> {
-        let line = fill_in(template, &self.variables.clone().with("PATH", spelt(end)))?;
+        let line = Line::new(template, &self.variables.clone().with("PATH", plain(end)?));
         let (answer, mut output) = (tempfile::tempfile().map_err(unprepared)?, Output::of(""));
-        let mut command = line.command();
+        let mut command = shell(&line);
         command.env("LC_ALL", "C");
         let take = |line: &str| output.take(line, Default::default());
         let status = ended(self.supervisor.run(command, Some(&answer), take))?;
@@ -235,9 +207,13 @@ impl Run<'_> {
     }
 }
 
-fn fill_in(template: &str, variables: &Variables) -> Early<Line> {
-    Line::guarded(template, variables)
-        .map_err(|error| Ending::Failed(Failure::BadRequest, error.to_string()))
+/// The one rule for a user's path in a command line. warren cannot know how many shells will read
+/// the line, so it passes only what all of them take as text.
+fn plain(end: &Confined) -> Early<String> {
+    let advice = format!(
+        "the profile's command can be given only paths of letters, digits and {PLAIN_MARKS}; rename it, or choose a profile with the built-in engine"
+    );
+    Some(full_path(end)).filter(|path| is_plain(path)).ok_or_else(|| bad(&advice, end))
 }
 
 fn ended(status: io::Result<Option<ExitStatus>>) -> Early<ExitStatus> {
@@ -252,6 +228,6 @@ fn unprepared(reason: impl ToString) -> Ending {
 fn bad(cause: &str, end: &Confined) -> Ending {
     Ending::Failed(
         Failure::BadRequest,
-        format!("cannot use {:?}: {}", spelt(end), cause.trim_end()),
+        format!("cannot use {:?}: {}", full_path(end), cause.trim_end()),
     )
 }

@@ -11,7 +11,7 @@ use warren_host::process::Process;
 use warren_host::subreaper::Subreaper;
 
 use super::output::LINE_BYTES;
-use crate::movement::worker::when_called_off;
+use crate::movement::protocol::when_called_off;
 
 /// For `mpirun` to end its ranks on other hosts.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);

@@ -1,0 +1,59 @@
+//! NnfNodeECData: a copy of the pool's record, for an administrator. warren never reads it back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use warren_api::nnf::{NODE_NAME, NnfNode, NnfNodeECData, NnfNodeECDataStatus};
+use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
+use warren_plan::names::on_node;
+
+use crate::StorageAgent;
+
+const NAME: &str = "ec-data";
+const STORE: &str = "warren";
+const KEY: &str = "pool.json";
+/// No job waits for the copy, and one that is over sooner than this costs it no write.
+const DELAY: Duration = Duration::from_secs(30);
+
+struct Context {
+    node: Arc<StorageAgent>,
+    reports: Cache<NnfNode>,
+    copies: Cache<NnfNodeECData>,
+}
+
+pub fn start(cluster: &mut Cluster, node: Arc<StorageAgent>, own: Scope) {
+    if !node.agent.pool.is_null() {
+        let context =
+            Context { node, reports: cluster.cache(own.clone()), copies: cluster.cache(own) };
+        cluster.control_singleton(&Arc::new(context), "the NnfNodeECData", reconcile);
+    }
+}
+
+async fn reconcile(Context { node, reports, copies }: &Context, pass: &Pass) -> Result<()> {
+    // The record changes only along with one of these, so reading them brings the next pass.
+    node.block_storages.all(pass);
+    node.node_storages.all(pass);
+    if reports.get(pass, &on_node(&node.agent.node, NODE_NAME)).is_none() {
+        return Ok(());
+    }
+    let key = on_node(&node.agent.node, NAME);
+    let copy = match copies.get(pass, &key) {
+        Some(copy) => copy,
+        None => copies.create(&NnfNodeECData::default().with_metadata(key.metadata())).await?,
+    };
+    let Ok(record) = node.agent.on_pool_unlimited(|pool| Ok(pool.snapshot()?.encode()?)).await
+    else {
+        pass.retry();
+        return Ok(());
+    };
+    let mut status = NnfNodeECDataStatus::default();
+    status.data.insert(STORE.into(), [(KEY.into(), BASE64_STANDARD.encode(record))].into());
+    let is_due =
+        |earlier: &NnfNodeECDataStatus| *earlier != status && pass.has_lasted("stale", DELAY);
+    if !copy.is_deleting() && copy.status.as_ref().is_none_or(is_due) {
+        pass.reset_clock("stale");
+        copies.update_status(pass, &copy, |copy| copy.status = Some(status)).await?;
+    }
+    Ok(())
+}

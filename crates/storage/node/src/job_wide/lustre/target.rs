@@ -1,0 +1,159 @@
+//! One Lustre target: formatting it, mounting it, and running the profile's hooks.
+
+use std::path::{Path, PathBuf};
+
+use warren_api::nnf::{BackFs, FileSystemType, LustreTarget, LustreTargetSpec};
+use warren_host::command::{or_else, run_hooks, run_line};
+use warren_host::shell::Variables;
+use warren_plan::names::SMALLEST_LUSTRE_TARGET;
+use warren_pool::mount::{MountOptions, MountSource};
+use warren_pool::{Dataset, Pool, Server, Volume};
+
+use super::Lustre;
+use crate::Error;
+use crate::volume::{Driver, VolumeRequest};
+
+/// The arguments for a client's `mount` where a profile gives none.
+pub const CLIENT_LINE: &str = "-o nosuid,nodev $MGS_NID:/$FS_NAME $MOUNT_PATH";
+
+pub fn client_variables(mgs_address: &str, name: &str) -> Variables {
+    Variables::default().with("MGS_NID", mgs_address).with("FS_NAME", name)
+}
+
+pub struct Target<'a> {
+    pool: &'a Pool,
+    request: &'a VolumeRequest,
+    spec: &'a LustreTargetSpec,
+    role: LustreTarget,
+    index: usize,
+    dataset: Option<Dataset>,
+    server: Server,
+}
+
+impl<'a> Target<'a> {
+    pub fn of(pool: &'a Pool, request: &'a VolumeRequest) -> Result<Self, Error> {
+        let spec = &request.spec().lustre_storage;
+        let no_role = || Error::Unservable("a Lustre target needs a targetType".into());
+        let role = spec.target_type.ok_or_else(no_role)?;
+        let index = spec.start_index.saturating_add(request.index);
+        let name = format!("{}-{role}-{index}", request.storage_uid());
+        let dataset = Dataset { pool: format!("pool-{name}"), name: role.to_string() };
+        let server = Server {
+            path: PathBuf::from(or_else(&spec.mount_prefix, "/mnt/nnf")).join(name),
+            address: spec.mgs_address.clone(),
+            file_system: spec.file_system_name.clone(),
+        };
+        let dataset = (spec.back_fs != Some(BackFs::Ldiskfs)).then_some(dataset);
+        Ok(Self { pool, request, spec, role, index, dataset, server })
+    }
+
+    /// Goes on from where an earlier attempt stopped. Starting over would bring the management
+    /// server a second target with an index that it has seen, which it refuses.
+    pub fn make(&self, mut volume: Volume) -> Result<(), Error> {
+        let (pool, id) = (self.pool, self.request.id());
+        let is_begun = pool.volume(&id)?.is_some()
+            && match &self.dataset {
+                Some(_) => pool.attach(&id).is_ok(),
+                None => pool.source(&id)?.is_at(&self.server.path)?,
+            };
+        if !is_begun {
+            pool.discard(&id)?;
+            let capacity = self.request.spec().capacity.max(SMALLEST_LUSTRE_TARGET);
+            volume.bytes = Lustre.requirements(self.spec.back_fs).footprint(pool, capacity);
+            (volume.dataset, volume.server) = (self.dataset.clone(), Some(self.server.clone()));
+            pool.create(&id, &volume)?;
+        }
+        let (lines, variables) = (&self.spec.commandlines, self.variables(&pool.source(&id)?));
+        if let Some(dataset) = self.dataset.as_ref().filter(|_| !is_begun) {
+            dataset.create_pool(&lines.zpool_create, &pool.devices(&id)?, variables.clone())?;
+        }
+        if !is_begun || self.dataset.as_ref().is_some_and(|dataset| !dataset.exists()) {
+            let line = format!("mkfs -t lustre {}", or_else(&lines.mkfs, &self.plain_mkfs_line()));
+            run_line(&line, &variables)?;
+        }
+        self.mount(&pool.source(&id)?)?;
+        run_hooks(&lines.post_activate, &variables)?;
+        self.run_in_client(&lines.post_mount, variables)
+    }
+
+    /// Starts the target, unless it is running.
+    pub fn start(&self) -> Result<(), Error> {
+        if self.pool.source(&self.request.id())?.is_at(&self.server.path)? {
+            return Ok(());
+        }
+        self.mount(&self.pool.attach(&self.request.id())?)
+    }
+
+    pub fn run_last_hooks(&self) -> Result<(), Error> {
+        let lines = &self.spec.commandlines;
+        if lines.pre_unmount.is_empty() && lines.pre_deactivate.is_empty() {
+            return Ok(());
+        }
+        self.start()?;
+        let variables = self.variables(&self.pool.source(&self.request.id())?);
+        let unmounting = self.run_in_client(&lines.pre_unmount, variables.clone());
+        run_hooks(&lines.pre_deactivate, &variables)?;
+        unmounting
+    }
+
+    fn variables(&self, source: &MountSource) -> Variables {
+        let (spec, parts) = (self.spec, &self.spec.lustre_components);
+        let role = self.role.as_str().to_uppercase();
+        let variables = client_variables(&spec.mgs_address, &spec.file_system_name)
+            .with("USERID", self.request.spec().user_id)
+            .with("GROUPID", self.request.spec().group_id)
+            .with("INDEX", self.index)
+            .with("BACKFS", spec.back_fs.unwrap_or(BackFs::Zfs))
+            .with("TARGET_NAME", format!("{}-{role}{:04}", spec.file_system_name, self.index))
+            .with("NUM_MDTS", parts.mdts.len())
+            .with("NUM_MGTS", parts.mgts.len())
+            .with("NUM_MGTMDTS", parts.mgtmdts.len())
+            .with("NUM_OSTS", parts.osts.len())
+            .with("NUM_NNFNODES", parts.nnf_nodes.len())
+            .with_path("MOUNT_PATH", &self.server.path);
+        let variables = source.describe(variables);
+        match (&self.dataset, source) {
+            (Some(dataset), _) => {
+                variables.with("POOL_NAME", &dataset.pool).with("ZVOL_NAME", dataset.path())
+            }
+            (None, MountSource::Device(device)) => variables.with_path("ZVOL_NAME", device),
+            (None, _) => variables,
+        }
+    }
+
+    fn plain_mkfs_line(&self) -> String {
+        let roles = match self.role {
+            LustreTarget::Mgt => "--mgs",
+            LustreTarget::MgtMdt => "--mgs --mdt --fsname=$FS_NAME --index=$INDEX",
+            LustreTarget::Mdt => "--mdt --fsname=$FS_NAME --index=$INDEX --mgsnode=$MGS_NID",
+            _ => "--ost --fsname=$FS_NAME --index=$INDEX --mgsnode=$MGS_NID",
+        };
+        format!("{roles} --backfstype=$BACKFS $DEVICE")
+    }
+
+    fn mount(&self, source: &MountSource) -> Result<(), Error> {
+        let options = MountOptions {
+            content: FileSystemType::Lustre,
+            line: or_else(&self.spec.commandlines.mount_target, "$DEVICE $MOUNT_PATH"),
+            variables: self.variables(source),
+        };
+        Ok(source.mount(&self.server.path, &options)?)
+    }
+
+    /// Runs `hooks` in a client's mount, if this is the first object target: the one that is
+    /// made last and removed first.
+    fn run_in_client(&self, hooks: &[String], variables: Variables) -> Result<(), Error> {
+        if hooks.is_empty() || self.role != LustreTarget::Ost || self.index != 0 {
+            return Ok(());
+        }
+        let path: &Path = &self.pool.work_path(&self.request.id());
+        let options = MountOptions {
+            content: FileSystemType::Lustre,
+            line: or_else(&self.request.spec().commandlines.mount_rabbit, CLIENT_LINE),
+            variables: variables.with_path("MOUNT_PATH", path),
+        };
+        self.server
+            .client_source()
+            .while_mounted(path, &options, || Ok(run_hooks(hooks, &options.variables)?))
+    }
+}

@@ -1,0 +1,239 @@
+//! Everything that a worker needs to know of one copy.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::nnf::{
+    BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, FollowedLinks, NnfDataMovement,
+    NnfDataMovementSpec,
+};
+use warren_host::identity::Identity;
+use warren_host::logging;
+use warren_kit::{Meta, Pass};
+use warren_mover::{Split, Staging};
+use warren_plan::names::{self, SSH_PRIVATE_KEY};
+use warren_plan::outcome::Step;
+use warren_storage_common::ending::{Ending, Failure};
+use warren_storage_common::profiles;
+
+use super::command_lines::CommandLines;
+use super::ends::{self, full_path};
+use super::{Mover, rules};
+use crate::Host;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CopyRequest {
+    pub identity: Identity,
+    pub staging: Staging,
+    pub host: Host,
+    /// The roots of those ends that are in a global file system.
+    pub globals: Vec<PathBuf>,
+    pub task: Task,
+    /// Whether it is fine for the source to be missing.
+    pub is_optional: bool,
+    /// When the last copy into the source's storage ended.
+    pub staged_at: Option<SystemTime>,
+    /// How often progress is published. Zero for never.
+    pub progress_interval: Duration,
+    /// The movement's UID.
+    pub uid: String,
+    pub echo: OutputOptions,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Task {
+    /// Only find the source, and where the copy is to land.
+    Look,
+    /// Find the same and whether the user can write there, for a movement that is only a check.
+    Check,
+    /// Only find whether the user can write the destination, as there is no source.
+    CheckDestination,
+    /// Remove the drafts of a copy that will not be resumed.
+    Discard,
+    /// Copy with the built-in engine. The text is for the message of a copy that succeeds.
+    Copy(String),
+    /// Copy with the profile's commands.
+    Run(CommandLines),
+}
+
+/// Where the output of a copy that succeeds goes.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OutputOptions {
+    /// What the agent's log calls the copy.
+    pub subject: String,
+    pub is_log_json: bool,
+    pub to_log: bool,
+    pub to_status: bool,
+}
+
+impl CopyRequest {
+    /// Whether the copy would land elsewhere once an earlier attempt has made its destination.
+    pub fn depends_on_destination(&self) -> bool {
+        let Staging { create_destination, index_directory, results, .. } = &self.staging;
+        let has_subfolder = results.as_ref().is_some_and(|results| results.subfolder.is_some());
+        !create_destination && index_directory.is_none() && !has_subfolder
+    }
+
+    /// Whether something has to be found out, and recorded, before the copy begins. The first
+    /// share of a split copy does that for all of its parts.
+    pub fn needs_look(&self) -> bool {
+        let may_decide = self.staging.split.is_none_or(|split| split.own == Some(0));
+        self.depends_on_destination()
+            || matches!(self.task, Task::Run(_))
+            || self.staging.results.is_some() && may_decide
+    }
+
+    /// A command line is known only once the destination has been prepared.
+    pub fn first_status(&self) -> CommandStatus {
+        let Staging { source, destination, .. } = &self.staging;
+        CommandStatus::default().with_command(match &self.task {
+            Task::Run(_) => String::new(),
+            _ => format!("{BUILT_IN_COMMAND} {} {}", full_path(source), full_path(destination)),
+        })
+    }
+
+    /// The engine's totals take in what earlier attempts and other nodes did, so its time does too.
+    pub fn clock(&self) -> impl Fn() -> Duration + use<> {
+        let earlier = self.staging.resume.filter(|_| matches!(self.task, Task::Copy(_)));
+        let began = earlier.unwrap_or_else(SystemTime::now);
+        move || began.elapsed().unwrap_or_default()
+    }
+}
+
+/// The request for `movement`, or its ending if there is no work for a worker.
+pub async fn build(
+    mover: &Mover,
+    pass: &Pass,
+    movement: &NnfDataMovement,
+) -> Step<Result<CopyRequest, Ending>> {
+    let (spec, reference) = (&movement.spec, movement.spec.profile_reference.as_ref());
+    let profile =
+        profiles::referred_to(&mover.any_profile, &mover.offered_profiles, pass, reference).await?;
+    let (profile, config) = (&profile.data, spec.user_config.clone().unwrap_or_default());
+    let part = spec.part.clone().unwrap_or_default();
+    if mover.agent.pool.is_null() {
+        return Ok(Err(Ending::Skipped("the node has the null pool".into())));
+    }
+    let from = spec.source.clone().unwrap_or_default();
+    let results = match spec.results.as_ref().map(rules::of).transpose() {
+        Ok(results) => results,
+        Err(refusal) => return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string()))),
+    };
+    let task = if spec.check_only {
+        if spec.source.is_some() { Task::Check } else { Task::CheckDestination }
+    } else if profile.is_built_in() {
+        let has_options = !(config.dcp_options.clone() + &config.mpirun_options).trim().is_empty();
+        let note = "dcpOptions and mpirunOptions have no effect on the built-in engine";
+        Task::Copy(if has_options { note.into() } else { String::new() })
+    } else if profile.command.trim().is_empty() {
+        // A shell would run it, and report success.
+        return Ok(Err(Ending::Failed(
+            Failure::Unprepared,
+            "the profile's command is empty".into(),
+        )));
+    } else if part.share.is_some() {
+        return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
+    } else if let Some(asked) = beyond_a_command(spec) {
+        let message = format!(
+            "{asked} needs the built-in engine, but the profile has a command of its own; do without it, or choose another profile"
+        );
+        return Ok(Err(Ending::Failed(Failure::BadRequest, message)));
+    } else {
+        match CommandLines::new(
+            profile,
+            spec,
+            &config,
+            &part.hosts,
+            workers_key(mover, &part.hosts).await?,
+        ) {
+            Ok(commands) => Task::Run(commands),
+            Err(refusal) => {
+                return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string())));
+            }
+        }
+    };
+
+    let (source, index_directory) = match task {
+        Task::CheckDestination => Default::default(),
+        _ => ends::resolve(mover, pass, spec.source.as_ref()).await?,
+    };
+    let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
+    let globals = [(&spec.source, &source), (&spec.destination, &destination)].into_iter();
+    let globals = globals.filter(|(end, _)| ends::is_global(end.as_ref()));
+    let globals = globals.map(|(_, end)| end.root.clone()).collect();
+    let number = |uid: &str| u32::from_str_radix(uid.split('-').next()?, 16).ok();
+    let copy = movement.label(OWNER_UID).and_then(number).unwrap_or_default();
+    // Where a mount is only a link, the job was told the place that it leads to.
+    let mounted_at = Some(from.mounted_at).filter(|path| !path.is_empty());
+    let real = source.root.read_link().ok();
+    let other_storage = from.other_storage.into_iter().map(|path| {
+        // Only the folder that holds them all is known then.
+        real.as_ref().and_then(|own| own.parent()).map_or(path.into(), ToOwned::to_owned)
+    });
+    let other_storage = other_storage.collect();
+    let mounted_at = mounted_at.map(|path| real.unwrap_or(path.into()));
+    let staging = Staging {
+        source,
+        pattern: from.pattern,
+        followed: rules::followed(spec.followed_links),
+        mounted_at,
+        other_storage,
+        destination,
+        index_directory,
+        results,
+        inherits: !ends::is_global(spec.source.as_ref())
+            && ends::is_global(spec.destination.as_ref()),
+        id: number(movement.uid()),
+        create_destination: profile.create_dest_dir,
+        dry_run: config.dryrun,
+        resume: part.since.map(|since| since.0.into()),
+        split: (part.shares > 0).then_some(Split { copy, shares: part.shares, own: part.share }),
+        ..Staging::default()
+    };
+    Ok(Ok(CopyRequest {
+        identity: Identity { user: spec.user_id, group: spec.group_id },
+        staging,
+        host: mover.agent.host.clone(),
+        globals,
+        task,
+        is_optional: spec.is_optional,
+        staged_at: spec.results.as_ref().and_then(|rules| Some(rules.staged_at.as_ref()?.0.into())),
+        progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
+        uid: movement.uid().into(),
+        echo: OutputOptions {
+            subject: format!("NnfDataMovement {}", movement.key()),
+            is_log_json: logging::is_json(),
+            to_log: profile.log_stdout || config.log_stdout,
+            to_status: profile.store_stdout || config.store_stdout,
+        },
+    }))
+}
+
+/// What is asked for that a command cannot be told, and that decides which data is copied.
+fn beyond_a_command(spec: &NnfDataMovementSpec) -> Option<String> {
+    match spec.source.as_ref().map(|source| &source.pattern).filter(|it| !it.is_empty()) {
+        Some(pattern) => Some(format!("the pattern {pattern:?}")),
+        None if spec.followed_links == Some(FollowedLinks::FilesAndFolders) => {
+            Some("following links to folders (links=follow)".into())
+        }
+        None => None,
+    }
+}
+
+/// The key that the manager's workers accept, if `hosts` are those.
+async fn workers_key(mover: &Mover, hosts: &[String]) -> Step<Option<Vec<u8>>> {
+    if !hosts.iter().any(|host| host.ends_with(DATA_MOVEMENT_NAMESPACE)) {
+        return Ok(None);
+    }
+    let secret = mover.secrets.fetch(&names::movement_manager()).await?;
+    Ok(secret.and_then(|secret| Some(secret.data.as_ref()?.get(SSH_PRIVATE_KEY)?.0.clone())))
+}
+
+impl OutputOptions {
+    /// A worker's stderr is the agent's log.
+    pub fn log(&self, line: &str) {
+        tracing::info!("{}: {}", self.subject, line.trim_end());
+    }
+}

@@ -1,0 +1,93 @@
+//! How a compute gets to a volume. Each transport has two halves: an [`Exporter`] on the storage
+//! node, and an [`Attachment`] on the machine that mounts. To add one, implement both in a module
+//! of its own, and choose them in [`exporter`] and [`attachment`].
+//!
+//! The halves meet only through objects. What `export` returns goes into the NnfNodeBlockStorage's
+//! status, and the operator passes it on in the ClientMount. All methods block.
+
+mod local;
+mod pcie;
+
+use warren_api::dws::Mount;
+use warren_api::nnf::FileSystemType;
+use warren_host::shell::Variables;
+use warren_pool::mount::{MountSource, PLAIN_LINE};
+use warren_pool::{Connection, Kind, NamedLock, Pool};
+
+use crate::Error;
+use crate::computes::Computes;
+
+pub trait Exporter: Sync {
+    /// Whether `host` mounts on the machine of the storage node `node`. The node cuts such a host
+    /// off by unmounting for it.
+    fn shares_machine(&self, node: &str, host: &str) -> bool;
+
+    /// Whether a compute's index stands for a cable, so that the SystemConfiguration decides it.
+    fn has_cables(&self) -> bool;
+
+    /// Leaves the reservation `id` open to the `hosts` on other machines, and to no others. Once
+    /// this succeeds, a host that was dropped from the list must be unable to write.
+    ///
+    /// It is called on every pass, also after a reboot, and must put what it needs to undo an export
+    /// in the pool's record first. A host that is down is no failure: it is named as unreachable.
+    fn export(
+        &self,
+        pool: &Pool,
+        id: &str,
+        hosts: &[&String],
+        computes: &Computes,
+    ) -> Result<Connection, Error>;
+}
+
+/// One mount's way to its storage. It keeps no state: after a restart, the ClientMount and the
+/// kernel have to tell all that is needed. Every method is safe to repeat.
+pub trait Attachment {
+    /// What a mount of the storage would have as its source now, without attaching it. Nothing if
+    /// this machine no longer knows of the storage.
+    fn source(&self) -> Result<Option<MountSource>, Error>;
+
+    /// Makes the storage appear on this machine.
+    fn attach(&self) -> Result<Attached, Error>;
+
+    /// Undoes [`Self::attach`], unless the storage is still mounted somewhere on this machine.
+    fn detach(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Held while attaching and mounting, and while detaching, so that one mount's end does not
+    /// take away what another has just attached.
+    fn lock(&self) -> Option<NamedLock> {
+        None
+    }
+}
+
+/// Storage that is ready to be mounted.
+pub struct Attached {
+    pub source: MountSource,
+    pub content: FileSystemType,
+    /// The arguments for `mount` where the profile gives none, and the variables for either.
+    pub default_line: &'static str,
+    pub variables: Variables,
+    pub is_sealed: bool,
+    /// Whether another machine may have the same blocks mounted.
+    pub is_shared: bool,
+}
+
+impl Attached {
+    pub fn new(source: MountSource, content: FileSystemType) -> Self {
+        let (default_line, variables) = (PLAIN_LINE, Variables::default());
+        Self { source, content, default_line, variables, is_sealed: false, is_shared: false }
+    }
+}
+
+pub fn exporter(pool: &Pool) -> &'static dyn Exporter {
+    if pool.kind() == Kind::Nvme { &pcie::SharedDrives } else { &local::SameMachine }
+}
+
+/// The way to the per-compute storage that `mount` names.
+pub fn attachment<'a>(pool: &'a Pool, mount: &Mount) -> Box<dyn Attachment + 'a> {
+    match pcie::SharedVolume::of(mount).filter(|_| pool.is_remote()) {
+        Some(volume) => Box::new(volume),
+        None => Box::new(local::PoolVolume::of(pool, mount)),
+    }
+}

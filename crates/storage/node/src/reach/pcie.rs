@@ -1,0 +1,90 @@
+//! NVMe drives that a storage node shares with its computes over PCIe. The node attaches a
+//! reservation's namespaces to a compute's controller, and the compute activates the logical volume
+//! on them.
+
+use warren_api::dws::{Mount, MountType, NvmeNamespace};
+use warren_api::nnf::FileSystemType;
+use warren_pool::mount::MountSource;
+use warren_pool::{Connection, Logical, NamedLock, Pool, RemoteVolume};
+
+use super::{Attached, Attachment, Exporter};
+use crate::Error;
+use crate::computes::Computes;
+
+pub struct SharedDrives;
+
+impl Exporter for SharedDrives {
+    fn shares_machine(&self, node: &str, host: &str) -> bool {
+        host == node
+    }
+
+    fn has_cables(&self) -> bool {
+        true
+    }
+
+    fn export(
+        &self,
+        pool: &Pool,
+        id: &str,
+        hosts: &[&String],
+        computes: &Computes,
+    ) -> Result<Connection, Error> {
+        let attached = pool.reservation(id)?.unwrap_or_default().hosts;
+        let indices = hosts.iter().map(|&host| {
+            let listed = || computes.iter().find(|(_, name)| *name == host).map(|(index, _)| index);
+            let index = attached.get(host).or_else(listed).ok_or_else(|| {
+                Error::Unservable(format!(
+                    "{host} is not among this node's computes; list it in the SystemConfiguration"
+                ))
+            })?;
+            Ok((host.clone(), *index))
+        });
+        Ok(pool.connect(id, &indices.collect::<Result<_, Error>>()?)?)
+    }
+}
+
+pub struct SharedVolume(RemoteVolume, FileSystemType);
+
+impl SharedVolume {
+    /// Gives nothing unless `mount` names a logical volume and the namespaces that it lies on.
+    pub fn of(mount: &Mount) -> Option<Self> {
+        let device = mount.device.lvm.as_ref()?;
+        let mut volume = Logical::named(&device.volume_group, &device.logical_volume);
+        let (lines, given) = (&mut volume.lines, device.activation.clone());
+        (lines.vg_change.lock_start, lines.vg_change.lock_stop) =
+            (given.lock_start, given.lock_stop);
+        (lines.lv_change.activate, lines.lv_change.deactivate) = (given.activate, given.deactivate);
+        let namespace = |it: &NvmeNamespace| {
+            Some((
+                it.device_serial.clone(),
+                it.namespace_id.parse().ok()?,
+                it.namespace_guid.clone(),
+            ))
+        };
+        let namespaces = device.nvme_info.iter().map(namespace).collect::<Option<_>>()?;
+        let content = match mount.mount_type {
+            MountType::Xfs => FileSystemType::Xfs,
+            MountType::Gfs2 => FileSystemType::Gfs2,
+            _ => FileSystemType::Raw,
+        };
+        Some(Self(RemoteVolume::new(volume, namespaces)?, content))
+    }
+}
+
+impl Attachment for SharedVolume {
+    fn source(&self) -> Result<Option<MountSource>, Error> {
+        Ok(Some(self.0.volume.source()))
+    }
+
+    fn attach(&self) -> Result<Attached, Error> {
+        Ok(Attached { is_shared: true, ..Attached::new(self.0.activate()?, self.1) })
+    }
+
+    fn detach(&self) -> Result<(), Error> {
+        Ok(self.0.deactivate()?)
+    }
+
+    fn lock(&self) -> Option<NamedLock> {
+        Some(NamedLock::take(&self.0.volume.group))
+    }
+}

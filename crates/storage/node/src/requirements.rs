@@ -1,0 +1,63 @@
+//! What a type of storage needs of a node: devices, programs, kernel support, and room.
+
+use bytesize::MIB;
+use warren_api::nnf::FileSystemType;
+use warren_host::command::is_installed;
+use warren_pool::content::has_kernel_support;
+use warren_pool::{Error, Kind, Pool, obstacle_to_lvm};
+
+#[derive(Clone, Copy)]
+pub struct Requirements {
+    pub programs: &'static [&'static str],
+    /// Whether the kernel has to know the file system before `programs` run.
+    pub needs_kernel_support: bool,
+    /// Whether a `dir` pool's folder cannot stand in for it.
+    pub needs_device: bool,
+    /// Whether it lies on a ZFS pool, which can span drives without LVM.
+    pub is_on_zfs: bool,
+    /// The smallest device that is of use to it.
+    pub smallest_device: u64,
+    /// The size of a device on which so many bytes can be written.
+    pub device_size: fn(u64) -> u64,
+}
+
+impl Requirements {
+    pub const NONE: Self = Self {
+        programs: &[],
+        needs_kernel_support: false,
+        needs_device: false,
+        is_on_zfs: false,
+        smallest_device: 0,
+        device_size: |capacity| capacity,
+    };
+
+    /// Fails unless this node could make `content` in `pool`.
+    pub fn check(&self, pool: &Pool, content: FileSystemType) -> Result<(), Error> {
+        let mut missing = Vec::new();
+        if pool.has_devices() {
+            let programs = self.programs.iter().filter(|program| !is_installed(program));
+            missing.extend(programs.map(|program| format!("{program} is not installed")));
+            if pool.kind() == Kind::Nvme && !self.is_on_zfs {
+                missing.extend(obstacle_to_lvm().map(String::from));
+            }
+            if self.needs_kernel_support && !has_kernel_support(content) {
+                missing.push(format!("its kernel has no {content}"));
+            }
+        } else if self.needs_device && !pool.is_null() {
+            missing.push("its dir pool has no devices".into());
+        }
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Lacks { content, lack: missing.join(", ") })
+        }
+    }
+
+    /// How large a volume in `pool` has to be so that `capacity` bytes can be written to it.
+    pub fn footprint(&self, pool: &Pool, capacity: u64) -> u64 {
+        match pool.has_devices() {
+            true => pool.round_up((self.device_size)(capacity).max(1).next_multiple_of(MIB)),
+            false => capacity.max(1),
+        }
+    }
+}

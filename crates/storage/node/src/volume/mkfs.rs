@@ -1,0 +1,160 @@
+//! XFS and GFS2: file systems that `mkfs` makes on one device.
+
+use std::path::Path;
+
+use bytesize::{ByteSize, MIB};
+use warren_api::nnf::{BackFs, FileSystemType};
+use warren_host::command::{or_else, run_hooks, run_line, run_program};
+use warren_host::files::During;
+use warren_host::shell::Variables;
+use warren_kit::Meta;
+use warren_pool::mount::{MountOptions, MountSource, PLAIN_LINE};
+use warren_pool::{Kind, Pool, Volume};
+
+use super::{Driver, VolumeRequest, make_private_to, make_readable};
+use crate::Error;
+use crate::requirements::Requirements;
+
+const MOST_ATTEMPTS: usize = 3;
+/// The smallest device that `mkfs.xfs` accepts.
+const SMALLEST_DEVICE: u64 = 300 * MIB;
+
+/// The driver of a file system that these programs make.
+pub struct Mkfs(pub &'static [&'static str]);
+
+impl Driver for Mkfs {
+    fn requirements(&self, _: Option<BackFs>) -> Requirements {
+        // XFS keeps a log of 64 MiB, a reserve of up to 32 MiB, and about 0.7% for its own trees.
+        // GFS2 with two journals needs less.
+        let device_size =
+            |bytes| (with_margin(bytes) + 100 * MIB + bytes / 128).max(SMALLEST_DEVICE);
+        Requirements {
+            programs: self.0,
+            needs_kernel_support: true,
+            device_size,
+            ..Requirements::NONE
+        }
+    }
+
+    fn make(&self, pool: &Pool, request: &VolumeRequest, mut volume: Volume) -> Result<(), Error> {
+        let (id, spec) = (request.id(), request.spec());
+        let mut holds = 0;
+        // What a file system keeps for itself depends on the mkfs line and on the tools' version,
+        // so the estimate is checked, and corrected if it was short.
+        for _ in 0..MOST_ATTEMPTS {
+            pool.discard(&id)?;
+            holds = match pool.create(&id, &volume)? {
+                MountSource::Folder(folder) => {
+                    return make_private_to(&folder, spec.user_id, spec.group_id);
+                }
+                device => format(pool, request, &device)?,
+            };
+            match with_margin(spec.capacity).saturating_sub(holds) {
+                0 => return Ok(()),
+                short if !can_grow(pool) => {
+                    tracing::warn!("the profile's lines leave {id} {} short", ByteSize(short));
+                    return Ok(());
+                }
+                short => {
+                    let bytes = volume.bytes + short + short / 8;
+                    volume.bytes = pool.round_up(bytes.next_multiple_of(MIB));
+                }
+            }
+        }
+        Err(Error::TooSmall { holds: ByteSize(holds), asked: ByteSize(spec.capacity) })
+    }
+
+    fn run_last_hooks(&self, pool: &Pool, request: &VolumeRequest) -> Option<Result<(), Error>> {
+        let hooks = &request.spec().commandlines.pre_unmount;
+        let run = |_: &Path, variables: &Variables| Ok(run_hooks(hooks, variables)?);
+        (!hooks.is_empty()).then(|| while_mounted(pool, request, &pool.attach(&request.id())?, run))
+    }
+
+    /// Mounts the file system once more for writing, which replays a log that a crash has left. Only
+    /// then does it know which blocks are free, and it discards those itself.
+    fn prepare_for_sealing(&self, pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
+        while_mounted(pool, request, &pool.attach(&request.id())?, |path, _| {
+            make_readable(path, request.spec().user_id);
+            if pool.kind() == Kind::File
+                && let Err(error) = run_program("fstrim", &[path])
+            {
+                tracing::warn!("{} keeps space that it does not use: {error}", request.id());
+            }
+            Ok(())
+        })
+    }
+}
+
+/// `capacity` and room for the inodes and extent maps of the files that fill it.
+fn with_margin(capacity: u64) -> u64 {
+    capacity + capacity / 512 + 2 * MIB
+}
+
+/// Namespaces keep the size that they were made with, and how they are divided is the profile's say.
+fn can_grow(pool: &Pool) -> bool {
+    pool.kind() != Kind::Nvme
+}
+
+/// Returns the bytes that can be written to the new file system.
+fn format(pool: &Pool, request: &VolumeRequest, device: &MountSource) -> Result<u64, Error> {
+    let spec = request.spec();
+    let (program, default) = match spec.file_system_type {
+        FileSystemType::Gfs2 if pool.has_shared_drives() => {
+            ("mkfs.gfs2 -O", "-q -K -j2 -p $PROTOCOL -t $CLUSTER_NAME:$LOCK_SPACE $DEVICE")
+        }
+        FileSystemType::Gfs2 => ("mkfs.gfs2 -O", "-q -K -j1 -p $PROTOCOL $DEVICE"),
+        _ => ("mkfs.xfs", "-q -K $DEVICE"),
+    };
+    let line = format!("{program} {}", or_else(&spec.commandlines.mkfs, default));
+    run_line(&line, &device.describe(variables(pool, request)))?;
+    while_mounted(pool, request, device, |path, variables| {
+        let usage = rustix::fs::statvfs(path).during("measure", path)?;
+        let holds = usage.f_bavail * usage.f_frsize;
+        if holds >= with_margin(spec.capacity) || !can_grow(pool) {
+            make_private_to(path, spec.user_id, spec.group_id)?;
+            run_hooks(&spec.commandlines.post_mount, variables)?;
+        }
+        Ok(holds)
+    })
+}
+
+fn while_mounted<T>(
+    pool: &Pool,
+    request: &VolumeRequest,
+    device: &MountSource,
+    work: impl FnOnce(&Path, &Variables) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let path = pool.work_path(&request.id());
+    let options = MountOptions {
+        content: request.spec().file_system_type,
+        line: or_else(&request.spec().commandlines.mount_rabbit, PLAIN_LINE),
+        variables: device.describe(variables(pool, request)).with_path("MOUNT_PATH", &path),
+    };
+    device.while_mounted(&path, &options, || work(&path, &options.variables))
+}
+
+fn variables(pool: &Pool, request: &VolumeRequest) -> Variables {
+    if request.spec().file_system_type != FileSystemType::Gfs2 {
+        return request.owner_variables();
+    }
+    // One kernel needs no lock manager to agree with itself.
+    let protocol = if pool.has_shared_drives() { "lock_dlm" } else { "lock_nolock" };
+    request
+        .owner_variables()
+        .with("CLUSTER_NAME", &request.node)
+        .with("PROTOCOL", protocol)
+        .with("LOCK_SPACE", lock_space(request.object.uid(), request.index))
+}
+
+fn lock_space(uid: &str, index: usize) -> String {
+    let start: String = uid.bytes().take(5).map(|byte| format!("{byte:02x}")).collect();
+    format!("fs-{index:02}-{start}")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_lock_space_is_named_for_its_object_and_position() {
+        assert_eq!(super::lock_space("1be1ea57-40c4", 3), "fs-03-3162653165");
+    }
+}

@@ -1,0 +1,141 @@
+//! What each kind of pool has to provide.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use warren_api::nnf::BlockDevice;
+use warren_host::files::{During, if_present};
+
+use crate::mount::MountSource;
+use crate::store::RecordStore;
+use crate::{DriveReport, Error, Logical, Record, Reservation, SpaceRequest, Volume};
+
+/// How a reservation stands with its hosts. It is empty where they are all this machine.
+#[derive(Debug, Default)]
+pub struct Connection {
+    pub devices: Vec<BlockDevice>,
+    /// This node's paths to `devices`.
+    pub paths: Vec<String>,
+    /// The computes that were skipped because their link is down.
+    pub unreachable: Vec<String>,
+}
+
+/// What one kind of pool does to its volumes. Every method is safe to repeat.
+pub trait Backend: Send + Sync {
+    /// The size that a volume really gets if it is to have at least `bytes`.
+    fn round_up(&self, bytes: u64) -> u64 {
+        bytes
+    }
+
+    /// Makes all of the reservations that are missing, or none.
+    fn reserve(&self, store: &RecordStore, requests: &[SpaceRequest]) -> Result<(), Error> {
+        store.write(|record| record.reserve(requests.iter().map(Reservation::plain)))
+    }
+
+    /// Has a reservation attached to this node, to `hosts`, each given with its index, and to no
+    /// other host.
+    fn connect(&self, _id: &str, _hosts: &BTreeMap<String, usize>) -> Result<Connection, Error> {
+        Ok(Connection::default())
+    }
+
+    /// Undoes a reservation that holds no volume, just before it goes off the record.
+    fn release(&self, _reservation: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Looks at the drives, and brings the size on record into line with them.
+    fn inspect_drives(&self) -> Result<DriveReport, Error> {
+        Ok(DriveReport::default())
+    }
+
+    /// Whether other machines can be given the pool's devices.
+    fn has_shared_drives(&self) -> bool {
+        false
+    }
+
+    /// The logical volume that `id` gets, given the one that its profile describes, if any.
+    fn logical(&self, _id: &str, _described: Option<Logical>) -> Option<Logical> {
+        None
+    }
+
+    /// Settles what the record says of a new volume, in the write that enters it.
+    fn complete_entry(&self, _record: &mut Record, _id: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Makes the volume, which must show nothing that was stored before.
+    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error>;
+
+    /// What the volume is now, without attaching it.
+    fn source(&self, id: &str, volume: &Volume) -> Result<MountSource, Error>;
+
+    fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource, Error> {
+        self.source(id, volume)
+    }
+
+    /// Attaches the volume, and gives the devices that a ZFS pool is built on.
+    fn devices(&self, id: &str, volume: &Volume) -> Result<Vec<PathBuf>, Error> {
+        match self.attach(id, volume)? {
+            MountSource::Device(device) => Ok(vec![device]),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Called when the file system is made, to take back any space that making it gave up.
+    fn reallocate(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// What a sealed volume still takes up, on a pool that lets it give the rest back.
+    fn measure(&self, _id: &str, volume: &Volume) -> Result<u64, Error> {
+        Ok(volume.bytes)
+    }
+
+    /// Called when nothing on this machine has the volume mounted, so that another may.
+    fn detach_if_idle(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn detach(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn remove(&self, id: &str, volume: &Volume) -> Result<(), Error>;
+
+    /// Where an administrator finds the volume.
+    fn location(&self, id: &str, volume: &Volume) -> String;
+
+    /// The location of everything in the pool that looks like a volume, on record or not.
+    fn contents(&self) -> Result<Vec<String>, Error>;
+}
+
+pub struct Null;
+
+impl Backend for Null {
+    fn create(&self, _: &str, _: &Volume) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn source(&self, _: &str, _: &Volume) -> Result<MountSource, Error> {
+        Ok(MountSource::Nothing)
+    }
+
+    fn remove(&self, _: &str, _: &Volume) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn location(&self, _: &str, _: &Volume) -> String {
+        String::new()
+    }
+
+    fn contents(&self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+}
+
+/// [`Backend::contents`] for a pool that keeps its volumes in one folder.
+pub fn entries_of(folder: &Path) -> Result<Vec<String>, Error> {
+    let entries = if_present(folder.read_dir()).during("list", folder)?.into_iter().flatten();
+    let paths = entries.map(|entry| entry.map(|entry| entry.path().display().to_string()));
+    Ok(paths.collect::<Result<_, _>>().during("list", folder)?)
+}

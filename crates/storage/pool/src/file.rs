@@ -1,0 +1,109 @@
+//! The `file` pool: a preallocated file on a loop device for each volume.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use bytesize::{ByteSize, MIB};
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+use warren_host::command::is_installed;
+use warren_host::files::{During, if_present};
+
+use crate::backend::{Backend, entries_of};
+use crate::loop_device::Discards;
+use crate::mount::{MountSource, may_mount};
+use crate::{Error, Volume, loop_device};
+
+/// Why this process could not run a `file` pool, if it could not.
+pub fn obstacle_to_file_pool() -> Option<&'static str> {
+    if !may_mount() {
+        Some("mounting a file system needs root")
+    } else if !is_installed("mkfs.xfs") {
+        Some("mkfs.xfs is not installed (it is in the package xfsprogs)")
+    } else if File::open(loop_device::CONTROL).is_err() {
+        Some("this machine offers no loop devices")
+    } else {
+        None
+    }
+}
+
+pub struct Files(pub PathBuf);
+
+impl Files {
+    fn path(&self, id: &str) -> PathBuf {
+        self.0.join(format!("{id}.img"))
+    }
+
+    fn allocate(&self, file: &File, bytes: u64) -> Result<(), Error> {
+        match fallocate(file, FallocateFlags::empty(), 0, bytes) {
+            Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => {
+                Err(Error::DiskFull { folder: self.0.clone(), asked: ByteSize(bytes) })
+            }
+            Err(Errno::OPNOTSUPP) => Err(Error::Unservable(format!(
+                "the file system of {} cannot reserve space; put the pool elsewhere, or use a dir pool",
+                self.0.display()
+            ))),
+            other => Ok(other
+                .and_then(|()| rustix::fs::fsync(file))
+                .during("reserve space in", &self.0)?),
+        }
+    }
+}
+
+impl Backend for Files {
+    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+        let path = self.path(id);
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        // A failed attempt keeps what it got, which would leave the disk full.
+        self.allocate(&file.during("create", &path)?, volume.bytes)
+            .or_else(|error| self.remove(id, volume).and(Err(error)))?;
+        Ok(File::open(&self.0).and_then(|folder| folder.sync_all()).during("sync", &self.0)?)
+    }
+
+    fn source(&self, id: &str, _: &Volume) -> Result<MountSource, Error> {
+        let path = self.path(id);
+        let device = loop_device::find(&path).during("find the loop device of", &path)?;
+        Ok(device.map_or(MountSource::Nothing, MountSource::Device))
+    }
+
+    fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource, Error> {
+        let path = self.path(id);
+        let discards = if volume.seal.is_some() { Discards::Passed } else { Discards::Refused };
+        Ok(loop_device::attach(&path, discards)
+            .map(MountSource::Device)
+            .during("attach a loop device to", &path)?)
+    }
+
+    fn reallocate(&self, id: &str, _: &Volume) -> Result<(), Error> {
+        let path = self.path(id);
+        let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
+        self.allocate(&file, file.metadata().during("measure", &path)?.len())
+    }
+
+    /// The holes are synced first, so that no crash can take back what the accounts give away.
+    fn measure(&self, id: &str, _: &Volume) -> Result<u64, Error> {
+        let path = self.path(id);
+        let file = File::open(&path).during("open", &path)?;
+        let metadata = file.sync_all().and_then(|()| file.metadata()).during("measure", &path)?;
+        Ok((metadata.blocks() * 512).next_multiple_of(MIB))
+    }
+
+    fn detach(&self, id: &str, _: &Volume) -> Result<(), Error> {
+        let path = self.path(id);
+        Ok(loop_device::detach(&path).during("detach the loop device of", &path)?)
+    }
+
+    fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
+        let path = self.path(id);
+        Ok(if_present(fs::remove_file(&path)).map(drop).during("remove", &path)?)
+    }
+
+    fn location(&self, id: &str, _: &Volume) -> String {
+        self.path(id).display().to_string()
+    }
+
+    fn contents(&self) -> Result<Vec<String>, Error> {
+        entries_of(&self.0)
+    }
+}

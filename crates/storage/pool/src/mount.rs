@@ -1,0 +1,325 @@
+//! Putting a volume at a path, and taking it away again. Only a mount of that very volume is
+//! ever undone.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
+};
+use std::path::{Path, PathBuf};
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{CWD, FileType, Mode, OFlags, StatVfsMountFlags, mknodat, statvfs};
+use rustix::io::Errno;
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount_bind,
+    mount_change, mount_remount, move_mount, open_tree,
+};
+use rustix::thread::{CapabilitySet, capabilities};
+use warren_api::nnf::FileSystemType;
+use warren_host::command::{run_line, run_program};
+use warren_host::files::{During, if_present, tidied};
+use warren_host::mount_table::{self, Entry};
+use warren_host::shell::Variables;
+
+use crate::Error;
+use crate::content::{blame_kernel, is_bare};
+
+/// The arguments for `mount` where a profile gives none.
+pub const PLAIN_LINE: &str = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
+
+/// The folder in `/dev`, closed to all but root, of the device nodes that jobs are given.
+const PRIVATE_NODES: &str = ".warren";
+
+/// How the target of a stopper begins. Not even root can make anything beneath a device.
+const STOPPER: &str = "/dev/null/warren-is-down-";
+
+/// What is mounted: a volume as the kernel knows it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MountSource {
+    Device(PathBuf),
+    Folder(PathBuf),
+    /// A plain file that stands for a bare device.
+    File(PathBuf),
+    /// What the mount table knows by a name: a dataset, or a network file system.
+    Named(String),
+    /// A volume of the null pool, or a device that is not attached.
+    Nothing,
+}
+
+/// How to mount a source that has a file system on it.
+pub struct MountOptions<'a> {
+    pub content: FileSystemType,
+    /// The arguments for `mount`.
+    pub line: &'a str,
+    pub variables: Variables,
+}
+
+/// Whether this process is root, and not merely a container's root that has had mounting taken away.
+pub fn may_mount() -> bool {
+    let is_capable =
+        capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN));
+    is_capable && rustix::process::geteuid().is_root()
+}
+
+/// The target of a *stopper*: a link that stands where `cluster` has taken a job's mount away for
+/// a while. Without it, the job could make the folder again and fill the machine's own disk.
+pub fn stopper_of(cluster: &str) -> PathBuf {
+    format!("{STOPPER}{cluster}").into()
+}
+
+fn remove_stopper(path: &Path) -> std::io::Result<()> {
+    match fs::read_link(path) {
+        Ok(target) if target.to_string_lossy().starts_with(STOPPER) => fs::remove_file(path),
+        _ => Ok(()),
+    }
+}
+
+impl MountSource {
+    /// The file system `name` on the server at `address`.
+    pub fn network(address: &str, name: &str) -> Self {
+        Self::Named(format!("{address}:/{name}"))
+    }
+
+    pub fn mount(&self, path: &Path, options: &MountOptions) -> Result<(), Error> {
+        if *self == Self::Nothing || self.is_at(path)? {
+            return Ok(());
+        }
+        let is_bare = is_bare(options.content);
+        prepare_mount_point(path, is_bare)?;
+        match self {
+            Self::Folder(inner) | Self::File(inner) => bind(inner, path).during("mount", path)?,
+            Self::Device(device) if is_bare => expose(device, path).during("mount", path)?,
+            _ => {
+                let MountOptions { content, line, variables } = options;
+                let variables = self.describe(variables.clone()).with_path("MOUNT_PATH", path);
+                run_line(&format!("mount -t {content} {line}"), &variables)
+                    .map_err(|error| blame_kernel(*content, error))?;
+            }
+        }
+        if self.is_at(path)? { Ok(()) } else { Err(Error::NotMounted(path.into())) }
+    }
+
+    /// Mounts so that nothing can be written. The line should ask for that, and is overruled if it
+    /// also asks for the opposite. Links and bare devices are made as [`Self::mount`] makes them.
+    pub fn mount_read_only(&self, path: &Path, options: &MountOptions) -> Result<(), Error> {
+        let is_bare = is_bare(options.content);
+        match self {
+            Self::Folder(inner) | Self::File(inner) if may_mount() && !self.is_at(path)? => {
+                prepare_mount_point(path, is_bare)?;
+                Ok(bind_read_only(inner, path).during("mount", path)?)
+            }
+            Self::Device(_) | Self::Named(_) if !is_bare && !self.is_at(path)? => {
+                self.mount(path, options)?;
+                let flags = statvfs(path).during("inspect", path)?.f_flag;
+                if !flags.contains(StatVfsMountFlags::RDONLY) {
+                    let remount = ["-o".as_ref(), "remount,ro".as_ref(), path];
+                    run_program("mount", &remount).inspect_err(|_| drop(self.unmount(path)))?;
+                }
+                Ok(())
+            }
+            _ => self.mount(path, options),
+        }
+    }
+
+    /// Mounts at `path`, does `work`, and unmounts.
+    pub fn while_mounted<T, E: From<Error>>(
+        &self,
+        path: &Path,
+        options: &MountOptions,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let outcome = self.mount(path, options).map_err(E::from).and_then(|()| work());
+        let unmounted = self.unmount(path);
+        outcome.and_then(|value| Ok(unmounted.map(|()| value)?))
+    }
+
+    /// Adds `$DEVICE` to `variables`.
+    pub fn describe(&self, variables: Variables) -> Variables {
+        match self {
+            Self::Device(device) => variables.with_path("DEVICE", device),
+            Self::Named(name) => variables.with("DEVICE", name),
+            _ => variables,
+        }
+    }
+
+    /// Unmounts from `path`, and removes the mount point if that leaves it empty.
+    pub fn unmount(&self, path: &Path) -> Result<(), Error> {
+        if self.link_at(path).is_some() {
+            let removed =
+                if self.is_at(path)? { fs::remove_file(path) } else { remove_stopper(path) };
+            return Ok(removed.during("remove", path)?);
+        }
+        while self.is_at(path)? {
+            self.unmount_once(path)?;
+        }
+        Ok(remove_mount_point(path).during("remove", path)?)
+    }
+
+    fn unmount_once(&self, path: &Path) -> Result<(), Error> {
+        if matches!(self, Self::Folder(_) | Self::File(_)) {
+            return match rustix::mount::unmount(path, UnmountFlags::NOFOLLOW) {
+                Err(Errno::BUSY) => Err(Error::Busy(path.into())),
+                other => Ok(other.during("unmount", path)?),
+            };
+        }
+        if let Some(node) = private_node_at(path)? {
+            // A job can bind the node elsewhere, where it would outlast the device and then lead
+            // to whichever gets its number next.
+            chown(path, Some(0), Some(0))
+                .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o600)))
+                .during("take back", path)?;
+            // The node goes first, since nothing leads to it once the mount has gone.
+            tidied(fs::remove_file(&node)).during("remove", &node)?;
+        }
+        // By the program, because an unmount can hang, and a process can be given up on.
+        match run_program("umount", &[path]) {
+            Err(error) if error.printed("busy") => Err(Error::Busy(path.into())),
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    pub fn is_at(&self, path: &Path) -> Result<bool, Error> {
+        if let Some(target) = self.link_at(path) {
+            return Ok(matches!(self, Self::Folder(own) | Self::File(own) if *own == target));
+        }
+        let Some(real) = real_path(path)? else { return Ok(false) };
+        if let Some((_, name)) = self.name().and_then(|source| source.rsplit_once(":/")) {
+            // The kernel spells a server's address in its own way.
+            let is_it = |entry: &Entry| entry.source.file_name() == Some(name.as_ref());
+            return Ok(mount_table::read()?.iter().any(|e| e.mount_point == real && is_it(e)));
+        }
+        Ok(self.mount_points()?.contains(&real))
+    }
+
+    pub fn mount_points(&self) -> Result<Vec<PathBuf>, Error> {
+        let is_ours: Box<dyn Fn(&Entry) -> bool> = match self {
+            Self::Nothing => return Ok(Vec::new()),
+            Self::Device(device) => {
+                let number = fs::metadata(device).during("find", device)?.rdev();
+                let exposed = format!("/{PRIVATE_NODES}/{number}-");
+                Box::new(move |entry| {
+                    entry.device == number || entry.root.to_string_lossy().starts_with(&exposed)
+                })
+            }
+            // The volume's name holds a UID, so no other path can end in it.
+            Self::Folder(own) | Self::File(own) => {
+                Box::new(|entry| entry.root.file_name() == own.file_name())
+            }
+            Self::Named(name) => Box::new(move |entry| entry.source.as_os_str() == name.as_str()),
+        };
+        let table = mount_table::read()?;
+        Ok(table.into_iter().filter(is_ours).map(|entry| entry.mount_point).collect())
+    }
+
+    fn name(&self) -> Option<&str> {
+        if let Self::Named(name) = self { Some(name) } else { None }
+    }
+
+    /// The target of a link at `path`. Only folders and files are ever linked to, and looking at
+    /// another kind of mount could hang.
+    pub fn link_at(&self, path: &Path) -> Option<PathBuf> {
+        matches!(self, Self::Folder(_) | Self::File(_)).then(|| fs::read_link(path).ok())?
+    }
+}
+
+fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
+    let parent = path.parent().unwrap_or(path);
+    fs::create_dir_all(parent).during("create", parent)?;
+    let real = real_path(path)?.ok_or_else(|| Error::Occupied(path.into()))?;
+    if mount_table::read()?.iter().any(|entry| entry.mount_point == real) {
+        return Err(Error::Occupied(path.into()));
+    }
+    remove_stopper(path).during("remove", path)?;
+    if path.is_symlink() {
+        return Err(Error::Occupied(path.into()));
+    }
+    let created = match is_file {
+        // Not to be written, so that nothing lands in it unnoticed while the device is away.
+        true => no_follow().create(true).mode(0o000).open(path).map(drop),
+        false => fs::create_dir_all(path),
+    };
+    Ok(created.during("create", path)?)
+}
+
+/// Removes an empty folder or an empty file, which neither can be while it is mounted on.
+pub fn remove_mount_point(path: &Path) -> std::io::Result<()> {
+    tidied(fs::remove_dir(path))?;
+    remove_stopper(path)?;
+    if path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
+        tidied(fs::remove_file(path))?;
+    }
+    Ok(())
+}
+
+/// Options for writing a file that must not turn out to be a link.
+pub fn no_follow() -> OpenOptions {
+    let mut options = File::options();
+    options.write(true).custom_flags(OFlags::NOFOLLOW.bits().cast_signed());
+    options
+}
+
+fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
+    match mount_bind(inner, path) {
+        Ok(()) => {
+            Ok(mount_remount(path, MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV, "")?)
+        }
+        // Without the right to mount, a link leads the job to the same place.
+        Err(Errno::PERM | Errno::ACCESS) => {
+            remove_mount_point(path)?;
+            symlink(inner, path)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The bind is read-only from its birth, because a later change would not reach the copies that
+/// other mount namespaces get, the machine's own included if the agent is in a pod.
+fn bind_read_only(inner: &Path, path: &Path) -> std::io::Result<()> {
+    // On a thread of its own, which takes its private namespace along when it ends.
+    let prepare = || -> std::io::Result<OwnedFd> {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        mount_bind(inner, inner)?;
+        let limits = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+        mount_remount(inner, MountFlags::BIND | limits, "")?;
+        Ok(open_tree(
+            CWD,
+            inner,
+            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
+        )?)
+    };
+    let bind = std::thread::scope(|scope| scope.spawn(prepare).join());
+    let bind = bind.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    Ok(move_mount(bind, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
+
+/// Binds a node of the device that is made for this mount. Its owner can then be changed with no
+/// effect on the usual node, which outlives the job. It lies in `/dev`, so that none is left after
+/// a reboot to point at whatever has the number then.
+fn expose(device: &Path, path: &Path) -> std::io::Result<()> {
+    let (number, folder) = (fs::metadata(device)?.rdev(), Path::new("/dev").join(PRIVATE_NODES));
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let node = folder.join(format!("{number}-{:016x}", fastrand::u64(..)));
+    mknodat(CWD, &node, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number)?;
+    Ok(mount_bind(&node, path).inspect_err(|_| drop(fs::remove_file(&node)))?)
+}
+
+/// The node that [`expose`] has bound at `path`.
+fn private_node_at(path: &Path) -> Result<Option<PathBuf>, Error> {
+    let real = real_path(path)?;
+    let mut here =
+        mount_table::read()?.into_iter().filter(|e| Some(&e.mount_point) == real.as_ref());
+    Ok(here.find_map(|entry| {
+        let within =
+            entry.root.strip_prefix("/").ok().filter(|node| node.starts_with(PRIVATE_NODES))?;
+        Some(Path::new("/dev").join(within))
+    }))
+}
+
+/// `path` as the mount table would have it, if its folder exists. The path itself is not looked
+/// at, which would fail on a file system that has shut itself down, and hang on some.
+fn real_path(path: &Path) -> Result<Option<PathBuf>, Error> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
+    Ok(if_present(fs::canonicalize(parent)).during("find", parent)?.map(|parent| parent.join(name)))
+}
