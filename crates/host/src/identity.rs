@@ -24,7 +24,7 @@ pub enum Error {
 
 /// All that it takes to become a user, looked up beforehand.
 pub struct Credentials {
-    /// Nothing if this process can only stay as it is.
+    /// The ids and groups to take, or nothing if this process can only stay as it is.
     change: Option<(Identity, Vec<Gid>)>,
     /// Whether the name service does not know the user, who then has only their primary group.
     pub lacks_other_groups: bool,
@@ -34,7 +34,12 @@ pub fn user_name(user: u32) -> Option<String> {
     Some(User::from_uid(user.into()).ok()??.name)
 }
 
-/// Nothing for a user whom the name service does not know.
+/// A user's name, or else `user <id>`.
+pub fn describe_user(user: u32) -> String {
+    user_name(user).unwrap_or_else(|| format!("user {user}"))
+}
+
+/// A user's home folder, if the name service knows the user.
 pub fn home_of(user: u32) -> Option<String> {
     User::from_uid(user.into()).ok()??.dir.into_os_string().into_string().ok()
 }

@@ -45,3 +45,8 @@ impl Signals {
         }
     }
 }
+
+/// The exit status by which a shell shows that `signal` has ended a process.
+pub fn exit_status(signal: i32) -> u8 {
+    u8::try_from(128 + signal).unwrap_or(1)
+}

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-/// One that knows a single `cluster`, and a single `user` called `name`.
+/// A kubeconfig that knows a single `cluster`, and a single `user` called `name`.
 pub fn single(cluster: Value, name: &str, user: Value) -> Value {
     json!({
         "apiVersion": "v1",
@@ -16,7 +16,7 @@ pub fn single(cluster: Value, name: &str, user: Value) -> Value {
     })
 }
 
-/// Both are in PEM.
+/// A user with a client certificate and its key, both in PEM.
 pub fn user(certificate: Vec<u8>, key: Vec<u8>) -> Value {
     json!({ "client-certificate-data": ByteString(certificate), "client-key-data": ByteString(key) })
 }

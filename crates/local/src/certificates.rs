@@ -65,7 +65,7 @@ pub fn prepare(folder: &Folder, api_port: u16) -> Result<(), Error> {
 
 /// Writes a kubeconfig with which the administrator acts as `user` in `groups`, and has no more
 /// rights than they. There is no authority left to give them a certificate of their own.
-pub fn write_stand_in(
+pub fn write_impersonating(
     folder: &Folder,
     api_port: u16,
     path: &Path,
@@ -114,15 +114,13 @@ fn issue_all(folder: &Folder) -> Result<(), Error> {
         write(&key(folder, name), &private)?;
     }
     write(&certificate(folder, name::INNER_AUTHORITY), &inner.certificate())?;
-    // Last, as it is the sign that the rest is there.
+    // The outer authority comes last, as it is the sign that the other files are there.
     write(&certificate(folder, name::AUTHORITY), &outer.certificate())
 }
 
 fn write_yaml(path: &Path, content: &Value) -> Result<(), Error> {
-    write(
-        path,
-        &serde_saphyr::to_string(content).map_err(std::io::Error::other).during("write", path)?,
-    )
+    let text = serde_saphyr::to_string(content).map_err(std::io::Error::other);
+    write(path, &text.during("write", path)?)
 }
 
 fn write(path: &Path, content: &str) -> Result<(), Error> {

@@ -18,8 +18,8 @@ const KILL_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Daemon {
     pub name: String,
     pid_file: PathBuf,
-    /// Tells the process from a later one with the same id.
-    birth_file: PathBuf,
+    /// Holds the boot id and start time, which tell the process from a later one with the same id.
+    start_file: PathBuf,
     log: PathBuf,
 }
 
@@ -28,7 +28,7 @@ impl Daemon {
         Self {
             name: name.into(),
             pid_file: folder.join(format!("run/{name}.pid")),
-            birth_file: folder.join(format!("run/{name}.birth")),
+            start_file: folder.join(format!("run/{name}.birth")),
             log: folder.join(format!("log/{name}.log")),
         }
     }
@@ -37,7 +37,7 @@ impl Daemon {
         self.process().is_some()
     }
 
-    /// Whether it is running from a file other than `program`, or one that `program` has replaced.
+    /// Whether the daemon is running from a file other than `program`, or one that `program` has replaced.
     pub fn runs_other_than(&self, program: &Path) -> bool {
         let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
         let running = self.id().and_then(|id| identity(format!("/proc/{id}/exe").as_ref()));
@@ -51,7 +51,7 @@ impl Daemon {
             .append(true)
             .open(&self.log)
             .during("open", &self.log)?;
-        // If a job's shell runs `warren up`, these would have the cluster taken for part of that job.
+        // If a job's shell runs `warren up`, its variables would have the cluster taken for part of that job.
         let variables = std::env::vars_os().map(|(name, _)| name);
         for name in variables.filter(|name| name.as_encoded_bytes().starts_with(b"DW_")) {
             command.env_remove(name);
@@ -65,10 +65,10 @@ impl Daemon {
             .process_group(0)
             .spawn()
             .during("run", &program)?;
-        let noted = fs::write(&self.birth_file, birth(child.id()).unwrap_or_default())
+        let noted = fs::write(&self.start_file, start_of(child.id()).unwrap_or_default())
             .and_then(|()| fs::write(&self.pid_file, format!("{}\n", child.id())));
         if noted.is_err() {
-            // Nothing could ever find it again.
+            // Without its files, nothing could ever find the process again.
             child.kill().ok();
         }
         Ok(noted.during("write", &self.pid_file)?)
@@ -90,7 +90,7 @@ impl Daemon {
     fn process(&self) -> Option<Process> {
         let id = self.id()?;
         let process = Process::open(id).ok()??;
-        let is_same = birth(id)? == fs::read_to_string(&self.birth_file).ok()?;
+        let is_same = start_of(id)? == fs::read_to_string(&self.start_file).ok()?;
         (is_same && !process.ends_within(Duration::ZERO)).then_some(process)
     }
 }
@@ -111,13 +111,13 @@ pub fn stop(daemons: &[Daemon], grace: Duration) -> Result<(), Error> {
             }
         }
     }
-    for path in daemons.iter().flat_map(|daemon| [&daemon.pid_file, &daemon.birth_file]) {
+    for path in daemons.iter().flat_map(|daemon| [&daemon.pid_file, &daemon.start_file]) {
         if_present(fs::remove_file(path)).during("remove", path)?;
     }
     Ok(())
 }
 
-fn birth(id: u32) -> Option<String> {
+fn start_of(id: u32) -> Option<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     Some(format!("{} {}\n", boot.trim(), stat(id)?.starttime))
 }
@@ -136,7 +136,7 @@ mod tests {
         sleep.arg("60");
         ours.start(sleep).unwrap();
         fs::copy(&ours.pid_file, &stale.pid_file).unwrap();
-        fs::write(&stale.birth_file, "another-boot 1\n").unwrap();
+        fs::write(&stale.start_file, "another-boot 1\n").unwrap();
 
         stop(&[stale], Duration::ZERO).unwrap();
         let process = ours.process().unwrap();

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use warren_host::files::{During, remove_if_empty};
 use warren_pool::mount::stopper_of;
-use warren_pool::{Kind, Pool, Spec};
+use warren_pool::{Kind, Pool};
 
 use crate::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};
-use crate::mount_points::Note;
+use crate::mount_points::FolderMount;
 use crate::roles::{self, OPERATOR};
-use crate::survey::{Survey, job_mounts, links_in};
+use crate::survey::{Survey, job_mounts, links_in, own_pools};
 use crate::{Error, Folder, Settings, etcd_space, running_jobs};
 
 /// Time for an agent to finish the step that it is on.
@@ -30,7 +30,7 @@ pub async fn down(folder: &Folder) -> Result<Option<Settings>, Error> {
     }
     let live_jobs = Survey::take(folder, &settings).await?.live_jobs;
     if !live_jobs.is_empty() {
-        return Err(Error::ProcessesRunning(live_jobs));
+        return Err(Error::ProcessesRunning(live_jobs.iter().map(ToString::to_string).collect()));
     }
     stop_all(folder, &settings)?;
     unmount_all(folder, &settings)?;
@@ -64,19 +64,8 @@ pub fn purge(folder: &Folder) -> Result<(), Error> {
         fs::remove_file(&link).during("remove", &link)?;
     }
     remove_empty_mount_folders(folder, &settings)?;
-    Note::default().save(folder)?;
+    FolderMount::default().save(folder)?;
     folder.purge()
-}
-
-/// The pools that have not been given to another cluster meanwhile.
-pub(crate) fn own_pools(folder: &Folder, settings: &Settings) -> Result<Vec<Spec>, Error> {
-    let mut pools = Vec::new();
-    for node in settings.storage_nodes(folder) {
-        if Pool::visit(&node.pool)?.belongs_to(&settings.id)? {
-            pools.push(node.pool);
-        }
-    }
-    Ok(pools)
 }
 
 /// Leaves a stopper in place of each mount of a job, even if others turn out to be busy.

@@ -41,7 +41,7 @@ pub enum Error {
     #[error("`warren run` is still at work on the job {0}; wait for it, or interrupt it")]
     JobRunning(String),
     #[error("jobs are still running; wait for their processes, or end them:{}", .0.iter().map(|job| format!("\n  {job}")).collect::<String>())]
-    ProcessesRunning(Vec<crate::LiveJob>),
+    ProcessesRunning(Vec<String>),
     #[error(
         "{what} in {} is on {}, which is not mounted; mount it, or give it up with `warren up --forget-mount {1}`", .folder.display(), .mount_point.display()
     )]

@@ -42,7 +42,7 @@ pub fn unpacked(
     package: &Package,
     channel: &str,
     cache: &Path,
-    tell: &mut dyn FnMut(Event),
+    on_event: &mut dyn FnMut(Event),
 ) -> Result<PathBuf, Error> {
     let folder = cache.join(format!("{}-{}", package.name, &package.sha256[..12]));
     let is_whole = || package.programs.iter().all(|program| folder.join(program).is_file());
@@ -57,9 +57,8 @@ pub fn unpacked(
     }
 
     let mut archive = tempfile::tempfile_in(cache).during("write in", cache)?;
-    let found = download(package, channel, &mut archive, tell).map_err(|error| Error::Fetch {
-        package: package.name,
-        reason: warren_kit::describe(&*error),
+    let found = download(package, channel, &mut archive, on_event).map_err(|error| {
+        Error::Fetch { package: package.name, reason: warren_kit::describe(&*error) }
     })?;
     if found != package.sha256 {
         return Err(Error::Checksum { package: package.name, found, pinned: package.sha256 });
@@ -80,7 +79,7 @@ fn download(
     package: &Package,
     channel: &str,
     archive: &mut File,
-    tell: &mut dyn FnMut(Event),
+    on_event: &mut dyn FnMut(Event),
 ) -> Result<String, Box<dyn std::error::Error>> {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
@@ -93,8 +92,9 @@ fn download(
         .timeout_recv_body(Some(DOWNLOAD_DEADLINE))
         .build()
         .new_agent();
-    let mut report =
-        |received| tell(Event::Downloading { package: package.name, received, size: package.size });
+    let mut report = |received| {
+        on_event(Event::Downloading { package: package.name, received, size: package.size })
+    };
     report(0);
     let response = agent.get(format!("{channel}{}", package.file)).call()?;
     // One byte too many is enough to fail the sum, and a wrong answer cannot fill the disk.

@@ -4,20 +4,13 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use warren_host::durable;
 use warren_host::files::{During, check_own, if_present, remove_if_empty};
 
-use crate::control_plane::{API_SERVER, ETCD};
-use crate::daemon::Daemon;
-use crate::mount_points::Note;
-use crate::roles::{self, OPERATOR};
-use crate::{Error, Settings};
+use crate::Error;
 
-const SETTINGS: &str = "cluster.json";
-/// Version 1 had no `mountPoints`.
-const SETTINGS_VERSION: u32 = 2;
+pub(crate) const SETTINGS: &str = "cluster.json";
 const KUBECONFIG: &str = "kubeconfig";
-/// Wholly ours, and removed whole by a purge.
+/// The subfolders that are wholly warren's, and that a purge removes whole.
 const OWN_FOLDERS: [&str; 6] = ["bin", "etcd", "log", "mnt", "pki", "run"];
 
 #[derive(Clone, Debug)]
@@ -32,7 +25,7 @@ impl Folder {
                 user_folder("XDG_STATE_HOME", ".local/state").ok_or(Error::NoHome("pass --dir"))?
             }
         };
-        // Mount paths are made from it, and the kernel reports those with no links or dots in them.
+        // Mount paths are made from the folder's, and the kernel reports those with no links or dots in them.
         let path = std::path::absolute(&path).during("find", &path)?;
         let real = path.ancestors().find_map(|existing| {
             let rest = path.strip_prefix(existing).ok()?;
@@ -57,38 +50,11 @@ impl Folder {
         self.0.join(path)
     }
 
-    /// The settings of the cluster that is here, if there is one.
-    pub fn settings(&self) -> Result<Option<Settings>, Error> {
-        let path = self.join(SETTINGS);
-        Ok(durable::load(&path, SETTINGS_VERSION).during("read", &path)?)
-    }
-
-    /// The same, but fails if the cluster is missing only because its mount is away.
-    pub fn settings_if_there(&self) -> Result<Option<Settings>, Error> {
-        let settings = self.settings()?;
-        if settings.is_none() {
-            Note::load(self)?.mount_points.check("the cluster", &self.0)?;
-        }
-        Ok(settings)
-    }
-
-    /// The processes that a job on `compute` needs and that are not running, the most basic first.
-    pub fn stopped_processes(&self, settings: &Settings, compute: Option<&str>) -> Vec<String> {
-        let mut agents = roles::agents(self, settings);
-        agents.retain(|agent| compute.is_some_and(|compute| agent.works_for(compute)));
-        let shared = [ETCD, API_SERVER, OPERATOR].map(|name| Daemon::new(self, name));
-        let needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
-        needed.filter(|daemon| !daemon.is_running()).map(|daemon| daemon.name).collect()
-    }
-
-    /// The settings come first, as they are what marks the rest as ours.
-    pub(crate) fn save(&self, settings: &Settings) -> Result<(), Error> {
-        let path = self.join(SETTINGS);
-        durable::save(&path, SETTINGS_VERSION, settings).during("write", &path)?;
+    pub(crate) fn create_own_folders(&self) -> Result<(), Error> {
         OWN_FOLDERS.iter().try_for_each(|name| create_private(&self.join(name)))
     }
 
-    /// Makes the folder if need be, and takes it for as long as the result is kept.
+    /// Makes the folder if need be, and locks it for as long as the result is kept.
     pub(crate) fn claim(&self) -> Result<File, Error> {
         let unfit = |reason: String| Error::UnfitFolder { folder: self.0.clone(), reason };
         if self.0.to_str().is_none() {

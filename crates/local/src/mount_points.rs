@@ -14,7 +14,7 @@ use warren_node::Host;
 use crate::folder::user_folder;
 use crate::{Error, Folder};
 
-const NOTE_VERSION: u32 = 1;
+const VERSION: u32 = 1;
 
 /// Mount points, by the folder that lies on them. A folder on `/` has none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,31 +73,31 @@ impl MountPoints {
 /// file in the user's state folder.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Note {
+pub struct FolderMount {
     pub mount_points: MountPoints,
 }
 
-impl Note {
+impl FolderMount {
     pub fn load(folder: &Folder) -> Result<Self, Error> {
         let Some(path) = path_of(folder).filter(|path| path.exists()) else {
             return Ok(Self::default());
         };
-        Ok(durable::load(&path, NOTE_VERSION).during("read", &path)?.unwrap_or_default())
+        Ok(durable::load(&path, VERSION).during("read", &path)?.unwrap_or_default())
     }
 
-    /// Keeps no file for a folder that would be away only along with the note.
+    /// Keeps no file if that would lie on the same mount as the cluster's folder.
     pub fn save(&self, folder: &Folder) -> Result<(), Error> {
         let Some(path) = path_of(folder) else { return Ok(()) };
-        let notes = path.parent().unwrap_or(&path);
+        let parent = path.parent().unwrap_or(&path);
         if self.mount_points.of(folder.path()).is_none_or(|it| path.starts_with(it)) {
             if path.exists() {
                 if_present(fs::remove_file(&path)).during("remove", &path)?;
-                remove_if_empty(notes)?;
+                remove_if_empty(parent)?;
             }
             return Ok(());
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(notes).during("create", notes)?;
-        Ok(durable::save(&path, NOTE_VERSION, self).during("write", &path)?)
+        DirBuilder::new().recursive(true).mode(0o700).create(parent).during("create", parent)?;
+        Ok(durable::save(&path, VERSION, self).during("write", &path)?)
     }
 }
 

@@ -27,7 +27,7 @@ const ETCD: Package = Package {
     size: 23_939_076,
     programs: &["etcd"],
 };
-/// Kept apart from the rest of its package, so that a cache without it is still whole.
+/// The scheduler is cached apart from the rest of its package, so that a cache without it is still whole.
 const SCHEDULER: Package =
     Package { name: "kube-scheduler", programs: &["kube-scheduler"], ..SERVER };
 const NODE: Package = Package {
@@ -53,13 +53,13 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Fetches any that are not on this machine yet.
-    pub fn find(tell: &mut dyn FnMut(Event)) -> Result<Self, Error> {
+    /// Finds the programs, and fetches any that are not on this machine yet.
+    pub fn find(on_event: &mut dyn FnMut(Event)) -> Result<Self, Error> {
         Ok(Self {
-            etcd: find("etcd", &ETCD, tell)?,
-            api_server: find("kube-apiserver", &SERVER, tell)?,
-            controller_manager: find("kube-controller-manager", &SERVER, tell)?,
-            kubectl: find("kubectl", &CLIENT, tell)?,
+            etcd: find("etcd", &ETCD, on_event)?,
+            api_server: find("kube-apiserver", &SERVER, on_event)?,
+            controller_manager: find("kube-controller-manager", &SERVER, on_event)?,
+            kubectl: find("kubectl", &CLIENT, on_event)?,
         })
     }
 }
@@ -73,7 +73,7 @@ pub enum TestProgram {
 }
 
 impl TestProgram {
-    /// Fetches it if it is not on this machine yet.
+    /// Finds the program, and fetches it if it is not on this machine yet.
     pub fn find(self) -> Result<PathBuf, Error> {
         let package = match self {
             Self::Scheduler => SCHEDULER,
@@ -87,12 +87,12 @@ impl TestProgram {
 fn find(
     program: &'static str,
     package: &Package,
-    tell: &mut dyn FnMut(Event),
+    on_event: &mut dyn FnMut(Event),
 ) -> Result<PathBuf, Error> {
     let assets =
         std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| PathBuf::from(folder).join(program));
     let installed = assets.filter(|path| path.is_file()).or_else(|| which::which(program).ok());
-    // Resolved, since `PATH` may well hold the link to kubectl that `up` is about to replace.
+    // Links are resolved, since `PATH` may well hold the link to kubectl that `up` is about to replace.
     if let Some(path) = installed.and_then(|path| path.canonicalize().ok()) {
         return Ok(path);
     }
@@ -100,5 +100,5 @@ fn find(
         return Err(Error::NoPackage(program));
     }
     let cache = user_folder("XDG_CACHE_HOME", ".cache").ok_or(Error::NoHome("XDG_CACHE_HOME"))?;
-    Ok(fetch::unpacked(package, &fetch::channel(), &cache, tell)?.join(program))
+    Ok(fetch::unpacked(package, &fetch::channel(), &cache, on_event)?.join(program))
 }

@@ -10,7 +10,8 @@ use warren_install::{DEFAULT_NAMESPACE, Family, access};
 use warren_kit::{Cluster, Key, Scope, webhook};
 use warren_pool::Spec;
 
-use crate::certificates::{certificate, name, write_stand_in};
+use crate::certificates::{certificate, name, write_impersonating};
+use crate::control_plane::{API_SERVER, ETCD};
 use crate::daemon::Daemon;
 use crate::{Error, Folder, Settings};
 
@@ -19,7 +20,7 @@ pub const OPERATOR: &str = "operator";
 pub struct Agent {
     pub node: String,
     pool: Spec,
-    /// Its computes, if it is a storage node.
+    /// The node's computes, if it is a storage node.
     serves: Option<Vec<String>>,
 }
 
@@ -34,13 +35,13 @@ pub async fn authorise(
         .extend(Family::ALL.into_iter().flat_map(|family| access::of(family, DEFAULT_NAMESPACE)));
     objects.extend(Family::ALL.into_iter().flat_map(access::without_pods));
     try_join_all(objects.iter().map(|object| cluster.apply_manifest(object))).await?;
-    // The operator may fill this in, but not make one.
+    // The operator may fill in the webhook's configuration, but not create it.
     let metadata = Key::global(webhook::NAME).metadata();
     let blank = MutatingWebhookConfiguration { metadata, webhooks: None };
     cluster.cache(Scope::Unwatched).create_if_absent(&blank).await?;
 
     let write = |process: &str, user: String, groups: &[&str]| {
-        write_stand_in(folder, settings.ports.api, &kubeconfig(folder, process), &user, groups)
+        write_impersonating(folder, settings.ports.api, &kubeconfig(folder, process), &user, groups)
     };
     write(OPERATOR, access::account_user(DEFAULT_NAMESPACE, warren_install::OPERATOR), &[])?;
     agents(folder, settings).iter().try_for_each(|agent| {
@@ -69,6 +70,17 @@ pub fn agents(folder: &Folder, settings: &Settings) -> Vec<Agent> {
         agents.extend(others.map(|compute| agent(compute, None)));
     }
     agents
+}
+
+impl Folder {
+    /// The processes that a job on `compute` needs and that are not running, the most basic first.
+    pub fn stopped_processes(&self, settings: &Settings, compute: Option<&str>) -> Vec<String> {
+        let mut agents = agents(self, settings);
+        agents.retain(|agent| compute.is_some_and(|compute| agent.works_for(compute)));
+        let shared = [ETCD, API_SERVER, OPERATOR].map(|name| Daemon::new(self, name));
+        let needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
+        needed.filter(|daemon| !daemon.is_running()).map(|daemon| daemon.name).collect()
+    }
 }
 
 impl Agent {

@@ -1,17 +1,21 @@
-//! What a local cluster consists of. It is settled at the first `up`, and kept in the folder.
+//! What a local cluster consists of. That is decided at the first `up`, and kept in the folder.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use warren_host::durable;
 use warren_host::files::During;
 use warren_plan::mount_paths;
 use warren_pool::mount::may_mount;
 use warren_pool::{self as pool, Kind, Spec};
 
-use crate::mount_points::MountPoints;
+use crate::folder::SETTINGS;
+use crate::mount_points::{FolderMount, MountPoints};
 use crate::ports::Ports;
 use crate::{Error, Event, Folder};
 
+/// Version 1, which 4d24e0d wrote, had no `mountPoints`.
+const SETTINGS_VERSION: u32 = 2;
 /// Where a cluster that can mount does so: outside its private folder, where jobs' users can reach.
 const PUBLIC_MOUNTS: &str = "/mnt/nnf";
 
@@ -43,7 +47,7 @@ pub struct Settings {
     node: String,
     pub rack: Option<Rack>,
     pub pool: Spec,
-    /// Without it, mounts lie in the cluster's folder.
+    /// Where jobs' storage is mounted. Without it, mounts lie in the cluster's folder.
     public_mounts: Option<PathBuf>,
     pub(crate) ports: Ports,
     pub globals: Vec<String>,
@@ -58,15 +62,39 @@ pub(crate) struct StorageNode {
     pub computes: Vec<String>,
 }
 
+impl Folder {
+    /// The settings of the cluster that is here, if there is one.
+    pub fn settings(&self) -> Result<Option<Settings>, Error> {
+        let path = self.join(SETTINGS);
+        Ok(durable::load(&path, SETTINGS_VERSION).during("read", &path)?)
+    }
+
+    /// Like [`Self::settings`], but fails if the cluster is missing only because its mount is away.
+    pub fn settings_if_there(&self) -> Result<Option<Settings>, Error> {
+        let settings = self.settings()?;
+        if settings.is_none() {
+            FolderMount::load(self)?.mount_points.check("the cluster", self.path())?;
+        }
+        Ok(settings)
+    }
+
+    /// The settings are written before the folders are made, as they mark those as warren's.
+    pub(crate) fn save(&self, settings: &Settings) -> Result<(), Error> {
+        let path = self.join(SETTINGS);
+        durable::save(&path, SETTINGS_VERSION, settings).during("write", &path)?;
+        self.create_own_folders()
+    }
+}
+
 impl Settings {
     pub(crate) fn new(
         folder: &Folder,
         request: &Request,
-        tell: &mut dyn FnMut(Event),
+        on_event: &mut dyn FnMut(Event),
     ) -> Result<Self, Error> {
         let mut pool = request.pool.clone().unwrap_or_else(|| {
             let kind = pool::obstacle_to_file_pool().map_or(Kind::File, |obstacle| {
-                tell(Event::Notice(&format!("not using XFS, as {obstacle}")));
+                on_event(Event::Notice(&format!("not using XFS, as {obstacle}")));
                 Kind::Dir
             });
             Spec::of(kind)
@@ -140,11 +168,11 @@ impl Settings {
         Ok(())
     }
 
-    /// Brings the mount points up to date. Fails if the pool's is away, and tells of any other.
+    /// Brings the mount points up to date. Fails if the pool's is away, and reports any other.
     pub(crate) fn learn_mount_points(
         &mut self,
         folder: &Folder,
-        tell: &mut dyn FnMut(Event),
+        on_event: &mut dyn FnMut(Event),
     ) -> Result<(), Error> {
         self.check_pool_is_there(folder)?;
         if matches!(self.pool.kind, Kind::File | Kind::Dir) {
@@ -153,7 +181,9 @@ impl Settings {
         for global in self.globals.iter().map(Path::new) {
             self.mount_points.learn(global)?;
             if let Err(away) = self.mount_points.check("the global file system", global) {
-                tell(Event::Notice(&format!("{away}. Until then nothing is copied to or from it")));
+                on_event(Event::Notice(&format!(
+                    "{away}. Until then nothing is copied to or from it"
+                )));
             }
         }
         Ok(())
@@ -239,7 +269,7 @@ pub fn host_node_name() -> String {
         part.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned()
     });
     let name = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".");
-    // It is used as a label's value too.
+    // The name is used as a label's value too.
     if (1..=63).contains(&name.len()) { name } else { "localhost".into() }
 }
 
@@ -252,7 +282,7 @@ fn is_writable(path: &Path) -> bool {
 mod tests {
     use super::*;
 
-    /// As the first release writes it. Every later one has to read it.
+    /// The settings as 4d24e0d writes them. Every later release has to read them.
     const VERSION_1: &str = r#"{
         "version": 1, "id": "0badcafe", "node": "host",
         "rack": { "storageNodes": 2, "computesEach": 2 },

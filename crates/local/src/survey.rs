@@ -8,20 +8,18 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{
-    JobIdentity, JobProcess, PersistentStorageInstance, Workflow, WorkflowState,
-};
+use warren_api::dws::{JobIdentity, JobProcess, PersistentStorageInstance, Workflow};
 use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_api::tpu::{self, DeletionPolicy};
+use warren_client::{has_staged_out, may_have_run};
 use warren_host::files::During;
 use warren_kit::{Cluster, Meta, Object, Scope};
 use warren_plan::kept::KEPT_FROM;
-use warren_pool::{Holding, Pool};
+use warren_pool::{Holding, Pool, Spec};
 use warren_storage_common::processes;
 
 use crate::control_plane::{API_SERVER, ETCD};
 use crate::daemon::Daemon;
-use crate::down::own_pools;
 use crate::{Error, Folder, Settings};
 
 const API_DEADLINE: Duration = Duration::from_secs(10);
@@ -44,7 +42,7 @@ pub struct LiveJob {
 pub struct Valuable {
     pub content: Content,
     pub user: Option<u32>,
-    /// What it takes from the pools.
+    /// The space that it takes in the pools.
     pub bytes: u64,
 }
 
@@ -105,6 +103,17 @@ impl Survey {
     }
 }
 
+/// The pools that have not been given to another cluster meanwhile.
+pub(crate) fn own_pools(folder: &Folder, settings: &Settings) -> Result<Vec<Spec>, Error> {
+    let mut pools = Vec::new();
+    for node in settings.storage_nodes(folder) {
+        if Pool::visit(&node.pool)?.belongs_to(&settings.id)? {
+            pools.push(node.pool);
+        }
+    }
+    Ok(pools)
+}
+
 /// The mounts that the computes have now, and the links that stand for mounts without root.
 pub(crate) fn job_mounts(
     folder: &Folder,
@@ -163,7 +172,7 @@ impl Objects {
                 (name, Some(job)) => Content::KeptResults { name, job: job.into() },
                 (name, None) => Content::Persistent { name },
             },
-            (_, Some(job)) if has_unsaved_results(job) => {
+            (_, Some(job)) if may_have_run(job) && !has_staged_out(job) => {
                 Content::UnsavedResults { job: job.name().into() }
             }
             (_, Some(_)) => return None,
@@ -198,13 +207,6 @@ impl Objects {
 
 fn with_uid<'a, K: Object>(objects: &'a [Arc<K>], uid: Option<&str>) -> Option<&'a K> {
     objects.iter().map(|it| &**it).find(|it| Some(it.uid()) == uid)
-}
-
-/// Whether the job may have run, and has a `copy_out` that has not succeeded.
-fn has_unsaved_results(job: &Workflow) -> bool {
-    let mut entries = job.status.iter().flat_map(|status| &status.drivers);
-    (job.has_reached(WorkflowState::PreRun) || job.spec.desired_state > WorkflowState::PreRun)
-        && entries.any(|entry| entry.watch_state == WorkflowState::DataOut && !entry.completed)
 }
 
 impl fmt::Display for LiveJob {

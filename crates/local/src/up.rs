@@ -24,14 +24,14 @@ use warren_pool::{Kind, Pool, obstacle_to_file_pool};
 use crate::control_plane::{self, API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::{self, Daemon};
 use crate::down::stop_all;
-use crate::mount_points::Note;
+use crate::mount_points::FolderMount;
 use crate::ports::{Ports, is_free};
 use crate::roles::{self, OPERATOR};
 use crate::{Error, Event, Folder, Programs, Request, Settings, certificates, etcd_space};
 
-/// Generous, for a small machine that is busy with other things.
+/// The deadline is generous, for a small machine that is busy with other things.
 const STEP_DEADLINE: Duration = Duration::from_secs(120);
-/// What is awaited here is not up yet, so it cannot be watched.
+/// `up` polls, since what it awaits is not running yet and cannot be watched.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// Returns once a job could run. `warren` is the program to run the operator and agents with.
@@ -39,28 +39,28 @@ pub async fn up(
     warren: &Path,
     folder: &Folder,
     request: &Request,
-    tell: &mut dyn FnMut(Event),
+    on_event: &mut dyn FnMut(Event),
 ) -> Result<Settings, Error> {
-    let mut note = Note::load(folder)?;
+    let mut own_mount = FolderMount::load(folder)?;
     let mut forgotten = Vec::new();
     for name in &request.forgotten_mounts {
         let name = std::path::absolute(name).during("find", name)?;
-        forgotten.push((note.mount_points.forget(&name), name));
+        forgotten.push((own_mount.mount_points.forget(&name), name));
     }
     if folder.settings()?.is_some() {
-        // Wherever it lay before, it is here now.
-        note = Note::default();
+        // Whichever mount the cluster lay on before, it is here now.
+        own_mount = FolderMount::default();
     }
-    note.mount_points.check("the cluster", folder.path())?;
+    own_mount.mount_points.check("the cluster", folder.path())?;
     let _lock = folder.claim()?;
-    let settings = settle(folder, request, &forgotten, tell)?;
-    note.mount_points.learn(folder.path())?;
-    if let Err(error) = note.save(folder) {
-        tell(Event::Notice(&format!(
+    let settings = resolve_settings(folder, request, &forgotten, on_event)?;
+    own_mount.mount_points.learn(folder.path())?;
+    if let Err(error) = own_mount.save(folder) {
+        on_event(Event::Notice(&format!(
             "warren will not notice if this folder's mount is away: {error}"
         )));
     }
-    let programs = Programs::find(tell)?;
+    let programs = Programs::find(on_event)?;
     certificates::prepare(folder, settings.ports.api)?;
     let kubectl = folder.kubectl();
     if_present(fs::remove_file(&kubectl))
@@ -71,10 +71,10 @@ pub async fn up(
     let mut start =
         Start { folder, settings: &settings, cluster, needed: Vec::new(), started: Vec::new() };
     let outcome = async {
-        tell(Event::Starting("Kubernetes"));
+        on_event(Event::Starting("Kubernetes"));
         start.control_plane(&programs).await?;
-        stop_other_builds(warren, folder, &settings, tell)?;
-        tell(Event::Starting("warren"));
+        stop_other_builds(warren, folder, &settings, on_event)?;
+        on_event(Event::Starting("warren"));
         start.warren(warren, request).await
     };
     if let Err(error) = outcome.await {
@@ -88,16 +88,16 @@ pub async fn up(
 
 /// Works out and saves the settings, stopping whatever runs on ones that have changed. Each of the
 /// `forgotten` mounts comes with whether the cluster's own folder lay on it.
-fn settle(
+fn resolve_settings(
     folder: &Folder,
     request: &Request,
     forgotten: &[(bool, PathBuf)],
-    tell: &mut dyn FnMut(Event),
+    on_event: &mut dyn FnMut(Event),
 ) -> Result<Settings, Error> {
     let earlier = folder.settings()?;
     let mut settings = match earlier.clone() {
         Some(settings) => settings,
-        None => Settings::new(folder, request, tell)?,
+        None => Settings::new(folder, request, on_event)?,
     };
     for (is_own, name) in forgotten {
         if !settings.mount_points.forget(name) && !is_own {
@@ -105,14 +105,14 @@ fn settle(
         }
     }
     settings.amend(request)?;
-    settings.learn_mount_points(folder, tell)?;
+    settings.learn_mount_points(folder, on_event)?;
     make_headroom(folder, &settings)?;
     match (settings.pool.kind, obstacle_to_file_pool()) {
         (Kind::File, Some(obstacle)) => return Err(Error::NoFilePool(obstacle)),
-        (Kind::Dir, _) => {
-            tell(Event::Notice("jobs get plain folders, whose size is accounted but not enforced"))
-        }
-        (Kind::Null, _) => tell(Event::Notice(
+        (Kind::Dir, _) => on_event(Event::Notice(
+            "jobs get plain folders, whose size is accounted but not enforced",
+        )),
+        (Kind::Null, _) => on_event(Event::Notice(
             "the null pool stores nothing: jobs get no storage, and nothing is copied",
         )),
         _ => {}
@@ -128,7 +128,7 @@ fn settle(
         let daemons: Vec<_> = agents.iter().map(|agent| agent.daemon(folder)).collect();
         daemon::stop(&daemons, STEP_DEADLINE)?;
     }
-    // Tried before the settings are saved, so that a mistyped pool can simply be typed again.
+    // The pools are opened before the settings are saved, so that a mistyped pool can simply be typed again.
     for node in settings.storage_nodes(folder) {
         if !agents.iter().any(|agent| agent.node == node.name && agent.daemon(folder).is_running())
         {
@@ -139,18 +139,21 @@ fn settle(
     Ok(settings)
 }
 
-/// They all go before any comes back, since agents that share a pool have to agree on its record.
+/// Stops the processes of other builds. They all stop before any starts again, since agents that
+/// share a pool have to agree on its record.
 fn stop_other_builds(
     warren: &Path,
     folder: &Folder,
     settings: &Settings,
-    tell: &mut dyn FnMut(Event),
+    on_event: &mut dyn FnMut(Event),
 ) -> Result<(), Error> {
     let agents = roles::agents(folder, settings).into_iter().map(|agent| agent.daemon(folder));
     let own = agents.chain([Daemon::new(folder, OPERATOR)]);
     let others = Vec::from_iter(own.filter(|daemon| daemon.runs_other_than(warren)));
     if !others.is_empty() {
-        tell(Event::Notice("the cluster was running another build of warren, which this replaces"));
+        on_event(Event::Notice(
+            "the cluster was running another build of warren, which this replaces",
+        ));
     }
     daemon::stop(&others, STEP_DEADLINE)
 }
@@ -197,7 +200,7 @@ impl Start<'_> {
         }
         // The controller manager gives up on an API server that takes long over its start.
         self.wait("the API server", async || self.cluster.is_healthy().await).await?;
-        // After the kinds, or its garbage collector would take half a minute to notice them.
+        // It starts after the CRDs, or its garbage collector would take half a minute to notice them.
         self.ensure(
             Daemon::new(folder, CONTROLLER_MANAGER),
             control_plane::controller_manager(programs, folder),
@@ -253,7 +256,7 @@ impl Start<'_> {
         self.wait("the operator's webhook", is_admitted).await
     }
 
-    /// Returns whether it had to be started.
+    /// Starts `daemon` unless it is running, and returns whether it had to.
     fn ensure(&mut self, daemon: Daemon, command: Command) -> Result<bool, Error> {
         let is_needed = !daemon.is_running();
         if is_needed {

@@ -1,5 +1,6 @@
 //! Slurm's identity in the cluster. It can act for any user, so it gets no more than it needs.
 
+use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::{Api, PostParams};
 use serde_json::{Value, json};
@@ -12,11 +13,11 @@ use warren_kit::{Cluster, describe, kubeconfig};
 use crate::{Error, Result};
 
 const ACCOUNT: &str = "warren-slurm";
-const A_YEAR_IN_SECONDS: u32 = 365 * 24 * 3600;
+const A_YEAR_IN_SECONDS: i64 = 365 * 24 * 3600;
 
 pub struct Credentials {
     pub kubeconfig: Value,
-    /// The cluster may allow less than was asked for.
+    /// When the token expires. The cluster may allow less time than was asked for.
     pub expiry: String,
 }
 
@@ -36,19 +37,13 @@ pub async fn open(administrator: kube::Config, namespace: &str) -> Result<Creden
         cluster.apply_manifest(&object).await?;
     }
 
-    let request = json!({
-        "apiVersion": "authentication.k8s.io/v1",
-        "kind": "TokenRequest",
-        "spec": { "expirationSeconds": A_YEAR_IN_SECONDS },
-    });
+    let mut request = TokenRequest::default();
+    request.spec.expiration_seconds = Some(A_YEAR_IN_SECONDS);
     let accounts = Api::<ServiceAccount>::namespaced(client, namespace);
-    let reply: Value = accounts
-        .create_subresource("token", ACCOUNT, &PostParams::default(), &request)
-        .await
-        .map_err(|error| Error::NoToken(describe(&error)))?;
-    let mut kubeconfig =
-        kubeconfig::single(server, ACCOUNT, json!({ "token": reply["status"]["token"] }));
+    let reply = accounts.create_token_request(ACCOUNT, &PostParams::default(), &request).await;
+    let issued = reply.map_err(|error| Error::NoToken(describe(&error)))?.status;
+    let issued = issued.ok_or_else(|| Error::NoToken("its reply has no status".into()))?;
+    let mut kubeconfig = kubeconfig::single(server, ACCOUNT, json!({ "token": issued.token }));
     kubeconfig["contexts"][0]["context"]["namespace"] = namespace.into();
-    let expiry = reply["status"]["expirationTimestamp"].as_str().unwrap_or_default().to_owned();
-    Ok(Credentials { kubeconfig, expiry })
+    Ok(Credentials { kubeconfig, expiry: issued.expiration_timestamp.0.to_string() })
 }

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// Slurm has no way to wait for a job's state.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_EPILOG: Duration = Duration::from_secs(600);
-/// For a slurmctld that is starting or overloaded. squeue itself waits ten seconds each time.
+/// squeue is retried for a slurmctld that is starting or overloaded. Each try waits ten seconds.
 const RETRIES: usize = 5;
 /// Where warren's part of an AdminComment begins. `warren-task-prolog` knows it too.
 const MARK: &str = "warren:";
@@ -45,7 +45,7 @@ pub async fn field(job: u32, name: &str) -> Result<Option<String>> {
     Ok(fields(job, [name]).await?.map(|[value]| value))
 }
 
-/// The same for each job that passes squeue's options in `filter`.
+/// Like [`fields`], for each job that passes squeue's options in `filter`.
 pub async fn list<const N: usize>(
     names: [&str; N],
     filter: &[&str],
@@ -91,8 +91,8 @@ pub async fn hidden_state(job: u32) -> Option<String> {
     own["job_state"][0].as_str().map(String::from)
 }
 
-/// No program of an earlier Slurm shows it. But `warren.lua` can see it while it judges a job, and
-/// answers this one with a refusal.
+/// No program of a Slurm before 23.11 shows the hidden state. But `warren.lua` can see it while
+/// it validates a job, and answers this one with a refusal.
 async fn hidden_state_from_lua(job: u32) -> Option<String> {
     let question = format!("--comment=warren-state-of-{job}");
     match run("sbatch", &["--test-only", "--wrap=true", &question]).await {
@@ -116,7 +116,7 @@ pub async fn settled_state(job: u32) -> Option<String> {
     tokio::time::timeout(LONGEST_EPILOG, settled).await.ok()?
 }
 
-/// In a way that its owner can release.
+/// Holds a job in a way that its owner can release.
 pub async fn hold(job: u32) -> Result<()> {
     run("scontrol", &["uhold", &own_id(job).await?]).await.map(drop)
 }

@@ -2,34 +2,35 @@
 
 use std::time::{Duration, Instant};
 
-use warren_api::dws::WorkflowState::{self, DataOut, PostRun, PreRun, Teardown};
+use warren_api::dws::WorkflowState::{self, DataOut, PostRun, Teardown};
 use warren_api::dws::{StateStatus, Workflow};
-use warren_client::{Job, has_staged_out, troubles_after_run};
+use warren_client::Error::Failed;
+use warren_client::{Job, RunResult, has_staged_out, may_have_run, troubles_after_run};
 use warren_kit::Meta;
 use warren_kit::text::abridged;
 
-use crate::history::{Custody, History, Run};
+use crate::history::{History, LockedHistory, Run};
 use crate::hooks::{advance, through_outages};
 use crate::outcome::Outcome;
 use crate::{Error, Hooks, Result, controller, dependents};
 
-/// Beyond KillWait: Slurm's default UnkillableStepTimeout.
+/// How long processes may take to die after KillWait: Slurm's default UnkillableStepTimeout.
 const TIME_TO_DIE: Duration = Duration::from_secs(60);
 const LONGEST_TROUBLES: usize = 2000;
 
 impl Hooks {
-    /// Slurm calls this as it sends SIGTERM. The computes unmount once the processes have ended.
+    /// Slurm calls this hook as it sends SIGTERM. The computes unmount once the processes have ended.
     pub async fn post_run(&self, id: u32) -> Result<()> {
-        self.go_on(id, PostRun).await
+        self.continue_to(id, PostRun).await
     }
 
     pub async fn data_out(&self, id: u32) -> Result<()> {
-        self.go_on(id, DataOut).await
+        self.continue_to(id, DataOut).await
     }
 
-    /// Slurm would hold a requeued job if this failed, so what the job can outlive is left for
+    /// Slurm would hold a requeued job if the hook failed, so what the job can outlive is left for
     /// `teardown` to report.
-    async fn go_on(&self, id: u32, state: WorkflowState) -> Result<()> {
+    async fn continue_to(&self, id: u32, state: WorkflowState) -> Result<()> {
         let history = || History::read(&self.settings.folder_of(id));
         let outcome = through_outages(async || {
             let job = self.job(id).await?;
@@ -61,35 +62,42 @@ impl Hooks {
         }
         // How the script of a `save_kept` ends says nothing of the results that it saves.
         let is_at_stake = directives.has_copy_out() && directives.submission.saves.is_none();
-        if is_at_stake && workflow.spec.desired_state < DataOut && !has_succeeded(id, run).await {
-            job.mark_failed().await?;
-        }
-        loop {
-            match advance(job, &[PostRun, state]).await {
-                Err(Error::Job(warren_client::Error::Failed { .. })) => {}
+        let has_failed =
+            is_at_stake && workflow.spec.desired_state < DataOut && !has_succeeded(id, run).await;
+        // Processes that Slurm has not killed yet hold up PostRun, and that is no failure.
+        let may_be_dying = || {
+            let status = job.workflow()?.status.as_ref().map(|it| (it.state, it.status));
+            Result::Ok(
+                status == Some((Some(PostRun), Some(StateStatus::TransientCondition)))
+                    && began.elapsed() <= self.settings.kill_wait + TIME_TO_DIE,
+            )
+        };
+        let reach = async |state| loop {
+            match advance(job, &[state]).await {
+                Err(Error::Job(Failed { .. })) if may_be_dying()? => {}
                 outcome => return outcome,
             }
-            let status = job.workflow()?.status.as_ref().map(|it| (it.state, it.status));
-            let may_be_grace =
-                status == Some((Some(PostRun), Some(StateStatus::TransientCondition)));
-            if !may_be_grace || began.elapsed() > self.settings.kill_wait + TIME_TO_DIE {
-                return Ok(());
-            }
+        };
+        match job.stage_out(has_failed, state, reach).await {
+            Err(Error::Job(Failed { .. })) => Ok(()),
+            outcome => outcome,
         }
     }
 
     /// Slurm is in a `hurry` if it believes that the job never ran, or that its results are given up.
     pub async fn teardown(&self, id: u32, hurry: bool) -> Result<()> {
-        let mut custody = Custody::take(self.settings.folder_of(id)).await;
+        let mut locked = LockedHistory::acquire(self.settings.folder_of(id)).await;
         let outcome = through_outages(async || {
-            self.take_down(&self.job(id).await?, id, hurry, &mut custody).await
+            self.end_job(&self.job(id).await?, id, hurry, &mut locked).await
         });
         unless_withdrawn(outcome.await)?;
-        let History { remarks, has_news: true, .. } = &custody.history else { return Ok(()) };
+        let History { remarks, has_pending_remark: true, .. } = &locked.history else {
+            return Ok(());
+        };
         let (latest, all) =
-            (remarks.last().cloned().unwrap_or_default(), custody.history.all_remarks());
-        custody.amend(|history| history.has_news = false).ok();
-        drop(custody);
+            (remarks.last().cloned().unwrap_or_default(), locked.history.all_remarks());
+        locked.update(|history| history.has_pending_remark = false).ok();
+        drop(locked);
         // An ended job's comment can be written only by failing, and Slurm then calls again to no
         // effect. But it would never start a waiting job whose teardown has failed.
         let is_waiting = controller::settled_state(id).await.is_some_and(|it| it == "PENDING");
@@ -100,40 +108,49 @@ impl Hooks {
     }
 
     /// Ends a Workflow whose own teardown never came. Job `id` may since have been requeued or purged.
-    pub(crate) async fn clear_away(
+    pub(crate) async fn end_leftover(
         &self,
         workflow: &Workflow,
         id: u32,
-        custody: &mut Custody,
+        locked: &mut LockedHistory,
     ) -> Result<()> {
         if !may_have_run(workflow) {
             return self.delete(workflow).await;
         }
         let job = self.follow(workflow.name()).await?;
-        unless_withdrawn(self.take_down(&job, id, false, custody).await)
+        unless_withdrawn(self.end_job(&job, id, false, locked).await)
     }
 
-    /// Leaves what the job's owner should be told in the history.
-    async fn take_down(
+    /// Stages out and tears down. What the job's owner should be told is left in the history.
+    async fn end_job(
         &self,
         job: &Job,
         id: u32,
         hurry: bool,
-        custody: &mut Custody,
+        locked: &mut LockedHistory,
     ) -> Result<()> {
         let workflow = job.workflow()?;
-        let (has_run, run) = (may_have_run(&workflow), custody.history.run_of(&workflow).cloned());
+        let (has_run, run) = (may_have_run(&workflow), locked.history.run_of(&workflow).cloned());
         if !has_run && job.has_users_error()? {
             // Slurm would try twice more, and then hold it so that only an administrator could release it.
             controller::hold(id).await.ok();
         }
-        let is_given_up = if !has_run || workflow.spec.hurry {
-            true
-        } else if job.is_destructive()? {
-            hurry || controller::settled_state(id).await.is_none_or(|it| it != "COMPLETED")
+        let is_destructive = has_run && !workflow.spec.hurry && job.is_destructive()?;
+        let result = if !has_run {
+            RunResult::NeverRan
+        } else if workflow.spec.hurry || (hurry && is_destructive) {
+            RunResult::GivenUp
+        } else if is_destructive {
+            match controller::settled_state(id).await.as_deref() {
+                Some("COMPLETED") => RunResult::Succeeded,
+                _ => RunResult::Failed,
+            }
+        } else if hurry && Outcome::of(id).await.is_some_and(|it| it.is_hurry_meant(run.as_ref())) {
+            RunResult::GivenUp
         } else {
-            hurry && Outcome::of(id).await.is_some_and(|it| it.is_hurry_meant(run.as_ref()))
+            RunResult::Unknown
         };
+        let is_given_up = result.gives_up(is_destructive);
 
         let mut copies = Vec::new();
         if !is_given_up && workflow.spec.desired_state != Teardown {
@@ -149,32 +166,27 @@ impl Hooks {
                 history.copies.extend(copies);
                 history.run = Some(Run { is_over: true, ..run });
             };
-            custody.amend(note).ok();
+            locked.update(note).ok();
         }
         if has_run && !has_staged_out(&*job.workflow()?) && has_succeeded(id, run.as_ref()).await {
             dependents::hold(id).await.ok();
         }
 
-        let (remark, is_done) = last_words(job, is_given_up).await?;
-        if has_run && !remark.is_empty() {
-            custody.amend(|history| history.add_remark(remark)).ok();
-        }
-        job.delete().await?;
-        if is_done {
-            job.gone().await?;
-        }
-        Ok(())
+        job.tear_down(result, async || {
+            let (remark, is_done) = reach_teardown(job, is_given_up).await?;
+            if has_run && !remark.is_empty() {
+                locked.update(|history| history.add_remark(remark)).ok();
+            }
+            Ok(is_done)
+        })
+        .await
     }
 }
 
-/// Goes through Teardown. Returns what there is to say of the run, and whether Teardown is done.
-async fn last_words(job: &Job, is_given_up: bool) -> Result<(String, bool)> {
+/// Returns what the job's owner should be told of the run, and whether Teardown is done.
+async fn reach_teardown(job: &Job, is_given_up: bool) -> Result<(String, bool)> {
     let workflow = job.workflow()?;
-    let mut troubles = troubles_after_run(&workflow);
-    if is_given_up {
-        troubles.clear();
-        job.give_up().await?;
-    }
+    let troubles = if is_given_up { Vec::new() } else { troubles_after_run(&workflow) };
     let (words, is_done) = match job.reach(Teardown, |_| {}).await {
         Ok(workflow) => (workflow.status.clone().unwrap_or_default().message, true),
         Err(error) if error.is_outage() => return Err(error.into()),
@@ -187,11 +199,6 @@ async fn last_words(job: &Job, is_given_up: bool) -> Result<(String, bool)> {
     };
     let troubles = String::from_iter(troubles.into_iter().map(|it| it + ". "));
     Ok(((abridged(&troubles, LONGEST_TROUBLES) + &words).trim().into(), is_done))
-}
-
-/// Whether the storage has ever been mounted for the job. One in Teardown no longer says.
-pub(crate) fn may_have_run(workflow: &Workflow) -> bool {
-    workflow.has_reached(PreRun) || workflow.spec.desired_state > PreRun
 }
 
 pub(crate) async fn has_succeeded(id: u32, run: Option<&Run>) -> bool {

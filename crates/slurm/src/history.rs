@@ -23,14 +23,15 @@ const MOST_COPIES: usize = 800;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct History {
-    /// The latest, unless an earlier release set it up.
+    /// The latest run. One that the hooks of 4d24e0d set up is not recorded.
     pub run: Option<Run>,
     /// When the runs copied their results, by the index of each directive.
     pub copies: Vec<(usize, Arrivals)>,
-    /// What there was to say at the end of each run.
+    /// What the job's owner was to be told at the end of each run.
     pub remarks: Vec<String>,
-    /// Whether the last of those has yet to be put in the job's comment.
-    pub has_news: bool,
+    /// Whether the last remark has yet to be put in the job's comment.
+    #[serde(rename = "hasNews")]
+    pub has_pending_remark: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -45,17 +46,18 @@ pub struct Run {
     pub is_over: bool,
 }
 
-/// The right to set up or take down one job's storage, and to write its history. It ends with the
-/// process, which shows the sweep whether Slurm has killed a hook.
-pub struct Custody {
+/// A job's history, locked: only the holder sets up or takes down the job's storage. The lock ends
+/// with the process, which shows the sweep whether Slurm has killed a hook.
+pub struct LockedHistory {
     pub history: History,
     folder: PathBuf,
-    /// Nothing if Slurm has purged the job, or its file system has no locks.
+    /// There is no lock if Slurm has purged the job, or its file system has no locks.
     _lock: Option<File>,
 }
 
 impl History {
-    /// Without one, results are kept and diverted that need not have been, and none is lost.
+    /// A history that cannot be read is empty. Results are then kept or diverted that need not have
+    /// been, and none is lost.
     pub fn read(folder: &Path) -> Self {
         let read = fs::read(folder.join(FILE)).and_then(|it| versioned::decode(&it, VERSION));
         read.unwrap_or_default()
@@ -64,10 +66,10 @@ impl History {
     pub fn add_remark(&mut self, remark: String) {
         self.remarks.retain(|earlier| *earlier != remark);
         self.remarks.push(remark);
-        self.has_news = true;
+        self.has_pending_remark = true;
     }
 
-    /// For a comment, which takes the place of the last. That may have named kept results too.
+    /// Every run's remark, since a new comment replaces the last, which may have named kept results.
     pub fn all_remarks(&self) -> String {
         Vec::from_iter(self.remarks.iter().rev().map(String::as_str)).join(" In an earlier run: ")
     }
@@ -78,15 +80,15 @@ impl History {
     }
 }
 
-impl Custody {
-    pub async fn take(folder: PathBuf) -> Self {
+impl LockedHistory {
+    pub async fn acquire(folder: PathBuf) -> Self {
         let path = folder.clone();
         let lock = move || lock_file(&path).and_then(|file| file.lock().map(|()| file)).ok();
         Self::with(folder, tokio::task::spawn_blocking(lock).await.ok().flatten())
     }
 
-    /// Nothing while a hook has it.
-    pub fn try_take(folder: PathBuf) -> Option<Self> {
+    /// Nothing while a hook holds the lock.
+    pub fn try_acquire(folder: PathBuf) -> Option<Self> {
         let file = lock_file(&folder).ok();
         let is_taken =
             matches!(file.as_ref().map(File::try_lock), Some(Err(TryLockError::WouldBlock)));
@@ -97,7 +99,7 @@ impl Custody {
         Self { history: History::read(&folder), folder, _lock: lock }
     }
 
-    pub fn amend(&mut self, change: impl FnOnce(&mut History)) -> Result<()> {
+    pub fn update(&mut self, change: impl FnOnce(&mut History)) -> Result<()> {
         change(&mut self.history);
         let History { copies, remarks, .. } = &mut self.history;
         copies.drain(..copies.len().saturating_sub(MOST_COPIES));

@@ -16,7 +16,7 @@ use warren_host::identity::Identity;
 use warren_kit::retry::Backoff;
 use warren_kit::{Cache, Cluster, Key, Meta, Scope};
 
-use crate::history::{Custody, Run};
+use crate::history::{LockedHistory, Run};
 use crate::settings::Settings;
 use crate::{Error, Result, controller, script, submission};
 
@@ -78,11 +78,11 @@ impl Hooks {
         let mut submission = submission::of_queued(id, owner.user, file, stamp).await?;
         let restarts = controller::field(id, "RestartCnt").await?.ok_or(Error::NoJob(id))?;
 
-        let mut custody = Custody::take(self.settings.folder_of(id)).await;
+        let mut locked = LockedHistory::acquire(self.settings.folder_of(id)).await;
         for workflow in self.find(&label).await? {
-            self.clear_away(&workflow, id, &mut custody).await?;
+            self.end_leftover(&workflow, id, &mut locked).await?;
         }
-        for (directive, copy) in &custody.history.copies {
+        for (directive, copy) in &locked.history.copies {
             submission.add_earlier_copy(*directive, copy.clone());
         }
         let job = match self.submit(&label, owner, &directives, &submission).await {
@@ -99,7 +99,7 @@ impl Hooks {
             has_copy_out: job.directives()?.has_copy_out(),
             is_over: false,
         };
-        custody.amend(|history| history.run = Some(run))?;
+        locked.update(|history| history.run = Some(run))?;
         job.reach(Proposal, |_| {}).await?;
         Ok(job)
     }
@@ -116,7 +116,7 @@ impl Hooks {
         .await
     }
 
-    /// The first call that comes after Slurm has chosen the nodes.
+    /// Makes and mounts the storage. This is the first hook after Slurm has chosen nodes.
     pub async fn pre_run(&self, id: u32) -> Result<()> {
         let job = self.job(id).await?;
         job.run_on(&controller::nodes(id).await?).await?;
@@ -163,7 +163,7 @@ impl Hooks {
         self.matching(&format!("{JOB_LABEL}={id}")).await
     }
 
-    /// Those of this Slurm. One that names none was made when each Slurm needed its own namespace.
+    /// This Slurm's Workflows that match `selector`. Those that 4d24e0d made name no Slurm.
     pub(crate) async fn matching(&self, selector: &str) -> Result<Vec<Arc<Workflow>>> {
         let mut found = self.workflows.fetch_all(self.namespace(), selector, "").await?;
         found.retain(|workflow| {
@@ -178,8 +178,8 @@ impl Hooks {
     }
 }
 
-/// A job with no stamp may have been accepted when paths had no quotes and no variables. Its script
-/// can no longer be mended, so it gets what it was promised then.
+/// A job with no stamp may have been accepted by 4d24e0d, whose paths had no quotes or variables.
+/// Its script can no longer be mended, so its paths stay literal.
 fn as_plain_text(directives: Vec<String>) -> Vec<String> {
     let unrecorded =
         Workflow::default().with_spec(WorkflowSpec::default().with_dw_directives(directives));
@@ -197,7 +197,8 @@ pub(crate) async fn advance(job: &Job, states: &[WorkflowState]) -> Result<()> {
     Ok(())
 }
 
-/// For hooks that hold no nodes. Slurm's own timeouts bound the wait.
+/// Repeats `step` while the cluster or its operator is away, in a hook that holds no nodes. Slurm's
+/// own timeouts bound the wait.
 pub(crate) async fn through_outages<T>(mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {

@@ -11,7 +11,7 @@ use warren_host::files::{During, if_present};
 use crate::settings::Settings;
 use crate::{Error, Result, account};
 
-/// Near the top of each file that a later installation may replace.
+/// This text is near the top of each file that a later installation may replace.
 const MARK: &str = "Written by `warren slurm install`";
 const KUBECONFIG: &str = "warren.kubeconfig";
 const PLUGIN: &str = "burst_buffer.lua";
@@ -81,7 +81,7 @@ pub struct Installed {
 }
 
 impl Installation {
-    pub async fn carry_out(&self, administrator: kube::Config) -> Result<Installed> {
+    pub async fn install(&self, administrator: kube::Config) -> Result<Installed> {
         Settings::read(&self.folder.join("slurm.conf"))?;
         let folder = self.folder.canonicalize().during("find", &self.folder)?;
         let user = User::from_name(&self.user).ok().flatten();
@@ -129,7 +129,7 @@ impl Installation {
     }
 }
 
-/// What the shell scripts leave open, each as one word. Slurm gives its hooks no PATH.
+/// The values of the scripts' placeholders, each as one shell word. Slurm gives its hooks no PATH.
 fn values(folder: &Path) -> Result<[(&'static str, String); 3]> {
     let word = |path: &Path| {
         let word = path.to_str().and_then(|text| shlex::try_quote(text).ok());
@@ -141,7 +141,7 @@ fn values(folder: &Path) -> Result<[(&'static str, String); 3]> {
     Ok([("FOLDER", word(folder)?), ("PROGRAMS", word(programs)?), ("WARREN", word(&warren)?)])
 }
 
-/// In one pass, so that a value is never taken for a gap.
+/// Fills a script's placeholders in one pass, so that a value is never taken for one.
 fn filled(text: &str, values: &[(&str, String)]) -> String {
     let line = |line: &str| {
         let gap = line.strip_suffix('@').and_then(|line| line.split_once("=@"));
@@ -156,7 +156,7 @@ fn filled(text: &str, values: &[(&str, String)]) -> String {
     text.lines().map(line).collect()
 }
 
-/// In one step, as Slurm may be running.
+/// Replaces a file atomically, as Slurm may be running.
 pub(crate) fn replace(path: &Path, text: &str, mode: u32, owner: Option<&User>) -> Result<()> {
     let write = || {
         let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;

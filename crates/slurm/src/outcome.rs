@@ -4,7 +4,7 @@ use crate::controller;
 use crate::history::Run;
 
 /// squeue shows these in place of the state in which the job has ended.
-const MASKS: [&str; 2] = ["COMPLETING", "STAGE_OUT"];
+const TRANSITIONAL: [&str; 2] = ["COMPLETING", "STAGE_OUT"];
 
 /// What Slurm says of a job whose run has ended.
 #[derive(Debug, Default)]
@@ -16,12 +16,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Nothing if Slurm has forgotten the job, or does not answer.
+    /// The outcome, unless Slurm has forgotten the job or does not answer.
     pub async fn of(job: u32) -> Option<Self> {
         let names = ["State", "RestartCnt", "exit_code", "PreemptTime", "Reason"];
         let [mut state, restarts, status, preempted, reason] =
             controller::fields(job, names).await.ok()??;
-        if MASKS.contains(&&*state) {
+        if TRANSITIONAL.contains(&&*state) {
             state = controller::hidden_state(job).await.unwrap_or(state);
         }
         let is_suspect = !["0", "0:0"].contains(&&*status)
@@ -30,11 +30,12 @@ impl Outcome {
         Some(Self { state, restarts: restarts.parse().ok()?, is_suspect })
     }
 
-    /// Whether `run` ended as COMPLETED. Of a run that an earlier release set up, nothing is recorded.
+    /// Whether `run` ended as COMPLETED. Of a run that 4d24e0d set up, nothing is recorded.
     pub fn is_success(&self, run: Option<&Run>) -> bool {
         let is_requeued = run.is_some_and(|run| run.restarts != self.restarts);
         !is_requeued
-            && (self.state == "COMPLETED" || (MASKS.contains(&&*self.state) && !self.is_suspect))
+            && (self.state == "COMPLETED"
+                || (TRANSITIONAL.contains(&&*self.state) && !self.is_suspect))
     }
 
     /// Whether Slurm's hurry with a job that has run can only have come from `scancel --hurry`. It

@@ -1,7 +1,7 @@
 //! What `scontrol show bbstat` tells. It is all that a user who has no credentials can ask.
 
 use warren_client::kept::{Kept, KeptStorage};
-use warren_host::identity::{Identity, user_name};
+use warren_host::identity::{Identity, describe_user};
 use warren_kit::Meta;
 use warren_plan::kept::{freeing_command, saving_command};
 
@@ -20,13 +20,13 @@ impl Hooks {
         };
         match arguments.last().filter(|_| arguments.len() != 2).map(|it| (&**it, it.parse())) {
             Some(("kept", _)) => self.list_kept(caller).await,
-            Some((_, Ok(id))) => self.tell_of(id, caller).await,
+            Some((_, Ok(id))) => self.describe_job(id, caller).await,
             _ => Ok(USAGE.into()),
         }
     }
 
     /// Where the job's storage stands, or what was said at its end.
-    async fn tell_of(&self, id: u32, caller: Option<u32>) -> Result<String> {
+    async fn describe_job(&self, id: u32, caller: Option<u32>) -> Result<String> {
         let is_shown = |owner| !self.settings.are_jobs_private || is_entitled(caller, owner);
         if let Some(workflow) = self.find(&id.to_string()).await?.pop() {
             let status = workflow.status.clone().unwrap_or_default();
@@ -72,7 +72,7 @@ fn described(kept: &Kept, has_cause: bool) -> String {
         "" => results.workflow.clone(),
         id => format!("job {id}"),
     };
-    let user = user_name(kept.user).unwrap_or_else(|| format!("user {}", kept.user));
+    let user = describe_user(kept.user);
     let times = [("since", &kept.since), ("until", &kept.expires)];
     let times =
         times.iter().filter_map(|(word, time)| Some(format!(", {word} {}", time.as_ref()?)));

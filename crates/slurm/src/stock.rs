@@ -12,7 +12,7 @@ use crate::{Result, controller, dependents};
 pub async fn prolog(id: u32) -> Result<()> {
     let Some(job) = job(id).await? else { return Ok(()) };
     job.run_on(&controller::nodes(id).await?).await?;
-    let workflow = job.witness(WorkflowState::PreRun).await?;
+    let workflow = job.await_reached(WorkflowState::PreRun).await?;
     // A prolog cannot set variables, and a compute has no credentials to ask the cluster with.
     let variables = workflow.status.iter().flat_map(|status| &status.env);
     let words = variables.map(|(name, value)| format!("{name}={value}"));

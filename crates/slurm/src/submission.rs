@@ -17,14 +17,14 @@ use warren_host::identity;
 
 use crate::{Error, Result, controller};
 
-/// It has a line of its own, as Slurm would act on a `%` or a `capacity=` in the `#BB_LUA` line.
+/// The stamp has a line of its own, as Slurm would act on a `%` or a `capacity=` in the `#BB_LUA` line.
 const STAMP: &str = "#warren-submission ";
-/// In the trial, for the numbers that the job does not have yet.
+/// Stands in the trial for the numbers that the job does not have yet.
 const NO_NUMBER: &str = "0";
 
 /// What `job_submit.lua` knows of a new job. What is not known, or is not UTF-8, is empty.
 #[derive(Debug, Default)]
-pub struct Circumstances {
+pub struct SubmitOptions {
     pub name: String,
     /// Where the script will start, which `--chdir` sets.
     pub folder: String,
@@ -35,7 +35,7 @@ pub struct Circumstances {
     pub component: u32,
 }
 
-impl Circumstances {
+impl SubmitOptions {
     pub(crate) fn for_trial(&self, user: u32) -> Submission {
         let task = self.is_array.then(|| [NO_NUMBER; 2].map(String::from));
         completed(self.stamp(None), user, NO_NUMBER, [&self.name, &self.folder], task)
@@ -94,7 +94,7 @@ fn completed(
     if let Some([array, task]) = task {
         known = known.with(ARRAY_JOB_ID, array).with(ARRAY_TASK_ID, task);
     }
-    // Or a refusal would list them among those that are known.
+    // A refusal would otherwise list the empty variables among those that are known.
     known.variables.retain(|_, value| !value.is_empty());
     Submission { folder: Some(folder.into()), ..known }
 }
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn a_stamp_is_one_line_and_can_say_nothing_else() {
         let folder = "/a\n#DW b \"c\" %j\\";
-        let job = Circumstances { submit_folder: folder.into(), ..Circumstances::default() };
+        let job = SubmitOptions { submit_folder: folder.into(), ..SubmitOptions::default() };
         let time = Some(MicroTime(Timestamp::from_microsecond(1_700_000_000_123_456).unwrap()));
         let forged = Submission { saves: Some(Saving::default()), ..Submission::default() };
         let forged = format!("{STAMP}{}", forged.with(USER, "root").encode());

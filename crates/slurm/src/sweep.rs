@@ -7,10 +7,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use warren_api::dws::Workflow;
+use warren_client::may_have_run;
 use warren_kit::{Meta, finish_all};
 
-use crate::ending::may_have_run;
-use crate::history::{Custody, History};
+use crate::history::{History, LockedHistory};
 use crate::hooks::JOB_LABEL;
 use crate::{Error, Hooks, Result, controller};
 
@@ -35,7 +35,7 @@ impl Hooks {
     pub async fn sweep(&self) -> Result<()> {
         let sweep = async {
             self.unblock_requeued().await?;
-            // Before Slurm is asked, so that none of these is newer than its answer.
+            // The Workflows are listed before Slurm is asked, so that none is newer than its answer.
             let workflows = self.matching(JOB_LABEL).await?;
             if workflows.is_empty() {
                 return Ok(());
@@ -44,7 +44,7 @@ impl Hooks {
                 HashMap::<_, _>::from_iter(controller::list(FIELDS, &["--states=all"]).await?);
             let jobs = workflows.iter().filter_map(|workflow| {
                 let id = workflow.label(JOB_LABEL)?.parse().ok()?;
-                Some(self.sweep_up(workflow, id, states.get(&id).cloned()))
+                Some(self.sweep_one(workflow, id, states.get(&id).cloned()))
             });
             finish_all(jobs).await.map(drop)
         };
@@ -63,7 +63,7 @@ impl Hooks {
         Ok(())
     }
 
-    async fn sweep_up(
+    async fn sweep_one(
         &self,
         workflow: &Workflow,
         id: u32,
@@ -79,10 +79,10 @@ impl Hooks {
             return Ok(());
         }
         // A hook that is still at work knows better what to do.
-        let Some(mut custody) = Custody::try_take(self.settings.folder_of(id)) else {
+        let Some(mut locked) = LockedHistory::try_acquire(self.settings.folder_of(id)) else {
             return Ok(());
         };
-        self.clear_away(workflow, id, &mut custody).await
+        self.end_leftover(workflow, id, &mut locked).await
     }
 }
 

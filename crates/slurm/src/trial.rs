@@ -1,4 +1,4 @@
-//! Judging a job at `sbatch`.
+//! Validating a job at `sbatch`, by a trial Workflow.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,11 +13,11 @@ use warren_kit::time;
 
 use crate::hooks::Hooks;
 use crate::nodes::{self, NodeRequest};
-use crate::{Circumstances, Error, Result, controller, script};
+use crate::{Error, Result, SubmitOptions, controller, script};
 
-/// All of slurmctld waits meanwhile, and sbatch gives up after ten seconds.
+/// All of slurmctld waits during a trial, and sbatch gives up after ten seconds.
 const DEADLINE: Duration = Duration::from_secs(6);
-/// In place of an id, which the job does not have yet.
+/// Stands for the job's id, which it does not have yet.
 const TRIAL: &str = "trial";
 
 pub enum Verdict {
@@ -30,38 +30,37 @@ pub enum Verdict {
 }
 
 /// Takes a workflow through Proposal and deletes it, so that the verdict is the cluster's own.
-pub async fn judge(
+pub async fn validate(
     file: &Path,
     owner: Identity,
-    circumstances: Circumstances,
+    options: SubmitOptions,
     nodes: NodeRequest,
 ) -> Result<Verdict> {
     let (now, directives) = (time::now(), script::submitted(&script::load(file)?)?);
     if directives.is_empty() {
         return Ok(Verdict::NoStorage);
-    } else if circumstances.component > 0 {
+    } else if options.component > 0 {
         return Err(script::Error::LaterComponent.into());
     }
-    let submission = Submission { time: Some(now), ..circumstances.for_trial(owner.user) };
-    let judged = async {
+    let submission = Submission { time: Some(now), ..options.for_trial(owner.user) };
+    let validated = async {
         let hooks = Hooks::connect().await?;
-        // Slurm judges one job at a time, so any other trial was cut short.
+        // Slurm validates one job at a time, so any other trial was cut short.
         for workflow in hooks.find(TRIAL).await? {
             hooks.delete(&workflow).await?;
         }
         let job = hooks.submit(TRIAL, owner, &directives, &submission).await?;
         let findings = try_out(&hooks, &job, &directives).await;
-        // Or the job's own `create_persistent` would find its name taken.
-        job.delete().await?;
-        job.gone().await?;
+        // The trial has to be gone, or the job's own `create_persistent` would find its name taken.
+        job.delete_and_wait().await?;
         findings
     };
-    let (shares, time) = match timeout(DEADLINE, judged).await {
+    let (shares, time) = match timeout(DEADLINE, validated).await {
         Ok(Err(Error::Job(error))) if error.is_outage() => return Err(Error::Busy),
-        Ok(judged) => judged?,
+        Ok(validated) => validated?,
         Err(_) => return Err(Error::Busy),
     };
-    let stamp = circumstances.stamp_line(time);
+    let stamp = options.stamp_line(time);
     let Some(shares) = shares else { return Ok(Verdict::Accepted { excluded: Vec::new(), stamp }) };
     let request = NodeRequest {
         among: controller::expand(&nodes.among).await?,

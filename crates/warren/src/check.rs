@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use warren_check::{Place, Problem, Report, Severity};
 
 use crate::arguments::{Check, Listing};
-use crate::terminal::{self, counted, inert};
+use crate::terminal::{self, counted, escape_controls};
 
 pub fn check(arguments: &Check) -> Result<ExitCode> {
     let sources = Vec::from_iter(arguments.files.iter().flat_map(|path| warren_check::read(path)));
@@ -30,7 +30,7 @@ fn describe(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{}\n", renderer.render(&[layout(problem)]))?;
     }
     for skipped in &report.skipped {
-        let kind = inert(&format!("{} ({})", skipped.kind, skipped.api_version));
+        let kind = escape_controls(&format!("{} ({})", skipped.kind, skipped.api_version));
         writeln!(out, "Skipped {} {kind}, which warren does not serve", skipped.count)?;
     }
     let verdict = match (report.errors, report.warnings) {
@@ -56,16 +56,17 @@ fn layout(problem: &Problem) -> Group<'_> {
         Severity::Error => Level::ERROR,
         Severity::Warning => Level::WARNING,
     };
-    let title = level.primary_title(inert(&problem.message));
-    let file = inert(&problem.file);
+    let title = level.primary_title(escape_controls(&problem.message));
+    let file = escape_controls(&problem.file);
     let group = match &problem.place {
         None => title.element(Origin::path(file)),
         Some(place) => {
             let Place { line, column, excerpt, marked } = place;
             let parts = [0..marked.start, marked.clone(), marked.end..excerpt.len()];
-            let [before, culprit, after] = parts.map(|part| inert(&excerpt[part]));
+            let [before, culprit, after] = parts.map(|part| escape_controls(&excerpt[part]));
             let mark = AnnotationKind::Primary.span(before.len()..before.len() + culprit.len());
-            let mark = mark.label(problem.object.as_deref().map(|it| format!("in {}", inert(it))));
+            let mark = mark
+                .label(problem.object.as_deref().map(|it| format!("in {}", escape_controls(it))));
             let has_true_column = before.chars().count() + 1 == *column;
             let snippet =
                 Snippet::source(before + &culprit + &after).line_start(*line).annotation(mark);
@@ -77,5 +78,7 @@ fn layout(problem: &Problem) -> Group<'_> {
             }
         }
     };
-    group.elements(problem.suggestion.iter().map(|advice| Level::HELP.message(inert(advice))))
+    group.elements(
+        problem.suggestion.iter().map(|advice| Level::HELP.message(escape_controls(advice))),
+    )
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use warren_host::signals::Signals;
+use warren_host::signals::{self, Signals};
 use warren_mover::{Progress, Totals};
 
 use crate::arguments::Copy;
@@ -24,9 +24,9 @@ pub async fn copy(arguments: Copy) -> Result<ExitCode> {
         signal = signals.next() => signal,
     };
     progress.stop();
-    let status = 128 + signal.as_raw() as u8;
+    let status = signals::exit_status(signal.as_raw());
     tokio::select! {
-        outcome = copying => outcome?.unwrap_or_else(terminal::complain),
+        outcome = copying => outcome?.unwrap_or_else(terminal::print_error),
         _ = signals.next_deliberate() => std::process::exit(status.into()),
     }
     Ok(status.into())

@@ -13,7 +13,7 @@ use warren_discovery::machine::{Machine, read_text};
 use warren_discovery::scan::scan;
 
 use crate::arguments::{Discover, Listing};
-use crate::terminal::{complain, print_text};
+use crate::terminal::{print_error, print_text};
 
 pub fn discover(arguments: &Discover) -> Result<ExitCode> {
     let config = match &arguments.config {
@@ -43,10 +43,10 @@ pub fn discover(arguments: &Discover) -> Result<ExitCode> {
     print_text(&text).context("cannot print the labels")?;
 
     for warning in config.warnings().iter().chain(&scan.warnings) {
-        complain(format_args!("warning: {warning}"));
+        print_error(format_args!("warning: {warning}"));
     }
     for failure in &scan.failures {
-        complain(format_args!("labels may be missing from the source {failure}"));
+        print_error(format_args!("labels may be missing from the source {failure}"));
     }
     Ok(if scan.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::json;
 use warren_client::kept::Kept;
-use warren_host::identity::{Identity, user_name};
+use warren_host::identity::{Identity, describe_user};
 
 use crate::arguments::{ListKept, Listing};
 use crate::target::Target;
-use crate::terminal::{self, counted, inert, quoted, say};
+use crate::terminal::{self, counted, escape_controls, quoted, say};
 
 pub async fn list(arguments: ListKept) -> Result<()> {
     let target = Target::find(&arguments.place).await?.within(arguments.namespace);
@@ -24,7 +24,7 @@ pub async fn list(arguments: ListKept) -> Result<()> {
         Listing::Text => {
             let each =
                 all.iter().map(|kept| format!("{}\n{}\n", summary(kept), advice(&target, kept)));
-            terminal::print_text(&inert(&Vec::from_iter(each).join("\n")))?;
+            terminal::print_text(&escape_controls(&Vec::from_iter(each).join("\n")))?;
         }
     }
     if total > all.len() {
@@ -46,7 +46,7 @@ fn as_json(target: &Target, kept: &Kept) -> serde_json::Value {
 
 /// Whose it is, and why it is kept.
 pub fn summary(kept: &Kept) -> String {
-    let user = user_name(kept.user).unwrap_or_else(|| format!("user {}", kept.user));
+    let user = describe_user(kept.user);
     let size = kept.capacity.map(|bytes| format!(", up to {}", ByteSize(bytes)));
     let since = kept.since.as_ref().map(|time| format!(", since {time}"));
     let until = kept.expires.as_ref().map(|time| format!(", until {time}"));

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch};
-use serde_json::{Value, json};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use kube::api::{Api, Patch};
+use serde_json::json;
 use warren_install::access::{AGENT_GROUP, agent_user};
 use warren_kit::{configuration, kubeconfig, pki};
 
@@ -31,32 +32,29 @@ pub async fn print(arguments: Kubeconfig) -> Result<()> {
 }
 
 async fn certify(client: kube::Client, request: &str) -> Result<Vec<u8>> {
-    let kind = GroupVersionKind::gvk("certificates.k8s.io", "v1", "CertificateSigningRequest");
-    let resource = ApiResource::from_gvk(&kind);
-    let api = Api::<DynamicObject>::all_with(client, &resource);
+    let api = Api::<CertificateSigningRequest>::all(client);
     let name = format!("warren-agent-{:016x}", fastrand::u64(..));
-    let object = DynamicObject::new(&name, &resource).data(json!({ "spec": {
-        "request": BASE64_STANDARD.encode(request),
-        "signerName": "kubernetes.io/kube-apiserver-client",
-        "usages": ["client auth", "digital signature"],
-    }}));
+    let mut object = CertificateSigningRequest::default();
+    object.metadata.name = Some(name.clone());
+    object.spec.request = ByteString(request.into());
+    object.spec.signer_name = "kubernetes.io/kube-apiserver-client".into();
+    object.spec.usages = Some(vec!["client auth".into(), "digital signature".into()]);
     api.create(&Default::default(), &object).await.context("cannot ask for a certificate")?;
     let signed = async {
         let approved =
             json!({ "type": "Approved", "status": "True", "reason": "WarrenKubeconfig" });
         let approval = Patch::Merge(json!({ "status": { "conditions": [approved] } }));
-        let sent = api.patch_subresource("approval", &name, &Default::default(), &approval).await;
+        let sent = api.patch_approval(&name, &Default::default(), &approval).await;
         sent.context("cannot approve the certificate")?;
         loop {
-            if let Value::String(certificate) = &api.get(&name).await?.data["status"]["certificate"]
-            {
-                return anyhow::Ok(BASE64_STANDARD.decode(certificate)?);
+            if let Some(certificate) = api.get(&name).await?.status.and_then(|it| it.certificate) {
+                return anyhow::Ok(certificate.0);
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
     };
     let signed = tokio::time::timeout(DEADLINE, signed).await;
-    // Kubernetes would also do this, in an hour or a day.
+    // Kubernetes would also delete the request, in an hour or a day.
     api.delete(&name, &Default::default()).await.ok();
     signed.ok().with_context(|| {
         format!(

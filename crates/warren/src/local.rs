@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use warren_api::tpu;
-use warren_host::identity::user_name;
+use warren_host::identity::describe_user;
 use warren_local::{Event, Folder, Rack, Request, Survey, Valuable};
 
 use crate::arguments::{Down, Up};
@@ -92,8 +92,7 @@ fn list_losses(Survey { valuables, live_jobs, tpus }: &Survey) -> bool {
         say("This deletes for good:");
     }
     for Valuable { content, user, bytes } in valuables {
-        let owner = user.map(|id| user_name(id).unwrap_or_else(|| format!("user {id}")));
-        let owner = owner.unwrap_or_else(|| "an unknown user".into());
+        let owner = user.map_or("an unknown user".into(), describe_user);
         say(format_args!("  {content}: {}, owned by {owner}", ByteSize(*bytes)));
     }
     if !live_jobs.is_empty() {

@@ -27,8 +27,8 @@ use crate::arguments::{Arguments, Command};
 fn main() -> ExitCode {
     dispatch(Arguments::from_command_line().command).unwrap_or_else(|error| {
         match warren_kit::describe(&*error) {
-            complaint if warren_host::logging::is_json() => tracing::error!("{complaint}"),
-            complaint => terminal::complain(complaint),
+            message if warren_host::logging::is_json() => tracing::error!("{message}"),
+            message => terminal::print_error(message),
         }
         ExitCode::FAILURE
     })

@@ -6,7 +6,7 @@ use warren_api::nnf::UnaccountedData;
 
 use crate::arguments::{Abandon, Pool};
 use crate::target::Target;
-use crate::terminal::{confirm, inert, print_text, say};
+use crate::terminal::{confirm, escape_controls, print_text, say};
 
 pub async fn abandon(arguments: Abandon) -> Result<()> {
     let (target, compute) = (Target::find(&arguments.place).await?, &arguments.compute);
@@ -53,7 +53,7 @@ pub async fn pool(arguments: Pool) -> Result<()> {
             };
         }
     }
-    print_text(&inert(&lines))?;
+    print_text(&escape_controls(&lines))?;
     if can_free {
         say(format_args!("To delete one: warren pool {}NODE --free ID", target.as_option()));
     }

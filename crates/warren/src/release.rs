@@ -14,7 +14,7 @@ use warren_storage_common::processes;
 
 use crate::arguments::Release;
 use crate::kept;
-use crate::run::{self, Order};
+use crate::run::{self, JobRequest};
 use crate::target::Target;
 use crate::terminal::{confirm, say};
 
@@ -29,7 +29,7 @@ pub async fn release(arguments: Release) -> Result<ExitCode> {
         target.command("kept", "")
     );
     if let Ok(workflow) = job.workflow() {
-        target.check_unattended(&job).await?;
+        target.check_not_running(&job).await?;
         // On any other machine the job's agent waits for them, and the job's message says so.
         let running = processes::of(&workflow)?;
         ensure!(
@@ -61,7 +61,8 @@ async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Res
             job.directives()?.has_copy_out(),
             "the job has no copy_out, so ending it would save nothing; take its files from its storage with `warren copy`"
         );
-        run::end(target, job).await?;
+        job.delete().await?;
+        run::await_deletion(target, job).await?;
     }
     let (all, mut status) = (target.kept().await?.await_ready(name).await, 0);
     if all.is_empty() {
@@ -79,31 +80,30 @@ async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Res
         let line =
             format!("{MARKER} {SAVE_KEPT} name={}{}", kept.name, destination.unwrap_or_default());
         let identity = Identity { user: kept.user, group: kept.results.group_id };
-        let order = Order { identity, directives: vec![line], compute: None, command: None };
-        status = status.max(run::conduct(target, order).await?);
+        let request = JobRequest { identity, directives: vec![line], compute: None, command: None };
+        status = status.max(run::execute(target, request).await?);
     }
     Ok(status.into())
 }
 
 async fn free(target: &Target, job: &Job, name: &str, kept: &[Kept], is_sure: bool) -> Result<()> {
-    let mut doomed = Vec::from_iter(kept.iter().map(kept::summary));
+    let mut losses = Vec::from_iter(kept.iter().map(kept::summary));
     if let Some(workflow) =
         job.workflow().ok().filter(|it| it.spec.desired_state >= WorkflowState::PreRun)
         && job.directives()?.has_copy_out()
         && !workflow.has_reached(WorkflowState::DataOut)
     {
-        doomed.push(format!("{}: whatever the job has not staged out", workflow.name()));
+        losses.push(format!("{}: whatever the job has not staged out", workflow.name()));
     }
-    if !doomed.is_empty() {
-        say(format_args!("This deletes results that exist nowhere else:\n{}", doomed.join("\n")));
+    if !losses.is_empty() {
+        say(format_args!("This deletes results that exist nowhere else:\n{}", losses.join("\n")));
         if !is_sure && !confirm("Delete them?") {
             bail!("nothing was deleted; `{}` says how to save them", target.command("kept", ""));
         }
     }
-    match job.give_up().await {
-        Ok(()) => run::end(target, job).await?,
-        Err(warren_client::Error::Gone(_)) => {}
-        Err(error) => return Err(error.into()),
+    if job.workflow().is_ok() {
+        job.discard().await?;
+        run::await_deletion(target, job).await?;
     }
     // The job may have had its storage kept before it was given up.
     let storage = target.kept().await?;

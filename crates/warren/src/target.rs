@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use warren_client::attendance::Attendance;
 use warren_client::kept::KeptStorage;
+use warren_client::lease::JobLease;
 use warren_client::nodes::Nodes;
 use warren_client::{Job, OPERATOR_DEADLINE};
 use warren_kit::{Key, connect};
-use warren_local::{Folder, Presence, Settings, running_jobs};
+use warren_local::{Folder, RunLock, Settings, running_jobs};
 
 use crate::arguments::Place;
 use crate::terminal::quoted;
@@ -61,11 +61,11 @@ impl Target {
         Ok(KeptStorage::watch(self.client(), &self.namespace).await?)
     }
 
-    pub fn attendance(&self, job: &Job) -> Attendance {
-        Attendance::new(self.client(), job.key().clone())
+    pub fn lease(&self, job: &Job) -> JobLease {
+        JobLease::new(self.client(), job.key().clone())
     }
 
-    /// Nothing for the usual one.
+    /// The local cluster's kubeconfig, or nothing for the user's usual one.
     pub fn kubeconfig(&self) -> Option<PathBuf> {
         self.local.as_ref().map(|(folder, _)| folder.kubeconfig())
     }
@@ -87,7 +87,7 @@ impl Target {
         Nodes::new(self.client.clone())
     }
 
-    /// The command runs on this machine, so the compute has to be on it too.
+    /// Chooses the job's compute. The command runs on this machine, so the compute has to be on it.
     pub async fn choose_compute(
         &mut self,
         named: Option<String>,
@@ -98,7 +98,8 @@ impl Target {
         };
         let computes = settings.computes(folder);
         let mut suitable = computes.clone();
-        warren_client::narrow(self.client(), &self.namespace, &mut suitable, directives).await?;
+        warren_client::retain_reachable(self.client(), &self.namespace, &mut suitable, directives)
+            .await?;
         let compute = named.or_else(|| fastrand::choice(suitable)).unwrap_or_default();
         ensure!(
             computes.contains(&compute),
@@ -146,20 +147,16 @@ impl Target {
     }
 
     /// Keeps `warren down` and `warren release` from taking the job's storage from under it.
-    pub fn announce(&self, workflow: &str) -> Result<Option<Presence>> {
-        Ok(self
-            .local
-            .as_ref()
-            .map(|(folder, _)| Presence::announce(folder, workflow))
-            .transpose()?)
+    pub fn lock_run(&self, workflow: &str) -> Result<Option<RunLock>> {
+        Ok(self.local.as_ref().map(|(folder, _)| RunLock::acquire(folder, workflow)).transpose()?)
     }
 
     /// Fails if the job's `warren run` is still at work.
-    pub async fn check_unattended(&self, job: &Job) -> Result<()> {
+    pub async fn check_not_running(&self, job: &Job) -> Result<()> {
         let name = &job.key().name;
         let is_running = match &self.local {
             Some((folder, _)) => running_jobs(folder).contains(name),
-            None => self.attendance(job).is_live().await?,
+            None => self.lease(job).is_live().await?,
         };
         ensure!(!is_running, warren_local::Error::JobRunning(name.clone()));
         Ok(())

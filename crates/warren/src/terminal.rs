@@ -32,7 +32,7 @@ pub fn has_colour() -> bool {
 }
 
 /// `text` with whatever a terminal would act on spelt out, apart from tabs and line ends.
-pub fn inert(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         match character.is_control() && !"\t\n".contains(character) {
@@ -45,10 +45,10 @@ pub fn inert(text: &str) -> String {
 
 /// A closed terminal or pipe must not stop a job's clean-up, as a panic in `eprintln!` would.
 pub fn say(line: impl Display) {
-    writeln!(io::stderr(), "{}", inert(&line.to_string())).ok();
+    writeln!(io::stderr(), "{}", escape_controls(&line.to_string())).ok();
 }
 
-pub fn complain(problem: impl Display) {
+pub fn print_error(problem: impl Display) {
     say(format_args!("warren: {problem}"));
 }
 
@@ -62,7 +62,7 @@ pub fn confirm(question: impl Display) -> bool {
     if !is_interactive() || !io::stdin().is_terminal() {
         return true;
     }
-    write!(io::stderr(), "{} [y/N] ", inert(&question.to_string())).ok();
+    write!(io::stderr(), "{} [y/N] ", escape_controls(&question.to_string())).ok();
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).ok();
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")

@@ -10,7 +10,8 @@ use warren_directive::request::Request;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 use warren_plan::kept::{EXPIRES, WARREN_RUN, results_in};
 
-use super::{Error, OPERATOR_DEADLINE, patiently, within};
+use crate::Error;
+use crate::deadlines::{OPERATOR_DEADLINE, with_retries, within};
 
 /// The kept storage of one namespace.
 pub struct KeptStorage {
@@ -46,17 +47,17 @@ impl KeptStorage {
         Ok(Self { instances, _cluster: cluster })
     }
 
-    /// The oldest first.
+    /// All kept storage, the oldest first.
     pub fn all(&self) -> Vec<Kept> {
         self.read(&Pass::default())
     }
 
-    /// What has this name, or was kept from a Workflow that had it.
+    /// The kept storage that has this name, or whose Workflow had it.
     pub fn called(&self, name: &str) -> Vec<Kept> {
         Vec::from_iter(self.all().into_iter().filter(|kept| kept.is_called(name)))
     }
 
-    /// The same, once the operator has made it ready for use or has had its time.
+    /// Like [`Self::called`], once the operator has made the storage ready or has had its time.
     pub async fn await_ready(&self, name: &str) -> Vec<Kept> {
         const LONGEST_WAIT: Duration = Duration::from_secs(10);
         let is_ready = |kept: &Kept| {
@@ -77,7 +78,7 @@ impl KeptStorage {
 
     /// Destroys the storage, and the results on it.
     pub async fn free(&self, kept: &Kept) -> Result<(), Error> {
-        patiently(|| self.instances.delete(&kept.instance)).await?;
+        with_retries(|| self.instances.delete(&kept.instance)).await?;
         wait_for(|pass| {
             let Some(instance) = self.instances.get(pass, &kept.instance.key()) else {
                 return Some(Ok(()));
@@ -133,7 +134,7 @@ impl Kept {
         self.name == name || self.results.workflow == name
     }
 
-    /// Why it is kept, as a clause.
+    /// Why the storage is kept, as a clause.
     pub fn why(&self) -> String {
         let reason = self
             .results

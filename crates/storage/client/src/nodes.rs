@@ -11,7 +11,8 @@ use warren_kit::{Cache, Cluster, Meta, Object, Pass, Scope, wait_for};
 use warren_plan::names::{ABANDONED_ANNOTATION, FREE_ANNOTATION, on_node};
 use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 
-use super::{Error, OPERATOR_DEADLINE, within};
+use crate::Error;
+use crate::deadlines::{OPERATOR_DEADLINE, within};
 
 pub struct Nodes(Cluster);
 

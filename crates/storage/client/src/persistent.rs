@@ -1,4 +1,4 @@
-//! What a scheduler has to mind about persistent storage.
+//! What a scheduler has to know about persistent storage.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -8,7 +8,7 @@ use warren_kit::{Cluster, Key, Scope};
 use warren_plan::counts;
 use warren_plan::names::storage_key;
 
-use super::{Error, Job};
+use crate::{Error, Job};
 
 /// What one storage node holds of a job's node-local persistent storage.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Share {
 }
 
 /// Leaves those of `computes` that can reach all the persistent storage in `directives`.
-pub async fn narrow(
+pub async fn retain_reachable(
     client: kube::Client,
     namespace: &str,
     computes: &mut Vec<String>,

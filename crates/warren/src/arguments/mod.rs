@@ -2,7 +2,9 @@
 
 pub mod completions;
 mod examples;
+pub mod inspect;
 pub mod roles;
+pub mod slurm;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -14,10 +16,11 @@ use warren_local::Folder;
 use warren_node::movement::worker;
 use warren_pool::Spec;
 
-use crate::run::watchdog;
 use crate::terminal::quoted;
 
 const DEFAULT_POOL: &str = "file:/var/lib/warren/pool";
+/// The hidden subcommand by which `warren run` starts its watchdog.
+pub const WATCHDOG: &str = "run-watchdog";
 
 /// Gives batch jobs scratch storage beside their nodes, from Kubernetes.
 #[derive(Parser)]
@@ -28,7 +31,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// Ends the process if they are wrong, or ask for help.
+    /// Ends the process if the arguments are wrong, or ask for help.
     pub fn from_command_line() -> Self {
         let matches = examples::add_to(Self::command()).get_matches();
         Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
@@ -48,7 +51,7 @@ pub enum Command {
     /// Find the mistakes in manifests and job scripts, with no cluster
     Check(Check),
     #[command(flatten)]
-    Inspect(crate::inspect::Command),
+    Inspect(inspect::Command),
     /// List the results that are kept because they were not saved, with the reasons
     Kept(ListKept),
     /// Save or delete a job's kept results, and free its storage
@@ -69,7 +72,7 @@ pub enum Command {
     Crds(Crds),
     /// Connect Slurm: write its files, and serve its hooks
     #[command(subcommand)]
-    Slurm(crate::slurm::Command),
+    Slurm(slurm::Command),
     /// Run the cluster-wide controllers and the admission webhook
     Operator(roles::Operator),
     /// Run one node's agent
@@ -78,8 +81,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     CopyWorker,
-    #[command(name = watchdog::SUBCOMMAND, hide = true)]
-    RunWatchdog(watchdog::Watched),
+    #[command(name = WATCHDOG, hide = true)]
+    RunWatchdog(Watched),
 }
 
 #[derive(Args)]
@@ -153,6 +156,13 @@ pub struct Run {
     /// The command to run, or the script's arguments
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Watched {
+    pub namespace: String,
+    pub workflow: String,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -291,8 +301,8 @@ pub struct Manifests {
 
 #[derive(Args)]
 pub struct Families {
-    /// The families of APIs to serve: storage, features, gpu, metal, tpu [default: all in
-    /// manifests, and otherwise storage]
+    /// The families of APIs to serve: storage, features, gpu, metal, tpu [default: all, but for
+    /// an agent only storage]
     #[arg(long = "families", value_name = "NAME,...", value_delimiter = ',')]
     chosen: Vec<Family>,
 }

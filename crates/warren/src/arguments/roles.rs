@@ -7,7 +7,6 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use jiff::{Span, SpanRelativeTo};
-use warren_install::Family;
 use warren_metal::template::{ActionImage, Text};
 use warren_plan::deadline;
 use warren_pool::Spec;
@@ -20,19 +19,12 @@ pub struct Common {
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     #[command(flatten)]
-    families: Families,
+    pub families: Families,
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, env = "WARREN_METRICS_ADDRESS", value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
     #[arg(long, env = "WARREN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,
-}
-
-impl Common {
-    /// A cluster that was set up for an earlier release has no definitions or roles for the rest.
-    pub fn families(&self) -> Vec<Family> {
-        self.families.or(&[Family::Storage])
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -8,13 +8,14 @@ use warren_kit::{Cluster, connect_to_control, heartbeat};
 use warren_node::{Host, first_start};
 use warren_pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
 
-use super::{Life, end};
+use super::{Lifecycle, end};
 use crate::arguments::roles::Agent;
 
 pub async fn run(arguments: Agent) -> Result<()> {
-    let (life, mut signals) = Life::begin("agent", &arguments.common).await?;
+    let (lifecycle, mut signals) = Lifecycle::begin("agent", &arguments.common).await?;
     let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
-    let families = arguments.common.families();
+    // An agent outside a pod has the rights for storage alone.
+    let families = arguments.common.families.or(&[Family::Storage]);
     let storage = tokio::select! {
         settings = storage(&arguments, &name), if families.contains(&Family::Storage) => Some(settings?),
         _ = signals.next(), if families.contains(&Family::Storage) => return Ok(()),
@@ -36,10 +37,10 @@ pub async fn run(arguments: Agent) -> Result<()> {
         if arguments.register_node {
             heartbeat::keep_ready(&mut cluster, &name).await?;
         }
-        life.set_ready();
+        lifecycle.set_ready();
         Ok(())
     };
-    life.live(&mut signals, start).await?;
+    lifecycle.run_until_signal(&mut signals, start).await?;
     end(signals, cluster.drain()).await;
     Ok(())
 }

@@ -22,7 +22,8 @@ pub struct Families {
 
 impl Families {
     pub fn of(arguments: &Operator) -> Result<Self> {
-        let (chosen, is_installed) = (arguments.common.families(), arguments.namespace.is_some());
+        let (chosen, is_installed) =
+            (arguments.common.families.or(&Family::ALL), arguments.namespace.is_some());
         let gpu =
             warren_gpu::operator::Settings { is_installed, label_grace: arguments.gpu_label_grace };
         Ok(Self {
@@ -35,7 +36,7 @@ impl Families {
         })
     }
 
-    /// Adds their hooks. What it returns has to end before those can be served.
+    /// Adds the families' admission hooks. The returned future has to end before they are served.
     pub fn admit_with(
         &self,
         cluster: &mut Cluster,

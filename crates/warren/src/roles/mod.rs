@@ -11,12 +11,12 @@ use warren_kit::probes::Probes;
 
 use crate::arguments::roles::{Common, LogFormat};
 
-struct Life {
+struct Lifecycle {
     role: &'static str,
     probes: Probes,
 }
 
-impl Life {
+impl Lifecycle {
     async fn begin(role: &'static str, arguments: &Common) -> Result<(Self, Signals)> {
         logging::start(arguments.log_format == LogFormat::Json)?;
         let (probes, signals) = (Probes::default(), Signals::listen()?);
@@ -34,7 +34,7 @@ impl Life {
     }
 
     /// Does `work`, and then waits for a signal. One that comes sooner cuts it short.
-    async fn live(
+    async fn run_until_signal(
         &self,
         signals: &mut Signals,
         work: impl Future<Output = Result<()>>,

@@ -11,7 +11,7 @@ use warren_kit::webhook::{self, Webhook};
 use warren_kit::{Cluster, Key, connect_to_control};
 
 use super::families::Families;
-use super::{Life, end};
+use super::{Lifecycle, end};
 use crate::arguments::roles::Operator;
 
 /// API servers go on calling a replica until they have heard that it is being stopped.
@@ -25,7 +25,7 @@ struct Controllers {
 }
 
 pub async fn run(arguments: Operator) -> Result<()> {
-    let (life, mut signals) = Life::begin("operator", &arguments.common).await?;
+    let (lifecycle, mut signals) = Lifecycle::begin("operator", &arguments.common).await?;
     let families = Families::of(&arguments)?;
     let client = connect_to_control(arguments.common.kubeconfig.as_deref()).await?;
     let (mut shared, mut webhook) = (Cluster::new(client.clone()), Webhook::default());
@@ -50,7 +50,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
         if !webhook.is_empty() {
             serving = Some(webhook.serve(&mut shared, settings).await?);
         }
-        life.set_ready();
+        lifecycle.set_ready();
         anyhow::Ok(())
     };
     let work = async {
@@ -67,7 +67,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
             }
         }
     };
-    life.live(&mut signals, work).await?;
+    lifecycle.run_until_signal(&mut signals, work).await?;
 
     let hand_over = async {
         if let Some(cluster) = controllers.running {

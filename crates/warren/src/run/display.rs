@@ -6,7 +6,7 @@ use std::time::Instant;
 use indicatif::ProgressBar;
 use warren_api::dws::WorkflowState;
 use warren_api::nnf::{MovementState, NnfDataMovement};
-use warren_client::News;
+use warren_client::Progress;
 
 use crate::terminal::{self, counted, say};
 
@@ -23,18 +23,21 @@ impl StateDisplay {
         Self { state, began: Instant::now(), bar, shown: String::new() }
     }
 
-    pub fn update(&mut self, news: &News) {
-        let statuses = news.movements.iter().filter_map(|movement| movement.status.as_ref());
+    pub fn update(&mut self, progress: &Progress) {
+        let statuses = progress.movements.iter().filter_map(|movement| movement.status.as_ref());
         let running = statuses.filter(|status| status.state == Some(MovementState::Running));
         let copies = running.filter_map(|status| status.command_status.as_ref());
         let slowest = copies.filter_map(|copy| Some((copy.progress?, &copy.last_message))).min();
-        let text = slowest.map_or(news.message, |(_, line)| line);
+        let text = slowest.map_or(progress.message, |(_, line)| line);
         if let Some((percent, _)) = slowest {
             self.bar.set_style(terminal::style(terminal::PERCENT));
             self.bar.set_position(percent.unsigned_abs().into());
         }
-        self.bar.set_message(terminal::inert(text));
-        if !terminal::is_interactive() && news.is_lasting && !text.is_empty() && text != self.shown
+        self.bar.set_message(terminal::escape_controls(text));
+        if !terminal::is_interactive()
+            && progress.is_lasting
+            && !text.is_empty()
+            && text != self.shown
         {
             say(format_args!("{:10} {text}", self.state));
             self.shown = text.to_owned();

@@ -12,15 +12,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{WorkflowSpec, WorkflowState};
-use warren_client::Job;
+use warren_client::{Error, Job, RunResult};
 use warren_directive::script::from_option;
 use warren_directive::submission::{self, Submission};
 use warren_host::identity::{self, Identity};
 use warren_host::process::Signal;
-use warren_host::signals::Signals;
+use warren_host::signals::{self, Signals};
 use warren_kit::Meta;
 use warren_plan::failure;
 use warren_plan::kept::WARREN_RUN;
+use warren_storage_common::processes::is_storage_variable;
 
 use self::command::JobCommand;
 use self::display::StateDisplay;
@@ -29,25 +30,25 @@ use self::watchdog::Watchdog;
 use crate::arguments::Run;
 use crate::kept;
 use crate::target::Target;
-use crate::terminal::{complain, say};
+use crate::terminal::{print_error, say};
 
 /// A job to run.
-pub struct Order {
+pub struct JobRequest {
     pub identity: Identity,
     pub directives: Vec<String>,
-    /// A job that only saves kept results needs none.
+    /// A job that only saves kept results needs no compute.
     pub compute: Option<String>,
     pub command: Option<JobCommand>,
 }
 
 /// What ended a step early.
 enum Halt {
-    Failed(warren_client::Error),
+    Failed(Error),
     Signal(Signal),
 }
 
-impl From<warren_client::Error> for Halt {
-    fn from(error: warren_client::Error) -> Self {
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
@@ -69,12 +70,12 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
     }
     let mut target = Target::find(&arguments.place).await?;
     let compute = Some(target.choose_compute(arguments.node, &directives).await?);
-    Ok(conduct(&target, Order { identity, directives, compute, command }).await?.into())
+    Ok(execute(&target, JobRequest { identity, directives, compute, command }).await?.into())
 }
 
 /// Takes a job through all its states, and returns the exit status.
-pub async fn conduct(target: &Target, order: Order) -> Result<u8> {
-    let Order { identity, directives, compute, command } = order;
+pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
+    let JobRequest { identity, directives, compute, command } = request;
     let id = format!("{:010x}", fastrand::u64(..1 << 40));
     let job = target.follow(format!("run-{id}")).await?;
     let spec = WorkflowSpec::default()
@@ -86,17 +87,17 @@ pub async fn conduct(target: &Target, order: Order) -> Result<u8> {
 
     // From here on there is something to clean up, so a signal must not simply end the process.
     let signals = Signals::listen()?;
-    let _presence = target.announce(&job.key().name)?;
+    let _lock = target.lock_run(&job.key().name)?;
     let _watchdog = Watchdog::start(job.key(), target.kubeconfig().as_deref())?;
     job.submit(spec, &submission_as(identity)).await?;
     let place = compute.as_ref().map(|compute| format!(" on {compute}")).unwrap_or_default();
     say(format_args!("Workflow {}{place}", job.key().name));
-    if let Err(error) = target.attendance(&job).begin(&*job.workflow()?).await {
+    if let Err(error) = target.lease(&job).acquire(&*job.workflow()?).await {
         say(format_args!(
             "Note: if this machine stops, the job stays until it is released, since it has no Lease: {error}"
         ));
     }
-    Ok(Scheduler { job, target, compute, signals }.conduct(command).await)
+    Ok(Scheduler { job, target, compute, signals }.execute(command).await)
 }
 
 /// What the command's own shell would know. Within a Slurm job, that includes the job's variables.
@@ -124,25 +125,25 @@ fn submission_as(identity: Identity) -> Submission {
 }
 
 impl Scheduler<'_> {
-    /// Returns the exit status.
-    async fn conduct(mut self, command: Option<JobCommand>) -> u8 {
+    /// Runs the submitted job to its end, and returns the exit status.
+    async fn execute(mut self, command: Option<JobCommand>) -> u8 {
         let ended = match (self.prepare().await, command) {
             (Err(halt), _) => Err(report(halt)),
             (Ok(_), None) => Ok(Ended::default()),
             (Ok(environment), Some(command)) => {
                 let ended = command.run(&environment, &mut self.signals).await;
-                ended.inspect_err(|not_run| complain(not_run)).map_err(|not_run| not_run.status)
+                ended.inspect_err(|not_run| print_error(not_run)).map_err(|not_run| not_run.status)
             }
         };
         let directives = self.job.directives().ok();
         let saves = directives.as_ref().and_then(|it| it.submission.saves.as_ref());
         let kept_under = saves.map_or(self.job.key().name.clone(), |saving| saving.storage.clone());
         let status = match ended {
-            Ok(ended) => judge(ended, directives.as_ref().is_none_or(|it| it.has_results())),
+            Ok(ended) => {
+                exit_status_of(ended, directives.as_ref().is_none_or(|it| it.has_results()))
+            }
             Err(status) => {
-                // The command never ran, so its storage holds nothing to keep.
-                self.job.give_up().await.ok();
-                self.tear_down().await;
+                self.tear_down(RunResult::NeverRan).await;
                 self.explain_kept(&kept_under).await;
                 return status;
             }
@@ -153,13 +154,11 @@ impl Scheduler<'_> {
             (matches!(staged, Err(Halt::Signal(_))), staged.map_err(report));
         let is_cut = self.job.workflow().is_ok_and(|it| failure::cut_short(&it).is_some())
             && directives.as_ref().is_some_and(|it| it.has_copy_out());
-        // A plain Teardown would destroy, and deleting the workflow never does.
-        let is_to_spare = status != 0 && self.job.is_destructive().unwrap_or(false);
-        let is_finished = if is_interrupted || (is_to_spare && self.job.give_up().await.is_err()) {
+        let is_finished = if is_interrupted {
             self.job.delete().await.ok();
             false
         } else {
-            self.tear_down().await
+            self.tear_down(if status == 0 { RunResult::Succeeded } else { RunResult::Failed }).await
         };
         if staged.is_err() && !self.explain_kept(&kept_under).await && self.may_yet_keep() {
             say(format_args!(
@@ -198,99 +197,81 @@ impl Scheduler<'_> {
             workflow = steps => workflow?,
         };
         let mut environment = workflow.status.clone().unwrap_or_default().env;
-        let is_mount =
-            |name: &str| ["DW_JOB_", "DW_PERSISTENT_"].iter().any(|p| name.starts_with(p));
-        for (_, path) in environment.iter_mut().filter(|(name, _)| is_mount(name)) {
+        for (_, path) in environment.iter_mut().filter(|(name, _)| is_storage_variable(name)) {
             *path = self.target.host_path(compute.as_deref().unwrap_or_default(), path);
         }
         Ok(environment)
     }
 
-    /// The first signal only earns a warning, since there are results at stake.
+    /// Saves the results. The first signal only earns a warning, since there are results at stake.
     async fn stage_out(&mut self, has_failed: bool) -> Result<(), Halt> {
-        let steps = async {
-            if has_failed {
-                self.job.mark_failed().await?;
-            }
-            reach(self.target, &self.job, WorkflowState::PostRun).await?;
-            reach(self.target, &self.job, WorkflowState::DataOut).await
-        };
-        let insisted = async {
+        let reach = async |state| reach(self.target, &self.job, state).await;
+        let steps = self.job.stage_out(has_failed, WorkflowState::DataOut, reach);
+        let second_signal = async {
             self.signals.next_deliberate().await;
-            complain("saving the results first; press Ctrl-C again to stop waiting");
+            print_error("saving the results first; press Ctrl-C again to stop waiting");
             self.signals.next_deliberate().await
         };
         tokio::select! {
             outcome = steps => Ok(outcome?),
-            signal = insisted => Err(Halt::Signal(signal)),
+            signal = second_signal => Err(Halt::Signal(signal)),
         }
     }
 
-    /// Returns whether all is gone. If not, the operator still has the order to remove it.
-    async fn tear_down(&mut self) -> bool {
-        let torn_down = tokio::select! {
-            outcome = reach(self.target, &self.job, WorkflowState::Teardown) => outcome.map_err(Halt::from),
-            signal = self.signals.next_deliberate() => Err(Halt::Signal(signal)),
-        };
-        let deleted = self.job.delete().await.map_err(Halt::from);
-        let outcome = match torn_down.and(deleted) {
-            Ok(()) => self.job.gone().await.map_err(Halt::from),
-            halted => halted,
-        };
-        if let Err(halt) = outcome {
-            // That somebody else has ended the job was said when it was noticed.
-            if !matches!(
-                halt,
-                Halt::Failed(warren_client::Error::Withdrawn | warren_client::Error::Gone(_))
-            ) {
-                report(halt);
+    /// Returns whether all of the job is gone. If not, the operator goes on removing it.
+    async fn tear_down(&mut self, run: RunResult) -> bool {
+        let Self { job, target, signals, .. } = self;
+        let reach = async || {
+            tokio::select! {
+                outcome = reach(target, job, WorkflowState::Teardown) => Ok(outcome.map(|()| true)?),
+                signal = signals.next_deliberate() => Err(Halt::Signal(signal)),
             }
-            if self.job.workflow().is_ok_and(|workflow| workflow.is_deleting()) {
-                say("The rest of the job's storage is freed as soon as that is possible.");
-            } else if self.job.workflow().is_ok() {
-                say("When the cluster is back, it ends the job by itself.");
-            }
-            return false;
+        };
+        let Err(halt) = job.tear_down(run, reach).await else { return true };
+        job.delete().await.ok();
+        // That somebody else has ended the job was said when it was noticed.
+        if !matches!(halt, Halt::Failed(Error::Withdrawn | Error::Gone(_))) {
+            report(halt);
         }
-        true
+        match job.workflow().map(|workflow| workflow.is_deleting()) {
+            Ok(true) => say("The rest of the job's storage is freed as soon as that is possible."),
+            Ok(false) => say("When the cluster is back, it ends the job by itself."),
+            Err(_) => {}
+        }
+        false
     }
 }
 
-async fn reach(
-    target: &Target,
-    job: &Job,
-    state: WorkflowState,
-) -> Result<(), warren_client::Error> {
+async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), Error> {
     let mut display = StateDisplay::new(state);
     let workflow = tokio::select! {
-        reached = job.reach(state, |news| display.update(&news)) => reached?,
-        reason = target.stopped() => return Err(warren_client::Error::Refused(reason)),
+        reached = job.reach(state, |progress| display.update(&progress)) => reached?,
+        reason = target.stopped() => return Err(Error::Refused(reason)),
     };
     display.finish(&job.finished_movements(state).await);
     // What Teardown says of the results has been said already, or is about to be in more detail.
-    let is_news = state != WorkflowState::Teardown || job.is_destructive()?;
-    let remark = workflow.status.as_ref().filter(|status| is_news && !status.message.is_empty());
+    let is_shown = state != WorkflowState::Teardown || job.is_destructive()?;
+    let remark = workflow.status.as_ref().filter(|status| is_shown && !status.message.is_empty());
     remark.iter().for_each(|status| say(format_args!("{:10} {}", "", status.message)));
     Ok(())
 }
 
-/// Deletes a job that nobody is running, and shows what that waits for.
-pub async fn end(target: &Target, job: &Job) -> Result<(), warren_client::Error> {
-    job.delete().await?;
+/// Waits for a deleted job to go, and shows what that waits for.
+pub async fn await_deletion(target: &Target, job: &Job) -> Result<(), Error> {
     let mut display = StateDisplay::new(WorkflowState::Teardown);
     tokio::select! {
-        () = job.await_end(|news| display.update(&news)) => display.finish(&[]),
-        reason = target.stopped() => return Err(warren_client::Error::Refused(reason)),
+        () = job.await_deletion(|progress| display.update(&progress)) => display.finish(&[]),
+        reason = target.stopped() => return Err(Error::Refused(reason)),
     }
     Ok(())
 }
 
 /// The job's exit status. A result that may have been cut short is no success.
-fn judge(ended: Ended, has_results: bool) -> u8 {
+fn exit_status_of(ended: Ended, has_results: bool) -> u8 {
     if ended.status != 0 {
-        complain(format_args!("the command ended with status {}", ended.status));
+        print_error(format_args!("the command ended with status {}", ended.status));
     } else if ended.were_leftovers_stopped && has_results {
-        complain(
+        print_error(
             "the job has failed, since its results may be cut short; have the command `wait` for what it starts, or end it",
         );
         return 1;
@@ -302,12 +283,12 @@ fn judge(ended: Ended, has_results: bool) -> u8 {
 fn report(halt: Halt) -> u8 {
     match halt {
         Halt::Failed(error) => {
-            complain(error);
+            print_error(error);
             1
         }
         Halt::Signal(signal) => {
-            complain("interrupted");
-            processes::status_for_signal(signal.as_raw())
+            print_error("interrupted");
+            signals::exit_status(signal.as_raw())
         }
     }
 }

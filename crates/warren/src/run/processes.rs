@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{self, SignalKind};
 use warren_host::process::stat;
-use warren_host::signals::Signals;
+use warren_host::signals::{self, Signals};
 use warren_host::subreaper::Subreaper;
 
-use crate::terminal::{self, complain, counted};
+use crate::terminal::{self, counted, print_error};
 
 /// A `tee` that has to flush is gone sooner than this, and is not worth a message.
 const UNREMARKABLE: Duration = Duration::from_millis(500);
@@ -79,7 +79,7 @@ impl Processes {
             _ if signal == Signal::HUP => signal,
             3.. => Signal::KILL,
             2 => {
-                complain("press Ctrl-C once more to kill the command");
+                print_error("press Ctrl-C once more to kill the command");
                 signal
             }
             _ => signal,
@@ -97,7 +97,7 @@ impl Processes {
         }
         let programs = counted(self.subreaper.children().len(), "program");
         let seconds = TIME_TO_FINISH.as_secs();
-        complain(format_args!(
+        print_error(format_args!(
             "waiting up to {seconds} s for {programs} that the command left running"
         ));
         let have_finished = tokio::select! {
@@ -105,7 +105,7 @@ impl Processes {
             _ = signals.next_deliberate() => false,
         };
         if !have_finished {
-            complain("stopping what is left; anything that it was writing may be incomplete");
+            print_error("stopping what is left; anything that it was writing may be incomplete");
             let terminate = move || self.subreaper.terminate(TIME_TO_STOP, TIME_TO_STOP);
             tokio::task::spawn_blocking(terminate).await.ok();
         }
@@ -130,7 +130,7 @@ impl Processes {
         let (_, ending) =
             self.subreaper.reap().into_iter().find(|(pid, _)| *pid == self.command)?;
         let code = ending.exit_status().and_then(|code| u8::try_from(code).ok());
-        Some(code.or(ending.terminating_signal().map(status_for_signal)).unwrap_or(1))
+        Some(code.or(ending.terminating_signal().map(signals::exit_status)).unwrap_or(1))
     }
 }
 
@@ -142,10 +142,6 @@ async fn next_of(signals: &mut [(Signal, unix::Signal)]) -> Signal {
         received.next().map_or(Poll::Pending, Poll::Ready)
     })
     .await
-}
-
-pub fn status_for_signal(signal: i32) -> u8 {
-    u8::try_from(128 + signal).unwrap_or(1)
 }
 
 fn is_in_foreground() -> bool {

@@ -5,25 +5,16 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::Result;
-use clap::Args;
-use warren_client::attendance::{Attendance, RENEW_EVERY};
+use warren_client::lease::{JobLease, RENEW_EVERY};
 use warren_kit::{Key, connect};
 
-/// The hidden subcommand under which the program calls [`serve`].
-pub const SUBCOMMAND: &str = "run-watchdog";
+use crate::arguments::{WATCHDOG, Watched};
 
-#[derive(Args)]
-pub struct Watched {
-    namespace: String,
-    workflow: String,
-    kubeconfig: Option<PathBuf>,
-}
-
-/// Dropping it dismisses the process.
+/// The watchdog's process, which is killed when this is dropped.
 pub struct Watchdog(Child);
 
 impl Watchdog {
@@ -31,9 +22,9 @@ impl Watchdog {
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0("warren")
-            .args([SUBCOMMAND, &workflow.namespace, &workflow.name])
+            .args([WATCHDOG, &workflow.namespace, &workflow.name])
             .args(kubeconfig);
-        // Its input closes when this process ends, however that comes about.
+        // The watchdog's input closes when this process ends, however that comes about.
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         command.spawn().map(Self)
     }
@@ -41,7 +32,7 @@ impl Watchdog {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        // If it has ended and been collected with the job's processes, its id may be a stranger's.
+        // If the watchdog has ended and been reaped with the job's processes, its id may be a stranger's.
         if matches!(self.0.try_wait(), Ok(None)) {
             self.0.kill().and_then(|()| self.0.wait()).ok();
         }
@@ -54,11 +45,10 @@ pub async fn serve(Watched { namespace, workflow, kubeconfig }: Watched) -> Resu
     let mut is_orphaned = async || tokio::time::timeout(RENEW_EVERY, &mut orphaned).await.is_ok();
     // A short job is over before there is anything to do.
     let mut has_died = is_orphaned().await;
-    let attendance =
-        Attendance::new(connect(kubeconfig.as_deref()).await?, Key::new(namespace, workflow));
+    let lease = JobLease::new(connect(kubeconfig.as_deref()).await?, Key::new(namespace, workflow));
     while !has_died {
-        attendance.renew().await.ok();
+        lease.renew().await.ok();
         has_died = is_orphaned().await;
     }
-    Ok(attendance.end_job().await?)
+    Ok(lease.end_job().await?)
 }

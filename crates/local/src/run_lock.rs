@@ -10,14 +10,14 @@ use crate::{Error, Folder};
 
 const EXTENSION: &str = "job";
 
-/// Marks a job as running for as long as it is kept.
-pub struct Presence {
+/// A lock that marks a job as running until it is dropped.
+pub struct RunLock {
     path: PathBuf,
     _lock: File,
 }
 
-impl Presence {
-    pub fn announce(folder: &Folder, job: &str) -> Result<Self, Error> {
+impl RunLock {
+    pub fn acquire(folder: &Folder, job: &str) -> Result<Self, Error> {
         let path = folder.join(format!("run/{job}.{EXTENSION}"));
         let lock = File::create(&path).during("create", &path)?;
         lock.lock().during("lock", &path)?;
@@ -25,7 +25,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for RunLock {
     fn drop(&mut self) {
         // Unlocked, a file that stays behind means nothing.
         fs::remove_file(&self.path).ok();

@@ -6,16 +6,17 @@ use warren_kit::{Cache, Cluster, Key, Meta, Scope, time};
 pub use warren_storage_common::job_lease::RENEW_EVERY;
 use warren_storage_common::job_lease::{duration_of, lease_for};
 
-use super::{Error, patiently};
+use crate::Error;
+use crate::deadlines::with_retries;
 
 /// One job's Lease. It watches nothing, so it is cheap to keep beside a long job.
-pub struct Attendance {
+pub struct JobLease {
     key: Key,
     workflows: Cache<Workflow>,
     leases: Cache<Lease>,
 }
 
-impl Attendance {
+impl JobLease {
     pub fn new(client: kube::Client, key: Key) -> Self {
         let mut cluster = Cluster::new(client);
         Self {
@@ -25,8 +26,8 @@ impl Attendance {
         }
     }
 
-    /// From now on the operator ends the job unless this is renewed.
-    pub async fn begin(&self, workflow: &Workflow) -> Result<(), Error> {
+    /// Creates the Lease. From then on the operator ends the job unless the Lease is renewed.
+    pub async fn acquire(&self, workflow: &Workflow) -> Result<(), Error> {
         Ok(self.leases.create(&lease_for(workflow)).await.map(drop)?)
     }
 
@@ -39,7 +40,7 @@ impl Attendance {
         Ok(())
     }
 
-    /// Whether somebody has renewed it lately, for a job that has not been ended.
+    /// Whether somebody has renewed the Lease lately, for a job that has not been ended.
     pub async fn is_live(&self) -> Result<bool, Error> {
         let is_fresh = |lease: &Lease| {
             let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
@@ -51,8 +52,8 @@ impl Attendance {
 
     /// Ends the job, as the operator would once the Lease had run out.
     pub async fn end_job(&self) -> Result<(), Error> {
-        match patiently(|| self.workflows.fetch(&self.key)).await? {
-            Some(workflow) => patiently(|| self.workflows.delete(&workflow)).await,
+        match with_retries(|| self.workflows.fetch(&self.key)).await? {
+            Some(workflow) => with_retries(|| self.workflows.delete(&workflow)).await,
             None => Ok(()),
         }
     }
