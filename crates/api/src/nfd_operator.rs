@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::crd::Column;
+use crate::dws::Blocker;
 use crate::macros::{model, resource};
 use crate::nvidia::EnvVar;
 
@@ -96,6 +97,21 @@ model! {
             /// `Available`, `Upgradeable`, `Progressing` and `Degraded`.
             #[schemars(schema_with = "crate::crd::conditions")]
             conditions: Vec<Condition>,
+            /// The first few objects that hold it up. Only warren has this field.
+            blocked_by: Vec<Blocker>,
+            /// The first few mistakes in NodeFeatureRules, which have no status of their own. Only
+            /// warren has this field.
+            rule_warnings: Vec<RuleWarning>,
+        }
+    }
+
+    /// A mistake in a NodeFeatureRule.
+    pub struct RuleWarning {
+        required {
+            /// The NodeFeatureRule's name.
+            name: String,
+            /// What is wrong with it.
+            message: String,
         }
     }
 }

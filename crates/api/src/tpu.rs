@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::crd::{Column, CustomResourceDefinition};
 use crate::crossplane::{Condition, Reference, categorised};
 use crate::macros::{model, resource, words};
@@ -137,6 +139,12 @@ model! {
             at_provider: NodeObservation,
             /// `Ready` and `Synced`.
             conditions: Vec<Condition>,
+            /// What kind of failure `Synced` reports, such as `Unauthorized`. Only warren has this
+            /// field.
+            #[schemars(with = "String")]
+            sync_error: SyncError,
+            /// True while the TPU is preempted or terminated. Only warren has this field.
+            preempted: bool,
         }
     }
 
@@ -171,6 +179,28 @@ words! {
         /// It stays.
         Orphan = "Orphan",
     }
+}
+
+/// What kind of failure lies behind the reason `ReconcileError`, which Crossplane has for them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum SyncError {
+    /// A TPU of this name exists, and is not known to be this Node's.
+    NameTaken,
+    /// The TPU has gone, and cannot be made again as it was.
+    NotRecreatable,
+    /// The connection Secret belongs to something else.
+    SecretTaken,
+    /// The project's quota or the zone's capacity has run out.
+    Exhausted,
+    /// The credentials are missing or unusable, or the cloud has refused them.
+    Unauthorized,
+    /// The cloud failed in a way that passes by itself.
+    Transient,
+    /// Any other failure, or none.
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 fn managed(definition: CustomResourceDefinition) -> CustomResourceDefinition {

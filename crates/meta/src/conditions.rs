@@ -7,7 +7,8 @@ use crate::{text, time};
 
 /// The API server refuses a longer message.
 const LONGEST_MESSAGE: usize = 32_768;
-const MOST_IN_A_MESSAGE: usize = 10;
+/// How many items [`listed`] shows.
+pub const MOST_IN_A_MESSAGE: usize = 10;
 
 /// Why an object's conditions are as they are.
 pub struct Cause<'a> {

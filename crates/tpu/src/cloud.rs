@@ -11,7 +11,9 @@ use google_cloud_tpu_v2::client;
 use google_cloud_tpu_v2::model::{Node as Tpu, OperationMetadata};
 use google_cloud_wkt::FieldMask;
 use tokio::sync::Semaphore;
+use warren_api::tpu::SyncError;
 
+use crate::fault::Fault;
 use crate::request::Path;
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -70,6 +72,19 @@ impl Failure {
     pub fn is_out_of_capacity(&self, is_of_operation: bool) -> bool {
         self.code == Some(Code::ResourceExhausted)
             && (is_of_operation || self.message.contains("capacity"))
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(Failure { code, message }: Failure) -> Self {
+        use Code::*;
+        let kind = match code {
+            Some(ResourceExhausted) => SyncError::Exhausted,
+            Some(Unauthenticated | PermissionDenied) => SyncError::Unauthorized,
+            Some(Unavailable | Internal | DeadlineExceeded | Aborted) => SyncError::Transient,
+            _ => SyncError::Other,
+        };
+        Self { kind, message }
     }
 }
 

@@ -10,6 +10,7 @@
 mod cloud;
 mod compare;
 mod credentials;
+mod fault;
 mod needs;
 pub mod operator;
 mod plan;

@@ -2,10 +2,11 @@
 
 use google_cloud_tpu_v2::model::Node as Tpu;
 use google_cloud_tpu_v2::model::node::State;
-use warren_api::tpu::Node;
+use warren_api::tpu::{Node, SyncError};
 use warren_kit::Meta;
 
 use crate::compare;
+use crate::fault::Fault;
 use crate::record::{self, Backoff, Record, UnixMillis, Verb};
 use crate::request::{self, Path, SpecError};
 use crate::settings::NotRecreatable;
@@ -35,6 +36,15 @@ pub enum Blocker {
     ProviderRef(String, String),
 }
 
+impl From<Blocker> for Fault {
+    fn from(blocker: Blocker) -> Self {
+        match blocker {
+            Blocker::NotRecreatable(_) => Self::new(SyncError::NotRecreatable, blocker),
+            Blocker::NothingToImport(_) | Blocker::ProviderRef(..) => Self::other(blocker),
+        }
+    }
+}
+
 /// What is at the TPU's address.
 pub enum Observed<'a> {
     Absent,
@@ -59,7 +69,7 @@ pub enum Step<'a> {
     Wait,
     BackOff(&'a Backoff),
     /// The step cannot be taken until somebody changes the Node or the TPU.
-    Refuse(Verb, String),
+    Refuse(Verb, Fault),
     Create(&'a Path),
     Update(Box<Tpu>),
     Delete,
@@ -76,17 +86,16 @@ pub fn next<'a>(inputs: &Inputs<'a>) -> Step<'a> {
         Observed::Owned(_) if node.is_deleting() => Step::Delete,
         Observed::Foreign if node.is_deleting() && may_be_upstreams(inputs) => {
             let advice = "set crossplane.io/external-name to delete it, or deletionPolicy: Orphan to keep it";
-            Step::Refuse(
-                Verb::Delete,
-                format!("{} may be of a create that was not recorded; {advice}", inputs.path),
-            )
+            let message =
+                format!("{} may be of a create that was not recorded; {advice}", inputs.path);
+            Step::Refuse(Verb::Delete, Fault::new(SyncError::NameTaken, message))
         }
         _ if node.is_deleting() => Step::RemoveFinalizer,
         _ if let Some(external) = mismatched_external_name(inputs) => Step::Refuse(
             Verb::Update,
-            format!(
+            Fault::other(format!(
                 "crossplane.io/external-name is {external}, which is not this Node's TPU; correct or remove it"
-            ),
+            )),
         ),
         Observed::Owned(tpu) => plan_existing(inputs, tpu),
         Observed::Absent | Observed::Foreign => plan_create(inputs),
@@ -148,8 +157,8 @@ fn mismatched_external_name(inputs: &Inputs) -> Option<Path> {
 
 fn plan_create<'a>(inputs: &Inputs<'a>) -> Step<'a> {
     match (request::check(&inputs.node.spec.for_provider), inputs.wanted) {
-        (Err(invalid), _) => Step::Refuse(Verb::Create, invalid.to_string()),
-        (_, Err(invalid)) => Step::Refuse(Verb::Create, invalid.to_string()),
+        (Err(invalid), _) => Step::Refuse(Verb::Create, Fault::other(invalid)),
+        (_, Err(invalid)) => Step::Refuse(Verb::Create, Fault::other(invalid)),
         (_, Ok(path)) if path == inputs.path && matches!(inputs.observed, Observed::Foreign) => {
             let also = if *inputs.record == Record::default() {
                 String::new()
@@ -158,10 +167,11 @@ fn plan_create<'a>(inputs: &Inputs<'a>) -> Step<'a> {
             };
             let advice =
                 format!("use another name, or to import it set crossplane.io/external-name{also}");
-            Step::Refuse(Verb::Create, format!("{path} exists and is somebody else's; {advice}"))
+            let message = format!("{path} exists and is somebody else's; {advice}");
+            Step::Refuse(Verb::Create, Fault::new(SyncError::NameTaken, message))
         }
         (_, Ok(path)) if inputs.record.is_importing(inputs.node) => {
-            Step::Refuse(Verb::Create, Blocker::NothingToImport(path.to_string()).to_string())
+            Step::Refuse(Verb::Create, Blocker::NothingToImport(path.to_string()).into())
         }
         (_, Ok(path)) => unless_blocked(inputs, Step::Create(path)),
     }
@@ -171,7 +181,7 @@ fn plan_create<'a>(inputs: &Inputs<'a>) -> Step<'a> {
 fn unless_blocked<'a>(inputs: &Inputs, step: Step<'a>) -> Step<'a> {
     match next_tpu(inputs.node, inputs.record) {
         Ok(_) => step,
-        Err(blocker) => Step::Refuse(Verb::Create, blocker.to_string()),
+        Err(blocker) => Step::Refuse(Verb::Create, blocker.into()),
     }
 }
 
@@ -183,12 +193,10 @@ fn plan_existing<'a>(inputs: &Inputs, tpu: &Tpu) -> Step<'a> {
     let may_recreate = failure.is_none_or(|it| it.until <= inputs.now)
         && inputs.node.annotation(RECREATE_ANNOTATION) == Some("true");
     if let Err(invalid) = request::check(spec) {
-        Step::Refuse(Verb::Update, invalid.to_string())
+        Step::Refuse(Verb::Update, Fault::other(invalid))
     } else if !differences.is_empty() {
-        Step::Refuse(
-            Verb::Update,
-            format!("{}; undo that, or make another Node", differences.join(", and ")),
-        )
+        let message = format!("{}; undo that, or make another Node", differences.join(", and "));
+        Step::Refuse(Verb::Update, Fault::other(message))
     } else {
         match tpu.state {
             State::Preempted | State::Terminated if may_recreate => {
@@ -197,7 +205,7 @@ fn plan_existing<'a>(inputs: &Inputs, tpu: &Tpu) -> Step<'a> {
             State::Creating | State::Starting | State::Restarting | State::Stopping => Step::Wait,
             State::Ready | State::Stopped => compare::patch(spec, tpu, &inputs.record.token)
                 .map_or(Step::UpToDate, |it| Step::Update(it.into())),
-            _ => failure.map_or(Step::UpToDate, |it| Step::Refuse(Verb::Create, it.cause.clone())),
+            _ => failure.map_or(Step::UpToDate, |it| Step::Refuse(Verb::Create, it.into())),
         }
     }
 }
@@ -252,8 +260,8 @@ mod tests {
                     next(&Inputs { node: &node, record, path, wanted, observed, now: 0 }),
                     expected,
                 ) {
-                    (Step::Refuse(_, cause), Some(words)) => {
-                        assert!(cause.contains(words), "{cause}")
+                    (Step::Refuse(_, fault), Some(words)) => {
+                        assert!(fault.message.contains(words), "{fault:?}")
                     }
                     (step, _) => assert_eq!((step, expected), (going_on, None), "{record:?}"),
                 }
@@ -279,7 +287,7 @@ mod tests {
             record.token = "t".into();
             record.operation = is_busy.then_some(Operation { verb: Verb::Create, name: None, since: 0, generation: None });
             if is_backing_off {
-                record.fail(Verb::Create, String::new(), [std::time::Duration::MAX; 2], None, 0);
+                record.fail(Verb::Create, Fault::default(), [std::time::Duration::MAX; 2], None, 0);
             }
             let wanted = &Path::of(&node.spec.for_provider, "p", "z");
             let seen = [Observed::Absent, Observed::Owned(&tpu), Observed::Foreign].into_iter().nth(observed as usize).unwrap();

@@ -6,10 +6,11 @@ use google_cloud_tpu_v2::model::Node as Tpu;
 use google_cloud_tpu_v2::model::node::State;
 use serde::{Deserialize, Serialize};
 use warren_api::crossplane::EXTERNAL_NAME_ANNOTATION;
-use warren_api::tpu::Node;
+use warren_api::tpu::{Node, SyncError};
 use warren_host::versioned;
 use warren_kit::Meta;
 
+use crate::fault::Fault;
 use crate::request::{OWNER_LABEL, Path};
 use crate::settings::Settings;
 
@@ -70,6 +71,8 @@ pub struct Operation {
 pub struct Backoff {
     pub verb: Verb,
     pub cause: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kind: Option<SyncError>,
     /// How many failures there have been in a row.
     pub count: u32,
     pub until: UnixMillis,
@@ -136,7 +139,7 @@ impl Record {
     pub fn fail(
         &mut self,
         verb: Verb,
-        cause: String,
+        Fault { kind, message: cause }: Fault,
         delays: [Duration; 2],
         generation: Option<i64>,
         now: UnixMillis,
@@ -144,8 +147,15 @@ impl Record {
         let count = self.backoff.as_ref().filter(|it| it.verb == verb).map_or(0, |it| it.count);
         let delay = delays[0].saturating_mul(2_u32.saturating_pow(count)).min(delays[1]);
         let until = after(now, delay);
+        let kind = Some(kind).filter(|kind| *kind != SyncError::Other);
         self.backoff =
-            Some(Backoff { verb, cause, count: count.saturating_add(1), until, generation });
+            Some(Backoff { verb, cause, kind, count: count.saturating_add(1), until, generation });
+    }
+}
+
+impl From<&Backoff> for Fault {
+    fn from(backoff: &Backoff) -> Self {
+        Self::new(backoff.kind.unwrap_or_default(), &backoff.cause)
     }
 }
 
@@ -200,7 +210,7 @@ mod tests {
     fn delays_double_up_to_the_longest() {
         let (mut record, delays) = (Record::default(), [120, 900].map(Duration::from_secs));
         let each = (0..5).map(|_| {
-            record.fail(Verb::Create, String::new(), delays, None, 0);
+            record.fail(Verb::Create, Fault::default(), delays, None, 0);
             record.backoff.as_ref().unwrap().until / 1000
         });
         assert_eq!(Vec::from_iter(each), [120, 240, 480, 900, 900]);

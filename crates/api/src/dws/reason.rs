@@ -1,3 +1,4 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use crate::macros::model;
@@ -123,6 +124,15 @@ impl Cause {
 impl std::fmt::Display for Cause {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(formatter)
+    }
+}
+
+impl Blocker {
+    /// Names `object`.
+    pub fn of<K: k8s_openapi::Metadata<Ty = ObjectMeta>>(object: &K) -> Self {
+        let ObjectMeta { namespace, name, .. } = object.metadata();
+        let [namespace, name] = [namespace, name].map(|it| it.clone().unwrap_or_default());
+        Self { kind: K::KIND.into(), name, namespace }
     }
 }
 

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::*;
 use crate::crd::Column;
+use crate::dws::Blocker;
 use crate::macros::{model, resource, words};
 
 resource! {
@@ -172,6 +173,11 @@ model! {
             /// `Ready`, `Error`, `FieldsIgnored` and, while there are any, `NodesLeftOut`.
             #[schemars(schema_with = "crate::crd::conditions")]
             conditions: Vec<Condition>,
+            /// The first few objects that hold it up. Only warren has this field.
+            blocked_by: Vec<Blocker>,
+            /// True if a node keeps an old driver because `autoUpgrade` is off. Only warren has this
+            /// field.
+            needs_auto_upgrade: bool,
         }
     }
 }

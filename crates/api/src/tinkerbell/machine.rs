@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{CLUSTER_COLUMN, HardwareAffinity, Initialization, READY_COLUMN};
 use crate::crd::{Column, rules};
+use crate::dws::Blocker;
 use crate::macros::{model, resource};
 
 resource! {
@@ -97,6 +98,8 @@ model! {
             error_reason: String,
             /// The same in full.
             error_message: String,
+            /// The object that holds it up, if one does. Only warren has this field.
+            blocked_by: Vec<Blocker>,
             /// `Ready` and `Paused`.
             #[schemars(schema_with = "crate::crd::conditions")]
             conditions: Vec<Condition>,

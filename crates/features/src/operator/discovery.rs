@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use warren_api::dws::Blocker;
 use warren_api::nfd::NodeFeatureGroup;
 use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::topology::NodeResourceTopology;
 use warren_discovery::config::Config;
 use warren_discovery::operand;
 use warren_kit::Error::Refused;
-use warren_kit::conditions::listed;
+use warren_kit::conditions::{MOST_IN_A_MESSAGE, listed};
 use warren_kit::operands::{Planned, Unfinished};
 use warren_kit::{Cache, Meta, Pass, Result};
 
@@ -48,7 +49,8 @@ async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<
         operator.operands.apply(pass, &**discovery, &[]).await?;
         let advice =
             "is older, and has the same namespace or instance; this one waits until it goes";
-        return Ok(Degraded.because("Conflict", format!("{} {advice}", rival.key())));
+        let state = Degraded.because("Conflict", format!("{} {advice}", rival.key()));
+        return Ok(state.blocked_by([Blocker::of(&**rival)]));
     }
     if let Err(error) = Policy::of(&discovery.spec) {
         return Ok(Degraded.because("InvalidSpec", error));
@@ -99,7 +101,9 @@ fn survey(operator: &Operator, pass: &Pass, discovery: &Discovery) -> State {
     let each = warnings.iter().map(|(warning, node)| problems::describe(warning, node.as_deref()));
     match listed(each) {
         none if none.is_empty() => Available.because(LABELLING, "warren's agents label the nodes"),
-        warnings => Available.because("LabellingWithWarnings", warnings),
+        all => Available
+            .because("LabellingWithWarnings", all)
+            .with_rule_warnings(problems::of_rules(&warnings)),
     }
 }
 
@@ -114,11 +118,17 @@ async fn deploy(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Resu
     if !refusals.is_empty() {
         return Ok(Degraded.because("ApplyFailed", listed(refusals)));
     }
-    let waits = Vec::from_iter(waits.iter().map(ToString::to_string));
+    let operands = waits.iter().take(MOST_IN_A_MESSAGE).map(|wait| {
+        let operand = Blocker::default().with_kind(&wait.kind).with_name(&wait.name);
+        operand.with_namespace(discovery.namespace())
+    });
     Ok(match (waits.is_empty(), plan.notes.is_empty()) {
         (true, true) => Available.because("Deployed", "the image's programs are running"),
         (true, false) => Available.because("DeployedWithWarnings", listed(plan.notes)),
-        (false, _) => starting(pass, "RollingOut", listed(waits.into_iter().chain(plan.notes))),
+        (false, _) => {
+            let message = listed(waits.iter().map(ToString::to_string).chain(plan.notes));
+            starting(pass, "RollingOut", message).blocked_by(operands)
+        }
     })
 }
 
@@ -152,7 +162,7 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
         let masters = operator.masters.all(pass);
         if let Some(pod) = masters.iter().find(|pod| pod.namespace() == discovery.namespace()) {
             let wait = format!("the pod {} has to end before the nodes are pruned", pod.name());
-            let state = starting(pass, "StoppingMaster", wait);
+            let state = starting(pass, "StoppingMaster", wait).blocked_by([Blocker::of(&**pod)]);
             return status::publish(operator, pass, &discovery, state).await.map(drop);
         }
         let state = starting(pass, PRUNING, "taking the labels off the nodes".into());

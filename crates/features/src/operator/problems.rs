@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warren_api::nfd_operator::NodeFeatureDiscovery;
+use warren_api::nfd_operator::{NodeFeatureDiscovery, RuleWarning};
 use warren_discovery::config::Config;
 use warren_discovery::rules;
+use warren_kit::conditions::MOST_IN_A_MESSAGE;
 use warren_kit::{Key, Meta, Pass, Result};
 
 use super::Operator;
@@ -66,6 +67,14 @@ pub fn describe(warning: &Warning, node: Option<&str>) -> String {
     let rule = warning.rule.as_ref().map(|name| format!("NodeFeatureRule {name}: "));
     let node = node.map(|name| format!(" (on {name})"));
     format!("{}{}{}", rule.unwrap_or_default(), warning.message, node.unwrap_or_default())
+}
+
+/// The warnings about rules, among those that a condition's message has room for.
+pub fn of_rules(warnings: &Warnings) -> impl Iterator<Item = RuleWarning> {
+    warnings.iter().take(MOST_IN_A_MESSAGE).filter_map(|(warning, node)| {
+        let message = describe(&Warning { rule: None, ..warning.clone() }, node.as_deref());
+        Some(RuleWarning::default().with_name(warning.rule.as_ref()?).with_message(message))
+    })
 }
 
 /// A NodeFeatureRule has no status, so each of its problems is an Event, once.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use warren_api::nfd_operator::NodeFeatureDiscovery;
+use warren_api::dws::Blocker;
+use warren_api::nfd_operator::{NodeFeatureDiscovery, RuleWarning};
 use warren_kit::conditions::{Cause, settle};
 use warren_kit::{Meta, Pass, Result};
 
@@ -22,11 +23,24 @@ pub struct State {
     health: Health,
     reason: &'static str,
     message: String,
+    blocked_by: Vec<Blocker>,
+    rule_warnings: Vec<RuleWarning>,
 }
 
 impl Health {
     pub fn because(self, reason: &'static str, message: impl ToString) -> State {
-        State { health: self, reason, message: message.to_string() }
+        let (blocked_by, rule_warnings) = Default::default();
+        State { health: self, reason, message: message.to_string(), blocked_by, rule_warnings }
+    }
+}
+
+impl State {
+    pub fn blocked_by(self, blockers: impl IntoIterator<Item = Blocker>) -> Self {
+        Self { blocked_by: blockers.into_iter().collect(), ..self }
+    }
+
+    pub fn with_rule_warnings(self, warnings: impl IntoIterator<Item = RuleWarning>) -> Self {
+        Self { rule_warnings: warnings.into_iter().collect(), ..self }
     }
 }
 
@@ -34,7 +48,7 @@ pub async fn publish(
     operator: &Operator,
     pass: &Pass,
     discovery: &Arc<NodeFeatureDiscovery>,
-    State { health, reason, message }: State,
+    State { health, reason, message, blocked_by, rule_warnings }: State,
 ) -> Result<Arc<NodeFeatureDiscovery>> {
     let states = [
         ("Available", health == Health::Available),
@@ -44,8 +58,9 @@ pub async fn publish(
     ];
     let cause = Cause { reason, message: &message, generation: discovery.metadata.generation };
     let renew = |discovery: &mut NodeFeatureDiscovery| {
-        let conditions = &mut discovery.status.get_or_insert_default().conditions;
-        *conditions = settle(conditions, &states, &cause);
+        let status = discovery.status.get_or_insert_default();
+        status.conditions = settle(&status.conditions, &states, &cause);
+        (status.blocked_by, status.rule_warnings) = (blocked_by, rule_warnings);
     };
     let published = operator.discoveries.update_status(pass, discovery, renew).await?;
     if health == Health::Degraded && reason_of(discovery) != Some(reason) {

@@ -54,7 +54,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let left_out = listed(nodes.iter().filter_map(|node| report::left_out(&chosen.spec, node)));
     publish(operator, pass, &chosen, summary, ignored, &left_out).await?;
     for policy in &others {
-        publish(operator, pass, policy, Summary::ignored_for(chosen.name()), None, "").await?;
+        publish(operator, pass, policy, Summary::ignored_for(&chosen), None, "").await?;
     }
     Ok(())
 }
@@ -104,6 +104,7 @@ async fn apply_policy(
             &policy.spec,
             &nodes,
             &Inventory::of(namespace, &sets, &pods),
+            namespace,
             &left.waits,
         )
     };
@@ -118,7 +119,7 @@ async fn publish(
     ignored: Option<Vec<String>>,
     left_out: &str,
 ) -> Result<()> {
-    let Summary { state, is_error, reason, message } = summary;
+    let Summary { state, is_error, reason, message, blocked_by, needs_auto_upgrade } = summary;
     let generation = policy.metadata.generation;
     let earlier = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let (states, cause) = (
@@ -142,6 +143,7 @@ async fn publish(
         let status = it.status.get_or_insert_default();
         status.namespace = if state == State::Ignored { "" } else { namespace::of(policy) }.into();
         (status.state, status.conditions) = (state, conditions);
+        (status.blocked_by, status.needs_auto_upgrade) = (blocked_by, needs_auto_upgrade);
     };
     operator.policies.update_status(pass, policy, renew).await?;
     if is_error

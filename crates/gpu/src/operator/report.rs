@@ -1,7 +1,8 @@
 //! The status of the active policy. Pure.
 
-use warren_api::nvidia::{ClusterPolicySpec, State as PolicyState};
-use warren_kit::conditions::listed;
+use warren_api::dws::Blocker;
+use warren_api::nvidia::{ClusterPolicy, ClusterPolicySpec, State as PolicyState};
+use warren_kit::conditions::{MOST_IN_A_MESSAGE, listed};
 use warren_kit::operands::{Stage, Wait};
 use warren_kit::{BriefNode, Meta};
 
@@ -17,22 +18,33 @@ pub struct Summary {
     pub is_error: bool,
     pub reason: &'static str,
     pub message: String,
+    pub blocked_by: Vec<Blocker>,
+    pub needs_auto_upgrade: bool,
+}
+
+/// One thing that a summary says, and the object that it is about.
+type Item = (String, Option<Blocker>);
+
+fn about(node: &BriefNode, text: String) -> Item {
+    (text, Some(Blocker::default().with_kind("Node").with_name(node.name())))
 }
 
 impl Summary {
-    pub fn ignored_for(older: &str) -> Self {
+    pub fn ignored_for(older: &ClusterPolicy) -> Self {
         let message = format!(
-            "the older policy {older} is in force; this one takes over when that is deleted"
+            "the older policy {} is in force; this one takes over when that is deleted",
+            older.name()
         );
-        Self { state: PolicyState::Ignored, ..Self::waiting("Ignored", [message]) }
+        let item = (message, Some(Blocker::of(older)));
+        Self { state: PolicyState::Ignored, ..Self::waiting("Ignored", [item]) }
     }
 
     pub fn invalid(errors: impl IntoIterator<Item = SpecError>) -> Self {
-        Self::error("InvalidSpec", errors.into_iter().map(|error| error.to_string()))
+        Self::error("InvalidSpec", errors.into_iter().map(|error| (error.to_string(), None)))
     }
 
     pub fn refused(refusals: impl IntoIterator<Item = String>) -> Self {
-        Self::error("ApplyFailed", refusals)
+        Self::error("ApplyFailed", refusals.into_iter().map(|refusal| (refusal, None)))
     }
 
     pub fn without_gpus(has_features: bool) -> Self {
@@ -46,14 +58,23 @@ impl Summary {
     }
 
     fn ready(reason: &'static str, message: String) -> Self {
-        Self { state: PolicyState::Ready, is_error: false, reason, message }
+        Self { state: PolicyState::Ready, ..Self::waiting(reason, [(message, None)]) }
     }
 
-    fn waiting(reason: &'static str, items: impl IntoIterator<Item = String>) -> Self {
-        Self { state: PolicyState::NotReady, is_error: false, reason, message: listed(items) }
+    fn waiting(reason: &'static str, items: impl IntoIterator<Item = Item>) -> Self {
+        let (texts, blockers): (Vec<_>, Vec<_>) = items.into_iter().unzip();
+        Self {
+            state: PolicyState::NotReady,
+            is_error: false,
+            reason,
+            message: listed(texts),
+            // A blocker that the message leaves out would cost a write whenever it changed.
+            blocked_by: blockers.into_iter().take(MOST_IN_A_MESSAGE).flatten().collect(),
+            needs_auto_upgrade: false,
+        }
     }
 
-    fn error(reason: &'static str, items: impl IntoIterator<Item = String>) -> Self {
+    fn error(reason: &'static str, items: impl IntoIterator<Item = Item>) -> Self {
         Self { is_error: true, ..Self::waiting(reason, items) }
     }
 }
@@ -63,22 +84,25 @@ pub fn summarise(
     spec: &ClusterPolicySpec,
     nodes: &[&BriefNode],
     inventory: &Inventory,
+    namespace: &str,
     waits: &[Wait],
 ) -> Summary {
     let (nodes, others): (Vec<&BriefNode>, Vec<_>) =
         nodes.iter().partition(|node| is_for_containers(node, spec));
     let is_unknown = |node: &BriefNode| matches!(Workload::of(node, spec), Workload::Unknown(_));
     let among_others = |is_wanted: &dyn Fn(&BriefNode) -> bool| {
-        Vec::from_iter(others.iter().filter(|it| is_wanted(it)).filter_map(|it| left_out(spec, it)))
+        let wanted = others.iter().filter(|it| is_wanted(it));
+        Vec::from_iter(wanted.filter_map(|node| Some(about(node, left_out(spec, node)?))))
     };
     let targets = Vec::from_iter(nodes.iter().filter_map(|node| inventory.driver_node(node)));
     let has_driver = spec.driver.operand.is_enabled();
     let upgrades = |is_wanted: fn(&Progress) -> bool| {
-        let all = targets.iter().map(|target| (target.node.name(), Progress::on(target.node)));
+        let all = targets.iter().map(|target| (target.node, Progress::on(target.node)));
         all.filter(move |(_, progress)| is_wanted(progress)).map(
             |(node, Progress { state, note, .. })| {
                 let colon = if note.is_empty() { "" } else { ": " };
-                format!("{node} is in {}{colon}{note}", state.label_value().unwrap_or_default())
+                let state = state.label_value().unwrap_or_default();
+                about(node, format!("{} is in {state}{colon}{note}", node.name()))
             },
         )
     };
@@ -86,7 +110,11 @@ pub fn summarise(
         has_driver && labels::deploys(node, "driver") && System::recorded_on(node).is_none()
     });
     let lacking = lacking.map(|node| {
-        format!("{} gets no driver, as it has no usable {ID_LABEL} and .VERSION_ID", node.name())
+        let name = node.name();
+        about(
+            node,
+            format!("{name} gets no driver, as it has no usable {ID_LABEL} and .VERSION_ID"),
+        )
     });
     let in_need = |stage, set: &str| match stage {
         Stage::Nowhere => nodes.iter().any(|node| inventory.selects(set, node)),
@@ -96,20 +124,24 @@ pub fn summarise(
         }
         _ => true,
     };
-    let waits = waits.iter().filter(|wait| in_need(wait.stage, &wait.name)).map(Wait::to_string);
+    let waits = waits.iter().filter(|wait| in_need(wait.stage, &wait.name)).map(|wait| {
+        let operand = Blocker::default().with_kind(&wait.kind).with_namespace(namespace);
+        (wait.to_string(), Some(operand.with_name(&wait.name)))
+    });
+    let behind = Vec::from_iter(targets.iter().filter_map(|it| Some((it, outdated(spec, it)?))));
+    let needs_auto_upgrade = !spec.driver.upgrade_policy.auto_upgrade
+        && behind.iter().take(MOST_IN_A_MESSAGE).any(|(it, _)| foreign_driver(it).is_none());
+    let behind = behind.into_iter().map(|(target, text)| about(target.node, text));
     let at_rest = NodeState { is_driver_in_use: true, ..NodeState::default() };
     let unlabelled = nodes.iter().any(|node| !labels::edits(node, spec, at_rest).is_empty());
-    let unlabelled = unlabelled.then(|| "nodes are being labelled".to_owned());
+    let unlabelled = unlabelled.then(|| ("nodes are being labelled".to_owned(), None));
     let summaries = [
         Summary::error("UpgradeFailed", upgrades(|it| it.state == State::Failed)),
         Summary::waiting("Upgrading", upgrades(|it| it.state.takes_a_slot())),
         Summary::waiting("UnknownWorkload", among_others(&is_unknown)),
         Summary::waiting("WorkloadChanging", among_others(&labels::has_operands)),
         Summary::waiting("OSLabelsMissing", lacking),
-        Summary::waiting(
-            "DriverOutdated",
-            targets.iter().filter_map(|target| outdated(spec, target)),
-        ),
+        Summary { needs_auto_upgrade, ..Summary::waiting("DriverOutdated", behind) },
         Summary::waiting("OperandNotReady", unlabelled.into_iter().chain(waits)),
     ];
     let first = summaries.into_iter().find(|summary| !summary.message.is_empty());
@@ -136,14 +168,21 @@ pub fn left_out(spec: &ClusterPolicySpec, node: &BriefNode) -> Option<String> {
     Some(format!("{} {why}, and {what}", node.name()))
 }
 
+/// Why a node gets no driver from warren, if the cause is a driver that somebody else runs there.
+fn foreign_driver(target: &DriverNode) -> Option<String> {
+    if target.has_foreign_driver() {
+        return Some(format!(
+            "has a driver of NVIDIA's operator; delete that DaemonSet, {DRIVER}, with --cascade=orphan"
+        ));
+    }
+    (target.driver.is_none() && labels::awaits_driver(target.node))
+        .then(|| "has somebody else's driver pod, and gets no driver until that goes".into())
+}
+
 fn outdated(spec: &ClusterPolicySpec, target: &DriverNode) -> Option<String> {
     let progress = Progress::on(target.node);
-    let why = if target.has_foreign_driver() {
-        format!(
-            "has a driver of NVIDIA's operator; delete that DaemonSet, {DRIVER}, with --cascade=orphan"
-        )
-    } else if target.driver.is_none() && labels::awaits_driver(target.node) {
-        "has somebody else's driver pod, and gets no driver until that goes".into()
+    let why = if let Some(why) = foreign_driver(target) {
+        why
     } else if !target.is_outdated() && progress.state != State::Required {
         return None;
     } else if !spec.driver.upgrade_policy.auto_upgrade {

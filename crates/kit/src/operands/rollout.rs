@@ -7,7 +7,7 @@ use serde_json::Value;
 /// There are no counts, which would cost a write of the owner's status for each pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
-    kind: String,
+    pub kind: String,
     pub name: String,
     pub stage: Stage,
 }

@@ -87,9 +87,12 @@ impl Work<'_> {
         name: &str,
         others: &[Arc<TinkerbellMachine>],
     ) -> Result<Arc<Hardware>, Halt> {
-        let wait =
-            |why| Tone::Waiting.halt("WaitingForHardware", format!("the Hardware {name} {why}"));
-        let server = cache.get(self.pass, &Key::new(self.machine.namespace(), name));
+        let key = Key::new(self.machine.namespace(), name);
+        let wait = |why| {
+            let message = format!("the Hardware {name} {why}");
+            Tone::Waiting.halt("WaitingForHardware", message).blocked_by::<Hardware>(&key)
+        };
+        let server = cache.get(self.pass, &key);
         let server = server.ok_or_else(|| wait("does not exist".into()))?;
         let user =
             others.iter().find(|it| it.spec.hardware_name == name && is_marked_as_imaged(it));

@@ -64,6 +64,7 @@ pub async fn reconcile(
     let Work { machine, mut status, .. } = work;
     if let Some(report) = &report {
         status.instance_state = report.reason.into();
+        status.blocked_by = report.blocked_by.clone();
         (status.error_reason, status.error_message) = match report.tone {
             Tone::Well => Default::default(),
             _ => (report.reason.into(), report.message.clone()),

@@ -14,7 +14,7 @@ use super::claim::IMAGED_ANNOTATION;
 use super::machine::Work;
 use super::report::{Halt, Report, Tone, in_the_way, invalid_spec, not_installed};
 use super::{owners, required};
-use crate::foreign::{Hardware, MachineV2, Workflow};
+use crate::foreign::{Hardware, MachineV2, Template, Workflow};
 use crate::{admission, boot};
 
 /// For a Secret that lacks Cluster API's label, and so is not watched.
@@ -126,7 +126,8 @@ impl Work<'_> {
             ours.ok_or_else(|| wait(format!("the TinkerbellCluster {name:?} does not exist")))?;
         match ours.status.as_ref().is_some_and(|status| status.ready) {
             true => Ok(ours),
-            false => Err(wait(format!("the TinkerbellCluster {name} is not ready"))),
+            false => Err(wait(format!("the TinkerbellCluster {name} is not ready"))
+                .blocked_by::<TinkerbellCluster>(&ours.key())),
         }
     }
 
@@ -183,7 +184,9 @@ impl Work<'_> {
         let failed = |reason, verb| {
             let at = if action.is_empty() { String::new() } else { format!(" at {action:?}") };
             let advice = "delete it to try again";
-            Tone::Trouble.halt(reason, format!("the Workflow {name} {verb}{at}; {advice}"))
+            Tone::Trouble
+                .halt(reason, format!("the Workflow {name} {verb}{at}; {advice}"))
+                .blocked_by::<Workflow>(&workflow.key())
         };
         Err(match progress {
             Status::SUCCESS => return Ok(()),
@@ -191,12 +194,12 @@ impl Work<'_> {
             Status::PENDING if let Some(cause) = workflow.rendering_failure() => Tone::Trouble.halt(
                 "InvalidTemplate",
                 format!("Tinkerbell cannot use the Template {name}: {cause}; mend what it came from, and delete it and then the Workflow"),
-            ),
+            ).blocked_by::<Template>(&workflow.key()),
             Status::TIMEOUT => failed("WorkflowTimedOut", "timed out"),
             Status::PENDING if self.pass.has_lasted("booting", LONGEST_BOOT) => Tone::Trouble.halt(
                 "WorkflowNotStarted",
                 format!("the Hardware {} has not begun its Workflow; check that it boots into Tinkerbell", server.name()),
-            ),
+            ).blocked_by::<Hardware>(&server.key()),
             _ => imaging(server),
         })
     }
@@ -209,10 +212,9 @@ impl Work<'_> {
     ) -> Result<Workflow, Halt> {
         let machine = &self.machine;
         if let Some(obstacle) = server.obstacle_to_imaging() {
-            return Err(Tone::Trouble.halt(
-                "UnusableHardware",
-                format!("the Hardware {} is {obstacle}", server.name()),
-            ));
+            return Err(Tone::Trouble
+                .halt("UnusableHardware", format!("the Hardware {} is {obstacle}", server.name()))
+                .blocked_by::<Hardware>(&server.key()));
         }
         let workflow = boot::workflow(machine, server).map_err(invalid_spec)?;
         self.settle_template(server).await?;

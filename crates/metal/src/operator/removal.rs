@@ -49,7 +49,9 @@ impl Work<'_> {
                 if !server.spec.bmc_ref.name.is_empty()
                     && self.machine.annotation(SKIP_ANNOTATION) != Some("true")
                 {
-                    self.power_off(&server).await?;
+                    self.power_off(&server)
+                        .await
+                        .map_err(|it| it.blocked_by::<BmcJob>(&self.job_key()))?;
                 } else {
                     self.remove_job().await?;
                 }
@@ -89,7 +91,8 @@ impl Work<'_> {
         }
         match ours() {
             Some(_) => Err(Tone::Waiting
-                .halt("Deleting", format!("the {} {} has yet to go", K::KIND, key.name))),
+                .halt("Deleting", format!("the {} {} has yet to go", K::KIND, key.name))
+                .blocked_by::<K>(key)),
             None => Ok(()),
         }
     }

@@ -1,8 +1,9 @@
 //! Saying how an object is doing.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use warren_api::dws::Blocker;
 use warren_kit::conditions::{Cause, settle};
-use warren_kit::{Cache, Error, Meta, Object};
+use warren_kit::{Cache, Error, Key, Meta, Object};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
@@ -17,6 +18,7 @@ pub struct Report {
     pub tone: Tone,
     pub reason: &'static str,
     pub message: String,
+    pub blocked_by: Vec<Blocker>,
 }
 
 /// Why a pass goes no further.
@@ -27,11 +29,22 @@ pub enum Halt {
 
 impl Tone {
     pub fn report(self, reason: &'static str, message: impl ToString) -> Report {
-        Report { tone: self, reason, message: message.to_string() }
+        Report { tone: self, reason, message: message.to_string(), blocked_by: Vec::new() }
     }
 
     pub fn halt(self, reason: &'static str, message: impl ToString) -> Halt {
         Halt::Because(self.report(reason, message))
+    }
+}
+
+impl Halt {
+    /// Names the object of kind `K` that holds the machine up.
+    pub fn blocked_by<K: Object>(mut self, key: &Key) -> Self {
+        if let Self::Because(report) = &mut self {
+            let blocker = Blocker::default().with_kind(K::KIND).with_namespace(&key.namespace);
+            report.blocked_by = vec![blocker.with_name(&key.name)];
+        }
+        self
     }
 }
 
@@ -65,7 +78,7 @@ pub fn in_the_way<K: Object>(object: &K) -> Halt {
         K::KIND,
         object.name()
     );
-    Tone::Trouble.halt("NameTaken", message)
+    Tone::Trouble.halt("NameTaken", message).blocked_by::<K>(&object.key())
 }
 
 pub fn not_installed<K: Object>() -> Halt {

@@ -35,7 +35,9 @@ impl Work<'_> {
                     "the Template {} is not what the machine, its Hardware and its cluster now call for; {advice}",
                     found.name()
                 );
-                return Err(Tone::Trouble.halt("TemplateOutdated", message));
+                return Err(Tone::Trouble
+                    .halt("TemplateOutdated", message)
+                    .blocked_by::<Template>(&found.key()));
             }
         }
         let mut new = Template { metadata: machine.key().metadata(), spec: TemplateSpec { data } };
@@ -82,7 +84,7 @@ impl Work<'_> {
                     None => "does not exist, or is in a namespace that warren does not watch",
                 };
                 let message = format!("{named_by} names the Template {key}, which {why}");
-                Err(Tone::Waiting.halt("WaitingForTemplate", message))
+                Err(Tone::Waiting.halt("WaitingForTemplate", message).blocked_by::<Template>(&key))
             }
         }
     }

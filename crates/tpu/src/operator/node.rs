@@ -5,13 +5,14 @@ use std::sync::Arc;
 use google_cloud_tpu_v2::model::Node as Tpu;
 use jiff::Timestamp;
 use warren_api::crossplane::PAUSED_ANNOTATION;
-use warren_api::tpu::{DeletionPolicy, Node, NodeStatus};
+use warren_api::tpu::{DeletionPolicy, Node, NodeStatus, SyncError};
 use warren_kit::{Error, Key, Meta, Pass, Result};
 
 use super::status::{self, set_condition};
 use super::{FINALIZER, Operator, config, secret};
 use crate::cloud::Cloud;
 use crate::compare;
+use crate::fault::Fault;
 use crate::plan::{self, Inputs, Observed};
 use crate::record::{self, Record, Verb};
 use crate::request::{self, OWNER_LABEL, Path};
@@ -27,8 +28,8 @@ pub struct Reconciler<'a> {
 
 /// Why a reconcile ends early.
 pub enum EarlyExit {
-    /// An Event's reason, and the message of `Synced`.
-    NotSynced(&'static str, String),
+    /// An Event's reason, and what `Synced` is to say.
+    NotSynced(&'static str, Fault),
     Api(Error),
     Released,
 }
@@ -40,20 +41,17 @@ impl From<Error> for EarlyExit {
 }
 
 impl EarlyExit {
-    pub fn of(verb: Verb, cause: impl ToString) -> Self {
+    pub fn of(verb: Verb, fault: impl Into<Fault>) -> Self {
         let reason = match verb {
             Verb::Create => "CannotCreateExternalResource",
             Verb::Update => "CannotUpdateExternalResource",
             Verb::Delete => "CannotDeleteExternalResource",
         };
-        Self::NotSynced(reason, format!("{} failed: {}", verb.as_str(), cause.to_string()))
+        Self::NotSynced(reason, fault.into().during(verb.as_str()))
     }
 
-    pub fn observing(cause: impl ToString) -> Self {
-        Self::NotSynced(
-            "CannotObserveExternalResource",
-            format!("observe failed: {}", cause.to_string()),
-        )
+    pub fn observing(fault: impl Into<Fault>) -> Self {
+        Self::NotSynced("CannotObserveExternalResource", fault.into().during("observe"))
     }
 }
 
@@ -62,21 +60,22 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, node: Arc<Node>) -> Res
     let status = node.status.clone().unwrap_or_default();
     let mut reconciler = Reconciler { operator, pass, node, status, record: Record::default() };
     let outcome = if is_paused { Ok(()) } else { reconciler.run().await };
-    let (reason, event, message) = match outcome {
+    let (reason, event, Fault { kind, message }) = match outcome {
         Ok(()) if is_paused => (
             "ReconcilePaused",
             "ReconciliationPaused",
-            format!("it has the annotation {PAUSED_ANNOTATION}"),
+            Fault::other(format!("it has the annotation {PAUSED_ANNOTATION}")),
         ),
-        Ok(()) => ("ReconcileSuccess", "", String::new()),
-        Err(EarlyExit::NotSynced(event, message)) => ("ReconcileError", event, message),
+        Ok(()) => ("ReconcileSuccess", "", Fault::default()),
+        Err(EarlyExit::NotSynced(event, fault)) => ("ReconcileError", event, fault),
         Err(EarlyExit::Api(error @ Error::Refused { .. })) => {
-            ("ReconcileError", "CannotUpdateManagedResource", error.to_string())
+            ("ReconcileError", "CannotUpdateManagedResource", Fault::other(error))
         }
         Err(EarlyExit::Api(error)) => return Err(error),
         Err(EarlyExit::Released) => return Ok(()),
     };
     let Reconciler { node, mut status, record, .. } = reconciler;
+    status.sync_error = kind;
     let has_changed =
         set_condition(&mut status.conditions, "Synced", event.is_empty(), reason, &message);
     if !is_paused {
@@ -107,7 +106,7 @@ impl Reconciler<'_> {
             return self.remove_finalizer().await;
         }
         self.record = Record::on(&node).map_err(|error| {
-            EarlyExit::NotSynced("CannotInitializeManagedResource", error.to_string())
+            EarlyExit::NotSynced("CannotInitializeManagedResource", Fault::other(error))
         })?;
         if node.is_deleting() && self.record.has_created_nothing() {
             return self.remove_finalizer().await;
@@ -117,13 +116,15 @@ impl Reconciler<'_> {
             && record::external_name(&node).is_none()
         {
             request::check(&node.spec.for_provider)
-                .map_err(|invalid| EarlyExit::of(Verb::Create, invalid))?;
+                .map_err(|invalid| EarlyExit::of(Verb::Create, Fault::other(invalid)))?;
         }
         let (cloud, project) = self.connect().await?;
         let wanted = Path::of(&node.spec.for_provider, &project, &self.operator.settings.zone);
         let path = match (self.record.address(&node), &wanted) {
             (Some(path), _) => path,
-            (None, wanted) => wanted.as_ref().map_err(EarlyExit::observing)?.clone(),
+            (None, wanted) => {
+                wanted.as_ref().map_err(Fault::other).map_err(EarlyExit::observing)?.clone()
+            }
         };
 
         // The operation is read first: a TPU that is absent after its create has ended will stay
@@ -160,7 +161,7 @@ impl Reconciler<'_> {
         if node.is_deleting() {
             return self.execute(&cloud, &path, step).await;
         }
-        let unpublished = |message| EarlyExit::NotSynced("CannotPublishConnectionDetails", message);
+        let unpublished = |fault| EarlyExit::NotSynced("CannotPublishConnectionDetails", fault);
         match secret::publish(
             self.operator,
             self.pass,
@@ -169,17 +170,18 @@ impl Reconciler<'_> {
         )
         .await
         {
-            Err(error @ (Error::Refused { .. } | Error::NotOurs { .. })) => {
-                return Err(unpublished(error.to_string()));
+            Err(error @ Error::Refused { .. }) => return Err(unpublished(Fault::other(error))),
+            Err(error @ Error::NotOurs { .. }) => {
+                return Err(unpublished(Fault::new(SyncError::SecretTaken, error)));
             }
             other => other?,
         }
         self.execute(&cloud, &path, step).await?;
         plan::check_provider(&node).map_err(|blocker| EarlyExit::of(Verb::Update, blocker))?;
         match node.spec.publish_connection_details_to {
-            Some(_) => Err(unpublished(
-                "external secret stores are not supported; use writeConnectionSecretToRef".into(),
-            )),
+            Some(_) => Err(unpublished(Fault::other(
+                "external secret stores are not supported; use writeConnectionSecretToRef",
+            ))),
             None => Ok(()),
         }
     }
@@ -217,7 +219,8 @@ impl Reconciler<'_> {
         };
         connected.map_err(|cause| {
             operator.configs.get(self.pass, &key);
-            EarlyExit::NotSynced("CannotConnectToProvider", format!("connect failed: {cause}"))
+            let fault = Fault::new(SyncError::Unauthorized, cause).during("connect");
+            EarlyExit::NotSynced("CannotConnectToProvider", fault)
         })
     }
 

@@ -43,6 +43,8 @@ pub fn set_unready(status: &mut NodeStatus, reason: &str, message: &str) {
 
 /// Writes what was observed into the status. `busy` is the operation that the cloud is running.
 pub fn observe(status: &mut NodeStatus, path: &Path, observed: &Observed, busy: Option<Verb>) {
+    let is_preempted = |tpu: &Tpu| matches!(tpu.state, State::Preempted | State::Terminated);
+    status.preempted = matches!(observed, Observed::Owned(tpu) if is_preempted(tpu));
     let Observed::Owned(tpu) = observed else {
         let was_there = !std::mem::take(&mut status.at_provider).id.is_empty();
         if busy == Some(Verb::Create) {

@@ -13,6 +13,7 @@ use super::FINALIZER;
 use super::node::{EarlyExit, Reconciler};
 use super::status::set_unready;
 use crate::cloud::{Cloud, Failure, Progress};
+use crate::fault::Fault;
 use crate::plan::{self, FROM_SPEC_ANNOTATION, Observed, Step};
 use crate::record::{self, FAILED, Operation, PENDING, Record, SUCCEEDED, UnixMillis, Verb, after};
 use crate::request::Path;
@@ -34,13 +35,13 @@ impl Reconciler<'_> {
                 // An unanswered create stays in `Synced` as an error until its outcome is known.
                 let unanswered = self.record.operation.as_ref().filter(|it| it.name.is_none());
                 let backoff = unanswered.and(self.record.backoff.as_ref());
-                backoff.map_or(Ok(()), |it| Err(EarlyExit::of(it.verb, &it.cause)))
+                backoff.map_or(Ok(()), |it| Err(EarlyExit::of(it.verb, it)))
             }
             Step::BackOff(backoff) => {
                 self.pass.wake_in(Duration::from_millis(backoff.until.abs_diff(now())));
-                Err(EarlyExit::of(backoff.verb, &backoff.cause))
+                Err(EarlyExit::of(backoff.verb, backoff))
             }
-            Step::Refuse(verb, cause) => Err(EarlyExit::of(verb, cause)),
+            Step::Refuse(verb, fault) => Err(EarlyExit::of(verb, fault)),
             Step::Create(path) => self.create(cloud, path).await,
             Step::Update(fields) => {
                 let sent = cloud.update(path, *fields).await.map(Some);
@@ -138,7 +139,7 @@ impl Reconciler<'_> {
                     self.operator.settings.delays(false),
                     "it was done, and has not had its effect",
                 );
-                self.record.fail(verb, cause.into(), [longest; 2], generation, now());
+                self.record.fail(verb, Fault::other(cause), [longest; 2], generation, now());
             }
             Progress::Failed(failure) => {
                 self.record.operation = None;
@@ -218,7 +219,7 @@ impl Reconciler<'_> {
         generation: Option<i64>,
     ) {
         let delays = self.operator.settings.delays(failure.is_out_of_capacity(is_of_operation));
-        self.record.fail(verb, failure.to_string(), delays, generation, now());
+        self.record.fail(verb, failure.clone().into(), delays, generation, now());
     }
 }
 
