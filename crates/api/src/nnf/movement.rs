@@ -273,7 +273,8 @@ model! {
             data: String,
             /// The average speed, with the figures that it comes from.
             rate: String,
-            /// The bytes that the built-in engine has copied so far. Only warren has this field.
+            /// The bytes copied so far. A profile's own command gives them only at its end. Only
+            /// warren has this field.
             bytes_copied: u64,
             /// The bytes that it has found so far. Only warren has this field.
             bytes_found: u64,

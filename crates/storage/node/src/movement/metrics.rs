@@ -24,7 +24,10 @@ pub fn count(ended: &NnfDataMovement) {
     COPIES.get_or_create(&vec![direction, result]).inc();
     // The node that finishes a shared copy reports the whole of it again.
     let is_share = ended.spec.part.as_ref().is_some_and(|part| part.share.is_some());
-    if let Some(figures) = status.command_status.as_ref().filter(|_| !is_share) {
+    // A profile's own command reports no bytes as found.
+    if let Some(figures) =
+        status.command_status.as_ref().filter(|it| !is_share && it.bytes_found > 0)
+    {
         BYTES.get_or_create(&vec![direction]).inc_by(figures.bytes_copied);
     }
 }

@@ -80,7 +80,11 @@ impl Output {
             "Files" => figures.files = count.or(figures.files),
             "Links" => figures.links = count.or(figures.links),
             "Seconds" => figures.seconds = value.into(),
-            "Data" => figures.data = value.into(),
+            "Data" => {
+                // As in `2.500 GiB (2684354560 bytes)`.
+                let bytes = value.split(['(', ' ']).rev().nth(1).and_then(|it| it.parse().ok());
+                (figures.data, figures.bytes_copied) = (value.into(), bytes.unwrap_or(0));
+            }
             "Rate" => figures.rate = value.into(),
             _ => {}
         }
@@ -113,6 +117,7 @@ mod tests {
         let done = after(summary.iter().chain(&rest)).conclude(true, Duration::ZERO);
         let counts = [done.progress, done.items, done.directories, done.files, done.links];
         assert_eq!(counts, [100, 6, 1, 2, 3].map(Some));
+        assert_eq!(done.bytes_copied, 1);
         assert_eq!([done.seconds, done.data, done.rate], ["12.500", &rest[0][6..], &rest[1][6..]]);
     }
 
