@@ -31,7 +31,7 @@ pub enum Error {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
-    /// Never empty.
+    /// The kinds that the user may mean. There is at least one.
     kinds: Vec<Kind>,
     pub namespace: Option<String>,
     name: String,
@@ -60,7 +60,7 @@ impl Query {
         &self.kinds
     }
 
-    /// With no namespace given, it is the one in `usual`, or else the only one of its name.
+    /// With no namespace given, finds the object in `usual`, or else the only one of its name.
     pub fn find<'a>(&self, graph: &'a Graph, usual: &str) -> Result<&'a Object, Error> {
         for &kind in &self.kinds {
             let is_within = |it: &&Object| {

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::kind::Kind;
-use crate::object::{Facts, Health, Id, Object, Role};
+use crate::object::{Details, Health, Id, Object, Role};
 use crate::snapshot::{Gap, Snapshot};
 use crate::throughput::History;
 
 pub struct Graph {
     pub(crate) now: Timestamp,
-    /// Ordered by ID.
+    /// Every object, ordered by ID.
     objects: Vec<Arc<Object>>,
-    /// These hold positions in `objects`.
+    /// This field and the next three hold positions in `objects`.
     parents: Vec<Option<usize>>,
     children: Vec<Vec<usize>>,
     failed_operators: Vec<usize>,
@@ -22,7 +22,7 @@ pub struct Graph {
     pub(crate) gaps: BTreeMap<Kind, Gap>,
     pub(crate) ended_jobs: Vec<Arc<Object>>,
     pub(crate) staged: History,
-    pub(crate) option: String,
+    pub(crate) cluster_flag: String,
 }
 
 impl Graph {
@@ -40,7 +40,7 @@ impl Graph {
             gaps: snapshot.gaps(),
             ended_jobs: snapshot.ended_jobs.iter().cloned().collect(),
             staged: snapshot.staged.clone(),
-            option: snapshot.option.clone(),
+            cluster_flag: snapshot.cluster_flag.clone(),
         };
         graph.expire_leases();
         graph.mark_bad_rules();
@@ -51,35 +51,32 @@ impl Graph {
     fn expire_leases(&mut self) {
         // A Lease that cannot be read again may well have been renewed.
         let is_unread = matches!(self.gaps.get(&Kind::Lease), Some(Gap::Unreachable(_)));
-        // An earlier installation, in another namespace, may have left one behind.
+        // An earlier installation, in another namespace, may have left a Lease behind.
         let is_renewed =
-            |it: &Object| matches!(it.facts, Facts::Lease { lapses } if lapses >= self.now);
+            |it: &Object| matches!(it.details, Details::Lease { expires } if expires >= self.now);
         if is_unread || self.of_kind(Kind::Lease).any(is_renewed) {
             return;
         }
         for object in &mut self.objects {
-            if matches!(object.facts, Facts::Lease { .. }) {
+            if matches!(object.details, Details::Lease { .. }) {
                 let lease = Arc::make_mut(object);
-                lease.is(Health::Failed, "lapsed");
-                lease.cause = "no replica of warren's operator is renewing its Lease".into();
+                lease.set_state(Health::Failed, "lapsed");
+                lease.message = "no replica of warren's operator is renewing its Lease".into();
             }
         }
     }
 
     /// A rule has no status, so its mistakes are taken from the discoveries that apply it.
     fn mark_bad_rules(&mut self) {
-        let mut mistakes = Vec::new();
-        for discovery in self.of_kind(Kind::NodeFeatureDiscovery) {
-            for item in discovery.cause.split("NodeFeatureRule ").skip(1) {
-                let Some((name, mistake)) = item.split_once(": ") else { continue };
-                let rule = self.position(&Id::new(Kind::NodeFeatureRule, "", name));
-                mistakes.extend(rule.map(|at| (at, mistake.trim_end_matches("; ").to_owned())));
-            }
-        }
-        for (at, mistake) in mistakes.into_iter().rev() {
+        let each = self.of_kind(Kind::NodeFeatureDiscovery).flat_map(|it| match &it.details {
+            Details::Discovery { rule_warnings, .. } => rule_warnings.clone(),
+            _ => Vec::new(),
+        });
+        for (id, warning) in Vec::from_iter(each).into_iter().rev() {
+            let Some(at) = self.position(&id) else { continue };
             let rule = Arc::make_mut(&mut self.objects[at]);
-            rule.is(Health::Warning, "has a mistake");
-            rule.cause = mistake;
+            rule.set_state(Health::Warning, "has a mistake");
+            rule.message = warning;
         }
     }
 
@@ -134,12 +131,12 @@ impl Graph {
         ids.iter().filter_map(|id| self.get(id))
     }
 
-    /// What shows that the operator is not at work.
+    /// The Lease or process that shows that the operator is not running.
     pub(crate) fn stopped_operator(&self) -> Option<&Object> {
         self.failed_operators.first().map(|&at| &*self.objects[at])
     }
 
-    /// What shows that the agent on `node` is not at work: its Node, its pod or its process.
+    /// The Node, pod or process that shows that the agent on `node` is not running.
     pub(crate) fn stopped_agent(&self, node: &str) -> impl Iterator<Item = &Object> {
         self.failed_agents.get(node).into_iter().flatten().map(|&at| &*self.objects[at])
     }

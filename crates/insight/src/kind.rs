@@ -19,14 +19,14 @@ impl Address {
 
 macro_rules! kinds {
     ($($kind:ident $($name:literal)?: $version:expr, $plural:literal, $is_namespaced:literal;)*) => {
-        /// Of two that share a name, the earlier is meant if it has such an object.
+        /// A kind of object. Of two that share a name, the earlier is tried first.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind { $($kind,)* }
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind),*];
 
-            /// With the start of its group, if an earlier kind has the same name.
+            /// The kind's name, with the start of its group if an earlier kind has the same name.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$kind => [$($name,)? stringify!($kind)][0],)* }
             }
@@ -80,11 +80,11 @@ kinds! {
     Tpu "Node.tpu": tpu::API_VERSION, "nodes", false;
     ProviderConfig: crossplane::API_VERSION, "providerconfigs", false;
     Lease: "coordination.k8s.io/v1", "leases", true;
-    // One of a local cluster's. It is not in the API.
+    // A process of a local cluster. This kind is not in the API.
     Process: "", "processes", false;
 }
 
-const NICKNAMES: [(&str, Kind); 7] = [
+const ALIASES: [(&str, Kind); 7] = [
     ("job", Kind::Workflow),
     ("persistent", Kind::PersistentStorageInstance),
     ("copy", Kind::NnfDataMovement),
@@ -95,7 +95,7 @@ const NICKNAMES: [(&str, Kind); 7] = [
 ];
 
 impl Kind {
-    /// The kinds that `word` may mean: a name, plural or nickname in any case, and after a dot
+    /// The kinds that `word` may mean: a name, plural or alias in any case, and after a dot
     /// as much of the group as the user cares to give.
     pub fn called(word: &str) -> Vec<Self> {
         let word = word.to_lowercase();
@@ -103,7 +103,7 @@ impl Kind {
         let is_meant = |kind: &Self| {
             let Address { api_version, plural, .. } = kind.address();
             let is_named = kind.bare_name().eq_ignore_ascii_case(stem) || plural == stem;
-            (is_named && api_version.starts_with(group)) || NICKNAMES.contains(&(&word, *kind))
+            (is_named && api_version.starts_with(group)) || ALIASES.contains(&(&word, *kind))
         };
         let mut kinds = Vec::from_iter(Self::ALL.iter().copied().filter(is_meant));
         // What is printed as `Job/NAME` has to lead back to that Job.
@@ -111,7 +111,7 @@ impl Kind {
         kinds
     }
 
-    /// The name that the API has for it.
+    /// The name that the API has for the kind.
     pub fn bare_name(self) -> &'static str {
         self.name().split('.').next().unwrap_or_default()
     }
@@ -120,12 +120,12 @@ impl Kind {
         matches!(self, Self::Job | Self::MPIJob)
     }
 
-    /// Whether it is one of the programs that a policy or a discovery keeps running.
+    /// Whether the kind runs the programs of a ClusterPolicy or a NodeFeatureDiscovery.
     pub fn is_operand(self) -> bool {
         matches!(self, Self::Deployment | Self::DaemonSet)
     }
 
-    /// Whether warren's operator answers for it.
+    /// Whether warren's operator answers for the kind.
     pub fn is_ours(self) -> bool {
         self <= Self::ClusterPolicy
             || matches!(
@@ -156,7 +156,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_kind_is_named_as_with_kubectl_or_by_nickname() {
+    fn a_kind_is_named_as_with_kubectl_or_by_alias() {
         let cases: [(&str, &[Kind]); 7] = [
             ("WORKFLOWS", &[Workflow, Imaging]),
             ("job", &[Job, Workflow, PowerJob]),

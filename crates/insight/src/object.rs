@@ -1,13 +1,18 @@
-//! One object, boiled down to how it is doing and what it is tied to.
+//! One object, reduced to its health and its relations.
 
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use warren_api::dws::Cause;
+use warren_api::tpu::SyncError;
 
 use crate::kind::Kind;
 use crate::throughput::Transfer;
 use crate::timeline::Milestones;
+
+/// The state of any object whose deletion is under way.
+pub const BEING_DELETED: &str = "being deleted";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
@@ -23,7 +28,7 @@ impl Id {
         Self { kind, namespace: namespace.into(), name: name.into() }
     }
 
-    /// Its name, and its namespace unless that is the usual one.
+    /// The name, after the namespace unless that is `default`.
     pub fn short(&self) -> String {
         match &*self.namespace {
             "" | "default" => self.name.clone(),
@@ -32,7 +37,7 @@ impl Id {
     }
 }
 
-/// As `warren why` takes it.
+/// An ID is written as `warren why` takes it.
 impl fmt::Display for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
@@ -46,7 +51,7 @@ impl Serialize for Id {
     }
 }
 
-/// From best to worst.
+/// How an object is doing, from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
@@ -64,7 +69,7 @@ impl Health {
         ["ready", "working", "warning", "failed"][self as usize]
     }
 
-    /// So that colour is never the only sign.
+    /// A symbol for the health, so that colour is never the only sign.
     pub fn sign(self) -> &'static str {
         ["✓", "…", "!", "✗"][self as usize]
     }
@@ -74,56 +79,79 @@ impl Health {
     }
 }
 
-/// All of its text has been through [`crate::text::plain`].
+/// What is known of one object. All of its text has been through [`crate::text::plain`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub id: Id,
     pub uid: String,
     pub health: Health,
-    /// In a word or two.
+    /// The object's state, in a word or two.
     pub state: String,
-    /// What it says is wrong, or awaited.
-    pub cause: String,
-    /// The API's word for the cause: a condition's reason, or whose error it is.
-    pub reason: String,
+    /// What the object says is wrong or awaited. It is for people, and decides nothing.
+    pub message: String,
+    pub reason: Reason,
+    pub blocked_by: Vec<Id>,
+    pub blocking_nodes: Vec<String>,
     pub since: Option<Timestamp>,
     pub wait: Wait,
-    /// The finalizers that keep it, once it is deleted.
-    pub held_by: Vec<String>,
-    /// UIDs. It lies beneath the first that exists, or else beneath `parent`.
+    /// The finalizers that are left, once the object is being deleted.
+    pub finalizers: Vec<String>,
+    /// The owners' UIDs. The object lies beneath the first that exists, or else beneath `parent`.
     pub owners: Vec<String>,
     pub parent: Option<Id>,
-    /// What it relies on and does not own.
-    pub needs: Vec<Id>,
-    /// What its cause names, in that order.
-    pub names: Vec<Id>,
-    /// The node that acts on it.
+    /// What the object relies on and does not own.
+    pub dependencies: Vec<Id>,
+    /// The node that acts on the object.
     pub node: Option<String>,
-    /// What stops while this has failed.
+    /// The part of warren that is stopped while this object has failed.
     pub role: Option<Role>,
-    pub facts: Facts,
+    pub details: Details,
 }
 
+/// Why an object is not ready.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    None,
+    /// The reason of a condition, or a state, as its API spells it.
+    Condition(String),
+    Storage(Cause),
+    Tpu(SyncError),
+    /// The operator has not acted on the latest spec.
+    NotObserved,
+    ContainerFailed,
+    ResultsKept {
+        needs_destination: bool,
+    },
+    RulesOutdated,
+    /// A Storage is disabled by its NnfNode, and not by its own spec.
+    NnfNodeDisabled,
+    ComputesOffline,
+    UnaccountedData,
+    NeedsAutoUpgrade,
+    Preempted,
+}
+
+/// How long an object can be expected to wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
-    /// It waits only while it is [`Health::Working`], and should not for long.
+    /// The object waits only while it is [`Health::Working`], and should not for long.
     Brief,
-    /// It may rightly work for hours.
+    /// The object may rightly work for hours.
     Long,
-    /// Its trouble is that something else does not act.
+    /// The object's problem is that something else does not act.
     Overdue,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     Operator,
-    /// That of the object's node.
+    /// The agent on the object's node.
     Agent,
 }
 
-/// What an overview shows besides the state.
+/// What only some kinds have.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Facts {
+pub enum Details {
     #[default]
     None,
     Job {
@@ -132,7 +160,7 @@ pub enum Facts {
         milestones: Box<Milestones>,
     },
     Copy(Transfer),
-    Rack {
+    StorageNode {
         total_bytes: u64,
         computes: Vec<(String, Health)>,
     },
@@ -141,10 +169,18 @@ pub enum Facts {
         total_bytes: u64,
     },
     /// One line, such as a type and a size.
-    Detail(String),
-    /// It has failed if it is not renewed by then.
+    Line(String),
+    Discovery {
+        image: String,
+        rule_warnings: Vec<(Id, String)>,
+    },
+    /// A Node's taint that drains its storage.
+    DrainTaint(String),
+    /// A pod of the GPU driver.
+    GpuDriver,
+    /// The operator counts as stopped unless the Lease is renewed before it `expires`.
     Lease {
-        lapses: Timestamp,
+        expires: Timestamp,
     },
 }
 
@@ -155,26 +191,27 @@ impl Object {
             uid: String::new(),
             health: Health::Ready,
             state: String::new(),
-            cause: String::new(),
-            reason: String::new(),
+            message: String::new(),
+            reason: Reason::None,
             since: None,
             wait: Wait::Brief,
-            held_by: Vec::new(),
+            finalizers: Vec::new(),
             owners: Vec::new(),
             parent: None,
-            needs: Vec::new(),
-            names: Vec::new(),
+            dependencies: Vec::new(),
+            blocked_by: Vec::new(),
+            blocking_nodes: Vec::new(),
             node: None,
             role: None,
-            facts: Facts::None,
+            details: Details::None,
         }
     }
 
     /// A process of a local cluster that should be running and is not.
     pub fn stopped_process(name: &str) -> Self {
         let mut process = Self::new(Id::new(Kind::Process, "", name));
-        process.is(Health::Failed, "stopped");
-        process.cause = format!("the local cluster's {name} is not running");
+        process.set_state(Health::Failed, "stopped");
+        process.message = format!("the local cluster's {name} is not running");
         process.node = name.strip_prefix("agent-").map(String::from);
         process.role = match name {
             "operator" => Some(Role::Operator),
@@ -183,7 +220,7 @@ impl Object {
         process
     }
 
-    pub fn is(&mut self, health: Health, state: impl Into<String>) {
+    pub fn set_state(&mut self, health: Health, state: impl Into<String>) {
         (self.health, self.state) = (health, state.into());
     }
 
@@ -191,14 +228,34 @@ impl Object {
         self.health == Health::Working || (self.health.is_problem() && self.wait == Wait::Overdue)
     }
 
-    /// Whether it passes on what `other` says, as an owner does.
-    pub fn quotes(&self, other: &Self) -> bool {
-        // The end of a long one may have been cut off.
-        let start = warren_kit::text::head(&other.cause, 300);
-        !start.is_empty() && self.cause.contains(start)
+    /// The word in [`Reason::Condition`], or an empty one.
+    pub fn condition_reason(&self) -> &str {
+        if let Reason::Condition(word) = &self.reason { word } else { "" }
+    }
+
+    /// Whether this object's reason is that of `child`, passed on.
+    pub fn inherits_from(&self, child: &Self) -> bool {
+        let nodes = &self.blocking_nodes;
+        let is_same = self.reason == child.reason && self.blocked_by == child.blocked_by;
+        // A parent adds the node that an error came from.
+        let is_from_node = match &child.blocking_nodes[..] {
+            [] => child.node.as_ref().is_none_or(|node| nodes.is_empty() || nodes.contains(node)),
+            named => nodes == named,
+        };
+        match self.reason {
+            // An earlier release gave its errors no reason.
+            Reason::Storage(Cause::Unknown) => child.health == Health::Failed && is_from_node,
+            Reason::Storage(cause) if cause.is_wait() => is_same && *nodes == child.blocking_nodes,
+            Reason::Storage(_) => is_same && is_from_node,
+            Reason::Condition(_) => is_same,
+            _ => false,
+        }
     }
 
     pub fn detail(&self) -> &str {
-        if let Facts::Detail(detail) = &self.facts { detail } else { "" }
+        match &self.details {
+            Details::Line(line) | Details::Discovery { image: line, .. } => line,
+            _ => "",
+        }
     }
 }

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::blame::Chain;
+use crate::chain::Chain;
 use crate::graph::Graph;
 use crate::kind::Kind;
-use crate::object::{Facts, Health, Id, Object};
+use crate::object::{Details, Health, Id, Object};
 use crate::text::{natural, percent};
 use crate::throughput::Transfer;
 use crate::timeline::Span;
@@ -34,10 +34,10 @@ pub struct Overview {
 /// One cause, however many objects it holds up.
 #[derive(Debug, Serialize)]
 pub struct Problem {
-    /// The one to ask `warren why` about.
+    /// The object to ask `warren why` about.
     pub object: Id,
     pub blocker: Blocker,
-    /// The others that it holds up.
+    /// The other objects that the same cause holds up.
     pub affects: Vec<Id>,
 }
 
@@ -45,7 +45,7 @@ pub struct Problem {
 pub struct Row {
     pub object: Id,
     pub name: String,
-    /// With whatever holds it up taken into account.
+    /// The object's health, with whatever holds it up taken into account.
     pub health: Health,
     pub state: String,
     pub since: Option<Timestamp>,
@@ -82,15 +82,15 @@ pub struct Progress {
     pub direction: &'static str,
     pub percent: u8,
     pub copied_bytes: u64,
-    /// It grows while the source is still being listed.
+    /// The total grows while the source is still being listed.
     pub total_bytes: u64,
     pub bytes_per_second: u64,
 }
 
 impl Overview {
     pub fn of(graph: &Graph) -> Self {
-        let subjects = graph.objects().filter(|object| is_subject(graph, object));
-        let chains = Vec::from_iter(subjects.filter_map(|object| Chain::from(graph, object)));
+        let top_level = graph.objects().filter(|object| is_top_level(graph, object));
+        let chains = Vec::from_iter(top_level.filter_map(|object| Chain::from(graph, object)));
         let by_id = chains.iter().map(|chain| (&chain.links()[0].id, chain)).collect();
         let rows = Rows { graph, chains: by_id };
 
@@ -126,8 +126,8 @@ pub(crate) fn ended_jobs(graph: &Graph) -> Vec<Job> {
     gone.map(|job| rows.job(job)).collect()
 }
 
-/// Whether its trouble is worth a line. That of the rest shows through what owns them.
-fn is_subject(graph: &Graph, object: &Object) -> bool {
+/// Whether the object's problems get a line of their own. Those of the rest show through an owner.
+fn is_top_level(graph: &Graph, object: &Object) -> bool {
     let kind = object.id.kind;
     (kind.is_ours() && graph.parent(object).is_none())
         || kind == Kind::Process
@@ -141,7 +141,7 @@ fn rank(row: &Row) -> impl Ord + use<> {
 fn problems(graph: &Graph, chains: &[Chain]) -> Vec<Problem> {
     let mut by_cause = BTreeMap::<&Id, Vec<&Chain>>::new();
     for chain in chains.iter().filter(|chain| chain.health(graph.now).is_problem()) {
-        by_cause.entry(&chain.sufferer().id).or_default().push(chain);
+        by_cause.entry(&chain.root_cause().id).or_default().push(chain);
     }
     let problem = |mut chains: Vec<&Chain>| {
         // The object at fault if it has a line of its own, and otherwise the nearest that has.
@@ -173,7 +173,6 @@ impl Rows<'_> {
 
     fn row(&self, object: &Object) -> Row {
         let chain = self.chains.get(&object.id);
-        let has_words = |chain: &&&Chain| !chain.speaker().cause.is_empty();
         let is_operand = object.id.kind.is_operand();
         Row {
             object: object.id.clone(),
@@ -181,17 +180,17 @@ impl Rows<'_> {
             health: chain.map_or(object.health, |chain| chain.health(self.graph.now)),
             state: object.state.clone(),
             since: object.since,
-            detail: chain.filter(has_words).map_or(object.detail().into(), |chain| chain.cause()),
+            detail: chain.and_then(|chain| chain.message()).unwrap_or(object.detail()).into(),
         }
     }
 
     fn node(&self, storage: &Object) -> StorageNode {
-        let (mut used_bytes, mut total_bytes, computes) = match &storage.facts {
-            Facts::Rack { total_bytes, computes } => (0, *total_bytes, &computes[..]),
+        let (mut used_bytes, mut total_bytes, computes) = match &storage.details {
+            Details::StorageNode { total_bytes, computes } => (0, *total_bytes, &computes[..]),
             _ => (0, 0, &[][..]),
         };
         for report in self.graph.children(storage) {
-            if let Facts::Pool { used_bytes: used, total_bytes: total } = report.facts {
+            if let Details::Pool { used_bytes: used, total_bytes: total } = report.details {
                 (used_bytes, total_bytes) = (used, total);
             }
         }
@@ -204,12 +203,14 @@ impl Rows<'_> {
     }
 
     fn job(&self, workflow: &Object) -> Job {
-        let (job_id, user_id, timeline) = match &workflow.facts {
-            Facts::Job { job_id, user, milestones } => (job_id.clone(), *user, milestones.spans()),
+        let (job_id, user_id, timeline) = match &workflow.details {
+            Details::Job { job_id, user, milestones } => {
+                (job_id.clone(), *user, milestones.spans())
+            }
             _ => Default::default(),
         };
-        let copies = self.graph.children(workflow).filter_map(|child| match &child.facts {
-            Facts::Copy(copy) if !copy.is_part => Some((copy, child.health)),
+        let copies = self.graph.children(workflow).filter_map(|child| match &child.details {
+            Details::Copy(copy) if !copy.is_part => Some((copy, child.health)),
             _ => None,
         });
         let copy = progress(&Vec::from_iter(copies), self.graph.now);

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::kind::Kind;
-use crate::object::{Facts, Id, Object};
+use crate::object::{Details, Id, Object};
 use crate::source::Source;
 use crate::throughput::History;
 
-const MOST_ENDED_JOBS: usize = 5;
+const MAX_ENDED_JOBS: usize = 5;
 
 /// Why a list is missing or incomplete.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gap {
     NotInstalled,
     Forbidden,
-    /// The caller may list only this one.
+    /// The caller may list only this namespace.
     OnlyNamespace(String),
-    /// What was listed before is kept.
+    /// The API server did not answer. What was listed before is kept.
     Unreachable(String),
 }
 
@@ -25,17 +25,18 @@ pub enum Gap {
 pub struct Snapshot {
     lists: BTreeMap<Source, BTreeMap<Id, Arc<Object>>>,
     gaps: BTreeMap<Source, Gap>,
-    /// The latest first. A short job would otherwise never be seen.
+    /// Deleted Workflows, the latest first. A short job would otherwise never be seen.
     pub(crate) ended_jobs: VecDeque<Arc<Object>>,
     pub(crate) staged: History,
-    /// What a `warren` command needs in order to reach this cluster, with a space after it.
-    pub(crate) option: String,
+    /// The flag that a `warren` command needs in order to reach this cluster, with a space after it.
+    pub(crate) cluster_flag: String,
 }
 
 impl Snapshot {
-    pub fn new(option: &str) -> Self {
+    pub fn new(cluster_flag: &str) -> Self {
         Self {
-            option: crate::text::plain(option) + if option.is_empty() { "" } else { " " },
+            cluster_flag: crate::text::plain(cluster_flag)
+                + if cluster_flag.is_empty() { "" } else { " " },
             ..Self::default()
         }
     }
@@ -43,16 +44,16 @@ impl Snapshot {
     pub fn put(&mut self, source: Source, mut object: Object) {
         let list = self.lists.entry(source).or_default();
         let earlier = list.get(&object.id).filter(|earlier| earlier.uid == object.uid);
-        match (&mut object.facts, earlier.map(|earlier| &earlier.facts)) {
-            (Facts::Job { milestones, .. }, Some(Facts::Job { milestones: earlier, .. })) => {
-                milestones.recall(earlier);
+        match (&mut object.details, earlier.map(|earlier| &earlier.details)) {
+            (Details::Job { milestones, .. }, Some(Details::Job { milestones: earlier, .. })) => {
+                milestones.merge(earlier);
             }
-            (Facts::Copy(copy), earlier) => {
-                let is_news = match earlier {
-                    Some(Facts::Copy(earlier)) => copy.follow(earlier),
+            (Details::Copy(copy), earlier) => {
+                let has_progressed = match earlier {
+                    Some(Details::Copy(earlier)) => copy.follow(earlier),
                     _ => true,
                 };
-                if is_news {
+                if has_progressed {
                     self.staged.record(copy);
                 }
             }
@@ -65,7 +66,7 @@ impl Snapshot {
         let removed = self.lists.get_mut(&source).and_then(|list| list.remove(id));
         if let Some(job) = removed.filter(|object| object.id.kind == Kind::Workflow) {
             self.ended_jobs.push_front(job);
-            self.ended_jobs.truncate(MOST_ENDED_JOBS);
+            self.ended_jobs.truncate(MAX_ENDED_JOBS);
         }
     }
 
@@ -93,7 +94,7 @@ impl Snapshot {
         self.lists.values().flat_map(BTreeMap::values)
     }
 
-    /// One for each kind that has any.
+    /// One gap for each kind that has any.
     pub fn gaps(&self) -> BTreeMap<Kind, Gap> {
         self.gaps.iter().map(|(source, gap)| (source.kind, gap.clone())).collect()
     }

@@ -4,15 +4,15 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 
-/// A command's last words can be a whole log.
-const LONGEST: usize = 2000;
+/// A failed command's message can be a whole log.
+const MAX_LENGTH: usize = 2000;
 
 /// `text` on one line, with whatever a terminal would act on, or that reorders text, spelt out.
 pub(crate) fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len().min(LONGEST));
+    let mut shown = String::with_capacity(text.len().min(MAX_LENGTH));
     for character in text.trim().chars() {
         match character {
-            _ if shown.len() >= LONGEST => return shown + "…",
+            _ if shown.len() >= MAX_LENGTH => return shown + "…",
             '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' if shown.ends_with(' ') => {}
             '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' => shown.push(' '),
             '\u{61c}'
@@ -67,12 +67,12 @@ pub fn percent(part: u64, whole: u64) -> u8 {
     (u128::from(part) * 100 / u128::from(whole.max(1))).min(100) as u8
 }
 
-/// Never negative, though two machines' clocks may differ.
+/// The result is never negative, though two machines' clocks may differ.
 pub(crate) fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
     end.duration_since(start).as_secs_f64().max(0.0)
 }
 
-/// In its two largest units: `42s`, `3m05s`, `2d04h`.
+/// A duration in its two largest units: `42s`, `3m05s`, `2d04h`.
 fn duration(seconds: f64) -> String {
     match seconds as u64 {
         all @ ..60 => format!("{all}s"),
@@ -107,7 +107,7 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(plain(text), expected);
         }
-        assert_eq!(plain(&"é".repeat(5000)), "é".repeat(LONGEST / 2) + "…");
+        assert_eq!(plain(&"é".repeat(5000)), "é".repeat(MAX_LENGTH / 2) + "…");
     }
 
     #[test]

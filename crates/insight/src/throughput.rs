@@ -54,7 +54,7 @@ pub struct History(BTreeMap<i64, [f64; 2]>);
 impl History {
     pub fn record(&mut self, copy: &Transfer) {
         if let (Some(from), Some(reported)) = (copy.from, copy.reported) {
-            self.spread(copy, copy.new_bytes as f64, from, reported);
+            self.distribute(copy, copy.new_bytes as f64, from, reported);
         }
     }
 
@@ -62,11 +62,11 @@ impl History {
     pub fn project(&mut self, copy: &Transfer, now: Timestamp) {
         if let Some(reported) = copy.reported {
             let bytes = copy.bytes_per_second(now) as f64 * seconds_between(reported, now);
-            self.spread(copy, bytes, reported, now);
+            self.distribute(copy, bytes, reported, now);
         }
     }
 
-    fn spread(&mut self, copy: &Transfer, bytes: f64, from: Timestamp, to: Timestamp) {
+    fn distribute(&mut self, copy: &Transfer, bytes: f64, from: Timestamp, to: Timestamp) {
         if copy.is_part || bytes == 0.0 {
             return;
         }
@@ -78,7 +78,7 @@ impl History {
             let sum = &mut self.0.entry(index).or_default()[usize::from(!copy.is_inward)];
             *sum += bytes * overlap as f64 / (to - from) as f64;
         }
-        // By number and not by age, so that one node with a wrong clock cannot wipe the rest.
+        // Steps are dropped by count and not by age, so that one node with a wrong clock cannot wipe the rest.
         while self.0.len() > 4 * STEPS {
             self.0.pop_first();
         }

@@ -5,9 +5,9 @@ use serde::Serialize;
 use warren_api::dws::WorkflowState;
 
 const STATES: usize = WorkflowState::ALL.len();
-/// Between PreRun and PostRun.
+/// The span between PreRun and PostRun.
 pub const RUNNING: &str = "Running";
-/// Between any other two states, when the next move is the scheduler's.
+/// The span between any other two states, when the next move is the scheduler's.
 const IDLE: &str = "Idle";
 
 /// A Workflow records when each state with any work ended, but when only the latest began.
@@ -22,19 +22,19 @@ pub struct Milestones {
 pub struct Span {
     pub state: &'static str,
     pub start: Timestamp,
-    /// Nothing while it lasts.
+    /// `None` while the span lasts.
     pub end: Option<Timestamp>,
 }
 
 impl Milestones {
     /// Keeps what an earlier version of the Workflow showed.
-    pub fn recall(&mut self, earlier: &Self) {
+    pub fn merge(&mut self, earlier: &Self) {
         for (now, then) in [(&mut self.began, &earlier.began), (&mut self.ended, &earlier.ended)] {
             now.iter_mut().zip(then).for_each(|(now, then)| *now = now.or(*then));
         }
     }
 
-    /// Without gaps. A state whose beginning was not seen takes in the pause before it.
+    /// The job's life, without gaps. A state whose beginning was not seen takes in the pause before it.
     pub fn spans(&self) -> Vec<Span> {
         let (mut spans, mut pause) = (Vec::new(), IDLE);
         let mut cursor = self.began[0].or(self.created);

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::advice::{Step, advise};
-use crate::blame::{Chain, DEEPEST};
+use crate::chain::{Chain, MAX_DEPTH};
 use crate::graph::Graph;
 use crate::kind::Kind;
 use crate::object::{Health, Id, Object};
 
-/// Of one kind beneath one object.
-const MOST_ALIKE: usize = 4;
+/// A folded tree has this many lines for one kind beneath one object.
+const MAX_OF_A_KIND: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
@@ -24,7 +24,7 @@ pub enum Detail {
 #[derive(Debug, Serialize)]
 pub struct Explanation {
     pub time: Timestamp,
-    /// Nothing if all is well.
+    /// `None` if all is well.
     pub blocker: Option<Blocker>,
     pub tree: Branch,
     pub notes: Vec<String>,
@@ -57,7 +57,7 @@ pub struct Branch {
 pub struct Omitted {
     pub kind: Kind,
     pub count: usize,
-    /// The worst among them.
+    /// The worst health among the omitted objects.
     pub health: Health,
 }
 
@@ -67,8 +67,8 @@ impl Blocker {
             object: chain.blocker().id.clone(),
             health: chain.health(graph.now),
             since: chain.since(),
-            cause: chain.cause(),
-            advice: advise(chain, &graph.option),
+            cause: chain.describe(),
+            advice: advise(graph, chain),
         }
     }
 }
@@ -80,38 +80,39 @@ pub fn explain(graph: &Graph, object: &Object, detail: Detail) -> Explanation {
     Explanation {
         time: graph.now,
         blocker: chain.as_ref().map(|chain| Blocker::of(graph, chain)),
-        tree: Grower { graph, detail, shown }.grow(object, links, 0),
+        tree: TreeBuilder { graph, detail, shown }.build(object, links, 0),
         notes: graph.notes(),
     }
 }
 
-struct Grower<'a> {
+struct TreeBuilder<'a> {
     graph: &'a Graph,
     detail: Detail,
-    /// The chain is in here from the start, so that each link appears beneath the one before.
+    /// The objects that have a place. The chain's have from the start, each beneath the one before.
     shown: HashSet<&'a Id>,
 }
 
-impl<'a> Grower<'a> {
+impl<'a> TreeBuilder<'a> {
     /// `links` is the rest of the chain, if `object` is on it.
-    fn grow(&mut self, object: &'a Object, links: &[&'a Object], depth: usize) -> Branch {
+    fn build(&mut self, object: &'a Object, links: &[&'a Object], depth: usize) -> Branch {
         let (graph, next) = (self.graph, links.get(1).copied());
         let is_next = |it: &Object| next.is_some_and(|next| next.id == it.id);
-        let around = graph.children(object).chain(graph.existing(&object.needs));
-        let around = around.filter(|it| depth < DEEPEST && self.shown.insert(&it.id));
+        let around = graph.children(object).chain(graph.existing(&object.dependencies));
+        let around = around.filter(|it| depth < MAX_DEPTH && self.shown.insert(&it.id));
         let mut beneath = Vec::from_iter(around.chain(next));
         beneath.sort_by_key(|it| (it.id.kind, !is_next(it), std::cmp::Reverse(it.health), &it.id));
 
         let mut branch = Branch::of(object);
         branch.is_blocker = links.len() == 1;
         for alike in beneath.chunk_by(|a, b| a.id.kind == b.id.kind) {
-            let is_folded = self.detail == Detail::Folded && alike.len() > MOST_ALIKE;
-            let (kept, rest) = alike.split_at(if is_folded { MOST_ALIKE - 1 } else { alike.len() });
+            let is_folded = self.detail == Detail::Folded && alike.len() > MAX_OF_A_KIND;
+            let (kept, rest) =
+                alike.split_at(if is_folded { MAX_OF_A_KIND - 1 } else { alike.len() });
             for &child in kept {
                 let is_owned = graph.parent(child).is_some_and(|parent| parent.id == object.id);
                 branch.children.push(match is_next(child) {
-                    true => self.grow(child, &links[1..], depth + 1),
-                    false if is_owned => self.grow(child, &[], depth + 1),
+                    true => self.build(child, &links[1..], depth + 1),
+                    false if is_owned => self.build(child, &[], depth + 1),
                     false => Branch::of(child),
                 });
             }
@@ -129,7 +130,7 @@ impl Branch {
             object: object.id.clone(),
             health: object.health,
             state: object.state.clone(),
-            message: object.cause.clone(),
+            message: object.message.clone(),
             since: object.since,
             is_blocker: false,
             children: Vec::new(),

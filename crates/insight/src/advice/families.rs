@@ -1,27 +1,24 @@
 //! Advice on node features, GPUs, machines and TPUs.
 
-use super::{Case, Step, edit, kubectl, run, say};
+use warren_api::tpu::SyncError;
+
+use super::{Advisor, Step, edit, kubectl, run, say};
 use crate::kind::Kind;
-use crate::object::Health;
+use crate::object::{Health, Reason};
 use crate::text::quoted;
 
-/// What a TPU's message has in it.
-const SIGN_IN_FAILURES: [&str; 4] =
-    ["connect failed", "cannot sign", "UNAUTHENTICATED", "PERMISSION_DENIED"];
-const PASSING_FAILURES: [&str; 4] = ["UNAVAILABLE", "INTERNAL", "DEADLINE_EXCEEDED", "ABORTED"];
-
-impl Case<'_> {
+impl Advisor<'_> {
     pub fn features(&self) -> Vec<Step> {
-        let speaker = self.speaker;
-        vec![match (speaker.id.kind, &*speaker.reason) {
-            (Kind::NodeFeatureRule, _) => edit("Mend the rule. The others still apply.", speaker),
+        let object = self.root_cause;
+        vec![match (object.id.kind, object.condition_reason()) {
+            (Kind::NodeFeatureRule, _) => edit("Mend the rule. The others still apply.", object),
             (Kind::NodeFeature, _) | (_, "ScanFailed" | "TopologyFailed") => run(
                 "Mend what the cause names, or turn that source off in workerConfig. On that node, this repeats the scan.",
                 "warren discover".into(),
             ),
             (_, "Conflict") => edit(
                 "Delete the older one, or give this one a namespace and an instance of its own.",
-                speaker,
+                object,
             ),
             (_, "ApplyFailed") => {
                 say("Remove the object that is in the way, or mend the field that was refused.")
@@ -32,18 +29,18 @@ impl Case<'_> {
             (_, "StoppingMaster" | "Pruning" | "RollingOut") => {
                 say("It goes on by itself once those pods have started or gone.")
             }
-            _ => edit("Mend the field that the cause names.", speaker),
+            _ => edit("Mend the field that the cause names.", object),
         }]
     }
 
     pub fn policy(&self) -> Vec<Step> {
-        let policy = self.speaker;
-        vec![match &*policy.reason {
+        let policy = self.root_cause;
+        vec![match policy.condition_reason() {
             "Ignored" => say("Only one policy is in force. Delete the one that you do not want."),
             "NFDLabelsMissing" | "OSLabelsMissing" => say(
                 "Apply a NodeFeatureDiscovery, and see that it labels every node that has a GPU.",
             ),
-            "DriverOutdated" if self.says("autoUpgrade") => run(
+            _ if policy.reason == Reason::NeedsAutoUpgrade => run(
                 "Delete the driver's pod when the node is idle, or let warren take the nodes in turn, which ends their GPU work.",
                 kubectl(
                     "patch",
@@ -66,12 +63,12 @@ impl Case<'_> {
     }
 
     pub fn machine(&self) -> Vec<Step> {
-        let machine = self.link(Kind::TinkerbellMachine).unwrap_or(self.speaker);
+        let machine = self.link(Kind::TinkerbellMachine).unwrap_or(self.root_cause);
+        let [name, namespace] = [&machine.id.name, &machine.id.namespace].map(|it| quoted(it));
         let again = |text: &str| {
-            let [name, namespace] = [&machine.id.name, &machine.id.namespace].map(|it| quoted(it));
             run(text, format!("kubectl delete workflows.tinkerbell.org {name} -n {namespace}"))
         };
-        vec![match &*machine.reason {
+        vec![match machine.condition_reason() {
             "Paused" => {
                 say("Remove the annotation cluster.x-k8s.io/paused, or spec.paused of its Cluster.")
             }
@@ -85,14 +82,10 @@ impl Case<'_> {
             "WaitingForTemplate" => say(
                 "Create that Template, or name another. Nothing is written to the server meanwhile.",
             ),
-            "TemplateOutdated" => {
-                let [name, namespace] =
-                    [&machine.id.name, &machine.id.namespace].map(|it| quoted(it));
-                run(
-                    "If you edited that Template, copy its text to templateOverride. Otherwise have it made afresh, which images the server.",
-                    format!("kubectl delete templates.tinkerbell.org {name} -n {namespace}"),
-                )
-            }
+            "TemplateOutdated" => run(
+                "If you edited that Template, copy its text to templateOverride. Otherwise have it made afresh, which images the server.",
+                format!("kubectl delete templates.tinkerbell.org {name} -n {namespace}"),
+            ),
             "NoEndpoint" => {
                 say("Set controlPlaneEndpoint on the Cluster or the TinkerbellCluster.")
             }
@@ -118,40 +111,40 @@ impl Case<'_> {
     }
 
     pub fn tpu(&self) -> Vec<Step> {
-        let tpu = self.chain.sufferer();
+        let tpu = self.root_cause;
         let annotate = |text: &str, annotation| run(text, kubectl("annotate", tpu, annotation));
-        let config = tpu.needs.first().map(|it| quoted(&it.name)).unwrap_or_default();
-        vec![match &*tpu.reason {
+        let config = tpu.dependencies.first().map(|it| quoted(&it.name)).unwrap_or_default();
+        vec![match tpu.reason {
             _ if tpu.id.kind == Kind::ProviderConfig => {
                 say("Delete the TPUs that use it. Keep its Secret until they have gone.")
             }
-            "ReconcilePaused" => annotate("Let it go on.", "crossplane.io/paused-"),
-            "Unavailable" if self.says("PREEMPTED") || self.says("TERMINATED") => annotate(
+            _ if tpu.condition_reason() == "ReconcilePaused" => {
+                annotate("Let it go on.", "crossplane.io/paused-")
+            }
+            Reason::Preempted => annotate(
                 "Have it deleted, with its disks, and made again.",
                 "warren.internal/recreate-when-preempted=true",
             ),
-            "ReconcileError" if self.says("somebody else's") || self.says("was not recorded") => {
-                say(
-                    "If that TPU is yours, import it with the annotation crossplane.io/external-name. Otherwise choose another name.",
-                )
-            }
-            "ReconcileError" if self.says("recreate-from-spec") => say(
+            Reason::Tpu(SyncError::NameTaken) => say(
+                "If that TPU is yours, import it with the annotation crossplane.io/external-name. Otherwise choose another name.",
+            ),
+            Reason::Tpu(SyncError::NotRecreatable) => say(
                 "Make the TPU again yourself, and import it with a new Node; or set the annotation that the cause names, and pay for one as the spec has it.",
             ),
-            "ReconcileError" if self.says("belongs to something else") => {
+            Reason::Tpu(SyncError::SecretTaken) => {
                 edit("Name another Secret in writeConnectionSecretToRef.", tpu)
             }
-            "ReconcileError" if self.says("RESOURCE_EXHAUSTED") => say(
+            Reason::Tpu(SyncError::Exhausted) => say(
                 "It is tried again. If this lasts, ask Google for more quota, or use another zone.",
             ),
-            "ReconcileError" if SIGN_IN_FAILURES.iter().any(|words| self.says(words)) => run(
+            Reason::Tpu(SyncError::Unauthorized) => run(
                 "Mend the credentials, which have to be the JSON key of a service account that may manage TPUs.",
                 format!("kubectl edit providerconfigs.gcp.jet.crossplane.io {config}"),
             ),
-            "ReconcileError" if PASSING_FAILURES.iter().any(|words| self.says(words)) => {
+            Reason::Tpu(SyncError::Transient) => {
                 say("The call to Google is tried again by itself.")
             }
-            "ReconcileError" => edit(
+            Reason::Tpu(_) => edit(
                 "Mend the field that the cause names, if it names one. The call is tried again.",
                 tpu,
             ),

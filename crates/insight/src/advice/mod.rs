@@ -6,15 +6,19 @@ mod workloads;
 
 use serde::Serialize;
 
-use crate::blame::Chain;
+use crate::chain::Chain;
+use crate::graph::Graph;
 use crate::kind::Kind;
-use crate::object::Object;
+use crate::object::{Object, Reason};
 use crate::text::quoted;
+
+const MEND_CONTAINER: &str =
+    "Mend the container or its NnfContainerProfile, and submit the job again.";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Step {
     pub text: String,
-    /// For a shell, with objects' names quoted.
+    /// A line for a shell, with objects' names quoted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
 }
@@ -47,53 +51,51 @@ fn describe(text: &str, object: &Object) -> Step {
     run(text, kubectl("describe", object, ""))
 }
 
-struct Case<'a> {
+/// Chooses the advice for one chain.
+struct Advisor<'a> {
+    graph: &'a Graph,
     chain: &'a Chain<'a>,
     blocker: &'a Object,
-    speaker: &'a Object,
-    option: &'a str,
+    root_cause: &'a Object,
 }
 
-/// At least one step, the likeliest first. `option` is what a `warren` command needs in order to
-/// reach the cluster.
-pub fn advise(chain: &Chain, option: &str) -> Vec<Step> {
-    let case = Case { chain, blocker: chain.blocker(), speaker: chain.speaker(), option };
-    let sufferer = chain.sufferer();
-    let mut steps = match sufferer.id.kind {
-        Kind::Process | Kind::Lease | Kind::Node => case.absence(),
-        Kind::Storage | Kind::NnfNode => case.storage_node(sufferer),
+/// At least one step, the likeliest first.
+pub fn advise(graph: &Graph, chain: &Chain) -> Vec<Step> {
+    let root_cause = chain.root_cause();
+    let advisor = Advisor { graph, chain, blocker: chain.blocker(), root_cause };
+    let mut steps = match root_cause.id.kind {
+        Kind::Process | Kind::Lease | Kind::Node => advisor.host(),
+        Kind::Storage | Kind::NnfNode => advisor.storage_node(),
         Kind::Job | Kind::MPIJob | Kind::Deployment | Kind::DaemonSet | Kind::Pod => {
-            case.workload()
+            advisor.workload()
         }
-        _ if sufferer.reason == "Unseen" => vec![say(
+        _ if root_cause.reason == Reason::NotObserved => vec![say(
             "If this lasts, check that warren's operator is running and that its --families has this one.",
         )],
-        Kind::NodeFeatureDiscovery | Kind::NodeFeatureRule | Kind::NodeFeature => case.features(),
-        Kind::ClusterPolicy => case.policy(),
+        Kind::NodeFeatureDiscovery | Kind::NodeFeatureRule | Kind::NodeFeature => {
+            advisor.features()
+        }
+        Kind::ClusterPolicy => advisor.policy(),
         Kind::TinkerbellCluster
         | Kind::TinkerbellMachine
         | Kind::Hardware
         | Kind::Template
         | Kind::Imaging
-        | Kind::PowerJob => case.machine(),
-        Kind::Tpu | Kind::ProviderConfig => case.tpu(),
-        _ => case.storage(),
+        | Kind::PowerJob => advisor.machine(),
+        Kind::Tpu | Kind::ProviderConfig => advisor.tpu(),
+        _ => advisor.storage(),
     };
-    steps.extend(case.upgrade());
-    steps.extend(case.abandoning());
+    steps.extend(advisor.failed_upgrade());
+    steps.extend(advisor.abandon_compute());
     steps
 }
 
-impl Case<'_> {
+impl Advisor<'_> {
     fn warren(&self, command: &str, rest: &str) -> String {
-        format!("warren {command} {}{rest}", self.option).trim_end().into()
+        format!("warren {command} {}{rest}", self.graph.cluster_flag).trim_end().into()
     }
 
     fn link(&self, kind: Kind) -> Option<&Object> {
         self.chain.links().iter().copied().find(|link| link.id.kind == kind)
-    }
-
-    fn says(&self, words: &str) -> bool {
-        self.speaker.cause.contains(words)
     }
 }

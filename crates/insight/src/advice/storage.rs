@@ -1,100 +1,33 @@
 //! Advice on jobs' storage, and on the nodes that hold it.
 
+use warren_api::dws::Cause;
 use warren_api::nnf::NODE_NAME;
 use warren_api::node_namespace;
 
-use super::{Case, Step, describe, edit, kubectl, run, say};
+use super::{Advisor, MEND_CONTAINER, Step, describe, edit, kubectl, run, say};
 use crate::kind::Kind;
-use crate::object::{Health, Object, Wait};
+use crate::object::{Details, Health, Id, Object, Reason, Wait};
 use crate::text::quoted;
 
-impl Case<'_> {
+impl Advisor<'_> {
     pub fn storage(&self) -> Vec<Step> {
-        let (blocker, speaker, sufferer) = (self.blocker, self.speaker, self.chain.sufferer());
-        let node = sufferer.node.as_deref().unwrap_or("that node");
-        let job = self.link(Kind::Workflow);
-        let mut steps = vec![match (sufferer.id.kind, &*speaker.reason) {
-            (_, "OtherDriver") => {
-                say("That driver is not warren's. Check that it is running, and read its log.")
+        let root = self.root_cause;
+        let mut steps = vec![match (root.id.kind, &root.reason) {
+            (_, Reason::ResultsKept { needs_destination }) => {
+                return self.kept_results(*needs_destination);
             }
-            (_, "ResultsKept" | "ResultsUnrouted") => return self.kept_results(),
-            (_, "Outdated") => {
-                run("Save your changes, before you replace it.", kubectl("get", speaker, "-o yaml"))
+            (_, Reason::RulesOutdated) => {
+                run("Save your changes, before you replace it.", kubectl("get", root, "-o yaml"))
             }
-            _ if blocker.id.kind == Kind::Workflow && blocker.id != sufferer.id => {
-                say(format!("The job {} has to finish with the storage first.", blocker.id.short()))
-            }
-            (_, "Cancelled") => say(
-                "Somebody set the copy's spec.cancel. Submit the job again if it is still wanted.",
-            ),
-            _ if blocker.reason == "JobProcesses" => say(format!(
-                "End the processes on {}, or wait for them. The unmount follows at once.",
-                blocker.node.as_deref().unwrap_or(node)
-            )),
-            (Kind::ClientMount, _) if self.says("is in use") => say(format!(
-                "End the processes on {node} that are using it. The unmount is tried again by itself."
-            )),
-            _ if self.says("was stopped after") => say(format!(
-                "A command hangs on {node}, so read its kernel's log. It is tried again by itself."
-            )),
-            _ if self.says("and its data with it") => say(
-                "Nothing is made in its place. Destroy the storage, make it again, and restore its data.",
-            ),
-            _ if self.says("ask for less") => run(
-                "Ask for less, or wait for other jobs to end. This shows how full the pools are.",
-                self.warren("pool", ""),
-            ),
-            _ if self.says("is not mounted") => {
-                say(format!("Mount the global file system on {node}."))
-            }
-            _ if self.says("mpi-operator") => say("Install Kubeflow's mpi-operator."),
             (Kind::NnfPortManager, _) => {
                 say("List more ports in the SystemConfiguration's spec.ports.")
             }
-            _ if self.says("too few ports") => say(
-                "List more ports in the SystemConfiguration's spec.ports, or lower the profile's numPorts.",
-            ),
             (Kind::LustreFileSystem, _) => say(
                 "Make the namespace that it names, or read the log of the operator that holds it.",
             ),
-            (Kind::NnfDataMovement, _) if sufferer.health == Health::Failed => say(
-                "Check the copy's two paths, their free space, and that the job's user may read the one and write the other.",
-            ),
-            (Kind::NnfSystemStorage | Kind::SystemConfiguration, _)
-                if sufferer.health == Health::Failed =>
-            {
-                edit("Mend the field that the cause names.", sufferer)
-            }
-            _ if self.says("outcome is unknown") => say("Tear the job down, and submit it again."),
-            _ if self.says("cannot be run") => say("Mend the profile, and submit the job again."),
-            (_, "User") => say(
-                "Mend the directive or the profile that the cause names, and submit the job again.",
-            ),
-            _ if self.says("waiting for the scheduler") => {
-                say("The scheduler has to fill that in. If this lasts, read its log.")
-            }
-            (_, "WLM") => say(
-                "The scheduler has to mend the job's Servers or Computes. The job then goes on by itself.",
-            ),
-            _ if sufferer.is_waiting()
-                && sufferer.node.is_some()
-                && sufferer.wait != Wait::Long =>
-            {
-                say(format!(
-                    "If this lasts, check that warren's agent is running on {node}, and read its log."
-                ))
-            }
-            _ if sufferer.is_waiting() => {
-                say("It goes on by itself once what it waits for is there.")
-            }
-            (Kind::Workflow, _) if sufferer.health == Health::Warning => {
-                say("The state has ended, but not as usual. Nothing waits for this.")
-            }
-            _ if sufferer.node.is_some() => say(format!(
-                "Mend what the cause names, and read the agent's log on {node}. It is tried again by itself."
-            )),
-            _ => say("Mend what the cause names. It is tried again by itself."),
+            _ => self.for_cause(),
         }];
+        let job = self.link(Kind::Workflow);
         let is_stranded = |job: &&Object| job.state == "DataOut" && job.health == Health::Failed;
         if let Some(job) = job.filter(is_stranded).filter(|job| job.id.namespace == "default") {
             steps.push(run(
@@ -105,9 +38,58 @@ impl Case<'_> {
         steps
     }
 
+    /// Advises on the typed cause that is nearest to the root. An object that merely has yet to be
+    /// acted on has none of its own.
+    fn for_cause(&self) -> Step {
+        let root = self.root_cause;
+        let nearest = self.chain.upwards().find_map(|link| match link.reason {
+            Reason::Storage(cause) => Some((link, cause)),
+            _ => None,
+        });
+        let (holder, cause) = nearest.unwrap_or((root, Cause::Unknown));
+        let known_node = root.node.as_ref().or(holder.blocking_nodes.first());
+        let node = known_node.map_or("that node", |node| node);
+        let is_setting = matches!(root.id.kind, Kind::NnfSystemStorage | Kind::SystemConfiguration);
+        say(match cause {
+            Cause::AwaitingOtherDriver => "That driver is not warren's. Check that it is running, and read its log.".into(),
+            Cause::AwaitingOtherJob | Cause::StorageInUse => {
+                let job = holder.blocked_by.iter().find(|id| id.kind == Kind::Workflow);
+                let job = job.map_or("Another job".into(), |id| format!("The job {}", id.short()));
+                format!("{job} has to finish with the storage first.")
+            }
+            Cause::AwaitingProcesses => format!("End the processes on {node}, or wait for them. The unmount follows at once."),
+            Cause::AwaitingScheduler => "The scheduler has to fill that in. If this lasts, read its log.".into(),
+            Cause::AwaitingMpiOperator => "Install Kubeflow's mpi-operator.".into(),
+            Cause::MountBusy => format!("End the processes on {node} that are using it. The unmount is tried again by itself."),
+            Cause::CommandTimedOut => format!("A command hangs on {node}, so read its kernel's log. It is tried again by itself."),
+            Cause::DataLost => "Nothing is made in its place. Destroy the storage, make it again, and restore its data.".into(),
+            Cause::NoSpace => {
+                let text = "Ask for less, or wait for other jobs to end. This shows how full the pools are.";
+                return run(text, self.warren("pool", ""));
+            }
+            Cause::NoPorts => "List more ports in the SystemConfiguration's spec.ports, or lower the profile's numPorts.".into(),
+            Cause::GlobalNotMounted => format!("Mount the global file system on {node}."),
+            Cause::NodeOffline => format!("Bring {node} back. Its work then goes on by itself."),
+            Cause::CopyCancelled => "Somebody set the copy's spec.cancel. Submit the job again if it is still wanted.".into(),
+            Cause::CopyFailed | Cause::SourceMissing => "Check the copy's two paths, their free space, and that the job's user may read the one and write the other.".into(),
+            _ if is_setting && root.health == Health::Failed => return edit("Mend the field that the cause names.", root),
+            Cause::ContainersDeleted => "Tear the job down, and submit it again.".into(),
+            Cause::ContainersFailed => MEND_CONTAINER.into(),
+            Cause::InvalidProfile => "Mend the profile, and submit the job again.".into(),
+            Cause::InvalidDirective | Cause::StorageUnavailable => "Mend the directive or the profile that the cause names, and submit the job again.".into(),
+            Cause::InvalidPlacement => "The scheduler has to mend the job's Servers or Computes. The job then goes on by itself.".into(),
+            Cause::NameTaken => "Free or remove what has that name, or use another name.".into(),
+            _ if root.is_waiting() && known_node.is_some() && root.wait != Wait::Long => format!("If this lasts, check that warren's agent is running on {node}, and read its log."),
+            _ if root.is_waiting() => "It goes on by itself once what it waits for is there.".into(),
+            _ if root.id.kind == Kind::Workflow && root.health == Health::Warning => "The state has ended, but not as usual. Nothing waits for this.".into(),
+            _ if known_node.is_some() => format!("Mend what the cause names, and read the agent's log on {node}. It is tried again by itself."),
+            _ => "Mend what the cause names. It is tried again by itself.".into(),
+        })
+    }
+
     /// The step that destroys the results comes last.
-    fn kept_results(&self) -> Vec<Step> {
-        let id = &self.speaker.id;
+    fn kept_results(&self, needs_destination: bool) -> Vec<Step> {
+        let id = &self.root_cause.id;
         let within = Some(&id.namespace)
             .filter(|it| *it != "default")
             .map(|it| format!("-n {} ", quoted(it)));
@@ -116,7 +98,7 @@ impl Case<'_> {
             "Once the cause is mended, save them where the job asked.",
             format!("{release} --stage-out"),
         );
-        let mut steps = Vec::from_iter((self.speaker.reason == "ResultsKept").then_some(as_asked));
+        let mut steps = Vec::from_iter((!needs_destination).then_some(as_asked));
         steps.push(run(
             "Save all that the storage holds to a folder.",
             format!("{release} --to FOLDER"),
@@ -125,63 +107,54 @@ impl Case<'_> {
         steps
     }
 
-    pub fn storage_node(&self, node: &Object) -> Vec<Step> {
-        let switch = |state| {
-            kubectl(
-                "patch",
-                node,
-                &format!(r#"--type=merge -p '{{"spec":{{"state":"{state}"}}}}'"#),
-            )
-        };
-        let name = quoted(&node.id.name);
-        match &*node.reason {
+    pub fn storage_node(&self) -> Vec<Step> {
+        let (node, name) = (self.root_cause, quoted(&self.root_cause.id.name));
+        let patch = |state: &str| format!(r#"--type=merge -p '{{"spec":{{"state":"{state}"}}}}'"#);
+        let switch = |state| kubectl("patch", node, &patch(state));
+        let enable = |command| run("Enable the node once it is fit for jobs.", command);
+        vec![match (&node.reason, node.condition_reason()) {
             _ if node.id.kind == Kind::NnfNode => {
-                vec![describe("See the drives, and replace any that is failing.", node)]
+                describe("See the drives, and replace any that is failing.", node)
             }
-            "Disabled" => vec![run("Enable the node once it is fit for jobs.", switch("Enabled"))],
-            "NodeDisabled" => {
-                let (namespace, patch) =
-                    (node_namespace(&node.id.name), r#"{"spec":{"state":"Enable"}}"#);
-                let target =
-                    format!("nnfnodes.nnf.cray.hpe.com/{NODE_NAME} -n {}", quoted(&namespace));
-                let command = format!("kubectl patch {target} --type=merge -p '{patch}'");
-                vec![run("Enable the node once it is fit for jobs.", command)]
+            (_, "Disabled") => enable(switch("Enabled")),
+            (Reason::NnfNodeDisabled, _) => {
+                let report = Id::new(Kind::NnfNode, &node_namespace(&node.id.name), NODE_NAME);
+                enable(kubectl("patch", &Object::new(report), &patch("Enable")))
             }
-            "Degraded" => vec![
-                run("Reboot the node, and disable it.", switch("Disabled")),
-                run("Once its status says Disabled, enable it.", switch("Enabled")),
-            ],
-            "Drained" => {
-                let taint =
-                    quoted(&format!("{}-", node.cause.rsplit(' ').next().unwrap_or_default()));
-                vec![run(
-                    "Remove the taint once the node is fit for jobs.",
-                    format!("kubectl taint node {name} {taint}"),
-                )]
+            (_, "Degraded") => {
+                return vec![
+                    run("Reboot the node, and disable it.", switch("Disabled")),
+                    run("Once its status says Disabled, enable it.", switch("Enabled")),
+                ];
             }
-            "Unaccounted" => {
-                vec![run(
-                    "See where the data is, save it, and free it.",
-                    self.warren("pool", &name),
-                )]
+            (_, "Drained") => {
+                let text = "Remove the taint once the node is fit for jobs.";
+                match self.graph.get(&Id::new(Kind::Node, "", &node.id.name)).map(|it| &it.details)
+                {
+                    Some(Details::DrainTaint(key)) => {
+                        run(text, format!("kubectl taint node {name} {}-", quoted(key)))
+                    }
+                    _ => say(text),
+                }
             }
-            "ComputesOffline" => {
-                vec![say("Check those computes, and their links to the storage node.")]
+            (Reason::UnaccountedData, _) => {
+                run("See where the data is, save it, and free it.", self.warren("pool", &name))
             }
-            "NotPresent" => vec![say(
+            (Reason::ComputesOffline, _) => {
+                say("Check those computes, and their links to the storage node.")
+            }
+            (_, "NotPresent") => say(
                 "Start warren's agent on that node, or take the node out of the SystemConfiguration.",
-            )],
-            _ => vec![say("Check the node, and read the log of its agent.")],
-        }
+            ),
+            _ => say("Check the node, and read the log of its agent."),
+        }]
     }
 
-    /// Only for a compute that owes an unmount and does not answer.
-    pub fn abandoning(&self) -> Option<Step> {
-        let mount = self.link(Kind::ClientMount)?;
-        if mount.reason == "JobProcesses" {
-            return None;
-        }
-        let is_owed = mount.state == "unmounting" || !mount.held_by.is_empty();
+    /// Offers to give up a compute that owes an unmount and does not answer.
+    pub fn abandon_compute(&self) -> Option<Step> {
+        let awaits_processes = Reason::Storage(Cause::AwaitingProcesses);
+        let mount = self.link(Kind::ClientMount).filter(|it| it.reason != awaits_processes)?;
+        let is_owed = mount.state == "unmounting" || !mount.finalizers.is_empty();
         let is_silent =
             mount.is_waiting() && self.chain.links().iter().any(|it| it.health.is_problem());
         let is_on_compute =

@@ -1,15 +1,15 @@
 //! Advice on what should be running: processes, Nodes and pods.
 
-use super::{Case, Step, describe, kubectl, run, say};
+use super::{Advisor, MEND_CONTAINER, Step, describe, kubectl, run, say};
 use crate::kind::Kind;
-use crate::object::{Health, Wait};
+use crate::object::{BEING_DELETED, Health, Reason, Wait};
 use crate::text::quoted;
 
-impl Case<'_> {
-    /// A process, the operator's Lease, or a Node.
-    pub fn absence(&self) -> Vec<Step> {
-        let (blocker, sufferer) = (self.blocker, self.chain.sufferer());
-        match (sufferer.id.kind, &*sufferer.reason) {
+impl Advisor<'_> {
+    /// Advises on a process, the operator's Lease, or a Node.
+    pub fn host(&self) -> Vec<Step> {
+        let (blocker, root_cause) = (self.blocker, self.root_cause);
+        match (root_cause.id.kind, root_cause.condition_reason()) {
             (Kind::Process, _) => vec![run("Start it again.", self.warren("up", ""))],
             (Kind::Lease, _) => {
                 let namespace = quoted(&blocker.id.namespace);
@@ -17,8 +17,8 @@ impl Case<'_> {
                     format!("kubectl describe deployments/warren-operator -n {namespace}");
                 vec![run("See why the operator is not running.", command)]
             }
-            (_, "") => vec![describe("Bring the node and its kubelet back.", sufferer)],
-            // `upgrade` has the advice for this.
+            (_, "") => vec![describe("Bring the node and its kubelet back.", root_cause)],
+            // `failed_upgrade` has the advice for this state.
             (_, "upgrade-failed") => Vec::new(),
             _ => vec![say(
                 "The driver's upgrade goes on by itself. To hurry it, end the pod that it waits for, or relax that pod's disruption budget.",
@@ -26,9 +26,11 @@ impl Case<'_> {
         }
     }
 
-    /// For a driver's upgrade that has failed, whichever pod is to blame.
-    pub fn upgrade(&self) -> Vec<Step> {
-        let Some(node) = self.link(Kind::Node).filter(|it| it.reason == "upgrade-failed") else {
+    /// Advises on a driver's upgrade that has failed, whichever object the chain ends at.
+    pub fn failed_upgrade(&self) -> Vec<Step> {
+        let Some(node) =
+            self.link(Kind::Node).filter(|it| it.condition_reason() == "upgrade-failed")
+        else {
             return Vec::new();
         };
         vec![
@@ -51,7 +53,7 @@ impl Case<'_> {
                     blocker,
                 )]
             }
-            (Kind::Pod, _) if self.says(" exited with ") || self.says("keeps restarting") => {
+            (Kind::Pod, _) if blocker.reason == Reason::ContainerFailed => {
                 vec![run("Read the pod's log.", kubectl("logs", blocker, "--all-containers"))]
             }
             (Kind::Pod, Health::Warning) => {
@@ -60,7 +62,7 @@ impl Case<'_> {
             (Kind::Job, Health::Failed) => {
                 vec![run("Read its pods' logs.", kubectl("logs", blocker, ""))]
             }
-            _ if !blocker.held_by.is_empty() || blocker.state == "being deleted" => {
+            _ if !blocker.finalizers.is_empty() || blocker.state == BEING_DELETED => {
                 vec![describe(
                     "It has to go first. If it stays, check its node's kubelet.",
                     blocker,
@@ -72,9 +74,7 @@ impl Case<'_> {
             )],
         };
         if self.link(Kind::Workflow).is_some_and(|job| job.health == Health::Failed) {
-            steps.push(say(
-                "Mend the container or its NnfContainerProfile, and submit the job again.",
-            ));
+            steps.push(say(MEND_CONTAINER));
         }
         steps
     }

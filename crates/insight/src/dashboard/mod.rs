@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::net::TcpListener;
 
 use crate::find::Query;
-use crate::object::Facts;
+use crate::object::Details;
 use crate::observer::Observer;
 use crate::overview::{Job, Overview, ended_jobs};
 use crate::throughput::STEP_SECONDS;
@@ -154,7 +154,7 @@ async fn view(State(shared): State<Arc<Shared>>) -> Json<View> {
     let graph = shared.observer.graph();
     let mut staged = graph.staged.clone();
     for object in graph.objects() {
-        if let Facts::Copy(copy) = &object.facts {
+        if let Details::Copy(copy) = &object.details {
             staged.project(copy, graph.now);
         }
     }

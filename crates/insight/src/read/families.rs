@@ -1,22 +1,25 @@
 //! Node features, GPUs, machines and TPUs. Each says how it is doing in conditions.
 
+use serde::Deserialize;
 use serde_json::Value;
+use warren_api::tpu::SyncError;
 
 use super::Fields;
 use crate::kind::Kind;
-use crate::object::{Facts, Health, Id, Object, Wait};
+use crate::object::{Details, Health, Id, Object, Reason, Wait};
 use crate::text::{counted, few};
 
 const OUTCOME: &str = "warren.internal/outcome";
 
-/// Follows `condition`, unless that is about an earlier spec or there is none yet.
-fn follow_if_current(object: &mut Object, json: &Value, health: Health, condition: &Value) {
+/// Reads `condition` and the blockers beside it, unless it is about an earlier spec or is absent.
+fn read_if_current(object: &mut Object, json: &Value, health: Health, condition: &Value) {
     if condition.is_object() && condition["observedGeneration"] == json["metadata"]["generation"] {
-        object.follow(health, condition);
+        object.read_condition(health, condition);
+        object.read_blockers(&json["status"]["blockedBy"]);
     } else {
-        object.is(Health::Working, "not seen yet");
-        object.cause = "the operator has not acted on its latest spec".into();
-        object.reason = "Unseen".into();
+        object.set_state(Health::Working, "not seen yet");
+        object.message = "the operator has not acted on its latest spec".into();
+        object.reason = Reason::NotObserved;
     }
 }
 
@@ -31,25 +34,33 @@ pub fn discovery(object: &mut Object, json: &Value) {
         Some("Available") => Health::Ready,
         _ => Health::Working,
     };
-    follow_if_current(object, json, health, condition);
-    if object.reason == "RollingOut" {
+    read_if_current(object, json, health, condition);
+    if object.condition_reason() == "RollingOut" {
         object.wait = Wait::Overdue;
     }
-    let rival = object.cause.split(' ').next().and_then(|word| word.split_once('/'));
-    if let Some((namespace, name)) = rival.filter(|_| object.reason == "Conflict") {
-        object.names.push(Id::new(Kind::NodeFeatureDiscovery, namespace, name));
+    let mut rule_warnings = Vec::new();
+    if object.health == Health::Warning {
+        for warning in json["status"]["ruleWarnings"].items() {
+            let rule = Id::new(Kind::NodeFeatureRule, "", &warning["name"].text());
+            object.blocked_by.push(rule.clone());
+            rule_warnings.push((rule, warning["message"].text()));
+        }
     }
-    let image = json["spec"]["operand"]["image"].text();
-    object.facts = Facts::Detail(if image.is_empty() { "built in".into() } else { image });
+    let image = Some(json["spec"]["operand"]["image"].text()).filter(|it| !it.is_empty());
+    object.details =
+        Details::Discovery { image: image.unwrap_or("built in".into()), rule_warnings };
 }
 
 /// Only the NodeFeatures of scans that failed are listed.
 pub fn failed_scan(object: &mut Object, json: &Value) {
     let outcome = json.annotation(OUTCOME).as_str().unwrap_or_default();
     let outcome: Value = serde_json::from_str(outcome).unwrap_or_default();
-    let first = outcome["failures"].items().next().unwrap_or(&outcome["topologyFailure"]);
-    object.is(Health::Failed, "scan failed");
-    object.cause = first.text();
+    let (reason, failure) = match outcome["failures"].items().next() {
+        Some(first) => ("ScanFailed", first),
+        None => ("TopologyFailed", &outcome["topologyFailure"]),
+    };
+    object.set_state(Health::Failed, "scan failed");
+    (object.reason, object.message) = (Reason::Condition(reason.into()), failure.text());
 }
 
 pub fn policy(object: &mut Object, json: &Value) {
@@ -61,18 +72,18 @@ pub fn policy(object: &mut Object, json: &Value) {
         _ if json.holds("Ready") => Health::Ready,
         _ => Health::Working,
     };
-    follow_if_current(
-        object,
-        json,
-        health,
-        json.condition(if json.holds("Error") { "Error" } else { "Ready" }),
-    );
-    if object.reason == "Upgrading" {
-        object.wait = Wait::Long;
+    let condition = if json.holds("Error") { json.condition("Error") } else { ready };
+    read_if_current(object, json, health, condition);
+    match object.condition_reason() {
+        "Upgrading" => object.wait = Wait::Long,
+        "DriverOutdated" if json["status"]["needsAutoUpgrade"] == true => {
+            object.reason = Reason::NeedsAutoUpgrade
+        }
+        _ => {}
     }
     let notes = ["FieldsIgnored", "NodesLeftOut"].map(|it| json.condition(it)["message"].text());
-    object.facts =
-        Facts::Detail(Vec::from_iter(notes.into_iter().filter(|it| !it.is_empty())).join("; "));
+    object.details =
+        Details::Line(Vec::from_iter(notes.into_iter().filter(|it| !it.is_empty())).join("; "));
 }
 
 /// A TinkerbellMachine or a TinkerbellCluster.
@@ -90,26 +101,26 @@ pub fn machine(object: &mut Object, json: &Value) {
         _ => Health::Failed,
     };
     if json.holds("Paused") {
-        object.follow(Health::Warning, json.condition("Paused"));
-        (object.reason, object.state) = ("Paused".into(), "Paused".into());
-        object.cause = "it or its Cluster is paused, so nothing is done for it".into();
+        object.read_condition(Health::Warning, json.condition("Paused"));
+        (object.reason, object.state) = (Reason::Condition("Paused".into()), "Paused".into());
+        object.message = "it or its Cluster is paused, so nothing is done for it".into();
     } else if json.annotation("cluster.x-k8s.io/managed-by").is_string() {
         object.state = "managed by another".into();
     } else {
-        follow_if_current(object, json, health, ready);
+        read_if_current(object, json, health, ready);
     }
-    if object.reason == "Provisioning" {
+    if object.condition_reason() == "Provisioning" {
         object.wait = Wait::Long;
     }
     let server = json["spec"]["hardwareName"].text();
     if !server.is_empty() {
-        object.needs.push(Id::new(Kind::Hardware, &object.id.namespace, &server));
+        object.dependencies.push(Id::new(Kind::Hardware, &object.id.namespace, &server));
         let address = json["status"]["addresses"][0]["address"].text();
-        object.facts = Facts::Detail(format!("on {server} {address}").trim_end().into());
+        object.details = Details::Line(format!("on {server} {address}").trim_end().into());
     }
 }
 
-/// Tinkerbell's Workflow. Its machine puts its failure into words.
+/// Tinkerbell's Workflow. Its TinkerbellMachine has the message for a failure.
 pub fn imaging(object: &mut Object, json: &Value) {
     let status = &json["status"];
     let state = status["state"].text().trim_start_matches("STATE_").to_lowercase();
@@ -118,42 +129,58 @@ pub fn imaging(object: &mut Object, json: &Value) {
     let action = actions.iter().find(|it| !it.is_empty()).map(|it| format!(" at {it}"));
     match &*state {
         "success" => object.state = state,
-        "failed" | "timeout" => object.is(Health::Failed, state + &action.unwrap_or_default()),
-        "" => object.is(Health::Working, "pending"),
-        _ => object.is(Health::Working, state + &action.unwrap_or_default()),
+        "failed" | "timeout" => {
+            object.set_state(Health::Failed, state + &action.unwrap_or_default())
+        }
+        "" => object.set_state(Health::Working, "pending"),
+        _ => object.set_state(Health::Working, state + &action.unwrap_or_default()),
     }
 }
 
 pub fn tpu(object: &mut Object, json: &Value) {
     let (ready, synced, spec) = (json.condition("Ready"), json.condition("Synced"), &json["spec"]);
     match (&*synced["reason"].text(), &*ready["reason"].text()) {
-        ("ReconcileError", _) => object.follow(Health::Failed, synced),
+        ("ReconcileError", _) => {
+            object.read_condition(Health::Failed, synced);
+            object.reason = Reason::Tpu(
+                SyncError::deserialize(&json["status"]["syncError"]).unwrap_or_default(),
+            );
+        }
         ("ReconcilePaused", _) => {
-            object.follow(Health::Warning, synced);
-            object.cause =
+            object.read_condition(Health::Warning, synced);
+            object.message =
                 "it is paused, so nothing is done for it, and its TPU is still billed".into();
         }
-        (_, "Unavailable") => object.follow(Health::Failed, ready),
-        (_, "Available") if ready["message"].text().is_empty() => {
-            object.follow(Health::Ready, ready)
+        (_, "Unavailable") => {
+            object.read_condition(Health::Failed, ready);
+            if json["status"]["preempted"] == true {
+                object.reason = Reason::Preempted;
+            }
         }
-        (_, "Available") => object.follow(Health::Warning, ready),
-        (_, "") => follow_if_current(object, json, Health::Working, &Value::Null),
+        (_, "Available") if ready["message"].text().is_empty() => {
+            object.read_condition(Health::Ready, ready)
+        }
+        (_, "Available") => object.read_condition(Health::Warning, ready),
+        (_, "") => read_if_current(object, json, Health::Working, &Value::Null),
         _ => {
-            object.follow(Health::Working, ready);
+            object.read_condition(Health::Working, ready);
             object.wait = Wait::Long;
         }
     }
-    object.needs.push(Id::new(Kind::ProviderConfig, "", &spec["providerConfigRef"]["name"].text()));
+    object.dependencies.push(Id::new(
+        Kind::ProviderConfig,
+        "",
+        &spec["providerConfigRef"]["name"].text(),
+    ));
     let fields = ["acceleratorType", "zone"].map(|it| spec["forProvider"][it].text());
-    object.facts = Facts::Detail(few(fields.iter().filter(|it| !it.is_empty())));
+    object.details = Details::Line(few(fields.iter().filter(|it| !it.is_empty())));
 }
 
 pub fn provider(object: &mut Object, json: &Value) {
     object.state = format!("project {}", json["spec"]["projectID"].text());
     if json.holds("Terminating") {
-        object.follow(Health::Working, json.condition("Terminating"));
+        object.read_condition(Health::Working, json.condition("Terminating"));
         let users = counted(json["status"]["users"].number(), "TPU");
-        object.cause = format!("it is deleted once nothing uses it, and is used by {users}");
+        object.message = format!("it is deleted once nothing uses it, and is used by {users}");
     }
 }

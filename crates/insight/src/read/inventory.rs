@@ -5,14 +5,14 @@ use serde_json::Value;
 
 use super::Fields;
 use crate::kind::Kind;
-use crate::object::{Facts, Health, Id, Object, Role, Wait};
+use crate::object::{Details, Health, Id, Object, Reason, Role, Wait};
 use crate::text::{few, plain};
 
-/// That of the Storages.
-pub const NAMESPACE: &str = "default";
+const DRAIN_TAINT_PREFIX: &str = "cray.nnf.node.drain";
+const STORAGE_NAMESPACE: &str = "default";
 const UPGRADE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
 const UPGRADE_RECORD: &str = "warren.internal/driver-upgrade";
-/// Three times what a standby waits, which leaves room for a clock that is a little off.
+/// This is three times what a standby operator waits, which leaves room for a clock that is a little off.
 const LEASE_LAPSES_AFTER: SignedDuration = SignedDuration::from_secs(45);
 
 pub fn storage_node(object: &mut Object, json: &Value) {
@@ -23,13 +23,15 @@ pub fn storage_node(object: &mut Object, json: &Value) {
         "Disabled" | "Drained" => Health::Warning,
         _ => Health::Failed,
     };
-    object.is(health, if state.is_empty() { "not managed" } else { &state });
-    (object.cause, object.reason) = (status["message"].text(), state);
-    if object.reason == "Disabled" && json["spec"]["state"] == "Enabled" {
-        object.reason = "NodeDisabled".into();
+    object.set_state(health, if state.is_empty() { "not managed" } else { &state });
+    (object.message, object.reason) = (status["message"].text(), Reason::Condition(state.clone()));
+    match &*state {
+        "Disabled" if json["spec"]["state"] == "Enabled" => object.reason = Reason::NnfNodeDisabled,
+        "Offline" | "NotPresent" => object.wait = Wait::Overdue,
+        _ => {}
     }
     object.node = Some(object.id.name.clone());
-    // The layout is made from the nodes, and is not held up by one.
+    // A Storage's owner, the SystemConfiguration, is not held up by one node.
     object.owners.clear();
 
     let link = |it: &Value| {
@@ -39,60 +41,63 @@ pub fn storage_node(object: &mut Object, json: &Value) {
     let computes = Vec::from_iter(status["access"]["computes"].items().map(link));
     let lost = Vec::from_iter(computes.iter().filter(|it| it.1 != Health::Ready).map(|it| &it.0));
     if health == Health::Ready && !lost.is_empty() {
-        (object.health, object.reason) = (Health::Warning, "ComputesOffline".into());
-        object.cause = format!("it cannot reach {}", few(&lost));
-        object.names = lost.iter().map(|name| Id::new(Kind::Node, "", name)).collect();
-    } else if health == Health::Ready && !object.cause.is_empty() {
-        (object.health, object.reason) = (Health::Warning, "Unaccounted".into());
-    }
-    if ["Offline", "NotPresent", "ComputesOffline"].contains(&&*object.reason) {
+        (object.health, object.reason) = (Health::Warning, Reason::ComputesOffline);
         object.wait = Wait::Overdue;
+        object.message = format!("it cannot reach {}", few(&lost));
+        object.blocked_by = lost.iter().map(|name| Id::new(Kind::Node, "", name)).collect();
+    } else if health == Health::Ready && !object.message.is_empty() {
+        (object.health, object.reason) = (Health::Warning, Reason::UnaccountedData);
     }
     let hosts = std::iter::once(&object.id.name).chain(computes.iter().map(|it| &it.0));
-    object.needs = hosts.map(|name| Id::new(Kind::Node, "", name)).collect();
-    object.facts = Facts::Rack { total_bytes: status["capacity"].number(), computes };
+    object.dependencies = hosts.map(|name| Id::new(Kind::Node, "", name)).collect();
+    object.details = Details::StorageNode { total_bytes: status["capacity"].number(), computes };
 }
 
-/// What a storage node's agent says. Its Storage passes on all but the drives' health.
+/// An NnfNode, in which a storage node's agent reports. Its Storage passes on all but the drives' health.
 pub fn report(object: &mut Object, json: &Value) {
     let status = &json["status"];
     object.state = status["status"].text();
-    object.parent = Some(Id::new(Kind::Storage, NAMESPACE, &json["spec"]["name"].text()));
-    let is_ailing = |it: &Value| it["health"] == "Warning" || it["health"] == "Critical";
-    if is_ailing(status) {
+    object.parent = Some(Id::new(Kind::Storage, STORAGE_NAMESPACE, &json["spec"]["name"].text()));
+    let is_unhealthy = |it: &Value| it["health"] == "Warning" || it["health"] == "Critical";
+    if is_unhealthy(status) {
         let describe = |it: &Value| {
             format!("the drive {} has the health {}", it["id"].text(), it["health"].text())
         };
-        let drives = few(status["drives"].items().filter(|it| is_ailing(it)).map(describe));
-        object.is(Health::Warning, status["health"].text());
-        object.cause = if drives.is_empty() {
+        let drives = few(status["drives"].items().filter(|it| is_unhealthy(it)).map(describe));
+        object.set_state(Health::Warning, status["health"].text());
+        object.message = if drives.is_empty() {
             "its agent cannot look at the pool's drives".into()
         } else {
             drives
         };
     }
     let (used_bytes, free) = (status["capacityAllocated"].number(), status["capacity"].number());
-    object.facts = Facts::Pool { used_bytes, total_bytes: used_bytes.saturating_add(free) };
+    object.details = Details::Pool { used_bytes, total_bytes: used_bytes.saturating_add(free) };
 }
 
 pub fn node(object: &mut Object, json: &Value) {
     let (ready, upgrade) = (json.condition("Ready"), json.label(UPGRADE_LABEL).text());
     (object.node, object.state) = (Some(object.id.name.clone()), "Ready".into());
     object.since = ready["lastTransitionTime"].time().or(object.since);
+    let mut taints = json["spec"]["taints"].items().map(|taint| taint["key"].text());
+    object.details = taints
+        .find(|key| key.starts_with(DRAIN_TAINT_PREFIX))
+        .map_or(Details::None, Details::DrainTaint);
     if ready["status"] != "True" {
-        object.is(Health::Failed, "NotReady");
+        object.set_state(Health::Failed, "NotReady");
         let said = ready["message"].text();
         let colon = if said.is_empty() { "" } else { ": " };
-        object.cause = format!("the Node {} is not Ready{colon}{said}", object.id.name);
+        object.message = format!("the Node {} is not Ready{colon}{said}", object.id.name);
         (object.role, object.wait) = (Some(Role::Agent), Wait::Overdue);
     } else if !["", "upgrade-done", "upgrade-required"].contains(&&*upgrade) {
         let record = json.annotation(UPGRADE_RECORD).as_str().unwrap_or_default();
         let record: Value = serde_json::from_str(record).unwrap_or_default();
-        object.is(
+        object.set_state(
             if upgrade == "upgrade-failed" { Health::Failed } else { Health::Working },
             &upgrade,
         );
-        (object.cause, object.reason, object.wait) = (record["note"].text(), upgrade, Wait::Long);
+        (object.message, object.wait) = (record["note"].text(), Wait::Long);
+        object.reason = Reason::Condition(upgrade);
         let began = record["since"].as_i64().and_then(|it| Timestamp::from_second(it).ok());
         object.since = began.or(object.since);
     }
@@ -102,8 +107,8 @@ pub fn lease(object: &mut Object, json: &Value) {
     object.state = format!("held by {}", json["spec"]["holderIdentity"].text());
     (object.role, object.since) =
         (Some(Role::Operator), json["spec"]["renewTime"].time().or(object.since));
-    if let Some(lapses) = object.since.and_then(|it| it.checked_add(LEASE_LAPSES_AFTER).ok()) {
-        object.facts = Facts::Lease { lapses };
+    if let Some(expires) = object.since.and_then(|it| it.checked_add(LEASE_LAPSES_AFTER).ok()) {
+        object.details = Details::Lease { expires };
     }
 }
 
@@ -114,14 +119,14 @@ pub fn ports(object: &mut Object, json: &Value) {
         few(grants.map(|grant| grant["requester"]["name"].text()))
     };
     let (short, unserved) = (refused("InsufficientResources"), refused("InvalidConfiguration"));
-    object.cause = if !short.is_empty() {
+    object.message = if !short.is_empty() {
         format!("too few ports are free for {short}")
     } else if !unserved.is_empty() {
         format!("its list of ports is missing or malformed, so it has none for {unserved}")
     } else {
-        return object.is(Health::Ready, status["status"].text());
+        return object.set_state(Health::Ready, status["status"].text());
     };
-    object.is(Health::Warning, "short of ports");
+    object.set_state(Health::Warning, "short of ports");
 }
 
 pub fn global_file_system(object: &mut Object, json: &Value) {
@@ -131,8 +136,8 @@ pub fn global_file_system(object: &mut Object, json: &Value) {
         let mut modes =
             wanted["modes"].items().map(|mode| &made[mode.as_str().unwrap_or_default()]);
         if let Some(pending) = modes.find(|mode| mode["state"] != "Ready") {
-            object.is(Health::Working, "Pending");
-            object.cause = match pending["message"].text() {
+            object.set_state(Health::Working, "Pending");
+            object.message = match pending["message"].text() {
                 none if none.is_empty() => {
                     format!("it has no claim yet in the namespace {}", plain(namespace))
                 }

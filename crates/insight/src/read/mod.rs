@@ -3,18 +3,19 @@
 
 mod families;
 mod inventory;
-mod names;
 mod storage;
 mod workflow;
 mod workloads;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
+use warren_api::dws::Cause;
 use warren_api::dws::labels::OWNER_UID;
 use warren_kit::operands::OWNER_LABEL as OPERAND_OF;
 
 use crate::kind::Kind;
-use crate::object::{Health, Id, Object};
+use crate::object::{BEING_DELETED, Health, Id, Object, Reason, Wait};
 use crate::text::plain;
 
 const DISCOVERY_LABEL: &str = "warren.internal/discovery";
@@ -36,16 +37,15 @@ pub fn read(kind: Kind, json: &Value) -> Object {
     reader(kind)(&mut object, json);
 
     if let Some(deleted) = metadata["deletionTimestamp"].time() {
-        object.held_by = metadata["finalizers"].items().map(Fields::text).collect();
+        object.finalizers = metadata["finalizers"].items().map(Fields::text).collect();
         if !object.health.is_problem() {
-            object.is(Health::Working, "being deleted");
+            object.set_state(Health::Working, BEING_DELETED);
             object.since = Some(deleted);
         }
     }
     if object.health == Health::Ready {
-        object.cause.clear();
+        object.message.clear();
     }
-    names::find(&mut object, json);
     object
 }
 
@@ -86,7 +86,7 @@ fn reader(kind: Kind) -> fn(&mut Object, &Value) {
 }
 
 trait Fields {
-    /// The only way by which an object's text gets out, so that all of it is safe to show.
+    /// The value as text that is safe to show. No text leaves an object in any other way.
     fn text(&self) -> String;
     fn number(&self) -> u64;
     fn time(&self) -> Option<Timestamp>;
@@ -141,10 +141,34 @@ impl Fields for Value {
 }
 
 impl Object {
-    /// Takes its state, cause and time from a condition.
-    fn follow(&mut self, health: Health, condition: &Value) {
-        (self.reason, self.cause) = (condition["reason"].text(), condition["message"].text());
-        self.is(health, self.reason.clone());
+    /// Takes the state, reason, message and time from a condition.
+    fn read_condition(&mut self, health: Health, condition: &Value) {
+        self.set_state(health, condition["reason"].text());
+        (self.reason, self.message) =
+            (Reason::Condition(self.state.clone()), condition["message"].text());
         self.since = condition["lastTransitionTime"].time().or(self.since);
+    }
+
+    /// Takes a storage object's typed reason. A missing one counts as [`Cause::Unknown`].
+    fn read_reason(&mut self, reason: &Value) {
+        self.reason = Reason::Storage(Cause::deserialize(&reason["cause"]).unwrap_or_default());
+        self.read_blockers(&reason["blockedBy"]);
+        self.blocking_nodes = reason["nodes"].items().map(Fields::text).collect();
+        if reason["overdue"] == true {
+            self.wait = Wait::Overdue;
+        }
+    }
+
+    /// Blockers of a kind that is never listed are left out.
+    fn read_blockers(&mut self, blockers: &Value) {
+        for blocker in blockers.items() {
+            let kind = match (self.id.kind, &*blocker["kind"].text()) {
+                (Kind::TinkerbellMachine, "Workflow") => Some(Kind::Imaging),
+                (Kind::TinkerbellMachine, "Job") => Some(Kind::PowerJob),
+                (_, name) => Kind::ALL.iter().copied().find(|kind| kind.name() == name),
+            };
+            let (namespace, name) = (blocker["namespace"].text(), blocker["name"].text());
+            self.blocked_by.extend(kind.map(|kind| Id::new(kind, &namespace, &name)));
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use warren_api::dws::KeptResults;
+use warren_api::dws::{Cause, KeptResults};
 use warren_api::nnf::DATA_MOVEMENT_NAMESPACE;
 use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
 
 use super::Fields;
-use crate::object::{Facts, Health, Object, Wait};
+use crate::object::{Details, Health, Object, Reason, Wait};
 use crate::text::{counted, few, size};
 use crate::throughput::Transfer;
 
@@ -15,32 +15,28 @@ const NODE_ANNOTATION: &str = "warren.internal/node";
 const KEPT_FROM: &str = "warren.internal/kept-from";
 const EXPIRES: &str = "warren.internal/expires";
 
-/// Whether an error says no more than that a node has missed its deadline.
-pub fn is_overdue(message: &str) -> bool {
-    ["; check that warren's agent is running", "; end them, and the job goes on"]
-        .iter()
-        .any(|it| message.contains(it))
-}
-
-/// What most of these kinds have in common: an error, or else what is awaited, or else `done`.
+/// Reads what most storage kinds have in common: an error, or else what is awaited, or else `done`.
 fn outcome(object: &mut Object, json: &Value, is_done: bool, [doing, done]: [&str; 2]) {
     let (error, awaited) = (&json["status"]["error"], json["status"]["waitingFor"].text());
-    // No removal fails for good, so that error is left over from making the object.
+    // No removal fails for good, so a fatal error is left over from making the object.
     if error.is_object() && !(json.is_deleted() && error["severity"] == "Fatal") {
-        object.is(Health::Failed, "failed");
+        object.set_state(Health::Failed, "failed");
         let texts = [&error["userMessage"], &error["debugMessage"]].map(Fields::text);
-        object.cause = texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default();
-        object.reason = error["type"].text();
-        if is_overdue(&object.cause) {
-            (object.wait, object.state) = (Wait::Overdue, doing.into());
+        object.message = texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default();
+        object.read_reason(&error["reason"]);
+        if object.wait == Wait::Overdue {
+            object.state = doing.into();
         }
     } else if !awaited.is_empty() {
-        object.is(Health::Working, doing);
-        object.cause = format!("waiting for {awaited}");
+        object.set_state(Health::Working, doing);
+        object.message = format!("waiting for {awaited}");
+        if json["status"]["reason"].is_object() {
+            object.read_reason(&json["status"]["reason"]);
+        }
     } else if is_done {
-        object.is(Health::Ready, done);
+        object.set_state(Health::Ready, done);
     } else {
-        object.is(Health::Working, doing);
+        object.set_state(Health::Working, doing);
     }
 }
 
@@ -53,7 +49,7 @@ pub fn computes(object: &mut Object, json: &Value) {
     object.state = if names.is_empty() { "none listed".into() } else { names };
 }
 
-/// It only records a placement. What is wrong with one is reported by the job.
+/// A Servers only records a placement. What is wrong with one is reported by the job.
 pub fn servers(object: &mut Object, json: &Value) {
     let sets = json["spec"]["allocationSets"].items();
     let nodes = sets.flat_map(|set| set["storage"].items()).map(|node| node["name"].text());
@@ -66,7 +62,7 @@ pub fn storage(object: &mut Object, json: &Value) {
     let spec = &json["spec"];
     if spec["capacity"].is_number() {
         let capacity = size(spec["capacity"].number());
-        object.facts = Facts::Detail(format!("system {}, {capacity} each", spec["type"].text()));
+        object.details = Details::Line(format!("system {}, {capacity} each", spec["type"].text()));
     }
 }
 
@@ -76,24 +72,23 @@ pub fn persistent(object: &mut Object, json: &Value) {
     outcome(object, json, state == "Active", [doing, "Active"]);
     let job = json.annotation(KEPT_FROM).text();
     if object.health == Health::Ready && !job.is_empty() {
-        object.is(Health::Warning, "kept");
+        object.set_state(Health::Warning, "kept");
         let expiry = json.annotation(EXPIRES).time();
         let end = expiry.map(|time| format!(", until {}", time.strftime("%F %T UTC")));
         let kept = KeptResults::deserialize(&spec["kept"]).unwrap_or_default();
         let why = kept.reason.map(|reason| format!(", since {}", reason.explanation()));
         let cause = Some(spec["kept"]["message"].text()).filter(|it| !it.is_empty());
         let details = [end, why, cause.map(|cause| format!(": {cause}"))];
-        object.cause = format!(
+        object.message = format!(
             "it holds results that the job {job} could not stage out{}",
             String::from_iter(details.into_iter().flatten())
         );
-        object.reason =
-            if kept.needs_destination() { "ResultsUnrouted" } else { "ResultsKept" }.into();
+        object.reason = Reason::ResultsKept { needs_destination: kept.needs_destination() };
         object.since = json["metadata"]["creationTimestamp"].time();
     }
     let directive = spec["dwDirective"].text();
     let capacity = directive.split_whitespace().find_map(|word| word.strip_prefix("capacity="));
-    object.facts = Facts::Detail(format!(
+    object.details = Details::Line(format!(
         "{}{}, user {}, used by {}",
         spec["fsType"].text(),
         capacity.map(|capacity| format!(" {capacity}")).unwrap_or_default(),
@@ -102,12 +97,12 @@ pub fn persistent(object: &mut Object, json: &Value) {
     ));
 }
 
-/// Only a set that has missed a change to the shipped one has anything to say.
+/// A DWDirectiveRule has something to say only if it has missed a change to the shipped rules.
 pub fn rules(object: &mut Object, json: &Value) {
     let advice = json.annotation("warren.internal/outdated").text();
     if !advice.is_empty() && advice != "accepted" {
-        object.is(Health::Warning, "outdated");
-        (object.reason, object.cause) = ("Outdated".into(), advice);
+        object.set_state(Health::Warning, "outdated");
+        (object.reason, object.message) = (Reason::RulesOutdated, advice);
     }
 }
 
@@ -146,8 +141,8 @@ pub fn mount(object: &mut Object, json: &Value) {
     let each = status["processes"].items();
     let processes = few(each.map(|it| format!("{} ({})", it["name"].text(), it["id"].text())));
     if !processes.is_empty() && !object.health.is_problem() {
-        object.cause = format!("waiting for the job's processes to end: {processes}");
-        (object.reason, object.wait) = ("JobProcesses".into(), Wait::Long);
+        object.message = format!("waiting for the job's processes to end: {processes}");
+        (object.reason, object.wait) = (Reason::Storage(Cause::AwaitingProcesses), Wait::Long);
     }
 }
 
@@ -162,15 +157,16 @@ pub fn copy(object: &mut Object, json: &Value) {
     let doing = if is_running { format!("copying, {percent}%") } else { "starting".into() };
     outcome(object, json, is_over, [&doing, "copied"]);
     if is_over && status["status"] != "Success" && !json.is_deleted() {
-        object.is(Health::Failed, status["status"].text().to_lowercase());
+        object.set_state(Health::Failed, status["status"].text().to_lowercase());
         if status["status"] == "Cancelled" {
-            (object.cause, object.reason) = ("the copy was cancelled".into(), "Cancelled".into());
-        } else if status["sourceMissing"] == true {
-            object.reason = "SourceMissing".into();
+            object.message = "the copy was cancelled".into();
+            object.reason = Reason::Storage(Cause::CopyCancelled);
+        } else if matches!(object.reason, Reason::None | Reason::Storage(Cause::Unknown)) {
+            object.reason = Reason::Storage(Cause::CopyFailed);
         }
     }
-    if object.cause.is_empty() && !is_running && !json.is_deleted() {
-        object.cause = status["message"].text();
+    if object.message.is_empty() && !is_running && !json.is_deleted() {
+        object.message = status["message"].text();
     }
     if is_running && object.health == Health::Working {
         object.wait = Wait::Long;
@@ -178,11 +174,8 @@ pub fn copy(object: &mut Object, json: &Value) {
     object.since = status["endTime"].time().or(status["startTime"].time()).or(object.since);
     object.node = node_of(object, json).filter(|_| object.id.namespace != DATA_MOVEMENT_NAMESPACE);
 
-    // A profile's own command gives its bytes only at the end, as `2.500 GiB (2684354560 bytes)`.
-    let total =
-        figures["data"].text().split(['(', ' ']).rev().nth(1).and_then(|it| it.parse().ok());
-    let copied_bytes = figures["bytesCopied"].as_u64().or(total).unwrap_or(0);
-    object.facts = Facts::Copy(Transfer {
+    let copied_bytes = figures["bytesCopied"].number();
+    object.details = Details::Copy(Transfer {
         is_inward: json.label(DATA_MOVEMENT_INITIATOR) == "copy_in",
         is_part: json["spec"]["part"].is_object(),
         is_running,

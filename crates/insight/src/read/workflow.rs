@@ -1,12 +1,11 @@
 //! A job's Workflow.
 
 use serde_json::Value;
-use warren_api::dws::{ErrorType, WorkflowState};
+use warren_api::dws::{Cause, WorkflowState};
 
 use super::Fields;
-use super::storage::is_overdue;
 use crate::kind::Kind;
-use crate::object::{Facts, Health, Id, Object, Wait};
+use crate::object::{BEING_DELETED, Details, Health, Id, Object, Reason, Wait};
 use crate::timeline::{Milestones, RUNNING};
 
 const OUR_DRIVER: &str = "nnf";
@@ -14,64 +13,73 @@ const OUR_DRIVER: &str = "nnf";
 pub fn workflow(object: &mut Object, json: &Value) {
     let (spec, status) = (&json["spec"], &json["status"]);
     let (state, message) = (spec["desiredState"].text(), status["message"].text());
-    let whose = ErrorType::ALL.iter().find(|it| message.contains(&format!(": {it} error: ")));
-    object.reason = whose.map(ToString::to_string).unwrap_or_default();
-    object.facts = Facts::Job {
+    object.details = Details::Job {
         job_id: spec["jobID"].text(),
         user: spec["userID"].number(),
         milestones: milestones(json).into(),
     };
     let directives = spec["dwDirectives"].items().map(Fields::text);
-    object.needs = directives.filter_map(|line| persistent_storage(&line, &object.id)).collect();
+    object.dependencies =
+        directives.filter_map(|line| persistent_storage(&line, &object.id)).collect();
 
+    let reason = &status["reason"];
     if json.is_deleted() {
-        // Until then the message is left over from the last state.
-        if message.starts_with("Being deleted") {
-            object.is(
-                if whose.is_some() { Health::Failed } else { Health::Working },
-                "being deleted",
+        // Until the status says `deleting`, it is left over from the last state.
+        if status["warren"]["deleting"] == true {
+            object.read_reason(reason);
+            let is_wait = matches!(object.reason, Reason::Storage(cause) if cause.is_wait());
+            let has_failed = !is_wait || object.wait == Wait::Overdue;
+            object.set_state(
+                if has_failed { Health::Failed } else { Health::Working },
+                BEING_DELETED,
             );
-            object.cause = message;
+            object.message = message;
         }
     } else if status["state"] != spec["desiredState"] {
-        object.is(Health::Working, state);
+        object.set_state(Health::Working, state);
     } else if status["ready"] == true {
         let health = if message.is_empty() { Health::Ready } else { Health::Warning };
-        object.is(health, if state == "PreRun" { RUNNING.into() } else { format!("{state} done") });
-        (object.cause, object.since) = (message, status["readyChange"].time().or(object.since));
+        object.set_state(
+            health,
+            if state == "PreRun" { RUNNING.into() } else { format!("{state} done") },
+        );
+        (object.message, object.since) = (message, status["readyChange"].time().or(object.since));
     } else {
         let has_failed = status["status"] == "Error" || status["status"] == "TransientCondition";
-        object.is(if has_failed { Health::Failed } else { Health::Working }, state);
-        object.cause = message;
+        object.set_state(if has_failed { Health::Failed } else { Health::Working }, state);
+        object.message = message;
         object.since = status["desiredStateChange"].time().or(object.since);
-        note_other_driver(object, status);
-    }
-    if is_overdue(&object.cause) {
-        object.wait = Wait::Overdue;
+        if has_failed || reason.is_object() {
+            object.read_reason(reason);
+        }
+        if object.reason == Reason::Storage(Cause::AwaitingOtherDriver) {
+            name_other_driver(object, status);
+        }
     }
 }
 
-fn note_other_driver(object: &mut Object, status: &Value) {
-    let is_open =
-        |entry: &&Value| entry["watchState"] == status["state"] && entry["completed"] != true;
-    let (ours, others): (Vec<_>, Vec<_>) =
-        status["drivers"].items().filter(is_open).partition(|it| it["driverID"] == OUR_DRIVER);
-    let is_speaking = |entry: &&&Value| {
-        let message = entry["message"].text();
-        !message.is_empty() && object.cause.ends_with(&message)
+/// Adds to the message which driver it is from: the one whose unfinished entry is the worst.
+fn name_other_driver(object: &mut Object, status: &Value) {
+    let is_open = |it: &&Value| {
+        it["watchState"] == status["state"]
+            && it["completed"] != true
+            && it["driverID"] != OUR_DRIVER
     };
-    let speaker = others.iter().find(is_speaking).or(others.first().filter(|_| ours.is_empty()));
-    if let Some(entry) = speaker {
-        let driver = entry["driverID"].text();
-        object.reason = "OtherDriver".into();
-        object.cause = match &*object.cause {
-            "" => format!(
-                "DW Directive {}: waiting for the driver {driver}",
-                entry["dwdIndex"].text()
-            ),
-            said => format!("{said} (from the driver {driver})"),
-        };
-    }
+    let rank = |it: &&Value| {
+        (
+            it["status"] == "Error",
+            it["status"] == "TransientCondition",
+            !it["message"].text().is_empty(),
+        )
+    };
+    let Some(entry) = status["drivers"].items().filter(is_open).rev().max_by_key(rank) else {
+        return;
+    };
+    let (driver, index) = (entry["driverID"].text(), entry["dwdIndex"].text());
+    object.message = match &*object.message {
+        "" => format!("DW Directive {index}: waiting for the driver {driver}"),
+        said => format!("{said} (from the driver {driver})"),
+    };
 }
 
 fn persistent_storage(directive: &str, job: &Id) -> Option<Id> {

@@ -4,23 +4,23 @@ use serde_json::Value;
 
 use super::Fields;
 use crate::kind::Kind;
-use crate::object::{Health, Id, Object, Role, Wait};
+use crate::object::{Details, Health, Id, Object, Reason, Role, Wait};
 
-/// A container that waits for one of these is on its way.
+/// A container that waits for one of these reasons is on its way.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 /// A Job, an MPIJob or a BMC's Job.
 pub fn job(object: &mut Object, json: &Value) {
     if json.holds("Failed") {
-        object.follow(Health::Failed, json.condition("Failed"));
-        object.state = format!("failed {}", object.reason).trim_end().into();
+        object.read_condition(Health::Failed, json.condition("Failed"));
+        object.state = format!("failed {}", object.state).trim_end().into();
     } else if ["Complete", "Completed", "Succeeded"].iter().any(|it| json.holds(it)) {
         object.state = "complete".into();
     } else if json["status"]["ready"].number() > 0 || json.holds("Running") {
         object.wait = Wait::Long;
-        object.is(Health::Working, "running");
+        object.set_state(Health::Working, "running");
     } else {
-        object.is(Health::Working, "starting");
+        object.set_state(Health::Working, "starting");
     }
 }
 
@@ -37,11 +37,11 @@ pub fn set(object: &mut Object, json: &Value) {
     .map(Fields::number);
     let counts = format!("{available} of {wanted} ready");
     if status["observedGeneration"] != json["metadata"]["generation"] {
-        object.is(Health::Working, "not taken up by Kubernetes");
+        object.set_state(Health::Working, "not taken up by Kubernetes");
     } else if available < wanted {
-        object.is(Health::Working, counts);
+        object.set_state(Health::Working, counts);
     } else if updated < wanted {
-        object.is(Health::Working, format!("{counts}, {updated} current"));
+        object.set_state(Health::Working, format!("{counts}, {updated} current"));
     } else {
         object.state = counts;
     }
@@ -53,31 +53,37 @@ pub fn pod(object: &mut Object, json: &Value) {
     if json.label("app.kubernetes.io/name") == "warren-agent" {
         object.role = Some(Role::Agent);
     }
-    // The ReplicaSet between is named for its Deployment and a hash.
+    if json.label("app") == "nvidia-driver-daemonset" {
+        object.details = Details::GpuDriver;
+    }
+    // A pod's ReplicaSet is named for its Deployment and a hash.
     let set = json["metadata"]["ownerReferences"].items().find(|it| it["kind"] == "ReplicaSet");
     let set = set.map(|set| set["name"].text()).unwrap_or_default();
     object.parent =
         set.rsplit_once('-').map(|it| Id::new(Kind::Deployment, &object.id.namespace, it.0));
     object.since = json.condition("Ready")["lastTransitionTime"].time().or(object.since);
 
-    let mut containers =
+    let containers =
         status["initContainerStatuses"].items().chain(status["containerStatuses"].items());
     if json.holds("Ready") || phase == "Succeeded" {
         object.state = phase;
-    } else if let Some((state, cause)) = containers.find_map(trouble) {
-        object.is(Health::Failed, state);
-        object.cause = cause;
+    } else if let Some((state, reason, message)) = containers.clone().find_map(failure) {
+        object.set_state(Health::Failed, state);
+        (object.reason, object.message) = (reason, message);
     } else if json.condition("PodScheduled")["status"] == "False" {
-        object.follow(Health::Warning, json.condition("PodScheduled"));
+        object.read_condition(Health::Warning, json.condition("PodScheduled"));
     } else {
         let health = if phase == "Failed" { Health::Failed } else { Health::Working };
-        object.is(health, if phase == "Running" { "not ready".into() } else { phase });
-        object.cause = status["message"].text();
+        object.set_state(health, if phase == "Running" { "not ready".into() } else { phase });
+        object.message = status["message"].text();
+        if !json.is_deleted() && containers.clone().any(|it| it["restartCount"].number() > 0) {
+            object.reason = Reason::ContainerFailed;
+        }
     }
 }
 
-/// A container's state and what led to it, unless it is only starting.
-fn trouble(container: &Value) -> Option<(String, String)> {
+/// The state, reason and message of a container that has exited badly or cannot start.
+fn failure(container: &Value) -> Option<(String, Reason, String)> {
     let (name, state) = (container["name"].text(), &container["state"]);
     let mut ends = [state, &container["lastState"]].into_iter().map(|it| &it["terminated"]);
     let end = ends.next().filter(|it| it.is_object()).or(ends.next())?;
@@ -88,11 +94,13 @@ fn trouble(container: &Value) -> Option<(String, String)> {
     };
     if code != 0 && !state["running"].is_object() {
         let state = if waiting.is_empty() { "failed".into() } else { waiting };
-        return Some((
-            state,
-            with(format!("the container {name} exited with {code}"), &end["message"]),
-        ));
+        let message = with(format!("the container {name} exited with {code}"), &end["message"]);
+        return Some((state, Reason::ContainerFailed, message));
     }
-    let cause = with(format!("the container {name} cannot start"), &state["waiting"]["message"]);
-    (!waiting.is_empty() && !STARTING.contains(&&*waiting)).then_some((waiting, cause))
+    let message = with(format!("the container {name} cannot start"), &state["waiting"]["message"]);
+    (!waiting.is_empty() && !STARTING.contains(&&*waiting)).then_some((
+        waiting,
+        Reason::None,
+        message,
+    ))
 }

@@ -1,5 +1,7 @@
 //! What a local cluster cannot show: pods, Leases, long waits, and objects that make no sense.
 
+mod reasons;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ use crate::{Explanation, Graph, Health, Overview, Query, Source, explain};
 
 const START: &str = "2030-01-01T00:00:00Z";
 
-/// Its UID is its name, and it was made at [`START`].
+/// An object whose UID is its name, and which was made at [`START`].
 fn object(kind: Kind, name: &str, owner: &str, mut json: Value) -> (Kind, Value) {
     let metadata = &mut json["metadata"];
     (metadata["name"], metadata["uid"]) = (json!(name), json!(name));
@@ -31,6 +33,10 @@ fn graph(objects: &[(Kind, Value)], seconds_later: i64) -> Graph {
 
 fn why(graph: &Graph, object: &str, detail: Detail) -> Explanation {
     explain(graph, object.parse::<Query>().unwrap().find(graph, "default").unwrap(), detail)
+}
+
+fn named(kind: &str, name: &str) -> Value {
+    json!({ "kind": kind, "namespace": "default", "name": name })
 }
 
 /// A job that waits for its mounts on 1,000 nodes.
@@ -102,7 +108,7 @@ fn a_policy_is_followed_to_the_container_that_crashes() {
         "type": "Ready", "status": "False", "reason": "OperandNotReady",
         "message": "the DaemonSet set has pods that are not ready",
     });
-    let status = json!({ "status": { "namespace": "default", "conditions": [ready] } });
+    let status = json!({ "status": { "namespace": "default", "conditions": [ready], "blockedBy": [named("DaemonSet", "set")] } });
     let objects = [
         object(ClusterPolicy, "gpus", "", status),
         object(DaemonSet, "set", "gpus", json!({ "status": { "desiredNumberScheduled": 1 } })),
@@ -135,8 +141,9 @@ fn a_disabled_node_is_enabled_by_the_switch_that_is_off() {
 
 fn nonsense(random: &mut fastrand::Rng, depth: usize) -> Value {
     const KEYS: &str = "status conditions type reason message error userMessage waitingFor ready \
-        state desiredState node capacity capacityAllocated commandStatus bytesCopied startTime drivers";
-    const TEXTS: &str = "Ready|True|Failed|Running|Workflow o1|the Job o2|storage node o3|o4|\x1b[2J\n|\
+        state desiredState node capacity capacityAllocated commandStatus bytesCopied startTime drivers \
+        cause blockedBy kind name nodes overdue";
+    const TEXTS: &str = "Ready|True|Failed|Running|Workflow|Node|NoSpace|AwaitingNodes|o3|o4|\x1b[2J\n|\
         2030-01-01T00:00:00Z|9999-12-30T00:00:00Z|-009999-01-03T00:00:00Z";
     let keys = Vec::from_iter(KEYS.split_whitespace());
     match random.u8(if depth == 0 { 0..3 } else { 0..9 }) {
