@@ -1,13 +1,14 @@
 //! Carrying owner, extended attributes, mode and times over to a copy.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result as SystemResult};
+use rustix::process::geteuid;
 
 use crate::failure::{Action, Cause, During, Fault};
-use crate::heritage::{ACCESS_ACL, DEFAULT_ACL, Heritage, merge_acls};
+use crate::inheritance::{ACCESS_ACL, DEFAULT_ACL, Inheritance, merge_acls};
 use crate::inode::{Status, path_to};
 
 /// Linux's limit on one value, and on a file's list of names.
@@ -19,10 +20,10 @@ const LUSTRE_TRUSTED: [&[u8]; 10] =
 
 /// How a copy's attributes depart from its original's.
 #[derive(Clone, Copy)]
-pub struct Dressing {
+pub struct AttributeRules {
     /// Whether it is a failure that the copy has no place for users' extended attributes.
     pub needs_xattrs: bool,
-    pub heritage: Option<Heritage>,
+    pub inherited: Option<Inheritance>,
     pub acls: Acls,
 }
 
@@ -67,7 +68,7 @@ impl<'a> Handle<'a> {
         }
     }
 
-    /// Returns whether the change was permitted.
+    /// Returns whether the change of owner was permitted.
     fn try_set_owner(&self, owner: Option<Uid>, group: Gid) -> SystemResult<bool> {
         match fs::chownat(self.file, "", owner, Some(group), AtFlags::EMPTY_PATH) {
             Ok(()) => Ok(true),
@@ -101,19 +102,19 @@ impl<'a> Handle<'a> {
 
 /// Takes `copy` from its `current` status to the `wanted` one of `original`. One failure does not
 /// stop the rest, except for the times: they mark a file as finished.
-pub fn carry_over(
+pub fn copy_attributes(
     original: &Handle<'_>,
     wanted: &Status,
     copy: &Handle<'_>,
     current: &Status,
-    dressing: Dressing,
+    rules: AttributeRules,
 ) -> Result<(), Fault> {
-    let inherited = dressing.heritage.map(|heritage| heritage.wanted(wanted, current));
+    let inherited = rules.inherited.map(|inherited| inherited.wanted(wanted, current));
     let wanted = inherited.as_ref().unwrap_or(wanted);
     // The order matters: a new owner clears capabilities and set-id bits, and the final mode may
     // forbid writing extended attributes.
     let owned = keep_owner(wanted, copy, current);
-    let extended = keep_xattrs(original, copy, current, dressing);
+    let extended = keep_xattrs(original, copy, current, rules);
     let may_set_id = owned == Ok(true) || inherited.as_ref().is_some_and(Status::is_folder);
     let mode = if may_set_id { wanted.mode } else { wanted.mode - Mode::SUID - Mode::SGID };
     // An access control list may have changed the mode.
@@ -136,12 +137,12 @@ fn keep_owner(wanted: &Status, copy: &Handle<'_>, current: &Status) -> SystemRes
     Ok(false)
 }
 
-/// Returns how many there were.
+/// Copies the extended attributes, and returns how many there were.
 fn keep_xattrs(
-    original: &Handle<'_>,
-    copy: &Handle<'_>,
+    original: &Handle,
+    copy: &Handle,
     current: &Status,
-    dressing: Dressing,
+    rules: AttributeRules,
 ) -> Result<usize, Fault> {
     // Most files have none, which the smallest buffer is enough to learn.
     if matches!(original.list_xattrs(&mut [0]), Ok(0) | Err(Errno::NOTSUP)) {
@@ -151,8 +152,8 @@ fn keep_xattrs(
     let (list, value) = buffer.split_at_mut(XATTR_BYTES);
     let listed = original.list_xattrs(list).during(Action::Read)?;
     let mut names: Vec<_> =
-        list[..listed].split(|&byte| byte == 0).filter(|n| travels(n)).collect();
-    match dressing.acls {
+        list[..listed].split(|&byte| byte == 0).filter(|n| is_copied(n)).collect();
+    match rules.acls {
         Acls::Copied => {}
         Acls::Merged => names.retain(|&name| name != DEFAULT_ACL),
         Acls::Left => names.retain(|name| !name.starts_with(b"system.")),
@@ -167,13 +168,14 @@ fn keep_xattrs(
     let mut outcome = Ok(());
     for &name in &names {
         let kept = match original.get_xattr(name, value) {
-            Ok(length) if name == ACCESS_ACL && dressing.acls == Acls::Merged => {
+            Ok(length) if name == ACCESS_ACL && rules.acls == Acls::Merged => {
                 add_to_acl(copy, &value[..length]).during(Action::SetAttributes)
             }
             Ok(length) => copy.set_xattr(name, &value[..length]).during(Action::SetAttributes),
             Err(errno) => Err(Action::Read.because(errno)),
         };
-        outcome = outcome.and(kept.or_else(|fault| excuse(name, fault, dressing.needs_xattrs)));
+        outcome =
+            outcome.and(kept.or_else(|fault| ignore_if_harmless(name, fault, rules.needs_xattrs)));
     }
     outcome.map(|()| names.len())
 }
@@ -187,7 +189,7 @@ fn add_to_acl(copy: &Handle<'_>, own: &[u8]) -> SystemResult<()> {
     }
 }
 
-fn travels(name: &[u8]) -> bool {
+fn is_copied(name: &[u8]) -> bool {
     let is_lustres = |rest: &[u8]| LUSTRE_TRUSTED.contains(&rest) || rest.starts_with(b"lfsck_");
     !name.is_empty()
         && !name.starts_with(b"lustre.")
@@ -196,7 +198,7 @@ fn travels(name: &[u8]) -> bool {
 
 /// Lets go of an attribute that has gone, that means something only to the source's kind of file
 /// system, or that, like an owner, only a privileged process may set.
-fn excuse(name: &[u8], fault: Fault, are_needed: bool) -> Result<(), Fault> {
+fn ignore_if_harmless(name: &[u8], fault: Fault, are_needed: bool) -> Result<(), Fault> {
     let privileged = name.starts_with(b"security.") || name.starts_with(b"trusted.");
     let is_users = name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
     match fault.cause {
@@ -209,6 +211,14 @@ fn excuse(name: &[u8], fault: Fault, are_needed: bool) -> Result<(), Fault> {
         Cause::System(Errno::PERM | Errno::ACCESS | Errno::INVAL) if privileged => Ok(()),
         _ => Err(fault),
     }
+}
+
+/// Opens up the user's own read-only folder, such as an earlier copy, until it is finished.
+pub fn make_writable(held: &OwnedFd, copy: &Status) -> Result<(), Errno> {
+    if copy.mode.contains(Mode::RWXU) || copy.owner != geteuid() {
+        return Ok(());
+    }
+    Handle::held(held).set_mode(copy.mode | Mode::RWXU)
 }
 
 #[cfg(test)]
@@ -226,7 +236,7 @@ mod tests {
             ("lustre.lov", false),
         ];
         for (name, expected) in cases {
-            assert_eq!(travels(name.as_bytes()), expected, "{name}");
+            assert_eq!(is_copied(name.as_bytes()), expected, "{name}");
         }
     }
 }

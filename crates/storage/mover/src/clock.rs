@@ -14,73 +14,73 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use crate::file_system::FileSystem;
-use crate::inode::{Spot, Status};
+use crate::inode::{PathAt, Status};
 
 pub type Nanoseconds = i128;
 
 const SECOND: Nanoseconds = 1_000_000_000;
 /// What coarser file systems keep of a time: Lustre only seconds.
 const UNITS: [Nanoseconds; 4] = [SECOND, 1_000_000, 1000, 100];
-/// For a server that cannot be asked. Kerberos allows the same.
-const UNKNOWN_LEAD: Lead = Lead { least: -300 * SECOND, most: 300 * SECOND };
+/// The skew to assume of a server that cannot be asked. Kerberos allows the same.
+const UNKNOWN_SKEW: Skew = Skew { least: -300 * SECOND, most: 300 * SECOND };
 
 /// How far a file system's clock is ahead of this machine's.
 #[derive(Clone, Copy, Default)]
-struct Lead {
+struct Skew {
     least: Nanoseconds,
     most: Nanoseconds,
 }
 
 /// Asks each file server for its time once, and only if a file there has to be dated.
 #[derive(Default)]
-pub struct Clocks(Mutex<HashMap<Dev, Lead>>);
+pub struct Clocks(Mutex<HashMap<Dev, Skew>>);
 
 /// When a file last changed, as far as that can be known.
 #[derive(Clone, Copy)]
 pub struct Change {
     stamp: Nanoseconds,
-    lead: Lead,
+    skew: Skew,
 }
 
 impl Clocks {
-    /// `file` lies in `folder`.
+    /// When `file`, which lies in `folder`, last changed.
     pub fn last_change(&self, folder: BorrowedFd<'_>, file: &Status) -> Change {
         let mut known = self.0.lock();
-        let lead = match known.get(&file.identity.device) {
-            Some(&lead) => Ok(lead),
-            None => measure(folder).inspect(|&lead| _ = known.insert(file.identity.device, lead)),
+        let skew = match known.get(&file.identity.device) {
+            Some(&skew) => Ok(skew),
+            None => measure(folder).inspect(|&skew| _ = known.insert(file.identity.device, skew)),
         };
-        Change { stamp: of_file(file.changed), lead: lead.unwrap_or(UNKNOWN_LEAD) }
+        Change { stamp: of_file(file.changed), skew: skew.unwrap_or(UNKNOWN_SKEW) }
     }
 }
 
 impl Change {
-    /// Any doubt gives false.
+    /// Whether the change was certainly before `time`.
     pub fn is_before(self, time: SystemTime) -> bool {
-        self.stamp + unit(&[self.stamp]) + lag() - self.lead.least <= of_machine(time)
+        self.stamp + unit(&[self.stamp]) + lag() - self.skew.least <= of_machine(time)
     }
 
-    /// For a span that a copy's own start and end have marked. Its files lie at the very edges,
+    /// Whether the change lies between a copy's own start and end. Its files lie at the very edges,
     /// and nobody else's can, so only a coarse unit counts as doubt.
     pub fn is_between(self, from: SystemTime, until: Option<SystemTime>) -> bool {
-        let time = self.stamp - 0.clamp(self.lead.least, self.lead.most);
+        let time = self.stamp - 0.clamp(self.skew.least, self.skew.most);
         let last = time + unit(&[self.stamp]) - 1;
         time + lag() >= of_machine(from) && until.is_none_or(|until| last <= of_machine(until))
     }
 }
 
-/// Makes a file, reads its time and removes it.
-fn measure(folder: BorrowedFd<'_>) -> Result<Lead, Errno> {
+/// Measures the skew by making a file, reading its time and removing it.
+fn measure(folder: BorrowedFd<'_>) -> Result<Skew, Errno> {
     if FileSystem::of(folder).is_local() {
-        return Ok(Lead::default());
+        return Ok(Skew::default());
     }
     let (name, before) = (format!(".warren-clock-{:016x}", fastrand::u64(..)), now());
-    let probe = Spot::new(&folder, &name).open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+    let probe = PathAt::new(&folder, &name).open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
     let (after, status) = (now(), Status::of(probe));
     unlinkat(folder, &name, AtFlags::empty())?;
     let stamp = of_file(status?.changed);
     let least = stamp - after;
-    Ok(Lead { least, most: least.max(stamp + unit(&[stamp]) + lag() - before) })
+    Ok(Skew { least, most: least.max(stamp + unit(&[stamp]) + lag() - before) })
 }
 
 /// The coarsest unit that all of `stamps` could have been cut to.
@@ -88,14 +88,14 @@ pub fn unit(stamps: &[Nanoseconds]) -> Nanoseconds {
     UNITS.into_iter().find(|unit| stamps.iter().all(|stamp| stamp % unit == 0)).unwrap_or(1)
 }
 
-/// The clock that stamps files moves once a tick, by whole ticks.
+/// How far a file's time can be behind. The clock that stamps files moves only by whole ticks.
 pub fn lag() -> Nanoseconds {
     static TICK: LazyLock<Timespec> = LazyLock::new(|| clock_getres(ClockId::RealtimeCoarse));
     2 * of_file(*TICK)
 }
 
 /// Waits until a further change to a file that has just `changed` would give it another time.
-pub fn outwait(changed: Timespec) {
+pub fn wait_past(changed: Timespec) {
     let stamp = of_file(changed);
     let (age, blind_for) = (now() - stamp, unit(&[stamp]) + lag());
     if (0..blind_for).contains(&age) {
@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn doubt_about_a_clock_never_makes_a_file_older() {
         let at = |milliseconds| UNIX_EPOCH + Duration::from_millis(milliseconds);
-        // In milliseconds: the stamp, and the server's lead. Then whether that is before 100.5 s,
+        // In milliseconds: the stamp, and the server's skew. Then whether that is before 100.5 s,
         // and between 100.2 s and 100.5 s.
         let cases = [
             ("a moment before", 100_450, (0, 0), true, true),
@@ -141,7 +141,7 @@ mod tests {
         ];
         for (name, stamp, (least, most), is_before, is_between) in cases {
             let [stamp, least, most] = [stamp, least, most].map(|time| time * 1_000_000);
-            let change = Change { stamp, lead: Lead { least, most } };
+            let change = Change { stamp, skew: Skew { least, most } };
             assert_eq!(change.is_before(at(100_500)), is_before, "{name}");
             assert_eq!(change.is_between(at(100_200), Some(at(100_500))), is_between, "{name}");
         }

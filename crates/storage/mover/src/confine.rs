@@ -11,10 +11,10 @@ use rustix::fs::{CWD, Mode, OFlags, Uid, mkdirat};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::geteuid;
 
+use crate::attributes::make_writable;
 use crate::durability::sync_names;
 use crate::failure::Cause;
-use crate::folder_copy::make_writable;
-use crate::inode::{Identity, Spot, Status, is_within};
+use crate::inode::{Identity, PathAt, Status, is_within};
 
 /// The kernel's own limit on the links in one path.
 const MOST_LINKS: usize = 40;
@@ -24,7 +24,7 @@ pub struct Root {
     pub identity: Identity,
     /// For a job's storage: the path by which the job's absolute links name it.
     alias: Option<PathBuf>,
-    /// The same for the job's other storage.
+    /// The paths by which the job knew its other storage.
     others: Vec<PathBuf>,
 }
 
@@ -36,13 +36,13 @@ pub struct Target {
     pub status: Status,
     /// How many links were followed.
     pub links: usize,
-    /// The owners of those of them that lie where others can write.
+    /// The owners of those links that lie where others can write.
     makers: Vec<Uid>,
 }
 
 impl Target {
-    pub fn spot(&self) -> Spot<'_> {
-        Spot::new(&self.folder, &self.name)
+    pub fn at(&self) -> PathAt<'_> {
+        PathAt::new(&self.folder, &self.name)
     }
 
     /// False if a stranger may have planted a link, to have the user copy what only they can read.
@@ -53,13 +53,9 @@ impl Target {
 
 impl Root {
     pub fn open(path: &Path) -> Result<Self, Errno> {
-        let folder = Spot::new(&CWD, path).follow_to_folder()?;
-        Ok(Self {
-            identity: Status::of(&folder)?.identity,
-            folder,
-            alias: None,
-            others: Vec::new(),
-        })
+        let folder = PathAt::new(&CWD, path).follow_to_folder()?;
+        let identity = Status::of(&folder)?.identity;
+        Ok(Self { identity, folder, alias: None, others: Vec::new() })
     }
 
     pub fn known_to_job_as(self, alias: Option<PathBuf>, others: Vec<PathBuf>) -> Self {
@@ -90,7 +86,7 @@ impl Root {
     ) -> Result<(OwnedFd, &'n [&'n str]), Cause> {
         let mut folder = fcntl_dupfd_cloexec(&self.folder, 0)?;
         for (index, name) in names.iter().enumerate() {
-            match self.step(Spot::new(&folder, name)) {
+            match self.step(PathAt::new(&folder, name)) {
                 Err(Cause::System(Errno::NOENT)) => return Ok((folder, &names[index..])),
                 reached => folder = reached?,
             }
@@ -109,7 +105,7 @@ impl Root {
                 Ok(()) | Err(Errno::EXIST) => sync_names(&folder)?,
                 Err(errno) => return Err(errno.into()),
             }
-            folder = self.step(Spot::new(&folder, name))?;
+            folder = self.step(PathAt::new(&folder, name))?;
             // As `mkdir -p` does, whatever a default access control list gave it.
             make_writable(&folder, &Status::of(&folder)?)?;
         }
@@ -117,14 +113,12 @@ impl Root {
     }
 
     /// The folder at `to`, which may be a link.
-    pub fn step(&self, to: Spot<'_>) -> Result<OwnedFd, Cause> {
+    pub fn step(&self, to: PathAt) -> Result<OwnedFd, Cause> {
         let reached = match to.hold_folder() {
             Ok(child) if to.name != OsStr::new("..") => return Ok(child),
             Err(Errno::NOTDIR) if to.status().is_ok_and(|status| status.is_link()) => {
                 match self.follow_to_folder(to) {
-                    Err(Cause::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {
-                        return Err(Cause::BrokenLink);
-                    }
+                    Err(cause) if cause.is_broken_link() => return Err(Cause::BrokenLink),
                     followed => followed?,
                 }
             }
@@ -134,32 +128,32 @@ impl Root {
     }
 
     /// Follows `link` to its end.
-    pub fn trace(&self, link: Spot<'_>) -> Result<Target, Cause> {
+    pub fn trace(&self, link: PathAt) -> Result<Target, Cause> {
         self.follow(link, true)
     }
 
     /// Follows `link` to what it names, even if that is another link.
-    pub fn trace_once(&self, link: Spot<'_>) -> Result<Target, Cause> {
+    pub fn trace_once(&self, link: PathAt) -> Result<Target, Cause> {
         self.follow(link, false)
     }
 
-    fn follow_to_folder(&self, link: Spot<'_>) -> Result<OwnedFd, Cause> {
+    fn follow_to_folder(&self, link: PathAt) -> Result<OwnedFd, Cause> {
         // The kernel has its own guard for links in sticky folders, but knows nothing of an alias.
         Ok(if self.is_temporary() {
-            self.trace(link)?.spot().hold_folder()?
+            self.trace(link)?.at().hold_folder()?
         } else {
             link.follow_to_folder()?
         })
     }
 
-    fn follow(&self, link: Spot<'_>, to_the_end: bool) -> Result<Target, Cause> {
+    fn follow(&self, link: PathAt, to_the_end: bool) -> Result<Target, Cause> {
         let mut folder = fcntl_dupfd_cloexec(link.folder, 0)?;
         let (mut ahead, mut links, mut makers) = (vec![link.name.to_owned()], 0, Vec::new());
         while let Some(name) = ahead.pop() {
             if self.leads_to_other_storage(&folder, &name, &ahead)? {
                 return Err(Cause::OtherStorage);
             }
-            let held = Spot::new(&folder, &name).open(OFlags::PATH)?;
+            let held = PathAt::new(&folder, &name).open(OFlags::PATH)?;
             let status = Status::of(&held)?;
             if status.is_folder() {
                 folder = held;
@@ -169,7 +163,7 @@ impl Root {
                     return Err(Errno::LOOP.into());
                 }
                 makers.extend(is_shared(&Status::of(&folder)?).then_some(status.owner));
-                let text = Spot::new(&held, "").read_link()?;
+                let text = PathAt::new(&held, "").read_link()?;
                 let inside = self.alias.as_ref().and_then(|alias| text.strip_prefix(alias).ok());
                 if inside.is_some() {
                     folder = fcntl_dupfd_cloexec(&self.folder, 0)?;
@@ -184,8 +178,8 @@ impl Root {
         Ok(Target { status: Status::of(&folder)?, folder, name: ".".into(), links, makers })
     }
 
-    /// Of the step `name` from `folder`, with the names still `ahead` in reverse. It goes by the
-    /// paths that the job saw, since its other storage is elsewhere on this node.
+    /// Whether the step `name` from `folder`, with the names still `ahead` in reverse, enters the
+    /// job's other storage. It goes by the paths that the job saw, which differ from this node's.
     fn leads_to_other_storage(
         &self,
         folder: &OwnedFd,

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -16,11 +16,13 @@ use crate::file_system::FileSystem;
 use crate::inode::{Status, Version};
 use crate::progress::Progress;
 use crate::ranges::{RANGE_BYTES, Ranges};
-use crate::schedule::{Submit, Task};
 use crate::{clock, direct};
 
 const BUFFER_BYTES: usize = 512 << 10;
 const MAX_HELPERS: u64 = 7;
+
+/// Asks for another thread to call [`Contents::take_ranges`] on a large file.
+pub type AskHelp<'a> = &'a dyn Fn(Weak<Transfer>);
 
 /// One open file and its copy.
 pub struct Transfer {
@@ -28,10 +30,10 @@ pub struct Transfer {
     pub destination: OwnedFd,
     /// How many bytes are to be moved.
     length: u64,
-    /// If not, other nodes are writing the rest of the file.
+    /// False if other nodes are writing the rest of the file.
     is_whole: bool,
     version: Version,
-    /// How many the progress has counted.
+    /// How many bytes the progress has counted.
     moved: AtomicU64,
     ranges: Mutex<Ranges>,
     fault: Mutex<Option<Fault>>,
@@ -41,23 +43,18 @@ pub struct Transfer {
 
 /// Moves bytes for one copy, and remembers whether the kernel will do that by itself.
 pub struct Contents<'a> {
-    progress: &'a Progress,
+    pub progress: &'a Progress,
     destination: FileSystem,
     offload_refused: AtomicBool,
 }
 
 impl Transfer {
     /// `part` is the whole file, unless this is one node's slice of it.
-    pub fn new(
-        source: OwnedFd,
-        status: &Status,
-        destination: OwnedFd,
-        part: Range<u64>,
-    ) -> Arc<Self> {
+    pub fn new(source: OwnedFd, status: &Status, copy: OwnedFd, part: Range<u64>) -> Arc<Self> {
         let length = part.end - part.start;
         Arc::new(Self {
             source,
-            destination,
+            destination: copy,
             length,
             is_whole: length == status.length,
             version: status.version(),
@@ -74,9 +71,9 @@ impl Transfer {
 }
 
 /// Waits until any further change to the bytes of `file`, which has this `status`, would show.
-pub fn await_stillness(file: &OwnedFd, status: &Status) {
+pub fn wait_until_stable(file: &OwnedFd, status: &Status) {
     const LONGEST_WRITE: Duration = Duration::from_secs(600);
-    clock::outwait(status.changed);
+    clock::wait_past(status.changed);
     // A write dates the file as it begins, and ext4 and tmpfs let reads overtake it, but not this.
     if clock::now() - clock::of_file(status.changed) < LONGEST_WRITE.as_nanos().cast_signed() {
         let _ = rustix::fs::seek(file, rustix::fs::SeekFrom::Data(0));
@@ -90,19 +87,15 @@ impl<'a> Contents<'a> {
 
     /// Fills an empty destination, and returns when no thread is writing. It fails if the source
     /// has changed meanwhile.
-    pub fn copy(&self, transfer: &Arc<Transfer>, submit: Submit<'_>) -> Result<(), Fault> {
-        let copied = self.fill(transfer, submit).and_then(|()| {
+    pub fn copy(&self, transfer: &Arc<Transfer>, ask_help: AskHelp<'_>) -> Result<(), Fault> {
+        let copied = self.fill(transfer, ask_help).and_then(|()| {
             let version = Status::current_version(&transfer.source).during(Action::Read)?;
-            if version == transfer.version {
-                Ok(())
-            } else {
-                Err(Action::Read.because(Cause::Changed))
-            }
+            (version == transfer.version).then_some(()).ok_or(Action::Read.because(Cause::Changed))
         });
         copied.inspect_err(|_| self.progress.lost(transfer.moved.load(Ordering::Relaxed)))
     }
 
-    fn fill(&self, transfer: &Arc<Transfer>, submit: Submit<'_>) -> Result<(), Fault> {
+    fn fill(&self, transfer: &Arc<Transfer>, ask_help: AskHelp<'_>) -> Result<(), Fault> {
         let length = transfer.length;
         if transfer.is_large() {
             if transfer.is_whole && ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
@@ -110,7 +103,7 @@ impl<'a> Contents<'a> {
                 return Ok(());
             }
             for _ in 0..(length / RANGE_BYTES).min(MAX_HELPERS) {
-                submit(Task::Help(Arc::downgrade(transfer)));
+                ask_help(Arc::downgrade(transfer));
             }
         }
         self.take_ranges(transfer);

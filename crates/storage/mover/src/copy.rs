@@ -8,10 +8,10 @@ use rustix::fs::CWD;
 use rustix::io::Errno;
 
 use crate::ends::{End, Source};
-use crate::engine::{self, Terms};
+use crate::engine::{self, Options};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
-use crate::inode::Spot;
+use crate::inode::PathAt;
 use crate::progress::Progress;
 
 /// Copies as `cp -a source destination` does, and returns once the copy is synced.
@@ -24,7 +24,7 @@ pub fn copy(source: &Path, destination: &Path, progress: &Progress) -> Result<()
     let landing = find_landing(&found, destination).map_err(|cause| {
         Error::refused(Action::Create.because(cause), destination).invalid_if(false)
     })?;
-    engine::run(&found, &landing, Terms::default(), progress)
+    engine::run(&found, &landing, Options::default(), progress)
 }
 
 fn find_source(path: &Path) -> Result<End, Errno> {
@@ -52,13 +52,13 @@ fn find_landing(source: &Source, path: &Path) -> Result<End, Cause> {
 }
 
 fn whole_folder(path: &Path) -> Result<End, Errno> {
-    let folder = Spot::new(&CWD, path).follow_to_folder()?;
+    let folder = PathAt::new(&CWD, path).follow_to_folder()?;
     Ok(End { folder, name: ".".into(), path: path.to_owned() })
 }
 
 fn in_parent(path: &Path, name: &OsStr) -> Result<End, Errno> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    let folder = Spot::new(&CWD, parent.unwrap_or(Path::new("."))).follow_to_folder()?;
+    let folder = PathAt::new(&CWD, parent.unwrap_or(Path::new("."))).follow_to_folder()?;
     Ok(End { folder, name: name.to_owned(), path: path.to_owned() })
 }
 

@@ -14,7 +14,7 @@ use rustix::process::geteuid;
 
 use crate::attributes::Handle;
 use crate::ends::Source;
-use crate::inode::{Spot, Status, path_to};
+use crate::inode::{PathAt, Status, path_to};
 use crate::listing::names_in;
 use crate::lock::Lock;
 use crate::scan::{Next, scan};
@@ -38,23 +38,23 @@ struct DraftName {
     of: u64,
 }
 
-/// One copy, as the maker of drafts.
-pub struct Author {
+/// One copy's drafts.
+pub struct Drafts {
     copy: u32,
     here: Option<Origin>,
-    /// Shows that the copy is alive.
-    presence: Option<Lock>,
+    /// Shows other processes that the copy is alive.
+    liveness: Option<Lock>,
 }
 
-impl Author {
+impl Drafts {
     /// The drafts of a copy that `is_split` are shared by several nodes.
     pub fn new(copy: u32, is_split: bool) -> Self {
-        let presence = (!is_split).then(|| Lock::take(&presence_of(copy), Duration::ZERO));
-        Self { copy, here: Origin::here().ok(), presence: presence.flatten() }
+        let liveness = (!is_split).then(|| Lock::take(&liveness_lock(copy), Duration::ZERO));
+        Self { copy, here: Origin::here().ok(), liveness: liveness.flatten() }
     }
 
     pub fn draft_of(&self, name: &OsStr) -> OsString {
-        self.own(digest(name)).spelt()
+        self.own(digest(name)).to_name()
     }
 
     /// Takes over the drafts in `folder` that this copy made in an earlier process, and removes
@@ -62,10 +62,10 @@ impl Author {
     pub fn sweep(&self, folder: &OwnedFd, wanted: impl Fn(&Status) -> bool) {
         for (name, draft) in drafts_in(folder) {
             if draft.copy == self.copy {
-                let _ = renameat(folder, &name, folder, self.own(draft.of).spelt());
-            } else if let Ok(status) = Spot::new(folder, &name).status()
+                let _ = renameat(folder, &name, folder, self.own(draft.of).to_name());
+            } else if let Ok(status) = PathAt::new(folder, &name).status()
                 && (status.owner == geteuid() || geteuid().is_root())
-                && self.has_outlived(draft, &status)
+                && self.is_dead_draft(draft, &status)
                 && !wanted(&status)
             {
                 self.destroy(folder, &name);
@@ -80,17 +80,17 @@ impl Author {
         }
     }
 
-    /// The same for all of a copy of `source` that has its `top` there, slices included.
-    pub fn clear_everywhere(&self, source: &Source, top: Spot<'_>, split: Option<Split>) {
-        let clear_in = |spot: Spot<'_>| {
-            let Ok(folder) = spot.hold_folder() else { return false };
+    /// Removes this copy's drafts and slices from all of the copy of `source` at `top`.
+    pub fn clear_everywhere(&self, source: &Source, top: PathAt, split: Option<Split>) {
+        let clear_in = |at: PathAt<'_>| {
+            let Ok(folder) = at.hold_folder() else { return false };
             self.clear(&folder);
             split.inspect(|&split| slices::sweep(&folder, split));
             true
         };
-        clear_in(Spot { name: ".".as_ref(), ..top });
+        clear_in(PathAt { name: ".".as_ref(), ..top });
         if source.status.is_folder() && clear_in(top) {
-            scan::<()>(&source.view, source.end.spot(), Some(top), |visit| {
+            scan::<()>(&source.view, source.end.at(), Some(top), |visit| {
                 let is_merged = visit.seen.status.is_folder() && clear_in(visit.destination);
                 if is_merged { Next::Enter } else { Next::Skip }
             });
@@ -99,7 +99,7 @@ impl Author {
 
     /// Turns what is in the folder `draft` into drafts in `folder`, which somebody else has made in
     /// its place. What cannot be moved is copied again.
-    pub fn dissolve(&self, draft: Spot<'_>, folder: &OwnedFd) {
+    pub fn merge_into(&self, draft: PathAt, folder: &OwnedFd) {
         let Ok(held) = draft.hold_folder() else { return };
         if Status::of(&held).is_ok_and(|status| status.owner == geteuid())
             && Handle::held(&held).set_mode(Mode::RWXU).is_ok()
@@ -112,14 +112,14 @@ impl Author {
     }
 
     fn own(&self, of: u64) -> DraftName {
-        let origin = self.here.filter(|_| self.presence.is_some()).unwrap_or_default();
+        let origin = self.here.filter(|_| self.liveness.is_some()).unwrap_or_default();
         DraftName { origin, copy: self.copy, of }
     }
 
-    fn has_outlived(&self, draft: DraftName, status: &Status) -> bool {
+    fn is_dead_draft(&self, draft: DraftName, status: &Status) -> bool {
         let Some(here) = self.here else { return false };
         if draft.origin == here {
-            return Lock::is_free(&presence_of(draft.copy));
+            return Lock::is_free(&liveness_lock(draft.copy));
         }
         draft.origin.machine == here.machine && clock::of_file(status.changed) < clock::booted()
     }
@@ -127,9 +127,9 @@ impl Author {
     /// The draft loses its name first, so that a copy that goes on with it after all fails, and
     /// does not give a half-removed folder its final name.
     fn destroy(&self, folder: &OwnedFd, name: &OsStr) {
-        let doomed = self.own(fastrand::u64(..)).spelt();
+        let doomed = self.own(fastrand::u64(..)).to_name();
         if renameat(folder, name, folder, &doomed).is_ok() {
-            let _ = remove(Spot::new(folder, &doomed));
+            let _ = remove(PathAt::new(folder, &doomed));
         }
     }
 }
@@ -144,7 +144,7 @@ impl Origin {
 }
 
 impl DraftName {
-    fn spelt(self) -> OsString {
+    fn to_name(self) -> OsString {
         let Self { origin: Origin { machine, session }, copy, of } = self;
         format!(".warren-{machine:08x}{session:08x}-{copy:08x}-{of:016x}.part").into()
     }
@@ -154,11 +154,11 @@ impl DraftName {
         let mut numbers = fields.split('-').map(|field| u64::from_str_radix(field, 16).ok());
         let (origin, copy, of) = (numbers.next()??, numbers.next()?? as u32, numbers.next()??);
         let origin = Origin { machine: (origin >> 32) as u32, session: origin as u32 };
-        Some(Self { origin, copy, of }).filter(|draft| draft.spelt() == name)
+        Some(Self { origin, copy, of }).filter(|draft| draft.to_name() == name)
     }
 }
 
-fn presence_of(copy: u32) -> String {
+fn liveness_lock(copy: u32) -> String {
     format!("drafts-{copy:08x}")
 }
 
@@ -167,20 +167,20 @@ fn drafts_in(folder: &OwnedFd) -> Vec<(OsString, DraftName)> {
 }
 
 /// Removes a draft, or something in one, with all that it holds.
-pub fn remove(spot: Spot<'_>) -> Result<(), Errno> {
-    let unlink = |spot: Spot<'_>| unlinkat(spot.folder, spot.name, AtFlags::empty());
-    let open_up = |spot: Spot<'_>| Handle::held(&spot.hold_folder()?).set_mode(Mode::RWXU);
-    match unlink(spot) {
+pub fn remove(at: PathAt) -> Result<(), Errno> {
+    let unlink = |at: PathAt<'_>| unlinkat(at.folder, at.name, AtFlags::empty());
+    let open_up = |at: PathAt<'_>| Handle::held(&at.hold_folder()?).set_mode(Mode::RWXU);
+    match unlink(at) {
         Err(Errno::NOENT) => return Ok(()),
-        Err(Errno::ISDIR) => drop(open_up(spot)),
+        Err(Errno::ISDIR) => drop(open_up(at)),
         unlinked => return unlinked,
     }
-    scan::<()>(&View::default(), spot, None, |visit| {
+    scan::<()>(&View::default(), at, None, |visit| {
         let is_folder = visit.seen.status.is_folder();
         let _ = if is_folder { open_up(visit.source) } else { unlink(visit.source) };
         Next::Enter
     });
-    fs::remove_dir_all(path_to(spot.folder).join(spot.name))
+    fs::remove_dir_all(path_to(at.folder).join(at.name))
         .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
 }
 
@@ -192,19 +192,19 @@ mod tests {
     fn only_a_draft_whose_copy_is_known_to_be_dead_is_removed() {
         let scratch = tempfile::tempdir().unwrap();
         let folder: OwnedFd = fs::File::open(scratch.path()).unwrap().into();
-        let author = |is_split| Author::new(fastrand::u32(..), is_split);
-        let (sweeper, alive, name) = (author(false), author(false), OsStr::new("name"));
+        let drafts = |is_split| Drafts::new(fastrand::u32(..), is_split);
+        let (sweeper, alive, name) = (drafts(false), drafts(false), OsStr::new("name"));
         let elsewhere = Origin { machine: 1, session: 1 };
         let in_a_pod = Origin { session: 1, ..sweeper.here.unwrap() };
-        let from = |origin, copy| DraftName { origin, copy, of: digest(name) }.spelt();
+        let from = |origin, copy| DraftName { origin, copy, of: digest(name) }.to_name();
         let mut kept = vec![
             alive.draft_of(name),
-            author(true).draft_of(name),
+            drafts(true).draft_of(name),
             from(elsewhere, 1),
             from(in_a_pod, 2),
             ".warren-1-2-3.part".into(),
         ];
-        let (dead, earlier) = (author(false).draft_of(name), from(elsewhere, sweeper.copy));
+        let (dead, earlier) = (drafts(false).draft_of(name), from(elsewhere, sweeper.copy));
         for draft in kept.iter().chain([&dead, &earlier]) {
             fs::create_dir_all(scratch.path().join(draft).join("inner")).unwrap();
         }
@@ -217,7 +217,7 @@ mod tests {
 
         let before_boot = Status { changed: Default::default(), ..Status::of(&folder).unwrap() };
         let is_dead =
-            |origin| sweeper.has_outlived(DraftName { origin, copy: 1, of: 1 }, &before_boot);
+            |origin| sweeper.is_dead_draft(DraftName { origin, copy: 1, of: 1 }, &before_boot);
         assert!(is_dead(in_a_pod) && !is_dead(elsewhere));
     }
 }

@@ -14,13 +14,13 @@ use rustix::fs::{Advice, Dev, fadvise, fsync, syncfs};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 
 use crate::file_system::FileSystem;
-use crate::inode::{Spot, Status};
-use crate::pool;
+use crate::inode::{PathAt, Status};
+use crate::threads;
 
 /// The most files and folders that a small copy has.
 const SMALL_COPY: usize = 64;
 const SYNC_THREADS: usize = 2;
-/// The kernel writes back with one thread, which is best kept busy from the start.
+/// Flushes begin early, since the kernel writes back with one thread that is best kept busy.
 const FILES_BETWEEN_FLUSHES: usize = 2048;
 
 pub struct Durability {
@@ -38,7 +38,7 @@ impl Durability {
     /// A copy that `resumes` answers for what an earlier process left unsynced too.
     pub fn new(destination: impl AsFd, resumes: bool) -> Self {
         let local = || {
-            let folder = Spot::new(&destination, ".").open_folder().ok()?;
+            let folder = PathAt::new(&destination, ".").open_folder().ok()?;
             let device = Status::of(&folder).ok()?.identity.device;
             FileSystem::of(&folder).is_local().then_some((device, folder))
         };
@@ -52,18 +52,18 @@ impl Durability {
     }
 
     /// Whether files on `device` may be marked as finished before they are synced.
-    pub fn is_put_off(&self, device: Dev) -> bool {
+    pub fn is_deferred(&self, device: Dev) -> bool {
         self.local.as_ref().is_some_and(|(local, _)| *local == device)
     }
 
-    /// Syncs a finished file or folder on `device`, now or in [`Self::catch_up`].
+    /// Syncs a finished file or folder on `device`, now or in [`Self::sync_deferred`].
     pub fn commit(
         &self,
         file: &OwnedFd,
         device: Dev,
         path: impl FnOnce() -> PathBuf,
     ) -> Result<()> {
-        if !self.is_put_off(device) {
+        if !self.is_deferred(device) {
             return sync(file);
         }
         self.unflushed.fetch_add(1, Ordering::Relaxed);
@@ -82,7 +82,7 @@ impl Durability {
     }
 
     /// Writes back what has gathered, if that is enough and no other thread is at it.
-    pub fn keep_up(&self) -> Result<()> {
+    pub fn flush_if_due(&self) -> Result<()> {
         if let Some((_, folder)) = &self.local
             && self.unflushed.load(Ordering::Relaxed) >= FILES_BETWEEN_FLUSHES
             && let Some(_turn) = self.flushing.try_lock()
@@ -99,7 +99,7 @@ impl Durability {
     }
 
     /// Syncs what was put off. A failure of the file system as a whole has an empty path.
-    pub fn catch_up(&self, report: impl Fn(Errno, PathBuf) + Sync) {
+    pub fn sync_deferred(&self, report: impl Fn(Errno, PathBuf) + Sync) {
         let Some((_, folder)) = &self.local else { return };
         // An error is told only once, so a flush that is under way has to end first.
         let _turn = self.flushing.lock();
@@ -109,7 +109,7 @@ impl Durability {
         };
         let unsynced = self.unsynced.lock().replace(Vec::new());
         match unsynced {
-            Some(files) => pool::run(SYNC_THREADS, files, |(file, path), _| {
+            Some(files) => threads::run(SYNC_THREADS, files, |(file, path), _| {
                 sync(&file).unwrap_or_else(|errno| fail(errno, path));
             }),
             None => syncfs(folder).unwrap_or_else(|errno| fail(errno, PathBuf::new())),
@@ -119,7 +119,7 @@ impl Durability {
 
 /// Syncs the names in a folder that is held by path.
 pub fn sync_names(folder: impl AsFd) -> Result<()> {
-    match Spot::new(&folder, ".").open_folder() {
+    match PathAt::new(&folder, ".").open_folder() {
         // A drop box cannot be opened. What is put in it is synced, and that commits its name.
         Err(Errno::ACCESS) => Ok(()),
         opened => sync(&opened?),

@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::file_system::FileSystem;
-use crate::inode::{Spot, Status, is_within};
+use crate::inode::{PathAt, Status, is_within};
 use crate::view::View;
 
 /// One end of a copy.
@@ -22,8 +22,8 @@ pub struct End {
 }
 
 impl End {
-    pub fn spot(&self) -> Spot<'_> {
-        Spot::new(&self.folder, &self.name)
+    pub fn at(&self) -> PathAt<'_> {
+        PathAt::new(&self.folder, &self.name)
     }
 }
 
@@ -35,7 +35,7 @@ pub struct Source {
 
 impl Source {
     pub fn at(end: End) -> Result<Self, Error> {
-        match end.spot().status() {
+        match end.at().status() {
             Ok(status) => Ok(Self { end, status, view: View::default() }),
             Err(errno) => Err(Error::no_source(errno.into(), &end.path)),
         }
@@ -43,7 +43,7 @@ impl Source {
 
     /// The source may be a mount point, and so differ from the folder that it is in.
     pub fn file_system(&self) -> FileSystem {
-        let own = self.end.spot().hold_folder();
+        let own = self.end.at().hold_folder();
         FileSystem::of(own.as_ref().unwrap_or(&self.end.folder))
     }
 
@@ -62,7 +62,7 @@ impl Source {
     pub fn check_destination(&self, destination: &End) -> Result<(), Error> {
         self.check_outside(&destination.folder, &destination.path)?;
         let is_source = |status: Status| status.identity == self.status.identity;
-        let (named, reached) = (destination.spot().status(), destination.spot().target_status());
+        let (named, reached) = (destination.at().status(), destination.at().target_status());
         // A name such as /dev/stdout is a link, but nobody means it to be replaced.
         let is_stream = reached.as_ref().is_ok_and(Status::is_special);
         let refuse = |cause| Error::refused(Action::Create.because(cause), &destination.path);

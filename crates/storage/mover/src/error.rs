@@ -20,10 +20,9 @@ pub struct Error {
 
 #[derive(Debug, thiserror::Error)]
 enum Outcome {
-    #[error("{0}; nothing was copied")]
-    NotStarted(Failure),
-    #[error("{0}; the nearest names there are {1}; nothing was copied")]
-    Mistaken(Failure, String),
+    /// The text, which may be empty, suggests what the user may have meant.
+    #[error("{0}{1}; nothing was copied")]
+    NotStarted(Failure, String),
     #[error("{0}; the copy is incomplete, so put that right and copy again")]
     Incomplete(Failures),
     #[error(
@@ -66,9 +65,7 @@ impl Error {
 
     fn names(&self, cause: Cause) -> bool {
         match &self.outcome {
-            Outcome::NotStarted(failure) | Outcome::Mistaken(failure, _) => {
-                failure.cause() == cause
-            }
+            Outcome::NotStarted(failure, _) => failure.cause() == cause,
             Outcome::Incomplete(failures) => failures.names(cause),
             Outcome::Obstructed(_) | Outcome::Stopped => false,
         }
@@ -81,7 +78,7 @@ impl Error {
     }
 
     pub(crate) fn refused(fault: Fault, path: &Path) -> Self {
-        Self { outcome: Outcome::NotStarted(fault.at(path)), invalid: true, source_missing: false }
+        Self::of(Outcome::NotStarted(fault.at(path), String::new())).invalid_if(true)
     }
 
     /// The lookup of the source itself failed.
@@ -91,30 +88,30 @@ impl Error {
     }
 
     /// Adds what the user may have meant by a source that is missing.
-    pub(crate) fn suggest(self, names: Vec<PathBuf>) -> Self {
-        let outcome = match self.outcome {
-            Outcome::NotStarted(failure) if self.source_missing && !names.is_empty() => {
-                let names: Vec<_> = names.iter().map(|name| shorten(name)).collect();
-                Outcome::Mistaken(failure, names.join(", "))
-            }
-            outcome => outcome,
-        };
-        Self { outcome, ..self }
+    pub(crate) fn suggest(mut self, names: Vec<PathBuf>) -> Self {
+        if let Outcome::NotStarted(_, text) = &mut self.outcome
+            && self.source_missing
+            && !names.is_empty()
+        {
+            let names = Vec::from_iter(names.iter().map(|name| shorten(name))).join(", ");
+            *text = format!("; the nearest names there are {names}");
+        }
+        self
     }
 
     pub(crate) fn incomplete(failures: Failures) -> Self {
-        Self::begun(Outcome::Incomplete(failures))
+        Self::of(Outcome::Incomplete(failures))
     }
 
     pub(crate) fn obstructed(obstacle: Obstacle) -> Self {
-        Self::begun(Outcome::Obstructed(obstacle))
+        Self::of(Outcome::Obstructed(obstacle))
     }
 
     pub(crate) fn stopped() -> Self {
-        Self::begun(Outcome::Stopped)
+        Self::of(Outcome::Stopped)
     }
 
-    fn begun(outcome: Outcome) -> Self {
+    fn of(outcome: Outcome) -> Self {
         Self { outcome, invalid: false, source_missing: false }
     }
 

@@ -58,6 +58,14 @@ impl Cause {
         matches!(self, Self::System(Errno::NOENT) | Self::NoMatch)
     }
 
+    /// Whether following a symbolic link failed because it leads to nothing.
+    pub fn is_broken_link(self) -> bool {
+        matches!(
+            self,
+            Self::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
+        )
+    }
+
     pub fn is_lack_of_space(self) -> bool {
         matches!(self, Self::System(Errno::NOSPC | Errno::DQUOT))
     }

@@ -11,11 +11,11 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
-use crate::failure::{Action, During, Fault};
-use crate::heritage::Heritage;
-use crate::inode::{Spot, Status};
+use crate::failure::{Action, Cause, During, Fault};
+use crate::inheritance::Inheritance;
+use crate::inode::{Identity, PathAt, Status, real_path};
+use crate::pattern::Position;
 use crate::split::digest;
-use crate::view::Place;
 
 const PAIRS_KEPT_OPEN: usize = 96;
 
@@ -27,8 +27,53 @@ pub struct Pair {
 
 impl Pair {
     /// The same name on both sides.
-    pub fn spots<'a>(&'a self, name: &'a OsStr) -> (Spot<'a>, Spot<'a>) {
-        (Spot::new(&self.source, name), Spot::new(&self.destination, name))
+    pub fn both_at<'a>(&'a self, name: &'a OsStr) -> (PathAt<'a>, PathAt<'a>) {
+        (PathAt::new(&self.source, name), PathAt::new(&self.destination, name))
+    }
+}
+
+/// How a folder of the source was reached: by which part of the pattern, and through which links.
+#[derive(Clone, Default)]
+pub struct Place {
+    /// Set if the folder is only on the way to what the pattern matches.
+    pub position: Option<Position>,
+    pub subtree: Option<Arc<Subtree>>,
+    /// Whether the folder was reached through a link, and so is the top of `subtree`.
+    pub is_linked: bool,
+}
+
+/// The top of the source, or a folder that a link brought into it.
+pub struct Subtree {
+    /// Where the folder is on this machine.
+    pub real: PathBuf,
+    pub identity: Identity,
+    /// Where the folder is from the top of the copy.
+    pub path: PathBuf,
+    pub outer: Option<Arc<Subtree>>,
+}
+
+impl Place {
+    /// Opens the folder that was seen at `at`.
+    pub fn open(&self, at: PathAt) -> Result<OwnedFd, Cause> {
+        let Some(subtree) = self.subtree.as_ref().filter(|_| self.is_linked) else {
+            return Ok(at.open_folder()?);
+        };
+        let held = PathAt::new(&rustix::fs::CWD, &subtree.real).hold_folder()?;
+        if Status::of(&held)?.identity != subtree.identity {
+            return Err(Cause::Changed);
+        }
+        Ok(PathAt::new(&held, ".").open_folder()?)
+    }
+}
+
+impl Subtree {
+    pub fn new(
+        folder: &OwnedFd,
+        path: PathBuf,
+        outer: Option<Arc<Self>>,
+    ) -> Result<Arc<Self>, Errno> {
+        let (real, identity) = (real_path(folder)?, Status::of(folder)?.identity);
+        Ok(Arc::new(Self { real, identity, path, outer }))
     }
 }
 
@@ -39,18 +84,18 @@ pub struct Folder {
     pub place: Place,
     /// What the copy is made to look like once it is full, or `None` to leave it as it is.
     pub wanted: Option<Status>,
-    /// Whether only its owner can enter the copy until then.
+    /// Whether only its owner can enter the copy until it is full.
     pub is_private: bool,
     /// The name that the copy has until it is published, if it is a draft.
     pub draft: Option<OsString>,
     /// Whether the copy is a draft, or lies in one.
     pub is_hidden: bool,
-    /// Whether it is hidden, and an earlier attempt or another node began it.
+    /// Whether the copy is hidden, and an earlier attempt or another node began it.
     pub is_adopted: bool,
     /// Whether the copy is somebody else's, and cannot be read.
     pub is_drop_box: bool,
-    pub heritage: Option<Heritage>,
-    /// Stands for its path from the top of the copy.
+    pub inherited: Option<Inheritance>,
+    /// A hash of the path from the top of the copy.
     pub digest: u64,
     pub name: OsString,
     /// Tasks and subfolders that must end before this folder is finished.
@@ -72,14 +117,14 @@ impl Folder {
             is_hidden: false,
             is_adopted: false,
             is_drop_box: false,
-            heritage: None,
+            inherited: None,
             name,
             holds: AtomicUsize::new(1),
             pair: Mutex::new(Arc::downgrade(pair)),
         }
     }
 
-    /// Stands for the path of a name in this folder.
+    /// The hash of the path of a name in this folder.
     pub fn digest_of(&self, name: &OsStr) -> u64 {
         digest((self.digest, name))
     }
@@ -123,7 +168,7 @@ impl Drop for Folder {
 /// Keeps the most recently opened folders open.
 pub struct OpenFolders {
     recent: Mutex<VecDeque<Arc<Pair>>>,
-    /// If not, both sides of each pair are the source.
+    /// Without copies, both sides of each pair are the source.
     has_copies: bool,
     capacity: usize,
 }
@@ -133,16 +178,12 @@ impl OpenFolders {
         Self { recent: Mutex::default(), has_copies, capacity: PAIRS_KEPT_OPEN }
     }
 
-    /// For one of `walks` that run at once.
+    /// Divides the descriptors among `walks` that run at once.
     pub fn among(self, walks: usize) -> Self {
         Self { capacity: self.capacity.div_ceil(walks), ..self }
     }
 
-    pub fn open_pair(
-        &self,
-        place: &Place,
-        (from, to): (Spot<'_>, Spot<'_>),
-    ) -> Result<Pair, Fault> {
+    pub fn open_pair(&self, place: &Place, (from, to): (PathAt, PathAt)) -> Result<Pair, Fault> {
         let source = place.open(from).during(Action::Read)?;
         let copy = if self.has_copies { to.hold_folder() } else { fcntl_dupfd_cloexec(&source, 0) };
         Ok(Pair { source, destination: copy.during(Action::Write)? })
@@ -171,10 +212,10 @@ impl OpenFolders {
         });
         let mut pair = nearest.ok_or(Errno::BADF).during(Action::Read)?;
         for folder in closed.into_iter().rev() {
-            let (source, named) = pair.spots(&folder.name);
+            let (source, named) = pair.both_at(&folder.name);
             let open = |copy| self.open_pair(&folder.place, (source, copy));
-            // In this order, as a draft may be given its name at any moment.
-            let opened = match folder.draft.as_deref().map(|name| open(Spot { name, ..named })) {
+            // The draft is tried first, as it may be given its name at any moment.
+            let opened = match folder.draft.as_deref().map(|name| open(PathAt { name, ..named })) {
                 Some(Err(fault)) if fault.cause.is_absence() && folder.is_finished() => open(named),
                 opened => opened.unwrap_or_else(|| open(named)),
             };

@@ -59,7 +59,7 @@ impl Status {
         (self.length, self.times.last_modification, self.changed)
     }
 
-    /// The same of an open file, as it is now on its server and not in this machine's cache.
+    /// The version of an open file, as it is now on its server and not in this machine's cache.
     pub fn current_version(file: impl AsFd) -> Result<Version> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
         Ok(Self::read(file.as_fd(), Path::new(""), flags)?.version())
@@ -104,12 +104,12 @@ impl Status {
 
 /// A name in an open folder. The name `.` stands for the folder itself.
 #[derive(Clone, Copy)]
-pub struct Spot<'a> {
+pub struct PathAt<'a> {
     pub folder: BorrowedFd<'a>,
     pub name: &'a OsStr,
 }
 
-impl<'a> Spot<'a> {
+impl<'a> PathAt<'a> {
     pub fn new(folder: &'a impl AsFd, name: &'a (impl AsRef<OsStr> + ?Sized)) -> Self {
         Self { folder: folder.as_fd(), name: name.as_ref() }
     }
@@ -170,7 +170,7 @@ pub fn path_to(held: impl AsFd) -> PathBuf {
 
 /// Where `held` is on this machine, by a path that is free of links.
 pub fn real_path(held: impl AsFd) -> Result<PathBuf> {
-    Spot::new(&CWD, &path_to(held)).read_link()
+    PathAt::new(&CWD, &path_to(held)).read_link()
 }
 
 /// Whether `folder` is `ancestor` or lies somewhere beneath it.
@@ -179,7 +179,7 @@ pub fn is_within(folder: impl AsFd, ancestor: Identity) -> Result<bool> {
     let mut reached: Option<OwnedFd> = None;
     while identity != ancestor {
         let below = reached.as_ref().map_or(folder.as_fd(), AsFd::as_fd);
-        let parent = Spot::new(&below, "..").hold_folder()?;
+        let parent = PathAt::new(&below, "..").hold_folder()?;
         let above = Status::of(&parent)?.identity;
         if above == identity {
             return Ok(false);

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use rustix::fs::{Dir, FileType};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 
-use crate::inode::Spot;
+use crate::inode::PathAt;
 
-/// Most folders are smaller than this, and so give their descriptor back at once.
+/// How many names are read at once. Most folders have fewer, and give their descriptor back.
 const NAMES_AHEAD: usize = 1024;
 /// Shared among the half-read folders, so that a lone wide one is put in order in large parts.
 const NAMES_AHEAD_IN_ALL: usize = 1 << 16;
@@ -89,7 +89,7 @@ impl Listing {
 
 /// The names in a folder, as far as they can be read.
 pub fn names_in<F: AsFd>(folder: &F) -> impl Iterator<Item = OsString> + use<F> {
-    let stream = Spot::new(folder, ".").open_folder().and_then(Dir::new);
+    let stream = PathAt::new(folder, ".").open_folder().and_then(Dir::new);
     let entries = stream.into_iter().flatten().map_while(Result::ok);
     let names = entries.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
     names.filter(|name| name != "." && name != "..")

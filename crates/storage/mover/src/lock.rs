@@ -15,14 +15,12 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Gives nothing if another process keeps the lock for longer than `patience`.
-    pub fn take(name: &str, patience: Duration) -> Option<Self> {
+    /// Gives nothing if another process keeps the lock for longer than `timeout`.
+    pub fn take(name: &str, timeout: Duration) -> Option<Self> {
         let (address, began) = (address(name).ok()?, Instant::now());
         loop {
             match UnixDatagram::bind_addr(&address) {
-                Err(error)
-                    if error.kind() == ErrorKind::AddrInUse && began.elapsed() < patience =>
-                {
+                Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < timeout => {
                     std::thread::sleep(LOOK_EVERY);
                 }
                 bound => return bound.ok().map(|_socket| Self { _socket }),
@@ -30,7 +28,7 @@ impl Lock {
         }
     }
 
-    /// Any doubt gives false.
+    /// Whether the lock is certainly held by nobody.
     pub(crate) fn is_free(name: &str) -> bool {
         let knock = || UnixDatagram::unbound()?.connect_addr(&address(name)?);
         knock().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)

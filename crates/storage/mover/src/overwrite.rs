@@ -5,12 +5,12 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use crate::failure::Cause;
-use crate::inode::{Spot, Status};
+use crate::inode::{PathAt, Status};
 
 /// What is at `destination`, unless the copy of `original`, which is at `source`, must not go there.
 /// Folders merge.
 pub fn displaced(
-    (source, destination): (Spot<'_>, Spot<'_>),
+    (source, destination): (PathAt, PathAt),
     original: &Status,
 ) -> Result<Option<Status>, Cause> {
     let existing = match destination.status() {

@@ -1,6 +1,5 @@
 //! Counters that one thread can read while others copy.
 
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -8,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
-use crate::warnings::{Warning, Warnings};
+use crate::warnings::Warnings;
 
 /// How far a copy has come. Share it by reference and read it at any time.
 #[derive(Debug, Default)]
@@ -18,7 +17,7 @@ pub struct Progress {
     links: AtomicU64,
     bytes_copied: AtomicU64,
     bytes_found: AtomicU64,
-    warnings: Mutex<Warnings>,
+    pub(crate) warnings: Mutex<Warnings>,
     is_stopped: AtomicBool,
 }
 
@@ -82,7 +81,7 @@ impl Progress {
         self.is_stopped.load(Ordering::Relaxed)
     }
 
-    /// To be taken before anything is copied.
+    /// The state to [rewind](Self::rewind) to. It has to be taken before anything is copied.
     pub(crate) fn mark(&self) -> Warnings {
         self.warnings.lock().clone()
     }
@@ -94,16 +93,6 @@ impl Progress {
             counter.store(0, Ordering::Relaxed);
         }
         self.warnings.lock().clone_from(mark);
-    }
-
-    /// `text` is that of a link.
-    pub(crate) fn warn(
-        &self,
-        warning: Warning,
-        path: impl FnOnce() -> PathBuf,
-        text: Option<&Path>,
-    ) {
-        self.warnings.lock().record(warning, path, text);
     }
 
     pub(crate) fn finished(&self, kind: FileType) {

@@ -11,14 +11,14 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::attributes::Handle;
-use crate::inode::{Spot, Status};
+use crate::inode::{PathAt, Status};
 use crate::scan::{Next, scan};
 use crate::view::View;
 
 /// Adds `u+r` to the files and `u+rx` to the folders that `user` owns, from `root` down. It goes on
 /// after a failure, and returns the first.
 pub fn make_readable(root: &Path, user: u32) -> io::Result<()> {
-    let top = Spot::new(&CWD, root).hold_folder()?;
+    let top = PathAt::new(&CWD, root).hold_folder()?;
     let (status, failure) = (Status::of(&top)?, OnceLock::<Errno>::new());
     let is_inside = |entry: &Status| entry.identity.device == status.identity.device;
     let new_mode = |entry: &Status| {
@@ -30,14 +30,14 @@ pub fn make_readable(root: &Path, user: u32) -> io::Result<()> {
         let is_users = entry.owner.as_raw() == user && is_inside(entry);
         (is_users && !entry.mode.contains(needed)).then_some(entry.mode | needed)
     };
-    let mend = |spot: Spot<'_>| {
-        let mended = spot.open(OFlags::PATH).and_then(|held| {
+    let mend = |at: PathAt<'_>| {
+        let mended = at.open(OFlags::PATH).and_then(|held| {
             new_mode(&Status::of(&held)?).map_or(Ok(()), |mode| Handle::held(&held).set_mode(mode))
         });
         mended.unwrap_or_else(|errno| _ = failure.set(errno));
     };
-    mend(Spot::new(&CWD, root));
-    let scanned = scan::<()>(&View::default(), Spot::new(&top, "."), None, |visit| {
+    mend(PathAt::new(&CWD, root));
+    let scanned = scan::<()>(&View::default(), PathAt::new(&top, "."), None, |visit| {
         if new_mode(&visit.seen.status).is_some() {
             mend(visit.source);
         }

@@ -12,7 +12,7 @@ use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Change, Clocks};
-use crate::inode::{Identity, Spot, Status};
+use crate::inode::{Identity, PathAt, Status};
 use crate::pattern::Pattern;
 use crate::resume::looks_like;
 
@@ -36,20 +36,20 @@ pub struct Results {
 /// The files that got their name or last changed in a span of time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Arrivals {
-    /// What they lie at or beneath. Empty means anywhere.
+    /// What the files lie at or beneath. Empty means anywhere.
     pub path: PathBuf,
     /// Narrows `path`, unless it is empty.
     pub pattern: String,
     /// The start of the span.
     pub from: Option<SystemTime>,
-    /// Its end.
+    /// The end of the span.
     pub until: Option<SystemTime>,
 }
 
 /// Something at the destination that results have to keep clear of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Obstacle {
-    /// Why.
+    /// Why the results may not go there.
     pub kind: ObstacleKind,
     /// Where it is, for messages.
     pub path: String,
@@ -58,9 +58,9 @@ pub struct Obstacle {
 /// Why something is an [`Obstacle`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ObstacleKind {
-    /// It would be replaced, and may not be.
+    /// The results would replace a file that they may not.
     Collision,
-    /// It is another user's, and either closed to this one or in a sticky folder.
+    /// The entry is another user's, and either closed to this one or in a sticky folder.
     Foreign,
 }
 
@@ -87,43 +87,43 @@ impl Results {
 
 /// The length and time of each file with several names that was found to be replaceable. Replacing
 /// one of its names is a change to the file, which must not count against the others.
-pub type Cleared = Arc<Mutex<HashMap<Identity, (u64, Timespec)>>>;
+pub type Replaceable = Arc<Mutex<HashMap<Identity, (u64, Timespec)>>>;
 
 /// [`Results`], ready to be asked about files.
-pub struct Rights<'a> {
+pub struct ReplacePolicy<'a> {
     replaceable: Vec<(&'a Arrivals, Option<Pattern>)>,
     pub own_since: Option<SystemTime>,
     clocks: Clocks,
-    cleared: Cleared,
+    approved: Replaceable,
 }
 
-impl<'a> Rights<'a> {
-    pub fn new(results: &'a Results, cleared: Cleared) -> Self {
+impl<'a> ReplacePolicy<'a> {
+    pub fn new(results: &'a Results, approved: Replaceable) -> Self {
         // A pattern that cannot be read covers nothing.
         let replaceable = results.replaceable.iter().filter_map(|arrivals| {
             let pattern = Some(arrivals.pattern.as_str()).filter(|text| !text.is_empty());
             Some((arrivals, pattern.map(Pattern::parse).transpose().ok()?))
         });
         let (replaceable, clocks) = (replaceable.collect(), Clocks::default());
-        Self { replaceable, own_since: results.own_since, clocks, cleared }
+        Self { replaceable, own_since: results.own_since, clocks, approved }
     }
 
-    /// Why the copy of `original` must keep clear of `existing`, which is at `spot` and known as
+    /// Why the copy of `original` must keep clear of `existing`, which is at `at` and known as
     /// `path`. A file and a folder never replace each other: that is for the copy to report.
-    pub fn objection(
+    pub fn conflict(
         &self,
         original: Option<&Status>,
         existing: &Status,
-        spot: Spot<'_>,
+        at: PathAt,
         path: &Path,
     ) -> Option<ObstacleKind> {
-        if is_foreign(existing, spot) {
+        if is_foreign(existing, at) {
             return Some(ObstacleKind::Foreign);
         }
         if existing.is_folder() || original.is_some_and(Status::is_folder) && !existing.is_link() {
             return None;
         }
-        let change = self.clocks.last_change(spot.folder, existing);
+        let change = self.clocks.last_change(at.folder, existing);
         let is_own = self.own_since.zip(original).is_some_and(|(since, original)| {
             !change.is_before(since) && looks_like(original, existing)
         });
@@ -131,16 +131,16 @@ impl<'a> Rights<'a> {
             (existing.identity, (existing.length, existing.times.last_modification));
         if is_own || self.covers(path, change) {
             if existing.names > 1 {
-                self.cleared.lock().insert(identity, contents);
+                self.approved.lock().insert(identity, contents);
             }
             return None;
         }
-        (self.cleared.lock().get(&identity) != Some(&contents)).then_some(ObstacleKind::Collision)
+        (self.approved.lock().get(&identity) != Some(&contents)).then_some(ObstacleKind::Collision)
     }
 
     /// Whether something at `path` could be replaced if it had arrived when `dated` last changed.
     /// `near` is a folder of the same file system.
-    pub fn covers_arrival(&self, path: &Path, dated: &Status, near: Spot<'_>) -> bool {
+    pub fn covers_arrival(&self, path: &Path, dated: &Status, near: PathAt) -> bool {
         let change = self.clocks.last_change(near.folder, dated);
         self.own_since.is_some_and(|since| !change.is_before(since)) || self.covers(path, change)
     }
@@ -159,9 +159,10 @@ impl<'a> Rights<'a> {
     }
 }
 
-/// In a sticky folder a stranger's file cannot be replaced, and a stranger's folder may be a trap.
-pub fn is_foreign(existing: &Status, spot: Spot<'_>) -> bool {
-    let is_closed = || spot.allows(Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS);
-    let is_sticky = || Status::of(spot.folder).is_ok_and(|it| it.mode.contains(Mode::SVTX));
+/// Whether `existing` is another user's and has to be avoided. In a sticky folder such a file cannot
+/// be replaced, and such a folder may be a trap.
+pub fn is_foreign(existing: &Status, at: PathAt) -> bool {
+    let is_closed = || at.allows(Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS);
+    let is_sticky = || Status::of(at.folder).is_ok_and(|it| it.mode.contains(Mode::SVTX));
     existing.owner != geteuid() && (existing.is_folder() && is_closed() || is_sticky())
 }

@@ -24,7 +24,8 @@ impl Resume {
         Self { began: clock::of_machine(began), booted: clock::booted() }
     }
 
-    /// `is_synced_late` says that a file there is marked as finished before it is synced.
+    /// Whether an earlier attempt finished `copy`. `is_synced_late` says that files there are marked
+    /// as finished before they are synced.
     pub fn has_finished(self, original: &Status, copy: &Status, is_synced_late: bool) -> bool {
         let earliest = if is_synced_late { self.began.max(self.booted) } else { self.began };
         copy.kind == FileType::RegularFile

@@ -7,26 +7,25 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::engine::Pace;
 use crate::failure::{Action, Cause, During, Fault};
-use crate::file_system::FileSystem;
-use crate::folder::{Folder, OpenFolders, Pair};
-use crate::inode::Spot;
+use crate::file_system::{FileSystem, Tuning};
+use crate::folder::{Folder, OpenFolders, Place};
+use crate::inode::PathAt;
 use crate::listing::{Listing, Streams};
-use crate::pool;
-use crate::view::{Place, Seen, View};
+use crate::threads;
+use crate::view::{Seen, View};
 
 /// One name in the tree.
 pub struct Visit<'a> {
     pub folder: &'a Folder,
     pub seen: &'a Seen,
-    pub source: Spot<'a>,
+    pub source: PathAt<'a>,
     /// The same as `source`, in a scan of one tree.
-    pub destination: Spot<'a>,
+    pub destination: PathAt<'a>,
 }
 
 impl Visit<'_> {
-    /// From the top of the scan.
+    /// The path from the top of the scan.
     pub fn path(&self) -> PathBuf {
         self.folder.path().join(self.source.name)
     }
@@ -51,10 +50,12 @@ enum Task {
     List(Arc<Folder>, Listing),
 }
 
+type Submit<'a> = &'a dyn Fn(Task);
+
 struct Scan<'a, T, V> {
     view: &'a View,
     visit: V,
-    pace: Pace,
+    tuning: Tuning,
     folders: OpenFolders,
     streams: Streams,
     found: OnceLock<T>,
@@ -64,26 +65,26 @@ struct Scan<'a, T, V> {
 /// Calls `visit` for everything that `view` shows beneath the folder `top`, until it says to stop.
 pub fn scan<T: Send + Sync>(
     view: &View,
-    top: Spot<'_>,
-    copy: Option<Spot<'_>>,
+    top: PathAt,
+    copy: Option<PathAt<'_>>,
     visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
 ) -> Scanned<T> {
     scan_among(1, view, top, copy, visit)
 }
 
-/// For one of `scans` that run at once, and share the threads and descriptors of one.
+/// [`scan`] for one of `scans` that run at once, and share the threads and descriptors of one.
 pub fn scan_among<T: Send + Sync>(
     scans: usize,
     view: &View,
-    top: Spot<'_>,
-    copy: Option<Spot<'_>>,
+    top: PathAt,
+    copy: Option<PathAt<'_>>,
     visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
 ) -> Scanned<T> {
     let [from, to] = [top, copy.unwrap_or(top)].map(|end| FileSystem::of(end.folder));
     let scan = Scan {
         view,
         visit,
-        pace: Pace::between(from, to),
+        tuning: Tuning::between(from, to),
         folders: OpenFolders::new(copy.is_some()).among(scans),
         streams: Streams::default(),
         found: OnceLock::new(),
@@ -94,7 +95,7 @@ pub fn scan_among<T: Send + Sync>(
         let place = view.top(&pair.source).during(Action::Read)?;
         let listing = scan.listing(&pair.source)?;
         let first = Task::List(Arc::new(Folder::new(None, OsString::new(), place, &pair)), listing);
-        pool::run(scan.pace.threads / scans, vec![first], |task, submit| {
+        threads::run(scan.tuning.threads / scans, vec![first], |task, submit| {
             scan.perform(task, submit)
         });
         Ok(())
@@ -104,7 +105,7 @@ pub fn scan_among<T: Send + Sync>(
 }
 
 impl<T, V: Fn(&Visit<'_>) -> Next<T>> Scan<'_, T, V> {
-    fn perform(&self, task: Task, submit: &dyn Fn(Task)) {
+    fn perform(&self, task: Task, submit: Submit) {
         match task {
             _ if self.found.get().is_some() => {}
             Task::Enter(parent, name, place) => {
@@ -122,11 +123,10 @@ impl<T, V: Fn(&Visit<'_>) -> Next<T>> Scan<'_, T, V> {
         parent: &Arc<Folder>,
         name: OsString,
         place: Place,
-        submit: &dyn Fn(Task),
+        submit: Submit,
     ) -> Result<(), Fault> {
         let above = self.folders.open(parent)?;
-        let pair: Arc<Pair> =
-            self.folders.keep(self.folders.open_pair(&place, above.spots(&name))?);
+        let pair = self.folders.keep(self.folders.open_pair(&place, above.both_at(&name))?);
         let folder = Arc::new(Folder::new(Some(Arc::clone(parent)), name, place, &pair));
         self.list(&folder, self.listing(&pair.source)?, submit)
     }
@@ -135,15 +135,15 @@ impl<T, V: Fn(&Visit<'_>) -> Next<T>> Scan<'_, T, V> {
         &self,
         folder: &Arc<Folder>,
         mut listing: Listing,
-        submit: &dyn Fn(Task),
+        submit: Submit,
     ) -> Result<(), Fault> {
-        let names = listing.next(self.pace.batch_names).during(Action::Read)?;
+        let names = listing.next(self.tuning.batch_names).during(Action::Read)?;
         let pair = self.folders.open(folder)?;
         if !listing.is_finished() {
             submit(Task::List(Arc::clone(folder), listing));
         }
         for name in names.into_iter().map(|listed| listed.name) {
-            let (source, destination) = pair.spots(&name);
+            let (source, destination) = pair.both_at(&name);
             let seen = self.note(self.view.see(folder, source), || folder.path().join(&name));
             let Some(seen) = seen.flatten() else { continue };
             match ((self.visit)(&Visit { folder, seen: &seen, source, destination }), seen.place) {

@@ -12,13 +12,11 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, fchmod, ftruncate, renameat, u
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
 use rustix::process::geteuid;
 
-use crate::contents::{Transfer, await_stillness};
+use crate::contents::{AskHelp, Contents, Transfer, wait_until_stable};
 use crate::durability::sync;
-use crate::engine::Engine;
 use crate::failure::{Action, During, Fault};
-use crate::inode::{Spot, Status};
+use crate::inode::{PathAt, Status};
 use crate::listing::names_in;
-use crate::schedule::Submit;
 use crate::split::{Split, digest};
 
 /// More than a page, as clients of a file server write whole pages over each other.
@@ -27,12 +25,12 @@ const MARK_SPACING: u64 = 64 << 10;
 pub struct Sliced<'a> {
     original: &'a OwnedFd,
     status: &'a Status,
-    destination: Spot<'a>,
+    destination: PathAt<'a>,
     /// What the draft is born with.
     mode: Mode,
     split: Split,
     slices: Vec<Range<u64>>,
-    /// Any change to the original gives another, so slices of two versions never meet.
+    /// Any change to the original gives another number, so slices of two versions never meet.
     number: u64,
     name: OsString,
 }
@@ -42,7 +40,7 @@ impl<'a> Sliced<'a> {
     pub fn of(
         original: &'a OwnedFd,
         status: &'a Status,
-        destination: Spot<'a>,
+        destination: PathAt<'a>,
         mode: Mode,
         split: Split,
     ) -> Option<Self> {
@@ -56,26 +54,26 @@ impl<'a> Sliced<'a> {
     }
 
     /// Writes this node's slice, if it has one.
-    pub fn contribute(&self, engine: &Engine<'_>, submit: Submit<'_>) -> Result<(), Fault> {
+    pub fn contribute(&self, contents: &Contents, help: AskHelp) -> Result<(), Fault> {
         let is_own = |&index: &usize| self.split.takes(self.number + index as u64);
         let Some(index) = (0..self.slices.len()).find(is_own) else { return Ok(()) };
-        engine.progress.found(self.slices[index].end - self.slices[index].start);
+        contents.progress.found(self.slices[index].end - self.slices[index].start);
         let draft = self.open(OFlags::CREATE).during(Action::Create)?;
-        self.fill(engine, &draft, index, submit).inspect_err(|_| self.abandon())
+        self.fill(contents, &draft, index, help).inspect_err(|_| self.abandon())
     }
 
     /// Returns the file, whole and moved `to` there, or nothing if no node has begun it.
     pub fn complete(
         &self,
-        engine: &Engine<'_>,
-        to: Spot<'_>,
-        submit: Submit<'_>,
+        contents: &Contents,
+        to: PathAt,
+        help: AskHelp,
     ) -> Result<Option<OwnedFd>, Fault> {
         let Ok(draft) = self.open(OFlags::empty()) else { return Ok(None) };
-        let from = self.spot();
+        let from = self.at();
         let complete = || {
             (0..self.slices.len())
-                .try_for_each(|index| self.fill(engine, &draft, index, submit))?;
+                .try_for_each(|index| self.fill(contents, &draft, index, help))?;
             ftruncate(&draft, self.status.length).during(Action::Write)?;
             renameat(from.folder, from.name, to.folder, to.name).during(Action::Create)
         };
@@ -85,23 +83,23 @@ impl<'a> Sliced<'a> {
 
     fn fill(
         &self,
-        engine: &Engine<'_>,
+        contents: &Contents,
         draft: &OwnedFd,
         index: usize,
-        submit: Submit<'_>,
+        help: AskHelp,
     ) -> Result<(), Fault> {
         let (slice, status) = (self.slices[index].clone(), self.status);
         let mark_at = status.length.next_multiple_of(MARK_SPACING) + index as u64 * MARK_SPACING;
         let mut mark = [0];
         pread(draft, &mut mark, mark_at).during(Action::Write)?;
         if mark != [0] {
-            engine.progress.copied(slice.end - slice.start);
+            contents.progress.copied(slice.end - slice.start);
             return Ok(());
         }
         let source = fcntl_dupfd_cloexec(self.original, 0).during(Action::Read)?;
         let destination = fcntl_dupfd_cloexec(draft, 0).during(Action::Write)?;
-        await_stillness(&source, status);
-        engine.contents.copy(&Transfer::new(source, status, destination, slice), submit)?;
+        wait_until_stable(&source, status);
+        contents.copy(&Transfer::new(source, status, destination, slice), help)?;
         sync(draft).during(Action::Sync)?;
         pwrite(draft, &[1], mark_at).during(Action::Write)?;
         sync(draft).during(Action::Sync)
@@ -109,11 +107,11 @@ impl<'a> Sliced<'a> {
 
     /// Frees the draft's space. It is not emptied, or a mark still to come would vouch for zeros.
     fn abandon(&self) {
-        let _ = unlinkat(self.spot().folder, &self.name, AtFlags::empty());
+        let _ = unlinkat(self.at().folder, &self.name, AtFlags::empty());
     }
 
     fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let draft = self.spot().open_as(flags | OFlags::RDWR | OFlags::NONBLOCK, self.mode)?;
+        let draft = self.at().open_as(flags | OFlags::RDWR | OFlags::NONBLOCK, self.mode)?;
         let Status { kind, names, owner, mode, .. } = Status::of(&draft)?;
         // In a shared folder, anybody could have put something under this name.
         let is_ours = kind == FileType::RegularFile && names == 1 && owner == geteuid();
@@ -127,12 +125,13 @@ impl<'a> Sliced<'a> {
         Ok(draft)
     }
 
-    fn spot(&self) -> Spot<'_> {
-        Spot { name: &self.name, ..self.destination }
+    fn at(&self) -> PathAt<'_> {
+        PathAt { name: &self.name, ..self.destination }
     }
 }
 
-/// Not hidden: if its nodes are lost, the copy's user should see what takes up the space.
+/// The start of a sliced draft's name. It is not hidden, since if its nodes are lost
+/// the copy's user should see what takes up the space.
 fn prefix(split: Split) -> String {
     format!("warren-{:08x}-", split.copy)
 }

@@ -24,7 +24,7 @@ pub struct Split {
     pub copy: u32,
     /// How many shares there are.
     pub shares: u32,
-    /// The one to copy, or `None` to finish the copy after they have all ended.
+    /// The share to copy, or `None` to finish the copy after they have all ended.
     pub own: Option<u32>,
 }
 
@@ -56,7 +56,7 @@ pub fn may_hold_drafts(depth: usize) -> bool {
     depth <= SLICED_DEPTH
 }
 
-/// The same on every node that runs the same build. It leaves room to count on from.
+/// A hash that is the same on every node that runs the same build, with room to count on from.
 pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

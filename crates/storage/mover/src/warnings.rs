@@ -26,7 +26,7 @@ pub enum Warning {
     #[error(
         "was not searched for matches: it is a link that leaves the file system, or that the user may not follow"
     )]
-    Barred,
+    Unfollowed,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,16 +36,12 @@ pub struct Warnings {
 }
 
 impl Warnings {
-    pub fn record(
-        &mut self,
-        warning: Warning,
-        path: impl FnOnce() -> PathBuf,
-        text: Option<&Path>,
-    ) {
+    /// `text` is that of the link at `path`.
+    pub fn record(&mut self, kind: Warning, path: impl FnOnce() -> PathBuf, text: Option<&Path>) {
         self.count += 1;
         if self.named.len() < WARNINGS_NAMED {
             let text = text.map(|text| format!(" -> {}", shorten(text))).unwrap_or_default();
-            self.named.push(format!("{}{text} {warning}", shorten(&path())));
+            self.named.push(format!("{}{text} {kind}", shorten(&path())));
         }
     }
 

@@ -13,7 +13,7 @@ use warren_pool::{Error as PoolError, NamedLock, Pool, SpaceRequest, entry_id, s
 use warren_storage_common::status::publish;
 
 use crate::computes::Computes;
-use crate::{Error, StorageAgent, audit, layout, reach};
+use crate::{Error, StorageAgent, audit, finalize, layout, reach};
 
 pub async fn reconcile(
     node: &StorageAgent,
@@ -22,20 +22,10 @@ pub async fn reconcile(
 ) -> Result<()> {
     let cache = &node.block_storages;
     let outcome: Step<Vec<BlockAllocationStatus>> = if block.is_deleting() {
-        if !block.has_finalizer(finalizer::BLOCK_STORAGE) || !cache.confirm_deleting(&block).await?
-        {
-            return Ok(());
-        }
-        let freed = match cache.is_being_uninstalled().await? {
-            true => Ok(()),
-            false => free(node, pass, &block).await,
-        };
-        match freed {
-            Ok(()) => {
-                return cache.remove_finalizer(&block, finalizer::BLOCK_STORAGE).await.map(drop);
-            }
-            Err(error) => Err(error.into()),
-        }
+        let destroy = free(node, pass, &block);
+        let error = finalize(cache, &block, finalizer::BLOCK_STORAGE, destroy).await?;
+        let Some(error) = error else { return Ok(()) };
+        Err(error.into())
     } else {
         block = cache.add_finalizer(&block, finalizer::BLOCK_STORAGE).await?;
         node.reservations_shrunk.listen(pass);
@@ -77,9 +67,8 @@ fn reserve(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<(), Error> {
     let wanted = &block.spec.allocations;
     let earlier = block.status.as_ref().filter(|status| status.ready);
     if earlier.is_some_and(|earlier| earlier.allocations.len() != wanted.len()) {
-        return Err(Error::Unservable(
-            "the number of allocations cannot change once they are made".into(),
-        ));
+        let reason = "the number of allocations cannot change once they are made";
+        return Err(Error::Unservable(reason.into()));
     }
     if earlier.is_some() && !pool.is_null() {
         return Ok(());
@@ -88,14 +77,12 @@ fn reserve(pool: &Pool, block: &NnfNodeBlockStorage) -> Result<(), Error> {
         let content = contents.file_system_type;
         layout::driver(content).requirements(contents.back_fs).check(pool, content)?;
     }
-    Ok(pool.reserve(&Vec::from_iter(
-        (0..wanted.len()).map(|index| space_request(pool, block, index)),
-    ))?)
+    let requests = (0..wanted.len()).map(|index| space_request(pool, block, index));
+    Ok(pool.reserve(&Vec::from_iter(requests))?)
 }
 
-/// The space for one allocation, with its file systems' overhead.
-/// Otherwise jobs that race could each get their
-/// capacity, and none of them the room to make use of it.
+/// The space for one allocation, with its file systems' overhead. Otherwise jobs that race could
+/// each get their capacity, and none of them the room to make use of it.
 fn space_request(pool: &Pool, block: &NnfNodeBlockStorage, index: usize) -> SpaceRequest {
     let capacity = block.spec.allocations[index].capacity.clamp(1, LARGEST);
     let (id, object) = (entry_id(block.uid(), index), block.key().to_string());
@@ -110,13 +97,8 @@ fn space_request(pool: &Pool, block: &NnfNodeBlockStorage, index: usize) -> Spac
 
 /// Takes away the mounts of abandoned computes, which on this machine is what detaching means.
 fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage, node: &str) -> Result<(), Error> {
-    let is_here = |host: &str| reach::exporter(pool).shares_machine(node, host);
-    for client in block
-        .spec
-        .clients
-        .iter()
-        .filter(|client| !client.abandoned_mounts.is_empty() && is_here(&client.host))
-    {
+    let clients = block.spec.clients.iter().filter(|client| !client.abandoned_mounts.is_empty());
+    for client in clients.filter(|it| reach::exporter(pool).shares_machine(node, &it.host)) {
         let is_abandoned = |mounted: &PathBuf| {
             client.abandoned_mounts.iter().map(Path::new).any(|path| {
                 // A simulated compute has its mounts in a folder of its name.
@@ -137,7 +119,7 @@ fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage, node: &str) -> Result<(), E
     Ok(())
 }
 
-/// Releases the block's space. What holds a volume of no object stays, and is reported as unaccounted.
+/// Releases the block's space, but for what holds a volume of no object. That is left unaccounted.
 async fn free(node: &StorageAgent, pass: &Pass, block: &NnfNodeBlockStorage) -> Result<(), Error> {
     let record = node.agent.record().await?;
     let is_stranded = |reservation: &str| {
@@ -163,9 +145,10 @@ fn connect(
     let reservation =
         pool.reservation(&id)?.ok_or_else(|| PoolError::Lost(block.key().to_string()))?;
     let exporter = reach::exporter(pool);
-    let elsewhere =
-        Vec::from_iter(hosts.iter().filter(|host| !exporter.shares_machine(node, host)));
-    let connection = exporter.export(pool, &id, &elsewhere, computes)?;
+    let index_of = |host| computes.iter().find(|(_, name)| *name == host).map(|(index, _)| *index);
+    let remote = hosts.iter().filter(|host| !exporter.shares_machine(node, host));
+    let remote = Vec::from_iter(remote.map(|host| (host, index_of(host))));
+    let connection = exporter.export(pool, &id, &remote)?;
 
     let name = format!("{}-{index}", block.name());
     let accesses = hosts.iter().filter(|host| !connection.unreachable.contains(host)).map(|host| {

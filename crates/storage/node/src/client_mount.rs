@@ -24,7 +24,7 @@ use warren_pool::{Error as PoolError, Kind, Pool};
 use warren_storage_common::processes::Entry;
 use warren_storage_common::status::publish;
 
-use crate::occupancy::BlockingProcesses;
+use crate::occupancy::Blockers;
 use crate::reach::Attached;
 use crate::volume::{make_private_to, set_owner};
 use crate::{Agent, Error, Host, layout};
@@ -39,32 +39,31 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         client = cache.add_finalizer(&client, finalizer::CLIENT_MOUNT).await?;
         client.spec.desired_state
     };
-    // The mounts are looked at and not remembered, so that a restart or a reboot needs nothing special.
+    // The mounts are looked at and not remembered, so a restart or a reboot needs nothing special.
     let each = client.spec.mounts.iter().map(async |mount| {
         let (mount, path) = (mount.clone(), agent.path_of(mount));
         match state {
-            _ if agent.pool.is_null() => Ok(BlockingProcesses::default()),
+            _ if agent.pool.is_null() => Ok(Blockers::default()),
             MountState::Mounted => {
                 let (host, read_only) = (agent.host.clone(), client.spec.read_only);
                 let put = move |pool: &Pool| mount_at(pool, &host, &mount, &path, read_only);
-                agent.on_pool(put).await.map(|()| BlockingProcesses::default())
+                agent.on_pool(put).await.map(|()| Blockers::default())
             }
             _ => {
                 let (job, known) = (client.spec.job.clone(), agent.unmount_waits.known(&client));
                 let remove = move |pool: &Pool| match job {
                     Some(job) => unmount_unless_in_use(pool, &mount, &path, &job, &known),
-                    None => unmount(pool, &mount, &path).map(|()| BlockingProcesses::default()),
+                    None => unmount(pool, &mount, &path).map(|()| Blockers::default()),
                 };
                 agent.on_pool_unlimited(remove).await
             }
         }
     });
     let outcomes = join_all(each).await;
-    let is_done = |outcome: &Result<BlockingProcesses, Error>| {
-        outcome.as_ref().is_ok_and(BlockingProcesses::is_empty)
-    };
-    let blocking = outcomes.iter().flatten().find(|it| !it.is_empty()).cloned().unwrap_or_default();
-    agent.unmount_waits.watch(pass, &client, &blocking);
+    let is_done =
+        |outcome: &Result<Blockers, Error>| outcome.as_ref().is_ok_and(Blockers::is_empty);
+    let blockers = outcomes.iter().flatten().find(|it| !it.is_empty()).cloned().unwrap_or_default();
+    agent.unmount_waits.watch(pass, &client, &blockers);
     if client.is_deleting() && outcomes.iter().all(is_done) {
         return cache.remove_finalizer(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
@@ -77,10 +76,10 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         status.with_link_target(target.filter(|_| outcome.is_ok()).unwrap_or_default())
     });
     let mut status = ClientMountStatus::default().with_mounts(mounts.collect::<Vec<_>>());
-    (status.processes, status.process_count) = blocking.summary(&client);
+    (status.processes, status.process_count) = blockers.summary(&client);
     let outcome = match outcomes.into_iter().find_map(Result::err) {
         Some(error) => Err(error.into()),
-        None if blocking.is_empty() => Ok(()),
+        None if blockers.is_empty() => Ok(()),
         None => Err(Stall::Waiting("the job's processes to end".into())),
     };
     publish(cache, pass, &client, outcome, |client, verdict| {
@@ -105,13 +104,10 @@ fn mount_at(
     read_only: bool,
 ) -> Result<(), Error> {
     let wanted = &mount.mount_path;
-    if wanted.ends_with('/')
-        || paths::normalise(wanted).as_ref() != Some(wanted)
-        || wanted.is_empty()
-    {
-        return Err(Error::Unservable(format!(
-            "the mount path {wanted:?} is not a plain absolute path"
-        )));
+    let is_normal = paths::normalise(wanted).as_ref() == Some(wanted);
+    if !is_normal || wanted.ends_with('/') || wanted.is_empty() {
+        let reason = format!("the mount path {wanted:?} is not a plain absolute path");
+        return Err(Error::Unservable(reason));
     }
     if !host.would_see(path) {
         return Err(Error::Unservable(format!(
@@ -124,17 +120,23 @@ fn mount_at(
         attachment.attach()?;
     let prefix = if mount.options.is_empty() { "" } else { "-o $OPTIONS " };
     let line = format!("{prefix}{}", or_else(&mount.commandline, default_line));
-    let variables = variables
-        .with("OPTIONS", &mount.options)
-        .with("USERID", mount.user_id)
-        .with("GROUPID", mount.group_id);
+    let (user, group) = (mount.user_id, mount.group_id);
+    let variables =
+        variables.with("OPTIONS", &mount.options).with("USERID", user).with("GROUPID", group);
     if read_only || is_sealed {
         // Even for reading, XFS writes to its log, which another machine may have mounted too.
         // The sealing has left nothing in it to replay.
         let is_shared_log = content == FileSystemType::Xfs && is_shared;
         let line = format!("-o ro{} {line}", if is_shared_log { ",norecovery" } else { "" });
-        let options = MountOptions { content, line: &line, variables };
-        return mount_for_reading(&source, mount, path, &options);
+        source.mount_read_only(path, &MountOptions { content, line: &line, variables })?;
+        if mount.set_permissions {
+            let device = if let MountSource::File(inner) = &source { inner } else { path };
+            set_owner(device, user, group)?;
+            if is_bare(content) {
+                set_permissions(device, Permissions::from_mode(0o400)).during("protect", device)?;
+            }
+        }
+        return Ok(());
     }
     source.mount(path, &MountOptions { content, line: &line, variables })?;
 
@@ -145,27 +147,10 @@ fn mount_at(
             file.write_all(mount.nnf_servers.as_bytes()).and_then(|()| file.sync_all())
         };
         write().during("write", &file)?;
-        set_owner(&file, mount.user_id, mount.group_id)?;
-        make_private_to(path, mount.user_id, mount.group_id)?;
+        set_owner(&file, user, group)?;
+        make_private_to(path, user, group)?;
     } else if mount.set_permissions {
-        set_owner(path, mount.user_id, mount.group_id)?;
-    }
-    Ok(())
-}
-
-fn mount_for_reading(
-    source: &MountSource,
-    mount: &Mount,
-    path: &Path,
-    options: &MountOptions,
-) -> Result<(), Error> {
-    source.mount_read_only(path, options)?;
-    if mount.set_permissions {
-        let device = if let MountSource::File(inner) = source { inner } else { path };
-        set_owner(device, mount.user_id, mount.group_id)?;
-        if is_bare(options.content) {
-            set_permissions(device, Permissions::from_mode(0o400)).during("protect", device)?;
-        }
+        set_owner(path, user, group)?;
     }
     Ok(())
 }
@@ -177,28 +162,28 @@ fn unmount_unless_in_use(
     path: &Path,
     job: &JobIdentity,
     known: &[Entry],
-) -> Result<BlockingProcesses, Error> {
+) -> Result<Blockers, Error> {
     if let Some(source) = layout::attachment(pool, mount).source()?
         && source.is_at(path)?
     {
-        let mut blocking = BlockingProcesses::members_of(job, known)?;
+        let mut blockers = Blockers::members_of(job, known)?;
         // The kernel refuses to remove a mount that has holders, but not a link.
-        if blocking.is_empty() && source.link_at(path).is_some() {
-            blocking = BlockingProcesses::holders_of(job, path.into())?;
+        if blockers.is_empty() && source.link_at(path).is_some() {
+            blockers = Blockers::holders_of(job, path.into())?;
         }
-        if !blocking.is_empty() {
-            return Ok(blocking);
+        if !blockers.is_empty() {
+            return Ok(blockers);
         }
     }
     match unmount(pool, mount, path) {
         Err(Error::Pool(PoolError::Busy(_))) => {
-            match BlockingProcesses::holders_of(job, path.into())? {
+            match Blockers::holders_of(job, path.into())? {
                 // The holder may have let go just now.
                 none if none.is_empty() => unmount(pool, mount, path).map(|()| none),
                 holders => Ok(holders),
             }
         }
-        outcome => outcome.map(|()| BlockingProcesses::default()),
+        outcome => outcome.map(|()| Blockers::default()),
     }
 }
 
@@ -215,10 +200,6 @@ fn unmount(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
     let _lock = attachment.lock();
     attachment.detach()?;
     // On a storage node the job's mounts lie together in a folder of the job's own.
-    if let Some(parent) =
-        path.parent().filter(|_| mount.device.device_type == DeviceType::Reference)
-    {
-        remove_if_empty(parent)?;
-    }
-    Ok(())
+    let parent = path.parent().filter(|_| mount.device.device_type == DeviceType::Reference);
+    Ok(parent.map_or(Ok(()), remove_if_empty)?)
 }

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use warren_api::dws::SystemConfiguration;
 use warren_kit::{Cache, Cluster, Pass, Scope};
 use warren_plan::names::{is_derived, system_key};
+use warren_pool::Kind;
+
+use crate::Agent;
 
 /// The computes' names, by index.
 pub type Computes = BTreeMap<usize, String>;
@@ -17,9 +20,10 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(cluster: &mut Cluster, node: &str, served: Vec<String>, has_cables: bool) -> Self {
+    pub fn new(cluster: &mut Cluster, agent: &Agent, served: Vec<String>) -> Self {
+        let has_cables = agent.pool.kind() == Kind::Nvme;
         let systems = has_cables.then(|| cluster.cache(Scope::One(system_key())));
-        Self { node: node.into(), served: served.into_iter().enumerate().collect(), systems }
+        Self { node: agent.node.clone(), served: served.into_iter().enumerate().collect(), systems }
     }
 
     pub fn now(&self, pass: &Pass) -> Computes {

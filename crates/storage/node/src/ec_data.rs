@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use warren_api::nnf::{NODE_NAME, NnfNode, NnfNodeECData, NnfNodeECDataStatus};
+use warren_api::nnf::{NODE_NAME, NnfNodeECData, NnfNodeECDataStatus};
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
 use warren_plan::names::on_node;
 
@@ -16,25 +16,20 @@ const KEY: &str = "pool.json";
 /// No job waits for the copy, and one that is over sooner than this costs it no write.
 const DELAY: Duration = Duration::from_secs(30);
 
-struct Context {
-    node: Arc<StorageAgent>,
-    reports: Cache<NnfNode>,
-    copies: Cache<NnfNodeECData>,
-}
+type Context = (Arc<StorageAgent>, Cache<NnfNodeECData>);
 
 pub fn start(cluster: &mut Cluster, node: Arc<StorageAgent>, own: Scope) {
     if !node.agent.pool.is_null() {
-        let context =
-            Context { node, reports: cluster.cache(own.clone()), copies: cluster.cache(own) };
-        cluster.control_singleton(&Arc::new(context), "the NnfNodeECData", reconcile);
+        let context = Arc::new((node, cluster.cache(own)));
+        cluster.control_singleton(&context, "the NnfNodeECData", reconcile);
     }
 }
 
-async fn reconcile(Context { node, reports, copies }: &Context, pass: &Pass) -> Result<()> {
+async fn reconcile((node, copies): &Context, pass: &Pass) -> Result<()> {
     // The record changes only along with one of these, so reading them brings the next pass.
     node.block_storages.all(pass);
     node.node_storages.all(pass);
-    if reports.get(pass, &on_node(&node.agent.node, NODE_NAME)).is_none() {
+    if node.reports.get(pass, &on_node(&node.agent.node, NODE_NAME)).is_none() {
         return Ok(());
     }
     let key = on_node(&node.agent.node, NAME);

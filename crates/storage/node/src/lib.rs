@@ -13,8 +13,7 @@
 //! | `client_mount` | a `reach::Attachment`, which for a job-wide file system is its engine's client |
 //! | [`movement`] | a worker process for each copy |
 //!
-//! `layout` chooses the driver, the `job_wide::Engine` and the attachment. No other module asks which
-//! of them it has.
+//! `layout` chooses the driver, the `job_wide::Engine` and the attachment, once for all of them.
 
 mod audit;
 mod block_storage;
@@ -38,16 +37,18 @@ mod volume;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use warren_api::dws::ClientMount;
-use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage};
+use warren_api::nnf::{NnfNode, NnfNodeBlockStorage, NnfNodeStorage};
 use warren_api::node_namespace;
-use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, Trigger, time};
+use warren_kit::{Cache, Cluster, Key, Meta, Object, Pass, Scope, Trigger, time};
 use warren_plan::names::namespace_of;
-use warren_pool::{Pool, Record};
+use warren_pool::{DriveReport, Pool, Record};
 
 pub use self::error::Error;
 pub use self::host::Host;
@@ -69,7 +70,7 @@ pub struct Settings {
     /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
     /// job mounts at the same path, and here they share one machine.
     pub private_mounts: Option<PathBuf>,
-    /// The same for job-wide file systems alone, which is all that simulated storage nodes share.
+    /// Such a folder for job-wide file systems alone,  all that simulated storage nodes share.
     pub private_job_wide_mounts: Option<PathBuf>,
 }
 
@@ -88,12 +89,19 @@ struct Agent {
 /// The agent of a node that holds storage.
 struct StorageAgent {
     agent: Arc<Agent>,
+    namespace: Arc<OwnNamespace>,
     started: Time,
+    pod: String,
+    /// Noted on the NnfNode for the agent's next start, at which the disk may be away.
+    pool_mount_point: Option<PathBuf>,
+    /// The last look at the drives, and when it was.
+    drives: Mutex<Option<(Instant, DriveReport)>>,
     computes: computes::Source,
     /// Whether the pool may hold things that are not on record.
     may_have_unrecorded: AtomicBool,
-    /// Pulled when sealing has given space back, which no object's change announces.
+    /// Fired when sealing has given space back, which no object's change announces.
     reservations_shrunk: Trigger,
+    reports: Cache<NnfNode>,
     block_storages: Cache<NnfNodeBlockStorage>,
     node_storages: Cache<NnfNodeStorage>,
 }
@@ -126,10 +134,15 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         for engine in layout::ENGINES {
             engine.start_controllers(cluster, &agent, own());
         }
-        let has_cables = reach::exporter(&agent.pool).has_cables();
+
         let storage = Arc::new(StorageAgent {
-            computes: computes::Source::new(cluster, &agent.node, computes, has_cables),
+            computes: computes::Source::new(cluster, &agent, computes),
             agent,
+            namespace: own_namespace,
+            pod: settings.pod.unwrap_or_default(),
+            pool_mount_point: settings.pool_mount_point,
+            drives: Default::default(),
+            reports: cluster.cache(own()),
             started: time::whole_seconds_now(),
             may_have_unrecorded: AtomicBool::new(true),
             reservations_shrunk: Trigger::default(),
@@ -138,15 +151,8 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         });
         cluster.control(&storage.block_storages, &storage, block_storage::reconcile);
         cluster.control(&storage.node_storages, &storage, node_storage::reconcile);
-        ec_data::start(cluster, storage.clone(), own());
-        report::start(
-            cluster,
-            storage,
-            own_namespace,
-            settings.pod,
-            settings.pool_mount_point,
-            own(),
-        );
+        cluster.control_singleton(&storage, "the NnfNode", report::reconcile);
+        ec_data::start(cluster, storage, own());
     }
 }
 
@@ -155,14 +161,37 @@ struct OwnNamespace {
     namespaces: Cache<Namespace>,
 }
 
-async fn provide_namespace(own_namespace: &OwnNamespace, pass: &Pass) -> warren_kit::Result<()> {
-    let by_name = format!("metadata.name={}", own_namespace.wanted.name());
-    if own_namespace.namespaces.get(pass, &own_namespace.wanted.key()).is_none()
-        && own_namespace.namespaces.fetch_all("", "", &by_name).await?.is_empty()
-    {
-        own_namespace.namespaces.create(&own_namespace.wanted).await?;
+async fn provide_namespace(own: &OwnNamespace, pass: &Pass) -> warren_kit::Result<()> {
+    let by_name = format!("metadata.name={}", own.wanted.name());
+    if own.get(pass).is_none() && own.namespaces.fetch_all("", "", &by_name).await?.is_empty() {
+        own.namespaces.create(&own.wanted).await?;
     }
     Ok(())
+}
+
+impl OwnNamespace {
+    fn get(&self, pass: &Pass) -> Option<Arc<Namespace>> {
+        self.namespaces.get(pass, &self.wanted.key())
+    }
+}
+
+/// Runs `destroy` for a deleted `object`, and then lets the object go. Gives the error of `destroy`.
+async fn finalize<K: Object>(
+    cache: &Cache<K>,
+    object: &Arc<K>,
+    finalizer: &str,
+    destroy: impl Future<Output = Result<(), Error>>,
+) -> warren_kit::Result<Option<Error>> {
+    if object.has_finalizer(finalizer) && cache.confirm_deleting(object).await? {
+        // Uninstalling warren is no order to destroy data.
+        if !cache.is_being_uninstalled().await?
+            && let Err(error) = destroy.await
+        {
+            return Ok(Some(error));
+        }
+        cache.remove_finalizer(object, finalizer).await?;
+    }
+    Ok(None)
 }
 
 impl Agent {
@@ -190,8 +219,7 @@ impl Agent {
         work: impl FnOnce(&Pool) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let pool = self.pool.clone();
-        tokio::task::spawn_blocking(move || work(&pool))
-            .await
-            .map_err(|_| warren_pool::Error::Interrupted)?
+        let done = tokio::task::spawn_blocking(move || work(&pool)).await;
+        done.map_err(|_| warren_pool::Error::Interrupted)?
     }
 }

@@ -12,7 +12,7 @@ use warren_pool::{Error as PoolError, Kind, Pool, entry_id, split_id};
 use warren_storage_common::status::publish;
 
 use crate::volume::VolumeRequest;
-use crate::{Error, StorageAgent, layout, provision};
+use crate::{Error, StorageAgent, finalize, layout, provision};
 
 pub async fn reconcile(
     node: &StorageAgent,
@@ -21,31 +21,14 @@ pub async fn reconcile(
 ) -> Result<()> {
     let cache = &node.node_storages;
     let outcome = if wanted.is_deleting() {
-        if !wanted.has_finalizer(finalizer::NODE_STORAGE)
-            || !cache.confirm_deleting(&wanted).await?
-        {
-            return Ok(());
-        }
-        // Uninstalling warren is no order to destroy data.
-        let removed = match cache.is_being_uninstalled().await? {
-            true => Ok(()),
-            false => remove(node, &wanted).await,
-        };
-        match removed {
-            Ok(()) => {
-                return cache.remove_finalizer(&wanted, finalizer::NODE_STORAGE).await.map(drop);
-            }
-            Err(error) => Err(error.into()),
-        }
+        let error =
+            finalize(cache, &wanted, finalizer::NODE_STORAGE, remove(node, &wanted)).await?;
+        let Some(error) = error else { return Ok(()) };
+        Err(error.into())
     } else {
         wanted = cache.add_finalizer(&wanted, finalizer::NODE_STORAGE).await?;
         provide(node, pass, &wanted).await
     };
-    let outcome = async {
-        outcome?;
-        Step::Ok(describe(node, &wanted).await?)
-    }
-    .await;
     let allocations = outcome.as_ref().ok().cloned();
     publish(cache, pass, &wanted, outcome.map(drop), |wanted, verdict| {
         let status = wanted.status.get_or_insert_default();
@@ -58,28 +41,27 @@ pub async fn reconcile(
     .await
 }
 
-async fn describe(
+/// Makes the volumes, seals them if that is asked for, and says what they are.
+async fn provide(
     node: &StorageAgent,
-    made: &Arc<NnfNodeStorage>,
-) -> Result<Vec<NodeAllocationStatus>, Error> {
-    let (uid, count) = (made.uid().to_owned(), made.spec.count);
+    pass: &Pass,
+    wanted: &Arc<NnfNodeStorage>,
+) -> Step<Vec<NodeAllocationStatus>> {
+    let (uid, count) = (wanted.uid().to_owned(), wanted.spec.count);
+    make(node, pass, wanted).await?;
+    if wanted.spec.sealed {
+        let sealed = for_each(node, wanted, 0..count, provision::seal).await;
+        node.reservations_shrunk.fire();
+        sealed?;
+    }
     let describe = move |pool: &Pool, index| {
         let volume = pool.volume(&entry_id(&uid, index))?;
         let logical = volume.and_then(|volume| volume.logical).unwrap_or_default();
         let status = NodeAllocationStatus::default().with_ready(true);
         Ok(status.with_volume_group(logical.group).with_logical_volume(logical.name))
     };
-    node.agent.on_pool_unlimited(move |pool| (0..count).map(|i| describe(pool, i)).collect()).await
-}
-
-async fn provide(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
-    make(node, pass, wanted).await?;
-    if wanted.spec.sealed {
-        let sealed = for_each(node, wanted, 0..wanted.spec.count, provision::seal).await;
-        node.reservations_shrunk.fire();
-        sealed?;
-    }
-    Ok(())
+    let describe_all = move |pool: &Pool| (0..count).map(|index| describe(pool, index)).collect();
+    Ok(node.agent.on_pool_unlimited(describe_all).await?)
 }
 
 async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Step {
@@ -121,9 +103,8 @@ fn check_unlinked(node: &StorageAgent, made: &NnfNodeStorage) -> Result<(), Erro
         device.is_some_and(|it| it.object_reference.uid.as_deref() == Some(made.uid()))
     });
     let mut paths = mounts.map(|mount| node.agent.path_of(mount));
-    match paths
-        .find(|path| node.agent.pool.kind() == Kind::Dir && path.is_symlink() && path.exists())
-    {
+    let may_be_linked = node.agent.pool.kind() == Kind::Dir;
+    match paths.find(|path| may_be_linked && path.is_symlink() && path.exists()) {
         Some(link) => Err(PoolError::StillNeeded(format!("the link at {}", link.display())).into()),
         None => Ok(()),
     }

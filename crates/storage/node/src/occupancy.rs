@@ -18,7 +18,7 @@ const LOOK_AT_HOLDERS_EVERY: Duration = Duration::from_secs(2);
 
 /// The processes that keep a mount from being removed, the oldest first.
 #[derive(Clone, Default)]
-pub struct BlockingProcesses {
+pub struct Blockers {
     pub members: Vec<Entry>,
     pub holders: Vec<Entry>,
 }
@@ -33,7 +33,7 @@ struct Wait {
     _watcher: JoinSet<()>,
 }
 
-impl BlockingProcesses {
+impl Blockers {
     pub fn members_of(job: &JobIdentity, known: &[Entry]) -> Result<Self, Error> {
         let members = processes::members(job, known).during("read", Path::new("/proc"))?;
         Ok(Self { members, holders: Vec::new() })
@@ -52,7 +52,8 @@ impl BlockingProcesses {
         if self.members.is_empty() { &self.holders } else { &self.members }
     }
 
-    /// The first few, and the number of all. What `client` says already stands for as long as the
+    /// The oldest few processes, and the number of all.
+    /// What `client` says already stands for as long as the
     /// oldest lives, or a script that runs one program after another would cause a stream of writes.
     pub fn summary(&self, client: &ClientMount) -> (Vec<JobProcess>, usize) {
         let named = Vec::from_iter(self.all().iter().take(MOST_NAMED).map(processes::for_status));
@@ -69,14 +70,14 @@ impl Waits {
         self.0.lock().get(client.uid()).map(|wait| wait.members.clone()).unwrap_or_default()
     }
 
-    /// Brings another pass when the oldest of `blocking` ends. All of them have to, so it is
+    /// Brings another pass when the oldest of `blockers` ends. All of them have to, so it is
     /// enough to watch one at a time.
-    pub fn watch(&self, pass: &Pass, client: &ClientMount, blocking: &BlockingProcesses) {
-        let Some(oldest) = blocking.all().first().cloned() else {
+    pub fn watch(&self, pass: &Pass, client: &ClientMount, blockers: &Blockers) {
+        let Some(oldest) = blockers.all().first().cloned() else {
             self.0.lock().remove(client.uid());
             return;
         };
-        if blocking.members.is_empty() {
+        if blockers.members.is_empty() {
             pass.wake_in(LOOK_AT_HOLDERS_EVERY);
         }
         let (exit, mut watcher) = (Trigger::default(), JoinSet::new());
@@ -88,7 +89,7 @@ impl Waits {
             }
             exit.fire();
         });
-        let wait = Wait { members: blocking.members.clone(), _watcher: watcher };
+        let wait = Wait { members: blockers.members.clone(), _watcher: watcher };
         self.0.lock().insert(client.uid().into(), wait);
     }
 }

@@ -73,15 +73,19 @@ pub fn seal(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
 
 pub fn remove(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
     let id = request.id();
-    if let Some(volume) = pool.volume(&id)?.filter(|volume| volume.is_ready && pool.has_devices())
-        && let Some(outcome) = layout::driver(volume.content).run_last_hooks(pool, request)
-    {
+    if let Some(volume) = pool.volume(&id)?.filter(|volume| volume.is_ready && pool.has_devices()) {
         // A hook that always fails must not keep the space for ever.
-        if let Err(error) = outcome {
-            tracing::warn!("removing {id} although its hooks did not run through: {error}");
+        let warn = |error: &Error| {
+            tracing::warn!("removing {id} although its hooks did not run through: {error}")
+        };
+        if layout::driver(volume.content)
+            .run_last_hooks(pool, request)
+            .inspect_err(warn)
+            .unwrap_or(true)
+        {
+            // The hooks must not run again if the rest has to be repeated.
+            pool.mark_retired(&id)?;
         }
-        // The hooks must not run again if the rest has to be repeated.
-        pool.mark_retired(&id)?;
     }
     Ok(pool.discard(&id)?)
 }

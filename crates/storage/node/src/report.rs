@@ -1,19 +1,18 @@
 //! NnfNode: telling the cluster that this storage node is there, how full it is, and how well.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use warren_api::lustre::MOUNT_POINT_ANNOTATION;
 use warren_api::nnf::{Health, NODE_NAME, NnfNode, ResourceStatus, ServerStatus};
 use warren_kit::metrics::{self, Gauge};
-use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
+use warren_kit::{Meta, Pass, Result};
 use warren_plan::names::{FREE_ANNOTATION, on_node};
 use warren_pool::DriveReport;
 
 use crate::computes::Computes;
-use crate::{OwnNamespace, StorageAgent, audit, layout};
+use crate::{StorageAgent, audit, layout};
 
 /// Usage changes with every job and no job waits for it, so it is written at most this often.
 const USAGE_DELAY: Duration = Duration::from_secs(10);
@@ -25,45 +24,9 @@ static SIZE: LazyLock<Gauge> =
 static USED: LazyLock<Gauge> =
     LazyLock::new(|| metrics::register("pool_used_bytes", "The part of it that is reserved"));
 
-struct Reporter {
-    node: Arc<StorageAgent>,
-    reports: Cache<NnfNode>,
-    own_namespace: Arc<OwnNamespace>,
-    pod: String,
-    /// Noted on the NnfNode for the agent's next start, at which the disk may be away.
-    pool_mount_point: Option<PathBuf>,
-
-    /// The last look at the drives, and when it was.
-    drives: Mutex<Option<(Instant, DriveReport)>>,
-}
-
-pub fn start(
-    cluster: &mut Cluster,
-    node: Arc<StorageAgent>,
-    own_namespace: Arc<OwnNamespace>,
-    pod: Option<String>,
-    pool_mount_point: Option<PathBuf>,
-    own: Scope,
-) {
-    let reporter = Arc::new(Reporter {
-        node,
-        own_namespace,
-        reports: cluster.cache(own),
-        pod: pod.unwrap_or_default(),
-        pool_mount_point,
-
-        drives: Mutex::default(),
-    });
-    cluster.control_singleton(&reporter, "the NnfNode", reconcile);
-}
-
-async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
-    let Reporter { node, reports, own_namespace, pod, .. } = reporter;
-    if own_namespace
-        .namespaces
-        .get(pass, &own_namespace.wanted.key())
-        .is_none_or(|namespace| namespace.is_deleting())
-    {
+pub async fn reconcile(node: &StorageAgent, pass: &Pass) -> Result<()> {
+    let StorageAgent { reports, pod, .. } = node;
+    if node.namespace.get(pass).is_none_or(|namespace| namespace.is_deleting()) {
         return Ok(());
     }
     let name = &node.agent.node;
@@ -72,7 +35,7 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     blank.spec.name.clone_from(name);
     let identify = |report: &mut NnfNode| {
         report.spec.pod.clone_from(pod);
-        match reporter.pool_mount_point.as_deref().and_then(Path::to_str) {
+        match node.pool_mount_point.as_deref().and_then(Path::to_str) {
             Some(path) => report.set_annotation(MOUNT_POINT_ANNOTATION, path),
             None => report.remove_annotation(MOUNT_POINT_ANNOTATION),
         }
@@ -87,12 +50,11 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
             report.status.clone().unwrap_or_default().unaccounted
         }
     };
-    let drives = inspect_drives(reporter, pass).await;
+    let drives = inspect_drives(node, pass).await;
     let before = report.status.clone().unwrap_or_default();
     let (mut described, own) = (before.clone(), name.clone());
     let describe = node.agent.on_pool_unlimited(move |pool| {
-        let answers =
-            layout::ENGINES.map(|engine| engine.describe_node(pool, &own, &mut described));
+        let answers = layout::ENGINES.map(|it| it.describe_node(pool, &own, &mut described));
         Ok((described, answers.contains(&false)))
     });
     let usage = node.agent.on_pool(|pool| Ok(pool.usage()?));
@@ -110,7 +72,6 @@ async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     let described = described.with_status(status).with_health(health);
     let described = described.with_servers(servers(name, &node.computes.now(pass), &drives));
     let described = described.with_drives(drives.drives_of(size.max(used)));
-
     for item in unaccounted.iter().filter(|item| !before.unaccounted.contains(item)) {
         tracing::warn!("no object accounts for {} {}; see `warren pool`", item.id, item.location);
     }
@@ -146,18 +107,17 @@ fn servers(node: &str, computes: &Computes, drives: &DriveReport) -> Vec<ServerS
     each.collect()
 }
 
-async fn inspect_drives(reporter: &Reporter, pass: &Pass) -> DriveReport {
-    let last = reporter.drives.lock().clone();
+async fn inspect_drives(node: &StorageAgent, pass: &Pass) -> DriveReport {
+    let last = node.drives.lock().clone();
     let (at, drives) = match last {
         Some((at, drives)) if at.elapsed() < INSPECT_EVERY => (at, drives),
         _ => {
-            let taken =
-                reporter.node.agent.on_pool_unlimited(|pool| Ok(pool.inspect_drives()?)).await;
+            let taken = node.agent.on_pool_unlimited(|pool| Ok(pool.inspect_drives()?)).await;
             let drives = taken.unwrap_or_else(|error| {
                 tracing::warn!("cannot look at the pool's drives: {error}");
                 DriveReport { has_failed: true, ..last.unzip().1.unwrap_or_default() }
             });
-            reporter.drives.lock().insert((Instant::now(), drives)).clone()
+            node.drives.lock().insert((Instant::now(), drives)).clone()
         }
     };
     if !drives.drives.is_empty() || drives.has_failed {

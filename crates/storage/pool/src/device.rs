@@ -1,4 +1,4 @@
-//! Block devices as such: clearing them, and waiting for them.
+//! Block devices as such: clearing them, waiting for them, and reading about them.
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use warren_host::files::During;
 
 use crate::Error;
@@ -65,4 +67,15 @@ pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
 /// The file in /dev for a device's folder in sysfs.
 pub fn node_of(folder: &Path) -> PathBuf {
     Path::new("/dev").join(folder.file_name().unwrap_or_default())
+}
+
+/// Reads a number from a tool's JSON. LVM prints strings, and some releases of nvme-cli print a wide
+/// number as a string, or a set of flags as an object.
+pub fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let read = match value.get("value").unwrap_or(&value) {
+        Value::String(text) => text.parse().ok(),
+        other => other.as_u64(),
+    };
+    read.ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number")))
 }

@@ -1,9 +1,10 @@
 //! What LVM says of a volume group.
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use warren_host::command::read_json;
 
 use crate::Error;
+use crate::device::number;
 
 #[derive(Debug, Default)]
 pub struct Group {
@@ -123,9 +124,4 @@ impl LogicalVolume {
     pub fn has_tag(&self, tag: &str) -> bool {
         self.tags.split(',').any(|own| own == tag)
     }
-}
-
-/// LVM prints numbers as strings.
-fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }

@@ -25,8 +25,13 @@ impl CommandLines {
         spec: &NnfDataMovementSpec,
         config: &MovementConfig,
         hosts: &[String],
-        ssh_key: Option<Vec<u8>>,
     ) -> Result<Self, Refusal> {
+        // These decide which data is copied, so a command that cannot be told of them must not run.
+        if let Some(source) = spec.source.as_ref().filter(|source| !source.pattern.is_empty()) {
+            return Err(Refusal::NeedsEngine(format!("the pattern {:?}", source.pattern)));
+        } else if spec.followed_links == Some(FollowedLinks::FilesAndFolders) {
+            return Err(Refusal::NeedsEngine("following links to folders (links=follow)".into()));
+        }
         let copy = add_to(&profile.command, config)?;
         let mut warnings = unused(&profile.command, config);
         if spec.followed_links == Some(FollowedLinks::Nothing) {
@@ -39,7 +44,7 @@ impl CommandLines {
             stat: profile.stat_command.clone(),
             mkdir: profile.mkdir_command.clone(),
             hostfile: hostfile(profile, config, hosts),
-            ssh_key,
+            ssh_key: None,
         })
     }
 }
@@ -67,6 +72,10 @@ const DCP: Allowed = Allowed {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error(
+        "{0} needs the built-in engine, but the profile has a command of its own; do without it, or choose another profile"
+    )]
+    NeedsEngine(String),
     #[error("{0}Options may have at most {MOST_OPTION_BYTES} bytes")]
     TooLong(&'static str),
     #[error("{program}Options may not hold {word:?}; use only {known}")]

@@ -8,7 +8,7 @@ use warren_mover::{Decision, Error, Obstacle, Progress, Staging, decide, stage};
 use warren_storage_common::ending::{Ending, Failure};
 use warren_storage_common::figures;
 
-use super::protocol::{Report, send, when_called_off};
+use super::protocol::{Report, on_stop_request, send};
 use super::request::{CopyRequest, Task};
 use crate::client_mount::SERVERS_FILE;
 
@@ -23,7 +23,7 @@ pub fn run(request: &CopyRequest, user: &Credentials) -> Ending {
     let progress = Arc::new(Progress::default());
     let is_copying = matches!(request.task, Task::Copy(_));
     let to_stop = Arc::clone(&progress);
-    when_called_off(move |is_cancelled| match is_cancelled && is_copying {
+    on_stop_request(move |is_cancelled| match is_cancelled && is_copying {
         true => to_stop.stop(),
         // The next agent resumes the copy.
         false => std::process::exit(1),
@@ -85,11 +85,11 @@ fn copy(request: &CopyRequest, note: &str, progress: &Progress) -> Result<Ending
     let summary =
         figures::summary(request.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
     let mut said = Vec::from_iter(Some(note.to_owned()).filter(|note| !note.is_empty()));
-    if request.echo.to_status {
+    if request.stores_output {
         said.push(summary.last_message.clone());
     }
-    if request.echo.to_log {
-        request.echo.log(&summary.last_message);
+    if request.logs_output {
+        request.log(&summary.last_message);
     }
     send(&Report::Figures(summary.into()));
     send(&Report::Warnings(progress.warnings()));

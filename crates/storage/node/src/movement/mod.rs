@@ -237,10 +237,8 @@ impl<'a> Attempt<'a> {
         let mut worker = match Worker::start(request).await {
             Ok(worker) => worker,
             Err(error) => {
-                return Ending::Failed(
-                    Failure::Incomplete,
-                    format!("cannot start the copy: {error}"),
-                );
+                let message = format!("cannot start the copy: {error}");
+                return Ending::Failed(Failure::Incomplete, message);
             }
         };
         let (mut due, mut is_status_stale) = (Instant::now() + request.progress_interval, false);
@@ -304,7 +302,7 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    /// Writes the status through an outage and one conflict. A second means that the movement has gone.
+    /// Writes the status through an outage and one conflict. A second means that it has gone.
     async fn write_with_retries(&self) -> Result<Arc<NnfDataMovement>> {
         match through_outages(|| self.write()).await {
             Err(Error::Stale { .. }) => through_outages(|| self.write()).await,

@@ -22,7 +22,7 @@ pub enum Report {
 
 /// Calls `react`, on another thread, once the agent wants the worker to end or has died. It is
 /// told whether the copy was cancelled.
-pub fn when_called_off(react: impl FnOnce(bool) + Send + 'static) {
+pub fn on_stop_request(react: impl FnOnce(bool) + Send + 'static) {
     std::thread::spawn(|| {
         react(matches!(io::stdin().read_to_end(&mut Vec::new()), Ok(1..)));
     });

@@ -5,10 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::nnf::{
-    BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, FollowedLinks, NnfDataMovement,
-    NnfDataMovementSpec,
-};
+use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
 use warren_host::identity::Identity;
 use warren_host::logging;
 use warren_kit::{Meta, Pass};
@@ -39,7 +36,12 @@ pub struct CopyRequest {
     pub progress_interval: Duration,
     /// The movement's UID.
     pub uid: String,
-    pub echo: OutputOptions,
+    /// What the agent's log calls the copy.
+    pub subject: String,
+    pub is_log_json: bool,
+    /// Whether the output of a copy that succeeds goes to the log, and to the status.
+    pub logs_output: bool,
+    pub stores_output: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,17 +60,12 @@ pub enum Task {
     Run(CommandLines),
 }
 
-/// Where the output of a copy that succeeds goes.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct OutputOptions {
-    /// What the agent's log calls the copy.
-    pub subject: String,
-    pub is_log_json: bool,
-    pub to_log: bool,
-    pub to_status: bool,
-}
-
 impl CopyRequest {
+    /// Writes to the agent's log, which is a worker's stderr.
+    pub fn log(&self, line: &str) {
+        tracing::info!("{}: {}", self.subject, line.trim_end());
+    }
+
     /// Whether the copy would land elsewhere once an earlier attempt has made its destination.
     pub fn depends_on_destination(&self) -> bool {
         let Staging { create_destination, index_directory, results, .. } = &self.staging;
@@ -85,7 +82,7 @@ impl CopyRequest {
             || self.staging.results.is_some() && may_decide
     }
 
-    /// A command line is known only once the destination has been prepared.
+    /// The status to begin with. A command line is known only once the destination is prepared.
     pub fn first_status(&self) -> CommandStatus {
         let Staging { source, destination, .. } = &self.staging;
         CommandStatus::default().with_command(match &self.task {
@@ -94,7 +91,7 @@ impl CopyRequest {
         })
     }
 
-    /// The engine's totals take in what earlier attempts and other nodes did, so its time does too.
+    /// Tells how long the copy has run. Like the engine's totals, that takes in earlier attempts.
     pub fn clock(&self) -> impl Fn() -> Duration + use<> {
         let earlier = self.staging.resume.filter(|_| matches!(self.task, Task::Copy(_)));
         let began = earlier.unwrap_or_else(SystemTime::now);
@@ -117,9 +114,10 @@ pub async fn build(
         return Ok(Err(Ending::Skipped("the node has the null pool".into())));
     }
     let from = spec.source.clone().unwrap_or_default();
+    let refuse = |failure, why: &dyn ToString| Ok(Err(Ending::Failed(failure, why.to_string())));
     let results = match spec.results.as_ref().map(rules::of).transpose() {
         Ok(results) => results,
-        Err(refusal) => return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string()))),
+        Err(refusal) => return refuse(Failure::BadRequest, &refusal),
     };
     let task = if spec.check_only {
         if spec.source.is_some() { Task::Check } else { Task::CheckDestination }
@@ -129,29 +127,14 @@ pub async fn build(
         Task::Copy(if has_options { note.into() } else { String::new() })
     } else if profile.command.trim().is_empty() {
         // A shell would run it, and report success.
-        return Ok(Err(Ending::Failed(
-            Failure::Unprepared,
-            "the profile's command is empty".into(),
-        )));
+        return refuse(Failure::Unprepared, &"the profile's command is empty");
     } else if part.share.is_some() {
         return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
-    } else if let Some(asked) = beyond_a_command(spec) {
-        let message = format!(
-            "{asked} needs the built-in engine, but the profile has a command of its own; do without it, or choose another profile"
-        );
-        return Ok(Err(Ending::Failed(Failure::BadRequest, message)));
     } else {
-        match CommandLines::new(
-            profile,
-            spec,
-            &config,
-            &part.hosts,
-            workers_key(mover, &part.hosts).await?,
-        ) {
-            Ok(commands) => Task::Run(commands),
-            Err(refusal) => {
-                return Ok(Err(Ending::Failed(Failure::BadRequest, refusal.to_string())));
-            }
+        let ssh_key = workers_key(mover, &part.hosts).await?;
+        match CommandLines::new(profile, spec, &config, &part.hosts) {
+            Ok(commands) => Task::Run(CommandLines { ssh_key, ..commands }),
+            Err(refusal) => return refuse(Failure::BadRequest, &refusal),
         }
     };
 
@@ -202,24 +185,11 @@ pub async fn build(
         staged_at: spec.results.as_ref().and_then(|rules| Some(rules.staged_at.as_ref()?.0.into())),
         progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
         uid: movement.uid().into(),
-        echo: OutputOptions {
-            subject: format!("NnfDataMovement {}", movement.key()),
-            is_log_json: logging::is_json(),
-            to_log: profile.log_stdout || config.log_stdout,
-            to_status: profile.store_stdout || config.store_stdout,
-        },
+        subject: format!("NnfDataMovement {}", movement.key()),
+        is_log_json: logging::is_json(),
+        logs_output: profile.log_stdout || config.log_stdout,
+        stores_output: profile.store_stdout || config.store_stdout,
     }))
-}
-
-/// What is asked for that a command cannot be told, and that decides which data is copied.
-fn beyond_a_command(spec: &NnfDataMovementSpec) -> Option<String> {
-    match spec.source.as_ref().map(|source| &source.pattern).filter(|it| !it.is_empty()) {
-        Some(pattern) => Some(format!("the pattern {pattern:?}")),
-        None if spec.followed_links == Some(FollowedLinks::FilesAndFolders) => {
-            Some("following links to folders (links=follow)".into())
-        }
-        None => None,
-    }
 }
 
 /// The key that the manager's workers accept, if `hosts` are those.
@@ -229,11 +199,4 @@ async fn workers_key(mover: &Mover, hosts: &[String]) -> Step<Option<Vec<u8>>> {
     }
     let secret = mover.secrets.fetch(&names::movement_manager()).await?;
     Ok(secret.and_then(|secret| Some(secret.data.as_ref()?.get(SSH_PRIVATE_KEY)?.0.clone())))
-}
-
-impl OutputOptions {
-    /// A worker's stderr is the agent's log.
-    pub fn log(&self, line: &str) {
-        tracing::info!("{}: {}", self.subject, line.trim_end());
-    }
 }

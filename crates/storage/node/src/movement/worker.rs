@@ -91,14 +91,14 @@ pub fn serve() -> io::Result<()> {
     let request: CopyRequest = serde_json::from_str(&line)?;
     // The worker of an agent that was killed may still be ending its commands.
     let _lock = Lock::take(&format!("copy-{}", request.uid), TIME_TO_STOP);
-    logging::start(request.echo.is_log_json).map_err(io::Error::other)?;
+    logging::start(request.is_log_json).map_err(io::Error::other)?;
     let ending = match (prepare(&request), &request.task) {
         (Err(error), _) => Ending::Failed(Failure::Unprepared, error.to_string()),
         (Ok(user), Task::Run(commands)) => commands::run(&request, commands, &user),
         (Ok(user), _) => engine::run(&request, &user),
     };
     if let Ending::Failed(_, message) = &ending {
-        request.echo.log(message);
+        request.log(message);
     }
     send(&Report::Ended(ending));
     Ok(())

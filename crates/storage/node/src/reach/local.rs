@@ -5,9 +5,8 @@ use warren_kit::Key;
 use warren_pool::mount::MountSource;
 use warren_pool::{Connection, Kind, NamedLock, Pool, Seal, entry_id};
 
-use super::{Attached, Attachment, Exporter};
+use super::{Attached, Attachment, Exporter, Hosts};
 use crate::Error;
-use crate::computes::Computes;
 
 pub struct SameMachine;
 
@@ -16,11 +15,7 @@ impl Exporter for SameMachine {
         true
     }
 
-    fn has_cables(&self) -> bool {
-        false
-    }
-
-    fn export(&self, _: &Pool, _: &str, _: &[&String], _: &Computes) -> Result<Connection, Error> {
+    fn export(&self, _: &Pool, _: &str, _: &Hosts) -> Result<Connection, Error> {
         Ok(Connection::default())
     }
 }

@@ -15,28 +15,21 @@ use warren_pool::mount::{MountSource, PLAIN_LINE};
 use warren_pool::{Connection, Kind, NamedLock, Pool};
 
 use crate::Error;
-use crate::computes::Computes;
+
+/// Computes by name, each with its index if the node lists it.
+pub type Hosts<'a> = [(&'a String, Option<usize>)];
 
 pub trait Exporter: Sync {
     /// Whether `host` mounts on the machine of the storage node `node`. The node cuts such a host
     /// off by unmounting for it.
     fn shares_machine(&self, node: &str, host: &str) -> bool;
 
-    /// Whether a compute's index stands for a cable, so that the SystemConfiguration decides it.
-    fn has_cables(&self) -> bool;
-
     /// Leaves the reservation `id` open to the `hosts` on other machines, and to no others. Once
     /// this succeeds, a host that was dropped from the list must be unable to write.
     ///
     /// It is called on every pass, also after a reboot, and must put what it needs to undo an export
     /// in the pool's record first. A host that is down is no failure: it is named as unreachable.
-    fn export(
-        &self,
-        pool: &Pool,
-        id: &str,
-        hosts: &[&String],
-        computes: &Computes,
-    ) -> Result<Connection, Error>;
+    fn export(&self, pool: &Pool, id: &str, hosts: &Hosts) -> Result<Connection, Error>;
 }
 
 /// One mount's way to its storage. It keeps no state: after a restart, the ClientMount and the

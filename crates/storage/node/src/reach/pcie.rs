@@ -7,9 +7,8 @@ use warren_api::nnf::FileSystemType;
 use warren_pool::mount::MountSource;
 use warren_pool::{Connection, Logical, NamedLock, Pool, RemoteVolume};
 
-use super::{Attached, Attachment, Exporter};
+use super::{Attached, Attachment, Exporter, Hosts};
 use crate::Error;
-use crate::computes::Computes;
 
 pub struct SharedDrives;
 
@@ -18,26 +17,15 @@ impl Exporter for SharedDrives {
         host == node
     }
 
-    fn has_cables(&self) -> bool {
-        true
-    }
-
-    fn export(
-        &self,
-        pool: &Pool,
-        id: &str,
-        hosts: &[&String],
-        computes: &Computes,
-    ) -> Result<Connection, Error> {
+    fn export(&self, pool: &Pool, id: &str, hosts: &Hosts) -> Result<Connection, Error> {
         let attached = pool.reservation(id)?.unwrap_or_default().hosts;
-        let indices = hosts.iter().map(|&host| {
-            let listed = || computes.iter().find(|(_, name)| *name == host).map(|(index, _)| index);
-            let index = attached.get(host).or_else(listed).ok_or_else(|| {
-                Error::Unservable(format!(
-                    "{host} is not among this node's computes; list it in the SystemConfiguration"
-                ))
-            })?;
-            Ok((host.clone(), *index))
+        let indices = hosts.iter().map(|&(host, listed)| {
+            let unlisted = format!(
+                "{host} is not among this node's computes; list it in the SystemConfiguration"
+            );
+            let index =
+                attached.get(host).copied().or(listed).ok_or(Error::Unservable(unlisted))?;
+            Ok((host.clone(), index))
         });
         Ok(pool.connect(id, &indices.collect::<Result<_, Error>>()?)?)
     }

@@ -28,12 +28,8 @@ impl Driver for Mkfs {
         // GFS2 with two journals needs less.
         let device_size =
             |bytes| (with_margin(bytes) + 100 * MIB + bytes / 128).max(SMALLEST_DEVICE);
-        Requirements {
-            programs: self.0,
-            needs_kernel_support: true,
-            device_size,
-            ..Requirements::NONE
-        }
+        let Self(programs) = *self;
+        Requirements { programs, needs_kernel_support: true, device_size, ..Requirements::NONE }
     }
 
     fn make(&self, pool: &Pool, request: &VolumeRequest, mut volume: Volume) -> Result<(), Error> {
@@ -64,10 +60,13 @@ impl Driver for Mkfs {
         Err(Error::TooSmall { holds: ByteSize(holds), asked: ByteSize(spec.capacity) })
     }
 
-    fn run_last_hooks(&self, pool: &Pool, request: &VolumeRequest) -> Option<Result<(), Error>> {
+    fn run_last_hooks(&self, pool: &Pool, request: &VolumeRequest) -> Result<bool, Error> {
         let hooks = &request.spec().commandlines.pre_unmount;
         let run = |_: &Path, variables: &Variables| Ok(run_hooks(hooks, variables)?);
-        (!hooks.is_empty()).then(|| while_mounted(pool, request, &pool.attach(&request.id())?, run))
+        if !hooks.is_empty() {
+            while_mounted(pool, request, &pool.attach(&request.id())?, run)?;
+        }
+        Ok(!hooks.is_empty())
     }
 
     /// Mounts the file system once more for writing, which replays a log that a crash has left. Only

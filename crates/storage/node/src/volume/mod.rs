@@ -44,9 +44,10 @@ pub trait Driver: Sync {
         Ok(())
     }
 
-    /// Runs the profile's hooks for just before the volume's removal, if it has any.
-    fn run_last_hooks(&self, _pool: &Pool, _request: &VolumeRequest) -> Option<Result<(), Error>> {
-        None
+    /// Runs the profile's hooks for just before the volume's removal. Gives false if nothing was
+    /// done, so that the volume can stay on record as ready until it is gone.
+    fn run_last_hooks(&self, _pool: &Pool, _request: &VolumeRequest) -> Result<bool, Error> {
+        Ok(false)
     }
 }
 

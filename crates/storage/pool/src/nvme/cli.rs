@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use bytesize::ByteSize;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use warren_host::command::{read_json, run_program};
 
 use super::sysfs::{self, Controller};
 use crate::Error;
-use crate::device::node_of;
+use crate::device::{node_of, number};
 
 /// How much a drive may add to the size that it is asked for.
 const COARSEST_GRANULARITY: u64 = 8 << 30;
@@ -198,16 +198,6 @@ fn offline(secondaries: &Value) -> BTreeSet<u16> {
     offline
         .filter_map(|row| row["secondary-controller-identifier"].as_u64()?.try_into().ok())
         .collect()
-}
-
-/// A wide number is a string in some releases, and a set of flags an object in others.
-fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    let value = Value::deserialize(deserializer)?;
-    let read = match value.get("value").unwrap_or(&value) {
-        Value::String(text) => text.parse().ok(),
-        other => other.as_u64(),
-    };
-    read.ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number")))
 }
 
 #[cfg(test)]

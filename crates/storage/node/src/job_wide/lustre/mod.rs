@@ -6,47 +6,18 @@ mod target;
 use std::sync::{Arc, OnceLock};
 
 use warren_api::dws::{LustreDevice, Mount};
-use warren_api::nnf::{BackFs, FileSystemType, NnfNodeStatus};
+use warren_api::nnf::{FileSystemType, NnfNodeStatus};
 use warren_host::command::{is_installed, run_program};
 use warren_kit::{Cluster, Scope};
+use warren_pool::Pool;
 use warren_pool::mount::MountSource;
-use warren_pool::{Pool, Volume};
 
-use self::target::{CLIENT_LINE, Target, client_variables};
+use self::target::{CLIENT_LINE, client_variables};
 use super::Engine;
 use crate::reach::{Attached, Attachment};
-use crate::requirements::Requirements;
-use crate::volume::zfs::Zfs;
-use crate::volume::{Driver, VolumeRequest};
 use crate::{Agent, Error};
 
 pub struct Lustre;
-
-impl Driver for Lustre {
-    fn requirements(&self, back_fs: Option<BackFs>) -> Requirements {
-        let (all, is_on_zfs) =
-            (&["mkfs.lustre", "lctl", "zpool", "zfs"], back_fs != Some(BackFs::Ldiskfs));
-        let programs = if is_on_zfs { all } else { &all[..2] };
-        Requirements { programs, is_on_zfs, ..Zfs.requirements(back_fs) }
-    }
-
-    fn make(&self, pool: &Pool, request: &VolumeRequest, volume: Volume) -> Result<(), Error> {
-        Target::of(pool, request)?.make(volume)
-    }
-
-    /// The hooks of the first target must see all the others, when it comes and when it goes.
-    fn is_first_made_last(&self) -> bool {
-        true
-    }
-
-    fn start(&self, pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
-        Target::of(pool, request)?.start()
-    }
-
-    fn run_last_hooks(&self, pool: &Pool, request: &VolumeRequest) -> Option<Result<(), Error>> {
-        Some(Target::of(pool, request).and_then(|target| target.run_last_hooks()))
-    }
-}
 
 impl Engine for Lustre {
     fn client<'a>(&self, mount: &'a Mount) -> Option<Box<dyn Attachment + 'a>> {
@@ -84,10 +55,7 @@ impl Attachment for &LustreDevice {
     fn attach(&self) -> Result<Attached, Error> {
         let (address, name) = (&self.mgs_addresses, &self.file_system_name);
         let plain = Attached::new(MountSource::network(address, name), FileSystemType::Lustre);
-        Ok(Attached {
-            default_line: CLIENT_LINE,
-            variables: client_variables(address, name),
-            ..plain
-        })
+        let variables = client_variables(address, name);
+        Ok(Attached { default_line: CLIENT_LINE, variables, ..plain })
     }
 }

@@ -11,6 +11,8 @@ use warren_pool::{Dataset, Pool, Server, Volume};
 
 use super::Lustre;
 use crate::Error;
+use crate::requirements::Requirements;
+use crate::volume::zfs::Zfs;
 use crate::volume::{Driver, VolumeRequest};
 
 /// The arguments for a client's `mount` where a profile gives none.
@@ -20,7 +22,74 @@ pub fn client_variables(mgs_address: &str, name: &str) -> Variables {
     Variables::default().with("MGS_NID", mgs_address).with("FS_NAME", name)
 }
 
-pub struct Target<'a> {
+impl Driver for Lustre {
+    fn requirements(&self, back_fs: Option<BackFs>) -> Requirements {
+        const PROGRAMS: &[&str] = &["mkfs.lustre", "lctl", "zpool", "zfs"];
+        let is_on_zfs = back_fs != Some(BackFs::Ldiskfs);
+        let programs = if is_on_zfs { PROGRAMS } else { &PROGRAMS[..2] };
+        Requirements { programs, is_on_zfs, ..Zfs.requirements(back_fs) }
+    }
+
+    /// The hooks of the first target must see all the others, when it comes and when it goes.
+    fn is_first_made_last(&self) -> bool {
+        true
+    }
+
+    /// Goes on from where an earlier attempt stopped. Starting over would bring the management
+    /// server a second target with an index that it has seen, which it refuses.
+    fn make(&self, pool: &Pool, request: &VolumeRequest, mut volume: Volume) -> Result<(), Error> {
+        let (id, target) = (request.id(), Target::of(pool, request)?);
+        let is_begun = pool.volume(&id)?.is_some()
+            && match &target.dataset {
+                Some(_) => pool.attach(&id).is_ok(),
+                None => pool.source(&id)?.is_at(&target.server.path)?,
+            };
+        if !is_begun {
+            pool.discard(&id)?;
+            let capacity = request.spec().capacity.max(SMALLEST_LUSTRE_TARGET);
+            volume.bytes = self.requirements(target.spec.back_fs).footprint(pool, capacity);
+            (volume.dataset, volume.server) = (target.dataset.clone(), Some(target.server.clone()));
+            pool.create(&id, &volume)?;
+        }
+        let (lines, variables) = (&target.spec.commandlines, target.variables(&pool.source(&id)?));
+        if let Some(dataset) = target.dataset.as_ref().filter(|_| !is_begun) {
+            dataset.create_pool(&lines.zpool_create, &pool.devices(&id)?, variables.clone())?;
+        }
+        if !is_begun || target.dataset.as_ref().is_some_and(|dataset| !dataset.exists()) {
+            let line =
+                format!("mkfs -t lustre {}", or_else(&lines.mkfs, &target.plain_mkfs_line()));
+            run_line(&line, &variables)?;
+        }
+        target.mount(&pool.source(&id)?)?;
+        run_hooks(&lines.post_activate, &variables)?;
+        target.run_in_client(&lines.post_mount, variables)
+    }
+
+    /// Starts the target, unless it is running.
+    fn start(&self, pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
+        let target = Target::of(pool, request)?;
+        if pool.source(&request.id())?.is_at(&target.server.path)? {
+            return Ok(());
+        }
+        target.mount(&pool.attach(&request.id())?)
+    }
+
+    fn run_last_hooks(&self, pool: &Pool, request: &VolumeRequest) -> Result<bool, Error> {
+        let target = Target::of(pool, request)?;
+        let lines = &target.spec.commandlines;
+        if lines.pre_unmount.is_empty() && lines.pre_deactivate.is_empty() {
+            return Ok(true);
+        }
+        self.start(pool, request)?;
+        let variables = target.variables(&pool.source(&request.id())?);
+        let unmounting = target.run_in_client(&lines.pre_unmount, variables.clone());
+        run_hooks(&lines.pre_deactivate, &variables)?;
+        unmounting.map(|()| true)
+    }
+}
+
+/// The names of one target.
+struct Target<'a> {
     pool: &'a Pool,
     request: &'a VolumeRequest,
     spec: &'a LustreTargetSpec,
@@ -31,7 +100,7 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn of(pool: &'a Pool, request: &'a VolumeRequest) -> Result<Self, Error> {
+    fn of(pool: &'a Pool, request: &'a VolumeRequest) -> Result<Self, Error> {
         let spec = &request.spec().lustre_storage;
         let no_role = || Error::Unservable("a Lustre target needs a targetType".into());
         let role = spec.target_type.ok_or_else(no_role)?;
@@ -45,55 +114,6 @@ impl<'a> Target<'a> {
         };
         let dataset = (spec.back_fs != Some(BackFs::Ldiskfs)).then_some(dataset);
         Ok(Self { pool, request, spec, role, index, dataset, server })
-    }
-
-    /// Goes on from where an earlier attempt stopped. Starting over would bring the management
-    /// server a second target with an index that it has seen, which it refuses.
-    pub fn make(&self, mut volume: Volume) -> Result<(), Error> {
-        let (pool, id) = (self.pool, self.request.id());
-        let is_begun = pool.volume(&id)?.is_some()
-            && match &self.dataset {
-                Some(_) => pool.attach(&id).is_ok(),
-                None => pool.source(&id)?.is_at(&self.server.path)?,
-            };
-        if !is_begun {
-            pool.discard(&id)?;
-            let capacity = self.request.spec().capacity.max(SMALLEST_LUSTRE_TARGET);
-            volume.bytes = Lustre.requirements(self.spec.back_fs).footprint(pool, capacity);
-            (volume.dataset, volume.server) = (self.dataset.clone(), Some(self.server.clone()));
-            pool.create(&id, &volume)?;
-        }
-        let (lines, variables) = (&self.spec.commandlines, self.variables(&pool.source(&id)?));
-        if let Some(dataset) = self.dataset.as_ref().filter(|_| !is_begun) {
-            dataset.create_pool(&lines.zpool_create, &pool.devices(&id)?, variables.clone())?;
-        }
-        if !is_begun || self.dataset.as_ref().is_some_and(|dataset| !dataset.exists()) {
-            let line = format!("mkfs -t lustre {}", or_else(&lines.mkfs, &self.plain_mkfs_line()));
-            run_line(&line, &variables)?;
-        }
-        self.mount(&pool.source(&id)?)?;
-        run_hooks(&lines.post_activate, &variables)?;
-        self.run_in_client(&lines.post_mount, variables)
-    }
-
-    /// Starts the target, unless it is running.
-    pub fn start(&self) -> Result<(), Error> {
-        if self.pool.source(&self.request.id())?.is_at(&self.server.path)? {
-            return Ok(());
-        }
-        self.mount(&self.pool.attach(&self.request.id())?)
-    }
-
-    pub fn run_last_hooks(&self) -> Result<(), Error> {
-        let lines = &self.spec.commandlines;
-        if lines.pre_unmount.is_empty() && lines.pre_deactivate.is_empty() {
-            return Ok(());
-        }
-        self.start()?;
-        let variables = self.variables(&self.pool.source(&self.request.id())?);
-        let unmounting = self.run_in_client(&lines.pre_unmount, variables.clone());
-        run_hooks(&lines.pre_deactivate, &variables)?;
-        unmounting
     }
 
     fn variables(&self, source: &MountSource) -> Variables {
@@ -152,8 +172,7 @@ impl<'a> Target<'a> {
             line: or_else(&self.request.spec().commandlines.mount_rabbit, CLIENT_LINE),
             variables: variables.with_path("MOUNT_PATH", path),
         };
-        self.server
-            .client_source()
-            .while_mounted(path, &options, || Ok(run_hooks(hooks, &options.variables)?))
+        let client = self.server.client_source();
+        client.while_mounted(path, &options, || Ok(run_hooks(hooks, &options.variables)?))
     }
 }

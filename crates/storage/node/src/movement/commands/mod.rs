@@ -24,15 +24,6 @@ use super::engine::ending_of;
 use super::protocol::{Report, send};
 use super::request::CopyRequest;
 
-/// What the profile's `statCommand` says of a path.
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Absent,
-    File,
-    Folder,
-    Other,
-}
-
 /// The outcome of a step whose failure ends the copy.
 type Early<T> = Result<T, Ending>;
 
@@ -94,31 +85,25 @@ impl Run<'_> {
             return Ok(destination.clone());
         }
         let kind = match self.classify(source)? {
-            Ok(kind @ (Kind::File | Kind::Folder)) => kind,
-            Ok(Kind::Absent) if !has_source => return Err(self.without_source()),
+            Ok(Some(kind @ (Found::File | Found::Folder))) => kind,
+            Ok(Some(Found::Nothing)) if !has_source => return Err(self.without_source()),
             Ok(_) if has_source => {
                 return Err(bad("only a file or a folder can be staged", source));
             }
             Ok(_) => return Err(unprepared("the profile's statCommand printed no type of file")),
             Err(failure) => return Err(bad(&failure, source)),
         };
-        let found = match self.classify(destination)? {
-            Ok(Kind::File) => Found::File,
-            Ok(Kind::Folder) => Found::Folder,
-            _ => Found::Nothing,
-        };
-        let paths = staging.command_paths(kind == Kind::Folder, found);
+        let found = self.classify(destination)?.ok().flatten().unwrap_or(Found::Nothing);
+        let paths = staging.command_paths(kind == Found::Folder, found);
         let CommandPaths { parent, folder, target, inside_target } =
             paths.ok_or_else(|| bad("a file is in the way", destination))?;
         // The command follows links at either place where the top of its copy may land.
         self.exists(&target)?;
         self.exists(&inside_target)?;
-
         if !staging.create_destination && !self.exists(&parent)? {
             let message = format!("no such folder: {:?}", full_path(&parent));
             return Err(Ending::Failed(Failure::Incomplete, message));
         }
-
         if !self.exists(&folder)? {
             self.ask(&self.commands.mkdir, &folder)?.map_err(|failure| bad(&failure, &folder))?;
         }
@@ -141,8 +126,8 @@ impl Run<'_> {
         let (mut output, elapsed) = (Output::of(&line.shown), request.clock());
         send(&Report::Launched(output.figures.clone().into()));
         let status = self.supervisor.run(shell(&line), None, |line| {
-            if request.echo.to_log {
-                request.echo.log(line);
+            if request.logs_output {
+                request.log(line);
             }
             output.take(line, elapsed());
             send(&Report::Figures(output.figures.clone().into()));
@@ -156,13 +141,13 @@ impl Run<'_> {
         }
         Ok(match status.success() {
             true if request.staging.dry_run => Ending::Skipped("this is a dry run".into()),
-            true if request.echo.to_status => Ending::Copied { to, message: output.text() },
+            true if request.stores_output => Ending::Copied { to, message: output.text() },
             true => Ending::Copied { to, message: String::new() },
             false => Ending::Failed(Failure::Incomplete, output.complaint(status)),
         })
     }
 
-    /// Whether anything is at `end`. It looks as the user, and refuses a path that leads outside its root.
+    /// Whether anything is at `end`. It looks as the user, and refuses to leave the root.
     fn exists(&self, end: &Confined) -> Early<bool> {
         let looked = self.user.lend(|| end.exists()).map_err(unprepared)?;
         looked.map_err(|error| ending_of(&error, self.request, self.user))
@@ -177,15 +162,15 @@ impl Run<'_> {
         }
     }
 
-    fn classify(&self, end: &Confined) -> Early<Result<Kind, String>> {
-        let is_absence =
-            |failure: &str| failure.to_lowercase().contains("no such file or directory");
+    /// What the profile's `statCommand` says is at `end`, unless it is of another type.
+    fn classify(&self, end: &Confined) -> Early<Result<Option<Found>, String>> {
+        let is_absence = |text: &str| text.to_lowercase().contains("no such file or directory");
         Ok(match self.ask(&self.commands.stat, end)?.map(|answer| answer.to_lowercase()) {
-            Ok(answer) if answer.contains("directory") => Ok(Kind::Folder),
-            Ok(answer) if answer.contains("file") && !answer.contains("special") => Ok(Kind::File),
-            Ok(_) => Ok(Kind::Other),
+            Ok(answer) if answer.contains("directory") => Ok(Some(Found::Folder)),
+            Ok(answer) if answer.contains("special") => Ok(None),
+            Ok(answer) => Ok(answer.contains("file").then_some(Found::File)),
             // A program that is not installed says the same.
-            Err(failure) if is_absence(&failure) && !self.exists(end)? => Ok(Kind::Absent),
+            Err(failure) if is_absence(&failure) && !self.exists(end)? => Ok(Some(Found::Nothing)),
             Err(failure) => Err(failure),
         })
     }
@@ -226,8 +211,6 @@ fn unprepared(reason: impl ToString) -> Ending {
 }
 
 fn bad(cause: &str, end: &Confined) -> Ending {
-    Ending::Failed(
-        Failure::BadRequest,
-        format!("cannot use {:?}: {}", full_path(end), cause.trim_end()),
-    )
+    let message = format!("cannot use {:?}: {}", full_path(end), cause.trim_end());
+    Ending::Failed(Failure::BadRequest, message)
 }

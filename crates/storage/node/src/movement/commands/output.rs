@@ -7,7 +7,7 @@ use std::time::Duration;
 use warren_api::nnf::CommandStatus;
 use warren_storage_common::figures;
 
-/// A longer line is taken as several.
+/// The longest line. A longer one is taken as several.
 pub const LINE_BYTES: u64 = 1024;
 const KEPT_BYTES: usize = 4096;
 
@@ -40,7 +40,7 @@ impl Output {
         }
     }
 
-    /// The last figures. A quick copy prints none.
+    /// The figures at the end. A quick copy has printed none.
     pub fn conclude(&self, succeeded: bool, elapsed: Duration) -> CommandStatus {
         let mut figures =
             self.figures.clone().with_elapsed_time(warren_kit::time::go_duration(elapsed));
@@ -63,7 +63,7 @@ impl Output {
         format!("{ending}: {lead}{}", self.text().trim_end())
     }
 
-    /// dcp's progress and summary lines, each of which may start with a time in brackets.
+    /// Reads dcp's progress and summary lines, each of which may start with a time in brackets.
     fn read_figures(&mut self, line: &str) {
         let figures = &mut self.figures;
         if let Some((_, rest)) = line.split_once("Copied") {

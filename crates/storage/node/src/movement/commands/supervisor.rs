@@ -11,7 +11,7 @@ use warren_host::process::Process;
 use warren_host::subreaper::Subreaper;
 
 use super::output::LINE_BYTES;
-use crate::movement::protocol::when_called_off;
+use crate::movement::protocol::on_stop_request;
 
 /// For `mpirun` to end its ranks on other hosts.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ enum Event {
     Line(String),
     OutputClosed,
     Exited,
-    CalledOff,
+    StopRequested,
 }
 
 pub struct Supervisor {
@@ -34,12 +34,12 @@ impl Supervisor {
     pub fn new(environment: Vec<(&'static str, String)>) -> io::Result<Self> {
         let (sender, events) = sync_channel(LINES_WAITING);
         let alarm = sender.clone();
-        when_called_off(move |_| drop(alarm.send(Event::CalledOff)));
+        on_stop_request(move |_| drop(alarm.send(Event::StopRequested)));
         Ok(Self { environment, sender, events })
     }
 
     /// Gives `hear` each line of stderr, and of stdout unless that goes to `answer`. Returns how
-    /// the command ended, or nothing if it was called off.
+    /// the command ended, or nothing if it was told to stop.
     pub fn run(
         &self,
         mut command: Command,
@@ -75,7 +75,7 @@ impl Supervisor {
                     status = Some(child.wait()?);
                     subreaper.terminate(TIME_TO_STOP, Duration::MAX);
                 }
-                Ok(Event::CalledOff) => {
+                Ok(Event::StopRequested) => {
                     subreaper.terminate(TIME_TO_STOP, Duration::MAX);
                     return Ok(None);
                 }

@@ -12,20 +12,19 @@ use rustix::fs::{Access, Mode, Timespec, Timestamps, UTIME_NOW, mkdirat};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use crate::attributes::{Acls, Dressing, Handle};
-use crate::engine::{Engine, Top};
+use super::{Engine, Top};
+use crate::attributes::{Acls, AttributeRules, Handle, make_writable};
 use crate::failure::{Action, Cause, During, Fault};
-use crate::folder::{Folder, Pair};
-use crate::heritage::Heritage;
-use crate::inode::{Spot, Status, is_within};
+use crate::folder::{Folder, Pair, Place};
+use crate::inheritance::Inheritance;
+use crate::inode::{PathAt, Status, is_within};
 use crate::listing::{Listing, names_in};
 use crate::overwrite::displaced;
 use crate::split::{self, digest};
-use crate::view::Place;
 use crate::{drafts, slices};
 
-/// For a folder that results are merged into. With an older time it would seem to have been moved
-/// there, and all that it holds to have [just arrived](crate::survey).
+/// The times of a folder that results are merged into. With older ones it would seem to have been
+/// moved there, and all that it holds to have just arrived.
 const NOW: Timestamps = {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     Timestamps { last_access: now, last_modification: now }
@@ -41,11 +40,11 @@ struct Made {
 }
 
 impl Engine<'_> {
-    /// Without a `parent`, this is the top of the copy.
+    /// Opens a folder of the source, and makes its copy. Without a `parent`, it is the top.
     pub fn open_folder(
         &self,
         parent: Option<&Arc<Folder>>,
-        (source, destination): (Spot<'_>, Spot<'_>),
+        (source, destination): (PathAt, PathAt),
         place: Option<Place>,
     ) -> Result<(Arc<Folder>, Listing), Fault> {
         let opened = place.clone().unwrap_or_default().open(source).during(Action::Read)?;
@@ -64,28 +63,27 @@ impl Engine<'_> {
         }
 
         let is_top = parent.is_none();
-        let is_left_alone = is_top && self.terms.top == Top::Plain
-            || !is_hidden && is_top && self.terms.protected == Some(copy.identity)
-            || !is_hidden && (is_top || self.terms.inherits) && is_foreign(&held, &copy);
+        let is_left_alone = is_top && self.options.top == Top::Plain
+            || !is_hidden && is_top && self.options.protected == Some(copy.identity)
+            || !is_hidden && (is_top || self.options.inherits) && is_foreign(&held, &copy);
         // A folder that a copy would not have left read-only has been protected on purpose.
-        let is_protected = || {
-            !copy.mode.contains(Mode::RWXU)
-                && original.mode.contains(Mode::RWXU)
-                && !Heritage::of(&held, &copy).has_default_acl
-        };
-        if is_hidden || !is_left_alone && !is_protected() {
+        let is_read_only = !copy.mode.contains(Mode::RWXU) && original.mode.contains(Mode::RWXU);
+        let inherited =
+            (self.options.inherits || is_read_only).then(|| Inheritance::of(&held, &copy));
+        let is_protected = is_read_only && inherited.is_some_and(|it| !it.has_default_acl);
+        if is_hidden || !is_left_alone && !is_protected {
             make_writable(&held, &copy).during(Action::SetAttributes)?;
         }
-        let is_merged = !is_hidden && !self.terms.is_share();
+        let is_merged = !is_hidden && !self.options.is_share();
         if is_merged {
             self.sweep(&held);
         }
-        if is_merged && self.terms.resume.is_some() && destination.name != "." {
-            let earlier = self.author.draft_of(destination.name);
-            self.author.dissolve(Spot { name: &earlier, ..destination }, &held);
+        if is_merged && self.options.resume.is_some() && destination.name != "." {
+            let earlier = self.drafts.draft_of(destination.name);
+            self.drafts.merge_into(PathAt { name: &earlier, ..destination }, &held);
         }
-        let is_drop_box = is_left_alone && Spot::new(&held, ".").allows(Access::READ_OK).is_err();
-        let heritage = self.terms.inherits.then(|| Heritage::of(&held, &copy));
+        let is_drop_box = is_left_alone && PathAt::new(&held, ".").allows(Access::READ_OK).is_err();
+        let inherited = inherited.filter(|_| self.options.inherits);
 
         let pair = Pair { source: opened, destination: held };
         let pair = match is_top {
@@ -95,13 +93,13 @@ impl Engine<'_> {
         let mut folder = Folder::new(parent.cloned(), destination.name.to_owned(), place, &pair);
         (folder.draft, folder.is_hidden, folder.is_adopted) = (draft, is_hidden, is_adopted);
         (folder.is_private, folder.is_drop_box) = (is_private(&copy), is_drop_box);
-        let is_shielded = !is_hidden && (!is_top || self.terms.top == Top::Named);
-        folder.heritage =
-            heritage.map(|it| if is_shielded { it.shielded_like(&original, &copy) } else { it });
-        // A copy that the last release began kept each folder private, under its own name, until it was full.
+        let is_restricted = !is_hidden && (!is_top || self.options.top == Top::Named);
+        folder.inherited = inherited
+            .map(|it| if is_restricted { it.restricted_like(&original, &copy) } else { it });
+        // Release 4d24e0d kept each folder private, under its final name, until it was full.
         let is_unfinished =
-            folder.is_private && self.terms.resume.is_some() && self.terms.results.is_none();
-        let stays = self.terms.inherits && !is_hidden && !is_unfinished;
+            folder.is_private && self.options.resume.is_some() && self.options.results.is_none();
+        let stays = self.options.inherits && !is_hidden && !is_unfinished;
         folder.wanted = (!is_left_alone).then_some(match stays {
             true => Status { times: NOW, ..copy },
             false => original,
@@ -111,7 +109,7 @@ impl Engine<'_> {
 
     /// Clears what dead copies left in a folder, unless that is what is being copied.
     pub fn sweep(&self, folder: &OwnedFd) {
-        self.author.sweep(folder, |draft| {
+        self.drafts.sweep(folder, |draft| {
             draft.identity == self.source.status.identity
                 || is_within(&self.source.end.folder, draft.identity) == Ok(true)
         });
@@ -120,12 +118,12 @@ impl Engine<'_> {
     fn make_folder(
         &self,
         parent: Option<&Arc<Folder>>,
-        (source, destination): (Spot<'_>, Spot<'_>),
+        (source, destination): (PathAt, PathAt),
         original: &Status,
     ) -> Result<Made, Cause> {
         let is_in_draft = parent.is_some_and(|parent| parent.is_hidden);
-        let hold = |spot: Spot<'_>| {
-            let held = spot.hold_folder()?;
+        let hold = |at: PathAt<'_>| {
+            let held = at.hold_folder()?;
             Ok::<_, Errno>((Status::of(&held)?, held))
         };
         if !is_in_draft
@@ -134,15 +132,17 @@ impl Engine<'_> {
             let (status, held) = hold(destination)?;
             return Ok(Made { held, status, draft: None, is_hidden: false, is_adopted: false });
         }
-        let draft = (!is_in_draft).then(|| self.author.draft_of(destination.name));
-        let at = Spot { name: draft.as_deref().unwrap_or(destination.name), ..destination };
-        let mode = match parent.map_or(self.heritage, |parent| parent.heritage) {
-            _ if parent.is_none() && self.terms.top == Top::Plain => Mode::from(0o777),
-            Some(heritage) => Mode::RWXU | heritage.at_birth(original) | original.mode & Mode::SVTX,
+        let draft = (!is_in_draft).then(|| self.drafts.draft_of(destination.name));
+        let at = PathAt { name: draft.as_deref().unwrap_or(destination.name), ..destination };
+        let mode = match parent.map_or(self.inherited, |parent| parent.inherited) {
+            _ if parent.is_none() && self.options.top == Top::Plain => Mode::from(0o777),
+            Some(inherited) => {
+                Mode::RWXU | inherited.creation_mode(original) | original.mode & Mode::SVTX
+            }
             None => Mode::RWXU,
         };
         let is_adopted = match mkdirat(at.folder, at.name, mode) {
-            Err(Errno::EXIST) if self.terms.resume.is_some() || self.terms.is_share() => {
+            Err(Errno::EXIST) if self.options.resume.is_some() || self.options.is_share() => {
                 // In a shared folder, anybody could have put something under a draft's name.
                 let user = geteuid();
                 let is_ours = |it: Status| {
@@ -150,7 +150,7 @@ impl Engine<'_> {
                         && (it.owner == user || user.is_root() && it.owner == original.owner)
                 };
                 let is_ours = at.status().is_ok_and(is_ours);
-                if !is_ours && self.terms.is_share() {
+                if !is_ours && self.options.is_share() {
                     return Err(Errno::EXIST.into());
                 } else if !is_ours {
                     drafts::remove(at).and_then(|()| mkdirat(at.folder, at.name, mode))?;
@@ -167,27 +167,30 @@ impl Engine<'_> {
     pub fn finish(&self, folder: &Folder) -> Result<(), Fault> {
         let pair = self.folders.open(folder)?;
         if !self.needs_another_pass() {
-            if let Some(split) = self.terms.split.filter(|_| split::may_hold_drafts(folder.depth)) {
+            if let Some(split) = self.options.split.filter(|_| split::may_hold_drafts(folder.depth))
+            {
                 slices::sweep(&pair.destination, split);
             }
             if folder.is_adopted {
                 self.prune(&pair)?;
-            } else if !folder.is_hidden && self.terms.resume.is_some() {
-                self.author.clear(&pair.destination);
+            } else if !folder.is_hidden && self.options.resume.is_some() {
+                self.drafts.clear(&pair.destination);
             }
         }
         if folder.is_drop_box {
             return Ok(());
         }
-        let copy = Spot::new(&pair.destination, ".").open_folder().during(Action::SetAttributes)?;
-        let dressing = match folder.parent.as_ref().map_or(self.heritage, |parent| parent.heritage)
-        {
-            Some(_) if !folder.is_hidden => Dressing { acls: Acls::Left, ..self.dressing(None) },
-            heritage => self.dressing(heritage),
+        let copy =
+            PathAt::new(&pair.destination, ".").open_folder().during(Action::SetAttributes)?;
+        let rules = match folder.parent.as_ref().map_or(self.inherited, |parent| parent.inherited) {
+            Some(_) if !folder.is_hidden => {
+                AttributeRules { acls: Acls::Left, ..self.attribute_rules(None) }
+            }
+            inherited => self.attribute_rules(inherited),
         };
-        let wanted = folder.wanted.as_ref().map(|wanted| (wanted, dressing));
-        let (_, dressed) = self.seal(&pair.source, wanted, &copy, || folder.path())?;
-        self.check(dressed, || folder.path());
+        let wanted = folder.wanted.as_ref().map(|wanted| (wanted, rules));
+        let (_, attributes) = self.finalize(&pair.source, wanted, &copy, || folder.path())?;
+        self.check(attributes, || folder.path());
         Ok(())
     }
 
@@ -197,7 +200,7 @@ impl Engine<'_> {
         let strays: Vec<_> =
             names_in(&pair.destination).filter(|it| !originals.contains(&digest(it))).collect();
         for name in strays {
-            let (source, destination) = pair.spots(&name);
+            let (source, destination) = pair.both_at(&name);
             if source.status().is_err_and(|errno| errno == Errno::NOENT) {
                 drafts::remove(destination).during(Action::Write)?;
             }
@@ -214,12 +217,4 @@ fn is_foreign(held: &OwnedFd, copy: &Status) -> bool {
 
 fn is_private(copy: &Status) -> bool {
     copy.owner == geteuid() && !copy.mode.intersects(Mode::RWXG | Mode::RWXO)
-}
-
-/// Opens up the user's own read-only folder, such as an earlier copy, until it is finished.
-pub fn make_writable(held: &OwnedFd, copy: &Status) -> Result<(), Errno> {
-    if copy.mode.contains(Mode::RWXU) || copy.owner != geteuid() {
-        return Ok(());
-    }
-    Handle::held(held).set_mode(copy.mode | Mode::RWXU)
 }

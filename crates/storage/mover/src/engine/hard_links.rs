@@ -32,7 +32,7 @@ impl HardLinks {
         Arc::clone(&self.0.lock().entry(key(file)).or_default().1)
     }
 
-    /// To be called once for each name that has been copied.
+    /// Counts one more name of `file` as copied.
     pub fn count(&self, file: &Status) {
         if let Entry::Occupied(mut known) = self.0.lock().entry(key(file)) {
             known.get_mut().0 += 1;

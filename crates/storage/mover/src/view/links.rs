@@ -7,11 +7,11 @@ use rustix::fs::{Access, FileType};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::View;
 use crate::confine::Target;
 use crate::failure::{Action, Cause, During, Fault};
-use crate::folder::Folder;
-use crate::inode::{Spot, real_path};
-use crate::view::{Subtree, View};
+use crate::folder::{Folder, Subtree};
+use crate::inode::{PathAt, real_path};
 use crate::warnings::Warning;
 
 /// Which of the links that lead out of the copied tree are replaced by what they lead to.
@@ -20,29 +20,30 @@ pub enum Followed {
     /// None.
     #[default]
     Nothing,
-    /// Those to regular files.
+    /// Links to regular files.
     Files,
-    /// Those to regular files and to folders.
+    /// Links to regular files and to folders.
     FilesAndFolders,
 }
 
-pub enum Verdict {
+pub enum LinkAction {
     /// The copy is a link with this text.
     Link(PathBuf, Option<Warning>),
     Follow(Box<Target>),
 }
 
 impl View {
-    pub fn judge(&self, folder: &Folder, link: Spot<'_>) -> Result<Verdict, Fault> {
+    /// What the copy does with `link`, which lies in `folder`.
+    pub fn link_action(&self, folder: &Folder, link: PathAt) -> Result<LinkAction, Fault> {
         let text = link.read_link().during(Action::Read)?;
-        let Some(root) = &self.root else { return Ok(Verdict::Link(text, None)) };
+        let Some(root) = &self.root else { return Ok(LinkAction::Link(text, None)) };
         let target = match root.trace(link) {
             Ok(target) => target,
-            Err(Cause::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)) => {
-                return Ok(Verdict::Link(text, Some(Warning::Broken)));
+            Err(cause) if cause.is_broken_link() => {
+                return Ok(LinkAction::Link(text, Some(Warning::Broken)));
             }
             Err(Cause::System(Errno::ACCESS)) => {
-                return Ok(Verdict::Link(text, Some(Warning::Unreadable)));
+                return Ok(LinkAction::Link(text, Some(Warning::Unreadable)));
             }
             Err(cause) => return Err(Action::Read.because(cause)),
         };
@@ -50,21 +51,21 @@ impl View {
         let top = subtrees(folder).next().map_or(Path::new(""), |subtree| &subtree.path);
         let is_folder = target.status.is_folder();
         let stays_inside =
-            spelt_beneath(top, &here, &text).is_some_and(|path| self.selects(&path, is_folder));
+            resolve_beneath(top, &here, &text).is_some_and(|path| self.selects(&path, is_folder));
         if stays_inside && target.links == 1 {
-            return Ok(Verdict::Link(text, None));
+            return Ok(LinkAction::Link(text, None));
         }
 
         // A link to another link of the copy is right once that one is.
         let next = root.trace_once(link).during(Action::Read)?;
         let next = self.find_in_copy(folder, &next, is_folder);
         if stays_inside && next.is_some() {
-            return Ok(Verdict::Link(text, None));
+            return Ok(LinkAction::Link(text, None));
         }
         let is_doomed = text.is_absolute() && root.is_temporary() && root.holds(&target);
         let in_copy = next.or_else(|| self.find_in_copy(folder, &target, is_folder));
         if let Some(path) = in_copy.filter(|_| self.followed != Followed::Nothing || is_doomed) {
-            return Ok(Verdict::Link(relative(&here, &path), None));
+            return Ok(LinkAction::Link(relative(&here, &path), None));
         }
 
         let is_wanted = match target.status.kind {
@@ -76,14 +77,14 @@ impl View {
             (is_doomed || text.is_relative()).then_some(Warning::LeftBehind)
         } else if !target.is_trusted() {
             Some(Warning::Untrusted)
-        } else if target.spot().allows(Access::READ_OK).is_err() {
+        } else if target.at().allows(Access::READ_OK).is_err() {
             Some(Warning::Unreadable)
-        } else if is_folder && holds_the_way(&target, folder) {
+        } else if is_folder && would_loop(&target, folder) {
             Some(Warning::Loop)
         } else {
-            return Ok(Verdict::Follow(target.into()));
+            return Ok(LinkAction::Follow(target.into()));
         };
-        Ok(Verdict::Link(text, warning))
+        Ok(LinkAction::Link(text, warning))
     }
 
     /// Where the copy has `target`, from its top.
@@ -95,19 +96,19 @@ impl View {
     }
 }
 
-/// From the innermost outwards.
+/// The subtrees that `folder` lies in, from the innermost outwards.
 fn subtrees(folder: &Folder) -> impl Iterator<Item = &Subtree> {
     iter::successors(folder.place.subtree.as_deref(), |subtree| subtree.outer.as_deref())
 }
 
 /// Whether a walk through `target` would come to `folder` again.
-fn holds_the_way(target: &Target, folder: &Folder) -> bool {
+fn would_loop(target: &Target, folder: &Folder) -> bool {
     real_path(&target.folder)
         .map_or(true, |real| subtrees(folder).any(|it| it.real.starts_with(&real)))
 }
 
 /// What `text` spells in the folder `here`, unless it leaves `top` on the way.
-fn spelt_beneath(top: &Path, here: &Path, text: &Path) -> Option<PathBuf> {
+fn resolve_beneath(top: &Path, here: &Path, text: &Path) -> Option<PathBuf> {
     let mut path = here.to_owned();
     for component in text.components() {
         match component {

@@ -12,19 +12,19 @@ use rustix::fs::{Access, FileType};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
+use super::landing::UserPath;
+use super::{Confined, Staging};
 use crate::clock::Clocks;
 use crate::confine::Root;
 use crate::ends::{End, Source};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::file_system::FileSystem;
-use crate::inode::Spot;
-use crate::landing::Written;
+use crate::inode::PathAt;
 use crate::listing::names_in;
 use crate::pattern::Pattern;
 use crate::progress::Progress;
 use crate::scan::{Next, scan};
-use crate::stage::{Confined, Staging};
 use crate::view::View;
 use crate::warnings::Warning;
 
@@ -35,12 +35,12 @@ impl Staging {
     pub(crate) fn find_source(&self, progress: &Progress) -> Result<Source, Error> {
         let root = self.source.open_root(Action::Read)?;
         let root = root.known_to_job_as(self.mounted_at.clone(), self.other_storage.clone());
-        let written = self.written_source();
-        let path = self.source.beneath(&written.names);
+        let parsed = self.source_path();
+        let path = self.source.beneath(&parsed.names);
         let pattern = self.pattern()?;
-        let (folder, name) = reach(&root, &written).map_err(|cause| {
+        let (folder, name) = reach(&root, &parsed).map_err(|cause| {
             let error = Error::no_source(cause, &path).invalid_if(self.is_invalid(cause));
-            match root.find_existing(&written.names) {
+            match root.find_existing(&parsed.names) {
                 Ok((folder, [missing, ..])) => error.suggest(nearest_names(&folder, missing)),
                 _ => error,
             }
@@ -59,10 +59,10 @@ impl Staging {
         Ok(source)
     }
 
-    /// What a pattern matches keeps its path from the folder, as that folder's contents do.
-    pub(crate) fn written_source(&self) -> Written<'_> {
-        let written = Written::parse(&self.source.path);
-        Written { ends_in_slash: written.ends_in_slash || !self.pattern.is_empty(), ..written }
+    /// The source's path. What a pattern matches lands as a folder's contents do.
+    pub(crate) fn source_path(&self) -> UserPath<'_> {
+        let parsed = UserPath::parse(&self.source.path);
+        UserPath { ends_in_slash: parsed.ends_in_slash || !self.pattern.is_empty(), ..parsed }
     }
 
     pub(crate) fn pattern(&self) -> Result<Option<Pattern>, Error> {
@@ -75,7 +75,7 @@ impl Staging {
         let (ways, closed, has_match) =
             (Mutex::new(HashSet::new()), Mutex::new(None), AtomicBool::new(false));
         let path = |relative: PathBuf| source.end.path.join(relative);
-        let scanned = scan::<()>(&source.view, source.end.spot(), None, |visit| {
+        let scanned = scan::<()>(&source.view, source.end.at(), None, |visit| {
             if visit.seen.place.as_ref().is_none_or(|place| place.position.is_none()) {
                 has_match.store(true, Ordering::Relaxed);
                 let mut ways = ways.lock();
@@ -85,14 +85,14 @@ impl Staging {
             let is_closed =
                 || visit.source.allows(Access::READ_OK | Access::EXEC_OK) == Err(Errno::ACCESS);
             if visit.seen.status.owner != geteuid() && is_closed() {
-                progress.warn(Warning::Unsearched, || path(visit.path()), None);
+                progress.warnings.lock().record(Warning::Unsearched, || path(visit.path()), None);
                 closed.lock().get_or_insert_with(|| visit.path());
                 return Next::Skip;
             }
             Next::Enter
         });
-        for link in source.view.barred.lock().drain(..) {
-            progress.warn(Warning::Barred, || path(link), None);
+        for link in source.view.unfollowed.lock().drain(..) {
+            progress.warnings.lock().record(Warning::Unfollowed, || path(link), None);
         }
         let closed = closed.into_inner().map(|at| (Action::Read.because(Errno::ACCESS), at));
         let has_match = has_match.into_inner();
@@ -109,17 +109,17 @@ impl Staging {
 }
 
 /// The source's folder and its name there, after following it if it is a link.
-fn reach(root: &Root, written: &Written<'_>) -> Result<(OwnedFd, std::ffi::OsString), Cause> {
-    let (parent, last) = match written.split() {
-        (parent, Some(last)) if !written.ends_in_slash => (root.find(parent)?, last),
-        _ => return Ok((root.find(&written.names)?, ".".into())),
+fn reach(root: &Root, parsed: &UserPath<'_>) -> Result<(OwnedFd, std::ffi::OsString), Cause> {
+    let (parent, last) = match parsed.split() {
+        (parent, Some(last)) if !parsed.ends_in_slash => (root.find(parent)?, last),
+        _ => return Ok((root.find(&parsed.names)?, ".".into())),
     };
-    let spot = Spot::new(&parent, last);
-    if !spot.status()?.is_link() {
+    let at = PathAt::new(&parent, last);
+    if !at.status()?.is_link() {
         return Ok((parent, last.into()));
     }
-    match root.trace(spot) {
-        Err(Cause::System(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => Err(Cause::DanglingLink),
+    match root.trace(at) {
+        Err(cause) if cause.is_broken_link() => Err(Cause::DanglingLink),
         Err(cause) => Err(cause),
         Ok(target) if !root.holds(&target) => Err(Cause::Outside),
         Ok(target) if !target.is_trusted() => Err(Cause::UntrustedLink),
@@ -141,11 +141,11 @@ impl Confined {
     /// Whether the whole root provably holds nothing but folders, the file `except` at its top, and
     /// what a copy that ended at `staged_at` put there.
     pub fn is_unwritten(&self, staged_at: Option<SystemTime>, except: &Path) -> bool {
-        let Ok(root) = Spot::new(&rustix::fs::CWD, &self.root).follow_to_folder() else {
+        let Ok(root) = PathAt::new(&rustix::fs::CWD, &self.root).follow_to_folder() else {
             return false;
         };
         let (clocks, is_local) = (Clocks::default(), FileSystem::of(&root).is_local());
-        let scanned = scan(&View::default(), Spot::new(&root, "."), None, |visit| {
+        let scanned = scan(&View::default(), PathAt::new(&root, "."), None, |visit| {
             let status = &visit.seen.status;
             let is_staged = |staged_at| {
                 let change = clocks.last_change(visit.source.folder, status);

@@ -16,21 +16,21 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::Engine;
 use crate::durability::sync;
-use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
-use crate::inode::{Spot, Status};
+use crate::inode::{PathAt, Status};
 use crate::lock::Lock;
 use crate::results::Obstacle;
-use crate::scan::{Next, scan_among};
+use crate::scan::{Next, Visit, scan_among};
 use crate::view::View;
-use crate::{drafts, pool};
+use crate::{drafts, threads};
 
-/// Bounds the memory, and the space that old and new versions take together.
+/// The most drafts that wait. It bounds the memory, and the space that old and new versions take together.
 pub const MOST_WAITING: usize = 1 << 14;
-/// Another copy may be stuck on a server, and renames are guarded without the turn too.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for the lock. Its holder may be stuck, and renames are guarded without it too.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Finished {
     /// `None` for the top of the copy. This has one of the folder's holds.
@@ -43,7 +43,7 @@ struct Finished {
 
 /// The drafts that are waiting for their names, and what has come of earlier ones.
 #[derive(Default)]
-pub struct Outbox {
+pub struct Pending {
     waiting: Mutex<Vec<Finished>>,
     publishing: Mutex<()>,
     pub has_published: AtomicBool,
@@ -62,63 +62,63 @@ impl Finished {
 
 impl Engine<'_> {
     /// Has the draft of `name` wait for that name. A share leaves its drafts to the last pass.
-    pub fn hand_in(&self, folder: Option<&Arc<Folder>>, name: &OsStr, is_folder: bool) {
-        if !self.terms.is_share() {
+    pub fn queue_rename(&self, folder: Option<&Arc<Folder>>, name: &OsStr, is_folder: bool) {
+        if !self.options.is_share() {
             let (folder, name) = (folder.map(Folder::hold), name.to_owned());
             let finished = Finished { folder, name, is_folder, displaced: OnceLock::new() };
-            self.outbox.waiting.lock().push(finished);
+            self.pending.waiting.lock().push(finished);
         }
     }
 
     /// Names the drafts that are waiting, if there are `at_least` so many.
     pub fn publish(&self, at_least: usize) {
-        let outbox = &self.outbox;
-        let is_due = || outbox.waiting.lock().len() >= at_least;
-        let Some(_publishing) = is_due().then(|| outbox.publishing.lock()).filter(|_| is_due())
+        let pending = &self.pending;
+        let is_due = || pending.waiting.lock().len() >= at_least;
+        let Some(_publishing) = is_due().then(|| pending.publishing.lock()).filter(|_| is_due())
         else {
             return;
         };
-        let mut batch = std::mem::take(&mut *outbox.waiting.lock());
+        let mut batch = std::mem::take(&mut *pending.waiting.lock());
         batch.sort_by_key(|finished| finished.folder.as_ref().map(Arc::as_ptr));
         self.sync();
-        if self.terms.inherits && self.may_publish() {
-            self.date_arrivals(&batch);
+        if self.options.inherits && self.may_publish() {
+            self.touch_arrivals(&batch);
         }
-        let turn = self.rights.as_ref().and_then(|_| self.await_turn());
+        let lock = self.policy.as_ref().and_then(|_| self.lock_results());
         self.for_each(&batch, |finished, draft, place| self.inspect(finished, draft, place));
-        self.for_each(&batch, |finished, draft, place| self.settle(finished, draft, place));
-        drop(turn);
-        let chunks = Vec::from_iter(batch.chunks(self.pace.batch_names));
-        pool::run(self.pace.threads, chunks, |chunk, _| {
+        self.for_each(&batch, |finished, draft, place| {
+            self.rename_or_remove(finished, draft, place)
+        });
+        drop(lock);
+        let chunks = Vec::from_iter(batch.chunks(self.tuning.batch_names));
+        threads::run(self.tuning.threads, chunks, |chunk, _| {
             chunk.iter().flat_map(|finished| &finished.folder).for_each(|it| self.release(it));
         });
     }
 
     pub fn may_publish(&self) -> bool {
         !self.durability.has_failed()
-            && self.outbox.obstacle.get().is_none()
-            && !self.outbox.is_contested.load(Ordering::Relaxed)
+            && self.pending.obstacle.get().is_none()
+            && !self.pending.is_contested.load(Ordering::Relaxed)
     }
 
     /// Calls `work` with each draft and its place.
     fn for_each(
         &self,
         batch: &[Finished],
-        work: impl Fn(&Finished, Spot<'_>, Spot<'_>) -> Result<(), Fault> + Sync,
+        work: impl Fn(&Finished, PathAt, PathAt) -> Result<(), Fault> + Sync,
     ) {
         let folder_of = |finished: &Finished| finished.folder.as_ref().map(Arc::as_ptr);
         let by_folder = batch.chunk_by(|one, next| folder_of(one) == folder_of(next));
-        let chunks: Vec<_> = by_folder.flat_map(|all| all.chunks(self.pace.batch_names)).collect();
-        pool::run(self.pace.threads, chunks, |chunk, _| {
+        let chunks: Vec<_> =
+            by_folder.flat_map(|all| all.chunks(self.tuning.batch_names)).collect();
+        threads::run(self.tuning.threads, chunks, |chunk, _| {
             let opened = self.in_folder_of(&chunk[0], |folder| {
                 for finished in chunk {
-                    let draft = self.author.draft_of(&finished.name);
-                    let done = work(
-                        finished,
-                        Spot::new(folder, &draft),
-                        Spot::new(folder, &finished.name),
-                    );
-                    self.check(done, || finished.path());
+                    let draft = self.drafts.draft_of(&finished.name);
+                    let (from, to) =
+                        (PathAt::new(folder, &draft), PathAt::new(folder, &finished.name));
+                    self.check(work(finished, from, to), || finished.path());
                 }
             });
             self.check(opened, || chunk[0].path());
@@ -131,44 +131,44 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// Renaming a folder does not change the files in it, so they would seem to have arrived when
-    /// they were written, and a job that was submitted since would take itself to be the later one.
-    fn date_arrivals(&self, batch: &[Finished]) {
+    /// Sets the change time of the files in drafted folders, which a rename leaves alone. They would
+    /// seem to have arrived when they were written, and a job submitted since would replace them.
+    fn touch_arrivals(&self, batch: &[Finished]) {
         let folders: Vec<_> = batch.iter().filter(|finished| finished.is_folder).collect();
-        let at_once = folders.len().min(self.pace.threads);
-        pool::run(at_once, folders, |finished, _| {
-            let draft = self.author.draft_of(&finished.name);
+        let at_once = folders.len().min(self.tuning.threads);
+        let touch = |visit: &Visit| {
+            let (PathAt { folder, name }, status) = (visit.source, &visit.seen.status);
+            if !status.is_folder() {
+                let _ = utimensat(folder, name, &status.times, AtFlags::SYMLINK_NOFOLLOW);
+            }
+            Next::Enter
+        };
+        threads::run(at_once, folders, |finished, _| {
+            let draft = self.drafts.draft_of(&finished.name);
             let _ = self.in_folder_of(finished, |folder| {
                 scan_among::<()>(
                     at_once,
                     &View::default(),
-                    Spot::new(folder, &draft),
+                    PathAt::new(folder, &draft),
                     None,
-                    |visit| {
-                        let (Spot { folder, name }, status) = (visit.source, &visit.seen.status);
-                        if !status.is_folder() {
-                            let _ =
-                                utimensat(folder, name, &status.times, AtFlags::SYMLINK_NOFOLLOW);
-                        }
-                        Next::Enter
-                    },
+                    touch,
                 );
             });
         });
     }
 
     /// Copies of results on one machine check and name their drafts one at a time.
-    fn await_turn(&self) -> Option<Lock> {
+    fn lock_results(&self) -> Option<Lock> {
         let device = Status::of(&self.destination.folder).ok()?.identity.device;
-        Lock::take(&format!("results-{device:x}"), PATIENCE)
+        Lock::take(&format!("results-{device:x}"), LOCK_TIMEOUT)
     }
 
     fn is_guarded(&self, finished: &Finished) -> bool {
-        finished.is_folder || self.rights.is_some()
+        finished.is_folder || self.policy.is_some()
     }
 
     /// Looks at what has the draft's name.
-    fn inspect(&self, finished: &Finished, draft: Spot<'_>, place: Spot<'_>) -> Result<(), Fault> {
+    fn inspect(&self, finished: &Finished, draft: PathAt, place: PathAt) -> Result<(), Fault> {
         if !self.is_guarded(finished) || !self.may_publish() {
             return Ok(());
         }
@@ -176,26 +176,31 @@ impl Engine<'_> {
             Err(Errno::NOENT) => return Ok(()),
             existing => existing.during(Action::Create)?,
         };
-        if let Some(rights) = &self.rights {
+        if let Some(policy) = &self.policy {
             let mut path = self.destination.path.clone();
             path.extend(&finished.path());
             let own = draft.status().during(Action::Create)?;
-            if let Some(kind) = rights.objection(Some(&own), &existing, place, &path) {
-                self.outbox.obstacle.get_or_init(|| kind.at(&path));
+            if let Some(kind) = policy.conflict(Some(&own), &existing, place, &path) {
+                self.pending.obstacle.get_or_init(|| kind.at(&path));
             }
         }
         if finished.is_folder && existing.is_folder() {
-            self.outbox.is_contested.store(true, Ordering::Relaxed);
+            self.pending.is_contested.store(true, Ordering::Relaxed);
         }
         finished.displaced.get_or_init(|| existing.into());
         Ok(())
     }
 
     /// Names the draft, keeps it for another pass, or removes it.
-    fn settle(&self, finished: &Finished, draft: Spot<'_>, place: Spot<'_>) -> Result<(), Fault> {
-        let outbox = &self.outbox;
+    fn rename_or_remove(
+        &self,
+        finished: &Finished,
+        draft: PathAt,
+        place: PathAt,
+    ) -> Result<(), Fault> {
+        let pending = &self.pending;
         let is_tainted = finished.is_folder
-            && (outbox.is_tainted.load(Ordering::Relaxed) || self.progress.is_stopped());
+            && (pending.is_tainted.load(Ordering::Relaxed) || self.progress.is_stopped());
         let named = match self.may_publish() && !is_tainted {
             true => self.rename(finished, draft, place),
             false if self.needs_another_pass() => return Ok(()),
@@ -205,9 +210,9 @@ impl Engine<'_> {
             }
         };
         match named {
-            Ok(()) => outbox.has_published.store(true, Ordering::Relaxed),
+            Ok(()) => pending.has_published.store(true, Ordering::Relaxed),
             Err(Cause::System(Errno::EXIST | Errno::NOTEMPTY)) => {
-                outbox.is_contested.store(true, Ordering::Relaxed);
+                pending.is_contested.store(true, Ordering::Relaxed);
                 return Ok(());
             }
             Err(cause) => {
@@ -225,7 +230,7 @@ impl Engine<'_> {
     }
 
     /// Fails with `EEXIST` if the name has been taken by something that was not inspected.
-    fn rename(&self, finished: &Finished, draft: Spot<'_>, place: Spot<'_>) -> Result<(), Cause> {
+    fn rename(&self, finished: &Finished, draft: PathAt, place: PathAt) -> Result<(), Cause> {
         if self.is_guarded(finished) {
             let Some(displaced) = finished.displaced.get() else {
                 return Ok(rename_to_free_name(draft, place, finished.is_folder)?);
@@ -247,14 +252,14 @@ impl Engine<'_> {
     }
 }
 
-fn is_in_drop_box(finished: &Finished, place: Spot<'_>) -> bool {
+fn is_in_drop_box(finished: &Finished, place: PathAt) -> bool {
     match &finished.folder {
         Some(folder) => folder.is_drop_box,
-        None => Spot::new(&place.folder, ".").allows(Access::READ_OK).is_err(),
+        None => PathAt::new(&place.folder, ".").allows(Access::READ_OK).is_err(),
     }
 }
 
-fn rename_to_free_name(from: Spot<'_>, to: Spot<'_>, is_folder: bool) -> Result<(), Errno> {
+fn rename_to_free_name(from: PathAt, to: PathAt, is_folder: bool) -> Result<(), Errno> {
     match renameat_with(from.folder, from.name, to.folder, to.name, RenameFlags::NOREPLACE) {
         // NFS and Lustre take no flags.
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {}

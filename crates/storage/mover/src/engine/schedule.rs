@@ -7,10 +7,9 @@ use std::sync::{Arc, Weak};
 use rustix::fs::FileType;
 
 use crate::contents::Transfer;
-use crate::folder::Folder;
+use crate::folder::{Folder, Place};
 use crate::listing::Listing;
-use crate::pool::Queue;
-use crate::view::Place;
+use crate::threads::Queue;
 
 /// How many files the walk may run ahead. Up to here, progress knows the size of the whole copy.
 const FILES_AHEAD: usize = 1 << 16;

@@ -1,43 +1,49 @@
 //! One copy from start to finish, once both of its ends are known.
 
+mod entry;
+mod folder_copy;
+mod hard_links;
+mod publish;
+mod schedule;
+mod walk;
+
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::available_parallelism;
 use std::time::SystemTime;
 
 use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 
-use crate::attributes::{Acls, Dressing, Handle, carry_over};
+use self::hard_links::HardLinks;
+use self::publish::Pending;
+use self::schedule::{Schedule, Submit, Task};
+use crate::attributes::{Acls, AttributeRules, Handle, copy_attributes};
 use crate::contents::Contents;
-use crate::drafts::Author;
+use crate::drafts::Drafts;
 use crate::durability::{Durability, sync, sync_names};
 use crate::ends::{End, Source};
 use crate::error::Error;
 use crate::failure::{Action, During, Failures, Fault};
-use crate::file_system::FileSystem;
+use crate::file_system::{FileSystem, Tuning};
 use crate::folder::{OpenFolders, Pair};
-use crate::hard_links::HardLinks;
-use crate::heritage::Heritage;
+use crate::inheritance::Inheritance;
 use crate::inode::{Identity, Status};
 use crate::listing::Streams;
-use crate::pool::{self, Queue};
 use crate::progress::Progress;
-use crate::publish::Outbox;
-use crate::results::{Cleared, Results, Rights};
+use crate::results::{ReplacePolicy, Replaceable, Results};
 use crate::resume::Resume;
-use crate::schedule::{Schedule, Submit, Task};
 use crate::slices;
 use crate::split::Split;
+use crate::threads::{self, Queue};
 
 /// Enough to outlast other copies that are making the same folders.
 const MOST_PASSES: usize = 16;
 
 /// How a staged copy differs from a plain one.
 #[derive(Default)]
-pub struct Terms {
+pub struct Options {
     /// What the copy knows its own drafts by, if it is to outlast its process.
     pub id: Option<u32>,
     /// A folder whose attributes stay as they are, even if it receives the source's contents.
@@ -55,16 +61,16 @@ pub struct Terms {
 /// What the top folder of a copy is to the source's.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Top {
-    /// Its copy.
+    /// The source folder's copy, with its name.
     #[default]
     Named,
     /// A folder that the user chose for its contents.
     Chosen,
-    /// One that only holds what is copied, and takes no attributes.
+    /// A folder that only holds what is copied, and takes no attributes.
     Plain,
 }
 
-impl Terms {
+impl Options {
     /// Whether other nodes are at work on the same copy, and one will finish it later.
     pub fn is_share(&self) -> bool {
         self.split.is_some_and(|split| split.own.is_some())
@@ -76,36 +82,20 @@ impl Terms {
     }
 }
 
-/// How finely the work is cut, and for how many threads.
-pub struct Pace {
-    pub threads: usize,
-    pub batch_names: usize,
-}
+/// A finished copy's identity, and how it went with its attributes, without which it is still whole.
+type Finalized = (Identity, Result<(), Fault>);
 
-impl Pace {
-    /// With a server at either end, threads mostly wait, and even a modest folder has to occupy
-    /// many. Between local file systems, more than a couple for each core only spin on locks.
-    pub fn between(source: FileSystem, destination: FileSystem) -> Self {
-        if source.is_local() && destination.is_local() {
-            let threads = available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 16));
-            Self { threads, batch_names: 128 }
-        } else {
-            Self { threads: 48, batch_names: 4 }
-        }
-    }
-}
-
-/// What the threads of one pass over a copy share. [`crate::walk`], [`crate::folder_copy`],
-/// [`crate::entry`] and [`crate::publish`] do the work.
+/// What the threads of one pass over a copy share. [`walk`], [`folder_copy`], [`entry`] and
+/// [`publish`] do the work.
 pub struct Engine<'a> {
     pub source: &'a Source,
     pub destination: &'a End,
-    pub terms: &'a Terms,
-    pub author: &'a Author,
-    pub rights: Option<Rights<'a>>,
-    /// That of the folder that the top of the copy lies in.
-    pub heritage: Option<Heritage>,
-    pub pace: Pace,
+    pub options: &'a Options,
+    pub drafts: &'a Drafts,
+    pub policy: Option<ReplacePolicy<'a>>,
+    /// What the top of the copy inherits from the folder that it lies in.
+    pub inherited: Option<Inheritance>,
+    pub tuning: Tuning,
     pub progress: &'a Progress,
     pub contents: Contents<'a>,
     /// The top folder, which stays open throughout, and the identity of its copy.
@@ -114,7 +104,7 @@ pub struct Engine<'a> {
     pub streams: Streams,
     pub hard_links: HardLinks,
     pub durability: Durability,
-    pub outbox: Outbox,
+    pub pending: Pending,
     /// Whether old versions of files are taking up space.
     pub is_replacing: AtomicBool,
     /// Read-locked for each file, and write-locked for one that needs all the space there is.
@@ -128,25 +118,26 @@ pub struct Engine<'a> {
 pub fn run(
     source: &Source,
     destination: &End,
-    mut terms: Terms,
+    mut options: Options,
     progress: &Progress,
 ) -> Result<(), Error> {
     source.check_destination(destination)?;
-    let author = Author::new(terms.id.unwrap_or_else(|| fastrand::u32(..)), terms.split.is_some());
+    let drafts =
+        Drafts::new(options.id.unwrap_or_else(|| fastrand::u32(..)), options.split.is_some());
     let (began, start) = (SystemTime::now(), progress.mark());
-    let (mut passes, cleared) = (1..MOST_PASSES, Cleared::default());
+    let (mut passes, approved) = (1..MOST_PASSES, Replaceable::default());
     loop {
-        let engine = Engine::new(source, destination, &terms, &author, &cleared, progress);
+        let engine = Engine::new(source, destination, &options, &drafts, &approved, progress);
         engine.pass();
         if !engine.needs_another_pass() || passes.next().is_none() {
             return engine.conclude();
         }
-        let has_published = engine.outbox.has_published.load(Ordering::Relaxed);
+        let has_published = engine.pending.has_published.load(Ordering::Relaxed);
         drop(engine);
-        if let Some(results) = terms.results.as_mut().filter(|_| has_published) {
+        if let Some(results) = options.results.as_mut().filter(|_| has_published) {
             results.own_since.get_or_insert(began);
         }
-        terms.resume.get_or_insert_with(|| Resume::since(began));
+        options.resume.get_or_insert_with(|| Resume::since(began));
         progress.rewind(&start);
     }
 }
@@ -155,29 +146,32 @@ impl<'a> Engine<'a> {
     fn new(
         source: &'a Source,
         destination: &'a End,
-        terms: &'a Terms,
-        author: &'a Author,
-        cleared: &Cleared,
+        options: &'a Options,
+        drafts: &'a Drafts,
+        approved: &Replaceable,
         progress: &'a Progress,
     ) -> Self {
         let (folder, file_system) = (&destination.folder, FileSystem::of(&destination.folder));
-        let status = terms.inherits.then(|| Status::of(folder).ok()).flatten();
+        let status = options.inherits.then(|| Status::of(folder).ok()).flatten();
         Self {
             source,
             destination,
-            terms,
-            author,
-            rights: terms.results.as_ref().map(|results| Rights::new(results, cleared.clone())),
-            heritage: status.map(|status| Heritage::of(folder, &status)),
-            pace: Pace::between(source.file_system(), file_system),
+            options,
+            drafts,
+            policy: options
+                .results
+                .as_ref()
+                .map(|results| ReplacePolicy::new(results, approved.clone())),
+            inherited: status.map(|status| Inheritance::of(folder, &status)),
+            tuning: Tuning::between(source.file_system(), file_system),
             progress,
             contents: Contents::new(progress, file_system),
             top: OnceLock::new(),
             folders: OpenFolders::new(true),
             streams: Streams::default(),
             hard_links: HardLinks::default(),
-            durability: Durability::new(folder, terms.resume.is_some()),
-            outbox: Outbox::default(),
+            durability: Durability::new(folder, options.resume.is_some()),
+            pending: Pending::default(),
             is_replacing: AtomicBool::new(false),
             room: RwLock::new(()),
             failures: Mutex::default(),
@@ -187,7 +181,7 @@ impl<'a> Engine<'a> {
     fn pass(&self) {
         let mut schedule = Schedule::default();
         schedule.push(Task::Start);
-        pool::run(self.pace.threads, schedule, |task, submit| self.perform(task, submit));
+        threads::run(self.tuning.threads, schedule, |task, submit| self.perform(task, submit));
         self.publish(1);
         self.sync();
         self.check(sync_names(&self.destination.folder).during(Action::Sync), PathBuf::new);
@@ -197,20 +191,20 @@ impl<'a> Engine<'a> {
         if self.needs_another_pass() {
             self.fail(Action::Create.because(Errno::EXIST), PathBuf::new);
         }
-        if self.outbox.is_tainted.load(Ordering::Relaxed) && self.failures.lock().is_empty() {
+        if self.pending.is_tainted.load(Ordering::Relaxed) && self.failures.lock().is_empty() {
             self.fail(Action::Write.because(Errno::IO), PathBuf::new);
         }
-        let (is_stopped, obstacle) = (self.progress.is_stopped(), self.outbox.obstacle.get());
+        let (is_stopped, obstacle) = (self.progress.is_stopped(), self.pending.obstacle.get());
         let has_failed = is_stopped || obstacle.is_some() || !self.failures.lock().is_empty();
         // A share that has merely failed leaves its work to the last pass.
-        let is_last = is_stopped || !self.terms.is_share();
-        let Terms { resume, split, .. } = *self.terms;
-        let is_contested = self.outbox.is_contested.load(Ordering::Relaxed);
+        let is_last = is_stopped || !self.options.is_share();
+        let Options { resume, split, .. } = *self.options;
+        let is_contested = self.pending.is_contested.load(Ordering::Relaxed);
         if is_last && (resume.is_some() || split.is_some() || is_contested) {
             if has_failed {
-                self.author.clear_everywhere(self.source, self.destination.spot(), split);
+                self.drafts.clear_everywhere(self.source, self.destination.at(), split);
             } else {
-                self.author.clear(&self.destination.folder);
+                self.drafts.clear(&self.destination.folder);
                 split.inspect(|&split| slices::sweep(&self.destination.folder, split));
             }
         }
@@ -229,15 +223,16 @@ impl<'a> Engine<'a> {
     }
 
     pub fn needs_another_pass(&self) -> bool {
-        self.outbox.is_contested.load(Ordering::Relaxed)
-            && self.outbox.obstacle.get().is_none()
+        self.pending.is_contested.load(Ordering::Relaxed)
+            && self.pending.obstacle.get().is_none()
             && !self.durability.has_failed()
             && !self.progress.is_stopped()
     }
 
     /// Syncs all that has been finished so far.
     pub fn sync(&self) {
-        self.durability.catch_up(|errno, path| self.fail(Action::Sync.because(errno), || path));
+        self.durability
+            .sync_deferred(|errno, path| self.fail(Action::Sync.because(errno), || path));
     }
 
     /// Records a fault at a path that is relative to the top of the copy.
@@ -250,42 +245,37 @@ impl<'a> Engine<'a> {
         });
     }
 
-    pub fn check<T>(
-        &self,
-        outcome: Result<T, Fault>,
-        relative: impl FnOnce() -> PathBuf,
-    ) -> Option<T> {
-        outcome.map_err(|fault| self.fail(fault, relative)).ok()
+    pub fn check<T>(&self, outcome: Result<T, Fault>, path: impl FnOnce() -> PathBuf) -> Option<T> {
+        outcome.map_err(|fault| self.fail(fault, path)).ok()
     }
 
-    pub fn dressing(&self, heritage: Option<Heritage>) -> Dressing {
-        let has_default_acl = heritage.is_some_and(|heritage| heritage.has_default_acl);
+    pub fn attribute_rules(&self, inherited: Option<Inheritance>) -> AttributeRules {
+        let has_default_acl = inherited.is_some_and(|inherited| inherited.has_default_acl);
         let acls = if has_default_acl { Acls::Merged } else { Acls::Copied };
-        Dressing { needs_xattrs: self.terms.needs_xattrs, heritage, acls }
+        AttributeRules { needs_xattrs: self.options.needs_xattrs, inherited, acls }
     }
 
-    /// The last step for an open file or folder: its attributes, if wanted, and its sync. Gives the
-    /// copy's identity, and how it went with the attributes, without which it is still whole.
-    pub fn seal(
+    /// The last step for an open file or folder: its attributes, if wanted,  and its sync.
+    pub fn finalize(
         &self,
         original: &OwnedFd,
-        wanted: Option<(&Status, Dressing)>,
+        wanted: Option<(&Status, AttributeRules)>,
         copy: &OwnedFd,
         relative: impl FnOnce() -> PathBuf,
-    ) -> Result<(Identity, Result<(), Fault>), Fault> {
+    ) -> Result<Finalized, Fault> {
         let current = Status::of(copy).during(Action::SetAttributes)?;
         let device = current.identity.device;
-        let syncs_first = !current.is_folder() && !self.durability.is_put_off(device);
+        let syncs_first = !current.is_folder() && !self.durability.is_deferred(device);
         if syncs_first {
             sync(copy).during(Action::Sync)?;
         }
-        let dressed = wanted.map_or(Ok(()), |(wanted, dressing)| {
-            carry_over(&Handle::open(original), wanted, &Handle::open(copy), &current, dressing)
+        let attributes = wanted.map_or(Ok(()), |(wanted, rules)| {
+            copy_attributes(&Handle::open(original), wanted, &Handle::open(copy), &current, rules)
         });
         if !syncs_first {
             self.durability.commit(copy, device, relative).during(Action::Sync)?;
         }
-        Ok((current.identity, dressed))
+        Ok((current.identity, attributes))
     }
 
     fn perform(&self, task: Task, submit: Submit<'_>) {

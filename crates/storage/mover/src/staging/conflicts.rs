@@ -6,20 +6,21 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use parking_lot::RwLock;
+use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
+use super::landing::{Landing, UserPath, plan};
+use super::{Confined, Staging};
 use crate::confine::Root;
 use crate::ends::Source;
 use crate::error::Error;
 use crate::failure::{Action, Cause};
-use crate::inode::{Spot, Status};
-use crate::landing::{Landing, Written, plan};
+use crate::inode::{PathAt, Status};
 use crate::progress::Progress;
-use crate::results::{Cleared, Obstacle, ObstacleKind, Results, Rights, is_foreign};
+use crate::results::{Obstacle, ObstacleKind, ReplacePolicy, Replaceable, Results, is_foreign};
 use crate::scan::{Next, Visit, scan};
-use crate::stage::{Confined, Staging};
 use crate::view::View;
 
 const MOST_DIVERSIONS: u32 = 10_000;
@@ -27,7 +28,7 @@ const MOST_DIVERSIONS: u32 = 10_000;
 /// Where a copy is to land.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
-    /// For [`Results::diversion`].
+    /// The value for [`Results::diversion`].
     pub diversion: u32,
     /// What was in the way in the first place that was considered.
     pub obstacle: Option<Obstacle>,
@@ -36,18 +37,19 @@ pub struct Decision {
 /// What [`check`] found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checked {
-    /// As [`decide`] gives it.
+    /// Where the copy would land, as [`decide`] gives it.
     pub decision: Decision,
     /// Whether the same place holds an obstacle for one of [`Results::peers`].
     pub peers_may_collide: bool,
-    /// If so, nothing of this compute's own can collide.
+    /// Without a source, nothing of this compute's own can collide.
     pub is_source_missing: bool,
 }
 
 /// Finds the source, and the first place where the whole copy replaces only what it may.
 pub fn decide(staging: &Staging) -> Result<Decision, Error> {
     let source = staging.find_source(&Progress::default())?;
-    Survey::new(staging, &staging.results.clone().unwrap_or_default())?.decide(Some(&source))
+    ConflictSearch::new(staging, &staging.results.clone().unwrap_or_default())?
+        .decide(Some(&source))
 }
 
 /// Like [`decide`], but it looks at the peers too, and at whether the user can write there.
@@ -57,29 +59,30 @@ pub fn check(staging: &Staging) -> Result<Checked, Error> {
         found => Some(found?),
     };
     let results = staging.results.clone().unwrap_or_default();
-    let survey = Survey::new(staging, &results)?;
-    let decision = survey.decide(source.as_ref())?;
+    let search = ConflictSearch::new(staging, &results)?;
+    let decision = search.decide(source.as_ref())?;
     let diversion = results.folder_of(decision.diversion);
 
     let (index, peers) = (staging.index_directory.as_deref(), &results.peers);
     match &source {
         Some(source) => {
-            let landing = staging.land(&survey.root, source, diversion.as_deref())?;
-            staging.destination.check_folder(&survey.root, &landing.folder)?;
+            let landing = staging.land(&search.root, source, diversion.as_deref())?;
+            staging.destination.check_folder(&search.root, &landing.folder)?;
         }
         None => staging.destination.check_writable()?,
     }
     let mut peers_may_collide = false;
     // A peer's source is taken to be of the same kind, or of either if there is none here.
     for (peer, is_folder) in peers.iter().flat_map(|peer| [(peer, true), (peer, false)]) {
-        let mut request = staging.request(&survey.root, is_folder, diversion.as_deref());
+        let mut request =
+            staging.request(staging.found(&search.root), is_folder, diversion.as_deref());
         request.index_directory = Some(peer);
         let is_possible = match &source {
             Some(source) => source.status.is_folder() == is_folder,
             None => is_folder || !request.source.ends_in_slash,
         };
         if let Some(landing) = plan(&request).filter(|_| is_possible && index != Some(peer)) {
-            peers_may_collide = peers_may_collide || survey.look(&landing, None)?.is_some();
+            peers_may_collide = peers_may_collide || search.look(&landing, None)?.is_some();
         }
     }
     Ok(Checked { decision, peers_may_collide, is_source_missing: source.is_none() })
@@ -88,16 +91,16 @@ pub fn check(staging: &Staging) -> Result<Checked, Error> {
 impl Confined {
     /// Whether the user could copy something to this path. Nothing is created.
     pub fn check_writable(&self) -> Result<(), Error> {
-        let (root, written) = (self.open_root(Action::Write)?, Written::parse(&self.path));
+        let (root, parsed) = (self.open_root(Action::Write)?, UserPath::parse(&self.path));
         let is_file = matches!(
-            root.find(&written.names),
+            root.find(&parsed.names),
             Err(Cause::System(Errno::NOTDIR) | Cause::BrokenLink)
         );
-        let names_file = is_file && !written.ends_in_slash;
-        self.check_folder(&root, if names_file { written.split().0 } else { &written.names })
+        let names_file = is_file && !parsed.ends_in_slash;
+        self.check_folder(&root, if names_file { parsed.split().0 } else { &parsed.names })
     }
 
-    /// Judges by the nearest folder that exists.
+    /// Fails unless the user can write in the last folder of `names` that exists.
     fn check_folder(&self, root: &Root, names: &[&str]) -> Result<(), Error> {
         let refuse =
             |cause, names| Error::refused(Action::Write.because(cause), &self.beneath(names));
@@ -105,26 +108,25 @@ impl Confined {
             Cause::System(Errno::NOTDIR) => refuse(Cause::FileInTheWay, names),
             cause => refuse(cause, names),
         })?;
-        let allowed = Spot::new(&folder, ".")
-            .allows(rustix::fs::Access::WRITE_OK | rustix::fs::Access::EXEC_OK);
+        let allowed = PathAt::new(&folder, ".").allows(Access::WRITE_OK | Access::EXEC_OK);
         allowed.map_err(|errno| refuse(errno.into(), &names[..names.len() - missing.len()]))
     }
 }
 
-struct Survey<'a> {
+struct ConflictSearch<'a> {
     staging: &'a Staging,
     results: &'a Results,
     root: Root,
-    rights: Rights<'a>,
+    policy: ReplacePolicy<'a>,
     /// The folders that may have been renamed into place lately. That leaves no mark on their files.
     moved: RwLock<HashMap<PathBuf, Status>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> ConflictSearch<'a> {
     fn new(staging: &'a Staging, results: &'a Results) -> Result<Self, Error> {
         let root = staging.destination.open_root(Action::Write)?;
-        let rights = Rights::new(results, Cleared::default());
-        Ok(Self { staging, results, root, rights, moved: RwLock::default() })
+        let policy = ReplacePolicy::new(results, Replaceable::default());
+        Ok(Self { staging, results, root, policy, moved: RwLock::default() })
     }
 
     fn decide(&self, source: Option<&Source>) -> Result<Decision, Error> {
@@ -145,7 +147,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Without a `source`, every file at the landing counts as one that would be replaced.
+    /// The first obstacle at `landing`. Without a `source`, every file there counts as replaced.
     fn look(
         &self,
         landing: &Landing<'_>,
@@ -158,21 +160,21 @@ impl<'a> Survey<'a> {
             // The copy makes what is missing, and reports what is wrong.
             _ => return Ok(None),
         };
-        let own = Spot::new(&folder, ".");
+        let own = PathAt::new(&folder, ".");
         own.status().iter().for_each(|status| self.note_folder(status, own, &path));
         for (index, name) in added.iter().enumerate() {
             path.push(name);
-            let spot = Spot::new(&folder, name);
-            let Ok(existing) = spot.status() else { return Ok(None) };
+            let at = PathAt::new(&folder, name);
+            let Ok(existing) = at.status() else { return Ok(None) };
             let is_diversion = landing.is_diverted && index == 0;
-            if is_foreign(&existing, spot) || is_diversion && existing.owner != geteuid() {
+            if is_foreign(&existing, at) || is_diversion && existing.owner != geteuid() {
                 return Ok(Some(ObstacleKind::Foreign.at(&path)));
             }
             if is_diversion && !existing.is_folder() {
                 return Ok(Some(ObstacleKind::Collision.at(&path)));
             }
-            self.note_folder(&existing, spot, &path);
-            let Ok(inside) = self.root.step(spot) else { return Ok(None) };
+            self.note_folder(&existing, at, &path);
+            let Ok(inside) = self.root.step(at) else { return Ok(None) };
             folder = inside;
         }
         path.extend(landing.name);
@@ -186,7 +188,7 @@ impl<'a> Survey<'a> {
         path: &Path,
         source: Option<&Source>,
     ) -> Result<Option<Obstacle>, Error> {
-        let top = Spot::new(folder, name.unwrap_or(".".as_ref()));
+        let top = PathAt::new(folder, name.unwrap_or(".".as_ref()));
         if name.is_some() {
             match self.compare(source.map(|source| &source.status), top, path) {
                 Next::Enter => {}
@@ -199,13 +201,11 @@ impl<'a> Survey<'a> {
             self.compare(original, visit.destination, &path.join(visit.path()))
         };
         let scanned = match source {
-            Some(source) => scan(&source.view, source.end.spot(), Some(top), visit),
-            None => scan(
-                &View { pattern: self.staging.pattern()?, ..View::default() },
-                top,
-                None,
-                visit,
-            ),
+            Some(source) => scan(&source.view, source.end.at(), Some(top), visit),
+            None => {
+                let view = View { pattern: self.staging.pattern()?, ..View::default() };
+                scan(&view, top, None, visit)
+            }
         };
         // What cannot be read of the source will not be copied either.
         let unseen =
@@ -213,40 +213,41 @@ impl<'a> Survey<'a> {
         Ok(scanned.found.or(unseen.map(|(_, at)| ObstacleKind::Collision.at(&path.join(at)))))
     }
 
-    fn compare(&self, original: Option<&Status>, spot: Spot<'_>, path: &Path) -> Next<Obstacle> {
-        let existing = match spot.status() {
+    fn compare(&self, original: Option<&Status>, at: PathAt, path: &Path) -> Next<Obstacle> {
+        let existing = match at.status() {
             Ok(existing) => existing,
             // The copy reports a folder that it cannot use.
             Err(Errno::NOENT | Errno::ACCESS | Errno::NAMETOOLONG) => return Next::Skip,
             Err(_) => return Next::Stop(ObstacleKind::Collision.at(path)),
         };
-        match self.rights.objection(original, &existing, spot, path) {
+        match self.policy.conflict(original, &existing, at, path) {
             Some(kind) => Next::Stop(kind.at(path)),
-            None if !existing.is_folder() && self.was_moved_in(&existing, spot, path) => {
+            None if !existing.is_folder() && self.was_moved_in(&existing, at, path) => {
                 Next::Stop(ObstacleKind::Collision.at(path))
             }
             None if existing.is_folder() && original.is_none_or(Status::is_folder) => {
-                self.note_folder(&existing, spot, path);
+                self.note_folder(&existing, at, path);
                 Next::Enter
             }
             None => Next::Skip,
         }
     }
 
-    /// A name that comes or goes in a folder gives it two equal times, and a rename of it does not.
-    fn note_folder(&self, folder: &Status, spot: Spot<'_>, path: &Path) {
+    /// Notes a folder that may have been renamed lately. A name that comes or goes in a folder
+    /// leaves its two times equal, and a rename of it does not.
+    fn note_folder(&self, folder: &Status, at: PathAt, path: &Path) {
         if folder.changed != folder.times.last_modification
-            && !self.rights.covers_arrival(path, folder, spot)
+            && !self.policy.covers_arrival(path, folder, at)
         {
             self.moved.write().insert(path.to_owned(), folder.clone());
         }
     }
 
-    fn was_moved_in(&self, file: &Status, spot: Spot<'_>, path: &Path) -> bool {
+    fn was_moved_in(&self, file: &Status, at: PathAt, path: &Path) -> bool {
         let moved = self.moved.read();
         !moved.is_empty()
             && path.ancestors().filter_map(|above| moved.get(above)).any(|folder| {
-                folder.changed > file.changed && !self.rights.covers_arrival(path, folder, spot)
+                folder.changed > file.changed && !self.policy.covers_arrival(path, folder, at)
             })
     }
 }

@@ -1,5 +1,10 @@
 //! Copying a job's data from beneath one root to beneath another.
 
+mod command;
+mod conflicts;
+mod landing;
+mod source;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -8,20 +13,22 @@ use rustix::fs::{Access, syncfs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+pub use self::command::CommandPaths;
+pub use self::conflicts::{Checked, Decision, check, decide};
+pub use self::landing::Found;
+use self::landing::{Landing, Request, UserPath, plan};
 use crate::confine::Root;
-use crate::drafts::Author;
+use crate::drafts::Drafts;
 use crate::ends::{End, Source};
-use crate::engine::{self, Terms, Top};
+use crate::engine::{self, Options, Top};
 use crate::error::Error;
 use crate::failure::{Action, Cause, Failures};
-use crate::inode::{Spot, Status};
-use crate::landing::{Found, Landing, Request, Written, plan};
-use crate::links::Followed;
+use crate::inode::{PathAt, Status};
 use crate::progress::Progress;
 use crate::results::{ObstacleKind, Results};
 use crate::resume::Resume;
 use crate::split::Split;
-use crate::survey::decide;
+use crate::view::Followed;
 
 /// A path that must stay beneath a root.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,19 +78,6 @@ pub struct Staging {
     pub split: Option<Split>,
 }
 
-/// The paths for a program that copies as dcp does, so that it lands where the engine would.
-#[derive(Debug)]
-pub struct CommandPaths {
-    /// The folder that the destination lies in.
-    pub parent: Confined,
-    /// The folder to make before the program runs.
-    pub folder: Confined,
-    /// The program's destination.
-    pub target: Confined,
-    /// Where the source lands if `target` is a folder.
-    pub inside_target: Confined,
-}
-
 /// Carries out `staging`, and returns the path where the copy landed, synced.
 ///
 /// Nothing outside the two roots is read or written, and the destination's root keeps its own
@@ -105,15 +99,15 @@ pub fn discard(staging: &Staging) -> Result<(), Error> {
     let root = staging.destination.open_root(Action::Write)?;
     let diversion = staging.results.as_ref().and_then(Results::diverted_into);
     let Landing { folder, name, .. } = staging.land(&root, &source, diversion.as_deref())?;
-    let author = Author::new(id, staging.split.is_some());
+    let drafts = Drafts::new(id, staging.split.is_some());
     if let Some((_, above)) = folder.split_last().filter(|_| name.is_none())
         && let Ok(parent) = root.find(above)
     {
-        author.clear(&parent);
+        drafts.clear(&parent);
     }
     if let Ok(folder) = root.find(&folder) {
-        let top = Spot::new(&folder, name.unwrap_or(OsStr::new(".")));
-        author.clear_everywhere(&source, top, staging.split);
+        let top = PathAt::new(&folder, name.unwrap_or(OsStr::new(".")));
+        drafts.clear_everywhere(&source, top, staging.split);
     }
     Ok(())
 }
@@ -121,15 +115,15 @@ pub fn discard(staging: &Staging) -> Result<(), Error> {
 impl Confined {
     /// Syncs the file system that another program has copied to this path on.
     pub fn sync(&self) -> Result<(), Error> {
-        let (root, written) = (self.open_root(Action::Sync)?, Written::parse(&self.path));
+        let (root, parsed) = (self.open_root(Action::Sync)?, UserPath::parse(&self.path));
         // The path may be a file's, and a drop box cannot be opened.
-        let mut depths = (0..=written.names.len()).rev();
+        let mut depths = (0..=parsed.names.len()).rev();
         let folder = depths.find_map(|depth| {
-            Spot::new(&root.find(&written.names[..depth]).ok()?, ".").open_folder().ok()
+            PathAt::new(&root.find(&parsed.names[..depth]).ok()?, ".").open_folder().ok()
         });
         folder.ok_or(Errno::ACCESS).and_then(syncfs).map_err(|errno| {
             let mut failures = Failures::default();
-            failures.record(Action::Sync.because(errno), || self.beneath(&written.names));
+            failures.record(Action::Sync.because(errno), || self.beneath(&parsed.names));
             Error::incomplete(failures)
         })
     }
@@ -137,21 +131,21 @@ impl Confined {
     /// Whether anything is at the path, for a copy that another program is to make. Such a
     /// program follows links, so this fails unless each one leads to a folder beneath the root.
     pub fn exists(&self) -> Result<bool, Error> {
-        let (root, written) = (self.open_root(Action::Read)?, Written::parse(&self.path));
+        let (root, parsed) = (self.open_root(Action::Read)?, UserPath::parse(&self.path));
         let refuse =
-            |cause| Error::refused(Action::Read.because(cause), &self.beneath(&written.names));
-        match root.find_existing(&written.names) {
+            |cause| Error::refused(Action::Read.because(cause), &self.beneath(&parsed.names));
+        match root.find_existing(&parsed.names) {
             Ok((_, missing)) => Ok(missing.is_empty()),
             Err(Cause::System(Errno::NOTDIR)) => Ok(true),
             Err(cause) => Err(refuse(cause)),
         }
     }
 
-    pub(crate) fn open_root(&self, action: Action) -> Result<Root, Error> {
+    fn open_root(&self, action: Action) -> Result<Root, Error> {
         Root::open(&self.root).map_err(|errno| Error::refused(action.because(errno), &self.root))
     }
 
-    pub(crate) fn beneath(&self, names: &[&str]) -> PathBuf {
+    fn beneath(&self, names: &[&str]) -> PathBuf {
         let mut path = self.root.clone();
         path.extend(names);
         path
@@ -159,50 +153,6 @@ impl Confined {
 }
 
 impl Staging {
-    /// Given what is `found` at the destination. Gives nothing if a folder would have to be made
-    /// inside a file. It touches no file.
-    pub fn command_paths(&self, source_is_folder: bool, found: Found) -> Option<CommandPaths> {
-        let diversion = self.results.as_ref().and_then(Results::diverted_into);
-        let mut request = self.request_given(found, source_is_folder, diversion.as_deref());
-        // The folder is made first, so the program never renames a folder.
-        request.create_destination = true;
-        // The program itself adds the name of a whole allocation, which is the index directory's.
-        request.index_directory = request.index_directory.filter(|_| !self.source.path.is_empty());
-        let (parent, _) = request.destination.split();
-        let (folder, name) = match plan(&request) {
-            Some(Landing { folder, name, .. }) => (folder, name),
-            None if self
-                .index_directory
-                .as_deref()
-                .or(request.subfolder)
-                .or(request.diversion)
-                .is_some() =>
-            {
-                return None;
-            }
-            // The program reports the file that is in its way.
-            None => (request.destination.names.clone(), None),
-        };
-        let is_renamed =
-            !source_is_folder && found != Found::Folder && !request.destination.ends_in_slash;
-        let mut target = folder.clone();
-        target.extend(name.filter(|_| is_renamed).and_then(OsStr::to_str));
-        let own_name =
-            request.source.split().1.or(request.source_root_name.and_then(OsStr::to_str));
-        let inside =
-            [&target[..], own_name.filter(|_| !request.source.ends_in_slash).as_slice()].concat();
-        let at = |names: &[&str]| Confined {
-            root: self.destination.root.clone(),
-            path: names.join("/"),
-        };
-        Some(CommandPaths {
-            parent: at(parent),
-            folder: at(&folder),
-            target: at(&target),
-            inside_target: at(&inside),
-        })
-    }
-
     fn carry_out(&self, progress: &Progress) -> Result<PathBuf, Error> {
         let source = self.find_source(progress)?;
         let root = self.destination.open_root(Action::Write)?;
@@ -222,7 +172,7 @@ impl Staging {
             Some(_) => Top::Named,
             None => Top::Chosen,
         };
-        let terms = Terms {
+        let options = Options {
             id: self.id(),
             protected: Some(root.identity),
             top,
@@ -233,7 +183,7 @@ impl Staging {
             resume: self.resume.map(Resume::since),
             split: self.split,
         };
-        engine::run(&source, &destination, terms, progress)?;
+        engine::run(&source, &destination, options, progress)?;
         Ok(destination.path)
     }
 
@@ -241,31 +191,31 @@ impl Staging {
         self.split.map(|split| split.copy).or(self.id)
     }
 
-    pub(crate) fn request<'a>(
-        &'a self,
-        root: &Root,
-        source_is_folder: bool,
-        diversion: Option<&'a str>,
-    ) -> Request<'a> {
-        let found = match self.destination_was_absent {
-            true => Found::Nothing,
-            false => look_at(root, &Written::parse(&self.destination.path)),
-        };
-        self.request_given(found, source_is_folder, diversion)
+    /// What is at the destination now, or was before the first attempt.
+    fn found(&self, root: &Root) -> Found {
+        let destination = UserPath::parse(&self.destination.path);
+        let (parent, last) = destination.split();
+        let look = |folder| PathAt::new(&folder, last.unwrap_or(".")).target_status().ok();
+        // Whatever hides the destination here stops the attempt to reach it too, with a message.
+        match (!self.destination_was_absent).then(|| root.find(parent).ok().and_then(look)) {
+            Some(Some(status)) if status.is_folder() => Found::Folder,
+            Some(Some(_)) => Found::File,
+            _ => Found::Nothing,
+        }
     }
 
-    fn request_given<'a>(
+    fn request<'a>(
         &'a self,
         found: Found,
-        source_is_folder: bool,
+        is_folder: bool,
         diversion: Option<&'a str>,
     ) -> Request<'a> {
         Request {
-            source: self.written_source(),
-            source_is_folder,
+            source: self.source_path(),
+            source_is_folder: is_folder,
             source_root_name: self.source.root.file_name(),
             found,
-            destination: Written::parse(&self.destination.path),
+            destination: UserPath::parse(&self.destination.path),
             subfolder: self.results.as_ref().and_then(|results| results.subfolder.as_deref()),
             diversion,
             index_directory: self.index_directory.as_deref(),
@@ -273,13 +223,13 @@ impl Staging {
         }
     }
 
-    pub(crate) fn land<'a>(
+    fn land<'a>(
         &'a self,
         root: &Root,
         source: &Source,
         diversion: Option<&'a str>,
     ) -> Result<Landing<'a>, Error> {
-        let request = self.request(root, source.status.is_folder(), diversion);
+        let request = self.request(self.found(root), source.status.is_folder(), diversion);
         plan(&request).ok_or_else(|| {
             // Only an index directory has to be made in the file's place before copying begins.
             let invalid = self.create_destination && self.index_directory.is_some();
@@ -314,14 +264,14 @@ impl Staging {
             if let Some((_, parents)) = missing.split_last() {
                 let parent =
                     root.create(existing, parents).map_err(|cause| refuse(cause, &path))?;
-                let allowed = Spot::new(&parent, ".").allows(Access::WRITE_OK | Access::EXEC_OK);
+                let allowed = PathAt::new(&parent, ".").allows(Access::WRITE_OK | Access::EXEC_OK);
                 allowed.map_err(|errno| refuse(errno.into(), &path))?;
                 return Ok(end(parent, last.as_ref()));
             }
-            // That of an earlier attempt may still lie beside it.
+            // An earlier attempt's draft may still lie beside the folder.
             if self.resume.is_some()
                 && let Ok(parent) = root.find(above)
-                && is_plain_folder(Spot::new(&parent, last))
+                && is_plain_folder(PathAt::new(&parent, last))
             {
                 return Ok(end(parent, last.as_ref()));
             }
@@ -332,62 +282,13 @@ impl Staging {
 
     /// A bad path makes the request invalid only if it asked for its paths to be prepared.
     /// Leaving a root is never allowed.
-    pub(crate) fn is_invalid(&self, cause: Cause) -> bool {
+    fn is_invalid(&self, cause: Cause) -> bool {
         self.create_destination || cause == Cause::Outside
     }
 }
 
-/// Neither a link nor a mount point.
-fn is_plain_folder(spot: Spot<'_>) -> bool {
-    let both = spot.status().ok().zip(Status::of(spot.folder).ok());
+/// Whether this is a folder, and neither a link nor a mount point.
+fn is_plain_folder(at: PathAt) -> bool {
+    let both = at.status().ok().zip(Status::of(at.folder).ok());
     both.is_some_and(|(it, above)| it.is_folder() && it.identity.device == above.identity.device)
-}
-
-fn look_at(root: &Root, destination: &Written<'_>) -> Found {
-    let (parent, last) = destination.split();
-    // Whatever hides the destination here stops the attempt to reach it too, with a message.
-    let reached = root
-        .find(parent)
-        .and_then(|folder| Ok(Spot::new(&folder, last.unwrap_or(".")).target_status()?));
-    match reached {
-        Ok(status) if status.is_folder() => Found::Folder,
-        Ok(_) => Found::File,
-        Err(_) => Found::Nothing,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Found::{File, Folder, Nothing};
-    use super::*;
-
-    #[test]
-    fn a_command_gets_a_folder_for_each_compute_whatever_the_paths_are_called() {
-        // The last two are the folder to make and the target, without and with an index directory.
-        let cases = [
-            ("f", "D", Folder, "D D", "D/X D/X"),
-            ("f", "P/D/", Nothing, "P/D P/D", "P/D/X P/D/X"),
-            ("f", "D/n", Nothing, "D D/n", "D/X D/X/n"),
-            ("f", "n", File, " n", "X X/n"),
-            ("d", "D", Nothing, "D D", "D/X D/X"),
-            ("X", "D", Folder, "D D", "D/X D/X"),
-            ("", "D", Nothing, "D D", "D D"),
-            ("/", "", Folder, " ", "X X"),
-            ("d", "n", File, "n n", "clash"),
-        ];
-        for (source, destination, found, shared, per_compute) in cases {
-            for (index, expected) in [(None, shared), (Some("X".into()), per_compute)] {
-                let mut staging = Staging { index_directory: index, ..Staging::default() };
-                (staging.source.path, staging.destination.path) =
-                    (source.into(), destination.into());
-                let paths = staging.command_paths(source != "f", found);
-                let outcome = paths.map(|it| format!("{} {}", it.folder.path, it.target.path));
-                assert_eq!(
-                    outcome.as_deref().unwrap_or("clash"),
-                    expected,
-                    "{source} to {destination}"
-                );
-            }
-        }
-    }
 }

@@ -13,33 +13,33 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, linkat, mknodat, symlinkat};
 use rustix::io::Errno;
 
-use crate::attributes::{Handle, carry_over};
+use super::hard_links::FirstName;
+use super::schedule::Entry;
+use super::{Engine, Finalized};
+use crate::attributes::{Handle, copy_attributes};
 use crate::confine::Target;
-use crate::contents::{Transfer, await_stillness};
+use crate::contents::{AskHelp, Transfer, wait_until_stable};
 use crate::drafts;
 use crate::durability::sync;
-use crate::engine::Engine;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
-use crate::hard_links::FirstName;
-use crate::heritage::Heritage;
-use crate::inode::{Identity, Spot, Status, path_to};
-use crate::links::Verdict;
+use crate::inheritance::Inheritance;
+use crate::inode::{Identity, PathAt, Status, path_to};
 use crate::overwrite::displaced;
-use crate::schedule::{Entry, Submit};
 use crate::slices::Sliced;
+use crate::view::LinkAction;
 use crate::warnings::Warning;
 
-/// Before each further try at a file that changed while it was being copied.
+/// The pauses before each further try at a file that changed while it was being copied.
 const PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1)];
 
 /// One name on both sides of the copy.
-pub struct Site<'a> {
+pub struct EntryPaths<'a> {
     /// `None` when the entry is the whole of the copy.
     folder: Option<&'a Arc<Folder>>,
-    source: Spot<'a>,
-    destination: Spot<'a>,
+    source: PathAt<'a>,
+    destination: PathAt<'a>,
     draft: Option<OsString>,
 }
 
@@ -51,23 +51,23 @@ struct Original {
     link: Option<(PathBuf, Option<Warning>)>,
 }
 
-impl Site<'_> {
+impl EntryPaths<'_> {
     /// Where the copy is written.
-    fn workplace(&self) -> Spot<'_> {
-        Spot { name: self.draft.as_deref().unwrap_or(self.destination.name), ..self.destination }
+    fn write_at(&self) -> PathAt<'_> {
+        PathAt { name: self.draft.as_deref().unwrap_or(self.destination.name), ..self.destination }
     }
 
     fn path(&self) -> PathBuf {
         self.folder.map_or_else(PathBuf::new, |folder| folder.path().join(self.source.name))
     }
 
-    /// Calls `make`, which must fail if the workplace is taken, after clearing what an earlier
+    /// Calls `make`, which must fail if the name to write at is taken, after clearing what an earlier
     /// attempt left there.
-    fn create<T>(&self, make: impl Fn(Spot<'_>) -> Result<T, Errno>) -> Result<T, Errno> {
+    fn create<T>(&self, make: impl Fn(PathAt) -> Result<T, Errno>) -> Result<T, Errno> {
         let may_be_left = self.draft.is_some() || self.folder.is_some_and(|it| it.is_adopted);
-        match make(self.workplace()) {
+        match make(self.write_at()) {
             Err(Errno::EXIST) if may_be_left => {
-                drafts::remove(self.workplace()).and_then(|()| make(self.workplace()))
+                drafts::remove(self.write_at()).and_then(|()| make(self.write_at()))
             }
             made => made,
         }
@@ -75,31 +75,31 @@ impl Site<'_> {
 }
 
 impl Engine<'_> {
-    pub fn site<'a>(
+    pub fn paths<'a>(
         &self,
         folder: Option<&'a Arc<Folder>>,
-        (source, destination): (Spot<'a>, Spot<'a>),
-    ) -> Site<'a> {
+        (source, destination): (PathAt<'a>, PathAt<'a>),
+    ) -> EntryPaths<'a> {
         let is_hidden = folder.is_some_and(|folder| folder.is_hidden);
-        let draft = (!is_hidden).then(|| self.author.draft_of(destination.name));
-        Site { folder, source, destination, draft }
+        let draft = (!is_hidden).then(|| self.drafts.draft_of(destination.name));
+        EntryPaths { folder, source, destination, draft }
     }
 
     pub fn copy_entry(
         &self,
-        site: &Site<'_>,
+        paths: &EntryPaths,
         entry: &Entry,
-        submit: Submit<'_>,
+        help: AskHelp,
     ) -> Result<(), Fault> {
         let (mut pauses, mut counted, mut alone) = (PAUSES.into_iter(), entry.length, None);
         loop {
             let among_others = alone.is_none().then(|| self.room.read());
-            let Err(fault) = self.try_entry(site, entry, &mut counted, submit) else {
+            let Err(fault) = self.try_entry(paths, entry, &mut counted, help) else {
                 return Ok(());
             };
             drop(among_others);
             if !entry.is_sliced {
-                self.discard(site.workplace(), site.draft.is_none());
+                self.discard(paths.write_at(), paths.draft.is_none());
             }
             if fault.cause == Cause::Changed
                 && let Some(pause) = pauses.next()
@@ -119,18 +119,17 @@ impl Engine<'_> {
     }
 
     /// Takes away what did not all arrive, so that it never gets a name.
-    pub fn discard(&self, spot: Spot<'_>, is_in_draft: bool) {
-        let is_gone = || {
-            drafts::remove(spot).is_ok() || spot.status().is_err_and(|it| it == Errno::NAMETOOLONG)
-        };
+    pub fn discard(&self, at: PathAt, is_in_draft: bool) {
+        let is_gone =
+            || drafts::remove(at).is_ok() || at.status().is_err_and(|it| it == Errno::NAMETOOLONG);
         if !is_gone() && is_in_draft {
-            self.outbox.is_tainted.store(true, Ordering::Relaxed);
+            self.pending.is_tainted.store(true, Ordering::Relaxed);
         }
     }
 
     /// Counts a file as done if an earlier attempt finished it and there is nothing more to do.
-    pub fn skip_finished(&self, site: &Site<'_>, original: &Status) -> bool {
-        let is_done = original.names == 1 && self.take_up(site, original).is_some();
+    pub fn skip_finished(&self, paths: &EntryPaths, original: &Status) -> bool {
+        let is_done = original.names == 1 && self.reuse_finished(paths, original).is_some();
         if is_done {
             self.progress.copied(original.length);
             self.progress.finished(original.kind);
@@ -139,55 +138,55 @@ impl Engine<'_> {
     }
 
     /// Gives the copy that an earlier attempt finished, and sees to it that it gets its name.
-    fn take_up(&self, site: &Site<'_>, original: &Status) -> Option<Identity> {
-        let resume = self.terms.resume.filter(|_| original.kind == FileType::RegularFile)?;
-        let finished = |spot: Spot<'_>| {
-            let copy = spot.status().ok()?;
-            let is_synced_late = self.durability.is_put_off(copy.identity.device);
+    fn reuse_finished(&self, paths: &EntryPaths, original: &Status) -> Option<Identity> {
+        let resume = self.options.resume.filter(|_| original.kind == FileType::RegularFile)?;
+        let finished = |at: PathAt<'_>| {
+            let copy = at.status().ok()?;
+            let is_synced_late = self.durability.is_deferred(copy.identity.device);
             resume.has_finished(original, &copy, is_synced_late).then_some(copy.identity)
         };
-        if let Some(copy) = finished(site.workplace()) {
-            self.check_place(site, original).ok()?;
-            self.complete(site);
+        if let Some(copy) = finished(paths.write_at()) {
+            self.check_place(paths, original).ok()?;
+            self.complete(paths);
             return Some(copy);
         }
         // Another job's result can have the same length and time.
-        let may_be_own = self.rights.as_ref().is_none_or(|rights| rights.own_since.is_some());
-        (site.draft.is_some() && may_be_own).then(|| finished(site.destination)).flatten()
+        let may_be_own = self.policy.as_ref().is_none_or(|policy| policy.own_since.is_some());
+        (paths.draft.is_some() && may_be_own).then(|| finished(paths.destination)).flatten()
     }
 
     /// `counted` is the length that the progress knows the file by.
     fn try_entry(
         &self,
-        site: &Site<'_>,
+        paths: &EntryPaths,
         entry: &Entry,
         counted: &mut u64,
-        submit: Submit<'_>,
+        help: AskHelp,
     ) -> Result<(), Fault> {
-        let original = self.open_original(site, entry)?;
+        let original = self.open_original(paths, entry)?;
         let status = original.status.clone();
         if entry.is_sliced {
-            let sliced = self.sliced(site, &original);
-            return sliced.map_or(Ok(()), |sliced| sliced.contribute(self, submit));
+            let sliced = self.sliced(paths, &original);
+            return sliced.map_or(Ok(()), |sliced| sliced.contribute(&self.contents, help));
         }
         self.progress.resized(std::mem::replace(counted, status.length), status.length);
-        let existing = self.check_place(site, &status)?;
+        let existing = self.check_place(paths, &status)?;
 
-        match site.folder.filter(|_| status.names > 1) {
-            None => drop(self.write(site, original, submit)?),
+        match paths.folder.filter(|_| status.names > 1) {
+            None => drop(self.write(paths, original, help)?),
             Some(folder) => {
                 let first_name = self.hard_links.first_name(&status);
                 let mut first_name = first_name.lock();
                 if let Some(first) = &*first_name {
                     // Renaming one name of a file over another would leave both.
                     if existing.is_none_or(|existing| existing.identity != first.copy) {
-                        self.link(site, first).during(Action::Link)?;
+                        self.link(paths, first).during(Action::Link)?;
                     }
                     self.progress.copied(status.length);
                 } else {
-                    let spared = self.take_up(site, &status);
+                    let spared = self.reuse_finished(paths, &status);
                     let spared = spared.inspect(|_| self.progress.copied(status.length));
-                    let copy = spared.map_or_else(|| self.write(site, original, submit), Ok)?;
+                    let copy = spared.map_or_else(|| self.write(paths, original, help), Ok)?;
                     let (folder, name) = (Arc::clone(folder), entry.name.clone());
                     *first_name = Some(FirstName { folder, name, copy });
                 }
@@ -198,17 +197,19 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn open_original(&self, site: &Site<'_>, entry: &Entry) -> Result<Original, Fault> {
+    fn open_original(&self, paths: &EntryPaths, entry: &Entry) -> Result<Original, Fault> {
         let is_link = entry.is_followed || entry.kind == FileType::Symlink;
-        let verdict =
-            site.folder.filter(|_| is_link).map(|at| self.source.view.judge(at, site.source));
-        let (target, link) = match verdict.transpose()? {
-            Some(Verdict::Follow(target)) => (Some(target), None),
-            Some(Verdict::Link(text, warning)) => (None, Some((text, warning))),
-            None if is_link => (None, Some((site.source.read_link().during(Action::Read)?, None))),
+        let action = paths
+            .folder
+            .filter(|_| is_link)
+            .map(|at| self.source.view.link_action(at, paths.source));
+        let (target, link) = match action.transpose()? {
+            Some(LinkAction::Follow(target)) => (Some(target), None),
+            Some(LinkAction::Link(text, warning)) => (None, Some((text, warning))),
+            None if is_link => (None, Some((paths.source.read_link().during(Action::Read)?, None))),
             None => (None, None),
         };
-        let source = target.as_deref().map_or(site.source, Target::spot);
+        let source = target.as_deref().map_or(paths.source, Target::at);
         let file = open(source, entry.kind).during(Action::Read)?;
         let mut status = Status::of(&file).during(Action::Read)?;
         if status.kind != entry.kind
@@ -224,78 +225,75 @@ impl Engine<'_> {
         Ok(Original { file, status, link })
     }
 
-    /// Gives what the copy is going to replace.
-    fn check_place(&self, site: &Site<'_>, original: &Status) -> Result<Option<Status>, Fault> {
-        let look = |_| displaced((site.source, site.destination), original);
-        let existing = site.draft.as_ref().map_or(Ok(None), look).during(Action::Create)?;
-        if existing.is_some() && !self.terms.is_share() {
+    /// Checks that the copy may go to its place, and gives what it would replace.
+    fn check_place(&self, paths: &EntryPaths, original: &Status) -> Result<Option<Status>, Fault> {
+        let look = |_| displaced((paths.source, paths.destination), original);
+        let existing = paths.draft.as_ref().map_or(Ok(None), look).during(Action::Create)?;
+        if existing.is_some() && !self.options.is_share() {
             self.is_replacing.store(true, Ordering::Relaxed);
         }
         Ok(existing)
     }
 
-    fn complete(&self, site: &Site<'_>) {
-        if site.draft.is_some() {
-            self.hand_in(site.folder, site.destination.name, false);
+    fn complete(&self, paths: &EntryPaths) {
+        if paths.draft.is_some() {
+            self.queue_rename(paths.folder, paths.destination.name, false);
         }
     }
 
     /// Makes the copy, with its attributes. If only those fail, it is kept all the same.
     fn write(
         &self,
-        site: &Site<'_>,
+        paths: &EntryPaths,
         original: Original,
-        submit: Submit<'_>,
+        help: AskHelp,
     ) -> Result<Identity, Fault> {
-        let (copy, dressed) = match original.status.kind {
-            FileType::RegularFile => self.write_file(site, original, submit)?,
-            _ => self.write_special(site, &original)?,
+        let (copy, attributes) = match original.status.kind {
+            FileType::RegularFile => self.write_file(paths, original, help)?,
+            _ => self.write_special(paths, &original)?,
         };
-        self.check(dressed, || site.path());
-        self.complete(site);
+        self.check(attributes, || paths.path());
+        self.complete(paths);
         Ok(copy)
     }
 
     fn write_file(
         &self,
-        site: &Site<'_>,
+        paths: &EntryPaths,
         original: Original,
-        submit: Submit<'_>,
-    ) -> Result<(Identity, Result<(), Fault>), Fault> {
-        let seal = |file: &OwnedFd, status, copy: &OwnedFd| {
-            let dressing = self.dressing(self.heritage_at(site));
-            let sealed = self.seal(file, Some((status, dressing)), copy, || site.path())?;
+        help: AskHelp,
+    ) -> Result<Finalized, Fault> {
+        let finalize = |file: &OwnedFd, status, copy: &OwnedFd| {
+            let rules = self.attribute_rules(self.inherited_at(paths));
+            let finalized = self.finalize(file, Some((status, rules)), copy, || paths.path())?;
             // Otherwise syncing the folder takes the attributes along.
-            if site.folder.is_none() && !self.durability.is_put_off(sealed.0.device) {
+            if paths.folder.is_none() && !self.durability.is_deferred(finalized.0.device) {
                 sync(copy).during(Action::Sync)?;
             }
-            Ok(sealed)
+            Ok(finalized)
         };
-        let sliced = self.sliced(site, &original).filter(|_| !self.terms.is_share());
-        let whole = sliced.map_or(Ok(None), |it| it.complete(self, site.workplace(), submit))?;
+        let sliced = self.sliced(paths, &original).filter(|_| !self.options.is_share());
+        let whole =
+            sliced.map_or(Ok(None), |it| it.complete(&self.contents, paths.write_at(), help))?;
         let Original { file, status, .. } = original;
         if let Some(copy) = whole {
-            return seal(&file, &status, &copy);
+            return finalize(&file, &status, &copy);
         }
         let (flags, mode) =
-            (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, self.at_birth(site, &status));
-        let copy = site.create(|at| at.open_as(flags, mode)).during(Action::Create)?;
-        await_stillness(&file, &status);
+            (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, self.creation_mode(paths, &status));
+        let copy = paths.create(|at| at.open_as(flags, mode)).during(Action::Create)?;
+        wait_until_stable(&file, &status);
         let transfer = Transfer::new(file, &status, copy, 0..status.length);
-        self.contents.copy(&transfer, submit)?;
-        seal(&transfer.source, &status, &transfer.destination)
+        self.contents.copy(&transfer, help)?;
+        finalize(&transfer.source, &status, &transfer.destination)
             .inspect_err(|_| self.progress.lost(status.length))
     }
 
-    /// A link, a FIFO, a socket or a device.
-    fn write_special(
-        &self,
-        site: &Site<'_>,
-        original: &Original,
-    ) -> Result<(Identity, Result<(), Fault>), Fault> {
+    /// Copies a link, a FIFO, a socket or a device.
+    fn write_special(&self, paths: &EntryPaths, original: &Original) -> Result<Finalized, Fault> {
         let Original { file, status, link } = original;
-        let mode = self.at_birth(site, status);
-        let copy = site.create(|at| {
+        let mode = self.creation_mode(paths, status);
+        let copy = paths.create(|at| {
             match link {
                 Some((text, _)) => symlinkat(text, at.folder, at.name),
                 None => mknodat(at.folder, at.name, status.kind, mode, status.represents),
@@ -309,58 +307,61 @@ impl Engine<'_> {
             return Err(Action::Create.because(Cause::Changed));
         }
         if let Some((text, Some(warning))) = link {
-            self.warn_of(site, text, *warning);
+            self.warn_of(paths, text, *warning);
         }
         let (from, to) = (Handle::held(file), Handle::held(&copy));
-        let dressing = self.dressing(self.heritage_at(site));
-        Ok((current.identity, carry_over(&from, status, &to, &current, dressing)))
+        let rules = self.attribute_rules(self.inherited_at(paths));
+        Ok((current.identity, copy_attributes(&from, status, &to, &current, rules)))
     }
 
-    fn warn_of(&self, site: &Site<'_>, text: &Path, warning: Warning) {
+    fn warn_of(&self, paths: &EntryPaths, text: &Path, warning: Warning) {
         // The destination may have its own of what a relative link leads to.
-        if text.is_absolute() || site.workplace().target_status().is_err() {
-            self.progress.warn(warning, || self.source.end.path.join(site.path()), Some(text));
+        if text.is_absolute() || paths.write_at().target_status().is_err() {
+            let path = || self.source.end.path.join(paths.path());
+            self.progress.warnings.lock().record(warning, path, Some(text));
         }
     }
 
     /// Gives a file that has been copied a further name.
-    fn link(&self, site: &Site<'_>, first: &FirstName) -> Result<(), Cause> {
+    fn link(&self, paths: &EntryPaths, first: &FirstName) -> Result<(), Cause> {
         let folder = self.folders.open(&first.folder).map_err(|fault| fault.cause)?;
-        // In this order, as it may be given its name at any moment.
-        let draft = (!first.folder.is_hidden).then(|| self.author.draft_of(&first.name));
+        // The draft is tried first, as it may be given its name at any moment.
+        let draft = (!first.folder.is_hidden).then(|| self.drafts.draft_of(&first.name));
         let held = draft.iter().chain([&first.name]).find_map(|name| {
-            let held = Spot::new(&folder.destination, name).open(OFlags::PATH).ok()?;
+            let held = PathAt::new(&folder.destination, name).open(OFlags::PATH).ok()?;
             (Status::of(&held).ok()?.identity == first.copy).then_some(held)
         });
         let held = held.ok_or(Errno::NOENT)?;
-        site.create(|at| linkat(CWD, path_to(&held), at.folder, at.name, AtFlags::SYMLINK_FOLLOW))?;
-        self.complete(site);
+        paths.create(|at| {
+            linkat(CWD, path_to(&held), at.folder, at.name, AtFlags::SYMLINK_FOLLOW)
+        })?;
+        self.complete(paths);
         Ok(())
     }
 
-    fn sliced<'a>(&self, site: &'a Site<'_>, original: &'a Original) -> Option<Sliced<'a>> {
-        let split = self.terms.split?;
-        let mode = self.at_birth(site, &original.status);
-        Sliced::of(&original.file, &original.status, site.destination, mode, split)
+    fn sliced<'a>(&self, paths: &'a EntryPaths<'_>, original: &'a Original) -> Option<Sliced<'a>> {
+        let split = self.options.split?;
+        let mode = self.creation_mode(paths, &original.status);
+        Sliced::of(&original.file, &original.status, paths.destination, mode, split)
     }
 
-    fn heritage_at(&self, site: &Site<'_>) -> Option<Heritage> {
-        site.folder.map_or(self.heritage, |folder| folder.heritage)
+    fn inherited_at(&self, paths: &EntryPaths) -> Option<Inheritance> {
+        paths.folder.map_or(self.inherited, |folder| folder.inherited)
     }
 
     /// Where nobody else can reach a file yet, it is born with its permissions, which saves a write
     /// to the file system's journal. A further name may lie in a folder that others can enter.
-    fn at_birth(&self, site: &Site<'_>, original: &Status) -> Mode {
-        let is_unreachable = site.folder.is_some_and(|it| it.is_private) && original.names == 1;
-        match self.heritage_at(site) {
-            Some(heritage) => heritage.at_birth(original),
+    fn creation_mode(&self, paths: &EntryPaths, original: &Status) -> Mode {
+        let is_unreachable = paths.folder.is_some_and(|it| it.is_private) && original.names == 1;
+        match self.inherited_at(paths) {
+            Some(inherited) => inherited.creation_mode(original),
             None if is_unreachable => original.permissions(),
             None => Mode::RUSR,
         }
     }
 }
 
-fn open(source: Spot<'_>, kind: FileType) -> Result<OwnedFd, Errno> {
+fn open(source: PathAt, kind: FileType) -> Result<OwnedFd, Errno> {
     if kind != FileType::RegularFile {
         return source.open(OFlags::PATH);
     }

@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 
 /// A path beneath a root, as a person wrote it.
 #[derive(Clone, Debug)]
-pub struct Written<'a> {
+pub struct UserPath<'a> {
     pub names: Vec<&'a str>,
     /// It ends in `/`, `.` or `..`, and so can only mean a folder.
     pub ends_in_slash: bool,
 }
 
-impl<'a> Written<'a> {
+impl<'a> UserPath<'a> {
     pub fn parse(path: &'a str) -> Self {
         let names = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
         let last = path.rsplit('/').next();
@@ -36,11 +36,11 @@ pub enum Found {
 
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
-    pub source: Written<'a>,
+    pub source: UserPath<'a>,
     pub source_is_folder: bool,
     /// The last name in the path of the source's root, unless that is `/`.
     pub source_root_name: Option<&'a OsStr>,
-    pub destination: Written<'a>,
+    pub destination: UserPath<'a>,
     pub found: Found,
     pub subfolder: Option<&'a str>,
     pub diversion: Option<&'a str>,
@@ -117,10 +117,10 @@ mod tests {
         create_destination: bool,
     ) -> Request<'a> {
         Request {
-            source: Written::parse(source),
+            source: UserPath::parse(source),
             source_is_folder: !source.ends_with('f'),
             source_root_name: Some(OsStr::new("M")),
-            destination: Written::parse(destination),
+            destination: UserPath::parse(destination),
             found,
             subfolder: None,
             diversion: None,

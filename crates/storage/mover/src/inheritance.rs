@@ -21,23 +21,23 @@ const NAMED_GROUP: u16 = 8;
 
 /// What one folder at the destination gives to the things that are made in it.
 #[derive(Clone, Copy)]
-pub struct Heritage {
+pub struct Inheritance {
     pub has_default_acl: bool,
     is_setgid: bool,
-    /// Permissions that they must not have.
+    /// Permissions that new entries must not have.
     withheld: Mode,
 }
 
-impl Heritage {
+impl Inheritance {
     pub fn of(folder: &OwnedFd, status: &Status) -> Self {
         let length = getxattr(path_to(folder), DEFAULT_ACL, &mut [0_u8; 0]);
         let (has_default_acl, is_setgid) = (length.is_ok(), status.mode.contains(Mode::SGID));
         Self { has_default_acl, is_setgid, withheld: Mode::empty() }
     }
 
-    /// For a folder that exists, and stays as it is. Those whom its `original` shut out are kept
-    /// from what is put in it instead.
-    pub fn shielded_like(mut self, original: &Status, existing: &Status) -> Self {
+    /// For a folder that exists and keeps its mode: whoever its `original` shut out is denied the
+    /// things that are put in it instead.
+    pub fn restricted_like(mut self, original: &Status, existing: &Status) -> Self {
         for (search, all) in [(Mode::XGRP, Mode::RWXG), (Mode::XOTH, Mode::RWXO)] {
             if existing.mode.contains(search) && !original.mode.contains(search) {
                 self.withheld |= all;
@@ -47,7 +47,7 @@ impl Heritage {
     }
 
     /// The permissions to create the copy of `original` with, for a default ACL to narrow.
-    pub fn at_birth(self, original: &Status) -> Mode {
+    pub fn creation_mode(self, original: &Status) -> Mode {
         original.permissions() - self.withheld
     }
 
