@@ -53,12 +53,12 @@ impl Graph {
         let is_unread = matches!(self.gaps.get(&Kind::Lease), Some(Gap::Unreachable(_)));
         // An earlier installation, in another namespace, may have left a Lease behind.
         let is_renewed =
-            |it: &Object| matches!(it.details, Details::Lease { expires } if expires >= self.now);
+            |it: &Object| matches!(it.details, Details::Lease(expires) if expires >= self.now);
         if is_unread || self.of_kind(Kind::Lease).any(is_renewed) {
             return;
         }
         for object in &mut self.objects {
-            if matches!(object.details, Details::Lease { .. }) {
+            if matches!(object.details, Details::Lease(_)) {
                 let lease = Arc::make_mut(object);
                 lease.set_state(Health::Failed, "lapsed");
                 lease.message = "no replica of warren's operator is renewing its Lease".into();

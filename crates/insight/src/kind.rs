@@ -20,8 +20,8 @@ impl Address {
 macro_rules! kinds {
     ($($kind:ident $($name:literal)?: $version:expr, $plural:literal, $is_namespaced:literal;)*) => {
         /// A kind of object. Of two that share a name, the earlier is tried first.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Kind { $($kind,)* }
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { #[default] $($kind,)* }
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind),*];
@@ -127,14 +127,9 @@ impl Kind {
 
     /// Whether warren's operator answers for the kind.
     pub fn is_ours(self) -> bool {
-        self <= Self::ClusterPolicy
-            || matches!(
-                self,
-                Self::TinkerbellCluster
-                    | Self::TinkerbellMachine
-                    | Self::Tpu
-                    | Self::ProviderConfig
-            )
+        use Kind::*;
+        self <= ClusterPolicy
+            || matches!(self, TinkerbellCluster | TinkerbellMachine | Tpu | ProviderConfig)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::timeline::Milestones;
 /// The state of any object whose deletion is under way.
 pub const BEING_DELETED: &str = "being deleted";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     pub kind: Kind,
     pub namespace: String,
@@ -80,7 +80,7 @@ impl Health {
 }
 
 /// What is known of one object. All of its text has been through [`crate::text::plain`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object {
     pub id: Id,
     pub uid: String,
@@ -109,8 +109,9 @@ pub struct Object {
 }
 
 /// Why an object is not ready.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Reason {
+    #[default]
     None,
     /// The reason of a condition, or a state, as its API spells it.
     Condition(String),
@@ -132,9 +133,10 @@ pub enum Reason {
 }
 
 /// How long an object can be expected to wait.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Wait {
     /// The object waits only while it is [`Health::Working`], and should not for long.
+    #[default]
     Brief,
     /// The object may rightly work for hours.
     Long,
@@ -178,33 +180,13 @@ pub enum Details {
     DrainTaint(String),
     /// A pod of the GPU driver.
     GpuDriver,
-    /// The operator counts as stopped unless the Lease is renewed before it `expires`.
-    Lease {
-        expires: Timestamp,
-    },
+    /// The operator counts as stopped unless the Lease is renewed by this time.
+    Lease(Timestamp),
 }
 
 impl Object {
     pub fn new(id: Id) -> Self {
-        Self {
-            id,
-            uid: String::new(),
-            health: Health::Ready,
-            state: String::new(),
-            message: String::new(),
-            reason: Reason::None,
-            since: None,
-            wait: Wait::Brief,
-            finalizers: Vec::new(),
-            owners: Vec::new(),
-            parent: None,
-            dependencies: Vec::new(),
-            blocked_by: Vec::new(),
-            blocking_nodes: Vec::new(),
-            node: None,
-            role: None,
-            details: Details::None,
-        }
+        Self { id, ..Self::default() }
     }
 
     /// A process of a local cluster that should be running and is not.

@@ -28,7 +28,8 @@ pub struct Snapshot {
     /// Deleted Workflows, the latest first. A short job would otherwise never be seen.
     pub(crate) ended_jobs: VecDeque<Arc<Object>>,
     pub(crate) staged: History,
-    /// The flag that a `warren` command needs in order to reach this cluster, with a space after it.
+    /// The flag that a `warren` command needs in order to reach this cluster, with a space after
+    /// it.
     pub(crate) cluster_flag: String,
 }
 

@@ -78,7 +78,8 @@ impl History {
             let sum = &mut self.0.entry(index).or_default()[usize::from(!copy.is_inward)];
             *sum += bytes * overlap as f64 / (to - from) as f64;
         }
-        // Steps are dropped by count and not by age, so that one node with a wrong clock cannot wipe the rest.
+        // Steps are dropped by count and not by age, so that one node with a wrong clock cannot
+        // wipe the rest.
         while self.0.len() > 4 * STEPS {
             self.0.pop_first();
         }

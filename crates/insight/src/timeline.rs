@@ -34,7 +34,8 @@ impl Milestones {
         }
     }
 
-    /// The job's life, without gaps. A state whose beginning was not seen takes in the pause before it.
+    /// The job's life, without gaps. A state whose beginning was not seen takes in the pause before
+    /// it.
     pub fn spans(&self) -> Vec<Span> {
         let (mut spans, mut pause) = (Vec::new(), IDLE);
         let mut cursor = self.began[0].or(self.created);

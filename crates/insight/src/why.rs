@@ -16,7 +16,7 @@ const MAX_OF_A_KIND: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
-    /// Of many objects that are alike, only the worst few.
+    /// The tree shows only the worst few of many objects of one kind.
     Folded,
     Whole,
 }

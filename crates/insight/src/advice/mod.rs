@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::chain::Chain;
 use crate::graph::Graph;
-use crate::kind::Kind;
+use crate::kind::Kind::{self, *};
 use crate::object::{Object, Reason};
 use crate::text::quoted;
 
@@ -64,25 +64,18 @@ pub fn advise(graph: &Graph, chain: &Chain) -> Vec<Step> {
     let root_cause = chain.root_cause();
     let advisor = Advisor { graph, chain, blocker: chain.blocker(), root_cause };
     let mut steps = match root_cause.id.kind {
-        Kind::Process | Kind::Lease | Kind::Node => advisor.host(),
-        Kind::Storage | Kind::NnfNode => advisor.storage_node(),
-        Kind::Job | Kind::MPIJob | Kind::Deployment | Kind::DaemonSet | Kind::Pod => {
-            advisor.workload()
-        }
+        Process | Lease | Node => advisor.host(),
+        Storage | NnfNode => advisor.storage_node(),
+        Job | MPIJob | Deployment | DaemonSet | Pod => advisor.workload(),
         _ if root_cause.reason == Reason::NotObserved => vec![say(
             "If this lasts, check that warren's operator is running and that its --families has this one.",
         )],
-        Kind::NodeFeatureDiscovery | Kind::NodeFeatureRule | Kind::NodeFeature => {
-            advisor.features()
+        NodeFeatureDiscovery | NodeFeatureRule | NodeFeature => advisor.features(),
+        ClusterPolicy => advisor.policy(),
+        TinkerbellCluster | TinkerbellMachine | Hardware | Template | Imaging | PowerJob => {
+            advisor.machine()
         }
-        Kind::ClusterPolicy => advisor.policy(),
-        Kind::TinkerbellCluster
-        | Kind::TinkerbellMachine
-        | Kind::Hardware
-        | Kind::Template
-        | Kind::Imaging
-        | Kind::PowerJob => advisor.machine(),
-        Kind::Tpu | Kind::ProviderConfig => advisor.tpu(),
+        Tpu | ProviderConfig => advisor.tpu(),
         _ => advisor.storage(),
     };
     steps.extend(advisor.failed_upgrade());

@@ -90,21 +90,15 @@ impl Advisor<'_> {
     /// The step that destroys the results comes last.
     fn kept_results(&self, needs_destination: bool) -> Vec<Step> {
         let id = &self.root_cause.id;
-        let within = Some(&id.namespace)
-            .filter(|it| *it != "default")
-            .map(|it| format!("-n {} ", quoted(it)));
+        let within = (id.namespace != "default").then(|| format!("-n {} ", quoted(&id.namespace)));
         let release = self.warren("release", &(within.unwrap_or_default() + &quoted(&id.name)));
-        let as_asked = run(
-            "Once the cause is mended, save them where the job asked.",
-            format!("{release} --stage-out"),
-        );
-        let mut steps = Vec::from_iter((!needs_destination).then_some(as_asked));
-        steps.push(run(
-            "Save all that the storage holds to a folder.",
-            format!("{release} --to FOLDER"),
-        ));
-        steps.push(run("If they are not wanted, delete them.", release));
-        steps
+        let steps = [
+            ("Once the cause is mended, save them where the job asked.", " --stage-out"),
+            ("Save all that the storage holds to a folder.", " --to FOLDER"),
+            ("If they are not wanted, delete them.", ""),
+        ];
+        let possible = steps.into_iter().skip(needs_destination.into());
+        possible.map(|(text, flags)| run(text, format!("{release}{flags}"))).collect()
     }
 
     pub fn storage_node(&self) -> Vec<Step> {
@@ -129,13 +123,11 @@ impl Advisor<'_> {
             }
             (_, "Drained") => {
                 let text = "Remove the taint once the node is fit for jobs.";
-                match self.graph.get(&Id::new(Kind::Node, "", &node.id.name)).map(|it| &it.details)
-                {
-                    Some(Details::DrainTaint(key)) => {
-                        run(text, format!("kubectl taint node {name} {}-", quoted(key)))
-                    }
-                    _ => say(text),
-                }
+                let host = self.graph.get(&Id::new(Kind::Node, "", &node.id.name));
+                let Some(Details::DrainTaint(key)) = host.map(|it| &it.details) else {
+                    return vec![say(text)];
+                };
+                run(text, format!("kubectl taint node {name} {}-", quoted(key)))
             }
             (Reason::UnaccountedData, _) => {
                 run("See where the data is, save it, and free it.", self.warren("pool", &name))

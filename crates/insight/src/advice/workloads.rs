@@ -46,36 +46,26 @@ impl Advisor<'_> {
 
     pub fn workload(&self) -> Vec<Step> {
         let blocker = self.blocker;
-        let mut steps = match (blocker.id.kind, blocker.health) {
+        let is_going = !blocker.finalizers.is_empty() || blocker.state == BEING_DELETED;
+        let step = match (blocker.id.kind, blocker.health) {
             (_, Health::Working) if blocker.wait == Wait::Long => {
-                vec![describe(
-                    "Its containers have to end first. See what they are doing.",
-                    blocker,
-                )]
+                describe("Its containers have to end first. See what they are doing.", blocker)
             }
             (Kind::Pod, _) if blocker.reason == Reason::ContainerFailed => {
-                vec![run("Read the pod's log.", kubectl("logs", blocker, "--all-containers"))]
+                run("Read the pod's log.", kubectl("logs", blocker, "--all-containers"))
             }
             (Kind::Pod, Health::Warning) => {
-                vec![describe("Make room for the pod, or have it ask for less.", blocker)]
+                describe("Make room for the pod, or have it ask for less.", blocker)
             }
             (Kind::Job, Health::Failed) => {
-                vec![run("Read its pods' logs.", kubectl("logs", blocker, ""))]
+                run("Read its pods' logs.", kubectl("logs", blocker, ""))
             }
-            _ if !blocker.finalizers.is_empty() || blocker.state == BEING_DELETED => {
-                vec![describe(
-                    "It has to go first. If it stays, check its node's kubelet.",
-                    blocker,
-                )]
+            _ if is_going => {
+                describe("It has to go first. If it stays, check its node's kubelet.", blocker)
             }
-            _ => vec![describe(
-                "Read its Events, which say what Kubernetes is waiting for.",
-                blocker,
-            )],
+            _ => describe("Read its Events, which say what Kubernetes is waiting for.", blocker),
         };
-        if self.link(Kind::Workflow).is_some_and(|job| job.health == Health::Failed) {
-            steps.push(say(MEND_CONTAINER));
-        }
-        steps
+        let failed_job = self.link(Kind::Workflow).filter(|job| job.health == Health::Failed);
+        [step].into_iter().chain(failed_job.map(|_| say(MEND_CONTAINER))).collect()
     }
 }

@@ -1,7 +1,8 @@
 //! The page, and the two questions that it asks. It changes nothing.
 //!
-//! It shows whatever the caller's kubeconfig can read, so it listens only on loopback, answers
-//! only to loopback's names, and lies beneath a path that other users of the machine cannot guess.
+//! The page shows whatever the caller's kubeconfig can read, so it is served only on loopback,
+//! answers only to loopback's names, and lies beneath a path that other users of the machine cannot
+//! guess.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -69,7 +70,7 @@ struct Shared {
     cluster: String,
 }
 
-/// Only the page reads this, so unlike [`Overview`] it may change.
+/// What the page is drawn from. Nothing else reads it, so unlike [`Overview`] it may change.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct View {
@@ -83,7 +84,7 @@ struct View {
 }
 
 impl Dashboard {
-    /// With 0, on any port that is free.
+    /// Listens on `port`, or on any free port if that is 0.
     pub async fn listen(port: u16) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
         let mut random = [0; 16];

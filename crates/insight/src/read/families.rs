@@ -26,29 +26,24 @@ fn read_if_current(object: &mut Object, json: &Value, health: Health, condition:
 pub fn discovery(object: &mut Object, json: &Value) {
     let holding = ["Degraded", "Progressing", "Available"].into_iter().find(|it| json.holds(it));
     let condition = json.condition(holding.unwrap_or_default());
-    let health = match holding {
-        Some("Degraded") => Health::Failed,
-        Some("Available") if condition["reason"].text().ends_with("WithWarnings") => {
-            Health::Warning
-        }
-        Some("Available") => Health::Ready,
+    let health = match (holding, &*condition["reason"].text()) {
+        (Some("Degraded"), _) => Health::Failed,
+        (_, "LabellingWithWarnings" | "DeployedWithWarnings") => Health::Warning,
+        (Some("Available"), _) => Health::Ready,
         _ => Health::Working,
     };
     read_if_current(object, json, health, condition);
     if object.condition_reason() == "RollingOut" {
         object.wait = Wait::Overdue;
     }
-    let mut rule_warnings = Vec::new();
-    if object.health == Health::Warning {
-        for warning in json["status"]["ruleWarnings"].items() {
-            let rule = Id::new(Kind::NodeFeatureRule, "", &warning["name"].text());
-            object.blocked_by.push(rule.clone());
-            rule_warnings.push((rule, warning["message"].text()));
-        }
-    }
-    let image = Some(json["spec"]["operand"]["image"].text()).filter(|it| !it.is_empty());
-    object.details =
-        Details::Discovery { image: image.unwrap_or("built in".into()), rule_warnings };
+    let warnings =
+        json["status"]["ruleWarnings"].items().filter(|_| object.health == Health::Warning);
+    let rule = |it: &Value| Id::new(Kind::NodeFeatureRule, "", &it["name"].text());
+    let rule_warnings = Vec::from_iter(warnings.map(|it| (rule(it), it["message"].text())));
+    object.blocked_by.extend(rule_warnings.iter().map(|(rule, _)| rule.clone()));
+    let image = json["spec"]["operand"]["image"].text();
+    let image = if image.is_empty() { "built in".into() } else { image };
+    object.details = Details::Discovery { image, rule_warnings };
 }
 
 /// Only the NodeFeatures of scans that failed are listed.
@@ -74,11 +69,10 @@ pub fn policy(object: &mut Object, json: &Value) {
     };
     let condition = if json.holds("Error") { json.condition("Error") } else { ready };
     read_if_current(object, json, health, condition);
+    let needs_auto_upgrade = json["status"]["needsAutoUpgrade"] == true;
     match object.condition_reason() {
         "Upgrading" => object.wait = Wait::Long,
-        "DriverOutdated" if json["status"]["needsAutoUpgrade"] == true => {
-            object.reason = Reason::NeedsAutoUpgrade
-        }
+        "DriverOutdated" if needs_auto_upgrade => object.reason = Reason::NeedsAutoUpgrade,
         _ => {}
     }
     let notes = ["FieldsIgnored", "NodesLeftOut"].map(|it| json.condition(it)["message"].text());
@@ -102,7 +96,6 @@ pub fn machine(object: &mut Object, json: &Value) {
     };
     if json.holds("Paused") {
         object.read_condition(Health::Warning, json.condition("Paused"));
-        (object.reason, object.state) = (Reason::Condition("Paused".into()), "Paused".into());
         object.message = "it or its Cluster is paused, so nothing is done for it".into();
     } else if json.annotation("cluster.x-k8s.io/managed-by").is_string() {
         object.state = "managed by another".into();

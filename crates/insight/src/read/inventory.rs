@@ -12,7 +12,7 @@ const DRAIN_TAINT_PREFIX: &str = "cray.nnf.node.drain";
 const STORAGE_NAMESPACE: &str = "default";
 const UPGRADE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
 const UPGRADE_RECORD: &str = "warren.internal/driver-upgrade";
-/// This is three times what a standby operator waits, which leaves room for a clock that is a little off.
+/// A standby operator waits a third as long, so there is room for a clock that is a little off.
 const LEASE_LAPSES_AFTER: SignedDuration = SignedDuration::from_secs(45);
 
 pub fn storage_node(object: &mut Object, json: &Value) {
@@ -53,7 +53,8 @@ pub fn storage_node(object: &mut Object, json: &Value) {
     object.details = Details::StorageNode { total_bytes: status["capacity"].number(), computes };
 }
 
-/// An NnfNode, in which a storage node's agent reports. Its Storage passes on all but the drives' health.
+/// An NnfNode, in which a storage node's agent reports. Its Storage passes on all but the drives'
+/// health.
 pub fn report(object: &mut Object, json: &Value) {
     let status = &json["status"];
     object.state = status["status"].text();
@@ -108,7 +109,7 @@ pub fn lease(object: &mut Object, json: &Value) {
     (object.role, object.since) =
         (Some(Role::Operator), json["spec"]["renewTime"].time().or(object.since));
     if let Some(expires) = object.since.and_then(|it| it.checked_add(LEASE_LAPSES_AFTER).ok()) {
-        object.details = Details::Lease { expires };
+        object.details = Details::Lease(expires);
     }
 }
 

@@ -14,7 +14,7 @@ use warren_api::dws::Cause;
 use warren_api::dws::labels::OWNER_UID;
 use warren_kit::operands::OWNER_LABEL as OPERAND_OF;
 
-use crate::kind::Kind;
+use crate::kind::Kind::{self, *};
 use crate::object::{BEING_DELETED, Health, Id, Object, Reason, Wait};
 use crate::text::plain;
 
@@ -51,37 +51,35 @@ pub fn read(kind: Kind, json: &Value) -> Object {
 
 fn reader(kind: Kind) -> fn(&mut Object, &Value) {
     match kind {
-        Kind::Workflow => workflow::workflow,
-        Kind::DWDirectiveRule => storage::rules,
-        Kind::Computes => storage::computes,
-        Kind::Servers => storage::servers,
-        Kind::DirectiveBreakdown | Kind::NnfDataMovementManager | Kind::SystemConfiguration => {
-            storage::readiness
-        }
-        Kind::NnfStorage | Kind::NnfSystemStorage => storage::storage,
-        Kind::PersistentStorageInstance => storage::persistent,
-        Kind::NnfNodeBlockStorage | Kind::NnfNodeStorage => storage::on_node,
-        Kind::NnfLustreMGT => storage::management_server,
-        Kind::NnfAccess => storage::access,
-        Kind::ClientMount => storage::mount,
-        Kind::NnfDataMovement => storage::copy,
-        Kind::NnfPortManager => inventory::ports,
-        Kind::LustreFileSystem => inventory::global_file_system,
-        Kind::Storage => inventory::storage_node,
-        Kind::NnfNode => inventory::report,
-        Kind::Node => inventory::node,
-        Kind::Lease => inventory::lease,
-        Kind::NodeFeatureDiscovery => families::discovery,
-        Kind::NodeFeature => families::failed_scan,
-        Kind::ClusterPolicy => families::policy,
-        Kind::TinkerbellCluster | Kind::TinkerbellMachine => families::machine,
-        Kind::Imaging => families::imaging,
-        Kind::Tpu => families::tpu,
-        Kind::ProviderConfig => families::provider,
-        Kind::Job | Kind::MPIJob | Kind::PowerJob => workloads::job,
-        Kind::Deployment | Kind::DaemonSet => workloads::set,
-        Kind::Pod => workloads::pod,
-        Kind::NodeFeatureRule | Kind::Hardware | Kind::Template | Kind::Process => |_, _| {},
+        Workflow => workflow::workflow,
+        DWDirectiveRule => storage::rules,
+        Computes => storage::computes,
+        Servers => storage::servers,
+        DirectiveBreakdown | NnfDataMovementManager | SystemConfiguration => storage::readiness,
+        NnfStorage | NnfSystemStorage => storage::storage,
+        PersistentStorageInstance => storage::persistent,
+        NnfNodeBlockStorage | NnfNodeStorage => storage::on_node,
+        NnfLustreMGT => storage::management_server,
+        NnfAccess => storage::access,
+        ClientMount => storage::mount,
+        NnfDataMovement => storage::copy,
+        NnfPortManager => inventory::ports,
+        LustreFileSystem => inventory::global_file_system,
+        Storage => inventory::storage_node,
+        NnfNode => inventory::report,
+        Node => inventory::node,
+        Lease => inventory::lease,
+        NodeFeatureDiscovery => families::discovery,
+        NodeFeature => families::failed_scan,
+        ClusterPolicy => families::policy,
+        TinkerbellCluster | TinkerbellMachine => families::machine,
+        Imaging => families::imaging,
+        Tpu => families::tpu,
+        ProviderConfig => families::provider,
+        Job | MPIJob | PowerJob => workloads::job,
+        Deployment | DaemonSet => workloads::set,
+        Pod => workloads::pod,
+        NodeFeatureRule | Hardware | Template | Process => |_, _| {},
     }
 }
 
@@ -159,7 +157,7 @@ impl Object {
         }
     }
 
-    /// Blockers of a kind that is never listed are left out.
+    /// Takes the objects that hold this one up. Those of a kind that is never listed are left out.
     fn read_blockers(&mut self, blockers: &Value) {
         for blocker in blockers.items() {
             let kind = match (self.id.kind, &*blocker["kind"].text()) {

@@ -29,20 +29,16 @@ pub fn workflow(object: &mut Object, json: &Value) {
             object.read_reason(reason);
             let is_wait = matches!(object.reason, Reason::Storage(cause) if cause.is_wait());
             let has_failed = !is_wait || object.wait == Wait::Overdue;
-            object.set_state(
-                if has_failed { Health::Failed } else { Health::Working },
-                BEING_DELETED,
-            );
+            let health = if has_failed { Health::Failed } else { Health::Working };
+            object.set_state(health, BEING_DELETED);
             object.message = message;
         }
     } else if status["state"] != spec["desiredState"] {
         object.set_state(Health::Working, state);
     } else if status["ready"] == true {
         let health = if message.is_empty() { Health::Ready } else { Health::Warning };
-        object.set_state(
-            health,
-            if state == "PreRun" { RUNNING.into() } else { format!("{state} done") },
-        );
+        let state = if state == "PreRun" { RUNNING.into() } else { format!("{state} done") };
+        object.set_state(health, state);
         (object.message, object.since) = (message, status["readyChange"].time().or(object.since));
     } else {
         let has_failed = status["status"] == "Error" || status["status"] == "TransientCondition";
@@ -60,21 +56,14 @@ pub fn workflow(object: &mut Object, json: &Value) {
 
 /// Adds to the message which driver it is from: the one whose unfinished entry is the worst.
 fn name_other_driver(object: &mut Object, status: &Value) {
-    let is_open = |it: &&Value| {
-        it["watchState"] == status["state"]
-            && it["completed"] != true
-            && it["driverID"] != OUR_DRIVER
-    };
+    let others = status["drivers"].items().filter(|it| it["driverID"] != OUR_DRIVER);
+    let open = others.filter(|it| it["watchState"] == status["state"] && it["completed"] != true);
     let rank = |it: &&Value| {
-        (
-            it["status"] == "Error",
-            it["status"] == "TransientCondition",
-            !it["message"].text().is_empty(),
-        )
+        let severity =
+            ["TransientCondition", "Error"].iter().position(|word| it["status"] == *word);
+        (severity, !it["message"].text().is_empty())
     };
-    let Some(entry) = status["drivers"].items().filter(is_open).rev().max_by_key(rank) else {
-        return;
-    };
+    let Some(entry) = open.rev().max_by_key(rank) else { return };
     let (driver, index) = (entry["driverID"].text(), entry["dwdIndex"].text());
     object.message = match &*object.message {
         "" => format!("DW Directive {index}: waiting for the driver {driver}"),

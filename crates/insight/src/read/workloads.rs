@@ -98,9 +98,6 @@ fn failure(container: &Value) -> Option<(String, Reason, String)> {
         return Some((state, Reason::ContainerFailed, message));
     }
     let message = with(format!("the container {name} cannot start"), &state["waiting"]["message"]);
-    (!waiting.is_empty() && !STARTING.contains(&&*waiting)).then_some((
-        waiting,
-        Reason::None,
-        message,
-    ))
+    let cannot_start = !waiting.is_empty() && !STARTING.contains(&&*waiting);
+    cannot_start.then_some((waiting, Reason::None, message))
 }
