@@ -61,9 +61,8 @@ impl Identity {
     pub fn credentials(self) -> Result<Credentials, Error> {
         self.credentials_with(|| {
             let name = CString::new(User::from_uid(self.user.into()).ok()??.name).ok()?;
-            Some(
-                getgrouplist(&name, self.group.into()).ok()?.iter().map(|id| id.as_raw()).collect(),
-            )
+            let groups = getgrouplist(&name, self.group.into()).ok()?;
+            Some(groups.iter().map(|id| id.as_raw()).collect())
         })
     }
 
@@ -130,18 +129,12 @@ impl FromStr for Identity {
         let (user, group) =
             text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
         let number = |text: &str| text.parse::<u32>().ok();
-        let (user, primary_group) = match number(user) {
-            Some(id) => (
-                id,
-                User::from_uid(id.into()).ok().flatten().map_or(id, |known| known.gid.as_raw()),
-            ),
-            None => {
-                let known = User::from_name(user)
-                    .ok()
-                    .flatten()
-                    .ok_or(format!("there is no user {user:?}"))?;
-                (known.uid.as_raw(), known.gid.as_raw())
-            }
+        let known =
+            number(user).map_or_else(|| User::from_name(user), |id| User::from_uid(id.into()));
+        let (user, primary_group) = match (known, number(user)) {
+            (Ok(Some(known)), _) => (known.uid.as_raw(), known.gid.as_raw()),
+            (_, Some(id)) => (id, id),
+            _ => return Err(format!("there is no user {user:?}")),
         };
         let by_name = |name| Some(Group::from_name(name).ok()??.gid.as_raw());
         let group = group

@@ -16,7 +16,7 @@ pub struct BadFilter(#[from] ParseError);
 pub fn start(as_json: bool) -> Result<(), BadFilter> {
     let filter = std::env::var("WARREN_LOG").ok().map(|filter| filter.parse::<Targets>());
     let filter = filter.transpose()?.unwrap_or_else(|| {
-        // Its failures reach whoever made the request, who says more.
+        // kube_client's failures reach whoever made the request, who says more.
         Targets::new().with_default(Level::INFO).with_target("kube_client", LevelFilter::OFF)
     });
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
@@ -26,7 +26,7 @@ pub fn start(as_json: bool) -> Result<(), BadFilter> {
     Ok(())
 }
 
-/// For a child that writes to the same log.
+/// Whether the log is JSON, which a child that writes to the same log has to know.
 pub fn is_json() -> bool {
     IS_JSON.load(Ordering::Relaxed)
 }

@@ -12,12 +12,12 @@ struct Versioned<T> {
     content: T,
 }
 
-/// On one line, for an annotation.
+/// Encodes `content` on one line, for an annotation.
 pub fn line(version: u32, content: &impl Serialize) -> String {
     serde_json::json!(Versioned { version, content }).to_string()
 }
 
-/// Indented, for a file.
+/// Encodes `content` with indentation, for a file.
 pub fn encode(version: u32, content: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(serde_json::to_vec_pretty(&Versioned { version, content })?)
 }

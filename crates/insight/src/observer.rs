@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use warren_kit::watch::{self, Change, Watch, WatchBackoff};
+use warren_kit::retry::Backoff;
+use warren_kit::watch::{self, Change, Watch};
 use warren_kit::{describe, dynamic_api};
 
 use crate::graph::Graph;
@@ -91,8 +92,7 @@ struct Follower {
 
 impl Follower {
     async fn run(mut self) {
-        let (mut backoff, own) =
-            (WatchBackoff::default(), self.client.default_namespace().to_owned());
+        let (mut backoff, own) = (Backoff::default(), self.client.default_namespace().to_owned());
         loop {
             let mut outcome = self.follow(None).await;
             if outcome == Err(Gap::Forbidden) && self.source.kind.address().is_namespaced {

@@ -5,14 +5,14 @@ use futures::{FutureExt, StreamExt, stream};
 /// Half of what a process may have in flight, so that a small job need not queue behind a large one.
 const AT_ONCE: usize = 16;
 
-/// The results in order, or the first error. One failure does not keep the others from being tried.
+/// Runs all of `steps`, even after a failure, and returns the results in order or the first error.
 pub fn finish_all<T, E, F: Future<Output = Result<T, E>>>(
     steps: impl IntoIterator<Item = F>,
 ) -> impl Future<Output = Result<Vec<T>, E>> {
     outcomes_of(steps).map(Result::from_iter)
 }
 
-/// In order.
+/// Runs `steps` a few at a time, and returns their outputs in order.
 pub(crate) fn outcomes_of<F: Future>(
     steps: impl IntoIterator<Item = F>,
 ) -> impl Future<Output = Vec<F::Output>> {

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch::Sender;
 
 use crate::requests::{Requests, dynamic_api};
+use crate::retry::Backoff;
 use crate::store::{Interest, Store, parse_version};
-use crate::watch::{self, Change, Watch, WatchBackoff};
+use crate::watch::{self, Change, Watch};
 use crate::{Key, Object, Pass, Result, describe};
 
 /// A page is held as untyped JSON, in which one Node can take 100 KiB.
@@ -143,7 +144,7 @@ impl<K: Object> Cache<K> {
             }
         };
         let mut watch = Watch::new(events, Duration::MAX);
-        let (mut backoff, mut last_logged) = (WatchBackoff::default(), String::new());
+        let (mut backoff, mut last_logged) = (Backoff::default(), String::new());
         loop {
             match watch.next(parse_or_skip).await {
                 Ok(Change::Listed(objects)) => {

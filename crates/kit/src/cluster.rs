@@ -86,10 +86,8 @@ impl Cluster {
 
     /// [`Cache::server_side_apply`] for a manifest of any built-in kind.
     pub async fn apply_manifest(&self, object: &Value) -> Result<()> {
-        let (typed, key) = (
-            TypeMeta::deserialize(object)?,
-            Key::from(&ObjectMeta::deserialize(&object["metadata"])?),
-        );
+        let typed = TypeMeta::deserialize(object)?;
+        let key = Key::from(&ObjectMeta::deserialize(&object["metadata"])?);
         let (group, version) =
             typed.api_version.rsplit_once('/').unwrap_or(("", &typed.api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &typed.kind));

@@ -13,7 +13,7 @@ pub struct Needs {
     pub crds: Vec<CustomResourceDefinition>,
     pub hooks: Vec<Hook>,
     pub operator: Rights,
-    /// Whatever of this is a write is held to the agent's own node.
+    /// The agent's writes are confined to its own node.
     pub agent: Rights,
     /// Reads that an agent outside Kubernetes has no use for.
     pub agent_in_pod: Rights,
@@ -32,7 +32,7 @@ struct Right {
     group: &'static str,
     resource: String,
     verbs: BTreeSet<&'static str>,
-    /// Empty for all.
+    /// The objects' names, or none for all objects.
     names: Vec<String>,
 }
 
@@ -49,13 +49,8 @@ impl Rights {
             ("own", "finalizers", "update"),
         ] {
             if verbs.remove(word) {
-                let resource = format!("{}/{part}", K::URL_PATH_SEGMENT);
-                self.used.push(Right {
-                    group,
-                    resource,
-                    verbs: [verb].into(),
-                    names: names.clone(),
-                });
+                let (resource, names) = (format!("{}/{part}", K::URL_PATH_SEGMENT), names.clone());
+                self.used.push(Right { group, resource, verbs: [verb].into(), names });
             }
         }
         if !verbs.is_empty() {

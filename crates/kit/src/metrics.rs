@@ -18,7 +18,7 @@ pub type Durations = Family<Labels, Histogram>;
 static REGISTRY: LazyLock<Mutex<Registry>> =
     LazyLock::new(|| Mutex::new(Registry::with_prefix("warren")));
 
-/// For the initialiser of a static. A counter's name gets `_total` added.
+/// Registers a metric, in the initialiser of a static. A counter's name gets `_total` added.
 pub fn register<M: Metric + Clone + Default>(name: &str, help: &str) -> M {
     enter(name, help, M::default())
 }

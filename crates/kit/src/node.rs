@@ -14,7 +14,7 @@ use warren_meta::table::{Shared, Table};
 use crate::Object;
 use crate::conditions::{BriefCondition, holds};
 
-/// It can be patched, but never written whole.
+/// Part of a Node, so it can be patched but never written whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BriefNode {
@@ -55,7 +55,7 @@ impl BriefNode {
         self.status.as_ref().is_some_and(|status| holds(&status.conditions, "Ready"))
     }
 
-    /// Such as `containerd`.
+    /// The container runtime's name, such as `containerd`.
     pub fn runtime(&self) -> Option<&str> {
         let version = &self.status.as_ref()?.node_info.container_runtime_version;
         version.split(':').next().filter(|name| !name.is_empty())
@@ -64,11 +64,8 @@ impl BriefNode {
 
 impl From<ObjectMeta> for Metadata {
     fn from(mut rest: ObjectMeta) -> Self {
-        Self {
-            labels: rest.labels.take().into(),
-            annotations: rest.annotations.take().into(),
-            rest,
-        }
+        let (labels, annotations) = (rest.labels.take().into(), rest.annotations.take().into());
+        Self { labels, annotations, rest }
     }
 }
 

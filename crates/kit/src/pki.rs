@@ -35,7 +35,7 @@ impl Authority {
         Self::until(name, SystemTime::now() + 3650 * DAY)
     }
 
-    /// It and all that it issues expire then.
+    /// An authority that expires at `until`, as does all that it issues.
     pub fn until(name: &str, until: SystemTime) -> Result<Self, Error> {
         let mut params = lasting(parameters(name, None, &[])?, until);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -61,10 +61,8 @@ impl Authority {
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = new_key()?;
-        Ok(Identity {
-            certificate: params.signed_by(&key, &self.issuer)?.pem(),
-            key: key.serialize_pem(),
-        })
+        let certificate = params.signed_by(&key, &self.issuer)?.pem();
+        Ok(Identity { certificate, key: key.serialize_pem() })
     }
 }
 
@@ -84,7 +82,7 @@ pub fn ssh_key_pair() -> Result<(String, String), Error> {
     Ok((key.serialize_pem(), format!("{KIND} {}\n", BASE64_STANDARD.encode(public))))
 }
 
-/// On P-256. rcgen's default is P-384, which costs etcd seconds for the handshakes of one start.
+/// A key on P-256. rcgen's default is P-384, which costs etcd seconds for the handshakes of one start.
 fn new_key() -> Result<KeyPair, Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -101,7 +99,7 @@ fn parameters(name: &str, group: Option<&str>, hosts: &[&str]) -> Result<Certifi
 }
 
 fn lasting(mut params: CertificateParams, until: SystemTime) -> CertificateParams {
-    // A day early, for clocks that disagree.
+    // Validity starts a day early, for clocks that disagree.
     params.not_before = (SystemTime::now() - DAY).into();
     params.not_after = until.into();
     params

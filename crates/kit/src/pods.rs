@@ -11,12 +11,8 @@ impl Cache<Pod> {
     /// Asks the API server for the unfinished pods on `node` that match a label selector.
     pub async fn fetch_on(&self, node: &str, selector: &str) -> Result<Vec<Pod>> {
         let fields = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-        Ok(self
-            .fetch_all("", selector, &fields)
-            .await?
-            .into_iter()
-            .map(Arc::unwrap_or_clone)
-            .collect())
+        let pods = self.fetch_all("", selector, &fields).await?;
+        Ok(pods.into_iter().map(Arc::unwrap_or_clone).collect())
     }
 
     /// Evicts this very pod. Returns false if a disruption budget forbids that for now.

@@ -22,7 +22,7 @@ impl Policy {
         Self { name: format!("{name}.warren.internal"), owner: None, spec: Default::default() }
     }
 
-    /// Every refusal quotes this.
+    /// The policy's name, which every refusal quotes.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -61,7 +61,7 @@ impl Policy {
         self
     }
 
-    /// Later expressions know this as `variables.<name>`.
+    /// Defines a variable, which later expressions know as `variables.<name>`.
     pub fn define(mut self, name: &str, expression: impl Into<String>) -> Self {
         let variable = Variable { name: name.into(), expression: expression.into() };
         self.spec.variables.get_or_insert_default().push(variable);
@@ -84,7 +84,7 @@ impl Policy {
         self.spec.validations.get_or_insert_default().push(Validation {
             expression: format!("size(variables.{name}) == 0"),
             message_expression: Some(format!("string(variables.{name}[0]) + {quoted}")),
-            // For when the text is too long to be shown.
+            // The API server falls back on this when the message is too long.
             message: Some(format!("a value {advice}")),
             reason: None,
         });
@@ -92,7 +92,7 @@ impl Policy {
         self
     }
 
-    /// Has Kubernetes collect this once the definition of `K` has gone.
+    /// Has Kubernetes collect the policy once the definition of `K` has gone.
     pub async fn lasting_as<K: Object>(mut self, cluster: &mut Cluster) -> Result<Self> {
         let definition = cluster.cache::<K>(Scope::Unwatched).definition().await?;
         self.owner = definition.map(|definition| OwnerReference {
@@ -110,7 +110,7 @@ impl Policy {
         ValidatingAdmissionPolicy { metadata: self.metadata(), spec, status: None }
     }
 
-    /// What puts the definition in force.
+    /// The binding that puts the definition in force.
     pub fn binding(&self) -> ValidatingAdmissionPolicyBinding {
         let spec = ValidatingAdmissionPolicyBindingSpec {
             policy_name: Some(self.name.clone()),
@@ -120,7 +120,7 @@ impl Policy {
         ValidatingAdmissionPolicyBinding { metadata: self.metadata(), spec: Some(spec) }
     }
 
-    /// The API server takes up to a second more to start enforcing it.
+    /// Applies the policy and its binding. The API server takes up to a second more to enforce it.
     pub async fn install(&self, cluster: &mut Cluster) -> Result<()> {
         cluster.cache(Scope::Unwatched).server_side_apply(&self.definition()).await?;
         cluster.cache(Scope::Unwatched).server_side_apply(&self.binding()).await.map(drop)

@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 use crate::listen::listen;
 use crate::metrics;
 
-/// Anyone may connect. The oldest gives way, so idle callers neither use up the process's
+/// Anyone may connect. The oldest connection gives way, so idle callers neither use up the process's
 /// descriptors nor keep the kubelet out.
 const MOST_CONNECTIONS: usize = 32;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -47,13 +47,13 @@ impl Probes {
                 if open.len() == MOST_CONNECTIONS {
                     open.pop_front().inspect(JoinHandle::abort);
                 }
-                open.push_back(tokio::spawn(probes.clone().converse(stream)));
+                open.push_back(tokio::spawn(probes.clone().serve_connection(stream)));
             }
         });
         Ok(address)
     }
 
-    async fn converse(self, stream: TcpStream) {
+    async fn serve_connection(self, stream: TcpStream) {
         let service = service_fn(|request: Request<_>| {
             std::future::ready(Ok::<_, Infallible>(self.answer(request.uri().path())))
         });

@@ -1,6 +1,6 @@
 //! Exponential back-off, and retrying requests through an outage of the API server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use backon::Retryable;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -14,25 +14,34 @@ pub const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_millis(7500))
     .with_jitter()
     .without_max_times();
+/// A watch that has lasted this long has recovered, though it may have had nothing to report.
+const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 /// An API server that has just started refuses everyone, until it has read the roles.
 const REFUSALS_AFTER_AN_OUTAGE: u32 = 2;
 
 /// The delays of [`BACKOFF`], for a loop that [`Retryable::retry`] cannot express.
-pub struct Backoff(ExponentialBackoff);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(BACKOFF.build())
-    }
+#[derive(Default)]
+pub struct Backoff {
+    delays: Option<ExponentialBackoff>,
+    last_wait_ended: Option<Instant>,
 }
 
 impl Backoff {
     pub(crate) fn next_delay(&mut self) -> Duration {
-        self.0.next().unwrap_or_default()
+        self.delays.get_or_insert_with(|| BACKOFF.build()).next().unwrap_or_default()
     }
 
+    pub(crate) fn has_recovered(&self) -> bool {
+        self.last_wait_ended.is_some_and(|at| at.elapsed() > RECOVERED_AFTER)
+    }
+
+    /// Sleeps for the next delay. The delays start afresh after an attempt that lasted.
     pub async fn wait(&mut self) {
+        if self.has_recovered() {
+            self.delays = None;
+        }
         tokio::time::sleep(self.next_delay()).await;
+        self.last_wait_ended = Some(Instant::now());
     }
 }
 

@@ -1,16 +1,11 @@
 //! Listing one kind of object and then watching it, for a cache or any other copy of the cluster.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event};
-
-use crate::retry::Backoff;
-
-/// A watch that has lasted this long has recovered, though it may have had nothing to report.
-const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 
 pub enum Change<T> {
     /// A whole listing, which replaces all that came before.
@@ -68,27 +63,6 @@ impl<T> Watch<T> {
                 Event::Delete(object) => return Ok(Change::Deleted(object.into())),
             }
         }
-    }
-}
-
-/// The delays between a watch's attempts. They start afresh once the watch has recovered.
-#[derive(Default)]
-pub struct WatchBackoff {
-    backoff: Backoff,
-    resumed: Option<Instant>,
-}
-
-impl WatchBackoff {
-    pub fn has_recovered(&self) -> bool {
-        self.resumed.is_some_and(|at| at.elapsed() > RECOVERED_AFTER)
-    }
-
-    pub async fn wait(&mut self) {
-        if self.has_recovered() {
-            self.backoff = Backoff::default();
-        }
-        self.backoff.wait().await;
-        self.resumed = Some(Instant::now());
     }
 }
 

@@ -1,6 +1,6 @@
 //! The cluster's long-running processes, which outlive the command that starts them.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -46,11 +46,8 @@ impl Daemon {
 
     pub fn start(&self, mut command: Command) -> Result<(), Error> {
         let program = PathBuf::from(command.get_program());
-        let log = OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(&self.log)
-            .during("open", &self.log)?;
+        let log = File::options().create(true).append(true).open(&self.log);
+        let log = log.during("open", &self.log)?;
         // If a job's shell runs `warren up`, its variables would have the cluster taken for part of that job.
         let variables = std::env::vars_os().map(|(name, _)| name);
         for name in variables.filter(|name| name.as_encoded_bytes().starts_with(b"DW_")) {

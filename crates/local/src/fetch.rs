@@ -1,6 +1,6 @@
 //! Pinned conda-forge packages: fetched once, verified, and unpacked into a cache.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -125,14 +125,9 @@ fn extract(package: &Package, tar: impl Read, into: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if let Some(program) =
-            package.programs.iter().find(|name| path == Path::new("bin").join(name))
-        {
-            let mut file = OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(0o755)
-                .open(into.join(program))?;
+        let is_entry = |name: &&&str| path == Path::new("bin").join(name);
+        if let Some(path) = package.programs.iter().find(is_entry).map(|name| into.join(name)) {
+            let mut file = File::options().write(true).create_new(true).mode(0o755).open(path)?;
             io::copy(&mut entry, &mut file)?;
             file.sync_all()?;
         }

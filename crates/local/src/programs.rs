@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::fetch::{self, Package};
+pub use crate::fetch::Package;
 use crate::folder::user_folder;
-use crate::{Error, Event};
+use crate::{Error, Event, fetch};
 
-const SERVER: Package = Package {
+pub const SERVER: Package = Package {
     name: "kubernetes-server",
     file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
     sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
@@ -26,23 +26,6 @@ const ETCD: Package = Package {
     sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
     size: 23_939_076,
     programs: &["etcd"],
-};
-/// The scheduler is cached apart from the rest of its package, so that a cache without it is still whole.
-const SCHEDULER: Package =
-    Package { name: "kube-scheduler", programs: &["kube-scheduler"], ..SERVER };
-const NODE: Package = Package {
-    name: "kubernetes-node",
-    file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
-    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
-    size: 41_702_021,
-    programs: &["kubelet"],
-};
-const HELM: Package = Package {
-    name: "kubernetes-helm",
-    file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
-    sha256: "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
-    size: 13_138_650,
-    programs: &["helm"],
 };
 
 pub struct Programs {
@@ -64,27 +47,8 @@ impl Programs {
     }
 }
 
-/// Programs that only the tests run.
-#[derive(Clone, Copy)]
-pub enum TestProgram {
-    Scheduler,
-    Kubelet,
-    Helm,
-}
-
-impl TestProgram {
-    /// Finds the program, and fetches it if it is not on this machine yet.
-    pub fn find(self) -> Result<PathBuf, Error> {
-        let package = match self {
-            Self::Scheduler => SCHEDULER,
-            Self::Kubelet => NODE,
-            Self::Helm => HELM,
-        };
-        find(package.programs[0], &package, &mut |_| {})
-    }
-}
-
-fn find(
+/// Finds one program of `package`, and fetches the package if the program is not on this machine.
+pub fn find(
     program: &'static str,
     package: &Package,
     on_event: &mut dyn FnMut(Event),

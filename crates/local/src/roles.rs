@@ -60,11 +60,9 @@ pub fn operator(warren: &Path, folder: &Folder, settings: &Settings) -> Command 
 pub fn agents(folder: &Folder, settings: &Settings) -> Vec<Agent> {
     let mut agents = Vec::new();
     for storage in settings.storage_nodes(folder) {
-        let agent = |node: &String, serves| Agent {
-            node: node.clone(),
-            pool: storage.pool.clone(),
-            serves,
-        };
+        let pool = &storage.pool;
+        let agent =
+            |node: &String, serves| Agent { node: node.clone(), pool: pool.clone(), serves };
         agents.push(agent(&storage.name, Some(storage.computes.clone())));
         let others = storage.computes.iter().filter(|compute| **compute != storage.name);
         agents.extend(others.map(|compute| agent(compute, None)));
@@ -101,9 +99,8 @@ impl Agent {
         };
         if let Some(private) = settings.private_mounts(folder, &self.node) {
             let is_compute = self.serves.is_none();
-            command
-                .arg(if is_compute { "--private-mounts" } else { "--private-lustre-mounts" })
-                .arg(private);
+            let option = if is_compute { "--private-mounts" } else { "--private-lustre-mounts" };
+            command.arg(option).arg(private);
         }
         command
     }

@@ -207,10 +207,8 @@ impl Settings {
         let pool_in = |subfolder: Option<&str>| {
             let mut place = self.pool_folder(folder);
             place.extend(subfolder);
-            Spec {
-                folder: matches!(self.pool.kind, Kind::File | Kind::Dir).then_some(place),
-                ..self.pool.clone()
-            }
+            let folder = matches!(self.pool.kind, Kind::File | Kind::Dir).then_some(place);
+            Spec { folder, ..self.pool.clone() }
         };
         let Some(rack) = self.rack else {
             let name = self.node.clone();

@@ -161,10 +161,8 @@ impl Objects {
         let Some(storage) = part.and_then(|it| with_uid(&self.storages, it.label(OWNER_UID)))
         else {
             let Holding { object, is_sealed, user, .. } = holding;
-            return Some((
-                Content::OnRecord { object: object.clone(), is_sealed: *is_sealed },
-                *user,
-            ));
+            let content = Content::OnRecord { object: object.clone(), is_sealed: *is_sealed };
+            return Some((content, *user));
         };
         let owner = storage.label(OWNER_UID);
         let content = match (with_uid(&self.instances, owner), with_uid(&self.workflows, owner)) {

@@ -182,10 +182,8 @@ impl Start<'_> {
         self.wait("etcd", async || TcpStream::connect((Ipv4Addr::LOCALHOST, ports.etcd)).is_ok())
             .await?;
 
-        self.ensure(
-            Daemon::new(folder, API_SERVER),
-            control_plane::api_server(programs, folder, ports),
-        )?;
+        let api_server = control_plane::api_server(programs, folder, ports);
+        self.ensure(Daemon::new(folder, API_SERVER), api_server)?;
         let namespaces = self.cluster.cache::<Namespace>(Scope::Unwatched);
         for name in [SYSTEM_NAMESPACE, &lease_of("").namespace] {
             self.wait_until(&namespaces, "the API server", &Key::global(name), |_| true).await?;
@@ -201,11 +199,8 @@ impl Start<'_> {
         // The controller manager gives up on an API server that takes long over its start.
         self.wait("the API server", async || self.cluster.is_healthy().await).await?;
         // It starts after the CRDs, or its garbage collector would take half a minute to notice them.
-        self.ensure(
-            Daemon::new(folder, CONTROLLER_MANAGER),
-            control_plane::controller_manager(programs, folder),
-        )?;
-        Ok(())
+        let manager = control_plane::controller_manager(programs, folder);
+        self.ensure(Daemon::new(folder, CONTROLLER_MANAGER), manager).map(drop)
     }
 
     async fn warren(&mut self, warren: &Path, request: &Request) -> Result<(), Error> {
@@ -232,11 +227,8 @@ impl Start<'_> {
         // An agent takes its Lease once all else in it is running.
         let leases = self.cluster.cache::<Lease>(Scope::Unwatched);
         let is_renewed = |lease: &Lease| {
-            lease
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.renew_time.as_ref())
-                .is_some_and(|at| *at >= began)
+            let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+            renewed.is_some_and(|at| *at >= began)
         };
         for node in fresh {
             self.wait_until(&leases, &format!("the agent of {node}"), &lease_of(&node), is_renewed)
@@ -278,11 +270,8 @@ impl Start<'_> {
         key: &Key,
         is_ready: impl Fn(&K) -> bool,
     ) -> Result<(), Error> {
-        self.wait(
-            awaited,
-            async || matches!(cache.fetch(key).await, Ok(Some(found)) if is_ready(&found)),
-        )
-        .await
+        let look = async || matches!(cache.fetch(key).await, Ok(Some(found)) if is_ready(&found));
+        self.wait(awaited, look).await
     }
 
     async fn wait(&self, awaited: &str, is_ready: impl AsyncFn() -> bool) -> Result<(), Error> {
@@ -290,10 +279,8 @@ impl Start<'_> {
         while !is_ready().await {
             self.needed.iter().try_for_each(Daemon::check)?;
             if began.elapsed() > STEP_DEADLINE {
-                return Err(Error::Timeout {
-                    awaited: awaited.into(),
-                    logs: self.folder.join("log"),
-                });
+                let logs = self.folder.join("log");
+                return Err(Error::Timeout { awaited: awaited.into(), logs });
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }

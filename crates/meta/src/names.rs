@@ -1,6 +1,6 @@
 //! The API server's rules for names and labels.
 
-/// Of a label's value, and of one part of a DNS name.
+/// The longest length of a label's value, and of one part of a DNS name.
 pub const LONGEST_LABEL: usize = 63;
 
 /// Whether `key` is a qualified name: a name, with or without a DNS subdomain and `/` before it.

@@ -138,12 +138,12 @@ pub trait Meta: Object {
         }
     }
 
-    /// The same, from the owner that looks after the holder and waits for it to go.
+    /// A controller reference: from the owner that manages the holder, and waits for it to go.
     fn as_controller(&self) -> OwnerReference {
         OwnerReference { block_owner_deletion: Some(true), ..self.as_unblocked_controller() }
     }
 
-    /// The same, except that a deletion in the foreground does not wait for the holder.
+    /// Like [`Self::as_controller`], but a deletion in the foreground does not wait for the holder.
     fn as_unblocked_controller(&self) -> OwnerReference {
         OwnerReference { controller: Some(true), ..self.as_owner() }
     }
@@ -152,7 +152,7 @@ pub trait Meta: Object {
         self.metadata().owner_references.as_deref().unwrap_or_default()
     }
 
-    /// The owner that looks after this object.
+    /// The owner that manages this object.
     fn controller(&self) -> Option<&OwnerReference> {
         self.owners().iter().find(|owner| owner.controller == Some(true))
     }
@@ -161,7 +161,7 @@ pub trait Meta: Object {
         self.owners().iter().any(|owner| owner.uid == uid)
     }
 
-    /// In place of any that it has.
+    /// Makes `owner` the object's only owner.
     fn set_owner(&mut self, owner: OwnerReference) {
         self.metadata_mut().owner_references = Some(vec![owner]);
     }

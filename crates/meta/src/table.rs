@@ -31,7 +31,7 @@ impl Table for Plain {
     }
 }
 
-/// Ordered by key. An entry is stored once, however many objects have it, and goes with the last.
+/// A table ordered by key. An entry is stored once, however many objects have it, and goes with the last.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shared(Vec<ArcIntern<(String, String)>>);
 

@@ -148,10 +148,7 @@ fn filled(text: &str, values: &[(&str, String)]) -> String {
         let known = gap.and_then(|(variable, gap)| {
             values.iter().find(|(name, _)| *name == gap).map(|(_, value)| (variable, value))
         });
-        known.map_or_else(
-            || format!("{line}\n"),
-            |(variable, value)| format!("{variable}={value}\n"),
-        )
+        known.map_or(format!("{line}\n"), |(variable, value)| format!("{variable}={value}\n"))
     };
     text.lines().map(line).collect()
 }

@@ -44,11 +44,8 @@ fn describe(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         unlisted => format!("; {unlisted} not shown"),
     };
     let (objects, scripts) = (counted(report.objects, "object"), counted(report.scripts, "script"));
-    writeln!(
-        out,
-        "Checked {objects} and {scripts} in {}: {verdict}{rest}",
-        counted(report.files, "file")
-    )
+    let files = counted(report.files, "file");
+    writeln!(out, "Checked {objects} and {scripts} in {files}: {verdict}{rest}")
 }
 
 fn layout(problem: &Problem) -> Group<'_> {

@@ -28,10 +28,8 @@ pub async fn list(arguments: ListKept) -> Result<()> {
         }
     }
     if total > all.len() {
-        say(format_args!(
-            "Other users have {}; see them with --all",
-            counted(total - all.len(), "kept result")
-        ));
+        let others = counted(total - all.len(), "kept result");
+        say(format_args!("Other users have {others}; see them with --all"));
     }
     Ok(())
 }
@@ -44,43 +42,32 @@ fn as_json(target: &Target, kept: &Kept) -> serde_json::Value {
     fields
 }
 
-/// Whose it is, and why it is kept.
+/// Whose the results are, and why they are kept.
 pub fn summary(kept: &Kept) -> String {
     let user = describe_user(kept.user);
     let size = kept.capacity.map(|bytes| format!(", up to {}", ByteSize(bytes)));
     let since = kept.since.as_ref().map(|time| format!(", since {time}"));
     let until = kept.expires.as_ref().map(|time| format!(", until {time}"));
     let details = String::from_iter([size, since, until].into_iter().flatten());
-    format!(
-        "{}: the results of {}, for {user}{details}\n  Kept because {}",
-        kept.name,
-        kept.results.workflow,
-        kept.why()
-    )
+    let (name, job, why) = (&kept.name, &kept.results.workflow, kept.why());
+    format!("{name}: the results of {job}, for {user}{details}\n  Kept because {why}")
 }
 
-/// The commands that save the results come before the one that deletes them.
+/// What to do about kept results. The commands that save them come before the one that deletes.
 pub fn advice(target: &Target, kept: &Kept) -> String {
     let release = target.command("release", &kept.name);
+    let save = saving_command(target, kept);
     let mut steps = vec![match kept.results.needs_destination() {
-        true => {
-            format!("To save all that the storage holds:\n    {}", saving_command(target, kept))
-        }
+        true => format!("To save all that the storage holds:\n    {save}"),
         false => format!(
-            "To save them where the job asked, once the cause is mended:\n    {}\n  To save all that the storage holds somewhere else:\n    {release} --to FOLDER",
-            saving_command(target, kept)
+            "To save them where the job asked, once the cause is mended:\n    {save}\n  To save all that the storage holds somewhere else:\n    {release} --to FOLDER"
         ),
     }];
     if !kept.mount_paths.is_empty() {
         // Without root the mount is a link, and without the dot only the link would be copied.
-        let each = kept
-            .mount_paths
-            .iter()
-            .map(|it| format!("\n    warren copy {} NEW-FOLDER", quoted(format!("{it}/."))));
-        steps.push(format!(
-            "To take the files yourself, on the storage node:{}",
-            String::from_iter(each)
-        ));
+        let copy = |path| format!("\n    warren copy {} NEW-FOLDER", quoted(format!("{path}/.")));
+        let copies = String::from_iter(kept.mount_paths.iter().map(copy));
+        steps.push(format!("To take the files yourself, on the storage node:{copies}"));
     }
     steps.push(format!("To delete them, and free the storage:\n    {release}"));
     format!("  {}", steps.join("\n  "))
@@ -95,11 +82,8 @@ fn saving_command(target: &Target, kept: &Kept) -> String {
 pub async fn explain(target: &Target, name: &str) -> Result<bool> {
     let found = target.kept().await?.await_ready(name).await;
     for kept in &found {
-        say(format_args!(
-            "\nNothing is lost: the results are kept as {}.\n{}",
-            kept.name,
-            advice(target, kept)
-        ));
+        let (name, advice) = (&kept.name, advice(target, kept));
+        say(format_args!("\nNothing is lost: the results are kept as {name}.\n{advice}"));
     }
     Ok(!found.is_empty())
 }

@@ -69,10 +69,8 @@ pub async fn down(arguments: &Down) -> Result<()> {
         None => say(format_args!("There is no cluster in {path}")),
         Some(settings) if arguments.purge => {
             if list_losses(&Survey::take(&folder, &settings).await?) {
-                ensure!(
-                    arguments.yes || confirm("Delete all of that?"),
-                    "nothing was stopped or deleted"
-                );
+                let is_sure = arguments.yes || confirm("Delete all of that?");
+                ensure!(is_sure, "nothing was stopped or deleted");
             }
             warren_local::purge(&folder)?;
             say("Stopped, and deleted");

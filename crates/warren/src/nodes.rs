@@ -38,13 +38,10 @@ pub async fn pool(arguments: Pool) -> Result<()> {
     let (mut lines, mut can_free) = (String::new(), false);
     for report in reports {
         let status = report.status.clone().unwrap_or_default();
-        let (used, free) = (status.capacity_allocated, status.capacity);
-        lines += &format!(
-            "{}: {} of {} in use\n",
-            report.spec.name,
-            ByteSize(used),
-            ByteSize(used + free)
-        );
+        let (used, total) =
+            (status.capacity_allocated, status.capacity_allocated + status.capacity);
+        lines +=
+            &format!("{}: {} of {} in use\n", report.spec.name, ByteSize(used), ByteSize(total));
         for item in &status.unaccounted {
             can_free |= !item.id.is_empty();
             lines += &match item.id.as_str() {

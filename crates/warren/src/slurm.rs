@@ -71,10 +71,8 @@ async fn install(arguments: Install) -> Result<()> {
     let installation = Installation { folder, user, namespace, is_for_stock_plugin: stock_plugin };
     let installed = installation.install(administrator).await?;
     installed.files.iter().for_each(|file| say(format_args!("Wrote {}", file.display())));
-    say(format_args!(
-        "The credentials last until {}; run this again to renew them.",
-        installed.expiry
-    ));
+    let expiry = &installed.expiry;
+    say(format_args!("The credentials last until {expiry}; run this again to renew them."));
     installed.advice.iter().for_each(say);
     say("See that slurm.conf has these lines, and restart slurmctld if it did not:");
     Ok(print(|out| installed.settings.iter().try_for_each(|line| writeln!(out, "{line}")))?)

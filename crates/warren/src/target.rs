@@ -29,22 +29,14 @@ impl Target {
         let folder = place.folder()?;
         let option = place.as_option(&folder);
         let path = folder.path().display();
-        let (client, local) = match folder.settings_if_there()? {
-            Some(settings) => {
-                (connect(Some(&folder.kubeconfig())).await?, Some((folder, settings)))
-            }
-            None if place.dir.is_some() => {
-                bail!(
-                    "there is no cluster in {path}; start one with `warren up {}`",
-                    option.trim_end()
-                )
-            }
-            None => (
-                connect(None).await.context(
-                    "there is no local cluster (start one with `warren up`), and no other",
-                )?,
-                None,
-            ),
+        let local = folder.settings_if_there()?.map(|settings| (folder.clone(), settings));
+        let client = if local.is_some() {
+            connect(Some(&folder.kubeconfig())).await?
+        } else if place.dir.is_some() {
+            bail!("there is no cluster in {path}; start one with `warren up {}`", option.trim_end())
+        } else {
+            let absence = "there is no local cluster (start one with `warren up`), and no other";
+            connect(None).await.context(absence)?
         };
         let namespace = client.default_namespace().into();
         let target = Self { client, namespace, local, option, compute: None };

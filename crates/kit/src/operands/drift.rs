@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// The API server fills in none of these, so one that was not asked for is somebody's edit.
+/// The API server defaults none of these fields, so one that was not asked for is somebody's edit.
 const NEVER_DEFAULTED: &str = "affinity args command env envFrom hostIPC hostNetwork hostPID \
     initContainers limits nodeName nodeSelector priorityClassName privileged runtimeClassName \
     tolerations value volumeMounts volumes";

@@ -1,8 +1,7 @@
 //! Keeping the operands of one kind.
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::Value;
 
 use super::drift;
@@ -18,6 +17,7 @@ pub struct Owner {
     is_global: bool,
 }
 
+/// The cache of one kind of operand, with its type erased.
 pub trait Kind: Send + Sync {
     fn name(&self) -> &'static str;
 
@@ -36,18 +36,12 @@ pub trait Kind: Send + Sync {
         plan: &'a [Planned],
     ) -> BoxFuture<'a, Result<()>>;
 
-    fn transfer<'a>(
+    /// Has `change` edit the metadata of each object that has the owner's label.
+    fn update_owned<'a>(
         &'a self,
         pass: &'a Pass,
         owner: &'a Owner,
-        heir: &'a Owner,
-    ) -> BoxFuture<'a, Result<()>>;
-
-    fn share<'a>(
-        &'a self,
-        pass: &'a Pass,
-        owner: &'a Owner,
-        heirs: &'a [OwnerReference],
+        change: &'a (dyn Fn(&mut ObjectMeta) + Sync),
     ) -> BoxFuture<'a, Result<()>>;
 }
 
@@ -56,20 +50,33 @@ impl Owner {
         Self { reference: object.as_controller(), is_global: object.namespace().is_empty() }
     }
 
-    fn claim(&self, object: &mut impl Object) {
-        object.set_label(OWNER_LABEL, &self.reference.uid);
-        // What has no namespace cannot have an owner that has one.
-        if (self.is_global || !object.namespace().is_empty()) && !self.controls(object) {
-            object.set_owner(self.reference.clone());
+    pub fn claim(&self, object: &mut ObjectMeta) {
+        object
+            .labels
+            .get_or_insert_default()
+            .insert(OWNER_LABEL.into(), self.reference.uid.clone());
+        // An object with no namespace cannot have an owner that has one.
+        let is_namespaced = object.namespace.as_ref().is_some_and(|it| !it.is_empty());
+        if (self.is_global || is_namespaced) && !self.controls(object) {
+            object.owner_references = Some(vec![self.reference.clone()]);
         }
     }
 
-    fn controls(&self, object: &impl Object) -> bool {
-        object.controller() == Some(&self.reference)
+    /// Makes `others` the further owners of an object that this one controls.
+    pub fn share(&self, object: &mut ObjectMeta, others: &[OwnerReference]) {
+        if self.controls(object) {
+            object.owner_references =
+                Some([std::slice::from_ref(&self.reference), others].concat());
+        }
     }
 
-    /// An operator that warren has replaced left only the reference, and an owner that was deleted
-    /// without its dependents only the label.
+    fn controls(&self, object: &ObjectMeta) -> bool {
+        let mut owners = object.owner_references.iter().flatten();
+        owners.find(|owner| owner.controller == Some(true)) == Some(&self.reference)
+    }
+
+    /// Whether `object` is this owner's. An operator that warren has replaced left only the reference,
+    /// and an owner that was deleted without its dependents left only the label.
     fn has(&self, object: &impl Object) -> bool {
         let is_orphan = self.is_global && object.owners().is_empty();
         object.label(OWNER_LABEL).is_some_and(|uid| uid == self.reference.uid || is_orphan)
@@ -88,14 +95,14 @@ impl<K: Object> Kind for Cache<K> {
         owner: &'a Owner,
         planned: &'a Planned,
     ) -> BoxFuture<'a, Result<Value>> {
-        async move {
+        Box::pin(async move {
             let key = key_of(planned);
             if let Planned::AsItIs(_) = planned {
                 return Ok(serde_json::to_value(self.get(pass, &key).as_deref())?);
             }
             let mut wanted = K::deserialize(planned.object())?;
             wanted.set_annotation(PLAN_ANNOTATION, digest(planned.object()));
-            owner.claim(&mut wanted);
+            owner.claim(wanted.metadata_mut());
             // The watch is by label, so it does not show an object of this name that lacks the label.
             let Some(existing) = self.get_or_fetch(pass, &key).await? else {
                 return Ok(serde_json::to_value(&*self.create(&wanted).await?)?);
@@ -103,14 +110,14 @@ impl<K: Object> Kind for Cache<K> {
             let live = serde_json::to_value(&*existing)?;
             if let Planned::Initially(_) = planned {
                 if owner.has(&*existing) {
-                    self.update(&existing, |it| owner.claim(it)).await?;
+                    self.update(&existing, |it| owner.claim(it.metadata_mut())).await?;
                 }
                 return Ok(live);
             }
             if !owner.has(&*existing) {
                 return Err(Error::NotOurs { kind: K::KIND.into(), key });
             }
-            if owner.controls(&*existing) {
+            if owner.controls(existing.metadata()) {
                 wanted.metadata_mut().owner_references = Some(existing.owners().to_vec());
             }
             let wanted = serde_json::to_value(wanted)?;
@@ -119,8 +126,7 @@ impl<K: Object> Kind for Cache<K> {
             }
             let restored = K::deserialize(overlay(live, wanted))?;
             Ok(serde_json::to_value(&*self.update(&existing, |it| *it = restored).await?)?)
-        }
-        .boxed()
+        })
     }
 
     fn remove_all_but<'a>(
@@ -132,43 +138,22 @@ impl<K: Object> Kind for Cache<K> {
         let is_planned = move |object: &K| {
             plan.iter().any(|it| it.object()["kind"] == K::KIND && key_of(it) == object.key())
         };
-        self.prune(pass, OWNER_LABEL, &owner.reference.uid, is_planned)
-            .map(|pruned| pruned.map(drop))
-            .boxed()
+        let pruned = self.prune(pass, OWNER_LABEL, &owner.reference.uid, is_planned);
+        Box::pin(async { pruned.await.map(drop) })
     }
 
-    fn transfer<'a>(
+    fn update_owned<'a>(
         &'a self,
         pass: &'a Pass,
         owner: &'a Owner,
-        heir: &'a Owner,
+        change: &'a (dyn Fn(&mut ObjectMeta) + Sync),
     ) -> BoxFuture<'a, Result<()>> {
-        async move {
+        Box::pin(async move {
             for object in self.labelled(pass, OWNER_LABEL, &owner.reference.uid) {
-                self.update(&object, |it| heir.claim(it)).await?;
+                self.update(&object, |it| change(it.metadata_mut())).await?;
             }
             Ok(())
-        }
-        .boxed()
-    }
-
-    fn share<'a>(
-        &'a self,
-        pass: &'a Pass,
-        owner: &'a Owner,
-        heirs: &'a [OwnerReference],
-    ) -> BoxFuture<'a, Result<()>> {
-        async move {
-            let owners = [std::slice::from_ref(&owner.reference), heirs].concat();
-            let mut objects = self.labelled(pass, OWNER_LABEL, &owner.reference.uid);
-            objects.retain(|object| owner.controls(&**object) && object.owners() != owners);
-            for object in objects {
-                let share = |it: &mut K| it.metadata_mut().owner_references = Some(owners.clone());
-                self.update(&object, share).await?;
-            }
-            Ok(())
-        }
-        .boxed()
+        })
     }
 }
 

@@ -98,31 +98,31 @@ impl Operands {
         Ok(left)
     }
 
-    /// Makes `heirs` further owners of all that `owner` has. Deleting `owner` in the foreground
+    /// Makes `successors` further owners of all that `owner` has. Deleting `owner` in the foreground
     /// would otherwise have Kubernetes collect it all before [`Self::transfer`] could run.
     pub async fn share(
         &self,
         pass: &Pass,
         owner: &impl Object,
-        heirs: &[OwnerReference],
+        successors: &[OwnerReference],
     ) -> Result<()> {
         let owner = Owner::of(owner);
         for kind in &self.0 {
-            kind.share(pass, &owner, heirs).await?;
+            kind.update_owned(pass, &owner, &|it| owner.share(it, successors)).await?;
         }
         Ok(())
     }
 
-    /// Gives all that `owner` has to `heir`. No pod notices.
+    /// Gives all that `owner` has to `successor`. No pod notices.
     pub async fn transfer(
         &self,
         pass: &Pass,
         owner: &impl Object,
-        heir: &impl Object,
+        successor: &impl Object,
     ) -> Result<()> {
-        let (owner, heir) = (Owner::of(owner), Owner::of(heir));
+        let (owner, successor) = (Owner::of(owner), Owner::of(successor));
         for kind in &self.0 {
-            kind.transfer(pass, &owner, &heir).await?;
+            kind.update_owned(pass, &owner, &|it| successor.claim(it)).await?;
         }
         Ok(())
     }

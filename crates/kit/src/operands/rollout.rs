@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-/// There are no counts, which would cost a write of the owner's status for each pod.
+/// A workload that is not ready. It has no counts, which would cost a write of the owner's status for each pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub kind: String,

@@ -68,7 +68,7 @@ pub fn unexpanded(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-/// Sixteen hexadecimal digits. Stored objects hold these, so the method must not change.
+/// A digest in sixteen hexadecimal digits. Stored objects hold these, so the method must not change.
 pub fn digest(value: &Value) -> String {
     Sha256::digest(value.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }

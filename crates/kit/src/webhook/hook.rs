@@ -30,7 +30,7 @@ impl Hook {
         Self { name: format!("{}.warren.internal", K::URL_PATH_SEGMENT), rule, condition: None }
     }
 
-    /// Also edits of the spec. Other edits, such as to a finalizer, need no running operator.
+    /// Creations, and edits of the spec. Other edits, such as to a finalizer, need no running operator.
     pub fn on_spec<K: Object>() -> Self {
         let mut hook = Self::on_create::<K>();
         hook.rule.operations.get_or_insert_default().push("UPDATE".into());
@@ -39,7 +39,7 @@ impl Hook {
     }
 }
 
-/// For replicas behind `service`, which fill in the authorities themselves.
+/// The configuration for replicas behind `service`, which fill in the authorities themselves.
 pub fn configuration_for(service: &Key, hooks: Vec<Hook>) -> MutatingWebhookConfiguration {
     configuration(hooks, |path| {
         let Key { namespace, name } = service.clone();

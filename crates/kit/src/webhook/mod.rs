@@ -64,7 +64,7 @@ impl Webhook {
         self.add(Hook::on_create::<K>(), move |object, _| admit(object));
     }
 
-    /// The same for [`Hook::on_spec`]. With an edit, `admit` is also given the object as it was.
+    /// Like [`Self::on_create`], for edits of the spec too. `admit` then also gets the old object.
     pub fn on_spec<K: Object>(&mut self, admit: fn(&mut K, Option<K>) -> Result<(), String>) {
         self.add(Hook::on_spec::<K>(), admit);
     }

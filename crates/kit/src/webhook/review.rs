@@ -23,7 +23,7 @@ pub(super) fn answer<K: Object>(
     };
     let response = patched().unwrap_or_else(|refusal| {
         let mut denied = allowed.deny(refusal);
-        // By this Flux tells a user's mistake from a fault of the cluster.
+        // By this code Flux tells a user's mistake from a fault of the cluster.
         denied.result.code = 403;
         denied
     });

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::Serialize;
 use warren_api::dws::{KeptResults, PersistentState, PersistentStorageInstance as Instance};
 use warren_directive::request::Request;
@@ -85,13 +84,8 @@ impl KeptStorage {
             };
             let cause = instance.status.as_ref().and_then(|status| status.error.as_ref());
             let cause = cause.map_or("its nodes have not answered", |error| &error.user_message);
-            let delayed = || {
-                Error::Refused(format!(
-                    "{} is freed as soon as that is possible: {cause}",
-                    kept.name
-                ))
-            };
-            pass.has_lasted("going", OPERATOR_DEADLINE).then(|| Err(delayed()))
+            let delay = format!("{} is freed as soon as that is possible: {cause}", kept.name);
+            pass.has_lasted("going", OPERATOR_DEADLINE).then_some(Err(Error::Refused(delay)))
         })
         .await
     }
@@ -110,22 +104,15 @@ impl Kept {
             Ok(Request::Scratch(scratch)) => scratch.bytes,
             _ => None,
         };
+        let since = instance.metadata.creation_timestamp.as_ref().map(|time| time.0.to_string());
         Some(Self {
             results: results_in(&instance)?,
             name: instance.name().into(),
             user: instance.spec.user_id,
             capacity,
-            since: instance
-                .metadata
-                .creation_timestamp
-                .as_ref()
-                .map(|time| Timestamp::to_string(&time.0)),
+            since,
             expires: instance.annotation(EXPIRES).map(String::from),
-            mount_paths: instance
-                .status
-                .as_ref()
-                .map(|it| it.mount_paths.clone())
-                .unwrap_or_default(),
+            mount_paths: instance.status.iter().flat_map(|it| it.mount_paths.clone()).collect(),
             instance,
         })
     }
@@ -136,10 +123,8 @@ impl Kept {
 
     /// Why the storage is kept, as a clause.
     pub fn why(&self) -> String {
-        let reason = self
-            .results
-            .reason
-            .map_or("its results could not be staged out", |it| it.explanation());
+        let reason = self.results.reason.map(|it| it.explanation());
+        let reason = reason.unwrap_or("its results could not be staged out");
         match &*self.results.message {
             "" => reason.into(),
             cause => format!("{reason}: {cause}"),

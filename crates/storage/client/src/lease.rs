@@ -33,9 +33,8 @@ impl JobLease {
 
     pub async fn renew(&self) -> Result<(), Error> {
         if let Some(lease) = self.leases.fetch(&self.key).await? {
-            self.leases
-                .merge(&lease, serde_json::json!({ "spec": { "renewTime": time::now() } }))
-                .await?;
+            let fields = serde_json::json!({ "spec": { "renewTime": time::now() } });
+            self.leases.merge(&lease, fields).await?;
         }
         Ok(())
     }

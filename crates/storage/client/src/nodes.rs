@@ -55,20 +55,15 @@ impl Nodes {
     pub async fn free(&mut self, node: &str, id: &str) -> Result<(), Error> {
         let (reports, key) = (self.watch::<NnfNode>(Scope::All).await?, on_node(node, NODE_NAME));
         let listing = |pass: &Pass| {
-            reports.get(pass, &key).filter(|report| {
-                report
-                    .status
-                    .iter()
-                    .flat_map(|s| &s.unaccounted)
-                    .any(|item| item.id == id && !id.is_empty())
-            })
+            let report = reports.get(pass, &key)?;
+            let items = &report.status.as_ref()?.unaccounted;
+            items.iter().any(|item| item.id == id && !id.is_empty()).then_some(report)
         };
         let unlisted =
             || Error::Refused(format!("{node} has no unaccounted data with the id {id:?}"));
         let report = listing(&Pass::default()).ok_or_else(unlisted)?;
-        reports
-            .merge(&report, json!({ "metadata": { "annotations": { FREE_ANNOTATION: id } } }))
-            .await?;
+        let fields = json!({ "metadata": { "annotations": { FREE_ANNOTATION: id } } });
+        reports.merge(&report, fields).await?;
         let pending = "it is not freed yet, and the node goes on trying; its agent's log says why";
         until(|pass| listing(pass).is_none(), pending).await
     }

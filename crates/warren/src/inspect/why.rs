@@ -44,10 +44,8 @@ fn draw(branch: &Branch, (own, inherited): (&str, &str), screen: &Screen, lines:
     }
     for (index, rest) in (branch.children.len()..).zip(&branch.omitted) {
         let (fork, sign) = (screen.dim(&forks(index).0), screen.sign(rest.health));
-        lines.push(format!(
-            "{fork}{sign} {}",
-            screen.dim(&format!("{} more of the kind {}", rest.count, rest.kind))
-        ));
+        let more = screen.dim(&format!("{} more of the kind {}", rest.count, rest.kind));
+        lines.push(format!("{fork}{sign} {more}"));
     }
 }
 
@@ -60,12 +58,10 @@ fn verdict(explanation: &Explanation, blocker: &Blocker, screen: &Screen) -> Vec
     }
     let said = &explanation.tree.message;
     let adds_more = !blocker.cause.contains(said);
+    let relation = if blocker.health.is_problem() { "Blocked by" } else { "Waits for" };
     let fields = [
         ("It says", if adds_more { wrapped(said) } else { Vec::new() }),
-        (
-            if blocker.health.is_problem() { "Blocked by" } else { "Waits for" },
-            vec![blocker.object.to_string()],
-        ),
+        (relation, vec![blocker.object.to_string()]),
         ("Since", Vec::from_iter(blocker.since.map(|since| moment(since, explanation.time)))),
         ("Cause", wrapped(&blocker.cause)),
         ("What to do", advice),

@@ -11,29 +11,20 @@ use warren_plan::deadline;
 
 use crate::arguments::roles::Operator;
 
-pub struct Families {
-    storage: Option<warren_storage_operator::Settings>,
-    has_features: bool,
-    gpu: Option<warren_gpu::operator::Settings>,
-    metal: Option<warren_metal::operator::Settings>,
-    tpu: Option<warren_tpu::operator::Settings>,
-    is_installed: bool,
+pub struct Families<'a> {
+    arguments: &'a Operator,
+    chosen: Vec<Family>,
 }
 
-impl Families {
-    pub fn of(arguments: &Operator) -> Result<Self> {
-        let (chosen, is_installed) =
-            (arguments.common.families.or(&Family::ALL), arguments.namespace.is_some());
-        let gpu =
-            warren_gpu::operator::Settings { is_installed, label_grace: arguments.gpu_label_grace };
-        Ok(Self {
-            storage: chosen.contains(&Family::Storage).then(|| storage(arguments)).transpose()?,
-            has_features: chosen.contains(&Family::Features),
-            gpu: chosen.contains(&Family::Gpu).then_some(gpu),
-            metal: chosen.contains(&Family::Metal).then(|| metal(arguments)),
-            tpu: chosen.contains(&Family::Tpu).then(|| tpu(arguments)),
-            is_installed,
-        })
+impl<'a> Families<'a> {
+    pub fn of(arguments: &'a Operator) -> Result<Self> {
+        let chosen = arguments.common.families.or(&Family::ALL);
+        let mounts = [&arguments.compute_mounts, &arguments.server_mounts];
+        ensure!(
+            !chosen.contains(&Family::Storage) || mounts.iter().all(|it| it.starts_with('/')),
+            "--compute-mounts and --server-mounts must be absolute paths"
+        );
+        Ok(Self { arguments, chosen })
     }
 
     /// Adds the families' admission hooks. The returned future has to end before they are served.
@@ -42,47 +33,43 @@ impl Families {
         cluster: &mut Cluster,
         webhook: &mut Webhook,
     ) -> Option<impl Future<Output = ()> + use<>> {
+        let has = |family| self.chosen.contains(&family);
         let has_rules =
-            self.storage.is_some().then(|| warren_storage_operator::admit_with(cluster, webhook));
-        if self.metal.is_some() {
+            has(Family::Storage).then(|| warren_storage_operator::admit_with(cluster, webhook));
+        if has(Family::Metal) {
             warren_metal::admit_with(webhook);
         }
         has_rules
     }
 
     pub async fn start(&self, cluster: &mut Cluster) -> warren_kit::Result<()> {
-        if let Some(settings) = &self.storage {
-            warren_storage_operator::start(cluster, settings.clone()).await?;
-        }
-        if self.has_features {
-            warren_features::operator::start(cluster, self.is_installed).await?;
-        }
-        if let Some(settings) = self.gpu {
-            warren_gpu::operator::start(cluster, settings).await?;
-        }
-        if let Some(settings) = &self.metal {
-            warren_metal::operator::start(cluster, settings.clone()).await?;
-        }
-        if let Some(settings) = &self.tpu {
-            warren_tpu::operator::start(cluster, settings.clone()).await?;
+        let (arguments, is_installed) = (self.arguments, self.arguments.namespace.is_some());
+        let gpu =
+            warren_gpu::operator::Settings { is_installed, label_grace: arguments.gpu_label_grace };
+        for family in &self.chosen {
+            match family {
+                Family::Storage => {
+                    warren_storage_operator::start(cluster, storage(arguments)).await?
+                }
+                Family::Features => warren_features::operator::start(cluster, is_installed).await?,
+                Family::Gpu => warren_gpu::operator::start(cluster, gpu).await?,
+                Family::Metal => warren_metal::operator::start(cluster, metal(arguments)).await?,
+                Family::Tpu => warren_tpu::operator::start(cluster, tpu(arguments)).await?,
+            }
         }
         Ok(())
     }
 }
 
-fn storage(arguments: &Operator) -> Result<warren_storage_operator::Settings> {
-    ensure!(
-        arguments.compute_mounts.starts_with('/') && arguments.server_mounts.starts_with('/'),
-        "--compute-mounts and --server-mounts must be absolute paths"
-    );
+fn storage(arguments: &Operator) -> warren_storage_operator::Settings {
     deadline::NODE.set(arguments.node_deadline);
-    Ok(warren_storage_operator::Settings {
+    warren_storage_operator::Settings {
         compute_mounts: arguments.compute_mounts.clone(),
         server_mounts: arguments.server_mounts.clone(),
         keep_results: arguments.keep_results,
         taint_storage_nodes: arguments.taint_storage_nodes,
         namespace: arguments.namespace.clone(),
-    })
+    }
 }
 
 fn metal(Operator { metal, namespace, .. }: &Operator) -> warren_metal::operator::Settings {

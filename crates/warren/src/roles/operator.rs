@@ -18,9 +18,9 @@ use crate::arguments::roles::Operator;
 const TIME_TO_BE_UNLISTED: Duration = Duration::from_secs(3);
 const TIME_TO_RESIGN: Duration = Duration::from_secs(3);
 
-struct Controllers {
+struct Controllers<'a> {
     client: kube::Client,
-    families: Families,
+    families: Families<'a>,
     running: Option<Cluster>,
 }
 
@@ -30,13 +30,13 @@ pub async fn run(arguments: Operator) -> Result<()> {
     let client = connect_to_control(arguments.common.kubeconfig.as_deref()).await?;
     let (mut shared, mut webhook) = (Cluster::new(client.clone()), Webhook::default());
     let has_rules = families.admit_with(&mut shared, &mut webhook);
-    let installed = arguments.namespace.map(|namespace| Key::new(namespace, OPERATOR));
+    let installed = arguments.namespace.as_ref().map(|namespace| Key::new(namespace, OPERATOR));
     let replica = warren_local::host_node_name();
     let election = installed.clone().map(|lease| Election::new(&mut shared, lease, &replica));
     let settings = webhook::Settings {
         address: arguments.webhook_address,
         service: installed,
-        client_authority: arguments.webhook_client_ca,
+        client_authority: arguments.webhook_client_ca.clone(),
         certificate_lifetime: arguments.certificate_lifetime,
     };
 
@@ -89,7 +89,7 @@ pub async fn run(arguments: Operator) -> Result<()> {
     Ok(())
 }
 
-impl Controllers {
+impl Controllers<'_> {
     /// Each term begins with empty caches, since what the last one knew may be long out of date.
     async fn run_while_leading(&mut self, election: &Election) -> ! {
         loop {
@@ -105,7 +105,7 @@ impl Controllers {
         }
     }
 
-    /// A replica never gives up, as it would take its webhook with it.
+    /// Starts the controllers. A replica never gives up, as its webhook would stop with it.
     async fn start(&mut self, term: Option<&Term>) -> warren_kit::Result<()> {
         let attempt = async || {
             let mut cluster = Cluster::new(self.client.clone()).with_term(term.cloned());

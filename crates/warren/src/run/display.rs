@@ -53,14 +53,9 @@ impl StateDisplay {
                     // A profile's own command may print no totals.
                     let files = copy.files.map(|files| counted(files.unsigned_abs(), "file"));
                     let size = copy.data.split(" (").next().filter(|size| !size.is_empty());
-                    let totals =
-                        files.as_deref().into_iter().chain(size).map(|it| format!("{it}, "));
-                    say(format_args!(
-                        "{:10} {}to {}",
-                        "",
-                        totals.collect::<String>(),
-                        status.copied_to
-                    ));
+                    let totals = files.as_deref().into_iter().chain(size);
+                    let totals = String::from_iter(totals.map(|it| format!("{it}, ")));
+                    say(format_args!("{:10} {totals}to {}", "", status.copied_to));
                 }
                 None => say(format_args!("{:10} {}", "", status.message)),
             }

@@ -112,16 +112,9 @@ fn submission_as(identity: Identity) -> Submission {
         HOME => env::var(HOME).ok().filter(|_| is_own).or_else(|| identity::home_of(identity.user)),
         _ => env::var(name).ok(),
     };
-    Submission {
-        folder: env::current_dir()
-            .ok()
-            .and_then(|folder| folder.into_os_string().into_string().ok()),
-        variables: VARIABLES
-            .into_iter()
-            .filter_map(|name| Some((name.into(), value(name)?)))
-            .collect(),
-        ..Submission::default()
-    }
+    let folder = env::current_dir().ok().and_then(|it| it.into_os_string().into_string().ok());
+    let variables = VARIABLES.into_iter().filter_map(|name| Some((name.into(), value(name)?)));
+    Submission { folder, variables: variables.collect(), ..Submission::default() }
 }
 
 impl Scheduler<'_> {
@@ -152,7 +145,7 @@ impl Scheduler<'_> {
         let staged = self.stage_out(status != 0).await;
         let (is_interrupted, staged) =
             (matches!(staged, Err(Halt::Signal(_))), staged.map_err(report));
-        let is_cut = self.job.workflow().is_ok_and(|it| failure::cut_short(&it).is_some())
+        let is_cut_short = self.job.workflow().is_ok_and(|it| failure::cut_short(&it).is_some())
             && directives.as_ref().is_some_and(|it| it.has_copy_out());
         let is_finished = if is_interrupted {
             self.job.delete().await.ok();
@@ -166,7 +159,11 @@ impl Scheduler<'_> {
                 self.target.command("release", &kept_under)
             ));
         }
-        if status == 0 { staged.err().unwrap_or(u8::from(is_cut || !is_finished)) } else { status }
+        if status == 0 {
+            staged.err().unwrap_or(u8::from(is_cut_short || !is_finished))
+        } else {
+            status
+        }
     }
 
     fn may_yet_keep(&self) -> bool {

@@ -20,10 +20,8 @@ pub struct Watchdog(Child);
 impl Watchdog {
     pub fn start(workflow: &Key, kubeconfig: Option<&Path>) -> io::Result<Self> {
         let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0("warren")
-            .args([WATCHDOG, &workflow.namespace, &workflow.name])
-            .args(kubeconfig);
+        command.arg0("warren").args([WATCHDOG, &workflow.namespace, &workflow.name]);
+        command.args(kubeconfig);
         // The watchdog's input closes when this process ends, however that comes about.
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         command.spawn().map(Self)

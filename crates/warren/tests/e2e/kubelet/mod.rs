@@ -9,6 +9,7 @@ mod jobs;
 mod lab;
 mod mounts;
 mod node;
+mod programs;
 mod replicas;
 mod uninstall;
 
@@ -16,7 +17,6 @@ use std::path::{Path, PathBuf};
 
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
-use warren_local::TestProgram;
 
 use self::lab::Lab;
 
@@ -66,7 +66,7 @@ pub fn stop() {
 
 /// Needs neither root nor the lab.
 pub fn helm() -> PathBuf {
-    TestProgram::Helm.find().unwrap()
+    programs::find(&programs::HELM)
 }
 
 fn obstacle() -> Option<&'static str> {

@@ -10,8 +10,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use warren_local::{Programs, TestProgram};
+use warren_local::Programs;
 
+use super::programs;
 use crate::support::{Place, Ran, WARREN};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/kubelet-cluster");
@@ -50,8 +51,8 @@ impl Node {
             ("etcd", etcd),
             ("kube-apiserver", api_server),
             ("kube-controller-manager", controller_manager),
-            ("kube-scheduler", TestProgram::Scheduler.find().unwrap()),
-            ("kubelet", TestProgram::Kubelet.find().unwrap()),
+            ("kube-scheduler", programs::find(&programs::SCHEDULER)),
+            ("kubelet", programs::find(&programs::NODE)),
             ("kubectl", kubectl),
             ("warren", WARREN.into()),
         ] {
