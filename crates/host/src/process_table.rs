@@ -58,7 +58,7 @@ pub fn scan<T>(inspect: impl Fn(&Entry) -> T) -> io::Result<Vec<(Entry, T)>> {
 }
 
 impl Entry {
-    /// Nothing for a zombie, which can no longer write.
+    /// The entry of a process, unless it is a zombie, which can no longer write.
     fn of(id: u32, stat: Stat) -> Option<Self> {
         let thread = match stat.state {
             'Z' | 'X' if stat.num_threads <= 1 => return None,

@@ -25,7 +25,7 @@ pub enum Scope {
     All,
     Namespace(String),
     One(Key),
-    /// Those in any namespace that match a label selector.
+    /// The objects in any namespace that match a label selector.
     Labelled(String),
     /// None: the cache is only for writes and for reads that go to the API server.
     Unwatched,

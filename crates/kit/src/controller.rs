@@ -137,7 +137,7 @@ struct Runner {
 
 impl Runner {
     fn new(controller: &'static str, subject: String, passes: Passes) -> Self {
-        // So that the series is there to be asked for before anything has failed.
+        // The series of errors has to exist before anything has failed, so that it can be queried.
         drop(ERRORS.get_or_create(&vec![("controller", controller), ("reason", "internal")]));
         let (timers, backoff) = (Timers::new(), Backoff::default());
         Self { controller, subject, passes, timers, backoff, rest_until: None }

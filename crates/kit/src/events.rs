@@ -13,7 +13,7 @@ const REPORTER: &str = "warren.internal/warren";
 impl<K: Object> Cache<K> {
     /// Puts a warning on `object`. The status is the record, so a failure is only logged.
     pub async fn warn(&self, object: &K, reason: &str, note: &str) {
-        self.record(object, warning(object, reason, note)).await;
+        self.record(object, event(object, "Warning", reason, note)).await;
     }
 
     /// Like [`Self::warn`], with a line in the log too.
@@ -24,8 +24,7 @@ impl<K: Object> Cache<K> {
 
     /// Puts an Event of the type Normal on `object`.
     pub async fn record_normal(&self, object: &K, reason: &str, note: &str) {
-        let event = Event { type_: Some("Normal".into()), ..warning(object, reason, note) };
-        self.record(object, event).await;
+        self.record(object, event(object, "Normal", reason, note)).await;
     }
 
     async fn record(&self, object: &K, event: Event) {
@@ -38,7 +37,7 @@ impl<K: Object> Cache<K> {
     }
 }
 
-fn warning<K: Object>(object: &K, reason: &str, note: &str) -> Event {
+fn event<K: Object>(object: &K, type_: &str, reason: &str, note: &str) -> Event {
     let namespace = Some(object.namespace()).filter(|own| !own.is_empty()).unwrap_or("default");
     let name = format!("{}.{:016x}", K::KIND.to_lowercase(), fastrand::u64(..));
     Event {
@@ -48,7 +47,7 @@ fn warning<K: Object>(object: &K, reason: &str, note: &str) -> Event {
             uid: Some(object.uid().into()),
             ..object.key().reference::<K>()
         }),
-        type_: Some("Warning".into()),
+        type_: Some(type_.into()),
         reason: Some(reason.into()),
         note: Some(text::head(note, LONGEST_NOTE).into()),
         action: Some("Reconcile".into()),
@@ -67,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_long_note_is_cut_between_characters_and_an_event_always_has_a_namespace() {
-        let event = warning(&Node::default(), "Failed", &"€".repeat(LONGEST_NOTE));
+        let event = event(&Node::default(), "Warning", "Failed", &"€".repeat(LONGEST_NOTE));
         assert_eq!(event.note.as_deref(), Some(&*"€".repeat(LONGEST_NOTE / 3)));
         assert_eq!(event.namespace(), "default");
     }

@@ -38,6 +38,17 @@ pub fn lease_of(node: &str) -> Key {
     Key::new("kube-node-lease", node)
 }
 
+/// A Lease that `holder` has just renewed for `seconds`.
+pub fn lease(key: &Key, holder: &str, seconds: i32) -> Lease {
+    let spec = LeaseSpec {
+        holder_identity: Some(holder.into()),
+        lease_duration_seconds: Some(seconds),
+        renew_time: Some(time::now()),
+        ..LeaseSpec::default()
+    };
+    Lease { metadata: key.metadata(), spec: Some(spec) }
+}
+
 fn is_ready(node: &Node) -> bool {
     let conditions = node.status.as_ref().and_then(|status| status.conditions.as_ref());
     conditions.into_iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True")
@@ -64,15 +75,8 @@ fn mark_ready(node: &mut Node) {
 }
 
 async fn renew(leases: Cache<Lease>, node: String) {
-    let metadata = lease_of(&node).metadata();
     loop {
-        let spec = LeaseSpec {
-            holder_identity: Some(node.clone()),
-            lease_duration_seconds: Some(LEASE_SECONDS),
-            renew_time: Some(time::now()),
-            ..LeaseSpec::default()
-        };
-        let lease = Lease { metadata: metadata.clone(), spec: Some(spec) };
+        let lease = lease(&lease_of(&node), &node, LEASE_SECONDS);
         if let Err(error) = leases.server_side_apply(&lease).await {
             tracing::warn!("cannot renew the node's Lease: {error}");
         }

@@ -124,7 +124,7 @@ impl Pass {
         state.wake_at = Some(state.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// For work that takes long and can be resumed: a process that is stopping will not wait.
+    /// Lets a process that is stopping cut this pass short, for long work that can be resumed.
     pub fn allow_interruption(&self) {
         self.state.lock().holds_up_drain = None;
     }

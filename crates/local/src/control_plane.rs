@@ -65,7 +65,7 @@ pub fn controller_manager(programs: &Programs, folder: &Folder) -> Command {
         with_files(&programs.controller_manager, [("--kubeconfig", folder.kubeconfig())]);
     command
         .args(["--secure-port=0", "--leader-elect=false"])
-        // It records an Event for each node that it finds, and the sooner that is over the better.
+        // The node controller records an Event for each new node, which is best over soon.
         .args(["--node-monitor-period=1s", "--kube-api-qps=200", "--kube-api-burst=200"])
         // No pod runs here, so the rest would have nothing to do.
         .arg("--controllers=garbagecollector,namespace,nodelifecycle");

@@ -45,7 +45,7 @@ pub async fn down(folder: &Folder) -> Result<Option<Settings>, Error> {
 pub fn purge(folder: &Folder) -> Result<(), Error> {
     let Some(settings) = folder.settings_if_there()? else { return Ok(()) };
     let _lock = folder.lock()?;
-    // Nothing would be left that could ever free the pool's data.
+    // With the pool's mount away, a purge would leave nothing that could free the pool's data.
     settings.check_pool_is_there(folder)?;
     stop_all(folder, &settings)?;
     unmount_all(folder, &settings)?;

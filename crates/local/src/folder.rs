@@ -5,6 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use warren_host::files::{During, check_own, if_present, remove_if_empty};
+use warren_node::Host;
 
 use crate::Error;
 
@@ -27,11 +28,7 @@ impl Folder {
         };
         // Mount paths are made from the folder's, and the kernel reports those with no links or dots in them.
         let path = std::path::absolute(&path).during("find", &path)?;
-        let real = path.ancestors().find_map(|existing| {
-            let rest = path.strip_prefix(existing).ok()?;
-            Some(existing.canonicalize().ok()?.join(rest).components().collect())
-        });
-        Ok(Self(real.unwrap_or(path)))
+        Ok(Self(Host::default().real_path(&path)))
     }
 
     pub fn path(&self) -> &Path {

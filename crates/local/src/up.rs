@@ -198,7 +198,7 @@ impl Start<'_> {
         }
         // The controller manager gives up on an API server that takes long over its start.
         self.wait("the API server", async || self.cluster.is_healthy().await).await?;
-        // It starts after the CRDs, or its garbage collector would take half a minute to notice them.
+        // Started before the CRDs, its garbage collector would take half a minute to notice them.
         let manager = control_plane::controller_manager(programs, folder);
         self.ensure(Daemon::new(folder, CONTROLLER_MANAGER), manager).map(drop)
     }

@@ -24,7 +24,7 @@ pub async fn expand(list: &str) -> Result<Vec<String>> {
     if list.is_empty() {
         return Ok(Vec::new());
     }
-    // With a slash, it would be the name of a file to read.
+    // With a slash, `list` would be the name of a file to read.
     if list.starts_with('-') || list.contains('/') {
         let reason = format!("{list:?} is not a list of nodes");
         return Err(Error::Slurm { program: "scontrol", reason });

@@ -38,7 +38,7 @@ pub async fn hold(id: u32) -> Result<()> {
         "held because the results of job {id} were not saved; `scontrol show job {id}` says why. Save them, and then `scontrol release` this job."
     );
     for (job, [dependency]) in controller::list(["Dependency"], &["--states=PENDING"]).await? {
-        // One that has been cancelled meanwhile must not spare the others.
+        // A job that has been cancelled meanwhile must not spare the others.
         if needs_success(&dependency, &names) && controller::hold(job).await.is_ok() {
             controller::comment(job, &reason).await.ok();
         }

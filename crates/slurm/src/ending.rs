@@ -36,16 +36,9 @@ impl Hooks {
             let job = self.job(id).await?;
             self.stage_out(&job, id, history().run_of(&*job.workflow()?), state).await
         });
-        match outcome.await {
-            // `scancel --hurry` starts the teardown hook beside this one.
-            Err(error)
-                if error.is_about_a_withdrawn_job()
-                    && history().run.is_some_and(|it| it.is_over) =>
-            {
-                Ok(())
-            }
-            outcome => outcome,
-        }
+        // `scancel --hurry` starts the teardown hook beside this one.
+        let is_over = || history().run.is_some_and(|run| run.is_over);
+        outcome.await.or_else(|error| if is_over() { error.unless_withdrawn() } else { Err(error) })
     }
 
     /// Goes as far towards `state` as the job can. The Workflow tells what has stopped it.
@@ -67,10 +60,8 @@ impl Hooks {
         // Processes that Slurm has not killed yet hold up PostRun, and that is no failure.
         let may_be_dying = || {
             let status = job.workflow()?.status.as_ref().map(|it| (it.state, it.status));
-            Result::Ok(
-                status == Some((Some(PostRun), Some(StateStatus::TransientCondition)))
-                    && began.elapsed() <= self.settings.kill_wait + TIME_TO_DIE,
-            )
+            let is_held_up = status == Some((Some(PostRun), Some(StateStatus::TransientCondition)));
+            Result::Ok(is_held_up && began.elapsed() <= self.settings.kill_wait + TIME_TO_DIE)
         };
         let reach = async |state| loop {
             match advance(job, &[state]).await {
@@ -90,7 +81,7 @@ impl Hooks {
         let outcome = through_outages(async || {
             self.end_job(&self.job(id).await?, id, hurry, &mut locked).await
         });
-        unless_withdrawn(outcome.await)?;
+        outcome.await.or_else(Error::unless_withdrawn)?;
         let History { remarks, has_pending_remark: true, .. } = &locked.history else {
             return Ok(());
         };
@@ -115,10 +106,10 @@ impl Hooks {
         locked: &mut LockedHistory,
     ) -> Result<()> {
         if !may_have_run(workflow) {
-            return self.delete(workflow).await;
+            return Ok(self.workflows.delete(workflow).await?);
         }
         let job = self.follow(workflow.name()).await?;
-        unless_withdrawn(self.end_job(&job, id, false, locked).await)
+        self.end_job(&job, id, false, locked).await.or_else(Error::unless_withdrawn)
     }
 
     /// Stages out and tears down. What the job's owner should be told is left in the history.
@@ -203,8 +194,4 @@ async fn reach_teardown(job: &Job, is_given_up: bool) -> Result<(String, bool)> 
 
 pub(crate) async fn has_succeeded(id: u32, run: Option<&Run>) -> bool {
     Outcome::of(id).await.is_some_and(|outcome| outcome.is_success(run))
-}
-
-fn unless_withdrawn(outcome: Result<()>) -> Result<()> {
-    outcome.or_else(|error| if error.is_about_a_withdrawn_job() { Ok(()) } else { Err(error) })
 }

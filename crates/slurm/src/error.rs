@@ -44,10 +44,11 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether somebody else has torn the job's Workflow down, or deleted it.
-    pub(crate) fn is_about_a_withdrawn_job(&self) -> bool {
+    /// This error, unless it is only that somebody else has torn down or deleted the Workflow.
+    pub(crate) fn unless_withdrawn(self) -> Result<(), Self> {
         use warren_client::Error::{Gone, Withdrawn};
-        matches!(self, Self::NoWorkflow(_) | Self::Job(Gone(_) | Withdrawn))
+        let is_withdrawn = matches!(self, Self::NoWorkflow(_) | Self::Job(Gone(_) | Withdrawn));
+        if is_withdrawn { Ok(()) } else { Err(self) }
     }
 }
 

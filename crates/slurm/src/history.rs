@@ -87,7 +87,7 @@ impl LockedHistory {
         Self::with(folder, tokio::task::spawn_blocking(lock).await.ok().flatten())
     }
 
-    /// Nothing while a hook holds the lock.
+    /// The locked history, unless a hook holds the lock.
     pub fn try_acquire(folder: PathBuf) -> Option<Self> {
         let file = lock_file(&folder).ok();
         let is_taken =

@@ -29,7 +29,7 @@ const CLUSTER_ANNOTATION: &str = "warren.internal/slurm-cluster";
 pub struct Hooks {
     pub(crate) client: kube::Client,
     pub(crate) settings: Settings,
-    workflows: Cache<Workflow>,
+    pub(crate) workflows: Cache<Workflow>,
 }
 
 impl Hooks {
@@ -143,11 +143,6 @@ impl Hooks {
         };
         job.submit_early(spec, submission, mark).await?;
         Ok(job)
-    }
-
-    pub(crate) async fn delete(&self, workflow: &Workflow) -> Result<()> {
-        self.workflows.delete(workflow).await?;
-        Ok(())
     }
 
     pub(crate) async fn follow(&self, workflow: &str) -> Result<Job> {

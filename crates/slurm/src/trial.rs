@@ -47,7 +47,7 @@ pub async fn validate(
         let hooks = Hooks::connect().await?;
         // Slurm validates one job at a time, so any other trial was cut short.
         for workflow in hooks.find(TRIAL).await? {
-            hooks.delete(&workflow).await?;
+            hooks.workflows.delete(&workflow).await?;
         }
         let job = hooks.submit(TRIAL, owner, &directives, &submission).await?;
         let findings = try_out(&hooks, &job, &directives).await;

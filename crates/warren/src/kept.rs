@@ -78,12 +78,13 @@ fn saving_command(target: &Target, kept: &Kept) -> String {
     format!("{} {option}", target.command("release", &kept.name))
 }
 
-/// Tells the user of what has been kept under `name`, and returns whether anything has.
-pub async fn explain(target: &Target, name: &str) -> Result<bool> {
-    let found = target.kept().await?.await_ready(name).await;
+/// Tells the user of what has been kept under `name`, and returns whether anything was found.
+pub async fn explain(target: &Target, name: &str) -> bool {
+    let Ok(storage) = target.kept().await else { return false };
+    let found = storage.await_ready(name).await;
     for kept in &found {
         let (name, advice) = (&kept.name, advice(target, kept));
         say(format_args!("\nNothing is lost: the results are kept as {name}.\n{advice}"));
     }
-    Ok(!found.is_empty())
+    !found.is_empty()
 }

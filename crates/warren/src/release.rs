@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use warren_api::dws::WorkflowState;
+use warren_api::dws::WorkflowState::{DataOut, PreRun};
 use warren_client::Job;
 use warren_client::kept::Kept;
 use warren_directive::{MARKER, SAVE_KEPT, words};
@@ -53,10 +53,7 @@ pub async fn release(arguments: Release) -> Result<ExitCode> {
 async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Result<ExitCode> {
     if let Ok(workflow) = job.workflow() {
         let state = workflow.spec.desired_state;
-        ensure!(
-            state >= WorkflowState::PreRun,
-            "a workflow in {state} has no results to stage out"
-        );
+        ensure!(state >= PreRun, "a workflow in {state} has no results to stage out");
         ensure!(
             job.directives()?.has_copy_out(),
             "the job has no copy_out, so ending it would save nothing; take its files from its storage with `warren copy`"
@@ -88,10 +85,9 @@ async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Res
 
 async fn free(target: &Target, job: &Job, name: &str, kept: &[Kept], is_sure: bool) -> Result<()> {
     let mut losses = Vec::from_iter(kept.iter().map(kept::summary));
-    if let Some(workflow) =
-        job.workflow().ok().filter(|it| it.spec.desired_state >= WorkflowState::PreRun)
+    if let Some(workflow) = job.workflow().ok().filter(|it| it.spec.desired_state >= PreRun)
         && job.directives()?.has_copy_out()
-        && !workflow.has_reached(WorkflowState::DataOut)
+        && !workflow.has_reached(DataOut)
     {
         losses.push(format!("{}: whatever the job has not staged out", workflow.name()));
     }

@@ -1,7 +1,6 @@
 //! `warren slurm`: writing Slurm's files, and being what they call.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use warren_slurm::{Hooks, Installation, NodeRequest, SubmitOptions, Verdict};
@@ -10,7 +9,7 @@ use crate::arguments::slurm::{Command, Hook, Install, Submit};
 use crate::target::Target;
 use crate::terminal::{escape_controls, print, say};
 
-pub async fn run(command: Command) -> Result<ExitCode> {
+pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Install(arguments) => install(arguments).await?,
         Command::Submit(arguments) => submit(*arguments).await?,
@@ -19,7 +18,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Epilog { id, stock_plugin: true } => warren_slurm::stock_epilog(id).await?,
         Command::Hook(hook) => serve(&Hooks::connect().await?, hook).await?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 async fn serve(hooks: &Hooks, hook: Hook) -> Result<()> {

@@ -78,7 +78,8 @@ impl Job {
     }
 
     pub async fn submit(&self, spec: WorkflowSpec, submission: &Submission) -> Result<(), Error> {
-        self.create(spec, |workflow| submission.put_on(workflow)).await?;
+        let workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
+        self.create(workflow, submission).await?;
         // Admission notes the time. The operator of 4d24e0d does not, and keeps no results.
         if self.directives()?.submission.time.is_none() {
             self.delete().await?;
@@ -94,21 +95,14 @@ impl Job {
         submission: &Submission,
         mark_as_own: impl FnOnce(&mut Workflow),
     ) -> Result<(), Error> {
-        let mark = |workflow: &mut Workflow| {
-            workflow.set_annotation(EARLY_PATHS_ANNOTATION, "true");
-            mark_as_own(workflow);
-            submission.put_on(workflow);
-        };
-        self.create(spec, mark).await
+        let mut workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
+        workflow.set_annotation(EARLY_PATHS_ANNOTATION, "true");
+        mark_as_own(&mut workflow);
+        self.create(workflow, submission).await
     }
 
-    async fn create(
-        &self,
-        spec: WorkflowSpec,
-        mark: impl FnOnce(&mut Workflow),
-    ) -> Result<(), Error> {
-        let mut workflow = Workflow::default().with_metadata(self.key.metadata()).with_spec(spec);
-        mark(&mut workflow);
+    async fn create(&self, mut workflow: Workflow, submission: &Submission) -> Result<(), Error> {
+        submission.put_on(&mut workflow);
         match self.workflows.create(&workflow).await {
             Ok(_) => {
                 // The reply is in the cache at once, unless a listing came in between.

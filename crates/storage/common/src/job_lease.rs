@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::coordination::v1::Lease;
 use warren_api::dws::Workflow;
 use warren_api::dws::labels::WORKFLOW_UID;
-use warren_kit::{Meta, time};
+use warren_kit::{Meta, heartbeat};
 
 pub const RENEW_EVERY: Duration = Duration::from_secs(10);
 const LEASE_SECONDS: i32 = 30;
@@ -16,14 +16,8 @@ pub const LABEL: &str = WORKFLOW_UID;
 
 /// The Lease has the Workflow's name, and is garbage-collected with the Workflow.
 pub fn lease_for(workflow: &Workflow) -> Lease {
-    let spec = LeaseSpec {
-        holder_identity: Some(workflow.spec.wlm_id.clone()),
-        lease_duration_seconds: Some(LEASE_SECONDS),
-        renew_time: Some(time::now()),
-        ..LeaseSpec::default()
-    };
-    let mut lease = Lease { metadata: workflow.key().metadata(), spec: Some(spec) };
-    lease.metadata.owner_references = Some(vec![workflow.as_owner()]);
+    let mut lease = heartbeat::lease(&workflow.key(), &workflow.spec.wlm_id, LEASE_SECONDS);
+    lease.set_owner(workflow.as_owner());
     lease.set_label(LABEL, workflow.uid());
     lease
 }

@@ -6,7 +6,6 @@ mod watch;
 mod why;
 
 use std::collections::BTreeSet;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use warren_host::signals::Signals;
@@ -18,15 +17,14 @@ use self::paint::Screen;
 use crate::arguments::inspect::{Command, Serve, Status, Why};
 use crate::arguments::{Listing, Place};
 use crate::target::Target;
-use crate::terminal;
+use crate::terminal::{print_text, say};
 
-pub async fn run(command: Command) -> Result<ExitCode> {
+pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Status(arguments) => status(arguments).await?,
-        Command::Why(arguments) => why(arguments).await?,
-        Command::Dashboard(arguments) => dashboard(arguments).await?,
+        Command::Status(arguments) => status(arguments).await,
+        Command::Why(arguments) => why(arguments).await,
+        Command::Dashboard(arguments) => dashboard(arguments).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 async fn status(Status { place, watch, output }: Status) -> Result<()> {
@@ -36,10 +34,10 @@ async fn status(Status { place, watch, output }: Status) -> Result<()> {
         return watch::watch(&observed, output).await;
     }
     let overview = Overview::of(&observed.observer.graph());
-    print(match output {
+    Ok(print_text(&match output {
         Listing::Text => status::render(&overview, &observed.option, &Screen::of_stdout()),
         Listing::Json => serde_json::to_string_pretty(&overview)? + "\n",
-    })
+    })?)
 }
 
 async fn why(Why { place, object: mut query, namespace, all, output }: Why) -> Result<()> {
@@ -48,10 +46,10 @@ async fn why(Why { place, object: mut query, namespace, all, output }: Why) -> R
     let graph = observed.observer.graph();
     let object = query.find(&graph, &observed.namespace)?;
     let explanation = explain(&graph, object, if all { Detail::Whole } else { Detail::Folded });
-    print(match output {
+    Ok(print_text(&match output {
         Listing::Text => why::render(&explanation, &Screen::of_stdout()),
         Listing::Json => serde_json::to_string_pretty(&explanation)? + "\n",
-    })
+    })?)
 }
 
 async fn dashboard(Serve { place, port }: Serve) -> Result<()> {
@@ -60,16 +58,12 @@ async fn dashboard(Serve { place, port }: Serve) -> Result<()> {
     let dashboard = dashboard.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
     let observed = observe(&place, &Source::everything(), Stay::Watching).await?;
     let mut signals = Signals::listen()?;
-    terminal::say("Open this address, and keep it to yourself. Ctrl-C stops the page.");
-    print(dashboard.url() + "\n")?;
+    say("Open this address, and keep it to yourself. Ctrl-C stops the page.");
+    print_text(&(dashboard.url() + "\n"))?;
     tokio::select! {
         outcome = dashboard.serve(observed.observer, observed.name) => Ok(outcome?),
         _ = signals.next() => Ok(()),
     }
-}
-
-fn print(text: String) -> Result<()> {
-    Ok(terminal::print_text(&text)?)
 }
 
 /// A cluster, once it has been listed.

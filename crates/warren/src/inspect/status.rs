@@ -167,7 +167,7 @@ impl Painter<'_> {
             let (age, user) =
                 (age(job.row.since, self.overview.time), format!("user {}", job.user_id));
             let mut entry = self.entry(&job.row, &[age, user]);
-            // It would only say that it waits for the copy.
+            // The job's detail would only say that it waits for the copy.
             if let Some(copy) = copy.filter(|_| !job.row.health.is_problem()) {
                 entry.parts.pop();
                 entry.parts.push(copy);

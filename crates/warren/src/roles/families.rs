@@ -24,6 +24,7 @@ impl<'a> Families<'a> {
             !chosen.contains(&Family::Storage) || mounts.iter().all(|it| it.starts_with('/')),
             "--compute-mounts and --server-mounts must be absolute paths"
         );
+        deadline::NODE.set(arguments.node_deadline);
         Ok(Self { arguments, chosen })
     }
 
@@ -62,7 +63,6 @@ impl<'a> Families<'a> {
 }
 
 fn storage(arguments: &Operator) -> warren_storage_operator::Settings {
-    deadline::NODE.set(arguments.node_deadline);
     warren_storage_operator::Settings {
         compute_mounts: arguments.compute_mounts.clone(),
         server_mounts: arguments.server_mounts.clone(),

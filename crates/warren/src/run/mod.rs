@@ -137,7 +137,7 @@ impl Scheduler<'_> {
             }
             Err(status) => {
                 self.tear_down(RunResult::NeverRan).await;
-                self.explain_kept(&kept_under).await;
+                kept::explain(self.target, &kept_under).await;
                 return status;
             }
         };
@@ -153,7 +153,8 @@ impl Scheduler<'_> {
         } else {
             self.tear_down(if status == 0 { RunResult::Succeeded } else { RunResult::Failed }).await
         };
-        if staged.is_err() && !self.explain_kept(&kept_under).await && self.may_yet_keep() {
+        if staged.is_err() && !kept::explain(self.target, &kept_under).await && self.may_yet_keep()
+        {
             say(format_args!(
                 "Nothing is lost: a copy that is under way goes on, and results that are not saved are kept. To save them:\n  {} --stage-out",
                 self.target.command("release", &kept_under)
@@ -169,10 +170,6 @@ impl Scheduler<'_> {
     fn may_yet_keep(&self) -> bool {
         self.job.workflow().is_ok_and(|workflow| !workflow.spec.hurry)
             && self.job.directives().is_ok_and(|directives| directives.has_copy_out())
-    }
-
-    async fn explain_kept(&self, name: &str) -> bool {
-        kept::explain(self.target, name).await.unwrap_or(false)
     }
 
     /// Takes the job to where it can run, and returns its variables.

@@ -1,6 +1,6 @@
 //! A process beside `warren run` that renews its job's Lease, and ends the job if it dies.
 //!
-//! It is a process of its own, in a session of its own, so that it goes on when Ctrl-Z has stopped
+//! The watchdog is a process in a session of its own, so that it goes on when Ctrl-Z has stopped
 //! `warren run`, and survives what kills that. If it dies too, the operator sees the Lease run out.
 
 use std::io;
