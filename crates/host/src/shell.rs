@@ -1,9 +1,8 @@
 //! Filling in a profile's command line. The line is the administrator's, and may use the shell.
 //!
-//! Each value reaches the line's own shell as one word of text. A value that is not [plain](is_plain)
-//! travels in the environment, so that the shell never parses it. Nothing can protect such a value
-//! from a second shell, as behind `ssh` or `sh -c`, so callers must refuse a user's value unless it
-//! is plain.
+//! Each value reaches the line's own shell as one word of text. One that fails [`is_plain`] travels
+//! in the environment, so that the shell never parses it. Nothing protects it from a second shell,
+//! as behind `ssh` or `sh -c`, so callers must refuse a user's value unless it is plain.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -49,7 +49,7 @@ impl<'a> Handle<'a> {
         Self { file: file.as_fd(), held_at: None }
     }
 
-    /// For an `O_PATH` descriptor.
+    /// A handle on an `O_PATH` descriptor.
     pub fn held(file: &'a impl AsFd) -> Self {
         Self { file: file.as_fd(), held_at: Some(path_to(file)) }
     }
@@ -103,9 +103,9 @@ impl<'a> Handle<'a> {
 /// Takes `copy` from its `current` status to the `wanted` one of `original`. One failure does not
 /// stop the rest, except for the times: they mark a file as finished.
 pub fn copy_attributes(
-    original: &Handle<'_>,
+    original: &Handle,
     wanted: &Status,
-    copy: &Handle<'_>,
+    copy: &Handle,
     current: &Status,
     rules: AttributeRules,
 ) -> Result<(), Fault> {
@@ -125,7 +125,7 @@ pub fn copy_attributes(
 }
 
 /// Returns whether the copy now has both the owner and the group of its original.
-fn keep_owner(wanted: &Status, copy: &Handle<'_>, current: &Status) -> SystemResult<bool> {
+fn keep_owner(wanted: &Status, copy: &Handle, current: &Status) -> SystemResult<bool> {
     if (current.owner, current.group) == (wanted.owner, wanted.group)
         || copy.try_set_owner(Some(wanted.owner), wanted.group)?
     {
@@ -180,7 +180,7 @@ fn keep_xattrs(
     outcome.map(|()| names.len())
 }
 
-fn add_to_acl(copy: &Handle<'_>, own: &[u8]) -> SystemResult<()> {
+fn add_to_acl(copy: &Handle, own: &[u8]) -> SystemResult<()> {
     let mut inherited = vec![0; XATTR_BYTES];
     match copy.get_xattr(ACCESS_ACL, &mut inherited) {
         Ok(length) => copy.set_xattr(ACCESS_ACL, &merge_acls(&inherited[..length], own)),

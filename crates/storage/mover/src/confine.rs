@@ -45,7 +45,7 @@ impl Target {
         PathAt::new(&self.folder, &self.name)
     }
 
-    /// False if a stranger may have planted a link, to have the user copy what only they can read.
+    /// False if another user may have planted a link, to have  this one copy a private file.
     pub fn is_trusted(&self) -> bool {
         self.makers.iter().all(|&maker| maker == geteuid() || maker == self.status.owner)
     }
@@ -106,7 +106,7 @@ impl Root {
                 Err(errno) => return Err(errno.into()),
             }
             folder = self.step(PathAt::new(&folder, name))?;
-            // As `mkdir -p` does, whatever a default access control list gave it.
+            // Like `mkdir -p`, this overrules a default ACL that would leave the folder read-only.
             make_writable(&folder, &Status::of(&folder)?)?;
         }
         Ok(folder)

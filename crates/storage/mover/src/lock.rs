@@ -15,7 +15,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Gives nothing if another process keeps the lock for longer than `timeout`.
+    /// Takes the lock, unless another process keeps it for longer than `timeout`.
     pub fn take(name: &str, timeout: Duration) -> Option<Self> {
         let (address, began) = (address(name).ok()?, Instant::now());
         loop {

@@ -12,7 +12,7 @@ const MOST_PARTS: usize = 63;
 
 pub struct Pattern {
     parts: Vec<Part>,
-    /// It ends in a slash.
+    /// Whether the pattern ends in a slash.
     is_for_folders: bool,
 }
 

@@ -159,8 +159,8 @@ impl<'a> ReplacePolicy<'a> {
     }
 }
 
-/// Whether `existing` is another user's and has to be avoided. In a sticky folder such a file cannot
-/// be replaced, and such a folder may be a trap.
+/// Whether `existing` is another user's and has to be avoided. In a sticky folder such a file
+/// cannot be replaced, and such a folder may be a trap.
 pub fn is_foreign(existing: &Status, at: PathAt) -> bool {
     let is_closed = || at.allows(Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS);
     let is_sticky = || Status::of(at.folder).is_ok_and(|it| it.mode.contains(Mode::SVTX));

@@ -67,7 +67,7 @@ pub fn scan<T: Send + Sync>(
     view: &View,
     top: PathAt,
     copy: Option<PathAt<'_>>,
-    visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
+    visit: impl Fn(&Visit) -> Next<T> + Sync,
 ) -> Scanned<T> {
     scan_among(1, view, top, copy, visit)
 }
@@ -78,7 +78,7 @@ pub fn scan_among<T: Send + Sync>(
     view: &View,
     top: PathAt,
     copy: Option<PathAt<'_>>,
-    visit: impl Fn(&Visit<'_>) -> Next<T> + Sync,
+    visit: impl Fn(&Visit) -> Next<T> + Sync,
 ) -> Scanned<T> {
     let [from, to] = [top, copy.unwrap_or(top)].map(|end| FileSystem::of(end.folder));
     let scan = Scan {
@@ -104,7 +104,7 @@ pub fn scan_among<T: Send + Sync>(
     Scanned { found: scan.found.into_inner(), fault: scan.fault.into_inner() }
 }
 
-impl<T, V: Fn(&Visit<'_>) -> Next<T>> Scan<'_, T, V> {
+impl<T, V: Fn(&Visit) -> Next<T>> Scan<'_, T, V> {
     fn perform(&self, task: Task, submit: Submit) {
         match task {
             _ if self.found.get().is_some() => {}

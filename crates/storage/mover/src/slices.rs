@@ -36,7 +36,7 @@ pub struct Sliced<'a> {
 }
 
 impl<'a> Sliced<'a> {
-    /// Gives nothing for a file that is not to be sliced.
+    /// The slices of `original`, or nothing if it is not to be sliced.
     pub fn of(
         original: &'a OwnedFd,
         status: &'a Status,

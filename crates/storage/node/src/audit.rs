@@ -23,7 +23,7 @@ fn key_of(name: &str) -> Key {
     name.split_once('/').map_or(Key::global(name), |(namespace, name)| Key::new(namespace, name))
 }
 
-/// Whether the object is gone. It asks the API server, so that nothing is removed on the word of a cache.
+/// Whether the API server says that the object is gone. A cache's word is not enough for a removal.
 async fn is_gone<K: Object>(cache: &Cache<K>, id: &str, name: &str) -> Step<bool> {
     let live = cache.fetch(&key_of(name)).await?;
     Ok(live.is_none_or(|object| object.uid() != split_id(id).0))

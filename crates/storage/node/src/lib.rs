@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `block_storage` | the [`Pool`] for space, and a `reach::Exporter` for the computes' access |
 //! | `node_storage` | `provision`, with the `volume::Driver` of the storage's type |
-//! | `client_mount` | a `reach::Attachment`, which for a job-wide file system is its engine's client |
+//! | `client_mount` | a `reach::Attachment`, such as a job-wide file system's client |
 //! | [`movement`] | a worker process for each copy |
 //!
 //! `layout` chooses the driver, the `job_wide::Engine` and the attachment, once for all of them.
@@ -175,7 +175,7 @@ impl OwnNamespace {
     }
 }
 
-/// Runs `destroy` for a deleted `object`, and then lets the object go. Gives the error of `destroy`.
+/// Runs `destroy` for a deleted `object`, and then lets it go. Gives the error of `destroy`.
 async fn finalize<K: Object>(
     cache: &Cache<K>,
     object: &Arc<K>,

@@ -11,11 +11,11 @@ pub struct Requirements {
     pub programs: &'static [&'static str],
     /// Whether the kernel has to know the file system before `programs` run.
     pub needs_kernel_support: bool,
-    /// Whether a `dir` pool's folder cannot stand in for it.
+    /// Whether a `dir` pool's folder cannot stand in for a device.
     pub needs_device: bool,
-    /// Whether it lies on a ZFS pool, which can span drives without LVM.
+    /// Whether the storage lies on a ZFS pool, which can span drives without LVM.
     pub is_on_zfs: bool,
-    /// The smallest device that is of use to it.
+    /// The smallest device that is of use to the storage.
     pub smallest_device: u64,
     /// The size of a device on which so many bytes can be written.
     pub device_size: fn(u64) -> u64,

@@ -8,7 +8,7 @@ use warren_host::files::{During, if_present};
 
 use crate::mount::MountSource;
 use crate::store::RecordStore;
-use crate::{DriveReport, Error, Logical, Record, Reservation, SpaceRequest, Volume};
+use crate::{DriveReport, Logical, Record, Reservation, Result, SpaceRequest, Volume};
 
 /// How a reservation stands with its hosts. It is empty where they are all this machine.
 #[derive(Debug, Default)]
@@ -28,23 +28,23 @@ pub trait Backend: Send + Sync {
     }
 
     /// Makes all of the reservations that are missing, or none.
-    fn reserve(&self, store: &RecordStore, requests: &[SpaceRequest]) -> Result<(), Error> {
+    fn reserve(&self, store: &RecordStore, requests: &[SpaceRequest]) -> Result<()> {
         store.write(|record| record.reserve(requests.iter().map(Reservation::plain)))
     }
 
     /// Has a reservation attached to this node, to `hosts`, each given with its index, and to no
     /// other host.
-    fn connect(&self, _id: &str, _hosts: &BTreeMap<String, usize>) -> Result<Connection, Error> {
+    fn connect(&self, _id: &str, _hosts: &BTreeMap<String, usize>) -> Result<Connection> {
         Ok(Connection::default())
     }
 
     /// Undoes a reservation that holds no volume, just before it goes off the record.
-    fn release(&self, _reservation: &str) -> Result<(), Error> {
+    fn release(&self, _reservation: &str) -> Result<()> {
         Ok(())
     }
 
     /// Looks at the drives, and brings the size on record into line with them.
-    fn inspect_drives(&self) -> Result<DriveReport, Error> {
+    fn inspect_drives(&self) -> Result<DriveReport> {
         Ok(DriveReport::default())
     }
 
@@ -59,22 +59,22 @@ pub trait Backend: Send + Sync {
     }
 
     /// Settles what the record says of a new volume, in the write that enters it.
-    fn complete_entry(&self, _record: &mut Record, _id: &str) -> Result<(), Error> {
+    fn complete_entry(&self, _record: &mut Record, _id: &str) -> Result<()> {
         Ok(())
     }
 
     /// Makes the volume, which must show nothing that was stored before.
-    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error>;
+    fn create(&self, id: &str, volume: &Volume) -> Result<()>;
 
     /// What the volume is now, without attaching it.
-    fn source(&self, id: &str, volume: &Volume) -> Result<MountSource, Error>;
+    fn source(&self, id: &str, volume: &Volume) -> Result<MountSource>;
 
-    fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource, Error> {
+    fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource> {
         self.source(id, volume)
     }
 
     /// Attaches the volume, and gives the devices that a ZFS pool is built on.
-    fn devices(&self, id: &str, volume: &Volume) -> Result<Vec<PathBuf>, Error> {
+    fn devices(&self, id: &str, volume: &Volume) -> Result<Vec<PathBuf>> {
         match self.attach(id, volume)? {
             MountSource::Device(device) => Ok(vec![device]),
             _ => Ok(Vec::new()),
@@ -82,45 +82,45 @@ pub trait Backend: Send + Sync {
     }
 
     /// Called when the file system is made, to take back any space that making it gave up.
-    fn reallocate(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+    fn reallocate(&self, _id: &str, _volume: &Volume) -> Result<()> {
         Ok(())
     }
 
     /// What a sealed volume still takes up, on a pool that lets it give the rest back.
-    fn measure(&self, _id: &str, volume: &Volume) -> Result<u64, Error> {
+    fn measure(&self, _id: &str, volume: &Volume) -> Result<u64> {
         Ok(volume.bytes)
     }
 
     /// Called when nothing on this machine has the volume mounted, so that another may.
-    fn detach_if_idle(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+    fn detach_if_idle(&self, _id: &str, _volume: &Volume) -> Result<()> {
         Ok(())
     }
 
-    fn detach(&self, _id: &str, _volume: &Volume) -> Result<(), Error> {
+    fn detach(&self, _id: &str, _volume: &Volume) -> Result<()> {
         Ok(())
     }
 
-    fn remove(&self, id: &str, volume: &Volume) -> Result<(), Error>;
+    fn remove(&self, id: &str, volume: &Volume) -> Result<()>;
 
     /// Where an administrator finds the volume.
     fn location(&self, id: &str, volume: &Volume) -> String;
 
     /// The location of everything in the pool that looks like a volume, on record or not.
-    fn contents(&self) -> Result<Vec<String>, Error>;
+    fn contents(&self) -> Result<Vec<String>>;
 }
 
 pub struct Null;
 
 impl Backend for Null {
-    fn create(&self, _: &str, _: &Volume) -> Result<(), Error> {
+    fn create(&self, _: &str, _: &Volume) -> Result<()> {
         Ok(())
     }
 
-    fn source(&self, _: &str, _: &Volume) -> Result<MountSource, Error> {
+    fn source(&self, _: &str, _: &Volume) -> Result<MountSource> {
         Ok(MountSource::Nothing)
     }
 
-    fn remove(&self, _: &str, _: &Volume) -> Result<(), Error> {
+    fn remove(&self, _: &str, _: &Volume) -> Result<()> {
         Ok(())
     }
 
@@ -128,13 +128,13 @@ impl Backend for Null {
         String::new()
     }
 
-    fn contents(&self) -> Result<Vec<String>, Error> {
+    fn contents(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 }
 
 /// [`Backend::contents`] for a pool that keeps its volumes in one folder.
-pub fn entries_of(folder: &Path) -> Result<Vec<String>, Error> {
+pub fn entries_of(folder: &Path) -> Result<Vec<String>> {
     let entries = if_present(folder.read_dir()).during("list", folder)?.into_iter().flatten();
     let paths = entries.map(|entry| entry.map(|entry| entry.path().display().to_string()));
     Ok(paths.collect::<Result<_, _>>().during("list", folder)?)

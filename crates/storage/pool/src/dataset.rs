@@ -8,7 +8,7 @@ use warren_api::nnf::FileSystemType;
 use warren_host::command::{or_else, run_line, run_program};
 use warren_host::shell::Variables;
 
-use crate::Error;
+use crate::Result;
 use crate::content::blame_kernel;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,12 +23,7 @@ impl Dataset {
     }
 
     /// `line` is a profile's arguments for `zpool create`, and may be empty.
-    pub fn create_pool(
-        &self,
-        line: &str,
-        devices: &[PathBuf],
-        variables: Variables,
-    ) -> Result<(), Error> {
+    pub fn create_pool(&self, line: &str, devices: &[PathBuf], variables: Variables) -> Result<()> {
         let line = or_else(line, "-m none -o cachefile=none $POOL_NAME $DEVICE_LIST");
         let variables = variables.with("POOL_NAME", &self.pool).with_devices(devices);
         run_line(&format!("zpool create {line}"), &variables)
@@ -39,7 +34,7 @@ impl Dataset {
         run_program("zfs", &["list", &self.path()]).is_ok()
     }
 
-    pub(crate) fn import(&self, devices: &[PathBuf]) -> Result<(), Error> {
+    pub(crate) fn import(&self, devices: &[PathBuf]) -> Result<()> {
         if self.is_imported() {
             return Ok(());
         }
@@ -50,16 +45,16 @@ impl Dataset {
         Ok(run_program("zpool", &arguments).map(drop)?)
     }
 
-    pub(crate) fn export(&self) -> Result<(), Error> {
+    pub(crate) fn export(&self) -> Result<()> {
         self.if_imported("export")
     }
 
     /// A ZFS pool that is not imported needs no destroying, as its devices go next.
-    pub(crate) fn destroy(&self) -> Result<(), Error> {
+    pub(crate) fn destroy(&self) -> Result<()> {
         self.if_imported("destroy")
     }
 
-    fn if_imported(&self, verb: &str) -> Result<(), Error> {
+    fn if_imported(&self, verb: &str) -> Result<()> {
         if self.is_imported() {
             run_program("zpool", &[verb, &self.pool])?;
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use warren_host::files::During;
 
-use crate::Error;
+use crate::{Error, Result};
 
 const APPEARANCE_DEADLINE: Duration = Duration::from_secs(10);
 /// The kernel and udev make a device some time after the command that causes it has ended.
@@ -20,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 const ZEROED_AT_ONCE: u64 = 1 << 30;
 
 /// Makes every byte of `device` read as zero. A discard would not do: a drive may ignore it.
-pub fn zero(device: &Path) -> Result<(), Error> {
+pub fn zero(device: &Path) -> Result<()> {
     let mut file = File::options().write(true).open(device).during("open", device)?;
     let size = file.seek(SeekFrom::End(0)).during("measure", device)?;
     for start in (0..size).step_by(ZEROED_AT_ONCE as usize) {
@@ -37,7 +37,7 @@ pub fn zero(device: &Path) -> Result<(), Error> {
 }
 
 /// Waits until `find` gives something. `event` completes "waited for".
-pub fn wait_for<T>(event: &str, find: impl Fn() -> Option<T>) -> Result<T, Error> {
+pub fn wait_for<T>(event: &str, find: impl Fn() -> Option<T>) -> Result<T> {
     let began = Instant::now();
     loop {
         if let Some(found) = find() {
@@ -69,8 +69,8 @@ pub fn node_of(folder: &Path) -> PathBuf {
     Path::new("/dev").join(folder.file_name().unwrap_or_default())
 }
 
-/// Reads a number from a tool's JSON. LVM prints strings, and some releases of nvme-cli print a wide
-/// number as a string, or a set of flags as an object.
+/// Reads a number from a tool's JSON. LVM prints strings, and some releases of nvme-cli print
+/// a wide number as a string, or a set of flags as an object.
 pub fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let value = Value::deserialize(deserializer)?;
     let read = match value.get("value").unwrap_or(&value) {

@@ -12,15 +12,15 @@ use warren_host::files::During;
 use crate::backend::{Backend, entries_of};
 use crate::content::is_bare;
 use crate::mount::MountSource;
-use crate::{Error, Volume};
+use crate::{Result, Volume};
 
-/// A job may leave millions of files. What a removal leaves after this long goes at the next attempt.
+/// A job may leave millions of files. A removal goes on at the next attempt after this long.
 const WALK_DEADLINE: Duration = Duration::from_secs(240);
 
 pub struct Folders(pub PathBuf);
 
 impl Backend for Folders {
-    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+    fn create(&self, id: &str, volume: &Volume) -> Result<()> {
         let path = self.0.join(id);
         let created = match is_bare(volume.content) {
             true => (File::options().write(true).create_new(true).mode(0o600).open(&path))
@@ -30,7 +30,7 @@ impl Backend for Folders {
         Ok(created.during("create", &path)?)
     }
 
-    fn source(&self, id: &str, volume: &Volume) -> Result<MountSource, Error> {
+    fn source(&self, id: &str, volume: &Volume) -> Result<MountSource> {
         let path = self.0.join(id);
         Ok(if is_bare(volume.content) {
             MountSource::File(path)
@@ -39,7 +39,7 @@ impl Backend for Folders {
         })
     }
 
-    fn measure(&self, id: &str, volume: &Volume) -> Result<u64, Error> {
+    fn measure(&self, id: &str, volume: &Volume) -> Result<u64> {
         let mut du = Command::new("du");
         du.args(["--summarize", "--one-file-system", "--block-size=1", "--", id]);
         let total = run(du.current_dir(&self.0), "du", WALK_DEADLINE)?;
@@ -50,13 +50,13 @@ impl Backend for Folders {
         self.0.join(id).display().to_string()
     }
 
-    fn contents(&self) -> Result<Vec<String>, Error> {
+    fn contents(&self) -> Result<Vec<String>> {
         entries_of(&self.0)
     }
 
     /// Uses `rm`, since the standard library needs stack and descriptors for each level of a tree
     /// whose depth is the job's choice.
-    fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
+    fn remove(&self, id: &str, _: &Volume) -> Result<()> {
         let folder = self.0.join(id);
         let on_folder = |program: &str, options: &[&str]| {
             run(Command::new(program).args(options).arg(&folder), program, WALK_DEADLINE).map(drop)

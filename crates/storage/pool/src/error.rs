@@ -4,6 +4,8 @@ use bytesize::ByteSize;
 use warren_api::nnf::FileSystemType;
 use warren_host::command;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// What can go wrong with a pool, or with a volume in it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,6 +34,8 @@ pub enum Error {
     NamespaceLost { serial: String, id: u32 },
     #[error("the drive {0} is offline")]
     DriveOffline(String),
+    #[error("the drive {0} does not list its new namespace")]
+    NamespaceUnlisted(String),
     #[error("{0} has to be removed first")]
     StillNeeded(String),
     #[error("{} is in use; stop the processes that have files open there", .0.display())]

@@ -13,7 +13,7 @@ use warren_host::files::{During, if_present};
 use crate::backend::{Backend, entries_of};
 use crate::loop_device::Discards;
 use crate::mount::{MountSource, may_mount};
-use crate::{Error, Volume, loop_device};
+use crate::{Error, Result, Volume, loop_device};
 
 /// Why this process could not run a `file` pool, if it could not.
 pub fn obstacle_to_file_pool() -> Option<&'static str> {
@@ -35,7 +35,7 @@ impl Files {
         self.0.join(format!("{id}.img"))
     }
 
-    fn allocate(&self, file: &File, bytes: u64) -> Result<(), Error> {
+    fn allocate(&self, file: &File, bytes: u64) -> Result<()> {
         match fallocate(file, FallocateFlags::empty(), 0, bytes) {
             Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => {
                 Err(Error::DiskFull { folder: self.0.clone(), asked: ByteSize(bytes) })
@@ -52,7 +52,7 @@ impl Files {
 }
 
 impl Backend for Files {
-    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+    fn create(&self, id: &str, volume: &Volume) -> Result<()> {
         let path = self.path(id);
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
         // A failed attempt keeps what it got, which would leave the disk full.
@@ -61,13 +61,13 @@ impl Backend for Files {
         Ok(File::open(&self.0).and_then(|folder| folder.sync_all()).during("sync", &self.0)?)
     }
 
-    fn source(&self, id: &str, _: &Volume) -> Result<MountSource, Error> {
+    fn source(&self, id: &str, _: &Volume) -> Result<MountSource> {
         let path = self.path(id);
         let device = loop_device::find(&path).during("find the loop device of", &path)?;
         Ok(device.map_or(MountSource::Nothing, MountSource::Device))
     }
 
-    fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource, Error> {
+    fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource> {
         let path = self.path(id);
         let discards = if volume.seal.is_some() { Discards::Passed } else { Discards::Refused };
         Ok(loop_device::attach(&path, discards)
@@ -75,26 +75,26 @@ impl Backend for Files {
             .during("attach a loop device to", &path)?)
     }
 
-    fn reallocate(&self, id: &str, _: &Volume) -> Result<(), Error> {
+    fn reallocate(&self, id: &str, _: &Volume) -> Result<()> {
         let path = self.path(id);
         let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
         self.allocate(&file, file.metadata().during("measure", &path)?.len())
     }
 
     /// The holes are synced first, so that no crash can take back what the accounts give away.
-    fn measure(&self, id: &str, _: &Volume) -> Result<u64, Error> {
+    fn measure(&self, id: &str, _: &Volume) -> Result<u64> {
         let path = self.path(id);
         let file = File::open(&path).during("open", &path)?;
         let metadata = file.sync_all().and_then(|()| file.metadata()).during("measure", &path)?;
         Ok((metadata.blocks() * 512).next_multiple_of(MIB))
     }
 
-    fn detach(&self, id: &str, _: &Volume) -> Result<(), Error> {
+    fn detach(&self, id: &str, _: &Volume) -> Result<()> {
         let path = self.path(id);
         Ok(loop_device::detach(&path).during("detach the loop device of", &path)?)
     }
 
-    fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
+    fn remove(&self, id: &str, _: &Volume) -> Result<()> {
         let path = self.path(id);
         Ok(if_present(fs::remove_file(&path)).map(drop).during("remove", &path)?)
     }
@@ -103,7 +103,7 @@ impl Backend for Files {
         self.path(id).display().to_string()
     }
 
-    fn contents(&self) -> Result<Vec<String>, Error> {
+    fn contents(&self) -> Result<Vec<String>> {
         entries_of(&self.0)
     }
 }

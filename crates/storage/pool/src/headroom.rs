@@ -9,7 +9,7 @@ use bytesize::MIB;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use warren_host::files::{During, if_present};
 
-use crate::{Error, Kind, Pool};
+use crate::{Kind, Pool, Result};
 
 const FOLDER: &str = "warren-reserve";
 /// The headroom is spent in slices, as a job that is still writing takes whatever becomes free.
@@ -38,7 +38,7 @@ impl Pool {
         }
     }
 
-    pub fn remove_headroom(&self) -> Result<(), Error> {
+    pub fn remove_headroom(&self) -> Result<()> {
         let reserve = self.folder.join(FOLDER);
         Ok(if_present(fs::remove_dir_all(&reserve)).map(drop).during("remove", &reserve)?)
     }

@@ -42,14 +42,14 @@ pub use self::backend::Connection;
 use self::backend::{Backend, Null};
 pub use self::dataset::Dataset;
 pub use self::drives::DriveReport;
-pub use self::error::Error;
+pub use self::error::{Error, Result};
 pub use self::file::obstacle_to_file_pool;
 pub use self::logical::{Logical, obstacle_to_lvm};
 pub use self::named_lock::NamedLock;
 pub use self::nvme::RemoteVolume;
 pub use self::record::{Record, Reservation, Seal, Server, SpaceRequest, Volume};
 pub use self::spec::{Kind, Spec, SpecError};
-use self::store::{InFile, Nowhere, RecordStore};
+use self::store::{InFile, RecordStore};
 
 const RECORD: &str = "pool.json";
 const VOLUMES: &str = "volumes";
@@ -82,7 +82,7 @@ pub fn vacant_folder(spec: &Spec) -> Option<&Path> {
 }
 
 /// The size of a new pool in `folder`: most of the space that is free there.
-pub fn default_size(folder: &Path) -> Result<u64, Error> {
+pub fn default_size(folder: &Path) -> Result<u64> {
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
     let usage = rustix::fs::statvfs(existing).during("measure", existing)?;
     Ok(usage.f_bavail * usage.f_frsize / 5 * 4)
@@ -100,7 +100,7 @@ pub fn split_id(id: &str) -> (&str, usize) {
 
 impl Spec {
     /// The same pool under names that still mean it in another folder, and after a reboot.
-    pub fn pinned(&self) -> Result<Self, Error> {
+    pub fn pinned(&self) -> Result<Self> {
         let absolute = |path: &PathBuf| std::path::absolute(path).during("find", path);
         let names = match self.kind {
             Kind::Nvme => nvme::serials_of(&self.names)?,
@@ -112,7 +112,7 @@ impl Spec {
 
 impl Pool {
     /// Takes the pool for this process alone, and makes it if it is new.
-    pub fn open(spec: &Spec) -> Result<Self, Error> {
+    pub fn open(spec: &Spec) -> Result<Self> {
         let folder = folder_of(spec)?;
         match spec.kind {
             Kind::Lvm => return lvm::open(spec),
@@ -138,7 +138,7 @@ impl Pool {
     }
 
     /// Opens another agent's pool, to mount its volumes. Its record can only be read.
-    pub fn visit(spec: &Spec) -> Result<Self, Error> {
+    pub fn visit(spec: &Spec) -> Result<Self> {
         let folder = folder_of(spec)?;
         let in_file =
             || RecordStore::new(spec.kind, folder.join(RECORD), InFile(folder.join(RECORD)));
@@ -148,23 +148,19 @@ impl Pool {
             Kind::Lvm => lvm::visit(spec),
             Kind::Nvme => nvme::visit(spec),
             Kind::Null => {
-                Self::of(spec, RecordStore::new(spec.kind, PathBuf::new(), Nowhere), Null)
+                Self::of(spec, RecordStore::new(spec.kind, PathBuf::new(), InFile("".into())), Null)
             }
         }
     }
 
-    fn of(
-        spec: &Spec,
-        store: Arc<RecordStore>,
-        backend: impl Backend + 'static,
-    ) -> Result<Self, Error> {
+    fn of(spec: &Spec, store: Arc<RecordStore>, backend: impl Backend + 'static) -> Result<Self> {
         let (folder, backend) = (folder_of(spec)?, Box::new(backend));
         Ok(Self { spec: spec.clone(), folder, store, backend, _locks: Vec::new() })
     }
 
     /// Gives the pool to a local cluster, unless another has data in it. Two clusters may be
     /// pointed at one pool, and neither should unmount or purge the other's jobs.
-    pub fn claim(&self, owner: &str) -> Result<(), Error> {
+    pub fn claim(&self, owner: &str) -> Result<()> {
         self.store.write(|record| {
             if !record.is_open_to(owner) {
                 let place = self.spec.folder.as_ref().map(|_| self.folder.clone());
@@ -175,12 +171,12 @@ impl Pool {
         })
     }
 
-    pub fn belongs_to(&self, owner: &str) -> Result<bool, Error> {
+    pub fn belongs_to(&self, owner: &str) -> Result<bool> {
         self.store.read(|record| record.owner.as_deref() == Some(owner))
     }
 
     /// The volumes that may hold somebody's data.
-    pub fn holdings(&self) -> Result<Vec<Holding>, Error> {
+    pub fn holdings(&self) -> Result<Vec<Holding>> {
         let ready = self.snapshot()?.volumes.into_iter().filter(|(_, volume)| volume.is_ready);
         let each = ready.map(|(id, volume)| Holding {
             uid: split_id(&id).0.into(),
@@ -193,7 +189,7 @@ impl Pool {
     }
 
     /// Removes every volume and then the record. The folder itself may be somebody's, and stays.
-    pub fn destroy(self) -> Result<(), Error> {
+    pub fn destroy(self) -> Result<()> {
         if self.is_null() {
             return Ok(());
         }
@@ -238,17 +234,17 @@ impl Pool {
     }
 
     /// Makes sure that no failed write has left the stored record different from this process's.
-    pub fn sync_record(&self) -> Result<(), Error> {
+    pub fn sync_record(&self) -> Result<()> {
         self.store.amend(|_| {})
     }
 
     /// The record as it is now.
-    pub fn snapshot(&self) -> Result<Record, Error> {
+    pub fn snapshot(&self) -> Result<Record> {
         self.store.read(Record::clone)
     }
 }
 
-fn folder_of(spec: &Spec) -> Result<PathBuf, Error> {
+fn folder_of(spec: &Spec) -> Result<PathBuf> {
     match (&spec.folder, spec.kind) {
         (_, Kind::Null) => Ok(PathBuf::new()),
         (_, Kind::Lvm | Kind::Nvme) => Ok(RUN_FOLDER.into()),
@@ -257,7 +253,7 @@ fn folder_of(spec: &Spec) -> Result<PathBuf, Error> {
     }
 }
 
-fn make_private(folder: &Path, subfolders: &[&str]) -> Result<(), Error> {
+fn make_private(folder: &Path, subfolders: &[&str]) -> Result<()> {
     for private in [folder.into()].into_iter().chain(subfolders.iter().map(|s| folder.join(s))) {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&private);
         created.during("create", &private)?;
@@ -266,7 +262,7 @@ fn make_private(folder: &Path, subfolders: &[&str]) -> Result<(), Error> {
     Ok(())
 }
 
-fn lock(file: File, place: &Path) -> Result<File, Error> {
+fn lock(file: File, place: &Path) -> Result<File> {
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => Err(Error::PoolInUse(place.into())),
         other => Ok(other.map(|()| file).during("lock", place)?),
@@ -274,7 +270,7 @@ fn lock(file: File, place: &Path) -> Result<File, Error> {
 }
 
 /// Keeps other agents on this machine from a volume group or a drive.
-fn lock_hardware(kind: Kind, name: &str) -> Result<File, Error> {
+fn lock_hardware(kind: Kind, name: &str) -> Result<File> {
     make_private(RUN_FOLDER.as_ref(), &[WORK])?;
     let place = format!("{kind}:{}", name.replace('/', "_"));
     let path = Path::new(RUN_FOLDER).join(&place);
@@ -287,7 +283,7 @@ mod tests {
 
     use super::*;
 
-    /// As earlier releases wrote them. Every later one has to read these.
+    /// Records as releases have written them. Every later release has to read them.
     const VERSION_2: &str = r#"{
         "version": 2, "kind": "dir", "size": 1000, "owner": "0badcafe",
         "reservations": { "b-0": { "object": "node/block", "bytes": 300 } },

@@ -9,7 +9,7 @@ use warren_host::command::{is_installed, or_else, run_line, run_program};
 use warren_host::shell::Variables;
 
 use crate::mount::{MountSource, may_mount};
-use crate::{Error, device};
+use crate::{Result, device};
 
 const ACTIVATE: &str = "--activate y --ignoreactivationskip $VG_NAME/$LV_NAME";
 const DEACTIVATE: &str = "--activate n $VG_NAME/$LV_NAME";
@@ -51,7 +51,7 @@ pub fn is_name(name: &str) -> bool {
 }
 
 /// Runs `program` with a profile's `line` for its arguments, unless there is none.
-pub fn run_step(program: &str, line: &str, variables: &Variables) -> Result<(), Error> {
+pub fn run_step(program: &str, line: &str, variables: &Variables) -> Result<()> {
     if line.trim().is_empty() {
         return Ok(());
     }
@@ -90,15 +90,15 @@ impl Logical {
         Variables::default().with("VG_NAME", &self.group).with("LV_NAME", &self.name)
     }
 
-    pub fn start_locking(&self, variables: &Variables) -> Result<(), Error> {
+    pub fn start_locking(&self, variables: &Variables) -> Result<()> {
         run_step("vgchange", &self.lines.vg_change.lock_start, variables)
     }
 
-    pub fn stop_locking(&self, variables: &Variables) -> Result<(), Error> {
+    pub fn stop_locking(&self, variables: &Variables) -> Result<()> {
         run_step("vgchange", &self.lines.vg_change.lock_stop, variables)
     }
 
-    pub fn activate(&self, variables: &Variables) -> Result<MountSource, Error> {
+    pub fn activate(&self, variables: &Variables) -> Result<MountSource> {
         if !self.is_active() {
             self.start_locking(variables)?;
             run_step("lvchange", or_else(&self.lines.lv_change.activate, ACTIVATE), variables)?;
@@ -107,7 +107,7 @@ impl Logical {
         device::wait_for(&event, || self.is_active().then(|| MountSource::Device(self.device())))
     }
 
-    pub fn deactivate(&self, variables: &Variables) -> Result<(), Error> {
+    pub fn deactivate(&self, variables: &Variables) -> Result<()> {
         if !self.is_active() {
             return Ok(());
         }

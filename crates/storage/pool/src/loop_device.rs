@@ -133,7 +133,7 @@ fn configure(device: &File, backing: &File) -> rustix::io::Result<()> {
     config.fd = backing.as_raw_fd().cast_unsigned();
     // Fixed, so that a file system made in one attachment fits every later one.
     config.block_size = 512;
-    // Otherwise the job's data is cached twice. The kernel ignores this where it cannot be had.
+    // Direct I/O keeps the job's data from being cached twice. The kernel may ignore the flag.
     config.info.lo_flags = LO_FLAGS_DIRECT_IO as u32;
     // SAFETY: this is a loop device, and this request reads one `loop_config`.
     unsafe { ioctl(device, Setter::<{ LOOP_CONFIGURE as Opcode }, _>::new(config)) }
@@ -152,7 +152,7 @@ fn open_to_write(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(path)
 }
 
-/// For the requests that take a number or nothing, and answer with the call's result.
+/// Makes an ioctl that takes a number or nothing, and answers with the call's result.
 fn request(device: &File, opcode: u32, argument: u32) -> rustix::io::Result<u32> {
     // SAFETY: every request that this module makes here takes its argument by value.
     unsafe { ioctl(device, ByValue { opcode, argument }) }

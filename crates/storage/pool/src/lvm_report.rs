@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use warren_host::command::read_json;
 
-use crate::Error;
 use crate::device::number;
+use crate::{Error, Result};
 
 #[derive(Debug, Default)]
 pub struct Group {
@@ -71,12 +71,12 @@ pub struct Membership {
 }
 
 /// Unlike asking for the group by name, this tells one that is not there from a failure.
-pub fn has_group(name: &str) -> Result<bool, Error> {
+pub fn has_group(name: &str) -> Result<bool> {
     Ok(memberships()?.iter().any(|member| member.group == name))
 }
 
 /// Every physical volume on this machine.
-pub fn memberships() -> Result<Vec<Membership>, Error> {
+pub fn memberships() -> Result<Vec<Membership>> {
     let arguments = ["pvs", "--reportformat=json", "--options=pv_name,vg_name"];
     let reports: Reports<Memberships> = read_json("lvm", &arguments)?;
     Ok(reports.report.into_iter().flat_map(|report| report.pv).collect())
@@ -84,7 +84,7 @@ pub fn memberships() -> Result<Vec<Membership>, Error> {
 
 impl Group {
     /// Reads the group in one command, so that its parts agree.
-    pub fn read(name: &str) -> Result<Self, Error> {
+    pub fn read(name: &str) -> Result<Self> {
         let options = "fullreport --reportformat=json --units=b --nosuffix \
             --configreport=vg --options=vg_extent_size \
             --configreport=pv --options=pv_name,pv_uuid,pv_attr,pv_pe_count,pv_pe_alloc_count \

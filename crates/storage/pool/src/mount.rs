@@ -22,8 +22,8 @@ use warren_host::files::{During, if_present, tidied};
 use warren_host::mount_table::{self, Entry};
 use warren_host::shell::Variables;
 
-use crate::Error;
 use crate::content::{blame_kernel, is_bare};
+use crate::{Error, Result};
 
 /// The arguments for `mount` where a profile gives none.
 pub const PLAIN_LINE: &str = "-o nosuid,nodev $DEVICE $MOUNT_PATH";
@@ -55,7 +55,7 @@ pub struct MountOptions<'a> {
     pub variables: Variables,
 }
 
-/// Whether this process is root, and not merely a container's root that has had mounting taken away.
+/// Whether this process is root, and not merely a container's root that may not mount.
 pub fn may_mount() -> bool {
     let is_capable =
         capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN));
@@ -81,7 +81,7 @@ impl MountSource {
         Self::Named(format!("{address}:/{name}"))
     }
 
-    pub fn mount(&self, path: &Path, options: &MountOptions) -> Result<(), Error> {
+    pub fn mount(&self, path: &Path, options: &MountOptions) -> Result<()> {
         if *self == Self::Nothing || self.is_at(path)? {
             return Ok(());
         }
@@ -102,7 +102,7 @@ impl MountSource {
 
     /// Mounts so that nothing can be written. The line should ask for that, and is overruled if it
     /// also asks for the opposite. Links and bare devices are made as [`Self::mount`] makes them.
-    pub fn mount_read_only(&self, path: &Path, options: &MountOptions) -> Result<(), Error> {
+    pub fn mount_read_only(&self, path: &Path, options: &MountOptions) -> Result<()> {
         let is_bare = is_bare(options.content);
         match self {
             Self::Folder(inner) | Self::File(inner) if may_mount() && !self.is_at(path)? => {
@@ -144,7 +144,7 @@ impl MountSource {
     }
 
     /// Unmounts from `path`, and removes the mount point if that leaves it empty.
-    pub fn unmount(&self, path: &Path) -> Result<(), Error> {
+    pub fn unmount(&self, path: &Path) -> Result<()> {
         if self.link_at(path).is_some() {
             let removed =
                 if self.is_at(path)? { fs::remove_file(path) } else { remove_stopper(path) };
@@ -156,7 +156,7 @@ impl MountSource {
         Ok(remove_mount_point(path).during("remove", path)?)
     }
 
-    fn unmount_once(&self, path: &Path) -> Result<(), Error> {
+    fn unmount_once(&self, path: &Path) -> Result<()> {
         if matches!(self, Self::Folder(_) | Self::File(_)) {
             return match rustix::mount::unmount(path, UnmountFlags::NOFOLLOW) {
                 Err(Errno::BUSY) => Err(Error::Busy(path.into())),
@@ -172,19 +172,21 @@ impl MountSource {
             // The node goes first, since nothing leads to it once the mount has gone.
             tidied(fs::remove_file(&node)).during("remove", &node)?;
         }
-        // By the program, because an unmount can hang, and a process can be given up on.
+        // The `umount` program is used because an unmount can hang, and a process can be given up on.
         match run_program("umount", &[path]) {
             Err(error) if error.printed("busy") => Err(Error::Busy(path.into())),
             other => Ok(other.map(drop)?),
         }
     }
 
-    pub fn is_at(&self, path: &Path) -> Result<bool, Error> {
+    pub fn is_at(&self, path: &Path) -> Result<bool> {
         if let Some(target) = self.link_at(path) {
             return Ok(matches!(self, Self::Folder(own) | Self::File(own) if *own == target));
         }
         let Some(real) = real_path(path)? else { return Ok(false) };
-        if let Some((_, name)) = self.name().and_then(|source| source.rsplit_once(":/")) {
+        if let Self::Named(source) = self
+            && let Some((_, name)) = source.rsplit_once(":/")
+        {
             // The kernel spells a server's address in its own way.
             let is_it = |entry: &Entry| entry.source.file_name() == Some(name.as_ref());
             return Ok(mount_table::read()?.iter().any(|e| e.mount_point == real && is_it(e)));
@@ -192,7 +194,7 @@ impl MountSource {
         Ok(self.mount_points()?.contains(&real))
     }
 
-    pub fn mount_points(&self) -> Result<Vec<PathBuf>, Error> {
+    pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
         let is_ours: Box<dyn Fn(&Entry) -> bool> = match self {
             Self::Nothing => return Ok(Vec::new()),
             Self::Device(device) => {
@@ -212,10 +214,6 @@ impl MountSource {
         Ok(table.into_iter().filter(is_ours).map(|entry| entry.mount_point).collect())
     }
 
-    fn name(&self) -> Option<&str> {
-        if let Self::Named(name) = self { Some(name) } else { None }
-    }
-
     /// The target of a link at `path`. Only folders and files are ever linked to, and looking at
     /// another kind of mount could hang.
     pub fn link_at(&self, path: &Path) -> Option<PathBuf> {
@@ -223,7 +221,7 @@ impl MountSource {
     }
 }
 
-fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
+fn prepare_mount_point(path: &Path, is_file: bool) -> Result<()> {
     let parent = path.parent().unwrap_or(path);
     fs::create_dir_all(parent).during("create", parent)?;
     let real = real_path(path)?.ok_or_else(|| Error::Occupied(path.into()))?;
@@ -235,7 +233,7 @@ fn prepare_mount_point(path: &Path, is_file: bool) -> Result<(), Error> {
         return Err(Error::Occupied(path.into()));
     }
     let created = match is_file {
-        // Not to be written, so that nothing lands in it unnoticed while the device is away.
+        // The file is unwritable, so that nothing lands in it unnoticed while the device is away.
         true => no_follow().create(true).mode(0o000).open(path).map(drop),
         false => fs::create_dir_all(path),
     };
@@ -306,7 +304,7 @@ fn expose(device: &Path, path: &Path) -> std::io::Result<()> {
 }
 
 /// The node that [`expose`] has bound at `path`.
-fn private_node_at(path: &Path) -> Result<Option<PathBuf>, Error> {
+fn private_node_at(path: &Path) -> Result<Option<PathBuf>> {
     let real = real_path(path)?;
     let mut here =
         mount_table::read()?.into_iter().filter(|e| Some(&e.mount_point) == real.as_ref());
@@ -319,7 +317,7 @@ fn private_node_at(path: &Path) -> Result<Option<PathBuf>, Error> {
 
 /// `path` as the mount table would have it, if its folder exists. The path itself is not looked
 /// at, which would fail on a file system that has shut itself down, and hang on some.
-fn real_path(path: &Path) -> Result<Option<PathBuf>, Error> {
+fn real_path(path: &Path) -> Result<Option<PathBuf>> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     Ok(if_present(fs::canonicalize(parent)).during("find", parent)?.map(|parent| parent.join(name)))
 }

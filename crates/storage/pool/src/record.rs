@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use warren_api::nnf::FileSystemType;
 
 use crate::mount::MountSource;
-use crate::{Dataset, Error, Kind, Logical};
+use crate::{Dataset, Error, Kind, Logical, Result};
 
 /// Version 2, which is still read, had no `user` and no `seal`.
 pub const VERSION: u32 = 3;
@@ -22,9 +22,8 @@ pub struct Record {
     pub owner: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<Members>,
-    /// By the UID of the NnfNodeBlockStorage and the allocation's position in it.
+    /// Keyed by [`crate::entry_id`], as are the volumes.
     pub reservations: BTreeMap<String, Reservation>,
-    /// By the UID of the NnfNodeStorage and the file system's position in it.
     pub volumes: BTreeMap<String, Volume>,
 }
 
@@ -193,7 +192,7 @@ impl Record {
     pub fn reserve(
         &mut self,
         wanted: impl IntoIterator<Item = (String, Reservation)>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.grow(0, |record| {
             for (id, reservation) in wanted {
                 record.reservations.entry(id).or_insert(reservation);
@@ -201,7 +200,7 @@ impl Record {
         })
     }
 
-    pub fn add_volume(&mut self, id: &str, volume: &Volume) -> Result<(), Error> {
+    pub fn add_volume(&mut self, id: &str, volume: &Volume) -> Result<()> {
         let promised = self.reservations.get(&volume.reservation);
         let promised =
             promised.ok_or_else(|| Error::Lost(format!("the space for {}", volume.object)))?;
@@ -220,21 +219,21 @@ impl Record {
         }
     }
 
-    pub fn check_vacant(&self, reservation: &str) -> Result<(), Error> {
+    pub fn check_vacant(&self, reservation: &str) -> Result<()> {
         match self.volumes.values().find(|volume| volume.reservation == reservation) {
             Some(held) => Err(Error::StillNeeded(format!("the NnfNodeStorage {}", held.object))),
             None => Ok(()),
         }
     }
 
-    pub fn release(&mut self, id: &str) -> Result<(), Error> {
+    pub fn release(&mut self, id: &str) -> Result<()> {
         self.check_vacant(id)?;
         self.reservations.remove(id);
         Ok(())
     }
 
     /// `own` is what the asker holds already, so that a refusal can speak of its whole need.
-    fn grow(&mut self, own: u64, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
+    fn grow(&mut self, own: u64, change: impl FnOnce(&mut Self)) -> Result<()> {
         let mut grown = self.clone();
         change(&mut grown);
         let (before, after) = (self.used(), grown.used());

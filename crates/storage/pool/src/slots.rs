@@ -11,7 +11,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use warren_host::files::During;
 
-use crate::Error;
+use crate::Result;
 use crate::device::zero;
 
 /// The size of a device that holds a record.
@@ -29,7 +29,7 @@ pub struct Revision {
 }
 
 /// Makes a new device into one that holds the empty revision.
-pub fn format(device: &Path) -> Result<(), Error> {
+pub fn format(device: &Path) -> Result<()> {
     zero(device)?;
     Ok(write(device, &Revision::default()).during("write", device)?)
 }
@@ -107,7 +107,7 @@ mod tests {
     }
 
     fn revision(sequence: u64) -> Revision {
-        Revision { sequence, content: format!("edition {sequence}").into_bytes() }
+        Revision { sequence, content: format!("version {sequence}").into_bytes() }
     }
 
     fn spoil(device: &NamedTempFile, slot: u64, at: u64) {

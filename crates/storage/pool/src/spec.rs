@@ -31,7 +31,7 @@ pub struct Spec {
     /// The volume group, or the drives. A compute that is given other hosts' drives names none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
-    /// Without it, a pool keeps the size that it has, and a new one takes most of the free space.
+    /// Without a size, a pool keeps the one it has, and a new pool takes most of the free space.
     pub size: Option<u64>,
 }
 

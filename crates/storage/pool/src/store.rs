@@ -9,17 +9,17 @@ use warren_host::files::{During, if_present};
 use warren_host::{durable, versioned};
 
 use crate::record::VERSION;
-use crate::{Error, Kind, Record};
+use crate::{Error, Kind, Record, Reservation, Result};
 
 /// Where the record's bytes are kept.
 pub trait Persistence: Send + Sync {
-    fn load(&self) -> Result<Option<Vec<u8>>, Error>;
+    fn load(&self) -> Result<Option<Vec<u8>>>;
 
     /// Returns once `content` would survive a loss of power. Until then the old one would. After a
     /// failure the store may hold either.
-    fn save(&self, content: Vec<u8>) -> Result<(), Error>;
+    fn save(&self, content: Vec<u8>) -> Result<()>;
 
-    fn erase(&self) -> Result<(), Error>;
+    fn erase(&self) -> Result<()>;
 }
 
 /// The pool's record. Each change is saved before it counts.
@@ -43,8 +43,8 @@ impl RecordStore {
         Arc::new(Self { kind, place, persistence: Box::new(persistence), owned: OnceLock::new() })
     }
 
-    /// What the store holds.
-    pub fn load(&self) -> Result<Option<Record>, Error> {
+    /// The record that is saved.
+    pub fn load(&self) -> Result<Option<Record>> {
         self.persistence
             .load()?
             .map(|bytes| Record::decode(&bytes, self.kind, &self.place))
@@ -52,13 +52,15 @@ impl RecordStore {
     }
 
     /// Saves `record` and keeps it from now on. The caller holds the pool's lock.
-    pub fn take(&self, record: Record) -> Result<(), Error> {
-        self.persistence.save(record.encode()?)?;
+    pub fn take(&self, record: Record) -> Result<()> {
+        if self.kind != Kind::Null {
+            self.persistence.save(record.encode()?)?;
+        }
         let owned = Owned { record, is_in_doubt: false };
         self.owned.set(owned.into()).map_err(|_| Error::PoolInUse(self.place.clone()))
     }
 
-    pub fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Result<T, Error> {
+    pub fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Result<T> {
         Ok(match self.owned.get() {
             Some(owned) => read(&owned.lock().record),
             None => read(&self.load()?.unwrap_or_else(|| Record::new(self.kind, 0))),
@@ -67,10 +69,7 @@ impl RecordStore {
 
     /// The change counts only once it is in the store. Success means that the store holds what
     /// [`Self::read`] gives, even if `change` changed nothing.
-    pub fn write<T>(
-        &self,
-        change: impl FnOnce(&mut Record) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    pub fn write<T>(&self, change: impl FnOnce(&mut Record) -> Result<T>) -> Result<T> {
         let mut owned =
             self.owned.get().ok_or_else(|| Error::PoolInUse(self.place.clone()))?.lock();
         let mut changed = owned.record.clone();
@@ -89,24 +88,29 @@ impl RecordStore {
     }
 
     /// [`Self::write`] for a change that cannot be refused.
-    pub fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<(), Error> {
+    pub fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         self.write(|record| {
             change(record);
             Ok(())
         })
     }
 
-    pub fn erase(&self) -> Result<(), Error> {
+    /// Changes the reservation `id`, if it is on record.
+    pub fn amend_reservation(&self, id: &str, change: impl FnOnce(&mut Reservation)) -> Result<()> {
+        self.amend(|record| _ = record.reservations.get_mut(id).map(change))
+    }
+
+    pub fn erase(&self) -> Result<()> {
         self.persistence.erase()
     }
 }
 
 impl Record {
-    pub fn encode(&self) -> Result<Vec<u8>, Error> {
+    pub fn encode(&self) -> Result<Vec<u8>> {
         versioned::encode(VERSION, self).map_err(|error| Error::Unservable(error.to_string()))
     }
 
-    pub(crate) fn decode(bytes: &[u8], kind: Kind, place: &Path) -> Result<Self, Error> {
+    pub(crate) fn decode(bytes: &[u8], kind: Kind, place: &Path) -> Result<Self> {
         let unusable = |reason| Error::Record { path: place.into(), reason };
         match versioned::decode::<Self>(bytes, VERSION).map_err(|e| unusable(e.to_string()))? {
             record if record.kind == kind => Ok(record),
@@ -115,35 +119,20 @@ impl Record {
     }
 }
 
+/// A record in a file. The null pool's has no path, and is never saved.
 pub struct InFile(pub PathBuf);
 
 impl Persistence for InFile {
-    fn load(&self) -> Result<Option<Vec<u8>>, Error> {
+    fn load(&self) -> Result<Option<Vec<u8>>> {
         Ok(if_present(fs::read(&self.0)).during("read", &self.0)?)
     }
 
-    fn save(&self, content: Vec<u8>) -> Result<(), Error> {
+    fn save(&self, content: Vec<u8>) -> Result<()> {
         Ok(durable::write(&self.0, &content).during("write", &self.0)?)
     }
 
-    fn erase(&self) -> Result<(), Error> {
+    fn erase(&self) -> Result<()> {
         Ok(if_present(fs::remove_file(&self.0)).map(drop).during("remove", &self.0)?)
-    }
-}
-
-pub struct Nowhere;
-
-impl Persistence for Nowhere {
-    fn load(&self) -> Result<Option<Vec<u8>>, Error> {
-        Ok(None)
-    }
-
-    fn save(&self, _: Vec<u8>) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn erase(&self) -> Result<(), Error> {
-        Ok(())
     }
 }
 
@@ -159,11 +148,11 @@ mod tests {
     }
 
     impl Persistence for Faulty {
-        fn load(&self) -> Result<Option<Vec<u8>>, Error> {
+        fn load(&self) -> Result<Option<Vec<u8>>> {
             Ok(self.content.lock().clone())
         }
 
-        fn save(&self, content: Vec<u8>) -> Result<(), Error> {
+        fn save(&self, content: Vec<u8>) -> Result<()> {
             let mut failures = self.failures.lock();
             let failure = (!failures.is_empty()).then(|| failures.remove(0));
             if failure != Some(false) {
@@ -172,7 +161,7 @@ mod tests {
             failure.map_or(Ok(()), |_| Err(Error::Device("no answer".into())))
         }
 
-        fn erase(&self) -> Result<(), Error> {
+        fn erase(&self) -> Result<()> {
             Ok(())
         }
     }

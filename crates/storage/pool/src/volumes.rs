@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use warren_host::files::remove_if_empty;
 
 use crate::mount::MountSource;
-use crate::{Error, Kind, Logical, Pool, Seal, Volume, WORK};
+use crate::{Error, Kind, Logical, Pool, Result, Seal, Volume, WORK};
 
 impl Pool {
     /// Unmounts and detaches every volume. Their data stays.
-    pub fn shut_down(&self) -> Result<(), Error> {
+    pub fn shut_down(&self) -> Result<()> {
         let volumes = self.snapshot()?.volumes;
         // A client that outlived its servers would hang.
         let servers = volumes.values().filter_map(|volume| volume.server.as_ref());
@@ -25,7 +25,7 @@ impl Pool {
     }
 
     /// Wherever on this machine a volume is mounted, or a job-wide file system that one serves.
-    pub fn mount_points(&self) -> Result<Vec<PathBuf>, Error> {
+    pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for (id, volume) in self.snapshot()?.volumes {
             let source =
@@ -36,7 +36,7 @@ impl Pool {
     }
 
     /// Takes the volume from wherever on this machine it is mounted.
-    pub fn unmount(&self, id: &str) -> Result<(), Error> {
+    pub fn unmount(&self, id: &str) -> Result<()> {
         unmount_everywhere(&self.source(id)?)
     }
 
@@ -48,12 +48,12 @@ impl Pool {
         self.backend.logical(id, described)
     }
 
-    pub fn volume(&self, id: &str) -> Result<Option<Volume>, Error> {
+    pub fn volume(&self, id: &str) -> Result<Option<Volume>> {
         self.store.read(|record| record.volumes.get(id).cloned())
     }
 
     /// Records the volume, makes it, and attaches it.
-    pub fn create(&self, id: &str, volume: &Volume) -> Result<MountSource, Error> {
+    pub fn create(&self, id: &str, volume: &Volume) -> Result<MountSource> {
         self.store.write(|record| {
             record.add_volume(id, volume)?;
             self.backend.complete_entry(record, id)
@@ -63,7 +63,7 @@ impl Pool {
         self.backend.attach(id, &self.known(id)?)
     }
 
-    pub fn mark_ready(&self, id: &str) -> Result<(), Error> {
+    pub fn mark_ready(&self, id: &str) -> Result<()> {
         let volume = self.known(id)?;
         if volume.seal.is_none() {
             self.backend.reallocate(id, &volume)?;
@@ -74,7 +74,7 @@ impl Pool {
 
     /// Notes that the volume is sealed, and fails while it is mounted. A loop device is given up,
     /// since only a new one passes discards on.
-    pub fn begin_seal(&self, id: &str) -> Result<(), Error> {
+    pub fn begin_seal(&self, id: &str) -> Result<()> {
         self.amend(id, |volume| volume.seal = Some(Seal::Begun))?;
         self.source(id)?.unmount(&self.work_path(id))?;
         self.check_unmounted(id)?;
@@ -86,7 +86,7 @@ impl Pool {
 
     /// Accounts a sealed volume at what it still takes up. If that is not to be found out, it
     /// keeps all that it had.
-    pub fn finish_seal(&self, id: &str) -> Result<(), Error> {
+    pub fn finish_seal(&self, id: &str) -> Result<()> {
         let volume = self.known(id)?;
         let bytes = self.backend.measure(id, &volume).unwrap_or_else(|error| {
             tracing::warn!("{id} keeps all of its space: {error}");
@@ -96,22 +96,22 @@ impl Pool {
         self.store.amend(|record| record.finish_seal(id, bytes))
     }
 
-    pub fn set_user(&self, id: &str, user: u32) -> Result<(), Error> {
+    pub fn set_user(&self, id: &str, user: u32) -> Result<()> {
         self.amend(id, |volume| volume.user = Some(user))
     }
 
     /// Lets go of a volume that is mounted nowhere on this machine, so that another may take it.
-    pub fn detach_if_idle(&self, id: &str) -> Result<(), Error> {
+    pub fn detach_if_idle(&self, id: &str) -> Result<()> {
         self.volume(id)?.map_or(Ok(()), |volume| self.backend.detach_if_idle(id, &volume))
     }
 
     /// Notes that the volume's removal has begun.
-    pub fn mark_retired(&self, id: &str) -> Result<(), Error> {
+    pub fn mark_retired(&self, id: &str) -> Result<()> {
         self.amend(id, |volume| volume.is_ready = false)
     }
 
     /// What the volume is now, without attaching it.
-    pub fn source(&self, id: &str) -> Result<MountSource, Error> {
+    pub fn source(&self, id: &str) -> Result<MountSource> {
         let volume = self.known(id)?;
         match &volume.dataset {
             Some(dataset) => Ok(MountSource::Named(dataset.path())),
@@ -119,14 +119,14 @@ impl Pool {
         }
     }
 
-    pub fn attach(&self, id: &str) -> Result<MountSource, Error> {
+    pub fn attach(&self, id: &str) -> Result<MountSource> {
         let volume = self.known(id)?;
         let Some(dataset) = &volume.dataset else { return self.backend.attach(id, &volume) };
         dataset.import(&self.backend.devices(id, &volume)?)?;
         Ok(MountSource::Named(dataset.path()))
     }
 
-    pub fn devices(&self, id: &str) -> Result<Vec<PathBuf>, Error> {
+    pub fn devices(&self, id: &str) -> Result<Vec<PathBuf>> {
         self.backend.devices(id, &self.known(id)?)
     }
 
@@ -136,7 +136,7 @@ impl Pool {
     }
 
     /// Undoes whatever is on record for `id`. It fails while a job has the volume mounted.
-    pub fn discard(&self, id: &str) -> Result<(), Error> {
+    pub fn discard(&self, id: &str) -> Result<()> {
         let Some(volume) = self.volume(id)? else { return Ok(()) };
         let source = self.source(id)?;
         source.unmount(&self.work_path(id))?;
@@ -147,7 +147,7 @@ impl Pool {
         self.remove(id)
     }
 
-    pub(crate) fn remove(&self, id: &str) -> Result<(), Error> {
+    pub(crate) fn remove(&self, id: &str) -> Result<()> {
         let volume = self.known(id)?;
         self.check_unmounted(id)?;
         volume.dataset.iter().try_for_each(|dataset| dataset.destroy())?;
@@ -161,7 +161,7 @@ impl Pool {
     }
 
     /// The location of whatever looks like a volume and is not on record.
-    pub fn unrecorded(&self) -> Result<Vec<String>, Error> {
+    pub fn unrecorded(&self) -> Result<Vec<String>> {
         // A volume that comes or goes meanwhile is on record before or after the listing.
         let before = self.snapshot()?;
         let mut found = self.backend.contents()?;
@@ -173,18 +173,18 @@ impl Pool {
         Ok(found)
     }
 
-    fn check_unmounted(&self, id: &str) -> Result<(), Error> {
+    fn check_unmounted(&self, id: &str) -> Result<()> {
         match self.source(id)?.mount_points()?.pop() {
             Some(path) => Err(Error::StillNeeded(format!("the mount at {}", path.display()))),
             None => Ok(()),
         }
     }
 
-    fn known(&self, id: &str) -> Result<Volume, Error> {
+    fn known(&self, id: &str) -> Result<Volume> {
         self.volume(id)?.ok_or_else(|| Error::Lost(id.into()))
     }
 
-    fn amend(&self, id: &str, change: impl FnOnce(&mut Volume)) -> Result<(), Error> {
+    fn amend(&self, id: &str, change: impl FnOnce(&mut Volume)) -> Result<()> {
         self.store.write(|record| {
             change(record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?);
             Ok(())
@@ -192,7 +192,7 @@ impl Pool {
     }
 }
 
-fn unmount_everywhere(source: &MountSource) -> Result<(), Error> {
+fn unmount_everywhere(source: &MountSource) -> Result<()> {
     for path in source.mount_points()? {
         source.unmount(&path)?;
         // A storage node keeps a job's mounts in a folder named for the job.

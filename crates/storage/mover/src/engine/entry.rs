@@ -266,7 +266,7 @@ impl Engine<'_> {
         let finalize = |file: &OwnedFd, status, copy: &OwnedFd| {
             let rules = self.attribute_rules(self.inherited_at(paths));
             let finalized = self.finalize(file, Some((status, rules)), copy, || paths.path())?;
-            // Otherwise syncing the folder takes the attributes along.
+            // A lone file has no folder whose sync would take its attributes along.
             if paths.folder.is_none() && !self.durability.is_deferred(finalized.0.device) {
                 sync(copy).during(Action::Sync)?;
             }
@@ -302,7 +302,7 @@ impl Engine<'_> {
         });
         let copy = copy.during(Action::Create)?;
         let current = Status::of(&copy).during(Action::SetAttributes)?;
-        // It was made and then looked up, and something else may have come in between.
+        // The copy was made and then looked up, and something else may have come in between.
         if current.kind != status.kind {
             return Err(Action::Create.because(Cause::Changed));
         }
@@ -339,7 +339,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn sliced<'a>(&self, paths: &'a EntryPaths<'_>, original: &'a Original) -> Option<Sliced<'a>> {
+    fn sliced<'a>(&self, paths: &'a EntryPaths, original: &'a Original) -> Option<Sliced<'a>> {
         let split = self.options.split?;
         let mode = self.creation_mode(paths, &original.status);
         Sliced::of(&original.file, &original.status, paths.destination, mode, split)

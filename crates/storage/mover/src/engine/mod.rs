@@ -82,7 +82,7 @@ impl Options {
     }
 }
 
-/// A finished copy's identity, and how it went with its attributes, without which it is still whole.
+/// A finished copy's identity, and how it went with its attributes. Its data is whole anyway.
 type Finalized = (Identity, Result<(), Fault>);
 
 /// What the threads of one pass over a copy share. [`walk`], [`folder_copy`], [`entry`] and
@@ -278,7 +278,7 @@ impl<'a> Engine<'a> {
         Ok((current.identity, attributes))
     }
 
-    fn perform(&self, task: Task, submit: Submit<'_>) {
+    fn perform(&self, task: Task, submit: Submit) {
         match task {
             Task::Enter(folder, ..) | Task::List(folder, _) | Task::Copy(folder, _)
                 if self.is_halted() =>

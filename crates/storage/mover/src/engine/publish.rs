@@ -27,7 +27,7 @@ use crate::scan::{Next, Visit, scan_among};
 use crate::view::View;
 use crate::{drafts, threads};
 
-/// The most drafts that wait. It bounds the memory, and the space that old and new versions take together.
+/// The most drafts that wait, which bounds memory and the space that old versions still take.
 pub const MOST_WAITING: usize = 1 << 14;
 /// How long to wait for the lock. Its holder may be stuck, and renames are guarded without it too.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -235,7 +235,7 @@ impl Engine<'_> {
             let Some(displaced) = finished.displaced.get() else {
                 return Ok(rename_to_free_name(draft, place, finished.is_folder)?);
             };
-            // Its time of change is no guide, as replacing another of its names moves that.
+            // The file's change time is no guide, as replacing another of its names moves that.
             let version = |it: &Status| (it.identity, it.length, it.times.last_modification);
             if place.status().map(|now| version(&now)) != Ok(version(displaced)) {
                 return Err(Errno::EXIST.into());

@@ -45,7 +45,7 @@ pub type Submit<'a> = &'a dyn Fn(Task);
 #[derive(Default)]
 pub struct Schedule {
     urgent: Vec<Task>,
-    /// By depth. Going deepest first keeps the walk to about one path for each thread.
+    /// The walk's tasks by depth. Going deepest first keeps to about one path for each thread.
     walk: BTreeMap<usize, Vec<Task>>,
     copy: VecDeque<Task>,
     files_waiting: usize,

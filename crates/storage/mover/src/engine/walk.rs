@@ -22,7 +22,7 @@ use crate::view::Seen;
 const BATCHED_FILE_BYTES: u64 = 1 << 20;
 
 impl Engine<'_> {
-    pub fn start(&self, submit: Submit<'_>) -> Result<(), Fault> {
+    pub fn start(&self, submit: Submit) -> Result<(), Fault> {
         let both_at = (self.source.end.at(), self.destination.at());
         if self.destination.name != "." && !self.options.is_share() {
             self.sweep(&self.destination.folder);
@@ -37,7 +37,7 @@ impl Engine<'_> {
         entry.map_or(Ok(()), |entry| self.copy_entry(&paths, &entry, &|it| submit(Task::Help(it))))
     }
 
-    pub fn enter(&self, parent: Arc<Folder>, name: &OsStr, place: Place, submit: Submit<'_>) {
+    pub fn enter(&self, parent: Arc<Folder>, name: &OsStr, place: Place, submit: Submit) {
         let opened = self.reopen(&parent).and_then(|above| {
             let opened = self.open_folder(Some(&parent), above.both_at(name), Some(place));
             let opened = self.check(opened, || parent.path().join(name));
@@ -54,7 +54,7 @@ impl Engine<'_> {
     }
 
     /// Turns the next few names into tasks, after passing the rest of the listing on.
-    pub fn list(&self, folder: Arc<Folder>, mut listing: Listing, submit: Submit<'_>) {
+    pub fn list(&self, folder: Arc<Folder>, mut listing: Listing, submit: Submit) {
         let names = listing.next(self.tuning.batch_names).during(Action::Read);
         let names = self.check(names.inspect_err(|_| self.miss(&folder)), || folder.path());
         let may_slice = split::is_sliced(folder.depth, listing.width());
@@ -67,7 +67,7 @@ impl Engine<'_> {
         self.release(&folder);
     }
 
-    pub fn copy_batch(&self, folder: Arc<Folder>, entries: &[Entry], submit: Submit<'_>) {
+    pub fn copy_batch(&self, folder: Arc<Folder>, entries: &[Entry], submit: Submit) {
         if let Some(pair) = self.reopen(&folder) {
             for entry in entries {
                 if self.is_halted() {
@@ -125,7 +125,7 @@ impl Engine<'_> {
         pair: &Pair,
         names: Vec<Listed>,
         may_slice: bool,
-        submit: Submit<'_>,
+        submit: Submit,
     ) {
         let mut batch = Vec::new();
         for Listed { name, kind, .. } in names {
@@ -163,7 +163,7 @@ impl Engine<'_> {
     /// What is left for this node to do about something that is not a folder.
     fn to_entry(
         &self,
-        paths: &EntryPaths<'_>,
+        paths: &EntryPaths,
         name: &OsStr,
         status: &Status,
         is_own: bool,

@@ -148,11 +148,7 @@ impl<'a> ConflictSearch<'a> {
     }
 
     /// The first obstacle at `landing`. Without a `source`, every file there counts as replaced.
-    fn look(
-        &self,
-        landing: &Landing<'_>,
-        source: Option<&Source>,
-    ) -> Result<Option<Obstacle>, Error> {
+    fn look(&self, landing: &Landing, source: Option<&Source>) -> Result<Option<Obstacle>, Error> {
         let (given, added) = landing.folder.split_at(landing.given);
         let mut path = self.staging.destination.beneath(given);
         let mut folder = match self.root.find_existing(given) {

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 #[derive(Clone, Debug)]
 pub struct UserPath<'a> {
     pub names: Vec<&'a str>,
-    /// It ends in `/`, `.` or `..`, and so can only mean a folder.
+    /// Whether the path ends in `/`, `.` or `..`, and so can only mean a folder.
     pub ends_in_slash: bool,
 }
 
@@ -130,7 +130,7 @@ mod tests {
     }
 
     /// Brackets mark the folders that may be created.
-    fn sketch(request: &Request<'_>) -> String {
+    fn sketch(request: &Request) -> String {
         let Some(Landing { folder, creatable, name, .. }) = plan(request) else {
             return "clash".to_owned();
         };

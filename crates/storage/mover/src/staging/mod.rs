@@ -239,7 +239,7 @@ impl Staging {
     }
 
     /// Finds or makes the folder that takes the copy.
-    fn prepare(&self, root: &Root, landing: &Landing<'_>, source: &Source) -> Result<End, Error> {
+    fn prepare(&self, root: &Root, landing: &Landing, source: &Source) -> Result<End, Error> {
         let path = self.destination.beneath(&landing.folder);
         let refuse = |cause, path: &Path| {
             Error::refused(Action::Create.because(cause), path).invalid_if(self.is_invalid(cause))

@@ -109,7 +109,7 @@ impl Staging {
 }
 
 /// The source's folder and its name there, after following it if it is a link.
-fn reach(root: &Root, parsed: &UserPath<'_>) -> Result<(OwnedFd, std::ffi::OsString), Cause> {
+fn reach(root: &Root, parsed: &UserPath) -> Result<(OwnedFd, std::ffi::OsString), Cause> {
     let (parent, last) = match parsed.split() {
         (parent, Some(last)) if !parsed.ends_in_slash => (root.find(parent)?, last),
         _ => return Ok((root.find(&parsed.names)?, ".".into())),

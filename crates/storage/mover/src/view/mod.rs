@@ -55,7 +55,7 @@ impl View {
         self.pattern.as_ref().is_none_or(|pattern| pattern.selects(path, is_folder))
     }
 
-    /// Gives nothing for a name that is no part of the copy.
+    /// What the name `at` is to the copy, or nothing if it is no part of it.
     pub fn see(&self, folder: &Folder, at: PathAt) -> Result<Option<Seen>, Fault> {
         let step = match (&self.pattern, folder.place.position) {
             (Some(pattern), Some(position)) => pattern.step(position, at.name),
@@ -95,7 +95,7 @@ impl View {
             let subtree = Subtree::new(&target.folder, path, outer).during(Action::Read)?;
             Ok(Place { position, subtree: Some(subtree), is_linked: true })
         });
-        // Its other names are no part of the copy.
+        // The target's other names are no part of the copy.
         let status = Status { names: 1, ..target.status.clone() };
         Ok(Some(Seen { status, is_followed: true, place: place.transpose()? }))
     }

@@ -19,7 +19,7 @@ pub struct CommandLines {
 }
 
 impl CommandLines {
-    /// With no `hosts`, the copy is this node's alone.
+    /// The lines for one copy. With no `hosts`, the copy is this node's alone.
     pub fn new(
         profile: &NnfDataMovementProfileData,
         spec: &NnfDataMovementSpec,

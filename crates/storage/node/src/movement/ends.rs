@@ -132,7 +132,7 @@ pub fn full_path(end: &Confined) -> String {
 /// Asks `question` of the machine's mounts and of its path to `folder`.
 async fn is_mounted(mover: &Mover, folder: &str, question: fn(&[Entry], &Path) -> bool) -> bool {
     let (host, folder) = (mover.agent.host.clone(), PathBuf::from(folder));
-    // Not on the runtime's thread, nor under the pool's limit: a share can hang.
+    // A share can hang, so this runs on a thread of its own, outside the pool's limit.
     let look = tokio::task::spawn_blocking(move || {
         // First, as looking into it is what has an automounter mount it.
         let found = host.find(&folder).ok()?;

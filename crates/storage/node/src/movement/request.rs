@@ -152,7 +152,7 @@ pub async fn build(
     let mounted_at = Some(from.mounted_at).filter(|path| !path.is_empty());
     let real = source.root.read_link().ok();
     let other_storage = from.other_storage.into_iter().map(|path| {
-        // Only the folder that holds them all is known then.
+        // With links for mounts, only the folder that holds all of the job's storage is known.
         real.as_ref().and_then(|own| own.parent()).map_or(path.into(), ToOwned::to_owned)
     });
     let other_storage = other_storage.collect();

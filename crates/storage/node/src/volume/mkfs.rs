@@ -89,7 +89,7 @@ fn with_margin(capacity: u64) -> u64 {
     capacity + capacity / 512 + 2 * MIB
 }
 
-/// Namespaces keep the size that they were made with, and how they are divided is the profile's say.
+/// Whether a volume can be made larger. NVMe namespaces keep their size, and a profile divides them.
 fn can_grow(pool: &Pool) -> bool {
     pool.kind() != Kind::Nvme
 }

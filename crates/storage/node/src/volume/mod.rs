@@ -44,8 +44,8 @@ pub trait Driver: Sync {
         Ok(())
     }
 
-    /// Runs the profile's hooks for just before the volume's removal. Gives false if nothing was
-    /// done, so that the volume can stay on record as ready until it is gone.
+    /// Runs the profile's hooks for just before the volume's removal. Gives whether the record has
+    /// to note that they ran, so that a repeated removal does not run them again.
     fn run_last_hooks(&self, _pool: &Pool, _request: &VolumeRequest) -> Result<bool, Error> {
         Ok(false)
     }

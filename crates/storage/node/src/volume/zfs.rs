@@ -16,7 +16,7 @@ impl Driver for Zfs {
     fn requirements(&self, _: Option<BackFs>) -> Requirements {
         Requirements {
             programs: &["zpool", "zfs"],
-            // Its programs load the module themselves.
+            // ZFS's programs load the module themselves.
             needs_kernel_support: false,
             needs_device: true,
             is_on_zfs: true,

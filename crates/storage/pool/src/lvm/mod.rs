@@ -19,8 +19,8 @@ use crate::lvm_report::{Group, PhysicalVolume, has_group};
 use crate::mount::MountSource;
 use crate::store::RecordStore;
 use crate::{
-    DriveReport, Error, Kind, Logical, Pool, Record, Reservation, SpaceRequest, Spec, Volume,
-    device, drives, lock_hardware, nvme, obstacle_to_lvm,
+    DriveReport, Error, Kind, Logical, Pool, Record, Reservation, Result, SpaceRequest, Spec,
+    Volume, device, drives, lock_hardware, nvme, obstacle_to_lvm,
 };
 
 /// The tag on every volume that warren makes, and the start of its name.
@@ -36,7 +36,7 @@ struct Volumes {
     planning: Mutex<()>,
 }
 
-pub fn open(spec: &Spec) -> Result<Pool, Error> {
+pub fn open(spec: &Spec) -> Result<Pool> {
     let mut volumes = Volumes::of(spec)?;
     let name = &volumes.group;
     let lock = lock_hardware(Kind::Lvm, name)?;
@@ -53,7 +53,7 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
     Ok(Pool { _locks: vec![lock], ..Pool::of(spec, volumes.store.clone(), volumes)? })
 }
 
-pub fn visit(spec: &Spec) -> Result<Pool, Error> {
+pub fn visit(spec: &Spec) -> Result<Pool> {
     let volumes = Volumes::of(spec)?;
     if !has_group(&volumes.group)? {
         return Err(Error::OutOfSight(spec.place()));
@@ -61,12 +61,12 @@ pub fn visit(spec: &Spec) -> Result<Pool, Error> {
     Pool::of(spec, volumes.store.clone(), volumes)
 }
 
-fn lvm(arguments: &[&str]) -> Result<(), Error> {
+fn lvm(arguments: &[&str]) -> Result<()> {
     Ok(run_program("lvm", arguments).map(drop)?)
 }
 
 /// Leaves the new volume inactive, so that nothing acts on what its extents held before.
-fn create(volume: &Logical, extent_options: &[String]) -> Result<(), Error> {
+fn create(volume: &Logical, extent_options: &[String]) -> Result<()> {
     let start = ["lvcreate", "--yes", "--activate=n", "--zero=n", "--addtag", TAG];
     let names = ["--name", &volume.name, &volume.group];
     let rest = extent_options.iter().map(String::as_str);
@@ -74,7 +74,7 @@ fn create(volume: &Logical, extent_options: &[String]) -> Result<(), Error> {
 }
 
 impl Volumes {
-    fn of(spec: &Spec) -> Result<Self, Error> {
+    fn of(spec: &Spec) -> Result<Self> {
         if let Some(obstacle) = obstacle_to_lvm() {
             return Err(Error::Unservable(format!("the lvm pool cannot be used: {obstacle}")));
         }
@@ -89,7 +89,7 @@ impl Volumes {
 
     /// Others may take space from the group or give it back at any time, so the pool's size is
     /// what is free now and what it holds already.
-    fn measure(&self) -> Result<Group, Error> {
+    fn measure(&self) -> Result<Group> {
         let _planning = self.planning.lock();
         let group = Group::read(&self.group)?;
         self.store.amend(|record| {
@@ -100,7 +100,7 @@ impl Volumes {
         Ok(group)
     }
 
-    fn lay_out(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+    fn lay_out(&self, id: &str, volume: &Volume) -> Result<()> {
         let _planning = self.planning.lock();
         let group = Group::read(&self.group)?;
         if group.volume(&self.named(id).name).is_some() {
@@ -115,18 +115,12 @@ impl Volumes {
             }
             let options =
                 [format!("--extents={}", layout.extents), format!("--stripes={}", layout.stripes)];
-            let devices = layout.devices.into_iter().map(String::from);
-            return create(
-                &self.named(id),
-                &options.into_iter().chain(devices).collect::<Vec<_>>(),
-            );
+            let options = options.into_iter().chain(layout.devices.into_iter().map(String::from));
+            return create(&self.named(id), &Vec::from_iter(options));
         }
-        Err(Error::DrivesFull(format!(
-            "the volume group {} has {} free, and not {}",
-            self.group,
-            ByteSize(group.free_bytes()),
-            ByteSize(volume.bytes)
-        )))
+        let (name, free, asked) =
+            (&self.group, ByteSize(group.free_bytes()), ByteSize(volume.bytes));
+        Err(Error::DrivesFull(format!("the volume group {name} has {free} free, and not {asked}")))
     }
 }
 
@@ -135,12 +129,12 @@ impl Backend for Volumes {
         bytes.next_multiple_of(self.extent_bytes)
     }
 
-    fn reserve(&self, store: &RecordStore, requests: &[SpaceRequest]) -> Result<(), Error> {
+    fn reserve(&self, store: &RecordStore, requests: &[SpaceRequest]) -> Result<()> {
         self.measure()?;
         store.write(|record| record.reserve(requests.iter().map(Reservation::plain)))
     }
 
-    fn inspect_drives(&self) -> Result<DriveReport, Error> {
+    fn inspect_drives(&self) -> Result<DriveReport> {
         let group = self.measure()?;
         let drives = group.physical.iter().map(|volume| {
             let drive = describe(volume).with_capacity(volume.extents * group.extent_bytes);
@@ -155,27 +149,27 @@ impl Backend for Volumes {
         Some(self.named(id))
     }
 
-    fn create(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+    fn create(&self, id: &str, volume: &Volume) -> Result<()> {
         self.lay_out(id, volume)?;
         self.attach(id, volume)?;
         device::zero(&self.named(id).device())
     }
 
-    fn source(&self, id: &str, _: &Volume) -> Result<MountSource, Error> {
+    fn source(&self, id: &str, _: &Volume) -> Result<MountSource> {
         Ok(self.named(id).source())
     }
 
-    fn attach(&self, id: &str, _: &Volume) -> Result<MountSource, Error> {
+    fn attach(&self, id: &str, _: &Volume) -> Result<MountSource> {
         let volume = self.named(id);
         volume.activate(&volume.variables())
     }
 
-    fn detach(&self, id: &str, _: &Volume) -> Result<(), Error> {
+    fn detach(&self, id: &str, _: &Volume) -> Result<()> {
         let volume = self.named(id);
         volume.deactivate(&volume.variables())
     }
 
-    fn remove(&self, id: &str, _: &Volume) -> Result<(), Error> {
+    fn remove(&self, id: &str, _: &Volume) -> Result<()> {
         let (_planning, volume) = (self.planning.lock(), self.named(id));
         lvm(&["lvremove", "--yes", &volume.path()]).or_else(|error| {
             Group::read(&self.group)?.volume(&volume.name).map_or(Ok(()), |_| Err(error))
@@ -186,7 +180,7 @@ impl Backend for Volumes {
         self.named(id).path()
     }
 
-    fn contents(&self) -> Result<Vec<String>, Error> {
+    fn contents(&self) -> Result<Vec<String>> {
         let group = Group::read(&self.group)?;
         let like_ours = group.logical.iter().filter(|volume| {
             (volume.has_tag(TAG) || volume.name.starts_with(&self.named("").name))

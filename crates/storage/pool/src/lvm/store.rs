@@ -6,7 +6,7 @@ use super::{TAG, lvm};
 use crate::lvm_report::{Group, has_group};
 use crate::slots::{self, DEVICE_BYTES, Revision};
 use crate::store::Persistence;
-use crate::{Error, Logical};
+use crate::{Error, Logical, Result};
 
 pub const NAME: &str = "warren-record";
 /// Until the volume has this tag it holds whatever its extents held before.
@@ -20,7 +20,7 @@ impl InVolume {
     }
 
     /// Makes the volume, if `group` lacks it.
-    pub fn prepare(&self, group: &Group) -> Result<(), Error> {
+    pub fn prepare(&self, group: &Group) -> Result<()> {
         let path = self.0.path();
         match group.volume(NAME) {
             Some(volume) if volume.has_tag(FORMATTED) => return self.activate(),
@@ -35,24 +35,24 @@ impl InVolume {
         lvm(&["lvchange", "--addtag", FORMATTED, &path])
     }
 
-    fn activate(&self) -> Result<(), Error> {
+    fn activate(&self) -> Result<()> {
         self.0.activate(&self.0.variables()).map(drop)
     }
 
-    fn exists(&self) -> Result<bool, Error> {
+    fn exists(&self) -> Result<bool> {
         let group = &self.0.group;
         Ok(has_group(group)?
             && Group::read(group)?.volume(NAME).is_some_and(|volume| volume.has_tag(FORMATTED)))
     }
 
-    fn read(&self) -> Result<Revision, Error> {
+    fn read(&self) -> Result<Revision> {
         self.activate()?;
         Ok(slots::read(&self.0.device()).during("read", &self.0.device())?)
     }
 }
 
 impl Persistence for InVolume {
-    fn load(&self) -> Result<Option<Vec<u8>>, Error> {
+    fn load(&self) -> Result<Option<Vec<u8>>> {
         if !self.0.is_active() && !self.exists()? {
             return Ok(None);
         }
@@ -61,12 +61,12 @@ impl Persistence for InVolume {
             .map(|revision| revision.content))
     }
 
-    fn save(&self, content: Vec<u8>) -> Result<(), Error> {
+    fn save(&self, content: Vec<u8>) -> Result<()> {
         let revision = Revision { sequence: self.read()?.sequence + 1, content };
         Ok(slots::write(&self.0.device(), &revision).during("write", &self.0.device())?)
     }
 
-    fn erase(&self) -> Result<(), Error> {
+    fn erase(&self) -> Result<()> {
         lvm(&["lvremove", "--yes", &self.0.path()])
     }
 }

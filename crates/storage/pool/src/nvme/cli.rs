@@ -9,8 +9,8 @@ use serde_json::Value;
 use warren_host::command::{read_json, run_program};
 
 use super::sysfs::{self, Controller};
-use crate::Error;
 use crate::device::{node_of, number};
+use crate::{Error, Result};
 
 /// How much a drive may add to the size that it is asked for.
 const COARSEST_GRANULARITY: u64 = 8 << 30;
@@ -72,38 +72,38 @@ impl NamespaceIdentity {
 }
 
 impl Controller {
-    pub fn identify(&self) -> Result<Identity, Error> {
+    pub fn identify(&self) -> Result<Identity> {
         self.ask("id-ctrl", &[])
     }
 
-    pub fn smart(&self) -> Result<Smart, Error> {
+    pub fn smart(&self) -> Result<Smart> {
         self.ask("smart-log", &[])
     }
 
     /// Every namespace of the drive, attached or not.
-    pub fn namespaces(&self) -> Result<BTreeSet<u32>, Error> {
+    pub fn namespaces(&self) -> Result<BTreeSet<u32>> {
         Ok(column(&self.ask("list-ns", &["--all"])?, "nsid_list", "nsid"))
     }
 
-    pub fn attached_namespaces(&self) -> Result<BTreeSet<u32>, Error> {
+    pub fn attached_namespaces(&self) -> Result<BTreeSet<u32>> {
         Ok(column(&self.ask("list-ns", &[])?, "nsid_list", "nsid"))
     }
 
-    pub fn identify_namespace(&self, id: u32) -> Result<NamespaceIdentity, Error> {
+    pub fn identify_namespace(&self, id: u32) -> Result<NamespaceIdentity> {
         self.ask("id-ns", &["--force", &format!("--namespace-id={id}")])
     }
 
     /// Every controller that the drive is known to have, online or not.
-    pub fn siblings(&self) -> Result<BTreeSet<u16>, Error> {
+    pub fn siblings(&self) -> Result<BTreeSet<u16>> {
         Ok(&self.listed_siblings()? | &self.offline_siblings())
     }
 
     /// The drive's controllers that a host could use.
-    pub fn online_siblings(&self) -> Result<BTreeSet<u16>, Error> {
+    pub fn online_siblings(&self) -> Result<BTreeSet<u16>> {
         Ok(&self.listed_siblings()? - &self.offline_siblings())
     }
 
-    fn listed_siblings(&self) -> Result<BTreeSet<u16>, Error> {
+    fn listed_siblings(&self) -> Result<BTreeSet<u16>> {
         Ok(column(&self.ask("list-ctrl", &[])?, "ctrl_list", "ctrl_id"))
     }
 
@@ -112,20 +112,20 @@ impl Controller {
         offline(&self.ask::<Value>("list-secondary", &[]).unwrap_or_default())
     }
 
-    pub fn holders(&self, namespace: u32) -> Result<BTreeSet<u16>, Error> {
+    pub fn holders(&self, namespace: u32) -> Result<BTreeSet<u16>> {
         let listed = self.ask("list-ctrl", &[&format!("--namespace-id={namespace}")])?;
         Ok(column(&listed, "ctrl_list", "ctrl_id"))
     }
 
     /// The drive chooses the new namespace's number.
-    pub fn create(&self, bytes: u64, is_shared: bool) -> Result<(), Error> {
+    pub fn create(&self, bytes: u64, is_shared: bool) -> Result<()> {
         let with_blocks_of = |size: u64| {
             let (blocks, sharing) = (bytes.div_ceil(size), u8::from(is_shared));
             let options =
                 format!("--nsze={blocks} --ncap={blocks} --block-size={size} --nmic={sharing}");
             self.tell("create-ns", &options.split(' ').collect::<Vec<_>>())
         };
-        let says = |outcome: &Result<(), Error>, words: &str| matches!(outcome, Err(Error::Command(error)) if error.printed(words));
+        let says = |outcome: &Result<()>, words: &str| matches!(outcome, Err(Error::Command(error)) if error.printed(words));
         let mut outcome = with_blocks_of(4096);
         if says(&outcome, "block size") {
             outcome = with_blocks_of(512);
@@ -146,28 +146,28 @@ impl Controller {
         &self,
         before: &BTreeSet<u32>,
         bytes: u64,
-    ) -> Result<Option<(u32, NamespaceIdentity)>, Error> {
+    ) -> Result<Option<(u32, NamespaceIdentity)>> {
         let [id] = Vec::from_iter(&self.namespaces()? - before)[..] else { return Ok(None) };
         let found = self.identify_namespace(id)?;
         let sizes = bytes..=bytes.saturating_add(COARSEST_GRANULARITY);
         Ok((sizes.contains(&found.bytes()) && self.holders(id)?.is_empty()).then_some((id, found)))
     }
 
-    pub fn detach_and_delete(&self, namespace: u32) -> Result<(), Error> {
+    pub fn detach_and_delete(&self, namespace: u32) -> Result<()> {
         self.detach(namespace, &self.holders(namespace)?)?;
         sysfs::await_departure(&self.serial, namespace)?;
         self.tell("delete-ns", &[&format!("--namespace-id={namespace}")])
     }
 
-    pub fn attach(&self, namespace: u32, controllers: &BTreeSet<u16>) -> Result<(), Error> {
+    pub fn attach(&self, namespace: u32, controllers: &BTreeSet<u16>) -> Result<()> {
         self.change_holders("attach-ns", namespace, controllers)
     }
 
-    pub fn detach(&self, namespace: u32, controllers: &BTreeSet<u16>) -> Result<(), Error> {
+    pub fn detach(&self, namespace: u32, controllers: &BTreeSet<u16>) -> Result<()> {
         self.change_holders("detach-ns", namespace, controllers)
     }
 
-    fn change_holders(&self, verb: &str, namespace: u32, ids: &BTreeSet<u16>) -> Result<(), Error> {
+    fn change_holders(&self, verb: &str, namespace: u32, ids: &BTreeSet<u16>) -> Result<()> {
         if ids.is_empty() {
             return Ok(());
         }
@@ -175,12 +175,12 @@ impl Controller {
         self.tell(verb, &[&format!("--namespace-id={namespace}"), &format!("--controllers={list}")])
     }
 
-    fn ask<T: DeserializeOwned>(&self, verb: &str, options: &[&str]) -> Result<T, Error> {
+    fn ask<T: DeserializeOwned>(&self, verb: &str, options: &[&str]) -> Result<T> {
         let device = node_of(&self.folder).display().to_string();
         Ok(read_json("nvme", &[&[verb, &device], options, &["--output-format=json"]].concat())?)
     }
 
-    fn tell(&self, verb: &str, options: &[&str]) -> Result<(), Error> {
+    fn tell(&self, verb: &str, options: &[&str]) -> Result<()> {
         let device = node_of(&self.folder).display().to_string();
         Ok(run_program("nvme", &[&[verb, &device], options].concat()).map(drop)?)
     }

@@ -8,7 +8,7 @@ use warren_host::shell::Variables;
 use super::plan;
 use crate::logical::run_step;
 use crate::lvm_report::{Group, Membership, memberships};
-use crate::{Error, Logical, Record, Volume};
+use crate::{Error, Logical, Record, Result, Volume};
 
 /// The LVM lines of `profile`, or if it makes no group, lines that need no lock manager.
 pub fn lines_for(profile: &CommandLines) -> CommandLines {
@@ -39,7 +39,7 @@ pub fn lines_for(profile: &CommandLines) -> CommandLines {
 
 /// Settles the name of the group of the volume `id`. A job that is given one node twice has two
 /// reservations there whose groups would have the same name.
-pub fn name_group(record: &mut Record, id: &str) -> Result<Option<Logical>, Error> {
+pub fn name_group(record: &mut Record, id: &str) -> Result<Option<Logical>> {
     let own = record.volumes.get(id).ok_or_else(|| Error::Lost(id.into()))?;
     let others = record.volumes.iter().filter(|(other, _)| *other != id).map(|(_, volume)| volume);
     let (siblings, unrelated): (Vec<_>, Vec<_>) =
@@ -75,7 +75,7 @@ impl<'a> Stack<'a> {
     }
 
     /// Makes whatever is missing.
-    pub fn build(&self) -> Result<(), Error> {
+    pub fn build(&self) -> Result<()> {
         let (lines, labelled) = (&self.volume.lines, self.labelled()?);
         if !labelled.iter().any(|device| device.group == self.volume.group) {
             for device in &self.devices {
@@ -94,7 +94,7 @@ impl<'a> Stack<'a> {
     }
 
     /// Removes the volume, and the group if that leaves it empty.
-    pub fn dismantle(&self) -> Result<(), Error> {
+    pub fn dismantle(&self) -> Result<()> {
         let (lines, labelled) = (&self.volume.lines, self.labelled()?);
         let name = &self.volume.group;
         if labelled.iter().any(|device| device.group == *name) {
@@ -126,12 +126,12 @@ impl<'a> Stack<'a> {
             .with("PERCENT_VG", plan::share_of_group(&extents, self.volume.sharers))
     }
 
-    fn on_device(&self, program: &str, line: &str, device: &Path) -> Result<(), Error> {
+    fn on_device(&self, program: &str, line: &str, device: &Path) -> Result<()> {
         run_step(program, line, &Variables::default().with_path("DEVICE", device))
     }
 
-    /// Those of the devices that are physical volumes.
-    fn labelled(&self) -> Result<Vec<Membership>, Error> {
+    /// The group's devices that are physical volumes already.
+    fn labelled(&self) -> Result<Vec<Membership>> {
         let mut all = memberships()?;
         for known in &mut all {
             // LVM may know a device by one of its links.

@@ -8,14 +8,14 @@ use warren_api::nnf::BlockDevice;
 use super::{Drives, sysfs};
 use crate::device::{attribute, zero};
 use crate::record::{Namespace, Stage};
-use crate::{Connection, Error};
+use crate::{Connection, Error, Result};
 
 impl Drives {
     pub(super) fn connect_hosts(
         &self,
         id: &str,
         hosts: &BTreeMap<String, usize>,
-    ) -> Result<Connection, Error> {
+    ) -> Result<Connection> {
         let computes = Vec::from_iter(hosts.values().copied());
         let mut namespaces = self.namespaces(id)?;
         // A drive that has left the pool must not keep hosts from being detached from the rest.
@@ -41,12 +41,12 @@ impl Drives {
             connection.paths.push(path.display().to_string());
             Ok(())
         });
-        each.collect::<Vec<_>>().into_iter().collect::<Result<(), Error>>()?;
+        each.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
         Ok(connection)
     }
 
     /// This node's devices for a reservation that is ready for use.
-    pub(super) fn paths(&self, id: &str) -> Result<Vec<PathBuf>, Error> {
+    pub(super) fn paths(&self, id: &str) -> Result<Vec<PathBuf>> {
         let each = self.namespaces(id)?.into_iter().map(|namespace| {
             if namespace.stage != Stage::Zeroed {
                 return Err(Error::Device(format!("the namespaces of {id} are not ready")));
@@ -61,7 +61,7 @@ impl Drives {
 
     /// Zeroes new namespaces, as no drive is trusted to have erased their blocks. All drives work at
     /// once, since one may have to write every block.
-    fn zero_new(&self, id: &str, namespaces: &[Namespace]) -> Result<(), Error> {
+    fn zero_new(&self, id: &str, namespaces: &[Namespace]) -> Result<()> {
         let clear = |namespace: &Namespace| {
             self.attach_only_to(namespace, &[])?;
             zero(&sysfs::await_namespace(&namespace.serial, namespace.id)?)?;
@@ -80,11 +80,7 @@ impl Drives {
     }
 
     /// Leaves `namespace` with this node and `computes`. Returns those whose link is down.
-    fn attach_only_to(
-        &self,
-        namespace: &Namespace,
-        computes: &[usize],
-    ) -> Result<Vec<usize>, Error> {
+    fn attach_only_to(&self, namespace: &Namespace, computes: &[usize]) -> Result<Vec<usize>> {
         let drive = self.member(&namespace.serial)?;
         let controller = drive.controller()?;
         let mut wanted = BTreeSet::from([controller.id]);

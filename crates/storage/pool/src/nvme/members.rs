@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::sysfs::{self, Controller};
-use crate::Error;
 use crate::record::Member;
+use crate::{Error, Result};
 
 impl Member {
     /// Checks that the drive can serve.
-    pub fn new(serial: &str) -> Result<Self, Error> {
+    pub fn new(serial: &str) -> Result<Self> {
         let controller = sysfs::controller_of(serial).ok_or_else(|| no_such_drive(serial))?;
         let identity = controller.identify()?;
         if !identity.manages_namespaces() {
@@ -23,7 +23,7 @@ impl Member {
         Ok(Self { serial: serial.into(), own_controller: controller.id, first_controller })
     }
 
-    pub fn controller(&self) -> Result<Controller, Error> {
+    pub fn controller(&self) -> Result<Controller> {
         let is_own = |c: &Controller| c.serial == self.serial && c.id == self.own_controller;
         let found = sysfs::controllers().into_iter().find(is_own);
         found.ok_or_else(|| Error::DriveOffline(self.serial.clone()))
@@ -47,7 +47,7 @@ pub fn is_path(name: &str) -> bool {
     name.starts_with('/')
 }
 
-pub fn serial_of(name: &str) -> Result<String, Error> {
+pub fn serial_of(name: &str) -> Result<String> {
     match is_path(name) {
         true => sysfs::serial_at(Path::new(name)).ok_or_else(|| no_such_drive(name)),
         false => Ok(name.into()),
@@ -55,7 +55,7 @@ pub fn serial_of(name: &str) -> Result<String, Error> {
 }
 
 /// The drives that `names` mean now, in order and each once.
-pub fn serials_of(names: &[String]) -> Result<Vec<String>, Error> {
+pub fn serials_of(names: &[String]) -> Result<Vec<String>> {
     let mut serials = names.iter().map(|name| serial_of(name)).collect::<Result<Vec<_>, _>>()?;
     serials.sort();
     serials.dedup();

@@ -30,7 +30,8 @@ use crate::mount::MountSource;
 use crate::record::Member;
 use crate::store::RecordStore;
 use crate::{
-    Connection, DriveReport, Error, Logical, NamedLock, Record, SpaceRequest, Spec, Volume, device,
+    Connection, DriveReport, Error, Logical, NamedLock, Record, Result, SpaceRequest, Spec, Volume,
+    device,
 };
 
 struct Drives {
@@ -46,12 +47,12 @@ impl Drives {
         Self { members, limit: spec.size, store, changing: Mutex::new(()) }
     }
 
-    fn member(&self, serial: &str) -> Result<&Member, Error> {
+    fn member(&self, serial: &str) -> Result<&Member> {
         let found = self.members.iter().find(|drive| drive.serial == serial);
         found.ok_or_else(|| Error::DriveLost(serial.into()))
     }
 
-    fn stack<'a>(&self, logical: &'a Logical, volume: &Volume) -> Result<Stack<'a>, Error> {
+    fn stack<'a>(&self, logical: &'a Logical, volume: &Volume) -> Result<Stack<'a>> {
         Ok(Stack::new(logical, volume.bytes, self.paths(&volume.reservation)?))
     }
 
@@ -69,19 +70,19 @@ impl Drives {
 }
 
 impl Backend for Drives {
-    fn reserve(&self, _: &RecordStore, requests: &[SpaceRequest]) -> Result<(), Error> {
+    fn reserve(&self, _: &RecordStore, requests: &[SpaceRequest]) -> Result<()> {
         self.create_namespaces(requests)
     }
 
-    fn connect(&self, id: &str, hosts: &BTreeMap<String, usize>) -> Result<Connection, Error> {
+    fn connect(&self, id: &str, hosts: &BTreeMap<String, usize>) -> Result<Connection> {
         self.connect_hosts(id, hosts)
     }
 
-    fn release(&self, reservation: &str) -> Result<(), Error> {
+    fn release(&self, reservation: &str) -> Result<()> {
         self.delete_namespaces(&self.changing.lock(), reservation)
     }
 
-    fn inspect_drives(&self) -> Result<DriveReport, Error> {
+    fn inspect_drives(&self) -> Result<DriveReport> {
         let (free, held) = {
             let changing = self.changing.lock();
             (self.measure(&changing)?, self.all_namespaces()?)
@@ -105,11 +106,11 @@ impl Backend for Drives {
         described.map(|logical| Logical { lines: groups::lines_for(&logical.lines), ..logical })
     }
 
-    fn complete_entry(&self, record: &mut Record, id: &str) -> Result<(), Error> {
+    fn complete_entry(&self, record: &mut Record, id: &str) -> Result<()> {
         groups::name_group(record, id).map(drop)
     }
 
-    fn create(&self, _: &str, volume: &Volume) -> Result<(), Error> {
+    fn create(&self, _: &str, volume: &Volume) -> Result<()> {
         let reservation = &volume.reservation;
         let devices = match &volume.logical {
             Some(logical) => {
@@ -128,16 +129,16 @@ impl Backend for Drives {
         Ok(())
     }
 
-    fn source(&self, _: &str, volume: &Volume) -> Result<MountSource, Error> {
+    fn source(&self, _: &str, volume: &Volume) -> Result<MountSource> {
         Ok(volume.logical.as_ref().map_or(MountSource::Nothing, Logical::source))
     }
 
-    fn attach(&self, _: &str, volume: &Volume) -> Result<MountSource, Error> {
+    fn attach(&self, _: &str, volume: &Volume) -> Result<MountSource> {
         let Some(logical) = &volume.logical else { return Ok(MountSource::Nothing) };
         logical.activate(&self.stack(logical, volume)?.variables)
     }
 
-    fn devices(&self, id: &str, volume: &Volume) -> Result<Vec<PathBuf>, Error> {
+    fn devices(&self, id: &str, volume: &Volume) -> Result<Vec<PathBuf>> {
         if let MountSource::Device(device) = self.attach(id, volume)? {
             return Ok(vec![device]);
         }
@@ -150,13 +151,13 @@ impl Backend for Drives {
         Ok(each.collect())
     }
 
-    fn detach_if_idle(&self, id: &str, volume: &Volume) -> Result<(), Error> {
+    fn detach_if_idle(&self, id: &str, volume: &Volume) -> Result<()> {
         let is_idle =
             volume.dataset.is_none() && self.source(id, volume)?.mount_points()?.is_empty();
         if is_idle { self.detach(id, volume) } else { Ok(()) }
     }
 
-    fn detach(&self, _: &str, volume: &Volume) -> Result<(), Error> {
+    fn detach(&self, _: &str, volume: &Volume) -> Result<()> {
         let Some(logical) = volume.logical.as_ref().filter(|l| l.is_active()) else {
             return Ok(());
         };
@@ -165,13 +166,8 @@ impl Backend for Drives {
     }
 
     /// The namespaces go next, and all that LVM has on them, so a line that fails stops nothing.
-    fn remove(&self, id: &str, volume: &Volume) -> Result<(), Error> {
-        self.store.amend(|record| {
-            record
-                .reservations
-                .entry(volume.reservation.clone())
-                .and_modify(|r| r.needs_zeroing = true);
-        })?;
+    fn remove(&self, id: &str, volume: &Volume) -> Result<()> {
+        self.store.amend_reservation(&volume.reservation, |it| it.needs_zeroing = true)?;
         let Some(logical) = &volume.logical else { return Ok(()) };
         let _lock = NamedLock::take(&volume.reservation);
         if let Err(error) = self.stack(logical, volume).and_then(|stack| stack.dismantle()) {
@@ -185,7 +181,7 @@ impl Backend for Drives {
         volume.logical.as_ref().map(Logical::path).or_else(dataset).unwrap_or_default()
     }
 
-    fn contents(&self) -> Result<Vec<String>, Error> {
+    fn contents(&self) -> Result<Vec<String>> {
         self.unrecorded()
     }
 }

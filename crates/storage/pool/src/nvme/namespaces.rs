@@ -11,7 +11,7 @@ use parking_lot::MutexGuard;
 use super::sysfs::Controller;
 use super::{Drives, plan};
 use crate::record::{Namespace, Stage};
-use crate::{Error, Reservation, SpaceRequest};
+use crate::{Error, Reservation, Result, SpaceRequest};
 
 /// Shows that the caller is the one who may make and delete namespaces.
 pub type Changing<'a> = MutexGuard<'a, ()>;
@@ -22,7 +22,7 @@ impl Namespace {
     }
 
     /// Whether the drive's namespace of this number is still the one on record.
-    pub(super) fn is_intact(&self, controller: &Controller) -> Result<bool, Error> {
+    pub(super) fn is_intact(&self, controller: &Controller) -> Result<bool> {
         let found = controller.identify_namespace(self.id)?;
         Ok(found.bytes() == self.bytes && found.guid() == self.guid)
     }
@@ -34,7 +34,7 @@ impl Namespace {
 
 impl Drives {
     /// Returns what each drive that answers has free, and puts the pool's size on record.
-    pub(super) fn measure(&self, changing: &Changing) -> Result<BTreeMap<String, u64>, Error> {
+    pub(super) fn measure(&self, changing: &Changing) -> Result<BTreeMap<String, u64>> {
         let mut free = BTreeMap::new();
         for drive in &self.members {
             let Ok(controller) = drive.controller() else { continue };
@@ -54,7 +54,7 @@ impl Drives {
         Ok(free)
     }
 
-    pub(super) fn create_namespaces(&self, requests: &[SpaceRequest]) -> Result<(), Error> {
+    pub(super) fn create_namespaces(&self, requests: &[SpaceRequest]) -> Result<()> {
         let changing = self.changing.lock();
         let mut free = self.measure(&changing)?;
         let is_new = self.store.write(|record| {
@@ -62,7 +62,7 @@ impl Drives {
                 .iter()
                 .filter(|request| !record.reservations.contains_key(&request.id))
                 .collect();
-            // This has the better words for a pool that is simply too full.
+            // The record's refusal says more clearly that a pool is simply too full.
             record.clone().reserve(new.iter().copied().map(Reservation::plain))?;
             let placed = new.iter().map(|request| place(request, &mut free));
             record.reserve(placed.collect::<Result<Vec<_>, _>>()?)?;
@@ -83,7 +83,7 @@ impl Drives {
     }
 
     /// Deletes the namespaces, and leaves them on record as planned.
-    pub(super) fn delete_namespaces(&self, changing: &Changing, id: &str) -> Result<(), Error> {
+    pub(super) fn delete_namespaces(&self, changing: &Changing, id: &str) -> Result<()> {
         // One drive that is offline is no reason to leave a host attached to the others.
         let each = self.namespaces(id)?.into_iter().map(|Namespace { serial, .. }| {
             if let Some(drive) = self.members.iter().find(|drive| drive.serial == serial) {
@@ -101,7 +101,7 @@ impl Drives {
     }
 
     /// The namespaces that are on the drives and not on record.
-    pub(super) fn unrecorded(&self) -> Result<Vec<String>, Error> {
+    pub(super) fn unrecorded(&self) -> Result<Vec<String>> {
         let (changing, mut found) = (self.changing.lock(), Vec::new());
         for controller in self.members.iter().filter_map(|drive| drive.controller().ok()) {
             self.finish_pending(&changing, &controller)?;
@@ -115,13 +115,13 @@ impl Drives {
         Ok(found)
     }
 
-    pub(super) fn namespaces(&self, id: &str) -> Result<Vec<Namespace>, Error> {
+    pub(super) fn namespaces(&self, id: &str) -> Result<Vec<Namespace>> {
         let of = |reservation: &Reservation| reservation.namespaces.clone();
         self.store.read(|record| record.reservations.get(id).map(of).unwrap_or_default())
     }
 
     /// Each with the id of its reservation.
-    pub(super) fn all_namespaces(&self) -> Result<Vec<(String, Namespace)>, Error> {
+    pub(super) fn all_namespaces(&self) -> Result<Vec<(String, Namespace)>> {
         self.store.read(|record| {
             let each = record.reservations.iter().flat_map(|(id, reservation)| {
                 reservation.namespaces.iter().map(|namespace| (id.clone(), namespace.clone()))
@@ -130,7 +130,7 @@ impl Drives {
         })
     }
 
-    fn make(&self, changing: &Changing, id: &str, planned: &Namespace) -> Result<(), Error> {
+    fn make(&self, changing: &Changing, id: &str, planned: &Namespace) -> Result<()> {
         let drive = self.member(&planned.serial)?;
         let controller = drive.controller()?;
         let is_made = || {
@@ -154,14 +154,11 @@ impl Drives {
         } else if is_made()? {
             return Ok(());
         }
-        outcome.and(Err(Error::Device(format!(
-            "the drive {} does not list its new namespace",
-            drive.serial
-        ))))
+        outcome.and(Err(Error::NamespaceUnlisted(drive.serial.clone())))
     }
 
     /// Carries through whatever is on record as under way on one drive.
-    fn finish_pending(&self, _: &Changing, controller: &Controller) -> Result<(), Error> {
+    fn finish_pending(&self, _: &Changing, controller: &Controller) -> Result<()> {
         let all = self.all_namespaces()?.into_iter();
         for (id, namespace) in all.filter(|(_, namespace)| namespace.serial == controller.serial) {
             let settled = match &namespace.stage {
@@ -198,9 +195,8 @@ impl Drives {
         id: &str,
         serial: &str,
         change: impl FnOnce(Namespace) -> Namespace,
-    ) -> Result<(), Error> {
-        self.store.amend(|record| {
-            let Some(reservation) = record.reservations.get_mut(id) else { return };
+    ) -> Result<()> {
+        self.store.amend_reservation(id, |reservation| {
             let namespaces = &mut reservation.namespaces;
             let Some(at) = namespaces.iter().position(|n| n.serial == serial) else { return };
             namespaces[at] = change(namespaces[at].clone());
@@ -212,7 +208,7 @@ impl Drives {
 fn place(
     request: &SpaceRequest,
     free: &mut BTreeMap<String, u64>,
-) -> Result<(String, Reservation), Error> {
+) -> Result<(String, Reservation)> {
     let (id, plain) = Reservation::plain(request);
     let (serials, bytes) = plan::spread(request, free).ok_or_else(|| {
         let asked = ByteSize(plain.bytes);

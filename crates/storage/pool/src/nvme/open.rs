@@ -8,9 +8,9 @@ use super::{Drives, sysfs};
 use crate::mount::may_mount;
 use crate::record::{Member, Members};
 use crate::store::RecordStore;
-use crate::{Error, Kind, Pool, Record, Spec, lock_hardware};
+use crate::{Error, Kind, Pool, Record, Result, Spec, lock_hardware};
 
-pub fn open(spec: &Spec) -> Result<Pool, Error> {
+pub fn open(spec: &Spec) -> Result<Pool> {
     if spec.names.is_empty() {
         return Err(Error::Unservable("the pool needs its drives: nvme:DEVICE,...".into()));
     }
@@ -56,7 +56,7 @@ pub fn open(spec: &Spec) -> Result<Pool, Error> {
     Ok(Pool { _locks: locks, ..Pool::of(spec, store, backend)? })
 }
 
-pub fn visit(spec: &Spec) -> Result<Pool, Error> {
+pub fn visit(spec: &Spec) -> Result<Pool> {
     check_tools(spec)?;
     let is_online =
         |name: &String| serial_of(name).is_ok_and(|serial| sysfs::controller_of(&serial).is_some());
@@ -68,20 +68,19 @@ pub fn visit(spec: &Spec) -> Result<Pool, Error> {
     Pool::of(spec, store.clone(), Drives::new(spec, drives, store))
 }
 
-fn check_tools(spec: &Spec) -> Result<(), Error> {
+fn check_tools(spec: &Spec) -> Result<()> {
     let obstacle = if !may_mount() {
-        Some("it needs root")
+        "it needs root"
+    } else if !spec.names.is_empty() && !is_installed("nvme") {
+        "nvme is not installed (it is in the package nvme-cli)"
     } else {
-        (!spec.names.is_empty() && !is_installed("nvme"))
-            .then_some("nvme is not installed (it is in the package nvme-cli)")
+        return Ok(());
     };
-    obstacle.map_or(Ok(()), |obstacle| {
-        Err(Error::Unservable(format!("the nvme pool cannot be used: {obstacle}")))
-    })
+    Err(Error::Unservable(format!("the nvme pool cannot be used: {obstacle}")))
 }
 
 /// The latest record on the drives that are named.
-fn find(spec: &Spec) -> Result<Option<Record>, Error> {
+fn find(spec: &Spec) -> Result<Option<Record>> {
     let (mut copies, mut failure) = (Vec::new(), None);
     for serial in spec.names.iter().filter_map(|name| serial_of(name).ok()) {
         match store::read(&serial) {
@@ -106,7 +105,7 @@ fn find(spec: &Spec) -> Result<Option<Record>, Error> {
 
 /// The serial numbers of the drives that the pool is to have. A path may lead to another drive
 /// after each reboot, so it never changes a pool that exists, nor starts one beside it.
-fn choose(spec: &Spec, known: &Members) -> Result<Vec<String>, Error> {
+fn choose(spec: &Spec, known: &Members) -> Result<Vec<String>> {
     let named = serials_of(&spec.names);
     if !spec.names.iter().any(|name| is_path(name)) {
         return named;

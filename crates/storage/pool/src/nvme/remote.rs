@@ -5,7 +5,7 @@ use super::sysfs;
 use crate::logical::is_name;
 use crate::lvm_report::has_group;
 use crate::mount::MountSource;
-use crate::{Error, Logical, obstacle_to_lvm};
+use crate::{Error, Logical, Result, obstacle_to_lvm};
 
 pub struct RemoteVolume {
     pub volume: Logical,
@@ -20,7 +20,7 @@ impl RemoteVolume {
         is_whole.then_some(Self { volume, namespaces })
     }
 
-    pub fn activate(&self) -> Result<MountSource, Error> {
+    pub fn activate(&self) -> Result<MountSource> {
         if self.volume.is_active() {
             return Ok(self.volume.source());
         }
@@ -36,7 +36,7 @@ impl RemoteVolume {
     }
 
     /// Does nothing while the volume is still mounted somewhere.
-    pub fn deactivate(&self) -> Result<(), Error> {
+    pub fn deactivate(&self) -> Result<()> {
         if !self.volume.source().mount_points()?.is_empty() {
             return Ok(());
         }

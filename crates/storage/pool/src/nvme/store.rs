@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use warren_host::files::During;
 
 use super::sysfs;
-use crate::Error;
 use crate::record::Member;
 use crate::slots::{self, DEVICE_BYTES, Revision};
 use crate::store::Persistence;
+use crate::{Error, Result};
 
 pub struct OnDrives {
     drives: Vec<Member>,
@@ -23,7 +23,7 @@ pub struct OnDrives {
 
 /// The number and the device of the namespace in which a drive has a record. A namespace that
 /// cannot be read is an error, lest an old pool be taken for none.
-pub fn find(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
+pub fn find(serial: &str) -> Result<Option<(u32, PathBuf)>> {
     let mut failure = None;
     for (id, device) in sysfs::namespaces(serial) {
         match slots::is_formatted(&device).during("read", &device) {
@@ -36,7 +36,7 @@ pub fn find(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
 }
 
 /// [`find`] for just after a boot: the kernel finds a drive's namespaces some time after the drive.
-pub fn find_patiently(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
+pub fn find_patiently(serial: &str) -> Result<Option<(u32, PathBuf)>> {
     if let (None, Some(controller)) = (find(serial)?, sysfs::controller_of(serial)) {
         for id in controller.attached_namespaces()? {
             sysfs::await_namespace(serial, id)?;
@@ -46,13 +46,13 @@ pub fn find_patiently(serial: &str) -> Result<Option<(u32, PathBuf)>, Error> {
 }
 
 /// A drive's own copy, if one was ever written to it.
-pub fn read(serial: &str) -> Result<Option<Revision>, Error> {
+pub fn read(serial: &str) -> Result<Option<Revision>> {
     let Some((_, device)) = find_patiently(serial)? else { return Ok(None) };
     Ok(Some(slots::read(&device).during("read", &device)?).filter(|revision| revision.sequence > 0))
 }
 
 /// Fails if a drive on which no record was found may have one all the same.
-pub fn check_unused(drive: &Member) -> Result<(), Error> {
+pub fn check_unused(drive: &Member) -> Result<()> {
     let (controller, serial) = (drive.controller()?, &drive.serial);
     let doubt = |id, state| {
         Err(Error::Unservable(format!(
@@ -72,7 +72,7 @@ pub fn check_unused(drive: &Member) -> Result<(), Error> {
 
 /// Gives the drive a namespace for the record, if it has none. There is nowhere to note the
 /// intent, so a crash here leaves a namespace that is reported as unaccounted.
-pub fn prepare(drive: &Member) -> Result<(), Error> {
+pub fn prepare(drive: &Member) -> Result<()> {
     let controller = drive.controller()?;
     if find_patiently(&drive.serial)?.is_some() {
         return Ok(());
@@ -84,15 +84,14 @@ pub fn prepare(drive: &Member) -> Result<(), Error> {
         )),
         other => other,
     })?;
-    let (id, _) = controller.new_namespace(&before, DEVICE_BYTES)?.ok_or_else(|| {
-        Error::Device(format!("the drive {} does not list its new namespace", drive.serial))
-    })?;
+    let made = controller.new_namespace(&before, DEVICE_BYTES)?;
+    let (id, _) = made.ok_or_else(|| Error::NamespaceUnlisted(drive.serial.clone()))?;
     controller.attach(id, &[controller.id].into())?;
     slots::format(&sysfs::await_namespace(&drive.serial, id)?)
 }
 
 /// Takes a drive's copy away.
-pub fn remove(drive: &Member) -> Result<(), Error> {
+pub fn remove(drive: &Member) -> Result<()> {
     let controller = drive.controller()?;
     find(&drive.serial)?.map_or(Ok(()), |(id, _)| controller.detach_and_delete(id))
 }
@@ -102,7 +101,7 @@ impl OnDrives {
         Self { drives, sequence: Mutex::new(0), namespace_ids: Mutex::default() }
     }
 
-    fn device_of(&self, serial: &str) -> Result<PathBuf, Error> {
+    fn device_of(&self, serial: &str) -> Result<PathBuf> {
         let known =
             self.namespace_ids.lock().get(serial).and_then(|id| sysfs::namespace(serial, *id));
         if let Some(device) = known.filter(|device| slots::is_formatted(device).unwrap_or(false)) {
@@ -116,7 +115,7 @@ impl OnDrives {
 
     /// The pool goes on without a few of its drives. Without most, it could be going by a copy
     /// that the others have long replaced.
-    fn on_enough<T>(&self, work: impl Fn(&Path) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+    fn on_enough<T>(&self, work: impl Fn(&Path) -> Result<T>) -> Result<Vec<T>> {
         let (mut done, mut failure) = (Vec::new(), None);
         for drive in &self.drives {
             match self.device_of(&drive.serial).and_then(|device| work(&device)) {
@@ -144,7 +143,7 @@ fn includes_latest(sequences: impl Iterator<Item = u64>, drives: usize) -> bool 
 }
 
 impl Persistence for OnDrives {
-    fn load(&self) -> Result<Option<Vec<u8>>, Error> {
+    fn load(&self) -> Result<Option<Vec<u8>>> {
         let copies = self.on_enough(|device| Ok(slots::read(device).during("read", device)?))?;
         if !includes_latest(copies.iter().map(|revision| revision.sequence), self.drives.len()) {
             return Err(Error::Device(
@@ -158,7 +157,7 @@ impl Persistence for OnDrives {
         Ok((latest.sequence > 0).then_some(latest.content))
     }
 
-    fn save(&self, content: Vec<u8>) -> Result<(), Error> {
+    fn save(&self, content: Vec<u8>) -> Result<()> {
         let mut sequence = self.sequence.lock();
         *sequence += 1;
         let revision = Revision { sequence: *sequence, content };
@@ -166,7 +165,7 @@ impl Persistence for OnDrives {
             .map(drop)
     }
 
-    fn erase(&self) -> Result<(), Error> {
+    fn erase(&self) -> Result<()> {
         self.drives.iter().try_for_each(remove)
     }
 }

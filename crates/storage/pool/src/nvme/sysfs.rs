@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::Error;
+use crate::Result;
 use crate::device::{attribute, entries, node_of, wait_for};
 
 const CONTROLLERS: &str = "/sys/class/nvme";
@@ -61,7 +61,7 @@ pub fn namespace(serial: &str, id: u32) -> Option<PathBuf> {
 }
 
 /// The device of a namespace that has been attached to this machine.
-pub fn await_namespace(serial: &str, id: u32) -> Result<PathBuf, Error> {
+pub fn await_namespace(serial: &str, id: u32) -> Result<PathBuf> {
     namespace(serial, id).map(Ok).unwrap_or_else(|| {
         rescan(serial);
         let event = format!("namespace {id} of the drive {serial} to appear on this node");
@@ -70,7 +70,7 @@ pub fn await_namespace(serial: &str, id: u32) -> Result<PathBuf, Error> {
 }
 
 /// [`await_namespace`] for a node that may still show an earlier namespace of that number.
-pub fn await_identified(serial: &str, id: u32, guid: &str) -> Result<PathBuf, Error> {
+pub fn await_identified(serial: &str, id: u32, guid: &str) -> Result<PathBuf> {
     let is_it = |device: &PathBuf| {
         let folder = Path::new("/sys/block").join(device.file_name().unwrap_or_default());
         is_same_namespace(guid, &[attribute(&folder, "nguid"), attribute(&folder, "eui")])
@@ -91,7 +91,7 @@ fn is_same_namespace(guid: &str, shown: &[String]) -> bool {
 }
 
 /// Waits for a detached namespace's device to go, as the next namespace may get its number.
-pub fn await_departure(serial: &str, id: u32) -> Result<(), Error> {
+pub fn await_departure(serial: &str, id: u32) -> Result<()> {
     rescan(serial);
     let event = format!("namespace {id} of the drive {serial} to leave this node");
     wait_for(&event, || namespace(serial, id).is_none().then_some(()))

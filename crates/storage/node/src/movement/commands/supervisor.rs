@@ -13,7 +13,7 @@ use warren_host::subreaper::Subreaper;
 use super::output::LINE_BYTES;
 use crate::movement::protocol::on_stop_request;
 
-/// For `mpirun` to end its ranks on other hosts.
+/// The time that `mpirun` gets to end its ranks on other hosts.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 const LINES_WAITING: usize = 64;
 
@@ -54,7 +54,7 @@ impl Supervisor {
         command.stderr(input).stdin(Stdio::null()).envs(self.environment.clone());
         let mut subreaper = Subreaper::start()?;
         let mut child = command.spawn()?;
-        // It holds the pipe open.
+        // The `Command` holds the pipe open.
         drop(command);
         let process = Process::open(child.id())?;
         let (lines, exits) = (self.sender.clone(), self.sender.clone());
@@ -66,7 +66,7 @@ impl Supervisor {
 
         let (mut status, mut is_closed) = (None, false);
         while status.is_none() || !is_closed {
-            // Once the command has gone, only a stranger can be keeping its output open.
+            // Once the command has gone, only an unrelated process can be keeping its output open.
             let patience = if status.is_some() { TIME_TO_STOP } else { Duration::MAX };
             match self.events.recv_timeout(patience) {
                 Ok(Event::Line(line)) => hear(&line),
