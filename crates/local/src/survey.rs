@@ -15,7 +15,7 @@ use warren_client::{has_staged_out, may_have_run};
 use warren_host::files::During;
 use warren_kit::{Cluster, Meta, Object, Scope};
 use warren_plan::kept::KEPT_FROM;
-use warren_pool::{Holding, Pool, Spec};
+use warren_pool::{Pool, Spec, Volume, split_id};
 use warren_storage_common::processes;
 
 use crate::control_plane::{API_SERVER, ETCD};
@@ -87,9 +87,9 @@ impl Survey {
 
         let mut totals = BTreeMap::<_, u64>::new();
         for pool in &pools {
-            for holding in pool.holdings()? {
-                if let Some(owner) = objects.describe(&holding) {
-                    *totals.entry(owner).or_default() += holding.bytes;
+            for (id, volume) in pool.snapshot()?.volumes.iter().filter(|(_, it)| it.is_ready) {
+                if let Some(owner) = objects.describe(id, volume) {
+                    *totals.entry(owner).or_default() += volume.bytes;
                 }
             }
         }
@@ -155,14 +155,13 @@ impl Objects {
         })
     }
 
-    /// What `holding` is part of, and whose. Nothing for scratch that has no results to lose.
-    fn describe(&self, holding: &Holding) -> Option<(Content, Option<u32>)> {
-        let part = with_uid(&self.node_storages, Some(&holding.uid));
+    /// What `volume` is part of, and whose. Nothing for scratch that has no results to lose.
+    fn describe(&self, id: &str, volume: &Volume) -> Option<(Content, Option<u32>)> {
+        let part = with_uid(&self.node_storages, Some(split_id(id).0));
         let Some(storage) = part.and_then(|it| with_uid(&self.storages, it.label(OWNER_UID)))
         else {
-            let Holding { object, is_sealed, user, .. } = holding;
-            let content = Content::OnRecord { object: object.clone(), is_sealed: *is_sealed };
-            return Some((content, *user));
+            let (object, is_sealed) = (volume.object.clone(), volume.seal.is_some());
+            return Some((Content::OnRecord { object, is_sealed }, volume.user));
         };
         let owner = storage.label(OWNER_UID);
         let content = match (with_uid(&self.instances, owner), with_uid(&self.workflows, owner)) {

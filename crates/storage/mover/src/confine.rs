@@ -117,7 +117,12 @@ impl Root {
         let reached = match to.hold_folder() {
             Ok(child) if to.name != OsStr::new("..") => return Ok(child),
             Err(Errno::NOTDIR) if to.status().is_ok_and(|status| status.is_link()) => {
-                match self.follow_to_folder(to) {
+                // The kernel has its own guard for links in sticky folders, but knows of no alias.
+                let followed = match self.is_temporary() {
+                    true => self.trace(to).and_then(|target| Ok(target.at().hold_folder()?)),
+                    false => to.follow_to_folder().map_err(Cause::from),
+                };
+                match followed {
                     Err(cause) if cause.is_broken_link() => return Err(Cause::BrokenLink),
                     followed => followed?,
                 }
@@ -135,15 +140,6 @@ impl Root {
     /// Follows `link` to what it names, even if that is another link.
     pub fn trace_once(&self, link: PathAt) -> Result<Target, Cause> {
         self.follow(link, false)
-    }
-
-    fn follow_to_folder(&self, link: PathAt) -> Result<OwnedFd, Cause> {
-        // The kernel has its own guard for links in sticky folders, but knows nothing of an alias.
-        Ok(if self.is_temporary() {
-            self.trace(link)?.at().hold_folder()?
-        } else {
-            link.follow_to_folder()?
-        })
     }
 
     fn follow(&self, link: PathAt, to_the_end: bool) -> Result<Target, Cause> {

@@ -65,7 +65,7 @@ impl Error {
 
     fn names(&self, cause: Cause) -> bool {
         match &self.outcome {
-            Outcome::NotStarted(failure, _) => failure.cause() == cause,
+            Outcome::NotStarted(failure, _) => failure.fault.cause == cause,
             Outcome::Incomplete(failures) => failures.names(cause),
             Outcome::Obstructed(_) | Outcome::Stopped => false,
         }

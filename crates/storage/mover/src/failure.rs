@@ -137,14 +137,8 @@ impl<T, E: Into<Cause>> During<T> for Result<T, E> {
 #[derive(Debug, thiserror::Error)]
 #[error("{}: cannot {} {path}", .fault.cause, .fault.action.verb())]
 pub struct Failure {
-    fault: Fault,
+    pub fault: Fault,
     path: String,
-}
-
-impl Failure {
-    pub fn cause(&self) -> Cause {
-        self.fault.cause
-    }
 }
 
 /// Quotes a path so that no name can break a log line, and cuts the middle out of a long one.
@@ -184,7 +178,7 @@ impl Failures {
     }
 
     pub fn names(&self, cause: Cause) -> bool {
-        self.named.iter().any(|failure| failure.cause() == cause)
+        self.named.iter().any(|failure| failure.fault.cause == cause)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -174,13 +174,9 @@ pub struct OpenFolders {
 }
 
 impl OpenFolders {
-    pub fn new(has_copies: bool) -> Self {
-        Self { recent: Mutex::default(), has_copies, capacity: PAIRS_KEPT_OPEN }
-    }
-
-    /// Divides the descriptors among `walks` that run at once.
-    pub fn among(self, walks: usize) -> Self {
-        Self { capacity: self.capacity.div_ceil(walks), ..self }
+    /// The descriptors are divided among so many `walks` that run at once.
+    pub fn new(has_copies: bool, walks: usize) -> Self {
+        Self { recent: Mutex::default(), has_copies, capacity: PAIRS_KEPT_OPEN.div_ceil(walks) }
     }
 
     pub fn open_pair(&self, place: &Place, (from, to): (PathAt, PathAt)) -> Result<Pair, Fault> {
@@ -254,11 +250,11 @@ mod tests {
                 Place::default(),
                 &pair(&at("from"), &at("to")),
             );
-            assert!(OpenFolders::new(true).open(&sub).is_ok());
+            assert!(OpenFolders::new(true, 1).open(&sub).is_ok());
 
             fs::rename(at(swapped), at("moved")).unwrap();
             symlink(at("moved"), at(swapped)).unwrap();
-            let refused = OpenFolders::new(true).open(&sub).err();
+            let refused = OpenFolders::new(true, 1).open(&sub).err();
             assert_eq!(refused, Some(action.because(Errno::NOTDIR)));
         }
     }

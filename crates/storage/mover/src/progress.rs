@@ -81,18 +81,13 @@ impl Progress {
         self.is_stopped.load(Ordering::Relaxed)
     }
 
-    /// The state to [rewind](Self::rewind) to. It has to be taken before anything is copied.
-    pub(crate) fn mark(&self) -> Warnings {
-        self.warnings.lock().clone()
-    }
-
-    /// Forgets a pass over the copy, as another is about to count everything again.
-    pub(crate) fn rewind(&self, mark: &Warnings) {
+    /// Forgets a pass over the copy, but for the `earlier` warnings, as another is about to begin.
+    pub(crate) fn rewind(&self, earlier: &Warnings) {
         let Self { directories, files, links, bytes_copied, bytes_found, .. } = self;
         for counter in [directories, files, links, bytes_copied, bytes_found] {
             counter.store(0, Ordering::Relaxed);
         }
-        self.warnings.lock().clone_from(mark);
+        self.warnings.lock().clone_from(earlier);
     }
 
     pub(crate) fn finished(&self, kind: FileType) {
@@ -115,10 +110,5 @@ impl Progress {
 
     pub(crate) fn found(&self, bytes: u64) {
         self.bytes_found.fetch_add(bytes, Ordering::Relaxed);
-    }
-
-    /// Corrects the count for a file whose length changed after the walk saw it.
-    pub(crate) fn resized(&self, seen: u64, actual: u64) {
-        self.found(actual.wrapping_sub(seen));
     }
 }

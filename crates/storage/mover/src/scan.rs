@@ -85,7 +85,7 @@ pub fn scan_among<T: Send + Sync>(
         view,
         visit,
         tuning: Tuning::between(from, to),
-        folders: OpenFolders::new(copy.is_some()).among(scans),
+        folders: OpenFolders::new(copy.is_some(), scans),
         streams: Streams::default(),
         found: OnceLock::new(),
         fault: Mutex::default(),

@@ -30,7 +30,7 @@ pub fn make(pool: &Pool, request: &VolumeRequest, reservation: String) -> Result
         reservation,
         bytes: requirements.footprint(pool, spec.capacity),
         content,
-        logical: pool.logical(&id, request.logical(requirements.is_on_zfs)),
+        logical: request.logical(requirements.is_on_zfs),
         user: Some(spec.user_id),
         ..Volume::default()
     };

@@ -70,9 +70,8 @@ impl Backend for Files {
     fn attach(&self, id: &str, volume: &Volume) -> Result<MountSource> {
         let path = self.path(id);
         let discards = if volume.seal.is_some() { Discards::Passed } else { Discards::Refused };
-        Ok(loop_device::attach(&path, discards)
-            .map(MountSource::Device)
-            .during("attach a loop device to", &path)?)
+        let device = loop_device::attach(&path, discards);
+        Ok(MountSource::Device(device.during("attach a loop device to", &path)?))
     }
 
     fn reallocate(&self, id: &str, _: &Volume) -> Result<()> {

@@ -50,10 +50,8 @@ impl Pool {
     /// A file system that makes inodes as it needs them says that it has none.
     fn has_room(&self, bytes: u64, files: u64) -> Option<bool> {
         let usage = statvfs(&self.folder).ok()?;
-        Some(
-            usage.f_bavail * usage.f_frsize >= bytes
-                && (usage.f_files == 0 || usage.f_favail >= files),
-        )
+        let has_inodes = usage.f_files == 0 || usage.f_favail >= files;
+        Some(has_inodes && usage.f_bavail * usage.f_frsize >= bytes)
     }
 }
 

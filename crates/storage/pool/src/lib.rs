@@ -66,16 +66,6 @@ pub struct Pool {
     _locks: Vec<File>,
 }
 
-/// What the record says of a volume, for somebody who is about to delete it.
-pub struct Holding {
-    /// The UID of the object that asked for the volume, and that object's namespace and name.
-    pub uid: String,
-    pub object: String,
-    pub bytes: u64,
-    pub user: Option<u32>,
-    pub is_sealed: bool,
-}
-
 /// The folder of a pool that lies in one, if no pool has been made there yet.
 pub fn vacant_folder(spec: &Spec) -> Option<&Path> {
     spec.folder.as_deref().filter(|folder| !folder.join(RECORD).exists())
@@ -173,19 +163,6 @@ impl Pool {
 
     pub fn belongs_to(&self, owner: &str) -> Result<bool> {
         self.store.read(|record| record.owner.as_deref() == Some(owner))
-    }
-
-    /// The volumes that may hold somebody's data.
-    pub fn holdings(&self) -> Result<Vec<Holding>> {
-        let ready = self.snapshot()?.volumes.into_iter().filter(|(_, volume)| volume.is_ready);
-        let each = ready.map(|(id, volume)| Holding {
-            uid: split_id(&id).0.into(),
-            object: volume.object,
-            bytes: volume.bytes,
-            user: volume.user,
-            is_sealed: volume.seal.is_some(),
-        });
-        Ok(each.collect())
     }
 
     /// Removes every volume and then the record. The folder itself may be somebody's, and stays.

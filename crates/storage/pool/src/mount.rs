@@ -281,11 +281,8 @@ fn bind_read_only(inner: &Path, path: &Path) -> std::io::Result<()> {
         mount_bind(inner, inner)?;
         let limits = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
         mount_remount(inner, MountFlags::BIND | limits, "")?;
-        Ok(open_tree(
-            CWD,
-            inner,
-            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-        )?)
+        let as_a_copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        Ok(open_tree(CWD, inner, as_a_copy)?)
     };
     let bind = std::thread::scope(|scope| scope.spawn(prepare).join());
     let bind = bind.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

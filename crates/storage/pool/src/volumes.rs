@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use warren_host::files::remove_if_empty;
 
 use crate::mount::MountSource;
-use crate::{Error, Kind, Logical, Pool, Result, Seal, Volume, WORK};
+use crate::{Error, Kind, Pool, Result, Seal, Volume, WORK};
 
 impl Pool {
     /// Unmounts and detaches every volume. Their data stays.
@@ -44,18 +44,16 @@ impl Pool {
         self.backend.round_up(bytes)
     }
 
-    pub fn logical(&self, id: &str, described: Option<Logical>) -> Option<Logical> {
-        self.backend.logical(id, described)
-    }
-
     pub fn volume(&self, id: &str) -> Result<Option<Volume>> {
         self.store.read(|record| record.volumes.get(id).cloned())
     }
 
-    /// Records the volume, makes it, and attaches it.
+    /// Records the volume, makes it, and attaches it. Its `logical` is the one that its profile
+    /// describes, which only some kinds of pool go by.
     pub fn create(&self, id: &str, volume: &Volume) -> Result<MountSource> {
+        let logical = self.backend.logical(id, volume.logical.clone());
         self.store.write(|record| {
-            record.add_volume(id, volume)?;
+            record.add_volume(id, &Volume { logical, ..volume.clone() })?;
             self.backend.complete_entry(record, id)
         })?;
         // Each of these steps may settle its name or its size.

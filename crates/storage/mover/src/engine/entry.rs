@@ -169,7 +169,8 @@ impl Engine<'_> {
             let sliced = self.sliced(paths, &original);
             return sliced.map_or(Ok(()), |sliced| sliced.contribute(&self.contents, help));
         }
-        self.progress.resized(std::mem::replace(counted, status.length), status.length);
+        // The file's length may have changed since the walk saw it.
+        self.progress.found(status.length.wrapping_sub(std::mem::replace(counted, status.length)));
         let existing = self.check_place(paths, &status)?;
 
         match paths.folder.filter(|_| status.names > 1) {

@@ -124,7 +124,7 @@ pub fn run(
     source.check_destination(destination)?;
     let drafts =
         Drafts::new(options.id.unwrap_or_else(|| fastrand::u32(..)), options.split.is_some());
-    let (began, start) = (SystemTime::now(), progress.mark());
+    let (began, warnings) = (SystemTime::now(), progress.warnings.lock().clone());
     let (mut passes, approved) = (1..MOST_PASSES, Replaceable::default());
     loop {
         let engine = Engine::new(source, destination, &options, &drafts, &approved, progress);
@@ -138,7 +138,7 @@ pub fn run(
             results.own_since.get_or_insert(began);
         }
         options.resume.get_or_insert_with(|| Resume::since(began));
-        progress.rewind(&start);
+        progress.rewind(&warnings);
     }
 }
 
@@ -167,7 +167,7 @@ impl<'a> Engine<'a> {
             progress,
             contents: Contents::new(progress, file_system),
             top: OnceLock::new(),
-            folders: OpenFolders::new(true),
+            folders: OpenFolders::new(true, 1),
             streams: Streams::default(),
             hard_links: HardLinks::default(),
             durability: Durability::new(folder, options.resume.is_some()),

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use rustix::fs::{Access, FileType};
+use rustix::fs::{Access, CWD, FileType};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
@@ -141,9 +141,7 @@ impl Confined {
     /// Whether the whole root provably holds nothing but folders, the file `except` at its top, and
     /// what a copy that ended at `staged_at` put there.
     pub fn is_unwritten(&self, staged_at: Option<SystemTime>, except: &Path) -> bool {
-        let Ok(root) = PathAt::new(&rustix::fs::CWD, &self.root).follow_to_folder() else {
-            return false;
-        };
+        let Ok(root) = PathAt::new(&CWD, &self.root).follow_to_folder() else { return false };
         let (clocks, is_local) = (Clocks::default(), FileSystem::of(&root).is_local());
         let scanned = scan(&View::default(), PathAt::new(&root, "."), None, |visit| {
             let status = &visit.seen.status;

@@ -144,9 +144,8 @@ impl Backend for Drives {
         }
         // ZFS partitions a whole device that it is given, and then looks for the partition.
         let each = self.paths(&volume.reservation)?.into_iter().map(|whole| {
-            Some(PathBuf::from(format!("{}p1", whole.display())))
-                .filter(|p| p.exists())
-                .unwrap_or(whole)
+            let partition = PathBuf::from(format!("{}p1", whole.display()));
+            if partition.exists() { partition } else { whole }
         });
         Ok(each.collect())
     }

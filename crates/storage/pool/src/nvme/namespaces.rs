@@ -135,9 +135,8 @@ impl Drives {
         let controller = drive.controller()?;
         let is_made = || {
             self.finish_pending(changing, &controller)?;
-            Ok::<_, Error>(
-                self.namespaces(id)?.iter().any(|n| n.serial == drive.serial && n.exists()),
-            )
+            self.namespaces(id)
+                .map(|all| all.iter().any(|n| n.serial == drive.serial && n.exists()))
         };
         if is_made()? {
             return Ok(());
@@ -164,13 +163,10 @@ impl Drives {
             let settled = match &namespace.stage {
                 Stage::Creating(before) => {
                     match controller.new_namespace(before, namespace.bytes)? {
-                        Some((id, found)) => Namespace {
-                            bytes: found.bytes(),
-                            stage: Stage::Made,
-                            id,
-                            guid: found.guid(),
-                            ..namespace
-                        },
+                        Some((id, found)) => {
+                            let (bytes, guid) = (found.bytes(), found.guid());
+                            Namespace { bytes, stage: Stage::Made, id, guid, ..namespace }
+                        }
                         None => Namespace { stage: Stage::Planned, ..namespace },
                     }
                 }

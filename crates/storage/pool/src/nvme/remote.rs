@@ -27,11 +27,10 @@ impl RemoteVolume {
         if let Some(obstacle) = obstacle_to_lvm() {
             return Err(Error::Unservable(format!("this node cannot use the volume: {obstacle}")));
         }
-        let each = self
-            .namespaces
-            .iter()
-            .map(|(serial, id, guid)| sysfs::await_identified(serial, *id, guid));
-        let devices = each.collect::<Result<Vec<_>, _>>()?;
+        let mut devices = Vec::new();
+        for (serial, id, guid) in &self.namespaces {
+            devices.push(sysfs::await_identified(serial, *id, guid)?);
+        }
         self.volume.activate(&self.volume.variables().with_devices(&devices))
     }
 
