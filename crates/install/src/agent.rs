@@ -1,7 +1,7 @@
 //! The agents' DaemonSet.
 
 use serde_json::{Value, json};
-use warren_kit::operands::shapes::unexpanded;
+use warren_kit::text::unexpanded;
 use warren_pool::{Kind, Spec};
 
 use crate::pod::{container, toleration, workload};

@@ -13,7 +13,7 @@ pub fn finish_all<T, E, F: Future<Output = Result<T, E>>>(
 }
 
 /// Runs `steps` a few at a time, and returns their outputs in order.
-pub(crate) fn outcomes_of<F: Future>(
+pub fn outcomes_of<F: Future>(
     steps: impl IntoIterator<Item = F>,
 ) -> impl Future<Output = Vec<F::Output>> {
     let numbered = steps.into_iter().enumerate().map(|(place, step)| numbered(place, step));

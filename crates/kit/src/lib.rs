@@ -21,7 +21,6 @@ mod events;
 pub mod family;
 mod fetch;
 mod finalizers;
-mod foreign;
 pub mod guard;
 pub mod heartbeat;
 pub mod kubeconfig;
@@ -44,7 +43,7 @@ pub mod watch;
 pub mod webhook;
 mod writes;
 
-pub use batch::finish_all;
+pub use batch::{finish_all, outcomes_of};
 pub use cache::{Cache, Scope};
 pub use cluster::Cluster;
 pub use connect::{configuration, connect, connect_to_control};
@@ -52,4 +51,6 @@ pub use node::BriefNode;
 pub use optional::{OptionalCache, is_established};
 pub use pass::{Pass, Trigger, wait_for};
 pub use requests::dynamic_api;
-pub use warren_meta::{Error, Key, Meta, Object, Result, conditions, describe, names, text, time};
+pub use warren_meta::{
+    Error, Key, Meta, Object, Result, conditions, describe, foreign_kind, names, text, time,
+};

@@ -1,6 +1,6 @@
 //! This process's figures, for Prometheus.
 //!
-//! A label's value is a constant and never an object's name, so the number of series is bounded.
+//! A label's value is one of a few words and never an object's name, so the number of series is bounded.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 pub type Labels = Vec<(&'static str, &'static str)>;
-pub type Counters = Family<Labels, Counter>;
+pub type Counters<V = &'static str> = Family<Vec<(&'static str, V)>, Counter>;
 pub type Durations = Family<Labels, Histogram>;
 
 static REGISTRY: LazyLock<Mutex<Registry>> =

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Key, Meta, Object};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The write was based on a view that is out of date. The watch will bring the newer one.
     #[error("{kind} {key} was changed or removed by someone else")]
@@ -24,11 +25,17 @@ pub enum Error {
     #[error("a request to the API server failed: {0}")]
     Request(String),
     #[error("an object does not have the form that warren expects: {0}")]
-    Malformed(#[from] serde_json::Error),
+    Malformed(Arc<serde_json::Error>),
     #[error("cannot make a key: {0}")]
-    Key(Box<dyn std::error::Error + Send + Sync>),
+    Key(String),
     #[error("cannot use the kubeconfig{}: {reason}", .path.as_ref().map_or_else(String::new, |p| format!(" {}", p.display())))]
     Kubeconfig { path: Option<PathBuf>, reason: String },
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Malformed(error.into())
+    }
 }
 
 impl Error {

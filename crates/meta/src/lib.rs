@@ -5,6 +5,7 @@
 
 pub mod conditions;
 mod error;
+mod foreign;
 pub mod names;
 mod object;
 pub mod table;

@@ -34,6 +34,11 @@ pub fn abridged(text: &str, bytes: usize) -> String {
     if start >= end { text.into() } else { format!("{}[...]{}", &text[..start], &text[end..]) }
 }
 
+/// The kubelet expands `$(NAME)` in arguments and variables, and turns every `$$` into `$`.
+pub fn unexpanded(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use warren_api::nfd_operator::OperandSpec;
-use warren_kit::operands::shapes::{account, digest, object, unexpanded, without_blanks};
+use warren_kit::operands::shapes::{account, digest, object, without_blanks};
+use warren_kit::text::unexpanded;
 
 use super::programs::{Health, Program};
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use warren_api::nvidia::{EnvVar, Fields, OperandSpec};
-use warren_kit::operands::shapes::{unexpanded, without_blanks};
+use warren_kit::operands::shapes::without_blanks;
+use warren_kit::text::unexpanded;
 
 use super::images::Image;
 

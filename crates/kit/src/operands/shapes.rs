@@ -63,11 +63,6 @@ pub fn without_blanks(mut value: Value) -> Value {
     value
 }
 
-/// The kubelet expands `$(NAME)` in arguments and variables, and turns every `$$` into `$`.
-pub fn unexpanded(text: &str) -> String {
-    text.replace('$', "$$")
-}
-
 /// A digest in sixteen hexadecimal digits. Stored objects hold these, so the method must not change.
 pub fn digest(value: &Value) -> String {
     Sha256::digest(value.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()

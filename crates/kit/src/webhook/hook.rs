@@ -37,6 +37,15 @@ impl Hook {
         let expression = "oldObject == null || object.?spec != oldObject.?spec".into();
         Self { condition: Some(MatchCondition { name: "spec-is-new".into(), expression }), ..hook }
     }
+
+    /// Only the updates for which the CEL `expression` holds. `name` tells this hook from the
+    /// kind's others.
+    pub fn on_update_if<K: Object>(name: &str, expression: String) -> Self {
+        let mut hook = Self::on_create::<K>();
+        hook.rule.operations = Some(vec!["UPDATE".into()]);
+        hook.name = format!("{name}.{}", hook.name);
+        Self { condition: Some(MatchCondition { name: name.into(), expression }), ..hook }
+    }
 }
 
 /// The configuration for replicas behind `service`, which fill in the authorities themselves.

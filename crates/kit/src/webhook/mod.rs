@@ -73,7 +73,8 @@ impl Webhook {
         self.hooks.is_empty()
     }
 
-    fn add<K: Object>(
+    /// Has `admit` edit or refuse the requests that `hook` selects.
+    pub fn add<K: Object>(
         &mut self,
         hook: Hook,
         admit: impl Fn(&mut K, Option<K>) -> Result<(), String> + Clone + Send + Sync + 'static,

@@ -9,7 +9,7 @@ use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
 use warren_api::nnf::{Arrivals, NnfDataMovement};
 use warren_directive::copy::Direction;
 use warren_kit::{Meta, Pass, wait_for};
-use warren_storage_common::ending::span_of;
+use warren_plan::movements::span_of;
 
 use crate::Job;
 

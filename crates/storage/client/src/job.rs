@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
-    ComputeNode, Computes, DriverStatus, ErrorType, StateStatus, StorageType, Workflow,
-    WorkflowSpec, WorkflowState,
+    ComputeNode, Computes, DriverStatus, ErrorType, StateStatus, Workflow, WorkflowSpec,
+    WorkflowState,
 };
 use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
 use warren_directive::Directives;
@@ -15,6 +15,7 @@ use warren_directive::record::Record;
 use warren_directive::request::Request;
 use warren_directive::submission::Submission;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
+use warren_plan::layout::Layout;
 use warren_plan::names::EARLY_PATHS_ANNOTATION;
 
 use crate::Error;
@@ -221,11 +222,11 @@ impl Job {
     }
 }
 
-/// Whether all of a job's storage is its own Lustre, which every compute can mount. Persistent
+/// Whether all of a job's storage is its own and job-wide, which every compute can mount. Persistent
 /// storage does not count, so that a job in the queue keeps nobody else from it.
 pub fn is_independent_of_computes(directives: &Directives) -> bool {
     directives.all().all(|(_, request)| match request {
-        Request::Scratch(scratch) => scratch.storage_type == StorageType::Lustre,
+        Request::Scratch(scratch) => Layout::of(scratch.storage_type.into()).is_job_wide(),
         Request::Copy(_) => true,
         _ => false,
     })

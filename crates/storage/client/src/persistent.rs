@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use warren_api::dws::{PersistentStorageInstance, Servers, Storage, StorageType};
+use warren_api::dws::{PersistentStorageInstance, Servers, Storage};
 use warren_directive::request::Request;
 use warren_kit::{Cluster, Key, Scope};
 use warren_plan::counts;
+use warren_plan::layout::Layout;
 use warren_plan::names::storage_key;
 
 use crate::{Error, Job};
@@ -51,7 +52,8 @@ pub async fn shares(
     for line in directives {
         let Ok(Request::Use(used)) = Request::alone(line) else { continue };
         let instance = instances.fetch(&Key::new(namespace, used.name)).await?;
-        let local = instance.filter(|instance| instance.spec.fs_type != StorageType::Lustre);
+        let local = instance
+            .filter(|instance| Layout::of(instance.spec.fs_type.into()) == Layout::PerCompute);
         let Some(servers) = local.and_then(|i| i.status.as_ref()?.servers.clone()) else {
             continue;
         };

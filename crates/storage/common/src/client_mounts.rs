@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use warren_api::dws::{ClientMount, ErrorType, MountState, ResourceError, Severity};
+use warren_api::dws::{ClientMount, MountState};
 use warren_kit::{Meta, Pass};
-use warren_plan::deadline;
-use warren_plan::outcome::{NodeReport, Stall, Step};
+use warren_plan::nodes::NodeReport;
+use warren_plan::outcome::Step;
+use warren_plan::wait::Wait;
 
 use crate::processes;
 
@@ -40,20 +41,13 @@ pub fn is_occupied(client: &ClientMount) -> bool {
 /// Succeeds unless one of `clients` waits for its job's processes. A scheduler gives those time
 /// to end, so that is no problem until the deadline.
 pub fn await_processes(pass: &Pass, clients: &[Arc<ClientMount>]) -> Step {
-    let occupied = Vec::from_iter(clients.iter().filter(|client| is_occupied(client)));
-    let Some(first) = occupied.iter().min_by_key(|client| &client.spec.node) else { return Ok(()) };
-    let (node, status) = (&first.spec.node, first.status.clone().unwrap_or_default());
-    let others = match occupied.len() - 1 {
-        0 => String::new(),
-        1 => ", and on 1 more node".into(),
-        more => format!(", and on {more} more nodes"),
+    let mut occupied = Vec::from_iter(clients.iter().filter(|client| is_occupied(client)));
+    occupied.sort_by_key(|client| &client.spec.node);
+    let Some(status) = occupied.first().and_then(|it| it.status.as_ref()) else { return Ok(()) };
+    let wait = Wait::Processes {
+        nodes: occupied.iter().map(|client| client.spec.node.clone()).collect(),
+        listed: processes::listed(&status.processes, status.process_count),
     };
-    let listed = processes::listed(&status.processes, status.process_count);
-    let reason = format!("the job's processes to end on {node}: {listed}{others}");
-    if !pass.has_lasted("processes", deadline::NODE.get()) {
-        return Err(Stall::Waiting(reason));
-    }
-    let seconds = deadline::NODE.get().as_secs();
-    let message = format!("waited {seconds} s for {reason}; end them, and the job goes on");
-    Err(Stall::Failed(ResourceError::new(ErrorType::Internal, Severity::Major, message)))
+    let overdue = wait.overdue(pass, "processes", "end them, and the job goes on");
+    Err(overdue.map_or(wait.into(), Into::into))
 }

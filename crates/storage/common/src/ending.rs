@@ -1,12 +1,8 @@
 //! How a copy ends, and what its status then says.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
-use warren_api::dws::{ErrorType, ResourceError, Severity};
-use warren_api::nnf::{
-    Arrivals, MovementResult, MovementState, NnfDataMovement, NnfDataMovementStatus,
-};
+use warren_api::dws::{Cause, ErrorType, Reason, ResourceError, Severity};
+use warren_api::nnf::{MovementResult, MovementState, NnfDataMovementStatus};
 use warren_kit::time;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -21,6 +17,8 @@ pub enum Ending {
     NoSource(String),
     Cancelled,
     Failed(Failure, String),
+    /// It could not begin, for a reason that has been classified already.
+    Refused(ResourceError),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,7 +37,7 @@ impl Ending {
         let now = time::now();
         status.start_time.get_or_insert_with(|| now.clone());
         (status.state, status.end_time) = (Some(MovementState::Finished), Some(now));
-        status.error = None;
+        (status.error, status.waiting_for, status.reason) = (None, String::new(), None);
         (status.status, status.message) = match self {
             Self::Copied { to, message } => {
                 status.copied_to = to;
@@ -53,6 +51,13 @@ impl Ending {
                 (Some(MovementResult::Success), message)
             }
             Self::Cancelled => (Some(MovementResult::Cancelled), String::new()),
+            Self::Refused(error) => {
+                let is_users = error.error_type == ErrorType::User;
+                let whose = if is_users { ErrorType::User } else { ErrorType::Internal };
+                let fatal = ResourceError::new(whose, Severity::Fatal, &error.user_message);
+                status.error = Some(fatal.with_reason(error.reason));
+                (Some(MovementResult::Invalid), error.user_message)
+            }
             Self::Failed(failure, message) => {
                 let (result, whose) = match failure {
                     Failure::SourceMissing | Failure::BadRequest => {
@@ -61,19 +66,13 @@ impl Ending {
                     Failure::Unprepared => (MovementResult::Invalid, ErrorType::Internal),
                     Failure::Incomplete => (MovementResult::Failed, ErrorType::Internal),
                 };
-                status.error = Some(ResourceError::new(whose, Severity::Fatal, &message));
                 status.source_missing = failure == Failure::SourceMissing;
+                let cause =
+                    if status.source_missing { Cause::SourceMissing } else { Cause::CopyFailed };
+                let error = ResourceError::new(whose, Severity::Fatal, &message);
+                status.error = Some(error.with_reason(Reason::from(cause)));
                 (Some(result), message)
             }
         };
     }
-}
-
-/// Whatever arrived while `copies` ran. At their destination that is their own work.
-pub fn span_of(copies: &[Arc<NnfDataMovement>]) -> Option<Arrivals> {
-    let statuses = || copies.iter().filter_map(|copy| copy.status.as_ref());
-    let from =
-        statuses().filter_map(|status| status.start_time.clone()).min_by_key(|time| time.0)?;
-    let until = statuses().filter_map(|status| status.end_time.clone()).max_by_key(|time| time.0);
-    Some(Arrivals::default().with_until(until.unwrap_or_else(|| from.clone())).with_from(from))
 }

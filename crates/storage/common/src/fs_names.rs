@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::ConfigMap;
-use warren_api::dws::{ErrorType, Severity};
+use warren_api::dws::{Cause, ErrorType, Reason, Severity};
 use warren_api::nnf::{FsNameClaim, NnfLustreMGT, NnfLustreMGTSpec, NnfLustreMGTStatus};
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Result, Scope};
 use warren_plan::names::finalizer;
@@ -32,6 +32,13 @@ impl Fault for Error {
             Self::NotConfigMap => (ErrorType::User, Severity::Fatal),
             Self::NoConfigMap(_) => (ErrorType::Internal, Severity::Major),
             Self::BadName(_) => (ErrorType::Internal, Severity::Fatal),
+        }
+    }
+
+    fn reason(&self) -> Reason {
+        match self {
+            Self::NoConfigMap(_) => Cause::ObjectMissing.into(),
+            Self::NotConfigMap | Self::BadName(_) => Cause::InvalidSpec.into(),
         }
     }
 }

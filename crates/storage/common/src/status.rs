@@ -3,20 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use warren_api::dws::ResourceError;
 use warren_api::dws::labels::OWNER_UID;
 use warren_kit::{Cache, Meta, Object, Pass};
-use warren_plan::outcome::{Stall, Step};
+use warren_plan::outcome::{Readiness, Stall, Step};
 
 /// Most waits are over sooner than this, and then cost no write at all.
 const PROGRESS_DELAY: Duration = Duration::from_secs(2);
-
-/// What a status should say of an outcome.
-pub struct Verdict {
-    pub ready: bool,
-    pub waiting_for: String,
-    pub error: Option<ResourceError>,
-}
 
 /// Has `describe` put `outcome` into the object's status: at once if it is success or failure,
 /// and after a while if it is only progress.
@@ -25,25 +17,28 @@ pub async fn publish<K: Object>(
     pass: &Pass,
     object: &Arc<K>,
     outcome: Step,
-    describe: impl FnOnce(&mut K, Verdict),
+    describe: impl FnOnce(&mut K, Readiness),
 ) -> warren_kit::Result<()> {
-    let mut verdict = Verdict { ready: outcome.is_ok(), waiting_for: String::new(), error: None };
+    let mut readiness = Readiness::new(outcome.is_ok(), None);
     let mut is_progress = false;
     match outcome {
         Ok(()) => {}
         Err(Stall::Api(stale @ warren_kit::Error::Stale { .. })) => return Err(stale),
-        Err(Stall::Waiting(reason)) => (verdict.waiting_for, is_progress) = (reason, true),
+        Err(Stall::Waiting(wait)) => {
+            (readiness.waiting_for, readiness.reason) = (wait.to_string(), Some(wait.reason()));
+            is_progress = true;
+        }
         Err(failure) => {
-            verdict.error = failure.error();
+            readiness.error = failure.error();
             pass.retry();
         }
     }
-    let complaint = verdict.error.as_ref().map(|error| error.debug_message.clone());
+    let complaint = readiness.error.as_ref().map(|error| error.debug_message.clone());
     // What belongs to something else is reported on that, which is what its user looks at.
     let is_event =
         complaint.is_some() && object.label(OWNER_UID).is_none() && pass.is_new("failing");
     let mut wanted = (**object).clone();
-    describe(&mut wanted, verdict);
+    describe(&mut wanted, readiness);
     if wanted == **object || (is_progress && !progress_is_due(pass)) {
         return Ok(());
     }

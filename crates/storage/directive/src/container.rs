@@ -1,7 +1,7 @@
 //! What a `container` directive asks for.
 
+use super::Directive;
 use super::request::{Context, Error, required};
-use super::{Directive, command_of};
 
 pub const GLOBAL_PREFIX: &str = "DW_GLOBAL_";
 const COMMAND: &str = "container";
@@ -19,11 +19,6 @@ pub enum Source {
     Directive(usize),
     /// A normalised path with no slash at its end.
     Global(String),
-}
-
-/// Quick enough to ask of every job.
-pub fn is_container(line: &str) -> bool {
-    command_of(line) == Ok(COMMAND)
 }
 
 impl Container {

@@ -154,11 +154,6 @@ impl Request {
         }
     }
 
-    /// Whether it is for a job's own storage, on the nodes that its computes are attached to.
-    pub fn is_local_scratch(&self) -> bool {
-        matches!(self, Self::Scratch(scratch) if scratch.storage_type != StorageType::Lustre)
-    }
-
     /// The variable in which the job finds the storage of directive `index`, if it mounts any.
     pub fn variable(&self, index: usize) -> Option<String> {
         let (prefix, name) = match self {

@@ -50,10 +50,10 @@ pub async fn reconcile(
         // Nothing announces that the host's link is up again.
         pass.retry();
     }
-    publish(cache, pass, &block, outcome.map(drop), |block, verdict| {
+    publish(cache, pass, &block, outcome.map(drop), |block, readiness| {
         let generation = block.metadata.generation.unwrap_or_default();
         let status = block.status.get_or_insert_default();
-        status.error = verdict.error;
+        status.error = readiness.error;
         if let Some(allocations) = allocations {
             (status.ready, status.allocations) = (true, allocations);
             status.observed_generation = generation;

@@ -17,7 +17,7 @@ use warren_host::files::{During, remove_if_empty, tidied};
 use warren_kit::{Meta, Pass, Result};
 use warren_plan::mount_paths;
 use warren_plan::names::finalizer;
-use warren_plan::outcome::Stall;
+use warren_plan::wait::Wait;
 use warren_pool::content::is_bare;
 use warren_pool::mount::{MountOptions, MountSource, no_follow, remove_mount_point};
 use warren_pool::{Error as PoolError, Kind, Pool};
@@ -80,10 +80,10 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let outcome = match outcomes.into_iter().find_map(Result::err) {
         Some(error) => Err(error.into()),
         None if blockers.is_empty() => Ok(()),
-        None => Err(Stall::Waiting("the job's processes to end".into())),
+        None => Err(Wait::Processes { nodes: Vec::new(), listed: String::new() }.into()),
     };
-    publish(cache, pass, &client, outcome, |client, verdict| {
-        client.status = Some(status.with_all_ready(verdict.ready).with_error(verdict.error));
+    publish(cache, pass, &client, outcome, |client, readiness| {
+        client.status = Some(status.with_all_ready(readiness.ready).with_error(readiness.error));
     })
     .await
 }

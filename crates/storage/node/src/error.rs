@@ -1,7 +1,7 @@
 //! What can go wrong on a node, and whose mistake it is.
 
 use bytesize::ByteSize;
-use warren_api::dws::{ErrorType, Severity};
+use warren_api::dws::{Cause, ErrorType, Reason, Severity};
 use warren_plan::outcome::Fault;
 use warren_pool::Error as PoolError;
 
@@ -47,5 +47,22 @@ impl Fault for Error {
             | Self::Unservable(_) => (ErrorType::Internal, Severity::Fatal),
             _ => (ErrorType::Internal, Severity::Major),
         }
+    }
+
+    fn reason(&self) -> Reason {
+        use PoolError::{
+            Busy, Command, DiskFull, DriveLost, DrivesFull, Lost, NamespaceLost, NoRoom,
+        };
+        Reason::from(match self {
+            Self::Pool(NoRoom { .. } | DiskFull { .. } | DrivesFull(_)) => Cause::NoSpace,
+            Self::Pool(Lost(_) | DriveLost(_) | NamespaceLost { .. }) => Cause::DataLost,
+            Self::Pool(Busy(_)) => Cause::MountBusy,
+            Self::Pool(Command(warren_host::command::Error::TimedOut { .. })) => {
+                Cause::CommandTimedOut
+            }
+            Self::NotHere(_) => Cause::InvalidPlacement,
+            Self::TooSmall { .. } => Cause::InvalidProfile,
+            _ => Cause::NodeError,
+        })
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use warren_api::nnf::{NnfNodeStorage, NodeAllocationStatus};
+use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage, NodeAllocationStatus};
 use warren_directive::capacity::LARGEST;
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
-use warren_plan::outcome::{Stall, Step};
+use warren_plan::outcome::Step;
+use warren_plan::wait::{Wait, blocker};
 use warren_pool::{Error as PoolError, Kind, Pool, entry_id, split_id};
 use warren_storage_common::status::publish;
 
@@ -30,9 +31,9 @@ pub async fn reconcile(
         provide(node, pass, &wanted).await
     };
     let allocations = outcome.as_ref().ok().cloned();
-    publish(cache, pass, &wanted, outcome.map(drop), |wanted, verdict| {
+    publish(cache, pass, &wanted, outcome.map(drop), |wanted, readiness| {
         let status = wanted.status.get_or_insert_default();
-        status.error = verdict.error;
+        status.error = readiness.error;
         if let Some(allocations) = allocations {
             (status.ready, status.allocations) = (true, allocations);
             status.sealed = wanted.spec.sealed;
@@ -77,7 +78,7 @@ async fn make(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) ->
     let block = node.block_storages.get(pass, &key).filter(|block| {
         !block.is_deleting() && block.status.as_ref().is_some_and(|status| status.ready)
     });
-    let block = block.ok_or_else(|| Stall::Waiting(format!("the NnfNodeBlockStorage {key}")))?;
+    let block = block.ok_or_else(|| Wait::Object(blocker::<NnfNodeBlockStorage>(&key)))?;
     let make = move |pool: &Pool, request: &VolumeRequest| {
         let piece = if request.object.spec.shared_allocation { 0 } else { request.index };
         provision::make(pool, request, entry_id(block.uid(), piece))

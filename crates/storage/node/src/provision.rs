@@ -3,9 +3,9 @@
 
 use warren_kit::Meta;
 use warren_plan::layout::Layout;
+use warren_plan::profiles;
 use warren_pool::mount::MountSource;
 use warren_pool::{Error as PoolError, Kind, NamedLock, Pool, Seal, Volume};
-use warren_storage_common::profiles;
 
 use crate::volume::{VolumeRequest, make_readable};
 use crate::{Error, layout};

@@ -1,4 +1,5 @@
-//! Admission of new Workflows. Updates are checked by rules in the schema, with no webhook.
+//! Admission of new Workflows. Updates are checked by rules in the schema, so that running jobs do
+//! not depend on a webhook.
 
 use std::sync::Arc;
 
@@ -10,12 +11,11 @@ use warren_directive::rules::{self, Refusal};
 use warren_directive::submission::{Submission, USER};
 use warren_directive::{Directives, save_kept, shipped};
 use warren_host::identity;
-use warren_kit::webhook::Webhook;
+use warren_kit::webhook::{Hook, Webhook};
 use warren_kit::{Cluster, Key, Meta, Pass, Scope, time, wait_for};
+use warren_plan::job::{hold, status};
 use warren_plan::kept;
 use warren_plan::names::FAILED_ANNOTATION;
-
-use super::workflow::{hold, status};
 
 /// What admission asks of the cluster and of the machine that it runs on.
 pub struct Site<'a> {
@@ -40,7 +40,25 @@ pub fn admit_with(
             workflow,
         )
     });
+    webhook.add(state_hook(), restore_state);
     wait_for(move |pass| (!rules.is_empty(pass)).then_some(()))
+}
+
+/// A client that writes a Workflow back from upstream's types drops `status.warren`. This hook is
+/// called only for such a write, and only while that field holds a decision.
+pub fn state_hook() -> Hook {
+    let decided = ["verdict", "destroys", "refused", "relocating"]
+        .map(|field| format!("oldObject.?status.?warren.?{field}.hasValue()"))
+        .join(" || ");
+    Hook::on_update_if::<Workflow>(
+        "state",
+        format!("!object.?status.?warren.hasValue() && ({decided})"),
+    )
+}
+
+fn restore_state(workflow: &mut Workflow, old: Option<Workflow>) -> Result<(), String> {
+    workflow.status.get_or_insert_default().warren = old.and_then(|old| old.status?.warren);
+    Ok(())
 }
 
 /// Refuses a new workflow, or gives it its first status and the record of its submission.

@@ -16,10 +16,11 @@ use warren_directive::record::Record;
 use warren_directive::shipped;
 use warren_kit::{Cache, Key, Meta, Object, Pass, Result};
 use warren_plan::names::system_key;
-use warren_storage_common::profiles::{self, Profile};
+use warren_plan::ownership::Owner;
+use warren_plan::profiles;
+use warren_plan::profiles::Profile;
 
 use super::Operator;
-use super::ownership::Owner;
 
 const NAME: &str = "default";
 /// On an edited object that has missed a change to what warren ships, what to do about that.
@@ -97,7 +98,7 @@ pub async fn install(operator: &Operator) -> Result<()> {
 
 /// A second default would make every job that names no profile fail.
 async fn offer<P: Profile + Shippable>(cache: &Cache<P>, profile: P) -> Result<()> {
-    let offered = profiles::on_offer(cache, &Pass::default());
+    let offered = profiles::on_offer(cache.all(&Pass::default()));
     match offered.iter().any(|other| other.is_default() && other.key() != profile.key()) {
         true => Ok(()),
         false => ship(cache, profile).await,

@@ -1,4 +1,5 @@
-//! The cluster-wide controllers. Those for storage each own one kind, and make the next kind down:
+//! Storage's cluster-wide controllers. A job's decisions are made by `warren-plan`, and `planning`
+//! carries them out. Each controller owns one kind, and makes the next kind down:
 //!
 //! ```text
 //! Workflow ─┬─ Computes
@@ -17,30 +18,31 @@ mod access;
 mod admission;
 mod allocation;
 mod breakdown;
-mod containers;
+mod container_policy;
 mod defaults;
+mod file_systems;
 mod global;
 mod in_use;
 mod inventory;
+mod job_wide;
+mod lock;
 mod movement;
 mod needs;
-mod on_node;
 mod ownership;
 mod persistent;
-mod pinning;
-mod placement;
+mod planning;
 mod policies;
 mod ports;
+mod sealing;
 mod servers;
-mod survey;
 mod system_storage;
 mod unattended;
 mod workflow;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
 use warren_api::dws::{
@@ -48,30 +50,26 @@ use warren_api::dws::{
     RULE_NAMESPACE, Servers, Storage, SystemConfiguration, SystemStatus, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::labels::CONTAINER;
 use warren_api::nnf::{
-    NnfAccess, NnfDataMovement, NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT,
-    NnfNode, NnfNodeBlockStorage, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
-    NnfSystemStorage,
+    NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementManager,
+    NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage, NnfNodeStorage,
+    NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
-use warren_kit::{BriefNode, Cache, Cluster, Scope};
+use warren_kit::{BriefNode, Cache, Cluster, OptionalCache, Scope};
+use warren_plan::containers::mpi::MpiJob;
+pub use warren_plan::job::Settings as JobSettings;
 use warren_plan::names::SYSTEM_NAMESPACE;
 use warren_storage_common::fs_names::Registrar;
 use warren_storage_common::job_lease;
 
 pub use self::admission::{Site, admit, admit_with, submission_of};
-pub(crate) use self::containers::mpi::MpiJob;
 pub use self::needs::needs;
 pub use self::policies::all as policies;
-pub(crate) use self::policies::names as policy_names;
 
 #[derive(Clone)]
 pub struct Settings {
-    /// The folder beneath which computes mount jobs' storage.
-    pub compute_mounts: String,
-    /// The same for storage nodes. It differs, so that one node can be both.
-    pub server_mounts: String,
-    /// How long storage is kept whose results were not saved, if not until it is freed.
-    pub keep_results: Option<Duration>,
+    pub jobs: JobSettings,
     /// Whether to evict other pods from the storage nodes, and keep them off.
     pub taint_storage_nodes: bool,
     /// The namespace that warren is installed in, if it is.
@@ -109,7 +107,11 @@ struct Operator {
     namespaces: Cache<Namespace>,
     port_managers: Cache<NnfPortManager>,
     system_storages: Cache<NnfSystemStorage>,
-    containers: containers::Caches,
+    container_profiles: Cache<NnfContainerProfile>,
+    container_jobs: Cache<Job>,
+    container_pods: Cache<Pod>,
+    container_services: Cache<Service>,
+    mpi_jobs: Arc<OptionalCache<MpiJob>>,
     leases: Cache<Lease>,
     /// Held from finding that nobody copies to a place until a copy to it exists.
     destinations: tokio::sync::Mutex<()>,
@@ -119,6 +121,7 @@ struct Operator {
 pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Result<()> {
     let system = || Scope::Namespace(SYSTEM_NAMESPACE.into());
     let workers = || Scope::Labelled(movement::manager::selector());
+    let containers = || Scope::Labelled(CONTAINER.into());
     let operator = Arc::new(Operator {
         settings,
         workflows: cluster.cache(Scope::All),
@@ -150,7 +153,11 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         namespaces: cluster.cache(Scope::All),
         port_managers: cluster.cache(Scope::All),
         system_storages: cluster.cache(Scope::All),
-        containers: containers::Caches::new(cluster),
+        container_profiles: cluster.cache(Scope::All),
+        container_jobs: cluster.cache(containers()),
+        container_pods: cluster.cache(containers()),
+        container_services: cluster.cache(containers()),
+        mpi_jobs: OptionalCache::start(cluster, containers()),
         leases: cluster.cache(Scope::Labelled(job_lease::LABEL.into())),
         destinations: Default::default(),
     });
@@ -168,7 +175,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     cluster.control(&operator.breakdowns, &operator, breakdown::reconcile);
     cluster.control(&operator.instances, &operator, persistent::reconcile);
     let registrar = Arc::new(Registrar::new(cluster, Scope::All));
-    cluster.control(&registrar.mgts, &registrar, allocation::mgs::name_for_outsider);
+    cluster.control(&registrar.mgts, &registrar, job_wide::name_for_external_mgs);
     cluster.control(&operator.servers, &operator, servers::reconcile);
     cluster.control(&operator.nnf_storages, &operator, allocation::reconcile);
     cluster.control(&operator.accesses, &operator, access::reconcile);

@@ -24,14 +24,15 @@ use warren_api::nnf::{
 use warren_kit::family::{Needs, Rights};
 use warren_kit::webhook::Hook;
 use warren_kit::{OptionalCache, guard};
+use warren_plan::containers::mpi::MpiJob;
 use warren_plan::names::FAMILY;
 
-use crate::{MpiJob, policy_names};
+use crate::{admission, policies};
 
 pub fn needs() -> Needs {
     Needs {
         crds: warren_api::storage_crds(),
-        hooks: vec![Hook::on_create::<Workflow>()],
+        hooks: vec![Hook::on_create::<Workflow>(), admission::state_hook()],
         operator: guard::with_rights(operator(), FAMILY),
         agent: agent(),
         // The key that the manager's workers accept.
@@ -92,8 +93,8 @@ fn operator() -> Rights {
             vec![OptionalCache::<MpiJob>::definition().name],
             "list watch",
         )
-        .on_named::<ValidatingAdmissionPolicy>(policy_names(), "create patch")
-        .on_named::<ValidatingAdmissionPolicyBinding>(policy_names(), "create patch")
+        .on_named::<ValidatingAdmissionPolicy>(policies::names(), "create patch")
+        .on_named::<ValidatingAdmissionPolicyBinding>(policies::names(), "create patch")
 }
 
 fn agent() -> Rights {

@@ -26,7 +26,7 @@ const MOST_LOOKS: usize = 50;
 
 /// The last is the one that `await_enforcement` tries.
 pub fn all() -> Vec<Policy> {
-    let containers = super::containers::policy::profiles(is_original());
+    let containers = super::container_policy::profiles(is_original());
     let expiry = super::persistent::expiry::policy();
     vec![
         containers,

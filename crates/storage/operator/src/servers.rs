@@ -9,11 +9,11 @@ use warren_api::nnf::labels::ALLOCATION_SET;
 use warren_api::node_namespace;
 use warren_kit::{Meta, Pass, Result, time};
 use warren_plan::names::finalizer;
+use warren_plan::storage::unready_nodes;
 use warren_storage_common::status::progress_is_due;
 
 use super::Operator;
-use super::allocation::unready_nodes;
-use super::ownership::children;
+use crate::ownership::children;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) -> Result<()> {
     let storage = operator.nnf_storages.get(pass, &servers.key());
@@ -26,7 +26,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, servers: Arc<Servers>) 
     let servers = operator.servers.add_finalizer(&servers, finalizer::SERVERS).await?;
     let blocks =
         storage.as_ref().map(|storage| children(&operator.block_storages, pass, &**storage));
-    let unready = storage.as_ref().map(|storage| unready_nodes(operator, pass, storage));
+    let unready = storage.as_ref().map(|storage| unready_nodes(&operator.view(pass), storage));
     let is_ready = |node: &str| unready.as_ref().is_some_and(|unready| !unready.contains(node));
     let sets = allocated(&servers.spec, &blocks.unwrap_or_default(), is_ready);
 

@@ -1,8 +1,7 @@
 //! When a job's storage may go. This is the one rule, for every scheduler and every way in which a
 //! job can end. It is pure.
 
-use serde::{Deserialize, Serialize};
-use warren_api::dws::KeptReason;
+use warren_api::dws::{KeptReason, Unsaved};
 
 /// How a copy of a job's results stands, over all of the job's computes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +24,8 @@ pub struct CopyOut {
     /// The directive of the storage that it reads.
     pub storage: usize,
     pub progress: Progress,
+    /// Whether it found no source on some compute, whatever it did on the others.
+    pub lacks_a_source: bool,
     /// What went wrong, for people.
     pub message: String,
 }
@@ -37,16 +38,6 @@ pub struct Facts {
     pub copies: Vec<CopyOut>,
     /// The directives of the job's own file systems.
     pub scratch: Vec<usize>,
-}
-
-/// Storage with results that exist nowhere else.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unsaved {
-    pub storage: usize,
-    pub reason: KeptReason,
-    pub message: String,
-    /// The directives of the copies that are still owed, or nothing if one of them has none.
-    pub copies: Option<Vec<usize>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -75,7 +66,7 @@ pub fn decide(facts: &Facts) -> Fate {
         };
         let (message, own) = (copy.message.clone(), copy.directive.map(|index| vec![index]));
         match unsaved.iter_mut().find(|other| other.storage == copy.storage) {
-            None => unsaved.push(Unsaved { storage: copy.storage, reason, message, copies: own }),
+            None => unsaved.push(entry(copy.storage, reason, message).with_copies(own)),
             Some(other) => {
                 other.copies =
                     other.copies.take().zip(own).map(|(earlier, own)| [earlier, own].concat());
@@ -87,15 +78,21 @@ pub fn decide(facts: &Facts) -> Fate {
         }
     }
     // What a copy did not find may lie on other storage of the job's.
-    for copy in facts.copies.iter().filter(|it| matches!(it.progress, Progress::NoSource { .. })) {
+    for copy in
+        facts.copies.iter().filter(|it| it.lacks_a_source && it.progress != Progress::Succeeded)
+    {
         for &storage in facts.scratch.iter().filter(|&&other| other != copy.storage) {
             if unsaved.iter().all(|other| other.storage != storage) {
                 let (reason, message) = (KeptReason::NoSource, copy.message.clone());
-                unsaved.push(Unsaved { storage, reason, message, copies: None });
+                unsaved.push(entry(storage, reason, message));
             }
         }
     }
     Fate::Kept(unsaved)
+}
+
+fn entry(storage: usize, reason: KeptReason, message: String) -> Unsaved {
+    Unsaved::default().with_storage(storage).with_reason(reason).with_message(message)
 }
 
 #[cfg(test)]
@@ -109,6 +106,7 @@ mod tests {
             directive: Some(index),
             storage: index % 2,
             progress,
+            lacks_a_source: matches!(progress, NoSource { .. }),
             message: String::new(),
         };
         let scratch = (0..copies.len().min(2)).collect();

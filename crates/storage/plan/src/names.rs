@@ -41,6 +41,11 @@ pub const EARLY_PATHS_ANNOTATION: &str = "warren.internal/early-paths";
 /// On an NnfStorage, the storage nodes that its job was forced to go on without.
 pub const LEFT_OUT_ANNOTATION: &str = "warren.internal/left-out";
 
+/// On a Servers that warren filled in because the scheduler did not.
+pub const PLACED_ANNOTATION: &str = "warren.internal/placed";
+/// The value of [`PLACED_ANNOTATION`] if the job's computes were not known at the time.
+pub const GUESSED: &str = "guessed";
+
 /// On a SystemConfiguration, the generation that warren last wrote.
 pub const DERIVED_GENERATION: &str = "warren.internal/derived-generation";
 
@@ -108,6 +113,18 @@ pub fn is_derived(system: &SystemConfiguration) -> bool {
 /// The NnfDataMovementManager whose workers copies use, and its Secret.
 pub fn movement_manager() -> Key {
     Key::new(DATA_MOVEMENT_NAMESPACE, DATA_MOVEMENT_MANAGER_NAME)
+}
+
+/// The NnfPortManager that users' containers ask.
+pub fn port_manager_key() -> Key {
+    Key::new(warren_api::nnf::PROFILE_NAMESPACE, "nnf-port-manager")
+}
+
+/// The Workflow that a consumer of persistent storage belongs to. A consumer is a directive, and its
+/// name is the job's with the directive's index.
+pub fn workflow_of_consumer(consumer: &Key) -> Key {
+    let name = consumer.name.rsplit_once('-').map_or(&*consumer.name, |(job, _)| job);
+    Key::new(&consumer.namespace, name)
 }
 
 /// The Storage of a storage node.

@@ -1,37 +1,34 @@
-//! How an attempt at an object ends.
+//! How an attempt at an object ends: it succeeds, waits for something, or fails.
 
-use std::collections::BTreeSet;
-
-use warren_api::dws::{ErrorType, ResourceError, Severity};
-use warren_meta::time::Timers;
+use warren_api::dws::{Cause, ErrorType, Reason, ResourceError, Severity};
 use warren_meta::{Meta, Object};
 
-use crate::deadline;
+use crate::wait::{Wait, blocked, blocker, blocker_of_kind};
 
 pub type Step<T = ()> = Result<T, Stall>;
 
 /// Why an attempt stopped short.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Stall {
-    /// For something that is under way. The text completes "waiting for".
-    Waiting(String),
-    Failed(ResourceError),
+    Waiting(Box<Wait>),
+    Failed(Box<ResourceError>),
+    /// A request to the API server failed.
     Api(warren_meta::Error),
+    /// The plan has asked for an action, and is made again once that is over. This never gets
+    /// past [`crate::planner::next`].
+    Acting,
 }
 
-/// An error that knows whose mistake it is and how lasting.
+/// An error that knows how it is to be reported.
 pub trait Fault: std::error::Error {
+    /// Whose mistake it is, and how likely it is to pass.
     fn class(&self) -> (ErrorType, Severity);
+
+    fn reason(&self) -> Reason;
 
     fn report(&self) -> ResourceError {
         let (error_type, severity) = self.class();
-        ResourceError::new(error_type, severity, self.to_string())
-    }
-}
-
-impl<F: Fault> From<F> for Stall {
-    fn from(fault: F) -> Self {
-        Self::Failed(fault.report())
+        ResourceError::new(error_type, severity, self.to_string()).with_reason(self.reason())
     }
 }
 
@@ -39,11 +36,27 @@ impl Fault for warren_directive::request::Error {
     fn class(&self) -> (ErrorType, Severity) {
         (ErrorType::User, Severity::Fatal)
     }
+
+    fn reason(&self) -> Reason {
+        Cause::InvalidDirective.into()
+    }
 }
 
-impl Fault for warren_directive::record::Unreadable {
-    fn class(&self) -> (ErrorType, Severity) {
-        (ErrorType::Internal, Severity::Major)
+impl<F: Fault> From<F> for Stall {
+    fn from(fault: F) -> Self {
+        fault.report().into()
+    }
+}
+
+impl From<ResourceError> for Stall {
+    fn from(error: ResourceError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<Wait> for Stall {
+    fn from(wait: Wait) -> Self {
+        Self::Waiting(wait.into())
     }
 }
 
@@ -54,129 +67,79 @@ impl From<warren_meta::Error> for Stall {
 }
 
 impl Stall {
+    /// The error to report. A wait is none, and neither is a write that rested on a late view.
     pub fn error(&self) -> Option<ResourceError> {
         use warren_meta::Error::{NotOurs, Refused, Stale};
-        match self {
-            Self::Waiting(_) | Self::Api(Stale { .. }) => None,
-            Self::Failed(error) => Some(error.clone()),
-            Self::Api(error) => {
-                // A scheduler ends a job over a lasting problem, which a busy API server is not.
-                let lasting = matches!(error, Refused { .. } | NotOurs { .. });
-                let severity = if lasting { Severity::Major } else { Severity::Minor };
-                Some(ResourceError::new(ErrorType::Internal, severity, error.to_string()))
+        // A scheduler ends a job over a lasting problem, which a busy API server is not.
+        let (error, severity, reason) = match self {
+            Self::Waiting(_) | Self::Acting | Self::Api(Stale { .. }) => return None,
+            Self::Failed(error) => return Some((**error).clone()),
+            Self::Api(error @ NotOurs { kind, key }) => {
+                (error, Severity::Major, blocked(Cause::NameTaken, blocker_of_kind(kind, key)))
             }
+            Self::Api(error @ Refused { .. }) => (error, Severity::Major, Cause::ApiError.into()),
+            Self::Api(error) => (error, Severity::Minor, Cause::ApiError.into()),
+        };
+        let error = ResourceError::new(ErrorType::Internal, severity, error.to_string());
+        Some(error.with_reason(reason))
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Waiting(wait) => Some(wait.reason()),
+            _ => self.error()?.reason,
+        }
+    }
+
+    /// What to tell a job's author.
+    pub fn message(&self) -> Option<String> {
+        match self {
+            Self::Waiting(wait) => Some(format!("waiting for {wait}")),
+            _ => Some(self.error()?.driver_message()),
         }
     }
 }
 
-/// Succeeds once a child that another controller tends is ready. Until then it passes on the
-/// child's error, or what the child is waiting for.
-pub fn await_child<K: Object>(
-    child: &K,
-    ready: bool,
-    error: Option<ResourceError>,
-    waiting_for: &str,
-) -> Step {
-    let name = || format!("{} {}", K::KIND, child.key());
-    match error {
-        Some(error) => Err(Stall::Failed(error.within(&name()))),
-        None if ready => Ok(()),
-        None if waiting_for.is_empty() => Err(Stall::Waiting(format!("the {}", name()))),
-        None => Err(Stall::Waiting(waiting_for.into())),
+/// What the status of an object says of the last attempt at it.
+#[derive(Clone, Debug, Default)]
+pub struct Readiness {
+    pub ready: bool,
+    pub error: Option<ResourceError>,
+    pub waiting_for: String,
+    /// Goes with `waiting_for`. An error carries its own.
+    pub reason: Option<Reason>,
+}
+
+impl Readiness {
+    /// For a kind whose status does not say what it waits for.
+    pub fn new(ready: bool, error: Option<ResourceError>) -> Self {
+        Self { ready, error, ..Self::default() }
+    }
+
+    /// Succeeds once `child`, which another controller reconciles, is ready. Until then it passes
+    /// on the child's error, or what the child is waiting for.
+    pub fn await_ready<K: Object>(self, child: &K) -> Step {
+        let child = blocker::<K>(&child.key());
+        Err(match self.error {
+            Some(error) => error.within(&child.to_string()).into(),
+            None if self.ready => return Ok(()),
+            None if self.waiting_for.is_empty() => Wait::Object(child).into(),
+            None => {
+                let reason = self.reason.unwrap_or(blocked(Cause::AwaitingObject, child));
+                Wait::Inherited { text: self.waiting_for, reason }.into()
+            }
+        })
+    }
+
+    /// Passes on what holds up a `child` that is being deleted. It never succeeds.
+    pub fn await_gone(self, child: &impl Object) -> Step {
+        let error = of_removal(self.error.as_ref()).cloned();
+        Self { ready: false, error, ..self }.await_ready(child)
     }
 }
 
-/// One node's part in a step that many nodes take.
-pub struct NodeReport<'a> {
-    pub node: &'a str,
-    pub done: bool,
-    pub error: Option<&'a ResourceError>,
-}
-
-/// Succeeds once every node has managed to do `task`. Until then it passes on the worst error,
-/// or says who is awaited.
-pub fn await_nodes<'a>(
-    timers: &dyn Timers,
-    task: &'static str,
-    reports: impl IntoIterator<Item = NodeReport<'a>>,
-) -> Step {
-    let (done, pending): (Vec<_>, Vec<_>) = reports.into_iter().partition(|report| report.done);
-    if pending.is_empty() {
-        return Ok(());
-    }
-    let failures = pending.iter().filter_map(|report| Some((report.node, report.error?)));
-    if let Some((node, error)) = failures.rev().max_by_key(|(_, error)| error.severity) {
-        return Err(Stall::Failed(from_node(node, error)));
-    }
-
-    // A node may have several objects, and is done when all of them are.
-    let pending: BTreeSet<_> = pending.iter().map(|report| report.node).collect();
-    let done: BTreeSet<_> =
-        done.iter().map(|report| report.node).filter(|n| !pending.contains(n)).collect();
-    let names: Vec<_> = pending.iter().take(3).copied().collect();
-    let mut reason = names.join(", ");
-    if pending.len() > names.len() {
-        reason += &format!(" and {} more", pending.len() - names.len());
-    }
-    reason += &format!(" to {task}");
-    if !done.is_empty() {
-        reason += &format!(" ({} of {} done)", done.len(), done.len() + pending.len());
-    }
-    if timers.has_lasted(task, deadline::NODE.get()) {
-        let message = format!(
-            "waited {} s for {reason}; check that warren's agent is running there",
-            deadline::NODE.get().as_secs()
-        );
-        return Err(Stall::Failed(ResourceError::new(
-            ErrorType::Internal,
-            Severity::Major,
-            message,
-        )));
-    }
-    Err(Stall::Waiting(reason))
-}
-
-/// A node's error as its parent reports it.
-pub fn from_node(node: &str, error: &ResourceError) -> ResourceError {
-    let mut error = error.clone().within(&format!("Node: {node}"));
-    error.user_message = format!("on {node}: {}", error.user_message);
-    error
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    fn reports<'a>(errors: [Option<&'a ResourceError>; 2]) -> [NodeReport<'a>; 5] {
-        [
-            NodeReport { node: "a", done: true, error: None },
-            NodeReport { node: "b", done: false, error: errors[0] },
-            NodeReport { node: "c", done: false, error: errors[1] },
-            NodeReport { node: "b", done: true, error: None },
-            NodeReport { node: "c", done: false, error: None },
-        ]
-    }
-
-    #[test]
-    fn a_silent_node_is_named_while_awaited_and_again_at_the_deadline() {
-        let after =
-            |seconds| await_nodes(&Duration::from_secs(seconds), "mount", reports([None; 2]));
-        let Err(Stall::Waiting(reason)) = after(299) else { panic!("it should wait") };
-        assert_eq!(reason, "b, c to mount (1 of 3 done)");
-        let error = after(300).unwrap_err().error().unwrap();
-        assert_eq!(error.severity, Severity::Major);
-        assert!(error.user_message.starts_with("waited 300 s for b, c to mount"), "{error:?}");
-    }
-
-    #[test]
-    fn the_worst_error_is_passed_on_with_its_node() {
-        let busy = ResourceError::new(ErrorType::Internal, Severity::Major, "busy");
-        let full = ResourceError::new(ErrorType::Wlm, Severity::Fatal, "full");
-        let stall = await_nodes(&Duration::ZERO, "mount", reports([Some(&busy), Some(&full)]));
-        let error = stall.unwrap_err().error().unwrap();
-        assert_eq!(error.driver_message(), "WLM error: on c: full");
-        assert_eq!(error.driver_error(), "wlm error: Node: c: full");
-    }
+/// Drops a fatal error. No removal fails for good, so such an error is left over from making the
+/// object, and a scheduler that saw it again would give up on Teardown too.
+pub fn of_removal(error: Option<&ResourceError>) -> Option<&ResourceError> {
+    error.filter(|error| error.severity != Severity::Fatal)
 }

@@ -64,9 +64,11 @@ impl<'a> Families<'a> {
 
 fn storage(arguments: &Operator) -> warren_storage_operator::Settings {
     warren_storage_operator::Settings {
-        compute_mounts: arguments.compute_mounts.clone(),
-        server_mounts: arguments.server_mounts.clone(),
-        keep_results: arguments.keep_results,
+        jobs: warren_storage_operator::JobSettings {
+            compute_mounts: arguments.compute_mounts.clone(),
+            server_mounts: arguments.server_mounts.clone(),
+            keep_results: arguments.keep_results,
+        },
         taint_storage_nodes: arguments.taint_storage_nodes,
         namespace: arguments.namespace.clone(),
     }

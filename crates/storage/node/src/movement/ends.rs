@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use warren_api::dws::{ErrorType, MountState, Severity};
+use warren_api::dws::{Cause, ErrorType, MountState, Reason, Severity};
 use warren_api::lustre::{LOCAL_ANNOTATION, MOUNT_POINT_ANNOTATION};
 use warren_api::nnf::MovementEnd;
 use warren_directive::paths;
@@ -11,7 +11,8 @@ use warren_host::mount_table::{self, Entry};
 use warren_kit::{Key, Meta, Pass};
 use warren_mover::Confined;
 use warren_plan::mount_paths;
-use warren_plan::outcome::{Fault, Stall, Step};
+use warren_plan::outcome::{Fault, Step};
+use warren_plan::wait::Wait;
 
 use super::Mover;
 use crate::layout;
@@ -49,6 +50,14 @@ impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
         let is_users = matches!(self, Self::Outside { .. });
         (if is_users { ErrorType::User } else { ErrorType::Internal }, Severity::Fatal)
+    }
+
+    fn reason(&self) -> Reason {
+        Reason::from(match self {
+            Self::NotMounted { .. } | Self::Unmounted { .. } => Cause::GlobalNotMounted,
+            Self::NoFileSystem(_) => Cause::ObjectMissing,
+            Self::Incomplete | Self::Outside { .. } | Self::NoMount(_) => Cause::CopyFailed,
+        })
     }
 }
 
@@ -109,7 +118,7 @@ async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(Confined, O
     });
     match is_there.await? {
         true => Ok((end, index_directory)),
-        false => Err(Stall::Waiting(format!("{} to be mounted", end.root.display()))),
+        false => Err(Wait::Mount(end.root.display().to_string()).into()),
     }
 }
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
-use warren_api::dws::{ErrorType, Severity};
+use warren_api::dws::Severity;
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
     MovementState, NnfDataMovement, NnfDataMovementProfile, NnfDataMovementStatus,
@@ -155,17 +155,15 @@ impl<'a> Attempt<'a> {
             Some(Ok(Ok(request))) => self.begin(request, is_restart).await?,
             Some(Err(Stall::Api(error))) => return Err(error),
             Some(Err(Stall::Failed(error))) if error.severity == Severity::Fatal => {
-                let is_users = error.error_type == ErrorType::User;
-                let failure = if is_users { Failure::BadRequest } else { Failure::Unprepared };
-                Ending::Failed(failure, error.user_message)
+                Ending::Refused(*error)
             }
             Some(Err(_)) if !self.pass.has_lasted("unprepared", deadline::NODE.get()) => {
                 return Ok(None);
             }
-            Some(Err(Stall::Failed(error))) => unprepared(error.user_message),
-            Some(Err(Stall::Waiting(reason))) => {
-                unprepared(format!("gave up waiting for {reason}"))
-            }
+            Some(Err(stall)) => match stall.error() {
+                Some(error) => Ending::Refused(error),
+                None => unprepared(format!("gave up {}", stall.message().unwrap_or_default())),
+            },
         }))
     }
 

@@ -5,24 +5,24 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use warren_api::dws::{ClientMount, SystemNodeStatus, WorkflowState};
+use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORKFLOW_UID};
+use warren_api::dws::{ClientMount, SystemNodeStatus, Workflow, WorkflowState};
 use warren_api::nnf::NnfAccess;
 use warren_kit::{Key, Meta, Pass, finish_all};
-use warren_plan::deadline;
 use warren_plan::names::{ABANDONED_ANNOTATION, CUT_OFF_ANNOTATION, system_key};
-use warren_plan::outcome::{Step, await_nodes};
-use warren_storage_common::client_mounts::{is_occupied, is_unmounted};
+use warren_plan::nodes::{OnNode, await_nodes, await_removal};
+use warren_plan::outcome::Step;
+use warren_plan::placement::Inventory;
+use warren_plan::{assignment, attachment, deadline};
+use warren_storage_common::client_mounts::{await_processes, is_occupied, is_unmounted};
 
-use super::{attachment, mounting, plan};
 use crate::Operator;
-use crate::on_node::OnNode;
-use crate::placement::Inventory;
 
 /// A compute that the scheduler has lost touch with may be alive, and writing out what it holds.
 const GRACE: Duration = Duration::from_secs(30);
 
 /// Of `clients`, which have been told to unmount, returns those that are still to be waited for.
-pub async fn sift(
+pub async fn still_awaited(
     operator: &Operator,
     pass: &Pass,
     access: &NnfAccess,
@@ -31,16 +31,16 @@ pub async fn sift(
     let ignores_offline = access.spec.ignore_offline_computes && !clients.is_empty();
     let storages = if ignores_offline { operator.storages.all(pass) } else { Vec::new() };
     let inventory = Inventory::new(&storages);
-    let written_off = written_off(operator, pass, access, &clients);
+    let disabled_computes = disabled_computes(operator, pass, access, &clients);
     let (abandoned, awaited): (Vec<_>, Vec<_>) = clients.into_iter().partition(|client| {
         let is_dead = client.annotation(ABANDONED_ANNOTATION).is_some()
             || inventory.is_offline(client.node())
-            || written_off.contains(client.node());
+            || disabled_computes.contains(client.node());
         is_dead && !is_unmounted(client)
     });
 
     // The job is marked first, so that it cannot go on as if nothing were missing.
-    let job = mounting::job_of(operator, access)
+    let job = job_of(operator, access)
         .filter(|job| job.spec.desired_state > WorkflowState::PreRun || job.is_deleting());
     let unmarked = job.filter(|job| job.annotation(CUT_OFF_ANNOTATION).is_none());
     if let Some((job, client)) = unmarked.zip(abandoned.first()) {
@@ -80,14 +80,14 @@ async fn disown(operator: &Operator, pass: &Pass, client: &Arc<ClientMount>) -> 
 }
 
 /// The computes that the scheduler has disabled, once they have had their time to unmount.
-fn written_off(
+fn disabled_computes(
     operator: &Operator,
     pass: &Pass,
     access: &NnfAccess,
     clients: &[Arc<ClientMount>],
 ) -> HashSet<String> {
     let owing = || clients.iter().filter(|client| !is_unmounted(client));
-    if plan::computes_of(access).is_none() || owing().next().is_none() {
+    if assignment::computes_of(access).is_none() || owing().next().is_none() {
         return HashSet::new();
     }
     let status = operator.system_statuses.get(pass, &system_key()).unwrap_or_default();
@@ -108,4 +108,26 @@ fn written_off(
         disabled.clear();
     }
     disabled
+}
+
+/// Succeeds once the clients that `keep` turns down have unmounted, and their objects have gone.
+pub async fn drop_clients(
+    operator: &Operator,
+    pass: &Pass,
+    access: &NnfAccess,
+    keep: impl Fn(&ClientMount) -> bool,
+) -> Step {
+    let going = operator.client_mounts.prune(pass, OWNER_UID, access.uid(), keep).await?;
+    let going = still_awaited(operator, pass, access, going).await?;
+    await_processes(pass, &going)?;
+    await_removal(pass, "unmount", &going)
+}
+
+/// The job that runs on the access's clients, if they are a job's computes.
+pub fn job_of(operator: &Operator, access: &NnfAccess) -> Option<Arc<Workflow>> {
+    assignment::computes_of(access)?;
+    let key = Key::new(access.label(WORKFLOW_NAMESPACE)?, access.label(WORKFLOW_NAME)?);
+    // Its changes need not bring another pass, as nothing waits for them.
+    let workflow = operator.workflows.get(&Pass::default(), &key)?;
+    (access.label(WORKFLOW_UID) == Some(workflow.uid())).then_some(workflow)
 }

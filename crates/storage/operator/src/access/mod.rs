@@ -1,27 +1,24 @@
 //! NnfAccess: attaches storage to its clients and has each of them mount it, and undoes that.
 
 mod abandon;
-mod attachment;
-pub mod lock;
 mod mounting;
-pub mod plan;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{ClientMount, MountState, Workflow};
+use warren_api::dws::MountState;
 use warren_api::nnf::{NnfAccess, NnfAccessStatus};
 use warren_kit::{Key, Meta, Pass, Result, finish_all};
+use warren_plan::attachment;
 use warren_plan::names::finalizer;
-use warren_plan::outcome::{NodeReport, Step, await_nodes};
+use warren_plan::nodes::{NodeReport, await_nodes};
+use warren_plan::outcome::{Step, of_removal};
 use warren_storage_common::client_mounts::{await_processes, progress};
 use warren_storage_common::status::publish;
 
 use self::mounting::mount;
 use super::Operator;
-use super::on_node::await_removal;
-use super::ownership::{children, held_up_by, of_removal};
+use crate::lock;
+use crate::ownership::children;
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAccess>) -> Result<()> {
     let (state, outcome) = if access.is_deleting() {
@@ -46,30 +43,17 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAcce
     let link_target = (is_mounted && !access.spec.mount_path.is_empty())
         .then(|| common_link_target(operator, pass, &access))
         .flatten();
-    publish(&operator.accesses, pass, &access, outcome, |access, verdict| {
-        let status = NnfAccessStatus::default().with_state(state).with_ready(verdict.ready);
+    publish(&operator.accesses, pass, &access, outcome, |access, readiness| {
+        let status = NnfAccessStatus::default().with_state(state).with_ready(readiness.ready);
         let status = status.with_link_target(link_target.unwrap_or_default());
-        access.status =
-            Some(status.with_waiting_for(verdict.waiting_for).with_error(verdict.error));
+        access.status = Some(
+            status
+                .with_waiting_for(readiness.waiting_for)
+                .with_reason(readiness.reason)
+                .with_error(readiness.error),
+        );
     })
     .await
-}
-
-/// Points the job's `variables` at its storage itself wherever their paths are only links to it,
-/// which `cp -a` and `tar` would save in place of the data.
-pub fn resolve_links(
-    operator: &Operator,
-    pass: &Pass,
-    job: &Workflow,
-    variables: &mut BTreeMap<String, String>,
-) {
-    for access in children(&operator.accesses, pass, job) {
-        let Some(status) = access.status.as_ref().filter(|it| !it.link_target.is_empty()) else {
-            continue;
-        };
-        let linked = variables.values_mut().filter(|path| **path == access.spec.mount_path);
-        linked.for_each(|path| path.clone_from(&status.link_target));
-    }
 }
 
 fn common_link_target(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Option<String> {
@@ -77,14 +61,6 @@ fn common_link_target(operator: &Operator, pass: &Pass, access: &NnfAccess) -> O
     let mounts = clients.iter().flat_map(|client| &client.status).flat_map(|status| &status.mounts);
     let mut targets = mounts.map(|mount| &mount.link_target);
     targets.next().filter(|first| targets.all(|target| target == *first)).cloned()
-}
-
-/// Succeeds if nothing is `remaining`, and otherwise says what holds up the first.
-pub fn await_gone(remaining: &[Arc<NnfAccess>]) -> Step {
-    remaining.iter().try_for_each(|access| {
-        let status = access.status.clone().unwrap_or_default();
-        held_up_by(&**access, status.error.as_ref(), &status.waiting_for)
-    })
 }
 
 /// Works from the ClientMounts alone, so that it does not matter what else has been deleted.
@@ -96,7 +72,7 @@ async fn unmount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
             .update(client, |client| client.spec.desired_state = MountState::Unmounted)
     }))
     .await?;
-    let clients = abandon::sift(operator, pass, access, clients).await?;
+    let clients = abandon::still_awaited(operator, pass, access, clients).await?;
     await_processes(pass, &clients)?;
     let reports = clients.iter().map(|client| {
         let report = progress(client, MountState::Unmounted);
@@ -107,21 +83,8 @@ async fn unmount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
 }
 
 async fn remove(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
-    drop_clients(operator, pass, access, |_| false).await?;
+    abandon::drop_clients(operator, pass, access, |_| false).await?;
     let_go(operator, pass, access).await
-}
-
-/// Succeeds once the clients that `keep` turns down have unmounted, and their objects have gone.
-async fn drop_clients(
-    operator: &Operator,
-    pass: &Pass,
-    access: &NnfAccess,
-    keep: impl Fn(&ClientMount) -> bool,
-) -> Step {
-    let going = operator.client_mounts.prune(pass, OWNER_UID, access.uid(), keep).await?;
-    let going = abandon::sift(operator, pass, access, going).await?;
-    await_processes(pass, &going)?;
-    await_removal(pass, "unmount", &going)
 }
 
 /// Nothing that follows depends on a node having detached its clients, so that is not awaited.

@@ -3,22 +3,31 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORKFLOW_UID};
-use warren_api::dws::{ClientMount, ComputeNode, ErrorType, Mount, MountState, Severity, Workflow};
-use warren_api::nnf::{AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfStorage};
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{
+    Cause, ClientMount, ComputeNode, ErrorType, Mount, MountState, Reason, Severity,
+};
+use warren_api::nnf::{
+    AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage,
+};
 use warren_kit::{Key, Meta, Pass, finish_all};
+use warren_plan::assignment::{Assignment, History};
+use warren_plan::layout::{Engine, Layout, Reach};
 use warren_plan::names::storage_key;
-use warren_plan::outcome::{Fault, NodeReport, Stall, Step, await_nodes};
+use warren_plan::nodes::{NodeReport, OnNode, await_nodes};
+use warren_plan::outcome::{Fault, Stall, Step};
+use warren_plan::placement::{Inventory, survey};
+use warren_plan::shares::{allocations, shares};
+use warren_plan::storage::{await_made, is_exclusive, serving_nodes};
+use warren_plan::wait::{Wait, blocker};
+use warren_plan::{assignment, attachment, placement};
 use warren_storage_common::client_mounts::progress;
 use warren_storage_common::processes;
 
-use super::plan::{self, Assignment, History};
-use super::{attachment, drop_clients, lock};
-use crate::allocation::{self, layout, sealing};
-use crate::on_node::OnNode;
+use super::abandon;
+use crate::file_systems::{await_file_systems, profile_of};
 use crate::ownership::children;
-use crate::placement::{self, Inventory};
-use crate::{Operator, survey};
+use crate::{Operator, job_wide, lock, sealing};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -36,6 +45,13 @@ impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
         let may_pass = matches!(self, Self::Missing(..));
         (ErrorType::Internal, if may_pass { Severity::Major } else { Severity::Fatal })
+    }
+
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Missing(..) | Self::Going(_) => Cause::ObjectMissing.into(),
+            Self::Unshareable(_) => Cause::InvalidSpec.into(),
+        }
     }
 }
 
@@ -58,12 +74,12 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     if storage.is_deleting() && !lock::is_held_by(&storage, access) {
         return Err(Error::Going(storage.key()).into());
     } else if !storage.is_deleting() {
-        allocation::await_made(&storage)?;
+        await_made(&storage)?;
     }
     if !lock::is_held_by(&storage, access) {
         sealing::await_begun(operator, pass, &storage)?;
     }
-    let computes = plan::computes_of(access)
+    let computes = assignment::computes_of(access)
         .map(|key| operator.computes.get(pass, &key).ok_or(Error::Missing("Computes", key)));
     let computes = computes.transpose()?;
     if let Some(computes) = &computes {
@@ -72,22 +88,26 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
         }
         // A dropped compute lets go of its allocation before another can be given it.
         let listed: HashSet<_> = computes.data.iter().map(|compute| &compute.name).collect();
-        drop_clients(operator, pass, access, |client| listed.contains(&client.spec.node)).await?;
+        abandon::drop_clients(operator, pass, access, |client| listed.contains(&client.spec.node))
+            .await?;
     }
 
-    let is_lustre = layout::is_lustre(&storage);
+    let layout = Layout::of_storage(&storage);
     let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
-    let storages = match is_lustre {
+    let storages = match layout.is_job_wide() {
         true => operator.storages.all(pass),
         false => nodes.filter_map(|n| operator.storages.get(pass, &storage_key(&n.name))).collect(),
     };
     let mut inventory = Inventory::new(&storages);
-    if is_lustre {
-        inventory.external = survey::external_computes(operator, pass);
+    if layout.is_job_wide() {
+        inventory.external = survey::external_computes(&operator.view(pass));
     }
     let computes = computes.as_ref().map(|computes| &computes.data[..]);
     let mounting = Mounting { operator, pass, access, storage: &storage, computes, inventory };
-    let mut mounts = if is_lustre { mounting.lustre().await? } else { mounting.local().await? };
+    let mut mounts = match layout {
+        Layout::PerCompute => mounting.per_compute().await?,
+        Layout::JobWide(engine) => mounting.job_wide(engine).await?,
+    };
     if !access.spec.make_client_mounts {
         return Ok(());
     }
@@ -96,10 +116,10 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     mounts.retain(|client, _| !mounting.is_excused(client));
     let sealing = sealing::in_progress(operator, pass, &storage);
     mounts.retain(|_, own| !own.iter().any(|mount| sealing.holds_up(mount)));
-    let job = job_of(operator, access).map(|job| processes::identity_of(&job));
+    let job = abandon::job_of(operator, access).map(|job| processes::identity_of(&job));
     let read_only = sealing::is_begun(operator, pass, &storage);
     let wanted = mounts.into_iter().map(|(client, own)| {
-        let mut client = plan::client_mount(access, &storage, &client, own);
+        let mut client = assignment::client_mount(access, &storage, &client, own);
         (client.spec.job, client.spec.read_only) = (job.clone(), read_only);
         client
     });
@@ -117,55 +137,44 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     await_nodes(pass, "mount", clients.iter().map(|client| progress(client, MountState::Mounted)))
 }
 
-/// The job that runs on the access's clients, if they are a job's computes.
-pub fn job_of(operator: &Operator, access: &NnfAccess) -> Option<Arc<Workflow>> {
-    plan::computes_of(access)?;
-    let key = Key::new(access.label(WORKFLOW_NAMESPACE)?, access.label(WORKFLOW_NAME)?);
-    // Its changes need not bring another pass, as nothing waits for them.
-    let workflow = operator.workflows.get(&Pass::default(), &key)?;
-    (access.label(WORKFLOW_UID) == Some(workflow.uid())).then_some(workflow)
-}
-
 impl Mounting<'_> {
     fn is_excused(&self, client: &str) -> bool {
         self.access.spec.ignore_offline_computes && self.inventory.is_offline(client)
     }
 
-    async fn lustre(&self) -> Step<Mounts> {
+    async fn job_wide(&self, engine: Engine) -> Step<Mounts> {
         let Self { operator, pass, access, storage, .. } = *self;
-        let status = storage.status.clone().unwrap_or_default();
-        let lines = allocation::profile_of(operator, pass, storage)?.lustre_storage;
-        let (clients, line) = match self.computes {
+        let profile = profile_of(operator, pass, storage)?;
+        let clients: Vec<String> = match self.computes {
             Some(computes) => {
                 self.inventory.check_listed(computes)?;
-                (computes.iter().map(|compute| compute.name.clone()).collect(), lines.mount_compute)
+                computes.iter().map(|compute| compute.name.clone()).collect()
             }
-            None => (status.lustre_components.osts.clone(), lines.mount_rabbit),
+            None => serving_nodes(storage).into_iter().map(String::from).collect(),
         };
         lock::take(operator, pass, storage, access).await?;
         let spec = &access.spec;
         let path =
             if spec.mount_path.is_empty() { &spec.mount_path_prefix } else { &spec.mount_path };
-        let mount = plan::lustre_mount(storage, &status)
+        let mount = job_wide::mount(engine, storage, &profile, self.computes.is_some())
             .with_mount_path(path)
-            .with_commandline(line)
             .with_user_id(spec.user_id)
             .with_group_id(spec.group_id);
-        Ok(clients.into_iter().map(|client: String| (client, vec![mount.clone()])).collect())
+        Ok(clients.into_iter().map(|client| (client, vec![mount.clone()])).collect())
     }
 
-    async fn local(&self) -> Step<Mounts> {
+    async fn per_compute(&self) -> Step<Mounts> {
         let Self { operator, pass, access, storage, .. } = *self;
-        let shares = layout::shares(storage)?;
-        let (allocations, target) = (layout::allocations(&shares), access.spec.target);
+        let shares = shares(storage)?;
+        let (allocations, target) = (allocations(&shares), access.spec.target);
         let blocks = children(&operator.block_storages, pass, &**storage);
         let assignment = match self.computes {
-            None => plan::to_storage_nodes(&allocations, target),
+            None => assignment::to_storage_nodes(&allocations, target),
             Some(computes) => {
-                survey::check_served(operator, pass, &self.inventory, computes)?;
+                survey::check_served(&operator.view(pass), &self.inventory, computes)?;
                 let mounts = &children(&operator.client_mounts, pass, access);
                 let history = History { mounts, blocks: &blocks };
-                plan::to_computes(&allocations, target, computes, &self.inventory, &history)?
+                assignment::to_computes(&allocations, target, computes, &self.inventory, &history)?
             }
         };
         self.check_shareable(&assignment, &blocks)?;
@@ -173,10 +182,10 @@ impl Mounting<'_> {
         // The storage may have grown since its status was written.
         let made = shares.iter().map(|share| {
             let made = operator.node_storages.get(pass, &share.key);
-            made.ok_or_else(|| Stall::Waiting(format!("the NnfNodeStorage {}", share.key)))
+            made.ok_or_else(|| Stall::from(Wait::Object(blocker::<NnfNodeStorage>(&share.key))))
         });
         let made = made.collect::<Step<Vec<_>>>()?;
-        allocation::await_file_systems(pass, &made)?;
+        await_file_systems(pass, &made)?;
         lock::take(operator, pass, storage, access).await?;
         if self.computes.is_some() {
             self.attach(&assignment, &blocks, allocations.len() > 1).await?;
@@ -186,32 +195,36 @@ impl Mounting<'_> {
         let mounts = assignment.iter().map(|(client, allocations)| {
             let mounts = allocations.iter().map(|allocation| {
                 let block = operator.block_storages.get(pass, allocation.share);
-                plan::local_mount(access, allocation, made[allocation.share], block.as_deref())
+                assignment::local_mount(
+                    access,
+                    allocation,
+                    made[allocation.share],
+                    block.as_deref(),
+                )
             });
             ((*client).to_owned(), mounts.collect())
         });
         Ok(mounts.collect())
     }
 
-    /// Computes on one machine share a kernel, which keeps their mounts consistent. Only space
-    /// that consists of namespaces can reach another.
+    /// Computes on one machine share a kernel, which keeps their mounts consistent.
     fn check_shareable(
         &self,
         assignment: &Assignment,
         blocks: &[Arc<NnfNodeBlockStorage>],
     ) -> Result<(), Error> {
         let spec = &self.access.spec;
-        if !lock::is_exclusive(self.storage)
+        if !is_exclusive(self.storage)
             || !spec.make_client_mounts
             || spec.target == AccessTarget::Single
         {
             return Ok(());
         }
-        let has_namespaces = |block: &&Arc<NnfNodeBlockStorage>| {
-            block.status.iter().flat_map(|s| &s.allocations).any(|piece| !piece.devices.is_empty())
-        };
-        let reachable: HashSet<_> =
-            blocks.iter().filter(has_namespaces).map(|block| block.key()).collect();
+        let reachable: HashSet<_> = blocks
+            .iter()
+            .filter(|block| Reach::of(block) != Reach::SameMachine)
+            .map(|block| block.key())
+            .collect();
         let mut seen = HashSet::new();
         let mut given = assignment.values().flatten().filter(|a| reachable.contains(a.share));
         match given.all(|allocation| seen.insert((allocation.share, allocation.index_in_share))) {
@@ -247,12 +260,7 @@ impl Mounting<'_> {
         .await?;
 
         let concerned = blocks.iter().filter(|block| !clients_of(block).is_empty());
-        let reports = concerned.clone().map(|block| {
-            // An agent of the first release does not say which generation it has acted on.
-            let is_silent =
-                block.status.as_ref().is_some_and(|status| status.observed_generation == 0);
-            block.report(is_silent || attachment::is_current(block))
-        });
+        let reports = concerned.clone().map(|block| block.report(attachment::is_current(block)));
         await_nodes(self.pass, "attach devices", reports)?;
         let links = concerned.flat_map(|block| {
             clients_of(block).iter().map(|&(node, index)| {

@@ -5,21 +5,22 @@ use std::collections::HashSet;
 
 use k8s_openapi::Resource;
 use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_UID};
-use warren_api::dws::{MountState, PersistentStorageInstance, Workflow, WorkflowState};
-use warren_api::nnf::labels::{ALLOCATION_SET_OST0, TARGET_OWNER_UID};
-use warren_api::nnf::{NnfNodeStorage, NnfStorage};
+use warren_api::dws::{Cause, MountState, PersistentStorageInstance, Workflow, WorkflowState};
+use warren_api::nnf::labels::TARGET_OWNER_UID;
+use warren_api::nnf::{NnfAccess, NnfStorage};
 use warren_kit::{Key, Meta, Pass};
+use warren_plan::layout::Layout;
 use warren_plan::names::finalizer;
-use warren_plan::outcome::{Stall, Step};
+use warren_plan::nodes::await_removal;
+use warren_plan::outcome::{Fault, Step};
+use warren_plan::persistent::rights;
+use warren_plan::storage::holders;
+use warren_plan::wait::{Wait, blocker};
 use warren_storage_common::client_mounts::{await_processes, is_unmounted};
 
-use super::layout::{is_lustre, is_mgt};
-use super::mgs;
-use crate::Operator;
-use crate::access::lock;
-use crate::on_node::{await_removal, remove_from_nodes};
-use crate::ownership::children;
-use crate::persistent::rights;
+use crate::file_systems::remove_if;
+use crate::ownership::{children, remove_from_nodes};
+use crate::{Operator, job_wide};
 
 pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
     // Without the finalizer it was let go earlier, and lingers only for an access's sake.
@@ -31,12 +32,15 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
     let instance =
         operator.instances.get(pass, &owner).filter(|i| storage.label(OWNER_UID) == Some(i.uid()));
     if let Some(Err(in_use)) = instance.map(|instance| rights::check_unused(&instance)) {
-        return Err(Stall::Waiting(format!("its users to end, as {in_use}")));
+        let reason = in_use.reason().with_cause(Cause::AwaitingOtherJob);
+        return Err(
+            Wait::Inherited { text: format!("its users to end, as {in_use}"), reason }.into()
+        );
     }
-    let holders = lock::holders(operator, pass, storage);
+    let holders = holders(&operator.view(pass), storage);
     let mut users = holders.iter().filter(|access| !access.is_deleting());
     if let Some(user) = users.find(|access| access.spec.desired_state == MountState::Mounted) {
-        return Err(Stall::Waiting(format!("the NnfAccess {} to unmount", user.key())));
+        return Err(Wait::ObjectTo(blocker::<NnfAccess>(&user.key()), "unmount".into()).into());
     }
     let mut clients = operator.client_mounts.labelled(pass, TARGET_OWNER_UID, storage.uid());
     clients.retain(|client| !is_unmounted(client));
@@ -44,9 +48,9 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
     let unmounted =
         await_processes(pass, &clients).and_then(|()| await_removal(pass, "unmount", &clients));
 
-    let removed = if is_lustre(storage) {
+    let removed = if let Layout::JobWide(engine) = Layout::of_storage(storage) {
         unmounted?;
-        remove_targets(operator, pass, storage).await
+        job_wide::dismantle(engine, operator, pass, storage).await
     } else {
         let mounts = clients.iter().flat_map(|client| &client.spec.mounts);
         let devices = mounts.filter_map(|mount| mount.device.device_reference.as_ref());
@@ -85,32 +89,4 @@ async fn is_uninstalled(operator: &Operator, storage: &NnfStorage) -> warren_kit
         }
         _ => operator.nnf_storages.is_being_uninstalled().await?,
     })
-}
-
-/// The reverse of the order in which they were made.
-async fn remove_targets(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Step {
-    remove_from_nodes(&operator.client_mounts, pass, storage, "unmount").await?;
-    remove_if(operator, pass, storage, |made| made.label(ALLOCATION_SET_OST0).is_some()).await?;
-    let has_mgt = |made: &NnfNodeStorage| made.spec.lustre_storage.target_type.is_some_and(is_mgt);
-    remove_if(operator, pass, storage, |made| !has_mgt(made)).await?;
-    mgs::leave(operator, pass, storage).await?;
-    let own = children(&operator.mgts, pass, storage);
-    if let Some(other) = own.iter().flat_map(|mgt| &mgt.spec.claim_list).next() {
-        let other = Key::from(other);
-        return Err(Stall::Waiting(format!(
-            "the file system {other}, which uses its management server, to go"
-        )));
-    }
-    remove_if(operator, pass, storage, |_| true).await
-}
-
-async fn remove_if(
-    operator: &Operator,
-    pass: &Pass,
-    storage: &NnfStorage,
-    is_due: impl Fn(&NnfNodeStorage) -> bool,
-) -> Step {
-    let going =
-        operator.node_storages.prune(pass, OWNER_UID, storage.uid(), |n| !is_due(n)).await?;
-    await_removal(pass, "remove file systems", &going)
 }

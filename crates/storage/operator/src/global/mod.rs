@@ -11,12 +11,11 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 use warren_api::lustre::{AccessModeStatus, LustreFileSystem, LustreFileSystemStatus, NamedObject};
 use warren_kit::{Cache, Cluster, Error, Key, Meta, Object, Pass, Result, Scope};
+use warren_plan::global::{READY, claim_key, volume_key};
 use warren_plan::outcome::{Stall, Step};
+use warren_plan::wait::{Wait, blocker};
 
-pub use self::plan::claim_key;
-use self::plan::{FILE_SYSTEM, volume_key};
-
-const READY: &str = "Ready";
+use self::plan::FILE_SYSTEM;
 
 struct Caches {
     file_systems: Cache<LustreFileSystem>,
@@ -36,21 +35,6 @@ pub fn start(cluster: &mut Cluster) {
     cluster.control_singleton(&caches, "the global file systems' volumes", prune);
 }
 
-/// Succeeds once the claim exists, whichever operator made it.
-pub fn await_claim(file_system: &LustreFileSystem, namespace: &str, mode: &str) -> Step {
-    let status = file_system.status.as_ref();
-    let status = status.and_then(|status| status.namespaces.get(namespace)?.modes.get(mode));
-    if status.is_some_and(|status| status.state == READY) {
-        return Ok(());
-    }
-    let why = status.filter(|it| !it.message.is_empty()).map(|it| format!(" ({})", it.message));
-    let (claim, why) = (claim_key(file_system, namespace, mode), why.unwrap_or_default());
-    Err(Stall::Waiting(format!(
-        "the claim {claim} of the LustreFileSystem {}{why}",
-        file_system.key()
-    )))
-}
-
 async fn reconcile(caches: &Caches, pass: &Pass, file_system: Arc<LustreFileSystem>) -> Result<()> {
     if !plan::is_ours(&file_system) {
         return Ok(());
@@ -64,7 +48,7 @@ async fn reconcile(caches: &Caches, pass: &Pass, file_system: Arc<LustreFileSyst
                 .with_state(READY)
                 .with_persistent_volume_ref(named(volume_key(&file_system, namespace, mode)))
                 .with_persistent_volume_claim_ref(named(claim_key(&file_system, namespace, mode))),
-            Err(Stall::Waiting(reason)) => pending.with_message(format!("waiting for {reason}")),
+            Err(Stall::Waiting(wait)) => pending.with_message(format!("waiting for {wait}")),
             Err(stall) => {
                 pass.retry();
                 pending.with_message(stall.error().unwrap_or_default().user_message)
@@ -89,7 +73,11 @@ async fn provide(
     mode: &str,
 ) -> Step {
     if !is_open(caches, pass, namespace) {
-        return Err(Stall::Waiting(format!("the namespace {namespace} to be made")));
+        return Err(Wait::ObjectTo(
+            blocker::<Namespace>(&Key::global(namespace)),
+            "be made".into(),
+        )
+        .into());
     }
     let (volume, claim) = plan::pair(file_system, namespace, mode);
     let volume = ensure(&caches.volumes, pass, volume).await?;
@@ -105,7 +93,7 @@ fn is_open(caches: &Caches, pass: &Pass, namespace: &str) -> bool {
 async fn ensure<K: Object>(cache: &Cache<K>, pass: &Pass, wanted: K) -> Step<Arc<K>> {
     let key = wanted.key();
     if cache.get(pass, &key).is_some_and(|old| old.is_deleting()) {
-        return Err(Stall::Waiting(format!("the old {} {key} to go", K::KIND)));
+        return Err(Wait::Deletion(blocker::<K>(&key)).into());
     }
     match cache.apply(pass, FILE_SYSTEM, wanted, |_, _| {}).await {
         // The watch is by label, so it will never show a stranger that has the name.

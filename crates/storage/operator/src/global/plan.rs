@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use warren_api::lustre::LustreFileSystem;
-use warren_kit::{Key, Meta};
+use warren_kit::Meta;
+use warren_plan::global::{claim_key, volume_key};
 
 /// On a volume or a claim that warren made, the UID of its LustreFileSystem.
 pub const FILE_SYSTEM: &str = "warren.internal/file-system";
@@ -23,18 +24,6 @@ pub fn is_ours(file_system: &LustreFileSystem) -> bool {
 pub fn accesses(file_system: &LustreFileSystem) -> BTreeSet<(&str, &str)> {
     let namespaces = file_system.spec.namespaces.iter();
     namespaces.flat_map(|(name, it)| it.modes.iter().map(move |mode| (&**name, &**mode))).collect()
-}
-
-fn stem(file_system: &LustreFileSystem, namespace: &str, mode: &str) -> String {
-    format!("{}-{namespace}-{}", file_system.name(), mode.to_lowercase())
-}
-
-pub fn volume_key(file_system: &LustreFileSystem, namespace: &str, mode: &str) -> Key {
-    Key::global(stem(file_system, namespace, mode) + "-pv")
-}
-
-pub fn claim_key(file_system: &LustreFileSystem, namespace: &str, mode: &str) -> Key {
-    Key::new(namespace, stem(file_system, namespace, mode) + "-pvc")
 }
 
 /// Each names the other, so that neither can be bound to anything else.

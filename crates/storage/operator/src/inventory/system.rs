@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
-use warren_api::dws::labels::{self, OWNER_KIND, STORAGE_TYPE};
-use warren_api::dws::{Storage, StorageState, SystemConfiguration, SystemConfigurationStatus};
+use warren_api::dws::labels::{OWNER_KIND, STORAGE_TYPE};
+use warren_api::dws::{
+    Storage, StorageState, SystemConfiguration, SystemConfigurationStatus, labels,
+};
 use warren_kit::{Meta, Pass, Result, finish_all};
 use warren_plan::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
-use warren_plan::outcome::{Fault, Stall, Step};
+use warren_plan::outcome::{Fault, Step};
+use warren_plan::ownership::owned_by;
+use warren_plan::wait::{Wait, blocker};
 use warren_storage_common::status::publish;
 
 use crate::Operator;
-use crate::ownership::owned_by;
 use crate::ports::PortList;
 
 /// Earlier releases and upstream set these. They would hold up uninstalling for ever.
@@ -34,9 +37,9 @@ pub async fn reconcile(
     let outcome = lay_out(operator, pass, &system).await;
     // It has no bearing on `ready`, since storage works without ports.
     let bad_ports = PortList::read(&system.spec.ports).malformed.map(|entry| entry.report());
-    publish(&operator.systems, pass, &system, outcome, |system, verdict| {
-        let status = SystemConfigurationStatus::default().with_ready(verdict.ready);
-        system.status = Some(status.with_error(verdict.error.or(bad_ports)));
+    publish(&operator.systems, pass, &system, outcome, |system, readiness| {
+        let status = SystemConfigurationStatus::default().with_ready(readiness.ready);
+        system.status = Some(status.with_error(readiness.error.or(bad_ports)));
     })
     .await
 }
@@ -106,7 +109,7 @@ async fn provide_namespace(
     let blank = namespace_of(compute);
     let existing = operator.namespaces.get(pass, &blank.key());
     if existing.as_ref().is_some_and(|old| old.is_deleting()) {
-        return Err(Stall::Waiting(format!("the old namespace {} to go", blank.name())));
+        return Err(Wait::Deletion(blocker::<Namespace>(&blank.key())).into());
     }
     operator.namespaces.create_or_update(existing, blank, label).await?;
     Ok(())

@@ -10,7 +10,8 @@ use warren_api::nnf::{DATA_MOVEMENT_NAMESPACE, NnfDataMovementManager};
 use warren_kit::{Key, Meta, Pass, Result, pki};
 use warren_plan::names;
 
-use super::workers::{self, DAEMON_SET, DESCRIPTION, SERVICE};
+use super::workers;
+use super::workers::{DAEMON_SET, DESCRIPTION, SERVICE};
 use crate::Operator;
 use crate::ownership::ensure;
 
@@ -49,7 +50,7 @@ async fn provide(
             .worker_keys
             .create(&workers::secret(
                 manager,
-                pki::ssh_key_pair().map_err(|error| warren_kit::Error::Key(error.into()))?,
+                pki::ssh_key_pair().map_err(|error| warren_kit::Error::Key(error.to_string()))?,
             ))
             .await
         {

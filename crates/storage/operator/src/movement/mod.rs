@@ -1,5 +1,5 @@
-//! The NnfDataMovements in `nnf-dm-system`, which are copies on Lustre. Each is carried out by
-//! parts, which are NnfDataMovements in the namespaces of the file system's storage nodes.
+//! The NnfDataMovements in `nnf-dm-system`, which are copies on job-wide file systems. Each is
+//! carried out by parts, which are NnfDataMovements in the namespaces of the file system's storage nodes.
 
 pub mod manager;
 mod plan;
@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_NAME;
-use warren_api::dws::{ErrorType, ResourceError, ResourceStatus, Severity};
+use warren_api::dws::{Cause, ErrorType, Reason, ResourceError, Severity};
 use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
 use warren_api::nnf::{
     DATA_MOVEMENT_NAMESPACE, MovementPart, MovementState, NnfDataMovement, NnfDataMovementProfile,
@@ -19,25 +19,24 @@ use warren_kit::Error::{NotOurs, Refused};
 use warren_kit::names::LONGEST_LABEL;
 use warren_kit::{Key, Meta, Pass, Result, time};
 use warren_plan::deadline;
-use warren_plan::names::{self, finalizer, on_node};
-use warren_plan::outcome::{Fault, Stall, Step, await_nodes};
-use warren_storage_common::ending::{Ending, Failure};
-use warren_storage_common::profiles;
+use warren_plan::layout::Layout;
+use warren_plan::movements::{Movements, await_end, is_central};
+use warren_plan::names::{finalizer, on_node};
+use warren_plan::nodes::OnNode;
+use warren_plan::outcome::{Fault, Stall, Step};
+use warren_plan::ownership::child_of;
+use warren_plan::storage::serving_nodes;
+use warren_plan::wait::Wait;
+use warren_storage_common::ending::Ending;
+use warren_storage_common::profiles::referred_to;
 use warren_storage_common::status::progress_is_due;
 
 use self::plan::Next;
 use super::Operator;
-use super::allocation::layout::is_lustre;
-use super::on_node::OnNode;
-use super::ownership::{child_of, children, ensure_all, remove};
+use crate::ownership::{children, ensure_all, remove};
 
 /// Every share goes through every folder, so more would only crowd the metadata server.
 const MOST_SHARES: usize = 32;
-
-/// Starts the message of a copy that cannot begin yet.
-pub const WAITING_FOR: &str = "waiting for ";
-
-type Movements = Vec<Arc<NnfDataMovement>>;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -46,22 +45,22 @@ enum Error {
     #[error("the NnfStorage {0} does not exist")]
     Missing(Key),
     #[error("the NnfStorage {0} is not Lustre; put this copy in its storage node's namespace")]
-    NotLustre(Key),
+    NotJobWide(Key),
     #[error("no node has an object target of every Lustre file system in this copy")]
     NoNode,
-    #[error("the storage node {0} went offline while copying; it goes on when the node is back")]
-    Offline(String),
 }
 
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
-        let may_pass = matches!(self, Self::Offline(_));
-        (ErrorType::Internal, if may_pass { Severity::Major } else { Severity::Fatal })
+        (ErrorType::Internal, Severity::Fatal)
     }
-}
 
-pub fn is_central(movement: &NnfDataMovement) -> bool {
-    movement.namespace() == DATA_MOVEMENT_NAMESPACE
+    fn reason(&self) -> Reason {
+        Reason::from(match self {
+            Self::Missing(_) => Cause::ObjectMissing,
+            _ => Cause::InvalidSpec,
+        })
+    }
 }
 
 pub async fn reconcile(
@@ -93,8 +92,8 @@ pub async fn reconcile(
         }
         Err(Stall::Api(error)) => return Err(error),
         Err(Stall::Failed(error)) if error.severity == Severity::Fatal => {
-            if call_off(operator, &children(cache, pass, &*movement)).await? {
-                Ending::Failed(Failure::Unprepared, error.user_message).record(&mut status);
+            if cancel(operator, &children(cache, pass, &*movement)).await? {
+                Ending::Refused(*error).record(&mut status);
             }
         }
         Err(stall) => status.error = stall.error(),
@@ -124,7 +123,7 @@ async fn advance(
         }
         Next::Wait => Vec::new(),
         Next::CallOff => {
-            call_off(operator, &parts).await?;
+            cancel(operator, &parts).await?;
             Vec::new()
         }
         Next::Begin => begin(operator, pass, movement, &parts, status).await?,
@@ -151,13 +150,13 @@ async fn advance(
     }
     status.start_time.get_or_insert_with(time::now);
     (status.state, status.error) = (Some(MovementState::Running), None);
-    status.message.clear();
+    (status.message, status.waiting_for, status.reason) = Default::default();
     plan::gather_progress(status, &parts);
-    await_end(operator, pass, &parts, "start copying")
+    await_end(&operator.view(pass), pass, &parts, "start copying")
 }
 
 /// Returns whether they have all ended.
-async fn call_off(operator: &Operator, parts: &Movements) -> Result<bool> {
+async fn cancel(operator: &Operator, parts: &Movements) -> Result<bool> {
     for part in parts.iter().filter(|part| !part.is_finished()) {
         operator.movements.update(part, |part| part.spec.cancel = true).await?;
     }
@@ -173,8 +172,7 @@ async fn begin(
     status: &mut NnfDataMovementStatus,
 ) -> Step<Vec<NnfDataMovement>> {
     let (cache, spec) = (&operator.movement_profiles, &movement.spec);
-    let profile =
-        profiles::referred_to(cache, cache, pass, spec.profile_reference.as_ref()).await?;
+    let profile = referred_to(cache, cache, pass, spec.profile_reference.as_ref()).await?;
     let mut nodes = nodes_of(operator, pass, movement).await?;
     // Copies take turns at being the first, and the choice outlasts a restart.
     let first = movement.uid().bytes().map(usize::from).sum::<usize>() % nodes.len();
@@ -198,23 +196,22 @@ async fn begin(
     let mut role = MovementPart::default();
     if !profile.data.is_built_in() && !spec.check_only {
         role.hosts = manager::hosts(operator, pass, &nodes).map_err(|node| {
-            let reason = format!("the NnfDataMovementManager's worker on {node} to be ready");
+            let wait = Wait::CopyWorker(node.into());
             (status.state, status.message) =
-                (Some(MovementState::Starting), format!("{WAITING_FOR}{reason}"));
-            match pass.has_lasted("workers", deadline::NODE.get()) {
-                true => Stall::Failed(ResourceError::new(
-                    ErrorType::Internal,
-                    Severity::Fatal,
-                    format!("gave up waiting for {reason}"),
-                )),
-                false => Stall::Waiting(reason),
+                (Some(MovementState::Starting), format!("waiting for {wait}"));
+            (status.waiting_for, status.reason) = (wait.to_string(), Some(wait.reason()));
+            if !pass.has_lasted("workers", deadline::NODE.get()) {
+                return Stall::from(wait);
             }
+            let message = format!("gave up waiting for {wait}");
+            let error = ResourceError::new(ErrorType::Internal, Severity::Fatal, message);
+            error.with_reason(wait.reason().with_overdue(true)).into()
         })?;
     }
     Ok(vec![part(&nodes[0], role)])
 }
 
-/// The nodes that have every Lustre file system of the copy mounted. There is at least one.
+/// The nodes that have every job-wide file system of the copy mounted. There is at least one.
 async fn nodes_of(
     operator: &Operator,
     pass: &Pass,
@@ -228,12 +225,12 @@ async fn nodes_of(
     for key in keys {
         let storage = operator.nnf_storages.get_or_fetch(pass, &key).await?;
         let storage = storage.ok_or_else(|| Error::Missing(key.clone()))?;
-        if !is_lustre(&storage) {
-            return Err(Error::NotLustre(key).into());
+        if !Layout::of_storage(&storage).is_job_wide() {
+            return Err(Error::NotJobWide(key).into());
         }
-        let own = storage.status.iter().flat_map(|status| &status.lustre_components.osts);
-        let is_common = |node: &&String| nodes.as_ref().is_none_or(|others| others.contains(*node));
-        nodes = Some(own.filter(is_common).cloned().collect());
+        let own = serving_nodes(&storage).into_iter();
+        let is_common = |node: &&str| nodes.as_ref().is_none_or(|others| others.contains(*node));
+        nodes = Some(own.filter(is_common).map(String::from).collect());
     }
     let nodes = Vec::from_iter(nodes.ok_or(Error::NoStorage)?);
     if nodes.is_empty() { Err(Error::NoNode.into()) } else { Ok(nodes) }
@@ -254,38 +251,4 @@ fn part_of(
     let mut spec = whole.spec.clone().with_part(role);
     spec.profile_reference = profile.map(|key| key.reference::<NnfDataMovementProfile>());
     NnfDataMovement::default().with_metadata(metadata).with_spec(spec).for_node(node)
-}
-
-/// `movements` as the nodes see them: each that has parts is replaced by those.
-pub fn on_nodes(operator: &Operator, pass: &Pass, movements: &[Arc<NnfDataMovement>]) -> Movements {
-    let each = movements.iter().flat_map(|movement| {
-        let parts = is_central(movement).then(|| children(&operator.movements, pass, &**movement));
-        parts.filter(|parts| !parts.is_empty()).unwrap_or_else(|| vec![movement.clone()])
-    });
-    each.collect()
-}
-
-/// Succeeds once all of `movements` have ended, however long that takes once they have begun.
-pub fn await_end(
-    operator: &Operator,
-    pass: &Pass,
-    movements: &[Arc<NnfDataMovement>],
-    task: &'static str,
-) -> Step {
-    let has_begun = |m: &NnfDataMovement| m.status.as_ref().is_some_and(|s| s.state.is_some());
-    let under_way: Vec<_> = movements.iter().filter(|m| has_begun(m) && !m.is_finished()).collect();
-    if let Some(stranded) = under_way.iter().find(|m| is_offline(operator, pass, m.node())) {
-        return Err(Error::Offline(stranded.node().into()).into());
-    }
-    if under_way.is_empty() {
-        return await_nodes(pass, task, movements.iter().map(|m| m.report(m.is_finished())));
-    }
-    let finished = movements.iter().filter(|m| m.is_finished()).count();
-    Err(Stall::Waiting(format!("data to be copied ({finished} of {} done)", movements.len())))
-}
-
-/// A copy has no time limit, so this is what ends the wait for one whose node has died.
-pub fn is_offline(operator: &Operator, pass: &Pass, node: &str) -> bool {
-    let storage = operator.storages.get(pass, &names::storage_key(node));
-    storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
 }

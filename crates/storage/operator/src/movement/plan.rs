@@ -1,7 +1,7 @@
 //! What a copy on Lustre does next, and what it reports, going by its parts.
 //!
 //! The shares come first. The last part then goes over the whole copy and makes up for any share
-//! that failed, so its verdict is the copy's.
+//! that failed, so its readiness is the copy's.
 //!
 //! Where results land is decided once. The first share begins alone and records the decision as it
 //! starts running, and every later part is given that decision.
@@ -14,10 +14,8 @@ use warren_api::nnf::{
 };
 use warren_kit::time;
 use warren_mover::Totals;
-use warren_plan::outcome;
+use warren_plan::nodes::{OnNode, from_node};
 use warren_storage_common::figures;
-
-use crate::on_node::OnNode;
 
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
@@ -97,7 +95,7 @@ pub fn adopt(
         status.diversion = diversion(all).cloned().or(status.diversion.take());
     }
     if let Some(error) = &mut status.error {
-        *error = outcome::from_node(part.node(), error);
+        *error = from_node(part.node(), error);
         status.message = error.user_message.clone();
     }
 }

@@ -15,8 +15,7 @@ use warren_api::nnf::NnfDataMovementManager;
 use warren_api::nnf::labels::DATA_MOVEMENT_WORKER;
 use warren_kit::{Key, Meta};
 use warren_plan::names::SSH_PRIVATE_KEY;
-
-use crate::ownership::owned_by;
+use warren_plan::ownership::owned_by;
 
 pub const SERVICE: &str = "dm";
 pub const DAEMON_SET: &str = "nnf-dm-worker";

@@ -1,7 +1,7 @@
 //! The time at which an instance is destroyed.
 
 use jiff::Timestamp;
-use warren_api::dws::{ErrorType, PersistentStorageInstance as Instance, Severity};
+use warren_api::dws::{Cause, ErrorType, PersistentStorageInstance as Instance, Reason, Severity};
 use warren_kit::policy::Policy;
 use warren_kit::{Meta, Pass};
 use warren_plan::kept::EXPIRES;
@@ -17,6 +17,10 @@ pub struct Unreadable;
 impl Fault for Unreadable {
     fn class(&self) -> (ErrorType, Severity) {
         (ErrorType::User, Severity::Minor)
+    }
+
+    fn reason(&self) -> Reason {
+        Cause::InvalidSpec.into()
     }
 }
 

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use warren_api::dws::{MountState, PersistentStorageInstance as Instance};
-use warren_api::nnf::{AccessEnd, AccessTarget, NnfAccess, NnfAccessSpec, NnfStorage};
+use warren_api::nnf::{AccessEnd, NnfAccess, NnfAccessSpec, NnfStorage};
 use warren_api::reference_to;
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::kept::{EXPIRES, WARREN_RUN, results_in};
-use warren_plan::mount_paths;
+use warren_plan::layout::Layout;
 use warren_plan::names::finalizer;
-use warren_plan::outcome::{Step, await_child};
+use warren_plan::outcome::Step;
+use warren_plan::ownership::owned_by;
+use warren_plan::shares::{allocations, shares};
+use warren_plan::storage::{await_access, await_accesses_gone, on_storage_nodes};
+use warren_plan::{mount_paths, persistent};
 
-use super::storage_of;
-use crate::allocation::layout;
-use crate::ownership::{ensure, owned_by, remove};
-use crate::{Operator, access};
+use crate::Operator;
+use crate::ownership::{ensure, remove};
 
 const MOST_PATHS: usize = 64;
 
@@ -26,7 +28,8 @@ pub async fn complete_record(
 ) -> Result<Arc<Instance>> {
     let complete = |instance: &mut Instance| {
         if let Some(kept) = results_in(instance).filter(|_| instance.spec.kept.is_none()) {
-            let group = storage_of(operator, pass, instance).map(|storage| storage.spec.group_id);
+            let group = persistent::storage_of(&operator.view(pass), instance)
+                .map(|storage| storage.spec.group_id);
             instance.spec.kept = Some(kept.with_group_id(group.unwrap_or(instance.spec.user_id)));
             instance.remove_annotation(EXPIRES);
         }
@@ -36,8 +39,13 @@ pub async fn complete_record(
 
 /// Seals the storage, and returns where it is mounted for its user to look at. Only a user of
 /// `warren run` is on the storage node, and a job that uses the storage comes first.
-pub async fn tend(operator: &Operator, pass: &Pass, instance: &Instance) -> Step<Vec<String>> {
-    let (Some(kept), Some(storage)) = (&instance.spec.kept, storage_of(operator, pass, instance))
+pub async fn seal_and_mount(
+    operator: &Operator,
+    pass: &Pass,
+    instance: &Instance,
+) -> Step<Vec<String>> {
+    let (Some(kept), Some(storage)) =
+        (&instance.spec.kept, persistent::storage_of(&operator.view(pass), instance))
     else {
         return Ok(Vec::new());
     };
@@ -48,20 +56,20 @@ pub async fn tend(operator: &Operator, pass: &Pass, instance: &Instance) -> Step
     if kept.wlm_id != WARREN_RUN {
         return Ok(Vec::new());
     }
-    let folder = mount_paths::of_directive(&operator.settings.server_mounts, instance.uid(), 0);
+    let folder =
+        mount_paths::of_directive(&operator.settings.jobs.server_mounts, instance.uid(), 0);
     let access = ensure(&operator.accesses, pass, access_to(&storage, instance, &folder)).await?;
-    let status = access.status.clone().filter(|_| !access.is_deleting()).unwrap_or_default();
-    await_child(&*access, status.ready, status.error, &status.waiting_for)?;
-    if layout::is_lustre(&storage) {
+    await_access(&access)?;
+    if Layout::of_storage(&storage).is_job_wide() {
         return Ok(vec![folder]);
     }
-    let shares = layout::shares(&storage)?;
-    let allocations = layout::allocations(&shares).into_iter().take(MOST_PATHS);
+    let shares = shares(&storage)?;
+    let allocations = allocations(&shares).into_iter().take(MOST_PATHS);
     Ok(allocations.map(|own| format!("{folder}/{}", own.index_directory())).collect())
 }
 
 pub async fn unmount(operator: &Operator, pass: &Pass, instance: &Instance) -> Step {
-    access::await_gone(&remove(&operator.accesses, pass, instance).await?)
+    await_accesses_gone(&remove(&operator.accesses, pass, instance).await?)
 }
 
 fn access_to(storage: &NnfStorage, instance: &Instance, folder: &str) -> NnfAccess {
@@ -71,10 +79,8 @@ fn access_to(storage: &NnfStorage, instance: &Instance, folder: &str) -> NnfAcce
         .with_storage_reference(reference_to(storage))
         .with_user_id(storage.spec.user_id)
         .with_group_id(storage.spec.group_id)
-        .with_target(AccessTarget::All)
-        .with_mount_path(if layout::is_lustre(storage) { folder } else { "" })
-        .with_mount_path_prefix(folder)
         .with_teardown_state(AccessEnd::Teardown);
+    let spec = on_storage_nodes(spec, storage, folder);
     let mut access = NnfAccess::default().with_metadata(owned_by(instance, &key)).with_spec(spec);
     access.add_finalizer(finalizer::ACCESS);
     access

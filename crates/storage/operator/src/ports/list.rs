@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use warren_api::dws::{ErrorType, Severity};
+use warren_api::dws::{Cause, ErrorType, Reason, Severity};
 use warren_plan::outcome::Fault;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -13,6 +13,10 @@ pub struct Malformed(String);
 impl Fault for Malformed {
     fn class(&self) -> (ErrorType, Severity) {
         (ErrorType::User, Severity::Major)
+    }
+
+    fn reason(&self) -> Reason {
+        Cause::InvalidSpec.into()
     }
 }
 

@@ -9,21 +9,16 @@ use jiff::Timestamp;
 use warren_api::dws::SystemConfiguration;
 use warren_api::nnf::{NnfPortManager, PROFILE_NAMESPACE};
 use warren_kit::{Key, Pass, Result, wait_for};
-use warren_plan::names::system_key;
+use warren_plan::names::{port_manager_key, system_key};
 
 pub use self::list::PortList;
 use super::Operator;
 use super::inventory::system_named;
 
-/// The manager that users' containers ask.
-pub fn manager_key() -> Key {
-    Key::new(PROFILE_NAMESPACE, "nnf-port-manager")
-}
-
 /// Waits for its namespace, which is made along with the other defaults.
 pub async fn create_missing(operator: &Operator) -> Result<()> {
     wait_for(|pass| operator.namespaces.get(pass, &Key::global(PROFILE_NAMESPACE))).await;
-    let mut manager = NnfPortManager::default().with_metadata(manager_key().metadata());
+    let mut manager = NnfPortManager::default().with_metadata(port_manager_key().metadata());
     manager.spec.system_configuration = system_key().reference::<SystemConfiguration>();
     operator.port_managers.create_if_absent(&manager).await.map(drop)
 }

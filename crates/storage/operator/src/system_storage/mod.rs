@@ -7,21 +7,22 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{Computes, ErrorType, ResourceStatus, Servers, Severity};
+use warren_api::dws::{Cause, Computes, ErrorType, Reason, ResourceStatus, Servers, Severity};
 use warren_api::nnf::{
     NnfAccess, NnfStorage, NnfStorageProfile, NnfSystemStorage, NnfSystemStorageStatus,
 };
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{finalizer, storage_key};
-use warren_plan::outcome::{Fault, Stall, Step, await_child};
+use warren_plan::outcome::{Fault, Readiness, Step};
+use warren_plan::placement::condition_of;
+use warren_plan::storage::{await_access, await_accesses_gone, await_made, await_storages_gone};
+use warren_plan::wait::{Wait, blocker};
 use warren_storage_common::status::publish;
 
 use self::plan::Shares;
-use super::allocation::{self, await_made, layout};
+use super::Operator;
 use super::inventory::system_named;
-use super::ownership::{children, let_go, remove};
-use super::placement::condition_of;
-use super::{Operator, access};
+use crate::ownership::{children, let_go, remove};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -46,6 +47,11 @@ impl Fault for Error {
         let may_pass = matches!(self, Self::Missing(..) | Self::NoNodes);
         (ErrorType::User, if may_pass { Severity::Major } else { Severity::Fatal })
     }
+
+    fn reason(&self) -> Reason {
+        let is_missing = matches!(self, Self::Missing(..) | Self::Going);
+        Reason::from(if is_missing { Cause::ObjectMissing } else { Cause::InvalidSpec })
+    }
 }
 
 pub async fn reconcile(
@@ -65,9 +71,9 @@ pub async fn reconcile(
         system = cache.add_finalizer(&system, finalizer::SYSTEM_STORAGE).await?;
         provide(operator, pass, &system).await
     };
-    publish(cache, pass, &system, outcome, |system, verdict| {
-        let status = NnfSystemStorageStatus::default().with_ready(verdict.ready);
-        system.status = Some(status.with_error(verdict.error));
+    publish(cache, pass, &system, outcome, |system, readiness| {
+        let status = NnfSystemStorageStatus::default().with_ready(readiness.ready);
+        system.status = Some(status.with_error(readiness.error));
     })
     .await
 }
@@ -77,7 +83,7 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
     let made = children(&operator.nnf_storages, pass, system).pop();
     let profile = check(operator, pass, system, made.as_deref())?;
     if let Some(local) = profile.data.local(parts::file_system(system)).filter(|_| made.is_none()) {
-        warren_storage_common::profiles::check_redundancy(&local.commandlines)?;
+        warren_plan::profiles::check_redundancy(&local.commandlines)?;
     }
     let key = system_named(system.spec.system_configuration.as_ref());
     let layout = operator.systems.get(pass, &key);
@@ -95,7 +101,7 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
     let listed = children(&operator.computes, pass, system);
     let listed: HashSet<_> = listed.iter().flat_map(|c| &c.data).map(|c| c.name.as_str()).collect();
     let staying: Vec<_> = chosen.iter().copied().filter(|name| listed.contains(name)).collect();
-    let access = parts::access(system, &operator.settings.compute_mounts);
+    let access = parts::access(system, &operator.settings.jobs.compute_mounts);
     // A mount that exists stays as it was made, so another path takes another access.
     let is_still_right = |existing: &NnfAccess| {
         let how = |a: &NnfAccess| (a.spec.make_client_mounts, a.spec.mount_path.clone());
@@ -113,7 +119,7 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
     if choice.is_empty() {
         return Err(Error::NoNodes.into());
     }
-    access::await_gone(&leaving)?;
+    await_accesses_gone(&leaving)?;
     list_computes(operator, pass, system, &chosen).await?;
     if chosen.is_empty() {
         return Ok(());
@@ -122,9 +128,7 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
         access.spec.ignore_offline_computes = wanted.spec.ignore_offline_computes;
     };
     let access = operator.accesses.apply(pass, OWNER_UID, access, follow).await?;
-    let status = access.status.clone().unwrap_or_default();
-    let is_ready = status.ready && status.state == access.spec.desired_state;
-    await_child(&*access, is_ready && !access.is_deleting(), status.error, &status.waiting_for)
+    await_access(&access)
 }
 
 /// Unknown while the node's Storage is missing, or too new to have a status.
@@ -186,8 +190,9 @@ async fn build(
     await_made(&storage)?;
     // Its status may be from before the latest shares were added.
     let made: HashSet<_> = storage.status.iter().flat_map(|status| &status.made).collect();
-    let is_whole = layout::shares(&storage)?.iter().all(|s| made.contains(&s.key.to_string()));
-    await_child(&*storage, is_whole, None, "")
+    let is_whole =
+        warren_plan::shares::shares(&storage)?.iter().all(|s| made.contains(&s.key.to_string()));
+    Readiness::new(is_whole, None).await_ready(&*storage)
 }
 
 async fn dismantle(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) -> Step {
@@ -197,12 +202,13 @@ async fn dismantle(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) 
         let_go(&operator.computes, pass, system).await?;
         return Ok(let_go(&operator.servers, pass, system).await?);
     }
-    access::await_gone(&remove(&operator.accesses, pass, system).await?)?;
-    allocation::await_gone(&remove(&operator.nnf_storages, pass, system).await?)?;
-    if remove(&operator.computes, pass, system).await?.is_empty()
-        && remove(&operator.servers, pass, system).await?.is_empty()
-    {
-        return Ok(());
+    await_accesses_gone(&remove(&operator.accesses, pass, system).await?)?;
+    await_storages_gone(&remove(&operator.nnf_storages, pass, system).await?)?;
+    if let Some(computes) = remove(&operator.computes, pass, system).await?.first() {
+        return Err(Wait::Deletion(blocker::<Computes>(&computes.key())).into());
     }
-    Err(Stall::Waiting("its Computes and Servers to go".into()))
+    match remove(&operator.servers, pass, system).await?.first() {
+        Some(servers) => Err(Wait::Deletion(blocker::<Servers>(&servers.key())).into()),
+        None => Ok(()),
+    }
 }

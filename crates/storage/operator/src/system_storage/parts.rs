@@ -13,9 +13,9 @@ use warren_api::nnf::{
 use warren_kit::{Key, Meta, Object};
 use warren_plan::mount_paths;
 use warren_plan::names::finalizer;
+use warren_plan::ownership::{child_of, owned_by};
 
 use super::plan::Shares;
-use crate::ownership::{child_of, owned_by};
 
 const SET: &str = "system-storage";
 /// On the NnfStorage, what its spec cannot say: the value of `shared` that it was made for, and

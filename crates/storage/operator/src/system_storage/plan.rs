@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warren_api::dws::{ErrorType, Severity, StorageNode};
+use warren_api::dws::{Cause, ErrorType, Reason, Severity, StorageNode};
 use warren_api::nnf::{AllocationNode, ComputesTarget, NnfSystemStorageSpec};
 use warren_plan::counts;
 use warren_plan::names::STORAGE_NODE_TYPE;
@@ -25,6 +25,10 @@ pub enum Error {
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
         (ErrorType::User, Severity::Fatal)
+    }
+
+    fn reason(&self) -> Reason {
+        Cause::InvalidSpec.into()
     }
 }
 

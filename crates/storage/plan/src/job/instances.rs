@@ -1,0 +1,135 @@
+//! A job's use of persistent storage: joining it, having it to itself, and leaving it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use warren_api::dws::{
+    DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage, StorageType,
+    Workflow, WorkflowState,
+};
+use warren_api::nnf::NnfAccess;
+use warren_api::nnf::labels::STANDALONE_MGT;
+use warren_directive::request::Request;
+use warren_meta::Meta;
+
+use super::computes;
+use super::context::Job;
+use crate::layout::Layout;
+use crate::names::{DRIVER, workflow_of_consumer};
+use crate::outcome::{Stall, Step};
+use crate::persistent::rights;
+use crate::placement::{Inventory, survey};
+use crate::storage::{await_made, holders};
+use crate::wait::{Wait, blocker};
+use crate::{counts, persistent};
+
+/// The instance, if the job may use it.
+pub fn usable(job: Job<'_>, name: &str) -> Result<Arc<Instance>, rights::Error> {
+    let instance = persistent::find(job.observed(), &job.instance_key(name))?;
+    rights::check_user(&instance, job.workflow.spec.user_id, job.workflow.spec.group_id)?;
+    match instance.label(STANDALONE_MGT) {
+        Some(_) => Err(rights::Error::Standalone(name.into())),
+        None => Ok(instance),
+    }
+}
+
+/// Until the instance is placed, nobody can say where the job's computes have to be.
+pub fn await_placed(job: Job<'_>, name: &str) -> Step {
+    let instance = usable(job, name)?;
+    match job.children::<Servers>(&*instance).iter().all(|it| it.spec.allocation_sets.is_empty()) {
+        true => Err(Wait::Placement(blocker::<Instance>(&instance.key())).into()),
+        false => Ok(()),
+    }
+}
+
+/// Succeeds once the job is a consumer of the instance, and its computes can reach it.
+pub fn join(job: Job<'_>, index: usize, name: &str) -> Step {
+    let instance = usable(job, name).map_err(|error| match error {
+        rights::Error::Missing(_) => rights::Error::Vanished(name.into()),
+        other => other,
+    })?;
+    persistent::add_consumer(&job, &instance, &consumer(job, index))?;
+    let storage = job.storage(index)?;
+    await_made(&storage)?;
+    if Layout::of_storage(&storage) == Layout::PerCompute
+        && job.directives.submission.saves.is_none()
+    {
+        let listed = computes::latest(job)?;
+        let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
+        let held = counts::by_node(nodes.map(|node| (&*node.name, node.count)));
+        let storages = job.all::<Storage>();
+        let inventory = Inventory::new(&storages);
+        inventory.check_attached(held, &listed.data)?;
+        survey::check_served(job.observed(), &inventory, &listed.data)?;
+    }
+    Ok(())
+}
+
+fn consumer(job: Job<'_>, index: usize) -> ObjectReference {
+    job.key(index).reference::<Workflow>()
+}
+
+/// Succeeds once the job has to itself all the persistent XFS that it uses. The lock of one mount
+/// is not enough, as another job could slip in between staging and running. The locks are taken in
+/// the order of their names, so that two jobs cannot each hold what the other waits for.
+pub fn lock_all(job: Job<'_>) -> Step {
+    let used = job.directives.all().filter_map(|(_, request)| match request {
+        Request::Use(used) => Some((&used.name, used.first)),
+        _ => None,
+    });
+    for (name, index) in used.collect::<BTreeMap<_, _>>() {
+        let Some(instance) = job.instance(name).filter(|it| it.spec.fs_type == StorageType::Xfs)
+        else {
+            continue;
+        };
+        let own = job.key(index).name;
+        if let Some(other) = persistent::lock_holder(&instance).filter(|holder| *holder != own) {
+            let access = holders(job.observed(), &*job.storage(index)?).into_iter().next();
+            return Err(Stall::from(Wait::StorageLock {
+                job: workflow_of_consumer(&job.instance_key(other)),
+                storage: name.clone(),
+                access: access.map(|access| blocker::<NnfAccess>(&access.key())),
+            }));
+        }
+        job.update(&instance, |it| it.set_annotation(persistent::LOCK, own))?;
+    }
+    Ok(())
+}
+
+/// Lets the next job have the storage of directive `index`.
+pub fn unlock(job: Job<'_>, index: usize) -> Step {
+    if let Ok(Request::Use(used)) = job.request(index)
+        && let Some(instance) = job.instance(&used.name)
+        && instance.annotation(persistent::LOCK) == Some(&job.key(index).name)
+    {
+        job.update(&instance, |it| it.remove_annotation(persistent::LOCK))?;
+    }
+    Ok(())
+}
+
+pub fn leave_all(job: Job<'_>) -> Step {
+    for (index, request) in job.directives.all() {
+        if let Request::Use(used) = request {
+            unlock(job, index)?;
+            persistent::remove_consumer(
+                &job,
+                &job.instance_key(&used.name),
+                &consumer(job, index),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// At Teardown, lets storage that the job has made outlive it.
+pub fn keep_created(job: Job<'_>) -> Step {
+    let entries = job.workflow.status.iter().flat_map(|status| &status.drivers);
+    let mut earlier =
+        entries.filter(|e| e.driver_id == DRIVER && e.watch_state != WorkflowState::Teardown);
+    let breakdown = job.get::<DirectiveBreakdown>(&job.key(0)).filter(|it| job.owns(&**it));
+    match breakdown.filter(|_| earlier.all(|entry| entry.completed)) {
+        Some(breakdown) => job.update_all(&job.children(&*breakdown), persistent::set_free),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,312 @@
+//! The planner for one job.
+//!
+//! A scheduler asks for each state of a Workflow in turn. [`plan`] works on the state that is asked
+//! for, and `advance` is the table of what each directive does in each state.
+
+mod accesses;
+mod computes;
+mod containers;
+mod context;
+mod destroy;
+mod forcing;
+mod instances;
+mod mounts;
+mod relocation;
+mod results;
+mod setup;
+mod staging;
+pub mod status;
+mod teardown;
+#[cfg(test)]
+pub(crate) mod tests;
+mod timers;
+mod upgrade;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use warren_api::dws::{
+    Cause, DirectiveBreakdown, JobState, StateStatus, Workflow, WorkflowState, WorkflowStatus,
+};
+use warren_directive::Directives;
+use warren_directive::copy::Direction;
+use warren_directive::record::Unreadable;
+use warren_directive::request::Request;
+use warren_directive::submission::Submission;
+use warren_meta::{Error, Meta};
+
+use self::context::Job;
+pub use self::context::Settings;
+use self::staging::{collisions, preflight};
+use self::status::Outcomes;
+use self::timers::JobTimers;
+use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
+use crate::outcome::{Stall, Step};
+use crate::planner::Planner;
+
+/// What is left to do once a job's plan asks for no more writes.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// The Workflow with its new status, if that has changed.
+    pub workflow: Option<Workflow>,
+    /// Whether a scheduler acts on that change. Mere progress can wait, and is often overtaken.
+    pub is_urgent: bool,
+    pub next_deadline: Option<Duration>,
+    /// Whether a request has failed, so that no change in the cluster need bring another pass.
+    pub needs_retry: bool,
+}
+
+/// Adds warren's finalizers.
+pub fn hold(workflow: &mut Workflow) {
+    workflow.add_finalizer(finalizer::WORKFLOW_DRIVER);
+    workflow.add_finalizer(finalizer::WORKFLOW);
+}
+
+/// Takes the job as far as it will go. `directives` are those of `workflow`.
+pub fn plan(
+    planner: &Planner,
+    settings: &Settings,
+    workflow: &Arc<Workflow>,
+    directives: &Result<Directives, Unreadable>,
+    now: MicroTime,
+) -> Result<Report, Error> {
+    let before = status::current(workflow);
+    let state = &before.warren.clone().unwrap_or_default();
+    // A job that could be misread is left alone until a newer release or a person mends it.
+    let directives = match directives {
+        Err(unreadable) => return Ok(halt(workflow, unreadable.to_string())),
+        Ok(_) if state.version > JobState::VERSION => {
+            return Ok(halt(workflow, "a newer warren has written status.warren".into()));
+        }
+        Ok(directives) => directives,
+    };
+    let is_same_work = match workflow.is_deleting() {
+        true => state.deleting || before.state == Some(WorkflowState::Teardown),
+        false => before.state == Some(workflow.spec.desired_state),
+    };
+    let stored = if is_same_work { state.waiting_since.clone() } else { BTreeMap::new() };
+    let timers = &JobTimers::new(now, stored);
+    let job = Job { planner, settings, workflow, directives, state, timers };
+
+    match upgrade::migrate(job).and_then(|()| next_status(job, before)) {
+        Ok(report) => Ok(Report { next_deadline: timers.next_deadline(), ..report }),
+        Err(Stall::Api(error)) => Err(error),
+        Err(Stall::Failed(error)) => Ok(halt(workflow, error.user_message)),
+        Err(Stall::Waiting(_) | Stall::Acting) => Ok(Report::default()),
+    }
+}
+
+fn halt(workflow: &Workflow, message: String) -> Report {
+    let mut halted = workflow.clone();
+    let status = halted.status.get_or_insert_default();
+    (status.status, status.message) = (Some(StateStatus::TransientCondition), message);
+    status.reason = Some(Cause::InvalidSpec.into());
+    let workflow = Some(halted).filter(|halted| halted != workflow);
+    Report { workflow, is_urgent: true, ..Report::default() }
+}
+
+fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
+    let (mut after, mut workflow) = (before.clone(), (**job.workflow).clone());
+    let mut needs_retry = false;
+    if workflow.is_deleting() {
+        let Err(stall) = teardown::finalize(job) else { return Ok(Report::default()) };
+        let message = stall.message().filter(|_| !matches!(stall, Stall::Api(_)));
+        after.message = format!("Being deleted: {}", message.ok_or_else(|| stall.clone())?);
+        after.reason = stall.reason();
+        after.warren.get_or_insert_default().deleting = true;
+    } else {
+        // A scheduler may write back an old list of finalizers.
+        job.update(job.workflow, hold)?;
+        if workflow.has_reached(job.desired_state()) {
+            return Ok(Report::default());
+        }
+        needs_retry = work_on_state(job, &mut workflow, &mut after)?;
+    }
+    let is_waiting = !after.ready || workflow.is_deleting();
+    after.warren.get_or_insert_default().waiting_since =
+        if is_waiting { job.timers.running() } else { BTreeMap::new() };
+
+    let is_urgent = status::is_urgent(&before, &after);
+    let workflow = (workflow.status.as_ref() != Some(&after)).then(|| workflow.with_status(after));
+    Ok(Report { workflow, is_urgent, needs_retry, next_deadline: None })
+}
+
+/// Works on the state that the scheduler has asked for, and reports on it in `status`. Returns
+/// whether a request has failed.
+fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowStatus) -> Step<bool> {
+    let (state, now) = (job.desired_state(), &job.timers.now);
+    let mut submission = job.directives.submission.clone();
+    if status.computes.is_none() {
+        let times =
+            submission.time.take().into_iter().chain(collisions::start_of_competing_copies(job));
+        submission.time = times.min_by_key(|time| time.0);
+    }
+    // A scheduler sets `forceReady` for one state, so entering the next state clears it.
+    workflow.spec.force_ready &= status.state == Some(state);
+    status::enter(status, state, now);
+    match computes::provide(job, status) {
+        Err(Stall::Api(error)) if !matches!(error, Error::Stale { .. }) => {
+            status.message = format!("waiting to make the job's Computes: {error}");
+            status.reason = Some(Cause::ApiError.into());
+            job.put_submission(workflow, &submission);
+            return Ok(true);
+        }
+        provided => provided?,
+    }
+
+    let due = status::unfinished(status);
+    let mut verdict = None;
+    let outcomes = if state == WorkflowState::Teardown {
+        let outcome = teardown::prepare(job)?.and_then(|settled| {
+            verdict = settled;
+            teardown::run(job, verdict.as_ref())
+        });
+        for_all(&due, &outcome)
+    } else {
+        advance_all(job, &due, status, &mut submission)?
+    };
+    status::record(status, &outcomes, |index| remark(job, index), now);
+    if workflow.spec.force_ready && !status.ready {
+        forcing::leave_out_slow_nodes(job)?;
+        status::force(status, now);
+    }
+    if state == WorkflowState::Teardown && status.ready {
+        status.message = teardown::summary(job, status, verdict.as_ref());
+    }
+    job.put_submission(workflow, &submission);
+    Ok(outcomes.values().any(|outcome| matches!(outcome, Err(Stall::Api(_)))))
+}
+
+fn for_all(directives: &[usize], outcome: &Step) -> Outcomes {
+    directives.iter().map(|&index| (index, outcome.clone())).collect()
+}
+
+/// Takes each of the directives that are `due` as far as it will go.
+fn advance_all(
+    job: Job<'_>,
+    due: &[usize],
+    status: &mut WorkflowStatus,
+    submission: &mut Submission,
+) -> Step<Outcomes> {
+    for (index, request) in job.directives.all().filter(|(index, _)| due.contains(index)) {
+        announce(job, index, request, status);
+    }
+    let is_due = |index| due.contains(&index);
+    // Copies depend on one another, so those of a state are planned together.
+    let mut outcomes = Outcomes::new();
+    match job.desired_state() {
+        WorkflowState::DataIn => {
+            preflight::remove_checks(job)?;
+            outcomes = staging::run(job, Direction::In, is_due);
+        }
+        WorkflowState::PreRun => {
+            if let outcome @ Err(_) = relocation::follow_computes(job) {
+                return Ok(for_all(due, &outcome));
+            }
+            accesses::resolve_links(job, &mut status.env);
+        }
+        WorkflowState::DataOut => {
+            outcomes = staging::run(job, Direction::Out, is_due);
+            results::note_attempts(job, &outcomes, submission);
+            results::announce_keeping(job, &mut outcomes);
+            staging::let_others_finish(&mut outcomes);
+        }
+        WorkflowState::Setup => status.env.extend(containers::variable(job)),
+        _ => {}
+    }
+    for &index in due {
+        if job.has_action() {
+            return Err(Stall::Acting);
+        }
+        outcomes.entry(index).or_insert_with(|| advance(job, index));
+    }
+    Ok(outcomes)
+}
+
+/// What directive `index` does in the state that is asked for. The states in which a directive has
+/// work are listed with its rule, in `warren_directive::shipped`.
+fn advance(job: Job<'_>, index: usize) -> Step {
+    use WorkflowState::{PostRun, PreRun, Proposal, Setup};
+    match (job.request(index)?, job.desired_state()) {
+        (Request::Scratch(_), Proposal) => setup::break_down(job, index),
+        (Request::Scratch(scratch), Setup) => {
+            let made = setup::allocate_scratch(job, index, scratch);
+            worst(made, preflight::check_destinations(job, index))
+        }
+        (Request::Scratch(_), PreRun) => mounts::mount(job, index),
+        (Request::Scratch(_), PostRun) => mounts::unmount(job, index),
+
+        (Request::Create(wanted), Setup) => setup::allocate_persistent(job, index, wanted),
+        (Request::Create(_), _) => setup::break_down(job, index),
+        (Request::Destroy { name }, _) => destroy::check(job, name),
+
+        (Request::Use(used), Proposal) => {
+            instances::await_placed(job, &used.name)?;
+            setup::break_down(job, index)
+        }
+        (Request::Use(used), Setup) => {
+            if used.first == index {
+                instances::join(job, index, &used.name)?;
+            }
+            preflight::check_destinations(job, index)
+        }
+        (Request::Use(used), PreRun) if used.first == index => mounts::mount(job, index),
+        (Request::Use(used), PostRun) if used.first == index => mounts::unmount(job, index),
+
+        (Request::Copy(copy), Proposal) => staging::prepare(job, index, copy),
+
+        (Request::Container(wanted), Proposal) => containers::prepare(job, index, wanted),
+        (Request::Container(_), Setup) => containers::obtain_ports(job, index),
+        (Request::Container(wanted), PreRun) => containers::start(job, index, wanted),
+        (Request::Container(_), PostRun) => containers::finish(job, index),
+
+        (Request::Scratch(_) | Request::Use(_) | Request::Copy(_) | Request::Container(_), _) => {
+            Ok(())
+        }
+    }
+}
+
+/// What the job's user should know of a directive whose work in this state is done.
+fn remark(job: Job<'_>, index: usize) -> String {
+    let asks_for_offload = |it: &Request| it.requires().iter().any(|it| it == "copy-offload");
+    match (job.request(index), job.desired_state()) {
+        (Ok(Request::Copy(_)), WorkflowState::DataIn | WorkflowState::DataOut) => {
+            staging::remark(job, index)
+        }
+        (Ok(request), WorkflowState::Proposal) if asks_for_offload(request) => NO_OFFLOAD.into(),
+        _ => String::new(),
+    }
+}
+
+const NO_OFFLOAD: &str =
+    "warren serves no copy offload, so the job has that only if the site runs a service for it";
+
+/// Tells the scheduler where the directive's breakdown is, and the job where its storage is.
+fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut WorkflowStatus) {
+    if job.desired_state() == WorkflowState::Proposal {
+        let breakdown = job.key(index).reference::<DirectiveBreakdown>();
+        let has_breakdown =
+            matches!(request, Request::Scratch(_) | Request::Create(_) | Request::Use(_));
+        if has_breakdown && !status.directive_breakdowns.contains(&breakdown) {
+            status.directive_breakdowns.push(breakdown);
+        }
+        status.requires.extend_from_slice(request.requires());
+        status.requires.sort();
+        status.requires.dedup();
+    }
+    if job.desired_state() == WorkflowState::PreRun
+        || job.workflow.annotation(EARLY_PATHS_ANNOTATION).is_some()
+    {
+        status.env.extend(request.variable(index).map(|name| (name, job.compute_path(index))));
+    }
+}
+
+/// A failure comes before a wait, and otherwise the first before the second.
+fn worst(first: Step, second: Step) -> Step {
+    match (&first, &second) {
+        (Err(Stall::Waiting(_)), Err(Stall::Failed(_))) => second,
+        _ => first.and(second),
+    }
+}

@@ -1,0 +1,173 @@
+//! Proposal and Setup for a directive that makes storage: its breakdown, its nodes, its NnfStorage.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use warren_api::dws::labels::OWNER_NAME;
+use warren_api::dws::{
+    Cause, DirectiveBreakdown, DirectiveBreakdownSpec, ErrorType,
+    PersistentStorageInstance as Instance, Reason, Servers, Severity, Storage, StorageType,
+};
+use warren_api::nnf::{
+    AllocationNode, AllocationSet, NnfStorage, NnfStorageProfile, NnfStorageSpec,
+};
+use warren_directive::request::{KEPT_PREFIX, NewStorage, Request};
+use warren_meta::{Key, Meta};
+
+use super::computes;
+use super::context::{Deleted, Job, profiled};
+use crate::layout::{Engine, Layout};
+use crate::names::{GUESSED, PLACED_ANNOTATION, finalizer};
+use crate::outcome::{Fault, Readiness, Step};
+use crate::ownership::owned_by;
+use crate::persistent::rights;
+use crate::placement::{Inventory, survey};
+use crate::storage::await_made;
+use crate::wait::{blocked, blocker};
+use crate::{lustre, persistent};
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "an earlier job of this name has its results kept as {}, which has to be saved or freed first",
+    .0.name
+)]
+struct NameInUse(Key);
+
+impl Fault for NameInUse {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::User, Severity::Major)
+    }
+
+    fn reason(&self) -> Reason {
+        blocked(Cause::NameTaken, blocker::<Instance>(&self.0))
+    }
+}
+
+/// The `jobdw`s whose storage lies on the nodes that the job's computes are attached to.
+pub fn per_compute_scratch(job: Job<'_>) -> impl Iterator<Item = usize> {
+    job.directives.all().filter_map(|(index, request)| match request {
+        Request::Scratch(it) if Layout::of(it.storage_type.into()) == Layout::PerCompute => {
+            Some(index)
+        }
+        _ => None,
+    })
+}
+
+/// Succeeds once the directive's DirectiveBreakdown tells the scheduler what to place.
+pub fn break_down(job: Job<'_>, index: usize) -> Step {
+    // Kept storage goes on under the names that the API gives to a job's objects.
+    if let Some(namesake) = job.get::<NnfStorage>(&job.key(index))
+        && let Some(kept) = namesake.label(OWNER_NAME).filter(|name| name.starts_with(KEPT_PREFIX))
+        && job.directives.is_scratch(index)
+    {
+        return Err(NameInUse(job.instance_key(kept)).into());
+    }
+    let spec = DirectiveBreakdownSpec::default()
+        .with_directive(&job.workflow.spec.dw_directives[index])
+        .with_user_id(job.workflow.spec.user_id);
+    let metadata = job.metadata(&job.key(index), index, finalizer::BREAKDOWN);
+    let breakdown =
+        job.ensure(DirectiveBreakdown::default().with_metadata(metadata).with_spec(spec))?;
+    let status = breakdown.status.clone().unwrap_or_default();
+    Readiness::new(status.ready, status.error).await_ready(&*breakdown)
+}
+
+pub fn allocate_scratch(job: Job<'_>, index: usize, scratch: &NewStorage) -> Step {
+    allocate(job, index, scratch.storage_type, job.owned(&job.key(index)))
+}
+
+pub fn allocate_persistent(job: Job<'_>, index: usize, wanted: &NewStorage) -> Step {
+    let key = job.instance_key(&wanted.name);
+    let instance = job.instance(&wanted.name);
+    let instance = instance.ok_or_else(|| Deleted("PersistentStorageInstance", key.clone()))?;
+    rights::check_owner(&instance, job.workflow.spec.user_id)?;
+    match persistent::storage_of(job.observed(), &instance) {
+        Some(storage) => await_made(&storage)?,
+        None => allocate(job, index, wanted.storage_type, owned_by(&*instance, &key))?,
+    }
+    Readiness::new(persistent::is_active(&instance), None).await_ready(&*instance)
+}
+
+/// Succeeds once the NnfStorage that `metadata` names is ready. The Servers and the pinned
+/// profile have the same name.
+fn allocate(job: Job<'_>, index: usize, storage_type: StorageType, metadata: ObjectMeta) -> Step {
+    let key = Key::from(&metadata);
+    // Once the storage exists, the scheduler's choice has been checked and later edits do not count.
+    let spec = match job.get::<NnfStorage>(&key) {
+        Some(_) => NnfStorageSpec::default(),
+        None => {
+            let layout = Layout::of(storage_type.into());
+            storage_spec(job, storage_type, &*place(job, index, layout, &key)?)?
+        }
+    };
+    let metadata = profiled(job.serving(metadata, index, finalizer::STORAGE), key);
+    await_made(&*job.ensure(NnfStorage::default().with_metadata(metadata).with_spec(spec))?)
+}
+
+/// The directive's Servers, filled in if the scheduler left it empty, and checked.
+fn place(job: Job<'_>, index: usize, layout: Layout, key: &Key) -> Step<Arc<Servers>> {
+    let breakdown = job.get::<DirectiveBreakdown>(&job.key(index));
+    let storage = breakdown.as_ref().and_then(|b| b.status.as_ref()?.storage.as_ref());
+    let wanted =
+        &storage.ok_or_else(|| Deleted("DirectiveBreakdown", job.key(index)))?.allocation_sets;
+    let (listed, servers) = (computes::latest(job)?, job.latest::<Servers>(key)?);
+    let storages = job.all::<Storage>();
+    let mut inventory = Inventory::new(&storages);
+    match layout {
+        Layout::PerCompute => {}
+        Layout::JobWide(Engine::Lustre) => {
+            inventory.external = survey::external_computes(job.observed());
+            inventory.with_mgt = lustre::nodes_with_mgt(job.observed());
+        }
+    }
+
+    if servers.spec.allocation_sets.is_empty() {
+        let promised = survey::promised_bytes(job.observed());
+        let promised = |node: &str| promised.get(node).copied().unwrap_or(0);
+        let sets = inventory.place(wanted, &listed.data, promised)?;
+        job.update(&servers, |servers| {
+            servers.spec.allocation_sets = sets;
+            let how = if listed.data.is_empty() { GUESSED } else { "true" };
+            servers.set_annotation(PLACED_ANNOTATION, how);
+        })?;
+    }
+    // The job that creates persistent storage does not use it, so its computes can be anywhere.
+    let users = if *key == job.key(index) { &listed.data[..] } else { &[] };
+    inventory.check(wanted, &servers.spec.allocation_sets, users)?;
+    if layout == Layout::PerCompute {
+        survey::check_served(job.observed(), &inventory, users)?;
+    }
+    Ok(servers)
+}
+
+fn storage_spec(
+    job: Job<'_>,
+    storage_type: StorageType,
+    servers: &Servers,
+) -> Step<NnfStorageSpec> {
+    let profile = job.get::<NnfStorageProfile>(&servers.key());
+    let profile = &profile.ok_or(Deleted("pinned NnfStorageProfile", servers.key()))?.data;
+    let is_shared = profile.local(storage_type.into()).is_some_and(|it| it.commandlines.shared_vg);
+    let mut sets = Vec::from_iter(servers.spec.allocation_sets.iter().map(|set| {
+        let nodes = set.storage.iter().map(|node| {
+            AllocationNode::default().with_name(&node.name).with_count(node.allocation_count)
+        });
+        AllocationSet::default()
+            .with_name(&set.label)
+            .with_capacity(set.allocation_size)
+            .with_shared_allocation(is_shared)
+            .with_nodes(Vec::from_iter(nodes))
+    }));
+    match Layout::of(storage_type.into()) {
+        Layout::PerCompute => {}
+        Layout::JobWide(Engine::Lustre) => {
+            let seed = job.workflow.uid().bytes().map(usize::from).sum();
+            lustre::assign_roles(job.observed(), &profile.lustre_storage, seed, &mut sets)?;
+        }
+    }
+    Ok(NnfStorageSpec::default()
+        .with_file_system_type(storage_type)
+        .with_user_id(job.workflow.spec.user_id)
+        .with_group_id(job.workflow.spec.group_id)
+        .with_allocation_sets(sets))
+}

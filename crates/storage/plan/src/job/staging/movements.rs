@@ -1,0 +1,197 @@
+//! The NnfDataMovements that carry out one copy directive.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use warren_api::dws::{Cause, ErrorType, Reason, Severity};
+use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::labels::{
+    DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX, set_initiator, set_teardown_state,
+};
+use warren_api::nnf::{
+    DATA_MOVEMENT_NAMESPACE, FollowedLinks, MovementEnd, NnfDataMovement, NnfDataMovementProfile,
+    NnfDataMovementSpec,
+};
+use warren_api::reference_to;
+use warren_directive::copy::{Copy, Direction, Location};
+use warren_meta::{Key, Meta};
+
+use crate::global;
+use crate::global::NotGlobal;
+use crate::job::context::Job;
+use crate::layout::Layout;
+use crate::names::{finalizer, on_node, unique_on_node};
+use crate::nodes::OnNode;
+use crate::outcome::{Fault, Step};
+use crate::shares::{self, Allocation, shares};
+use crate::storage::serving_nodes;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the two ends of the copy lie on different nodes: only one of them is on {0}")]
+    Unpaired(String),
+    #[error("{0} needs warren's own copy engine, but the copy's profile has a command of its own")]
+    NeedsEngine(&'static str),
+}
+
+impl Fault for Error {
+    fn class(&self) -> (ErrorType, Severity) {
+        let whose = match self {
+            Self::NeedsEngine(_) => ErrorType::User,
+            Self::Unpaired(_) => ErrorType::Wlm,
+        };
+        (whose, Severity::Fatal)
+    }
+
+    fn reason(&self) -> Reason {
+        match self {
+            Self::NeedsEngine(_) => Cause::InvalidDirective.into(),
+            Self::Unpaired(_) => Cause::InvalidPlacement.into(),
+        }
+    }
+}
+
+/// The copies that directive `index` has made.
+pub fn copies_of(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
+    let mut copies = made_for(job, index);
+    let is_directives =
+        |by: &str| [Direction::In, Direction::Out].iter().any(|it| it.command() == by);
+    copies.retain(|copy| copy.label(DATA_MOVEMENT_INITIATOR).is_some_and(is_directives));
+    copies
+}
+
+/// The same, with its checks.
+pub fn made_for(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
+    let (mut made, index) = (job.own::<NnfDataMovement>(), index.to_string());
+    made.retain(|movement| movement.label(DIRECTIVE_INDEX) == Some(&index));
+    made
+}
+
+/// Storage that each compute has to itself takes a copy for each. A job-wide file system takes just one.
+pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMovement>> {
+    let storages = storages_of(copy).map(|directive| job.storage(directive));
+    let storages = storages.collect::<Step<Vec<_>>>()?;
+    let local = storages.iter().find(|storage| Layout::of_storage(storage) == Layout::PerCompute);
+    let divided = local.map(|storage| shares(storage)).transpose()?;
+    let allocations: Vec<_> = match &divided {
+        Some(divided) => shares::allocations(divided).into_iter().map(Some).collect(),
+        None => vec![None],
+    };
+    let sources = ends(job, &copy.source, &allocations)?;
+    let destinations = ends(job, &copy.destination, &allocations)?;
+    let mounted_at = match &job.directives.submission.saves {
+        Some(saving) => saving.mounted_at.clone(),
+        None => copy.source.directive().map(|it| job.compute_path(it)).unwrap_or_default(),
+    };
+    let links = copy.links.unwrap_or_else(|| usual_links(job, index, copy.direction));
+    let is_guarded = copy.direction == Direction::Out && links != FollowedLinks::Nothing;
+    let others = job.directives.scratch_file_systems().into_iter();
+    let others = others.filter(|&other| is_guarded && copy.source.directive() != Some(other));
+    let others = Vec::from_iter(others.map(|other| job.compute_path(other)));
+    let each = allocations.iter().zip(sources).zip(destinations).map(|((own, from), to)| {
+        let from = from.with_pattern(&copy.pattern).with_mounted_at(&mounted_at);
+        let spec = NnfDataMovementSpec::default()
+            .with_source(from.with_other_storage(others.clone()))
+            .with_destination(to)
+            .with_is_optional(copy.is_optional)
+            .with_followed_links(links);
+        let name = unique_on_node(&job.key(index));
+        let (node, name) = match own {
+            Some(own) => (own.node, format!("{name}-{}", own.index_on_node)),
+            None => (DATA_MOVEMENT_NAMESPACE, name),
+        };
+        let mut movement = on(job, index, node, name, spec);
+        set_teardown_state(&mut movement.metadata, copy.direction.state());
+        set_initiator(&mut movement.metadata, copy.direction.command());
+        movement
+    });
+    Ok(each.collect())
+}
+
+/// A folder that results only link to would go with the job's storage. A folder that input links to
+/// stays where it is, and may be huge. A profile's own command can follow no links to folders.
+fn usual_links(job: Job<'_>, index: usize, direction: Direction) -> FollowedLinks {
+    let profile = job.get::<NnfDataMovementProfile>(&job.key(index));
+    match direction == Direction::Out && profile.is_none_or(|it| it.data.is_built_in()) {
+        true => FollowedLinks::FilesAndFolders,
+        false => FollowedLinks::Files,
+    }
+}
+
+/// The directives whose storage `copy` needs mounted, the job's working storage first.
+pub fn storages_of(copy: &Copy) -> impl Iterator<Item = usize> {
+    let ends = match copy.direction {
+        Direction::In => [&copy.destination, &copy.source],
+        Direction::Out => [&copy.source, &copy.destination],
+    };
+    ends.into_iter().filter_map(Location::directive)
+}
+
+/// A check is not a copy to the clients that count a job's copies, and has nothing to stop.
+pub fn check(
+    job: Job<'_>,
+    index: usize,
+    node: &str,
+    name: String,
+    spec: NnfDataMovementSpec,
+) -> NnfDataMovement {
+    let mut check = on(job, index, node, name, spec.with_check_only(true));
+    check.metadata.finalizers = None;
+    check
+}
+
+fn on(
+    job: Job<'_>,
+    index: usize,
+    node: &str,
+    name: String,
+    spec: NnfDataMovementSpec,
+) -> NnfDataMovement {
+    let key =
+        if node == DATA_MOVEMENT_NAMESPACE { Key::new(node, name) } else { on_node(node, name) };
+    let spec = spec
+        .with_user_id(job.workflow.spec.user_id)
+        .with_group_id(job.workflow.spec.group_id)
+        .with_profile_reference(job.key(index).reference::<NnfDataMovementProfile>());
+    let metadata = job.metadata(&key, index, finalizer::MOVEMENT);
+    NnfDataMovement::default().with_metadata(metadata).with_spec(spec).for_node(node)
+}
+
+pub fn global_end(job: Job<'_>, path: &str) -> Result<MovementEnd, NotGlobal> {
+    let all = job.all::<LustreFileSystem>();
+    let reference = reference_to(global::holding(&all, path)?);
+    Ok(MovementEnd::default().with_path(path).with_storage_reference(reference))
+}
+
+/// One end of the copy, as each allocation's storage node sees it.
+fn ends(
+    job: Job<'_>,
+    location: &Location,
+    allocations: &[Option<Allocation>],
+) -> Step<Vec<MovementEnd>> {
+    let (directive, rest) = match location {
+        Location::Global(path) => return Ok(vec![global_end(job, path)?; allocations.len()]),
+        Location::Storage { directive, rest } => (*directive, rest),
+    };
+    let storage = job.storage(directive)?;
+    let divided = shares(&storage)?;
+    let own: HashSet<_> =
+        shares::allocations(&divided).iter().map(Allocation::index_directory).collect();
+    let serving = serving_nodes(&storage);
+    let end = |allocation: &Option<Allocation>| {
+        let folder = match allocation.as_ref().map(|own| (own.node, own.index_directory())) {
+            None => String::new(),
+            Some((node, _)) if serving.contains(node) => String::new(),
+            Some((_, folder))
+                if own.contains(&folder) && Layout::of_storage(&storage) == Layout::PerCompute =>
+            {
+                format!("/{folder}")
+            }
+            Some((_, folder)) => return Err(Error::Unpaired(folder).into()),
+        };
+        Ok(MovementEnd::default()
+            .with_path(format!("{}{folder}{rest}", job.server_path(directive)))
+            .with_storage_reference(reference_to(&*storage)))
+    };
+    allocations.iter().map(end).collect()
+}

@@ -1,0 +1,134 @@
+//! The objects that a planner can read, and the requests that it can make about them.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::batch::v1::Job as BatchJob;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use warren_api::dws::labels::OWNER_UID;
+use warren_api::dws::{
+    Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage,
+    SystemConfiguration, Workflow,
+};
+use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::{
+    NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementProfile, NnfNode,
+    NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
+};
+use warren_meta::{Key, Meta, Object};
+
+use crate::containers::mpi::MpiJob;
+
+/// The objects of one kind, as they were last seen.
+pub trait Lookup<K> {
+    fn by_key(&self, key: &Key) -> Option<Arc<K>>;
+    fn by_label(&self, label: &'static str, value: &str) -> Vec<Arc<K>>;
+    fn list(&self) -> Vec<Arc<K>>;
+}
+
+/// A kind that a planner can read.
+pub trait Kind: Object {
+    fn lookup<'a>(observed: &'a dyn Observed) -> &'a dyn Lookup<Self>;
+}
+
+/// A kind that a planner can also make requests about.
+pub trait Writable: Kind {
+    fn batch(calls: Vec<ApiCall<Self>>) -> Batch;
+}
+
+/// One request to the API server.
+#[derive(Debug)]
+pub enum ApiCall<K> {
+    /// Brings what is observed of one object up to date.
+    Refresh(Key),
+    /// Reads an object as it is stored, with any fields that `K` does not have.
+    ReadRaw(Key),
+    /// Has the API server check an object, and store nothing.
+    DryRun(K),
+    Create(K),
+    /// Fails if the object is no longer as in `from`.
+    Update {
+        from: Arc<K>,
+        to: K,
+    },
+    Delete(Arc<K>),
+}
+
+/// Tells a request from the others of a pass: its verb, and its object's kind, name and version.
+pub type CallId = (&'static str, &'static str, Key, Option<String>);
+
+impl<K: Object> ApiCall<K> {
+    pub fn id(&self) -> CallId {
+        let version = |object: &K| object.metadata().resource_version.clone();
+        match self {
+            Self::Refresh(key) => ("refresh", K::KIND, key.clone(), None),
+            Self::ReadRaw(key) => ("read", K::KIND, key.clone(), None),
+            Self::DryRun(object) => ("try", K::KIND, object.key(), None),
+            Self::Create(object) => ("create", K::KIND, object.key(), None),
+            Self::Update { from, .. } => ("update", K::KIND, from.key(), version(from)),
+            Self::Delete(object) => ("delete", K::KIND, object.key(), version(object)),
+        }
+    }
+}
+
+macro_rules! kinds {
+    (written: $($written:ident),*; only read: $($read:ident),*) => {
+        /// The cluster, as far as jobs depend on it. The operator's caches are one, and they bring
+        /// another pass when anything changes that was read.
+        pub trait Observed: $(Lookup<$written> +)* $(Lookup<$read> +)* Sync {}
+
+        /// Requests about one kind, which may be sent all at once.
+        #[derive(Debug)]
+        pub enum Batch {
+            $($written(Vec<ApiCall<$written>>),)*
+        }
+
+        #[cfg(test)]
+        impl Batch {
+            pub(crate) fn send_to(self, server: &mut impl crate::job::tests::Server) {
+                match self {
+                    $(Self::$written(calls) => calls.into_iter().for_each(|it| server.send(it)),)*
+                }
+            }
+        }
+
+        $(impl Writable for $written {
+            fn batch(calls: Vec<ApiCall<Self>>) -> Batch {
+                Batch::$written(calls)
+            }
+        })*
+        kinds!($($written,)* $($read,)*);
+    };
+    ($($kind:ident,)*) => {$(
+        impl Kind for $kind {
+            fn lookup<'a>(observed: &'a dyn Observed) -> &'a dyn Lookup<Self> {
+                observed
+            }
+        }
+    )*};
+}
+
+kinds! {
+    written: Workflow, Computes, DirectiveBreakdown, Servers, Instance, NnfStorage, NnfAccess,
+        NnfDataMovement, NnfPortManager, NnfStorageProfile, NnfDataMovementProfile,
+        NnfContainerProfile, BatchJob, MpiJob, Service;
+    only read: Storage, SystemConfiguration, NnfNode, NnfNodeStorage, LustreFileSystem, Pod
+}
+
+impl dyn Observed + '_ {
+    pub fn get<K: Kind>(&self, key: &Key) -> Option<Arc<K>> {
+        K::lookup(self).by_key(key)
+    }
+
+    pub fn labelled<K: Kind>(&self, label: &'static str, value: &str) -> Vec<Arc<K>> {
+        K::lookup(self).by_label(label, value)
+    }
+
+    /// The objects of one kind that belong to `owner`.
+    pub fn children<K: Kind>(&self, owner: &impl Object) -> Vec<Arc<K>> {
+        self.labelled(OWNER_UID, owner.uid())
+    }
+
+    pub fn all<K: Kind>(&self) -> Vec<Arc<K>> {
+        K::lookup(self).list()
+    }
+}

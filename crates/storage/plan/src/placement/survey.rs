@@ -1,0 +1,65 @@
+//! What placement needs to know of the cluster besides its Storages.
+
+use std::collections::{HashMap, HashSet};
+
+use warren_api::dws::{ComputeNode, Servers, SystemConfiguration};
+use warren_api::nnf::{NODE_NAME, NnfNode, NnfStorage};
+use warren_meta::Meta;
+
+use super::Error;
+use crate::names::{on_node, system_key};
+use crate::observed::Observed;
+use crate::placement::Inventory;
+
+pub fn external_computes(observed: &dyn Observed) -> HashSet<String> {
+    let system = observed.get::<SystemConfiguration>(&system_key());
+    let computes = system.iter().flat_map(|system| &system.spec.external_compute_nodes);
+    computes.map(|compute| compute.name.clone()).collect()
+}
+
+/// A SystemConfiguration may attach any compute, but the agent knows whom its pool can serve.
+pub fn check_served(
+    observed: &dyn Observed,
+    inventory: &Inventory,
+    computes: &[ComputeNode],
+) -> Result<(), Error> {
+    for ComputeNode { name, .. } in computes {
+        let Some(node) = inventory.node_of(name) else { continue };
+        let report = observed.get::<NnfNode>(&on_node(node, NODE_NAME));
+        let served = report.as_ref().and_then(|report| report.status.as_ref());
+        if served.is_some_and(|status| !status.servers.iter().any(|host| host.hostname == *name)) {
+            return Err(Error::OtherMachine { compute: name.clone(), node: node.into() });
+        }
+    }
+    Ok(())
+}
+
+/// What jobs hold or are about to, by storage node. The nodes' own reports are seconds behind.
+pub fn promised_bytes(observed: &dyn Observed) -> HashMap<String, u64> {
+    let mut promised = HashMap::<_, u64>::new();
+    for servers in observed.all::<Servers>() {
+        let was_built = servers.status.as_ref().is_some_and(|status| status.ready);
+        let storage = observed.get::<NnfStorage>(&servers.key());
+        if was_built && storage.is_none() {
+            continue;
+        }
+        if was_built && storage.is_some_and(|storage| storage.spec.sealed) {
+            // It will never need more than its nodes say that it has now.
+            let sets = servers.status.iter().flat_map(|status| &status.allocation_sets);
+            for (node, held) in sets.flat_map(|set| &set.storage) {
+                let sum = promised.entry(node.clone()).or_default();
+                *sum = sum.saturating_add(held.allocation_size);
+            }
+            continue;
+        }
+        for set in &servers.spec.allocation_sets {
+            for node in &set.storage {
+                let sum = promised.entry(node.name.clone()).or_default();
+                *sum = sum.saturating_add(
+                    set.allocation_size.saturating_mul(node.allocation_count as u64),
+                );
+            }
+        }
+    }
+    promised
+}

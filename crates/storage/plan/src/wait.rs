@@ -1,0 +1,158 @@
+//! Everything that storage can wait for.
+//!
+//! A [`Wait`] gives both the words for people and the [`Reason`] for programs. To add one, add a
+//! variant with its words, and give it a cause in [`Wait::reason`].
+
+use warren_api::dws::{
+    Blocker, Cause, Computes, ErrorType, Reason, ResourceError, Severity, Workflow,
+};
+use warren_meta::time::Timers;
+use warren_meta::{Key, Object};
+
+use crate::deadline;
+
+/// How many nodes or objects a message or a reason names.
+pub const MOST_NAMED: usize = 3;
+
+/// The text of each completes "waiting for".
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Wait {
+    /// `task` completes "for the nodes to".
+    #[error("{} to {task}{}", abridged(.pending), tally(*.done, .pending.len()))]
+    Nodes { task: &'static str, pending: Vec<String>, done: usize },
+    /// `listed` are the processes on the first of `nodes`.
+    #[error("the job's processes to end{}", whereabouts(.nodes, .listed))]
+    Processes { nodes: Vec<String>, listed: String },
+
+    /// For an object to exist and be ready.
+    #[error("the {0}")]
+    Object(Blocker),
+    /// For an object to do something else. The text completes "to".
+    #[error("the {0} to {1}")]
+    ObjectTo(Blocker, String),
+    #[error("the {0} to go")]
+    Deletion(Blocker),
+    #[error("{0} to be mounted")]
+    Mount(String),
+    #[error("the claim {claim} of the {file_system}")]
+    Claim { claim: Key, file_system: Blocker },
+    /// What a child says that it waits for.
+    #[error("{text}")]
+    Inherited { text: String, reason: Reason },
+
+    #[error("the scheduler to list the job's nodes in the Computes {0}")]
+    Computes(Key),
+    #[error("the job that creates {} to be placed", .0.name)]
+    Placement(Blocker),
+    /// For another job's turn at persistent storage to end.
+    #[error("the Workflow {} to finish with {storage}{}", .job.name, mounted_by(.access))]
+    StorageLock { job: Key, storage: String, access: Option<Blocker> },
+    #[error("the Workflow {} to finish copying to the same place", .0.name)]
+    DestinationLock(Key),
+
+    #[error("data to be copied ({done} of {total} done)")]
+    Copies { done: usize, total: usize },
+    #[error("the copy of directive {0} to end")]
+    EarlierCopy(usize),
+    #[error("the NnfDataMovementManager's worker on {0} to be ready")]
+    CopyWorker(String),
+
+    /// `text` names them, and says what they have yet to do.
+    #[error("{text}")]
+    Containers { text: String, blockers: Vec<Blocker> },
+    #[error("mpi-operator to be installed: no CRD mpijobs.kubeflow.org serves v2beta1")]
+    MpiOperator,
+}
+
+impl Wait {
+    pub fn reason(&self) -> Reason {
+        let on = |cause: Cause, nodes: &[String]| {
+            Reason::from(cause).with_nodes(&nodes[..nodes.len().min(MOST_NAMED)])
+        };
+        let by = |cause: Cause, blockers: &[Blocker]| {
+            Reason::from(cause).with_blocked_by(&blockers[..blockers.len().min(MOST_NAMED)])
+        };
+        match self {
+            Self::Nodes { pending, .. } => on(Cause::AwaitingNodes, pending),
+            Self::Processes { nodes, .. } => on(Cause::AwaitingProcesses, nodes),
+            Self::CopyWorker(node) => on(Cause::AwaitingObject, std::slice::from_ref(node)),
+            Self::Object(object)
+            | Self::ObjectTo(object, _)
+            | Self::Claim { file_system: object, .. } => {
+                blocked(Cause::AwaitingObject, object.clone())
+            }
+            Self::Deletion(object) => blocked(Cause::AwaitingDeletion, object.clone()),
+            Self::Mount(_) => Cause::AwaitingObject.into(),
+            Self::Inherited { reason, .. } => reason.clone(),
+            Self::Computes(key) => blocked(Cause::AwaitingScheduler, blocker::<Computes>(key)),
+            Self::Placement(storage) => blocked(Cause::AwaitingOtherJob, storage.clone()),
+            Self::StorageLock { job, .. } | Self::DestinationLock(job) => {
+                blocked(Cause::AwaitingOtherJob, blocker::<Workflow>(job))
+            }
+            Self::Copies { .. } | Self::EarlierCopy(_) => Cause::AwaitingCopy.into(),
+            Self::Containers { blockers, .. } => by(Cause::AwaitingContainers, blockers),
+            Self::MpiOperator => Cause::AwaitingMpiOperator.into(),
+        }
+    }
+
+    /// The same wait, with `remark` after its words.
+    #[must_use]
+    pub fn followed_by(&self, remark: &str) -> Self {
+        Self::Inherited { text: format!("{self}{remark}"), reason: self.reason() }
+    }
+
+    /// The error that this wait has become, if the timer `name` has reached a node's deadline.
+    /// `advice` says what a person can do about it.
+    pub fn overdue(
+        &self,
+        timers: &dyn Timers,
+        name: &'static str,
+        advice: &str,
+    ) -> Option<ResourceError> {
+        let limit = deadline::NODE.get();
+        timers.has_lasted(name, limit).then(|| {
+            let message = format!("waited {} s for {self}; {advice}", limit.as_secs());
+            ResourceError::new(ErrorType::Internal, Severity::Major, message)
+                .with_reason(self.reason().with_overdue(true))
+        })
+    }
+}
+
+/// The object of kind `K` that has this name.
+pub fn blocker<K: Object>(key: &Key) -> Blocker {
+    blocker_of_kind(K::KIND, key)
+}
+
+pub fn blocker_of_kind(kind: &str, key: &Key) -> Blocker {
+    Blocker::default().with_kind(kind).with_namespace(&key.namespace).with_name(&key.name)
+}
+
+pub fn blocked(cause: Cause, by: Blocker) -> Reason {
+    Reason::from(cause).with_blocked_by([by])
+}
+
+fn abridged(nodes: &[String]) -> String {
+    match nodes.split_at(nodes.len().min(MOST_NAMED)) {
+        (named, []) => named.join(", "),
+        (named, others) => format!("{} and {} more", named.join(", "), others.len()),
+    }
+}
+
+fn tally(done: usize, pending: usize) -> String {
+    if done == 0 { String::new() } else { format!(" ({done} of {} done)", done + pending) }
+}
+
+fn whereabouts(nodes: &[String], listed: &str) -> String {
+    match nodes {
+        [] => String::new(),
+        [only] => format!(" on {only}: {listed}"),
+        [first, _] => format!(" on {first}: {listed}, and on 1 more node"),
+        [first, others @ ..] => {
+            format!(" on {first}: {listed}, and on {} more nodes", others.len())
+        }
+    }
+}
+
+fn mounted_by(access: &Option<Blocker>) -> String {
+    access.as_ref().map(|access| format!(", mounted by the {access}")).unwrap_or_default()
+}
