@@ -26,10 +26,8 @@ fn main() {
     let cluster = Cluster::start(&["--pool", &pool, "--storage-nodes", "2", "--computes", "16"]);
     println!("{pool} pool, up in {:.1} s", began.elapsed().as_secs_f64());
     for name in WATCHED {
-        let [all, own] = ["VmRSS", "RssAnon"].map(|line| cluster.memory(name, line));
-        println!(
-            "{name}: {all:.1} MiB resident when idle, {own:.1} of them not the program's file"
-        );
+        let [private, proportional] = ["Anonymous", "Pss"].map(|line| cluster.memory(name, line));
+        println!("{name}: idle {private:.1} MiB private, {proportional:.1} MiB proportional");
     }
     // The first use of each kind makes the API server set up its cache.
     run_job(&cluster, 0, 1);
@@ -49,7 +47,8 @@ fn main() {
         );
     }
     for name in WATCHED {
-        println!("{name}: peak {:.0} MiB resident", cluster.peak_memory(name));
+        let [private, proportional] = ["Anonymous", "Pss"].map(|line| cluster.memory(name, line));
+        println!("{name}: now {private:.1} MiB private, {proportional:.1} MiB proportional");
     }
     if std::env::args().any(|word| word == "soak") {
         soak(&cluster);
@@ -66,7 +65,7 @@ fn soak(cluster: &Cluster) {
         let series = metrics.lines().filter(|line| !line.starts_with('#')).count();
         let figures = WATCHED.map(|name| {
             let descriptors = std::fs::read_dir(format!("/proc/{}/fd", cluster.pid(name)));
-            let memory = cluster.memory(name, "RssAnon");
+            let memory = cluster.memory(name, "Anonymous");
             format!("{name} {memory:.1} MiB and {} descriptors", descriptors.unwrap().count())
         });
         println!("{} jobs: {series} series, {}", round * 400, figures.join(", "));

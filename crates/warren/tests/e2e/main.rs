@@ -3,10 +3,11 @@
 
 macro_rules! trials {
     ($run:expr; $($module:ident::$test:ident),* $(,)?) => {
-        [$(Trial::test(concat!(stringify!($module), "::", stringify!($test)), || {
-            $run($module::$test);
-            Ok(())
-        }).with_kind(stringify!($run).strip_prefix("on_").unwrap_or("alone"))),*]
+        [$($crate::lanes::trial(
+            concat!(stringify!($module), "::", stringify!($test)),
+            stringify!($run).strip_prefix("on_").unwrap_or($crate::lanes::ALONE),
+            || $run($module::$test),
+        )),*]
     };
 }
 
@@ -28,6 +29,7 @@ mod interruptions;
 mod inventory;
 mod job_processes;
 mod kubelet;
+mod lanes;
 mod lifecycle;
 mod lustre;
 mod lustre_copies;
@@ -55,7 +57,7 @@ mod xfs;
 
 use std::process::ExitCode;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Arguments;
 use parking_lot::Mutex;
 use warren_pool::obstacle_to_file_pool;
 
@@ -68,8 +70,6 @@ static RACK: Mutex<Option<Cluster>> = Mutex::new(None);
 /// Two more racks, with stand-in programs: one has room for Lustre, and one has short deadlines.
 static ROOMY: Mutex<Option<Cluster>> = Mutex::new(None);
 static IMPATIENT: Mutex<Option<Cluster>> = Mutex::new(None);
-/// Most of a test is spent waiting, but more than this would starve the clusters on two cores.
-const TESTS_AT_ONCE: usize = 3;
 const RACK_SHAPE: &[&str] = &["--storage-nodes", "2", "--computes", "2"];
 
 fn main() -> ExitCode {
@@ -278,30 +278,16 @@ fn main() -> ExitCode {
             .iter()
             .flat_map(|of| of()),
     );
-    // The longest test begins first, so that the run does not end with it alone.
-    trials.splice(..0, mishaps::trials());
-    trials.extend(guest::trials().into_iter().map(|trial| trial.with_kind("guest")));
-    trials.extend(kubelet::trials().into_iter().map(|trial| trial.with_kind("kubelet")));
+    trials.extend([mishaps::trials, guest::trials, kubelet::trials].iter().flat_map(|of| of()));
 
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(TESTS_AT_ONCE);
-    let conclusion = libtest_mimic::run(&arguments, interleaved(trials));
+    arguments.test_threads.get_or_insert(trials.len());
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    lanes::print_times();
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));
     guest::stop();
     kubelet::stop();
     conclusion.exit_code()
-}
-
-/// A cluster takes one test at a time, so each one's tests are spread evenly among the others'.
-fn interleaved(trials: Vec<Trial>) -> Vec<Trial> {
-    let kinds = Vec::from_iter(trials.iter().map(|trial| trial.kind().to_owned()));
-    let place = |index: usize| {
-        let count = |among: &[String]| among.iter().filter(|kind| **kind == kinds[index]).count();
-        1000 * count(&kinds[..index]) / count(&kinds)
-    };
-    let mut placed = Vec::from_iter(trials.into_iter().enumerate());
-    placed.sort_by_key(|(index, _)| place(*index));
-    placed.into_iter().map(|(_, trial)| trial).collect()
 }
 
 fn on_single(test: fn(&Cluster)) {

@@ -42,10 +42,7 @@ pub struct Guest {
 
 macro_rules! trials {
     ($($module:ident::$test:ident,)*) => {
-        [$(Trial::test(concat!("guest::", stringify!($module), "::", stringify!($test)), || {
-            on_guest($module::$test);
-            Ok(())
-        })),*]
+        [$(crate::lanes::trial(concat!("guest::", stringify!($module), "::", stringify!($test)), "guest", || on_guest($module::$test))),*]
     };
 }
 

@@ -29,10 +29,7 @@ static LAB: Mutex<Option<Lab>> = Mutex::new(None);
 
 macro_rules! trials {
     ($($module:ident::$test:ident,)*) => {
-        [$(Trial::test(concat!("kubelet::", stringify!($module), "::", stringify!($test)), || {
-            on_lab($module::$test);
-            Ok(())
-        })),*]
+        [$(crate::lanes::trial(concat!("kubelet::", stringify!($module), "::", stringify!($test)), "kubelet", || on_lab($module::$test))),*]
     };
 }
 

@@ -60,11 +60,10 @@ const SAMPLED: [&str; 5] = ["storage", "features", "metal", "tpu", "gpu"];
 const LONG_QUIET: Duration = Duration::from_secs(16);
 
 pub fn trials() -> Vec<Trial> {
-    let trial = Trial::test("mishaps::no_fault_changes_how_things_end", || {
-        Sweep::from_environment().run();
-        Ok(())
+    let trial = crate::lanes::trial("mishaps::no_fault_changes_how_things_end", "sweep", || {
+        Sweep::from_environment().run()
     });
-    vec![trial.with_kind("alone").with_ignored_flag(obstacle_to_file_pool().is_some())]
+    vec![trial.with_ignored_flag(obstacle_to_file_pool().is_some())]
 }
 
 #[derive(Default)]

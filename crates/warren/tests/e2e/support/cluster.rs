@@ -145,9 +145,10 @@ impl Place {
         self.memory(name, "VmHWM")
     }
 
-    /// A line of the process's `/proc/<id>/status`, in MiB.
+    /// A line of the process's `status` or `smaps_rollup` in `/proc`, in MiB.
     pub fn memory(&self, name: &str, line: &str) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid(name))).unwrap();
+        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid(name))).unwrap();
+        let status = read("status") + &read("smaps_rollup");
         let figure = status.lines().find_map(|it| it.strip_prefix(line)?.strip_suffix("kB"));
         figure.unwrap()[1..].trim().parse::<f64>().unwrap() / 1024.0
     }
