@@ -5,7 +5,10 @@
 
 use serde_json::Value;
 
-use crate::{dws, nnf};
+/// The later version of every kind in `dataworkflowservices.github.io`.
+pub(crate) const LATER_DWS: &str = "v1alpha7";
+/// The later version of NnfDataMovement.
+pub(crate) const LATER_MOVEMENT: &str = "v1alpha11";
 
 /// In a draft of a schema, the word of an enum that the first version has to refuse.
 pub(crate) const LATER_WORD: &str = "x-later-word";
@@ -13,8 +16,8 @@ pub(crate) const LATER_WORD: &str = "x-later-word";
 /// The entries of a definition's `versions`. The first is the one that is stored.
 pub(crate) fn served<K: k8s_openapi::Resource>(draft: Value) -> Vec<Value> {
     let later = match (K::GROUP, K::KIND) {
-        (dws::GROUP, _) => Some(dws::LATER_VERSION),
-        (nnf::GROUP, "NnfDataMovement") => Some(nnf::LATER_MOVEMENT_VERSION),
+        ("dataworkflowservices.github.io", _) => Some(LATER_DWS),
+        (_, "NnfDataMovement") => Some(LATER_MOVEMENT),
         _ => None,
     };
     let version = |name: &str| {

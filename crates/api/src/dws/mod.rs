@@ -12,6 +12,7 @@ mod persistent;
 mod placement;
 mod reason;
 mod rule;
+mod state;
 mod system_status;
 mod workflow;
 mod workflow_rules;
@@ -25,6 +26,7 @@ pub use persistent::*;
 pub use placement::*;
 pub use reason::*;
 pub use rule::*;
+pub use state::*;
 pub use system_status::*;
 pub use workflow::*;
 
@@ -33,7 +35,7 @@ pub const GROUP: &str = "dataworkflowservices.github.io";
 /// The version that these types read and write.
 pub const VERSION: &str = "v1alpha2";
 /// A version that is served as well, and has the same fields.
-pub const LATER_VERSION: &str = "v1alpha7";
+pub const LATER_VERSION: &str = crate::versions::LATER_DWS;
 /// The group and version, as in a manifest.
 pub const API_VERSION: &str = "dataworkflowservices.github.io/v1alpha2";
 

@@ -38,7 +38,7 @@ pub const GROUP: &str = "nnf.cray.hpe.com";
 /// The version that these types read and write.
 pub const VERSION: &str = "v1alpha4";
 /// A version in which [`NnfDataMovement`] is served as well, with the same fields.
-pub const LATER_MOVEMENT_VERSION: &str = "v1alpha11";
+pub const LATER_MOVEMENT_VERSION: &str = crate::versions::LATER_MOVEMENT;
 /// The group and version, as in a manifest.
 pub const API_VERSION: &str = "nnf.cray.hpe.com/v1alpha4";
 

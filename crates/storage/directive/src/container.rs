@@ -1,7 +1,8 @@
 //! What a `container` directive asks for.
 
 use super::Directive;
-use super::request::{Context, Error, required};
+use super::context::{Context, required};
+use super::error::Error;
 
 pub const GLOBAL_PREFIX: &str = "DW_GLOBAL_";
 const COMMAND: &str = "container";

@@ -4,8 +4,9 @@ use warren_api::dws::{StorageType, WorkflowState};
 use warren_api::nnf::FollowedLinks;
 
 use super::Directive;
+use super::context::Context;
+use super::error::Error;
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX, Path};
-use super::request::{Context, Error};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Copy {

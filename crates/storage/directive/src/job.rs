@@ -4,9 +4,11 @@ use jiff::Timestamp;
 use warren_api::dws::{StorageType, Workflow};
 
 use super::container::GLOBAL_PREFIX;
+use super::context::Context;
 use super::copy::{Copy, Direction};
+use super::error::Error;
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
-use super::request::{Context, Error, Request};
+use super::request::Request;
 use super::submission::Submission;
 use super::{Directive, command_of, words};
 use crate::record::{Record, Unreadable};

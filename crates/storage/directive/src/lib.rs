@@ -4,7 +4,9 @@
 
 pub mod capacity;
 pub mod container;
+mod context;
 pub mod copy;
+mod error;
 mod job;
 mod line;
 pub mod path;

@@ -1,21 +1,16 @@
 //! What a directive asks of this driver. A site may have loosened the rules that admitted it,
 //! so nothing is taken for granted.
 
-use std::borrow::Cow;
-
-use warren_api::UnknownWord;
 use warren_api::dws::StorageType;
 
 use super::container::Container;
+use super::context::{Context, required};
 use super::copy::{Copy, Direction};
-use super::path::{self, JOB_PREFIX, PERSISTENT_PREFIX, Path};
+use super::error::LONGEST_PERSISTENT_NAME;
+pub use super::error::{Error, KEPT_PREFIX};
+use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
 use super::submission::Submission;
-use super::{Directive, SyntaxError, capacity};
-
-/// How the name of a job's storage starts when it is kept as persistent storage.
-pub const KEPT_PREFIX: &str = "kept-";
-/// The name goes into labels, and into the names of other objects.
-const LONGEST_PERSISTENT_NAME: usize = 50;
+use super::{Directive, capacity};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
@@ -43,67 +38,6 @@ pub struct Use {
     pub requires: Vec<String>,
     /// The first directive that names this storage. It does the mounting for any that repeat it.
     pub first: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Syntax(#[from] SyntaxError),
-    #[error("capacity {0}")]
-    Capacity(#[from] capacity::Error),
-    #[error("{0} needs a value")]
-    Missing(&'static str),
-    #[error("{0} is not supported")]
-    Unsupported(String),
-    #[error("type {0}")]
-    Type(#[from] UnknownWord),
-    #[error("{0} must be a job's only directive")]
-    NotAlone(String),
-    #[error("persistent storage may have a name of at most {LONGEST_PERSISTENT_NAME} characters")]
-    LongName,
-    #[error("names that start with {KEPT_PREFIX} are for results that could not be staged out")]
-    ReservedName,
-    #[error("{0} is raw storage, which has no files to copy")]
-    Raw(String),
-    #[error("{key} {path:?} {cause}")]
-    Path { key: String, path: String, cause: path::Error },
-    #[error(
-        "{key} {path:?} is a pattern, which only a source can be; to mean the text itself, put it in single quotes"
-    )]
-    Pattern { key: String, path: String },
-    #[error("{0:?} is not a key of this command (it takes name, destination)")]
-    NotAKeyOfSaving(String),
-    #[error("{key} cannot be {value:?}: it must be {expected}")]
-    Choice { key: &'static str, value: String, expected: &'static str },
-    #[error("{key} {path:?} needs a {command} directive with name={name}")]
-    NoSuchStorage { key: &'static str, path: String, command: &'static str, name: String },
-    #[error(
-        "the {key} of a {command} must be the job's storage, written ${JOB_PREFIX}name or ${PERSISTENT_PREFIX}name"
-    )]
-    GlobalWorkingStorage { key: &'static str, command: &'static str },
-    #[error("a job may have only one container directive")]
-    SecondContainer,
-    #[error("{key} needs a {command} directive with name={name}")]
-    NotAStorage { key: String, command: &'static str, name: String },
-    #[error("{key} {path:?} must be a path in a global file system")]
-    NotAPath { key: String, path: String },
-}
-
-impl Error {
-    /// Whether admission refuses the job for this. Only there can a path still be expanded.
-    pub fn is_refused(&self) -> bool {
-        matches!(self, Self::Path { .. } | Self::Pattern { .. })
-    }
-}
-
-/// What one directive may refer to.
-#[derive(Clone, Copy)]
-pub(super) struct Context<'a> {
-    /// All of the job's, where they can be split into words.
-    pub directives: &'a [Option<&'a Directive<'a>>],
-    pub submission: &'a Submission,
-    /// Whether the job has yet to be admitted. See [`Path::check_new`].
-    pub is_new: bool,
 }
 
 impl Request {
@@ -177,38 +111,6 @@ impl NewStorage {
     }
 }
 
-impl<'a> Context<'a> {
-    /// The first directive that has this command and name, however it spells a dash.
-    pub fn find(self, command: &str, name: &str) -> Option<(usize, &'a Directive<'a>)> {
-        let is_named = |other: Cow<str>| other.replace('_', "-") == name.replace('_', "-");
-        let mut all = self.directives.iter().enumerate().filter_map(|(i, it)| Some((i, (*it)?)));
-        all.find(|(_, other)| other.command == command && other.value("name").is_some_and(is_named))
-    }
-
-    /// Expands `word`, which is the value of `key`.
-    pub fn path(self, key: &str, word: &str) -> Result<Path, Error> {
-        let refuse = |cause| Error::Path { key: key.into(), path: word.into(), cause };
-        let path = Path::read(word, self.submission).map_err(refuse)?;
-        if self.is_new {
-            path.check_new().map_err(refuse)?;
-        }
-        Ok(path)
-    }
-
-    /// The same for a folder outside the job's storage. It is given with no slash at its end.
-    pub fn global_path(self, key: &str, word: &str) -> Result<String, Error> {
-        let path = self.path(key, word)?;
-        let (normal, key) = (path.plain.trim_end_matches('/'), key.into());
-        if !path.pattern.is_empty() {
-            Err(Error::Pattern { key, path: word.into() })
-        } else if path.storage.is_some() || normal.is_empty() {
-            Err(Error::NotAPath { key, path: word.into() })
-        } else {
-            Ok(normal.into())
-        }
-    }
-}
-
 fn persistent_name(directive: &Directive) -> Result<String, Error> {
     let name = required(directive, "name")?;
     if name.len() > LONGEST_PERSISTENT_NAME { Err(Error::LongName) } else { Ok(name.into()) }
@@ -216,13 +118,6 @@ fn persistent_name(directive: &Directive) -> Result<String, Error> {
 
 fn requires(directive: &Directive) -> Vec<String> {
     directive.value("requires").iter().flat_map(|list| list.split(',')).map(String::from).collect()
-}
-
-pub(super) fn required<'a>(
-    directive: &Directive<'a>,
-    key: &'static str,
-) -> Result<Cow<'a, str>, Error> {
-    directive.value(key).ok_or(Error::Missing(key))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What a `save_kept` asks for.
 
-use super::request::{Context, Error, required};
+use super::context::{Context, required};
+use super::error::Error;
 use super::submission::Submission;
 use super::{Directive, SAVE_KEPT, command_of};
 

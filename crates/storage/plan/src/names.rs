@@ -1,6 +1,6 @@
 //! The names and limits that more than one controller uses, be they the API's or warren's own.
 
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use warren_api::dws::SystemConfiguration;
 use warren_api::nnf::{DATA_MOVEMENT_MANAGER_NAME, DATA_MOVEMENT_NAMESPACE};
 pub use warren_directive::shipped::DRIVER;
@@ -102,6 +102,13 @@ pub fn unique_on_node(key: &Key) -> String {
 /// The SystemConfiguration that describes this machine.
 pub fn system_key() -> Key {
     Key::new(SYSTEM_NAMESPACE, "default")
+}
+
+/// The SystemConfiguration that `reference` names. What it leaves out is the machine's own.
+pub fn system_named(reference: Option<&ObjectReference>) -> Key {
+    let (own, Some(named)) = (system_key(), reference.map(Key::from)) else { return system_key() };
+    let or = |given: String, usual| if given.is_empty() { usual } else { given };
+    Key::new(or(named.namespace, own.namespace), or(named.name, own.name))
 }
 
 /// Whether `system` is as warren last derived it. Any later generation is an administrator's.

@@ -70,6 +70,12 @@ impl<K: Object> ApiCall<K> {
     }
 }
 
+/// An API server in memory.
+#[cfg(test)]
+pub(crate) trait Server {
+    fn send<K: Object>(&mut self, call: ApiCall<K>);
+}
+
 macro_rules! kinds {
     (written: $($written:ident),*; only read: $($read:ident),*) => {
         /// The cluster, as far as jobs depend on it. The operator's caches are one, and they bring
@@ -84,7 +90,7 @@ macro_rules! kinds {
 
         #[cfg(test)]
         impl Batch {
-            pub(crate) fn send_to(self, server: &mut impl crate::job::tests::Server) {
+            pub(crate) fn send_to(self, server: &mut impl Server) {
                 match self {
                     $(Self::$written(calls) => calls.into_iter().for_each(|it| server.send(it)),)*
                 }

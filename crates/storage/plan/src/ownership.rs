@@ -6,17 +6,13 @@ use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE, OWNER_UID
 use warren_api::dws::{PersistentStorageInstance as Instance, labels};
 use warren_meta::{Key, Meta, Object};
 
-use crate::observed::Writable;
-use crate::outcome::Step;
-use crate::planner::Planner;
-
 /// An object that holds all of its metadata in one place, where the API's own helpers look.
 pub trait Owner: Object + k8s_openapi::Metadata<Ty = ObjectMeta> {}
 
 impl<K: Object + k8s_openapi::Metadata<Ty = ObjectMeta>> Owner for K {}
 
 /// Metadata for an object that belongs to `owner` and carries no other label. The parts of
-/// persistent storage are [protected](protect) from the start.
+/// persistent storage are protected from garbage collection from the start.
 pub fn owned_by<K: Owner>(owner: &K, key: &Key) -> ObjectMeta {
     // A reference across namespaces would read as dangling, and get the child collected.
     let has_reference = key.namespace == owner.namespace() && K::KIND != Instance::KIND;
@@ -51,11 +47,4 @@ pub fn hand_to<K: Object>(object: &mut K, owner: &impl Owner) {
     let metadata = object.metadata_mut();
     metadata.owner_references = owned.owner_references;
     metadata.labels.get_or_insert_default().extend(owned.labels.into_iter().flatten());
-}
-
-/// Leaves the removal of the owner's objects of one kind to its finalizer alone. A deletion in the
-/// foreground would have Kubernetes delete them first, whatever they hold and whoever uses them.
-pub fn protect<K: Writable>(planner: &Planner, owner: &impl Object) -> Step {
-    let children = planner.children::<K>(owner);
-    planner.update_all(&children, |child| child.metadata_mut().owner_references = None)
 }

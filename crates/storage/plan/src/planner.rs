@@ -151,6 +151,13 @@ impl Planner<'_> {
         self.delete(&unwanted).map(|()| unwanted)
     }
 
+    /// Leaves the removal of the owner's objects of one kind to its finalizer alone. A deletion in the
+    /// foreground would have Kubernetes delete them first, whatever they hold and whoever uses them.
+    pub fn protect<K: Writable>(&self, owner: &impl Object) -> Step {
+        let children = self.children::<K>(owner);
+        self.update_all(&children, |child| child.metadata_mut().owner_references = None)
+    }
+
     /// Gives `notice` once the write that `step` asks for has been made.
     pub fn with_notice(&self, notice: Notice, step: impl FnOnce() -> Step) -> Step {
         let (is_first, outcome) = (!self.has_action(), step());

@@ -19,7 +19,7 @@ use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::layout::{Engine, Layout};
 use warren_plan::names::finalizer;
 use warren_plan::outcome::{Fault, Step};
-use warren_plan::ownership::{hand_to, owned_by, protect};
+use warren_plan::ownership::{hand_to, owned_by};
 use warren_plan::persistent::rights;
 use warren_plan::planner::Planner;
 use warren_plan::storage::{await_storages_gone, was_made};
@@ -81,9 +81,9 @@ pub async fn reconcile(
 }
 
 fn protect_parts(planner: &Planner, instance: &Instance) -> Step {
-    protect::<NnfStorage>(planner, instance)?;
-    protect::<Servers>(planner, instance)?;
-    protect::<NnfStorageProfile>(planner, instance)
+    planner.protect::<NnfStorage>(instance)?;
+    planner.protect::<Servers>(instance)?;
+    planner.protect::<NnfStorageProfile>(instance)
 }
 
 async fn provision(operator: &Operator, pass: &Pass, instance: &Arc<Instance>) -> Step {

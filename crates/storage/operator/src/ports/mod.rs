@@ -9,11 +9,10 @@ use jiff::Timestamp;
 use warren_api::dws::SystemConfiguration;
 use warren_api::nnf::{NnfPortManager, PROFILE_NAMESPACE};
 use warren_kit::{Key, Pass, Result, wait_for};
-use warren_plan::names::{port_manager_key, system_key};
+use warren_plan::names::{port_manager_key, system_key, system_named};
 
 pub use self::list::PortList;
 use super::Operator;
-use super::inventory::system_named;
 
 /// Waits for its namespace, which is made along with the other defaults.
 pub async fn create_missing(operator: &Operator) -> Result<()> {

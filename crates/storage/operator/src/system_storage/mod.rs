@@ -12,7 +12,7 @@ use warren_api::nnf::{
     NnfAccess, NnfStorage, NnfStorageProfile, NnfSystemStorage, NnfSystemStorageStatus,
 };
 use warren_kit::{Key, Meta, Pass, Result};
-use warren_plan::names::{finalizer, storage_key};
+use warren_plan::names::{finalizer, storage_key, system_named};
 use warren_plan::outcome::{Fault, Readiness, Step};
 use warren_plan::placement::condition_of;
 use warren_plan::storage::{await_access, await_accesses_gone, await_made, await_storages_gone};
@@ -21,7 +21,6 @@ use warren_storage_common::status::publish;
 
 use self::plan::Shares;
 use super::Operator;
-use super::inventory::system_named;
 use crate::ownership::{children, let_go, remove};
 
 #[derive(Debug, thiserror::Error)]

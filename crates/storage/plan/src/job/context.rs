@@ -143,7 +143,7 @@ impl<'a> Job<'a> {
             || self.directives.all().any(|(_, it)| matches!(it, Request::Container(_)))
     }
 
-    /// Metadata for an object of the job's, [protected](crate::ownership::protect) if need be.
+    /// Metadata for an object of the job's, [protected](Planner::protect) if need be.
     pub fn owned(self, key: &Key) -> ObjectMeta {
         let mut metadata = owned_by(&**self.workflow, key);
         metadata.owner_references.take_if(|_| self.needs_protection());

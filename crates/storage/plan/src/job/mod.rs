@@ -18,7 +18,7 @@ mod staging;
 pub mod status;
 mod teardown;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod timers;
 mod upgrade;
 

@@ -13,7 +13,6 @@ use warren_meta::Meta;
 
 use super::context::Job;
 use crate::outcome::Step;
-use crate::ownership::protect;
 
 /// On a Workflow. Each is now a field of [`JobState`].
 const VERDICT: &str = "warren.internal/verdict";
@@ -27,10 +26,10 @@ pub fn migrate(job: Job<'_>) -> Step {
     let workflow = &**job.workflow;
     // A job with no record of its submission is from before objects were created protected.
     if workflow.annotation(Submission::ANNOTATION).is_none() && job.needs_protection() {
-        protect::<NnfStorage>(&job, workflow)?;
-        protect::<DirectiveBreakdown>(&job, workflow)?;
-        protect::<NnfAccess>(&job, workflow)?;
-        protect::<NnfDataMovementProfile>(&job, workflow)?;
+        job.protect::<NnfStorage>(workflow)?;
+        job.protect::<DirectiveBreakdown>(workflow)?;
+        job.protect::<NnfAccess>(workflow)?;
+        job.protect::<NnfDataMovementProfile>(workflow)?;
     }
     if workflow.status.as_ref().is_none_or(|status| status.warren.is_some()) {
         return Ok(());

@@ -21,14 +21,10 @@ use warren_directive::request::Request;
 use warren_meta::{Error, Key, Meta, Object};
 
 use crate::names::{STORAGE_NODE_TYPE, storage_key};
-use crate::observed::{ApiCall, Lookup, Observed};
+use crate::observed::{ApiCall, Lookup, Observed, Server};
 use crate::ownership::owned_by;
 use crate::planner::Replies;
 use crate::requirements;
-
-pub trait Server {
-    fn send<K: Object>(&mut self, call: ApiCall<K>);
-}
 
 #[derive(Default)]
 pub struct Cluster {

@@ -21,7 +21,6 @@ use warren_directive::{Directives, rules, shipped};
 use warren_meta::{Key, Meta};
 
 use self::cluster::Cluster;
-pub use self::cluster::Server;
 use super::{Report, Settings, hold, plan, status};
 use crate::planner::{self, Action, Next};
 
