@@ -55,7 +55,7 @@ async fn describe_within(
     deadline: Duration,
 ) -> Result<NodeResourceTopology, Error> {
     let socket = machine.find(Path::new(KUBELET_FOLDER).join(SOCKET)).map_err(Error::Kubelet)?;
-    let replies = tokio::time::timeout(deadline, client::ask(&socket))
+    let replies = tokio::time::timeout(deadline, client::query(&socket))
         .await
         .unwrap_or_else(|_| Err(io::Error::other(format!("no answer in {deadline:?}"))))
         .map_err(Error::Kubelet)?;

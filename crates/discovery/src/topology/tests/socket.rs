@@ -115,10 +115,10 @@ async fn a_bad_reply_is_an_error_and_never_an_emptier_node() {
     let cases = [
         (Answer::Refuse, "List: gRPC status 8: too often"),
         (Answer::HangUp, "List: "),
-        (Answer::Body(cut_short), "not one whole"),
-        (Answer::Body(Vec::new()), "not one whole"),
+        (Answer::Body(cut_short), "Unexpected EOF"),
+        (Answer::Body(Vec::new()), "Missing response"),
         (Answer::Body(framed(&[0xff; 3])), "failed to decode"),
-        (Answer::Body(vec![0; (16 << 20) + 1]), "over the limit of 16 MiB"),
+        (Answer::Body(framed(&vec![0; (16 << 20) + 1])), "too large"),
     ];
     for (answer, expected) in cases {
         let (_root, machine, listener) = node();
