@@ -4,6 +4,7 @@ use regex_lite::Regex;
 use warren_api::nfd::FEATURE_NAMESPACE;
 use warren_api::nfd_operator::NodeFeatureDiscoverySpec;
 use warren_discovery::{names, rules};
+use warren_kit::quantity;
 use warren_kit::text::given;
 
 use crate::outcome::{Items, Marks, in_full};
@@ -82,7 +83,7 @@ impl Policy {
             .collect();
         marks.resources = counts.into_iter().chain(marks.resources).collect();
         marks.resources.retain(|key, value| {
-            judge("extended resource", key, names::is_quantity(value), is_open(key))
+            judge("extended resource", key, quantity::whole(value).is_some(), is_open(key))
         });
         marks.annotations.retain(|key, value| {
             judge("annotation", key, value.len() <= LONGEST_ANNOTATION, is_open(key))

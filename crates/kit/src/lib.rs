@@ -52,5 +52,6 @@ pub use optional::{OptionalCache, is_established};
 pub use pass::{Pass, Trigger, wait_for};
 pub use requests::dynamic_api;
 pub use warren_meta::{
-    Error, Key, Meta, Object, Result, conditions, describe, foreign_kind, names, text, time,
+    Error, Key, Meta, Object, Result, conditions, describe, foreign_kind, names, quantity, text,
+    time,
 };

@@ -8,6 +8,7 @@ mod error;
 mod foreign;
 pub mod names;
 mod object;
+pub mod quantity;
 pub mod table;
 pub mod text;
 pub mod time;

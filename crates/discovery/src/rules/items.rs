@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Taint;
 use warren_api::nfd::{Features, Rule};
+use warren_kit::quantity;
 
 use super::Error;
 use super::error::within;
-use crate::names::{is_key, is_label_value, is_quantity};
+use crate::names::{is_key, is_label_value};
 
 /// The longest value of any kind.
 pub const MAX_ANNOTATION: usize = 1024;
@@ -70,7 +71,9 @@ impl Kind {
     fn check_value(self, value: &str) -> Result<(), Error> {
         match self {
             Self::Label if !is_label_value(value) => Err(Error::Value(value.into())),
-            Self::Resource if !is_quantity(value) => Err(Error::Quantity(value.into())),
+            Self::Resource if quantity::whole(value).is_none() => {
+                Err(Error::Quantity(value.into()))
+            }
             _ => within(value.len(), MAX_ANNOTATION, "bytes"),
         }
     }

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use warren_discovery::names;
-use warren_kit::{BriefNode, Meta};
+use warren_kit::{BriefNode, Meta, quantity};
 
 use super::ledger::{self, List};
 use crate::outcome::{Items, Marks};
@@ -72,7 +71,7 @@ pub fn advertise(node: &mut BriefNode, claims: &[Claim]) {
     );
     for (key, amount) in set {
         // The API server respells a quantity.
-        if capacity(node, &key).and_then(names::amount) != names::amount(&amount) {
+        if capacity(node, &key).and_then(quantity::whole) != quantity::whole(&amount) {
             let status = node.status.get_or_insert_default();
             for amounts in [&mut status.capacity, &mut status.allocatable] {
                 amounts.get_or_insert_default().insert(key.clone(), Quantity(amount.clone()));

@@ -1,6 +1,7 @@
 //! Telling whether an object still is what was asked for.
 
 use serde_json::Value;
+use warren_meta::quantity;
 
 /// The API server defaults none of these fields, so one that was not asked for is somebody's edit.
 const NEVER_DEFAULTED: &str = "affinity args command env envFrom hostIPC hostNetwork hostPID \
@@ -30,20 +31,11 @@ fn covers_field(name: &str, live: &Value, wanted: &Value) -> bool {
         ("nodeSelector", _) => covers(live, wanted) && covers(wanted, live),
         // The API server respells quantities.
         ("limits" | "requests", Some(amounts)) => amounts.iter().all(|(resource, wanted)| {
-            let both = amount(&live[resource]).zip(amount(wanted));
-            both.is_some_and(|(live, wanted)| (live - wanted).abs() <= wanted * 1e-12)
+            let nanos = |amount: &Value| quantity::nanos(amount.as_str()?);
+            nanos(wanted).is_some_and(|wanted| nanos(&live[resource]) == Some(wanted))
         }),
         _ => covers(live, wanted),
     }
-}
-
-fn amount(quantity: &Value) -> Option<f64> {
-    let text = quantity.as_str()?;
-    let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let (base, letter) = suffix.strip_suffix('i').map_or((1000_f64, suffix), |it| (1024.0, it));
-    let letter = if letter == "K" { "k" } else { letter };
-    let power = ["m", "", "k", "M", "G", "T", "P", "E"].iter().position(|it| *it == letter)?;
-    Some(number.parse::<f64>().ok()? * base.powi(power as i32 - 1))
 }
 
 #[cfg(test)]

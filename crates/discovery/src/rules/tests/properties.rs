@@ -4,7 +4,7 @@ use proptest::sample::select;
 use warren_api::nfd::{Expression, Operator, Term};
 
 use super::*;
-use crate::names::{is_key, is_label_value, is_quantity};
+use crate::names::{is_key, is_label_value};
 
 const WORD: &str = "HZ|AVX|vendor|250|1|6\\.8|@kernel\\.config\\.HZ|[a(@./é ]{0,4}";
 const ARGUMENT: &str =
@@ -37,7 +37,7 @@ proptest! {
         prop_assert_eq!(&features, &machine());
         prop_assert_eq!(&first, &evaluate(&[("a", &rules)], &mut features));
         prop_assert!(first.0.labels.iter().all(|(key, value)| is_key(key) && is_label_value(value)));
-        prop_assert!(first.0.resources.iter().all(|(key, value)| is_key(key) && is_quantity(value)));
+        prop_assert!(first.0.resources.iter().all(|(key, value)| is_key(key) && warren_kit::quantity::whole(value).is_some()));
     }
 
     /// The library turns a function's panic into an error, which would hide it.
