@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 
-use crate::cel;
+use crate::expression;
 use crate::report::Severity;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -132,10 +132,10 @@ impl Findings {
     }
 
     /// The API server refuses an object that a rule cannot be evaluated on.
-    pub fn undecided(&mut self, path: &Path, rule: &str, error: &cel::Error) {
+    pub fn undecided(&mut self, path: &Path, rule: &str, error: &expression::Error) {
         let finding = Finding::error(path, format_args!("{error}, which this rule needs: {rule}"));
         self.undecided.push(match error {
-            cel::Error::Missing(field) => finding.suggest(format!("add `{field}`")),
+            expression::Error::Missing(field) => finding.suggest(format!("add `{field}`")),
             _ => finding,
         });
     }

@@ -8,7 +8,7 @@ use crate::admission::{self, Hook};
 use crate::finding::{Finding, Findings, Path};
 use crate::policy::Policy;
 use crate::schema::Schema;
-use crate::{cel, metadata, suggest};
+use crate::{expression, metadata, suggest};
 
 /// A fault in warren itself, which a test rules out.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub enum Unreadable {
     #[error("cannot read warren's own schema for {0}: {1}")]
     Schema(String, serde_json::Error),
     #[error("cannot read one of warren's own policies: {0}")]
-    Policy(#[from] cel::Error),
+    Policy(#[from] expression::Error),
 }
 
 pub struct Kinds {

@@ -6,9 +6,9 @@
 //! exactly when `kubectl create` would succeed.
 
 mod admission;
-mod cel;
 mod checker;
 mod directives;
+mod expression;
 mod finding;
 mod inputs;
 mod kinds;

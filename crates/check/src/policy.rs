@@ -1,17 +1,17 @@
 //! A ValidatingAdmissionPolicy, evaluated for the creation of an object.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::collections::HashMap;
 
+use cel::Context;
 use k8s_openapi::api::admissionregistration::v1::{
     NamedRuleWithOperations, ValidatingAdmissionPolicySpec,
 };
 use serde_json::{Value, json};
 
-use crate::cel::{self, Expression};
+use crate::expression::{Error, Expression, from_json, scope};
 use crate::finding::{Finding, Findings, Path};
 
-/// Beyond this a refusal is shown at its list, so that many faults cost no more than a few.
+/// Beyond this a denial is shown at its list, so that many faults cost no more than a few.
 const MOST_SEARCHED: usize = 200;
 
 pub struct Policy {
@@ -24,7 +24,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(policy: &warren_kit::policy::Policy) -> Result<Self, cel::Error> {
+    pub fn new(policy: &warren_kit::policy::Policy) -> Result<Self, Error> {
         let ValidatingAdmissionPolicySpec {
             match_constraints,
             match_conditions,
@@ -61,95 +61,86 @@ impl Policy {
     }
 
     pub fn apply(&self, object: &Value, findings: &mut Findings) {
-        for verdict in self.verdicts(object) {
-            match verdict {
-                Ok(refusals) => {
-                    findings.push_distinct(refusals.iter().map(|it| finding(it, object)))
-                }
+        for result in self.evaluate(object) {
+            match result {
+                Ok(denials) => findings.push_distinct(denials.iter().map(|it| finding(it, object))),
                 Err(error) => findings.undecided(&Path::default(), &self.name, &error),
             }
         }
     }
 
-    /// Each rule's refusals. One that cannot be evaluated does not hide the others'.
-    fn verdicts(&self, object: &Value) -> Vec<Result<Vec<String>, cel::Error>> {
-        let request = json!({ "namespace": object["metadata"]["namespace"] });
-        let mut scope =
-            Scope { object: object.into(), request: (&request).into(), variables: BTreeMap::new() };
-        for condition in &self.conditions {
-            match condition.holds(&scope.names()) {
-                Ok(true) => {}
-                verdict => return vec![verdict.map(|_| Vec::new())],
-            }
-        }
-        let mut verdicts = Vec::new();
-        for (name, expression) in &self.variables {
-            match expression.evaluate(&scope.names()) {
-                Ok(value) => drop(scope.variables.insert(name.clone(), value)),
-                Err(error) => verdicts.push(Err(error)),
-            }
-        }
-        verdicts
-            .extend(self.validations.iter().map(|(rule, message)| scope.refusals(rule, message)));
-        verdicts
-    }
-}
-
-#[derive(Clone)]
-struct Scope {
-    object: cel::Value,
-    request: cel::Value,
-    variables: BTreeMap<String, cel::Value>,
-}
-
-impl Scope {
-    fn names(&self) -> [(&'static str, cel::Value); 4] {
-        [
-            ("object", self.object.clone()),
+    /// Each rule's denials. A rule that cannot be evaluated does not hide the others'.
+    fn evaluate(&self, object: &Value) -> Vec<Result<Vec<String>, Error>> {
+        let request = from_json(&json!({ "namespace": object["metadata"]["namespace"] }));
+        let mut scope = scope([
+            ("object", from_json(object)),
             ("oldObject", cel::Value::Null),
-            ("request", self.request.clone()),
-            ("variables", cel::Value::Map(Rc::new(self.variables.clone()))),
-        ]
-    }
-
-    fn refusals(&self, rule: &Expression, message: &Expression) -> Result<Vec<String>, cel::Error> {
-        if rule.holds(&self.names())? {
-            return Ok(Vec::new());
-        }
-        let say = |scope: &Self| match message.evaluate(&scope.names())? {
-            cel::Value::Text(text) => Ok(text.to_string()),
-            _ => Err(cel::Error::Operand("a message")),
-        };
-        // The message names only the first of a list of faults, so each gets a turn at that.
-        let list = rule.first_field_of("variables");
-        match self.variables.get(&list) {
-            Some(cel::Value::List(faults)) if !faults.is_empty() => {
-                let turn = |fault: &cel::Value| {
-                    let variables =
-                        [(list.clone(), cel::Value::List([fault.clone()].into()))].into();
-                    say(&Self { variables, ..self.clone() })
-                };
-                faults.iter().map(turn).collect()
+            ("request", request),
+        ]);
+        for condition in &self.conditions {
+            match condition.holds(&scope) {
+                Ok(true) => {}
+                result => return vec![result.map(|_| Vec::new())],
             }
-            _ => Ok(vec![say(self)?]),
         }
+        let (mut results, mut variables) = (Vec::new(), HashMap::new());
+        for (name, expression) in &self.variables {
+            match expression.evaluate(&scope) {
+                Ok(value) => drop(variables.insert(name.as_str(), value)),
+                Err(error) => results.push(Err(error)),
+            }
+            scope.add_variable_from_value("variables", variables.clone());
+        }
+        for (rule, message) in &self.validations {
+            results.push(denials(rule, message, &scope, &variables));
+        }
+        results
     }
 }
 
-/// A refusal is only text, so its place is the first field that it names, or else the namespace.
-fn finding(refusal: &str, object: &Value) -> Finding {
+/// The messages with which one validation denies the object in `scope`.
+fn denials(
+    rule: &Expression,
+    message: &Expression,
+    scope: &Context,
+    variables: &HashMap<&str, cel::Value>,
+) -> Result<Vec<String>, Error> {
+    if rule.holds(scope)? {
+        return Ok(Vec::new());
+    }
+    let render = |scope: &Context| match message.evaluate(scope)? {
+        cel::Value::String(text) => Ok(text.to_string()),
+        _ => Err(Error::Operand("a message".into())),
+    };
+    // The message names only the first of a list of faults, so it is rendered for each alone.
+    let list = rule.first_field_of("variables");
+    let render_alone = |fault: &cel::Value| {
+        let mut scope = scope.new_inner_scope();
+        scope.add_variable_from_value("variables", HashMap::from([(&*list, vec![fault.clone()])]));
+        render(&scope)
+    };
+    match variables.get(&*list) {
+        Some(cel::Value::List(faults)) if !faults.is_empty() => {
+            faults.iter().map(render_alone).collect()
+        }
+        _ => Ok(vec![render(scope)?]),
+    }
+}
+
+/// A denial is only text, so its place is the first field that it names, or else the namespace.
+fn finding(denial: &str, object: &Value) -> Finding {
     let is_there = |path: &Path| matches!(path.0.first(), Some(first) if Path(vec![first.clone()]).find(object).is_some());
-    let named = refusal.split(' ').map(Path::of).find(is_there);
+    let named = denial.split(' ').map(Path::of).find(is_there);
     let mut path = named.unwrap_or_else(|| Path::of("metadata.namespace"));
-    let quoted = refusal.split('"').nth(1);
+    let quoted = denial.split('"').nth(1);
     let is_quoted = |item: &Value| quoted == Some(item.as_str().unwrap_or(&item.to_string()));
     if let Some(Value::Array(items)) = path.find(object)
         && let Some(index) = items.iter().take(MOST_SEARCHED).position(is_quoted)
     {
         path = path.item(index);
     }
-    let finding = Finding::error(&path, refusal);
-    match refusal.rsplit_once("must be in the namespace ") {
+    let finding = Finding::error(&path, denial);
+    match denial.rsplit_once("must be in the namespace ") {
         Some((_, namespace)) => finding.suggest(format!("write `namespace: {namespace}`")),
         None => finding,
     }

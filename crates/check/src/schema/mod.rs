@@ -10,7 +10,7 @@ use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::cel::Expression;
+use crate::expression::Expression;
 use crate::finding::{Path, Step};
 
 /// A keyword that is not here fails to load, so none can be passed over unnoticed.
@@ -39,8 +39,8 @@ pub struct Schema {
     is_int_or_string: bool,
     #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
     is_open: bool,
-    #[serde(rename = "x-kubernetes-validations")]
-    rules: Vec<Rule>,
+    #[serde(rename = "x-kubernetes-validations", deserialize_with = "rules_for_create")]
+    rules: Vec<(Expression, Rule)>,
     description: String,
     #[serde(rename = "title")]
     _title: IgnoredAny,
@@ -71,8 +71,7 @@ enum Format {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Rule {
-    #[serde(deserialize_with = "expression")]
-    rule: Expression,
+    rule: String,
     message: String,
     #[serde(default)]
     field_path: String,
@@ -111,6 +110,12 @@ fn pattern<'de, D: Deserializer<'de>>(text: D) -> Result<Option<Regex>, D::Error
     Regex::new(&String::deserialize(text)?).map(Some).map_err(D::Error::custom)
 }
 
-fn expression<'de, D: Deserializer<'de>>(text: D) -> Result<Expression, D::Error> {
-    Expression::parse(&String::deserialize(text)?).map_err(D::Error::custom)
+/// Leaves out the transition rules, which compare an edit with `oldSelf` and skip a new object.
+fn rules_for_create<'de, D: Deserializer<'de>>(
+    list: D,
+) -> Result<Vec<(Expression, Rule)>, D::Error> {
+    let mut rules = Vec::<Rule>::deserialize(list)?;
+    rules.retain(|it| it.optional_old_self || !it.rule.contains("oldSelf"));
+    let parse = |it: Rule| Ok((Expression::parse(&it.rule).map_err(D::Error::custom)?, it));
+    rules.into_iter().map(parse).collect()
 }

@@ -1,10 +1,14 @@
 //! Types, bounds and CEL rules.
 
+use std::sync::Arc;
+
+use cel::objects::OptionalValue;
 use serde_json::Value;
 
 use super::{Format, Schema, Type};
+use crate::expression::{from_json, scope};
 use crate::finding::{Finding, Findings, Part, Path};
-use crate::{cel, suggest};
+use crate::suggest;
 
 impl Schema {
     pub fn validate(&self, value: &Value, path: &Path, findings: &mut Findings) {
@@ -114,16 +118,15 @@ impl Schema {
     }
 
     fn apply_rules(&self, value: &Value, path: &Path, findings: &mut Findings) {
-        // The others compare an edit with what was there.
-        let is_for_new = |it: &&super::Rule| it.optional_old_self || !it.rule.mentions("oldSelf");
-        for rule in self.rules.iter().filter(is_for_new) {
-            let variables = [("self", value.into()), ("oldSelf", cel::Value::Optional(None))];
+        for (expression, rule) in &self.rules {
+            let none = cel::Value::Opaque(Arc::new(OptionalValue::none()));
+            let variables = scope([("self", from_json(value)), ("oldSelf", none)]);
             let at = path.join(&rule.field_path);
-            match rule.rule.holds(&variables) {
+            match expression.holds(&variables) {
                 Ok(true) => {}
                 Ok(false) => {
                     let subject = if at.0.is_empty() { String::new() } else { format!("{at}: ") };
-                    let read = path.join(&rule.rule.first_field_of("self"));
+                    let read = path.join(&expression.first_field_of("self"));
                     let at = if rule.field_path.is_empty() { read } else { at };
                     findings.push(Finding::error(&at, subject + &rule.message));
                 }
