@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use serde_json::{from_value, json};
-use warren_metal::choice::Wishes;
+use warren_metal::affinity::Affinity;
 use warren_metal::foreign::Hardware;
 
 const SERVERS: usize = 5000;
@@ -36,7 +36,8 @@ fn main() {
 
     let round = |_| {
         let began = Instant::now();
-        black_box(Wishes::of(&affinity).unwrap().choose(black_box(&servers), &[].into())).unwrap();
+        black_box(Affinity::of(&affinity).unwrap().choose(black_box(&servers), &[].into()))
+            .unwrap();
         began.elapsed().as_secs_f64() * 1000.0
     };
     let mut times = Vec::from_iter((0..ROUNDS).map(round));

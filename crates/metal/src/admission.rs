@@ -5,24 +5,24 @@ use warren_api::tinkerbell::{
 };
 use warren_kit::webhook::Webhook;
 
-use crate::choice::Wishes;
+use crate::affinity::Affinity;
 use crate::{boot, image};
 
 pub fn admit_with(webhook: &mut Webhook) {
     webhook.on_spec(|cluster: &mut TinkerbellCluster, old| {
         cluster.fill_defaults();
-        refuse_new(cluster_mistakes(cluster), old.as_ref().map(cluster_mistakes))
+        refuse_new(validate_cluster(cluster), old.as_ref().map(validate_cluster))
     });
     webhook.on_spec(|machine: &mut TinkerbellMachine, old| {
-        refuse_new(mistakes(&machine.spec), old.map(|old| mistakes(&old.spec)))
+        refuse_new(validate_machine(&machine.spec), old.map(|old| validate_machine(&old.spec)))
     });
     webhook.on_create(|template: &mut TinkerbellMachineTemplate| {
-        refuse_new(mistakes(&template.spec.template.spec), None)
+        refuse_new(validate_machine(&template.spec.template.spec), None)
     });
 }
 
-/// Each starts with its field's path beneath `spec`.
-pub fn cluster_mistakes(cluster: &TinkerbellCluster) -> Vec<String> {
+/// What is invalid in a cluster's spec. Each message starts with its field's path beneath `spec`.
+pub fn validate_cluster(cluster: &TinkerbellCluster) -> Vec<String> {
     let spec = &cluster.spec;
     let reference = spec.template_override_ref.as_ref().and_then(|reference| {
         if !spec.template_override.trim().is_empty() {
@@ -31,25 +31,26 @@ pub fn cluster_mistakes(cluster: &TinkerbellCluster) -> Vec<String> {
             reference.name.trim().is_empty().then(|| "templateOverrideRef.name is empty".into())
         }
     });
-    [format_mistake(&spec.image_lookup_format), reference].into_iter().flatten().collect()
+    [format_error(&spec.image_lookup_format), reference].into_iter().flatten().collect()
 }
 
-/// Each starts with its field's path beneath `spec`.
-pub fn mistakes(spec: &TinkerbellMachineSpec) -> Vec<String> {
+/// What is invalid in a machine's spec. Each message starts with its field's path beneath `spec`.
+pub fn validate_machine(spec: &TinkerbellMachineSpec) -> Vec<String> {
     let all = [
-        Wishes::of(&spec.hardware_affinity).err().map(|error| error.to_string()),
-        format_mistake(&spec.image_lookup_format),
+        Affinity::of(&spec.hardware_affinity).err().map(|error| error.to_string()),
+        format_error(&spec.image_lookup_format),
         boot::check(&spec.boot_options).err().map(|error| error.to_string()),
     ];
     all.into_iter().flatten().collect()
 }
 
-fn format_mistake(format: &str) -> Option<String> {
+fn format_error(format: &str) -> Option<String> {
     image::check_format(format).err().map(|error| error.to_string())
 }
 
-/// What upstream's provider let in must not keep an object from being edited.
-fn refuse_new(mut mistakes: Vec<String>, earlier: Option<Vec<String>>) -> Result<(), String> {
-    mistakes.retain(|mistake| !earlier.iter().flatten().any(|old| old == mistake));
-    if mistakes.is_empty() { Ok(()) } else { Err(mistakes.join("; ")) }
+/// Refuses only new errors: what upstream's provider let in must not keep an object from being
+/// edited.
+fn refuse_new(mut errors: Vec<String>, earlier: Option<Vec<String>>) -> Result<(), String> {
+    errors.retain(|error| !earlier.iter().flatten().any(|old| old == error));
+    if errors.is_empty() { Ok(()) } else { Err(errors.join("; ")) }
 }

@@ -1,4 +1,4 @@
-//! The Workflow that images a server, and what its state means. All of it is pure.
+//! The Workflow that images a server, and what its state means. Pure.
 
 use http::Uri;
 use warren_api::tinkerbell::{BootOptions, TinkerbellMachine, TinkerbellMachineStatus as Status};
@@ -39,7 +39,7 @@ pub fn workflow(machine: &TinkerbellMachine, server: &Hardware) -> Result<Workfl
     Ok(workflow)
 }
 
-/// As an `instanceStatus`. Tinkerbell has dropped the prefix.
+/// The Workflow's state as an `instanceStatus`. Later Tinkerbells drop the prefix `STATE_`.
 pub fn progress(workflow: &Workflow) -> i64 {
     match workflow.status.state.trim_start_matches("STATE_") {
         "SUCCESS" => Status::SUCCESS,
@@ -50,7 +50,7 @@ pub fn progress(workflow: &Workflow) -> i64 {
     }
 }
 
-/// Empty for the other modes.
+/// The ISO's URL for this server, or nothing for the other boot modes.
 fn iso_url(options: &BootOptions, instance_id: &str) -> Result<String, Error> {
     match &*options.boot_mode {
         "iso" => {}
@@ -71,7 +71,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::choice::tests::server;
+    use crate::affinity::tests::server;
 
     fn boot(mode: &str, url: &str, bmc: &str) -> Result<[String; 2], Error> {
         let machine =

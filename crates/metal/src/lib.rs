@@ -2,13 +2,13 @@
 //!
 //! Start at [`operator`]. It talks only to Kubernetes: Tinkerbell's controllers drive the servers.
 //!
-//! A Workflow wipes a server, and a Job cuts its power. So neither is made until the API server,
-//! and not a cache, has said that the server is this machine's. One that has been imaged is never
-//! imaged again for the same machine, and one is released only once it is off.
+//! A Workflow wipes a server, and a Job cuts its power. So neither is created until the API server,
+//! and not a cache, has said that the server is this machine's. A server is never imaged twice for
+//! the same machine, and is released only once it is off.
 
 pub mod admission;
+pub mod affinity;
 mod boot;
-pub mod choice;
 pub mod foreign;
 mod image;
 mod needs;

@@ -1,4 +1,4 @@
-//! What a Hardware says of its server, and the marks of a claim on it. All of it is pure.
+//! What a Hardware says of its server, and the labels and finalizer that claim it. Pure.
 
 use warren_api::tinkerbell::MACHINE_FINALIZER;
 use warren_kit::{Key, Meta};
@@ -8,13 +8,14 @@ use crate::foreign::Hardware;
 pub const OWNER_NAME_LABEL: &str = "v1alpha1.tinkerbell.org/ownerName";
 const OWNER_NAMESPACE_LABEL: &str = "v1alpha1.tinkerbell.org/ownerNamespace";
 const PROVISIONED_ANNOTATION: &str = "v1alpha1.tinkerbell.org/provisioned";
-/// Upstream's provider has had the second since v0.7.
+/// The finalizers of a machine and its Hardware. Upstream's provider has used the second since
+/// v0.7.
 pub const FINALIZERS: [&str; 2] =
     [MACHINE_FINALIZER, "infrastructure.cluster.x-k8s.io/tinkerbellmachine"];
 
-/// Why a server cannot be claimed or imaged. Each completes a sentence about it.
+/// Why a server cannot be claimed or imaged. Each message completes "the Hardware is".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Obstacle {
+pub enum Unavailable {
     #[error("claimed by another machine")]
     Claimed,
     #[error("named by another machine")]
@@ -59,28 +60,30 @@ impl Hardware {
         self.annotation(PROVISIONED_ANNOTATION) == Some("true")
     }
 
-    /// One that is provisioned though it has no owner may well be running somebody's work.
-    pub fn obstacle_to_claiming(&self) -> Option<Obstacle> {
+    /// Why the server is not free. One that is provisioned but has no owner may be running
+    /// somebody's work.
+    pub fn why_not_claimable(&self) -> Option<Unavailable> {
         if self.label(OWNER_NAME_LABEL).is_some() {
-            Some(Obstacle::Claimed)
+            Some(Unavailable::Claimed)
         } else if self.is_provisioned() {
-            Some(Obstacle::Provisioned)
+            Some(Unavailable::Provisioned)
         } else {
-            self.obstacle_to_imaging()
+            self.why_not_imageable()
         }
     }
 
-    /// Tinkerbell pastes the id into the Template's text, and takes `{{` there as its own.
-    pub fn obstacle_to_imaging(&self) -> Option<Obstacle> {
+    /// Why the server cannot be imaged. Tinkerbell pastes the id and the disk into the Template's
+    /// text, and takes `{{` there as its own.
+    pub fn why_not_imageable(&self) -> Option<Unavailable> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":._-".contains(&byte);
         let (id, disk) = (self.instance_id(), self.disk());
         let found = [
-            (self.is_deleting(), Obstacle::Deleting),
-            (self.address().is_empty(), Obstacle::NoAddress),
-            (disk.is_empty() || disk.contains("{{"), Obstacle::NoDisk),
-            (id.is_empty() || !id.bytes().all(is_plain), Obstacle::NoInstanceId),
+            (self.is_deleting(), Unavailable::Deleting),
+            (self.address().is_empty(), Unavailable::NoAddress),
+            (disk.is_empty() || disk.contains("{{"), Unavailable::NoDisk),
+            (id.is_empty() || !id.bytes().all(is_plain), Unavailable::NoInstanceId),
         ];
-        found.into_iter().find_map(|(holds, obstacle)| holds.then_some(obstacle))
+        found.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }
 
     pub fn claim_for(&mut self, machine: &Key) {
@@ -95,7 +98,7 @@ impl Hardware {
         self.set_annotation(PROVISIONED_ANNOTATION, "true");
     }
 
-    /// The user-data goes too, as it has credentials for joining the cluster.
+    /// Removes the claim, and the user-data, which has credentials for joining the cluster.
     pub fn release(&mut self) {
         self.remove_label(OWNER_NAME_LABEL);
         self.remove_label(OWNER_NAMESPACE_LABEL);

@@ -1,4 +1,4 @@
-//! Where the text of a machine's Template comes from. All of it is pure.
+//! Where the text of a machine's Template comes from. Pure.
 //!
 //! The default text wipes the first disk, so it never stands in for an override that cannot be had.
 
@@ -27,7 +27,7 @@ pub enum NamedBy {
 }
 
 impl<'a> Source<'a> {
-    /// The machine comes first, then its server, if it has one yet, and then its cluster.
+    /// The first override found on the machine, its server (if it has one yet) or its cluster.
     pub fn of(
         machine: &'a TinkerbellMachine,
         server: Option<&Hardware>,

@@ -16,7 +16,7 @@ const ACTIONS: [(&str, &str); 4] = [
 /// What is the same for all of a site's servers.
 #[derive(Clone)]
 pub struct Site {
-    /// Of Tinkerbell's metadata service, as the servers reach it. warren never does.
+    /// The host of Tinkerbell's metadata service, as the servers reach it. warren never calls it.
     pub host: Text,
     pub port: u16,
     pub images: Vec<ActionImage>,
@@ -33,9 +33,9 @@ impl FromStr for Text {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_sound = |text: &&str| !text.is_empty() && !text.contains(['{', ' ', '\n']);
+        let is_valid = |text: &&str| !text.is_empty() && !text.contains(['{', ' ', '\n']);
         Some(text.trim())
-            .filter(is_sound)
+            .filter(is_valid)
             .map(|it| Self(it.into()))
             .ok_or("it may not be empty, or have spaces or braces")
     }
@@ -54,7 +54,7 @@ impl FromStr for ActionImage {
     }
 }
 
-/// None of the arguments may hold `{{`.
+/// The default Template's YAML. None of the arguments may hold `{{`.
 pub(crate) fn text(
     site: &Site,
     name: &str,

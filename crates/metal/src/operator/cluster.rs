@@ -6,12 +6,12 @@ use serde_json::json;
 use warren_api::tinkerbell::{Endpoint, TinkerbellCluster};
 use warren_kit::{Meta, Pass, Result};
 
-use super::report::{self, Tone};
+use super::report::{self, Severity};
 use super::{Operator, owners};
 use crate::foreign::ClusterV2;
 
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
-const USUAL_PORT: i32 = 6443;
+const DEFAULT_PORT: i32 = 6443;
 
 pub async fn reconcile(
     operator: &Operator,
@@ -22,15 +22,15 @@ pub async fn reconcile(
     if is_anothers || ours.is_deleting() || owners::owner::<ClusterV2>(&*ours).is_none() {
         return Ok(());
     }
-    let (cache, lineage) = (&operator.clusters, operator.owners.above(pass, &*ours).await?);
-    let Some(theirs) = &lineage.cluster else { return Ok(()) };
+    let (cache, owner_chain) = (&operator.clusters, operator.owners.of(pass, &*ours).await?);
+    let Some(theirs) = &owner_chain.cluster else { return Ok(()) };
     let earlier = ours.status.clone().unwrap_or_default();
     let (mut status, own) =
         (earlier.clone(), ours.spec.control_plane_endpoint.clone().unwrap_or_default());
     let report = match endpoint(&own, &theirs.spec.control_plane_endpoint) {
-        _ if lineage.pauses(&*ours) => None,
+        _ if owner_chain.pauses(&*ours) => None,
         None => Some(
-            Tone::Trouble
+            Severity::Warning
                 .report("NoEndpoint", "set spec.controlPlaneEndpoint.host, here or on the Cluster"),
         ),
         Some(endpoint) => {
@@ -40,7 +40,7 @@ pub async fn reconcile(
                     .await?;
             }
             (status.ready, status.initialization.provisioned) = (true, true);
-            Some(Tone::Well.report("Ready", "it has an endpoint"))
+            Some(Severity::Normal.report("Ready", "it has an endpoint"))
         }
     };
     status.conditions = report::conditions(
@@ -51,7 +51,7 @@ pub async fn reconcile(
     );
     cache.update_status(pass, &ours, |it| it.status = Some(status)).await?;
     if let Some(report) = report {
-        report.announce(cache, &ours, &earlier.conditions).await;
+        report.record_event(cache, &ours, &earlier.conditions).await;
     }
     Ok(())
 }
@@ -61,7 +61,7 @@ fn endpoint(own: &Endpoint, theirs: &Endpoint) -> Option<Endpoint> {
         return Some(whole.clone());
     }
     let host = [theirs, own].into_iter().map(|it| &it.host).find(|host| !host.is_empty())?;
-    let port = [theirs.port, own.port].into_iter().find(|port| *port != 0).unwrap_or(USUAL_PORT);
+    let port = [theirs.port, own.port].into_iter().find(|port| *port != 0).unwrap_or(DEFAULT_PORT);
     Some(Endpoint::default().with_host(host).with_port(port))
 }
 

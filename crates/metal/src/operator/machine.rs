@@ -1,4 +1,4 @@
-//! One pass over a TinkerbellMachine, and its status.
+//! Reconciling one TinkerbellMachine, and writing its status.
 
 use std::sync::Arc;
 
@@ -6,18 +6,18 @@ use warren_api::tinkerbell::{TinkerbellMachine, TinkerbellMachineStatus};
 use warren_kit::{Error, Meta, Pass, Result};
 
 use super::Operator;
-use super::owners::Lineage;
-use super::report::{self, Halt, Tone};
+use super::owners::OwnerChain;
+use super::report::{self, EarlyExit, Severity};
 use crate::server::FINALIZERS;
 
 /// `clusterctl move` has made the machine again elsewhere.
 const MOVED_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
-/// The machine as the pass has left it so far, and the status that it is to get.
-pub struct Work<'a> {
+/// One reconcile of a machine: the machine as last written, and the status to write next.
+pub struct Reconciler<'a> {
     pub operator: &'a Operator,
     pub pass: &'a Pass,
-    pub lineage: Lineage,
+    pub owner_chain: OwnerChain,
     pub machine: Arc<TinkerbellMachine>,
     pub status: TinkerbellMachineStatus,
 }
@@ -36,37 +36,38 @@ pub async fn reconcile(
             return Ok(());
         }
         if is_moved || cache.is_being_uninstalled().await? {
-            return let_go(operator, &machine).await;
+            return remove_finalizers(operator, &machine).await;
         }
     }
-    let (lineage, earlier) =
-        (operator.owners.above(pass, &*machine).await?, machine.status.clone().unwrap_or_default());
-    let is_paused = is_moved || lineage.pauses(&*machine);
-    let mut work = Work { operator, pass, lineage, machine, status: earlier.clone() };
-    let outcome = match work.machine.is_deleting() {
+    let (owner_chain, earlier) =
+        (operator.owners.of(pass, &*machine).await?, machine.status.clone().unwrap_or_default());
+    let is_paused = is_moved || owner_chain.pauses(&*machine);
+    let mut reconciler =
+        Reconciler { operator, pass, owner_chain, machine, status: earlier.clone() };
+    let outcome = match reconciler.machine.is_deleting() {
         _ if is_paused => Ok(None),
-        true => match work.give_up_server().await {
-            Ok(()) => return let_go(operator, &work.machine).await,
-            Err(halt) => Err(halt),
+        true => match reconciler.release_server().await {
+            Ok(()) => return remove_finalizers(operator, &reconciler.machine).await,
+            Err(exit) => Err(exit),
         },
-        false => work.provision().await.map(Some),
+        false => reconciler.provision().await.map(Some),
     };
     let report = match outcome {
         Ok(report) => report,
-        Err(Halt::Because(report)) => Some(report),
-        Err(Halt::Failed(error @ Error::Refused { .. })) => {
+        Err(EarlyExit::Report(report)) => Some(report),
+        Err(EarlyExit::Api(error @ Error::Refused { .. })) => {
             pass.retry();
-            Some(Tone::Trouble.report("Refused", error))
+            Some(Severity::Warning.report("Refused", error))
         }
-        Err(Halt::Failed(error)) => return Err(error),
+        Err(EarlyExit::Api(error)) => return Err(error),
     };
 
-    let Work { machine, mut status, .. } = work;
+    let Reconciler { machine, mut status, .. } = reconciler;
     if let Some(report) = &report {
         status.instance_state = report.reason.into();
         status.blocked_by = report.blocked_by.clone();
-        (status.error_reason, status.error_message) = match report.tone {
-            Tone::Well => Default::default(),
+        (status.error_reason, status.error_message) = match report.severity {
+            Severity::Normal => Default::default(),
             _ => (report.reason.into(), report.message.clone()),
         };
     }
@@ -80,12 +81,12 @@ pub async fn reconcile(
     );
     cache.update_status(pass, &machine, |it| it.status = Some(status)).await?;
     if let Some(report) = report {
-        report.announce(cache, &machine, &earlier.conditions).await;
+        report.record_event(cache, &machine, &earlier.conditions).await;
     }
     Ok(())
 }
 
-async fn let_go(operator: &Operator, machine: &Arc<TinkerbellMachine>) -> Result<()> {
+async fn remove_finalizers(operator: &Operator, machine: &Arc<TinkerbellMachine>) -> Result<()> {
     let remove =
         |it: &mut TinkerbellMachine| FINALIZERS.iter().for_each(|name| it.remove_finalizer(name));
     operator.machines.update(machine, remove).await.map(drop)

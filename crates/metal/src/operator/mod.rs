@@ -16,7 +16,7 @@ use warren_api::tinkerbell::{TinkerbellCluster, TinkerbellMachine};
 use warren_kit::{Cache, Cluster, Meta, Object, OptionalCache, Pass, Result, Scope, guard};
 
 use self::owners::Owners;
-use self::report::{Halt, not_installed};
+use self::report::{EarlyExit, not_installed};
 use crate::FAMILY;
 use crate::foreign::{BmcJob, CLUSTER_NAME_LABEL, Hardware, Template, Workflow};
 use crate::template::Site;
@@ -27,9 +27,10 @@ const ADVICE: &str = "since the cluster has TinkerbellMachines. Nothing was lost
 
 #[derive(Clone)]
 pub struct Settings {
-    /// Whether this runs from the manifests, whose deletion then has to be guarded against.
+    /// Whether the operator was installed from the manifests, which then need a guard against
+    /// deletion.
     pub is_installed: bool,
-    /// With either, other objects are left to another provider.
+    /// If this or `filter` is set, the objects outside it are left to another provider.
     pub namespace: Option<String>,
     pub filter: Option<String>,
     pub site: Site,
@@ -40,14 +41,14 @@ struct Operator {
     clusters: Cache<TinkerbellCluster>,
     machines: Cache<TinkerbellMachine>,
     owners: Owners,
-    /// Only the metadata of Cluster API's, to hear of changes. Their data is never kept.
+    /// The metadata of Cluster API's Secrets, watched for changes. Their data is never cached.
     secret_outlines: Cache<Secret>,
     secrets: Cache<Secret>,
     hardware: Arc<OptionalCache<Hardware>>,
     templates: Arc<OptionalCache<Template>>,
     workflows: Arc<OptionalCache<Workflow>>,
     jobs: Arc<OptionalCache<BmcJob>>,
-    /// Held from choosing a server to claiming it, or all would choose the same one.
+    /// Held from choosing a server to claiming it, or every machine would choose the same one.
     choosing: tokio::sync::Mutex<()>,
 }
 
@@ -86,6 +87,9 @@ impl Operator {
     }
 }
 
-async fn required<K: Object>(optional: &OptionalCache<K>, pass: &Pass) -> Result<Cache<K>, Halt> {
+async fn required<K: Object>(
+    optional: &OptionalCache<K>,
+    pass: &Pass,
+) -> Result<Cache<K>, EarlyExit> {
     optional.get(pass).await?.ok_or_else(not_installed::<K>)
 }

@@ -14,11 +14,11 @@ pub struct Owners {
     machines: Versions<MachineV1, MachineV2>,
 }
 
-/// Only the one that is in use is watched.
+/// A kind in its two API versions. Only the version that is served is watched.
 struct Versions<Old, New>(Arc<OptionalCache<Old>>, Arc<OptionalCache<New>>);
 
-/// What is above an object. Any of it may be missing.
-pub struct Lineage {
+/// The Machine and Cluster that own an object. Either may be missing.
+pub struct OwnerChain {
     pub is_installed: bool,
     pub machine: Option<MachineV2>,
     pub cluster: Option<ClusterV2>,
@@ -32,8 +32,9 @@ impl Owners {
         }
     }
 
-    /// A machine that has outlived its Machine still has its Cluster's name as a label.
-    pub async fn above(&self, pass: &Pass, object: &impl Object) -> Result<Lineage> {
+    /// Finds the object's owners. A machine that has outlived its Machine still has its Cluster's
+    /// name as a label.
+    pub async fn of(&self, pass: &Pass, object: &impl Object) -> Result<OwnerChain> {
         let key = |name: &str| Key::new(object.namespace(), name);
         let (_, machine) = self.machines.get(pass, owner::<MachineV2>(object).map(key)).await?;
         let of_machine = machine
@@ -41,11 +42,11 @@ impl Owners {
             .map(|it| it.label(CLUSTER_NAME_LABEL).unwrap_or(&it.spec.cluster_name));
         let name = owner::<ClusterV2>(object).or(of_machine).or(object.label(CLUSTER_NAME_LABEL));
         let (is_installed, cluster) = self.clusters.get(pass, name.map(key)).await?;
-        Ok(Lineage { is_installed, machine, cluster })
+        Ok(OwnerChain { is_installed, machine, cluster })
     }
 }
 
-impl Lineage {
+impl OwnerChain {
     pub fn pauses(&self, object: &impl Object) -> bool {
         object.annotation(PAUSED_ANNOTATION).is_some()
             || self.cluster.as_ref().is_some_and(|it| it.spec.paused)

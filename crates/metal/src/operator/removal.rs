@@ -1,4 +1,4 @@
-//! Giving up a deleted machine's server: first its Workflow, then its power, and last the claim.
+//! Releasing a deleted machine's server: first its Workflow, then its power, and last the claim.
 
 use std::time::Duration;
 
@@ -7,29 +7,30 @@ use warren_kit::names::is_label_value;
 use warren_kit::operands::shapes::digest;
 use warren_kit::{Error, Key, Meta, Object, OptionalCache};
 
-use super::machine::Work;
-use super::report::{Halt, Tone, in_the_way};
+use super::machine::Reconciler;
+use super::report::{EarlyExit, Severity, name_taken};
 use super::required;
 use crate::foreign::{BmcJob, BmcJobSpec, BmcTask, Hardware, Reference, Workflow};
 use crate::server::held_by;
 
-/// An administrator's word that the server is off, for when its BMC is dead.
+/// An administrator's assurance that the server is off, for when its BMC is dead.
 const SKIP_ANNOTATION: &str = "warren.internal/skip-power-off";
 const POWERING_OFF: &str = "powering off";
-const LONGEST_POWER_OFF: Duration = Duration::from_secs(600);
+const POWER_OFF_TIMEOUT: Duration = Duration::from_secs(600);
 const RETRIES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(300)];
 
-impl Work<'_> {
-    pub async fn give_up_server(&self) -> Result<(), Halt> {
+impl Reconciler<'_> {
+    pub async fn release_server(&self) -> Result<(), EarlyExit> {
         let key = self.machine.key();
-        // One that has been orphaned would still wipe the server, under its next machine.
+        // An orphaned Workflow would still wipe the server, under its next machine.
         let name = &self.machine.spec.hardware_name;
         let is_orphan = |it: &Workflow| it.owners().is_empty() && it.spec.hardware_ref == *name;
         self.remove(&self.operator.workflows, &key, is_orphan).await?;
         self.remove(&self.operator.templates, &key, |_| false).await?;
         let cache = self.operator.hardware.get(self.pass).await?;
         if let Some(cache) = cache.filter(|_| is_label_value(&key.name)) {
-            // Only to be woken. A late view could miss a claim, or show one that has ended.
+            // The cache is read only to be woken by changes. It could miss a claim, or show an old
+            // one.
             self.held(&cache);
             let mut servers = cache.fetch_all(&key.namespace, &held_by(&key), "").await?;
             if let Some(elsewhere) = self.server_elsewhere() {
@@ -69,17 +70,18 @@ impl Work<'_> {
         (is_elsewhere && !namespace.is_empty()).then(|| Key::new(namespace, name))
     }
 
-    async fn remove_job(&self) -> Result<(), Halt> {
+    async fn remove_job(&self) -> Result<(), EarlyExit> {
         self.remove(&self.operator.jobs, &self.job_key(), |it| it.owners().is_empty()).await
     }
 
-    /// Returns once it has gone, or if it is not this machine's.
+    /// Deletes the machine's object of this kind, if it has one. It exits early until that has
+    /// gone.
     async fn remove<K: Object>(
         &self,
         kind: &OptionalCache<K>,
         key: &Key,
         is_orphan: impl Fn(&K) -> bool,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), EarlyExit> {
         let Some(cache) = kind.get(self.pass).await? else { return Ok(()) };
         let ours = || {
             cache
@@ -90,30 +92,32 @@ impl Work<'_> {
             cache.delete(&object).await?;
         }
         match ours() {
-            Some(_) => Err(Tone::Waiting
-                .halt("Deleting", format!("the {} {} has yet to go", K::KIND, key.name))
+            Some(_) => Err(Severity::Waiting
+                .exit("Deleting", format!("the {} {} has yet to go", K::KIND, key.name))
                 .blocked_by::<K>(key)),
             None => Ok(()),
         }
     }
 
-    /// Returns once the server is off.
-    async fn power_off(&self, server: &Hardware) -> Result<(), Halt> {
+    /// Runs the power-off Job. It exits early until the server is off.
+    async fn power_off(&self, server: &Hardware) -> Result<(), EarlyExit> {
         let (jobs, wanted) =
             (required(&self.operator.jobs, self.pass).await?, self.job_for(server));
         let (name, way_out) =
             (server.name(), format!("if it is off, annotate this machine {SKIP_ANNOTATION}=true"));
-        let trouble = |what: String| {
-            Tone::Trouble.halt("PowerOffFailed", format!("{what}. It is tried again; {way_out}"))
+        let warning = |what: String| {
+            Severity::Warning
+                .exit("PowerOffFailed", format!("{what}. It is tried again; {way_out}"))
         };
         let job = match jobs.get(self.pass, &wanted.key()) {
             Some(job) => job,
             None => match jobs.create(&wanted).await {
-                // As while its namespace is being deleted. The machine and the Hardware stay, since
-                // they are the last record of a server that is still running.
+                // The Job is refused while the namespace is being deleted, for one. The machine and
+                // the Hardware stay, since they are the last record of a server that is still
+                // running.
                 Err(Error::Refused { message }) => {
                     self.pass.retry();
-                    return Err(trouble(format!(
+                    return Err(warning(format!(
                         "the Hardware {name} is still running, and no Job can be made to power it off: {message}"
                     )));
                 }
@@ -121,12 +125,12 @@ impl Work<'_> {
             },
         };
         if job.owners().is_empty() {
-            // It cannot be told when that was made, or for whom.
+            // There is no telling when an ownerless Job was created, or for which machine.
             jobs.delete(&job).await?;
-            return Err(Tone::Well.halt("PoweringOff", "an earlier Job is being replaced"));
+            return Err(Severity::Normal.exit("PoweringOff", "an earlier Job is being replaced"));
         }
         if !job.is_owned_by(self.machine.uid()) {
-            return Err(in_the_way(&*job));
+            return Err(name_taken(&*job));
         }
         if job.spec.machine_ref != wanted.spec.machine_ref {
             self.pass.reset_clock(POWERING_OFF);
@@ -134,27 +138,29 @@ impl Work<'_> {
         } else if job.has("Completed").is_some() {
             return Ok(());
         } else if let Some(cause) = job.has("Failed") {
-            if self.pass.has_lasted("failed", self.pause_before_retry(&job)) {
+            if self.pass.has_lasted("failed", self.retry_delay(&job)) {
                 jobs.delete(&job).await?;
             }
-            return Err(trouble(format!("the Hardware {name} could not be powered off: {cause}")));
-        } else if self.pass.has_lasted(POWERING_OFF, LONGEST_POWER_OFF) {
+            return Err(warning(format!("the Hardware {name} could not be powered off: {cause}")));
+        } else if self.pass.has_lasted(POWERING_OFF, POWER_OFF_TIMEOUT) {
             self.pass.reset_clock(POWERING_OFF);
             jobs.delete(&job).await?;
-            return Err(trouble(format!("the Job {} did not finish", job.name())));
+            return Err(warning(format!("the Job {} did not finish", job.name())));
         }
-        // A new attempt is no news.
+        // A retry keeps the failure in the status, so that it does not flap.
         Err(match &*self.status.error_reason {
-            "PowerOffFailed" => Tone::Trouble.halt("PowerOffFailed", &self.status.error_message),
-            _ => Tone::Well.halt(
+            "PowerOffFailed" => {
+                Severity::Warning.exit("PowerOffFailed", &self.status.error_message)
+            }
+            _ => Severity::Normal.exit(
                 "PoweringOff",
                 format!("the Job {} is powering off the Hardware {name}", job.name()),
             ),
         })
     }
 
-    /// As long as the attempts have taken so far, so that they grow rarer with no count to keep.
-    fn pause_before_retry(&self, job: &BmcJob) -> Duration {
+    /// The back-off is as long as the attempts have taken so far, so there is no count to store.
+    fn retry_delay(&self, job: &BmcJob) -> Duration {
         let [began, made] =
             [&self.machine.metadata.deletion_timestamp, &job.metadata.creation_timestamp]
                 .map(|time| time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0));

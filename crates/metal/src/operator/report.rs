@@ -1,4 +1,4 @@
-//! Saying how an object is doing.
+//! An object's conditions and Events.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use warren_api::dws::Blocker;
@@ -6,41 +6,41 @@ use warren_kit::conditions::{Cause, settle};
 use warren_kit::{Cache, Error, Key, Meta, Object};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tone {
+pub enum Severity {
     /// Things are as they should be, or on their way.
-    Well,
+    Normal,
     /// Somebody else has to act.
     Waiting,
-    Trouble,
+    Warning,
 }
 
 pub struct Report {
-    pub tone: Tone,
+    pub severity: Severity,
     pub reason: &'static str,
     pub message: String,
     pub blocked_by: Vec<Blocker>,
 }
 
-/// Why a pass goes no further.
-pub enum Halt {
-    Because(Report),
-    Failed(Error),
+/// Why a reconcile ends early.
+pub enum EarlyExit {
+    Report(Report),
+    Api(Error),
 }
 
-impl Tone {
+impl Severity {
     pub fn report(self, reason: &'static str, message: impl ToString) -> Report {
-        Report { tone: self, reason, message: message.to_string(), blocked_by: Vec::new() }
+        Report { severity: self, reason, message: message.to_string(), blocked_by: Vec::new() }
     }
 
-    pub fn halt(self, reason: &'static str, message: impl ToString) -> Halt {
-        Halt::Because(self.report(reason, message))
+    pub fn exit(self, reason: &'static str, message: impl ToString) -> EarlyExit {
+        EarlyExit::Report(self.report(reason, message))
     }
 }
 
-impl Halt {
+impl EarlyExit {
     /// Names the object of kind `K` that holds the machine up.
     pub fn blocked_by<K: Object>(mut self, key: &Key) -> Self {
-        if let Self::Because(report) = &mut self {
+        if let Self::Report(report) = &mut self {
             let blocker = Blocker::default().with_kind(K::KIND).with_namespace(&key.namespace);
             report.blocked_by = vec![blocker.with_name(&key.name)];
         }
@@ -48,19 +48,24 @@ impl Halt {
     }
 }
 
-impl From<Error> for Halt {
+impl From<Error> for EarlyExit {
     fn from(error: Error) -> Self {
-        Self::Failed(error)
+        Self::Api(error)
     }
 }
 
 impl Report {
-    /// An Event, unless the `earlier` conditions had this reason already.
-    pub async fn announce<K: Object>(&self, cache: &Cache<K>, object: &K, earlier: &[Condition]) {
+    /// Records an Event, unless the `earlier` conditions had this reason already.
+    pub async fn record_event<K: Object>(
+        &self,
+        cache: &Cache<K>,
+        object: &K,
+        earlier: &[Condition],
+    ) {
         if earlier.iter().any(|it| it.type_ == "Ready" && it.reason == self.reason) {
             return;
         }
-        if self.tone == Tone::Trouble {
+        if self.severity == Severity::Warning {
             cache.warn_and_log(object, self.reason, &self.message).await;
         } else {
             cache.record_normal(object, self.reason, &self.message).await;
@@ -68,27 +73,28 @@ impl Report {
     }
 }
 
-pub fn invalid_spec(message: impl ToString) -> Halt {
-    Tone::Trouble.halt("InvalidSpec", message)
+pub fn invalid_spec(message: impl ToString) -> EarlyExit {
+    Severity::Warning.exit("InvalidSpec", message)
 }
 
-pub fn in_the_way<K: Object>(object: &K) -> Halt {
+pub fn name_taken<K: Object>(object: &K) -> EarlyExit {
     let message = format!(
         "the {} {} is not this machine's; delete it if nothing needs it",
         K::KIND,
         object.name()
     );
-    Tone::Trouble.halt("NameTaken", message).blocked_by::<K>(&object.key())
+    Severity::Warning.exit("NameTaken", message).blocked_by::<K>(&object.key())
 }
 
-pub fn not_installed<K: Object>() -> Halt {
-    Tone::Waiting.halt(
+pub fn not_installed<K: Object>() -> EarlyExit {
+    Severity::Waiting.exit(
         "NotInstalled",
         format!("the cluster has no {} in {}; install that project", K::KIND, K::GROUP),
     )
 }
 
-/// With no report the object is paused, and its readiness stands as it was.
+/// The `Ready` and `Paused` conditions. With no report the object is paused, and `Ready` stays as
+/// it was.
 pub fn conditions(
     earlier: &[Condition],
     generation: Option<i64>,

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use warren_kit::{Cache, Meta};
 
-use super::machine::Work;
-use super::report::{Halt, Tone, in_the_way, invalid_spec};
+use super::machine::Reconciler;
+use super::report::{EarlyExit, Severity, invalid_spec, name_taken};
 use super::required;
 use crate::foreign::{Hardware, Template, TemplateSpec};
 use crate::source::Source;
 use crate::{image, template};
 
-impl Work<'_> {
-    /// Leaves the machine with the Template that its Workflow should run.
-    pub async fn settle_template(&self, server: &Hardware) -> Result<(), Halt> {
+impl Reconciler<'_> {
+    /// Creates or replaces the Template that the machine's Workflow should run.
+    pub async fn ensure_template(&self, server: &Hardware) -> Result<(), EarlyExit> {
         let (machine, templates) = (&self.machine, self.templates().await?);
         let found = templates.get(self.pass, &machine.key());
         match &found {
             Some(made_beforehand) if made_beforehand.owners().is_empty() => return Ok(()),
-            // An earlier machine's may name another server's disk.
-            Some(found) if !found.is_owned_by(machine.uid()) => return Err(in_the_way(&**found)),
+            // An earlier machine's Template may name another server's disk.
+            Some(found) if !found.is_owned_by(machine.uid()) => return Err(name_taken(&**found)),
             _ => {}
         }
         let data = self.template_text(&templates, server)?;
@@ -27,7 +27,8 @@ impl Work<'_> {
             None => {}
             Some(found) if found.spec.data == data => return Ok(()),
             Some(found) if self.is_default(&found, server) => templates.delete(&found).await?,
-            // Either it or what it came from has been edited, and either edit may be the one that matters.
+            // The Template or its source has been edited, and either edit may be the one that
+            // matters.
             Some(found) => {
                 let advice =
                     "delete it to have it made afresh, or put its text in templateOverride";
@@ -35,8 +36,8 @@ impl Work<'_> {
                     "the Template {} is not what the machine, its Hardware and its cluster now call for; {advice}",
                     found.name()
                 );
-                return Err(Tone::Trouble
-                    .halt("TemplateOutdated", message)
+                return Err(Severity::Warning
+                    .exit("TemplateOutdated", message)
                     .blocked_by::<Template>(&found.key()));
             }
         }
@@ -46,7 +47,7 @@ impl Work<'_> {
     }
 
     /// Fails unless a Template could be made for `server`, or is there already.
-    pub async fn check_template(&self, server: &Hardware) -> Result<(), Halt> {
+    pub async fn check_template(&self, server: &Hardware) -> Result<(), EarlyExit> {
         let templates = self.templates().await?;
         match templates.get(self.pass, &self.machine.key()) {
             Some(_) => Ok(()),
@@ -55,7 +56,7 @@ impl Work<'_> {
     }
 
     /// Whether the machine's Template is the default one, though an override now applies.
-    pub async fn is_default_overridden(&self, server: &Hardware) -> Result<bool, Halt> {
+    pub async fn is_default_overridden(&self, server: &Hardware) -> Result<bool, EarlyExit> {
         if Source::of(&self.machine, Some(server), &*self.cluster()?) == Source::Default {
             return Ok(false);
         }
@@ -73,7 +74,7 @@ impl Work<'_> {
         &self,
         templates: &Cache<Template>,
         server: &Hardware,
-    ) -> Result<String, Halt> {
+    ) -> Result<String, EarlyExit> {
         match Source::of(&self.machine, Some(server), &*self.cluster()?) {
             Source::Text(text) => Ok(text.into()),
             Source::Default => self.default_text(server),
@@ -84,12 +85,14 @@ impl Work<'_> {
                     None => "does not exist, or is in a namespace that warren does not watch",
                 };
                 let message = format!("{named_by} names the Template {key}, which {why}");
-                Err(Tone::Waiting.halt("WaitingForTemplate", message).blocked_by::<Template>(&key))
+                Err(Severity::Waiting
+                    .exit("WaitingForTemplate", message)
+                    .blocked_by::<Template>(&key))
             }
         }
     }
 
-    fn default_text(&self, server: &Hardware) -> Result<String, Halt> {
+    fn default_text(&self, server: &Hardware) -> Result<String, EarlyExit> {
         let (machine, site) = (&self.machine, &self.operator.settings.site);
         let image = image::address(&machine.spec, &*self.cluster()?, self.version()?);
         template::text(site, machine.name(), &image.map_err(invalid_spec)?, server.disk())
@@ -100,7 +103,7 @@ impl Work<'_> {
         self.default_text(server).is_ok_and(|text| text == template.spec.data)
     }
 
-    async fn templates(&self) -> Result<Cache<Template>, Halt> {
+    async fn templates(&self) -> Result<Cache<Template>, EarlyExit> {
         required(&self.operator.templates, self.pass).await
     }
 }

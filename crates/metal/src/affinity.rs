@@ -1,4 +1,4 @@
-//! Choosing a server for a machine. All of it is pure.
+//! Choosing a server for a machine. Pure.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,9 +11,9 @@ use warren_kit::Meta;
 use warren_kit::names::{is_key, is_label_value};
 
 use crate::foreign::Hardware;
-use crate::server::Obstacle;
+use crate::server::Unavailable;
 
-const MOST_NAMED: usize = 3;
+const MAX_NAMES: usize = 3;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("hardwareAffinity.{list}[{index}]: {problem}")]
@@ -23,20 +23,20 @@ pub struct BadSelector {
     problem: String,
 }
 
-pub struct Wishes {
+pub struct Affinity {
     required: Vec<Selector>,
     preferred: Vec<(i64, Selector)>,
 }
 
 /// Why there was no server to choose.
 #[derive(Debug, Default)]
-pub struct Shortage<'a> {
+pub struct NoFreeServer<'a> {
     all: usize,
-    /// Those that match.
-    passed_over: BTreeMap<Obstacle, Vec<&'a str>>,
+    /// The servers that match the affinity, by why each is unavailable.
+    unavailable: BTreeMap<Unavailable, Vec<&'a str>>,
 }
 
-impl Wishes {
+impl Affinity {
     pub fn of(affinity: &HardwareAffinity) -> Result<Self, BadSelector> {
         let parse = |list, index, given| {
             selector(given).map_err(|problem| BadSelector { list, index, problem })
@@ -56,48 +56,48 @@ impl Wishes {
         })
     }
 
-    /// The free server with the highest sum of weights, and of those the first by name. Other
-    /// machines have a right to those `named`.
+    /// The free server with the highest sum of weights, and of those the first by name. Servers in
+    /// `named` are reserved by other machines.
     pub fn choose<'a>(
         &self,
         servers: impl IntoIterator<Item = &'a Hardware>,
         named: &BTreeSet<&str>,
-    ) -> Result<&'a Hardware, Shortage<'a>> {
-        let (mut shortage, none) = (Shortage::default(), BTreeMap::new());
+    ) -> Result<&'a Hardware, NoFreeServer<'a>> {
+        let (mut none_free, none) = (NoFreeServer::default(), BTreeMap::new());
         let candidates = servers.into_iter().filter_map(|server| {
             let labels = server.metadata.labels.as_ref().unwrap_or(&none);
-            shortage.all += 1;
+            none_free.all += 1;
             if !self.required.is_empty() && !self.required.iter().any(|it| it.matches(labels)) {
                 return None;
             }
-            let is_named = || named.contains(server.name()).then_some(Obstacle::Named);
-            if let Some(obstacle) = server.obstacle_to_claiming().or_else(is_named) {
-                shortage.passed_over.entry(obstacle).or_default().push(server.name());
+            let is_named = || named.contains(server.name()).then_some(Unavailable::Named);
+            if let Some(reason) = server.why_not_claimable().or_else(is_named) {
+                none_free.unavailable.entry(reason).or_default().push(server.name());
                 return None;
             }
             let matching = self.preferred.iter().filter(|(_, selector)| selector.matches(labels));
             Some((matching.map(|(weight, _)| weight).sum::<i64>(), server))
         });
         let best = candidates.min_by_key(|(score, server)| (Reverse(*score), server.name()));
-        best.map(|(_, server)| server).ok_or(shortage)
+        best.map(|(_, server)| server).ok_or(none_free)
     }
 }
 
-impl fmt::Display for Shortage<'_> {
+impl fmt::Display for NoFreeServer<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let matching: usize = self.passed_over.values().map(Vec::len).sum();
+        let matching: usize = self.unavailable.values().map(Vec::len).sum();
         write!(
             formatter,
             "of {} Hardware in this namespace, {matching} match the required affinity",
             self.all
         )?;
-        for (position, (obstacle, names)) in self.passed_over.iter().enumerate() {
-            let more = if names.len() > MOST_NAMED { ", ..." } else { "" };
+        for (position, (reason, names)) in self.unavailable.iter().enumerate() {
+            let more = if names.len() > MAX_NAMES { ", ..." } else { "" };
             let (named, mark) = (
-                names[..names.len().min(MOST_NAMED)].join(", "),
+                names[..names.len().min(MAX_NAMES)].join(", "),
                 if position == 0 { ':' } else { ';' },
             );
-            write!(formatter, "{mark} {} {obstacle} ({named}{more})", names.len())?;
+            write!(formatter, "{mark} {} {reason} ({named}{more})", names.len())?;
         }
         Ok(())
     }
@@ -151,12 +151,12 @@ pub(crate) mod tests {
         json!({ "labelSelector": { "matchLabels": { key: "1" } } })
     }
 
-    fn wishes(required: &[&str], preferred: &[(&str, u8)]) -> Wishes {
+    fn affinity(required: &[&str], preferred: &[(&str, u8)]) -> Affinity {
         let required = Vec::from_iter(required.iter().map(|key| having(key)));
         let preferred = preferred
             .iter()
             .map(|(key, weight)| json!({ "weight": weight, "hardwareAffinityTerm": having(key) }));
-        Wishes::of(
+        Affinity::of(
             &from_value(json!({ "required": required, "preferred": Vec::from_iter(preferred) }))
                 .unwrap(),
         )
@@ -170,13 +170,13 @@ pub(crate) mod tests {
             server("hw-10", json!({ "c": "1" })),
             server("hw-3", json!(null)),
         ];
-        for (wishes, expected) in [
-            (wishes(&[], &[]), "hw-10"),
-            (wishes(&["z", "a"], &[("c", 100)]), "hw-2"),
-            (wishes(&[], &[("a", 30), ("b", 30), ("c", 50)]), "hw-2"),
-            (wishes(&[], &[("a", 25), ("b", 25), ("c", 50)]), "hw-10"),
+        for (affinity, expected) in [
+            (affinity(&[], &[]), "hw-10"),
+            (affinity(&["z", "a"], &[("c", 100)]), "hw-2"),
+            (affinity(&[], &[("a", 30), ("b", 30), ("c", 50)]), "hw-2"),
+            (affinity(&[], &[("a", 25), ("b", 25), ("c", 50)]), "hw-10"),
         ] {
-            assert_eq!(wishes.choose(&servers, &[].into()).unwrap().name(), expected);
+            assert_eq!(affinity.choose(&servers, &[].into()).unwrap().name(), expected);
         }
     }
 
@@ -189,7 +189,7 @@ pub(crate) mod tests {
         servers[5].spec.metadata.instance.id = "a\"\n  evil: 1".into();
         servers[6].metadata.labels = None;
         assert_eq!(
-            wishes(&["x"], &[]).choose(&servers, &[].into()).unwrap_err().to_string(),
+            affinity(&["x"], &[]).choose(&servers, &[].into()).unwrap_err().to_string(),
             "of 7 Hardware in this namespace, 6 match the required affinity: 4 claimed by another \
              machine (a, b, c, ...); 1 without a usable first disk (e); 1 without a usable \
              metadata.instance.id (f)"
@@ -207,7 +207,7 @@ pub(crate) mod tests {
         ] {
             let term = json!({ "labelSelector": { "matchExpressions": [{ "key": key, "operator": operator, "values": values }] } });
             let affinity = from_value(json!({ "required": [having("a"), term] })).unwrap();
-            let error = Wishes::of(&affinity).err().unwrap().to_string();
+            let error = Affinity::of(&affinity).err().unwrap().to_string();
             assert!(
                 error.starts_with("hardwareAffinity.required[1]") && error.contains(words),
                 "{error}"
@@ -222,8 +222,8 @@ pub(crate) mod tests {
             weights in [1..100_u8, 1..100],
         ) {
             let mut servers = Vec::from_iter(labels.iter().enumerate().map(|(n, it)| server(&n.to_string(), json!(it))));
-            let (wishes, mut scores) = (wishes(&["a"], &[("b", weights[0]), ("c", weights[1])]), Vec::new());
-            while let Ok(index) = wishes.choose(&servers, &[].into()).map(|it| it.name().parse::<usize>().unwrap()) {
+            let (affinity, mut scores) = (affinity(&["a"], &[("b", weights[0]), ("c", weights[1])]), Vec::new());
+            while let Ok(index) = affinity.choose(&servers, &[].into()).map(|it| it.name().parse::<usize>().unwrap()) {
                 let weight = |key, at: usize| if labels[index].contains_key(key) { weights[at] } else { 0 };
                 scores.push(weight("b", 0) + weight("c", 1));
                 servers[index].claim_for(&warren_kit::Key::new("n", "m"));
