@@ -13,4 +13,7 @@ pub mod operand;
 pub mod rules;
 pub mod scan;
 pub mod topology;
-mod watch;
+pub mod watch;
+
+/// The longest config or file of rules in bytes, which is all that a ConfigMap holds.
+pub const SIZE_LIMIT: usize = 1 << 20;

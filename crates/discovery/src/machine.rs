@@ -14,11 +14,9 @@ use std::sync::Arc;
 use rustix::fs::{Mode, OFlags, RawDir, ResolveFlags};
 use rustix::io::Errno;
 
-pub use crate::watch::Watch;
-
 /// The most that is read of one file. The largest, a kernel's config, has about 300 KiB.
 pub(crate) const FILE_LIMIT: usize = 4 << 20;
-/// As many as Linux follows.
+/// The most symbolic links in a path, as in Linux.
 const LINK_LIMIT: usize = 40;
 const READING: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
@@ -119,16 +117,6 @@ impl Machine {
             ahead.extend(steps_backwards(&target));
         }
         Ok(found)
-    }
-
-    /// Calls `changed`, from a thread of its own, whenever what is in `folder` may have changed,
-    /// until the returned value is dropped. The folder may be made, replaced or removed later.
-    pub fn watch(
-        &self,
-        folder: impl AsRef<Path>,
-        changed: impl Fn() + Send + 'static,
-    ) -> io::Result<Watch> {
-        Watch::start(self.clone(), folder.as_ref().into(), changed)
     }
 
     fn open_with(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use crate::machine::Machine;
 
-/// Not `MODIFY`: a file that is being rewritten is empty at first, which is no time to read it.
+/// The inotify events to watch. Not `MODIFY`: a file that is being rewritten is empty at first.
 const EVENTS: WatchFlags = WatchFlags::CLOSE_WRITE
     .union(WatchFlags::CREATE)
     .union(WatchFlags::DELETE)
@@ -32,20 +32,27 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(crate) fn start(
-        machine: Machine,
-        folder: PathBuf,
+    /// Calls `changed`, from a thread of its own, whenever what is in `folder` may have changed,
+    /// until the returned value is dropped. The folder may be made, replaced or removed later.
+    pub fn start(
+        machine: &Machine,
+        folder: impl Into<PathBuf>,
         changed: impl Fn() + Send + 'static,
     ) -> io::Result<Self> {
         let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let mut watcher = Watcher { machine, folder, queue, watched: BTreeMap::new() };
-        watcher.aim()?;
+        let mut watcher = Watcher {
+            machine: machine.clone(),
+            folder: folder.into(),
+            queue,
+            watched: BTreeMap::new(),
+        };
+        watcher.update_watches()?;
         let (stopped, alive) = io::pipe()?;
         thread::Builder::new().name("watch".into()).spawn(move || {
             while watcher.wait(&stopped) {
-                if watcher.has_news() {
+                if watcher.has_changes() {
                     // What is watched already stays so, and the next event tries again.
-                    watcher.aim().ok();
+                    watcher.update_watches().ok();
                     changed();
                 }
             }
@@ -64,7 +71,7 @@ struct Watcher {
 
 impl Watcher {
     /// Watches each folder on the way to ours, from the top, so that none is made unseen.
-    fn aim(&mut self) -> io::Result<()> {
+    fn update_watches(&mut self) -> io::Result<()> {
         let mut watched = BTreeMap::new();
         let mut path = PathBuf::from("/");
         let names = self.folder.iter().filter(|name| *name != "/");
@@ -91,21 +98,21 @@ impl Watcher {
         rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok() && both[0].revents().is_empty()
     }
 
-    fn has_news(&self) -> bool {
+    fn has_changes(&self) -> bool {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.queue, &mut buffer);
-        let mut has_news = false;
+        let mut has_changes = false;
         while let Ok(event) = events.next() {
-            has_news |= match (self.watched.get(&event.wd()), event.file_name()) {
+            has_changes |= match (self.watched.get(&event.wd()), event.file_name()) {
                 (Some(Some(wanted)), Some(name)) => wanted.as_bytes() == name.to_bytes(),
                 (Some(_), _) => true,
                 (None, _) => event.events().contains(ReadFlags::QUEUE_OVERFLOW),
             };
-            if has_news && events.is_buffer_empty() {
+            if has_changes && events.is_buffer_empty() {
                 break;
             }
         }
-        has_news
+        has_changes
     }
 }
 
@@ -125,7 +132,7 @@ mod tests {
         let (sender, seen) = mpsc::channel();
         let reader = machine.clone();
         let report = move || _ = sender.send(reader.read("/a/b/file").ok());
-        let watch = machine.watch("/a/b", report).unwrap();
+        let watch = Watch::start(&machine, "/a/b", report).unwrap();
         let see = |text| while seen.recv_timeout(patience).unwrap().as_deref() != text {};
 
         for round in ["first", "second"] {

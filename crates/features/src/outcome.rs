@@ -18,21 +18,21 @@ pub const WARNED: &str = "warned";
 pub const ANNOTATION: &str = "warren.internal/outcome";
 const VERSION: u32 = 1;
 /// The API server allows 256 KiB of annotations, on the Node too.
-const LARGEST: usize = 128 << 10;
-const MOST_WARNINGS: usize = 20;
-const LONGEST_WARNING: usize = 400;
+const MAX_BYTES: usize = 128 << 10;
+const MAX_WARNINGS: usize = 20;
+const MAX_WARNING_LENGTH: usize = 400;
 
 pub type Items = BTreeMap<String, String>;
 
 /// What a node should have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Marks {
+pub struct NodeOutputs {
     pub labels: Items,
     pub annotations: Items,
     pub resources: Items,
     pub taints: Vec<Taint>,
-    /// What stays on the node, if it is there.
+    /// The outputs of rules that failed, which stay on the node if they are there.
     #[serde(skip_serializing_if = "Undecided::is_empty")]
     pub undecided: Undecided,
 }
@@ -40,8 +40,8 @@ pub struct Marks {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Outcome {
-    /// Before the discovery's policy.
-    pub marks: Marks,
+    /// What the node should have, before the discovery's policy is applied.
+    pub marks: NodeOutputs,
     /// The sources that could not be read. With any, `marks` may lack something.
     pub failures: Vec<String>,
     pub topology_failure: Option<String>,
@@ -56,7 +56,7 @@ pub struct Warning {
 }
 
 impl Outcome {
-    /// Nothing if there is none for this discovery, or none that this release can read.
+    /// The outcome in a NodeFeature, if it is for this discovery and this release can read it.
     pub fn on(feature: &NodeFeature, discovery_uid: &str) -> Option<Self> {
         let is_for_it = feature.label(DISCOVERY_LABEL) == Some(discovery_uid);
         let text = feature.annotation(ANNOTATION).filter(|_| is_for_it)?;
@@ -65,15 +65,16 @@ impl Outcome {
         Some(outcome)
     }
 
-    pub fn put_on(mut self, feature: &mut NodeFeature, discovery_uid: &str) {
-        // The operator keeps this for every node.
+    pub fn write_to(mut self, feature: &mut NodeFeature, discovery_uid: &str) {
+        // Keys are shortened, since the operator caches this annotation for every node.
         self.marks.labels = respell(self.marks.labels, |key| shortened(key).into());
-        self.warnings.truncate(MOST_WARNINGS);
+        self.warnings.truncate(MAX_WARNINGS);
         for Warning { message, .. } in &mut self.warnings {
-            message.truncate(message.floor_char_boundary(LONGEST_WARNING));
+            message.truncate(message.floor_char_boundary(MAX_WARNING_LENGTH));
         }
-        if self.text().len() > LARGEST {
-            let failure = format!("its labels and annotations come to over {} KiB", LARGEST >> 10);
+        if self.text().len() > MAX_BYTES {
+            let failure =
+                format!("its labels and annotations come to over {} KiB", MAX_BYTES >> 10);
             self = Self { failures: vec![failure], ..Self::default() };
         }
         if !self.failures.is_empty() || self.topology_failure.is_some() {
@@ -123,7 +124,7 @@ mod tests {
         let outcome = Outcome::on(&stored(RELEASED), "uid").unwrap();
         assert_eq!(Vec::from_iter(outcome.marks.labels.keys()), [&in_full("a"), "x.io/b"]);
         let mut feature = NodeFeature::default();
-        outcome.put_on(&mut feature, "uid");
+        outcome.write_to(&mut feature, "uid");
         assert_eq!(feature.annotation(ANNOTATION), Some(RELEASED));
         assert_eq!(feature.label(TROUBLE_LABEL), Some(FAILED));
 
@@ -137,8 +138,8 @@ mod tests {
     fn one_that_is_too_large_is_a_failure_and_not_an_empty_node() {
         let labels = (0..20_000).map(|n| (format!("x.io/{n}"), "true".into())).collect();
         let mut feature = NodeFeature::default();
-        Outcome { marks: Marks { labels, ..Marks::default() }, ..Outcome::default() }
-            .put_on(&mut feature, "uid");
+        Outcome { marks: NodeOutputs { labels, ..NodeOutputs::default() }, ..Outcome::default() }
+            .write_to(&mut feature, "uid");
         assert!(Outcome::on(&feature, "uid").unwrap().failures[0].contains("128 KiB"));
     }
 }

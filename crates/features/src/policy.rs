@@ -7,11 +7,11 @@ use warren_discovery::{names, rules};
 use warren_kit::quantity;
 use warren_kit::text::given;
 
-use crate::outcome::{Items, Marks, in_full};
+use crate::outcome::{Items, NodeOutputs, in_full};
 
 const PROFILE_NAMESPACE: &str = "profile.node.kubernetes.io";
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
-const LONGEST_ANNOTATION: usize = 1024;
+const MAX_ANNOTATION: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -55,11 +55,11 @@ impl Policy {
         })
     }
 
-    /// What the white list leaves out is meant to be, and is no refusal.
-    pub fn admit(&self, mut marks: Marks) -> (Marks, Vec<Refusal>) {
+    /// Filters `marks` to what is allowed. A label that the white list leaves out is no refusal.
+    pub fn admit(&self, mut marks: NodeOutputs) -> (NodeOutputs, Vec<Refusal>) {
         let mut refusals = Vec::new();
-        let mut judge = |what: &str, key: &str, is_sound: bool, is_open: bool| {
-            let fault = match (is_sound && key.contains('/') && names::is_key(key), is_open) {
+        let mut check = |what: &str, key: &str, is_valid: bool, is_allowed: bool| {
+            let fault = match (is_valid && key.contains('/') && names::is_key(key), is_allowed) {
                 (true, true) => return true,
                 (true, false) => "its namespace is Kubernetes' own",
                 (false, _) => "its name or value is malformed",
@@ -70,11 +70,11 @@ impl Policy {
         };
         marks.labels.retain(|key, value| {
             let (namespace, name) = key.split_once('/').unwrap_or_default();
-            let is_open = is_open(key)
+            let is_allowed = is_allowed(key)
                 || is_within(namespace, PROFILE_NAMESPACE)
                 || self.extra_namespaces.iter().any(|extra| extra == namespace);
             self.white_list.as_ref().is_none_or(|list| list.is_match(name))
-                && judge("label", key, names::is_label_value(value), is_open)
+                && check("label", key, names::is_label_value(value), is_allowed)
         });
         let counts: Items = (marks.labels)
             .extract_if(.., |key, value| {
@@ -83,15 +83,15 @@ impl Policy {
             .collect();
         marks.resources = counts.into_iter().chain(marks.resources).collect();
         marks.resources.retain(|key, value| {
-            judge("extended resource", key, quantity::whole(value).is_some(), is_open(key))
+            check("extended resource", key, quantity::whole(value).is_some(), is_allowed(key))
         });
         marks.annotations.retain(|key, value| {
-            judge("annotation", key, value.len() <= LONGEST_ANNOTATION, is_open(key))
+            check("annotation", key, value.len() <= MAX_ANNOTATION, is_allowed(key))
         });
         marks.taints.retain(|taint| {
-            let is_sound = EFFECTS.contains(&&*taint.effect)
+            let is_valid = EFFECTS.contains(&&*taint.effect)
                 && names::is_label_value(taint.value.as_deref().unwrap_or_default());
-            judge("taint", &taint.key, is_sound, is_open(&taint.key))
+            check("taint", &taint.key, is_valid, is_allowed(&taint.key))
         });
         if !self.has_taints {
             marks.undecided.taints.clear();
@@ -104,7 +104,7 @@ impl Policy {
     }
 }
 
-fn is_open(key: &str) -> bool {
+fn is_allowed(key: &str) -> bool {
     let (namespace, _) = key.split_once('/').unwrap_or_default();
     !is_within(namespace, "kubernetes.io") || is_within(namespace, FEATURE_NAMESPACE)
 }
@@ -119,7 +119,7 @@ mod tests {
 
     use super::*;
 
-    fn admit(spec: Value, marks: Value) -> (Marks, Vec<Refusal>) {
+    fn admit(spec: Value, marks: Value) -> (NodeOutputs, Vec<Refusal>) {
         Policy::of(&from_value(spec).unwrap()).unwrap().admit(from_value(marks).unwrap())
     }
 

@@ -8,7 +8,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde_json::json;
 use warren_api::nfd::Features;
-use warren_discovery::config::{Config, SIZE_LIMIT};
+use warren_discovery::SIZE_LIMIT;
+use warren_discovery::config::Config;
 use warren_discovery::machine::{Machine, read_text};
 use warren_discovery::scan::scan;
 

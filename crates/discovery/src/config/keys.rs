@@ -49,13 +49,14 @@ impl Key {
         }
     }
 
-    /// Empty if it is not given.
+    /// The value as text, which is empty if it is not given.
     pub fn text(&self) -> Result<String, Error> {
         match &self.value {
             None | Some(Value::Null) => Ok(String::new()),
             Some(Value::String(text)) => Ok(text.clone()),
             Some(Value::Bool(flag)) => Ok(flag.to_string()),
-            // The class 12 is spelled as a number. What became of 0b00 or 0e00 is not the class.
+            // The class 12 is spelled as a number. A smaller number came from 0b00 or 0e00, and has
+            // lost its spelling.
             Some(Value::Number(number)) if number.as_u64() >= Some(10) => Ok(number.to_string()),
             Some(Value::Number(number)) => {
                 Err(self.invalid(format!("reads as the number {number}; put it in quotes")))

@@ -16,10 +16,10 @@ use warren_api::nfd::Features;
 
 use self::keys::Key;
 use self::sources::{Settings, Source};
+use crate::SIZE_LIMIT;
 
-/// The longest config in bytes, which is all that a ConfigMap holds.
-pub const SIZE_LIMIT: usize = 1 << 20;
-const USUAL_INTERVAL: Duration = Duration::from_secs(60);
+pub(crate) const WARNING_LIMIT: usize = 50;
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Why a config is refused.
@@ -122,7 +122,7 @@ impl Config {
         core.take("klog")?;
         core.finish(&mut config.warnings);
         root.finish(&mut config.warnings);
-        crate::scan::abridge(&mut config.warnings);
+        truncate_warnings(&mut config.warnings);
         Ok(config)
     }
 }
@@ -155,7 +155,7 @@ fn is_given(key: &Key) -> bool {
 
 fn interval(key: &Key, warnings: &mut Vec<String>) -> Result<Option<Duration>, Error> {
     let nanoseconds = match &key.value {
-        None | Some(Value::Null) => return Ok(Some(USUAL_INTERVAL)),
+        None | Some(Value::Null) => return Ok(Some(DEFAULT_INTERVAL)),
         Some(Value::Number(number)) => number.as_i64(),
         Some(Value::String(text)) if text.trim() == "0" => Some(0),
         Some(Value::String(text)) => {
@@ -182,4 +182,13 @@ fn has_owners(key: &Key) -> Result<bool, Error> {
         Some(owner) => Err(key.invalid(format!("names {owner:?}; use node, pod or ds"))),
         None => Ok(!is_given(key) || !owners.is_empty()),
     }
+}
+
+/// Keeps warnings few and short enough for a status, whatever files they quote.
+pub(crate) fn truncate_warnings(warnings: &mut Vec<String>) {
+    if let Some(more @ 1..) = warnings.len().checked_sub(WARNING_LIMIT) {
+        warnings.truncate(WARNING_LIMIT);
+        warnings.push(format!("and {more} more warnings"));
+    }
+    warnings.iter_mut().for_each(|warning| warning.truncate(warning.floor_char_boundary(500)));
 }

@@ -8,7 +8,7 @@ use crate::rules::custom::{self, CustomRule};
 
 const COMMON_FLAGS: &str = "AVX10 BMI1 BMI2 CLMUL CMOV CX16 ERMS F16C HTT LZCNT MMX MMXEXT NX \
     POPCNT RDRAND RDSEED RDTSCP SGX SGXLC SSE SSE2 SSE3 SSE4 SSE42 SSSE3 TDX_GUEST";
-/// In the order that they have in a label.
+/// A PCI device's fields, in the order that they have in a label.
 pub const PCI_FIELDS: [&str; 5] =
     ["class", "vendor", "device", "subsystem_vendor", "subsystem_device"];
 const USB_FIELDS: [&str; 4] = ["class", "vendor", "device", "serial"];
@@ -26,7 +26,7 @@ pub enum Source {
     System,
     Usb,
     Custom,
-    /// Last, as of two sources with one label the later wins.
+    /// This one is last, since of two sources with the same label the later wins.
     Local,
 }
 
@@ -120,7 +120,7 @@ impl Cpu {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kernel {
-    /// Empty for none.
+    /// The kernel config to read first, or empty for none.
     pub config_file: String,
     pub labelled_options: Vec<String>,
 }
@@ -147,12 +147,12 @@ pub struct Devices {
 impl Devices {
     fn read(
         mut key: Key,
-        usual_classes: &str,
+        default_classes: &str,
         known: &[&'static str],
-        usual_count: usize,
+        default_count: usize,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let classes = key.take("deviceClassWhitelist")?.words(usual_classes)?;
+        let classes = key.take("deviceClassWhitelist")?.words(default_classes)?;
         let list = key.take("deviceLabelFields")?;
         let given = list.words("")?;
         for field in given.iter().filter(|field| !known.contains(&field.as_str())) {
@@ -162,7 +162,7 @@ impl Devices {
         let mut fields = known.to_vec();
         fields.retain(|field| given.iter().any(|name| name == field));
         if fields.is_empty() {
-            fields.extend(known.iter().take(usual_count));
+            fields.extend(known.iter().take(default_count));
         }
         key.finish(warnings);
         Ok(Self { classes: classes.iter().map(|class| class.to_lowercase()).collect(), fields })

@@ -12,7 +12,7 @@ const CONFIG_FOLDER: &str = "/etc/kubernetes/node-feature-discovery";
 /// Workers since v0.17 read their configuration only at start, so a change has to replace them.
 const CONFIG_DIGEST: &str = "warren.internal/worker-config-digest";
 
-/// The workload comes last, so that its pods find all they need.
+/// The program's objects. The workload comes last, so that its pods find all they need.
 pub(super) fn objects(program: &Program, namespace: &str, operand: &OperandSpec) -> Vec<Value> {
     let name = program.name;
     let labels = json!({ "app": name });

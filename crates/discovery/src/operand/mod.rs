@@ -33,7 +33,7 @@ pub fn plan(discovery: &NodeFeatureDiscovery) -> Plan {
     let spec = &discovery.spec;
     let mut notes = Vec::new();
     let release = Release::of(spec.operand.image_path(), &mut notes);
-    let settings = Settings::honoured(spec, release, &mut notes);
+    let settings = Settings::supported(spec, release, &mut notes);
     let namespace = discovery.metadata.namespace.as_deref().unwrap_or("default");
     let objects = settings
         .programs()

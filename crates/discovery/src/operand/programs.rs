@@ -21,8 +21,8 @@ const MOVABLE_HEALTH: Release = Release::new(16, 5);
 const OLD_CONTROL_PLANE: &str = "node-role.kubernetes.io/master";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
-/// The first and last minor versions that read it, its name, and its path on the host and in the
-/// pod.
+/// The first and last minor versions that read a mount, its name, and its path on the host and in
+/// the pod.
 type Mount = (u32, u32, &'static str, &'static str, &'static str);
 
 const HOOKS: &str = "/etc/kubernetes/node-feature-discovery/source.d";
@@ -47,12 +47,12 @@ const UPDATER_MOUNTS: &[Mount] =
 /// One program, and all that it needs.
 #[derive(Default)]
 pub(super) struct Program<'a> {
-    /// Also its command, and the name of its objects.
+    /// The program's name, which is also its command and the name of its objects.
     pub name: &'static str,
-    /// Makes it one pod behind a Service, which forwards this port to that of `health`.
-    /// Otherwise it runs on every node.
+    /// If set, the program is one pod behind a Service, which forwards this port to that of
+    /// `health`. Otherwise it runs on every node.
     pub service_port: Option<u16>,
-    /// As the program should receive them.
+    /// The arguments, before `$(...)` is escaped for the kubelet.
     pub args: Vec<String>,
     pub health: Option<Health>,
     /// Variables beside `NODE_NAME`, each with the field of the pod that it holds.
@@ -63,7 +63,7 @@ pub(super) struct Program<'a> {
     pub config: Option<&'a str>,
     pub needs_root: bool,
     pub tolerations: Value,
-    /// The spec's own, which come after warren's.
+    /// The spec's own tolerations, which come after warren's.
     pub more_tolerations: &'a [Toleration],
     pub more_env: &'a [EnvVar],
     pub node_affinity: Value,
@@ -89,8 +89,9 @@ pub(super) struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
-    /// Leaves a note for each field that it has to set aside.
-    pub(super) fn honoured(
+    /// Takes from the spec what this release supports, and leaves a note for each field that it
+    /// ignores.
+    pub(super) fn supported(
         spec: &'a NodeFeatureDiscoverySpec,
         release: Release,
         notes: &mut Vec<String>,
@@ -126,7 +127,7 @@ impl<'a> Settings<'a> {
         Self { spec, release, port, resource_labels, has_taints, has_updater }
     }
 
-    /// In the order to start them.
+    /// The programs, in the order to start them.
     pub(super) fn programs(&self) -> Vec<Program<'a>> {
         let updater = self.has_updater.then(|| self.updater());
         [self.master(), self.worker()].into_iter().chain(updater).collect()
@@ -200,7 +201,8 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// By default it asks the kubelet for its configuration, which works wherever the file is.
+    /// The topology updater. By default it asks the kubelet for its configuration, which works
+    /// wherever the file is.
     fn updater(&self) -> Program<'a> {
         Program {
             name: "nfd-topology-updater",

@@ -60,7 +60,7 @@ impl<'a> Test<'a> {
         }
     }
 
-    /// Whether it holds of an element that is present and has this value.
+    /// Whether the expression holds of an element that is present and has this value.
     pub fn holds(&self, value: &str, budget: &Budget) -> Result<bool, Error> {
         budget.spend(STEP)?;
         match self {

@@ -27,7 +27,7 @@ pub fn all<'a>(
     let mut matched = Matched::new();
     for term in terms {
         let Some(feature) = Feature::find(features, &term.feature) else { return Ok(None) };
-        let elements = feature.meeting(term, budget).map_err(|error| error.at(&term.feature))?;
+        let elements = feature.matching(term, budget).map_err(|error| error.at(&term.feature))?;
         let Some(elements) = elements else { return Ok(None) };
         matched.entry(&term.feature).or_default().extend(elements);
     }
@@ -54,7 +54,7 @@ impl<'a> Feature<'a> {
         is_known.then(|| Self { flags, attributes, instances: instances.unwrap_or_default() })
     }
 
-    fn meeting(&self, term: &'a Term, budget: &Budget) -> Found<'a> {
+    fn matching(&self, term: &'a Term, budget: &Budget) -> Found<'a> {
         let mut elements = Vec::new();
         if let Some(expressions) = &term.match_expressions {
             let conditions = expressions.iter().map(|(name, e)| Condition::new(name, e, budget));

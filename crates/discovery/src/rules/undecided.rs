@@ -1,4 +1,4 @@
-//! What a rule might have given, had it run. A node keeps those of its marks until the rule is mended.
+//! What a rule might have given, had it run. A node keeps those outputs until the rule is fixed.
 //!
 //! Pods are placed by labels, and a DaemonSet's go with them. So a slip in an edit, or a function
 //! that NFD has and warren lacks, must not read as "this node no longer matches".
@@ -19,16 +19,16 @@ const SCANNED: [&str; 8] =
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Undecided {
-    /// Of labels, annotations and extended resources.
+    /// The names of labels, annotations and extended resources.
     pub names: BTreeSet<String>,
-    /// Their keys.
+    /// The keys of taints.
     pub taints: BTreeSet<String>,
-    /// One has a `labelsTemplate`, whose names cannot be known without running it.
+    /// A failed rule has a `labelsTemplate`, whose names cannot be known without running it.
     pub has_template: bool,
 }
 
 impl Undecided {
-    /// Whether every rule has had its say.
+    /// Whether every rule ran.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -40,7 +40,7 @@ impl Undecided {
         self.names.contains(key) || (self.has_template && !is_scanned)
     }
 
-    /// Takes in those of another run of rules.
+    /// Adds the undecided outputs of another run of rules.
     pub fn extend(&mut self, other: Self) {
         self.names.extend(other.names);
         self.taints.extend(other.taints);

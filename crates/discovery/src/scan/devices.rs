@@ -16,8 +16,11 @@ pub fn pci(files: &Files, settings: &Devices, found: &mut Found) {
     for device in &devices {
         let is_whole = settings.fields.iter().all(|field| device.contains_key(*field));
         if let Some(name) = label_name(device, settings).filter(|_| is_whole) {
-            found.mark(format_args!("{name}.present"), true);
-            found.mark(format_args!("{name}.sriov.capable"), device.contains_key("sriov_totalvfs"));
+            found.label_if(format_args!("{name}.present"), true);
+            found.label_if(
+                format_args!("{name}.sriov.capable"),
+                device.contains_key("sriov_totalvfs"),
+            );
         }
     }
     found.instances("device", devices);
@@ -65,7 +68,7 @@ pub fn usb(files: &Files, settings: &Devices, found: &mut Found) {
     let each = names.iter().flat_map(|name| usb_functions(files, &format!("{USB}/{name}")));
     let devices = Vec::from_iter(each);
     for name in devices.iter().filter_map(|device| label_name(device, settings)) {
-        found.mark(format_args!("{name}.present"), true);
+        found.label_if(format_args!("{name}.present"), true);
     }
     found.instances("device", devices);
 }
@@ -108,7 +111,7 @@ pub fn network(files: &Files, found: &mut Found) {
     }
     for (label, count) in [("capable", "sriov_totalvfs"), ("configured", "sriov_numvfs")] {
         let mut counts = physical.iter().filter_map(|it| it.get(count)?.parse::<u64>().ok());
-        found.mark(format_args!("sriov.{label}"), counts.any(|count| count > 0));
+        found.label_if(format_args!("sriov.{label}"), counts.any(|count| count > 0));
     }
     found.instances("device", physical);
     found.instances("virtual", virtual_ones);
@@ -118,7 +121,7 @@ pub fn storage(files: &Files, found: &mut Found) {
     let wanted = ["queue/dax", "queue/rotational", "queue/nr_zones", "queue/zoned"];
     let Some(disks) = named(files, "/sys/block", &wanted) else { return };
     let is_solid = |disk: &Attributes| disk.get("rotational").is_some_and(|it| it == "0");
-    found.mark("nonrotationaldisk", disks.iter().any(is_solid));
+    found.label_if("nonrotationaldisk", disks.iter().any(is_solid));
     found.instances("block", disks);
 }
 

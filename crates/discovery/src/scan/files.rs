@@ -1,4 +1,4 @@
-//! Reading for one source, and telling "it is not there" from "there is no telling".
+//! Reading for one source, and distinguishing a file that is absent from one that cannot be read.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -12,7 +12,8 @@ use rustix::io::Errno;
 use super::found::{Attributes, Found};
 use crate::machine::{FILE_LIMIT, Machine, read_text};
 
-/// Gives `None` for all that cannot be read, and remembers if that was a failure.
+/// A source's view of the machine's files. It gives `None` for all that cannot be read, and
+/// remembers if that was a failure.
 pub struct Files<'a> {
     machine: &'a Machine,
     failure: OnceCell<String>,
@@ -23,7 +24,7 @@ impl<'a> Files<'a> {
         Self { machine, failure: OnceCell::new() }
     }
 
-    /// The first thing about which there was no telling.
+    /// The first failure to read.
     pub fn failure(&self) -> Option<String> {
         self.failure.get().cloned()
     }
@@ -34,7 +35,7 @@ impl<'a> Files<'a> {
 
     /// A file of the kernel's that holds one short value, trimmed.
     pub fn value(&self, path: &str) -> Option<String> {
-        self.answer(path, self.machine.open(path).and_then(read_value))
+        self.or_failure(path, self.machine.open(path).and_then(read_value))
     }
 
     pub fn number(&self, path: &str) -> Option<i64> {
@@ -43,12 +44,12 @@ impl<'a> Files<'a> {
 
     /// Those of a folder's short files that can be read, each under the name it is asked for by.
     pub fn values(&self, path: &str, names: &[&str]) -> Attributes {
-        let Some(folder) = self.answer(path, self.machine.folder(path)) else {
+        let Some(folder) = self.or_failure(path, self.machine.folder(path)) else {
             return Attributes::new();
         };
         let read = |name: &&str| match folder.open(name).and_then(read_value) {
             Ok(value) => Some((name.to_string(), value)),
-            Err(error) if is_answer(&error) => None,
+            Err(error) if is_permanent(&error) => None,
             Err(error) => self.fail("read", &format!("{path}/{name}"), &error),
         };
         names.iter().filter_map(read).collect()
@@ -60,15 +61,15 @@ impl<'a> Files<'a> {
             true => read_text(GzDecoder::new(file), FILE_LIMIT),
             false => read_text(file, FILE_LIMIT),
         });
-        self.answer(path, text)
+        self.or_failure(path, text)
     }
 
     pub fn exists(&self, path: &str) -> bool {
-        self.answer(path, self.machine.metadata(path)).is_some()
+        self.or_failure(path, self.machine.metadata(path)).is_some()
     }
 
     pub fn is_folder(&self, path: &str) -> bool {
-        self.answer(path, self.machine.metadata(path)).is_some_and(|it| it.is_dir())
+        self.or_failure(path, self.machine.metadata(path)).is_some_and(|it| it.is_dir())
     }
 
     /// The sorted names in a folder. One that is there has to be readable.
@@ -81,13 +82,13 @@ impl<'a> Files<'a> {
     }
 
     /// The paths in a folder that people and programs drop files into, but for hidden ones.
-    pub fn dropped_into(&self, folder: &str) -> Vec<String> {
+    pub fn list_drop_ins(&self, folder: &str) -> Vec<String> {
         let names = self.list(folder).into_iter().flatten().filter(|name| !name.starts_with('.'));
         names.map(|name| format!("{folder}/{name}")).collect()
     }
 
     /// A file that was dropped into a folder. One that is there has to be readable.
-    pub fn dropped(&self, path: &str, limit: usize, found: &mut Found) -> Option<String> {
+    pub fn read_drop_in(&self, path: &str, limit: usize, found: &mut Found) -> Option<String> {
         let text = self.machine.metadata(path).and_then(|metadata| match metadata.is_file() {
             true => read_text(self.machine.open(path)?, limit).map(Some),
             false => Ok(None),
@@ -101,9 +102,9 @@ impl<'a> Files<'a> {
         })
     }
 
-    fn answer<T>(&self, path: &str, result: io::Result<T>) -> Option<T> {
+    fn or_failure<T>(&self, path: &str, result: io::Result<T>) -> Option<T> {
         match result {
-            Err(error) if !is_answer(&error) => self.fail("read", path, &error),
+            Err(error) if !is_permanent(&error) => self.fail("read", path, &error),
             result => result.ok(),
         }
     }
@@ -145,7 +146,7 @@ fn read_value(mut file: File) -> io::Result<String> {
 }
 
 /// Whether an error is about this file alone, and would be the same next time.
-fn is_answer(error: &io::Error) -> bool {
+fn is_permanent(error: &io::Error) -> bool {
     let Some(code) = Errno::from_io_error(error) else {
         // Too long, or not gzip.
         return error.kind() != ErrorKind::OutOfMemory;
@@ -169,7 +170,7 @@ mod tests {
         let troubles = [Errno::IO, Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::STALE];
         for code in answers.into_iter().chain(troubles) {
             let files = Files::new(&machine);
-            assert_eq!(files.answer::<()>("/sys/speed", Err(code.into())), None);
+            assert_eq!(files.or_failure::<()>("/sys/speed", Err(code.into())), None);
             let expected =
                 troubles.contains(&code).then(|| format!("cannot read /sys/speed: {code}"));
             assert_eq!(files.failure(), expected);

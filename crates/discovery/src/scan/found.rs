@@ -11,7 +11,7 @@ use crate::names::{is_key, is_label_value};
 
 pub type Attributes = BTreeMap<String, String>;
 
-/// Takes names without their source's, which it puts in front.
+/// What one source has found. It takes bare names, and puts the source's name in front.
 pub struct Found<'a> {
     source: String,
     pub scan: &'a mut Scan,
@@ -33,8 +33,8 @@ impl<'a> Found<'a> {
     }
 
     /// A label that is `true` or absent.
-    pub fn mark(&mut self, name: impl Display, is_so: bool) {
-        if is_so {
+    pub fn label_if(&mut self, name: impl Display, holds: bool) {
+        if holds {
             self.label(name, true);
         }
     }

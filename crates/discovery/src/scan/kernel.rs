@@ -28,7 +28,7 @@ pub fn scan(files: &Files, settings: &Kernel, found: &mut Found) {
     modules(files, &release, found);
 
     let enforces = files.value("/sys/fs/selinux/enforce").is_some_and(|it| it.starts_with('1'));
-    found.mark("selinux.enabled", enforces);
+    found.label_if("selinux.enabled", enforces);
     found.attributes("selinux", [("enabled", enforces.to_string())]);
     let has_kvm = files.exists("/sys/devices/virtual/misc/kvm");
     found.attributes("kvm", [("enabled", has_kvm.to_string())]);

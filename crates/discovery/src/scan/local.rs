@@ -10,8 +10,8 @@ const SIZE_LIMIT: usize = 64 << 10;
 
 pub fn scan(files: &Files, now: Timestamp, found: &mut Found) {
     let mut features = Attributes::new();
-    for path in files.dropped_into(FEATURE_FILES) {
-        let Some(text) = files.dropped(&path, SIZE_LIMIT, found) else { continue };
+    for path in files.list_drop_ins(FEATURE_FILES) {
+        let Some(text) = files.read_drop_in(&path, SIZE_LIMIT, found) else { continue };
         let file = FeatureFile::parse(&text, now);
         found.labels.extend(file.labels);
         features.extend(file.features);

@@ -10,7 +10,7 @@ const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 pub fn scan(files: &Files, found: &mut Found) {
     if let Some(nodes) = files.list("/sys/bus/node/devices") {
         let is_numa = nodes.len() > 1;
-        found.mark("numa", is_numa);
+        found.label_if("numa", is_numa);
         let facts = [("is_numa", is_numa.to_string()), ("node_count", nodes.len().to_string())];
         found.attributes("numa", facts);
     }
@@ -18,13 +18,16 @@ pub fn scan(files: &Files, found: &mut Found) {
     if let Some(table) = files.text("/proc/swaps") {
         // The first row is the heading.
         let swaps = table.lines().filter(|row| !row.trim().is_empty()).count() > 1;
-        found.mark("swap", swaps);
+        found.label_if("swap", swaps);
         found.attributes("swap", [("enabled", swaps.to_string())]);
     }
 
     let modules = named(files, "/sys/bus/nd/devices", &["devtype", "mode"]).unwrap_or_default();
-    found.mark("nv.present", !modules.is_empty());
-    found.mark("nv.dax", modules.iter().any(|it| it.get("devtype").is_some_and(|t| t == "nd_dax")));
+    found.label_if("nv.present", !modules.is_empty());
+    found.label_if(
+        "nv.dax",
+        modules.iter().any(|it| it.get("devtype").is_some_and(|t| t == "nd_dax")),
+    );
     found.instances("nv", modules);
 
     let pool = |name: String| {

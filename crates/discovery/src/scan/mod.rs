@@ -1,7 +1,7 @@
 //! One look at a machine: its features, and the labels that NFD v0.19 would give it.
 //!
-//! A label may be removed only on the word of a scan with no failures, so a source fails exactly
-//! when it cannot tell what is there. A file that is missing, empty or garbled is an answer.
+//! A label may be removed only after a scan with no failures, so a source fails exactly when it
+//! cannot tell what is there. A file that is missing, empty or garbled is not a failure.
 
 mod cpu;
 mod custom;
@@ -23,8 +23,8 @@ use warren_api::nfd::Features;
 use self::cpu::Processor;
 use self::files::Files;
 use self::found::Found;
-use crate::config::Config;
 use crate::config::sources::{Fake, Source};
+use crate::config::{Config, truncate_warnings};
 use crate::machine::Machine;
 use crate::names;
 
@@ -32,7 +32,6 @@ use crate::names;
 pub const FEATURE_FILES: &str = "/etc/kubernetes/node-feature-discovery/features.d";
 /// Where more rules for the `custom` source are.
 const RULE_FILES: &str = "/etc/kubernetes/node-feature-discovery/custom.d";
-const WARNING_LIMIT: usize = 50;
 
 /// What a scan found.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -102,7 +101,7 @@ fn scan_with(
         scan.failures.extend(failure.map(|cause| format!("{}: {cause}", source.name())));
     }
     scan.labels = labels.into_values().flat_map(names::qualified).collect();
-    abridge(&mut scan.warnings);
+    truncate_warnings(&mut scan.warnings);
     scan
 }
 
@@ -121,13 +120,4 @@ fn fake(settings: &Fake, found: &mut Found) {
     found.flags("flag", &settings.flags);
     found.attributes("attribute", settings.attributes.clone());
     found.instances("instance", settings.instances.clone());
-}
-
-/// Keeps warnings few and short enough for a status, whatever files they quote.
-pub(crate) fn abridge(warnings: &mut Vec<String>) {
-    if let Some(more @ 1..) = warnings.len().checked_sub(WARNING_LIMIT) {
-        warnings.truncate(WARNING_LIMIT);
-        warnings.push(format!("and {more} more warnings"));
-    }
-    warnings.iter_mut().for_each(|warning| warning.truncate(warning.floor_char_boundary(500)));
 }

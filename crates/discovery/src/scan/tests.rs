@@ -319,5 +319,5 @@ fn feature_files_beat_rules_which_beat_the_rest() {
     }
 
     feature_file("noise", &String::from_iter((0..900).map(|line| format!("bad {line}\n"))));
-    assert_eq!(server.scan("").warnings.len(), WARNING_LIMIT + 1);
+    assert_eq!(server.scan("").warnings.len(), crate::config::WARNING_LIMIT + 1);
 }

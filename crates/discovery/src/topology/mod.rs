@@ -72,5 +72,5 @@ async fn describe_within(
     Ok(NodeResourceTopology::new(node)
         .with_zones(zones::zones(&hardware, &replies.allocatable, pods))
         .with_attributes(attributes)
-        .with_topology_policies([policy.as_one_word()]))
+        .with_topology_policies([policy.legacy_name()]))
 }

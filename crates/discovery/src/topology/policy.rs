@@ -8,7 +8,8 @@ use serde::Deserialize;
 use super::{Error, KUBELET_FOLDER};
 use crate::machine::Machine;
 
-/// Either is `None` where it is left to a lower layer, or to the default.
+/// The topology manager's policy and scope. Either is `None` where it is left to a lower layer, or
+/// to the default.
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Policy {
     #[serde(rename = "topologyManagerPolicy")]
@@ -24,7 +25,8 @@ pub(super) struct Command {
 }
 
 impl Command {
-    /// `None` also for a program that has a kubelet built in, whose flags mean other things.
+    /// The command line of the kubelet with this process id. `None` for a program that has a
+    /// kubelet built in, whose flags mean other things.
     pub(super) fn of(pid: i32) -> Option<Self> {
         // The number is of this process's PID namespace, and so of its own /proc.
         let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
@@ -95,7 +97,7 @@ impl Policy {
     }
 
     /// The spelling of `topologyPolicies`.
-    pub(super) fn as_one_word(&self) -> String {
+    pub(super) fn legacy_name(&self) -> String {
         let name = match self.name() {
             "single-numa-node" => "SingleNUMANode",
             "restricted" => "Restricted",

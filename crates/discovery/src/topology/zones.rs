@@ -1,5 +1,5 @@
-//! The arithmetic. No result depends on the order of the kubelet's replies, which changes from
-//! call to call.
+//! Counting each zone's resources. No result depends on the order of the kubelet's replies, which
+//! changes from call to call.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,18 +20,18 @@ struct Amounts {
 }
 
 /// Each zone's resources, by name.
-type Ledger<'a> = BTreeMap<i64, BTreeMap<&'a str, Amounts>>;
+type Totals<'a> = BTreeMap<i64, BTreeMap<&'a str, Amounts>>;
 
 pub(super) fn zones(hardware: &Hardware, allocatable: &Allocatable, pods: &[Pod]) -> Vec<Zone> {
-    let mut ledger = Ledger::new();
-    count_cpus(&mut ledger, hardware, allocatable, pods);
-    count_devices(&mut ledger, allocatable, pods);
-    count_memory(&mut ledger, allocatable, pods);
+    let mut totals = Totals::new();
+    count_cpus(&mut totals, hardware, allocatable, pods);
+    count_devices(&mut totals, allocatable, pods);
+    count_memory(&mut totals, allocatable, pods);
 
     let zone = |(id, node): (&i64, &NumaNode)| {
         // A scheduler takes a listed resource to be one that the kubelet pins. So, as in NFD,
         // CPUs that it does not pin are listed only in a zone that has nothing else.
-        let amounts = ledger.remove(id).unwrap_or_else(|| [(CPU, Amounts::default())].into());
+        let amounts = totals.remove(id).unwrap_or_else(|| [(CPU, Amounts::default())].into());
         let resources = amounts.iter().map(|(name, amounts)| resource(node, name, amounts));
         Zone::default()
             .with_name(zone_name(*id))
@@ -42,25 +42,25 @@ pub(super) fn zones(hardware: &Hardware, allocatable: &Allocatable, pods: &[Pod]
     hardware.iter().map(zone).collect()
 }
 
-fn add<'a>(ledger: &mut Ledger<'a>, zone: i64, resource: &'a str, amount: u64, is_free: bool) {
-    let amounts = ledger.entry(zone).or_default().entry(resource).or_default();
+fn add<'a>(totals: &mut Totals<'a>, zone: i64, resource: &'a str, amount: u64, is_free: bool) {
+    let amounts = totals.entry(zone).or_default().entry(resource).or_default();
     amounts.allocatable = amounts.allocatable.saturating_add(amount);
     amounts.available = amounts.available.saturating_add(if is_free { amount } else { 0 });
 }
 
 // CPUs and devices are counted as sets, because one can be listed more than once: for a pod and
 // its container, or for a pod that has ended and the next one.
-fn count_cpus(ledger: &mut Ledger, hardware: &Hardware, allocatable: &Allocatable, pods: &[Pod]) {
+fn count_cpus(totals: &mut Totals, hardware: &Hardware, allocatable: &Allocatable, pods: &[Pod]) {
     let of_containers = pods.iter().flat_map(|pod| &pod.containers).flat_map(|it| &it.cpus);
     let taken: BTreeSet<_> = pods.iter().flat_map(|pod| &pod.cpus).chain(of_containers).collect();
     for cpu in BTreeSet::from_iter(&allocatable.cpus) {
         if let Some((&zone, _)) = hardware.iter().find(|(_, node)| node.has_cpu(*cpu)) {
-            add(ledger, zone, CPU, 1, !taken.contains(cpu));
+            add(totals, zone, CPU, 1, !taken.contains(cpu));
         }
     }
 }
 
-fn count_devices<'a>(ledger: &mut Ledger<'a>, allocatable: &'a Allocatable, pods: &[Pod]) {
+fn count_devices<'a>(totals: &mut Totals<'a>, allocatable: &'a Allocatable, pods: &[Pod]) {
     let taken: BTreeSet<_> = (pods.iter().flat_map(|pod| &pod.containers))
         .flat_map(|container| &container.devices)
         .flat_map(|devices| devices.ids.iter().map(|id| (&devices.resource, id)))
@@ -72,14 +72,14 @@ fn count_devices<'a>(ledger: &mut Ledger<'a>, allocatable: &'a Allocatable, pods
         }
     }
     for (zone, resource, id) in present {
-        add(ledger, zone, resource, 1, !taken.contains(&(resource, id)));
+        add(totals, zone, resource, 1, !taken.contains(&(resource, id)));
     }
 }
 
-fn count_memory<'a>(ledger: &mut Ledger<'a>, allocatable: &'a Allocatable, pods: &[Pod]) {
+fn count_memory<'a>(totals: &mut Totals<'a>, allocatable: &'a Allocatable, pods: &[Pod]) {
     for block in &allocatable.memory {
         for zone in block.place.ids() {
-            add(ledger, zone, &block.resource, block.bytes, true);
+            add(totals, zone, &block.resource, block.bytes, true);
         }
     }
     let mut taken: Vec<_> = (pods.iter().flat_map(memory_of))
@@ -90,7 +90,7 @@ fn count_memory<'a>(ledger: &mut Ledger<'a>, allocatable: &'a Allocatable, pods:
     taken.sort_by(|a, b| (a.0.len(), a).cmp(&(b.0.len(), b)));
     for (zones, resource, mut bytes) in taken {
         for zone in zones {
-            if let Some(amounts) = ledger.get_mut(&zone).and_then(|it| it.get_mut(resource)) {
+            if let Some(amounts) = totals.get_mut(&zone).and_then(|it| it.get_mut(resource)) {
                 let here = bytes.min(amounts.available);
                 amounts.available -= here;
                 bytes -= here;

@@ -1,6 +1,6 @@
 //! The agent's part: scanning its machine, and publishing what follows from that.
 
-mod judge;
+mod evaluate;
 mod publish;
 mod topology;
 
@@ -13,10 +13,10 @@ use warren_api::nfd::{NODE_NAME_LABEL, NodeFeature, NodeFeatureRule};
 use warren_api::nfd_operator::NodeFeatureDiscovery;
 use warren_api::topology::NodeResourceTopology;
 pub use warren_discovery::machine::Machine;
-use warren_discovery::machine::Watch;
+use warren_discovery::watch::Watch;
 use warren_kit::{Cache, Cluster, Key, Pass, Scope, Trigger};
 
-use crate::standing;
+use crate::precedence;
 
 struct Agent {
     node: String,
@@ -24,14 +24,14 @@ struct Agent {
     nodes: Cache<Node>,
     discoveries: Cache<NodeFeatureDiscovery>,
     rules: Cache<NodeFeatureRule>,
-    /// Ours and third parties', for this node only.
+    /// The NodeFeatures of this node, warren's and third parties'.
     features: Cache<NodeFeature>,
     topologies: Cache<NodeResourceTopology>,
     feature_files: Folder,
     kubelet_state: Folder,
     last_scan: Mutex<Option<Instant>>,
     topology_failure: Mutex<Option<String>>,
-    topology_news: Trigger,
+    topology_changed: Trigger,
 }
 
 /// A folder of the machine that is watched from the first time that a pass depends on it.
@@ -55,7 +55,7 @@ pub fn start(cluster: &mut Cluster, node: &str, machine: Machine) {
         kubelet_state: Folder::default(),
         last_scan: Mutex::default(),
         topology_failure: Mutex::default(),
-        topology_news: Trigger::default(),
+        topology_changed: Trigger::default(),
     });
     cluster.control_singleton(&agent, "this node's features", publish::reconcile);
     cluster.control_singleton(&agent, "this node's topology", topology::reconcile);
@@ -63,10 +63,10 @@ pub fn start(cluster: &mut Cluster, node: &str, machine: Machine) {
 
 impl Agent {
     /// The discoveries that this agent works for.
-    fn clients(&self, pass: &Pass) -> Vec<Arc<NodeFeatureDiscovery>> {
-        let mut in_force = standing::in_force(self.discoveries.all(pass));
-        in_force.retain(|discovery| standing::is_built_in(discovery));
-        in_force
+    fn active_discoveries(&self, pass: &Pass) -> Vec<Arc<NodeFeatureDiscovery>> {
+        let mut active = precedence::active(self.discoveries.all(pass));
+        active.retain(|discovery| precedence::is_built_in(discovery));
+        active
     }
 
     /// Nothing is published for a node that has left the cluster, or has yet to join it.
@@ -80,7 +80,7 @@ impl Folder {
         self.trigger.listen(pass);
         let (mut watch, trigger) = (self.watch.lock(), self.trigger.clone());
         if watch.is_none() {
-            let started = machine.watch(path, move || trigger.fire());
+            let started = Watch::start(machine, path, move || trigger.fire());
             *watch =
                 started.inspect_err(|error| tracing::warn!("cannot watch {path}: {error}")).ok();
         }

@@ -12,30 +12,31 @@ use warren_discovery::config::Config;
 use warren_discovery::scan::{FEATURE_FILES, scan};
 use warren_kit::{Meta, Pass, Result};
 
-use super::judge::judge;
+use super::evaluate::evaluate;
 use super::{Agent, label_for};
 use crate::outcome::{Outcome, Warning};
 use crate::policy::Policy;
 
-/// Every pass scans afresh, so this is what gathers a burst of changes into one.
-const REST: Duration = Duration::from_secs(1);
+/// The least time between scans. Every pass scans afresh, so this gathers a burst of changes into
+/// one.
+const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
-    let clients = agent.clients(pass);
-    if clients.is_empty() {
+    let discoveries = agent.active_discoveries(pass);
+    if discoveries.is_empty() {
         return Ok(());
     }
     let Some(node) = agent.own_node(pass) else { return Ok(()) };
-    let rested = agent.last_scan.lock().map_or(REST, |at| at.elapsed());
-    if rested < REST {
-        pass.wake_in(REST - rested);
+    let elapsed = agent.last_scan.lock().map_or(MIN_SCAN_INTERVAL, |at| at.elapsed());
+    if elapsed < MIN_SCAN_INTERVAL {
+        pass.wake_in(MIN_SCAN_INTERVAL - elapsed);
         return Ok(());
     }
     *agent.last_scan.lock() = Some(Instant::now());
     agent.feature_files.listen(pass, &agent.machine, FEATURE_FILES);
-    agent.topology_news.listen(pass);
+    agent.topology_changed.listen(pass);
     let mut all = Ok(());
-    for discovery in clients {
+    for discovery in discoveries {
         all = all.and(publish(agent, pass, &node, discovery).await);
     }
     all
@@ -47,7 +48,7 @@ async fn publish(
     node: &Node,
     discovery: Arc<NodeFeatureDiscovery>,
 ) -> Result<()> {
-    // The operator reports a mistake in either, and the last outcome stands meanwhile.
+    // The operator reports an invalid config or policy, and the last outcome stands meanwhile.
     let config = Config::parse(&discovery.spec.worker_config.config_data);
     let (Ok(config), Ok(policy)) = (config, Policy::of(&discovery.spec)) else { return Ok(()) };
     if !config.is_published() {
@@ -60,11 +61,11 @@ async fn publish(
     let (machine, name) = (agent.machine.clone(), agent.node.clone());
     let topology_failure = agent.topology_failure.lock().clone();
 
-    // A driver can take its time over a file in `/sys`, and the agent has other work.
+    // A driver can be slow to answer for a file in `/sys`, and the agent has other work.
     let work = tokio::task::spawn_blocking(move || {
         let scan = scan(&machine, &name, &config, Timestamp::now());
         (own.spec.features, own.spec.labels) = (config.published(scan.features), scan.labels);
-        let (mut marks, mut warnings) = judge(&own, &others, &rules, &policy);
+        let (mut marks, mut warnings) = evaluate(&own, &others, &rules, &policy);
         marks.undecided.extend(scan.undecided);
         warnings.extend(scan.warnings.into_iter().map(|message| Warning { rule: None, message }));
         (own, Outcome { marks, failures: scan.failures, topology_failure, warnings }, scan.expires)
@@ -74,7 +75,9 @@ async fn publish(
         return Ok(());
     };
     if let Some(expires) = expires {
-        pass.wake_in(expires.duration_since(Timestamp::now()).try_into().unwrap_or(REST));
+        pass.wake_in(
+            expires.duration_since(Timestamp::now()).try_into().unwrap_or(MIN_SCAN_INTERVAL),
+        );
     }
     outcome.topology_failure.take_if(|_| !discovery.spec.topology_updater);
 
@@ -83,7 +86,7 @@ async fn publish(
     let renew = |feature: &mut NodeFeature| {
         (feature.spec, feature.metadata.owner_references) = (own.spec, owners);
         feature.set_label(NODE_NAME_LABEL, label_for(&agent.node));
-        outcome.put_on(feature, discovery.uid());
+        outcome.write_to(feature, discovery.uid());
     };
     agent.features.create_or_update(existing, blank, renew).await.map(drop)
 }

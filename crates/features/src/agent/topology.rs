@@ -16,7 +16,9 @@ const TIME_TO_SETTLE: Duration = Duration::from_secs(1);
 pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
     // Nothing is watched, since the kind may not be defined.
     let (cache, key) = (&agent.topologies, Key::global(&agent.node));
-    let Some(client) = agent.clients(pass).into_iter().find(|it| it.spec.topology_updater) else {
+    let Some(discovery) =
+        agent.active_discoveries(pass).into_iter().find(|it| it.spec.topology_updater)
+    else {
         report(agent, None);
         return match cache.fetch(&key).await?.filter(|it| it.label(DISCOVERY_LABEL).is_some()) {
             Some(ours) => cache.delete(&ours).await,
@@ -37,7 +39,7 @@ pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
         wanted.metadata = std::mem::take(&mut topology.metadata);
         *topology = wanted;
         topology.set_owner(node.as_owner());
-        topology.set_label(DISCOVERY_LABEL, client.uid());
+        topology.set_label(DISCOVERY_LABEL, discovery.uid());
     };
     let blank = NodeResourceTopology::new(&agent.node);
     cache.create_or_update(cache.fetch(&key).await?, blank, renew).await.map(drop)
@@ -45,6 +47,6 @@ pub async fn reconcile(agent: &Agent, pass: &Pass) -> Result<()> {
 
 fn report(agent: &Agent, failure: Option<String>) {
     if std::mem::replace(&mut *agent.topology_failure.lock(), failure.clone()) != failure {
-        agent.topology_news.fire();
+        agent.topology_changed.fire();
     }
 }

@@ -20,11 +20,11 @@ use super::status::{self, PRUNING, State};
 use super::{Operator, nodes, problems};
 use crate::outcome::{DISCOVERY_LABEL, FAILED};
 use crate::policy::Policy;
-use crate::standing::{self, instance};
+use crate::precedence::{self, instance};
 
-/// Upstream's operator has the same, so its objects can be deleted after a takeover.
+/// Upstream's operator has the same finalizer, so its objects can be deleted after a takeover.
 const FINALIZER: &str = "foreground-deletion";
-const LONGEST_START: Duration = Duration::from_secs(600);
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 const LABELLING: &str = "Labelling";
 
 type Discovery = Arc<NodeFeatureDiscovery>;
@@ -45,12 +45,12 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, discovery: Discovery) -
 }
 
 async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<State> {
-    if let Some(rival) = standing::rival(&operator.in_force(pass), discovery) {
+    if let Some(conflicting) = precedence::conflicting(&operator.active(pass), discovery) {
         operator.operands.apply(pass, &**discovery, &[]).await?;
         let advice =
             "is older, and has the same namespace or instance; this one waits until it goes";
-        let state = Degraded.because("Conflict", format!("{} {advice}", rival.key()));
-        return Ok(state.blocked_by([Blocker::of(&**rival)]));
+        let state = Degraded.because("Conflict", format!("{} {advice}", conflicting.key()));
+        return Ok(state.blocked_by([Blocker::of(&**conflicting)]));
     }
     if let Err(error) = Policy::of(&discovery.spec) {
         return Ok(Degraded.because("InvalidSpec", error));
@@ -58,7 +58,7 @@ async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<
     if discovery.spec.topology_updater {
         define(&operator.topology_definition, pass, NodeResourceTopology::crd()).await?;
     }
-    if !standing::is_built_in(discovery) {
+    if !precedence::is_built_in(discovery) {
         return deploy(operator, pass, discovery).await;
     }
     let config = match Config::parse(&discovery.spec.worker_config.config_data) {
@@ -69,14 +69,14 @@ async fn run(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Result<
     };
     operator.operands.apply(pass, &**discovery, &[]).await?;
     Ok(match config.is_published() {
-        true => survey(operator, pass, discovery),
+        true => agents_state(operator, pass, discovery),
         false => Available.because("NoPublish", "core.noPublish is set, so no Node changes"),
     })
 }
 
-/// How the agents are doing.
-fn survey(operator: &Operator, pass: &Pass, discovery: &Discovery) -> State {
-    let failed = problems::troubled(operator, pass, discovery, FAILED);
+/// The discovery's state, from what its agents have reported.
+fn agents_state(operator: &Operator, pass: &Pass, discovery: &Discovery) -> State {
+    let failed = problems::outcomes_labelled(operator, pass, discovery, FAILED);
     let scans = listed(failed.iter().flat_map(|(node, outcome)| {
         outcome.failures.iter().map(move |failure| format!("{node}: {failure}"))
     }));
@@ -90,7 +90,7 @@ fn survey(operator: &Operator, pass: &Pass, discovery: &Discovery) -> State {
     if !topologies.is_empty() {
         return Degraded.because("TopologyFailed", topologies);
     }
-    // Once it is known, a change on any node need not cause a pass here.
+    // Once an agent has reported, a change on any node need not cause a pass here.
     if status::reason_of(discovery) != Some(LABELLING)
         && operator.features.labelled(pass, DISCOVERY_LABEL, discovery.uid()).is_empty()
     {
@@ -133,11 +133,12 @@ async fn deploy(operator: &Operator, pass: &Pass, discovery: &Discovery) -> Resu
 }
 
 fn starting(pass: &Pass, reason: &'static str, message: String) -> State {
-    let health = if pass.has_lasted(reason, LONGEST_START) { Degraded } else { Progressing };
+    let health = if pass.has_lasted(reason, START_TIMEOUT) { Degraded } else { Progressing };
     health.because(reason, message)
 }
 
-/// These kinds belong to other projects, so a definition that is there is left as it is.
+/// Installs a CRD if it is missing. These kinds belong to other projects, so one that exists is
+/// left alone.
 async fn define(
     cache: &Cache<CustomResourceDefinition>,
     pass: &Pass,
@@ -154,9 +155,9 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
         return Ok(());
     }
     operator.operands.apply(pass, &*discovery, &[]).await?;
-    let has_heir = operator.in_force(pass).iter().any(|it| instance(it) == instance(&discovery));
+    let has_successor = operator.active(pass).iter().any(|it| instance(it) == instance(&discovery));
     if discovery.spec.pruner_on_delete
-        && !has_heir
+        && !has_successor
         && (status::is_pruning(&discovery) || !operator.discoveries.is_being_uninstalled().await?)
     {
         let masters = operator.masters.all(pass);
@@ -167,10 +168,14 @@ async fn remove(operator: &Operator, pass: &Pass, mut discovery: Discovery) -> R
         }
         let state = starting(pass, PRUNING, "taking the labels off the nodes".into());
         discovery = status::publish(operator, pass, &discovery, state).await?;
-        // The nodes go by the cache, which a new listing can keep behind that write.
+        // The nodes' controller reads the cache, which a relist can keep behind that write.
         let cached = operator.discoveries.get(pass, &discovery.key());
         if !cached.is_some_and(|cached| status::is_pruning(&cached))
-            || !operator.nodes.all(pass).iter().all(|node| nodes::is_settled(operator, pass, node))
+            || !operator
+                .nodes
+                .all(pass)
+                .iter()
+                .all(|node| nodes::is_up_to_date(operator, pass, node))
         {
             return Ok(());
         }

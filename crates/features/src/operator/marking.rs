@@ -1,4 +1,4 @@
-//! What a Node should become, given what each discovery claims of it. All of it is pure.
+//! What a Node should become, given what each discovery claims of it. Pure.
 
 use std::collections::BTreeSet;
 
@@ -6,32 +6,32 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use warren_kit::{BriefNode, Meta, quantity};
 
-use super::ledger::{self, List};
-use crate::outcome::{Items, Marks};
+use super::ownership::{self, List};
+use crate::outcome::{Items, NodeOutputs};
 
-/// One discovery's word on one node.
+/// What one discovery wants on one node.
 #[derive(Debug)]
 pub struct Claim {
     pub instance: String,
-    pub marks: Marks,
-    pub force: Force,
+    pub marks: NodeOutputs,
+    pub mode: Mode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Force {
+pub enum Mode {
     /// There is no outcome, or NFD's own master does the work: what is listed stays.
-    Silent,
-    /// Some source failed, so the node may gain but nothing that it has may change.
-    Partial,
-    Whole,
-    /// Like a whole outcome that is empty, and the instance's other annotations go too.
+    Keep,
+    /// A source failed, so items may be added to the node, but none changed or removed.
+    AddOnly,
+    Replace,
+    /// Like a complete outcome that is empty, and the instance's other annotations go too.
     Prune,
 }
 
-impl Force {
-    /// Whether what the claim lacks is to go.
-    fn is_whole(self) -> bool {
-        matches!(self, Self::Whole | Self::Prune)
+impl Mode {
+    /// Whether the items that the claim lacks are to be removed.
+    fn replaces(self) -> bool {
+        matches!(self, Self::Replace | Self::Prune)
     }
 }
 
@@ -42,7 +42,7 @@ struct Edits {
     remove: BTreeSet<String>,
 }
 
-/// All but the extended resources, which are in the status.
+/// Sets labels, annotations and taints. Extended resources are in the status, for [`advertise`].
 pub fn mark(node: &mut BriefNode, claims: &[Claim]) {
     let has = |node: &BriefNode, key: &str| node.label(key).is_some();
     let Edits { set, remove } = settle(node, claims, List::Labels, |marks| &marks.labels, has);
@@ -56,8 +56,8 @@ pub fn mark(node: &mut BriefNode, claims: &[Claim]) {
     set.into_iter().for_each(|(key, value)| node.set_annotation(&key, value));
 
     taint(node, claims);
-    for claim in claims.iter().filter(|claim| claim.force == Force::Prune) {
-        ledger::remove_notes(node, &claim.instance);
+    for claim in claims.iter().filter(|claim| claim.mode == Mode::Prune) {
+        ownership::remove_notes(node, &claim.instance);
     }
 }
 
@@ -95,32 +95,32 @@ fn settle(
     node: &mut BriefNode,
     claims: &[Claim],
     list: List,
-    items: fn(&Marks) -> &Items,
+    items: fn(&NodeOutputs) -> &Items,
     has: fn(&BriefNode, &str) -> bool,
 ) -> Edits {
     let (mut edits, mut held) = (Edits::default(), BTreeSet::new());
     let listed = BTreeSet::from_iter(claims.iter().flat_map(|it| list.read(node, &it.instance)));
-    for Claim { instance, marks, force } in claims {
+    for Claim { instance, marks, mode } in claims {
         let (before, wanted) = (list.read(node, instance), items(marks));
-        let is_whole = force.is_whole();
+        let replaces = mode.replaces();
         let is_undecided = |key: &&String| match list {
             List::Labels => marks.undecided.has_label(key),
             List::Annotations | List::Resources => marks.undecided.names.contains(*key),
         };
         let mut after = BTreeSet::from_iter(
-            before.iter().filter(|key| !is_whole || is_undecided(key)).cloned(),
+            before.iter().filter(|key| !replaces || is_undecided(key)).cloned(),
         );
         for (key, value) in wanted {
-            let may_set = !has(node, key) || (is_whole && !held.contains(key));
+            let may_set = !has(node, key) || (replaces && !held.contains(key));
             if may_set {
                 edits.set.entry(key.clone()).or_insert_with(|| value.clone());
             }
             // Even a partial claim holds on to what another may be giving up.
-            if may_set || is_whole || listed.contains(key) {
+            if may_set || replaces || listed.contains(key) {
                 after.insert(key.clone());
             }
         }
-        if after != before || *force == Force::Prune {
+        if after != before || *mode == Mode::Prune {
             list.write(node, instance, &after);
         }
         edits.remove.extend(before);
@@ -131,13 +131,13 @@ fn settle(
 }
 
 fn taint(node: &mut BriefNode, claims: &[Claim]) {
-    let is_whole = !claims.is_empty() && claims.iter().all(|claim| claim.force.is_whole());
+    let replaces = !claims.is_empty() && claims.iter().all(|claim| claim.mode.replaces());
     let is_same = |a: &Taint, b: &Taint| a.key == b.key && a.effect == b.effect;
-    let before = ledger::read_taints(node);
+    let before = ownership::read_taints(node);
     let is_undecided =
         |taint: &Taint| claims.iter().any(|it| it.marks.undecided.taints.contains(&taint.key));
     let mut after = before.clone();
-    after.retain(|taint| !is_whole || is_undecided(taint));
+    after.retain(|taint| !replaces || is_undecided(taint));
     let present = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
     let mut taints = present.clone();
     let mut decided = Vec::<&Taint>::new();
@@ -149,7 +149,7 @@ fn taint(node: &mut BriefNode, claims: &[Claim]) {
         let value = wanted.value.clone().filter(|value| !value.is_empty());
         let wanted = Taint { value, time_added: None, ..wanted.clone() };
         match taints.iter_mut().find(|it| is_same(it, &wanted)) {
-            Some(existing) if is_whole => existing.value.clone_from(&wanted.value),
+            Some(existing) if replaces => existing.value.clone_from(&wanted.value),
             Some(_) => continue,
             None => taints.push(wanted.clone()),
         }
@@ -162,7 +162,7 @@ fn taint(node: &mut BriefNode, claims: &[Claim]) {
         node.spec.get_or_insert_default().taints = Some(taints);
     }
     if after != before {
-        ledger::write_taints(node, &after);
+        ownership::write_taints(node, &after);
     }
 }
 

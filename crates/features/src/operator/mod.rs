@@ -1,12 +1,13 @@
-//! The operator's part: marking Nodes, running NFD's own image, and saying how it goes.
+//! The operator's part: labelling Nodes, running NFD's own image, and writing each discovery's
+//! status.
 
 mod discovery;
-mod ledger;
+mod garbage;
 mod marking;
 mod nodes;
+mod ownership;
 mod problems;
 mod status;
-mod sweep;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use warren_kit::operands::Operands;
 use warren_kit::{BriefNode, Cache, Cluster, Meta, OptionalCache, Pass, Result, Scope, guard};
 
 use crate::outcome::Warning;
-use crate::{FAMILY, standing};
+use crate::{FAMILY, precedence};
 
 const ADVICE: &str = "since the cluster has objects of node feature discovery. Nothing was lost: \
                       apply the manifests again to go on, and delete those first to uninstall";
@@ -30,7 +31,7 @@ const ADVICE: &str = "since the cluster has objects of node feature discovery. N
 struct Operator {
     discoveries: Cache<NodeFeatureDiscovery>,
     rules: Cache<NodeFeatureRule>,
-    /// Only their metadata.
+    /// Only the NodeFeatures' metadata.
     features: Cache<NodeFeature>,
     whole_features: Cache<NodeFeature>,
     topologies: Cache<NodeResourceTopology>,
@@ -39,8 +40,8 @@ struct Operator {
     operands: Operands,
     group_definition: Cache<CustomResourceDefinition>,
     topology_definition: Cache<CustomResourceDefinition>,
-    /// What has had its Event, with the UID of the object that it was on.
-    announced: Mutex<BTreeSet<(String, Warning)>>,
+    /// The warnings that have had an Event, each with the UID of the object that it was on.
+    reported: Mutex<BTreeSet<(String, Warning)>>,
 }
 
 /// `is_installed` if this runs from the manifests, whose deletion then has to be guarded against.
@@ -58,7 +59,7 @@ pub async fn start(cluster: &mut Cluster, is_installed: bool) -> Result<()> {
             .metadata_cache(Scope::One(OptionalCache::<NodeFeatureGroup>::definition())),
         topology_definition: cluster
             .metadata_cache(Scope::One(OptionalCache::<NodeResourceTopology>::definition())),
-        announced: Mutex::default(),
+        reported: Mutex::default(),
     });
     if is_installed {
         let crds = warren_api::feature_crds().iter().map(|crd| crd.name().to_owned()).collect();
@@ -73,13 +74,13 @@ pub async fn start(cluster: &mut Cluster, is_installed: bool) -> Result<()> {
     }
     cluster.control(&operator.discoveries, &operator, discovery::reconcile);
     cluster.control(&operator.nodes, &operator, nodes::reconcile);
-    cluster.control(&operator.features, &operator, sweep::reconcile);
-    cluster.control_singleton(&operator, "the problems of rules", problems::announce);
+    cluster.control(&operator.features, &operator, garbage::reconcile);
+    cluster.control_singleton(&operator, "the problems of rules", problems::record_events);
     Ok(())
 }
 
 impl Operator {
-    fn in_force(&self, pass: &Pass) -> Vec<Arc<NodeFeatureDiscovery>> {
-        standing::in_force(self.discoveries.all(pass))
+    fn active(&self, pass: &Pass) -> Vec<Arc<NodeFeatureDiscovery>> {
+        precedence::active(self.discoveries.all(pass))
     }
 }

@@ -11,17 +11,17 @@ use warren_kit::{Key, Meta, Pass, Result};
 
 use super::Operator;
 use crate::outcome::{FAILED, Outcome, TROUBLE_LABEL, WARNED, Warning};
-use crate::standing::is_built_in;
+use crate::precedence::is_built_in;
 
-/// One bad rule troubles every node alike, so a few speak for all.
-const MOST_NODES: usize = 20;
-const MOST_FOR_AN_OBJECT: usize = 10;
+/// How many nodes' outcomes are read. One bad rule affects every node alike, so a few are enough.
+const MAX_NODES: usize = 20;
+const MAX_PER_OBJECT: usize = 10;
 
-/// Each with the first node that it was seen on, unless it needs none to be seen.
+/// Each warning with the first node that it was seen on, unless it concerns no node.
 type Warnings = BTreeMap<Warning, Option<String>>;
 
-/// The outcomes of a discovery's first few nodes that have this trouble.
-pub fn troubled(
+/// The outcomes of a discovery's first few nodes whose [`TROUBLE_LABEL`] has this value.
+pub fn outcomes_labelled(
     operator: &Operator,
     pass: &Pass,
     discovery: &NodeFeatureDiscovery,
@@ -30,7 +30,7 @@ pub fn troubled(
     let features = operator.features.labelled(pass, TROUBLE_LABEL, trouble);
     let read = features.iter().filter(|feature| feature.namespace() == discovery.namespace());
     read.filter_map(|it| Some((it.name().to_owned(), Outcome::on(it, discovery.uid())?)))
-        .take(MOST_NODES)
+        .take(MAX_NODES)
         .collect()
 }
 
@@ -46,17 +46,17 @@ pub fn warnings(operator: &Operator, pass: &Pass, discovery: &NodeFeatureDiscove
     }
     let mut malformed = BTreeSet::new();
     for object in &objects {
-        for message in object.spec.rules.iter().flat_map(rules::check).take(MOST_FOR_AN_OBJECT) {
+        for message in object.spec.rules.iter().flat_map(rules::check).take(MAX_PER_OBJECT) {
             found.insert(Warning { rule: Some(object.name().into()), message }, None);
             malformed.insert(object.name());
         }
     }
     for (node, outcome) in
-        [FAILED, WARNED].map(|it| troubled(operator, pass, discovery, it)).concat()
+        [FAILED, WARNED].map(|it| outcomes_labelled(operator, pass, discovery, it)).concat()
     {
         // Nodes would repeat what is malformed, in other words.
-        let is_news = |it: &Warning| it.rule.as_deref().is_none_or(|it| !malformed.contains(it));
-        for warning in outcome.warnings.into_iter().filter(is_news) {
+        let is_new = |it: &Warning| it.rule.as_deref().is_none_or(|it| !malformed.contains(it));
+        for warning in outcome.warnings.into_iter().filter(is_new) {
             found.entry(warning).or_insert_with(|| Some(node.clone()));
         }
     }
@@ -78,20 +78,20 @@ pub fn of_rules(warnings: &Warnings) -> impl Iterator<Item = RuleWarning> {
 }
 
 /// A NodeFeatureRule has no status, so each of its problems is an Event, once.
-pub async fn announce(operator: &Operator, pass: &Pass) -> Result<()> {
+pub async fn record_events(operator: &Operator, pass: &Pass) -> Result<()> {
     let mut current = BTreeSet::new();
-    for discovery in operator.in_force(pass).iter().filter(|it| is_built_in(it)) {
+    for discovery in operator.active(pass).iter().filter(|it| is_built_in(it)) {
         for (warning, node) in warnings(operator, pass, discovery) {
             let key = warning.rule.as_ref().map(Key::global);
             let Some(object) = key.and_then(|key| operator.rules.get(pass, &key)) else { continue };
             let note = describe(&Warning { rule: None, ..warning.clone() }, node.as_deref());
             let identity = (object.uid().to_owned(), warning);
-            let is_known = operator.announced.lock().contains(&identity);
+            let is_known = operator.reported.lock().contains(&identity);
             if current.insert(identity) && !is_known {
                 operator.rules.warn(&object, "BadRule", &note).await;
             }
         }
     }
-    *operator.announced.lock() = current;
+    *operator.reported.lock() = current;
     Ok(())
 }

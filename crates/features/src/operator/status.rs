@@ -9,7 +9,7 @@ use warren_kit::{Meta, Pass, Result};
 
 use super::Operator;
 
-/// Written once nothing else is labelling the nodes. It is what lets them be pruned.
+/// The reason that lets the nodes be pruned. It is written once nothing else is labelling them.
 pub const PRUNING: &str = "Pruning";
 
 #[derive(Clone, Copy, PartialEq)]

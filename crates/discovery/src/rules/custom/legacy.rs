@@ -37,7 +37,7 @@ fn alternative(fields: &mut Fields) -> Result<Alternative, Error> {
     Ok(Alternative::default().with_match_features(terms))
 }
 
-/// This form calls an option `true` when it is `y` or `m`.
+/// Reads `kConfig`, where an option is `true` when it is `y` or `m`.
 fn kernel_options(value: &Value) -> Result<Expressions, Error> {
     let mut expressions = shorthand::set(value)?;
     for expression in expressions.values_mut() {
@@ -52,7 +52,7 @@ fn kernel_options(value: &Value) -> Result<Expressions, Error> {
     Ok(expressions)
 }
 
-/// Names in this form are patterns.
+/// Reads `nodename`, whose values are patterns.
 fn node_name(value: &Value) -> Result<Expressions, Error> {
     let mut expression = shorthand::expression(value)?;
     if expression.op == Operator::In {

@@ -13,7 +13,7 @@ use self::fields::{Fields, Unknown};
 use super::error::within;
 use super::run::Run;
 use super::{Error, Outputs};
-use crate::config::SIZE_LIMIT;
+use crate::SIZE_LIMIT;
 
 /// A rule whose expressions are known to be sound.
 #[derive(Clone, Debug, PartialEq)]

@@ -88,7 +88,7 @@ pub fn scan(files: &Files, processor: &Processor, settings: &Cpu, found: &mut Fo
         }
     };
     for flag in &flags {
-        found.mark(format_args!("cpuid.{flag}"), settings.is_labelled(flag));
+        found.label_if(format_args!("cpuid.{flag}"), settings.is_labelled(flag));
     }
     found.flags("cpuid", flags);
     topology(files, &cpus, found);
@@ -148,7 +148,7 @@ fn security(files: &Files, x86: &X86, found: &mut Found) {
     ];
     let mut facts = Vec::new();
     for (name, _, keys) in technologies.into_iter().filter(|(_, is_on, _)| *is_on) {
-        found.mark(format_args!("security.{name}"), true);
+        found.label_if(format_args!("security.{name}"), true);
         facts.push((name, true.to_string()));
         facts.extend(keys.and_then(|(name, row)| Some((name, capacity(row)?.to_string()))));
     }

@@ -20,7 +20,7 @@ pub fn scan(files: &Files, cpus: &[String], base_megahertz: u32, found: &mut Fou
     let kilohertz = |cpu: &String| files.number(&format!("{CPUS}/{cpu}/cpufreq/base_frequency"));
     let is_favoured = |kilohertz| kilohertz / 1000 > i64::from(base_megahertz);
     if base_megahertz > 0 && cpus.iter().filter_map(kilohertz).any(is_favoured) {
-        found.mark("power.sst_bf.enabled", true);
+        found.label_if("power.sst_bf.enabled", true);
         found.attributes("sst", [("bf.enabled", "true")]);
     }
 }

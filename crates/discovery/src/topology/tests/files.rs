@@ -46,7 +46,7 @@ fn a_kernel_without_numa_has_one_zone_and_no_sysfs_is_an_error() {
 }
 
 fn described(policy: &Policy) -> String {
-    format!("{} {} {}", policy.name(), policy.scope(), policy.as_one_word())
+    format!("{} {} {}", policy.name(), policy.scope(), policy.legacy_name())
 }
 
 #[test]

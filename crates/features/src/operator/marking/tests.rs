@@ -4,8 +4,8 @@ use serde_json::{Value, from_value, json};
 use super::*;
 use crate::outcome::in_full;
 
-fn claim(instance: &str, force: Force, marks: Value) -> Claim {
-    Claim { instance: instance.into(), marks: from_value(marks).unwrap(), force }
+fn claim(instance: &str, mode: Mode, marks: Value) -> Claim {
+    Claim { instance: instance.into(), marks: from_value(marks).unwrap(), mode }
 }
 
 fn marked(node: &BriefNode, claims: &[Claim]) -> BriefNode {
@@ -44,8 +44,8 @@ fn taking_over_changes_nothing() {
         "resources": { "x.io/units": "1000" },
         "taints": [{ "key": "x.io/t", "value": "v", "effect": "NoSchedule" }],
     });
-    assert_eq!(marked(&inherited(), &[claim("", Force::Whole, marks)]), inherited());
-    assert_eq!(marked(&inherited(), &[claim("", Force::Silent, json!({}))]), inherited());
+    assert_eq!(marked(&inherited(), &[claim("", Mode::Replace, marks)]), inherited());
+    assert_eq!(marked(&inherited(), &[claim("", Mode::Keep, json!({}))]), inherited());
     assert_eq!(marked(&inherited(), &[]), inherited());
 }
 
@@ -56,12 +56,12 @@ fn what_a_failed_rule_might_have_given_stays_and_the_rest_goes() {
     let mut expected = inherited();
     expected.remove_label(&in_full("a"));
     expected.set_annotation("nfd.node.kubernetes.io/feature-labels", "x.io/b");
-    assert_eq!(marked(&inherited(), &[claim("", Force::Whole, marks)]), expected);
+    assert_eq!(marked(&inherited(), &[claim("", Mode::Replace, marks)]), expected);
 }
 
 #[test]
 fn pruning_takes_only_what_is_listed() {
-    let node = json!(marked(&inherited(), &[claim("", Force::Prune, json!({}))]));
+    let node = json!(marked(&inherited(), &[claim("", Mode::Prune, json!({}))]));
     assert_eq!(node["metadata"], json!({ "labels": { in_full("theirs"): "3" } }));
     assert_eq!(node["spec"]["taints"].as_array().unwrap().len(), 1);
     assert_eq!(node["spec"]["taints"][0]["key"], "x.io/theirs");
@@ -76,30 +76,30 @@ fn a_partial_outcome_only_adds() {
     let mut expected = inherited();
     expected.set_label("x.io/new", "4");
     expected.set_annotation("nfd.node.kubernetes.io/feature-labels", "a,x.io/b,x.io/new");
-    assert_eq!(marked(&inherited(), &[claim("", Force::Partial, marks)]), expected);
+    assert_eq!(marked(&inherited(), &[claim("", Mode::AddOnly, marks)]), expected);
 }
 
 #[test]
 fn a_label_stays_while_any_instance_lists_it() {
-    let blue = || claim("blue", Force::Whole, json!({ "labels": { "x.io/b": "9" } }));
-    let both = marked(&inherited(), &[claim("", Force::Silent, json!({})), blue()]);
+    let blue = || claim("blue", Mode::Replace, json!({ "labels": { "x.io/b": "9" } }));
+    let both = marked(&inherited(), &[claim("", Mode::Keep, json!({})), blue()]);
     assert_eq!(both.label("x.io/b"), Some("2"));
     assert_eq!(both.annotation("blue.nfd.node.kubernetes.io/feature-labels"), Some("x.io/b"));
-    let left = marked(&both, &[blue(), claim("", Force::Prune, json!({}))]);
+    let left = marked(&both, &[blue(), claim("", Mode::Prune, json!({}))]);
     assert_eq!([left.label("x.io/b"), left.label(&in_full("a"))], [Some("9"), None]);
 }
 
 fn any_claims() -> impl Strategy<Value = Vec<Claim>> {
     let items = || prop::collection::btree_map("x\\.io/(b|c|units|note)", "[12]", 0..4);
-    let forces = prop::sample::select(&[Force::Silent, Force::Partial, Force::Whole, Force::Prune]);
+    let forces = prop::sample::select(&[Mode::Keep, Mode::AddOnly, Mode::Replace, Mode::Prune]);
     prop::collection::vec((forces, items()), 0..3).prop_map(|each| {
-        let claims = each.into_iter().zip(["", "blue"]).map(|((force, mut items), instance)| {
-            items.retain(|_, _| matches!(force, Force::Partial | Force::Whole));
+        let claims = each.into_iter().zip(["", "blue"]).map(|((mode, mut items), instance)| {
+            items.retain(|_, _| matches!(mode, Mode::AddOnly | Mode::Replace));
             let taint = |(key, value)| json!({ "key": key, "value": value, "effect": "NoExecute" });
             let taints = Vec::from_iter(items.iter().map(taint));
             let marks =
                 json!({ "labels": items, "annotations": items, "resources": items, "taints": taints });
-            claim(instance, force, marks)
+            claim(instance, mode, marks)
         });
         claims.collect()
     })
@@ -115,7 +115,7 @@ proptest! {
         let after = marked(&before, &claims);
         prop_assert_eq!(&marked(&after, &claims), &after);
         prop_assert_eq!(after.label(&in_full("theirs")), Some("3"));
-        if claims.iter().all(|claim| matches!(claim.force, Force::Silent | Force::Partial)) {
+        if claims.iter().all(|claim| matches!(claim.mode, Mode::Keep | Mode::AddOnly)) {
             for key in before.label_keys() {
                 prop_assert_eq!(after.label(key), before.label(key));
             }

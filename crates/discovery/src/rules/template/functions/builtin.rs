@@ -10,7 +10,7 @@ use crate::rules::error::within;
 
 const MAX_WIDTH: usize = 1024;
 
-/// Those that allocate nothing, and so are left to the library.
+/// The functions that allocate nothing, and so are left to the library.
 pub const CHEAP: [&str; 10] = ["and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len"];
 
 pub const FUNCTIONS: &[Function] = &[

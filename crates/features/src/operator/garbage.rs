@@ -1,4 +1,4 @@
-//! Removing the NodeFeatures that nothing stands behind any longer.
+//! Removing the NodeFeatures whose discovery or Node has gone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,23 +9,23 @@ use warren_kit::{Key, Meta, Pass, Result};
 
 use super::Operator;
 use crate::outcome::{ANNOTATION, DISCOVERY_LABEL, TROUBLE_LABEL};
-use crate::standing::is_built_in;
+use crate::precedence::is_built_in;
 
-/// Somebody else's may be applied along with its Node, and ahead of it.
+/// How long a third party's NodeFeature may precede its Node, as when both are applied together.
 const TIME_TO_JOIN: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, feature: Arc<NodeFeature>) -> Result<()> {
-    let in_force = operator.in_force(pass);
+    let active = operator.active(pass);
     let node = match feature.label(DISCOVERY_LABEL) {
-        Some(uid) => match in_force.iter().find(|discovery| discovery.uid() == uid) {
+        Some(uid) => match active.iter().find(|discovery| discovery.uid() == uid) {
             None => return operator.features.delete(&feature).await,
             Some(discovery) if !is_built_in(discovery) => {
                 return hand_over(operator, &feature).await;
             }
             Some(_) => Some(feature.name()),
         },
-        // With no discovery of ours, it is for somebody else's NFD to look after.
-        None => feature.label(NODE_NAME_LABEL).filter(|_| !in_force.is_empty()),
+        // With no active discovery, a third party's NodeFeature is left to somebody else's NFD.
+        None => feature.label(NODE_NAME_LABEL).filter(|_| !active.is_empty()),
     };
     let Some(node) = node.filter(|node| !node.is_empty()).map(Key::global) else { return Ok(()) };
     if operator.nodes.get(pass, &node).is_some()
@@ -34,15 +34,15 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, feature: Arc<NodeFeatur
     {
         return Ok(());
     }
-    // NFD's own updater does not tie this to the Node.
+    // NFD's own updater does not make the Node the topology's owner.
     if let Some(topology) = operator.topologies.fetch(&node).await? {
         operator.topologies.delete(&topology).await?;
     }
     operator.features.delete(&feature).await
 }
 
-/// The object stays, since NFD's master would strip a node that had none until its worker has
-/// started. The outcome goes, as nothing keeps it fresh.
+/// Hands a NodeFeature over to NFD's image. The object stays, since NFD's master would strip a node
+/// that had none until its worker has started. The outcome goes, as nothing keeps it fresh.
 async fn hand_over(operator: &Operator, feature: &NodeFeature) -> Result<()> {
     if feature.annotation(ANNOTATION).is_some() || feature.label(TROUBLE_LABEL).is_some() {
         let metadata =

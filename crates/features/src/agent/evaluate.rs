@@ -1,4 +1,4 @@
-//! From a scan, third parties' findings and the rules to an outcome.
+//! Running the rules on a scan, merged with third parties' NodeFeatures.
 
 use std::sync::Arc;
 
@@ -6,27 +6,28 @@ use warren_api::nfd::{Features, NodeFeature, NodeFeatureRule, NodeFeatureSpec};
 use warren_discovery::{names, rules};
 use warren_kit::Meta;
 
-use crate::outcome::{DISCOVERY_LABEL, Marks, Warning};
+use crate::outcome::{DISCOVERY_LABEL, NodeOutputs, Warning};
 use crate::policy::Policy;
 
-/// `others` may hold an earlier `own`, and what was made for other discoveries.
-pub fn judge(
+/// What the node should have, and what went wrong. `others` may hold an earlier `own`, and the
+/// NodeFeatures of other discoveries.
+pub fn evaluate(
     own: &NodeFeature,
     others: &[Arc<NodeFeature>],
     objects: &[Arc<NodeFeatureRule>],
     policy: &Policy,
-) -> (Marks, Vec<Warning>) {
+) -> (NodeOutputs, Vec<Warning>) {
     let mut merged = merge(own, others);
     let lists: Vec<_> = objects.iter().map(|it| (it.name(), &it.spec.rules[..])).collect();
     let (outputs, problems) = rules::evaluate(&lists, &mut merged.features);
-    // One that cannot be resolved stays as it is written, and is refused as malformed.
+    // A reference that cannot be resolved stays as it is written, and is refused as malformed.
     for (key, value) in merged.labels.iter_mut().filter(|(_, value)| value.starts_with('@')) {
         if let Ok(resolved) = rules::resolve_label(key, value, &merged.features) {
             *value = resolved;
         }
     }
     merged.labels.extend(outputs.labels);
-    let marks = Marks {
+    let marks = NodeOutputs {
         labels: merged.labels,
         annotations: outputs.annotations,
         resources: outputs.resources,
@@ -43,7 +44,7 @@ pub fn judge(
     (marks, warnings)
 }
 
-/// Later findings win: those in the discovery's namespace come first, and then each by name.
+/// Merges NodeFeatures, the later winning: first those in the discovery's namespace, then by name.
 fn merge(own: &NodeFeature, others: &[Arc<NodeFeature>]) -> NodeFeatureSpec {
     let is_foreign =
         |it: &&NodeFeature| it.label(DISCOVERY_LABEL).is_none() && it.key() != own.key();
@@ -98,7 +99,8 @@ mod tests {
             .map(|(key, value)| (key.into(), value.into()))
             .into();
         let policy = Policy::of(&Default::default()).unwrap();
-        let (marks, warnings) = judge(&finding("nfd", "node", "x"), &[theirs.into()], &[], &policy);
+        let (marks, warnings) =
+            evaluate(&finding("nfd", "node", "x"), &[theirs.into()], &[], &policy);
         assert_eq!(marks.labels["x.io/a"], "b-gpu");
         assert!(matches!(&warnings[..], [only] if only.message.contains("x.io/b")), "{warnings:?}");
     }

@@ -9,7 +9,7 @@ use warren_kit::{BriefNode, Meta};
 use crate::outcome::{in_full, shortened};
 
 const DOMAIN: &str = "nfd.node.kubernetes.io";
-/// There is one for all instances.
+/// The list of taints, which all instances share.
 const TAINTS: &str = "nfd.node.kubernetes.io/taints";
 
 #[derive(Clone, Copy)]

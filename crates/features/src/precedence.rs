@@ -1,5 +1,5 @@
-//! Which discoveries are in force. Two in one namespace would share their objects' names, and two
-//! of one instance their annotations on Nodes, so the younger yields.
+//! Which discoveries are active. Two in one namespace would share their objects' names, and two of
+//! one instance their annotations on Nodes, so the younger yields.
 
 use std::sync::Arc;
 
@@ -8,25 +8,25 @@ use warren_kit::Meta;
 
 type Discovery = Arc<NodeFeatureDiscovery>;
 
-/// Oldest first.
-pub fn in_force(mut all: Vec<Discovery>) -> Vec<Discovery> {
+/// The active discoveries, oldest first.
+pub fn active(mut all: Vec<Discovery>) -> Vec<Discovery> {
     all.retain(|discovery| !discovery.is_deleting());
     all.sort_by_key(|discovery| discovery.metadata.creation_timestamp.clone());
     let mut chosen = Vec::<Discovery>::new();
     for discovery in all {
-        if rival(&chosen, &discovery).is_none() {
+        if conflicting(&chosen, &discovery).is_none() {
             chosen.push(discovery);
         }
     }
     chosen
 }
 
-/// The one of those `in_force` that `discovery` yields to.
-pub fn rival<'a>(
-    in_force: &'a [Discovery],
+/// The active discovery that `discovery` conflicts with, and so yields to.
+pub fn conflicting<'a>(
+    active: &'a [Discovery],
     discovery: &NodeFeatureDiscovery,
 ) -> Option<&'a Discovery> {
-    in_force.iter().find(|other| {
+    active.iter().find(|other| {
         other.uid() != discovery.uid()
             && (other.namespace() == discovery.namespace()
                 || instance(other) == instance(discovery))
@@ -61,7 +61,7 @@ mod tests {
                 let object = json!({ "metadata": metadata, "spec": { "instance": instance } });
                 Arc::new(from_value(object).unwrap())
             });
-            in_force(each.rev().collect()).iter().map(|it| it.name()).collect::<String>()
+            active(each.rev().collect()).iter().map(|it| it.name()).collect::<String>()
         };
         assert_eq!([names(""), names("d")], ["da", "cb"]);
     }
