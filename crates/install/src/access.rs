@@ -1,7 +1,4 @@
-//! Who the operator and the agents are to the API server, and what they may do.
-//!
-//! An agent in a pod is a service account, whose token names its node. Any other is the user
-//! [`agent_user`] in [`AGENT_GROUP`].
+//! The service accounts and roles of the operator and the agents.
 
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -9,18 +6,10 @@ use serde_json::{Value, json};
 use warren_kit::family::Rights;
 use warren_kit::{heartbeat, webhook};
 
+pub use crate::users::{AGENT_GROUP, account_user, agent_user};
 use crate::{AGENT, Family, OPERATOR, confinement};
 
-pub const AGENT_GROUP: &str = "warren:agents";
 const RBAC: &str = "rbac.authorization.k8s.io";
-
-pub fn agent_user(node: &str) -> String {
-    format!("warren:node:{node}")
-}
-
-pub fn account_user(namespace: &str, account: &str) -> String {
-    format!("system:serviceaccount:{namespace}:{account}")
-}
 
 /// The objects in warren's own namespace.
 pub fn accounts(namespace: &str) -> Vec<Value> {

@@ -7,7 +7,8 @@ use warren_pool::{Kind, Spec};
 use crate::pod::{container, toleration, workload};
 use crate::{AGENT, Plan};
 
-/// Hidden, so that it is no global file system's path.
+/// Where the pod mounts the machine's root. It is hidden, so that no global file system has this
+/// path.
 const HOST_ROOT: &str = "/.host";
 /// LVM in the pod has to share its locks, settings and udev with LVM on the machine.
 const FOR_DRIVES: [(&str, &str); 5] = [

@@ -5,8 +5,8 @@ use warren_api::tinkerbell::PROVIDER_LABEL;
 
 use crate::{Error, Family, Plan};
 
-/// warren's, with one added to its major number. `clusterctl move` refuses a target whose provider
-/// has a lower version than the source's, and upstream's are 0.x.
+/// The provider's version: warren's, with one added to its major number. `clusterctl move` refuses
+/// a target whose provider has a lower version than the source's, and upstream's are 0.x.
 fn version() -> [u32; 3] {
     let parts = [
         env!("CARGO_PKG_VERSION_MAJOR"),
@@ -29,7 +29,7 @@ pub fn metadata(contract: &str) -> Value {
     json!({ "apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3", "kind": "Metadata", "releaseSeries": [series] })
 }
 
-/// clusterctl may put these in another namespace, and fills in `${NAME}`.
+/// The provider's objects. clusterctl may put them in another namespace, and fills in `${NAME}`.
 pub fn components(plan: Plan) -> Result<Vec<Value>, Error> {
     let mut objects = Plan { families: vec![Family::Metal], ..plan }.objects()?;
     objects.retain(|object| {

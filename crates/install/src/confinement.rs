@@ -8,7 +8,7 @@ use warren_kit::policy::Policy;
 use warren_plan::names::NODE_ANNOTATION;
 
 use crate::AGENT;
-use crate::access::{AGENT_GROUP, account_user, agent_user};
+use crate::users::{AGENT_GROUP, account_user, agent_user};
 
 /// A policy for every write that `rights` allows, and its binding, if there are any.
 pub fn of(name: &str, namespace: &str, rights: &Rights) -> Vec<Value> {

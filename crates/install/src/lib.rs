@@ -9,9 +9,11 @@ mod agent;
 pub mod clusterctl;
 mod confinement;
 mod family;
+mod objects;
 pub mod operator;
 mod plan;
 mod pod;
+mod users;
 
 pub use family::Family;
 pub use plan::{Error, Plan};

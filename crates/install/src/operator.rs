@@ -10,7 +10,7 @@ use crate::{Family, OPERATOR, Plan};
 const WEBHOOK_PORT: u16 = 9443;
 const NOBODY: u32 = 65534;
 
-pub fn surroundings(namespace: &str) -> Vec<Value> {
+pub fn service_and_budget(namespace: &str) -> Vec<Value> {
     let metadata = json!({ "name": OPERATOR, "namespace": namespace, "labels": labels(OPERATOR) });
     let ports = json!([
         { "name": "webhook", "port": 443, "targetPort": WEBHOOK_PORT },
@@ -65,7 +65,7 @@ pub(crate) fn deployment(plan: &Plan) -> Value {
         "containers": [container],
         "affinity": { "podAntiAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [apart] } },
         "nodeSelector": { "kubernetes.io/os": "linux" },
-        // Where every node holds storage, it would otherwise evict itself for good.
+        // Where every node holds storage, the operator would otherwise evict itself for good.
         "tolerations": [toleration("cray.nnf.node")],
     });
     let mut deployment = workload("Deployment", OPERATOR, plan, pod);

@@ -1,13 +1,12 @@
-//! An administrator's choices, and the objects that follow from them.
+//! An administrator's choices for an installation.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
-use serde_json::{Value, json};
 use warren_kit::names::{is_key, is_label_value, is_namespace};
 use warren_pool::{Kind, Spec, SpecError};
 
-use crate::{Family, access, agent, operator};
+use crate::Family;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -31,43 +30,15 @@ pub struct Plan {
     /// Whether somebody else makes the namespace, so that uninstalling must not delete it.
     pub is_namespace_theirs: bool,
     pub families: Vec<Family>,
-    /// As `warren agent --pool` takes it.
+    /// The pool, as `warren agent --pool` takes it.
     pub pool: String,
     pub node_selector: BTreeMap<String, String>,
 }
 
 impl Plan {
-    /// Each comes after all that it needs.
-    pub fn objects(&self) -> Result<Vec<Value>, Error> {
-        let (pool, namespace) = (self.check()?, self.namespace.as_str());
-        let mut objects = Vec::from_iter(self.own_namespace());
-        let crds = self.families.iter().flat_map(|family| family.needs().crds);
-        objects.extend(crds.map(|crd| json!(crd)));
-        objects.extend(access::accounts(namespace));
-        objects.extend(access::common(namespace));
-        objects.extend(self.families.iter().flat_map(|&family| access::of(family, namespace)));
-        objects.extend(operator::surroundings(namespace));
-        objects.push(operator::webhook(&self.families, namespace));
-        objects.push(operator::deployment(self));
-        if self.families.iter().any(|family| family.has_agent()) {
-            objects.push(agent::daemon_set(self, &pool));
-        }
-        Ok(objects)
-    }
-
-    fn own_namespace(&self) -> Option<Value> {
-        let name = &self.namespace;
-        // The storage family keeps objects of the administrator's in those that begin with nnf-.
-        let is_shared = ["default", "dws-system"].contains(&name.as_str())
-            || ["kube-", "nnf-"].iter().any(|prefix| name.starts_with(prefix));
-        let labels = json!({ "pod-security.kubernetes.io/enforce": "privileged" });
-        let metadata = json!({ "name": name, "labels": labels });
-        (!self.is_namespace_theirs && !is_shared)
-            .then(|| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }))
-    }
-
-    /// The API server would refuse these too, but only after it had taken the other objects.
-    fn check(&self) -> Result<Spec, Error> {
+    /// Checks the choices. The API server would refuse them too, but only after it had taken the
+    /// other objects.
+    pub(crate) fn check(&self) -> Result<Spec, Error> {
         if self.image.is_empty() || !self.image.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::Image(self.image.clone()));
         }
@@ -98,6 +69,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     fn objects(change: impl FnOnce(&mut Plan)) -> Result<Vec<Value>, Error> {

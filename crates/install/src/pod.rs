@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 use crate::{Family, Plan};
 
 pub const METRICS_PORT: u16 = 9743;
-/// An administrator's variables, such as `WARREN_LOG_FORMAT`. Applying the manifests leaves it be.
+/// The ConfigMap of an administrator's variables, such as `WARREN_LOG_FORMAT`. The manifests never
+/// touch it.
 const SETTINGS: &str = "warren-settings";
 
 pub fn labels(name: &str) -> Value {
     json!({ "app.kubernetes.io/name": name })
 }
 
-/// `arguments` begin with the subcommand.
+/// warren's container. `arguments` begin with the subcommand.
 pub fn container(plan: &Plan, mut arguments: Vec<String>, memory: &str) -> Value {
     arguments.push(format!("--families={}", Family::list(&plan.families, ",")));
     arguments.push(format!("--metrics-address=[::]:{METRICS_PORT}"));

@@ -24,7 +24,7 @@ fn kept(mut object: Value) -> Value {
 }
 
 fn generated() -> Vec<(String, Vec<Value>)> {
-    let common = [access::accounts, access::common, operator::surroundings];
+    let common = [access::accounts, access::common, operator::service_and_budget];
     let mut files = vec![("common".into(), common.map(|part| part(NAMESPACE)).concat())];
     for family in Family::ALL {
         let crds = family.needs().crds.into_iter().map(|crd| kept(json!(crd)));
