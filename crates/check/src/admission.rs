@@ -1,5 +1,5 @@
-//! The families' webhooks, called as the operator would call them for a new object, and what
-//! their controllers would object to once it is stored.
+//! The families' webhooks, called as the operator would call them for a new object, and what their
+//! controllers would report once it is stored.
 
 use serde_json::{Value, json};
 use warren_api::dws::{DWDirectiveRule, Workflow};
@@ -17,7 +17,7 @@ use warren_storage_operator::Site;
 use crate::directives;
 use crate::finding::{Finding, Findings, Part, Path};
 
-/// It may edit the object, as a webhook does.
+/// A kind's webhook, which may edit the object.
 pub type Hook = fn(&mut Value, &[DWDirectiveRule]) -> Outcome;
 
 #[derive(Default)]
@@ -28,7 +28,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// To be called after validation.
+    /// Adds the outcome to `findings`. It comes after schema validation, which words some errors
+    /// better.
     pub fn report(self, findings: &mut Findings) {
         findings.push_distinct(self.mistakes);
         if let Some(refusal) = self.refusal.filter(|_| !findings.has_error()) {
@@ -48,15 +49,15 @@ pub fn hook_for(group: &str, resource: &str) -> Option<Hook> {
         entry::<TinkerbellCluster>(|object, _| {
             machine(object, "spec", |cluster: &mut TinkerbellCluster| {
                 cluster.fill_defaults();
-                metal::cluster_mistakes(cluster)
+                metal::validate_cluster(cluster)
             })
         }),
         entry::<TinkerbellMachine>(|object, _| {
-            machine(object, "spec", |it: &mut TinkerbellMachine| metal::mistakes(&it.spec))
+            machine(object, "spec", |it: &mut TinkerbellMachine| metal::validate_machine(&it.spec))
         }),
         entry::<TinkerbellMachineTemplate>(|object, _| {
             machine(object, "spec.template.spec", |it: &mut TinkerbellMachineTemplate| {
-                metal::mistakes(&it.spec.template.spec)
+                metal::validate_machine(&it.spec.template.spec)
             })
         }),
     ];
@@ -76,7 +77,8 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
     let path = Path::of("spec.dwDirectives");
     let given = path.find(object).and_then(Value::as_array).into_iter().flatten();
     let lines = Vec::from_iter(given.map(|line| line.as_str().unwrap_or_default().to_owned()));
-    // Only a cluster knows its users and its kept storage, so here there is always such a one.
+    // Only a cluster knows its users and its persistent storage, so here every one is taken to
+    // exist.
     let user = object["spec"]["userID"].as_u64().and_then(|id| id.try_into().ok()).unwrap_or(0);
     let instance = &|key: &Key| Some(warren_plan::kept::stand_in(key, user).into());
     let site = Site {
@@ -97,7 +99,7 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
                 let finding = Finding::error(&path.item(mistake.directive), mistake.message)
                     .at(Part::Within(mistake.span))
                     .suggest(mistake.suggestion);
-                if mistake.is_admitted { finding.only_a_warning() } else { finding }
+                if mistake.is_admitted { finding.into_warning() } else { finding }
             });
     let mut mistakes = Vec::from_iter(mistakes);
 
@@ -133,7 +135,7 @@ fn machine<K: Object>(
     Outcome { mistakes: mistakes.collect(), refusal: refusal.err() }
 }
 
-/// Nothing refuses a bad rule. It fails on each node, and is reported on its object.
+/// Warns of bad NodeFeatureRules. Admission lets them in, and they fail on each node.
 fn feature_rules(object: &Value) -> Outcome {
     let path = Path::of("spec.rules");
     let given = path.find(object).and_then(Value::as_array).into_iter().flatten();
@@ -142,20 +144,20 @@ fn feature_rules(object: &Value) -> Outcome {
         let messages = rule.map(|rule| rules::check(&rule)).unwrap_or_default();
         let at = path.item(index);
         messages.into_iter().map(move |message| {
-            Finding::error(&at, message).only_a_warning().suggest("mend it, or no node gets this")
+            Finding::error(&at, message).into_warning().suggest("mend it, or no node gets this")
         })
     });
     Outcome { mistakes: mistakes.collect(), refusal: None }
 }
 
-/// Nothing refuses bad settings either. They leave the discovery Degraded.
+/// Warns of bad settings of a discovery. Admission lets them in, and they leave it Degraded.
 fn discovery(object: &Value) -> Outcome {
     let mut mistakes = Vec::new();
     let mut review = |field: &str, complaints: fn(&str) -> Vec<String>| {
         let path = Path::of(field);
         let found = path.find(object).and_then(Value::as_str).map(complaints).unwrap_or_default();
         let warn =
-            |message| Finding::error(&path, format_args!("{path}: {message}")).only_a_warning();
+            |message| Finding::error(&path, format_args!("{path}: {message}")).into_warning();
         mistakes.extend(found.into_iter().map(warn));
     };
     review("spec.labelWhiteList", |text| {

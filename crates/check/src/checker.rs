@@ -8,14 +8,14 @@ use warren_directive::submission::Submission;
 use warren_directive::{Directives, shipped};
 use warren_kit::Meta;
 
+use crate::diagnostic::Diagnostic;
 use crate::kinds::{Identity, Kinds};
-use crate::remark::Remark;
 use crate::report::{Report, Severity, Skipped};
 use crate::source::{Body, Decoded, Source};
 use crate::{directives, manifest, suggest};
 
-/// Of one file. The rest are only counted.
-const MOST_LISTED: usize = 1000;
+/// The most problems listed for one file. The rest are only counted.
+const MAX_LISTED: usize = 1000;
 
 pub struct Checker<'a> {
     kinds: &'a Kinds,
@@ -33,13 +33,13 @@ impl<'a> Checker<'a> {
 
     pub fn check(mut self, sources: &[Source]) -> Report {
         for source in sources {
-            let Decoded { text, body, mut remarks } = source.decode();
+            let Decoded { text, body, mut diagnostics } = source.decode();
             match body {
-                Body::Manifests => self.manifests(&text, &mut remarks),
-                Body::Script(script) => self.script(&script, &text, &mut remarks),
+                Body::Manifests => self.manifests(&text, &mut diagnostics),
+                Body::Script(script) => self.script(&script, &text, &mut diagnostics),
                 Body::Unreadable => {}
             }
-            self.record(&source.name, &text, remarks);
+            self.record(&source.name, &text, diagnostics);
         }
         let skipped = (self.skipped.into_iter()).map(|((api_version, kind), count)| Skipped {
             api_version,
@@ -49,10 +49,10 @@ impl<'a> Checker<'a> {
         Report { skipped: skipped.collect(), files: sources.len(), ..self.report }
     }
 
-    fn manifests(&mut self, text: &str, remarks: &mut Vec<Remark>) {
-        let manifests = manifest::read(text, remarks);
-        if manifests.is_empty() && remarks.is_empty() {
-            remarks.push(Remark::warning("it holds no objects"));
+    fn manifests(&mut self, text: &str, diagnostics: &mut Vec<Diagnostic>) {
+        let manifests = manifest::read(text, diagnostics);
+        if manifests.is_empty() && diagnostics.is_empty() {
+            diagnostics.push(Diagnostic::warning("it holds no objects"));
         }
         for manifest in manifests {
             let findings = match self.kinds.identify(&manifest.api_version, &manifest.kind) {
@@ -66,15 +66,16 @@ impl<'a> Checker<'a> {
                 }
             };
             self.report.objects += 1;
-            remarks.extend(findings.into_iter().map(|finding| manifest.locate(finding, text)));
+            diagnostics.extend(findings.into_iter().map(|finding| manifest.locate(finding, text)));
         }
     }
 
-    fn script(&mut self, script: &Script, text: &str, remarks: &mut Vec<Remark>) {
+    fn script(&mut self, script: &Script, text: &str, diagnostics: &mut Vec<Diagnostic>) {
         self.report.scripts += 1;
         if script.directives.is_empty() {
-            remarks
-                .push(Remark::warning("the script has no #DW lines, so its job gets no storage"));
+            diagnostics.push(Diagnostic::warning(
+                "the script has no #DW lines, so its job gets no storage",
+            ));
         }
         let lines = text.split_inclusive('\n').scan(0, |at, line| {
             let start = *at + line.len() - line.trim_start().len();
@@ -93,42 +94,44 @@ impl<'a> Checker<'a> {
                 .map(|at| line.start + at);
             let span =
                 start.map_or(line, |start| start + mistake.span.start..start + mistake.span.end);
-            remarks.push(Remark::error(mistake.message).at(span).suggest(mistake.suggestion));
+            diagnostics
+                .push(Diagnostic::error(mistake.message).at(span).suggest(mistake.suggestion));
         }
         if let Some(line) = script.hidden_line {
-            let remark = Remark::warning(
+            let diagnostic = Diagnostic::warning(
                 "something invisible stands before this directive, so Slurm refuses the script",
             );
-            remarks.push(
-                remark.at(lines[line - 1].clone()).suggest("type the start of the line again"),
+            diagnostics.push(
+                diagnostic.at(lines[line - 1].clone()).suggest("type the start of the line again"),
             );
         }
-        // More than a job may have are not looked at.
+        // Directives beyond the most that a job may have are not checked.
         let admitted = &script.directives[..script.directives.len().min(Workflow::MAX_DIRECTIVES)];
         for directive in
             Directives::new(admitted.into(), Submission::of_any_job()).copies_that_save_nothing()
         {
-            let remark = Remark::warning(
+            let diagnostic = Diagnostic::warning(
                 "this copies to storage that goes with the job, so it saves nothing",
             );
-            remarks.push(remark.at(line_of(directive)).suggest("give a destination that lasts"));
+            diagnostics
+                .push(diagnostic.at(line_of(directive)).suggest("give a destination that lasts"));
         }
         for (span, meant) in directives::misspelt_variables(text, admitted) {
-            let remark =
-                Remark::warning(format_args!("no directive gives {}", &text[span.clone()]));
-            remarks.push(remark.at(span).suggest(suggest::did_you_mean(&meant)));
+            let diagnostic =
+                Diagnostic::warning(format_args!("no directive gives {}", &text[span.clone()]));
+            diagnostics.push(diagnostic.at(span).suggest(suggest::did_you_mean(&meant)));
         }
     }
 
-    fn record(&mut self, file: &str, text: &str, mut remarks: Vec<Remark>) {
-        let errors = remarks.iter().filter(|it| it.severity == Severity::Error).count();
+    fn record(&mut self, file: &str, text: &str, mut diagnostics: Vec<Diagnostic>) {
+        let errors = diagnostics.iter().filter(|it| it.severity == Severity::Error).count();
         self.report.errors += errors;
-        self.report.warnings += remarks.len() - errors;
+        self.report.warnings += diagnostics.len() - errors;
         // If some have to be left out, those are warnings first.
-        remarks.sort_by_key(|remark| remark.severity == Severity::Warning);
-        remarks.truncate(MOST_LISTED);
-        remarks.sort_by_key(|remark| remark.span.as_ref().map(|span| span.start));
-        self.report.problems.extend(remarks.into_iter().map(|it| it.into_problem(file, text)));
+        diagnostics.sort_by_key(|diagnostic| diagnostic.severity == Severity::Warning);
+        diagnostics.truncate(MAX_LISTED);
+        diagnostics.sort_by_key(|diagnostic| diagnostic.span.as_ref().map(|span| span.start));
+        self.report.problems.extend(diagnostics.into_iter().map(|it| it.into_problem(file, text)));
     }
 }
 

@@ -12,15 +12,15 @@ use crate::suggest;
 const ADVICE: &str =
     "write #DW, a command, and key=value words, as in #DW jobdw type=xfs capacity=1GiB name=tmp";
 
-const MOST_VARIABLES_IN_A_LINE: usize = 100;
+const MAX_VARIABLES_PER_LINE: usize = 100;
 
-pub struct Mistake {
+pub struct DirectiveError {
     pub directive: usize,
-    /// In bytes of the directive.
+    /// The bytes of the directive that are at fault.
     pub span: Range<usize>,
     pub message: String,
     pub suggestion: String,
-    /// Admission lets it pass, and the job then fails.
+    /// Admission accepts the directive, and the job then fails.
     pub is_admitted: bool,
 }
 
@@ -28,7 +28,7 @@ pub fn mistakes(
     rule_sets: &[DWDirectiveRule],
     lines: &[String],
     submission: Submission,
-) -> Vec<Mistake> {
+) -> Vec<DirectiveError> {
     let (mut mistakes, mut misspelt) = (Vec::new(), Vec::new());
     for (directive, fault) in review(rule_sets, lines, submission) {
         let line = &lines[directive];
@@ -36,7 +36,7 @@ pub fn mistakes(
         // The culprit is a part of the line, so their addresses give its place.
         let start = culprit.as_ptr().addr() - line.as_ptr().addr();
         match &fault {
-            // The first word of a comment is told of, and that is enough.
+            // Only the first word of a trailing comment is reported.
             Fault::Rule(Problem::UnknownKey { .. })
                 if line[..start].trim_start().contains(" #") =>
             {
@@ -53,7 +53,7 @@ pub fn mistakes(
             }
             _ => {}
         }
-        mistakes.push(Mistake {
+        mistakes.push(DirectiveError {
             directive,
             span: start..start + culprit.len(),
             message: fault.to_string(),
@@ -148,7 +148,7 @@ fn advise_on_request(error: &Asked, lines: &[String]) -> String {
     }
 }
 
-/// Most patterns are a choice of words.
+/// Advice on a value that fails its pattern. Most patterns are a choice of words.
 fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
     let choices = expected.strip_suffix(")$").and_then(|start| start.rsplit_once('('));
     let Some((_, choices)) = choices else {
@@ -163,8 +163,8 @@ fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
     (value, suggest::among(value, &Vec::from_iter(choices.split('|'))))
 }
 
-/// Each variable in a script's commands that is a slip for one that its directives give, with that
-/// one. The shell would take it for empty, and `cd` would go to the user's home.
+/// Each variable in a script's commands that looks like a typo for one that its directives set,
+/// with the correct name. The shell would take it for empty, and `cd` would go to the user's home.
 pub fn misspelt_variables(text: &str, lines: &[String]) -> Vec<(Range<usize>, String)> {
     let directives = lines.iter().filter_map(|line| Directive::parse(line).ok());
     let given = Vec::from_iter(directives.filter_map(|directive| {
@@ -172,10 +172,10 @@ pub fn misspelt_variables(text: &str, lines: &[String]) -> Vec<(Range<usize>, St
         let (_, prefix) = kind.into_iter().find(|(command, _)| *command == directive.command)?;
         Some((prefix, directive.value("name")?.replace('-', "_")))
     }));
-    let (mut slips, mut at) = (Vec::new(), 0);
+    let (mut typos, mut at) = (Vec::new(), 0);
     for line in text.split_inclusive('\n') {
         let uses = line.match_indices('$').filter(|_| !line.trim_start().starts_with('#'));
-        for (sign, _) in uses.take(MOST_VARIABLES_IN_A_LINE) {
+        for (sign, _) in uses.take(MAX_VARIABLES_PER_LINE) {
             let rest = line[sign + 1..].trim_start_matches('{');
             let word = rest
                 .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -191,10 +191,10 @@ pub fn misspelt_variables(text: &str, lines: &[String]) -> Vec<(Range<usize>, St
                 && names.clone().all(|known| known != name)
             {
                 let start = at + line.len() - rest.len();
-                slips.push((start..start + word.len(), format!("{prefix}{meant}")));
+                typos.push((start..start + word.len(), format!("{prefix}{meant}")));
             }
         }
         at += line.len();
     }
-    slips
+    typos
 }

@@ -1,4 +1,4 @@
-//! What is wrong with an object, said of a field and not yet of a line.
+//! What is wrong with an object, located by field and not yet by line.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -18,7 +18,7 @@ pub enum Step {
 pub struct Path(pub Vec<Step>);
 
 impl Path {
-    /// From the likes of `spec.terms[0].name`.
+    /// Parses a path such as `spec.terms[0].name`.
     pub fn of(text: &str) -> Self {
         Self::default().join(text)
     }
@@ -90,7 +90,7 @@ impl Finding {
         Self::error(path, format_args!("{path} {complaint}"))
     }
 
-    pub fn only_a_warning(self) -> Self {
+    pub fn into_warning(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }
 
@@ -108,33 +108,34 @@ impl Finding {
 pub struct Findings {
     found: Vec<Finding>,
     /// Fields that have had their error. A second would most often be the same mistake again.
-    settled: HashSet<Path>,
+    reported: HashSet<Path>,
     /// Rules that could not be evaluated, which any other error would explain.
-    undecided: Vec<Finding>,
+    unevaluated: Vec<Finding>,
 }
 
 impl Findings {
     pub fn push(&mut self, finding: Finding) {
-        if finding.severity == Severity::Warning || self.settled.insert(finding.path.clone()) {
+        if finding.severity == Severity::Warning || self.reported.insert(finding.path.clone()) {
             self.found.push(finding);
         }
     }
 
-    /// For mistakes that are known to be distinct, though they may share a field.
+    /// Adds findings that are known to be distinct, though they may share a field.
     pub fn push_distinct(&mut self, findings: impl IntoIterator<Item = Finding>) {
-        let is_new = |finding: &Finding| !self.settled.contains(&finding.path);
+        let is_new = |finding: &Finding| !self.reported.contains(&finding.path);
         self.found.extend(findings.into_iter().filter(is_new));
     }
 
-    /// That a misspelt field is also missing goes without saying.
-    pub fn excuse(&mut self, path: Path) {
-        self.settled.insert(path);
+    /// Suppresses later errors at `path`, such as that a misspelt field is also missing.
+    pub fn suppress(&mut self, path: Path) {
+        self.reported.insert(path);
     }
 
-    /// The API server refuses an object that a rule cannot be evaluated on.
-    pub fn undecided(&mut self, path: &Path, rule: &str, error: &expression::Error) {
+    /// Records a rule that could not be evaluated, for which the API server would refuse the
+    /// object.
+    pub fn push_unevaluated(&mut self, path: &Path, rule: &str, error: &expression::Error) {
         let finding = Finding::error(path, format_args!("{error}, which this rule needs: {rule}"));
-        self.undecided.push(match error {
+        self.unevaluated.push(match error {
             expression::Error::Missing(field) => finding.suggest(format!("add `{field}`")),
             _ => finding,
         });
@@ -146,7 +147,7 @@ impl Findings {
 
     pub fn into_list(mut self) -> Vec<Finding> {
         if !self.has_error() {
-            self.found.extend(self.undecided.into_iter().take(1));
+            self.found.extend(self.unevaluated.into_iter().take(1));
         }
         self.found
     }

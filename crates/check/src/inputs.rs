@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::source::{
-    LARGEST_FILE, Source, has_directives, is_declared_script, is_named_as_manifest,
+    MAX_FILE_BYTES, Source, has_directives, is_declared_script, is_named_as_manifest,
 };
 
 /// The file at `path`, those in the folder, or standard input for `-`.
@@ -27,7 +27,7 @@ fn file(path: &Path) -> Source {
 
 fn bounded(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
+    input.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -67,12 +67,12 @@ impl Kinds {
         Ok(Self { kinds, policies: policies.iter().map(Policy::new).collect::<Result<_, _>>()? })
     }
 
-    /// Other projects have kinds in some of these groups, and kinds of the same names in others.
-    /// So only a near miss is taken for a mistake.
+    /// Finds an object's kind. Other projects have kinds in some of these groups, and kinds of the
+    /// same names in others, so only a near miss is taken for a mistake.
     pub fn identify(&self, api_version: &str, name: &str) -> Identity<'_> {
         let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let namesakes = || self.kinds.iter().filter(|kind| kind.name == name);
-        if let Some(kind) = namesakes().find(|it| it.group == group && it.version == version) {
+        let same_name = || self.kinds.iter().filter(|kind| kind.name == name);
+        if let Some(kind) = same_name().find(|it| it.group == group && it.version == version) {
             return Identity::Ours(kind);
         }
         let is_meant = |kind: &&Kind| match group {
@@ -80,7 +80,7 @@ impl Kinds {
             _ => suggest::nearest(group, [&*kind.group]).is_some(),
         };
         let served =
-            namesakes().filter(is_meant).map(|it| format!("`{}/{}`", it.group, it.version));
+            same_name().filter(is_meant).map(|it| format!("`{}/{}`", it.group, it.version));
         let served = Vec::from_iter(served).join(" or ");
         let siblings = self.kinds.iter().filter(|kind| kind.group == group).map(|it| &*it.name);
         let (field, message, advice) = if !served.is_empty() {

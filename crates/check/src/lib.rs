@@ -7,6 +7,7 @@
 
 mod admission;
 mod checker;
+mod diagnostic;
 mod directives;
 mod expression;
 mod finding;
@@ -15,7 +16,6 @@ mod kinds;
 mod manifest;
 mod metadata;
 mod policy;
-mod remark;
 mod report;
 mod schema;
 mod source;

@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use crate::diagnostic::Diagnostic;
 use crate::finding::{Finding, Part, Path};
-use crate::remark::Remark;
 use crate::suggest;
 use crate::yaml::{self, Content, Node};
 
-const LONGEST_COMMENT: usize = 500;
+const MAX_COMMENT_LENGTH: usize = 500;
 
 pub struct Manifest {
     pub api_version: String,
@@ -19,25 +19,26 @@ pub struct Manifest {
 }
 
 /// Each object in `text`, with Lists taken apart.
-pub fn read(text: &str, remarks: &mut Vec<Remark>) -> Vec<Manifest> {
+pub fn read(text: &str, diagnostics: &mut Vec<Diagnostic>) -> Vec<Manifest> {
     let mut manifests = Vec::new();
-    for document in yaml::documents(text, remarks) {
-        gather(&document, None, &mut manifests, remarks);
+    for document in yaml::documents(text, diagnostics) {
+        gather(&document, None, &mut manifests, diagnostics);
     }
     manifests
 }
 
-/// The items of a `WorkflowList` or the like need not say what they are.
+/// Collects the objects in `node`. The items of a `WorkflowList` or the like need not state their
+/// kind.
 fn gather(
     node: &Rc<Node>,
     implied: Option<[&str; 2]>,
     manifests: &mut Vec<Manifest>,
-    remarks: &mut Vec<Remark>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) {
     let Content::Map(fields) = &node.content else {
-        let remark = Remark::error("an object must be a map, with apiVersion and kind");
+        let diagnostic = Diagnostic::error("an object must be a map, with apiVersion and kind");
         let advice = "put --- between objects, or make them the `items` of a `kind: List`";
-        return remarks.push(remark.at(node.span.clone()).suggest(advice));
+        return diagnostics.push(diagnostic.at(node.span.clone()).suggest(advice));
     };
     let given = ["apiVersion", "kind"].map(|name| {
         node.get(name).and_then(Node::as_str).filter(|text| !text.is_empty()).ok_or(name)
@@ -46,30 +47,32 @@ fn gather(
         ([Ok(api_version), Ok(kind)], _) => [api_version, kind],
         ([Err(_), Err(_)], Some(implied)) => implied,
         ([Err(name), _] | [_, Err(name)], _) => {
-            let remark = Remark::error(format_args!("{name} is required, as text"));
-            return remarks.push(match suggest::nearest(name, fields.keys().map(String::as_str)) {
-                Some(typed) if typed != name => {
-                    remark.at(fields[typed].0.clone()).suggest(suggest::did_you_mean(name))
-                }
-                _ => remark.at(node.span.clone()).suggest(format!("add `{name}`")),
-            });
+            let diagnostic = Diagnostic::error(format_args!("{name} is required, as text"));
+            return diagnostics.push(
+                match suggest::nearest(name, fields.keys().map(String::as_str)) {
+                    Some(typed) if typed != name => {
+                        diagnostic.at(fields[typed].0.clone()).suggest(suggest::did_you_mean(name))
+                    }
+                    _ => diagnostic.at(node.span.clone()).suggest(format!("add `{name}`")),
+                },
+            );
         }
     };
     match node.get("items").map(|items| (items, &items.content)) {
         Some((_, Content::List(items))) => {
             let item_kind = kind.strip_suffix("List").filter(|kind| !kind.is_empty());
             for item in items {
-                gather(item, item_kind.map(|kind| [api_version, kind]), manifests, remarks);
+                gather(item, item_kind.map(|kind| [api_version, kind]), manifests, diagnostics);
             }
         }
         Some((items, _)) if items.is_null() => {}
         Some((items, _)) => {
-            let remark = Remark::error("items must be a list").at(items.span.clone());
-            remarks.push(remark.suggest("start each item with `- `"));
+            let diagnostic = Diagnostic::error("items must be a list").at(items.span.clone());
+            diagnostics.push(diagnostic.suggest("start each item with `- `"));
         }
         None if kind == "List" => {
-            let remark = Remark::error("a List must have items").at(node.span.clone());
-            remarks.push(remark.suggest("add `items`"));
+            let diagnostic = Diagnostic::error("a List must have items").at(node.span.clone());
+            diagnostics.push(diagnostic.suggest("add `items`"));
         }
         None => manifests.push(Manifest {
             api_version: api_version.into(),
@@ -86,8 +89,8 @@ impl Manifest {
         object
     }
 
-    /// `text` is the file's.
-    pub fn locate(&self, finding: Finding, text: &str) -> Remark {
+    /// Finds where in the file's `text` a finding lies.
+    pub fn locate(&self, finding: Finding, text: &str) -> Diagnostic {
         let Finding { severity, path, part, message, mut suggestion } = finding;
         let found = self.node.find(&path);
         let value = found.node.span.clone();
@@ -113,7 +116,7 @@ impl Manifest {
             suggestion = Some("what follows # is a comment; put the text in quotes".into());
         }
         let name = self.node.find(&Path::of("metadata.name")).node.as_str();
-        Remark {
+        Diagnostic {
             severity,
             span: Some(span),
             object: Some(name.map_or(self.kind.clone(), |name| format!("{}/{name}", self.kind))),
@@ -129,11 +132,11 @@ fn opening(node: &Node) -> Range<usize> {
     node.get("kind").unwrap_or(node).span.clone()
 }
 
-/// Whether the line that the byte `at` is on has one. It is searched only nearby.
+/// Whether the line of the byte `at` has a comment. Only the text nearby is searched.
 fn has_comment(text: &str, at: usize) -> bool {
     let (before, after) = text.as_bytes().split_at(at.min(text.len()));
     let is_in_line = |byte: &&u8| **byte != b'\n';
     let (back, on) =
         (before.iter().rev().take_while(is_in_line), after.iter().take_while(is_in_line));
-    back.take(LONGEST_COMMENT).chain(on.take(LONGEST_COMMENT)).any(|byte| *byte == b'#')
+    back.take(MAX_COMMENT_LENGTH).chain(on.take(MAX_COMMENT_LENGTH)).any(|byte| *byte == b'#')
 }

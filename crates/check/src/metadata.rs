@@ -8,9 +8,9 @@ use warren_kit::text::head;
 
 use crate::finding::{Finding, Findings, Part, Path};
 
-const LARGEST_ANNOTATIONS: usize = 256 << 10;
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// The API server cuts a `generateName` to this, and adds five characters.
-const LONGEST_STEM: usize = 58;
+const MAX_PREFIX_LENGTH: usize = 58;
 const NAME_ADVICE: &str =
     "use up to 253 lower-case letters, digits, `-` and `.`, with a letter or digit at each end";
 const NAMESPACE_ADVICE: &str =
@@ -18,7 +18,7 @@ const NAMESPACE_ADVICE: &str =
 const WORD_ADVICE: &str =
     "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
 
-/// A CRD says only that `metadata` is a map.
+/// The schema of `metadata`, of which a CRD says only that it is a map.
 pub fn schema() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
@@ -42,7 +42,7 @@ pub fn complete(object: &mut Value, namespace: Option<&str>, findings: &mut Find
     let generated = metadata
         .get("generateName")
         .and_then(Value::as_str)
-        .map(|stem| ("generateName", format!("{}xxxxx", head(stem, LONGEST_STEM)).into()));
+        .map(|stem| ("generateName", format!("{}xxxxx", head(stem, MAX_PREFIX_LENGTH)).into()));
     if name.is_none() && generated.is_none() {
         findings.push(Finding::about(&path.field("name"), "is required").suggest("add `name`"));
     }
@@ -62,7 +62,7 @@ pub fn complete(object: &mut Value, namespace: Option<&str>, findings: &mut Find
             findings.push(finding.suggest(NAMESPACE_ADVICE));
         }
     }
-    check_marks(&object["metadata"], &path, findings);
+    check_labels_and_annotations(&object["metadata"], &path, findings);
     check_owners(&object["metadata"]["ownerReferences"], &path.field("ownerReferences"), findings);
 }
 
@@ -82,7 +82,7 @@ fn check_owners(owners: &Value, path: &Path, findings: &mut Findings) {
     }
 }
 
-fn check_marks(metadata: &Value, path: &Path, findings: &mut Findings) {
+fn check_labels_and_annotations(metadata: &Value, path: &Path, findings: &mut Findings) {
     let bad_key = |at: &Path, key: &str, what: &str| {
         Finding::error(at, format_args!("{key:?} cannot be {what}"))
             .suggest(format!("{WORD_ADVICE}, after an optional `domain/`"))
@@ -103,7 +103,7 @@ fn check_marks(metadata: &Value, path: &Path, findings: &mut Findings) {
             findings.push(bad_key(&at.field(key), key, "an annotation's key").at(Part::Key));
         }
     }
-    if size > LARGEST_ANNOTATIONS {
+    if size > MAX_ANNOTATION_BYTES {
         let finding = Finding::about(&at, "may have at most 256 KiB");
         findings.push(finding.suggest("keep large data in a ConfigMap"));
     }

@@ -12,7 +12,7 @@ use crate::expression::{Error, Expression, from_json, scope};
 use crate::finding::{Finding, Findings, Path};
 
 /// Beyond this a denial is shown at its list, so that many faults cost no more than a few.
-const MOST_SEARCHED: usize = 200;
+const MAX_SEARCHED: usize = 200;
 
 pub struct Policy {
     name: String,
@@ -64,7 +64,7 @@ impl Policy {
         for result in self.evaluate(object) {
             match result {
                 Ok(denials) => findings.push_distinct(denials.iter().map(|it| finding(it, object))),
-                Err(error) => findings.undecided(&Path::default(), &self.name, &error),
+                Err(error) => findings.push_unevaluated(&Path::default(), &self.name, &error),
             }
         }
     }
@@ -135,7 +135,7 @@ fn finding(denial: &str, object: &Value) -> Finding {
     let quoted = denial.split('"').nth(1);
     let is_quoted = |item: &Value| quoted == Some(item.as_str().unwrap_or(&item.to_string()));
     if let Some(Value::Array(items)) = path.find(object)
-        && let Some(index) = items.iter().take(MOST_SEARCHED).position(is_quoted)
+        && let Some(index) = items.iter().take(MAX_SEARCHED).position(is_quoted)
     {
         path = path.item(index);
     }

@@ -1,4 +1,4 @@
-//! What a check comes to. This is also the JSON output, to which fields may only be added.
+//! The result of a check. This is also the JSON output, to which fields may only be added.
 
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ pub struct Report {
     pub errors: usize,
     pub warnings: usize,
     pub files: usize,
-    /// Those of warren's kinds.
+    /// The objects of warren's kinds that were checked.
     pub objects: usize,
     pub scripts: usize,
 }
@@ -21,7 +21,7 @@ pub struct Report {
 pub enum Severity {
     /// The API server would refuse the object, or the script's job would fail.
     Error,
-    /// It would be accepted, but will not do what it says.
+    /// The input would be accepted, but will not do what it says.
     Warning,
 }
 

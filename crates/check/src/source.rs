@@ -5,9 +5,9 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use warren_directive::script::{self, Script};
 
-use crate::remark::Remark;
+use crate::diagnostic::Diagnostic;
 
-pub const LARGEST_FILE: usize = 8 << 20;
+pub const MAX_FILE_BYTES: usize = 8 << 20;
 const MANIFEST_ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 const SCRIPT_ENDINGS: [&str; 5] = ["sh", "bash", "sbatch", "slurm", "job"];
 
@@ -27,7 +27,7 @@ pub struct Decoded {
     /// With Unix line ends, and no byte order mark.
     pub text: String,
     pub body: Body,
-    pub remarks: Vec<Remark>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 pub fn is_named_as_manifest(path: &Path) -> bool {
@@ -38,7 +38,7 @@ fn ends_in(path: &Path, endings: &[&str]) -> bool {
     path.extension().is_some_and(|end| endings.iter().any(|known| end.eq_ignore_ascii_case(known)))
 }
 
-/// Whether it says that it is a script, by its name or by its first line.
+/// Whether a file says that it is a script, by its name or by its first line.
 pub fn is_declared_script(path: &Path, bytes: &[u8]) -> bool {
     let start = UTF_8.decode(&bytes[..bytes.len().min(64)]).0;
     ends_in(path, &SCRIPT_ENDINGS) || start.trim_start().starts_with("#!")
@@ -57,19 +57,21 @@ impl Source {
     pub(crate) fn decode(&self) -> Decoded {
         let path = Path::new(&self.name);
         let bytes = match &self.bytes {
-            Ok(bytes) if bytes.len() <= LARGEST_FILE => bytes,
+            Ok(bytes) if bytes.len() <= MAX_FILE_BYTES => bytes,
             Ok(_) => {
-                let remark = Remark::error("it is larger than 8 MiB, the limit for a file");
-                return unreadable(remark.suggest("split it"));
+                let diagnostic = Diagnostic::error("it is larger than 8 MiB, the limit for a file");
+                return unreadable(diagnostic.suggest("split it"));
             }
             Err(error) => {
-                return unreadable(Remark::error(format_args!("cannot read it: {error}")));
+                return unreadable(Diagnostic::error(format_args!("cannot read it: {error}")));
             }
         };
         // A byte order mark overrides the encoding, as it does for kubectl.
         let (text, _, is_damaged) = UTF_8.decode(bytes);
         if text.contains('\0') {
-            return unreadable(Remark::error("it is not a text file").suggest("save it as UTF-8"));
+            return unreadable(
+                Diagnostic::error("it is not a text file").suggest("save it as UTF-8"),
+            );
         }
         let is_script = !is_named_as_manifest(path)
             && (is_declared_script(path, bytes)
@@ -78,15 +80,15 @@ impl Source {
     }
 }
 
-fn unreadable(remark: Remark) -> Decoded {
-    Decoded { text: String::new(), body: Body::Unreadable, remarks: vec![remark] }
+fn unreadable(diagnostic: Diagnostic) -> Decoded {
+    Decoded { text: String::new(), body: Body::Unreadable, diagnostics: vec![diagnostic] }
 }
 
 fn job_script(bytes: &[u8]) -> Decoded {
     match Script::read(bytes) {
         Ok(script) => {
             let text = String::from_utf8_lossy(&script.as_written).into_owned();
-            Decoded { text, body: Body::Script(script), remarks: Vec::new() }
+            Decoded { text, body: Body::Script(script), diagnostics: Vec::new() }
         }
         Err(error @ script::Error::Doubtful(number)) => {
             let text = UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
@@ -95,10 +97,10 @@ fn job_script(bytes: &[u8]) -> Decoded {
             Decoded {
                 text,
                 body: Body::Unreadable,
-                remarks: vec![Remark::error(error).at(start..end)],
+                diagnostics: vec![Diagnostic::error(error).at(start..end)],
             }
         }
-        Err(error) => unreadable(Remark::error(error)),
+        Err(error) => unreadable(Diagnostic::error(error)),
     }
 }
 
@@ -106,21 +108,21 @@ fn manifests(text: &str, is_damaged: bool) -> Decoded {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let find =
         |is_it: fn(char) -> bool| text.find(is_it).map(|at| at..text.ceil_char_boundary(at + 1));
-    let mut remarks = Vec::new();
+    let mut diagnostics = Vec::new();
     if let Some(span) = find(|c| c == char::REPLACEMENT_CHARACTER).filter(|_| is_damaged) {
-        let remark = Remark::warning("this is not UTF-8, and kubectl would replace it");
-        remarks.push(remark.at(span).suggest("save the file as UTF-8"));
+        let diagnostic = Diagnostic::warning("this is not UTF-8, and kubectl would replace it");
+        diagnostics.push(diagnostic.at(span).suggest("save the file as UTF-8"));
     }
     // JSON has its own rule, which lets some of these stand in a string.
     if !text.trim_start().starts_with('{')
         && let Some(span) = find(|c| c.is_control() && !"\t\n\u{85}".contains(c))
     {
-        let remark = Remark::error("YAML cannot hold a control character").at(span);
+        let diagnostic = Diagnostic::error("YAML cannot hold a control character").at(span);
         return Decoded {
             text,
             body: Body::Unreadable,
-            remarks: vec![remark.suggest("remove it")],
+            diagnostics: vec![diagnostic.suggest("remove it")],
         };
     }
-    Decoded { text, body: Body::Manifests, remarks }
+    Decoded { text, body: Body::Manifests, diagnostics }
 }

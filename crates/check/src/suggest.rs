@@ -1,8 +1,8 @@
 //! What somebody probably meant to type.
 
-const MOST_LISTED: usize = 12;
+const MAX_LISTED: usize = 12;
 
-/// The one of `known` that `word` is a slip of the hand for.
+/// The word of `known` that `word` is probably a typo for.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
     let word = plain(word);
@@ -26,12 +26,12 @@ pub fn among(word: &str, known: &[&str]) -> String {
 }
 
 pub fn listed(known: &[&str]) -> String {
-    let shown = known.iter().take(MOST_LISTED).map(|word| format!("`{word}`"));
+    let shown = known.iter().take(MAX_LISTED).map(|word| format!("`{word}`"));
     let listed = Vec::from_iter(shown).join(", ");
     match known.len() {
         0 => "remove it".into(),
-        1..=MOST_LISTED => format!("use one of: {listed}"),
-        all => format!("use one of: {listed}, or {} more", all - MOST_LISTED),
+        1..=MAX_LISTED => format!("use one of: {listed}"),
+        all => format!("use one of: {listed}, or {} more", all - MAX_LISTED),
     }
 }
 

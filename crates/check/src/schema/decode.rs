@@ -60,13 +60,13 @@ impl Schema {
                 Finding::error(&here, format_args!("unknown field `{name}` in {path}"))
                     .at(Part::Key);
             if self.is_open {
-                finding = finding.only_a_warning();
+                finding = finding.into_warning();
             }
             match meant {
                 Some(meant) => {
                     findings.push(finding.suggest(suggest::did_you_mean(meant)));
                     if !self.is_open {
-                        findings.excuse(path.field(meant));
+                        findings.suppress(path.field(meant));
                     }
                 }
                 // Any field may stand in an open map, so only a likely slip is worth a word.

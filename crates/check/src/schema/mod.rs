@@ -13,7 +13,8 @@ use serde_json::Value;
 use crate::expression::Expression;
 use crate::finding::{Path, Step};
 
-/// A keyword that is not here fails to load, so none can be passed over unnoticed.
+/// An OpenAPI schema. A keyword that is not here fails to load, so none can be passed over
+/// unnoticed.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Schema {

@@ -130,7 +130,7 @@ impl Schema {
                     let at = if rule.field_path.is_empty() { read } else { at };
                     findings.push(Finding::error(&at, subject + &rule.message));
                 }
-                Err(error) => findings.undecided(&at, &rule.message, &error),
+                Err(error) => findings.push_unevaluated(&at, &rule.message, &error),
             }
         }
     }
@@ -144,7 +144,7 @@ where
     too_small.or_else(|| most.filter(|most| value > *most).map(|most| format!("at most {most}")))
 }
 
-/// jiff alone would take more forms than RFC 3339 has.
+/// Whether `text` is an RFC 3339 time. jiff alone would take more forms.
 fn is_time(text: &str) -> bool {
     let shape = r"(?i)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$";
     regex_lite::Regex::new(shape).is_ok_and(|shape| shape.is_match(text))

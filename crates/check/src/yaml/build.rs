@@ -9,11 +9,11 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScanError, S
 
 use super::node::{Content, Node};
 use super::scalar;
-use crate::remark::Remark;
-use crate::source::LARGEST_FILE;
+use crate::diagnostic::Diagnostic;
+use crate::source::MAX_FILE_BYTES;
 
-const DEEPEST: usize = 100;
-const MOST_VALUES: usize = 500_000;
+const MAX_DEPTH: usize = 100;
+const MAX_VALUES: usize = 500_000;
 const MERGE_KEY: &str = "<<";
 const SYNTAX_ADVICE: &str =
     "look at the indentation, quotes and brackets on this line and above it";
@@ -33,7 +33,7 @@ struct Anchor {
 
 pub struct Builder<'a> {
     text: &'a str,
-    remarks: &'a mut Vec<Remark>,
+    diagnostics: &'a mut Vec<Diagnostic>,
     size: Size,
     is_over_limit: bool,
 }
@@ -47,11 +47,11 @@ struct Document<'a, 'b> {
     reached: usize,
 }
 
-type Outcome<T> = Result<T, Box<Remark>>;
+type Outcome<T> = Result<T, Box<Diagnostic>>;
 
 impl<'a> Builder<'a> {
-    pub fn new(text: &'a str, remarks: &'a mut Vec<Remark>) -> Self {
-        Self { text, remarks, size: Size::default(), is_over_limit: false }
+    pub fn new(text: &'a str, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
+        Self { text, diagnostics, size: Size::default(), is_over_limit: false }
     }
 
     pub fn is_over_limit(&self) -> bool {
@@ -63,8 +63,8 @@ impl<'a> Builder<'a> {
         let parser = Parser::new_from_str_with_options(&self.text[part.clone()], options);
         let outcome =
             Document { file: self, parser, part, anchors: HashMap::new(), reached: 0 }.read();
-        outcome.unwrap_or_else(|remark| {
-            self.remarks.push(*remark);
+        outcome.unwrap_or_else(|diagnostic| {
+            self.diagnostics.push(*diagnostic);
             None
         })
     }
@@ -72,15 +72,16 @@ impl<'a> Builder<'a> {
 
 impl<'a> Document<'a, '_> {
     fn read(&mut self) -> Outcome<Option<Rc<Node>>> {
-        // So that no number of empty or broken documents is too many to refuse.
+        // A document counts as a value, so that endless empty or broken ones reach the limit too.
         self.grow(Size { values: 1, bytes: 0 }, 0, &self.part.clone())?;
         let mut root = None;
         loop {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(root),
                 (event, span) if event.is_node() && root.is_some() => {
-                    let remark = Remark::warning("kubectl ignores what comes after ...").at(span);
-                    self.file.remarks.push(remark.suggest("start each document with ---"));
+                    let diagnostic =
+                        Diagnostic::warning("kubectl ignores what comes after ...").at(span);
+                    self.file.diagnostics.push(diagnostic.suggest("start each document with ---"));
                     return Ok(root);
                 }
                 (event, span) if event.is_node() => root = Some(self.node(event, span, 0)?),
@@ -95,7 +96,9 @@ impl<'a> Document<'a, '_> {
                 Ok((event, self.offset(&span.start)..self.offset(&span.end)))
             }
             Some(Err(error)) => Err(self.syntax_error(&error)),
-            None => Err(Remark::error("the document ends too soon").at(self.part.clone()).into()),
+            None => {
+                Err(Diagnostic::error("the document ends too soon").at(self.part.clone()).into())
+            }
         }
     }
 
@@ -103,13 +106,14 @@ impl<'a> Document<'a, '_> {
         self.part.start + marker.byte_offset().unwrap_or_default()
     }
 
-    fn syntax_error(&mut self, error: &ScanError) -> Box<Remark> {
+    fn syntax_error(&mut self, error: &ScanError) -> Box<Diagnostic> {
         let at = self.offset(error.marker());
         if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
             return self.too_deep(&(at..at + 1));
         }
-        let remark = Remark::error(format_args!("this is not YAML or JSON: {}", error.info()));
-        // Neither can be seen in an excerpt.
+        let diagnostic =
+            Diagnostic::error(format_args!("this is not YAML or JSON: {}", error.info()));
+        // A no-break space or a tab cannot be seen in an excerpt, so the advice names it.
         let read = self.file.text.get(self.part.start..at).unwrap_or_default();
         let mut nearby = read.rsplit('\n').take(2);
         let advice = match () {
@@ -123,14 +127,14 @@ impl<'a> Document<'a, '_> {
             }
             () => SYNTAX_ADVICE,
         };
-        remark.at(at..at + 1).suggest(advice).into()
+        diagnostic.at(at..at + 1).suggest(advice).into()
     }
 
-    /// `level` counts the lists and maps that it is in.
+    /// Builds one value. `level` counts the lists and maps that it is in.
     fn node(&mut self, event: Event<'a>, span: Range<usize>, level: usize) -> Outcome<Rc<Node>> {
         let (anchor, before) = (event.anchor_id(), self.file.size);
         let outside = std::mem::replace(&mut self.reached, level);
-        let refuse = |message: &str| Remark::error(message).at(span.clone());
+        let refuse = |message: &str| Diagnostic::error(message).at(span.clone());
         let node = |content| Rc::new(Node { span: span.clone(), content });
         let node = match event {
             Event::Alias(id) => {
@@ -192,7 +196,7 @@ impl<'a> Document<'a, '_> {
                 Content::Scalar(name @ (Value::Bool(_) | Value::Number(_))) => name.to_string(),
                 _ => {
                     let advice = "put the key in quotes, or render the template if this is one";
-                    return Err(Remark::error("a key must be text")
+                    return Err(Diagnostic::error("a key must be text")
                         .at(span)
                         .suggest(advice)
                         .into());
@@ -200,17 +204,18 @@ impl<'a> Document<'a, '_> {
             };
             if !written.insert(name.clone()) {
                 let message = format!("`{name}` is given twice, and only the last counts");
-                let remark = Remark::warning(message).at(span.clone());
+                let diagnostic = Diagnostic::warning(message).at(span.clone());
                 self.file
-                    .remarks
-                    .push(remark.suggest("remove one, or put a missing --- or - back"));
+                    .diagnostics
+                    .push(diagnostic.suggest("remove one, or put a missing --- or - back"));
             }
             fields.insert(name, (span, value));
         }
         Ok(Content::Map(fields))
     }
 
-    /// Of several maps the first wins. Unlike YAML's own rule, each wins over the keys above it.
+    /// Applies a `<<` key. Of several maps the first wins. Unlike YAML's own rule, each wins over
+    /// the keys above it.
     fn merge(
         &mut self,
         value: &Rc<Node>,
@@ -224,8 +229,9 @@ impl<'a> Document<'a, '_> {
         let mut merged = BTreeMap::new();
         for map in maps.iter().rev() {
             let Content::Map(more) = &map.content else {
-                let remark = Remark::error("<< takes a map, or a list of maps").at(span.clone());
-                return Err(remark
+                let diagnostic =
+                    Diagnostic::error("<< takes a map, or a list of maps").at(span.clone());
+                return Err(diagnostic
                     .suggest("give it an alias of a map, as in <<: *defaults")
                     .into());
             };
@@ -234,8 +240,10 @@ impl<'a> Document<'a, '_> {
         for (name, field) in merged {
             let message = format!("kubectl lets the << below replace `{name}`");
             if let Some((lost, _)) = fields.insert(name, field) {
-                let remark = Remark::warning(message).at(lost);
-                self.file.remarks.push(remark.suggest("put << before the keys that override it"));
+                let diagnostic = Diagnostic::warning(message).at(lost);
+                self.file
+                    .diagnostics
+                    .push(diagnostic.suggest("put << before the keys that override it"));
             }
         }
         Ok(())
@@ -246,19 +254,20 @@ impl<'a> Document<'a, '_> {
         let Size { values, bytes } = &mut self.file.size;
         (*values, *bytes) = (*values + by.values, *bytes + by.bytes);
         let excess = match () {
-            () if level > DEEPEST => return Err(self.too_deep(span)),
-            () if *values > MOST_VALUES => "500,000 values",
-            () if *bytes > LARGEST_FILE => "8 MiB",
+            () if level > MAX_DEPTH => return Err(self.too_deep(span)),
+            () if *values > MAX_VALUES => "500,000 values",
+            () if *bytes > MAX_FILE_BYTES => "8 MiB",
             () => return Ok(()),
         };
         self.file.is_over_limit = true;
         let message = format!("with its aliases expanded, the file has more than {excess}");
-        Err(Remark::error(message).at(span.clone()).suggest("split it, or repeat less").into())
+        Err(Diagnostic::error(message).at(span.clone()).suggest("split it, or repeat less").into())
     }
 
-    fn too_deep(&mut self, span: &Range<usize>) -> Box<Remark> {
+    fn too_deep(&mut self, span: &Range<usize>) -> Box<Diagnostic> {
         self.file.is_over_limit = true;
-        let remark = Remark::error(format_args!("this is nested more than {DEEPEST} levels deep"));
-        remark.at(span.clone()).suggest("look for a bracket that is not closed").into()
+        let diagnostic =
+            Diagnostic::error(format_args!("this is nested more than {MAX_DEPTH} levels deep"));
+        diagnostic.at(span.clone()).suggest("look for a bracket that is not closed").into()
     }
 }

@@ -14,14 +14,14 @@ use serde::de::IgnoredAny;
 
 use self::build::Builder;
 pub use self::node::{Content, Node};
-use crate::remark::Remark;
+use crate::diagnostic::Diagnostic;
 
 const SEPARATOR: &str = "---";
 
-/// The documents that could be read. What is wrong with the others goes to `remarks`.
-pub fn documents(text: &str, remarks: &mut Vec<Remark>) -> Vec<Rc<Node>> {
-    let parts = json_values(text).unwrap_or_else(|| yaml_documents(text, remarks));
-    let (mut builder, mut documents) = (Builder::new(text, remarks), Vec::new());
+/// The documents that could be read. What is wrong with the others goes to `diagnostics`.
+pub fn documents(text: &str, diagnostics: &mut Vec<Diagnostic>) -> Vec<Rc<Node>> {
+    let parts = json_values(text).unwrap_or_else(|| yaml_documents(text, diagnostics));
+    let (mut builder, mut documents) = (Builder::new(text, diagnostics), Vec::new());
     for part in parts {
         documents.extend(builder.document(part).filter(|node| !node.is_null()));
         if builder.is_over_limit() {
@@ -45,14 +45,15 @@ fn json_values(text: &str) -> Option<Vec<Range<usize>>> {
     Some(parts)
 }
 
-fn yaml_documents(text: &str, remarks: &mut Vec<Remark>) -> Vec<Range<usize>> {
+fn yaml_documents(text: &str, diagnostics: &mut Vec<Diagnostic>) -> Vec<Range<usize>> {
     let (mut parts, mut start, mut at) = (Vec::new(), 0, 0);
     for line in text.split_inclusive('\n') {
         let end = at + line.len();
         if let Some(rest) = line.strip_prefix(SEPARATOR).map(str::trim) {
             if !rest.is_empty() && !rest.starts_with('#') {
-                let remark = Remark::error("only a comment may follow --- on its line");
-                remarks.push(remark.at(at..end).suggest("start the document on the next line"));
+                let diagnostic = Diagnostic::error("only a comment may follow --- on its line");
+                diagnostics
+                    .push(diagnostic.at(at..end).suggest("start the document on the next line"));
             }
             parts.push(start..at);
             start = end;
@@ -72,9 +73,9 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> (Vec<Value>, Vec<String>) {
-        let mut remarks = Vec::new();
-        let values = documents(text, &mut remarks).iter().map(|node| node.to_json()).collect();
-        (values, remarks.into_iter().map(|remark| remark.message).collect())
+        let mut diagnostics = Vec::new();
+        let values = documents(text, &mut diagnostics).iter().map(|node| node.to_json()).collect();
+        (values, diagnostics.into_iter().map(|diagnostic| diagnostic.message).collect())
     }
 
     #[test]
@@ -101,8 +102,8 @@ mod tests {
 
     #[test]
     fn a_broken_document_does_not_hide_the_next() {
-        let (values, remarks) = read("---\na: [\n--- # two\nb: 1\n---\n# nothing\n---\n");
-        assert_eq!((values, remarks.len()), (vec![json!({ "b": 1 })], 1));
+        let (values, diagnostics) = read("---\na: [\n--- # two\nb: 1\n---\n# nothing\n---\n");
+        assert_eq!((values, diagnostics.len()), (vec![json!({ "b": 1 })], 1));
         assert_eq!(read("{\"a\": 1} {\"b\": 2}").0, [json!({ "a": 1 }), json!({ "b": 2 })]);
     }
 
@@ -122,9 +123,9 @@ mod tests {
             (chain(40, "@, @, @, @"), "more than 500,000 values"),
             (format!("- &a {}\n{}", "x".repeat(9000), "- *a\n".repeat(1000)), "more than 8 MiB"),
         ] {
-            let (values, remarks) = read(&format!("sound: 1\n---\n{text}\n---\n["));
-            assert!(values.is_empty() && remarks.len() == 1, "{remarks:?}");
-            assert!(remarks[0].contains(expected), "{remarks:?}");
+            let (values, diagnostics) = read(&format!("sound: 1\n---\n{text}\n---\n["));
+            assert!(values.is_empty() && diagnostics.len() == 1, "{diagnostics:?}");
+            assert!(diagnostics[0].contains(expected), "{diagnostics:?}");
         }
     }
 

@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use crate::finding::{Path, Step};
 
-/// An alias shares its anchor's node, so that it costs nothing until it is found to be in bounds.
+/// A YAML value. An alias shares its anchor's node, so it costs nothing until the size has been
+/// checked.
 #[derive(Debug)]
 pub struct Node {
-    /// In bytes of the file. Of a list or a map, only where it opens.
+    /// The value's bytes in the file. For a list or a map, only where it opens.
     pub span: Range<usize>,
     pub content: Content,
 }

@@ -52,7 +52,7 @@ fn integer(text: &str) -> Option<Value> {
     }
 }
 
-/// kubectl writes one that happens to be whole without its point, which makes it an integer.
+/// Reads a decimal. kubectl writes a whole one without its point, which makes it an integer.
 fn decimal(text: &str) -> Option<Value> {
     let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
     let is_whole = number.fract() == 0.0 && number.abs() < i64::MAX as f64;

@@ -9,10 +9,10 @@ use crate::report::{Place, Problem, Severity};
 /// How much of a long line is shown on either side of a problem's start.
 const MARGIN: usize = 100;
 /// A message may quote a value of any size.
-const LONGEST_MESSAGE: usize = 500;
+const MAX_MESSAGE_LENGTH: usize = 500;
 
 #[derive(Debug, PartialEq)]
-pub struct Remark {
+pub struct Diagnostic {
     pub severity: Severity,
     /// None for the file as a whole.
     pub span: Option<Range<usize>>,
@@ -22,7 +22,7 @@ pub struct Remark {
     pub suggestion: Option<String>,
 }
 
-impl Remark {
+impl Diagnostic {
     pub fn error(message: impl ToString) -> Self {
         Self {
             severity: Severity::Error,
@@ -59,12 +59,13 @@ impl Remark {
     }
 }
 
-/// Keeps both ends, since the complaint may come before a quoted value or after it.
+/// Shortens a long message. Both ends are kept, since the complaint may come before a quoted value
+/// or after it.
 fn shortened(text: String) -> String {
-    if text.len() <= LONGEST_MESSAGE {
+    if text.len() <= MAX_MESSAGE_LENGTH {
         return text;
     }
-    format!("{}…{}", head(&text, LONGEST_MESSAGE / 2), tail(&text, LONGEST_MESSAGE / 2))
+    format!("{}…{}", head(&text, MAX_MESSAGE_LENGTH / 2), tail(&text, MAX_MESSAGE_LENGTH / 2))
 }
 
 fn tail(text: &str, bytes: usize) -> &str {
