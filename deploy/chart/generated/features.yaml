@@ -546,6 +546,25 @@ spec:
           status:
             description: What has been observed and done so far.
             properties:
+              blockedBy:
+                description: The first few objects that hold it up. Only warren has this field.
+                items:
+                  description: An object that holds another up.
+                  properties:
+                    kind:
+                      description: Its kind.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
               conditions:
                 description: "`Available`, `Upgradeable`, `Progressing` and `Degraded`."
                 items:
@@ -582,6 +601,24 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              ruleWarnings:
+                description: >-
+                  The first few mistakes in NodeFeatureRules, which have no status of their own.
+                  Only warren has this field.
+                items:
+                  description: A mistake in a NodeFeatureRule.
+                  properties:
+                    message:
+                      description: What is wrong with it.
+                      type: string
+                    name:
+                      description: The NodeFeatureRule's name.
+                      type: string
+                  required:
+                  - name
+                  - message
                   type: object
                 type: array
             type: object

@@ -1369,6 +1369,25 @@ spec:
           status:
             description: What has been observed and done so far.
             properties:
+              blockedBy:
+                description: The first few objects that hold it up. Only warren has this field.
+                items:
+                  description: An object that holds another up.
+                  properties:
+                    kind:
+                      description: Its kind.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
               conditions:
                 description: "`Ready`, `Error`, `FieldsIgnored` and, while there are any, `NodesLeftOut`."
                 items:
@@ -1410,6 +1429,11 @@ spec:
               namespace:
                 description: Where the programs run.
                 type: string
+              needsAutoUpgrade:
+                description: >-
+                  True if a node keeps an old driver because `autoUpgrade` is off. Only warren
+                  has this field.
+                type: boolean
               state:
                 description: In a word.
                 enum:

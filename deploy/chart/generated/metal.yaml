@@ -344,6 +344,25 @@ spec:
                   - address
                   type: object
                 type: array
+              blockedBy:
+                description: The object that holds it up, if one does. Only warren has this field.
+                items:
+                  description: An object that holds another up.
+                  properties:
+                    kind:
+                      description: Its kind.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
               conditions:
                 description: "`Ready` and `Paused`."
                 items:

@@ -18,3 +18,25 @@
     resources:
     - workflows
   sideEffects: None
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: warren-operator
+      namespace: "{namespace}"
+      path: /state.workflows.warren.internal
+  failurePolicy: Fail
+  matchConditions:
+  - expression: "!object.?status.?warren.hasValue() && (oldObject.?status.?warren.?verdict.hasValue() || oldObject.?status.?warren.?destroys.hasValue() || oldObject.?status.?warren.?refused.hasValue() || oldObject.?status.?warren.?relocating.hasValue())"
+    name: state
+  name: state.workflows.warren.internal
+  rules:
+  - apiGroups:
+    - dataworkflowservices.github.io
+    apiVersions:
+    - v1alpha2
+    operations:
+    - UPDATE
+    resources:
+    - workflows
+  sideEffects: None

@@ -272,6 +272,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -608,6 +644,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -1049,6 +1121,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -1313,6 +1421,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -1619,6 +1763,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -1824,6 +2004,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -2012,6 +2228,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -2151,6 +2403,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -2681,6 +2969,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -2809,6 +3133,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -3204,6 +3564,42 @@ spec:
                 description: When a state last became ready.
                 format: date-time
                 type: string
+              reason:
+                description: What the state waits for, or why it has failed. Only warren has this field.
+                properties:
+                  blockedBy:
+                    description: The first few objects that hold it up.
+                    items:
+                      description: An object that holds another up.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  cause:
+                    description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                    type: string
+                  nodes:
+                    description: The first few nodes that hold it up.
+                    items:
+                      type: string
+                    type: array
+                  overdue:
+                    description: True if this is a wait that has passed its deadline.
+                    type: boolean
+                required:
+                - cause
+                type: object
               requires:
                 description: All that the directives name in `requires=`.
                 items:
@@ -3228,6 +3624,84 @@ spec:
                 - TransientCondition
                 - Error
                 type: string
+              warren:
+                description: warren's own record of the job.
+                properties:
+                  deleting:
+                    description: True once the status describes the Workflow's deletion, and not its last state.
+                    type: boolean
+                  destroys:
+                    description: >-
+                      For a `destroy_persistent` that ran to its end, the UID of the storage to
+                      destroy. It is empty if there was none.
+                    type: string
+                  refused:
+                    description: The cause of a request that was turned down, and that is not to be made again.
+                    type: string
+                  relocating:
+                    description: True while the job's storage is being made again beside its computes.
+                    type: boolean
+                  verdict:
+                    description: What becomes of the job's results. It is written before any storage is removed.
+                    properties:
+                      remarks:
+                        description: What the user should know of the copies that succeeded during Teardown.
+                        items:
+                          type: string
+                        type: array
+                      unsaved:
+                        description: The storage that has to stay.
+                        items:
+                          description: Storage whose results were not saved.
+                          properties:
+                            copies:
+                              description: >-
+                                The `copy_out` directives that are still owed. It is absent if they would not
+                                save everything.
+                              items:
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              type: array
+                            message:
+                              description: What went wrong with the copy.
+                              type: string
+                            reason:
+                              description: Why they were not saved.
+                              enum:
+                              - CopyFailed
+                              - CopyCancelled
+                              - NeverCopied
+                              - NoSource
+                              type: string
+                            storage:
+                              description: The index of its `jobdw` or `persistentdw`.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - storage
+                          - reason
+                          type: object
+                        type: array
+                    type: object
+                  version:
+                    default: 1
+                    description: The version of this record.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  waitingSince:
+                    additionalProperties:
+                      description: MicroTime is version of Time with microsecond level precision.
+                      format: date-time
+                      type: string
+                    description: When each of the job's current waits began. Deadlines count from these times.
+                    type: object
+                required:
+                - version
+                type: object
               workflowToken:
                 description: Where another driver has put a token for the job. warren makes none.
                 properties:
@@ -3549,6 +4023,42 @@ spec:
                 description: When a state last became ready.
                 format: date-time
                 type: string
+              reason:
+                description: What the state waits for, or why it has failed. Only warren has this field.
+                properties:
+                  blockedBy:
+                    description: The first few objects that hold it up.
+                    items:
+                      description: An object that holds another up.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  cause:
+                    description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                    type: string
+                  nodes:
+                    description: The first few nodes that hold it up.
+                    items:
+                      type: string
+                    type: array
+                  overdue:
+                    description: True if this is a wait that has passed its deadline.
+                    type: boolean
+                required:
+                - cause
+                type: object
               requires:
                 description: All that the directives name in `requires=`.
                 items:
@@ -3573,6 +4083,84 @@ spec:
                 - TransientCondition
                 - Error
                 type: string
+              warren:
+                description: warren's own record of the job.
+                properties:
+                  deleting:
+                    description: True once the status describes the Workflow's deletion, and not its last state.
+                    type: boolean
+                  destroys:
+                    description: >-
+                      For a `destroy_persistent` that ran to its end, the UID of the storage to
+                      destroy. It is empty if there was none.
+                    type: string
+                  refused:
+                    description: The cause of a request that was turned down, and that is not to be made again.
+                    type: string
+                  relocating:
+                    description: True while the job's storage is being made again beside its computes.
+                    type: boolean
+                  verdict:
+                    description: What becomes of the job's results. It is written before any storage is removed.
+                    properties:
+                      remarks:
+                        description: What the user should know of the copies that succeeded during Teardown.
+                        items:
+                          type: string
+                        type: array
+                      unsaved:
+                        description: The storage that has to stay.
+                        items:
+                          description: Storage whose results were not saved.
+                          properties:
+                            copies:
+                              description: >-
+                                The `copy_out` directives that are still owed. It is absent if they would not
+                                save everything.
+                              items:
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              type: array
+                            message:
+                              description: What went wrong with the copy.
+                              type: string
+                            reason:
+                              description: Why they were not saved.
+                              enum:
+                              - CopyFailed
+                              - CopyCancelled
+                              - NeverCopied
+                              - NoSource
+                              type: string
+                            storage:
+                              description: The index of its `jobdw` or `persistentdw`.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - storage
+                          - reason
+                          type: object
+                        type: array
+                    type: object
+                  version:
+                    default: 1
+                    description: The version of this record.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  waitingSince:
+                    additionalProperties:
+                      description: MicroTime is version of Time with microsecond level precision.
+                      format: date-time
+                      type: string
+                    description: When each of the job's current waits began. Deadlines count from these times.
+                    type: object
+                required:
+                - version
+                type: object
               workflowToken:
                 description: Where another driver has put a token for the job. warren makes none.
                 properties:
@@ -3925,6 +4513,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -3955,6 +4579,42 @@ spec:
               ready:
                 description: Whether every client has reached it.
                 type: boolean
+              reason:
+                description: The same, for programs. Only warren has this field.
+                properties:
+                  blockedBy:
+                    description: The first few objects that hold it up.
+                    items:
+                      description: An object that holds another up.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  cause:
+                    description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                    type: string
+                  nodes:
+                    description: The first few nodes that hold it up.
+                    items:
+                      type: string
+                    type: array
+                  overdue:
+                    description: True if this is a wait that has passed its deadline.
+                    type: boolean
+                required:
+                - cause
+                type: object
               state:
                 description: The state being worked towards, or reached.
                 enum:
@@ -4396,8 +5056,8 @@ spec:
                 properties:
                   bytesCopied:
                     description: >-
-                      The bytes that the built-in engine has copied so far. Only warren has this
-                      field.
+                      The bytes copied so far. A profile's own command gives them only at its end.
+                      Only warren has this field.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -4486,6 +5146,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -4521,6 +5217,42 @@ spec:
                   After a check, true if the folder of one of `peers` holds a file that may not
                   be replaced. Only warren has this field.
                 type: boolean
+              reason:
+                description: The same, for programs. Only warren has this field.
+                properties:
+                  blockedBy:
+                    description: The first few objects that hold it up.
+                    items:
+                      description: An object that holds another up.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  cause:
+                    description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                    type: string
+                  nodes:
+                    description: The first few nodes that hold it up.
+                    items:
+                      type: string
+                    type: array
+                  overdue:
+                    description: True if this is a wait that has passed its deadline.
+                    type: boolean
+                required:
+                - cause
+                type: object
               restarts:
                 description: How often it was taken up again because its node's agent had stopped.
                 format: int64
@@ -4548,6 +5280,9 @@ spec:
                 - Failed
                 - Invalid
                 - Cancelled
+                type: string
+              waitingFor:
+                description: What it waits for before it can begin. Only warren has this field.
                 type: string
               warnings:
                 description: >-
@@ -4850,8 +5585,8 @@ spec:
                 properties:
                   bytesCopied:
                     description: >-
-                      The bytes that the built-in engine has copied so far. Only warren has this
-                      field.
+                      The bytes copied so far. A profile's own command gives them only at its end.
+                      Only warren has this field.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -4940,6 +5675,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -4975,6 +5746,42 @@ spec:
                   After a check, true if the folder of one of `peers` holds a file that may not
                   be replaced. Only warren has this field.
                 type: boolean
+              reason:
+                description: The same, for programs. Only warren has this field.
+                properties:
+                  blockedBy:
+                    description: The first few objects that hold it up.
+                    items:
+                      description: An object that holds another up.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  cause:
+                    description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                    type: string
+                  nodes:
+                    description: The first few nodes that hold it up.
+                    items:
+                      type: string
+                    type: array
+                  overdue:
+                    description: True if this is a wait that has passed its deadline.
+                    type: boolean
+                required:
+                - cause
+                type: object
               restarts:
                 description: How often it was taken up again because its node's agent had stopped.
                 format: int64
@@ -5002,6 +5809,9 @@ spec:
                 - Failed
                 - Invalid
                 - Cancelled
+                type: string
+              waitingFor:
+                description: What it waits for before it can begin. Only warren has this field.
                 type: string
               warnings:
                 description: >-
@@ -5423,6 +6233,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -5815,6 +6661,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -6205,6 +7087,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -6595,6 +7513,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:
@@ -6688,6 +7642,42 @@ spec:
               ready:
                 description: Whether all of it can be used.
                 type: boolean
+              reason:
+                description: The same, for programs. Only warren has this field.
+                properties:
+                  blockedBy:
+                    description: The first few objects that hold it up.
+                    items:
+                      description: An object that holds another up.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  cause:
+                    description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                    type: string
+                  nodes:
+                    description: The first few nodes that hold it up.
+                    items:
+                      type: string
+                    type: array
+                  overdue:
+                    description: True if this is a wait that has passed its deadline.
+                    type: boolean
+                required:
+                - cause
+                type: object
               waitingFor:
                 description: >-
                   What it has been waiting for, when that takes a while. Only warren has this
@@ -7438,6 +8428,42 @@ spec:
                   debugMessage:
                     description: The whole story, for an administrator.
                     type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
                   severity:
                     description: How likely it is to go away.
                     enum:

@@ -455,6 +455,14 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+              preempted:
+                description: True while the TPU is preempted or terminated. Only warren has this field.
+                type: boolean
+              syncError:
+                description: >-
+                  What kind of failure `Synced` reports, such as `Unauthorized`. Only warren has
+                  this field.
+                type: string
             type: object
         required:
         - spec

@@ -240,12 +240,14 @@ fn is_withdrawn(workflow: &Workflow, wanted: WorkflowState) -> bool {
 
 fn failure(workflow: &Workflow, state: WorkflowState) -> Error {
     let status = workflow.status.clone().unwrap_or_default();
-    let blamed = status.drivers.iter().find(|entry| {
-        matches!(entry.status, Some(DriverStatus::Error | DriverStatus::TransientCondition))
-            && status.message.starts_with(&format!("DW Directive {}:", entry.dwd_index))
+    // The status quotes the first of the worst entries.
+    let quoted = status.drivers.iter().find(|entry| {
+        Some(entry.watch_state) == status.state
+            && entry.status.map(StateStatus::from) == status.status
+            && !entry.message.is_empty()
     });
     let directive =
-        blamed.and_then(|entry| workflow.spec.dw_directives.get(entry.dwd_index)).cloned();
+        quoted.and_then(|entry| workflow.spec.dw_directives.get(entry.dwd_index)).cloned();
     Error::Failed { state, message: status.message, directive }
 }
 

@@ -41,6 +41,9 @@ pub fn a_copy_under_way_outlasts_teardown_and_deletion(cluster: &Cluster) {
 pub fn a_job_that_ran_keeps_what_it_never_copied(cluster: &Cluster) {
     let job = ran(cluster, "job", COPY_OUT);
     let message = job.go(&["Teardown"])["message"].take();
+    // A client with upstream's types writes the Workflow back without warren's own field.
+    let written = cluster.api.patch(&job.path, json!({ "status": { "warren": null } })).unwrap();
+    assert_eq!(written["status"]["warren"]["verdict"]["unsaved"][0]["reason"], "NeverCopied");
     cluster.api.delete(&job.path);
     let name = only_kept(cluster)["name"].take();
     let (name, save) = (name.as_str().unwrap(), "Save them with `warren release");
