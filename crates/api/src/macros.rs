@@ -122,6 +122,13 @@ macro_rules! resource {
         impl $name {
             $crate::macros::scoped!(new $($global)?);
 
+            /// Compiles this kind's conversions from and to JSON here, once. Crates that need them
+            /// then share that code, where each would otherwise compile its own.
+            #[doc(hidden)]
+            pub fn through_json(json: serde_json::Value) -> serde_json::Result<serde_json::Value> {
+                serde_json::to_value(&serde_json::from_value::<Self>(json)?)
+            }
+
             /// The CustomResourceDefinition of this kind.
             #[allow(clippy::let_and_return, reason = "some kinds have a step between")]
             pub fn crd() -> $crate::crd::CustomResourceDefinition {

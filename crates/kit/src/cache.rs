@@ -1,18 +1,20 @@
 //! Reading one kind of object, and the watch that keeps it current.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{Api, ApiResource, DynamicObject, ObjectMeta};
+use kube::api::{Api, ApiResource, DynamicObject};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event, watcher};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch::Sender;
 
 use crate::requests::{Requests, dynamic_api};
 use crate::retry::Backoff;
-use crate::store::{Interest, Store, parse_version};
+use crate::store::{Interest, Store};
+use crate::stored::{Shared, parse, parse_version, typed};
 use crate::watch::{self, Change, Watch};
 use crate::{Key, Object, Pass, Result, describe};
 
@@ -42,8 +44,18 @@ pub(crate) enum Detail {
 /// write in `writes`.
 #[derive(Clone)]
 pub struct Cache<K> {
+    pub(crate) untyped: Untyped,
+    kind: PhantomData<fn() -> K>,
+}
+
+/// What does the work of a [`Cache`], the same for every kind.
+#[derive(Clone)]
+pub(crate) struct Untyped {
+    pub(crate) kind: &'static str,
+    pub(crate) resource: Arc<ApiResource>,
+    pub(crate) parse: fn(DynamicObject) -> Result<Shared>,
     pub(crate) requests: Requests,
-    pub(crate) store: Arc<Mutex<Store<K>>>,
+    pub(crate) store: Arc<Mutex<Store>>,
     pub(crate) is_watched: bool,
     /// Whether the watch is by label, so that it would never report on some objects.
     pub(crate) is_selective: bool,
@@ -53,49 +65,73 @@ pub struct Cache<K> {
 
 impl<K: Object> Cache<K> {
     pub(crate) fn new(requests: Requests, scope: &Scope) -> Self {
-        let (is_watched, is_selective) =
-            (*scope != Scope::Unwatched, matches!(scope, Scope::Labelled(_)));
-        let store = Arc::new(Mutex::new(Store::new()));
-        Self { requests, store, is_watched, is_selective, resyncs: is_watched && !is_selective }
+        let parse = |object| Ok(Arc::new(parse::<K>(object)?) as Shared);
+        Self::of(Untyped::new(K::KIND, resource::<K>(), parse, requests, scope))
+    }
+
+    /// `untyped` has to be that of another cache of this kind.
+    pub(crate) fn of(untyped: Untyped) -> Self {
+        Self { untyped, kind: PhantomData }
     }
 
     /// The same cache, for a caller that cannot wait out an outage: a failed write returns at once.
     pub fn without_resync(self) -> Self {
-        Self { resyncs: false, ..self }
+        Self::of(Untyped { resyncs: false, ..self.untyped })
     }
 
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<K>> {
-        self.read(pass, Interest::Object(key.clone()), |store| store.get(key))
+        self.untyped.get(pass, key).map(typed)
     }
 
     /// Every object, ordered by namespace and name.
     pub fn all(&self, pass: &Pass) -> Vec<Arc<K>> {
-        self.read(pass, Interest::Everything, |store| store.all())
+        self.untyped.read(pass, Interest::Everything).all().into_iter().map(typed).collect()
     }
 
     pub fn is_empty(&self, pass: &Pass) -> bool {
-        self.read(pass, Interest::Everything, |store| store.is_empty())
+        self.untyped.read(pass, Interest::Everything).is_empty()
     }
 
     /// The objects that carry a label, ordered by namespace and name.
     pub fn labelled(&self, pass: &Pass, label: &'static str, value: &str) -> Vec<Arc<K>> {
         let interest = Interest::Labelled(label, value.to_owned());
-        self.read(pass, interest, |store| store.labelled(label, value))
+        self.untyped.read(pass, interest).labelled(label, value).into_iter().map(typed).collect()
+    }
+}
+
+impl Untyped {
+    fn new(
+        kind: &'static str,
+        resource: ApiResource,
+        parse: fn(DynamicObject) -> Result<Shared>,
+        requests: Requests,
+        scope: &Scope,
+    ) -> Self {
+        let (resource, store) = (Arc::new(resource), Arc::new(Mutex::new(Store::new())));
+        let (is_watched, is_selective) =
+            (*scope != Scope::Unwatched, matches!(scope, Scope::Labelled(_)));
+        let resyncs = is_watched && !is_selective;
+        Self { kind, resource, parse, requests, store, is_watched, is_selective, resyncs }
     }
 
-    fn read<T>(&self, pass: &Pass, interest: Interest, read: impl FnOnce(&mut Store<K>) -> T) -> T {
+    pub(crate) fn get(&self, pass: &Pass, key: &Key) -> Option<Shared> {
+        self.read(pass, Interest::Object(key.clone())).get(key)
+    }
+
+    /// The store, once `pass` is subscribed to what it is about to read.
+    fn read(&self, pass: &Pass, interest: Interest) -> MutexGuard<'_, Store> {
         let mut store = self.store.lock();
         if store.subscribe(interest.clone(), &pass.waker) {
             let (store, waker) = (self.store.clone(), pass.waker.id);
             pass.on_end(move || store.lock().unsubscribe(&interest, waker));
         }
-        read(&mut store)
+        store
     }
 
     /// The kind's API. It is untyped, so that one malformed object cannot end a watch, and so that the client's
     /// machinery is compiled once and not for each kind.
     pub(crate) fn api(&self, namespace: &str) -> Api<DynamicObject> {
-        dynamic_api(&self.requests.client, namespace, &resource::<K>())
+        dynamic_api(&self.requests.client, namespace, &self.resource)
     }
 
     /// Sends a request whose reply is not for the cache.
@@ -104,7 +140,7 @@ impl<K: Object> Cache<K> {
         key: &Key,
         request: impl FnOnce() -> F,
     ) -> impl Future<Output = Result<T>> {
-        self.requests.send(K::KIND, key, request)
+        self.requests.send(self.kind, key, request)
     }
 
     /// Sends a request, and puts the reply into the cache. `writer` is the id of a pass's waker
@@ -114,9 +150,9 @@ impl<K: Object> Cache<K> {
         key: &Key,
         writer: Option<u64>,
         request: impl FnOnce() -> F,
-    ) -> Result<Arc<K>> {
+    ) -> Result<Shared> {
         let epoch = self.store.lock().epoch();
-        let object = Arc::new(parse::<K>(self.send(key, request).await?)?);
+        let object = (self.parse)(self.send(key, request).await?)?;
         if self.is_watched {
             self.store.lock().reply_received(object.clone(), epoch, writer);
         }
@@ -139,9 +175,14 @@ impl<K: Object> Cache<K> {
         let events = match detail {
             Detail::Whole => watcher(self.api(namespace), config).boxed(),
             Detail::Metadata => {
-                let api = dynamic_api(&self.requests.client, namespace, &resource::<K>());
+                let api = dynamic_api(&self.requests.client, namespace, &self.resource);
                 watcher(api, config).map_ok(from_metadata).boxed()
             }
+        };
+        let parse_or_skip = |object: DynamicObject| {
+            let key = Key::from(&object.metadata);
+            let parsed = (self.parse)(object);
+            parsed.inspect_err(|error| tracing::warn!("ignoring {} {key}: {error}", self.kind)).ok()
         };
         let mut watch = Watch::new(events, Duration::MAX);
         let (mut backoff, mut last_logged) = (Backoff::default(), String::new());
@@ -163,7 +204,7 @@ impl<K: Object> Cache<K> {
                     }
                     let reason = describe(&error);
                     if !is_routine(&error) && reason != last_logged {
-                        tracing::warn!("cannot watch {}: {reason}", K::KIND);
+                        tracing::warn!("cannot watch {}: {reason}", self.kind);
                         last_logged = reason;
                     }
                     backoff.wait().await;
@@ -208,15 +249,4 @@ fn is_routine(error: &watch::Error) -> bool {
         WatchError(status) | InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
             if [410, 429].contains(&status.code)
     )
-}
-
-pub(crate) fn parse<K: Object>(object: DynamicObject) -> Result<K> {
-    let mut typed: K = serde_json::from_value(object.data)?;
-    typed.set_metadata(ObjectMeta { managed_fields: None, ..object.metadata });
-    Ok(typed)
-}
-
-fn parse_or_skip<K: Object>(object: DynamicObject) -> Option<K> {
-    let key = Key::from(&object.metadata);
-    parse(object).inspect_err(|error| tracing::warn!("ignoring {} {key}: {error}", K::KIND)).ok()
 }

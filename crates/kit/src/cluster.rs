@@ -1,11 +1,12 @@
 //! One process's caches and controllers.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use kube::api::{
     ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams, TypeMeta,
 };
@@ -14,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cache::Detail;
+use crate::cache::{Detail, Untyped};
 use crate::controller::Passes;
 use crate::requests::{Requests, dynamic_api};
 use crate::term::Term;
@@ -28,7 +29,7 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 /// stops them all.
 pub struct Cluster {
     requests: Requests,
-    caches: HashMap<(TypeId, Scope, Detail), Box<dyn Any + Send + Sync>>,
+    caches: HashMap<(TypeId, Scope, Detail), Untyped>,
     synced: Vec<watch::Receiver<bool>>,
     tasks: JoinSet<()>,
     passes: Passes,
@@ -62,18 +63,21 @@ impl Cluster {
     }
 
     fn cache_in<K: Object>(&mut self, detail: Detail, scope: Scope) -> Cache<K> {
-        let id = (TypeId::of::<K>(), scope.clone(), detail);
-        if let Some(cache) = self.caches.get(&id).and_then(|any| any.downcast_ref::<Cache<K>>()) {
-            return cache.clone();
-        }
-        let cache = Cache::new(self.requests.clone(), &scope);
-        if cache.is_watched {
-            let (sender, synced) = watch::channel(false);
-            self.synced.push(synced);
-            self.tasks.spawn(cache.clone().sync(scope, detail, sender));
-        }
-        self.caches.insert(id, Box::new(cache.clone()));
-        cache
+        let new = Cache::<K>::new(self.requests.clone(), &scope).untyped;
+        Cache::of(self.start_once((TypeId::of::<K>(), scope, detail), new))
+    }
+
+    /// The cache that has this `id`, which is `new` if there is none yet.
+    fn start_once(&mut self, id: (TypeId, Scope, Detail), new: Untyped) -> Untyped {
+        let start = |(_, scope, detail): &(TypeId, Scope, Detail)| {
+            if new.is_watched {
+                let (sender, synced) = watch::channel(false);
+                self.synced.push(synced);
+                self.tasks.spawn(new.clone().sync(scope.clone(), *detail, sender));
+            }
+            new
+        };
+        self.caches.entry(id).or_insert_with_key(start).clone()
     }
 
     /// Whether the API server has finished starting.
@@ -118,9 +122,10 @@ impl Cluster {
         C: Send + Sync + 'static,
         F: for<'a> controller::Reconcile<'a, K, C>,
     {
-        let run =
-            controller::run_all(cache.clone(), self.passes.clone(), context.clone(), reconcile);
-        self.spawn(self.synced().then(|()| run));
+        let reconciler = controller::erased(context.clone(), reconcile);
+        self.spawn_once_synced(
+            controller::run_all(cache.untyped.clone(), self.passes.clone(), reconciler).boxed(),
+        );
     }
 
     /// Like [`Self::control`], for one `subject` that has to be reconciled whether or not any
@@ -132,12 +137,16 @@ impl Cluster {
     {
         let run =
             controller::run_singleton(subject, self.passes.clone(), context.clone(), reconcile);
-        self.spawn(self.synced().then(|()| run));
+        self.spawn_once_synced(run.boxed());
+    }
+
+    fn spawn_once_synced(&mut self, task: BoxFuture<'static, ()>) {
+        self.spawn(self.synced().then(|()| task));
     }
 
     /// Runs `task` for as long as the controllers run.
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task);
+        self.tasks.spawn(task.boxed());
     }
 
     /// Starts no more passes, gives those that are under way a while to end, and stops everything.

@@ -1,6 +1,7 @@
 //! One task per object, which runs a pass and then sleeps until something that it read changes.
 
 use std::collections::HashSet;
+use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -11,10 +12,12 @@ use tokio::sync::{RwLock, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::cache::Untyped;
 use crate::metrics::{self, Counters};
 use crate::pass::Timers;
 use crate::retry::Backoff;
-use crate::{Cache, Error, Key, Meta, Object, Pass, Result};
+use crate::stored::{Shared, typed};
+use crate::{Error, Key, Object, Pass, Result};
 
 static RECONCILES: LazyLock<Counters> =
     LazyLock::new(|| metrics::register("reconciles", "Passes of a controller over one object"));
@@ -46,12 +49,31 @@ where
     type Future = Fut;
 }
 
-pub(crate) async fn run_all<K, C, F>(cache: Cache<K>, passes: Passes, context: Arc<C>, reconcile: F)
+/// A [`Reconcile`] with its context, for objects of any kind.
+pub(crate) trait Reconciler: Send + Sync {
+    fn reconcile<'a>(&'a self, pass: &'a Pass, object: Shared) -> BoxFuture<'a, Result<()>>;
+}
+
+pub(crate) fn erased<K, C, F>(context: Arc<C>, reconcile: F) -> Arc<dyn Reconciler>
 where
     K: Object,
     C: Send + Sync + 'static,
     F: for<'a> Reconcile<'a, K, C>,
 {
+    struct Typed<K, C, F>(Arc<C>, F, PhantomData<K>);
+
+    impl<K: Object, C: Send + Sync + 'static, F: for<'a> Reconcile<'a, K, C>> Reconciler
+        for Typed<K, C, F>
+    {
+        fn reconcile<'a>(&'a self, pass: &'a Pass, object: Shared) -> BoxFuture<'a, Result<()>> {
+            self.1(&self.0, pass, typed(object)).boxed()
+        }
+    }
+
+    Arc::new(Typed(context, reconcile, PhantomData))
+}
+
+pub(crate) async fn run_all(cache: Untyped, passes: Passes, reconciler: Arc<dyn Reconciler>) {
     let (sender, mut added) = mpsc::unbounded_channel();
     cache.store.lock().send_added_keys_to(sender);
     let (mut running, mut tasks) = (HashSet::new(), JoinSet::new());
@@ -66,24 +88,19 @@ where
             else => return,
         };
         if cache.store.lock().get(&key).is_some() && running.insert(key.clone()) {
-            let runner = Runner::new(K::KIND, format!("{} {key}", K::KIND), passes.clone());
-            tasks.spawn(run_one(cache.clone(), key, runner, context.clone(), reconcile));
+            let runner = Runner::new(cache.kind, format!("{} {key}", cache.kind), passes.clone());
+            tasks.spawn(run_one(cache.clone(), key, runner, reconciler.clone()));
         }
     }
 }
 
 /// Reconciles one object until it has gone, and then returns its key.
-async fn run_one<K, C, F>(
-    cache: Cache<K>,
+async fn run_one(
+    cache: Untyped,
     key: Key,
     mut runner: Runner,
-    context: Arc<C>,
-    reconcile: F,
-) -> Key
-where
-    K: Object,
-    F: for<'a> Reconcile<'a, K, C>,
-{
+    reconciler: Arc<dyn Reconciler>,
+) -> Key {
     let mut uid = None;
     loop {
         let pass = runner.begin();
@@ -91,7 +108,7 @@ where
         if uid.get_or_insert_with(|| object.uid().to_owned()) != object.uid() {
             return key;
         }
-        runner.run(&pass, reconcile(&context, &pass, object).boxed()).await;
+        runner.run(&pass, reconciler.reconcile(&pass, object)).await;
         runner.await_next(pass).await;
     }
 }

@@ -13,7 +13,7 @@ const REPORTER: &str = "warren.internal/warren";
 impl<K: Object> Cache<K> {
     /// Puts a warning on `object`. The status is the record, so a failure is only logged.
     pub async fn warn(&self, object: &K, reason: &str, note: &str) {
-        self.record(object, event(object, "Warning", reason, note)).await;
+        self.untyped.record(object.key(), event(object, "Warning", reason, note)).await;
     }
 
     /// Like [`Self::warn`], with a line in the log too.
@@ -24,15 +24,17 @@ impl<K: Object> Cache<K> {
 
     /// Puts an Event of the type Normal on `object`.
     pub async fn record_normal(&self, object: &K, reason: &str, note: &str) {
-        self.record(object, event(object, "Normal", reason, note)).await;
+        self.untyped.record(object.key(), event(object, "Normal", reason, note)).await;
     }
+}
 
-    async fn record(&self, object: &K, event: Event) {
+impl crate::cache::Untyped {
+    async fn record(&self, key: Key, event: Event) {
         let api = Api::<Event>::namespaced(self.requests.client.clone(), event.namespace());
         let params = PostParams::default();
-        let sent = self.send(&object.key(), || api.create(&params, &event)).await;
+        let sent = self.send(&key, || api.create(&params, &event)).await;
         if let Err(error) = sent {
-            tracing::warn!("cannot record an Event for {} {}: {error}", K::KIND, object.key());
+            tracing::warn!("cannot record an Event for {} {key}: {error}", self.kind);
         }
     }
 }

@@ -41,20 +41,30 @@ impl Rights {
         self.on_named::<K>(Vec::new(), verbs)
     }
 
-    pub fn on_named<K: Object>(mut self, names: Vec<String>, verbs: &'static str) -> Self {
-        let (group, mut verbs) = (K::GROUP, verbs.split(' ').collect::<BTreeSet<_>>());
+    pub fn on_named<K: Object>(self, names: Vec<String>, verbs: &'static str) -> Self {
+        self.on_resource(K::GROUP, K::URL_PATH_SEGMENT, names, verbs)
+    }
+
+    fn on_resource(
+        mut self,
+        group: &'static str,
+        plural: &str,
+        names: Vec<String>,
+        verbs: &'static str,
+    ) -> Self {
+        let mut verbs = verbs.split(' ').collect::<BTreeSet<_>>();
         for (word, part, verb) in [
             ("status", "status", "patch"),
             ("evict", "eviction", "create"),
             ("own", "finalizers", "update"),
         ] {
             if verbs.remove(word) {
-                let (resource, names) = (format!("{}/{part}", K::URL_PATH_SEGMENT), names.clone());
+                let (resource, names) = (format!("{plural}/{part}"), names.clone());
                 self.used.push(Right { group, resource, verbs: [verb].into(), names });
             }
         }
         if !verbs.is_empty() {
-            self.used.push(Right { group, resource: K::URL_PATH_SEGMENT.into(), verbs, names });
+            self.used.push(Right { group, resource: plural.into(), verbs, names });
         }
         self
     }

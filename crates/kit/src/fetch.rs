@@ -6,22 +6,15 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{Api, ListParams, ObjectMeta};
 use serde_json::Value;
 
-use crate::cache::parse;
+use crate::cache::Untyped;
 use crate::retry::through_outages;
+use crate::stored::{Shared, typed};
 use crate::{Cache, Error, Key, Object, Pass, Result};
 
 impl<K: Object> Cache<K> {
     /// The API server's own copy of an object, for decisions that must not rest on a stale cache.
     pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<K>>> {
-        let api = self.api(&key.namespace);
-        let found = match self.is_selective {
-            true => self.send(key, || api.get(&key.name)).await.and_then(parse).map(Arc::new),
-            false => self.send_and_store(key, None, || api.get(&key.name)).await,
-        };
-        match found {
-            Err(Error::Stale { .. }) => Ok(None),
-            found => found.map(Some),
-        }
+        Ok(self.untyped.fetch(key).await?.map(typed))
     }
 
     /// Lists the objects that match a label selector and a field selector.
@@ -31,16 +24,18 @@ impl<K: Object> Cache<K> {
         labels: &str,
         fields: &str,
     ) -> Result<Vec<Arc<K>>> {
-        let (api, params) =
-            (self.api(namespace), ListParams::default().labels(labels).fields(fields));
-        let listed = self.send(&Key::new(namespace, ""), || api.list(&params)).await?;
-        listed.items.into_iter().map(|object| parse(object).map(Arc::new)).collect()
+        Ok(self
+            .untyped
+            .fetch_all(namespace, labels, fields)
+            .await?
+            .into_iter()
+            .map(typed)
+            .collect())
     }
 
     /// All but the metadata of the API server's object, with any fields that `K` does not have.
     pub async fn fetch_raw(&self, key: &Key) -> Result<Option<Value>> {
-        let api = self.api(&key.namespace);
-        Ok(self.send(key, || api.get_opt(&key.name)).await?.map(|object| object.data))
+        self.untyped.fetch_raw(key).await
     }
 
     /// The cached object, or else the API server's, for when its absence would be an error.
@@ -50,10 +45,35 @@ impl<K: Object> Cache<K> {
             cached => Ok(cached),
         }
     }
+}
 
-    /// The metadata of this custom kind's definition.
-    pub(crate) async fn definition(&self) -> Result<Option<ObjectMeta>> {
-        let key = definition_key::<K>();
+impl Untyped {
+    async fn fetch(&self, key: &Key) -> Result<Option<Shared>> {
+        let api = self.api(&key.namespace);
+        let found = match self.is_selective {
+            true => self.send(key, || api.get(&key.name)).await.and_then(self.parse),
+            false => self.send_and_store(key, None, || api.get(&key.name)).await,
+        };
+        match found {
+            Err(Error::Stale { .. }) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn fetch_all(&self, namespace: &str, labels: &str, fields: &str) -> Result<Vec<Shared>> {
+        let (api, params) =
+            (self.api(namespace), ListParams::default().labels(labels).fields(fields));
+        let listed = self.send(&Key::new(namespace, ""), || api.list(&params)).await?;
+        listed.items.into_iter().map(self.parse).collect()
+    }
+
+    async fn fetch_raw(&self, key: &Key) -> Result<Option<Value>> {
+        let api = self.api(&key.namespace);
+        Ok(self.send(key, || api.get_opt(&key.name)).await?.map(|object| object.data))
+    }
+
+    /// The metadata of the CustomResourceDefinition that has this name.
+    pub(crate) async fn definition(&self, key: Key) -> Result<Option<ObjectMeta>> {
         let api = Api::<CustomResourceDefinition>::all(self.requests.client.clone());
         Ok(self.send(&key, || api.get_metadata_opt(&key.name)).await?.map(|found| found.metadata))
     }

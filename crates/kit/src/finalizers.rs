@@ -25,7 +25,7 @@ impl<K: Object> Cache<K> {
     /// Whether the definition of this custom kind is being deleted, or has been. That deletes all
     /// of its objects, though nobody asked for what they stand for to go.
     pub async fn is_being_uninstalled(&self) -> Result<bool> {
-        let definition = self.definition().await?;
+        let definition = self.untyped.definition(crate::fetch::definition_key::<K>()).await?;
         Ok(definition.is_none_or(|definition| definition.deletion_timestamp.is_some()))
     }
 

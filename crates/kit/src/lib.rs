@@ -38,6 +38,7 @@ pub mod probes;
 mod requests;
 pub mod retry;
 mod store;
+mod stored;
 mod term;
 pub mod watch;
 pub mod webhook;

@@ -38,7 +38,7 @@ impl<K: Object> OptionalCache<K> {
             let mut running = self.running.lock();
             running.take_if(|(watched, ..)| *watched != uid);
             let (_, cluster, cache) = running.get_or_insert_with(|| {
-                let mut cluster = Cluster::sharing(self.definitions.requests.clone());
+                let mut cluster = Cluster::sharing(self.definitions.untyped.requests.clone());
                 let cache = cluster.cache(self.scope.clone());
                 (uid, cluster, cache)
             });

@@ -3,18 +3,19 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use crate::{Meta, Object, Result};
+use crate::Result;
+use crate::stored::{Shared, Stored};
 
 /// Turns `object` into `wanted`, and applies only to this version of `object`.
-pub(crate) fn difference<K: Object>(object: &K, wanted: &K) -> Result<Patch<()>> {
-    let (before, after) = (serde_json::to_value(object)?, serde_json::to_value(wanted)?);
+pub(crate) fn difference(object: &dyn Stored, wanted: &dyn Stored) -> Result<Patch<()>> {
+    let (before, after) = (object.to_json()?, wanted.to_json()?);
     Ok(Patch::Json(versioned_difference(object, &before, &after)?))
 }
 
 /// Like [`difference`], but each changed field of the status is set whole: another writer may have
 /// left out a part that `object` shows with its default, and a patch cannot replace what is absent.
-pub(crate) fn status_fields<K: Object>(object: &K, wanted: K) -> Result<Patch<()>> {
-    let (mut before, after) = (serde_json::to_value(object)?, serde_json::to_value(wanted)?);
+pub(crate) fn status_fields(object: &dyn Stored, wanted: Shared) -> Result<Patch<()>> {
+    let (mut before, after) = (object.to_json()?, wanted.to_json()?);
     if let Some(fields) = before.get_mut("status").and_then(Value::as_object_mut) {
         fields.retain(|name, old| after["status"].get(name).is_none_or(|new| new == old));
     }
@@ -22,20 +23,20 @@ pub(crate) fn status_fields<K: Object>(object: &K, wanted: K) -> Result<Patch<()
 }
 
 /// Replaces the status of any version of `object`, but not that of a later object of its name.
-pub(crate) fn whole_status<K: Object>(object: &K, wanted: K) -> Result<Patch<()>> {
+pub(crate) fn whole_status(object: &dyn Stored, wanted: Shared) -> Result<Patch<()>> {
     Ok(Patch::Json(serde_json::from_value(json!([
         { "op": "test", "path": "/metadata/uid", "value": object.uid() },
-        { "op": "add", "path": "/status", "value": serde_json::to_value(wanted)?["status"] },
+        { "op": "add", "path": "/status", "value": wanted.to_json()?["status"] },
     ]))?))
 }
 
 /// The API server answers a patch that sets an old resourceVersion with a conflict.
 fn versioned_difference(
-    object: &impl Object,
+    object: &dyn Stored,
     before: &Value,
     after: &Value,
 ) -> Result<json_patch::Patch> {
-    let version = &object.metadata().resource_version;
+    let version = &object.meta().resource_version;
     let mut patch: json_patch::Patch = serde_json::from_value(json!([
         { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
     ]))?;
@@ -63,7 +64,9 @@ mod tests {
         for (read, wanted, stored, expected) in cases {
             let [read, wanted] = [read, wanted.clone()]
                 .map(|it| serde_json::from_value::<Pod>(pod("1", it)).unwrap());
-            let Ok(Patch::Json(patch)) = status_fields(&read, wanted) else { panic!("no patch") };
+            let Ok(Patch::Json(patch)) = status_fields(&read, std::sync::Arc::new(wanted)) else {
+                panic!("no patch")
+            };
             let mut stored = pod("2", stored);
             json_patch::patch(&mut stored, &patch).unwrap();
             assert_eq!(stored, pod("1", expected.clone()));

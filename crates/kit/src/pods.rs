@@ -20,7 +20,7 @@ impl Cache<Pod> {
         let uid = Preconditions { uid: Some(pod.uid().into()), resource_version: None };
         let delete_options = Some(DeleteParams::default().preconditions(uid));
         let params = EvictParams { delete_options, ..EvictParams::default() };
-        let api = Api::<Pod>::namespaced(self.requests.client.clone(), pod.namespace());
+        let api = Api::<Pod>::namespaced(self.untyped.requests.client.clone(), pod.namespace());
         let request = || async {
             match api.evict(pod.name(), &params).await {
                 Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
@@ -28,6 +28,6 @@ impl Cache<Pod> {
                 other => other.map(|_| true),
             }
         };
-        self.send(&pod.key(), request).await
+        self.untyped.send(&pod.key(), request).await
     }
 }

@@ -94,7 +94,11 @@ impl Policy {
 
     /// Has Kubernetes collect the policy once the definition of `K` has gone.
     pub async fn lasting_as<K: Object>(mut self, cluster: &mut Cluster) -> Result<Self> {
-        let definition = cluster.cache::<K>(Scope::Unwatched).definition().await?;
+        let definition = cluster
+            .cache::<K>(Scope::Unwatched)
+            .untyped
+            .definition(crate::fetch::definition_key::<K>())
+            .await?;
         self.owner = definition.map(|definition| OwnerReference {
             api_version: "apiextensions.k8s.io/v1".into(),
             kind: "CustomResourceDefinition".into(),

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::Key;
 use crate::pass::Waker;
-use crate::{Key, Meta, Object};
+use crate::stored::{Shared, Stored};
 
 /// A part of the store that a pass has read.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,8 +25,8 @@ pub(crate) enum Interest {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Epoch(u64);
 
-pub(crate) struct Store<K> {
-    objects: BTreeMap<Key, Arc<K>>,
+pub(crate) struct Store {
+    objects: BTreeMap<Key, Shared>,
     /// By label and then by value. A label is indexed from the first time that it is asked for.
     indexes: HashMap<&'static str, HashMap<String, BTreeSet<Key>>>,
     /// UIDs that we have deleted and whose deletion the watch has yet to report.
@@ -36,7 +37,7 @@ pub(crate) struct Store<K> {
     controllers: Vec<UnboundedSender<Key>>,
 }
 
-impl<K: Object> Store<K> {
+impl Store {
     pub(crate) fn new() -> Self {
         Self {
             objects: BTreeMap::new(),
@@ -53,11 +54,11 @@ impl<K: Object> Store<K> {
         self.epoch
     }
 
-    pub(crate) fn get(&self, key: &Key) -> Option<Arc<K>> {
+    pub(crate) fn get(&self, key: &Key) -> Option<Shared> {
         self.objects.get(key).cloned()
     }
 
-    pub(crate) fn all(&self) -> Vec<Arc<K>> {
+    pub(crate) fn all(&self) -> Vec<Shared> {
         self.objects.values().cloned().collect()
     }
 
@@ -65,11 +66,11 @@ impl<K: Object> Store<K> {
         self.objects.is_empty()
     }
 
-    pub(crate) fn labelled(&mut self, label: &'static str, value: &str) -> Vec<Arc<K>> {
+    pub(crate) fn labelled(&mut self, label: &'static str, value: &str) -> Vec<Shared> {
         let index = self.indexes.entry(label).or_insert_with(|| {
             let mut index = HashMap::<_, BTreeSet<_>>::new();
             for (key, object) in &self.objects {
-                if let Some(value) = object.label(label) {
+                if let Some(value) = object.label_value(label) {
                     index.entry(value.to_owned()).or_default().insert(key.clone());
                 }
             }
@@ -100,9 +101,9 @@ impl<K: Object> Store<K> {
         }
     }
 
-    pub(crate) fn watch_listed(&mut self, objects: Vec<K>) {
+    pub(crate) fn watch_listed(&mut self, objects: Vec<Shared>) {
         self.epoch.0 += 1;
-        self.watched_version = objects.iter().map(version).max().unwrap_or(0);
+        self.watched_version = objects.iter().map(|object| object.version()).max().unwrap_or(0);
         self.tombstones.retain(|uid| objects.iter().any(|object| object.uid() == uid));
 
         let alive = objects.into_iter().filter(|object| !self.tombstones.contains(object.uid()));
@@ -112,15 +113,15 @@ impl<K: Object> Store<K> {
             self.set(key, None, None);
         }
         for (key, object) in listed {
-            if self.objects.get(&key).is_none_or(|held| version(&**held) != version(&object)) {
-                self.set(key, Some(Arc::new(object)), None);
+            if self.objects.get(&key).is_none_or(|held| held.version() != object.version()) {
+                self.set(key, Some(object), None);
             }
         }
     }
 
-    pub(crate) fn watch_applied(&mut self, object: K) {
-        self.watched_version = self.watched_version.max(version(&object));
-        self.set_if_newer(Arc::new(object), None);
+    pub(crate) fn watch_applied(&mut self, object: Shared) {
+        self.watched_version = self.watched_version.max(object.version());
+        self.set_if_newer(object, None);
     }
 
     pub(crate) fn watch_deleted(&mut self, key: Key, uid: &str, deleted_at: u64) {
@@ -133,17 +134,17 @@ impl<K: Object> Store<K> {
 
     /// Takes in the reply to a request that began in `epoch`. `writer` is the waker of a pass that
     /// wrote the status, which is woken only if the reply brings other changes too.
-    pub(crate) fn reply_received(&mut self, object: Arc<K>, epoch: Epoch, writer: Option<u64>) {
-        if epoch == self.epoch && version(&*object) > self.watched_version {
+    pub(crate) fn reply_received(&mut self, object: Shared, epoch: Epoch, writer: Option<u64>) {
+        if epoch == self.epoch && object.version() > self.watched_version {
             // Another client's write may precede ours, and its event will be dropped as old.
             let is_only_status =
-                |held: Arc<K>| apart_from_status(&*held) == apart_from_status(&*object);
+                |held: Shared| apart_from_status(&*held) == apart_from_status(&*object);
             let writer = writer.filter(|_| self.get(&object.key()).is_some_and(is_only_status));
             self.set_if_newer(object, writer);
         }
     }
 
-    pub(crate) fn deletion_confirmed(&mut self, object: &K) {
+    pub(crate) fn deletion_confirmed(&mut self, object: &dyn Stored) {
         let key = object.key();
         if self.objects.get(&key).is_some_and(|held| held.uid() == object.uid()) {
             self.tombstones.insert(object.uid().to_owned());
@@ -151,28 +152,28 @@ impl<K: Object> Store<K> {
         }
     }
 
-    fn set_if_newer(&mut self, object: Arc<K>, writer: Option<u64>) {
+    fn set_if_newer(&mut self, object: Shared, writer: Option<u64>) {
         let key = object.key();
-        let newer = self.objects.get(&key).is_none_or(|held| version(&**held) < version(&*object));
+        let newer = self.objects.get(&key).is_none_or(|held| held.version() < object.version());
         if newer && !self.tombstones.contains(object.uid()) {
             self.set(key, Some(object), writer);
         }
     }
 
-    fn set(&mut self, key: Key, new: Option<Arc<K>>, writer: Option<u64>) {
+    fn set(&mut self, key: Key, new: Option<Shared>, writer: Option<u64>) {
         let old = match &new {
             Some(object) => self.objects.insert(key.clone(), object.clone()),
             None => self.objects.remove(&key),
         };
         let mut touched = vec![Interest::Everything, Interest::Object(key.clone())];
         for (&label, index) in &mut self.indexes {
-            if let Some(value) = old.as_ref().and_then(|old| old.label(label)) {
+            if let Some(value) = old.as_ref().and_then(|old| old.label_value(label)) {
                 if index.get_mut(value).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
                     index.remove(value);
                 }
                 touched.push(Interest::Labelled(label, value.to_owned()));
             }
-            if let Some(value) = new.as_ref().and_then(|new| new.label(label)) {
+            if let Some(value) = new.as_ref().and_then(|new| new.label_value(label)) {
                 index.entry(value.to_owned()).or_default().insert(key.clone());
                 touched.push(Interest::Labelled(label, value.to_owned()));
             }
@@ -185,19 +186,11 @@ impl<K: Object> Store<K> {
     }
 }
 
-fn apart_from_status<K: Object>(object: &K) -> Option<serde_json::Value> {
-    let mut fields = serde_json::to_value(object).ok()?;
+fn apart_from_status(object: &dyn Stored) -> Option<serde_json::Value> {
+    let mut fields = object.to_json().ok()?;
     fields["status"].take();
     fields["metadata"]["resourceVersion"].take();
     Some(fields)
-}
-
-fn version<K: Object>(object: &K) -> u64 {
-    parse_version(object.metadata().resource_version.as_deref())
-}
-
-pub(crate) fn parse_version(text: Option<&str>) -> u64 {
-    text.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -206,7 +199,7 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
-    use crate::Pass;
+    use crate::{Meta, Pass};
 
     fn key() -> Key {
         Key::new("ns", "a")
@@ -258,16 +251,16 @@ mod tests {
             let epoch = store.epoch();
             for event in inputs {
                 match *event {
-                    List(all) => {
-                        store.watch_listed(all.iter().map(|&(u, v)| object(u, v)).collect())
-                    }
-                    Watch(uid, at) => store.watch_applied(object(uid, at)),
+                    List(all) => store.watch_listed(
+                        all.iter().map(|&(u, v)| Arc::new(object(u, v)) as Shared).collect(),
+                    ),
+                    Watch(uid, at) => store.watch_applied(Arc::new(object(uid, at))),
                     WatchDelete(uid, at) => store.watch_deleted(key(), uid, at),
-                    Reply(uid, at) => store.reply_received(object(uid, at).into(), epoch, None),
+                    Reply(uid, at) => store.reply_received(Arc::new(object(uid, at)), epoch, None),
                     DeleteReply(uid) => store.deletion_confirmed(&object(uid, 0)),
                 }
             }
-            assert_eq!(store.get(&key()).map(|held| version(&*held)), expected, "{name}");
+            assert_eq!(store.get(&key()).map(|held| held.version()), expected, "{name}");
         }
     }
 
@@ -275,13 +268,13 @@ mod tests {
     fn a_status_write_wakes_its_writer_only_if_it_overtook_another_change() {
         for has_overtaken in [false, true] {
             let (mut store, pass) = (Store::new(), Pass::default());
-            store.watch_applied(object("u", 1));
+            store.watch_applied(Arc::new(object("u", 1)));
             store.subscribe(Interest::Object(key()), &pass.waker);
             let mut reply = object("u", 3);
             if has_overtaken {
                 reply.add_finalizer("added at version 2");
             }
-            store.reply_received(reply.into(), store.epoch(), Some(pass.waker.id));
+            store.reply_received(Arc::new(reply), store.epoch(), Some(pass.waker.id));
             assert_eq!(pass.changed().now_or_never().is_some(), has_overtaken);
         }
     }
@@ -294,7 +287,7 @@ mod tests {
             object
         };
         let mut store = Store::new();
-        store.watch_applied(owned("first", 1));
+        store.watch_applied(Arc::new(owned("first", 1)));
         let passes = ["first", "second", "third"].map(|owner| {
             let pass = Pass::default();
             store.subscribe(Interest::Labelled("owner", owner.into()), &pass.waker);
@@ -302,7 +295,7 @@ mod tests {
             pass
         });
 
-        store.watch_applied(owned("second", 2));
+        store.watch_applied(Arc::new(owned("second", 2)));
 
         assert_eq!(passes.map(|pass| pass.changed().now_or_never().is_some()), [true, true, false]);
         assert!(store.labelled("owner", "first").is_empty());

@@ -15,3 +15,10 @@ pub mod time;
 
 pub use error::{Error, Result, describe};
 pub use object::{Key, Meta, Object};
+
+/// Compiles a pod's conversions from and to JSON here, once. They are large, and kit and the
+/// planners then share them.
+#[doc(hidden)]
+pub fn pod_through_json(json: serde_json::Value) -> serde_json::Result<serde_json::Value> {
+    serde_json::to_value(&serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(json)?)
+}

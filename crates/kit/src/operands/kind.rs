@@ -100,7 +100,7 @@ impl<K: Object> Kind for Cache<K> {
             if let Planned::AsItIs(_) = planned {
                 return Ok(serde_json::to_value(self.get(pass, &key).as_deref())?);
             }
-            let mut wanted = K::deserialize(planned.object())?;
+            let mut wanted = K::deserialize(planned.object().clone())?;
             wanted.set_annotation(PLAN_ANNOTATION, digest(planned.object()));
             owner.claim(wanted.metadata_mut());
             // The watch is by label, so it does not show an object of this name that lacks the label.

@@ -4,7 +4,7 @@ use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 
 use crate::Object;
-use crate::cache::parse;
+use crate::stored::parse;
 
 pub(super) fn answer<K: Object>(
     review: AdmissionReview<DynamicObject>,

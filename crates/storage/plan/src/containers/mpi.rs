@@ -58,7 +58,7 @@ struct Replica {
 warren_meta::foreign_kind!(MpiJob, "kubeflow.org", "v2beta1", "MPIJob", "mpijobs");
 
 pub fn job(order: &Order, spec: &Map<String, Value>) -> serde_json::Result<MpiJob> {
-    let mut spec = Spec::deserialize(spec)?;
+    let mut spec = Spec::deserialize(Value::Object(spec.clone()))?;
     let name = dns_label(order.workflow.name(), LONGEST_NAME);
     let workers = (0..order.nodes.len()).map(|rank| format!("{name}-worker-{rank}"));
     let hostnames = [format!("{name}-launcher")].into_iter().chain(workers).collect();

@@ -16,7 +16,7 @@ pub fn check(profile: &Value) -> Result<(), String> {
 fn read_whole<T: Serialize + DeserializeOwned>(profile: &Value, at: &str) -> Result<(), String> {
     let Some(written) = profile.pointer(at) else { return Ok(()) };
     let path = at[1..].replace('/', ".");
-    let read = T::deserialize(written).and_then(serde_json::to_value);
+    let read = T::deserialize(written.clone()).and_then(serde_json::to_value);
     match first_lost(written, &read.map_err(|error| format!("{path}: {error}"))?) {
         Some(field) => Err(format!("{path}{field} is not a field that warren knows")),
         None => Ok(()),
