@@ -27,7 +27,7 @@ pub trait Lookup<K> {
 
 /// A kind that a planner can read.
 pub trait Kind: Object {
-    fn lookup<'a>(observed: &'a dyn Observed) -> &'a dyn Lookup<Self>;
+    fn lookup(observed: &dyn Observed) -> &dyn Lookup<Self>;
 }
 
 /// A kind that a planner can also make requests about.
@@ -106,7 +106,7 @@ macro_rules! kinds {
     };
     ($($kind:ident,)*) => {$(
         impl Kind for $kind {
-            fn lookup<'a>(observed: &'a dyn Observed) -> &'a dyn Lookup<Self> {
+            fn lookup(observed: &dyn Observed) -> &dyn Lookup<Self> {
                 observed
             }
         }

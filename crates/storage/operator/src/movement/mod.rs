@@ -196,7 +196,7 @@ async fn begin(
     let mut role = MovementPart::default();
     if !profile.data.is_built_in() && !spec.check_only {
         role.hosts = manager::hosts(operator, pass, &nodes).map_err(|node| {
-            let wait = Wait::CopyWorker(node.into());
+            let wait = Wait::CopyWorker(node);
             (status.state, status.message) =
                 (Some(MovementState::Starting), format!("waiting for {wait}"));
             (status.waiting_for, status.reason) = (wait.to_string(), Some(wait.reason()));

@@ -14,6 +14,7 @@ use warren_api::nnf::{DiversionCause, FollowedLinks, NnfDataMovement, NnfDataMov
 use warren_directive::copy::{Copy, Direction, Location};
 use warren_directive::request;
 use warren_directive::request::Request;
+use warren_host::shell;
 use warren_meta::Meta;
 
 pub use self::movements::copies_of;
@@ -42,7 +43,13 @@ pub fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     let pinned = job.owned(&job.key(index));
     let profile = profiles::pin::<NnfDataMovementProfile>(&job, pinned, copy.profile.as_deref())?;
     let follows_folders = copy.links == Some(FollowedLinks::FilesAndFolders);
-    let needs = [(!copy.pattern.is_empty(), "a pattern"), (follows_folders, "links=follow")];
+    let is_plain = |end: &Location| end.path().is_empty() || shell::is_plain(end.path());
+    let has_special_path = !is_plain(&copy.source) || !is_plain(&copy.destination);
+    let needs = [
+        (!copy.pattern.is_empty(), "a pattern"),
+        (follows_folders, "links=follow"),
+        (has_special_path, "a path with a space or a special character"),
+    ];
     match needs.into_iter().find(|(is_asked, _)| *is_asked && !profile.data.is_built_in()) {
         Some((_, feature)) => Err(movements::Error::NeedsEngine(feature).into()),
         None => Ok(()),

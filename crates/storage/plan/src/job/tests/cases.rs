@@ -6,7 +6,7 @@ use warren_api::dws::{
     StorageType,
 };
 use warren_api::nnf::MovementResult::{Cancelled, Failed, Invalid, Success};
-use warren_api::nnf::NnfAccess;
+use warren_api::nnf::{NnfAccess, NnfDataMovementProfile, PROFILE_NAMESPACE};
 
 use super::Storage::{Gone, Held, Kept};
 use super::*;
@@ -144,6 +144,26 @@ fn each_wait_and_failure_has_a_reason() {
         }
         let status = play.status();
         assert_eq!((status.status, status.reason), (Some(StateStatus::Error), Some(cause.into())));
+    }
+}
+
+#[test]
+fn a_path_that_a_profiles_command_cannot_be_given_fails_before_the_job_runs() {
+    for (path, profile, is_refused) in
+        [("a b", "own", true), ("a-b", "own", false), ("a b", "default", false)]
+    {
+        let copy =
+            format!("copy_out source=$DW_JOB_aa destination='/global/{path}' profile={profile}");
+        let mut play = Play::submit(&[SCRATCH, &copy]);
+        let mut own = NnfDataMovementProfile::new(PROFILE_NAMESPACE, "own");
+        own.data.command = "cp -a $SRC $DEST".into();
+        play.cluster.put(own);
+        play.converge();
+        assert_eq!(
+            play.status().reason,
+            is_refused.then(|| Cause::InvalidDirective.into()),
+            "{copy}"
+        );
     }
 }
 

@@ -63,8 +63,14 @@ impl Server for Cluster {
                 return drop(self.replies.calls.insert(id, Ok(None)));
             }
             _ if self.refused.contains(&write) => Err(Error::Refused { message: "no".into() }),
-            ApiCall::Create(object) | ApiCall::Update { to: object, .. } => Ok(self.put(object)),
-            ApiCall::Delete(object) => Ok(self.delete::<K>(&object.key())),
+            ApiCall::Create(object) | ApiCall::Update { to: object, .. } => {
+                self.put(object);
+                Ok(())
+            }
+            ApiCall::Delete(object) => {
+                self.delete::<K>(&object.key());
+                Ok(())
+            }
         };
         self.writes.push(write);
         self.replies.calls.insert(id, reply.map(|()| None));
@@ -87,7 +93,7 @@ impl Cluster {
         global.spec.mount_root = "/global".into();
         cluster.put(global);
         let mut profile = NnfDataMovementProfile::new(PROFILE_NAMESPACE, "default");
-        profile.data.default = true;
+        (profile.data.default, profile.data.command) = (true, "builtin".into());
         cluster.put(profile);
         cluster
     }
