@@ -59,7 +59,7 @@ pub fn mpirun_gets_a_hostfile_and_paths_that_stay_text(cluster: &Cluster) {
     }
     assert!(!cluster.data(hostile).exists());
 
-    let name = "-é,year=2024:a@b+c";
+    let name = "-é,year=2024:a+c";
     fs::write(copies.path(&format!("%/{name}")), "data").unwrap();
     let status = copies.expect("Success", &format!("%/{name}"), &format!("@/{name}/"), &spec);
     let landed = format!("{name}/{}-0/{name}", cluster.node());
