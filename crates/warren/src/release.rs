@@ -97,8 +97,7 @@ async fn free(target: &Target, job: &Job, name: &str, kept: &[Kept], is_sure: bo
             bail!("nothing was deleted; `{}` says how to save them", target.command("kept", ""));
         }
     }
-    if job.workflow().is_ok() {
-        job.discard().await?;
+    if job.workflow().is_ok() && job.discard().await? {
         run::await_deletion(target, job).await?;
     }
     // The job may have had its storage kept before it was given up.

@@ -72,10 +72,11 @@ impl Job {
     }
 
     /// Gives up the results of a job that no scheduler is running, and deletes its Workflow.
-    pub async fn discard(&self) -> Result<(), Error> {
+    /// Returns false if it had gone already.
+    pub async fn discard(&self) -> Result<bool, Error> {
         match self.tear_down(RunResult::GivenUp, async || Ok(false)).await {
-            Err(Error::Gone(_)) => Ok(()),
-            outcome => outcome,
+            Err(Error::Gone(_)) => Ok(false),
+            outcome => outcome.map(|()| true),
         }
     }
 

@@ -12,8 +12,11 @@ use rustix::io::Errno;
 
 use crate::attributes::Handle;
 use crate::inode::{PathAt, Status};
-use crate::scan::{Next, scan};
+use crate::scan::{Next, scan_among};
 use crate::view::View;
+
+/// An agent may seal this many volumes at once, and they share its file descriptors.
+const SCANS_AT_ONCE: usize = 8;
 
 /// Adds `u+r` to the files and `u+rx` to the folders that `user` owns, from `root` down. It goes on
 /// after a failure, and returns the first.
@@ -37,12 +40,13 @@ pub fn make_readable(root: &Path, user: u32) -> io::Result<()> {
         mended.unwrap_or_else(|errno| _ = failure.set(errno));
     };
     mend(PathAt::new(&CWD, root));
-    let scanned = scan::<()>(&View::default(), PathAt::new(&top, "."), None, |visit| {
-        if new_mode(&visit.seen.status).is_some() {
-            mend(visit.source);
-        }
-        if is_inside(&visit.seen.status) { Next::Enter } else { Next::Skip }
-    });
+    let scanned =
+        scan_among::<()>(SCANS_AT_ONCE, &View::default(), PathAt::new(&top, "."), None, |visit| {
+            if new_mode(&visit.seen.status).is_some() {
+                mend(visit.source);
+            }
+            if is_inside(&visit.seen.status) { Next::Enter } else { Next::Skip }
+        });
     let unseen = scanned.fault.map(|(fault, path)| io::Error::other(fault.at(&path)));
     failure.into_inner().map(io::Error::from).or(unseen).map_or(Ok(()), Err)
 }

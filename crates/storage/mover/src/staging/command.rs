@@ -42,7 +42,15 @@ impl Staging {
         let at = |names: &[&str]| Confined { path: names.join("/"), ..self.destination.clone() };
         let (parent, mut names, folder) = (at(parent), folder.clone(), at(&folder));
         names.extend(name.filter(|_| !keeps_name).and_then(OsStr::to_str));
-        let (target, root_name) = (at(&names), request.source_root_name.and_then(OsStr::to_str));
+        let (mut target, root_name) =
+            (at(&names), request.source_root_name.and_then(OsStr::to_str));
+        // Without its slash, the program would replace a file that has the folder's name.
+        if request.destination.ends_in_slash
+            && !names.is_empty()
+            && names == request.destination.names
+        {
+            target.path.push('/');
+        }
         names.extend(
             request.source.split().1.or(root_name).filter(|_| !request.source.ends_in_slash),
         );
@@ -60,7 +68,7 @@ mod tests {
         // The last two are the folder to make and the target, without and with an index directory.
         let cases = [
             ("f", "D", Folder, "D D", "D/X D/X"),
-            ("f", "P/D/", Nothing, "P/D P/D", "P/D/X P/D/X"),
+            ("f", "P/D/", Nothing, "P/D P/D/", "P/D/X P/D/X"),
             ("f", "D/n", Nothing, "D D/n", "D/X D/X/n"),
             ("f", "n", File, " n", "X X/n"),
             ("d", "D", Nothing, "D D", "D/X D/X"),
