@@ -115,8 +115,9 @@ model! {
 
 impl Cause {
     /// Whether nothing has gone wrong, and the object goes on once something else has happened.
+    /// The name of each such cause starts with `Awaiting`.
     pub fn is_wait(self) -> bool {
-        self as u8 <= Self::AwaitingOtherDriver as u8
+        self.to_string().starts_with("Awaiting")
     }
 }
 

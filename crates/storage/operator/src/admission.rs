@@ -1,10 +1,11 @@
 //! Admission of new Workflows. Updates are checked by rules in the schema, so that running jobs do
-//! not depend on a webhook.
+//! not depend on a webhook, unless a client drops a decision of warren's: see [`state_hook`].
 
 use std::sync::Arc;
 
 use warren_api::dws::{
-    DWDirectiveRule, PersistentStorageInstance as Instance, RULE_NAMESPACE, Workflow, WorkflowState,
+    DWDirectiveRule, JobState, PersistentStorageInstance as Instance, RULE_NAMESPACE, Workflow,
+    WorkflowState,
 };
 use warren_directive::record::Record;
 use warren_directive::rules::{self, Refusal};
@@ -13,7 +14,7 @@ use warren_directive::{Directives, save_kept, shipped};
 use warren_host::identity;
 use warren_kit::webhook::{Hook, Webhook};
 use warren_kit::{Cluster, Key, Meta, Pass, Scope, time, wait_for};
-use warren_plan::job::{hold, status};
+use warren_plan::job::{add_finalizers, status};
 use warren_plan::kept;
 use warren_plan::names::FAILED_ANNOTATION;
 
@@ -94,9 +95,11 @@ pub fn admit(site: &Site, workflow: &mut Workflow) -> Result<(), String> {
     // Whatever is settled here costs no write of its own later.
     directives.submission.put_on(workflow);
     let mut first = status::current(workflow).with_drivers(entries);
+    // No job begins with a decision made, whatever it was copied from.
+    first.warren = Some(JobState::default());
     status::enter(&mut first, WorkflowState::Proposal, &time::now());
     workflow.status = Some(first);
-    hold(workflow);
+    add_finalizers(workflow);
     Ok(())
 }
 

@@ -45,6 +45,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance,
     RULE_NAMESPACE, Servers, Storage, SystemConfiguration, SystemStatus, Workflow,
@@ -78,6 +79,7 @@ pub struct Settings {
 
 struct Operator {
     settings: Settings,
+    leader_since: MicroTime,
     workflows: Cache<Workflow>,
     rules: Cache<DWDirectiveRule>,
     computes: Cache<Computes>,
@@ -124,6 +126,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     let containers = || Scope::Labelled(CONTAINER.into());
     let operator = Arc::new(Operator {
         settings,
+        leader_since: warren_kit::time::now(),
         workflows: cluster.cache(Scope::All),
         rules: cluster.cache(Scope::Namespace(RULE_NAMESPACE.into())),
         computes: cluster.cache(Scope::All),

@@ -146,7 +146,7 @@ async fn send_all<K: Object>(cache: Option<&Cache<K>>, calls: Vec<ApiCall<K>>) -
 async fn send<K: Object>(cache: &Cache<K>, call: &ApiCall<K>) -> Result<Option<Value>> {
     match call {
         ApiCall::ReadRaw(key) => return cache.fetch_raw(key).await,
-        ApiCall::Refresh(key) => drop(cache.fetch(key).await?),
+        ApiCall::Refresh(key) => return Ok(cache.fetch(key).await?.map(|_| Value::Null)),
         ApiCall::DryRun(object) => drop(cache.try_create(object).await?),
         ApiCall::Create(object) => drop(cache.create(object).await?),
         ApiCall::Delete(object) => cache.delete(object).await?,

@@ -27,9 +27,13 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
         let version =
             planner.get::<Workflow>(&workflow.key()).map(|it| it.metadata.resource_version.clone());
         match version.as_ref() == Some(&workflow.metadata.resource_version) {
-            true => {
-                job::plan(planner, &operator.settings.jobs, &workflow, &directives, time::now())
-            }
+            true => job::plan(
+                planner,
+                &operator.settings.jobs,
+                &workflow,
+                &directives,
+                job::Clock { now: time::now(), leader_since: operator.leader_since.clone() },
+            ),
             false => Ok(Report::default()),
         }
     };

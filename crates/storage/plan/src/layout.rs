@@ -1,7 +1,8 @@
 //! The two questions about a piece of storage that everything else depends on: who sees the same
 //! files ([`Layout`]), and how a compute gets to them ([`Reach`]).
 //!
-//! Each is answered here, once. Other code matches on the answer, and never on the storage's type.
+//! Each is answered here, once. Other code matches on the answer, and does not ask whether storage is
+//! Lustre.
 
 use warren_api::nnf::{FileSystemType, NnfNodeBlockStorage, NnfStorage};
 

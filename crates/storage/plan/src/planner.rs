@@ -8,6 +8,8 @@
 //!
 //! Only the first such call becomes an action, so writes happen in the order of the code. A
 //! request that has failed is not made again: the call that asked for it returns the error.
+//!
+//! A plan must come to rest: nothing bounds its actions, so no two of its calls may undo each other.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -47,7 +49,7 @@ pub struct Notice {
 /// How the earlier actions of one pass ended.
 #[derive(Default)]
 pub struct Replies {
-    /// Only [`ApiCall::ReadRaw`] gives a value.
+    /// A read gives a value if its object exists.
     pub calls: HashMap<CallId, Result<Option<Value>, Error>>,
     pub holds_destinations: bool,
     pub serves_mpi_jobs: Option<Result<bool, Error>>,
@@ -83,8 +85,9 @@ impl Planner<'_> {
     /// The object as the API server has it in this pass, for a decision that must not rest on a
     /// watch that may be behind.
     pub fn fresh<K: Writable>(&self, key: &Key) -> Step<Option<Arc<K>>> {
-        self.ask(ApiCall::<K>::Refresh(key.clone()))?;
-        Ok(self.get(key))
+        let exists = self.ask(ApiCall::<K>::Refresh(key.clone()))?.is_some();
+        let is_new = self.replies.calls.contains_key(&("create", K::KIND, key.clone(), None));
+        Ok(self.get(key).filter(|_| exists || is_new))
     }
 
     /// All but the metadata of the stored object, with any fields that `K` does not have.
@@ -167,9 +170,13 @@ impl Planner<'_> {
         outcome
     }
 
-    /// Succeeds while no other job can begin a copy, which holds until this plan's next write.
-    pub fn lock_destinations(&self) -> Step {
-        if self.replies.holds_destinations { Ok(()) } else { self.act(Action::LockDestinations) }
+    /// Has the write that `step` asks for decided and made while no other job can begin a copy.
+    pub fn with_destinations_locked<T>(&self, step: impl FnOnce() -> Step<T>) -> Step<T> {
+        let (is_first, outcome) = (!self.has_action(), step());
+        if is_first && self.has_action() && !self.replies.holds_destinations {
+            self.action.replace(Some(Action::LockDestinations));
+        }
+        outcome
     }
 
     /// Whether the cluster serves MPIJobs. None is observed until this has succeeded.

@@ -83,10 +83,14 @@ pub fn serving_nodes(storage: &NnfStorage) -> BTreeSet<&str> {
 /// Whether two nodes would destroy `storage` by mounting it at once. Any number can read a sealed
 /// XFS, since none of them writes even its log.
 pub fn is_exclusive(storage: &NnfStorage) -> bool {
-    match storage.spec.file_system_type {
-        FileSystemType::Xfs => !storage.spec.sealed,
-        other => other == FileSystemType::Zfs,
-    }
+    let content = storage.spec.file_system_type;
+    is_for_one_machine(content) && !(content == FileSystemType::Xfs && storage.spec.sealed)
+}
+
+/// A new type counts as one until it is listed here.
+pub fn is_for_one_machine(content: FileSystemType) -> bool {
+    use FileSystemType::{Gfs2, Lvm, Raw};
+    !matches!(content, Gfs2 | Lvm | Raw) && Layout::of(content) == Layout::PerCompute
 }
 
 /// Whether storage nodes can keep `storage` mounted while computes use it.

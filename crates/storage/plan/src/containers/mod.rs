@@ -23,14 +23,14 @@ use warren_api::nnf::labels::{
 };
 use warren_meta::{Key, Meta};
 
-use self::volumes::Share;
+use self::volumes::LentStorage;
 use crate::ownership::owned_by;
 
 /// Holds the granted ports, for the job and for its containers.
 pub const PORTS_VARIABLE: &str = "NNF_CONTAINER_PORTS";
 
 /// All that decides what a job's containers look like.
-pub struct Order<'a> {
+pub struct Description<'a> {
     pub workflow: &'a Workflow,
     /// That of the `container` directive.
     pub index: usize,
@@ -38,11 +38,11 @@ pub struct Order<'a> {
     pub profile: &'a NnfContainerProfile,
     /// The storage nodes to run on, each once.
     pub nodes: &'a [String],
-    pub shares: &'a [Share],
+    pub shares: &'a [LentStorage],
     pub ports: &'a [u16],
 }
 
-impl Order<'_> {
+impl Description<'_> {
     /// For the pods too, which is how they are found.
     fn labels(&self) -> BTreeMap<String, String> {
         let own = [

@@ -12,7 +12,7 @@ use warren_meta::Meta;
 
 use super::names::{LONGEST_LABEL, dns_label};
 use super::pod::{self, Peers, Role};
-use super::{Order, plain};
+use super::{Description, plain};
 
 /// Leaves room in a worker's hostname.
 const LONGEST_NAME: usize = LONGEST_LABEL - "-worker-99999".len();
@@ -57,22 +57,22 @@ struct Replica {
 
 warren_meta::foreign_kind!(MpiJob, "kubeflow.org", "v2beta1", "MPIJob", "mpijobs");
 
-pub fn job(order: &Order, spec: &Map<String, Value>) -> serde_json::Result<MpiJob> {
+pub fn job(description: &Description, spec: &Map<String, Value>) -> serde_json::Result<MpiJob> {
     let mut spec = Spec::deserialize(Value::Object(spec.clone()))?;
-    let name = dns_label(order.workflow.name(), LONGEST_NAME);
-    let workers = (0..order.nodes.len()).map(|rank| format!("{name}-worker-{rank}"));
+    let name = dns_label(description.workflow.name(), LONGEST_NAME);
+    let workers = (0..description.nodes.len()).map(|rank| format!("{name}-worker-{rank}"));
     let hostnames = [format!("{name}-launcher")].into_iter().chain(workers).collect();
     let peers = Peers { subdomain: name.clone(), hostnames };
 
     let Replicas { launcher, worker } = &mut spec.mpi_replica_specs;
-    keep_apart(&mut worker.template, order);
+    keep_apart(&mut worker.template, description);
     for (replica, role, count) in
-        [(launcher, Role::Launcher, 1), (worker, Role::Worker, order.nodes.len())]
+        [(launcher, Role::Launcher, 1), (worker, Role::Worker, description.nodes.len())]
     {
-        pod::fit(&mut replica.template, order, role, &peers, order.nodes);
+        pod::fit(&mut replica.template, description, role, &peers, description.nodes);
         (replica.replicas, replica.restart_policy) = (count, "Never".into());
     }
-    spec.run_policy.entry("backoffLimit").or_insert(order.retries().into());
+    spec.run_policy.entry("backoffLimit").or_insert(description.retries().into());
     // Workers never end by themselves, and would keep the storage mounted.
     if spec.run_policy.get("cleanPodPolicy") != Some(&json!("All")) {
         spec.run_policy.insert("cleanPodPolicy".into(), "Running".into());
@@ -82,15 +82,15 @@ pub fn job(order: &Order, spec: &Map<String, Value>) -> serde_json::Result<MpiJo
     Ok(MpiJob {
         api_version: MpiJob::API_VERSION.into(),
         kind: MpiJob::KIND.into(),
-        metadata: order.metadata(&name),
+        metadata: description.metadata(&name),
         spec,
         status: Value::Null,
     })
 }
 
 /// With as many workers as nodes, that leaves one on each.
-fn keep_apart(worker: &mut PodTemplateSpec, order: &Order) {
-    let labels = [(OWNER_UID, order.workflow.uid()), (ROLE_LABEL, "worker")];
+fn keep_apart(worker: &mut PodTemplateSpec, description: &Description) {
+    let labels = [(OWNER_UID, description.workflow.uid()), (ROLE_LABEL, "worker")];
     let match_labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
     let affinity = worker.spec.get_or_insert_default().affinity.get_or_insert_default();
     let apart = affinity.pod_anti_affinity.get_or_insert_default();
@@ -110,10 +110,14 @@ impl MpiJob {
     }
 
     /// Its pods in a form that the API server checks. It takes any pod in an MPIJob.
-    pub fn as_jobs(&self, order: &Order) -> Vec<Job> {
+    pub fn as_jobs(&self, description: &Description) -> Vec<Job> {
         let Replicas { launcher, worker } = &self.spec.mpi_replica_specs;
         let job = |(role, replica): (&str, &Replica)| {
-            plain::running(order, &format!("{}-{role}", self.name()), replica.template.clone())
+            plain::running(
+                description,
+                &format!("{}-{role}", self.name()),
+                replica.template.clone(),
+            )
         };
         [("launcher", launcher), ("worker", worker)].map(job).into()
     }

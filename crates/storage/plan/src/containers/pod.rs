@@ -10,7 +10,7 @@ use warren_meta::Meta;
 use warren_meta::text::unexpanded;
 
 use super::names::Taken;
-use super::{Order, PORTS_VARIABLE, init, port_list, volumes};
+use super::{Description, PORTS_VARIABLE, init, port_list, volumes};
 
 /// What sshd needs to let a user in.
 const SSHD_CAPABILITIES: [&str; 5] =
@@ -33,13 +33,18 @@ pub struct Peers {
 /// returns the name of the container that does.
 pub fn fit(
     template: &mut PodTemplateSpec,
-    order: &Order,
+    description: &Description,
     role: Role,
     peers: &Peers,
     nodes: &[String],
 ) -> Option<String> {
-    template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(order.labels());
-    let (pod, job) = (template.spec.get_or_insert_default(), &order.workflow.spec);
+    template
+        .metadata
+        .get_or_insert_default()
+        .labels
+        .get_or_insert_default()
+        .extend(description.labels());
+    let (pod, job) = (template.spec.get_or_insert_default(), &description.workflow.spec);
     place(pod, nodes);
     if role != Role::Worker {
         let context = pod.security_context.get_or_insert_default();
@@ -49,9 +54,9 @@ pub fn fit(
     }
 
     let mut volume_names = Taken(pod.volumes.iter().flatten().map(|v| v.name.clone()).collect());
-    let layout = volumes::lay_out(order.shares, &mut volume_names);
+    let layout = volumes::lay_out(description.shares, &mut volume_names);
     pod.volumes.get_or_insert_default().extend(layout.volumes.clone());
-    let (variables, mut names) = (variables(order, peers), Taken(Default::default()));
+    let (variables, mut names) = (variables(description, peers), Taken(Default::default()));
     for container in pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten()) {
         names.0.insert(container.name.clone());
         container.volume_mounts.get_or_insert_default().extend(layout.mounts.clone());
@@ -63,10 +68,12 @@ pub fn fit(
     }
     // A pod's containers share a network, and a host port may be named only once.
     if let Some(first) = pod.containers.first_mut().filter(|_| role != Role::Launcher) {
-        first.ports.get_or_insert_default().extend(order.ports.iter().map(|&port| ContainerPort {
-            container_port: port.into(),
-            host_port: Some(port.into()),
-            ..ContainerPort::default()
+        first.ports.get_or_insert_default().extend(description.ports.iter().map(|&port| {
+            ContainerPort {
+                container_port: port.into(),
+                host_port: Some(port.into()),
+                ..ContainerPort::default()
+            }
         }));
     }
 
@@ -107,17 +114,19 @@ fn place(pod: &mut PodSpec, nodes: &[String]) {
     });
 }
 
-fn variables(order: &Order, peers: &Peers) -> Vec<EnvVar> {
-    let namespace = order.workflow.namespace();
+fn variables(description: &Description, peers: &Peers) -> Vec<EnvVar> {
+    let namespace = description.workflow.namespace();
     let mut texts = vec![
-        ("DW_WORKFLOW_NAME", order.workflow.name().to_owned()),
+        ("DW_WORKFLOW_NAME", description.workflow.name().to_owned()),
         ("DW_WORKFLOW_NAMESPACE", namespace.to_owned()),
         ("NNF_CONTAINER_SUBDOMAIN", peers.subdomain.clone()),
         ("NNF_CONTAINER_DOMAIN", format!("{namespace}.svc.cluster.local")),
         ("NNF_CONTAINER_HOSTNAMES", peers.hostnames.join(" ")),
     ];
-    texts.extend((!order.ports.is_empty()).then(|| (PORTS_VARIABLE, port_list(order.ports))));
-    texts.extend(order.shares.iter().map(|share| (&*share.key, share.path.clone())));
+    texts.extend(
+        (!description.ports.is_empty()).then(|| (PORTS_VARIABLE, port_list(description.ports))),
+    );
+    texts.extend(description.shares.iter().map(|share| (&*share.key, share.path.clone())));
 
     let field = ObjectFieldSelector { field_path: "spec.nodeName".into(), api_version: None };
     let value_from = Some(EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() });

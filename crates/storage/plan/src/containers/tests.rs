@@ -18,7 +18,7 @@ struct Case {
     workflow: Workflow,
     profile: NnfContainerProfile,
     nodes: Vec<String>,
-    shares: Vec<Share>,
+    shares: Vec<LentStorage>,
 }
 
 impl Case {
@@ -30,24 +30,24 @@ impl Case {
     }
 
     fn local(mut self, key: &str, path: &str) -> Self {
-        self.shares.push(Share { key: key.into(), path: path.into(), claim: None });
+        self.shares.push(LentStorage { key: key.into(), path: path.into(), claim: None });
         self
     }
 
     fn global(mut self, key: &str, path: &str, is_read_only: bool) -> Self {
         let name = if is_read_only { "reading" } else { "writing" }.into();
         let claim = Some(Claim { name, root: "/lus".into(), is_read_only });
-        self.shares.push(Share { key: key.into(), path: path.into(), claim });
+        self.shares.push(LentStorage { key: key.into(), path: path.into(), claim });
         self
     }
 
-    fn order(&self) -> Order<'_> {
+    fn description(&self) -> Description<'_> {
         let Self { workflow, profile, nodes, shares } = self;
-        Order { workflow, index: 1, profile, nodes, shares, ports: &[5000] }
+        Description { workflow, index: 1, profile, nodes, shares, ports: &[5000] }
     }
 
     fn jobs(&self, spec: Value) -> Vec<Job> {
-        plain::jobs(&self.order(), &from_value(spec).unwrap())
+        plain::jobs(&self.description(), &from_value(spec).unwrap())
     }
 
     /// That of the first node.
@@ -60,7 +60,7 @@ impl Case {
         let replicas = json!({ "Launcher": replica, "Worker": replica });
         let spec =
             json!({ "mpiReplicaSpecs": replicas, "runPolicy": run_policy, "slotsPerWorker": 4 });
-        json!(mpi::job(&self.order(), spec.as_object().unwrap()).unwrap())
+        json!(mpi::job(&self.description(), spec.as_object().unwrap()).unwrap())
     }
 }
 
@@ -318,7 +318,7 @@ proptest! {
         let hostnames: HashSet<_> = pods.iter().map(|pod| pod["hostname"].as_str().unwrap()).collect();
         prop_assert_eq!((names.len(), hostnames.len()), (3, 3));
 
-        let service = plain::service(&case.order());
+        let service = plain::service(&case.description());
         prop_assert_eq!(&pods[0]["subdomain"], service.name());
         let worker = format!("{}-worker-999", case.mpi(json!({}))["metadata"]["name"].as_str().unwrap());
         let label = Regex::new("^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$").unwrap();

@@ -8,7 +8,7 @@ use super::names::Taken;
 
 /// What one storage key of the directive stands for.
 #[derive(Clone, Debug)]
-pub struct Share {
+pub struct LentStorage {
     pub key: String,
     /// The same on the node and in the containers.
     pub path: String,
@@ -25,7 +25,7 @@ pub struct Claim {
     pub is_read_only: bool,
 }
 
-impl Share {
+impl LentStorage {
     /// The global file system's root, and the name in it that the path lies under. No less than
     /// that can be mounted: the kubelet finds a `subPath` as root, and further down the user could
     /// swap a folder for a link to somewhere that is closed to them.
@@ -48,7 +48,7 @@ pub struct Layout {
 
 /// Keys may repeat a path or a claim. A container can mount a path only once, and a kubelet never
 /// starts a pod that has one claim as two volumes.
-pub fn lay_out(shares: &[Share], names: &mut Taken) -> Layout {
+pub fn lay_out(shares: &[LentStorage], names: &mut Taken) -> Layout {
     let mut layout = Layout::default();
     for share in shares {
         let is_read_only = share.claim.as_ref().is_some_and(|claim| claim.is_read_only);
@@ -79,7 +79,7 @@ pub fn lay_out(shares: &[Share], names: &mut Taken) -> Layout {
 }
 
 impl Layout {
-    fn volume_for(&mut self, share: &Share, names: &mut Taken) -> String {
+    fn volume_for(&mut self, share: &LentStorage, names: &mut Taken) -> String {
         let mut volume = Volume::default();
         match &share.claim {
             // Mounted before the pod is made and until it has ended, so nothing need propagate.

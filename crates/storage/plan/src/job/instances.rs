@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::{
-    DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage, StorageType,
-    Workflow, WorkflowState,
+    DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage, Workflow,
+    WorkflowState,
 };
 use warren_api::nnf::NnfAccess;
 use warren_api::nnf::labels::STANDALONE_MGT;
@@ -20,7 +20,7 @@ use crate::names::{DRIVER, workflow_of_consumer};
 use crate::outcome::{Stall, Step};
 use crate::persistent::rights;
 use crate::placement::{Inventory, survey};
-use crate::storage::{await_made, holders};
+use crate::storage::{await_made, holders, is_for_one_machine};
 use crate::wait::{Wait, blocker};
 use crate::{counts, persistent};
 
@@ -70,7 +70,7 @@ fn consumer(job: Job<'_>, index: usize) -> ObjectReference {
     job.key(index).reference::<Workflow>()
 }
 
-/// Succeeds once the job has to itself all the persistent XFS that it uses. The lock of one mount
+/// Succeeds once the job has to itself all the exclusive storage that it uses. The lock of one mount
 /// is not enough, as another job could slip in between staging and running. The locks are taken in
 /// the order of their names, so that two jobs cannot each hold what the other waits for.
 pub fn lock_all(job: Job<'_>) -> Step {
@@ -79,7 +79,8 @@ pub fn lock_all(job: Job<'_>) -> Step {
         _ => None,
     });
     for (name, index) in used.collect::<BTreeMap<_, _>>() {
-        let Some(instance) = job.instance(name).filter(|it| it.spec.fs_type == StorageType::Xfs)
+        let Some(instance) =
+            job.instance(name).filter(|it| is_for_one_machine(it.spec.fs_type.into()))
         else {
             continue;
         };

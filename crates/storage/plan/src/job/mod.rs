@@ -26,7 +26,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use warren_api::dws::{
     Cause, DirectiveBreakdown, JobState, StateStatus, Workflow, WorkflowState, WorkflowStatus,
 };
@@ -41,6 +40,8 @@ use self::context::Job;
 pub use self::context::Settings;
 use self::staging::{collisions, preflight};
 use self::status::Outcomes;
+use self::teardown::Results;
+pub use self::timers::Clock;
 use self::timers::JobTimers;
 use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step};
@@ -58,8 +59,7 @@ pub struct Report {
     pub needs_retry: bool,
 }
 
-/// Adds warren's finalizers.
-pub fn hold(workflow: &mut Workflow) {
+pub fn add_finalizers(workflow: &mut Workflow) {
     workflow.add_finalizer(finalizer::WORKFLOW_DRIVER);
     workflow.add_finalizer(finalizer::WORKFLOW);
 }
@@ -70,7 +70,7 @@ pub fn plan(
     settings: &Settings,
     workflow: &Arc<Workflow>,
     directives: &Result<Directives, Unreadable>,
-    now: MicroTime,
+    clock: Clock,
 ) -> Result<Report, Error> {
     let before = status::current(workflow);
     let state = &before.warren.clone().unwrap_or_default();
@@ -82,16 +82,20 @@ pub fn plan(
         }
         Ok(directives) => directives,
     };
-    let is_same_work = match workflow.is_deleting() {
+    let timers_still_apply = match workflow.is_deleting() {
         true => state.deleting || before.state == Some(WorkflowState::Teardown),
         false => before.state == Some(workflow.spec.desired_state),
     };
-    let stored = if is_same_work { state.waiting_since.clone() } else { BTreeMap::new() };
-    let timers = &JobTimers::new(now, stored);
+    let stored = if timers_still_apply { state.waiting_since.clone() } else { BTreeMap::new() };
+    let timers = &JobTimers::new(clock, stored);
     let job = Job { planner, settings, workflow, directives, state, timers };
 
+    let is_at_rest = workflow.has_reached(job.desired_state()) && !workflow.is_deleting();
     match upgrade::migrate(job).and_then(|()| next_status(job, before)) {
         Ok(report) => Ok(Report { next_deadline: timers.next_deadline(), ..report }),
+        Err(Stall::Api(Error::Refused { message })) if !is_at_rest => {
+            Ok(Report { needs_retry: true, ..halt(workflow, message) })
+        }
         Err(Stall::Api(error)) => Err(error),
         Err(Stall::Failed(error)) => Ok(halt(workflow, error.user_message)),
         Err(Stall::Waiting(_) | Stall::Acting) => Ok(Report::default()),
@@ -118,7 +122,7 @@ fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
         after.warren.get_or_insert_default().deleting = true;
     } else {
         // A scheduler may write back an old list of finalizers.
-        job.update(job.workflow, hold)?;
+        job.update(job.workflow, add_finalizers)?;
         if workflow.has_reached(job.desired_state()) {
             return Ok(Report::default());
         }
@@ -138,11 +142,7 @@ fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
 fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowStatus) -> Step<bool> {
     let (state, now) = (job.desired_state(), &job.timers.now);
     let mut submission = job.directives.submission.clone();
-    if status.computes.is_none() {
-        let times =
-            submission.time.take().into_iter().chain(collisions::start_of_competing_copies(job));
-        submission.time = times.min_by_key(|time| time.0);
-    }
+    let is_new = status.computes.is_none();
     // A scheduler sets `forceReady` for one state, so entering the next state clears it.
     workflow.spec.force_ready &= status.state == Some(state);
     status::enter(status, state, now);
@@ -150,7 +150,6 @@ fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowSta
         Err(Stall::Api(error)) if !matches!(error, Error::Stale { .. }) => {
             status.message = format!("waiting to make the job's Computes: {error}");
             status.reason = Some(Cause::ApiError.into());
-            job.put_submission(workflow, &submission);
             return Ok(true);
         }
         provided => provided?,
@@ -159,10 +158,13 @@ fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowSta
     let due = status::unfinished(status);
     let mut verdict = None;
     let outcomes = if state == WorkflowState::Teardown {
-        let outcome = teardown::prepare(job)?.and_then(|settled| {
-            verdict = settled;
-            teardown::run(job, verdict.as_ref())
-        });
+        let outcome = match teardown::prepare(job)? {
+            Results::Undecided(stall) => Err(stall),
+            Results::Decided(decided) => {
+                verdict = decided;
+                teardown::run(job, verdict.as_ref())
+            }
+        };
         for_all(&due, &outcome)
     } else {
         advance_all(job, &due, status, &mut submission)?
@@ -174,6 +176,12 @@ fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowSta
     }
     if state == WorkflowState::Teardown && status.ready {
         status.message = teardown::summary(job, status, verdict.as_ref());
+    }
+    // This looks at every copy in the cluster, so it is left until the plan has nothing to write.
+    if is_new && !job.has_action() {
+        let times =
+            submission.time.take().into_iter().chain(collisions::start_of_competing_copies(job));
+        submission.time = times.min_by_key(|time| time.0);
     }
     job.put_submission(workflow, &submission);
     Ok(outcomes.values().any(|outcome| matches!(outcome, Err(Stall::Api(_)))))

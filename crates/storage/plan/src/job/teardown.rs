@@ -22,17 +22,23 @@ use crate::wait::{Wait, blocker};
 /// How long one kind may hold up the next. After that the nodes that are done go ahead.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+pub enum Results {
+    /// There is no verdict if the job never ran, or its results were given up.
+    Decided(Option<Verdict>),
+    /// What the verdict waits for. Nothing may be removed yet.
+    Undecided(Stall),
+}
+
 /// Records what Teardown depends on and is about to wipe out. Most jobs have nothing to record.
-///
-/// The outer error means that the job must not even enter Teardown yet, as the status of its last
-/// state is still needed. The inner result is the verdict on its results, or what that waits for.
-pub fn prepare(job: Job<'_>) -> Step<Step<Option<Verdict>>> {
+/// Until this succeeds the job must not enter Teardown, as the status of its last state is needed.
+pub fn prepare(job: Job<'_>) -> Step<Results> {
     if let Ok(Request::Destroy { name }) = job.request(0) {
         destroy::record_target(job, name)?;
     }
     match results::settle(job) {
         Err(stall @ (Stall::Api(_) | Stall::Acting)) => Err(stall),
-        settled => Ok(settled),
+        Err(stall) => Ok(Results::Undecided(stall)),
+        Ok(verdict) => Ok(Results::Decided(verdict)),
     }
 }
 
@@ -91,7 +97,10 @@ fn release_storage(job: Job<'_>, verdict: Option<&Verdict>) -> Step {
 
 /// Takes apart a Workflow that was deleted, in whatever state, and then lets it go.
 pub fn finalize(job: Job<'_>) -> Step {
-    release_storage(job, prepare(job)??.as_ref())?;
+    match prepare(job)? {
+        Results::Decided(verdict) => release_storage(job, verdict.as_ref())?,
+        Results::Undecided(stall) => return Err(stall),
+    }
     // An instance is the job's own only from the moment that the job began to destroy it.
     job.remove_own::<Instance>()?.iter().try_for_each(|it| destroy::await_gone(job, it))?;
     job.remove_own::<NnfDataMovementProfile>()?;

@@ -10,7 +10,7 @@ use warren_meta::{Error, Key};
 
 use super::found::pinned;
 use super::{ports, volumes};
-use crate::containers::{Order, mpi, plain, spelling, terms};
+use crate::containers::{Description, mpi, plain, spelling, terms};
 use crate::job::computes;
 use crate::job::context::Job;
 use crate::observed::Writable;
@@ -25,11 +25,11 @@ pub fn prepare(job: Job<'_>, index: usize, wanted: &Container) -> Step {
     terms::check(wanted, &profile.data, &job.workflow.spec)?;
     let shares = &volumes::predict(job, wanted, &profile)?;
     let (workflow, nodes) = (&**job.workflow, &["trial".to_owned()]);
-    let order = Order { workflow, index, profile: &profile, nodes, shares, ports: &[] };
+    let description = Description { workflow, index, profile: &profile, nodes, shares, ports: &[] };
     let jobs = match (&profile.data.spec, &profile.data.mpi_spec) {
-        (Some(spec), None) => plain::jobs(&order, spec),
+        (Some(spec), None) => plain::jobs(&description, spec),
         (None, Some(spec)) => {
-            mpi::job(&order, spec).map_err(|e| invalid(wanted, e))?.as_jobs(&order)
+            mpi::job(&description, spec).map_err(|e| invalid(wanted, e))?.as_jobs(&description)
         }
         _ => return Err(invalid(wanted, "it must have either spec or mpiSpec")),
     };
@@ -65,7 +65,7 @@ fn pin(job: Job<'_>, index: usize, wanted: &Container) -> Step<Arc<NnfContainerP
     copy
 }
 
-/// Makes whatever is missing, unless it `is_late`. That is never the end of PreRun.
+/// Makes whatever is missing, unless it `is_late`. It never succeeds: the containers have yet to start.
 pub fn run(
     job: Job<'_>,
     index: usize,
@@ -77,21 +77,21 @@ pub fn run(
     let nodes = &storage_nodes(job, &listed)?;
     let shares = &volumes::await_all(job, wanted, profile, nodes, &listed.data)?;
     let ports = &ports::await_granted(job, profile.data.num_ports)?;
-    let order = Order { workflow: job.workflow, index, profile, nodes, shares, ports };
+    let description = Description { workflow: job.workflow, index, profile, nodes, shares, ports };
     let in_time = || match is_late {
         true => Err(waiting_for("what they need, which came too late")),
         false => Ok(()),
     };
     if let Some(spec) = &profile.data.spec {
         in_time()?;
-        make(job, wanted, vec![plain::service(&order)])?;
-        make(job, wanted, plain::jobs(&order, spec))?;
+        make(job, wanted, vec![plain::service(&description)])?;
+        make(job, wanted, plain::jobs(&description, spec))?;
     } else if let Some(spec) = &profile.data.mpi_spec {
         if !job.serves_mpi_jobs()? {
             return Err(Wait::MpiOperator.into());
         }
         in_time()?;
-        make(job, wanted, vec![mpi::job(&order, spec).map_err(|e| invalid(wanted, e))?])?;
+        make(job, wanted, vec![mpi::job(&description, spec).map_err(|e| invalid(wanted, e))?])?;
     }
     Err(waiting_for("the containers to start"))
 }

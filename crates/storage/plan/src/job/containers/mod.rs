@@ -102,8 +102,9 @@ impl Timeout {
 
 /// Succeeds once no container depends on the mount that `clients` have of directive `storage`.
 pub fn await_release(job: Job<'_>, storage: usize, clients: Clients) -> Step {
-    let is_lent =
-        job.storage(storage).is_ok_and(|it| volumes::lender(it.spec.file_system_type) == clients);
+    let is_lent = job
+        .storage(storage)
+        .is_ok_and(|it| volumes::whose_mount(it.spec.file_system_type) == clients);
     let Some((index, _)) = directive(job).filter(|(_, wanted)| is_lent && wanted.uses(storage))
     else {
         return Ok(());

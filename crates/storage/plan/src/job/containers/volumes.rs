@@ -11,7 +11,7 @@ use warren_directive::request::Request;
 use warren_meta::Meta;
 
 use crate::containers::terms;
-use crate::containers::volumes::{Claim, Share};
+use crate::containers::volumes::{Claim, LentStorage};
 use crate::global;
 use crate::job::accesses::Clients;
 use crate::job::context::Job;
@@ -24,7 +24,7 @@ use crate::wait::Wait;
 
 /// Whose mount the containers get. XFS can have only one, and while the job runs that is the
 /// compute's.
-pub fn lender(kind: FileSystemType) -> Clients {
+pub fn whose_mount(kind: FileSystemType) -> Clients {
     if kind == FileSystemType::Xfs { Clients::Computes } else { Clients::Servers }
 }
 
@@ -33,7 +33,7 @@ pub fn predict(
     job: Job<'_>,
     wanted: &Container,
     profile: &NnfContainerProfile,
-) -> Step<Vec<Share>> {
+) -> Step<Vec<LentStorage>> {
     let share = |(key, source): &(String, Source)| {
         let index = match source {
             Source::Global(path) => return Ok(global_share(job, key, path, profile)?.0),
@@ -70,7 +70,7 @@ pub fn await_all(
     profile: &NnfContainerProfile,
     nodes: &[String],
     computes: &[ComputeNode],
-) -> Step<Vec<Share>> {
+) -> Step<Vec<LentStorage>> {
     let share = |(key, source): &(String, Source)| match source {
         Source::Global(path) => await_global(job, key, path, profile),
         Source::Directive(index) => await_local(job, key, *index, nodes, computes),
@@ -84,7 +84,7 @@ fn await_local(
     index: usize,
     nodes: &[String],
     computes: &[ComputeNode],
-) -> Step<Share> {
+) -> Step<LentStorage> {
     let storage = job.storage(index)?;
     let kind = storage.spec.file_system_type;
     let computes: HashSet<_> = computes.iter().map(|compute| &compute.name).collect();
@@ -97,21 +97,26 @@ fn await_local(
             return Err(terms::Error::NoTarget { key: key.into(), node: node.clone() }.into());
         }
     }
-    match accesses::is_mounted(job, index, lender(kind)) {
+    match accesses::is_mounted(job, index, whose_mount(kind)) {
         true => Ok(local_share(job, key, index, kind)),
         false => Err(Wait::Mount(format!("the storage of {key}")).into()),
     }
 }
 
-fn local_share(job: Job<'_>, key: &str, index: usize, kind: FileSystemType) -> Share {
-    let path = match lender(kind) {
+fn local_share(job: Job<'_>, key: &str, index: usize, kind: FileSystemType) -> LentStorage {
+    let path = match whose_mount(kind) {
         Clients::Computes => job.compute_path(index),
         Clients::Servers => job.server_path(index),
     };
-    Share { key: key.into(), path, claim: None }
+    LentStorage { key: key.into(), path, claim: None }
 }
 
-fn await_global(job: Job<'_>, key: &str, path: &str, profile: &NnfContainerProfile) -> Step<Share> {
+fn await_global(
+    job: Job<'_>,
+    key: &str,
+    path: &str,
+    profile: &NnfContainerProfile,
+) -> Step<LentStorage> {
     let (share, file_system) = global_share(job, key, path, profile)?;
     let (namespace, mode) = (job.workflow.namespace(), terms::mode_of(&profile.data, key));
     let access = file_system.spec.namespaces.get(namespace);
@@ -129,7 +134,7 @@ fn global_share(
     key: &str,
     path: &str,
     profile: &NnfContainerProfile,
-) -> Step<(Share, LustreFileSystem)> {
+) -> Step<(LentStorage, LustreFileSystem)> {
     let all = job.all::<LustreFileSystem>();
     let file_system = global::holding(&all, path)?;
     let mode = terms::mode_of(&profile.data, key);
@@ -139,6 +144,6 @@ fn global_share(
         root: root.trim_end_matches('/').into(),
         is_read_only: mode == "ReadOnlyMany",
     };
-    let share = Share { key: key.into(), path: path.into(), claim: Some(claim) };
+    let share = LentStorage { key: key.into(), path: path.into(), claim: Some(claim) };
     Ok((share, file_system.clone()))
 }

@@ -68,7 +68,14 @@ fn new_owner(job: Job<'_>, unsaved: &Unsaved, storage_type: StorageType) -> Step
         let expiry = job.timers.now.0.saturating_add(time).unwrap_or(Timestamp::MAX);
         wanted.set_annotation(EXPIRES, format!("{expiry:.0}"));
     }
-    let instance = job.fresh(&key)?.map_or_else(|| job.ensure(wanted), Ok)?;
+    let instance = match job.fresh::<Instance>(&key)? {
+        Some(existing) => existing,
+        None => {
+            job.ensure(wanted)?;
+            // Only an instance that has been deleted, and is still in view, comes this far.
+            return Err(Error::Stale { kind: "PersistentStorageInstance".into(), key }.into());
+        }
+    };
     match (instance.spec.user_id, instance.annotation(KEPT_FROM)) == (user, Some(workflow.name())) {
         true => Ok(instance),
         false => Err(Error::NotOurs { kind: "PersistentStorageInstance".into(), key }.into()),

@@ -47,12 +47,17 @@ pub fn begin(
         begun.spec.results.as_ref().map_or(0, |rules| rules.first_diversion)
     } else {
         if checks.is_empty() {
-            job.lock_destinations()?;
-            let number = await_turn(job, &diverted(0))?;
-            match &diverted(number)[..] {
-                [only] => return job.ensure_all(vec![only.clone()]),
-                all => checks = job.ensure_all(first_check(job, index, all))?,
+            let begun = job.with_destinations_locked(|| {
+                let number = await_turn(job, &diverted(0))?;
+                job.ensure_all(match &diverted(number)[..] {
+                    [only] => vec![only.clone()],
+                    all => first_check(job, index, all),
+                })
+            })?;
+            if begun.iter().all(|it| !it.spec.check_only) {
+                return Ok(begun);
             }
+            checks = begun;
         }
         agree(job, index, &checks, diverted)?
     };
@@ -103,7 +108,7 @@ pub fn staged_in(job: Job<'_>, from: Option<usize>) -> Vec<Arrivals> {
                 .with_path(&source.path)
                 .with_pattern(&copy.pattern)
                 .with_until(began.clone());
-            if all.last() != Some(&arrivals) {
+            if !all.contains(&arrivals) {
                 all.push(arrivals);
             }
         }
@@ -224,13 +229,22 @@ fn agree(
         let asked = checks.iter().filter_map(|it| Some(it.spec.results.as_ref()?.first_diversion));
         found.chain(asked).max().unwrap_or(0)
     };
-    await_end(job.observed(), job.timers, checks, "check the destination")?;
+    await_checks(job, checks)?;
     if !checks.iter().any(|it| it.status.as_ref().is_some_and(|status| status.peers_may_collide)) {
         return Ok(furthest(checks));
     }
     let all =
         Vec::from_iter(diverted(furthest(checks)).iter().map(|copy| check_for(job, index, copy)));
     let all = job.ensure_all(all)?;
-    await_end(job.observed(), job.timers, &all, "check the destination")?;
+    await_checks(job, &all)?;
     Ok(furthest(&all))
+}
+
+fn await_checks(job: Job<'_>, checks: &Movements) -> Step {
+    await_end(
+        job.observed(),
+        &job.timers.counting_from_creation(checks),
+        checks,
+        "check the destination",
+    )
 }

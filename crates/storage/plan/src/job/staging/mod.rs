@@ -101,6 +101,11 @@ fn advance(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     }
     mounted.into_iter().collect::<Step>()?;
 
+    // A job may have thousands of these, so they are not described again once they all exist.
+    let made = movements::made_for(job, index);
+    if made.len() == movements::count(job, copy)? && made.iter().all(|it| !it.spec.check_only) {
+        return await_success(job, &made);
+    }
     let wanted = movements::wanted(job, index, copy)?;
     let is_lasting = copy.destination.directive().is_none_or(|it| !job.directives.is_scratch(it));
     let movements = match copy.direction == Direction::Out && is_lasting {

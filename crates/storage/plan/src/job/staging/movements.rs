@@ -10,7 +10,7 @@ use warren_api::nnf::labels::{
 };
 use warren_api::nnf::{
     DATA_MOVEMENT_NAMESPACE, FollowedLinks, MovementEnd, NnfDataMovement, NnfDataMovementProfile,
-    NnfDataMovementSpec,
+    NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
 use warren_directive::copy::{Copy, Direction, Location};
@@ -67,12 +67,23 @@ pub fn made_for(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
     made
 }
 
-/// Storage that each compute has to itself takes a copy for each. A job-wide file system takes just one.
-pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMovement>> {
+/// The storage of `copy` that each compute has to itself, if it has any.
+fn per_compute_storage(job: Job<'_>, copy: &Copy) -> Step<Option<Arc<NnfStorage>>> {
     let storages = storages_of(copy).map(|directive| job.storage(directive));
     let storages = storages.collect::<Step<Vec<_>>>()?;
-    let local = storages.iter().find(|storage| Layout::of_storage(storage) == Layout::PerCompute);
-    let divided = local.map(|storage| shares(storage)).transpose()?;
+    Ok(storages.into_iter().find(|storage| Layout::of_storage(storage) == Layout::PerCompute))
+}
+
+/// How many movements [`wanted`] gives.
+pub fn count(job: Job<'_>, copy: &Copy) -> Step<usize> {
+    let Some(storage) = per_compute_storage(job, copy)? else { return Ok(1) };
+    Ok(shares(&storage)?.iter().map(|share| share.count).sum())
+}
+
+/// Storage that each compute has to itself takes a copy for each. A job-wide file system takes one.
+pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMovement>> {
+    let storage = per_compute_storage(job, copy)?;
+    let divided = storage.as_deref().map(shares).transpose()?;
     let allocations: Vec<_> = match &divided {
         Some(divided) => shares::allocations(divided).into_iter().map(Some).collect(),
         None => vec![None],

@@ -22,19 +22,18 @@ pub fn await_stopped(job: Job<'_>, remaining: &[Arc<NnfDataMovement>]) -> Step {
 
 /// Waits for every movement, however long it takes once begun, and then reports the first failure.
 pub fn await_outcome(job: Job<'_>, movements: &[Arc<NnfDataMovement>], task: &'static str) -> Step {
-    await_end(job.observed(), job.timers, &on_nodes(job.observed(), movements), task).map_err(
-        |stall| {
-            let mut unfinished =
-                movements.iter().filter(|m| !m.is_finished()).flat_map(|m| &m.status);
-            let own_reason = unfinished.find_map(|status| {
-                let text = status.waiting_for.clone();
-                let waiting =
-                    status.reason.clone().map(|reason| Wait::Inherited { text, reason }.into());
-                status.error.clone().map(Stall::from).or(waiting)
-            });
-            own_reason.unwrap_or(stall)
-        },
-    )?;
+    let parts = on_nodes(job.observed(), movements);
+    let timers = job.timers.counting_from_creation(&parts);
+    await_end(job.observed(), &timers, &parts, task).map_err(|stall| {
+        let mut unfinished = movements.iter().filter(|m| !m.is_finished()).flat_map(|m| &m.status);
+        let own_reason = unfinished.find_map(|status| {
+            let text = status.waiting_for.clone();
+            let waiting =
+                status.reason.clone().map(|reason| Wait::Inherited { text, reason }.into());
+            status.error.clone().map(Stall::from).or(waiting)
+        });
+        own_reason.unwrap_or(stall)
+    })?;
     // A central copy ends a moment after its parts.
     let done = movements.iter().filter(|movement| movement.is_finished()).count();
     if done < movements.len() {

@@ -2,8 +2,8 @@
 
 use warren_api::dws::WorkflowState::{DataIn, DataOut, PostRun, PreRun, Proposal, Setup, Teardown};
 use warren_api::dws::{
-    Cause, JobState, PersistentState, PersistentStorageInstanceStatus, Reason, StateStatus,
-    StorageType,
+    Cause, JobState, PersistentState, PersistentStorageInstanceStatus, PlacedAllocationSet,
+    PlacedNode, Reason, Servers, StateStatus, StorageType,
 };
 use warren_api::nnf::MovementResult::{Cancelled, Failed, Invalid, Success};
 use warren_api::nnf::{NnfAccess, NnfDataMovementProfile, PROFILE_NAMESPACE};
@@ -186,7 +186,7 @@ fn a_refused_write_is_reported_on_its_directive_and_holds_up_no_other() {
 }
 
 #[test]
-fn a_deadline_counts_from_the_time_in_the_status() {
+fn a_copys_deadline_counts_from_its_creation() {
     let mut play = Play::submit(&[SCRATCH, COPY_IN]);
     play.run_to(Setup, &["a0"]);
     play.ask_for(DataIn);
@@ -204,6 +204,40 @@ fn a_deadline_counts_from_the_time_in_the_status() {
     play.plan();
     assert_eq!(play.status().status, Some(StateStatus::TransientCondition));
     assert_eq!(play.status().reason, Some(waiting.with_overdue(true)));
+}
+
+#[test]
+fn a_wait_outlasts_a_restart_but_is_not_overdue_at_once_after_one() {
+    let mut play = Play::submit(&[SCRATCH]);
+    play.run_to(DataIn, &[]);
+    play.ask_for(PreRun);
+    play.converge();
+    for (seconds, is_restarted, cause) in [
+        (100, true, Cause::AwaitingScheduler),
+        (200, false, Cause::InvalidPlacement),
+        (9000, true, Cause::AwaitingScheduler),
+        (120, false, Cause::InvalidPlacement),
+    ] {
+        play.wait(seconds);
+        play.started = if is_restarted { play.cluster.now } else { play.started };
+        play.converge();
+        assert_eq!(play.status().reason.unwrap().cause, cause, "after {seconds} s more");
+    }
+}
+
+#[test]
+fn a_verdict_that_cannot_be_recorded_is_reported_and_removes_nothing() {
+    let mut play = Play::submit(&[SCRATCH, COPY_OUT]);
+    play.run_to(PreRun, &["a0"]);
+    play.cluster.refused.insert("update Workflow job".into());
+    play.ask_for(Teardown);
+    requests(&mut play);
+    play.pass(usize::MAX);
+    assert_eq!(requests(&mut play), ["update Workflow job"]);
+    assert_eq!(
+        (play.status().status, &*play.status().message),
+        (Some(StateStatus::TransientCondition), "no")
+    );
 }
 
 #[test]
@@ -257,6 +291,54 @@ fn only_a_job_that_runs_through_destroys_and_only_if_nobody_uses_the_storage() {
         assert_eq!(play.cluster.named::<Instance>("data").is_none(), is_destroyed);
         assert!(play.status().ready);
     }
+}
+
+#[test]
+fn a_destroy_job_that_is_cancelled_hurried_or_deleted_destroys_nothing() {
+    for &last in &WorkflowState::ALL[..6] {
+        for is_deleted in [false, true] {
+            let mut play = with_instance("destroy_persistent name=data");
+            play.run_to(last, &[]);
+            match is_deleted {
+                true => play.delete(),
+                false => play.edit(|it| {
+                    (it.spec.desired_state, it.spec.hurry) = (Teardown, last == DataOut)
+                }),
+            }
+            play.converge();
+            assert!(
+                play.cluster.named::<Instance>("data").is_some_and(|it| persistent::is_active(&it))
+            );
+            assert!(
+                is_deleted || play.status().message.ends_with("so data was not destroyed."),
+                "{last}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_wrong_placement_is_refused_by_name_and_can_be_mended() {
+    let mut play = Play::submit(&[SCRATCH]);
+    play.run_to(Proposal, &["b0"]);
+    let node = PlacedNode::default().with_name("a").with_allocation_count(1_usize);
+    let set = PlacedAllocationSet::default().with_label("xfs").with_allocation_size(2_u64 << 30);
+    let place = |it: &mut Servers| it.spec.allocation_sets = vec![set.with_storage([node])];
+    play.cluster.edit(&Key::new("default", "job-0"), place);
+    play.ask_for(Setup);
+    for (computes, refused) in [(&["b0"][..], "b0"), (&["a0", "a1"], "a1")] {
+        play.place_on(computes);
+        play.converge();
+        let expected = format!("DW Directive 0: WLM error: the compute {refused} is not attached");
+        assert!(play.status().message.starts_with(&expected), "{}", play.status().message);
+    }
+    play.place_on(&[]);
+    for state in [Setup, DataIn, PreRun] {
+        play.ask_for(state);
+        play.converge();
+        assert_eq!(play.status().ready, state != PreRun);
+    }
+    assert!(play.status().message.ends_with("WLM error: the job's Computes lists no node"));
 }
 
 #[test]

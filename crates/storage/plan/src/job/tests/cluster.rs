@@ -30,6 +30,7 @@ use crate::requirements;
 pub struct Cluster {
     objects: HashMap<&'static str, BTreeMap<Key, Arc<dyn Any + Send + Sync>>>,
     version: u64,
+    pub now: jiff::Timestamp,
     pub replies: Replies,
     /// Each write that the planner has asked for, such as `create NnfStorage job-0`.
     pub writes: Vec<String>,
@@ -60,7 +61,8 @@ impl Server for Cluster {
         let write = format!("{} {} {}", id.0, id.1, id.2.name);
         let reply = match call {
             ApiCall::Refresh(_) | ApiCall::ReadRaw(_) | ApiCall::DryRun(_) => {
-                return drop(self.replies.calls.insert(id, Ok(None)));
+                let found = Lookup::<K>::by_key(self, &id.2).map(|object| json!(*object));
+                return drop(self.replies.calls.insert(id, Ok(found)));
             }
             _ if self.refused.contains(&write) => Err(Error::Refused { message: "no".into() }),
             ApiCall::Create(object) | ApiCall::Update { to: object, .. } => {
@@ -111,6 +113,7 @@ impl Cluster {
         self.version += 1;
         let metadata = object.metadata_mut();
         metadata.uid.get_or_insert_with(|| format!("uid{}", self.version));
+        metadata.creation_timestamp.get_or_insert(Time(self.now));
         metadata.resource_version = Some(self.version.to_string());
         let all = self.objects.entry(K::KIND).or_default();
         match object.is_deleting() && object.finalizers().is_empty() {

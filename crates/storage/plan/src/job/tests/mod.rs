@@ -21,13 +21,14 @@ use warren_directive::{Directives, rules, shipped};
 use warren_meta::{Key, Meta};
 
 use self::cluster::Cluster;
-use super::{Report, Settings, hold, plan, status};
+use super::{Clock, Report, Settings, add_finalizers, plan, status};
 use crate::planner::{self, Action, Next};
 
 /// One job, called `job`, with its scheduler and its operator.
 struct Play {
     cluster: Cluster,
-    now: Timestamp,
+    /// When the operator began to lead.
+    started: Timestamp,
     /// That of the last whole pass.
     report: Report,
     notices: Vec<String>,
@@ -46,8 +47,9 @@ impl Play {
         let mut submission = Submission::default();
         submission.complete(&workflow, now);
         submission.put_on(&mut workflow);
-        hold(&mut workflow);
-        let mut play = Self { cluster, now, report: Report::default(), notices: Vec::new() };
+        add_finalizers(&mut workflow);
+        let mut play =
+            Self { cluster, started: now, report: Report::default(), notices: Vec::new() };
         play.cluster.put(workflow);
         play
     }
@@ -74,7 +76,7 @@ impl Play {
     }
 
     fn wait(&mut self, seconds: u64) {
-        self.now += Duration::from_secs(seconds);
+        self.cluster.now += Duration::from_secs(seconds);
     }
 
     /// One pass of an operator that is killed after `most` actions. Returns whether it wrote.
@@ -92,9 +94,15 @@ impl Play {
             if self.workflow().is_none_or(|it| it != workflow) {
                 break;
             }
-            let Self { cluster, now, .. } = self;
+            let Self { cluster, started, .. } = self;
             let next = planner::next(cluster, &cluster.replies, |planner| {
-                plan(planner, &settings, &workflow, &directives, MicroTime(*now))
+                plan(
+                    planner,
+                    &settings,
+                    &workflow,
+                    &directives,
+                    Clock { now: MicroTime(cluster.now), leader_since: MicroTime(*started) },
+                )
             });
             match next {
                 Next::Act(Action::LockDestinations) => cluster.replies.holds_destinations = true,
