@@ -12,6 +12,9 @@ use parking_lot::{Condvar, Mutex};
 
 /// The lane of the tests that share nothing.
 pub const ALONE: &str = "alone";
+/// The longest lanes come first, since they set the pace. The others run through one by one, as even
+/// an idle cluster costs time.
+const ORDER: [&str; 7] = ["guest", "single", "rack", "sweep", "kubelet", "roomy", "impatient"];
 /// Most of a test is spent waiting, but more than this would starve the clusters on two cores.
 const SLOTS: usize = 5;
 
@@ -28,13 +31,11 @@ struct Queue {
 }
 
 impl Queue {
-    /// The tests of a shared cluster come first, since the longest lane sets the pace.
     fn next(&self) -> Option<usize> {
         let is_free = |lane: &str| lane == ALONE || !self.running.contains(&lane);
+        let rank = |lane: &str| ORDER.iter().position(|it| *it == lane);
         let free = self.waiting.iter().filter(|(_, lane)| is_free(lane));
-        let backlog =
-            |lane: &str| self.waiting.values().filter(|it| **it == lane && lane != ALONE).count();
-        let next = free.min_by_key(|(_, lane)| std::cmp::Reverse(backlog(lane)));
+        let next = free.min_by_key(|(_, lane)| rank(lane).unwrap_or(ORDER.len()));
         next.map(|(place, _)| *place).filter(|_| self.running.len() < SLOTS)
     }
 }
@@ -79,6 +80,11 @@ pub fn trial(
         Ok(())
     };
     Trial::test(name, run).with_kind(lane)
+}
+
+/// Whether another test is waiting for the cluster of `lane`.
+pub fn has_more(lane: &str) -> bool {
+    QUEUE.lock().waiting.values().any(|waiting| *waiting == lane)
 }
 
 /// Prints the time of each lane and of the slowest tests, or of all if `WARREN_TEST_TIMES` is set.

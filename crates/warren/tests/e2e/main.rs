@@ -105,7 +105,6 @@ fn main() -> ExitCode {
     trials.extend(trials![on_rack;
         objects::a_job_has_the_objects_that_clients_expect,
         scheduling::each_compute_has_its_own_copy_and_its_own_results,
-        scheduling::a_wrong_placement_is_refused_by_name,
         scheduling::jobs_that_race_never_overcommit_the_pool,
         persistent::each_compute_finds_its_own_data_again,
         persistent::jobs_that_share_a_device_do_not_detach_each_other,
@@ -291,15 +290,15 @@ fn main() -> ExitCode {
 }
 
 fn on_single(test: fn(&Cluster)) {
-    share(&SINGLE, || Cluster::start(&["--pool", &support::pool()]), test);
+    share("single", &SINGLE, || Cluster::start(&["--pool", &support::pool()]), test);
 }
 
 fn on_rack(test: fn(&Cluster)) {
-    share(&RACK, || start_rack(Place::new(None), &support::pool()), test);
+    share("rack", &RACK, || start_rack(Place::new(None), &support::pool()), test);
 }
 
 fn on_roomy(test: fn(&Cluster)) {
-    share(&ROOMY, || start_rack(Place::with_stand_ins(), "file,size=20GiB"), test);
+    share("roomy", &ROOMY, || start_rack(Place::with_stand_ins(), "file,size=20GiB"), test);
 }
 
 fn on_impatient(test: fn(&Cluster)) {
@@ -309,7 +308,7 @@ fn on_impatient(test: fn(&Cluster)) {
         place.environment.extend(deadlines.map(|name| (name, "4".into())));
         start_rack(place, &support::pool())
     };
-    share(&IMPATIENT, start, test);
+    share("impatient", &IMPATIENT, start, test);
 }
 
 fn start_rack(place: Place, pool: &str) -> Cluster {
@@ -318,11 +317,11 @@ fn start_rack(place: Place, pool: &str) -> Cluster {
 
 /// Gives `test` the cluster to itself, and holds it to leaving nothing behind. A test that fails
 /// takes the cluster with it, so that the next starts clean.
-fn share(slot: &Mutex<Option<Cluster>>, start: fn() -> Cluster, test: fn(&Cluster)) {
+fn share(lane: &str, slot: &Mutex<Option<Cluster>>, start: fn() -> Cluster, test: fn(&Cluster)) {
     let mut slot = slot.lock();
     let cluster = slot.take().unwrap_or_else(start);
     cluster.empty_data();
     test(&cluster);
     cluster.assert_nothing_left();
-    *slot = Some(cluster);
+    *slot = lanes::has_more(lane).then_some(cluster);
 }

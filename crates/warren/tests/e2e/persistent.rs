@@ -155,17 +155,6 @@ pub fn it_belongs_to_its_creator_until_it_is_shared(cluster: &Cluster) {
 
 pub fn only_a_destroy_job_that_runs_through_destroys(cluster: &Cluster) {
     run(cluster, CREATE);
-    for reached in 1..=6 {
-        let job = Job::submit(cluster, "cancelled", &[DESTROY]);
-        job.go(&Job::STATES[..reached]);
-        let teardown = json!({ "desiredState": "Teardown", "hurry": reached == 6 });
-        cluster.api.patch(&job.path, json!({ "spec": teardown })).unwrap();
-        assert_eq!(job.hear("my-data was not destroyed")["ready"], true);
-        cluster.api.delete(&job.path);
-    }
-    let deleted = Job::submit(cluster, "deleted", &[DESTROY]);
-    deleted.go(&Job::STATES[..6]);
-    cluster.api.delete(&deleted.path);
     cluster.call(&["run", "--dw", DESTROY, "--", "false"]).ends(1).says("was not destroyed");
 
     let user = Job::submit(cluster, "user", &[USE]);

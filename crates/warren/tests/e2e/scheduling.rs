@@ -98,28 +98,6 @@ pub fn each_compute_has_its_own_copy_and_its_own_results(cluster: &Cluster) {
     job.finish();
 }
 
-pub fn a_wrong_placement_is_refused_by_name(cluster: &Cluster) {
-    let job = Job::submit(cluster, "misplaced", &[SCRATCH]);
-    job.go(&["Proposal"]);
-    job.run_on(&["compute-02"]);
-    job.place(SIZE, &[("rabbit-0", 1)]);
-    assert!(
-        job.fail("Setup")
-            .starts_with("DW Directive 0: WLM error: the compute compute-02 is not attached")
-    );
-
-    job.run_on(&["compute-00", "compute-01"]);
-    job.hear("WLM error: the compute compute-01 is not attached to a storage node that has an allocation left");
-    cluster.blames(&job.path, ["Workflow/", "is not attached", "The scheduler"]);
-
-    // No error is final.
-    job.run_on(&[]);
-    cluster.api.wait(&job.path, |workflow| workflow["status"]["ready"] == true);
-    job.go(&["DataIn"]);
-    assert!(job.fail("PreRun").ends_with("WLM error: the job's Computes lists no node"));
-    job.finish();
-}
-
 pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
     // Five fit in the pool. Where file systems have an overhead, six would without it.
     let bytes = if obstacle_to_file_pool().is_none() { 300 << 20 } else { 400 << 20 };

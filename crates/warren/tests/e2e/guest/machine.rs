@@ -85,7 +85,8 @@ impl Machine {
 
         let listener = UnixListener::bind(folder.join("port")).unwrap();
         let keeper = Command::new("sh")
-            .args(["-c", KEEPER, "keeper", "env"])
+            // The emulator is one thread, and must not be starved by the other tests' many.
+            .args(["-c", KEEPER, "keeper", "nice", "-n", "-10", "env"])
             .arg(format!("QEMU_MODULE_DIR={root}/usr/lib/x86_64-linux-gnu/qemu"))
             // Its C library need not fit this machine's loader.
             .arg(format!("{root}/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"))

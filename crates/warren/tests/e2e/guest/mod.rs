@@ -84,7 +84,7 @@ fn on_guest(test: fn(&Guest)) {
     let guest = slot.take().unwrap_or_else(|| Guest::start(&image().unwrap()));
     test(&guest);
     guest.assert_nothing_left();
-    *slot = Some(guest);
+    *slot = crate::lanes::has_more("guest").then_some(guest);
 }
 
 impl Guest {

@@ -195,7 +195,9 @@ pub fn a_failure_is_explained_and_loses_nothing(cluster: &Cluster) {
 
     let barred = "copy_out source=$DW_JOB_scratch/result destination=@/input/under-a-file";
     let id = site.submit(&[], &[SCRATCH, barred], "touch @/ran");
-    let shown = site.await_shown(&id, &["JobState=PENDING", "Priority=0 ", "SystemComment="]);
+    // Slurm would kill a teardown that is still running, and leave its Workflow to the sweep.
+    let held = ["JobState=PENDING", "Priority=0 ", "SystemComment=", "BurstBufferState=complete"];
+    let shown = site.await_shown(&id, &held);
     assert_holds(&shown, "could not save the results");
     site.call(&["scancel", &id]).ends(0);
     assert!(!cluster.data("ran").exists());
