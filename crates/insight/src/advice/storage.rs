@@ -71,7 +71,7 @@ impl Advisor<'_> {
             Cause::GlobalNotMounted => format!("Mount the global file system on {node}."),
             Cause::NodeOffline => format!("Bring {node} back. Its work then goes on by itself."),
             Cause::CopyCancelled => "Somebody set the copy's spec.cancel. Submit the job again if it is still wanted.".into(),
-            Cause::CopyFailed | Cause::SourceMissing => "Check the copy's two paths, their free space, and that the job's user may read the one and write the other.".into(),
+            Cause::CopyFailed | Cause::SourceMissing => "Check the copy's two paths, their free space, and that the job's user may read the one and write the other. Then delete the NnfDataMovement, and the copy is tried again.".into(),
             _ if is_setting && root.health == Health::Failed => return edit("Mend the field that the cause names.", root),
             Cause::ContainersDeleted => "Tear the job down, and submit it again.".into(),
             Cause::ContainersFailed => MEND_CONTAINER.into(),
