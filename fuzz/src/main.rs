@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 use warren_api::nfd::{Features, Rule};
-use warren_discovery::config::Config;
-use warren_discovery::machine::Machine;
-use warren_discovery::{rules, scan};
-use warren_kit::names::{is_key, is_label_value};
 use warren_directive::script::Script;
 use warren_directive::submission::Submission;
 use warren_directive::{capacity, review, shipped};
+use warren_discovery::config::Config;
+use warren_discovery::machine::Machine;
+use warren_discovery::{rules, scan};
+use warren_meta::names::{is_key, is_label_value};
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("WARREN_FUZZ").as_deref() {

@@ -8,7 +8,12 @@ pub fn of_directive(prefix: &str, uid: &str, directive: usize) -> String {
     format!("{}/{uid}-{directive}", prefix.trim_end_matches('/'))
 }
 
-/// The index directory that `path` lies in on `node`, which is empty for Lustre, and the path
+/// The index directory of the allocation that has this `index` on `node`.
+pub fn index_directory_of(node: &str, index: usize) -> String {
+    format!("{node}-{index}")
+}
+
+/// The index directory that `path` lies in on `node`, which job-wide storage lacks, and the path
 /// within the mount. Nothing unless the mount is one of the owner with this `uid`.
 pub fn within<'a>(path: &'a str, uid: &str, node: &str) -> Option<(&'a str, &'a str)> {
     let first_name = |path: &'a str| path.split_at(path.find('/').unwrap_or(path.len()));

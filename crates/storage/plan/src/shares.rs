@@ -133,7 +133,7 @@ pub fn allocations<'a>(shares: &'a [Share<'a>]) -> Vec<Allocation<'a>> {
 impl Allocation<'_> {
     /// The folder that tells this allocation from the job's others, on its node and in results.
     pub fn index_directory(&self) -> String {
-        format!("{}-{}", self.node, self.index_on_node)
+        crate::mount_paths::index_directory_of(self.node, self.index_on_node)
     }
 }
 

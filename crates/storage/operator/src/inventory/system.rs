@@ -18,7 +18,7 @@ use warren_storage_common::status::publish;
 use crate::Operator;
 use crate::ports::PortList;
 
-/// Earlier releases and upstream set these. They would hold up uninstalling for ever.
+/// Upstream sets these. They would hold up uninstalling for ever.
 const FINALIZERS: [&str; 2] = [finalizer::SYSTEM, finalizer::SYSTEM_DRIVER];
 
 pub async fn reconcile(
