@@ -107,6 +107,20 @@ fn storage_goes_only_once_its_results_are_saved_or_given_up() {
 }
 
 #[test]
+fn a_node_that_does_not_unmount_holds_up_only_for_a_while_and_costs_no_results() {
+    let mut play = Play::submit(&[SCRATCH, SECOND, COPY_OUT]);
+    play.run_to(PreRun, &["a0"]);
+    play.ask_for(Teardown);
+    for (seconds, expected) in [(0, [Held, Held]), (4, [Held, Held]), (1, [Held, Gone])] {
+        play.wait(seconds);
+        play.plan();
+        assert_eq!([0, 1].map(|it| play.storage(it)), expected, "after {seconds} s more");
+    }
+    play.converge();
+    assert_eq!(play.storage(0), Kept);
+}
+
+#[test]
 fn the_other_storage_is_kept_if_one_compute_finds_no_source_and_another_fails() {
     let mut play = Play::submit(&[SCRATCH, SECOND, COPY_OUT]);
     play.run_to(DataOut, &["a0", "b0"]);
