@@ -35,7 +35,7 @@ pub fn a_container_gets_its_folder_through_the_namespaces_claim(cluster: &Cluste
     register(cluster, json!({}), json!({ "absent": reading }));
     let pending = await_state(cluster, "absent", "Pending");
     assert_eq!(pending["message"], "waiting for the Namespace absent to be made");
-    cluster.blames(FILE_SYSTEM, ["LustreFileSystem/", "namespace absent", "Make the namespace"]);
+    cluster.blames(FILE_SYSTEM, ["LustreFileSystem/", "Namespace absent", "Make the namespace"]);
     offer(cluster, json!({ "storages": [{ "name": "DW_GLOBAL_in", "pvcMode": "ReadOnlyMany" }] }));
     let directive = format!("{CONTAINER} DW_GLOBAL_in='/lus/me/$(HOME)'");
     let job = start(cluster, &[&directive], &["compute-00"]);
