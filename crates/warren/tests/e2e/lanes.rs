@@ -2,7 +2,7 @@
 //!
 //! Tests that share a cluster form a lane, and run one after another. A test takes one of the few
 //! slots only once its lane is free, so no slot is spent on queueing. That needs a thread for each
-//! test.
+//! test. A slot that would stay empty goes to a long lane, which then has a second cluster.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -15,6 +15,8 @@ pub const ALONE: &str = "alone";
 /// The longest lanes come first, since they set the pace. The others run through one by one, as even
 /// an idle cluster costs time.
 const ORDER: [&str; 7] = ["guest", "single", "rack", "sweep", "kubelet", "roomy", "impatient"];
+/// The lanes that are long enough to be worth a second cluster.
+const WIDE: [&str; 2] = ["single", "rack"];
 /// Most of a test is spent waiting, but more than this would starve the clusters on two cores.
 const SLOTS: usize = 5;
 
@@ -32,10 +34,11 @@ struct Queue {
 
 impl Queue {
     fn next(&self) -> Option<usize> {
-        let is_free = |lane: &str| lane == ALONE || !self.running.contains(&lane);
-        let rank = |lane: &str| ORDER.iter().position(|it| *it == lane);
-        let free = self.waiting.iter().filter(|(_, lane)| is_free(lane));
-        let next = free.min_by_key(|(_, lane)| rank(lane).unwrap_or(ORDER.len()));
+        let busy = |lane| self.running.iter().filter(|it| **it == lane && lane != ALONE).count();
+        let most = |lane| if WIDE.contains(&lane) { 2 } else { 1 };
+        let rank = |lane| ORDER.iter().position(|it| *it == lane).unwrap_or(ORDER.len());
+        let free = self.waiting.iter().filter(|(_, lane)| busy(**lane) < most(**lane));
+        let next = free.min_by_key(|(_, lane)| (busy(**lane), rank(**lane)));
         next.map(|(place, _)| *place).filter(|_| self.running.len() < SLOTS)
     }
 }

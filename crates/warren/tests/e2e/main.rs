@@ -65,11 +65,11 @@ use crate::support::{Cluster, Place};
 
 /// One node in both roles, and two storage nodes of two computes each. Both have the `file` pool
 /// where it can be had, and otherwise the `dir` pool.
-static SINGLE: Mutex<Option<Cluster>> = Mutex::new(None);
-static RACK: Mutex<Option<Cluster>> = Mutex::new(None);
+static SINGLE: Mutex<Vec<Cluster>> = Mutex::new(Vec::new());
+static RACK: Mutex<Vec<Cluster>> = Mutex::new(Vec::new());
 /// Two more racks, with stand-in programs: one has room for Lustre, and one has short deadlines.
-static ROOMY: Mutex<Option<Cluster>> = Mutex::new(None);
-static IMPATIENT: Mutex<Option<Cluster>> = Mutex::new(None);
+static ROOMY: Mutex<Vec<Cluster>> = Mutex::new(Vec::new());
+static IMPATIENT: Mutex<Vec<Cluster>> = Mutex::new(Vec::new());
 const RACK_SHAPE: &[&str] = &["--storage-nodes", "2", "--computes", "2"];
 
 fn main() -> ExitCode {
@@ -283,7 +283,7 @@ fn main() -> ExitCode {
     arguments.test_threads.get_or_insert(trials.len());
     let conclusion = libtest_mimic::run(&arguments, trials);
     lanes::print_times();
-    drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|slot| slot.lock().take()));
+    drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|idle| std::mem::take(&mut *idle.lock())));
     guest::stop();
     kubelet::stop();
     conclusion.exit_code()
@@ -317,11 +317,13 @@ fn start_rack(place: Place, pool: &str) -> Cluster {
 
 /// Gives `test` the cluster to itself, and holds it to leaving nothing behind. A test that fails
 /// takes the cluster with it, so that the next starts clean.
-fn share(lane: &str, slot: &Mutex<Option<Cluster>>, start: fn() -> Cluster, test: fn(&Cluster)) {
-    let mut slot = slot.lock();
-    let cluster = slot.take().unwrap_or_else(start);
+fn share(lane: &str, idle: &Mutex<Vec<Cluster>>, start: fn() -> Cluster, test: fn(&Cluster)) {
+    let cluster = idle.lock().pop();
+    let cluster = cluster.unwrap_or_else(start);
     cluster.empty_data();
     test(&cluster);
     cluster.assert_nothing_left();
-    *slot = lanes::has_more(lane).then_some(cluster);
+    if lanes::has_more(lane) {
+        idle.lock().push(cluster);
+    }
 }
