@@ -44,7 +44,9 @@ const OWN_PLUGIN: &[File] = &[
     shipped!(
         "burst_buffer.conf",
         0o644,
-        Some("see that it has Directive=BB_LUA and Flags=TeardownFailure")
+        Some(
+            "see that it has Directive=BB_LUA and Flags=TeardownFailure,\n  and an OtherTimeout that is long enough for any stage-in"
+        )
     ),
     shipped!(
         "job_submit.lua",
