@@ -105,7 +105,7 @@ impl Planner<'_> {
         let key = wanted.key();
         self.ensure_all(vec![wanted])?
             .pop()
-            .ok_or(Error::Stale { kind: K::KIND.into(), key }.into())
+            .ok_or_else(|| Error::Stale { kind: K::KIND.into(), key }.into())
     }
 
     /// [`Self::ensure`] for many. A namesake with another owner is an error, and is left alone.

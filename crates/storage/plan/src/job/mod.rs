@@ -27,7 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use warren_api::dws::{
-    Cause, DirectiveBreakdown, JobState, StateStatus, Workflow, WorkflowState, WorkflowStatus,
+    Cause, DirectiveBreakdown, JobState, Reason, StateStatus, Workflow, WorkflowState,
+    WorkflowStatus,
 };
 use warren_directive::Directives;
 use warren_directive::copy::Direction;
@@ -76,9 +77,10 @@ pub fn plan(
     let state = &before.warren.clone().unwrap_or_default();
     // A job that could be misread is left alone until a newer release or a person mends it.
     let directives = match directives {
-        Err(unreadable) => return Ok(halt(workflow, unreadable.to_string())),
+        Err(unreadable) => return Ok(halt(workflow, Cause::InvalidSpec, unreadable.to_string())),
         Ok(_) if state.version > JobState::VERSION => {
-            return Ok(halt(workflow, "a newer warren has written status.warren".into()));
+            let message = "a newer warren has written status.warren".into();
+            return Ok(halt(workflow, Cause::InvalidSpec, message));
         }
         Ok(directives) => directives,
     };
@@ -94,24 +96,33 @@ pub fn plan(
     match upgrade::migrate(job).and_then(|()| next_status(job, before)) {
         Ok(report) => Ok(Report { next_deadline: timers.next_deadline(), ..report }),
         Err(Stall::Api(Error::Refused { message })) if !is_at_rest => {
-            Ok(Report { needs_retry: true, ..halt(workflow, message) })
+            Ok(Report { needs_retry: true, ..halt(workflow, Cause::ApiError, message) })
         }
         Err(Stall::Api(error)) => Err(error),
-        Err(Stall::Failed(error)) => Ok(halt(workflow, error.user_message)),
+        Err(Stall::Failed(error)) => {
+            Ok(halt(workflow, error.reason.unwrap_or_default(), error.user_message))
+        }
         Err(Stall::Waiting(_) | Stall::Acting) => Ok(Report::default()),
     }
 }
 
-fn halt(workflow: &Workflow, message: String) -> Report {
+fn halt(workflow: &Workflow, reason: impl Into<Reason>, message: String) -> Report {
     let mut halted = workflow.clone();
     let status = halted.status.get_or_insert_default();
     (status.status, status.message) = (Some(StateStatus::TransientCondition), message);
-    status.reason = Some(Cause::InvalidSpec.into());
+    status.reason = Some(reason.into());
     let workflow = Some(halted).filter(|halted| halted != workflow);
     Report { workflow, is_urgent: true, ..Report::default() }
 }
 
 fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
+    if !job.workflow.is_deleting() {
+        // A scheduler may write back an old list of finalizers.
+        job.update(job.workflow, add_finalizers)?;
+        if job.workflow.has_reached(job.desired_state()) {
+            return Ok(Report::default());
+        }
+    }
     let (mut after, mut workflow) = (before.clone(), (**job.workflow).clone());
     let mut needs_retry = false;
     if workflow.is_deleting() {
@@ -121,11 +132,6 @@ fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
         after.reason = stall.reason();
         after.warren.get_or_insert_default().deleting = true;
     } else {
-        // A scheduler may write back an old list of finalizers.
-        job.update(job.workflow, add_finalizers)?;
-        if workflow.has_reached(job.desired_state()) {
-            return Ok(Report::default());
-        }
         needs_retry = work_on_state(job, &mut workflow, &mut after)?;
     }
     let is_waiting = !after.ready || workflow.is_deleting();

@@ -252,6 +252,7 @@ fn a_verdict_that_cannot_be_recorded_is_reported_and_removes_nothing() {
         (play.status().status, &*play.status().message),
         (Some(StateStatus::TransientCondition), "no")
     );
+    assert_eq!(play.status().reason, Some(Cause::ApiError.into()));
 }
 
 #[test]
