@@ -4,15 +4,15 @@
 
 use std::sync::Arc;
 
-use warren_api::dws::Mount;
+use warren_api::dws::{Blocker, Mount};
 use warren_api::nnf::labels::TARGET_OWNER_UID;
-use warren_api::nnf::{NnfAccess, NnfNodeStorage, NnfStorage};
+use warren_api::nnf::{NnfNodeStorage, NnfStorage};
 use warren_kit::{Key, Meta, Pass, Result, finish_all};
 use warren_plan::layout::Layout;
 use warren_plan::nodes::{OnNode, await_nodes};
 use warren_plan::outcome::{Stall, Step};
 use warren_plan::storage::holders;
-use warren_plan::wait::{Wait, blocker};
+use warren_plan::wait::Wait;
 use warren_storage_common::client_mounts::is_unmounted;
 
 use crate::Operator;
@@ -46,10 +46,8 @@ pub fn await_begun(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> St
         return Ok(());
     }
     Err(Stall::from(match holders(&operator.view(pass), storage).first() {
-        Some(writer) => {
-            Wait::ObjectTo(blocker::<NnfAccess>(&writer.key()), "unmount, as it may write".into())
-        }
-        None => Wait::ObjectTo(blocker::<NnfStorage>(&storage.key()), "be sealed".into()),
+        Some(writer) => Wait::ObjectTo(Blocker::of(&**writer), "unmount, as it may write".into()),
+        None => Wait::ObjectTo(Blocker::of(storage), "be sealed".into()),
     }))
 }
 

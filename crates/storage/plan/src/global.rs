@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use warren_api::dws::{Cause, ErrorType, Reason, Severity};
+use warren_api::dws::{Blocker, Cause, ErrorType, Reason, Severity};
 use warren_api::lustre::LustreFileSystem;
 use warren_directive::paths;
 use warren_meta::{Key, Meta};
 
 use crate::outcome::{Fault, Step};
-use crate::wait::{Wait, blocker};
+use crate::wait::Wait;
 
 /// The state of a volume and a claim that exist.
 pub const READY: &str = "Ready";
@@ -68,7 +68,7 @@ pub fn await_claim(file_system: &LustreFileSystem, namespace: &str, mode: &str) 
     }
     let why = status.filter(|it| !it.message.is_empty()).map(|it| format!(" ({})", it.message));
     let (claim, why) = (claim_key(file_system, namespace, mode), why.unwrap_or_default());
-    let file_system = blocker::<LustreFileSystem>(&file_system.key());
+    let file_system = Blocker::of(file_system);
     Err(Wait::Claim { claim, file_system }.followed_by(&why).into())
 }
 

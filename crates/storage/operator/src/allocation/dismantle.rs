@@ -5,9 +5,11 @@ use std::collections::HashSet;
 
 use k8s_openapi::Resource;
 use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_UID};
-use warren_api::dws::{Cause, MountState, PersistentStorageInstance, Workflow, WorkflowState};
+use warren_api::dws::{
+    Blocker, Cause, MountState, PersistentStorageInstance, Workflow, WorkflowState,
+};
+use warren_api::nnf::NnfStorage;
 use warren_api::nnf::labels::TARGET_OWNER_UID;
-use warren_api::nnf::{NnfAccess, NnfStorage};
 use warren_kit::{Key, Meta, Pass};
 use warren_plan::layout::Layout;
 use warren_plan::names::finalizer;
@@ -15,7 +17,7 @@ use warren_plan::nodes::await_removal;
 use warren_plan::outcome::{Fault, Step};
 use warren_plan::persistent::rights;
 use warren_plan::storage::holders;
-use warren_plan::wait::{Wait, blocker};
+use warren_plan::wait::Wait;
 use warren_storage_common::client_mounts::{await_processes, is_unmounted};
 
 use crate::file_systems::remove_if;
@@ -40,7 +42,7 @@ pub async fn dismantle(operator: &Operator, pass: &Pass, storage: &NnfStorage) -
     let holders = holders(&operator.view(pass), storage);
     let mut users = holders.iter().filter(|access| !access.is_deleting());
     if let Some(user) = users.find(|access| access.spec.desired_state == MountState::Mounted) {
-        return Err(Wait::ObjectTo(blocker::<NnfAccess>(&user.key()), "unmount".into()).into());
+        return Err(Wait::ObjectTo(Blocker::of(&**user), "unmount".into()).into());
     }
     let mut clients = operator.client_mounts.labelled(pass, TARGET_OWNER_UID, storage.uid());
     clients.retain(|client| !is_unmounted(client));

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::labels::{OWNER_KIND, STORAGE_TYPE};
 use warren_api::dws::{
-    Storage, StorageState, SystemConfiguration, SystemConfigurationStatus, labels,
+    Blocker, Storage, StorageState, SystemConfiguration, SystemConfigurationStatus, labels,
 };
 use warren_kit::{Meta, Pass, Result, finish_all};
 use warren_plan::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
 use warren_plan::outcome::{Fault, Step};
 use warren_plan::ownership::owned_by;
-use warren_plan::wait::{Wait, blocker};
+use warren_plan::wait::Wait;
 use warren_storage_common::status::publish;
 
 use crate::Operator;
@@ -109,7 +109,7 @@ async fn provide_namespace(
     let blank = namespace_of(compute);
     let existing = operator.namespaces.get(pass, &blank.key());
     if existing.as_ref().is_some_and(|old| old.is_deleting()) {
-        return Err(Wait::Deletion(blocker::<Namespace>(&blank.key())).into());
+        return Err(Wait::Deletion(Blocker::of(&blank)).into());
     }
     operator.namespaces.create_or_update(existing, blank, label).await?;
     Ok(())

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{
-    DirectiveBreakdown, Lifetime, PersistentState, PersistentStorageInstance as Instance, Servers,
+    Blocker, DirectiveBreakdown, Lifetime, PersistentState, PersistentStorageInstance as Instance,
+    Servers,
 };
 use warren_api::nnf::labels::{DIRECTIVE_INDEX, STANDALONE_MGT};
 use warren_api::nnf::{NnfStorage, NnfStorageProfile};
@@ -23,7 +24,7 @@ use warren_plan::ownership::{hand_to, owned_by};
 use warren_plan::persistent::rights;
 use warren_plan::planner::Planner;
 use warren_plan::storage::{await_storages_gone, was_made};
-use warren_plan::wait::{Wait, blocker};
+use warren_plan::wait::Wait;
 use warren_plan::{persistent, profiles, requirements};
 use warren_storage_common::status::publish;
 
@@ -124,7 +125,7 @@ async fn dismantle(operator: &Operator, pass: &Pass, instance: &Instance) -> Ste
     kept::unmount(operator, pass, instance).await?;
     await_storages_gone(&remove(&operator.nnf_storages, pass, instance).await?)?;
     if let Some(servers) = remove(&operator.servers, pass, instance).await?.first() {
-        return Err(Wait::Deletion(blocker::<Servers>(&servers.key())).into());
+        return Err(Wait::Deletion(Blocker::of(&**servers)).into());
     }
     remove(&operator.storage_profiles, pass, instance).await?;
     Ok(())

@@ -7,7 +7,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::dws::{Cause, Computes, ErrorType, Reason, ResourceStatus, Servers, Severity};
+use warren_api::dws::{
+    Blocker, Cause, Computes, ErrorType, Reason, ResourceStatus, Servers, Severity,
+};
 use warren_api::nnf::{
     NnfAccess, NnfStorage, NnfStorageProfile, NnfSystemStorage, NnfSystemStorageStatus,
 };
@@ -16,7 +18,7 @@ use warren_plan::names::{finalizer, storage_key, system_named};
 use warren_plan::outcome::{Fault, Readiness, Step};
 use warren_plan::placement::condition_of;
 use warren_plan::storage::{await_access, await_accesses_gone, await_made, await_storages_gone};
-use warren_plan::wait::{Wait, blocker};
+use warren_plan::wait::Wait;
 use warren_storage_common::status::publish;
 
 use self::plan::Shares;
@@ -204,10 +206,10 @@ async fn dismantle(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) 
     await_accesses_gone(&remove(&operator.accesses, pass, system).await?)?;
     await_storages_gone(&remove(&operator.nnf_storages, pass, system).await?)?;
     if let Some(computes) = remove(&operator.computes, pass, system).await?.first() {
-        return Err(Wait::Deletion(blocker::<Computes>(&computes.key())).into());
+        return Err(Wait::Deletion(Blocker::of(&**computes)).into());
     }
     match remove(&operator.servers, pass, system).await?.first() {
-        Some(servers) => Err(Wait::Deletion(blocker::<Servers>(&servers.key())).into()),
+        Some(servers) => Err(Wait::Deletion(Blocker::of(&**servers)).into()),
         None => Ok(()),
     }
 }

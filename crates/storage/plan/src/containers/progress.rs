@@ -11,7 +11,7 @@ use warren_meta::Meta;
 use super::mpi::{MpiJob, ROLE_LABEL};
 use crate::names::NODE_ANNOTATION;
 use crate::outcome::{Fault, Stall, Step};
-use crate::wait::{MOST_NAMED, Wait, blocked, blocker};
+use crate::wait::{MOST_NAMED, Wait, blocked};
 
 /// On a Job or an MPIJob that was stopped at a timeout, what was being waited for.
 pub const GAVE_UP: &str = "warren.internal/gave-up";
@@ -88,13 +88,7 @@ impl Workload {
         let node = job.annotation(NODE_ANNOTATION).unwrap_or_default();
         let title = format!("the Job {} on {node}", job.key());
         let gave_up = job.annotation(GAVE_UP).map(String::from);
-        Self {
-            title,
-            object: blocker::<Job>(&job.key()),
-            job: Some(job.name().into()),
-            phase,
-            gave_up,
-        }
+        Self { title, object: Blocker::of(job), job: Some(job.name().into()), phase, gave_up }
     }
 
     pub fn of_mpi_job(job: &MpiJob) -> Self {
@@ -109,7 +103,7 @@ impl Workload {
         let gave_up = job.annotation(GAVE_UP).map(String::from);
         Self {
             title: format!("the MPIJob {}", job.key()),
-            object: blocker::<MpiJob>(&job.key()),
+            object: Blocker::of(job),
             job: None,
             phase,
             gave_up,

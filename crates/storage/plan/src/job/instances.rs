@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::{
-    DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage, Workflow,
+    Blocker, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage, Workflow,
     WorkflowState,
 };
-use warren_api::nnf::NnfAccess;
 use warren_api::nnf::labels::STANDALONE_MGT;
 use warren_directive::request::Request;
 use warren_meta::Meta;
@@ -21,7 +20,7 @@ use crate::outcome::{Stall, Step};
 use crate::persistent::rights;
 use crate::placement::{Inventory, survey};
 use crate::storage::{await_made, holders, is_for_one_machine};
-use crate::wait::{Wait, blocker};
+use crate::wait::Wait;
 use crate::{counts, persistent};
 
 /// The instance, if the job may use it.
@@ -38,7 +37,7 @@ pub fn usable(job: Job<'_>, name: &str) -> Result<Arc<Instance>, rights::Error> 
 pub fn await_placed(job: Job<'_>, name: &str) -> Step {
     let instance = usable(job, name)?;
     match job.children::<Servers>(&*instance).iter().all(|it| it.spec.allocation_sets.is_empty()) {
-        true => Err(Wait::Placement(blocker::<Instance>(&instance.key())).into()),
+        true => Err(Wait::Placement(Blocker::of(&*instance)).into()),
         false => Ok(()),
     }
 }
@@ -90,7 +89,7 @@ pub fn lock_all(job: Job<'_>) -> Step {
             return Err(Stall::from(Wait::StorageLock {
                 job: workflow_of_consumer(&job.instance_key(other)),
                 storage: name.clone(),
-                access: access.map(|access| blocker::<NnfAccess>(&access.key())),
+                access: access.map(|access| Blocker::of(&*access)),
             }));
         }
         job.update(&instance, |it| it.set_annotation(persistent::LOCK, own))?;

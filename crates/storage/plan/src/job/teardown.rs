@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use warren_api::dws::{
-    Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Verdict, WorkflowState,
-    WorkflowStatus,
+    Blocker, Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Verdict,
+    WorkflowState, WorkflowStatus,
 };
 use warren_api::nnf::{NnfDataMovementProfile, NnfStorage};
 use warren_directive::request::Request;
@@ -17,7 +17,7 @@ use super::{accesses, containers, destroy, instances, results, staging, status};
 use crate::names::finalizer;
 use crate::outcome::{Stall, Step};
 use crate::storage::await_storages_gone;
-use crate::wait::{Wait, blocker};
+use crate::wait::Wait;
 
 /// How long one kind may hold up the next. After that the nodes that are done go ahead.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -106,7 +106,7 @@ pub fn finalize(job: Job<'_>) -> Step {
     job.remove_own::<NnfDataMovementProfile>()?;
     containers::forget(job)?;
     if let Some(breakdown) = job.remove_own::<DirectiveBreakdown>()?.first() {
-        return Err(Wait::Deletion(blocker::<DirectiveBreakdown>(&breakdown.key())).into());
+        return Err(Wait::Deletion(Blocker::of(&**breakdown)).into());
     }
     // Other drivers may need the list of computes for as long as they hold the workflow.
     let ours = [finalizer::WORKFLOW_DRIVER, finalizer::WORKFLOW];

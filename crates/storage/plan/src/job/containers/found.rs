@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job as BatchJob;
 use k8s_openapi::api::core::v1::Pod;
+use warren_api::dws::Blocker;
 use warren_api::nnf::NnfContainerProfile;
 use warren_directive::container::Container;
 use warren_directive::request::Request;
@@ -15,7 +16,7 @@ use crate::containers::progress::Workload;
 use crate::containers::{plain, progress};
 use crate::job::context::Job;
 use crate::outcome::Step;
-use crate::wait::{Wait, blocker};
+use crate::wait::Wait;
 
 pub struct Found<'a> {
     job: Job<'a>,
@@ -88,8 +89,8 @@ impl<'a> Found<'a> {
     pub fn delete(&self) -> Step<Option<Wait>> {
         self.job.delete(&self.jobs)?;
         self.job.delete(self.mpi.as_slice())?;
-        let mpi = self.mpi.as_ref().map(|it| Wait::Deletion(blocker::<MpiJob>(&it.key())));
-        let job = self.jobs.first().map(|it| Wait::Deletion(blocker::<BatchJob>(&it.key())));
+        let mpi = self.mpi.as_ref().map(|it| Wait::Deletion(Blocker::of(&**it)));
+        let job = self.jobs.first().map(|it| Wait::Deletion(Blocker::of(&**it)));
         Ok(self.pods.first().map(|pod| end_of(pod)).or(mpi).or(job))
     }
 }
@@ -98,5 +99,5 @@ pub fn end_of(pod: &Pod) -> Wait {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
     let node = node.map(|node| format!(" on {node}")).unwrap_or_default();
     let text = format!("the pod {}{node} to go", pod.key());
-    Wait::Containers { text, blockers: vec![blocker::<Pod>(&pod.key())] }
+    Wait::Containers { text, blockers: vec![Blocker::of(pod)] }
 }
