@@ -82,6 +82,7 @@ fn workflow(object: &mut Value, rule_sets: &[DWDirectiveRule]) -> Outcome {
     let user = object["spec"]["userID"].as_u64().and_then(|id| id.try_into().ok()).unwrap_or(0);
     let instance = &|key: &Key| Some(warren_plan::kept::stand_in(key, user).into());
     let site = Site {
+        default_tmpdir: None,
         rule_sets: rule_sets.iter().collect(),
         instance,
         user_name: |_| Some("user".into()),

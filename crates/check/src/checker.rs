@@ -107,9 +107,15 @@ impl<'a> Checker<'a> {
         }
         // Directives beyond the most that a job may have are not checked.
         let admitted = &script.directives[..script.directives.len().min(Workflow::MAX_DIRECTIVES)];
-        for directive in
-            Directives::new(admitted.into(), Submission::of_any_job()).copies_that_save_nothing()
-        {
+        let job = Directives::new(admitted.into(), Submission::of_any_job());
+        for directive in job.copies_that_miss_results() {
+            let diagnostic = Diagnostic::warning(
+                "the job's copy_out saves this in a folder for each compute, so the next job will not find it here",
+            );
+            let advice = "use a checkpoint directive, or give the copy_out merge=true";
+            diagnostics.push(diagnostic.at(line_of(directive)).suggest(advice));
+        }
+        for directive in job.copies_that_save_nothing() {
             let diagnostic = Diagnostic::warning(
                 "this copies to storage that goes with the job, so it saves nothing",
             );

@@ -135,6 +135,7 @@ fn advise_on_request(error: &Asked, lines: &[String]) -> String {
             "give the whole path, from its / or from $DW_JOB_name".into()
         }
         Asked::Choice { expected, .. } => format!("make it {expected}"),
+        Asked::Conflict { key, .. } => format!("change {key}, or remove it"),
         Asked::NotAKeyOfSaving(_) => "remove it".into(),
         Asked::GlobalWorkingStorage { .. } => {
             "copy_in brings data into the job's storage, and copy_out takes it out".into()

@@ -6,11 +6,13 @@
 
 use std::collections::HashSet;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
 use procfs_core::process::{Stat, StatFlags};
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use crate::process::{Process, ids_in, stat};
 
@@ -139,6 +141,28 @@ impl Entry {
             || self.read("maps").split(|&byte| byte == b'\n').any(|line| {
                 line.iter().position(|&byte| byte == b'/').is_some_and(|at| is_within(&line[at..]))
             })
+    }
+
+    /// The device and the inode number of each file that the process can write to, through a
+    /// descriptor or a shared mapping.
+    pub fn written_files(&self) -> Vec<(u64, u64)> {
+        let links = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
+        // The mode of a descriptor's link says how its file was opened.
+        let writable = links.filter(|link| link.metadata().is_ok_and(|it| it.mode() & 0o200 != 0));
+        let opened = writable.filter_map(|link| {
+            let it = statx(CWD, link.path(), AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
+            Some((makedev(it.stx_dev_major, it.stx_dev_minor), it.stx_ino))
+        });
+        let maps = self.read("maps");
+        let maps = String::from_utf8_lossy(&maps);
+        let mapped = maps.lines().filter_map(|line| {
+            let [_, rights, _, device, inode] = *Vec::from_iter(line.split(' ')).first_chunk()?;
+            let (major, minor) = device.split_once(':')?;
+            let [major, minor] = [major, minor].map(|it| u32::from_str_radix(it, 16).ok());
+            let file = (makedev(major?, minor?), inode.parse().ok()?);
+            (rights.contains('w') && rights.ends_with('s')).then_some(file)
+        });
+        opened.chain(mapped).collect()
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -147,7 +147,8 @@ fn named_blockers<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
     let is_of_storage =
         matches!(object.reason, Reason::Storage(Cause::NodeOffline | Cause::InvalidPlacement));
     let storages = graph.of_kind(Kind::Storage).take_while(|_| is_of_storage);
-    let storages = storages.filter(|it| object.blocking_nodes.contains(&it.id.name));
+    let storages = storages
+        .filter(|it| it.node.as_ref().is_some_and(|node| object.blocking_nodes.contains(node)));
     graph.existing(&object.blocked_by).chain(storages).collect()
 }
 

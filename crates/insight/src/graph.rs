@@ -85,7 +85,7 @@ impl Graph {
         let by_uid: HashMap<&str, usize> = with_uid.map(|(at, it)| (&*it.uid, at)).collect();
         for (at, object) in self.objects.iter().enumerate() {
             let owner = object.owners.iter().find_map(|uid| by_uid.get(&**uid).copied());
-            let parent = owner.or_else(|| self.position(object.parent.as_ref()?));
+            let parent = owner.or_else(|| object.parents.iter().find_map(|it| self.position(it)));
             if let Some(parent) = parent.filter(|parent| *parent != at) {
                 self.parents[at] = Some(parent);
                 self.children[parent].push(at);

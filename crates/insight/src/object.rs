@@ -96,9 +96,10 @@ pub struct Object {
     pub wait: Wait,
     /// The finalizers that are left, once the object is being deleted.
     pub finalizers: Vec<String>,
-    /// The owners' UIDs. The object lies beneath the first that exists, or else beneath `parent`.
+    /// The owners' UIDs. The object lies beneath the first that exists, or else beneath the
+    /// first of `parents` that does.
     pub owners: Vec<String>,
-    pub parent: Option<Id>,
+    pub parents: Vec<Id>,
     /// What the object relies on and does not own.
     pub dependencies: Vec<Id>,
     /// The node that acts on the object.

@@ -53,6 +53,9 @@ pub fn operator(warren: &Path, folder: &Folder, settings: &Settings) -> Command 
     let mut command = role(warren, "operator", folder, OPERATOR);
     command.arg("--compute-mounts").arg(settings.compute_mounts(folder));
     command.arg("--server-mounts").arg(settings.server_mounts(folder));
+    if let [only] = &settings.computes(folder)[..] {
+        command.args(["--offload-socket", &settings.offload_socket(only)]);
+    }
     command.arg("--webhook-client-ca").arg(certificate(folder, name::INNER_AUTHORITY));
     command
 }
@@ -93,6 +96,7 @@ impl Agent {
     pub fn command(&self, warren: &Path, folder: &Folder, settings: &Settings) -> Command {
         let mut command = role(warren, "agent", folder, &self.daemon(folder).name);
         command.args(["--register-node", "--node", &self.node, "--pool", &self.pool.to_string()]);
+        command.args(["--offload-socket", &settings.offload_socket(&self.node)]);
         match &self.serves {
             Some(computes) => command.args(["--serves", &computes.join(",")]),
             None => command.arg("--compute-only"),

@@ -235,6 +235,11 @@ impl Settings {
         self.compute_mounts(folder).join("servers")
     }
 
+    /// Where the jobs on `node` ask for copies. The usual socket is left to an installed agent.
+    pub fn offload_socket(&self, node: &str) -> String {
+        format!("@warren-{}-{node}", self.id)
+    }
+
     /// The folder in which a simulated node has the mounts that would collide with its neighbours'.
     pub(crate) fn private_mounts(&self, folder: &Folder, compute: &str) -> Option<PathBuf> {
         self.rack

@@ -12,7 +12,7 @@ use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
-use warren_api::dws::{ResourceStatus, Storage, Workflow};
+use warren_api::dws::{ResourceStatus, Storage, Workflow, node_of_storage};
 use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem, MOUNT_POINT_ANNOTATION};
 use warren_api::node_namespace;
 use warren_host::files::{During, if_present};
@@ -236,9 +236,11 @@ impl Start<'_> {
         }
         let storages = self.cluster.cache::<Storage>(Scope::Unwatched);
         for node in settings.storage_nodes(folder) {
-            let key = Key::new(SYSTEM_NAMESPACE, &node.name);
-            self.wait_until(&storages, &format!("the Storage {}", node.name), &key, is_settled)
-                .await?;
+            let is_there = async || {
+                let all = storages.fetch_all(SYSTEM_NAMESPACE, "", "").await.unwrap_or_default();
+                all.iter().any(|it| node_of_storage(it.name()) == node.name && is_settled(it))
+            };
+            self.wait(&format!("the Storage of {}", node.name), is_there).await?;
         }
         let workflows = self.cluster.cache::<Workflow>(Scope::Unwatched);
         let mut trial = Workflow::new(SYSTEM_NAMESPACE, "");

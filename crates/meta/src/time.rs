@@ -56,6 +56,13 @@ pub fn go_duration(duration: Duration) -> String {
     }
 }
 
+/// Reads a length of time such as `90s`, `1h30m` or `7d`, of up to ten years.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let span = text.parse::<jiff::Span>().ok()?;
+    let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+    Duration::try_from(duration).ok().filter(|it| it.as_secs() <= 3650 * 86_400)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,25 @@
 -- ESLURM_INVALID_BURST_BUFFER_REQUEST, which older releases do not name to Lua.
 local INVALID_REQUEST = slurm.ESLURM_INVALID_BURST_BUFFER_REQUEST or 2094
 
+-- Whether a job with no directives gets storage too, as `--every-job` asks.
+local EVERY_JOB = "@EVERY_JOB@" == "true"
+
+--- The job's generic resources with `flash`, in place of any flash that it asked for itself.
+---@param asked string|nil
+---@param flash string
+---@return string
+local function with_flash(asked, flash)
+    local all = {}
+    for item in string.gmatch(asked or "", "[^,]+") do
+        local name = string.match(item, "^gres[:/]([^:=]+)") or item
+        if name ~= "flash" and name ~= "none" then
+            table.insert(all, item)
+        end
+    end
+    table.insert(all, flash)
+    return table.concat(all, ",")
+end
+
 ---@param word string|number
 ---@return string
 local function quoted(word)
@@ -37,7 +56,7 @@ local function tell_state(id)
     local job = slurm.jobs[id]
     if job and job.burst_buffer then
         -- The lowest byte is the state, and the rest are flags.
-        local names = { [0] = "PENDING", [3] = "COMPLETED" }
+        local names = { [0] = "PENDING", [3] = "COMPLETED", [5] = "FAILED" }
         slurm.log_user("warren-state=%s", names[job.job_state % 256] or "OTHER")
     end
     return INVALID_REQUEST
@@ -79,7 +98,7 @@ return function(folder)
             return tell_state(asked_about)
         end
         local text = (job.burst_buffer or "") .. "\n" .. (job.script or "")
-        if not job.burst_buffer and not may_have_directives(text) then
+        if not EVERY_JOB and not job.burst_buffer and not may_have_directives(text) then
             return slurm.SUCCESS
         end
         local script = os.tmpname()
@@ -105,6 +124,7 @@ return function(folder)
             ["submit-folder"] = environment.SLURM_SUBMIT_DIR,
             home = environment.HOME,
             array = job.array_inx,
+            ["every-job"] = EVERY_JOB and "true" or nil,
             component = if_given(job.het_job_offset),
         }) do
             table.insert(arguments, "--" .. option .. "=" .. value)
@@ -119,6 +139,10 @@ return function(folder)
         local excluded = string.match(output, "\nexclude=(%S+)")
         if excluded then
             job.exc_nodes = job.exc_nodes and job.exc_nodes .. "," .. excluded or excluded
+        end
+        local flash = string.match(output, "\nflash=(%S+)")
+        if flash then
+            job.tres_per_node = with_flash(job.tres_per_node, flash)
         end
         local stamp = string.match(output, "\nstamp=([^\n]+)")
         if stamp then

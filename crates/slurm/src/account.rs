@@ -21,10 +21,13 @@ pub struct Credentials {
     pub expiry: String,
 }
 
+pub fn connect(administrator: &kube::Config) -> Result<kube::Client> {
+    kube::Client::try_from(administrator.clone()).map_err(|error| Error::NoToken(describe(&error)))
+}
+
 /// Makes the account if it is missing, and a new token for it.
-pub async fn open(administrator: kube::Config, namespace: &str) -> Result<Credentials> {
-    let server = kubeconfig::cluster(&administrator, None);
-    let client = kube::Client::try_from(administrator).map_err(|e| Error::NoToken(describe(&e)))?;
+pub async fn open(administrator: &kube::Config, namespace: &str) -> Result<Credentials> {
+    let (server, client) = (kubeconfig::cluster(administrator, None), connect(administrator)?);
     let there = Rights::default()
         .on::<Workflow>("get list watch create patch delete")
         .on::<Computes>("get patch")

@@ -24,8 +24,9 @@ pub async fn expand(list: &str) -> Result<Vec<String>> {
     if list.is_empty() {
         return Ok(Vec::new());
     }
-    // With a slash, `list` would be the name of a file to read.
-    if list.starts_with('-') || list.contains('/') {
+    // With a slash, `list` would be the name of a file to read. From 25.05, a brace has scontrol ask
+    // slurmctld.
+    if list.starts_with('-') || list.contains(['/', '{']) {
         let reason = format!("{list:?} is not a list of nodes");
         return Err(Error::Slurm { program: "scontrol", reason });
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use warren_api::dws::WorkflowState::{self, DataOut, PostRun, Teardown};
 use warren_api::dws::{StateStatus, Workflow};
 use warren_client::Error::Failed;
-use warren_client::{Job, RunResult, has_staged_out, may_have_run, troubles_after_run};
+use warren_client::{Failure, Job, RunResult, has_staged_out, may_have_run, troubles_after_run};
 use warren_kit::Meta;
 use warren_kit::text::abridged;
 
@@ -55,8 +55,8 @@ impl Hooks {
         }
         // How the script of a `save_kept` ends says nothing of the results that it saves.
         let is_at_stake = directives.has_copy_out() && directives.submission.saves.is_none();
-        let has_failed =
-            is_at_stake && workflow.spec.desired_state < DataOut && !has_succeeded(id, run).await;
+        let is_due = is_at_stake && workflow.spec.desired_state < DataOut;
+        let failure = if is_due { failure_of(id, run).await } else { None };
         // Processes that Slurm has not killed yet hold up PostRun, and that is no failure.
         let may_be_dying = || {
             let status = job.workflow()?.status.as_ref().map(|it| (it.state, it.status));
@@ -69,7 +69,7 @@ impl Hooks {
                 outcome => return outcome,
             }
         };
-        match job.stage_out(has_failed, state, reach).await {
+        match job.stage_out(failure, state, reach).await {
             Err(Error::Job(Failed { .. })) => Ok(()),
             outcome => outcome,
         }
@@ -153,9 +153,12 @@ impl Hooks {
         }
         if let Some(run) = run.clone() {
             // A full disk must not keep the storage. Without the note, a later run is only diverted.
+            let status = job.workflow()?.status.clone().unwrap_or_default();
+            let notes = status.warren.unwrap_or_default().notes;
             let note = |history: &mut History| {
+                copies.retain(|copy| !history.copies.contains(copy));
                 history.copies.extend(copies);
-                history.run = Some(Run { is_over: true, ..run });
+                history.run = Some(Run { is_over: true, notes, ..run });
             };
             locked.update(note).ok();
         }
@@ -193,5 +196,9 @@ async fn reach_teardown(job: &Job, is_given_up: bool) -> Result<(String, bool)> 
 }
 
 pub(crate) async fn has_succeeded(id: u32, run: Option<&Run>) -> bool {
-    Outcome::of(id).await.is_some_and(|outcome| outcome.is_success(run))
+    failure_of(id, run).await.is_none()
+}
+
+pub(crate) async fn failure_of(id: u32, run: Option<&Run>) -> Option<Failure> {
+    Outcome::of(id).await.map_or(Some(Failure::Killed), |outcome| outcome.failure(run))
 }

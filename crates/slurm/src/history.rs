@@ -44,6 +44,8 @@ pub struct Run {
     pub has_copy_out: bool,
     /// Whether its storage is being taken down, or has been.
     pub is_over: bool,
+    /// What its user may like to know, such as how much of its scratch it used.
+    pub notes: Vec<String>,
 }
 
 /// A job's history, locked: only the holder sets up or takes down the job's storage. The lock ends

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::WorkflowState::{self, DataIn, PreRun, Proposal, Setup, Teardown};
-use warren_api::dws::{Workflow, WorkflowSpec};
+use warren_api::dws::{Reason, Workflow, WorkflowSpec};
 use warren_client::Job;
 use warren_directive::Directives;
 use warren_directive::submission::Submission;
@@ -18,7 +18,7 @@ use warren_kit::{Cache, Cluster, Key, Meta, Scope};
 
 use crate::history::{LockedHistory, Run};
 use crate::settings::Settings;
-use crate::{Error, Result, controller, script, submission};
+use crate::{Error, Result, controller, flash, script, submission};
 
 /// On a Workflow, the id of its job. A job that is requeued gets a workflow of another name, since
 /// the last may still be waiting for a dead node.
@@ -66,7 +66,11 @@ impl Hooks {
         let workflow = job.workflow()?;
         let variables = workflow.status.iter().flat_map(|status| &status.env);
         let lines = variables.map(|(name, value)| format!("{name}={value}"));
-        let lines = String::from_iter(lines.filter(|it| !it.contains('\n')).map(|it| it + "\n"));
+        let mut lines =
+            String::from_iter(lines.filter(|it| !it.contains('\n')).map(|it| it + "\n"));
+        if self.settings.counts_flash {
+            lines.extend(flash::variable_for_steps(id).await?);
+        }
         Ok(fs::write(environment, lines).during("write", environment)?)
     }
 
@@ -97,7 +101,7 @@ impl Hooks {
             user: owner.user,
             restarts: restarts.parse().unwrap_or_default(),
             has_copy_out: job.directives()?.has_copy_out(),
-            is_over: false,
+            ..Run::default()
         };
         locked.update(|history| history.run = Some(run))?;
         job.reach(Proposal, |_| {}).await?;
@@ -120,7 +124,12 @@ impl Hooks {
     pub async fn pre_run(&self, id: u32) -> Result<()> {
         let job = self.job(id).await?;
         job.run_on(&controller::nodes(id).await?).await?;
-        advance(&job, &[Setup, DataIn, PreRun]).await
+        // The job has its nodes, so it may wait for other jobs to end, but not for a person.
+        let is_lasting = |reason: &Reason| reason.blocked_by.iter().any(|it| it.kind != "Workflow");
+        tokio::select! {
+            ready = advance(&job, &[Setup, DataIn, PreRun]) => ready,
+            error = job.await_queued(is_lasting) => Err(error.into()),
+        }
     }
 
     pub(crate) async fn submit(

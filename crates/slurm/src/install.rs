@@ -9,7 +9,7 @@ use nix::unistd::User;
 use warren_host::files::{During, if_present};
 
 use crate::settings::Settings;
-use crate::{Error, Result, account};
+use crate::{Error, Result, account, flash};
 
 /// This text is near the top of each file that a later installation may replace.
 const MARK: &str = "Written by `warren slurm install`";
@@ -70,6 +70,8 @@ pub struct Installation {
     pub user: String,
     pub namespace: String,
     pub is_for_stock_plugin: bool,
+    /// Whether a job with no directives gets a Workflow too.
+    pub is_for_every_job: bool,
 }
 
 pub struct Installed {
@@ -84,7 +86,7 @@ pub struct Installed {
 
 impl Installation {
     pub async fn install(&self, administrator: kube::Config) -> Result<Installed> {
-        Settings::read(&self.folder.join("slurm.conf"))?;
+        let settings = Settings::read(&self.folder.join("slurm.conf"))?;
         let folder = self.folder.canonicalize().during("find", &self.folder)?;
         let user = User::from_name(&self.user).ok().flatten();
         let user = user.ok_or_else(|| Error::NoUser(self.user.clone()))?;
@@ -107,11 +109,15 @@ impl Installation {
             }
         }
 
-        let credentials = account::open(administrator, &self.namespace).await?;
+        if !settings.counts_flash && !self.is_for_stock_plugin {
+            advice.extend(flash::advice(account::connect(&administrator)?).await?);
+        }
+        let credentials = account::open(&administrator, &self.namespace).await?;
         let mut files = vec![folder.join(KUBECONFIG)];
         replace(&files[0], &format!("{:#}\n", credentials.kubeconfig), 0o600, Some(&user))?;
         for (path, file) in wanted {
-            replace(&path, &filled(file.text, &values), file.mode, None)?;
+            let text = file.text.replace("@EVERY_JOB@", &self.is_for_every_job.to_string());
+            replace(&path, &filled(&text, &values), file.mode, None)?;
             files.push(path);
         }
         let script = |key: &str, name: &str| format!("{key}={}", folder.join(name).display());

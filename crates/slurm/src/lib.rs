@@ -10,6 +10,7 @@ mod controller;
 mod dependents;
 mod ending;
 mod error;
+mod flash;
 mod history;
 mod hooks;
 mod install;

@@ -1,5 +1,7 @@
 //! How a run of a job has ended, as far as Slurm lets that be known.
 
+use warren_client::Failure;
+
 use crate::controller;
 use crate::history::Run;
 
@@ -13,6 +15,8 @@ pub struct Outcome {
     restarts: u32,
     /// Whether the job shows signs of having failed or been stopped. They count if its state stays hidden.
     is_suspect: bool,
+    /// The script's status as `wait` gives it, if it ended with no sign that Slurm had stopped it.
+    wait_status: Option<u32>,
 }
 
 impl Outcome {
@@ -24,10 +28,19 @@ impl Outcome {
         if TRANSITIONAL.contains(&&*state) {
             state = controller::hidden_state(job).await.unwrap_or(state);
         }
-        let is_suspect = !["0", "0:0"].contains(&&*status)
-            || preempted.parse::<u64>().is_ok()
-            || ["TimeLimit", "NodeDown"].contains(&&*reason);
-        Some(Self { state, restarts: restarts.parse().ok()?, is_suspect })
+        let was_stopped =
+            preempted.parse::<u64>().is_ok() || ["TimeLimit", "NodeDown"].contains(&&*reason);
+        let is_suspect = !["0", "0:0"].contains(&&*status) || was_stopped;
+        let wait_status = wait_status(&status).filter(|_| !was_stopped);
+        Some(Self { state, restarts: restarts.parse().ok()?, is_suspect, wait_status })
+    }
+
+    /// How `run` has failed, unless it has succeeded. When Slurm stops a job it signals the steps
+    /// too, so the script's own status says nothing of them.
+    pub fn failure(&self, run: Option<&Run>) -> Option<Failure> {
+        let exited = self.wait_status.filter(|it| self.state == "FAILED" && it % 256 == 0);
+        let failure = exited.and_then(|it| Failure::of_status(u8::try_from(it >> 8).ok()?));
+        (!self.is_success(run)).then(|| failure.unwrap_or(Failure::Killed))
     }
 
     /// Whether `run` ended as COMPLETED. Of a run that 4d24e0d set up, nothing is recorded.
@@ -46,9 +59,41 @@ impl Outcome {
     }
 }
 
+/// squeue prints the number that `wait` gave, or the status and the signal.
+fn wait_status(text: &str) -> Option<u32> {
+    match text.split_once(':') {
+        Some((status, signal)) => {
+            Some(u32::from(status.parse::<u8>().ok()?) << 8 | u32::from(signal.parse::<u8>().ok()?))
+        }
+        None => text.parse().ok(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_job_that_failed_by_itself_counts_as_not_killed() {
+        use Failure::{Exited, Killed};
+        let cases = [
+            ("COMPLETED", "0:0", None),
+            ("FAILED", "3:0", Some(Exited)),
+            ("FAILED", "768", Some(Exited)),
+            ("FAILED", "0:9", Some(Killed)),
+            ("FAILED", "137:0", Some(Killed)),
+            ("TIMEOUT", "1:0", Some(Killed)),
+            ("OTHER", "1:0", Some(Killed)),
+        ];
+        for (state, status, expected) in cases {
+            let outcome = Outcome {
+                state: state.into(),
+                wait_status: wait_status(status),
+                ..Outcome::default()
+            };
+            assert_eq!(outcome.failure(None), expected, "{state} {status}");
+        }
+    }
 
     #[test]
     fn doubt_neither_replaces_results_nor_gives_them_up() {
@@ -68,7 +113,7 @@ mod tests {
             ("unrecorded, and once requeued", "COMPLETED", 1, None, false, true, false),
         ];
         for (name, state, restarts, before, is_suspect, is_success, is_meant) in cases {
-            let outcome = Outcome { state: state.into(), restarts, is_suspect };
+            let outcome = Outcome { state: state.into(), restarts, is_suspect, wait_status: None };
             let run = before.map(|restarts| Run { restarts, ..Run::default() });
             let found = (outcome.is_success(run.as_ref()), outcome.is_hurry_meant(run.as_ref()));
             assert_eq!(found, (is_success, is_meant), "{name}");

@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use warren_host::files::During;
 
+use crate::flash::GRES;
 use crate::{Error, Result};
 
 const DEEPEST_INCLUDE: usize = 8;
@@ -21,6 +22,8 @@ pub struct Settings {
     pub kill_wait: Duration,
     /// Whether users may see only their own jobs.
     pub are_jobs_private: bool,
+    /// Whether the nodes have a count of their flash, for Slurm to schedule by.
+    pub counts_flash: bool,
 }
 
 impl Settings {
@@ -41,6 +44,7 @@ impl Settings {
             are_jobs_private: value("privatedata").is_some_and(|kinds| {
                 ["job", "all"].iter().any(|kind| kinds.to_lowercase().contains(kind))
             }),
+            counts_flash: value("grestypes").is_some_and(|all| all.split(',').any(|it| it == GRES)),
         })
     }
 

@@ -37,8 +37,12 @@ impl Hooks {
         }
         let history = History::read(&self.settings.folder_of(id));
         match history.run.as_ref().filter(|run| run.is_over) {
-            Some(run) if !history.remarks.is_empty() && is_shown(run.user) => {
-                Ok(history.all_remarks())
+            Some(run) if is_shown(run.user) => {
+                let end = match history.remarks.is_empty() {
+                    true => format!("{} is over", run.workflow),
+                    false => history.all_remarks(),
+                };
+                Ok(run.notes.iter().fold(end, |text, note| format!("{text}\n{note}")))
             }
             Some(run) => Ok(format!("{} is over", run.workflow)),
             None => Err(Error::NoWorkflow(id)),

@@ -5,7 +5,7 @@ use warren_api::dws::WorkflowState;
 use warren_client::Job;
 use warren_kit::Key;
 
-use crate::ending::has_succeeded;
+use crate::ending::failure_of;
 use crate::{Result, controller, dependents};
 
 /// Runs as PrologSlurmctld, which Slurm starts beside the plugin's `pre_run`.
@@ -28,11 +28,11 @@ pub async fn stock_epilog(id: u32) -> Result<()> {
     if !(directives.has_copy_out() || job.is_destructive()?) || state < WorkflowState::PreRun {
         return Ok(());
     }
-    let is_success = has_succeeded(id, None).await;
-    if !is_success && directives.submission.saves.is_none() {
-        job.mark_failed().await?;
+    let failure = failure_of(id, None).await;
+    if let Some(failure) = failure.filter(|_| directives.submission.saves.is_none()) {
+        job.mark_failed(failure).await?;
     }
-    if !job.await_stage_out().await && is_success {
+    if !job.await_stage_out().await && failure.is_none() {
         dependents::hold(id).await?;
     }
     Ok(())

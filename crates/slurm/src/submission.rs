@@ -33,6 +33,8 @@ pub struct SubmitOptions {
     pub is_array: bool,
     /// Which part of a heterogeneous job it is, from 0.
     pub component: u32,
+    /// Whether a job with no directives gets a Workflow too, for the site's default `$TMPDIR`.
+    pub is_for_every_job: bool,
 }
 
 impl SubmitOptions {

@@ -13,7 +13,7 @@ use warren_kit::time;
 
 use crate::hooks::Hooks;
 use crate::nodes::{self, NodeRequest};
-use crate::{Error, Result, SubmitOptions, controller, script};
+use crate::{Error, Result, SubmitOptions, controller, flash, script};
 
 /// All of slurmctld waits during a trial, and sbatch gives up after ten seconds.
 const DEADLINE: Duration = Duration::from_secs(6);
@@ -26,6 +26,8 @@ pub enum Verdict {
     Accepted {
         excluded: Vec<String>,
         stamp: String,
+        /// The generic resource that it has to ask for, if any.
+        flash: Option<String>,
     },
 }
 
@@ -37,7 +39,7 @@ pub async fn validate(
     nodes: NodeRequest,
 ) -> Result<Verdict> {
     let (now, directives) = (time::now(), script::submitted(&script::load(file)?)?);
-    if directives.is_empty() {
+    if directives.is_empty() && (!options.is_for_every_job || options.component > 0) {
         return Ok(Verdict::NoStorage);
     } else if options.component > 0 {
         return Err(script::Error::LaterComponent.into());
@@ -51,17 +53,27 @@ pub async fn validate(
         }
         let job = hooks.submit(TRIAL, owner, &directives, &submission).await?;
         let findings = try_out(&hooks, &job, &directives).await;
+        let state = job.workflow()?.status.as_ref().and_then(|status| status.warren.clone());
+        let bytes = state
+            .map(|it| it.bytes_per_compute)
+            .filter(|it| *it > 0 && hooks.settings.counts_flash);
         // The trial has to be gone, or the job's own `create_persistent` would find its name taken.
         job.delete_and_wait().await?;
-        findings
+        findings.map(|findings| (findings, bytes))
     };
-    let (shares, time) = match timeout(DEADLINE, validated).await {
+    let ((shares, time), bytes) = match timeout(DEADLINE, validated).await {
         Ok(Err(Error::Job(error))) if error.is_outage() => return Err(Error::Busy),
         Ok(validated) => validated?,
         Err(_) => return Err(Error::Busy),
     };
     let stamp = options.stamp_line(time);
-    let Some(shares) = shares else { return Ok(Verdict::Accepted { excluded: Vec::new(), stamp }) };
+    let flash = match bytes {
+        Some(bytes) => Some(flash::request(bytes).await),
+        None => None,
+    };
+    let Some(shares) = shares else {
+        return Ok(Verdict::Accepted { excluded: Vec::new(), stamp, flash });
+    };
     let request = NodeRequest {
         among: controller::expand(&nodes.among).await?,
         required: controller::expand(&nodes.required).await?,
@@ -69,7 +81,7 @@ pub async fn validate(
         fewest: nodes.fewest,
         most: nodes.most,
     };
-    Ok(Verdict::Accepted { excluded: nodes::to_exclude(&request, &shares)?, stamp })
+    Ok(Verdict::Accepted { excluded: nodes::to_exclude(&request, &shares)?, stamp, flash })
 }
 
 /// Returns where the job's persistent storage is, and when the job counts as submitted. The operator

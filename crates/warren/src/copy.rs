@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use serde_json::json;
 use warren_host::signals::{self, Signals};
-use warren_mover::{Progress, Totals};
+use warren_mover::{CopyOptions, Progress, Totals};
 
-use crate::arguments::Copy;
+use crate::arguments::Listing;
+use crate::arguments::copies::Copy;
 use crate::terminal::{self, counted};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
@@ -33,24 +35,54 @@ pub async fn copy(arguments: Copy) -> Result<ExitCode> {
 }
 
 fn copy_and_report(arguments: &Copy, progress: &Progress) -> Result<()> {
+    let Copy { source, destination, dry_run, .. } = arguments;
+    let options = CopyOptions { excluded: arguments.excluded.clone(), is_update: arguments.update };
     let began = Instant::now();
-    let copy = || warren_mover::copy(&arguments.source, &arguments.destination, progress);
+    let copy = || match dry_run {
+        true => warren_mover::preview(source, destination, &options, progress).map(Some),
+        false => warren_mover::copy_with(source, destination, &options, progress).map(|()| None),
+    };
     let mut bar = None;
     let redraw = move |totals: Totals| {
         let bar = bar.get_or_insert_with(|| terminal::bar(terminal::BYTES, "Copying", 0));
         bar.set_length(totals.bytes_found);
         bar.set_position(totals.bytes_copied);
     };
-    if terminal::is_interactive() { progress.watch(REDRAW_EVERY, redraw, copy) } else { copy() }?;
+    let has_bar = terminal::is_interactive() && !dry_run;
+    let planned = if has_bar { progress.watch(REDRAW_EVERY, redraw, copy) } else { copy() }?;
+    let planned =
+        planned.map(|paths| Vec::from_iter(paths.iter().map(|it| it.display().to_string())));
 
     let (totals, seconds) = (progress.totals(), began.elapsed().as_secs_f64());
+    if let Listing::Json = arguments.output {
+        let mut report = json!({
+            "files": totals.files,
+            "directories": totals.directories,
+            "links": totals.links,
+            "bytes": totals.bytes_copied,
+            "upToDate": totals.up_to_date,
+            "seconds": seconds,
+            "dryRun": dry_run,
+        });
+        planned.into_iter().for_each(|paths| report["paths"] = json!(paths));
+        return Ok(terminal::print(|out| writeln!(out, "{report:#}"))?);
+    }
+    let mut lines = planned.iter().flatten().map(|path| terminal::escape_controls(path));
+    terminal::print(|out| lines.try_for_each(|line| writeln!(out, "{line}")))?;
+    let speed = ByteSize((totals.bytes_copied as f64 / seconds) as u64);
     terminal::say(format_args!(
-        "Copied {}, {} and {}: {} in {seconds:.2} s ({}/s)",
+        "{} {}, {} and {}: {}{}{}",
+        if *dry_run { "Would copy" } else { "Copied" },
         counted(totals.files, "file"),
         counted(totals.directories, "folder"),
         counted(totals.links, "link"),
         ByteSize(totals.bytes_copied),
-        ByteSize((totals.bytes_copied as f64 / seconds) as u64),
+        if *dry_run { String::new() } else { format!(" in {seconds:.2} s ({speed}/s)") },
+        if arguments.update {
+            format!("; {} up to date", counted(totals.up_to_date, "file"))
+        } else {
+            String::new()
+        },
     ));
     Ok(())
 }

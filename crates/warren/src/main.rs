@@ -11,6 +11,7 @@ mod kubeconfig;
 mod local;
 mod manifests;
 mod nodes;
+mod offload;
 mod release;
 mod roles;
 mod run;
@@ -49,6 +50,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,
         Command::Copy(arguments) => return block_on(copy::copy(arguments)),
+        Command::Offload(arguments) => return block_on(offload::run(arguments)),
         Command::Manifests(arguments) => manifests::manifests(arguments)?,
         Command::Kubeconfig(arguments) => block_on(kubeconfig::print(arguments))?,
         Command::Crds(arguments) => manifests::crds(&arguments)?,

@@ -77,7 +77,13 @@ async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Res
         let line =
             format!("{MARKER} {SAVE_KEPT} name={}{}", kept.name, destination.unwrap_or_default());
         let identity = Identity { user: kept.user, group: kept.results.group_id };
-        let request = JobRequest { identity, directives: vec![line], compute: None, command: None };
+        let request = JobRequest {
+            identity,
+            directives: vec![line],
+            compute: None,
+            command: None,
+            waits_for_space: true,
+        };
         status = status.max(run::execute(target, request).await?);
     }
     Ok(status.into())

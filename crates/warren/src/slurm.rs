@@ -54,20 +54,28 @@ async fn submit(arguments: Submit) -> Result<()> {
         home: text(arguments.home),
         is_array: arguments.array.is_some(),
         component: arguments.component,
+        is_for_every_job: arguments.every_job == Some(true),
     };
     let verdict = warren_slurm::validate(&job.script, job.owner(), options, nodes).await?;
     Ok(print(|out| match verdict {
         Verdict::NoStorage => writeln!(out, "storage=no"),
-        Verdict::Accepted { excluded, stamp } => {
-            writeln!(out, "storage=yes\nexclude={}\nstamp={stamp}", excluded.join(","))
+        Verdict::Accepted { excluded, stamp, flash } => {
+            let (excluded, flash) = (excluded.join(","), flash.unwrap_or_default());
+            writeln!(out, "storage=yes\nexclude={excluded}\nflash={flash}\nstamp={stamp}")
         }
     })?)
 }
 
 async fn install(arguments: Install) -> Result<()> {
-    let Install { folder, user, namespace, stock_plugin, place } = arguments;
+    let Install { folder, user, namespace, stock_plugin, every_job, place } = arguments;
     let administrator = Target::find(&place).await?.configuration().await?;
-    let installation = Installation { folder, user, namespace, is_for_stock_plugin: stock_plugin };
+    let installation = Installation {
+        folder,
+        user,
+        namespace,
+        is_for_stock_plugin: stock_plugin,
+        is_for_every_job: every_job,
+    };
     let installed = installation.install(administrator).await?;
     installed.files.iter().for_each(|file| say(format_args!("Wrote {}", file.display())));
     let expiry = &installed.expiry;

@@ -92,6 +92,9 @@ impl Target {
         let mut suitable = computes.clone();
         warren_client::retain_reachable(self.client(), &self.namespace, &mut suitable, directives)
             .await?;
+        if named.is_none() {
+            warren_client::retain_best_placed(self.client(), &mut suitable, directives).await?;
+        }
         let compute = named.or_else(|| fastrand::choice(suitable)).unwrap_or_default();
         ensure!(
             computes.contains(&compute),
@@ -108,6 +111,11 @@ impl Target {
         self.local.as_ref().map_or(path.into(), |(folder, settings)| {
             settings.host_path(folder, compute, Path::new(path)).to_string_lossy().into()
         })
+    }
+
+    /// Where the jobs on `compute` ask for copies, unless that is the usual socket.
+    pub fn offload_socket(&self, compute: &str) -> Option<String> {
+        self.local.as_ref().map(|(_, settings)| settings.offload_socket(compute))
     }
 
     /// Says what has stopped, once part of the local cluster has been down for a while. A watch

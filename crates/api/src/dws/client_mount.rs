@@ -81,8 +81,9 @@ model! {
             /// The job that runs on these mounts. They stay until its processes on the node have
             /// ended. Only warren has this field.
             job: Option<JobIdentity>,
-            /// If true, the storage is sealed and is mounted for reading. Only warren has this
-            /// field.
+            /// With `job`, the NnfStorage that is mounted. Only warren has this field.
+            storage: Option<ObjectReference>,
+            /// If true, the storage is mounted for reading. Only warren has this field.
             read_only: bool,
         }
     }
@@ -145,6 +146,8 @@ model! {
             commandline: String,
             /// The text to leave in `.nnf-servers.json` once mounted. Only warren has this field.
             nnf_servers: String,
+            /// The folder that keeps this compute's results apart. Only warren has this field.
+            node_folder: String,
         }
     }
 
@@ -249,6 +252,20 @@ model! {
             processes: Vec<JobProcess>,
             /// How many such processes were found in all. Only warren has this field.
             process_count: usize,
+            /// How many of the job's copies the unmount waits for. Only warren has this field.
+            copy_count: usize,
+            /// How much of its file system the job has used. Only warren has this field.
+            usage: Option<MountUsage>,
+        }
+    }
+
+    /// A file system's free space while a job had it mounted.
+    pub struct MountUsage {
+        optional {
+            /// The bytes that were free when it was mounted.
+            free_at_first: u64,
+            /// The fewest that were seen free, once it has been unmounted.
+            least_free: Option<u64>,
         }
     }
 

@@ -169,6 +169,11 @@ model! {
             medium: Option<StorageMedium>,
             /// Those drives.
             devices: Vec<StorageDevice>,
+            /// The bytes in which its pool measures out devices, or 0 if it has no devices. Only
+            /// warren has this field.
+            device_unit: u64,
+            /// The bytes that belong to no object. Only warren has this field.
+            unaccounted_bytes: u64,
             /// The nodes that can reach them.
             access: StorageAccess,
         }
@@ -224,4 +229,18 @@ fn any_ports<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<IntOrString>, D:
         IntOrString::deserialize(&entry).unwrap_or_else(|_| IntOrString::String(entry.to_string()))
     };
     Ok(Vec::deserialize(input)?.into_iter().map(read).collect())
+}
+
+/// Ends the name of a Storage that is not called as its node is. Flux takes no job to a host that
+/// has the name of a Storage.
+const POOL_SUFFIX: &str = ".flash-pool";
+
+/// The names that the Storage of `node` may have: the node's own, and one that no host has.
+pub fn storage_names(node: &str) -> [String; 2] {
+    [node.into(), format!("{node}{POOL_SUFFIX}")]
+}
+
+/// The node that is meant by a Storage's name, also in a Servers or a SystemConfiguration.
+pub fn node_of_storage(name: &str) -> &str {
+    name.strip_suffix(POOL_SUFFIX).unwrap_or(name)
 }

@@ -28,6 +28,34 @@ model! {
             refused: Option<Cause>,
             /// True once the status describes the Workflow's deletion, and not its last state.
             deleting: bool,
+            /// What the job's user may like to know of states that went well, the oldest first.
+            notes: Vec<String>,
+            /// From Proposal on, the bytes that the job's own storage takes for each compute.
+            bytes_per_compute: u64,
+            /// While the job waits for space, the bytes that it needs on each storage node.
+            demand: BTreeMap<String, u64>,
+            /// How each copy that is repeated while the job runs stands, by its directive's index.
+            rounds: BTreeMap<String, Rounds>,
+        }
+    }
+
+    /// The rounds of one repeated copy.
+    pub struct Rounds {
+        optional {
+            /// How many are over.
+            count: u32,
+            /// When the first began.
+            first_began: Option<MicroTime>,
+            /// When the last ended.
+            last_ended: Option<MicroTime>,
+            /// When the last ended that saved what there was.
+            last_saved: Option<MicroTime>,
+            /// True if the last found the job writing its checkpoint, so that the next comes early.
+            was_busy: bool,
+            /// The diversion that the rounds go into, or 0.
+            diversion: u32,
+            /// Why they do not save, for people.
+            problem: String,
         }
     }
 

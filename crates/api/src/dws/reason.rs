@@ -20,6 +20,9 @@ pub enum Cause {
     AwaitingScheduler,
     /// The job in `blockedBy` has yet to finish with storage or a destination.
     AwaitingOtherJob,
+    /// The pools of `nodes` lack the space for now. `blockedBy` has the job that is next ahead, or
+    /// else what holds the space.
+    AwaitingSpace,
     /// Data is being copied.
     AwaitingCopy,
     /// The job's containers have yet to start or to end.

@@ -74,6 +74,9 @@ model! {
             mount_path: String,
             /// With target `all`, the folder that holds a `<node>-<n>` mount for each allocation.
             mount_path_prefix: String,
+            /// If true, the clients cannot write, and any number of such accesses can have the
+            /// storage at once. Only warren has this field.
+            read_only: bool,
         }
     }
 

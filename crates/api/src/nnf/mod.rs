@@ -4,6 +4,7 @@
 //! storage node. An [`NnfAccess`] mounts it, and an [`NnfDataMovement`] copies to or from it.
 
 mod access;
+mod checkpoint;
 pub mod conditions;
 mod container_profile;
 mod health;
@@ -20,6 +21,7 @@ mod storage_profile;
 mod system_storage;
 
 pub use access::*;
+pub use checkpoint::*;
 pub use container_profile::*;
 pub use health::*;
 pub use lustre_mgt::*;

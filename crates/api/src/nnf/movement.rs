@@ -1,6 +1,7 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
+use super::{CheckpointFindings, CheckpointStep};
 use crate::crd::Column;
 use crate::dws::{Reason, ResourceError};
 use crate::macros::{model, resource, words};
@@ -96,6 +97,18 @@ model! {
             /// write the destination and, if there is a source, where the results would land.
             /// Only warren has this field.
             check_only: bool,
+            /// If true, the copy has no per-compute folder unless it is diverted. Only warren has
+            /// this field.
+            merge: bool,
+            /// If true, a compute makes the copy from its own mount while the job runs. It has no
+            /// finalizer, so that a dead compute holds nothing up. Only warren has this field.
+            is_live: bool,
+            /// Which round of a repeated copy this is, from 1. A round leaves out the files that
+            /// are being written. Only warren has this field.
+            round: u32,
+            /// Set if the source is a job's state, and the destination a checkpoint's folder. Only
+            /// warren has this field.
+            checkpoint: Option<CheckpointStep>,
         }
     }
 
@@ -117,6 +130,9 @@ model! {
             /// When the last copy into the source's storage ended, if there was one. A file that
             /// has changed since then was written by the job.
             staged_at: Option<MicroTime>,
+            /// When the first round began, if the copy is a repeated one. What the rounds have
+            /// brought is not copied again.
+            first_round: Option<MicroTime>,
         }
     }
 
@@ -177,6 +193,11 @@ model! {
             /// For such a source: where the job had other storage that goes with it. A link into
             /// that fails the copy. Only warren has this field.
             other_storage: Vec<String>,
+            /// For a source: the patterns of what to leave out. Only warren has this field.
+            excluded: Vec<String>,
+            /// For a source on a compute's own mount: its per-compute folder. Only warren has this
+            /// field.
+            node_folder: String,
         }
     }
 
@@ -243,6 +264,8 @@ model! {
             /// With `createDestDir` off, true if the destination did not exist when the copy
             /// began. Only warren has this field.
             destination_was_absent: bool,
+            /// What a step of a checkpoint has found. Only warren has this field.
+            checkpoint: Option<CheckpointFindings>,
         }
     }
 

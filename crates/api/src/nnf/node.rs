@@ -69,6 +69,9 @@ model! {
             capacity: u64,
             /// The bytes that are.
             capacity_allocated: u64,
+            /// The bytes in which its pool measures out devices, or 0 if it has no devices. Only
+            /// warren has this field.
+            device_unit: u64,
             /// The hosts that can reach its drives: itself as ID 0, then its computes.
             servers: Vec<ServerStatus>,
             /// Its drives.

@@ -1,6 +1,6 @@
 //! Advice on jobs' storage, and on the nodes that hold it.
 
-use warren_api::dws::Cause;
+use warren_api::dws::{Cause, node_of_storage};
 use warren_api::nnf::NODE_NAME;
 use warren_api::node_namespace;
 
@@ -63,8 +63,12 @@ impl Advisor<'_> {
             Cause::MountBusy => format!("End the processes on {node} that are using it. The unmount is tried again by itself."),
             Cause::CommandTimedOut => format!("A command hangs on {node}, so read its kernel's log. It is tried again by itself."),
             Cause::DataLost => "Nothing is made in its place. Destroy the storage, make it again, and restore its data.".into(),
+            Cause::AwaitingSpace => match holder.blocked_by.iter().find(|id| id.kind != Kind::Workflow) {
+                Some(id) => format!("It starts once {} or other lasting storage on {node} is freed. It holds up no other job.", id.short()),
+                None => "It starts by itself once the jobs before it have ended.".into(),
+            },
             Cause::NoSpace => {
-                let text = "Ask for less, or wait for other jobs to end. This shows how full the pools are.";
+                let text = "Ask for less. This shows how large and how full the pools are.";
                 return run(text, self.warren("pool", ""));
             }
             Cause::NoPorts => "List more ports in the SystemConfiguration's spec.ports, or lower the profile's numPorts.".into(),
@@ -102,7 +106,8 @@ impl Advisor<'_> {
     }
 
     pub fn storage_node(&self) -> Vec<Step> {
-        let (node, name) = (self.root_cause, quoted(&self.root_cause.id.name));
+        let (node, host) = (self.root_cause, node_of_storage(&self.root_cause.id.name));
+        let name = quoted(host);
         let patch = |state: &str| format!(r#"--type=merge -p '{{"spec":{{"state":"{state}"}}}}'"#);
         let switch = |state| kubectl("patch", node, &patch(state));
         let enable = |command| run("Enable the node once it is fit for jobs.", command);
@@ -112,7 +117,7 @@ impl Advisor<'_> {
             }
             (_, "Disabled") => enable(switch("Enabled")),
             (Reason::NnfNodeDisabled, _) => {
-                let report = Id::new(Kind::NnfNode, &node_namespace(&node.id.name), NODE_NAME);
+                let report = Id::new(Kind::NnfNode, &node_namespace(host), NODE_NAME);
                 enable(kubectl("patch", &Object::new(report), &patch("Enable")))
             }
             (_, "Degraded") => {
@@ -123,7 +128,7 @@ impl Advisor<'_> {
             }
             (_, "Drained") => {
                 let text = "Remove the taint once the node is fit for jobs.";
-                let host = self.graph.get(&Id::new(Kind::Node, "", &node.id.name));
+                let host = self.graph.get(&Id::new(Kind::Node, "", host));
                 let Some(Details::DrainTaint(key)) = host.map(|it| &it.details) else {
                     return vec![say(text)];
                 };

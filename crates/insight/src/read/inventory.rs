@@ -3,6 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use warren_api::dws::{node_of_storage, storage_names};
+
 use super::Fields;
 use crate::kind::Kind;
 use crate::object::{Details, Health, Id, Object, Reason, Role, Wait};
@@ -30,7 +32,8 @@ pub fn storage_node(object: &mut Object, json: &Value) {
         "Offline" | "NotPresent" => object.wait = Wait::Overdue,
         _ => {}
     }
-    object.node = Some(object.id.name.clone());
+    let host = node_of_storage(&object.id.name).to_owned();
+    object.node = Some(host.clone());
     // A Storage's owner, the SystemConfiguration, is not held up by one node.
     object.owners.clear();
 
@@ -48,7 +51,7 @@ pub fn storage_node(object: &mut Object, json: &Value) {
     } else if health == Health::Ready && !object.message.is_empty() {
         (object.health, object.reason) = (Health::Warning, Reason::UnaccountedData);
     }
-    let hosts = std::iter::once(&object.id.name).chain(computes.iter().map(|it| &it.0));
+    let hosts = std::iter::once(&host).chain(computes.iter().map(|it| &it.0));
     object.dependencies = hosts.map(|name| Id::new(Kind::Node, "", name)).collect();
     object.details = Details::StorageNode { total_bytes: status["capacity"].number(), computes };
 }
@@ -58,7 +61,8 @@ pub fn storage_node(object: &mut Object, json: &Value) {
 pub fn report(object: &mut Object, json: &Value) {
     let status = &json["status"];
     object.state = status["status"].text();
-    object.parent = Some(Id::new(Kind::Storage, STORAGE_NAMESPACE, &json["spec"]["name"].text()));
+    let names = storage_names(&json["spec"]["name"].text());
+    object.parents = names.map(|name| Id::new(Kind::Storage, STORAGE_NAMESPACE, &name)).into();
     let is_unhealthy = |it: &Value| it["health"] == "Warning" || it["health"] == "Critical";
     if is_unhealthy(status) {
         let describe = |it: &Value| {

@@ -149,6 +149,11 @@ pub fn mount(object: &mut Object, json: &Value) {
 pub fn copy(object: &mut Object, json: &Value) {
     let (status, figures) = (&json["status"], &json["status"]["commandStatus"]);
     let (is_running, is_over) = (status["state"] == "Running", status["state"] == "Finished");
+    let action = &json["spec"]["checkpoint"]["action"];
+    if action == "Watch" && !json.is_deleted() {
+        // It copies nothing, and no job waits for it.
+        return object.set_state(Health::Ready, "watching");
+    }
     let percent = if status["status"] == "Success" {
         100
     } else {
@@ -176,7 +181,7 @@ pub fn copy(object: &mut Object, json: &Value) {
 
     let copied_bytes = figures["bytesCopied"].number();
     object.details = Details::Copy(Transfer {
-        is_inward: json.label(DATA_MOVEMENT_INITIATOR) == "copy_in",
+        is_inward: json.label(DATA_MOVEMENT_INITIATOR) == "copy_in" || action == "Restore",
         is_part: json["spec"]["part"].is_object(),
         is_running,
         percent,

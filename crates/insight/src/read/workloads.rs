@@ -59,8 +59,9 @@ pub fn pod(object: &mut Object, json: &Value) {
     // A pod's ReplicaSet is named for its Deployment and a hash.
     let set = json["metadata"]["ownerReferences"].items().find(|it| it["kind"] == "ReplicaSet");
     let set = set.map(|set| set["name"].text()).unwrap_or_default();
-    object.parent =
-        set.rsplit_once('-').map(|it| Id::new(Kind::Deployment, &object.id.namespace, it.0));
+    object.parents.extend(
+        set.rsplit_once('-').map(|it| Id::new(Kind::Deployment, &object.id.namespace, it.0)),
+    );
     object.since = json.condition("Ready")["lastTransitionTime"].time().or(object.since);
 
     let containers =

@@ -41,7 +41,14 @@ impl Job {
             }
         }
         by_directive.retain(|_, copies| copies.iter().all(|copy| copy.is_finished()));
-        by_directive.into_iter().filter_map(|(index, it)| Some((index, span_of(&it)?))).collect()
+        let earlier = self.directives().map(|it| it.submission.earlier_copies).unwrap_or_default();
+        // Those are the rounds of a repeated copy too, whose files the last copy has left alone.
+        let earlier =
+            earlier.into_iter().filter_map(|(index, spans)| Some((index.parse().ok()?, spans)));
+        let earlier =
+            earlier.flat_map(|(index, spans)| spans.into_iter().map(move |span| (index, span)));
+        let last = by_directive.into_iter().filter_map(|(index, it)| Some((index, span_of(&it)?)));
+        earlier.chain(last).collect()
     }
 
     pub(crate) fn movements_of(

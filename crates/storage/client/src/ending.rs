@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use warren_api::dws::WorkflowState::{self, DataOut, PostRun, PreRun, Teardown};
 use warren_api::dws::{DriverEntry, DriverStatus, Workflow};
 use warren_kit::{Meta, wait_for};
-use warren_plan::names::FAILED_ANNOTATION;
+use warren_plan::names::{EXITED, FAILED_ANNOTATION};
 
 use crate::deadlines::{LONGEST_OUTAGE, with_retries, within};
 use crate::job::LONG_WAIT;
@@ -39,17 +39,37 @@ impl RunResult {
     }
 }
 
+/// How a job has failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    /// It ended by itself, with a status other than 0.
+    Exited,
+    /// It may have been killed, and so in the middle of writing.
+    Killed,
+}
+
+impl Failure {
+    /// A shell ends with 128 and more if a signal has killed its last command.
+    pub fn of_status(status: u8) -> Option<Self> {
+        match status {
+            0 => None,
+            1..128 => Some(Self::Exited),
+            _ => Some(Self::Killed),
+        }
+    }
+}
+
 impl Job {
-    /// Has `reach` take the job to PostRun and then to DataOut, but not beyond `last`. A job that
-    /// `has_failed` is marked first.
+    /// Has `reach` take the job to PostRun and then to DataOut, but not beyond `last`. Its
+    /// `failure` is marked first.
     pub async fn stage_out<E: From<Error>>(
         &self,
-        has_failed: bool,
+        failure: Option<Failure>,
         last: WorkflowState,
         mut reach: impl AsyncFnMut(WorkflowState) -> Result<(), E>,
     ) -> Result<(), E> {
-        if has_failed {
-            self.mark_failed().await?;
+        if let Some(failure) = failure {
+            self.mark_failed(failure).await?;
         }
         for state in [PostRun, DataOut].into_iter().filter(|state| *state <= last) {
             reach(state).await?;
@@ -119,8 +139,9 @@ impl Job {
     }
 
     /// Says, before DataOut, that the job has failed. Its results then replace no others.
-    pub async fn mark_failed(&self) -> Result<(), Error> {
-        self.merge(json!({ "metadata": { "annotations": { FAILED_ANNOTATION: "true" } } })).await
+    pub async fn mark_failed(&self, failure: Failure) -> Result<(), Error> {
+        let how = if failure == Failure::Exited { EXITED } else { "true" };
+        self.merge(json!({ "metadata": { "annotations": { FAILED_ANNOTATION: how } } })).await
     }
 
     async fn hurry(&self) -> Result<(), Error> {

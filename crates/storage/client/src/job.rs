@@ -1,13 +1,15 @@
 //! Submitting a job's Workflow, and taking it from state to state.
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
-    ComputeNode, Computes, DriverStatus, ErrorType, StateStatus, Workflow, WorkflowSpec,
-    WorkflowState,
+    Cause, ComputeNode, Computes, DriverStatus, ErrorType, Reason, StateStatus, Workflow,
+    WorkflowSpec, WorkflowState,
 };
 use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
 use warren_directive::Directives;
@@ -198,6 +200,34 @@ impl Job {
                 }
                 _ => None,
             }
+        })
+        .await
+    }
+
+    /// Returns once the job waits for space for a reason that `is_too_long`, with the error for that.
+    pub async fn await_queued(&self, is_too_long: impl Fn(&Reason) -> bool) -> Error {
+        wait_for(|pass| {
+            let workflow = self.workflows.get(pass, &self.key)?;
+            let status = workflow.status.as_ref()?;
+            let reason = status.reason.as_ref().filter(|it| it.cause == Cause::AwaitingSpace)?;
+            is_too_long(reason).then(|| failure(&workflow, WorkflowState::Setup))
+        })
+        .await
+    }
+
+    /// Calls `report` with each new problem in a copy that is repeated while the job runs.
+    pub async fn follow_rounds(&self, mut report: impl FnMut(&str)) -> Infallible {
+        let mut shown = HashSet::<String>::new();
+        wait_for(|pass| {
+            let workflow = self.workflows.get(pass, &self.key)?;
+            let rounds = &workflow.status.as_ref()?.warren.as_ref()?.rounds;
+            shown.retain(|index| rounds.get(index).is_some_and(|it| !it.problem.is_empty()));
+            for (index, rounds) in rounds.iter().filter(|(_, it)| !it.problem.is_empty()) {
+                if shown.insert(index.clone()) {
+                    report(&format!("DW Directive {index}: {}", rounds.problem));
+                }
+            }
+            None
         })
         .await
     }

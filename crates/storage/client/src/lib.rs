@@ -13,9 +13,11 @@ pub mod kept;
 pub mod lease;
 pub mod nodes;
 mod persistent;
+mod space;
 
 pub use self::deadlines::OPERATOR_DEADLINE;
-pub use self::ending::{RunResult, has_staged_out, may_have_run, troubles_after_run};
+pub use self::ending::{Failure, RunResult, has_staged_out, may_have_run, troubles_after_run};
 pub use self::error::Error;
 pub use self::job::{Job, Progress, is_independent_of_computes};
 pub use self::persistent::{Share, retain_reachable, shares};
+pub use self::space::retain_best_placed;

@@ -68,9 +68,12 @@ pub async fn shares(
     let Some(common) = common else { return Ok(None) };
     let mut shares = Vec::new();
     for (node, allocations) in common {
-        let status = storages.fetch(&storage_key(&node)).await?.and_then(|s| s.status.clone());
-        let computes = status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name);
-        shares.push(Share { allocations, computes: computes.collect() });
+        let mut computes = Vec::new();
+        for name in warren_api::dws::storage_names(&node) {
+            let status = storages.fetch(&storage_key(&name)).await?.and_then(|s| s.status.clone());
+            computes.extend(status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name));
+        }
+        shares.push(Share { allocations, computes: computes.into_iter().collect() });
     }
     Ok(Some(shares))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warren_api::dws::{ClientMount, MountState};
+use warren_api::dws::{ClientMount, ClientMountStatus, MountState};
 use warren_kit::{Meta, Pass};
 use warren_plan::nodes::NodeReport;
 use warren_plan::outcome::Step;
@@ -33,15 +33,20 @@ pub fn progress(client: &ClientMount, state: MountState) -> NodeReport<'_> {
     }
 }
 
-/// Whether its node says that the unmount waits for the job's processes.
+/// Whether its node says that the unmount waits for the job's processes or copies.
 pub fn is_occupied(client: &ClientMount) -> bool {
-    !is_wanted(client) && client.status.as_ref().is_some_and(|it| !it.processes.is_empty())
+    let is_waiting = |it: &ClientMountStatus| !it.processes.is_empty() || it.copy_count > 0;
+    !is_wanted(client) && client.status.as_ref().is_some_and(is_waiting)
 }
 
 /// Succeeds unless one of `clients` waits for its job's processes. A scheduler gives those time
-/// to end, so that is no problem until the deadline.
+/// to end, so that is no problem until the deadline. A copy has no deadline.
 pub fn await_processes(pass: &Pass, clients: &[Arc<ClientMount>]) -> Step {
     let mut occupied = Vec::from_iter(clients.iter().filter(|client| is_occupied(client)));
+    let copies = occupied.iter().flat_map(|client| &client.status).map(|it| it.copy_count).sum();
+    if copies > 0 {
+        return Err(Wait::Offloads(copies).into());
+    }
     occupied.sort_by_key(|client| &client.spec.node);
     let Some(status) = occupied.first().and_then(|it| it.status.as_ref()) else { return Ok(()) };
     let wait = Wait::Processes {

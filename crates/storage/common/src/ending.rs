@@ -15,6 +15,8 @@ pub enum Ending {
     Skipped(String),
     /// The source does not exist, and need not.
     NoSource(String),
+    /// There was nothing to copy, and this says all that there is to say.
+    Done(String),
     Cancelled,
     Failed(Failure, String),
     /// It could not begin, for a reason that has been classified already.
@@ -30,6 +32,8 @@ pub enum Failure {
     Unprepared,
     /// Begun, but not everything was copied.
     Incomplete,
+    /// The same, because the destination or its quota is full.
+    NoRoom,
 }
 
 impl Ending {
@@ -50,6 +54,7 @@ impl Ending {
                 status.source_missing = true;
                 (Some(MovementResult::Success), message)
             }
+            Self::Done(message) => (Some(MovementResult::Success), message),
             Self::Cancelled => (Some(MovementResult::Cancelled), String::new()),
             Self::Refused(error) => {
                 let is_users = error.error_type == ErrorType::User;
@@ -65,6 +70,7 @@ impl Ending {
                     }
                     Failure::Unprepared => (MovementResult::Invalid, ErrorType::Internal),
                     Failure::Incomplete => (MovementResult::Failed, ErrorType::Internal),
+                    Failure::NoRoom => (MovementResult::Failed, ErrorType::User),
                 };
                 status.source_missing = failure == Failure::SourceMissing;
                 let cause =

@@ -79,6 +79,7 @@ mod tests {
     #[test]
     fn totals_come_only_with_the_end_and_in_the_apis_own_format() {
         let totals = Totals {
+            up_to_date: 0,
             directories: 1,
             files: 2,
             links: 3,

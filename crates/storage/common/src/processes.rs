@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{JobIdentity, JobProcess, Workflow, WorkflowState};
+use warren_directive::request::TMPDIR;
 pub use warren_host::process_table::Entry;
 use warren_host::process_table::scan;
 use warren_kit::Meta;
@@ -61,7 +62,7 @@ pub fn identity_of(workflow: &Workflow) -> JobIdentity {
 
 /// Whether a job's variable of this name holds the path of some of its storage.
 pub fn is_storage_variable(name: &str) -> bool {
-    name.starts_with("DW_JOB_") || name.starts_with("DW_PERSISTENT_")
+    name.starts_with("DW_JOB_") || name.starts_with("DW_PERSISTENT_") || name == TMPDIR
 }
 
 /// Names the first few of `count` processes, as in `sh (712), sleep (713) and 4 more`.
@@ -114,6 +115,12 @@ pub fn holders(job: &JobIdentity, places: &[PathBuf]) -> io::Result<Vec<Entry>> 
         entry.holds_any(&places) && membership(job, &entry.environment()) != Membership::AnotherJob
     })?;
     Ok(oldest_first(all.into_iter().filter_map(|(entry, holds)| holds.then_some(entry)).collect()))
+}
+
+/// Whether the environment of the process `id` says that it is part of a job other than `job`.
+pub fn is_anothers(job: &JobIdentity, id: i32) -> bool {
+    let environment = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+    membership(job, &environment) == Membership::AnotherJob
 }
 
 fn oldest_first(mut entries: Vec<Entry>) -> Vec<Entry> {

@@ -49,6 +49,12 @@ impl<'a> Context<'a> {
     }
 }
 
+/// The value of a key that is `true` or `false`, and false if it is not given.
+pub(super) fn flag(directive: &Directive, key: &'static str) -> Result<bool, Error> {
+    let value = directive.value(key).unwrap_or("false".into());
+    value.parse().map_err(|_| Error::Choice { key, value: value.into(), expected: "true or false" })
+}
+
 pub(super) fn required<'a>(
     directive: &Directive<'a>,
     key: &'static str,

@@ -1,12 +1,20 @@
-//! What a `copy_in` or a `copy_out` asks for.
+//! What a `copy_in`, a `copy_out` or a `checkpoint` asks for.
+
+use std::time::Duration;
 
 use warren_api::dws::{StorageType, WorkflowState};
 use warren_api::nnf::FollowedLinks;
+use warren_meta::time;
+use warren_mover::Exclusions;
 
-use super::Directive;
-use super::context::Context;
+use super::context::{Context, flag};
 use super::error::Error;
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX, Path};
+use super::submission::ARRAY_TASK_ID;
+use super::{CHECKPOINT, Directive};
+
+/// How often a checkpoint is saved if its directive does not say.
+const USUAL_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Copy {
@@ -21,6 +29,14 @@ pub struct Copy {
     pub links: Option<FollowedLinks>,
     pub is_optional: bool,
     pub profile: Option<String>,
+    /// The patterns of what to leave out.
+    pub excluded: Vec<String>,
+    /// Whether the computes' results land together, with no folder for each.
+    pub merges: bool,
+    /// How often the copy is also made while the job runs.
+    pub every: Option<Duration>,
+    /// A checkpoint is a copy out that makes generations, and whose newest is staged in first.
+    pub is_checkpoint: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,12 +70,14 @@ impl Copy {
         if !to.pattern.is_empty() {
             return Err(Error::Pattern { key: "destination".into(), path: word.into() });
         }
+        let is_checkpoint = directive.command == CHECKPOINT;
         let (key, working) = match direction {
             Direction::In => ("destination", &destination),
             Direction::Out => ("source", &source),
         };
         if working.directive().is_none() {
-            return Err(Error::GlobalWorkingStorage { key, command: direction.command() });
+            let command = if is_checkpoint { CHECKPOINT } else { direction.command() };
+            return Err(Error::GlobalWorkingStorage { key, command });
         }
         let refuse =
             |key, value: &str, expected| Error::Choice { key, value: value.into(), expected };
@@ -69,22 +87,72 @@ impl Copy {
             Some("follow") => Some(FollowedLinks::FilesAndFolders),
             Some(other) => return Err(refuse("links", other, "keep or follow")),
         };
-        let optional = directive.value("optional").unwrap_or("false".into());
-        let is_optional =
-            optional.parse().map_err(|_| refuse("optional", &optional, "true or false"))?;
+        let every = directive.value("every").map(|text| {
+            let interval = time::parse_duration(&text).filter(|it| it.as_secs() >= 1);
+            interval.ok_or_else(|| refuse("every", &text, "a time from 1s, such as 90s, 10m or 2h"))
+        });
+        let excluded = directive.value("exclude").map(|text| {
+            let expected = "patterns, with commas between them, and no variables or braces";
+            exclusions(&text).ok_or_else(|| refuse("exclude", &text, expected))
+        });
         let is_own_scratch = to.storage.as_ref().is_some_and(|it| it.starts_with(JOB_PREFIX));
         let is_shared = direction == Direction::Out && !to.names_task && !is_own_scratch;
-        Ok(Self {
+        let copy = Self {
             direction,
             source,
             pattern: from.pattern,
             destination,
             subfolder: context.submission.task_folder().filter(|_| is_shared),
             links,
-            is_optional,
+            is_optional: flag(directive, "optional")?,
             profile: directive.value("profile").map(String::from),
-        })
+            excluded: excluded.transpose()?.unwrap_or_default(),
+            merges: flag(directive, "merge")?,
+            every: every.transpose()?.or(is_checkpoint.then_some(USUAL_INTERVAL)),
+            is_checkpoint,
+        };
+        copy.check_destination(context)?;
+        if is_checkpoint { copy.into_checkpoint(context) } else { Ok(copy) }
     }
+
+    fn check_destination(&self, context: Context) -> Result<(), Error> {
+        let storage = self.destination.directive().and_then(|it| *context.directives.get(it)?);
+        let problem = match storage {
+            Some(_) if self.every.is_some() => {
+                "has to be in a global file system, for a copy that is made while the job runs"
+            }
+            Some(storage) if flag(storage, "readonly") == Ok(true) => {
+                "is in storage that the job has asked for with readonly=true"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Conflict { key: "destination", problem })
+    }
+
+    fn into_checkpoint(mut self, context: Context) -> Result<Self, Error> {
+        let conflict = |key, problem| Err(Error::Conflict { key, problem });
+        let storage = self.source.directive().and_then(|it| *context.directives.get(it)?);
+        let is_kept = context.submission.saves.is_some();
+        if !self.pattern.is_empty() {
+            return conflict("source", "cannot be a pattern in a checkpoint; use exclude= instead");
+        } else if !is_kept && storage.is_some_and(|it| it.command != "jobdw") {
+            return conflict("source", "has to be in a jobdw, as persistent storage lasts anyway");
+        }
+        let mut folder = self.destination.path().trim_end_matches('/').to_owned();
+        // An array that is submitted again has a new id, and each task still has to find its state.
+        if self.subfolder.take().is_some() {
+            folder += "/task-";
+            folder += context.submission.variable(ARRAY_TASK_ID).unwrap_or_default();
+        }
+        Ok(Self { destination: Location::Global(folder + "/"), ..self })
+    }
+}
+
+/// The patterns in the value of `exclude`, unless one of them is malformed or would never match.
+fn exclusions(text: &str) -> Option<Vec<String>> {
+    let patterns = Vec::from_iter(text.split(',').map(String::from));
+    let is_plain = !text.contains(['$', '{', '}']);
+    (is_plain && Exclusions::parse(&patterns).is_ok()).then_some(patterns)
 }
 
 impl Direction {

@@ -46,6 +46,8 @@ pub enum Error {
         "the {key} of a {command} must be the job's storage, written ${JOB_PREFIX}name or ${PERSISTENT_PREFIX}name"
     )]
     GlobalWorkingStorage { key: &'static str, command: &'static str },
+    #[error("{key} {problem}")]
+    Conflict { key: &'static str, problem: &'static str },
     #[error("a job may have only one container directive")]
     SecondContainer,
     #[error("{key} needs a {command} directive with name={name}")]

@@ -1,16 +1,18 @@
 //! All of one job's directives, read once.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use warren_api::dws::{StorageType, Workflow};
 
 use super::container::GLOBAL_PREFIX;
 use super::context::Context;
-use super::copy::{Copy, Direction};
+use super::copy::{Copy, Direction, Location};
 use super::error::Error;
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
 use super::request::Request;
 use super::submission::Submission;
-use super::{Directive, command_of, words};
+use super::{Directive, command_of, paths, words};
 use crate::record::{Record, Unreadable};
 
 pub struct Directives {
@@ -36,7 +38,8 @@ impl Directives {
         let directives = &Vec::from_iter(parsed.iter().map(|it| it.as_ref().ok()));
         let context = Context { directives, submission: &submission, is_new };
         let read = |it: &Result<_, _>| Request::read(it.as_ref().map_err(Clone::clone)?, context);
-        let requests = parsed.iter().map(read).collect();
+        let mut requests = Vec::from_iter(parsed.iter().map(read));
+        refuse_shared_checkpoints(&mut requests);
         Self { lines, submission, requests }
     }
 
@@ -99,9 +102,49 @@ impl Directives {
             .collect()
     }
 
+    /// Each `copy_in` that reads where a `copy_out` would put a folder for each compute. The next
+    /// job would not find there what this one has saved.
+    pub fn copies_that_miss_results(&self) -> Vec<usize> {
+        let has_folders = |copy: &Copy| {
+            let storage = copy.source.directive().and_then(|it| self.request(it).ok());
+            let is_job_wide = matches!(storage, Some(Request::Scratch(it)) if it.storage_type == StorageType::Lustre);
+            !(is_job_wide || copy.merges || copy.is_checkpoint)
+        };
+        let misses = |read: &Copy, saved: &Copy| {
+            let (Location::Global(from), Location::Global(to)) = (&read.source, &saved.destination)
+            else {
+                return false;
+            };
+            let rest = paths::beneath(to, from);
+            let first = rest.as_deref().map(|it| it.trim_start_matches('/').split('/').next());
+            let name = saved.source.path().rsplit('/').next().filter(|it| !it.is_empty());
+            // Another name beneath the destination is other input, or a compute's folder.
+            first.is_some_and(|first| first == Some("") || first == name) && read.pattern.is_empty()
+        };
+        let saving = Vec::from_iter(self.copies(Direction::Out).filter(|(_, it)| has_folders(it)));
+        let reading = self.copies(Direction::In);
+        let missing =
+            reading.filter(|(_, read)| saving.iter().any(|(_, saved)| misses(read, saved)));
+        missing.map(|(index, _)| index).collect()
+    }
+
     /// Whether anything that the job writes to its storage is meant to outlast it.
     pub fn has_results(&self) -> bool {
         self.has_copy_out() || self.all().any(|(_, request)| matches!(request, Request::Use(_)))
+    }
+}
+
+/// Two checkpoints in one folder would each take the other's generations for their own.
+fn refuse_shared_checkpoints(requests: &mut [Result<Request, Error>]) {
+    let mut taken = HashSet::new();
+    for request in requests {
+        if let Ok(Request::Copy(copy)) = request
+            && copy.is_checkpoint
+            && !taken.insert(copy.destination.path().to_owned())
+        {
+            let problem = "is that of another checkpoint; give each its own";
+            *request = Err(Error::Conflict { key: "destination", problem });
+        }
     }
 }
 
@@ -130,7 +173,6 @@ fn with_paths_quoted(line: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::copy::Location;
     use crate::submission::{ARRAY_JOB_ID, ARRAY_TASK_ID};
 
     const SCRATCH: &str = "#DW jobdw type=xfs capacity=1GiB name=my-s";
@@ -158,6 +200,35 @@ mod tests {
         let admitted = Directives::of(&workflow).unwrap();
         let (_, copy) = admitted.copies(Direction::Out).next().unwrap();
         assert_eq!(copy.destination, Location::Global("/d/b".into()));
+    }
+
+    #[test]
+    fn reading_back_from_above_the_computes_folders_is_noticed() {
+        let cases = [
+            ("/d/ckpt/", "copy_out source=$DW_JOB_my_s/ckpt/ destination=/d/ckpt", true),
+            ("/d/ckpt", "copy_out source=$DW_JOB_my_s/ckpt destination=/d/", true),
+            ("/d/ckpt/last", "copy_out source=$DW_JOB_my_s/ckpt destination=/d", true),
+            ("/d/input", "copy_out source=$DW_JOB_my_s/ckpt destination=/d", false),
+            ("/d/node-0/ckpt", "copy_out source=$DW_JOB_my_s/ckpt destination=/d", false),
+            ("/d/ckpt", "copy_out source=$DW_JOB_my_s/ckpt destination=/d merge=true", false),
+            ("/d/ckpt", "checkpoint source=$DW_JOB_my_s/ckpt destination=/d/ckpt", false),
+        ];
+        for (read, saving, is_missed) in cases {
+            let reading = format!("#DW copy_in source={read} destination=$DW_JOB_my_s");
+            let lines = vec![SCRATCH.into(), reading, format!("#DW {saving}")];
+            let found = Directives::new(lines, Submission::default()).copies_that_miss_results();
+            assert_eq!(found, Vec::from_iter(is_missed.then_some(1)), "{read} after {saving}");
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_has_a_folder_to_itself_that_a_resubmitted_task_finds_again() {
+        let task = Submission::default().with(ARRAY_JOB_ID, "40").with(ARRAY_TASK_ID, "7");
+        let line = |to| format!("#DW checkpoint source=$DW_JOB_my_s destination={to}");
+        let job = Directives::new(vec![SCRATCH.into(), line("/d"), line("/d/")], task);
+        let (_, first) = job.copies(Direction::Out).next().unwrap();
+        assert_eq!(first.destination.path(), "/d/task-7/");
+        assert!(job.request(2).unwrap_err().to_string().contains("another checkpoint"));
     }
 
     #[test]

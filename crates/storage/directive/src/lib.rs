@@ -19,6 +19,7 @@ pub mod save_kept;
 pub mod script;
 pub mod shipped;
 pub mod submission;
+pub mod tmpdir;
 pub mod words;
 
 use std::borrow::Cow;
@@ -28,14 +29,17 @@ pub use self::job::Directives;
 pub const MARKER: &str = "#DW";
 /// Asks for the results in kept storage to be saved. Admission replaces it by other directives.
 pub const SAVE_KEPT: &str = "save_kept";
+/// Asks for a job's state to be staged in if it exists, and saved again and again.
+pub const CHECKPOINT: &str = "checkpoint";
 /// warren's own commands. A site's rules may add those of other drivers.
-pub const COMMANDS: [&str; 8] = [
+pub const COMMANDS: [&str; 9] = [
     "jobdw",
     "create_persistent",
     "destroy_persistent",
     "persistentdw",
     "copy_in",
     "copy_out",
+    CHECKPOINT,
     "container",
     SAVE_KEPT,
 ];

@@ -4,13 +4,16 @@
 use warren_api::dws::StorageType;
 
 use super::container::Container;
-use super::context::{Context, required};
+use super::context::{Context, flag, required};
 use super::copy::{Copy, Direction};
 use super::error::LONGEST_PERSISTENT_NAME;
 pub use super::error::{Error, KEPT_PREFIX};
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
 use super::submission::Submission;
-use super::{Directive, capacity};
+use super::{CHECKPOINT, Directive, capacity};
+
+/// The variable that `tmpdir=true` sets.
+pub const TMPDIR: &str = "TMPDIR";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
@@ -30,6 +33,8 @@ pub struct NewStorage {
     pub bytes: Option<u64>,
     pub profile: Option<String>,
     pub requires: Vec<String>,
+    /// Whether it is the job's `$TMPDIR`.
+    pub is_tmpdir: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +43,7 @@ pub struct Use {
     pub requires: Vec<String>,
     /// The first directive that names this storage. It does the mounting for any that repeat it.
     pub first: usize,
+    pub is_read_only: bool,
 }
 
 impl Request {
@@ -52,7 +58,18 @@ impl Request {
         match directive.command {
             "jobdw" => {
                 required(directive, "capacity")?;
-                NewStorage::read(directive).map(Self::Scratch)
+                let scratch = NewStorage::read(directive)?;
+                let is_tmpdir =
+                    |it: &&&Directive| it.command == "jobdw" && flag(it, "tmpdir") == Ok(true);
+                let conflict = |problem| Err(Error::Conflict { key: "tmpdir", problem });
+                match context.directives.iter().flatten().filter(is_tmpdir).count() {
+                    _ if !scratch.is_tmpdir => Ok(Self::Scratch(scratch)),
+                    _ if scratch.storage_type == StorageType::Raw => {
+                        conflict("needs a file system")
+                    }
+                    2.. => conflict("can be true for only one jobdw"),
+                    _ => Ok(Self::Scratch(scratch)),
+                }
             }
             command @ ("create_persistent" | "destroy_persistent")
                 if context.directives.len() > 1 =>
@@ -68,11 +85,19 @@ impl Request {
             "destroy_persistent" => Ok(Self::Destroy { name: persistent_name(directive)? }),
             "persistentdw" => {
                 let name = persistent_name(directive)?;
-                let first = context.find(directive.command, &name).map_or(0, |(first, _)| first);
-                Ok(Self::Use(Use { name, requires: requires(directive), first }))
+                let (first, original) =
+                    context.find(directive.command, &name).unwrap_or((0, directive));
+                let is_read_only = flag(directive, "readonly")?;
+                if flag(original, "readonly") != Ok(is_read_only) {
+                    let problem = "has to be the same each time that the storage is named";
+                    return Err(Error::Conflict { key: "readonly", problem });
+                }
+                Ok(Self::Use(Use { name, requires: requires(directive), first, is_read_only }))
             }
             "copy_in" => Copy::read(Direction::In, directive, context).map(Self::Copy),
-            "copy_out" => Copy::read(Direction::Out, directive, context).map(Self::Copy),
+            "copy_out" | CHECKPOINT => {
+                Copy::read(Direction::Out, directive, context).map(Self::Copy)
+            }
             "container" => Container::read(directive, context).map(Self::Container),
             other => Err(Error::Unsupported(other.into())),
         }
@@ -107,6 +132,7 @@ impl NewStorage {
             bytes: directive.value("capacity").map(|it| capacity::parse_typed(&it)).transpose()?,
             profile: directive.value("profile").map(String::from),
             requires: requires(directive),
+            is_tmpdir: flag(directive, "tmpdir")?,
         })
     }
 }
@@ -142,6 +168,23 @@ mod tests {
     }
 
     #[test]
+    fn an_interval_is_read_as_people_write_it() {
+        let cases = [
+            ("", 600),
+            ("every=90s", 90),
+            ("every=1h30m", 5400),
+            ("every=10min", 600),
+            ("every=1.5h", 5400),
+        ];
+        for (every, seconds) in cases {
+            let read =
+                parse(&format!("#DW checkpoint source=$DW_JOB_my_scratch destination=/c {every}"));
+            let Ok(Request::Copy(copy)) = read else { panic!("{read:?}") };
+            assert_eq!(copy.every.map(|it| it.as_secs()), Some(seconds));
+        }
+    }
+
+    #[test]
     fn mistakes_that_the_rules_let_through_are_caught_here() {
         let cases = [
             ("jobdw type=xfs capacity=0GiB name=ab", "capacity \"0GiB\" is no space at all"),
@@ -163,6 +206,27 @@ mod tests {
             ),
             ("copy_in source=/a destination=$DW_JOB_my_scratch/a/../..", "climbs out"),
             ("copy_in source=/a\0 destination=$DW_JOB_my_scratch", "holds a NUL"),
+            ("jobdw type=raw capacity=1GiB name=ab tmpdir=true", "tmpdir needs a file system"),
+            (
+                "copy_in source=/a destination=$DW_JOB_my_scratch exclude=a,,b",
+                "patterns, with commas",
+            ),
+            (
+                "copy_in source=/a destination=$DW_JOB_my_scratch exclude=$USER",
+                "patterns, with commas",
+            ),
+            (
+                "copy_in source=/a destination=$DW_JOB_my_scratch exclude=*.{a,b}",
+                "patterns, with commas",
+            ),
+            ("copy_out source=$DW_JOB_my_scratch destination=/b every=10", "a time from 1s"),
+            ("copy_out source=$DW_JOB_my_scratch destination=/b every=0s", "a time from 1s"),
+            (
+                "copy_out source=$DW_JOB_my_scratch/a destination=$DW_JOB_my_scratch/b every=1m",
+                "in a global file system",
+            ),
+            ("checkpoint source=/a destination=/b", "the source of a checkpoint must be"),
+            ("checkpoint source=$DW_JOB_my_scratch/*.pt destination=/b", "cannot be a pattern"),
             ("copy_in source=/a destination=/b", "the destination of a copy_in must be the job's"),
             (
                 "copy_out source=/a destination=$DW_JOB_my_scratch",

@@ -41,6 +41,7 @@ impl Fault {
             ) => Some(key),
             Self::Request(
                 Asked::Choice { key, .. }
+                | Asked::Conflict { key, .. }
                 | Asked::NoSuchStorage { key, .. }
                 | Asked::GlobalWorkingStorage { key, .. },
             ) => Some(key),

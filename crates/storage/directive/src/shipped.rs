@@ -2,6 +2,8 @@
 
 use warren_api::dws::{CommandRule, DWDirectiveRule, KeyRule, RULE_NAMESPACE};
 
+use crate::CHECKPOINT;
+
 /// The driver whose entries in a Workflow are ours.
 pub const DRIVER: &str = "nnf";
 
@@ -27,10 +29,11 @@ pub fn rules() -> DWDirectiveRule {
         let words = ["^copy-offload$".to_owned()];
         key("requires", "").with_value_type("list-of-string").with_patterns(words)
     };
-    let copy = || {
-        let options = [key("links", "^(keep|follow)$"), key("optional", "^(true|false)$")];
-        let ends = [required(key("source", "")), required(key("destination", "")), profile()];
-        Vec::from_iter(ends.into_iter().chain(options))
+    let flag = |name| key(name, "^(true|false)$");
+    let copy = |more: Vec<KeyRule>| {
+        let ends = [required(key("source", "")), required(key("destination", ""))];
+        let options = [key("links", "^(keep|follow)$"), flag("optional"), key("exclude", "")];
+        Vec::from_iter(ends.into_iter().chain(options).chain(more))
     };
     let container_storage = key("(DW_JOB_|DW_PERSISTENT_|DW_GLOBAL_)[a-z][a-z0-9_]+", "");
 
@@ -39,7 +42,14 @@ pub fn rules() -> DWDirectiveRule {
         (
             "jobdw",
             mounted,
-            vec![storage_type(), required(capacity()), unique_name("jobdw"), profile(), requires()],
+            vec![
+                storage_type(),
+                required(capacity()),
+                unique_name("jobdw"),
+                profile(),
+                requires(),
+                flag("tmpdir"),
+            ],
         ),
         (
             "create_persistent",
@@ -47,9 +57,14 @@ pub fn rules() -> DWDirectiveRule {
             vec![storage_type(), capacity(), unique_name("create_persistent"), profile()],
         ),
         ("destroy_persistent", "Proposal,Teardown", vec![unique_name("destroy_persistent")]),
-        ("persistentdw", mounted, vec![name(), requires()]),
-        ("copy_in", "Proposal,DataIn,Teardown", copy()),
-        ("copy_out", "Proposal,DataOut,Teardown", copy()),
+        ("persistentdw", mounted, vec![name(), requires(), flag("readonly")]),
+        ("copy_in", "Proposal,DataIn,Teardown", copy(vec![profile()])),
+        (
+            "copy_out",
+            "Proposal,DataOut,Teardown",
+            copy(vec![profile(), flag("merge"), key("every", "")]),
+        ),
+        (CHECKPOINT, "Proposal,PreRun,DataOut,Teardown", copy(vec![key("every", "")])),
         ("container", mounted, vec![name(), required(profile()), container_storage]),
     ];
     DWDirectiveRule::new(RULE_NAMESPACE, DRIVER).with_spec(commands.map(

@@ -51,6 +51,9 @@ pub struct Submission {
     /// What the job staged in, once its copies are no longer there to tell.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged_in: Vec<Arrivals>,
+    /// What the job knows of each of its checkpoints, by the checkpoint's folder.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub checkpoints: BTreeMap<String, Resumed>,
     /// Set on a job that only saves what another left in kept storage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saves: Option<Saving>,
@@ -65,6 +68,22 @@ pub struct Saving {
     pub mounted_at: String,
     /// Whether all of it goes to a new place, and not where that job had asked.
     pub is_redirected: bool,
+}
+
+/// What a job has to know to save a checkpoint that it has restored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Resumed {
+    /// The generation that the job began with, or 0.
+    pub generation: u32,
+    pub ranks: usize,
+    /// Each rank's place among the allocations of the storage, unless that is the rank itself.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allocations: Vec<usize>,
+    /// The fingerprint of the state that was last restored or saved.
+    pub saved: u64,
+    /// That of the last state that the job had finished writing, once it has ended.
+    pub at_rest: Option<u64>,
 }
 
 impl Record for Submission {
@@ -117,13 +136,13 @@ impl Submission {
         self.earlier_copies.get(&directive.to_string()).map_or(&[], Vec::as_slice)
     }
 
-    /// Only the latest few are remembered, so that the record stays small.
+    /// Only the latest are remembered, so that the record stays small. A repeated copy needs many.
     pub fn add_earlier_copy(&mut self, directive: usize, copy: Arrivals) {
-        const MOST: usize = 8;
+        let most = (256 / self.earlier_copies.len().max(1)).max(8);
         let copies = self.earlier_copies.entry(directive.to_string()).or_default();
         if !copies.contains(&copy) {
             copies.push(copy);
-            copies.drain(..copies.len().saturating_sub(MOST));
+            copies.drain(..copies.len().saturating_sub(most));
         }
     }
 }

@@ -2,29 +2,97 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use rustix::fs::CWD;
 use rustix::io::Errno;
 
 use crate::ends::{End, Source};
 use crate::engine::{self, Options};
 use crate::error::Error;
+use crate::exclusions::Exclusions;
 use crate::failure::{Action, Cause};
-use crate::inode::PathAt;
+use crate::inode::{PathAt, Status};
 use crate::progress::Progress;
+use crate::resume::is_up_to_date;
+use crate::scan::{Next, scan};
 
 /// Copies as `cp -a source destination` does, and returns once the copy is synced.
 ///
 /// Into an existing folder the source keeps its name, and `source/.` gives only its contents.
 /// Otherwise `destination` becomes the copy. A symbolic link is copied as a link.
 pub fn copy(source: &Path, destination: &Path, progress: &Progress) -> Result<(), Error> {
+    copy_with(source, destination, &CopyOptions::default(), progress)
+}
+
+/// How a copy departs from `cp -a`.
+#[derive(Default)]
+pub struct CopyOptions {
+    /// The [`Exclusions`] of what to leave out.
+    pub excluded: Vec<String>,
+    /// Whether to leave a file alone that is newer at the destination, or has the same length and time.
+    pub is_update: bool,
+}
+
+/// [`copy`] with `options`.
+pub fn copy_with(
+    source: &Path,
+    destination: &Path,
+    options: &CopyOptions,
+    progress: &Progress,
+) -> Result<(), Error> {
+    let (found, landing) = find_ends(source, destination, options)?;
+    let options = Options { is_update: options.is_update, ..Options::default() };
+    engine::run(&found, &landing, options, progress)
+}
+
+/// Counts what [`copy_with`] would copy, and returns the paths that its files and links would get.
+pub fn preview(
+    source: &Path,
+    destination: &Path,
+    options: &CopyOptions,
+    progress: &Progress,
+) -> Result<Vec<PathBuf>, Error> {
+    let (found, landing) = find_ends(source, destination, options)?;
+    found.check_destination(&landing)?;
+    let paths = Mutex::new(Vec::new());
+    let count = |original: &Status, path: PathBuf| {
+        let copy = || PathAt::new(&CWD, &path).status();
+        if options.is_update && copy().is_ok_and(|copy| is_up_to_date(original, &copy)) {
+            return progress.left_alone();
+        }
+        progress.found(original.length);
+        progress.copied(original.length);
+        progress.finished(original.kind);
+        paths.lock().extend((!original.is_folder()).then_some(path));
+    };
+    count(&found.status, landing.path.clone());
+    if found.status.is_folder() {
+        let scanned = scan(&found.view, found.end.at(), None, |visit| {
+            count(&visit.seen.status, landing.path.join(visit.path()));
+            if progress.is_stopped() { Next::Stop(Error::stopped()) } else { Next::Enter }
+        });
+        let unread = scanned.fault.map(|(fault, at)| Error::refused(fault, &source.join(at)));
+        scanned.found.or(unread).map_or(Ok(()), Err)?;
+    }
+    let mut paths = paths.into_inner();
+    paths.sort();
+    Ok(paths)
+}
+
+fn find_ends(
+    source: &Path,
+    destination: &Path,
+    options: &CopyOptions,
+) -> Result<(Source, End), Error> {
     let found = find_source(source).map_err(|errno| Error::no_source(errno.into(), source))?;
-    let found = Source::at(found)?;
+    let mut found = Source::at(found)?;
+    found.view.excluded = Exclusions::parse(&options.excluded)?;
     let landing = find_landing(&found, destination).map_err(|cause| {
         Error::refused(Action::Create.because(cause), destination).invalid_if(false)
     })?;
-    engine::run(&found, &landing, Options::default(), progress)
+    Ok((found, landing))
 }
 
 fn find_source(path: &Path) -> Result<End, Errno> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
 use rustix::io::Errno;
 
 use crate::failure::{Action, Cause, Failure, Failures, Fault, shorten};
@@ -32,6 +33,10 @@ enum Outcome {
     Obstructed(Obstacle),
     #[error("the copy was stopped, and is incomplete")]
     Stopped,
+    #[error("{path} takes {needed}, but the storage had only {free} free; ask for more capacity")]
+    TooLarge { path: String, needed: ByteSize, free: ByteSize },
+    #[error("{0}")]
+    Checkpoint(String),
 }
 
 impl Error {
@@ -54,6 +59,11 @@ impl Error {
         self.names(Errno::ACCESS.into())
     }
 
+    /// Whether the destination or its quota is full.
+    pub fn is_lack_of_space(&self) -> bool {
+        [Errno::NOSPC, Errno::DQUOT].into_iter().any(|errno| self.names(errno.into()))
+    }
+
     /// Whether the copy met a link into [`crate::Staging::other_storage`], even one that the message
     /// leaves out.
     pub fn needs_other_storage(&self) -> bool {
@@ -67,7 +77,7 @@ impl Error {
         match &self.outcome {
             Outcome::NotStarted(failure, _) => failure.fault.cause == cause,
             Outcome::Incomplete(failures) => failures.names(cause),
-            Outcome::Obstructed(_) | Outcome::Stopped => false,
+            _ => false,
         }
     }
 
@@ -103,12 +113,29 @@ impl Error {
         Self::of(Outcome::Incomplete(failures))
     }
 
+    /// The copy could not be made whole, for this one fault.
+    pub(crate) fn failed(fault: Fault, path: &Path) -> Self {
+        let mut failures = Failures::default();
+        failures.record(fault, || path.into());
+        Self::incomplete(failures)
+    }
+
     pub(crate) fn obstructed(obstacle: Obstacle) -> Self {
         Self::of(Outcome::Obstructed(obstacle))
     }
 
     pub(crate) fn stopped() -> Self {
         Self::of(Outcome::Stopped)
+    }
+
+    pub(crate) fn too_large(source: &Path, needed: u64, free: u64) -> Self {
+        let (path, needed, free) = (shorten(source), ByteSize(needed), ByteSize(free));
+        Self::of(Outcome::TooLarge { path, needed, free }).invalid_if(true)
+    }
+
+    /// A checkpoint's folder holds something that rules the request out.
+    pub(crate) fn in_checkpoint(problem: impl ToString) -> Self {
+        Self::of(Outcome::Checkpoint(problem.to_string())).invalid_if(true)
     }
 
     fn of(outcome: Outcome) -> Self {

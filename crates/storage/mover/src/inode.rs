@@ -15,7 +15,7 @@ use rustix::io::Result;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub device: Dev,
-    inode: u64,
+    pub inode: u64,
 }
 
 pub type Version = (u64, Timespec, Timespec);

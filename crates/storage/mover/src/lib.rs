@@ -4,6 +4,7 @@
 //! data between two roots that it cannot leave. Each works out where the copy lands and hands over
 //! to one engine, whose threads share the work by folder, by batch of files and by range of a file.
 //! For a job's results, [`decide()`] first finds a place where they replace only what they may.
+//! A [`checkpoint`] is staged in the same way, one whole generation at a time.
 //!
 //! A caller may rely on this:
 //!
@@ -26,6 +27,7 @@
 //! It needs Linux with `/proc` mounted.
 
 mod attributes;
+pub mod checkpoint;
 mod clock;
 mod confine;
 mod contents;
@@ -36,6 +38,7 @@ mod durability;
 mod ends;
 mod engine;
 mod error;
+mod exclusions;
 mod failure;
 mod file_system;
 mod folder;
@@ -51,15 +54,18 @@ mod readable;
 mod results;
 mod resume;
 mod scan;
+mod size;
 mod slices;
 mod split;
 mod staging;
 mod threads;
 mod view;
 mod warnings;
+mod writers;
 
-pub use copy::copy;
+pub use copy::{CopyOptions, copy, copy_with, preview};
 pub use error::Error;
+pub use exclusions::Exclusions;
 pub use lock::Lock;
 pub use pattern::Pattern;
 pub use progress::{Progress, Totals};

@@ -14,6 +14,8 @@ pub struct Pattern {
     parts: Vec<Part>,
     /// Whether the pattern ends in a slash.
     is_for_folders: bool,
+    /// Whether a wildcard matches a leading dot.
+    sees_hidden_names: bool,
 }
 
 enum Part {
@@ -63,7 +65,12 @@ impl Pattern {
             })
         });
         let is_for_folders = text.ends_with('/') || text.ends_with("/.");
-        Ok(Self { parts: parts.collect::<Result<_, Cause>>()?, is_for_folders })
+        let parts = parts.collect::<Result<_, Cause>>()?;
+        Ok(Self { parts, is_for_folders, sees_hidden_names: false })
+    }
+
+    pub(crate) fn with_hidden_names(self) -> Self {
+        Self { sees_hidden_names: true, ..self }
     }
 
     pub fn start(&self) -> Position {
@@ -72,7 +79,7 @@ impl Pattern {
 
     pub fn step(&self, from: Position, name: &OsStr) -> Step {
         let name = name.to_string_lossy();
-        let is_hidden = name.starts_with('.');
+        let is_hidden = name.starts_with('.') && !self.sees_hidden_names;
         let (mut named, mut descended) = (0, 0);
         for (index, part) in self.parts.iter().enumerate().filter(|(n, _)| from.0 >> n & 1 == 1) {
             match part {

@@ -15,6 +15,7 @@ pub struct Progress {
     directories: AtomicU64,
     files: AtomicU64,
     links: AtomicU64,
+    up_to_date: AtomicU64,
     bytes_copied: AtomicU64,
     bytes_found: AtomicU64,
     pub(crate) warnings: Mutex<Warnings>,
@@ -30,6 +31,8 @@ pub struct Totals {
     pub files: u64,
     /// Symbolic links finished.
     pub links: u64,
+    /// Files that an update has left alone. They count as nothing else.
+    pub up_to_date: u64,
     /// Bytes finished. Holes and further names of a hard-linked file count as copied.
     pub bytes_copied: u64,
     /// Bytes that the walk has seen so far. It runs a bounded number of files ahead of the copy.
@@ -43,6 +46,7 @@ impl Progress {
             directories: self.directories.load(Ordering::Relaxed),
             files: self.files.load(Ordering::Relaxed),
             links: self.links.load(Ordering::Relaxed),
+            up_to_date: self.up_to_date.load(Ordering::Relaxed),
             // Read before `bytes_found`, so that a reading does not show more copied than found.
             bytes_copied: self.bytes_copied.load(Ordering::Acquire),
             bytes_found: self.bytes_found.load(Ordering::Relaxed),
@@ -83,8 +87,8 @@ impl Progress {
 
     /// Forgets a pass over the copy, but for the `earlier` warnings, as another is about to begin.
     pub(crate) fn rewind(&self, earlier: &Warnings) {
-        let Self { directories, files, links, bytes_copied, bytes_found, .. } = self;
-        for counter in [directories, files, links, bytes_copied, bytes_found] {
+        let Self { directories, files, links, up_to_date, bytes_copied, bytes_found, .. } = self;
+        for counter in [directories, files, links, up_to_date, bytes_copied, bytes_found] {
             counter.store(0, Ordering::Relaxed);
         }
         self.warnings.lock().clone_from(earlier);
@@ -97,6 +101,10 @@ impl Progress {
             _ => &self.files,
         };
         counter.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn left_alone(&self) {
+        self.up_to_date.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(crate) fn copied(&self, bytes: u64) {

@@ -31,6 +31,9 @@ pub struct Results {
     pub peers: Vec<String>,
     /// When an earlier attempt began that may have given files their names.
     pub own_since: Option<SystemTime>,
+    /// When the first round began, if the copy is a repeated one. What the rounds have brought is
+    /// not copied again.
+    pub first_round: Option<SystemTime>,
 }
 
 /// The files that got their name or last changed in a span of time.
@@ -105,7 +108,7 @@ impl<'a> ReplacePolicy<'a> {
             Some((arrivals, pattern.map(Pattern::parse).transpose().ok()?))
         });
         let (replaceable, clocks) = (replaceable.collect(), Clocks::default());
-        Self { replaceable, own_since: results.own_since, clocks, approved }
+        Self { replaceable, own_since: results.first_round.or(results.own_since), clocks, approved }
     }
 
     /// Why the copy of `original` must keep clear of `existing`, which is at `at` and known as

@@ -47,6 +47,13 @@ pub fn looks_like(original: &Status, copy: &Status) -> bool {
         && of_file(copy.times.last_modification) == as_kept_by(copy, wanted)
 }
 
+/// Whether `copy` is a file that is newer than `original`, or has its length and time.
+pub fn is_up_to_date(original: &Status, copy: &Status) -> bool {
+    let [wanted, found] = [original, copy].map(|it| of_file(it.times.last_modification));
+    [original.kind, copy.kind] == [FileType::RegularFile; 2]
+        && (found > wanted || found == as_kept_by(copy, wanted) && copy.length == original.length)
+}
+
 /// `time`, cut to what the file system of `file` keeps.
 fn as_kept_by(file: &Status, time: Nanoseconds) -> Nanoseconds {
     time - time.rem_euclid(clock::unit(&[file.born, file.times.last_modification].map(of_file)))

@@ -39,11 +39,14 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         client = cache.add_finalizer(&client, finalizer::CLIENT_MOUNT).await?;
         client.spec.desired_state
     };
+    let is_leaving = state == MountState::Unmounted;
+    let copy_count = if is_leaving { agent.offloads_under_way(pass, &client) } else { 0 };
+    let mut usage = if is_leaving { agent.stop_measuring(&client).await } else { None };
     // The mounts are looked at and not remembered, so a restart or a reboot needs nothing special.
     let each = client.spec.mounts.iter().map(async |mount| {
         let (mount, path) = (mount.clone(), agent.path_of(mount));
         match state {
-            _ if agent.pool.is_null() => Ok(Blockers::default()),
+            _ if agent.pool.is_null() || copy_count > 0 => Ok(Blockers::default()),
             MountState::Mounted => {
                 let (host, read_only) = (agent.host.clone(), client.spec.read_only);
                 let put = move |pool: &Pool| mount_at(pool, &host, &mount, &path, read_only);
@@ -60,8 +63,12 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         }
     });
     let outcomes = join_all(each).await;
-    let is_done =
-        |outcome: &Result<Blockers, Error>| outcome.as_ref().is_ok_and(Blockers::is_empty);
+    let is_done = |outcome: &Result<Blockers, Error>| {
+        copy_count == 0 && outcome.as_ref().is_ok_and(Blockers::is_empty)
+    };
+    if !is_leaving && outcomes.iter().all(is_done) {
+        usage = agent.start_measuring(&client).await;
+    }
     let blockers = outcomes.iter().flatten().find(|it| !it.is_empty()).cloned().unwrap_or_default();
     agent.unmount_waits.watch(pass, &client, &blockers);
     if client.is_deleting() && outcomes.iter().all(is_done) {
@@ -77,8 +84,10 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     });
     let mut status = ClientMountStatus::default().with_mounts(mounts.collect::<Vec<_>>());
     (status.processes, status.process_count) = blockers.summary(&client);
+    (status.copy_count, status.usage) = (copy_count, usage);
     let outcome = match outcomes.into_iter().find_map(Result::err) {
         Some(error) => Err(error.into()),
+        None if copy_count > 0 => Err(Wait::Offloads(copy_count).into()),
         None if blockers.is_empty() => Ok(()),
         None => Err(Wait::Processes { nodes: Vec::new(), listed: String::new() }.into()),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warren_api::dws::SystemConfiguration;
+use warren_api::dws::{SystemConfiguration, node_of_storage};
 use warren_kit::{Cache, Cluster, Pass, Scope};
 use warren_plan::names::{is_derived, system_key};
 use warren_pool::Kind;
@@ -31,7 +31,7 @@ impl Source {
         // A SystemConfiguration that warren derived only repeats what this agent said.
         let mut nodes =
             system.iter().filter(|s| !is_derived(s)).flat_map(|s| &s.spec.storage_nodes);
-        match nodes.find(|node| node.name == self.node) {
+        match nodes.find(|node| node_of_storage(&node.name) == self.node) {
             Some(node) => node.computes_access.iter().map(|c| (c.index, c.name.clone())).collect(),
             None => self.served.clone(),
         }

@@ -30,7 +30,7 @@ impl Host {
     }
 
     /// This process's path, free of links, to what the machine has at `folder`.
-    pub(super) fn find(&self, folder: &Path) -> io::Result<PathBuf> {
+    pub(crate) fn find(&self, folder: &Path) -> io::Result<PathBuf> {
         let Some(root) = &self.root else { return folder.canonicalize() };
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = open(root, flags, Mode::empty())?;

@@ -11,7 +11,7 @@
 //! | `block_storage` | the [`Pool`] for space, and a `reach::Exporter` for the computes' access |
 //! | `node_storage` | `provision`, with the `volume::Driver` of the storage's type |
 //! | `client_mount` | a `reach::Attachment`, such as a job-wide file system's client |
-//! | [`movement`] | a worker process for each copy |
+//! | [`movement`] | a worker process for each copy, which a job can ask for through [`offload`] |
 //!
 //! `layout` chooses the driver, the `job_wide::Engine` and the attachment, once for all of them.
 
@@ -28,10 +28,12 @@ mod layout;
 pub mod movement;
 mod node_storage;
 mod occupancy;
+pub mod offload;
 mod provision;
 mod reach;
 mod report;
 mod requirements;
+mod usage;
 mod volume;
 
 use std::path::PathBuf;
@@ -44,7 +46,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use warren_api::dws::ClientMount;
-use warren_api::nnf::{NnfNode, NnfNodeBlockStorage, NnfNodeStorage};
+use warren_api::nnf::{NnfDataMovement, NnfNode, NnfNodeBlockStorage, NnfNodeStorage};
 use warren_api::node_namespace;
 use warren_kit::{Cache, Cluster, Key, Meta, Object, Pass, Scope, Trigger, time};
 use warren_plan::names::namespace_of;
@@ -70,8 +72,10 @@ pub struct Settings {
     /// For a simulated node, a folder that stands in for the mount prefix. Every compute of a
     /// job mounts at the same path, and here they share one machine.
     pub private_mounts: Option<PathBuf>,
-    /// Such a folder for job-wide file systems alone,  all that simulated storage nodes share.
+    /// Such a folder for job-wide file systems alone, all that simulated storage nodes share.
     pub private_job_wide_mounts: Option<PathBuf>,
+    /// Where jobs ask for copies: a path, or `@` and the name of an abstract socket.
+    pub offload_socket: String,
 }
 
 /// What all of the controllers on a node share.
@@ -82,7 +86,9 @@ struct Agent {
     private_mounts: Option<PathBuf>,
     private_job_wide_mounts: Option<PathBuf>,
     client_mounts: Cache<ClientMount>,
+    movements: Cache<NnfDataMovement>,
     unmount_waits: occupancy::Waits,
+    meters: usage::Meters,
     device_steps: Semaphore,
 }
 
@@ -124,13 +130,16 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         private_mounts: settings.private_mounts,
         private_job_wide_mounts: settings.private_job_wide_mounts,
         client_mounts: cluster.cache(own()),
+        movements: cluster.cache(own()),
+        meters: usage::Meters::default(),
         unmount_waits: occupancy::Waits::default(),
         device_steps: Semaphore::new(MOST_DEVICE_STEPS_AT_ONCE),
     });
     cluster.control(&agent.client_mounts, &agent, client_mount::reconcile);
+    movement::start(cluster, &agent, settings.serves.is_some());
+    offload::start(cluster, &agent, &settings.offload_socket);
 
     if let Some(computes) = settings.serves {
-        movement::start(cluster, &agent, own());
         for engine in layout::ENGINES {
             engine.start_controllers(cluster, &agent, own());
         }

@@ -12,6 +12,7 @@ use warren_plan::names::{FREE_ANNOTATION, on_node};
 use warren_pool::DriveReport;
 
 use crate::computes::Computes;
+use crate::requirements::device_unit;
 use crate::{StorageAgent, audit, layout};
 
 /// Usage changes with every job and no job waits for it, so it is written at most this often.
@@ -70,6 +71,7 @@ pub async fn reconcile(node: &StorageAgent, pass: &Pass) -> Result<()> {
 
     let (status, health) = drives.condition();
     let described = described.with_status(status).with_health(health);
+    let described = described.with_device_unit(device_unit(&node.agent.pool));
     let described = described.with_servers(servers(name, &node.computes.now(pass), &drives));
     let described = described.with_drives(drives.drives_of(size.max(used)));
     for item in unaccounted.iter().filter(|item| !before.unaccounted.contains(item)) {

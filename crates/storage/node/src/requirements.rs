@@ -3,6 +3,7 @@
 use bytesize::MIB;
 use warren_api::nnf::FileSystemType;
 use warren_host::command::is_installed;
+use warren_plan::space::footprint;
 use warren_pool::content::has_kernel_support;
 use warren_pool::{Error, Kind, Pool, obstacle_to_lvm};
 
@@ -17,8 +18,8 @@ pub struct Requirements {
     pub is_on_zfs: bool,
     /// The smallest device that is of use to the storage.
     pub smallest_device: u64,
-    /// The size of a device on which so many bytes can be written.
-    pub device_size: fn(u64) -> u64,
+    /// The type whose overhead it has.
+    pub sized_as: FileSystemType,
 }
 
 impl Requirements {
@@ -28,7 +29,7 @@ impl Requirements {
         needs_device: false,
         is_on_zfs: false,
         smallest_device: 0,
-        device_size: |capacity| capacity,
+        sized_as: FileSystemType::Raw,
     };
 
     /// Fails unless this node could make `content` in `pool`.
@@ -55,9 +56,11 @@ impl Requirements {
 
     /// How large a volume in `pool` has to be so that `capacity` bytes can be written to it.
     pub fn footprint(&self, pool: &Pool, capacity: u64) -> u64 {
-        match pool.has_devices() {
-            true => pool.round_up((self.device_size)(capacity).max(1).next_multiple_of(MIB)),
-            false => capacity.max(1),
-        }
+        footprint::of_volume(self.sized_as, capacity, device_unit(pool))
     }
+}
+
+/// The bytes in which `pool` measures out devices, or 0 if it has none.
+pub fn device_unit(pool: &Pool) -> u64 {
+    if pool.has_devices() { pool.round_up(MIB) } else { 0 }
 }

@@ -10,7 +10,7 @@ use warren_api::dws::{
 use warren_directive::record::Record;
 use warren_directive::rules::{self, Refusal};
 use warren_directive::submission::{Submission, USER};
-use warren_directive::{Directives, save_kept, shipped};
+use warren_directive::{Directives, save_kept, shipped, tmpdir};
 use warren_host::identity;
 use warren_kit::webhook::{Hook, Webhook};
 use warren_kit::{Cluster, Key, Meta, Pass, Scope, time, wait_for};
@@ -23,6 +23,8 @@ pub struct Site<'a> {
     pub rule_sets: Vec<&'a DWDirectiveRule>,
     pub instance: &'a dyn Fn(&Key) -> Option<Arc<Instance>>,
     pub user_name: fn(u32) -> Option<String>,
+    /// The capacity of the scratch that a job gets as its `$TMPDIR` unless it has one.
+    pub default_tmpdir: Option<&'a str>,
 }
 
 /// Adds this family's hooks to `webhook`. What it returns ends once there are rules to go by, which
@@ -30,16 +32,16 @@ pub struct Site<'a> {
 pub fn admit_with(
     cluster: &mut Cluster,
     webhook: &mut Webhook,
+    default_tmpdir: Option<String>,
 ) -> impl Future<Output = ()> + use<> {
     let rules = cluster.cache::<DWDirectiveRule>(Scope::Namespace(RULE_NAMESPACE.into()));
     let (for_hook, instances) = (rules.clone(), cluster.cache::<Instance>(Scope::All));
     webhook.on_create(move |workflow| {
         let (pass, user_name) = (Pass::default(), identity::user_name);
         let (sets, instance) = (for_hook.all(&pass), &|key: &Key| instances.get(&pass, key));
-        admit(
-            &Site { rule_sets: sets.iter().map(|set| &**set).collect(), instance, user_name },
-            workflow,
-        )
+        let (rule_sets, default_tmpdir) =
+            (sets.iter().map(|set| &**set).collect(), default_tmpdir.as_deref());
+        admit(&Site { rule_sets, instance, user_name, default_tmpdir }, workflow)
     });
     webhook.add(state_hook(), restore_state);
     wait_for(move |pass| (!rules.is_empty(pass)).then_some(()))
@@ -82,6 +84,9 @@ pub fn admit(site: &Site, workflow: &mut Workflow) -> Result<(), String> {
         }
     }
 
+    let capacity = site.default_tmpdir.filter(|_| submission.saves.is_none());
+    let added = capacity.and_then(|it| tmpdir::default_for(&workflow.spec.dw_directives, it));
+    workflow.spec.dw_directives.extend(added);
     let lines = &workflow.spec.dw_directives;
     let entries = rules::admit(site.rule_sets.iter().copied(), lines);
     let entries = entries.map_err(|refusal| explain(&refusal, workflow))?;

@@ -73,6 +73,8 @@ pub struct Settings {
     pub jobs: JobSettings,
     /// Whether to evict other pods from the storage nodes, and keep them off.
     pub taint_storage_nodes: bool,
+    /// Whether a derived SystemConfiguration keeps the names of storage and of computes apart.
+    pub is_for_flux: bool,
     /// The namespace that warren is installed in, if it is.
     pub namespace: Option<String>,
 }
@@ -115,8 +117,8 @@ struct Operator {
     container_services: Cache<Service>,
     mpi_jobs: Arc<OptionalCache<MpiJob>>,
     leases: Cache<Lease>,
-    /// Held from finding that nobody copies to a place until a copy to it exists.
-    destinations: tokio::sync::Mutex<()>,
+    /// Held from finding that space or a destination is free until the object exists that takes it.
+    contested: tokio::sync::Mutex<()>,
 }
 
 /// Brings the defaults up to date, and starts the controllers in `cluster`.
@@ -162,7 +164,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         container_services: cluster.cache(containers()),
         mpi_jobs: OptionalCache::start(cluster, containers()),
         leases: cluster.cache(Scope::Labelled(job_lease::LABEL.into())),
-        destinations: Default::default(),
+        contested: Default::default(),
     });
     cluster.synced().await;
     policies::install(cluster).await?;

@@ -1,10 +1,11 @@
 //! Which accesses hold an NnfStorage. Each has a finalizer of its own name on it. A file system
-//! that two nodes would destroy by mounting it at once is held by one access at a time.
+//! that two nodes would destroy by mounting it at once is held by one access at a time, or by any
+//! number that only read it.
 
 use std::sync::Arc;
 
 use warren_api::nnf::{NnfAccess, NnfStorage};
-use warren_kit::{Meta, Pass};
+use warren_kit::{Key, Meta, Pass};
 use warren_plan::outcome::Step;
 use warren_plan::storage::{HOLDER, is_exclusive, sole_holder};
 use warren_plan::wait::{Wait, blocker};
@@ -12,7 +13,7 @@ use warren_plan::wait::{Wait, blocker};
 use crate::Operator;
 
 pub fn is_held_by(storage: &NnfStorage, access: &NnfAccess) -> bool {
-    match is_exclusive(storage) {
+    match is_exclusive(storage) && !access.spec.read_only {
         true => sole_holder(storage) == Some(access.key()),
         false => storage.has_finalizer(access.name()),
     }
@@ -37,16 +38,21 @@ pub async fn take(
     if is_held_by(storage, access) {
         return Ok(());
     }
-    if let Some(other) =
-        sole_holder(storage).filter(|key| operator.accesses.get(pass, key).is_some())
-    {
+    let is_sole = is_exclusive(storage) && !access.spec.read_only;
+    let writer = sole_holder(storage).filter(|key| operator.accesses.get(pass, key).is_some());
+    let reader = || {
+        let named = storage.finalizers().iter().map(|name| Key::new(storage.namespace(), name));
+        let mut others = named.filter(|key| is_sole && *key != access.key());
+        others.find(|key| operator.accesses.get(pass, key).is_some())
+    };
+    if let Some(other) = writer.or_else(reader) {
         let content = storage.spec.file_system_type;
         let task = format!("unmount, as only one can have {content}");
         return Err(Wait::ObjectTo(blocker::<NnfAccess>(&other), task).into());
     }
     let take = |storage: &mut NnfStorage| {
         forget_vanished(operator, pass, storage);
-        if is_exclusive(storage) {
+        if is_sole {
             storage.set_annotation(HOLDER, format!("{}/{}", access.name(), access.namespace()));
         }
         storage.add_finalizer(access.name());

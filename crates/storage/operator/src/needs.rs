@@ -101,13 +101,14 @@ fn agent() -> Rights {
     both()
         .on::<Namespace>("list watch create")
         .on::<SystemConfiguration>("list watch")
-        .on::<LustreFileSystem>("get")
+        .on::<LustreFileSystem>("get list")
         .on::<NnfDataMovementProfile>("get list watch")
         .on::<NnfNode>("list watch create patch status")
         .on::<NnfNodeECData>("list watch create status")
         .on::<NnfNodeBlockStorage>("get list watch patch status")
         .on::<NnfNodeStorage>("get list watch patch status")
-        .on::<NnfDataMovement>("get list watch patch status")
+        // It makes and deletes the copies that jobs ask it for.
+        .on::<NnfDataMovement>("get list watch create patch delete status")
         .on::<NnfLustreMGT>("list watch patch status")
         .on::<ClientMount>("list watch patch status")
 }

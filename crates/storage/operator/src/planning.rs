@@ -7,8 +7,8 @@ use k8s_openapi::api::batch::v1::Job as BatchJob;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use serde_json::Value;
 use warren_api::dws::{
-    Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage,
-    SystemConfiguration, Workflow,
+    ClientMount, Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers,
+    Storage, SystemConfiguration, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
@@ -90,6 +90,7 @@ caches! {
         NnfNode => &view.operator.nnf_nodes,
         NnfNodeStorage => &view.operator.node_storages,
         LustreFileSystem => &view.operator.global_file_systems,
+        ClientMount => &view.operator.client_mounts,
         Pod => &view.operator.container_pods
 }
 
@@ -112,7 +113,7 @@ impl Operator {
                 Next::Act(action) => action,
             };
             match action {
-                Action::LockDestinations => lock = Some(self.destinations.lock().await),
+                Action::Lock => lock = Some(self.contested.lock().await),
                 Action::WatchMpiJobs => {
                     let watched = self.mpi_jobs.get(pass).await;
                     view.mpi_jobs = watched.clone().ok().flatten();
@@ -128,7 +129,7 @@ impl Operator {
                     replies.calls.extend(answered);
                 }
             }
-            replies.holds_destinations = lock.is_some();
+            replies.holds_lock = lock.is_some();
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use warren_api::dws::{AllocatedNode, AllocatedSet, Servers, ServersSpec, ServersStatus};
+use warren_api::dws::{
+    AllocatedNode, AllocatedSet, Servers, ServersSpec, ServersStatus, node_of_storage,
+};
 use warren_api::nnf::NnfNodeBlockStorage;
 use warren_api::nnf::labels::ALLOCATION_SET;
 use warren_api::node_namespace;
@@ -62,9 +64,10 @@ fn allocated(
     }
     let sets = spec.allocation_sets.iter().map(|set| {
         let nodes = set.storage.iter().map(|node| {
-            let bytes = bytes.get(&(Some(&set.label), &node_namespace(&node.name))).copied();
+            let host = node_of_storage(&node.name);
+            let bytes = bytes.get(&(Some(&set.label), &node_namespace(host))).copied();
             let figure = AllocatedNode::default().with_allocation_size(bytes.unwrap_or(0));
-            (node.name.clone(), figure.with_ready(is_ready(&node.name)))
+            (node.name.clone(), figure.with_ready(is_ready(host)))
         });
         AllocatedSet::default()
             .with_label(&set.label)

@@ -152,7 +152,10 @@ pub fn local_mount(
         .with_device(device)
         .with_target_type(MountTarget::Directory)
         .with_user_id(access.spec.user_id)
-        .with_group_id(access.spec.group_id);
+        .with_group_id(access.spec.group_id)
+        .with_node_folder(
+            computes_of(access).map(|_| allocation.index_directory()).unwrap_or_default(),
+        );
     match made.spec.file_system_type {
         FileSystemType::Xfs => mount.with_mount_type(MountType::Xfs).with_commandline(line),
         FileSystemType::Gfs2 => mount.with_mount_type(MountType::Gfs2).with_commandline(line),

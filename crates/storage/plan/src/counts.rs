@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warren_api::dws::PlacedAllocationSet;
+use warren_api::dws::{PlacedAllocationSet, node_of_storage};
 
 pub fn by_node<'a>(entries: impl Iterator<Item = (&'a str, usize)>) -> BTreeMap<&'a str, usize> {
     let mut counts = BTreeMap::<_, usize>::new();
@@ -15,6 +15,19 @@ pub fn by_node<'a>(entries: impl Iterator<Item = (&'a str, usize)>) -> BTreeMap<
 
 pub fn placed_in(sets: &[PlacedAllocationSet]) -> BTreeMap<&str, usize> {
     by_node(
-        sets.iter().flat_map(|set| &set.storage).map(|node| (&*node.name, node.allocation_count)),
+        sets.iter()
+            .flat_map(|set| &set.storage)
+            .map(|node| (node_of_storage(&node.name), node.allocation_count)),
     )
+}
+
+/// How many nodes or objects a message or a reason names.
+pub const MOST_NAMED: usize = 3;
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at(names.len().min(MOST_NAMED)) {
+        (named, []) => named.join(", "),
+        (named, others) => format!("{} and {} more", named.join(", "), others.len()),
+    }
 }

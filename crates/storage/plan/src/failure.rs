@@ -4,11 +4,20 @@
 use warren_api::dws::{Workflow, WorkflowState};
 use warren_meta::Meta;
 
-use crate::names::{CUT_OFF_ANNOTATION, FAILED_ANNOTATION};
+use crate::kept::WARREN_RUN;
+use crate::names::{CUT_OFF_ANNOTATION, EXITED, FAILED_ANNOTATION};
 
 /// Of a job that has run: whether its scheduler says that it failed, or it was [cut short](cut_short).
 pub fn has_failed(workflow: &Workflow) -> bool {
     workflow.annotation(FAILED_ANNOTATION).is_some() || cut_short(workflow).is_some()
+}
+
+/// Whether the job is known not to have been killed in the middle of writing. Only warren's own
+/// schedulers always say if a job has failed.
+pub fn has_ended_by_itself(workflow: &Workflow) -> bool {
+    let would_be_told = [WARREN_RUN, "slurm"].contains(&&*workflow.spec.wlm_id);
+    cut_short(workflow).is_none()
+        && workflow.annotation(FAILED_ANNOTATION).map_or(would_be_told, |how| how == EXITED)
 }
 
 /// Why some of what the job wrote may be missing from its storage, for people.

@@ -141,9 +141,9 @@ fn variable_of(name: &str) -> String {
     format!("{PERSISTENT_PREFIX}{}", name.replace('-', "_"))
 }
 
-/// The `copy_out` in `line`, with the kept storage `name` in place of its source's storage.
+/// The copy in `line`, with the kept storage `name` in place of its source's storage.
 fn reading_from(name: &str, line: &str) -> String {
-    let arguments = Directive::parse(line).map(|it| it.arguments).unwrap_or_default();
+    let Ok(Directive { command, arguments }) = Directive::parse(line) else { return line.into() };
     let each = arguments.into_iter().map(|(key, word)| {
         let word = word.unwrap_or_default();
         // A storage's variable can only be at the start, so the first one found is it.
@@ -155,7 +155,7 @@ fn reading_from(name: &str, line: &str) -> String {
             .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
         format!(" {key}={}{}{rest}", &word[..start], variable_of(name))
     });
-    format!("{MARKER} copy_out{}", String::from_iter(each))
+    format!("{MARKER} {command}{}", String::from_iter(each))
 }
 
 #[cfg(test)]

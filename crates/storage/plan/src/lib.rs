@@ -39,5 +39,6 @@ pub mod planner;
 pub mod profiles;
 pub mod requirements;
 pub mod shares;
+pub mod space;
 pub mod storage;
 pub mod wait;

@@ -13,7 +13,7 @@ use warren_api::nnf::{AllocationSet, BackFs, LustreProfile, LustreTarget, NnfSto
 use warren_api::reference_to;
 
 use crate::layout::{Engine, Layout};
-use crate::names::storage_key;
+use crate::names::find_storage;
 use crate::observed::Observed;
 use crate::outcome::{Fault, Step};
 use crate::persistent;
@@ -67,10 +67,9 @@ pub fn constrain(set: &mut RequiredAllocationSet, profile: &LustreProfile, role:
 }
 
 /// The storage nodes that run a management server, or are about to.
-pub fn nodes_with_mgt(observed: &dyn Observed) -> HashSet<String> {
-    let mut storages = observed.all::<NnfStorage>();
-    storages.retain(|storage| Layout::of_storage(storage) == Layout::JobWide(Engine::Lustre));
-    let sets = storages.iter().flat_map(|storage| &storage.spec.allocation_sets);
+pub fn nodes_with_mgt<'a>(storages: impl Iterator<Item = &'a NnfStorage>) -> HashSet<String> {
+    let storages = storages.filter(|it| Layout::of_storage(it) == Layout::JobWide(Engine::Lustre));
+    let sets = storages.flat_map(|storage| &storage.spec.allocation_sets);
     let with_mgt = sets.filter(|set| set.target_type.is_some_and(is_mgt));
     with_mgt.filter_map(|set| Some(set.nodes.first()?.name.clone())).collect()
 }
@@ -118,7 +117,9 @@ fn management_server(
     let healthy = Vec::from_iter(active.filter_map(|member| {
         let storage = persistent::storage_of(observed, member)?;
         let status = storage.status.as_ref().filter(|s| s.ready && !s.mgs_address.is_empty())?;
-        let node = observed.get::<Storage>(&storage_key(status.lustre_components.mgts.first()?))?;
+        let node = find_storage(status.lustre_components.mgts.first()?, |key| {
+            observed.get::<Storage>(key)
+        })?;
         let is_ready = condition_of(&node) == Some(ResourceStatus::Ready);
         is_ready.then(|| (status.mgs_address.clone(), Some(reference_to(&**member))))
     }));

@@ -10,7 +10,7 @@ use warren_api::nnf::{Arrivals, DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
 use warren_meta::Meta;
 use warren_meta::time::Timers;
 
-use crate::names::storage_key;
+use crate::names::find_storage;
 use crate::nodes::{OnNode, await_nodes};
 use crate::observed::Observed;
 use crate::outcome::{Fault, Step};
@@ -67,7 +67,7 @@ pub fn await_end(
 
 /// A copy has no time limit, so this is what ends the wait for one whose node has died.
 pub fn is_offline(observed: &dyn Observed, node: &str) -> bool {
-    let storage = observed.get::<Storage>(&storage_key(node));
+    let storage = find_storage(node, |key| observed.get::<Storage>(key));
     storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
 }
 

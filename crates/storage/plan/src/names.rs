@@ -30,6 +30,14 @@ pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
 
 /// On a Workflow, with any value: its scheduler's word, before DataOut, that the job has failed.
 pub const FAILED_ANNOTATION: &str = "warren.internal/failed";
+/// The value of [`FAILED_ANNOTATION`] if the job ended by itself. With any other it may have been killed.
+pub const EXITED: &str = "exited";
+
+/// On a Workflow that waits for space, with the value `true`.
+pub const QUEUED_LABEL: &str = "warren.internal/queued";
+
+/// The variable that tells a job where to ask for copies, if that is not the usual socket.
+pub const OFFLOAD_SOCKET_VARIABLE: &str = "WARREN_OFFLOAD_SOCKET";
 
 /// On a Workflow, the first compute that was cut off from its storage without having unmounted.
 pub const CUT_OFF_ANNOTATION: &str = "warren.internal/cut-off";
@@ -134,7 +142,12 @@ pub fn workflow_of_consumer(consumer: &Key) -> Key {
     Key::new(&consumer.namespace, name)
 }
 
-/// The Storage of a storage node.
-pub fn storage_key(node: &str) -> Key {
-    Key::new(SYSTEM_NAMESPACE, node)
+/// The Storage with this name.
+pub fn storage_key(name: &str) -> Key {
+    Key::new(SYSTEM_NAMESPACE, name)
+}
+
+/// The Storage of a storage node, under either of its names.
+pub fn find_storage<T>(node: &str, get: impl Fn(&Key) -> Option<T>) -> Option<T> {
+    warren_api::dws::storage_names(node).iter().find_map(|name| get(&storage_key(name)))
 }

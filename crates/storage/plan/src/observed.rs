@@ -6,8 +6,8 @@ use k8s_openapi::api::batch::v1::Job as BatchJob;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{
-    Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage,
-    SystemConfiguration, Workflow,
+    ClientMount, Computes, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers,
+    Storage, SystemConfiguration, Workflow,
 };
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{
@@ -117,7 +117,8 @@ kinds! {
     written: Workflow, Computes, DirectiveBreakdown, Servers, Instance, NnfStorage, NnfAccess,
         NnfDataMovement, NnfPortManager, NnfStorageProfile, NnfDataMovementProfile,
         NnfContainerProfile, BatchJob, MpiJob, Service;
-    only read: Storage, SystemConfiguration, NnfNode, NnfNodeStorage, LustreFileSystem, Pod
+    only read: Storage, SystemConfiguration, NnfNode, NnfNodeStorage, LustreFileSystem, Pod,
+        ClientMount
 }
 
 impl dyn Observed + '_ {

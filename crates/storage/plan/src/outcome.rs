@@ -131,10 +131,20 @@ impl Readiness {
         })
     }
 
+    /// [`Self::await_ready`] for a job, whose user knows `task` and not the child.
+    pub fn await_task<K: Object>(self, child: &K, task: &'static str) -> Step {
+        self.await_ready(child).map_err(|stall| match stall {
+            Stall::Waiting(ref wait) if let Wait::Object(child) = &**wait => {
+                Wait::Task(task, Some(child.clone())).into()
+            }
+            other => other,
+        })
+    }
+
     /// Passes on what holds up a `child` that is being deleted. It never succeeds.
-    pub fn await_gone(self, child: &impl Object) -> Step {
+    pub fn await_gone(self, child: &impl Object, task: &'static str) -> Step {
         let error = of_removal(self.error.as_ref()).cloned();
-        Self { ready: false, error, ..self }.await_ready(child)
+        Self { ready: false, error, ..self }.await_task(child, task)
     }
 }
 

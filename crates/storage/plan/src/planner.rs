@@ -33,8 +33,8 @@ pub enum Next<T> {
 pub enum Action {
     /// Send these requests, and give the notice if all succeed.
     Send(Batch, Option<Notice>),
-    /// Take the lock on the destinations of copies, and hold it until the next action is over.
-    LockDestinations,
+    /// Take the lock on what jobs compete for, and hold it until the next action is over.
+    Lock,
     /// Start watching MPIJobs, if the cluster serves them.
     WatchMpiJobs,
 }
@@ -51,7 +51,7 @@ pub struct Notice {
 pub struct Replies {
     /// A read gives a value if its object exists.
     pub calls: HashMap<CallId, Result<Option<Value>, Error>>,
-    pub holds_destinations: bool,
+    pub holds_lock: bool,
     pub serves_mpi_jobs: Option<Result<bool, Error>>,
 }
 
@@ -170,11 +170,12 @@ impl Planner<'_> {
         outcome
     }
 
-    /// Has the write that `step` asks for decided and made while no other job can begin a copy.
-    pub fn with_destinations_locked<T>(&self, step: impl FnOnce() -> Step<T>) -> Step<T> {
+    /// Has the write that `step` asks for decided and made while no other job can make such a
+    /// write. That is how jobs take space, and the destinations of their copies.
+    pub fn with_lock<T>(&self, step: impl FnOnce() -> Step<T>) -> Step<T> {
         let (is_first, outcome) = (!self.has_action(), step());
-        if is_first && self.has_action() && !self.replies.holds_destinations {
-            self.action.replace(Some(Action::LockDestinations));
+        if is_first && self.has_action() && !self.replies.holds_lock {
+            self.action.replace(Some(Action::Lock));
         }
         outcome
     }

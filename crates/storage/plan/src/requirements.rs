@@ -149,8 +149,14 @@ pub mod tests {
         lifetime: Lifetime,
     ) -> Result<Vec<RequiredAllocationSet>, Error> {
         let storage_type = StorageType::Lustre;
-        let wanted =
-            NewStorage { name: "ab".into(), storage_type, bytes, profile: None, requires: vec![] };
+        let wanted = NewStorage {
+            name: "ab".into(),
+            storage_type,
+            bytes,
+            profile: None,
+            requires: vec![],
+            is_tmpdir: false,
+        };
         sets(&wanted, lifetime, &from_value(json!({ "lustreStorage": settings })).unwrap())
     }
 

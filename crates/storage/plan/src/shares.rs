@@ -158,10 +158,14 @@ impl Share<'_> {
         self.set.shared_allocation && !has_own_devices
     }
 
+    /// The bytes that each of its allocations has to hold.
+    pub fn capacity(&self) -> u64 {
+        self.set.capacity.max(self.role().map_or(0, |_| SMALLEST_LUSTRE_TARGET))
+    }
+
     pub fn block_storage(&self) -> NnfNodeBlockStorage {
-        let each = self.set.capacity.max(self.role().map_or(0, |_| SMALLEST_LUSTRE_TARGET));
         let (pieces, count) = if self.is_shared() { (1, self.count) } else { (self.count, 1) };
-        let bytes = each * count as u64;
+        let bytes = self.capacity() * count as u64;
         let contents = BlockContents::default()
             .with_file_system_type(self.storage.spec.file_system_type)
             .with_back_fs(self.set.back_fs)

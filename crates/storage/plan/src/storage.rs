@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use warren_api::dws::MountState;
 use warren_api::nnf::{
     AccessTarget, FileSystemType, NnfAccess, NnfAccessSpec, NnfAccessStatus, NnfNodeStorage,
     NnfStorage, NnfStorageStatus,
@@ -24,26 +25,34 @@ pub fn was_made(storage: &NnfStorage) -> bool {
 
 /// Succeeds once `storage` can be used.
 pub fn await_made(storage: &NnfStorage) -> Step {
-    readiness_of_storage(storage).await_ready(storage)
+    readiness_of_storage(storage).await_task(storage, "the storage to be made")
 }
 
 /// Succeeds if nothing is `remaining`, and otherwise says what holds up the first.
 pub fn await_storages_gone(remaining: &[Arc<NnfStorage>]) -> Step {
-    remaining.iter().try_for_each(|storage| readiness_of_storage(storage).await_gone(&**storage))
+    remaining.iter().try_for_each(|storage| {
+        readiness_of_storage(storage).await_gone(&**storage, "the storage to be removed")
+    })
 }
 
 /// Succeeds once `access` has reached the state that is wanted of it.
 pub fn await_access(access: &NnfAccess) -> Step {
     let is_current = access.status.as_ref().is_some_and(|it| it.state == access.spec.desired_state);
+    let task = match access.spec.desired_state {
+        MountState::Mounted => "the storage to be mounted",
+        _ => "the storage to be unmounted",
+    };
     match is_current && !access.is_deleting() {
-        true => readiness_of_access(access).await_ready(access),
-        false => Readiness::default().await_ready(access),
+        true => readiness_of_access(access).await_task(access, task),
+        false => Readiness::default().await_task(access, task),
     }
 }
 
 /// Succeeds if nothing is `remaining`, and otherwise says what holds up the first.
 pub fn await_accesses_gone(remaining: &[Arc<NnfAccess>]) -> Step {
-    remaining.iter().try_for_each(|access| readiness_of_access(access).await_gone(&**access))
+    remaining.iter().try_for_each(|access| {
+        readiness_of_access(access).await_gone(&**access, "the storage to be unmounted")
+    })
 }
 
 fn readiness_of_storage(storage: &NnfStorage) -> Readiness {

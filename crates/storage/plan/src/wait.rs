@@ -9,20 +9,27 @@ use warren_api::dws::{
 use warren_meta::time::Timers;
 use warren_meta::{Key, Object};
 
+pub use crate::counts::MOST_NAMED;
+use crate::counts::some_of;
 use crate::deadline;
-
-/// How many nodes or objects a message or a reason names.
-pub const MOST_NAMED: usize = 3;
+use crate::space::{Demand, Obstacle, Shortage};
 
 /// The text of each completes "waiting for".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Wait {
     /// `task` completes "for the nodes to".
-    #[error("{} to {task}{}", abridged(.pending), tally(*.done, .pending.len()))]
+    #[error("{} to {task}{}", some_of(.pending), tally(*.done, .pending.len()))]
     Nodes { task: &'static str, pending: Vec<String>, done: usize },
     /// `listed` are the processes on the first of `nodes`.
     #[error("the job's processes to end{}", whereabouts(.nodes, .listed))]
     Processes { nodes: Vec<String>, listed: String },
+
+    /// For a step of the job, which the text names in the job's own words, and the object takes.
+    #[error("{0}")]
+    Task(&'static str, Option<Blocker>),
+    /// `demand` is all that the job needs, on every node.
+    #[error("{shortage}")]
+    Space { shortage: Shortage, demand: Demand },
 
     /// For an object to exist and be ready.
     #[error("the {0}")]
@@ -45,13 +52,15 @@ pub enum Wait {
     #[error("the job that creates {} to be placed", .0.name)]
     Placement(Blocker),
     /// For another job's turn at persistent storage to end.
-    #[error("the Workflow {} to finish with {storage}{}", .job.name, mounted_by(.access))]
-    StorageLock { job: Key, storage: String, access: Option<Blocker> },
-    #[error("the Workflow {} to finish copying to the same place", .0.name)]
+    #[error("the job {} to finish with {storage}", .job.name)]
+    StorageLock { job: Key, storage: String },
+    #[error("the job {} to finish copying to the same place", .0.name)]
     DestinationLock(Key),
 
     #[error("data to be copied ({done} of {total} done)")]
     Copies { done: usize, total: usize },
+    #[error("the copies that the job asked for ({0} unfinished)")]
+    Offloads(usize),
     #[error("the copy of directive {0} to end")]
     EarlierCopy(usize),
     #[error("the NnfDataMovementManager's worker on {0} to be ready")]
@@ -81,6 +90,15 @@ impl Wait {
             | Self::Claim { file_system: object, .. } => {
                 blocked(Cause::AwaitingObject, object.clone())
             }
+            Self::Task(_, object) => by(Cause::AwaitingObject, object.as_slice()),
+            Self::Space { shortage, .. } => match &shortage.obstacle {
+                Obstacle::Lasting(holders) => by(Cause::AwaitingSpace, holders),
+                Obstacle::Queue { last: Some(job), .. } => {
+                    blocked(Cause::AwaitingSpace, blocker::<Workflow>(job))
+                }
+                _ => Cause::AwaitingSpace.into(),
+            }
+            .with_nodes([shortage.node.clone()]),
             Self::Deletion(object) => blocked(Cause::AwaitingDeletion, object.clone()),
             Self::Mount(_) => Cause::AwaitingObject.into(),
             Self::Inherited { reason, .. } => reason.clone(),
@@ -89,7 +107,9 @@ impl Wait {
             Self::StorageLock { job, .. } | Self::DestinationLock(job) => {
                 blocked(Cause::AwaitingOtherJob, blocker::<Workflow>(job))
             }
-            Self::Copies { .. } | Self::EarlierCopy(_) => Cause::AwaitingCopy.into(),
+            Self::Copies { .. } | Self::Offloads(_) | Self::EarlierCopy(_) => {
+                Cause::AwaitingCopy.into()
+            }
             Self::Containers { blockers, .. } => by(Cause::AwaitingContainers, blockers),
             Self::MpiOperator => Cause::AwaitingMpiOperator.into(),
         }
@@ -131,13 +151,6 @@ pub fn blocked(cause: Cause, by: Blocker) -> Reason {
     Reason::from(cause).with_blocked_by([by])
 }
 
-fn abridged(nodes: &[String]) -> String {
-    match nodes.split_at(nodes.len().min(MOST_NAMED)) {
-        (named, []) => named.join(", "),
-        (named, others) => format!("{} and {} more", named.join(", "), others.len()),
-    }
-}
-
 fn tally(done: usize, pending: usize) -> String {
     if done == 0 { String::new() } else { format!(" ({done} of {} done)", done + pending) }
 }
@@ -151,8 +164,4 @@ fn whereabouts(nodes: &[String], listed: &str) -> String {
             format!(" on {first}: {listed}, and on {} more nodes", others.len())
         }
     }
-}
-
-fn mounted_by(access: &Option<Blocker>) -> String {
-    access.as_ref().map(|access| format!(", mounted by the {access}")).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! The command line. Scripts depend on its spelling, so it only ever grows.
 
 pub mod completions;
+pub mod copies;
 mod examples;
 pub mod inspect;
 pub mod roles;
@@ -61,7 +62,9 @@ pub enum Command {
     /// Show how full the pools are and what no job accounts for, or free that
     Pool(Pool),
     /// Copy as `cp -a` does, with many threads, and sync
-    Copy(Copy),
+    Copy(copies::Copy),
+    /// Inside a job: have warren save part of the job's storage now
+    Offload(copies::Offload),
     /// Print the labels that describe this machine's hardware and system, with no cluster
     Discover(Discover),
     /// Print all that installs warren on a cluster, for `kubectl apply -f -`
@@ -148,9 +151,12 @@ pub struct Run {
     /// Run as this user, by name or number (needs root) [default: yourself]
     #[arg(long, value_name = "USER[:GROUP]")]
     pub user: Option<Identity>,
-    /// The compute to run on [default: this machine, or any of a simulated rack]
+    /// The compute to run on [default: this machine, or one of a simulated rack that has space]
     #[arg(long, value_name = "NAME")]
     pub node: Option<String>,
+    /// Fail if other jobs hold the space, and do not wait for them
+    #[arg(long)]
+    pub no_wait: bool,
     /// A job script, whose #DW lines are read before it is run
     pub script: Option<PathBuf>,
     /// The command to run, or the script's arguments
@@ -234,12 +240,6 @@ pub struct Pool {
     /// Do not ask first
     #[arg(long, short, requires = "free")]
     pub yes: bool,
-}
-
-#[derive(Args)]
-pub struct Copy {
-    pub source: PathBuf,
-    pub destination: PathBuf,
 }
 
 #[derive(Args)]

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum, value_parser};
-use jiff::{Span, SpanRelativeTo};
 use warren_metal::template::{ActionImage, Text};
 use warren_plan::deadline;
 use warren_pool::Spec;
@@ -65,6 +64,12 @@ pub struct Operator {
     /// [default: never]
     #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", value_parser = duration)]
     pub keep_results: Option<Duration>,
+    /// Give every job that has no tmpdir=true a scratch of this capacity as its $TMPDIR
+    #[arg(long, env = "WARREN_DEFAULT_TMPDIR", value_name = "CAPACITY", value_parser = capacity)]
+    pub default_tmpdir: Option<String>,
+    /// Tell jobs that require copy-offload to use this socket [default: tell them nothing]
+    #[arg(long, value_name = "SOCKET")]
+    pub offload_socket: Option<String>,
     /// How long a node has to be without its GPU's feature label before its driver is stopped
     #[arg(long, env = "WARREN_GPU_LABEL_GRACE", value_name = "TIME", default_value = "5m")]
     #[arg(value_parser = duration)]
@@ -82,6 +87,9 @@ pub struct Operator {
     /// Taint the storage nodes, which evicts other pods from them and keeps them off
     #[arg(long, env = "WARREN_TAINT_STORAGE_NODES", value_parser = BoolishValueParser::new())]
     pub taint_storage_nodes: bool,
+    /// Call the Storage of a node that is also a compute <node>.flash-pool, as Flux needs
+    #[arg(long, env = "WARREN_FLUX", value_parser = BoolishValueParser::new())]
+    pub flux: bool,
 }
 
 #[derive(Args)]
@@ -134,6 +142,9 @@ pub struct Agent {
     /// Register a Kubernetes Node and keep it Ready, where no kubelet does
     #[arg(long)]
     pub register_node: bool,
+    /// Where jobs ask for copies: a path, or @NAME for an abstract socket
+    #[arg(long, value_name = "SOCKET", default_value = warren_node::offload::USUAL_SOCKET)]
+    pub offload_socket: String,
     /// For a simulated node: put its mounts in this folder
     #[arg(long, value_name = "DIR")]
     pub private_mounts: Option<PathBuf>,
@@ -159,8 +170,10 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let read = || text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
-    let duration = read().ok().and_then(|duration| Duration::try_from(duration).ok());
-    let is_sane = |duration: &Duration| duration.as_secs() <= 3650 * 86_400;
-    duration.filter(is_sane).ok_or("write a time such as 90m, 36h or 7d, up to 3650d".into())
+    let duration = warren_kit::time::parse_duration(text);
+    duration.ok_or("write a time such as 90m, 36h or 7d, up to 3650d".into())
+}
+
+fn capacity(text: &str) -> Result<String, warren_directive::capacity::Error> {
+    warren_directive::capacity::parse_typed(text).map(|_| text.into())
 }

@@ -74,6 +74,9 @@ pub struct Install {
     /// Write only the prologs that the stock DWS plugin needs
     #[arg(long)]
     pub stock_plugin: bool,
+    /// Also make a Workflow for a job with no #DW lines, so that it gets the operator's --default-tmpdir
+    #[arg(long, conflicts_with = "stock_plugin")]
+    pub every_job: bool,
     #[command(flatten)]
     pub place: Place,
 }
@@ -122,6 +125,9 @@ pub struct Submit {
     /// Which part of a heterogeneous job it is
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub component: u32,
+    /// Whether it gets a Workflow even if it has no directives
+    #[arg(long, value_name = "BOOL")]
+    pub every_job: Option<bool>,
 }
 
 impl Submitted {

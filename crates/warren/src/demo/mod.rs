@@ -93,6 +93,7 @@ async fn show_job(folder: &Folder, data: &Path) -> Result<ExitCode> {
         directives,
         user: None,
         node: None,
+        no_wait: false,
         script: None,
         command: ["sh", "-c", COMMAND].map(Into::into).into(),
     })

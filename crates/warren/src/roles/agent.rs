@@ -83,6 +83,7 @@ async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings>
         serves,
         private_mounts: arguments.private_mounts.clone(),
         private_job_wide_mounts: arguments.private_lustre_mounts.clone(),
+        offload_socket: arguments.offload_socket.clone(),
     })
 }
 

@@ -35,8 +35,13 @@ impl<'a> Families<'a> {
         webhook: &mut Webhook,
     ) -> Option<impl Future<Output = ()> + use<>> {
         let has = |family| self.chosen.contains(&family);
-        let has_rules =
-            has(Family::Storage).then(|| warren_storage_operator::admit_with(cluster, webhook));
+        let has_rules = has(Family::Storage).then(|| {
+            warren_storage_operator::admit_with(
+                cluster,
+                webhook,
+                self.arguments.default_tmpdir.clone(),
+            )
+        });
         if has(Family::Metal) {
             warren_metal::admit_with(webhook);
         }
@@ -68,8 +73,10 @@ fn storage(arguments: &Operator) -> warren_storage_operator::Settings {
             compute_mounts: arguments.compute_mounts.clone(),
             server_mounts: arguments.server_mounts.clone(),
             keep_results: arguments.keep_results,
+            offload_socket: arguments.offload_socket.clone(),
         },
         taint_storage_nodes: arguments.taint_storage_nodes,
+        is_for_flux: arguments.flux,
         namespace: arguments.namespace.clone(),
     }
 }

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use warren_api::dws::{WorkflowSpec, WorkflowState};
-use warren_client::{Error, Job, RunResult};
+use warren_api::dws::{Workflow, WorkflowSpec, WorkflowState};
+use warren_client::{Error, Failure, Job, RunResult};
 use warren_directive::script::from_option;
 use warren_directive::submission::{self, Submission};
 use warren_host::identity::{self, Identity};
@@ -21,6 +21,7 @@ use warren_host::signals::{self, Signals};
 use warren_kit::Meta;
 use warren_plan::failure;
 use warren_plan::kept::WARREN_RUN;
+use warren_plan::names::OFFLOAD_SOCKET_VARIABLE;
 use warren_storage_common::processes::is_storage_variable;
 
 use self::command::JobCommand;
@@ -39,6 +40,8 @@ pub struct JobRequest {
     /// A job that only saves kept results needs no compute.
     pub compute: Option<String>,
     pub command: Option<JobCommand>,
+    /// Whether the job waits its turn if the pool is full, or fails.
+    pub waits_for_space: bool,
 }
 
 /// What ended a step early.
@@ -57,6 +60,7 @@ struct Scheduler<'a> {
     job: Job,
     target: &'a Target,
     compute: Option<String>,
+    waits_for_space: bool,
     signals: Signals,
 }
 
@@ -70,12 +74,14 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
     }
     let mut target = Target::find(&arguments.place).await?;
     let compute = Some(target.choose_compute(arguments.node, &directives).await?);
-    Ok(execute(&target, JobRequest { identity, directives, compute, command }).await?.into())
+    let request =
+        JobRequest { identity, directives, compute, command, waits_for_space: !arguments.no_wait };
+    Ok(execute(&target, request).await?.into())
 }
 
 /// Takes a job through all its states, and returns the exit status.
 pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
-    let JobRequest { identity, directives, compute, command } = request;
+    let JobRequest { identity, directives, compute, command, waits_for_space } = request;
     let id = format!("{:010x}", fastrand::u64(..1 << 40));
     let job = target.follow(format!("run-{id}")).await?;
     let spec = WorkflowSpec::default()
@@ -97,7 +103,7 @@ pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
             "Note: if this machine stops, the job stays until it is released, since it has no Lease: {error}"
         ));
     }
-    Ok(Scheduler { job, target, compute, signals }.execute(command).await)
+    Ok(Scheduler { job, target, compute, waits_for_space, signals }.execute(command).await)
 }
 
 /// What the command's own shell would know. Within a Slurm job, that includes the job's variables.
@@ -124,7 +130,10 @@ impl Scheduler<'_> {
             (Err(halt), _) => Err(report(halt)),
             (Ok(_), None) => Ok(Ended::default()),
             (Ok(environment), Some(command)) => {
-                let ended = command.run(&environment, &mut self.signals).await;
+                let ended = tokio::select! {
+                    ended = command.run(&environment, &mut self.signals) => ended,
+                    never = self.job.follow_rounds(|problem| print_error(problem)) => match never {},
+                };
                 ended.inspect_err(|not_run| print_error(not_run)).map_err(|not_run| not_run.status)
             }
         };
@@ -142,7 +151,10 @@ impl Scheduler<'_> {
             }
         };
 
-        let staged = self.stage_out(status != 0).await;
+        let was_stopped = ended.is_ok_and(|it| it.were_leftovers_stopped);
+        let failure =
+            Failure::of_status(status).map(|it| if was_stopped { Failure::Killed } else { it });
+        let staged = self.stage_out(failure).await;
         let (is_interrupted, staged) =
             (matches!(staged, Err(Halt::Signal(_))), staged.map_err(report));
         let is_cut_short = self.job.workflow().is_ok_and(|it| failure::cut_short(&it).is_some())
@@ -189,18 +201,21 @@ impl Scheduler<'_> {
             biased;
             signal = self.signals.next() => return Err(Halt::Signal(signal)),
             workflow = steps => workflow?,
+            error = job.await_queued(|_| true), if !self.waits_for_space => return Err(error.into()),
         };
         let mut environment = workflow.status.clone().unwrap_or_default().env;
         for (_, path) in environment.iter_mut().filter(|(name, _)| is_storage_variable(name)) {
             *path = self.target.host_path(compute.as_deref().unwrap_or_default(), path);
         }
+        let socket = compute.as_ref().and_then(|compute| self.target.offload_socket(compute));
+        environment.extend(socket.map(|socket| (OFFLOAD_SOCKET_VARIABLE.into(), socket)));
         Ok(environment)
     }
 
     /// Saves the results. The first signal only earns a warning, since there are results at stake.
-    async fn stage_out(&mut self, has_failed: bool) -> Result<(), Halt> {
+    async fn stage_out(&mut self, failure: Option<Failure>) -> Result<(), Halt> {
         let reach = async |state| reach(self.target, &self.job, state).await;
-        let steps = self.job.stage_out(has_failed, WorkflowState::DataOut, reach);
+        let steps = self.job.stage_out(failure, WorkflowState::DataOut, reach);
         let second_signal = async {
             self.signals.next_deliberate().await;
             print_error("saving the results first; press Ctrl-C again to stop waiting");
@@ -237,12 +252,17 @@ impl Scheduler<'_> {
 }
 
 async fn reach(target: &Target, job: &Job, state: WorkflowState) -> Result<(), Error> {
+    let notes = |workflow: &Workflow| {
+        workflow.status.as_ref().and_then(|it| it.warren.clone()).unwrap_or_default().notes
+    };
+    let shown = job.workflow().map_or(0, |workflow| notes(&workflow).len());
     let mut display = StateDisplay::new(state);
     let workflow = tokio::select! {
         reached = job.reach(state, |progress| display.update(&progress)) => reached?,
         reason = target.stopped() => return Err(Error::Refused(reason)),
     };
     display.finish(&job.finished_movements(state).await);
+    notes(&workflow).iter().skip(shown).for_each(|note| say(format_args!("{:10} {note}", "")));
     // What Teardown says of the results has been said already, or is about to be in more detail.
     let is_shown = state != WorkflowState::Teardown || job.is_destructive()?;
     let remark = workflow.status.as_ref().filter(|status| is_shown && !status.message.is_empty());

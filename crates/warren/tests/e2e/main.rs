@@ -40,6 +40,7 @@ mod persistent;
 mod ports;
 mod profiles;
 mod raw;
+mod real_jobs;
 mod rescuing;
 mod results;
 mod run;
@@ -105,7 +106,6 @@ fn main() -> ExitCode {
     trials.extend(trials![on_rack;
         objects::a_job_has_the_objects_that_clients_expect,
         scheduling::each_compute_has_its_own_copy_and_its_own_results,
-        scheduling::jobs_that_race_never_overcommit_the_pool,
         persistent::each_compute_finds_its_own_data_again,
         persistent::jobs_that_share_a_device_do_not_detach_each_other,
         scheduling::unplaced_jobs_are_spread_over_the_nodes,
@@ -273,9 +273,15 @@ fn main() -> ExitCode {
     }
     trials.extend(privileged.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())));
     trials.extend(
-        [checking::trials, inspecting::trials, results::trials, schedulers::trials]
-            .iter()
-            .flat_map(|of| of()),
+        [
+            checking::trials,
+            inspecting::trials,
+            real_jobs::trials,
+            results::trials,
+            schedulers::trials,
+        ]
+        .iter()
+        .flat_map(|of| of()),
     );
     trials.extend([mishaps::trials, guest::trials, kubelet::trials].iter().flat_map(|of| of()));
 

@@ -64,7 +64,7 @@ pub fn bad_input_is_named_and_leaves_nothing(cluster: &Cluster) {
         (&["jobdw type=xfs capacity=99999999999999999999TB name=scratch"], "is too large"),
         (
             &["jobdw type=xfs capacity=3GiB name=scratch"],
-            "GiB but the pool has 2.0 GiB free of 2.0 GiB; ask for less",
+            "GiB for each compute, but the largest pool has 2.0 GiB in all",
         ),
         (&[SCRATCH, "container name=ab profile=cd"], "is named \"cd\"; there is none"),
         (
@@ -155,5 +155,15 @@ pub fn copy_copies_as_cp_does() {
     let stamp =
         |path| place.data(path).metadata().map(|file| (file.mtime(), file.mtime_nsec())).unwrap();
     assert_eq!(stamp("twin/deep/file"), stamp("tree/deep/file"));
+    place.write("tree/new", "12345");
+    place.write("tree/new.tmp", "");
+    let update = ["copy", "--update", "--exclude", "*.tmp", "tree/.", "twin"];
+    let listed =
+        place.call(&[&update[..], &["--dry-run"]].concat()).ends(0).says("Would copy 1 file");
+    assert_eq!(listed.stdout, "twin/link\ntwin/new\n");
+    let report = place.call(&[&update[..], &["-o", "json"]].concat()).ends(0).stdout;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    assert_eq!([&report["files"], &report["bytes"], &report["upToDate"]], [1, 5, 1]);
+    place.call(&["copy", "--exclude", "[z-a]", "tree", "twin"]).ends(1).says("[z-a]");
     place.call(&["copy", "absent", "twin"]).ends(1).says("absent");
 }

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::json;
-use warren_pool::obstacle_to_file_pool;
 
 use crate::results;
 use crate::support::{Cluster, Job, SCRATCH, assert_holds};
@@ -96,34 +95,6 @@ pub fn each_compute_has_its_own_copy_and_its_own_results(cluster: &Cluster) {
         (&json!("Success"), &json!(100), &json!(1))
     );
     job.finish();
-}
-
-pub fn jobs_that_race_never_overcommit_the_pool(cluster: &Cluster) {
-    // Five fit in the pool. Where file systems have an overhead, six would without it.
-    let bytes = if obstacle_to_file_pool().is_none() { 300 << 20 } else { 400 << 20 };
-    let jobs: Vec<_> =
-        (0..20).map(|n| Job::submit(cluster, &format!("racer-{n}"), &[SCRATCH])).collect();
-    for job in &jobs {
-        job.go(&["Proposal"]);
-        job.place(bytes, &[("rabbit-1", 1)]);
-    }
-    jobs.iter().for_each(|job| job.ask("Setup"));
-
-    let (winners, losers): (Vec<_>, Vec<_>) =
-        jobs.into_iter().partition(|job| job.outcome("Setup")["ready"] == true);
-    assert_eq!((winners.len(), cluster.volumes().len()), (5, 5));
-    let node = cluster.api.wait("NnfNode/rabbit-1/nnf-nlc", |node| {
-        node["status"]["capacityAllocated"].as_u64() >= Some(2000 << 20)
-    });
-    assert!(node["status"]["capacityAllocated"].as_u64() <= Some(2 << 30));
-    cluster
-        .blames(&losers[0].path, ["NnfNodeBlockStorage/rabbit-1/", "the job needs", "warren pool"]);
-    for loser in losers {
-        assert_holds(&loser.fail("Setup"), "WLM error: on rabbit-1: the job needs 40");
-        loser.finish();
-    }
-    assert_eq!(cluster.api.get("Storage/default/rabbit-1")["status"]["capacity"], 2u64 << 30);
-    winners.into_iter().for_each(Job::finish);
 }
 
 pub fn unplaced_jobs_are_spread_over_the_nodes(cluster: &Cluster) {

@@ -37,10 +37,10 @@ const PAUSES: [Duration; 3] =
 /// One name on both sides of the copy.
 pub struct EntryPaths<'a> {
     /// `None` when the entry is the whole of the copy.
-    folder: Option<&'a Arc<Folder>>,
-    source: PathAt<'a>,
-    destination: PathAt<'a>,
-    draft: Option<OsString>,
+    pub folder: Option<&'a Arc<Folder>>,
+    pub source: PathAt<'a>,
+    pub destination: PathAt<'a>,
+    pub draft: Option<OsString>,
 }
 
 /// What is to be copied, open for reading if it is a regular file and otherwise held by path.
@@ -53,17 +53,17 @@ struct Original {
 
 impl EntryPaths<'_> {
     /// Where the copy is written.
-    fn write_at(&self) -> PathAt<'_> {
+    pub fn write_at(&self) -> PathAt<'_> {
         PathAt { name: self.draft.as_deref().unwrap_or(self.destination.name), ..self.destination }
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.folder.map_or_else(PathBuf::new, |folder| folder.path().join(self.source.name))
     }
 
     /// Calls `make`, which must fail if the name to write at is taken, after clearing what an earlier
     /// attempt left there.
-    fn create<T>(&self, make: impl Fn(PathAt) -> Result<T, Errno>) -> Result<T, Errno> {
+    pub fn create<T>(&self, make: impl Fn(PathAt) -> Result<T, Errno>) -> Result<T, Errno> {
         let may_be_left = self.draft.is_some() || self.folder.is_some_and(|it| it.is_adopted);
         match make(self.write_at()) {
             Err(Errno::EXIST) if may_be_left => {
@@ -102,6 +102,7 @@ impl Engine<'_> {
                 self.discard(paths.write_at(), paths.draft.is_none());
             }
             if fault.cause == Cause::Changed
+                && self.options.writers.is_none()
                 && let Some(pause) = pauses.next()
             {
                 std::thread::sleep(pause);
@@ -125,34 +126,6 @@ impl Engine<'_> {
         if !is_gone() && is_in_draft {
             self.pending.is_tainted.store(true, Ordering::Relaxed);
         }
-    }
-
-    /// Counts a file as done if an earlier attempt finished it and there is nothing more to do.
-    pub fn skip_finished(&self, paths: &EntryPaths, original: &Status) -> bool {
-        let is_done = original.names == 1 && self.reuse_finished(paths, original).is_some();
-        if is_done {
-            self.progress.copied(original.length);
-            self.progress.finished(original.kind);
-        }
-        is_done
-    }
-
-    /// Gives the copy that an earlier attempt finished, and sees to it that it gets its name.
-    fn reuse_finished(&self, paths: &EntryPaths, original: &Status) -> Option<Identity> {
-        let resume = self.options.resume.filter(|_| original.kind == FileType::RegularFile)?;
-        let finished = |at: PathAt<'_>| {
-            let copy = at.status().ok()?;
-            let is_synced_late = self.durability.is_deferred(copy.identity.device);
-            resume.has_finished(original, &copy, is_synced_late).then_some(copy.identity)
-        };
-        if let Some(copy) = finished(paths.write_at()) {
-            self.check_place(paths, original).ok()?;
-            self.complete(paths);
-            return Some(copy);
-        }
-        // Another job's result can have the same length and time.
-        let may_be_own = self.policy.as_ref().is_none_or(|policy| policy.own_since.is_some());
-        (paths.draft.is_some() && may_be_own).then(|| finished(paths.destination)).flatten()
     }
 
     /// `counted` is the length that the progress knows the file by.
@@ -185,7 +158,7 @@ impl Engine<'_> {
                     }
                     self.progress.copied(status.length);
                 } else {
-                    let spared = self.reuse_finished(paths, &status);
+                    let spared = self.reuse(paths, &status);
                     let spared = spared.inspect(|_| self.progress.copied(status.length));
                     let copy = spared.map_or_else(|| self.write(paths, original, help), Ok)?;
                     let (folder, name) = (Arc::clone(folder), entry.name.clone());
@@ -214,6 +187,7 @@ impl Engine<'_> {
         let file = open(source, entry.kind).during(Action::Read)?;
         let mut status = Status::of(&file).during(Action::Read)?;
         if status.kind != entry.kind
+            || self.options.writers.as_ref().is_some_and(|it| it.may_have_open(&status))
             || target.is_some_and(|it| it.status.identity != status.identity)
         {
             return Err(Action::Read.because(Cause::Changed));
@@ -227,7 +201,11 @@ impl Engine<'_> {
     }
 
     /// Checks that the copy may go to its place, and gives what it would replace.
-    fn check_place(&self, paths: &EntryPaths, original: &Status) -> Result<Option<Status>, Fault> {
+    pub fn check_place(
+        &self,
+        paths: &EntryPaths,
+        original: &Status,
+    ) -> Result<Option<Status>, Fault> {
         let look = |_| displaced((paths.source, paths.destination), original);
         let existing = paths.draft.as_ref().map_or(Ok(None), look).during(Action::Create)?;
         if existing.is_some() && !self.options.is_share() {
@@ -236,7 +214,7 @@ impl Engine<'_> {
         Ok(existing)
     }
 
-    fn complete(&self, paths: &EntryPaths) {
+    pub fn complete(&self, paths: &EntryPaths) {
         if paths.draft.is_some() {
             self.queue_rename(paths.folder, paths.destination.name, false);
         }
@@ -332,10 +310,13 @@ impl Engine<'_> {
             let held = PathAt::new(&folder.destination, name).open(OFlags::PATH).ok()?;
             (Status::of(&held).ok()?.identity == first.copy).then_some(held)
         });
-        let held = held.ok_or(Errno::NOENT)?;
-        paths.create(|at| {
-            linkat(CWD, path_to(&held), at.folder, at.name, AtFlags::SYMLINK_FOLLOW)
-        })?;
+        self.link_to(paths, &held.ok_or(Errno::NOENT)?)
+    }
+
+    /// Makes the copy a further name of the file that is `held`.
+    pub fn link_to(&self, paths: &EntryPaths, held: &OwnedFd) -> Result<(), Cause> {
+        paths
+            .create(|at| linkat(CWD, path_to(held), at.folder, at.name, AtFlags::SYMLINK_FOLLOW))?;
         self.complete(paths);
         Ok(())
     }

@@ -4,6 +4,7 @@ mod entry;
 mod folder_copy;
 mod hard_links;
 mod publish;
+mod reuse;
 mod schedule;
 mod walk;
 
@@ -25,7 +26,7 @@ use crate::drafts::Drafts;
 use crate::durability::{Durability, sync, sync_names};
 use crate::ends::{End, Source};
 use crate::error::Error;
-use crate::failure::{Action, During, Failures, Fault};
+use crate::failure::{Action, Cause, During, Failures, Fault};
 use crate::file_system::{FileSystem, Tuning};
 use crate::folder::{OpenFolders, Pair};
 use crate::inheritance::Inheritance;
@@ -37,6 +38,7 @@ use crate::resume::Resume;
 use crate::slices;
 use crate::split::Split;
 use crate::threads::{self, Queue};
+use crate::writers::Writers;
 
 /// Enough to outlast other copies that are making the same folders.
 const MOST_PASSES: usize = 16;
@@ -56,6 +58,12 @@ pub struct Options {
     pub results: Option<Results>,
     pub resume: Option<Resume>,
     pub split: Option<Split>,
+    /// Whether files that are up to date at the destination are left alone.
+    pub is_update: bool,
+    /// Set if the source is in use. A file that is being written, or that goes, is then left out.
+    pub writers: Option<Writers>,
+    /// An earlier copy of the source. Its files that are still current are linked, and not copied.
+    pub previous: Option<End>,
 }
 
 /// What the top folder of a copy is to the source's.
@@ -237,6 +245,10 @@ impl<'a> Engine<'a> {
 
     /// Records a fault at a path that is relative to the top of the copy.
     pub fn fail(&self, fault: Fault, relative: impl FnOnce() -> PathBuf) {
+        let is_change = matches!(fault.cause, Cause::Changed | Cause::System(Errno::NOENT));
+        if is_change && fault.action == Action::Read && self.options.writers.is_some() {
+            return;
+        }
         let end = if fault.action == Action::Read { &self.source.end } else { self.destination };
         self.failures.lock().record(fault, || {
             let mut path = end.path.clone();

@@ -182,6 +182,9 @@ impl Engine<'_> {
                 return None;
             }
         }
+        if self.skip_up_to_date(paths, status) {
+            return None;
+        }
         self.progress.found(length);
         (!self.skip_finished(paths, status)).then(|| entry(false))
     }

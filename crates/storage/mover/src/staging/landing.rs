@@ -45,6 +45,9 @@ pub struct Request<'a> {
     pub subfolder: Option<&'a str>,
     pub diversion: Option<&'a str>,
     pub index_directory: Option<&'a str>,
+    /// Whether the index directory is left out. A diversion has it all the same, as it may be the
+    /// job's other computes that were in the way.
+    pub merges: bool,
     pub create_destination: bool,
 }
 
@@ -84,6 +87,7 @@ pub fn plan<'a>(request: &Request<'a>) -> Option<Landing<'a>> {
     };
     folder.extend(request.subfolder);
     let (given, is_diverted) = (folder.len(), request.diversion.is_some());
+    let index_directory = index_directory.filter(|_| !request.merges || is_diverted);
     folder.extend(request.diversion.into_iter().chain(index_directory));
     let must_exist = if create_destination { 0 } else { parent.len() };
     Some(Landing { creatable: folder.len() - must_exist, folder, given, is_diverted, name })
@@ -125,6 +129,7 @@ mod tests {
             subfolder: None,
             diversion: None,
             index_directory,
+            merges: false,
             create_destination,
         }
     }
@@ -186,6 +191,16 @@ mod tests {
             ("d", "n", File, "clash", "clash"),
         ];
         check(false, &cases);
+    }
+
+    #[test]
+    fn merged_computes_share_a_landing_unless_they_are_diverted() {
+        for (source, diversion, expected) in
+            [("d", None, "[D]/d"), ("", None, "[D]"), ("d", Some("job"), "[D]/[job]/[X]/d")]
+        {
+            let apart = request(source, "D", Nothing, Some("X"), true);
+            assert_eq!(sketch(&Request { merges: true, diversion, ..apart }), expected);
+        }
     }
 
     fn path() -> impl Strategy<Value = String> {

@@ -22,13 +22,15 @@ use crate::drafts::Drafts;
 use crate::ends::{End, Source};
 use crate::engine::{self, Options, Top};
 use crate::error::Error;
-use crate::failure::{Action, Cause, Failures};
+use crate::failure::{Action, Cause};
 use crate::inode::{PathAt, Status};
 use crate::progress::Progress;
 use crate::results::{ObstacleKind, Results};
 use crate::resume::Resume;
+use crate::size::Room;
 use crate::split::Split;
 use crate::view::Followed;
+use crate::writers::Writers;
 
 /// A path that must stay beneath a root.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,6 +49,10 @@ pub struct Staging {
     pub source: Confined,
     /// Unless it is empty, only what matches this beneath the folder `source` is copied.
     pub pattern: String,
+    /// The [`crate::Exclusions`] of what to leave out.
+    pub excluded: Vec<String>,
+    /// Whether the job is still running. A file that is being written is then left out.
+    pub leaves_busy_files: bool,
     /// The links to follow, as far as they stay beneath the source's root.
     pub followed: Followed,
     /// If the source's root is a job's storage, the path by which the job knew it.
@@ -58,6 +64,10 @@ pub struct Staging {
     /// A folder to put between the destination and the copy, which keeps computes apart. Set it
     /// when the source is per-compute storage, whose root is then the allocation's mount point.
     pub index_directory: Option<String>,
+    /// Whether the index directory is used only in a diversion.
+    pub merges: bool,
+    /// Whether the destination is a job's storage, so that it is worth saying how much would not fit.
+    pub measures_room: bool,
     /// Set if the source holds a job's results. Call [`crate::decide`] first.
     pub results: Option<Results>,
     /// Whether the copy takes its group and default ACL from the destination, as if the job had
@@ -84,7 +94,7 @@ pub struct Staging {
 /// attributes. Nothing is created unless the source exists. Any number of calls may be creating
 /// the same parents at once.
 pub fn stage(staging: &Staging, progress: &Progress) -> Result<PathBuf, Error> {
-    staging.carry_out(progress).map_err(|error| {
+    staging.carry_out(None, progress).map_err(|error| {
         // Another user may have made the landing since it was decided on.
         let may_be_foreign = staging.results.is_some() && error.is_denial();
         let obstacle = may_be_foreign.then(|| decide(staging).ok()?.obstacle).flatten();
@@ -121,11 +131,8 @@ impl Confined {
         let folder = depths.find_map(|depth| {
             PathAt::new(&root.find(&parsed.names[..depth]).ok()?, ".").open_folder().ok()
         });
-        folder.ok_or(Errno::ACCESS).and_then(syncfs).map_err(|errno| {
-            let mut failures = Failures::default();
-            failures.record(Action::Sync.because(errno), || self.beneath(&parsed.names));
-            Error::incomplete(failures)
-        })
+        let synced = folder.ok_or(Errno::ACCESS).and_then(syncfs);
+        synced.map_err(|it| Error::failed(Action::Sync.because(it), &self.beneath(&parsed.names)))
     }
 
     /// Whether anything is at the path, for a copy that another program is to make. Such a
@@ -141,11 +148,21 @@ impl Confined {
         }
     }
 
-    fn open_root(&self, action: Action) -> Result<Root, Error> {
+    /// What lies at `names` beneath this path.
+    pub(crate) fn join(&self, names: impl std::fmt::Display) -> Self {
+        let path = format!("{}/{names}", self.path.trim_end_matches('/'));
+        Self { root: self.root.clone(), path: path.trim_start_matches('/').into() }
+    }
+
+    pub(crate) fn names(&self) -> Vec<&str> {
+        UserPath::parse(&self.path).names
+    }
+
+    pub(crate) fn open_root(&self, action: Action) -> Result<Root, Error> {
         Root::open(&self.root).map_err(|errno| Error::refused(action.because(errno), &self.root))
     }
 
-    fn beneath(&self, names: &[&str]) -> PathBuf {
+    pub(crate) fn beneath(&self, names: &[&str]) -> PathBuf {
         let mut path = self.root.clone();
         path.extend(names);
         path
@@ -153,7 +170,12 @@ impl Confined {
 }
 
 impl Staging {
-    fn carry_out(&self, progress: &Progress) -> Result<PathBuf, Error> {
+    /// `previous` is an earlier copy of the source, whose files this one may share.
+    pub(crate) fn carry_out(
+        &self,
+        previous: Option<End>,
+        progress: &Progress,
+    ) -> Result<PathBuf, Error> {
         let source = self.find_source(progress)?;
         let root = self.destination.open_root(Action::Write)?;
         let diversion = self.results.as_ref().and_then(Results::diverted_into);
@@ -163,6 +185,9 @@ impl Staging {
             source.check_destination(&destination)?;
             return Ok(destination.path);
         }
+        let room = Room::of(&destination.folder).filter(|_| self.measures_room);
+        room.filter(|_| self.split.is_none()).map_or(Ok(()), |room| room.check(&source))?;
+        let first_round = self.results.as_ref().and_then(|results| results.first_round);
         let inherits = self.inherits || self.results.is_some();
         // The top of a job's storage is private only to keep other jobs out.
         let is_storage =
@@ -180,11 +205,16 @@ impl Staging {
             needs_xattrs: true,
             inherits,
             results: self.results.clone(),
-            resume: self.resume.map(Resume::since),
+            resume: first_round.or(self.resume).map(Resume::since),
             split: self.split,
+            is_update: false,
+            writers: self.leaves_busy_files.then(Writers::now).transpose()?,
+            previous,
         };
-        engine::run(&source, &destination, options, progress)?;
-        Ok(destination.path)
+        match (engine::run(&source, &destination, options, progress), room) {
+            (Err(error), Some(room)) => Err(room.explain(error, &source)),
+            (outcome, _) => outcome.map(|()| destination.path),
+        }
     }
 
     fn id(&self) -> Option<u32> {
@@ -219,6 +249,7 @@ impl Staging {
             subfolder: self.results.as_ref().and_then(|results| results.subfolder.as_deref()),
             diversion,
             index_directory: self.index_directory.as_deref(),
+            merges: self.merges,
             create_destination: self.create_destination,
         }
     }

@@ -18,6 +18,7 @@ use crate::clock::Clocks;
 use crate::confine::Root;
 use crate::ends::{End, Source};
 use crate::error::Error;
+use crate::exclusions::Exclusions;
 use crate::failure::{Action, Cause};
 use crate::file_system::FileSystem;
 use crate::inode::PathAt;
@@ -51,8 +52,8 @@ impl Staging {
         if self.create_destination && !is_plain {
             return Err(Error::no_source(Cause::NotStageable, &source.end.path));
         }
-        source.view =
-            View { root: Some(root), followed: self.followed, pattern, ..View::default() };
+        let (followed, excluded) = (self.followed, Exclusions::parse(&self.excluded)?);
+        source.view = View { root: Some(root), followed, pattern, excluded, ..View::default() };
         if source.view.pattern.is_some() {
             source.view.ways = Some(self.search(&source, progress)?);
         }

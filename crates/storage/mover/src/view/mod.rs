@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 pub use self::links::{Followed, LinkAction};
 use crate::confine::{Root, Target};
+use crate::exclusions::Exclusions;
 use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::{Folder, Place, Subtree};
 use crate::inode::{PathAt, Status};
@@ -24,6 +25,7 @@ pub struct View {
     pub root: Option<Root>,
     pub followed: Followed,
     pub pattern: Option<Pattern>,
+    pub excluded: Exclusions,
     /// The digests of the folders on the way to a match, once they have been searched for.
     pub ways: Option<HashSet<u64>>,
     /// The links to folders that the search could not follow, from the top of the copy.
@@ -53,6 +55,7 @@ impl View {
     /// Whether the copy has what lies at `path` from its top.
     pub fn selects(&self, path: &Path, is_folder: bool) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| pattern.selects(path, is_folder))
+            && !self.excluded.hide(path, is_folder)
     }
 
     /// What the name `at` is to the copy, or nothing if it is no part of it.
@@ -62,10 +65,15 @@ impl View {
             _ => Step::MATCH,
         };
         let leads_on = step.inside.is_some() && self.is_on_the_way(folder, at.name);
-        if !step.matches_folder && !leads_on {
+        let is_excluded =
+            |is_folder| self.excluded.cover(at.name, || folder.path().join(at.name), is_folder);
+        if !step.matches_folder && !leads_on || is_excluded(false) {
             return Ok(None);
         }
         let status = at.status().during(Action::Read)?;
+        if status.is_folder() && is_excluded(true) {
+            return Ok(None);
+        }
         if status.is_folder() {
             let position = step.inside.filter(|_| !step.matches_folder);
             let place = Place { position, subtree: folder.place.subtree.clone(), is_linked: false };

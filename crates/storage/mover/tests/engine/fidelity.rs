@@ -70,8 +70,14 @@ fn modes_times_links_and_odd_names_survive_and_are_counted() {
             assert_eq!(scratch.status(path).accessed().unwrap(), accessed, "{path}");
         }
         scratch.assert_same("from", "to/from");
-        let expected =
-            Totals { directories: 4, files: 4, links: 1, bytes_copied: 16, bytes_found: 16 };
+        let expected = Totals {
+            directories: 4,
+            files: 4,
+            links: 1,
+            up_to_date: 0,
+            bytes_copied: 16,
+            bytes_found: 16,
+        };
         assert_eq!(totals, expected);
     });
 }

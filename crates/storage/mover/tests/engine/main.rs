@@ -1,6 +1,7 @@
 //! The engine as its callers see it, on real files.
 #![allow(clippy::unwrap_used)]
 
+mod checkpoints;
 mod collisions;
 mod confinement;
 mod cp_rules;
@@ -11,6 +12,7 @@ mod links;
 mod overwriting;
 mod patterns;
 mod permissions;
+mod repeating;
 mod resuming;
 mod splitting;
 mod staging;

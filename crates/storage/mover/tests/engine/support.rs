@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, io, panic, thread};
 
@@ -221,4 +222,23 @@ pub fn skip(reason: &str) {
     assert!(env::var_os("CI").is_none(), "{test} cannot run: {reason}");
     // The test harness would swallow `eprintln!`.
     let _ = writeln!(io::stderr(), "skipped {test}: {reason}");
+}
+
+/// Another process, which has a file open for writing until this is dropped.
+pub struct Writer(Child);
+
+impl Writer {
+    pub fn of(path: &Path) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", r#"exec 3>>"$0"; echo; read -r _"#]).arg(path);
+        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        Self(child)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
 }

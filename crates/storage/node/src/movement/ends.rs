@@ -3,16 +3,18 @@
 
 use std::path::{Path, PathBuf};
 
-use warren_api::dws::{Cause, ErrorType, MountState, Reason, Severity};
+use warren_api::dws::{Cause, ErrorType, Reason, Severity};
 use warren_api::lustre::{LOCAL_ANNOTATION, MOUNT_POINT_ANNOTATION};
 use warren_api::nnf::MovementEnd;
 use warren_directive::paths;
 use warren_host::mount_table::{self, Entry};
+use warren_kit::text::given;
 use warren_kit::{Key, Meta, Pass};
 use warren_mover::Confined;
 use warren_plan::mount_paths;
 use warren_plan::outcome::{Fault, Step};
 use warren_plan::wait::Wait;
+use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 
 use super::Mover;
 use crate::layout;
@@ -71,7 +73,7 @@ pub async fn resolve(
     let reference = end.storage_reference.as_ref().ok_or(Error::Incomplete)?;
     match reference.kind.as_deref() {
         Some(GLOBAL) => Ok((global(mover, Key::from(reference), &end.path).await?, None)),
-        Some("NnfStorage") => allocation(mover, pass, &end.path).await,
+        Some("NnfStorage") => allocation(mover, pass, end).await,
         _ => Err(Error::Incomplete.into()),
     }
 }
@@ -100,18 +102,25 @@ async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {
     Ok(confined(root, &rest))
 }
 
-async fn allocation(mover: &Mover, pass: &Pass, path: &str) -> Step<(Confined, Option<String>)> {
-    let clients = mover.agent.client_mounts.all(pass);
-    let wanted = clients.iter().filter(|client| client.spec.desired_state == MountState::Mounted);
+async fn allocation(
+    mover: &Mover,
+    pass: &Pass,
+    end: &MovementEnd,
+) -> Step<(Confined, Option<String>)> {
+    let (clients, path) = (mover.agent.client_mounts.all(pass), &*end.path);
+    // A compute puts off its unmount for the copies that its job has asked for.
+    let wanted =
+        clients.iter().filter(|it| is_wanted(it) || it.spec.job.is_some() && !is_unmounted(it));
     let mut mounts = wanted.flat_map(|client| &client.spec.mounts);
     let holding =
         mounts.find_map(|mount| Some((mount.clone(), paths::beneath(&mount.mount_path, path)?)));
     let (mount, rest) = holding.ok_or_else(|| Error::NoMount(path.into()))?;
 
+    let on_storage_node = || mount_paths::index_directory(&mount.mount_path);
+    let index_directory = (!layout::is_job_wide(&mount))
+        .then(|| given(&end.node_folder).unwrap_or_else(on_storage_node).into());
     let end = confined(mover.agent.path_of(&mount), &rest);
     let root = end.root.clone();
-    let index_directory = (!layout::is_job_wide(&mount))
-        .then(|| mount_paths::index_directory(&mount.mount_path).into());
     let is_there = mover.agent.on_pool(move |pool| {
         let source = layout::attachment(pool, &mount).source()?;
         Ok(source.map_or(Ok(false), |source| source.is_at(&root))?)

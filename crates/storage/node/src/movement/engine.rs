@@ -1,18 +1,14 @@
 //! Making a copy, or checking one, with the built-in engine.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use warren_host::identity::{Credentials, Identity};
 use warren_mover::{Decision, Error, Obstacle, Progress, Staging, decide, stage};
 use warren_storage_common::ending::{Ending, Failure};
-use warren_storage_common::figures;
 
 use super::protocol::{Report, on_stop_request, send};
 use super::request::{CopyRequest, Task};
 use crate::client_mount::SERVERS_FILE;
-
-const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 pub fn run(request: &CopyRequest, user: &Credentials) -> Ending {
     if let Err(error) = user.assume() {
@@ -21,7 +17,10 @@ pub fn run(request: &CopyRequest, user: &Credentials) -> Ending {
         return Ending::Failed(Failure::Unprepared, message);
     }
     let progress = Arc::new(Progress::default());
-    let is_copying = matches!(request.task, Task::Copy(_));
+    let is_copying = match &request.task {
+        Task::Checkpoint(task) => task.is_copy(),
+        task => matches!(task, Task::Copy(_)),
+    };
     let to_stop = Arc::clone(&progress);
     on_stop_request(move |is_cancelled| match is_cancelled && is_copying {
         true => to_stop.stop(),
@@ -30,12 +29,13 @@ pub fn run(request: &CopyRequest, user: &Credentials) -> Ending {
     });
     let outcome = match &request.task {
         Task::Copy(note) => copy(request, note, &progress),
+        Task::Checkpoint(task) => task.run(request, &progress),
         Task::Check => check(request),
         Task::CheckDestination => request.staging.destination.check_writable().map(|()| checked()),
         Task::Discard => warren_mover::discard(&request.staging).map(|()| Ending::Cancelled),
         _ => look(request),
     };
-    outcome.unwrap_or_else(|error| match error.is_source_missing() {
+    outcome.unwrap_or_else(|error| match error.is_source_missing() && !request.is_restore() {
         true => without_source(&error, request),
         false => ending_of(&error, request, user),
     })
@@ -67,23 +67,13 @@ fn checked() -> Ending {
 }
 
 fn copy(request: &CopyRequest, note: &str, progress: &Progress) -> Result<Ending, Error> {
-    let elapsed = request.clock();
-    let mut reported = None;
-    let report = |totals| {
-        if reported.replace(totals) != Some(totals) {
-            let figures = figures::progress(request.first_status(), &totals, elapsed());
-            send(&Report::Figures(figures.into()));
-        }
-    };
-    let outcome = progress.watch(REPORT_EVERY, report, || stage(&request.staging, progress));
+    let (outcome, summary) = request.measured(progress, || stage(&request.staging, progress));
     if let Some(obstacle) = outcome.as_ref().err().and_then(Error::obstacle)
         && let Some(decision) = decide_anew(&request.staging, obstacle)
     {
         send(&Report::Decided(decision));
         return Ok(Ending::Skipped("the results have to go elsewhere".into()));
     }
-    let summary =
-        figures::summary(request.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
     let mut said = Vec::from_iter(Some(note.to_owned()).filter(|note| !note.is_empty()));
     if request.stores_output {
         said.push(summary.last_message.clone());
@@ -112,10 +102,16 @@ fn decide_anew(staging: &Staging, obstacle: &Obstacle) -> Option<Decision> {
 
 fn without_source(error: &Error, request: &CopyRequest) -> Ending {
     let Staging { source, results, .. } = &request.staging;
-    if results.is_some() && source.is_unwritten(request.staged_at, SERVERS_FILE.as_ref()) {
+    let is_checkpoint = matches!(request.task, Task::Checkpoint(_));
+    let is_unwritten = (results.is_some() || is_checkpoint && !request.is_optional)
+        && source.is_unwritten(request.staged_at, SERVERS_FILE.as_ref());
+    if is_unwritten {
         send(&Report::NothingWritten);
     }
     match request.is_optional {
+        _ if is_checkpoint && (request.is_optional || is_unwritten) => {
+            Ending::NoSource("the job has written no checkpoint".into())
+        }
         true => Ending::NoSource(format!("the optional source is missing: {error}")),
         false => Ending::Failed(Failure::SourceMissing, error.to_string()),
     }
@@ -134,6 +130,7 @@ pub fn ending_of(error: &Error, request: &CopyRequest, credentials: &Credentials
     let failure = match error.is_invalid() {
         _ if error.needs_other_storage() => Failure::SourceMissing,
         true => Failure::BadRequest,
+        false if error.is_lack_of_space() => Failure::NoRoom,
         false => Failure::Incomplete,
     };
     Ending::Failed(failure, message)

@@ -1,8 +1,9 @@
-//! NnfDataMovement: carrying out a copy on this storage node.
+//! NnfDataMovement: carrying out a copy on this node.
 //!
 //! The agent builds a `request`, and hands it to a [`worker`] process. That runs the built-in
-//! `engine`, or a profile's own `commands`.
+//! `engine`, a step of a `checkpoint`, or a profile's own `commands`.
 
+mod checkpoint;
 mod command_lines;
 mod commands;
 mod ends;
@@ -37,6 +38,7 @@ use self::protocol::Report;
 use self::request::{CopyRequest, Task};
 use self::worker::{TIME_TO_STOP, Worker};
 use super::Agent;
+use crate::offload::is_offload;
 
 /// Each copy has threads of its own, so a few are enough to fill the node's drives and links.
 const MOST_COPIES_AT_ONCE: usize = 4;
@@ -46,12 +48,13 @@ const WRITE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 struct Mover {
     agent: Arc<Agent>,
-    movements: Cache<NnfDataMovement>,
     offered_profiles: Cache<NnfDataMovementProfile>,
     any_profile: Cache<NnfDataMovementProfile>,
     global_file_systems: Cache<LustreFileSystem>,
     secrets: Cache<Secret>,
-    permits: Semaphore,
+    /// For staging, for rounds and checkpoints, and for offloads, so that no job that runs can hold up
+    /// the start or the end of another.
+    permits: [Semaphore; 3],
 }
 
 /// One pass over a movement that is due.
@@ -62,22 +65,24 @@ struct Attempt<'a> {
     status: NnfDataMovementStatus,
 }
 
-pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, own: Scope) {
+pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, is_storage_node: bool) {
+    // Computes are many, and each watch is a connection. Their copies all name a profile.
+    let offered =
+        if is_storage_node { Scope::Namespace(PROFILE_NAMESPACE.into()) } else { Scope::Unwatched };
     let mover = Arc::new(Mover {
         agent: agent.clone(),
-        movements: cluster.cache(own),
-        offered_profiles: cluster.cache(Scope::Namespace(PROFILE_NAMESPACE.into())),
+        offered_profiles: cluster.cache(offered),
         any_profile: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::Unwatched),
         secrets: cluster.cache(Scope::Unwatched),
-        permits: Semaphore::new(MOST_COPIES_AT_ONCE),
+        permits: std::array::from_fn(|_| Semaphore::new(MOST_COPIES_AT_ONCE)),
     });
-    cluster.control(&mover.movements, &mover, reconcile);
+    cluster.control(&agent.movements, &mover, reconcile);
 }
 
 /// One pass lasts as long as the copy, so the finalizer cannot go while anything is being written.
 async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -> Result<()> {
-    let cache = &mover.movements;
+    let cache = &mover.agent.movements;
     if movement.is_deleting() {
         if !movement.is_finished() && movement.has_finalizer(finalizer::MOVEMENT) {
             Attempt::new(mover, pass, movement.clone()).discard_drafts().await;
@@ -92,17 +97,22 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
         pass.allow_interruption();
         return Attempt::new(mover, pass, movement).conclude().await.map(drop);
     }
-    let mut attempt =
-        Attempt::new(mover, pass, cache.add_finalizer(&movement, finalizer::MOVEMENT).await?);
+    let held = match movement.spec.is_live {
+        true => movement.clone(),
+        false => cache.add_finalizer(&movement, finalizer::MOVEMENT).await?,
+    };
+    let mut attempt = Attempt::new(mover, pass, held);
     // The next agent resumes the copy.
     pass.allow_interruption();
-    let mut permit = mover.permits.try_acquire().ok();
-    if permit.is_none() {
+    let is_watch = checkpoint::is_watch(&movement.spec);
+    let permits =
+        &mover.permits[usize::from(movement.spec.is_live) + usize::from(is_offload(&movement))];
+    let mut permit = permits.try_acquire().ok().filter(|_| !is_watch);
+    if permit.is_none() && !is_watch {
         // A copy that is waiting its turn must not be taken for one that no agent has seen.
         attempt.status.state.get_or_insert(MovementState::Starting);
         attempt.publish().await?;
-        permit =
-            attempt.unless_cancelled(mover.permits.acquire()).await.and_then(|permit| permit.ok());
+        permit = attempt.unless_cancelled(permits.acquire()).await.and_then(|permit| permit.ok());
     }
     let _permit = permit;
     // Staging in a second time would overwrite what the job has written since.
@@ -110,7 +120,7 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     let Some(live) = live.filter(|live| live.uid() == movement.uid() && !live.is_finished()) else {
         return Ok(());
     };
-    if let Some(ended) = Attempt::new(mover, pass, live).conclude().await? {
+    if let Some(ended) = Attempt::new(mover, pass, live).conclude().await?.filter(|_| !is_watch) {
         metrics::count(&ended);
     }
     Ok(())
@@ -240,6 +250,7 @@ impl<'a> Attempt<'a> {
             }
         };
         let (mut due, mut is_status_stale) = (Instant::now() + request.progress_interval, false);
+        let mut findings_seen = 0_u64;
         let ending = loop {
             let report = tokio::select! {
                 biased;
@@ -268,6 +279,15 @@ impl<'a> Attempt<'a> {
                 Report::Decided(decision) => self.status.diversion = rules::diversion(decision),
                 Report::PeersMayCollide => self.status.peers_may_collide = true,
                 Report::NothingWritten => self.status.nothing_written = true,
+                Report::Checkpoint(findings) => {
+                    self.status.checkpoint = Some(findings);
+                    // Only a watch's last finding counts, and its end writes that. The others are
+                    // shown ever more rarely, as each is a write.
+                    if checkpoint::is_watch(&self.movement.spec) {
+                        findings_seen += 1;
+                        is_status_stale |= findings_seen.is_power_of_two();
+                    }
+                }
                 Report::Warnings(warnings) => self.status.warnings = warnings,
                 Report::Ended(ending) => break ending,
             }
@@ -290,7 +310,7 @@ impl<'a> Attempt<'a> {
         let is_wanted = |now: Arc<NnfDataMovement>| {
             now.uid() == movement.uid() && !now.is_deleting() && !now.spec.cancel
         };
-        while mover.movements.get(pass, &movement.key()).is_some_and(is_wanted) {
+        while mover.agent.movements.get(pass, &movement.key()).is_some_and(is_wanted) {
             pass.changed().await;
         }
     }
@@ -310,6 +330,6 @@ impl<'a> Attempt<'a> {
 
     async fn write(&self) -> Result<Arc<NnfDataMovement>> {
         let set = |movement: &mut NnfDataMovement| movement.status = Some(self.status.clone());
-        self.mover.movements.update_status(self.pass, &self.movement, set).await
+        self.mover.agent.movements.update_status(self.pass, &self.movement, set).await
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use warren_api::nnf::CommandStatus;
+use warren_api::nnf::{CheckpointFindings, CommandStatus};
 use warren_mover::Decision;
 use warren_storage_common::ending::Ending;
 
@@ -16,6 +16,7 @@ pub enum Report {
     Decided(Decision),
     PeersMayCollide,
     NothingWritten,
+    Checkpoint(CheckpointFindings),
     Warnings(Vec<String>),
     Ended(Ending),
 }

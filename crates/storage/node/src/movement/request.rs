@@ -5,20 +5,27 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use warren_api::dws::labels::OWNER_UID;
-use warren_api::nnf::{BUILT_IN_COMMAND, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement};
+use warren_api::nnf::{
+    BUILT_IN_COMMAND, CheckpointAction, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement,
+};
 use warren_host::identity::Identity;
 use warren_host::logging;
+use warren_kit::text::given;
 use warren_kit::{Meta, Pass};
-use warren_mover::{Split, Staging};
+use warren_mover::{Progress, Split, Staging};
 use warren_plan::names::{self, SSH_PRIVATE_KEY};
 use warren_plan::outcome::Step;
 use warren_storage_common::ending::{Ending, Failure};
-use warren_storage_common::profiles;
+use warren_storage_common::{figures, profiles};
 
+use super::checkpoint::CheckpointTask;
 use super::command_lines::CommandLines;
 use super::ends::{self, full_path};
+use super::protocol::{Report, send};
 use super::{Mover, rules};
 use crate::Host;
+
+const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CopyRequest {
@@ -58,6 +65,8 @@ pub enum Task {
     Copy(String),
     /// Copy with the profile's commands.
     Run(CommandLines),
+    /// Take a step for a checkpoint, always with the built-in engine.
+    Checkpoint(CheckpointTask),
 }
 
 impl CopyRequest {
@@ -77,9 +86,16 @@ impl CopyRequest {
     /// share of a split copy does that for all of its parts.
     pub fn needs_look(&self) -> bool {
         let may_decide = self.staging.split.is_none_or(|split| split.own == Some(0));
-        self.depends_on_destination()
-            || matches!(self.task, Task::Run(_))
-            || self.staging.results.is_some() && may_decide
+        match self.task {
+            Task::Checkpoint(_) => false,
+            Task::Run(_) => true,
+            _ => self.depends_on_destination() || self.staging.results.is_some() && may_decide,
+        }
+    }
+
+    /// Whether the copy's real source is a checkpoint's generation, which must not be missing.
+    pub fn is_restore(&self) -> bool {
+        matches!(&self.task, Task::Checkpoint(task) if task.action == CheckpointAction::Restore)
     }
 
     /// The status to begin with. A command line is known only once the destination is prepared.
@@ -89,6 +105,26 @@ impl CopyRequest {
             Task::Run(_) => String::new(),
             _ => format!("{BUILT_IN_COMMAND} {} {}", full_path(source), full_path(destination)),
         })
+    }
+
+    /// Runs `copy`, reports its progress meanwhile, and gives its totals too.
+    pub fn measured<T, E>(
+        &self,
+        progress: &Progress,
+        copy: impl FnOnce() -> Result<T, E>,
+    ) -> (Result<T, E>, CommandStatus) {
+        let (elapsed, mut reported) = (self.clock(), None);
+        let report = |totals| {
+            if reported.replace(totals) != Some(totals) {
+                send(&Report::Figures(
+                    figures::progress(self.first_status(), &totals, elapsed()).into(),
+                ));
+            }
+        };
+        let outcome = progress.watch(REPORT_EVERY, report, copy);
+        let summary =
+            figures::summary(self.first_status(), &progress.totals(), elapsed(), outcome.is_ok());
+        (outcome, summary)
     }
 
     /// Tells how long the copy has run. Like the engine's totals, that takes in earlier attempts.
@@ -119,8 +155,18 @@ pub async fn build(
         Ok(results) => results,
         Err(refusal) => return refuse(Failure::BadRequest, &refusal),
     };
+    if let Some(refusal) = given(&from.node_folder).and_then(|it| rules::check_name(it).err()) {
+        return refuse(Failure::BadRequest, &refusal);
+    }
+    let staged_at = spec.results.as_ref().and_then(|rules| rules.staged_at.as_ref());
+    let staged_at = staged_at.or(spec.checkpoint.as_ref().and_then(|step| step.staged_at.as_ref()));
     let task = if spec.check_only {
         if spec.source.is_some() { Task::Check } else { Task::CheckDestination }
+    } else if let Some(step) = &spec.checkpoint {
+        match CheckpointTask::new(mover, pass, movement, step) {
+            Ok(task) => Task::Checkpoint(task),
+            Err(refusal) => return refuse(Failure::BadRequest, &refusal),
+        }
     } else if profile.is_built_in() {
         let has_options = !(config.dcp_options.clone() + &config.mpirun_options).trim().is_empty();
         let note = "dcpOptions and mpirunOptions have no effect on the built-in engine";
@@ -128,6 +174,10 @@ pub async fn build(
     } else if profile.command.trim().is_empty() {
         // A shell would run it, and report success.
         return refuse(Failure::Unprepared, &"the profile's command is empty");
+    } else if spec.merge || !from.excluded.is_empty() {
+        let why =
+            "to merge or to exclude takes warren's own copy engine, but the profile has a command";
+        return refuse(Failure::BadRequest, &why);
     } else if part.share.is_some() {
         return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
     } else {
@@ -160,6 +210,10 @@ pub async fn build(
     let staging = Staging {
         source,
         pattern: from.pattern,
+        excluded: from.excluded,
+        leaves_busy_files: spec.round > 0 && spec.checkpoint.is_none(),
+        merges: spec.merge,
+        measures_room: !ends::is_global(spec.destination.as_ref()),
         followed: rules::followed(spec.followed_links),
         mounted_at,
         other_storage,
@@ -182,7 +236,7 @@ pub async fn build(
         globals,
         task,
         is_optional: spec.is_optional,
-        staged_at: spec.results.as_ref().and_then(|rules| Some(rules.staged_at.as_ref()?.0.into())),
+        staged_at: staged_at.map(|time| time.0.into()),
         progress_interval: Duration::from_secs(profile.progress_interval_seconds.into()),
         uid: movement.uid().into(),
         subject: format!("NnfDataMovement {}", movement.key()),

@@ -15,10 +15,9 @@ pub fn of(rules: &ResultRules) -> Result<Results, NotAName> {
     let subfolder = Some(rules.subfolder.clone()).filter(|name| !name.is_empty());
     let is_diverting = rules.first_diversion > 0 || !rules.diversion_folder.is_empty();
     let names = subfolder.iter().chain(&rules.peers);
-    let mut names = names.chain(is_diverting.then_some(&rules.diversion_folder));
-    if let Some(name) = names.find(|it| matches!(&***it, "" | "." | "..") || it.contains('/')) {
-        return Err(NotAName(name.clone()));
-    }
+    names
+        .chain(is_diverting.then_some(&rules.diversion_folder))
+        .try_for_each(|it| check_name(it))?;
     let time = |time: &Option<MicroTime>| time.as_ref().map(|time| time.0.into());
     let replaceable = rules.replaceable.iter().map(|arrivals| Arrivals {
         path: arrivals.path.clone().into(),
@@ -33,7 +32,15 @@ pub fn of(rules: &ResultRules) -> Result<Results, NotAName> {
         replaceable: replaceable.collect(),
         peers: rules.peers.clone(),
         own_since: None,
+        first_round: time(&rules.first_round),
     })
+}
+
+pub fn check_name(name: &str) -> Result<(), NotAName> {
+    match matches!(name, "" | "." | "..") || name.contains('/') {
+        true => Err(NotAName(name.into())),
+        false => Ok(()),
+    }
 }
 
 pub fn followed(links: Option<FollowedLinks>) -> Followed {

@@ -8,6 +8,7 @@ use warren_host::command::{or_else, run_hooks, run_line, run_program};
 use warren_host::files::During;
 use warren_host::shell::Variables;
 use warren_kit::Meta;
+use warren_plan::space::footprint::with_margin;
 use warren_pool::mount::{MountOptions, MountSource, PLAIN_LINE};
 use warren_pool::{Kind, Pool, Volume};
 
@@ -16,20 +17,14 @@ use crate::Error;
 use crate::requirements::Requirements;
 
 const MOST_ATTEMPTS: usize = 3;
-/// The smallest device that `mkfs.xfs` accepts.
-const SMALLEST_DEVICE: u64 = 300 * MIB;
 
 /// The driver of a file system that these programs make.
 pub struct Mkfs(pub &'static [&'static str]);
 
 impl Driver for Mkfs {
     fn requirements(&self, _: Option<BackFs>) -> Requirements {
-        // XFS keeps a log of 64 MiB, a reserve of up to 32 MiB, and about 0.7% for its own trees.
-        // GFS2 with two journals needs less.
-        let device_size =
-            |bytes| (with_margin(bytes) + 100 * MIB + bytes / 128).max(SMALLEST_DEVICE);
-        let Self(programs) = *self;
-        Requirements { programs, needs_kernel_support: true, device_size, ..Requirements::NONE }
+        let (Self(programs), sized_as) = (self, FileSystemType::Xfs);
+        Requirements { programs, needs_kernel_support: true, sized_as, ..Requirements::NONE }
     }
 
     fn make(&self, pool: &Pool, request: &VolumeRequest, mut volume: Volume) -> Result<(), Error> {
@@ -82,11 +77,6 @@ impl Driver for Mkfs {
             Ok(())
         })
     }
-}
-
-/// `capacity` and room for the inodes and extent maps of the files that fill it.
-fn with_margin(capacity: u64) -> u64 {
-    capacity + capacity / 512 + 2 * MIB
 }
 
 /// Whether a volume can be made larger. NVMe namespaces keep their size, and a profile divides them.

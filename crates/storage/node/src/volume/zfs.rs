@@ -1,7 +1,7 @@
 //! A ZFS dataset, in a ZFS pool of its own.
 
 use bytesize::MIB;
-use warren_api::nnf::BackFs;
+use warren_api::nnf::{BackFs, FileSystemType};
 use warren_host::command::run_program;
 use warren_pool::mount::{MountOptions, PLAIN_LINE};
 use warren_pool::{Dataset, Pool, Volume};
@@ -22,8 +22,7 @@ impl Driver for Zfs {
             is_on_zfs: true,
             // Twice the least that ZFS accepts, as it first puts partitions on a device.
             smallest_device: 128 * MIB,
-            // ZFS holds back a 32nd of a pool, and at least 128 MiB.
-            device_size: |capacity| capacity + capacity / 16 + 256 * MIB,
+            sized_as: FileSystemType::Zfs,
         }
     }
 

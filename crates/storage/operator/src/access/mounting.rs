@@ -13,7 +13,7 @@ use warren_api::nnf::{
 use warren_kit::{Key, Meta, Pass, finish_all};
 use warren_plan::assignment::{Assignment, History};
 use warren_plan::layout::{Engine, Layout, Reach};
-use warren_plan::names::storage_key;
+use warren_plan::names::find_storage;
 use warren_plan::nodes::{NodeReport, OnNode, await_nodes};
 use warren_plan::outcome::{Fault, Stall, Step};
 use warren_plan::placement::{Inventory, survey};
@@ -96,7 +96,9 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
     let storages = match layout.is_job_wide() {
         true => operator.storages.all(pass),
-        false => nodes.filter_map(|n| operator.storages.get(pass, &storage_key(&n.name))).collect(),
+        false => nodes
+            .filter_map(|n| find_storage(&n.name, |key| operator.storages.get(pass, key)))
+            .collect(),
     };
     let mut inventory = Inventory::new(&storages);
     if layout.is_job_wide() {
@@ -117,10 +119,11 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     let sealing = sealing::in_progress(operator, pass, &storage);
     mounts.retain(|_, own| !own.iter().any(|mount| sealing.holds_up(mount)));
     let job = abandon::job_of(operator, access).map(|job| processes::identity_of(&job));
-    let read_only = sealing::is_begun(operator, pass, &storage);
+    let read_only = access.spec.read_only || sealing::is_begun(operator, pass, &storage);
     let wanted = mounts.into_iter().map(|(client, own)| {
         let mut client = assignment::client_mount(access, &storage, &client, own);
         (client.spec.job, client.spec.read_only) = (job.clone(), read_only);
+        client.spec.storage = job.as_ref().map(|_| access.spec.storage_reference.clone());
         client
     });
     // The mounts stay as they are, being the record of what to undo.

@@ -39,6 +39,9 @@ pub fn describe(mut node: Observed) -> StorageStatus {
     if let Some(report) = node.report {
         status.reboot_required = report.fenced;
         status.capacity = report.capacity.saturating_add(report.capacity_allocated);
+        status.device_unit = report.device_unit;
+        status.unaccounted_bytes =
+            report.unaccounted.iter().map(|it| it.bytes).fold(0, u64::saturating_add);
         status.devices = report.drives.iter().map(device).collect();
     }
 

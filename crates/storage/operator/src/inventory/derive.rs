@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration};
+use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration, storage_names};
 use warren_api::nnf::NnfNode;
 use warren_api::node_namespace;
 use warren_kit::{Meta, Pass, Result};
@@ -17,7 +17,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     if !existing.as_deref().is_none_or(is_derived) {
         return Ok(());
     }
-    let nodes = storage_nodes(&operator.nnf_nodes.all(pass));
+    let nodes = storage_nodes(&operator.nnf_nodes.all(pass), operator.settings.is_for_flux);
     if nodes.is_empty()
         || existing.as_ref().is_some_and(|system| system.spec.storage_nodes == nodes)
     {
@@ -31,7 +31,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     operator.systems.create_or_update(existing, blank, derive).await.map(drop)
 }
 
-fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {
+fn storage_nodes(reports: &[Arc<NnfNode>], is_for_flux: bool) -> Vec<StorageNode> {
     // An agent can write only in its own namespace, and so cannot speak for another node.
     let own =
         reports.iter().filter(|report| report.namespace() == node_namespace(&report.spec.name));
@@ -42,10 +42,13 @@ fn storage_nodes(reports: &[Arc<NnfNode>]) -> Vec<StorageNode> {
             let index = server.id.parse::<usize>().ok()?.checked_sub(1)?;
             Some(AttachedCompute::default().with_name(&server.hostname).with_index(index))
         });
+        let computes = Vec::from_iter(computes);
+        let [own_name, pool_name] = storage_names(name);
+        let is_compute = computes.iter().any(|compute| compute.name == own_name);
         StorageNode::default()
-            .with_name(name)
+            .with_name(if is_for_flux && is_compute { pool_name } else { own_name })
             .with_node_type(STORAGE_NODE_TYPE)
-            .with_computes_access(computes.collect::<Vec<_>>())
+            .with_computes_access(computes)
     });
     nodes.collect()
 }

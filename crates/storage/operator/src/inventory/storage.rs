@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use warren_api::dws::labels::STORAGE_TYPE;
-use warren_api::dws::{ResourceStatus, Storage, StorageMode, StorageState};
+use warren_api::dws::{ResourceStatus, Storage, StorageMode, StorageState, node_of_storage};
 use warren_api::nnf::{NODE_NAME, NnfNode, NodeState};
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{STORAGE_NODE_TYPE, on_node, system_key};
@@ -26,7 +26,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) 
         return Ok(());
     }
 
-    let name = storage.name();
+    let name = node_of_storage(storage.name());
     let mut report = operator.nnf_nodes.get(pass, &on_node(name, NODE_NAME));
     // First, since the status that is written next is the only record that this is due.
     if let Some(fenced) = report.as_ref().filter(|_| condition::was_just_enabled(&storage)) {
@@ -35,7 +35,8 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) 
     }
 
     let system = operator.systems.get(pass, &system_key());
-    let listed = system.iter().flat_map(|s| &s.spec.storage_nodes).filter(|n| n.name == name);
+    let listed =
+        system.iter().flat_map(|s| &s.spec.storage_nodes).filter(|n| n.name == storage.name());
     let node = |name: &str| operator.nodes.get(pass, &Key::global(name));
     let own = node(name);
     let taints = own.iter().flat_map(|own| &own.spec).flat_map(|spec| &spec.taints).flatten();

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::labels::{OWNER_KIND, STORAGE_TYPE};
 use warren_api::dws::{
     Blocker, Storage, StorageState, SystemConfiguration, SystemConfigurationStatus, labels,
+    node_of_storage,
 };
 use warren_kit::{Meta, Pass, Result, finish_all};
 use warren_plan::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
@@ -58,9 +59,10 @@ async fn lay_out(operator: &Operator, pass: &Pass, system: &SystemConfiguration)
     let attached =
         spec.storage_nodes.iter().flat_map(|node| &node.computes_access).map(|c| &c.name);
     let computes = attached.chain(spec.external_compute_nodes.iter().map(|compute| &compute.name));
-    let computes: BTreeSet<_> = computes.collect();
+    let computes: BTreeSet<_> = computes.map(String::as_str).collect();
     let namespaces = computes.iter().map(|node| provide_namespace(operator, pass, system, node));
-    let homes = types.keys().filter(|node| !computes.contains(*node));
+    let homes =
+        types.keys().map(|name| node_of_storage(name)).filter(|node| !computes.contains(node));
     let homes = homes.map(|node| mark_home(operator, pass, node));
 
     let (storages, namespaces) = (finish_all(storages).await, finish_all(namespaces).await);

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
+use warren_api::dws::node_of_storage;
 use warren_api::nnf::labels::{STORAGE_NODE, TAINTS_AND_LABELS_COMPLETED};
 use warren_kit::{BriefNode, Key, Meta, Pass, Result, finish_all};
 use warren_plan::names::system_key;
@@ -28,7 +29,7 @@ enum Round {
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let system = operator.systems.get(pass, &system_key());
     let listed = system.iter().flat_map(|system| &system.spec.storage_nodes);
-    let keys: BTreeSet<_> = listed.map(|node| Key::global(&node.name)).collect();
+    let keys: BTreeSet<_> = listed.map(|node| Key::global(node_of_storage(&node.name))).collect();
     let nodes: Vec<_> = keys.iter().filter_map(|key| operator.nodes.get(pass, key)).collect();
     let Some(round) = next_round(nodes.iter().map(|node| &**node)) else { return Ok(()) };
     if round == Round::Finish && !pass.has_lasted("eviction", EVICTION_TIME) {

@@ -183,6 +183,7 @@ async fn begin(
     let is_divisible = profile.data.is_built_in()
         && profile.data.create_dest_dir
         && !spec.check_only
+        && spec.checkpoint.is_none()
         && !spec.user_config.as_ref().is_some_and(|config| config.dryrun);
     if !begun.is_empty() || is_divisible && nodes.len() > 1 {
         nodes.truncate(MOST_SHARES);
@@ -194,7 +195,7 @@ async fn begin(
             .collect());
     }
     let mut role = MovementPart::default();
-    if !profile.data.is_built_in() && !spec.check_only {
+    if !profile.data.is_built_in() && !spec.check_only && spec.checkpoint.is_none() {
         role.hosts = manager::hosts(operator, pass, &nodes).map_err(|node| {
             let wait = Wait::CopyWorker(node);
             (status.state, status.message) =

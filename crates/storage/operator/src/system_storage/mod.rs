@@ -14,7 +14,7 @@ use warren_api::nnf::{
     NnfAccess, NnfStorage, NnfStorageProfile, NnfSystemStorage, NnfSystemStorageStatus,
 };
 use warren_kit::{Key, Meta, Pass, Result};
-use warren_plan::names::{finalizer, storage_key, system_named};
+use warren_plan::names::{finalizer, find_storage, system_named};
 use warren_plan::outcome::{Fault, Readiness, Step};
 use warren_plan::placement::condition_of;
 use warren_plan::storage::{await_access, await_accesses_gone, await_made, await_storages_gone};
@@ -134,7 +134,7 @@ async fn provide(operator: &Operator, pass: &Pass, system: &NnfSystemStorage) ->
 
 /// Unknown while the node's Storage is missing, or too new to have a status.
 fn is_in_service(operator: &Operator, pass: &Pass, node: &str) -> Option<bool> {
-    let storage = operator.storages.get(pass, &storage_key(node))?;
+    let storage = find_storage(node, |key| operator.storages.get(pass, key))?;
     Some(condition_of(&storage)? == ResourceStatus::Ready)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warren_api::dws::{Cause, ErrorType, Reason, Severity, StorageNode};
+use warren_api::dws::{Cause, ErrorType, Reason, Severity, StorageNode, node_of_storage};
 use warren_api::nnf::{AllocationNode, ComputesTarget, NnfSystemStorageSpec};
 use warren_plan::counts;
 use warren_plan::names::STORAGE_NODE_TYPE;
@@ -45,15 +45,19 @@ pub fn choose<'a>(
     let mut seen = BTreeSet::new();
     let of_node = listing(&spec.include_rabbits, &spec.exclude_rabbits);
     let of_compute = listing(&spec.include_computes, &spec.exclude_computes);
-    let is_wanted =
-        |node: &&StorageNode| of_node(&node.name).unwrap_or(node.node_type == STORAGE_NODE_TYPE);
+    let is_wanted = |node: &&StorageNode| {
+        of_node(node_of_storage(&node.name)).unwrap_or(node.node_type == STORAGE_NODE_TYPE)
+    };
     for node in layout.iter().filter(is_wanted) {
         let mut computes: Vec<_> = node.computes_access.iter().collect();
         computes.sort_by_key(|compute| compute.index);
         computes.retain(|c| {
             of_compute(&c.name).unwrap_or(is_targeted(spec, c.index)) && seen.insert(&c.name)
         });
-        choice.entry(&node.name).or_default().extend(computes.iter().map(|c| c.name.as_str()));
+        choice
+            .entry(node_of_storage(&node.name))
+            .or_default()
+            .extend(computes.iter().map(|c| c.name.as_str()));
     }
 
     if let Some(node) = spec.include_rabbits.iter().find(|node| !choice.contains_key(&***node)) {

@@ -80,6 +80,7 @@ pub fn mount(job: Job<'_>, index: usize, clients: Clients) -> Step {
 fn wanted(job: Job<'_>, index: usize, clients: Clients, storage: &NnfStorage) -> NnfAccess {
     let spec = NnfAccessSpec::default()
         .with_desired_state(MountState::Mounted)
+        .with_read_only(matches!(job.request(index), Ok(Request::Use(it)) if it.is_read_only))
         .with_storage_reference(reference_to(storage))
         .with_user_id(job.workflow.spec.user_id)
         .with_group_id(job.workflow.spec.group_id);

@@ -37,6 +37,8 @@ pub struct Settings {
     pub server_mounts: String,
     /// How long storage is kept whose results were not saved, if not until it is freed.
     pub keep_results: Option<Duration>,
+    /// Where jobs ask for copies, if that is not the usual socket.
+    pub offload_socket: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -125,6 +127,15 @@ impl<'a> Job<'a> {
     /// Succeeds once the Workflow's status has `change` on record.
     pub fn record(self, change: impl FnOnce(&mut JobState)) -> Step {
         self.update(self.workflow, |workflow| change(state_in(workflow)))
+    }
+
+    /// Succeeds once the Workflow has `change` on record, in its status and its submission at once.
+    pub fn record_both(self, change: impl FnOnce(&mut Workflow, &mut Submission)) -> Step {
+        self.update(self.workflow, |workflow| {
+            let mut submission = self.directives.submission.clone();
+            change(workflow, &mut submission);
+            self.put_submission(workflow, &submission);
+        })
     }
 
     /// Puts `submission` on a copy of the Workflow. A Workflow that had none is given none, as

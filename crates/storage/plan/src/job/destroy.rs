@@ -74,5 +74,5 @@ pub fn await_gone(job: Job<'_>, instance: &Instance) -> Step {
     if error.is_none() {
         await_storages_gone(persistent::storage_of(job.observed(), instance).as_slice())?;
     }
-    Readiness::new(false, error.cloned()).await_gone(instance)
+    Readiness::new(false, error.cloned()).await_gone(instance, "the storage to be removed")
 }

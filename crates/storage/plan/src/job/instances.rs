@@ -19,7 +19,7 @@ use crate::names::{DRIVER, workflow_of_consumer};
 use crate::outcome::{Stall, Step};
 use crate::persistent::rights;
 use crate::placement::{Inventory, survey};
-use crate::storage::{await_made, holders, is_for_one_machine};
+use crate::storage::{await_made, is_for_one_machine};
 use crate::wait::Wait;
 use crate::{counts, persistent};
 
@@ -69,41 +69,54 @@ fn consumer(job: Job<'_>, index: usize) -> ObjectReference {
     job.key(index).reference::<Workflow>()
 }
 
-/// Succeeds once the job has to itself all the exclusive storage that it uses. The lock of one mount
-/// is not enough, as another job could slip in between staging and running. The locks are taken in
-/// the order of their names, so that two jobs cannot each hold what the other waits for.
+/// Succeeds once it is the job's turn at all the exclusive storage that it uses: alone, or beside
+/// other readers. The lock of one mount is not enough, as another job could slip in between staging
+/// and running. The locks are taken in the order of their names, so that two jobs cannot each hold
+/// what the other waits for.
 pub fn lock_all(job: Job<'_>) -> Step {
     let used = job.directives.all().filter_map(|(_, request)| match request {
-        Request::Use(used) => Some((&used.name, used.first)),
+        Request::Use(used) => Some((&used.name, used)),
         _ => None,
     });
-    for (name, index) in used.collect::<BTreeMap<_, _>>() {
+    for (name, used) in used.collect::<BTreeMap<_, _>>() {
         let Some(instance) =
             job.instance(name).filter(|it| is_for_one_machine(it.spec.fs_type.into()))
         else {
             continue;
         };
-        let own = job.key(index).name;
-        if let Some(other) = persistent::lock_holder(&instance).filter(|holder| *holder != own) {
-            let access = holders(job.observed(), &*job.storage(index)?).into_iter().next();
-            return Err(Stall::from(Wait::StorageLock {
-                job: workflow_of_consumer(&job.instance_key(other)),
-                storage: name.clone(),
-                access: access.map(|access| Blocker::of(&*access)),
-            }));
+        let (own, readers) = (job.key(used.first).name, persistent::readers(&instance));
+        let wait_for = |other: &str| {
+            let job = workflow_of_consumer(&job.instance_key(other));
+            Err(Stall::from(Wait::StorageLock { job, storage: name.clone() }))
+        };
+        match persistent::lock_holder(&instance).filter(|holder| *holder != own) {
+            _ if readers.contains(&&*own) => {}
+            Some(writer) => return wait_for(writer),
+            None if used.is_read_only => {
+                job.update(&instance, |it| {
+                    persistent::set_readers(it, &[&readers[..], &[&own]].concat())
+                })?;
+            }
+            None => {
+                // The lock keeps new readers out while the earlier ones finish.
+                job.update(&instance, |it| it.set_annotation(persistent::LOCK, own))?;
+                readers.first().map_or(Ok(()), |reader| wait_for(reader))?;
+            }
         }
-        job.update(&instance, |it| it.set_annotation(persistent::LOCK, own))?;
     }
     Ok(())
 }
 
 /// Lets the next job have the storage of directive `index`.
 pub fn unlock(job: Job<'_>, index: usize) -> Step {
-    if let Ok(Request::Use(used)) = job.request(index)
-        && let Some(instance) = job.instance(&used.name)
-        && instance.annotation(persistent::LOCK) == Some(&job.key(index).name)
-    {
+    let Ok(Request::Use(used)) = job.request(index) else { return Ok(()) };
+    let Some(instance) = job.instance(&used.name) else { return Ok(()) };
+    let (own, mut readers) = (job.key(index).name, persistent::readers(&instance));
+    if instance.annotation(persistent::LOCK) == Some(&own) {
         job.update(&instance, |it| it.remove_annotation(persistent::LOCK))?;
+    } else if readers.contains(&&*own) {
+        readers.retain(|reader| *reader != own);
+        job.update(&instance, |it| persistent::set_readers(it, &readers))?;
     }
     Ok(())
 }

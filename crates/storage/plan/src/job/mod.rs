@@ -14,6 +14,7 @@ mod mounts;
 mod relocation;
 mod results;
 mod setup;
+mod space;
 mod staging;
 pub mod status;
 mod teardown;
@@ -21,6 +22,7 @@ mod teardown;
 mod tests;
 mod timers;
 mod upgrade;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,18 +35,18 @@ use warren_api::dws::{
 use warren_directive::Directives;
 use warren_directive::copy::Direction;
 use warren_directive::record::Unreadable;
-use warren_directive::request::Request;
+use warren_directive::request::{Request, TMPDIR};
 use warren_directive::submission::Submission;
 use warren_meta::{Error, Meta};
 
 use self::context::Job;
 pub use self::context::Settings;
-use self::staging::{collisions, preflight};
+use self::staging::{checkpoints, collisions, preflight, rounds};
 use self::status::Outcomes;
 use self::teardown::Results;
 pub use self::timers::Clock;
 use self::timers::JobTimers;
-use crate::names::{EARLY_PATHS_ANNOTATION, finalizer};
+use crate::names::{EARLY_PATHS_ANNOTATION, OFFLOAD_SOCKET_VARIABLE, finalizer};
 use crate::outcome::{Stall, Step};
 use crate::planner::Planner;
 
@@ -120,6 +122,9 @@ fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
         // A scheduler may write back an old list of finalizers.
         job.update(job.workflow, add_finalizers)?;
         if job.workflow.has_reached(job.desired_state()) {
+            if job.desired_state() == WorkflowState::PreRun {
+                rounds::run(job)?;
+            }
             return Ok(Report::default());
         }
     }
@@ -139,7 +144,7 @@ fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
         if is_waiting { job.timers.running() } else { BTreeMap::new() };
 
     let is_urgent = status::is_urgent(&before, &after);
-    let workflow = (workflow.status.as_ref() != Some(&after)).then(|| workflow.with_status(after));
+    let workflow = Some(workflow.with_status(after)).filter(|it| it != &**job.workflow);
     Ok(Report { workflow, is_urgent, needs_retry, next_deadline: None })
 }
 
@@ -175,6 +180,13 @@ fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowSta
     } else {
         advance_all(job, &due, status, &mut submission)?
     };
+    space::record_demand(job, workflow, status, &outcomes);
+    let done = outcomes.iter().filter(|(_, outcome)| outcome.is_ok());
+    status
+        .warren
+        .get_or_insert_default()
+        .notes
+        .extend(done.filter_map(|(&index, _)| note(job, index)));
     status::record(status, &outcomes, |index| remark(job, index), now);
     if workflow.spec.force_ready && !status.ready {
         forcing::leave_out_slow_nodes(job)?;
@@ -244,9 +256,12 @@ fn advance_all(
 fn advance(job: Job<'_>, index: usize) -> Step {
     use WorkflowState::{PostRun, PreRun, Proposal, Setup};
     match (job.request(index)?, job.desired_state()) {
-        (Request::Scratch(_), Proposal) => setup::break_down(job, index),
-        (Request::Scratch(scratch), Setup) => {
-            let made = setup::allocate_scratch(job, index, scratch);
+        (Request::Scratch(_) | Request::Create(_), Proposal) => {
+            setup::break_down(job, index)?;
+            space::check_could_fit(job, index)
+        }
+        (Request::Scratch(_), Setup) => {
+            let made = setup::allocate_scratch(job, index);
             worst(made, preflight::check_destinations(job, index))
         }
         (Request::Scratch(_), PreRun) => mounts::mount(job, index),
@@ -270,6 +285,9 @@ fn advance(job: Job<'_>, index: usize) -> Step {
         (Request::Use(used), PostRun) if used.first == index => mounts::unmount(job, index),
 
         (Request::Copy(copy), Proposal) => staging::prepare(job, index, copy),
+        (Request::Copy(copy), PreRun) if copy.is_checkpoint => {
+            checkpoints::restore(job, index, copy)
+        }
 
         (Request::Container(wanted), Proposal) => containers::prepare(job, index, wanted),
         (Request::Container(_), Setup) => containers::obtain_ports(job, index),
@@ -284,18 +302,33 @@ fn advance(job: Job<'_>, index: usize) -> Step {
 
 /// What the job's user should know of a directive whose work in this state is done.
 fn remark(job: Job<'_>, index: usize) -> String {
-    let asks_for_offload = |it: &Request| it.requires().iter().any(|it| it == "copy-offload");
     match (job.request(index), job.desired_state()) {
         (Ok(Request::Copy(_)), WorkflowState::DataIn | WorkflowState::DataOut) => {
             staging::remark(job, index)
         }
-        (Ok(request), WorkflowState::Proposal) if asks_for_offload(request) => NO_OFFLOAD.into(),
+        (Ok(Request::Scratch(scratch)), WorkflowState::PostRun) => usage::of(job, index, scratch)
+            .filter(|it| it.ran_full)
+            .map(|it| it.text)
+            .unwrap_or_default(),
         _ => String::new(),
     }
 }
 
-const NO_OFFLOAD: &str =
-    "warren serves no copy offload, so the job has that only if the site runs a service for it";
+/// What they may like to know of it. Unlike a remark, this is no warning.
+fn note(job: Job<'_>, index: usize) -> Option<String> {
+    match (job.request(index).ok()?, job.desired_state()) {
+        (Request::Copy(copy), WorkflowState::PreRun) => {
+            checkpoints::note_on_restoring(job, index, copy)
+        }
+        (Request::Copy(copy), WorkflowState::DataOut) if copy.is_checkpoint => {
+            checkpoints::note_on_saving(job, index)
+        }
+        (Request::Scratch(scratch), WorkflowState::PostRun) => {
+            usage::of(job, index, scratch).filter(|it| !it.ran_full).map(|it| it.text)
+        }
+        _ => None,
+    }
+}
 
 /// Tells the scheduler where the directive's breakdown is, and the job where its storage is.
 fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut WorkflowStatus) {
@@ -313,7 +346,11 @@ fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut Workflow
     if job.desired_state() == WorkflowState::PreRun
         || job.workflow.annotation(EARLY_PATHS_ANNOTATION).is_some()
     {
-        status.env.extend(request.variable(index).map(|name| (name, job.compute_path(index))));
+        let is_tmpdir = matches!(request, Request::Scratch(it) if it.is_tmpdir);
+        let names = request.variable(index).into_iter().chain(is_tmpdir.then(|| TMPDIR.into()));
+        status.env.extend(names.map(|name| (name, job.compute_path(index))));
+        let socket = job.settings.offload_socket.clone().filter(|_| !request.requires().is_empty());
+        status.env.extend(socket.map(|socket| (OFFLOAD_SOCKET_VARIABLE.into(), socket)));
     }
 }
 

@@ -21,6 +21,7 @@ pub fn mount(job: Job<'_>, index: usize) -> Step {
     if accesses::find(job, index, Clients::Computes).is_none() {
         computes::await_users(job, &storage)?;
     }
+    staging::rounds::check(job, index)?;
     let on_computes = accesses::mount(job, index, Clients::Computes);
     match is_shareable(&storage) {
         true => on_computes.and(accesses::mount(job, index, Clients::Servers)),
@@ -29,8 +30,10 @@ pub fn mount(job: Job<'_>, index: usize) -> Step {
 }
 
 pub fn unmount(job: Job<'_>, index: usize) -> Step {
+    staging::rounds::stop(job, index)?;
+    // A compute unmounts only once it has made the copies that the job asked it for.
     unmount_if_due(job, index, Clients::Computes)?;
-    staging::await_success(job, &staging::offloaded_copies(job))?;
+    staging::offloads::await_all(job)?;
     unmount_if_due(job, index, Clients::Servers)?;
     if accesses::is_staged_out(job, index) { Ok(()) } else { instances::unlock(job, index) }
 }

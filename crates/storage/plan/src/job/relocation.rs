@@ -66,7 +66,7 @@ fn give_up(job: Job<'_>, servers: &Arc<Servers>) -> Step {
 
 fn repeat_earlier_states(job: Job<'_>) -> Step {
     let made = job.directives.all().filter_map(|(index, request)| match request {
-        Request::Scratch(scratch) => Some(setup::allocate_scratch(job, index, scratch)),
+        Request::Scratch(_) => Some(setup::allocate_scratch(job, index)),
         _ => None,
     });
     // No storage waits for another to be made.

@@ -7,6 +7,7 @@ use warren_api::dws::labels::OWNER_NAME;
 use warren_api::dws::{
     Cause, DirectiveBreakdown, DirectiveBreakdownSpec, ErrorType,
     PersistentStorageInstance as Instance, Reason, Servers, Severity, Storage, StorageType,
+    node_of_storage,
 };
 use warren_api::nnf::{
     AllocationNode, AllocationSet, NnfStorage, NnfStorageProfile, NnfStorageSpec,
@@ -14,16 +15,17 @@ use warren_api::nnf::{
 use warren_directive::request::{KEPT_PREFIX, NewStorage, Request};
 use warren_meta::{Key, Meta};
 
-use super::computes;
 use super::context::{Deleted, Job, profiled};
+use super::{computes, space};
 use crate::layout::{Engine, Layout};
 use crate::names::{GUESSED, PLACED_ANNOTATION, finalizer};
-use crate::outcome::{Fault, Readiness, Step};
+use crate::outcome::{Fault, Readiness, Stall, Step};
 use crate::ownership::owned_by;
 use crate::persistent::rights;
 use crate::placement::{Inventory, survey};
+use crate::space::Ledger;
 use crate::storage::await_made;
-use crate::wait::{blocked, blocker};
+use crate::wait::{Wait, blocked, blocker};
 use crate::{lustre, persistent};
 
 #[derive(Debug, thiserror::Error)]
@@ -69,11 +71,15 @@ pub fn break_down(job: Job<'_>, index: usize) -> Step {
     let breakdown =
         job.ensure(DirectiveBreakdown::default().with_metadata(metadata).with_spec(spec))?;
     let status = breakdown.status.clone().unwrap_or_default();
-    Readiness::new(status.ready, status.error).await_ready(&*breakdown)
+    Readiness::new(status.ready, status.error).await_task(&*breakdown, "the request to be checked")
 }
 
-pub fn allocate_scratch(job: Job<'_>, index: usize, scratch: &NewStorage) -> Step {
-    allocate(job, index, scratch.storage_type, job.owned(&job.key(index)))
+pub fn allocate_scratch(job: Job<'_>, index: usize) -> Step {
+    let scratch = job.directives.all().filter_map(|(index, request)| match request {
+        Request::Scratch(it) => Some((index, it.storage_type, job.owned(&job.key(index)))),
+        _ => None,
+    });
+    allocate(job, index, scratch.collect())
 }
 
 pub fn allocate_persistent(job: Job<'_>, index: usize, wanted: &NewStorage) -> Step {
@@ -83,53 +89,92 @@ pub fn allocate_persistent(job: Job<'_>, index: usize, wanted: &NewStorage) -> S
     rights::check_owner(&instance, job.workflow.spec.user_id)?;
     match persistent::storage_of(job.observed(), &instance) {
         Some(storage) => await_made(&storage)?,
-        None => allocate(job, index, wanted.storage_type, owned_by(&*instance, &key))?,
-    }
-    Readiness::new(persistent::is_active(&instance), None).await_ready(&*instance)
-}
-
-/// Succeeds once the NnfStorage that `metadata` names is ready. The Servers and the pinned
-/// profile have the same name.
-fn allocate(job: Job<'_>, index: usize, storage_type: StorageType, metadata: ObjectMeta) -> Step {
-    let key = Key::from(&metadata);
-    // Once the storage exists, the scheduler's choice has been checked and later edits do not count.
-    let spec = match job.get::<NnfStorage>(&key) {
-        Some(_) => NnfStorageSpec::default(),
         None => {
-            let layout = Layout::of(storage_type.into());
-            storage_spec(job, storage_type, &*place(job, index, layout, &key)?)?
+            allocate(job, index, vec![(index, wanted.storage_type, owned_by(&*instance, &key))])?
         }
-    };
-    let metadata = profiled(job.serving(metadata, index, finalizer::STORAGE), key);
-    await_made(&*job.ensure(NnfStorage::default().with_metadata(metadata).with_spec(spec))?)
+    }
+    Readiness::new(persistent::is_active(&instance), None)
+        .await_task(&*instance, "the storage to be made")
 }
 
-/// The directive's Servers, filled in if the scheduler left it empty, and checked.
-fn place(job: Job<'_>, index: usize, layout: Layout, key: &Key) -> Step<Arc<Servers>> {
+/// Succeeds once the NnfStorage of directive `own` is ready. `all` has each that the job makes, with
+/// its directive and its metadata, as they get their space together. The Servers and the pinned
+/// profile of each have its name.
+fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMeta)>) -> Step {
+    let bare = |index, metadata: &ObjectMeta| {
+        let labelled = job.serving(metadata.clone(), index, finalizer::STORAGE);
+        NnfStorage::default().with_metadata(profiled(labelled, Key::from(metadata)))
+    };
+    let exists = |metadata: &ObjectMeta| job.get::<NnfStorage>(&Key::from(metadata)).is_some();
+    // Once the storage exists, the scheduler's choice has been checked and later edits do not count.
+    if let Some((.., metadata)) = all.iter().find(|(index, _, it)| *index == own && exists(it)) {
+        return await_made(&*job.ensure(bare(own, metadata))?);
+    }
+    all.retain(|(.., metadata)| !exists(metadata));
+    let ledger = Ledger::of(job.observed());
+    // Each job that ends wakes all that wait, and placing asks the API server.
+    space::await_turn(job, &ledger, job.state.demand.clone())?;
+
+    let (mut wanted, mut placements) = (Vec::new(), Vec::new());
+    for (index, storage_type, metadata) in all {
+        let placed =
+            place(job, index, Layout::of(storage_type.into()), &Key::from(&metadata), &wanted);
+        let placed = placed.and_then(|(stored, placed)| {
+            wanted.push(bare(index, &metadata).with_spec(storage_spec(
+                job,
+                storage_type,
+                &placed,
+            )?));
+            Ok((stored, placed))
+        });
+        placements.push(placed.map_err(|stall| match stall {
+            Stall::Failed(_) if index != own => Wait::Task("the job's other storage", None).into(),
+            stall => stall,
+        })?);
+    }
+    space::await_turn(job, &ledger, ledger.demand_of(&wanted))?;
+    for (stored, placed) in placements {
+        job.update(&stored, |servers| *servers = placed)?;
+    }
+    job.with_lock(|| job.ensure_all(wanted))?;
+    Err(Wait::Task("the storage to be made", None).into())
+}
+
+/// The directive's Servers as it is stored, and as it is once filled in and checked. `siblings` is
+/// the job's storage that is about to be made too.
+fn place(
+    job: Job<'_>,
+    index: usize,
+    layout: Layout,
+    key: &Key,
+    siblings: &[NnfStorage],
+) -> Step<(Arc<Servers>, Servers)> {
     let breakdown = job.get::<DirectiveBreakdown>(&job.key(index));
     let storage = breakdown.as_ref().and_then(|b| b.status.as_ref()?.storage.as_ref());
     let wanted =
         &storage.ok_or_else(|| Deleted("DirectiveBreakdown", job.key(index)))?.allocation_sets;
-    let (listed, servers) = (computes::latest(job)?, job.latest::<Servers>(key)?);
+    let (listed, stored) = (computes::latest(job)?, job.latest::<Servers>(key)?);
     let storages = job.all::<Storage>();
     let mut inventory = Inventory::new(&storages);
     match layout {
         Layout::PerCompute => {}
         Layout::JobWide(Engine::Lustre) => {
+            let made = job.all::<NnfStorage>();
             inventory.external = survey::external_computes(job.observed());
-            inventory.with_mgt = lustre::nodes_with_mgt(job.observed());
+            inventory.with_mgt =
+                lustre::nodes_with_mgt(made.iter().map(|it| &**it).chain(siblings));
         }
     }
 
+    let mut servers = (*stored).clone();
     if servers.spec.allocation_sets.is_empty() {
         let promised = survey::promised_bytes(job.observed());
         let promised = |node: &str| promised.get(node).copied().unwrap_or(0);
-        let sets = inventory.place(wanted, &listed.data, promised)?;
-        job.update(&servers, |servers| {
-            servers.spec.allocation_sets = sets;
-            let how = if listed.data.is_empty() { GUESSED } else { "true" };
-            servers.set_annotation(PLACED_ANNOTATION, how);
-        })?;
+        servers.spec.allocation_sets = inventory.place(wanted, &listed.data, promised)?;
+        servers.set_annotation(
+            PLACED_ANNOTATION,
+            if listed.data.is_empty() { GUESSED } else { "true" },
+        );
     }
     // The job that creates persistent storage does not use it, so its computes can be anywhere.
     let users = if *key == job.key(index) { &listed.data[..] } else { &[] };
@@ -137,7 +182,7 @@ fn place(job: Job<'_>, index: usize, layout: Layout, key: &Key) -> Step<Arc<Serv
     if layout == Layout::PerCompute {
         survey::check_served(job.observed(), &inventory, users)?;
     }
-    Ok(servers)
+    Ok((stored, servers))
 }
 
 fn storage_spec(
@@ -150,7 +195,9 @@ fn storage_spec(
     let is_shared = profile.local(storage_type.into()).is_some_and(|it| it.commandlines.shared_vg);
     let mut sets = Vec::from_iter(servers.spec.allocation_sets.iter().map(|set| {
         let nodes = set.storage.iter().map(|node| {
-            AllocationNode::default().with_name(&node.name).with_count(node.allocation_count)
+            AllocationNode::default()
+                .with_name(node_of_storage(&node.name))
+                .with_count(node.allocation_count)
         });
         AllocationSet::default()
             .with_name(&set.label)

@@ -149,7 +149,11 @@ fn complete(status: &mut WorkflowStatus, now: &MicroTime, message: &str) {
 
 /// Whether the change is one that a scheduler or another driver acts on, and not just progress.
 pub fn is_urgent(before: &WorkflowStatus, after: &WorkflowStatus) -> bool {
-    let gist = |s: &WorkflowStatus| (s.state, s.ready, s.status, unfinished(s).is_empty());
+    let gist = |s: &WorkflowStatus| {
+        // Other jobs go by a job's place in the queue for space.
+        let demand = s.warren.as_ref().map(|it| it.demand.clone()).unwrap_or_default();
+        (s.state, s.ready, s.status, unfinished(s).is_empty(), demand)
+    };
     gist(before) != gist(after)
 }
 

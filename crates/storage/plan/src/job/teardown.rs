@@ -57,8 +57,8 @@ pub fn summary(job: Job<'_>, status: &WorkflowStatus, verdict: Option<&Verdict>)
         return reason.map(|it| format!("{it}, so {name} was not destroyed.")).unwrap_or_default();
     }
     let Some(verdict) = verdict else { return String::new() };
-    let earlier =
-        [WorkflowState::DataIn, WorkflowState::DataOut].map(|state| status::remarks(status, state));
+    let earlier = [WorkflowState::DataIn, WorkflowState::PostRun, WorkflowState::DataOut]
+        .map(|state| status::remarks(status, state));
     let remarks = earlier.into_iter().flatten().chain(verdict.remarks.iter().cloned());
     status::joined(keeping::report(job, verdict).into_iter().chain(remarks))
 }

@@ -3,6 +3,7 @@
 
 pub mod rights;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -23,6 +24,8 @@ use crate::planner::Planner;
 
 /// On an instance that only one job can use at a time, the name of the consumer that has it.
 pub const LOCK: &str = "warren.internal/turn";
+/// On such an instance, the names of the consumers that read it side by side, joined by commas.
+const READERS: &str = "warren.internal/readers";
 
 /// A new instance, with no owner.
 pub fn new_instance(key: &Key, directive: &str, storage_type: StorageType, user: u32) -> Instance {
@@ -63,6 +66,21 @@ pub fn is_active(instance: &Instance) -> bool {
 pub fn lock_holder(instance: &Instance) -> Option<&str> {
     let mut consumers = instance.spec.consumer_references.iter();
     instance.annotation(LOCK).filter(|&holder| consumers.any(|c| c.name.as_deref() == Some(holder)))
+}
+
+/// The consumers that are reading the instance.
+pub fn readers(instance: &Instance) -> Vec<&str> {
+    let listed: HashSet<_> =
+        instance.annotation(READERS).iter().flat_map(|it| it.split(',')).collect();
+    let consumers = instance.spec.consumer_references.iter().filter_map(|it| it.name.as_deref());
+    consumers.filter(|name| listed.contains(name)).collect()
+}
+
+pub fn set_readers(instance: &mut Instance, readers: &[&str]) {
+    match readers {
+        [] => instance.remove_annotation(READERS),
+        _ => instance.set_annotation(READERS, readers.join(",")),
+    }
 }
 
 /// Labels `servers` as the placement of `instance`.

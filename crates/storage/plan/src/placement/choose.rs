@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use warren_api::dws::{
     AllocationStrategy, ComputeNode, PlacedAllocationSet, PlacedNode, RequiredAllocationSet,
+    node_of_storage,
 };
+use warren_meta::Meta;
 
 use super::{Error, Inventory, holds_mgt, is_spread};
 use crate::counts;
@@ -26,7 +28,8 @@ impl Inventory<'_> {
                 self.storages.keys().copied().filter(|n| self.check_node(n, set).is_ok()).collect();
             usable.sort_by_cached_key(|&node| {
                 let mut targets = placed.iter().flat_map(|set| &set.storage);
-                let is_in_the_way = is_spread(set) && targets.any(|other| other.name == node);
+                let is_in_the_way =
+                    is_spread(set) && targets.any(|other| node_of_storage(&other.name) == node);
                 let size = self.storages[node].status.as_ref().map_or(0, |status| status.capacity);
                 let left = size.saturating_sub(promised(node));
                 (is_in_the_way, !beside.contains_key(node), Reverse(left))
@@ -41,7 +44,8 @@ impl Inventory<'_> {
             let total: usize = counts.iter().map(|(_, count)| count).sum();
             let parts = if is_per_compute { 1 } else { total as u64 };
             let nodes = counts.into_iter().map(|(node, count)| {
-                PlacedNode::default().with_name(node).with_allocation_count(count)
+                let name = self.storages.get(node).map_or(node, |storage| storage.name());
+                PlacedNode::default().with_name(name).with_allocation_count(count)
             });
             placed.push(
                 PlacedAllocationSet::default()

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use warren_api::dws::{
     AllocationLabel, AllocationStrategy, Cause, ComputeNode, ErrorType, PlacedAllocationSet,
     Reason, RequiredAllocationSet, ResourceStatus, Severity, Storage, StorageState,
+    node_of_storage,
 };
 use warren_meta::Meta;
 
@@ -90,7 +91,7 @@ impl<'a> Inventory<'a> {
     pub fn new(storages: &'a [Arc<Storage>]) -> Self {
         let attachments = storages.iter().flat_map(|storage| {
             let computes = storage.status.iter().flat_map(|status| &status.access.computes);
-            computes.map(|compute| (compute.name.as_str(), storage.name()))
+            computes.map(|compute| (compute.name.as_str(), node_of_storage(storage.name())))
         });
         let links = storages.iter().flat_map(|s| &s.status).flat_map(|s| &s.access.computes);
         let offline = links.filter(|link| link.status == Some(ResourceStatus::Offline));
@@ -98,7 +99,10 @@ impl<'a> Inventory<'a> {
             offline_computes: offline.map(|link| link.name.as_str()).collect(),
             external: HashSet::new(),
             with_mgt: HashSet::new(),
-            storages: storages.iter().map(|storage| (storage.name(), &**storage)).collect(),
+            storages: storages
+                .iter()
+                .map(|storage| (node_of_storage(storage.name()), &**storage))
+                .collect(),
             node_of_compute: attachments.collect(),
         }
     }
@@ -147,7 +151,10 @@ impl<'a> Inventory<'a> {
         if placed.storage.is_empty() {
             return Err(Error::NoNodes(label));
         }
-        placed.storage.iter().try_for_each(|node| self.check_node(&node.name, wanted))?;
+        placed
+            .storage
+            .iter()
+            .try_for_each(|node| self.check_node(node_of_storage(&node.name), wanted))?;
         let counts = counts::placed_in(std::slice::from_ref(placed));
         let total = counts.values().fold(0usize, |sum, count| sum.saturating_add(*count));
         let exactly = match wanted.allocation_strategy {
@@ -167,9 +174,9 @@ impl<'a> Inventory<'a> {
             return Err(Error::TooSmall { label, given, wanted: minimum });
         }
 
-        let first = &placed.storage[0].name;
+        let first = node_of_storage(&placed.storage[0].name);
         if holds_mgt(wanted) && self.with_mgt.contains(first) {
-            return Err(Error::SecondMgt(first.clone()));
+            return Err(Error::SecondMgt(first.into()));
         }
         if let Some((node, _)) = counts.iter().find(|(_, count)| is_spread(wanted) && **count > 1) {
             return Err(Error::Colocated { label, node: (*node).into() });

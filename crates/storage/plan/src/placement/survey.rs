@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use warren_api::dws::{ComputeNode, Servers, SystemConfiguration};
+use warren_api::dws::{ComputeNode, Servers, SystemConfiguration, node_of_storage};
 use warren_api::nnf::{NODE_NAME, NnfNode, NnfStorage};
 use warren_meta::Meta;
 
@@ -47,14 +47,14 @@ pub fn promised_bytes(observed: &dyn Observed) -> HashMap<String, u64> {
             // It will never need more than its nodes say that it has now.
             let sets = servers.status.iter().flat_map(|status| &status.allocation_sets);
             for (node, held) in sets.flat_map(|set| &set.storage) {
-                let sum = promised.entry(node.clone()).or_default();
+                let sum = promised.entry(node_of_storage(node).to_owned()).or_default();
                 *sum = sum.saturating_add(held.allocation_size);
             }
             continue;
         }
         for set in &servers.spec.allocation_sets {
             for node in &set.storage {
-                let sum = promised.entry(node.name.clone()).or_default();
+                let sum = promised.entry(node_of_storage(&node.name).to_owned()).or_default();
                 *sum = sum.saturating_add(
                     set.allocation_size.saturating_mul(node.allocation_count as u64),
                 );

@@ -63,19 +63,19 @@ fn ran<'a>(cluster: &'a Cluster, name: &str, copy_out: &str) -> Job<'a> {
 }
 
 /// The profile `held`, whose copies do not end until there is a file `go` in the global file system.
-struct HeldCopies<'a>(&'a Cluster);
+pub struct HeldCopies<'a>(&'a Cluster);
 
 impl<'a> HeldCopies<'a> {
     const PATH: &'static str = "NnfDataMovementProfile/nnf-system/held";
 
-    fn new(cluster: &'a Cluster) -> Self {
+    pub fn new(cluster: &'a Cluster) -> Self {
         let command = cluster.expand("until [ -e @/go ]; do sleep 0.05; done; cp -a $SRC $DEST");
         let data = json!({ "command": command, "statCommand": "stat -c %F $PATH", "mkdirCommand": "mkdir -p $PATH" });
         cluster.api.create(Self::PATH, json!({ "data": data })).unwrap();
         Self(cluster)
     }
 
-    fn await_running(&self) {
+    pub fn await_running(&self) {
         self.0.api.await_any("NnfDataMovement", |copy| copy["status"]["state"] == "Running");
     }
 }

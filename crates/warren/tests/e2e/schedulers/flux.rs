@@ -6,7 +6,7 @@ use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 
 use super::versions::{DWS, NNF, url};
-use crate::support::{Cluster, Job, SCRATCH, assert_holds};
+use crate::support::{Cluster, Job, Place, SCRATCH, assert_holds};
 
 const FINALIZER: &str = "flux-framework.readthedocs.io/workflow";
 const NAME: &str = "fluxjob-1";
@@ -284,4 +284,39 @@ pub fn release_0_36_loses_nothing_by_giving_up(cluster: &Cluster) {
     let saved =
         ["0-0", "0-1", "1-0"].map(|it| cluster.read(&format!("ƒ2ZvC8Xk/rabbit-{it}/result")));
     assert_eq!(saved, COMPUTES);
+}
+
+/// From 0.32, Flux leaves out of a job any host that has the name of a storage node.
+pub fn a_machine_that_is_its_own_storage_node_can_have_two_names() {
+    let mut place = Place::new(None);
+    place.environment.push(("WARREN_FLUX", "true".into()));
+    let cluster = &Cluster::start_at(place, &["--pool", &crate::support::pool()]);
+    let flux = Flux { cluster, version: "v1alpha7" };
+    let listed = flux.get("default/systemconfigurations/default")["spec"]["storageNodes"][0].take();
+    let host = listed["computesAccess"][0]["name"].as_str().unwrap();
+    let name = format!("{host}.flash-pool");
+    assert_eq!(listed["name"], name);
+    let storages = flux.get("default/storages")["items"].take();
+    assert_eq!((&storages[0]["metadata"]["name"], &storages[1]), (&json!(name), &Value::Null));
+    assert_eq!(storages[0]["status"]["access"]["computes"][0]["name"], host);
+
+    let job = Job::submit(cluster, "job", &[SCRATCH, COPY_OUT]);
+    job.go(&["Proposal"]);
+    job.run_on(&[host]);
+    job.place(1 << 28, &[(&name, 1)]);
+    job.go(&["Setup", "DataIn", "PreRun"]);
+    cluster.api.wait("Servers/default/job-0", |it| {
+        it["status"]["allocationSets"][0]["storage"][&name]["ready"] == true
+    });
+    fs::write(job.mount(host, "DW_JOB_scratch").join("result"), "saved").unwrap();
+    job.go(&["PostRun", "DataOut"]);
+    job.finish();
+    assert_eq!(cluster.read(&format!("out/{host}-0/result")), "saved");
+
+    for directive in
+        ["create_persistent type=xfs capacity=1MiB", "persistentdw", "destroy_persistent"]
+    {
+        cluster.run(&[&format!("{directive} name=data")], "true").ends(0);
+    }
+    cluster.assert_nothing_left();
 }

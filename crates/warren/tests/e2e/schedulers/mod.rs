@@ -3,6 +3,7 @@
 mod flux;
 mod site;
 mod slurm;
+mod slurm_kinds;
 mod slurm_results;
 mod slurm_upgrade;
 mod stock_plugin;
@@ -20,6 +21,9 @@ pub fn trials() -> Vec<Trial> {
         flux::release_0_36_loses_nothing_by_giving_up,
         versions::an_object_reads_back_whole_in_the_other,
     ]);
+    trials.extend(trials![|test: fn()| test();
+        flux::a_machine_that_is_its_own_storage_node_can_have_two_names,
+    ]);
     let privileged = trials![on_impatient; flux::release_0_36_goes_on_without_dead_nodes];
     trials.extend(privileged.map(|it| it.with_ignored_flag(obstacle_to_file_pool().is_some())));
 
@@ -35,6 +39,8 @@ pub fn trials() -> Vec<Trial> {
         slurm_results::paths_name_the_job_and_its_texts_stay_text,
         slurm_results::a_stopped_job_saves_its_checkpoint_and_replaces_nothing,
         slurm_results::a_requeued_job_replaces_only_its_own_copies,
+        slurm_kinds::interactive_and_heterogeneous_jobs_get_their_storage,
+        slurm_kinds::a_job_holds_no_node_while_others_hold_the_flash,
         slurm_upgrade::the_last_releases_files_and_jobs_lose_nothing,
     ];
     let on_several = trials![on_rack;

@@ -50,10 +50,7 @@ impl<'a> Site<'a> {
         Ran::from_running(&mut Command::new(folder.join("relocate"))).ends(0);
         let at = folder.display();
 
-        let storages = cluster.api.list("Storage");
-        let computes =
-            storages.iter().flat_map(|it| it["status"]["access"]["computes"].as_array().unwrap());
-        let nodes = Vec::from_iter(computes.map(|it| it["name"].as_str().unwrap().to_owned()));
+        let nodes = cluster.computes();
         // Below the range of outgoing connections, and apart from the clusters' own.
         let mut ports = (fastrand::u16(10_000..19_000)..)
             .filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());

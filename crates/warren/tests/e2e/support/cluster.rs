@@ -247,6 +247,14 @@ impl Cluster {
         self.api.list("Storage")[0]["metadata"]["name"].as_str().unwrap().into()
     }
 
+    /// The names of the computes, by storage node.
+    pub fn computes(&self) -> Vec<String> {
+        let storages = self.api.list("Storage");
+        let all =
+            storages.iter().flat_map(|it| it["status"]["access"]["computes"].as_array().unwrap());
+        all.map(|compute| compute["name"].as_str().unwrap().into()).collect()
+    }
+
     /// Does not wait: by the time that a workflow has gone, all of this has to be true.
     #[track_caller]
     pub fn assert_nothing_left(&self) {

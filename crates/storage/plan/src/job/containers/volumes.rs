@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use warren_api::dws::{ComputeNode, Storage};
+use warren_api::dws::{ComputeNode, Storage, node_of_storage};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::{FileSystemType, NnfContainerProfile};
 use warren_directive::container::{Container, Source};
@@ -60,7 +60,10 @@ pub fn predict(
 fn has_node_in_both_roles(job: Job<'_>) -> bool {
     let storages = job.all::<Storage>();
     let inventory = Inventory::new(&storages);
-    storages.iter().any(|node| inventory.node_of(node.name()) == Some(node.name()))
+    storages
+        .iter()
+        .map(|it| node_of_storage(it.name()))
+        .any(|node| inventory.node_of(node) == Some(node))
 }
 
 /// The shares, once each of `nodes` has them all.

@@ -4,7 +4,7 @@
 mod facts;
 pub mod keeping;
 
-use warren_api::dws::Verdict;
+use warren_api::dws::{MountState, Verdict};
 use warren_directive::copy::Direction;
 use warren_directive::request::Request;
 use warren_directive::submission::Submission;
@@ -12,14 +12,16 @@ use warren_meta::text::abridged;
 use warren_meta::{Key, Meta};
 
 use self::facts::Next;
+use super::accesses::{self, Clients};
 use super::context::{Job, state_in};
-use super::staging::{collisions, copies_of};
+use super::staging::{collisions, copies_of, offloads};
 use super::status::Outcomes;
 use super::{staging, status};
 use crate::fate::{CopyOut, Progress};
 use crate::kept;
 use crate::movements::span_of;
 use crate::outcome::{Stall, Step};
+use crate::storage::await_access;
 use crate::wait::Wait;
 
 /// Succeeds once it is decided what becomes of the job's storage. Until then nothing may be removed.
@@ -105,16 +107,32 @@ fn copy_out(job: Job<'_>, index: usize, outcome: Option<&Step>) -> Option<CopyOu
 /// The copies out of its storage that the job asked for as it ran, and what one of them waits for.
 fn offloaded(job: Job<'_>) -> (Vec<CopyOut>, Step) {
     let (mut copies, mut waiting) = (Vec::new(), Ok(()));
-    for movement in staging::offloaded_copies(job) {
+    for movement in offloads::all(job) {
         let source = movement.spec.source.as_ref().and_then(|end| end.storage_reference.as_ref());
         let source = source.map(Key::from);
         let is_source =
             |index: &usize| job.storage(*index).is_ok_and(|it| Some(it.key()) == source);
         let Some(storage) = (0..job.directives.lines.len()).find(is_source) else { continue };
+        // Only an unmount that does not happen shows that a compute is dead, and lets it be abandoned.
+        let access = accesses::find(job, storage, Clients::Computes);
+        let access = access.filter(|_| movement.spec.is_live && !movement.is_finished());
+        let unmounted = access.map_or(Ok(()), |access| {
+            job.update(&access, |it| it.spec.desired_state = MountState::Unmounted)?;
+            await_access(&access)
+        });
         let movements = [movement];
-        let outcome = staging::await_success(job, &movements);
+        let outcome = offloads::await_some(job, &movements);
         let copy = facts::copy_out((None, storage), Some(&outcome), &movements);
-        waiting = if copy.progress == Progress::UnderWay { outcome } else { waiting };
+        if copy.progress == Progress::UnderWay {
+            // Teardown has only a wait to report until the verdict, but the user has to hear this.
+            waiting = unmounted.and(outcome).map_err(|stall| match stall {
+                Stall::Failed(error) => {
+                    let text = format!("a copy that the job asked for ({})", error.user_message);
+                    Wait::Inherited { text, reason: error.reason.unwrap_or_default() }.into()
+                }
+                other => other,
+            });
+        }
         copies.push(copy);
     }
     (copies, waiting)

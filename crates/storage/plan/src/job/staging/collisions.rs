@@ -11,14 +11,14 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORKFLOW_UID};
 use warren_api::nnf::labels::DIRECTIVE_INDEX;
-use warren_api::nnf::{Arrivals, NnfDataMovement, ResultRules};
+use warren_api::nnf::{Arrivals, MovementEnd, NnfDataMovement, ResultRules};
 use warren_directive::copy::{Copy, Direction, Location};
 use warren_directive::paths;
 use warren_meta::{Key, Meta};
 
-use super::movements;
 use super::movements::copies_of;
 use super::order::Footprint;
+use super::{movements, offloads};
 use crate::job::context::Job;
 use crate::movements::{Movements, await_end, is_offline, on_nodes, span_of};
 use crate::nodes::OnNode;
@@ -26,19 +26,21 @@ use crate::outcome::Step;
 use crate::wait::Wait;
 use crate::{failure, mount_paths};
 
-/// Makes the `wanted` copies of the `copy_out` with this index, when it is their turn.
+/// Makes the `wanted` copies of the `copy_out` with this index, when it is their turn. `made` are
+/// those of them that exist, with their checks.
 pub fn begin(
     job: Job<'_>,
     index: usize,
     copy: &Copy,
+    made: Movements,
     mut wanted: Vec<NnfDataMovement>,
 ) -> Step<Movements> {
     let (mut checks, copies): (Movements, Movements) =
-        movements::made_for(job, index).into_iter().partition(|it| it.spec.check_only);
+        made.into_iter().partition(|it| it.spec.check_only);
     checks.retain(|check| check.spec.source.is_some());
     let rules = rules(job, index, copy);
     let mut diverted = |number: u32| {
-        let rules = rules.clone().with_first_diversion(number);
+        let rules = rules.clone().with_first_diversion(number.max(rules.first_diversion));
         wanted.iter_mut().for_each(|movement| movement.spec.results = Some(rules.clone()));
         wanted.clone()
     };
@@ -47,7 +49,7 @@ pub fn begin(
         begun.spec.results.as_ref().map_or(0, |rules| rules.first_diversion)
     } else {
         if checks.is_empty() {
-            let begun = job.with_destinations_locked(|| {
+            let begun = job.with_lock(|| {
                 let number = await_turn(job, &diverted(0))?;
                 job.ensure_all(match &diverted(number)[..] {
                     [only] => vec![only.clone()],
@@ -59,11 +61,9 @@ pub fn begin(
             }
             checks = begun;
         }
-        agree(job, index, &checks, diverted)?
+        agree(job, index, &checks, &mut diverted)?
     };
-    let rules = rules.with_first_diversion(number);
-    wanted.iter_mut().for_each(|movement| movement.spec.results = Some(rules.clone()));
-    let copies = job.ensure_all(wanted)?;
+    let copies = job.ensure_all(diverted(number))?;
     // Not before, since until then it is the checks that hold the job's turn.
     job.delete(&checks)?;
     Ok(copies)
@@ -78,19 +78,26 @@ fn rules(job: Job<'_>, index: usize, copy: &Copy) -> ResultRules {
             .extend(submission.time.clone().map(|time| Arrivals::default().with_until(time)));
         replaceable.extend(staged_in(job, copy.destination.directive()));
     }
+    replaceable.extend(offloads::arrivals(job));
+    let rounds = job.state.rounds.get(&index.to_string()).cloned().unwrap_or_default();
+    let mut rules = ResultRules::default()
+        .with_subfolder(copy.subfolder.clone().unwrap_or_default())
+        .with_diversion_folder(submission.diversion_folder())
+        .with_first_diversion(rounds.diversion)
+        .with_replaceable(replaceable);
+    (rules.staged_at, rules.first_round) = (staged_at(job, copy), rounds.first_began);
+    rules
+}
+
+/// When the copies into the source of `copy` ended. The earliest errs towards counting a file as
+/// the job's own, whichever node's clock is ahead.
+pub fn staged_at(job: Job<'_>, copy: &Copy) -> Option<MicroTime> {
     let into_source = job
         .directives
         .copies(Direction::In)
         .filter(|(_, other)| other.destination.directive() == copy.source.directive());
     let stagings = into_source.flat_map(|(index, _)| copies_of(job, index));
-    let mut rules = ResultRules::default()
-        .with_subfolder(copy.subfolder.clone().unwrap_or_default())
-        .with_diversion_folder(submission.diversion_folder())
-        .with_replaceable(replaceable);
-    // The earliest errs towards counting a file as the job's own, whichever node's clock is ahead.
-    rules.staged_at =
-        stagings.filter_map(|it| it.status.as_ref()?.end_time.clone()).min_by_key(|time| time.0);
-    rules
+    stagings.filter_map(|it| it.status.as_ref()?.end_time.clone()).min_by_key(|time| time.0)
 }
 
 /// What the job staged in from the storage of the directive `from`, or else from global file
@@ -177,7 +184,7 @@ fn footprint<'a>(movements: impl IntoIterator<Item = &'a NnfDataMovement>) -> Fo
         else {
             continue;
         };
-        let (own, rest) = within_storage(movement, &from.path);
+        let (own, rest) = within_source(movement, from);
         // Each job mounts persistent storage at a path of its own.
         let storage =
             to.storage_reference.as_ref().filter(|it| it.kind.as_deref() == Some("NnfStorage"));
@@ -186,11 +193,17 @@ fn footprint<'a>(movements: impl IntoIterator<Item = &'a NnfDataMovement>) -> Fo
             format!("{}/{folder}/{rest}", storage.name.as_deref().unwrap_or_default())
         });
         for folder in rules.peers.iter().map(String::as_str).chain([own]) {
-            let between = Path::new(&rules.subfolder).join(folder);
+            let between = Path::new(&rules.subfolder).join(if spec.merge { "" } else { folder });
             footprint.add(Some(rest).filter(|_| from.pattern.is_empty()), &destination, &between);
         }
     }
     footprint
+}
+
+/// The per-compute folder of a source, and its path within the storage.
+fn within_source<'a>(movement: &NnfDataMovement, source: &'a MovementEnd) -> (&'a str, &'a str) {
+    let (folder, rest) = within_storage(movement, &source.path);
+    (if movement.spec.is_live { &source.node_folder } else { folder }, rest)
 }
 
 fn within_storage<'a>(movement: &NnfDataMovement, path: &'a str) -> (&'a str, &'a str) {
@@ -200,9 +213,8 @@ fn within_storage<'a>(movement: &NnfDataMovement, path: &'a str) -> (&'a str, &'
 
 /// One compute's check, which also looks at where all the others would land.
 fn first_check(job: Job<'_>, index: usize, all: &[NnfDataMovement]) -> Vec<NnfDataMovement> {
-    let folder = |it: &NnfDataMovement| {
-        Some(within_storage(it, &it.spec.source.as_ref()?.path).0.to_owned())
-    };
+    let folder =
+        |it: &NnfDataMovement| Some(within_source(it, it.spec.source.as_ref()?).0.to_owned());
     let mut first = Vec::from_iter(all.first().map(|first| check_for(job, index, first)));
     if let Some(rules) = first.first_mut().and_then(|it| it.spec.results.as_mut()) {
         rules.peers = all.iter().skip(1).filter_map(folder).collect();

@@ -1,24 +1,24 @@
-//! What `copy_in` and `copy_out` do in each state.
+//! What `copy_in`, `copy_out` and `checkpoint` do in each state.
 
+pub mod checkpoints;
 pub mod collisions;
 mod movements;
+pub mod offloads;
 mod order;
 mod outcomes;
 pub mod preflight;
+pub mod rounds;
 
-use std::sync::Arc;
-
-use warren_api::dws::{Severity, StorageType, WorkflowState};
-use warren_api::nnf::labels::TEARDOWN_STATE;
-use warren_api::nnf::{DiversionCause, FollowedLinks, NnfDataMovement, NnfDataMovementProfile};
+use warren_api::dws::{Severity, StorageType};
+use warren_api::nnf::{DiversionCause, FollowedLinks, NnfDataMovementProfile};
 use warren_directive::copy::{Copy, Direction, Location};
 use warren_directive::request;
 use warren_directive::request::Request;
 use warren_host::shell;
-use warren_meta::Meta;
 
 pub use self::movements::copies_of;
-pub use self::outcomes::{await_stopped, await_success};
+pub use self::outcomes::await_stopped;
+use self::outcomes::await_success;
 use super::accesses::Clients;
 use super::context::Job;
 use super::status::Outcomes;
@@ -47,10 +47,14 @@ pub fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     let has_special_path = !is_plain(&copy.source) || !is_plain(&copy.destination);
     let needs = [
         (!copy.pattern.is_empty(), "a pattern"),
+        (!copy.excluded.is_empty(), "exclude="),
+        (copy.merges, "merge=true"),
+        (copy.every.is_some(), "every="),
         (follows_folders, "links=follow"),
         (has_special_path, "a path with a space or a special character"),
     ];
-    match needs.into_iter().find(|(is_asked, _)| *is_asked && !profile.data.is_built_in()) {
+    let is_built_in = copy.is_checkpoint || profile.data.is_built_in();
+    match needs.into_iter().find(|(is_asked, _)| *is_asked && !is_built_in) {
         Some((_, feature)) => Err(movements::Error::NeedsEngine(feature).into()),
         None => Ok(()),
     }
@@ -101,6 +105,9 @@ fn advance(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     }
     mounted.into_iter().collect::<Step>()?;
 
+    if copy.is_checkpoint {
+        return checkpoints::save_last(job, index, copy);
+    }
     // A job may have thousands of these, so they are not described again once they all exist.
     let made = movements::made_for(job, index);
     if made.len() == movements::count(job, copy)? && made.iter().all(|it| !it.spec.check_only) {
@@ -109,17 +116,10 @@ fn advance(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     let wanted = movements::wanted(job, index, copy)?;
     let is_lasting = copy.destination.directive().is_none_or(|it| !job.directives.is_scratch(it));
     let movements = match copy.direction == Direction::Out && is_lasting {
-        true => collisions::begin(job, index, copy, wanted)?,
+        true => collisions::begin(job, index, copy, made, wanted)?,
         false => job.ensure_all(wanted)?,
     };
     await_success(job, &movements)
-}
-
-/// The copies that the job itself asked for while it ran.
-pub fn offloaded_copies(job: Job<'_>) -> Vec<Arc<NnfDataMovement>> {
-    let mut copies = job.own::<NnfDataMovement>();
-    copies.retain(|copy| copy.label(TEARDOWN_STATE) == Some(WorkflowState::PostRun.as_str()));
-    copies
 }
 
 /// What the job's user should know of the copy of directive `index`, which has succeeded.
@@ -146,7 +146,9 @@ pub fn remark(job: Job<'_>, index: usize) -> String {
     let warnings = statuses().map(|status| &status.warnings).find(|it| !it.is_empty());
     let is_out = job.directives.copies(Direction::Out).any(|(out, _)| out == index);
     let cut = failure::cut_short(job.workflow).filter(|_| is_out);
-    let remarks = cut.iter().chain(&diverted).chain(warnings.into_iter().flatten());
+    let generation = checkpoints::remark_on_saving(job, index);
+    let remarks =
+        cut.iter().chain(&generation).chain(&diverted).chain(warnings.into_iter().flatten());
     Vec::from_iter(remarks.map(String::as_str)).join("; ")
 }
 

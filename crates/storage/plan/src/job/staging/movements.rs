@@ -1,9 +1,9 @@
 //! The NnfDataMovements that carry out one copy directive.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use warren_api::dws::{Cause, ErrorType, Reason, Severity};
+use warren_api::dws::{Cause, ClientMount, Computes, ErrorType, Reason, Severity};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::labels::{
     DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX, set_initiator, set_teardown_state,
@@ -18,13 +18,15 @@ use warren_meta::{Key, Meta};
 
 use crate::global;
 use crate::global::NotGlobal;
+use crate::job::accesses::{self, Clients};
 use crate::job::context::Job;
 use crate::layout::Layout;
 use crate::names::{finalizer, on_node, unique_on_node};
 use crate::nodes::OnNode;
-use crate::outcome::{Fault, Step};
+use crate::outcome::{Fault, Stall, Step};
 use crate::shares::{self, Allocation, shares};
 use crate::storage::serving_nodes;
+use crate::wait::Wait;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,12 +34,18 @@ pub enum Error {
     Unpaired(String),
     #[error("{0} needs warren's own copy engine, but the copy's profile has a command of its own")]
     NeedsEngine(&'static str),
+    #[error(
+        "merge=true and every= go together only on one compute, as a later round could replace another compute's file"
+    )]
+    MergedRounds,
+    #[error("another job saved the checkpoint while this one's computes were restoring it")]
+    MixedGenerations,
 }
 
 impl Fault for Error {
     fn class(&self) -> (ErrorType, Severity) {
         let whose = match self {
-            Self::NeedsEngine(_) => ErrorType::User,
+            Self::NeedsEngine(_) | Self::MergedRounds | Self::MixedGenerations => ErrorType::User,
             Self::Unpaired(_) => ErrorType::Wlm,
         };
         (whose, Severity::Fatal)
@@ -45,7 +53,8 @@ impl Fault for Error {
 
     fn reason(&self) -> Reason {
         match self {
-            Self::NeedsEngine(_) => Cause::InvalidDirective.into(),
+            Self::NeedsEngine(_) | Self::MergedRounds => Cause::InvalidDirective.into(),
+            Self::MixedGenerations => Cause::CopyFailed.into(),
             Self::Unpaired(_) => Cause::InvalidPlacement.into(),
         }
     }
@@ -60,15 +69,24 @@ pub fn copies_of(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
     copies
 }
 
-/// The same, with its checks.
+/// All that the storage nodes do for it, with its checks.
 pub fn made_for(job: Job<'_>, index: usize) -> Vec<Arc<NnfDataMovement>> {
+    of_directive(job, index, |it| !it.is_live)
+}
+
+/// The movements of directive `index` whose spec `is_wanted`.
+pub fn of_directive(
+    job: Job<'_>,
+    index: usize,
+    is_wanted: impl Fn(&NnfDataMovementSpec) -> bool,
+) -> Vec<Arc<NnfDataMovement>> {
     let (mut made, index) = (job.own::<NnfDataMovement>(), index.to_string());
-    made.retain(|movement| movement.label(DIRECTIVE_INDEX) == Some(&index));
+    made.retain(|it| it.label(DIRECTIVE_INDEX) == Some(&index) && is_wanted(&it.spec));
     made
 }
 
 /// The storage of `copy` that each compute has to itself, if it has any.
-fn per_compute_storage(job: Job<'_>, copy: &Copy) -> Step<Option<Arc<NnfStorage>>> {
+pub fn per_compute_storage(job: Job<'_>, copy: &Copy) -> Step<Option<Arc<NnfStorage>>> {
     let storages = storages_of(copy).map(|directive| job.storage(directive));
     let storages = storages.collect::<Step<Vec<_>>>()?;
     Ok(storages.into_iter().find(|storage| Layout::of_storage(storage) == Layout::PerCompute))
@@ -90,22 +108,9 @@ pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMoveme
     };
     let sources = ends(job, &copy.source, &allocations)?;
     let destinations = ends(job, &copy.destination, &allocations)?;
-    let mounted_at = match &job.directives.submission.saves {
-        Some(saving) => saving.mounted_at.clone(),
-        None => copy.source.directive().map(|it| job.compute_path(it)).unwrap_or_default(),
-    };
-    let links = copy.links.unwrap_or_else(|| usual_links(job, index, copy.direction));
-    let is_guarded = copy.direction == Direction::Out && links != FollowedLinks::Nothing;
-    let others = job.directives.scratch_file_systems().into_iter();
-    let others = others.filter(|&other| is_guarded && copy.source.directive() != Some(other));
-    let others = Vec::from_iter(others.map(|other| job.compute_path(other)));
+    let plain = spec_for(job, index, copy);
     let each = allocations.iter().zip(sources).zip(destinations).map(|((own, from), to)| {
-        let from = from.with_pattern(&copy.pattern).with_mounted_at(&mounted_at);
-        let spec = NnfDataMovementSpec::default()
-            .with_source(from.with_other_storage(others.clone()))
-            .with_destination(to)
-            .with_is_optional(copy.is_optional)
-            .with_followed_links(links);
+        let spec = between(&plain, from, to);
         let name = unique_on_node(&job.key(index));
         let (node, name) = match own {
             Some(own) => (own.node, format!("{name}-{}", own.index_on_node)),
@@ -119,11 +124,73 @@ pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMoveme
     Ok(each.collect())
 }
 
+/// The movements by which the computes copy out of their own mounts, in the order of their ranks.
+/// Of a job-wide file system the first compute copies all. Their names end in `purpose`.
+pub fn on_computes(
+    job: Job<'_>,
+    index: usize,
+    copy: &Copy,
+    purpose: &str,
+) -> Step<Vec<NnfDataMovement>> {
+    let storage = copy.source.directive().unwrap_or_default();
+    let unmounted = || Stall::from(Wait::Mount(job.compute_path(storage)));
+    let access = accesses::find(job, storage, Clients::Computes).ok_or_else(unmounted)?;
+    let clients = job.children::<ClientMount>(&*access);
+    let clients: HashMap<_, _> = clients.iter().map(|client| (client.node(), client)).collect();
+    let computes = job.get::<Computes>(&job.workflow.key()).ok_or_else(unmounted)?;
+    let from = MovementEnd::default()
+        .with_path(format!("{}{}", job.compute_path(storage), copy.source.path()))
+        .with_storage_reference(access.spec.storage_reference.clone());
+    let (plain, to) = (spec_for(job, index, copy), global_end(job, copy.destination.path())?);
+    let ranks = per_compute_storage(job, copy)?.map_or(1, |_| computes.data.len());
+    let each = computes.data.iter().take(ranks).map(|compute| {
+        let mount = clients.get(&*compute.name).and_then(|client| client.spec.mounts.first());
+        let from = from.clone().with_node_folder(&mount.ok_or_else(unmounted)?.node_folder);
+        let name = format!("{}-{purpose}", unique_on_node(&job.key(index)));
+        let spec = between(&plain, from, to.clone()).with_is_live(true);
+        let mut movement = on(job, index, &compute.name, name, spec);
+        movement.metadata.finalizers = None;
+        Ok(movement)
+    });
+    each.collect()
+}
+
+fn between(plain: &NnfDataMovementSpec, from: MovementEnd, to: MovementEnd) -> NnfDataMovementSpec {
+    let mut source = plain.source.clone().unwrap_or_default();
+    (source.path, source.storage_reference, source.node_folder) =
+        (from.path, from.storage_reference, from.node_folder);
+    plain.clone().with_source(source).with_destination(to)
+}
+
+/// What all the movements of `copy` have in common.
+fn spec_for(job: Job<'_>, index: usize, copy: &Copy) -> NnfDataMovementSpec {
+    let mounted_at = match &job.directives.submission.saves {
+        Some(saving) => saving.mounted_at.clone(),
+        None => copy.source.directive().map(|it| job.compute_path(it)).unwrap_or_default(),
+    };
+    let links = copy.links.unwrap_or_else(|| usual_links(job, index, copy));
+    let is_guarded = copy.direction == Direction::Out && links != FollowedLinks::Nothing;
+    let others = job.directives.scratch_file_systems().into_iter();
+    let others = others.filter(|&other| is_guarded && copy.source.directive() != Some(other));
+    let others = Vec::from_iter(others.map(|other| job.compute_path(other)));
+    let source = MovementEnd::default()
+        .with_pattern(&copy.pattern)
+        .with_excluded(copy.excluded.clone())
+        .with_mounted_at(mounted_at)
+        .with_other_storage(others);
+    NnfDataMovementSpec::default()
+        .with_source(source)
+        .with_is_optional(copy.is_optional)
+        .with_merge(copy.merges)
+        .with_followed_links(links)
+}
+
 /// A folder that results only link to would go with the job's storage. A folder that input links to
 /// stays where it is, and may be huge. A profile's own command can follow no links to folders.
-fn usual_links(job: Job<'_>, index: usize, direction: Direction) -> FollowedLinks {
+fn usual_links(job: Job<'_>, index: usize, copy: &Copy) -> FollowedLinks {
     let profile = job.get::<NnfDataMovementProfile>(&job.key(index));
-    match direction == Direction::Out && profile.is_none_or(|it| it.data.is_built_in()) {
+    let is_built_in = copy.is_checkpoint || profile.is_none_or(|it| it.data.is_built_in());
+    match copy.direction == Direction::Out && is_built_in {
         true => FollowedLinks::FilesAndFolders,
         false => FollowedLinks::Files,
     }

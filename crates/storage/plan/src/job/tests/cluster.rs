@@ -8,10 +8,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{from_value, json};
 use warren_api::dws::labels::{OWNER_UID, STORAGE_TYPE};
 use warren_api::dws::{
-    DirectiveBreakdown, DirectiveBreakdownStatus, Lifetime, MountState,
-    PersistentStorageInstance as Instance, Servers, Storage, StorageBreakdown,
+    ClientMount, Computes, DirectiveBreakdown, DirectiveBreakdownStatus, Lifetime, Mount,
+    MountState, PersistentStorageInstance as Instance, Servers, Storage, StorageBreakdown,
 };
 use warren_api::lustre::LustreFileSystem;
+use warren_api::nnf::CheckpointAction::{Save, Watch};
 use warren_api::nnf::{
     MovementResult, MovementState, NnfAccess, NnfAccessStatus, NnfDataMovement,
     NnfDataMovementProfile, NnfDataMovementStatus, NnfStorage, NnfStorageProfile, NnfStorageStatus,
@@ -20,7 +21,8 @@ use warren_api::nnf::{
 use warren_directive::request::Request;
 use warren_meta::{Error, Key, Meta, Object};
 
-use crate::names::{STORAGE_NODE_TYPE, storage_key};
+use crate::names::{STORAGE_NODE_TYPE, on_node, storage_key};
+use crate::nodes::OnNode;
 use crate::observed::{ApiCall, Lookup, Observed, Server};
 use crate::ownership::owned_by;
 use crate::planner::Replies;
@@ -149,6 +151,9 @@ impl Cluster {
         for instance in self.every::<Instance>().iter().filter(|it| it.is_deleting()) {
             self.collect::<NnfStorage>(instance.uid());
         }
+        for access in self.every::<NnfAccess>() {
+            self.mount_on_computes(&access);
+        }
         self.reconcile(|_: &mut DirectiveBreakdown| {});
         self.reconcile(|_: &mut Instance| {});
         self.reconcile(|it: &mut NnfStorage| {
@@ -161,7 +166,11 @@ impl Cluster {
         self.reconcile(|it: &mut NnfDataMovement| {
             let running = NnfDataMovementStatus::default().with_state(MovementState::Running);
             let status = it.status.get_or_insert(running);
-            if it.spec.check_only {
+            let step = it.spec.checkpoint.as_ref().map(|step| step.action);
+            if it.spec.cancel {
+                (status.state, status.status) =
+                    (Some(MovementState::Finished), Some(MovementResult::Cancelled));
+            } else if it.spec.check_only || step.is_some_and(|it| ![Save, Watch].contains(&it)) {
                 (status.state, status.status) =
                     (Some(MovementState::Finished), Some(MovementResult::Success));
             }
@@ -179,6 +188,24 @@ impl Cluster {
             self.put(Servers::default().with_metadata(metadata));
         }
         self.put(breakdown.clone().with_status(status));
+    }
+
+    fn mount_on_computes(&mut self, access: &NnfAccess) {
+        if access.is_deleting() || access.spec.desired_state == MountState::Unmounted {
+            return self.collect::<ClientMount>(access.uid());
+        }
+        let listed = access
+            .spec
+            .client_reference
+            .as_ref()
+            .and_then(|it| Lookup::<Computes>::by_key(self, &it.into()));
+        for compute in listed.iter().flat_map(|it| &it.data) {
+            let metadata = owned_by(access, &on_node(&compute.name, access.name()));
+            let mut client = ClientMount::default().with_metadata(metadata).for_node(&compute.name);
+            let folder = format!("{}-{}", &compute.name[..1], &compute.name[1..]);
+            client.spec.mounts = vec![Mount::default().with_node_folder(folder)];
+            self.put(client);
+        }
     }
 
     fn collect<K: Object>(&mut self, owner: &str) {

@@ -3,6 +3,8 @@
 mod cases;
 mod cluster;
 mod properties;
+mod queue;
+mod running;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,8 +26,10 @@ use self::cluster::Cluster;
 use super::{Clock, Report, Settings, add_finalizers, plan, status};
 use crate::planner::{self, Action, Next};
 
-/// One job, called `job`, with its scheduler and its operator.
+/// Jobs with their scheduler and their operator.
 struct Play {
+    /// The job that the methods concern.
+    job: &'static str,
     cluster: Cluster,
     /// When the operator began to lead.
     started: Timestamp,
@@ -35,27 +39,34 @@ struct Play {
 }
 
 impl Play {
-    /// A job with these directives, as admission leaves it.
+    /// A cluster with one job, called `job`.
     fn submit(lines: &[&str]) -> Self {
-        let (cluster, now) = (Cluster::new(), Timestamp::UNIX_EPOCH);
+        let (cluster, started) = (Cluster::new(), Timestamp::UNIX_EPOCH);
+        let mut play =
+            Self { job: "", cluster, started, report: Report::default(), notices: Vec::new() };
+        play.add("job", lines);
+        play
+    }
+
+    /// Turns to a new job with these directives, as admission leaves it.
+    fn add(&mut self, name: &'static str, lines: &[&str]) {
+        let now = self.cluster.now;
         let lines = Vec::from_iter(lines.iter().map(|line| format!("#DW {line}")));
         let entries = rules::admit([&shipped::rules()], &lines).unwrap();
         let mut first = WorkflowStatus::default().with_drivers(entries);
         status::enter(&mut first, WorkflowState::Proposal, &MicroTime(now));
-        let mut workflow = Workflow::new("default", "job").with_status(first);
+        let mut workflow = Workflow::new("default", name).with_status(first);
         workflow.spec.dw_directives = lines;
         let mut submission = Submission::default();
         submission.complete(&workflow, now);
         submission.put_on(&mut workflow);
         add_finalizers(&mut workflow);
-        let mut play =
-            Self { cluster, started: now, report: Report::default(), notices: Vec::new() };
-        play.cluster.put(workflow);
-        play
+        self.cluster.put(workflow);
+        self.job = name;
     }
 
     fn workflow(&self) -> Option<Arc<Workflow>> {
-        self.cluster.named("job")
+        self.cluster.named(self.job)
     }
 
     fn status(&self) -> WorkflowStatus {
@@ -63,16 +74,16 @@ impl Play {
     }
 
     fn edit(&mut self, change: impl FnOnce(&mut Workflow)) {
-        self.cluster.edit(&Key::new("default", "job"), change);
+        self.cluster.edit(&Key::new("default", self.job), change);
     }
 
     fn delete(&mut self) {
-        self.cluster.delete::<Workflow>(&Key::new("default", "job"));
+        self.cluster.delete::<Workflow>(&Key::new("default", self.job));
     }
 
     fn place_on(&mut self, computes: &[&str]) {
         let listed = computes.iter().map(|&name| ComputeNode::default().with_name(name)).collect();
-        self.cluster.edit(&Key::new("default", "job"), |it: &mut Computes| it.data = listed);
+        self.cluster.edit(&Key::new("default", self.job), |it: &mut Computes| it.data = listed);
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -86,7 +97,7 @@ impl Play {
         let settings = Settings {
             compute_mounts: "/mnt".into(),
             server_mounts: "/srv".into(),
-            keep_results: None,
+            ..Settings::default()
         };
         let Some(workflow) = self.workflow() else { return false };
         let directives = Directives::of(&workflow);
@@ -105,13 +116,13 @@ impl Play {
                 )
             });
             match next {
-                Next::Act(Action::LockDestinations) => cluster.replies.holds_destinations = true,
+                Next::Act(Action::Lock) => cluster.replies.holds_lock = true,
                 Next::Act(Action::WatchMpiJobs) => {
                     cluster.replies.serves_mpi_jobs = Some(Ok(false))
                 }
                 Next::Act(Action::Send(batch, notice)) => {
                     batch.send_to(cluster);
-                    cluster.replies.holds_destinations = false;
+                    cluster.replies.holds_lock = false;
                     self.notices.extend(notice.map(|it| it.text));
                 }
                 Next::Done(report) => {
@@ -168,9 +179,9 @@ impl Play {
         result: impl Fn(&NnfDataMovement) -> Option<MovementResult>,
     ) -> Vec<usize> {
         let copies = self.cluster.every::<NnfDataMovement>();
-        let running = copies
-            .iter()
-            .filter(|it| !it.spec.check_only && !it.is_finished() && !it.is_deleting());
+        let running = copies.iter().filter(|it| {
+            !it.spec.check_only && !it.spec.is_live && !it.is_finished() && !it.is_deleting()
+        });
         let ended = running.filter_map(|copy| {
             let result = result(copy)?;
             self.cluster.edit(&copy.key(), |it: &mut NnfDataMovement| {

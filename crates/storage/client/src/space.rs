@@ -1,0 +1,71 @@
+//! Choosing a compute by the state of its storage node.
+
+use std::collections::HashMap;
+
+use warren_api::dws::{ResourceStatus, Servers, Storage, Workflow, node_of_storage};
+use warren_api::nnf::NnfStorage;
+use warren_directive::request::Request;
+use warren_kit::{Cluster, Meta, Scope};
+use warren_plan::layout::Layout;
+use warren_plan::names::QUEUED_LABEL;
+use warren_plan::placement::{Inventory, condition_of};
+use warren_plan::space::{Demand, Ledger};
+
+use crate::Error;
+
+/// How soon a job could start on a compute, the worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Prospect {
+    OutOfService,
+    HeldByLastingStorage,
+    /// The bytes that are to spare once it and all the jobs that wait have theirs, which is negative.
+    Queued(i128),
+    Now,
+}
+
+/// Leaves those of `computes` on which a job with these `directives` could start soonest.
+pub async fn retain_best_placed(
+    client: kube::Client,
+    computes: &mut Vec<String>,
+    directives: &[String],
+) -> Result<(), Error> {
+    if computes.len() < 2 {
+        return Ok(());
+    }
+    let mut cluster = Cluster::new(client);
+    let nodes = cluster.cache::<Storage>(Scope::Unwatched).fetch_all("", "", "").await?;
+    let storages = cluster.cache::<NnfStorage>(Scope::Unwatched).fetch_all("", "", "").await?;
+    let servers = cluster.cache::<Servers>(Scope::Unwatched).fetch_all("", "", "").await?;
+    let waiting =
+        cluster.cache::<Workflow>(Scope::Unwatched).fetch_all("", QUEUED_LABEL, "").await?;
+    let servers: HashMap<_, _> = servers.into_iter().map(|it| (it.key(), it)).collect();
+    let ledger = Ledger::new(&nodes, &storages, |key| servers.get(key).cloned(), &waiting);
+
+    let wanted = directives.iter().filter_map(|line| match Request::alone(line).ok()? {
+        Request::Scratch(it) | Request::Create(it) => Some((it.storage_type.into(), it.bytes?)),
+        _ => None,
+    });
+    let wanted = Vec::from_iter(wanted.filter(|(content, _)| !Layout::of(*content).is_job_wide()));
+    let inventory = Inventory::new(&nodes);
+    let prospect = |compute: &String| {
+        let node = inventory.node_of(compute).filter(|_| !inventory.is_offline(compute));
+        let storage = nodes.iter().find(|it| Some(node_of_storage(it.name())) == node);
+        let Some(node) =
+            node.filter(|_| storage.and_then(|it| condition_of(it)) == Some(ResourceStatus::Ready))
+        else {
+            return Prospect::OutOfService;
+        };
+        let each = wanted.iter().map(|&(content, bytes)| ledger.footprint(node, content, bytes));
+        let needed = each.fold(0, u64::saturating_add);
+        match ledger.spare(node) - i128::from(needed) {
+            _ if ledger.check_lasting(&Demand::from([(node.into(), needed)])).is_err() => {
+                Prospect::HeldByLastingStorage
+            }
+            short @ ..0 => Prospect::Queued(short),
+            _ => Prospect::Now,
+        }
+    };
+    let best = computes.iter().map(prospect).max();
+    computes.retain(|compute| Some(prospect(compute)) == best);
+    Ok(())
+}

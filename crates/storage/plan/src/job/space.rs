@@ -1,0 +1,137 @@
+//! A job's place in the queue for space, and refusing one that could never fit.
+
+use bytesize::ByteSize;
+use warren_api::dws::{
+    AllocationStrategy, Cause, DirectiveBreakdown, ErrorType, Reason, Severity, Storage,
+    StorageStatus, Workflow, WorkflowState, WorkflowStatus,
+};
+use warren_api::nnf::FileSystemType;
+use warren_directive::capacity::LARGEST;
+use warren_directive::request::Request;
+use warren_meta::Meta;
+
+use super::context::Job;
+use super::status::Outcomes;
+use crate::names::QUEUED_LABEL;
+use crate::outcome::{Fault, Stall, Step};
+use crate::space::{Claim, Demand, Ledger, Obstacle, footprint};
+use crate::wait::Wait;
+
+#[derive(Debug, thiserror::Error)]
+enum Exceeds {
+    #[error(
+        "the job's storage takes {needed} for each compute, but the largest pool has {size} in all"
+    )]
+    LargestPool { needed: ByteSize, size: ByteSize },
+    #[error("the storage takes {needed}, but all the pools together have {size}")]
+    AllPools { needed: ByteSize, size: ByteSize },
+    #[error("the job's storage takes {needed} on {node}, whose pool has {size} in all")]
+    ChosenNode { node: String, needed: ByteSize, size: ByteSize },
+}
+
+impl Fault for Exceeds {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::User, Severity::Fatal)
+    }
+
+    fn reason(&self) -> Reason {
+        Cause::NoSpace.into()
+    }
+}
+
+/// What a job's breakdowns ask for.
+#[derive(Default)]
+struct Asked {
+    /// The volumes that each compute needs.
+    each: Vec<(FileSystemType, u64)>,
+    /// The bytes that may lie anywhere.
+    together: u64,
+}
+
+impl Asked {
+    /// That of the directives up to the one with the index `last`.
+    fn by(job: Job<'_>, last: usize) -> Self {
+        let mut asked = Self::default();
+        for (index, request) in job.directives.all().filter(|(index, _)| *index <= last) {
+            let (Request::Scratch(wanted) | Request::Create(wanted)) = request else { continue };
+            let breakdown = job.get::<DirectiveBreakdown>(&job.key(index));
+            let storage = breakdown.as_ref().and_then(|it| it.status.as_ref()?.storage.as_ref());
+            for set in storage.iter().flat_map(|it| &it.allocation_sets) {
+                match set.allocation_strategy {
+                    AllocationStrategy::PerCompute => {
+                        asked.each.push((wanted.storage_type.into(), set.minimum_capacity))
+                    }
+                    _ => asked.together = asked.together.saturating_add(set.minimum_capacity),
+                }
+            }
+        }
+        asked
+    }
+
+    fn per_compute(&self, pool: &StorageStatus) -> u64 {
+        let each = self
+            .each
+            .iter()
+            .map(|&(content, bytes)| footprint::of_volume(content, bytes, pool.device_unit));
+        each.fold(0, u64::saturating_add)
+    }
+}
+
+/// Fails if no choice of nodes could hold directive `index` beside the job's earlier ones. The
+/// directive has its breakdown.
+pub fn check_could_fit(job: Job<'_>, index: usize) -> Step {
+    let (asked, nodes) = (Asked::by(job, index), job.all::<Storage>());
+    // A node that has not reported yet may be the large one.
+    let pools = nodes.iter().map(|node| node.status.as_ref().filter(|it| it.capacity > 0));
+    let Some(pools) = pools.collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let Some(largest) = pools.iter().max_by_key(|it| it.capacity) else { return Ok(()) };
+    let all = pools.iter().map(|it| it.capacity).fold(0, u64::saturating_add);
+    if pools.iter().all(|pool| asked.per_compute(pool) > pool.capacity) {
+        let (needed, size) = (ByteSize(asked.per_compute(largest)), ByteSize(largest.capacity));
+        Err(Exceeds::LargestPool { needed, size }.into())
+    } else if asked.together > all {
+        Err(Exceeds::AllPools { needed: ByteSize(asked.together), size: ByteSize(all) }.into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Succeeds if it is the job's turn to take `demand`.
+pub fn await_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
+    let claim = Claim { demand, ..Claim::of(job.workflow, job.timers.now.0) };
+    ledger.check(&claim).map_err(|shortage| match shortage.obstacle {
+        Obstacle::Size => {
+            let (node, needed, size) = (shortage.node, shortage.needed, shortage.size);
+            Exceeds::ChosenNode { node, needed, size }.into()
+        }
+        _ => Wait::Space { shortage, demand: claim.demand }.into(),
+    })
+}
+
+/// Puts the job in the queue if one of `outcomes` waits for space, and otherwise takes it out.
+pub fn record_demand(
+    job: Job<'_>,
+    workflow: &mut Workflow,
+    status: &mut WorkflowStatus,
+    outcomes: &Outcomes,
+) {
+    let demand = outcomes.values().find_map(|outcome| match outcome {
+        Err(Stall::Waiting(wait)) if let Wait::Space { demand, .. } = &**wait => {
+            Some(demand.clone())
+        }
+        _ => None,
+    });
+    match demand {
+        Some(_) => workflow.set_label(QUEUED_LABEL, "true"),
+        None if workflow.label(QUEUED_LABEL).is_some() => workflow.remove_label(QUEUED_LABEL),
+        None => {}
+    }
+    let state = status.warren.get_or_insert_default();
+    state.demand = demand.unwrap_or_default();
+    // A scheduler can keep the job off the nodes that lack this.
+    if job.desired_state() == WorkflowState::Proposal && outcomes.values().all(Result::is_ok) {
+        let (asked, nodes) = (Asked::by(job, usize::MAX), job.all::<Storage>());
+        let needed = nodes.iter().flat_map(|node| &node.status).map(|pool| asked.per_compute(pool));
+        state.bytes_per_compute = needed.max().unwrap_or(0).min(LARGEST);
+    }
+}

@@ -1,0 +1,280 @@
+//! Whose turn it is when jobs want more space than the pools have. All of it is pure.
+//!
+//! A job takes all of its space at once or none of it, so two jobs never each hold half of what the
+//! other needs. Jobs that wait form one queue. A job may go ahead of another only into space that
+//! the other will not need, so none starves.
+
+pub mod footprint;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE};
+use warren_api::dws::{Blocker, Servers, Storage, Workflow, node_of_storage};
+use warren_api::nnf::{FileSystemType, NnfStorage};
+use warren_meta::{Key, Meta};
+
+use crate::counts::some_of;
+use crate::names::QUEUED_LABEL;
+use crate::observed::Observed;
+use crate::shares::shares;
+
+/// Bytes, by storage node.
+pub type Demand = BTreeMap<String, u64>;
+
+/// Further back in the queue a job is told less, or each job that ends would cost a write for all.
+const EXACT_PLACES: usize = 10;
+
+/// What each pool holds, and who waits.
+#[derive(Default)]
+pub struct Ledger {
+    pools: HashMap<String, Pool>,
+    /// The first in line comes first.
+    queue: Vec<Claim>,
+}
+
+#[derive(Default)]
+struct Pool {
+    size: u64,
+    device_unit: u64,
+    /// What running jobs hold, and will give back.
+    lent: u64,
+    /// What stays until somebody frees it, and the objects that hold it.
+    lasting: u64,
+    holders: Vec<(u64, Blocker)>,
+}
+
+/// A job's place in the queue.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub since: Timestamp,
+    pub job: Key,
+    pub demand: Demand,
+}
+
+/// Why a job cannot have its space on `node` now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shortage {
+    pub node: String,
+    pub needed: ByteSize,
+    pub size: ByteSize,
+    pub obstacle: Obstacle,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    /// The pool is too small, even if it is empty.
+    Size,
+    /// No job's end would free enough. These hold the most.
+    Lasting(Vec<Blocker>),
+    /// Running jobs hold it, and the job is the next to get it.
+    Running { free: ByteSize },
+    /// So many jobs came first, at least. The last of them is named if they are few.
+    Queue { ahead: usize, last: Option<Key> },
+}
+
+impl Claim {
+    /// The place that `workflow` has or would get: when it asked for its state.
+    pub fn of(workflow: &Workflow, now: Timestamp) -> Self {
+        let status =
+            workflow.status.as_ref().filter(|it| it.state == Some(workflow.spec.desired_state));
+        let since = status.and_then(|it| it.desired_state_change.as_ref()).map_or(now, |it| it.0);
+        let demand = status.and_then(|it| it.warren.as_ref()).map(|it| it.demand.clone());
+        Self { since, job: workflow.key(), demand: demand.unwrap_or_default() }
+    }
+
+    fn place(&self) -> (Timestamp, &Key) {
+        (self.since, &self.job)
+    }
+}
+
+impl Ledger {
+    pub fn of(observed: &dyn Observed) -> Self {
+        let waiting = observed.labelled(QUEUED_LABEL, "true");
+        Self::new(&observed.all(), &observed.all(), |key| observed.get(key), &waiting)
+    }
+
+    /// `placement` gives the Servers of an NnfStorage.
+    pub fn new(
+        nodes: &[Arc<Storage>],
+        storages: &[Arc<NnfStorage>],
+        placement: impl Fn(&Key) -> Option<Arc<Servers>>,
+        waiting: &[Arc<Workflow>],
+    ) -> Self {
+        let pools = nodes.iter().filter_map(|node| {
+            let status = node.status.as_ref().filter(|it| it.capacity > 0)?;
+            let (size, device_unit, lasting) =
+                (status.capacity, status.device_unit, status.unaccounted_bytes);
+            Some((
+                node_of_storage(node.name()).to_owned(),
+                Pool { size, device_unit, lasting, ..Pool::default() },
+            ))
+        });
+        let mut ledger = Self { pools: pools.collect(), queue: Vec::new() };
+        for storage in storages {
+            ledger.enter(storage, placement(&storage.key()).as_deref());
+        }
+        let claims = waiting.iter().filter(|it| !it.is_deleting());
+        ledger.queue.extend(claims.map(|it| Claim::of(it, Timestamp::MAX)));
+        ledger.queue.sort_by(|one, other| one.place().cmp(&other.place()));
+        ledger
+    }
+
+    fn enter(&mut self, storage: &NnfStorage, servers: Option<&Servers>) {
+        let mut reported = Demand::new();
+        let sets = servers
+            .and_then(|it| it.status.as_ref())
+            .into_iter()
+            .flat_map(|it| &it.allocation_sets);
+        for (node, held) in sets.flat_map(|set| &set.storage) {
+            add(&mut reported, node_of_storage(node), held.allocation_size);
+        }
+        let label = |name| storage.label(name).unwrap_or_default();
+        let is_lent = storage.is_deleting() || label(OWNER_KIND) == "Workflow";
+        for (node, expected) in self.demand_of([storage]) {
+            let Some(pool) = self.pools.get_mut(&node) else { continue };
+            // Sealed storage gives back what it does not use, and a file system may have had to grow.
+            let bytes = match reported.get(&node) {
+                Some(&bytes) if storage.spec.sealed => bytes,
+                bytes => expected.max(bytes.copied().unwrap_or(0)),
+            };
+            if is_lent {
+                pool.lent = pool.lent.saturating_add(bytes);
+                continue;
+            }
+            let owner = Blocker::default()
+                .with_kind(label(OWNER_KIND))
+                .with_namespace(label(OWNER_NAMESPACE))
+                .with_name(label(OWNER_NAME));
+            pool.lasting = pool.lasting.saturating_add(bytes);
+            pool.holders
+                .push((bytes, if owner.name.is_empty() { Blocker::of(storage) } else { owner }));
+        }
+    }
+
+    /// The bytes that a volume takes on `node`.
+    pub fn footprint(&self, node: &str, content: FileSystemType, capacity: u64) -> u64 {
+        footprint::of_volume(content, capacity, self.pools.get(node).map_or(0, |it| it.device_unit))
+    }
+
+    pub fn demand_of<'a>(&self, storages: impl IntoIterator<Item = &'a NnfStorage>) -> Demand {
+        let mut demand = Demand::new();
+        for storage in storages {
+            for share in shares(storage).unwrap_or_default() {
+                let each =
+                    self.footprint(share.node, storage.spec.file_system_type, share.capacity());
+                add(&mut demand, share.node, each.saturating_mul(share.count as u64));
+            }
+        }
+        demand
+    }
+
+    /// The bytes of `node` that no storage holds and no waiting job needs. It may be negative.
+    pub fn spare(&self, node: &str) -> i128 {
+        let Some(pool) = self.pools.get(node) else { return 0 };
+        let claimed = self.queue.iter().filter_map(|it| it.demand.get(node));
+        let taken = claimed.chain([&pool.lent, &pool.lasting]).copied().map(i128::from);
+        i128::from(pool.size) - taken.sum::<i128>()
+    }
+
+    /// Succeeds if the job of `claim` may take its space now. A node that has not reported its size
+    /// is left to say for itself.
+    pub fn check(&self, claim: &Claim) -> Result<(), Shortage> {
+        self.check_lasting(&claim.demand)?;
+        let earlier =
+            self.queue.iter().filter(|it| it.job != claim.job && it.place() < claim.place());
+        let earlier = Vec::from_iter(earlier.filter(|it| self.check_lasting(&it.demand).is_ok()));
+        for (node, needed, pool) in self.pools_of(&claim.demand) {
+            let free = pool.size.saturating_sub(pool.lasting).saturating_sub(pool.lent);
+            let ahead = Vec::from_iter(earlier.iter().filter(|it| it.demand.contains_key(node)));
+            if ahead.iter().map(|it| it.demand[node]).fold(needed, u64::saturating_add) <= free {
+                continue;
+            }
+            let obstacle = match ahead.len() {
+                0 => Obstacle::Running { free: ByteSize(free) },
+                few @ ..EXACT_PLACES => {
+                    Obstacle::Queue { ahead: few, last: ahead.last().map(|it| it.job.clone()) }
+                }
+                many => Obstacle::Queue { ahead: 10_usize.pow(many.ilog10()), last: None },
+            };
+            return Err(pool.shortage(node, needed, obstacle));
+        }
+        Ok(())
+    }
+
+    /// Succeeds if `demand` would fit once every job had ended.
+    pub fn check_lasting(&self, demand: &Demand) -> Result<(), Shortage> {
+        if let Some((node, needed, pool)) =
+            self.pools_of(demand).find(|(_, needed, pool)| *needed > pool.size)
+        {
+            return Err(pool.shortage(node, needed, Obstacle::Size));
+        }
+        let mut pools = self.pools_of(demand);
+        let short =
+            pools.find(|(_, needed, pool)| *needed > pool.size.saturating_sub(pool.lasting));
+        short.map_or(Ok(()), |(node, needed, pool)| {
+            let mut holders = pool.holders.clone();
+            holders.sort_by(|one, other| (other.0, &one.1.name).cmp(&(one.0, &other.1.name)));
+            let holders = holders.into_iter().map(|(_, holder)| holder).collect();
+            Err(pool.shortage(node, needed, Obstacle::Lasting(holders)))
+        })
+    }
+
+    fn pools_of<'a>(
+        &'a self,
+        demand: &'a Demand,
+    ) -> impl Iterator<Item = (&'a str, u64, &'a Pool)> {
+        demand.iter().filter_map(|(node, needed)| Some((&**node, *needed, self.pools.get(node)?)))
+    }
+}
+
+impl Pool {
+    fn shortage(&self, node: &str, needed: u64, obstacle: Obstacle) -> Shortage {
+        Shortage {
+            node: node.into(),
+            needed: ByteSize(needed),
+            size: ByteSize(self.size),
+            obstacle,
+        }
+    }
+}
+
+fn add(demand: &mut Demand, node: &str, bytes: u64) {
+    let sum = demand.entry(node.into()).or_default();
+    *sum = sum.saturating_add(bytes);
+}
+
+/// This completes "waiting for".
+impl fmt::Display for Shortage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { node, needed, size, obstacle } = self;
+        write!(formatter, "{needed} of the {size} on {node}")?;
+        match obstacle {
+            Obstacle::Size => Ok(()),
+            Obstacle::Lasting(holders) if holders.is_empty() => {
+                write!(formatter, ", which data that no object accounts for takes up")
+            }
+            Obstacle::Lasting(holders) => {
+                let names = Vec::from_iter(holders.iter().map(|it| it.name.clone()));
+                let names = some_of(&names);
+                write!(formatter, ", which needs kept or persistent storage to be freed: {names}")
+            }
+            Obstacle::Running { free } => {
+                write!(formatter, ", where running jobs leave {free} free; this job is next")
+            }
+            Obstacle::Queue { ahead: 1, .. } => write!(formatter, ", behind 1 other job"),
+            Obstacle::Queue { ahead, last: Some(_) } => {
+                write!(formatter, ", behind {ahead} other jobs")
+            }
+            Obstacle::Queue { ahead, last: None } => {
+                write!(formatter, ", behind at least {ahead} other jobs")
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
