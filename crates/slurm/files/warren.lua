@@ -23,6 +23,19 @@ local function with_flash(asked, flash)
     return table.concat(all, ",")
 end
 
+--- A job that another has submitted inherits what kept that one's steps from taking all its flash.
+--- It would keep this one's steps from their GPUs, and Slurm has no way to unset it.
+---@param job table
+---@return boolean is_mended
+local function mend_inherited_gres(job)
+    if not job.script or job.environment.SLURM_GRES ~= "flash:0" then
+        return true
+    end
+    local others = string.gsub(with_flash(job.tres_per_node, "flash:0"), "gres[:/]", "")
+    job.environment.SLURM_GRES = others
+    return not (job.tres_per_job or job.tres_per_task and string.find(job.tres_per_task, "gres") or job.tres_per_socket)
+end
+
 ---@param word string|number
 ---@return string
 local function quoted(word)
@@ -96,6 +109,10 @@ return function(folder)
         local asked_about = string.match(job.comment or "", "^warren%-state%-of%-(%d+)$")
         if asked_about then
             return tell_state(asked_about)
+        end
+        if not mend_inherited_gres(job) then
+            slurm.log_user("warren: the job would inherit SLURM_GRES and lose its GPUs; use `env -u SLURM_GRES sbatch`")
+            return INVALID_REQUEST
         end
         local text = (job.burst_buffer or "") .. "\n" .. (job.script or "")
         if not EVERY_JOB and not job.burst_buffer and not may_have_directives(text) then

@@ -124,7 +124,8 @@ impl Hooks {
     pub async fn pre_run(&self, id: u32) -> Result<()> {
         let job = self.job(id).await?;
         job.run_on(&controller::nodes(id).await?).await?;
-        // The job has its nodes, so it may wait for other jobs to end, but not for a person.
+        // The job has its nodes, so it may wait for running jobs to end, but not for a person, nor
+        // for a job that needs nodes.
         let is_lasting = |reason: &Reason| reason.blocked_by.iter().any(|it| it.kind != "Workflow");
         tokio::select! {
             ready = advance(&job, &[Setup, DataIn, PreRun]) => ready,

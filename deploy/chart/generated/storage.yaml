@@ -211,6 +211,9 @@ spec:
                         The text to leave in `.nnf-servers.json` once mounted. Only warren has this
                         field.
                       type: string
+                    nodeFolder:
+                      description: The folder that keeps this compute's results apart. Only warren has this field.
+                      type: string
                     options:
                       description: Mount options, joined by commas.
                       type: string
@@ -251,10 +254,33 @@ spec:
                 description: The node.
                 type: string
               readOnly:
-                description: >-
-                  If true, the storage is sealed and is mounted for reading. Only warren has this
-                  field.
+                description: If true, the storage is mounted for reading. Only warren has this field.
                 type: boolean
+              storage:
+                description: With `job`, the NnfStorage that is mounted. Only warren has this field.
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
             required:
             - node
             - desiredState
@@ -266,6 +292,11 @@ spec:
               allReady:
                 description: Whether every mount has reached its state.
                 type: boolean
+              copyCount:
+                description: How many of the job's copies the unmount waits for. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
               error:
                 description: The first failure among the mounts.
                 properties:
@@ -377,6 +408,20 @@ spec:
                       type: string
                   type: object
                 type: array
+              usage:
+                description: How much of its file system the job has used. Only warren has this field.
+                properties:
+                  freeAtFirst:
+                    description: The bytes that were free when it was mounted.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  leastFree:
+                    description: The fewest that were seen free, once it has been unmounted.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
             required:
             - allReady
             - mounts
@@ -583,6 +628,9 @@ spec:
                         The text to leave in `.nnf-servers.json` once mounted. Only warren has this
                         field.
                       type: string
+                    nodeFolder:
+                      description: The folder that keeps this compute's results apart. Only warren has this field.
+                      type: string
                     options:
                       description: Mount options, joined by commas.
                       type: string
@@ -623,10 +671,33 @@ spec:
                 description: The node.
                 type: string
               readOnly:
-                description: >-
-                  If true, the storage is sealed and is mounted for reading. Only warren has this
-                  field.
+                description: If true, the storage is mounted for reading. Only warren has this field.
                 type: boolean
+              storage:
+                description: With `job`, the NnfStorage that is mounted. Only warren has this field.
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
             required:
             - node
             - desiredState
@@ -638,6 +709,11 @@ spec:
               allReady:
                 description: Whether every mount has reached its state.
                 type: boolean
+              copyCount:
+                description: How many of the job's copies the unmount waits for. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
               error:
                 description: The first failure among the mounts.
                 properties:
@@ -749,6 +825,20 @@ spec:
                       type: string
                   type: object
                 type: array
+              usage:
+                description: How much of its file system the job has used. Only warren has this field.
+                properties:
+                  freeAtFirst:
+                    description: The bytes that were free when it was mounted.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  leastFree:
+                    description: The fewest that were seen free, once it has been unmounted.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
             required:
             - allReady
             - mounts
@@ -2598,6 +2688,13 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              deviceUnit:
+                description: >-
+                  The bytes in which its pool measures out devices, or 0 if it has no devices.
+                  Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
               devices:
                 description: Those drives.
                 items:
@@ -2663,6 +2760,11 @@ spec:
                 enum:
                 - NVMe
                 type: string
+              unaccountedBytes:
+                description: The bytes that belong to no object. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
             required:
             - capacity
             type: object
@@ -2781,6 +2883,13 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              deviceUnit:
+                description: >-
+                  The bytes in which its pool measures out devices, or 0 if it has no devices.
+                  Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
               devices:
                 description: Those drives.
                 items:
@@ -2848,6 +2957,11 @@ spec:
                 enum:
                 - NVMe
                 type: string
+              unaccountedBytes:
+                description: The bytes that belong to no object. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
             required:
             - capacity
             type: object
@@ -3627,20 +3741,78 @@ spec:
               warren:
                 description: warren's own record of the job.
                 properties:
+                  bytesPerCompute:
+                    description: From Proposal on, the bytes that the job's own storage takes for each compute.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   deleting:
                     description: True once the status describes the Workflow's deletion, and not its last state.
                     type: boolean
+                  demand:
+                    additionalProperties:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    description: While the job waits for space, the bytes that it needs on each storage node.
+                    type: object
                   destroys:
                     description: >-
                       For a `destroy_persistent` that ran to its end, the UID of the storage to
                       destroy. It is empty if there was none.
                     type: string
+                  notes:
+                    description: What the job's user may like to know of states that went well, the oldest first.
+                    items:
+                      type: string
+                    type: array
                   refused:
                     description: The cause of a request that was turned down, and that is not to be made again.
                     type: string
                   relocating:
                     description: True while the job's storage is being made again beside its computes.
                     type: boolean
+                  rounds:
+                    additionalProperties:
+                      description: The rounds of one repeated copy.
+                      properties:
+                        count:
+                          description: How many are over.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        diversion:
+                          description: The diversion that the rounds go into, or 0.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        firstBegan:
+                          description: When the first began.
+                          format: date-time
+                          type: string
+                        lastEnded:
+                          description: When the last ended.
+                          format: date-time
+                          type: string
+                        lastSaved:
+                          description: When the last ended that saved what there was.
+                          format: date-time
+                          type: string
+                        problem:
+                          description: Why they do not save, for people.
+                          type: string
+                        wasBusy:
+                          description: >-
+                            True if the last found the job writing its checkpoint, so that the next comes
+                            early.
+                          type: boolean
+                      type: object
+                    description: >-
+                      How each copy that is repeated while the job runs stands, by its directive's
+                      index.
+                    type: object
                   verdict:
                     description: What becomes of the job's results. It is written before any storage is removed.
                     properties:
@@ -4086,20 +4258,78 @@ spec:
               warren:
                 description: warren's own record of the job.
                 properties:
+                  bytesPerCompute:
+                    description: From Proposal on, the bytes that the job's own storage takes for each compute.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   deleting:
                     description: True once the status describes the Workflow's deletion, and not its last state.
                     type: boolean
+                  demand:
+                    additionalProperties:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    description: While the job waits for space, the bytes that it needs on each storage node.
+                    type: object
                   destroys:
                     description: >-
                       For a `destroy_persistent` that ran to its end, the UID of the storage to
                       destroy. It is empty if there was none.
                     type: string
+                  notes:
+                    description: What the job's user may like to know of states that went well, the oldest first.
+                    items:
+                      type: string
+                    type: array
                   refused:
                     description: The cause of a request that was turned down, and that is not to be made again.
                     type: string
                   relocating:
                     description: True while the job's storage is being made again beside its computes.
                     type: boolean
+                  rounds:
+                    additionalProperties:
+                      description: The rounds of one repeated copy.
+                      properties:
+                        count:
+                          description: How many are over.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        diversion:
+                          description: The diversion that the rounds go into, or 0.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        firstBegan:
+                          description: When the first began.
+                          format: date-time
+                          type: string
+                        lastEnded:
+                          description: When the last ended.
+                          format: date-time
+                          type: string
+                        lastSaved:
+                          description: When the last ended that saved what there was.
+                          format: date-time
+                          type: string
+                        problem:
+                          description: Why they do not save, for people.
+                          type: string
+                        wasBusy:
+                          description: >-
+                            True if the last found the job writing its checkpoint, so that the next comes
+                            early.
+                          type: boolean
+                      type: object
+                    description: >-
+                      How each copy that is repeated while the job runs stands, by its directive's
+                      index.
+                    type: object
                   verdict:
                     description: What becomes of the job's results. It is written before any storage is removed.
                     properties:
@@ -4448,6 +4678,11 @@ spec:
                   With target `all`, the folder that holds a `<node>-<n>` mount for each
                   allocation.
                 type: string
+              readOnly:
+                description: >-
+                  If true, the clients cannot write, and any number of such accesses can have the
+                  storage at once. Only warren has this field.
+                type: boolean
               storageReference:
                 description: The NnfStorage.
                 properties:
@@ -4809,11 +5044,83 @@ spec:
                   can write the destination and, if there is a source, where the results would land.
                   Only warren has this field.
                 type: boolean
+              checkpoint:
+                description: >-
+                  Set if the source is a job's state, and the destination a checkpoint's folder.
+                  Only warren has this field.
+                properties:
+                  action:
+                    description: What to do.
+                    enum:
+                    - Restore
+                    - Watch
+                    - Save
+                    - Publish
+                    - SetAside
+                    - Discard
+                    type: string
+                  diversionFolder:
+                    description: >-
+                      The folder that takes the job's generations if another job has added one
+                      meanwhile.
+                    type: string
+                  drafted:
+                    description: How many ranks have put a state into the draft.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  job:
+                    description: Tells the job from every other. It becomes part of a file's name.
+                    type: string
+                  quietSince:
+                    description: A moment at which every rank has to have had the state that it saves.
+                    format: date-time
+                    type: string
+                  rank:
+                    description: Which of those this is, from 0.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  ranks:
+                    description: How many computes have a state of their own.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  resumed:
+                    description: The generation that the job began with.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  saved:
+                    description: The fingerprint of a state that need not be saved again.
+                    type: string
+                  stagedAt:
+                    description: When the last copy into the job's storage ended, if there was one.
+                    format: date-time
+                    type: string
+                required:
+                - action
+                - job
+                - diversionFolder
+                - ranks
+                type: object
               destination:
                 description: Where to put it.
                 properties:
+                  excluded:
+                    description: "For a source: the patterns of what to leave out. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
+                  nodeFolder:
+                    description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
                     type: string
                   otherStorage:
                     description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
@@ -4865,8 +5172,19 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              isLive:
+                description: >-
+                  If true, a compute makes the copy from its own mount while the job runs. It has
+                  no finalizer, so that a dead compute holds nothing up. Only warren has this
+                  field.
+                type: boolean
               isOptional:
                 description: If true, a source that does not exist is no failure. Only warren has this field.
+                type: boolean
+              merge:
+                description: >-
+                  If true, the copy has no per-compute folder unless it is diverted. Only warren
+                  has this field.
                 type: boolean
               part:
                 description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
@@ -4932,6 +5250,12 @@ spec:
                     maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
+                  firstRound:
+                    description: >-
+                      When the first round began, if the copy is a repeated one. What the rounds have
+                      brought is not copied again.
+                    format: date-time
+                    type: string
                   peers:
                     description: The per-compute folders of the job's other computes, for a check to look at too.
                     items:
@@ -4968,11 +5292,27 @@ spec:
                     description: A folder to put between the destination and the copy, such as an array task's.
                     type: string
                 type: object
+              round:
+                description: >-
+                  Which round of a repeated copy this is, from 1. A round leaves out the files
+                  that are being written. Only warren has this field.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
               source:
                 description: What to copy.
                 properties:
+                  excluded:
+                    description: "For a source: the patterns of what to leave out. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
+                  nodeFolder:
+                    description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
                     type: string
                   otherStorage:
                     description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
@@ -5051,6 +5391,31 @@ spec:
           status:
             description: What has been observed and done so far.
             properties:
+              checkpoint:
+                description: What a step of a checkpoint has found. Only warren has this field.
+                properties:
+                  fingerprint:
+                    description: >-
+                      A hash of the names, lengths and times in the state that was restored, seen at
+                      rest or saved. It is hexadecimal, and empty for 0.
+                    type: string
+                  generation:
+                    description: The generation that was restored.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  isDiverted:
+                    description: True if the new generation is in the diversion folder.
+                    type: boolean
+                  seenAt:
+                    description: When a watch found that the job had gone on after writing that state.
+                    format: date-time
+                    type: string
+                  wasBusy:
+                    description: True if nothing was saved because the job was writing its state.
+                    type: boolean
+                type: object
               commandStatus:
                 description: Its progress and totals.
                 properties:
@@ -5338,11 +5703,83 @@ spec:
                   can write the destination and, if there is a source, where the results would land.
                   Only warren has this field.
                 type: boolean
+              checkpoint:
+                description: >-
+                  Set if the source is a job's state, and the destination a checkpoint's folder.
+                  Only warren has this field.
+                properties:
+                  action:
+                    description: What to do.
+                    enum:
+                    - Restore
+                    - Watch
+                    - Save
+                    - Publish
+                    - SetAside
+                    - Discard
+                    type: string
+                  diversionFolder:
+                    description: >-
+                      The folder that takes the job's generations if another job has added one
+                      meanwhile.
+                    type: string
+                  drafted:
+                    description: How many ranks have put a state into the draft.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  job:
+                    description: Tells the job from every other. It becomes part of a file's name.
+                    type: string
+                  quietSince:
+                    description: A moment at which every rank has to have had the state that it saves.
+                    format: date-time
+                    type: string
+                  rank:
+                    description: Which of those this is, from 0.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  ranks:
+                    description: How many computes have a state of their own.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  resumed:
+                    description: The generation that the job began with.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  saved:
+                    description: The fingerprint of a state that need not be saved again.
+                    type: string
+                  stagedAt:
+                    description: When the last copy into the job's storage ended, if there was one.
+                    format: date-time
+                    type: string
+                required:
+                - action
+                - job
+                - diversionFolder
+                - ranks
+                type: object
               destination:
                 description: Where to put it.
                 properties:
+                  excluded:
+                    description: "For a source: the patterns of what to leave out. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
+                  nodeFolder:
+                    description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
                     type: string
                   otherStorage:
                     description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
@@ -5394,8 +5831,19 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              isLive:
+                description: >-
+                  If true, a compute makes the copy from its own mount while the job runs. It has
+                  no finalizer, so that a dead compute holds nothing up. Only warren has this
+                  field.
+                type: boolean
               isOptional:
                 description: If true, a source that does not exist is no failure. Only warren has this field.
+                type: boolean
+              merge:
+                description: >-
+                  If true, the copy has no per-compute folder unless it is diverted. Only warren
+                  has this field.
                 type: boolean
               part:
                 description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
@@ -5461,6 +5909,12 @@ spec:
                     maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
+                  firstRound:
+                    description: >-
+                      When the first round began, if the copy is a repeated one. What the rounds have
+                      brought is not copied again.
+                    format: date-time
+                    type: string
                   peers:
                     description: The per-compute folders of the job's other computes, for a check to look at too.
                     items:
@@ -5497,11 +5951,27 @@ spec:
                     description: A folder to put between the destination and the copy, such as an array task's.
                     type: string
                 type: object
+              round:
+                description: >-
+                  Which round of a repeated copy this is, from 1. A round leaves out the files
+                  that are being written. Only warren has this field.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
               source:
                 description: What to copy.
                 properties:
+                  excluded:
+                    description: "For a source: the patterns of what to leave out. Only warren has this field."
+                    items:
+                      type: string
+                    type: array
                   mountedAt:
                     description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                    type: string
+                  nodeFolder:
+                    description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
                     type: string
                   otherStorage:
                     description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
@@ -5580,6 +6050,31 @@ spec:
           status:
             description: What has been observed and done so far.
             properties:
+              checkpoint:
+                description: What a step of a checkpoint has found. Only warren has this field.
+                properties:
+                  fingerprint:
+                    description: >-
+                      A hash of the names, lengths and times in the state that was restored, seen at
+                      rest or saved. It is hexadecimal, and empty for 0.
+                    type: string
+                  generation:
+                    description: The generation that was restored.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  isDiverted:
+                    description: True if the new generation is in the diversion folder.
+                    type: boolean
+                  seenAt:
+                    description: When a watch found that the job had gone on after writing that state.
+                    format: date-time
+                    type: string
+                  wasBusy:
+                    description: True if nothing was saved because the job was writing its state.
+                    type: boolean
+                type: object
               commandStatus:
                 description: Its progress and totals.
                 properties:
@@ -6374,6 +6869,13 @@ spec:
                 type: integer
               capacityAllocated:
                 description: The bytes that are.
+                format: int64
+                minimum: 0.0
+                type: integer
+              deviceUnit:
+                description: >-
+                  The bytes in which its pool measures out devices, or 0 if it has no devices.
+                  Only warren has this field.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -8666,6 +9168,7 @@ rules:
   resources:
   - clientmounts
   - directivebreakdowns
+  - storages
   verbs:
   - create
   - delete
@@ -8694,7 +9197,6 @@ rules:
 - apiGroups:
   - dataworkflowservices.github.io
   resources:
-  - storages
   - systemconfigurations
   verbs:
   - create
@@ -9119,6 +9621,18 @@ rules:
   - lustrefilesystems
   verbs:
   - get
+  - list
+- apiGroups:
+  - nnf.cray.hpe.com
+  resources:
+  - nnfdatamovements
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
 - apiGroups:
   - nnf.cray.hpe.com
   resources:
@@ -9139,7 +9653,6 @@ rules:
 - apiGroups:
   - nnf.cray.hpe.com
   resources:
-  - nnfdatamovements
   - nnfnodeblockstorages
   - nnfnodestorages
   verbs:

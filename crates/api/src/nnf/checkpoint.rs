@@ -55,6 +55,8 @@ model! {
             /// A hash of the names, lengths and times in the state that was restored, seen at rest
             /// or saved. It is hexadecimal, and empty for 0.
             fingerprint: String,
+            /// When a watch found that the job had gone on after writing that state.
+            seen_at: Option<MicroTime>,
             /// The generation that was restored.
             generation: u32,
             /// True if nothing was saved because the job was writing its state.

@@ -64,6 +64,7 @@ impl Advisor<'_> {
             Cause::CommandTimedOut => format!("A command hangs on {node}, so read its kernel's log. It is tried again by itself."),
             Cause::DataLost => "Nothing is made in its place. Destroy the storage, make it again, and restore its data.".into(),
             Cause::AwaitingSpace => match holder.blocked_by.iter().find(|id| id.kind != Kind::Workflow) {
+                Some(id) if id.kind == Kind::NnfStorage => format!("It starts once {} is freed, which its own job's end does.", id.short()),
                 Some(id) => format!("It starts once {} or other lasting storage on {node} is freed. It holds up no other job.", id.short()),
                 None => "It starts by itself once the jobs before it have ended.".into(),
             },

@@ -39,7 +39,8 @@ pub async fn retain_best_placed(
     let waiting =
         cluster.cache::<Workflow>(Scope::Unwatched).fetch_all("", QUEUED_LABEL, "").await?;
     let servers: HashMap<_, _> = servers.into_iter().map(|it| (it.key(), it)).collect();
-    let ledger = Ledger::new(&nodes, &storages, |key| servers.get(key).cloned(), &waiting);
+    let ledger =
+        Ledger::new(&nodes, &storages, |key| servers.get(key).cloned(), |_| true, &waiting);
 
     let wanted = directives.iter().filter_map(|line| match Request::alone(line).ok()? {
         Request::Scratch(it) | Request::Create(it) => Some((it.storage_type.into(), it.bytes?)),

@@ -74,6 +74,8 @@ pub struct Saving {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Resumed {
+    /// What the job's generations know it by.
+    pub job: String,
     /// The generation that the job began with, or 0.
     pub generation: u32,
     pub ranks: usize,
@@ -84,6 +86,8 @@ pub struct Resumed {
     pub saved: u64,
     /// That of the last state that the job had finished writing, once it has ended.
     pub at_rest: Option<u64>,
+    /// Whether the job is known not to have been killed, once its storage is kept.
+    pub has_ended_by_itself: Option<bool>,
 }
 
 impl Record for Submission {

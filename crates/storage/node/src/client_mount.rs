@@ -134,14 +134,15 @@ fn mount_at(
         variables.with("OPTIONS", &mount.options).with("USERID", user).with("GROUPID", group);
     if read_only || is_sealed {
         // Even for reading, XFS writes to its log, which another machine may have mounted too.
-        // The sealing has left nothing in it to replay.
+        // The sealing, or the last writer's unmount, has left nothing in it to replay.
         let is_shared_log = content == FileSystemType::Xfs && is_shared;
         let line = format!("-o ro{} {line}", if is_shared_log { ",norecovery" } else { "" });
         source.mount_read_only(path, &MountOptions { content, line: &line, variables })?;
         if mount.set_permissions {
             let device = if let MountSource::File(inner) = &source { inner } else { path };
             set_owner(device, user, group)?;
-            if is_bare(content) {
+            // A pool's own file stays as it is for the next writer.
+            if is_bare(content) && (is_sealed || device == path) {
                 set_permissions(device, Permissions::from_mode(0o400)).during("protect", device)?;
             }
         }

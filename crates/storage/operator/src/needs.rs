@@ -58,7 +58,7 @@ fn operator() -> Rights {
         .on::<ClientMount>("list watch create patch delete")
         .on::<SystemConfiguration>("list watch create patch status own")
         .on::<SystemStatus>("get list watch create")
-        .on::<Storage>("list watch create patch status")
+        .on::<Storage>("list watch create patch delete status")
         .on::<LustreFileSystem>("list watch status")
         .on::<PersistentVolume>("list watch create patch delete")
         .on::<PersistentVolumeClaim>("list watch create delete")

@@ -24,3 +24,6 @@ impl Deadline {
         Duration::from_secs(self.chosen.get().copied().unwrap_or(self.default_seconds))
     }
 }
+
+/// Longer than a scheduler usually lets a job live between SIGTERM and SIGKILL.
+pub const KILL_GRACE: Duration = Duration::from_secs(60);

@@ -15,7 +15,9 @@ pub fn has_failed(workflow: &Workflow) -> bool {
 /// Whether the job is known not to have been killed in the middle of writing. Only warren's own
 /// schedulers always say if a job has failed.
 pub fn has_ended_by_itself(workflow: &Workflow) -> bool {
-    let would_be_told = [WARREN_RUN, "slurm"].contains(&&*workflow.spec.wlm_id);
+    let is_stock_plugins = workflow.label("origin") == Some("burst_buffer.lua");
+    let would_be_told =
+        [WARREN_RUN, "slurm"].contains(&&*workflow.spec.wlm_id) && !is_stock_plugins;
     cut_short(workflow).is_none()
         && workflow.annotation(FAILED_ANNOTATION).map_or(would_be_told, |how| how == EXITED)
 }

@@ -42,27 +42,39 @@ pub fn results_in(instance: &Instance) -> Option<KeptResults> {
     instance.spec.kept.clone().or_else(unrecorded)
 }
 
+const FLUX: &str = "flux";
+
+/// What the error of a `copy_out` adds about the storage `name`. It is all that Flux shows its user.
+pub fn announcement(wlm_id: &str, name: &str) -> String {
+    let command =
+        submitting(wlm_id, &format!("{SAVE_KEPT} name={name}")).filter(|_| wlm_id == FLUX);
+    let advice =
+        command.map(|command| format!(". Once the cause is mended, save it with `{command}`"));
+    format!(". At Teardown the storage is kept as {name}{}", advice.unwrap_or_default())
+}
+
 /// The command that saves the results in `name`, for a user of the scheduler that ran the job.
 pub fn saving_command(name: &str, kept: &KeptResults) -> String {
     let (option, key) = match kept.needs_destination() {
         true => ("--to FOLDER", " destination=FOLDER"),
         false => ("--stage-out", ""),
     };
-    let submitted = submitting(kept, &format!("{SAVE_KEPT} name={name}{key}"));
+    let submitted = submitting(&kept.wlm_id, &format!("{SAVE_KEPT} name={name}{key}"));
     submitted.unwrap_or_else(|| format!("warren release {name} {option}"))
 }
 
 /// The command that deletes them.
 pub fn freeing_command(name: &str, kept: &KeptResults) -> String {
-    let submitted = submitting(kept, &format!("destroy_persistent name={name}"));
+    let submitted = submitting(&kept.wlm_id, &format!("destroy_persistent name={name}"));
     submitted.unwrap_or_else(|| format!("warren release {name}"))
 }
 
 /// A scheduler's users have no credentials for the cluster, so for them each of these is a job.
-fn submitting(kept: &KeptResults, directive: &str) -> Option<String> {
-    match &*kept.wlm_id {
+fn submitting(wlm_id: &str, directive: &str) -> Option<String> {
+    match wlm_id {
         "slurm" => Some(format!("sbatch --bb='{MARKER} {directive}' --wrap=true")),
-        "flux" => Some(format!("flux run -S dw='{MARKER} {directive}' true")),
+        // Fluxion takes storage only for a job that asks for nodes.
+        FLUX => Some(format!("flux run -N1 -S dw='{MARKER} {directive}' true")),
         _ => None,
     }
 }

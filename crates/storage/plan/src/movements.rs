@@ -14,6 +14,7 @@ use crate::names::find_storage;
 use crate::nodes::{OnNode, await_nodes};
 use crate::observed::Observed;
 use crate::outcome::{Fault, Step};
+use crate::placement::Inventory;
 use crate::wait::Wait;
 
 pub type Movements = Vec<Arc<NnfDataMovement>>;
@@ -68,7 +69,12 @@ pub fn await_end(
 /// A copy has no time limit, so this is what ends the wait for one whose node has died.
 pub fn is_offline(observed: &dyn Observed, node: &str) -> bool {
     let storage = find_storage(node, |key| observed.get::<Storage>(key));
-    storage.and_then(|storage| storage.status.as_ref()?.status) == Some(ResourceStatus::Offline)
+    match storage {
+        Some(storage) => {
+            storage.status.as_ref().and_then(|it| it.status) == Some(ResourceStatus::Offline)
+        }
+        None => Inventory::new(&observed.all()).is_offline(node),
+    }
 }
 
 /// From the start of the first of `copies` to the end of the last that has ended.

@@ -92,7 +92,9 @@ impl Wait {
             }
             Self::Task(_, object) => by(Cause::AwaitingObject, object.as_slice()),
             Self::Space { shortage, .. } => match &shortage.obstacle {
-                Obstacle::Lasting(holders) => by(Cause::AwaitingSpace, holders),
+                Obstacle::Lasting(holders) | Obstacle::Unstarted(holders) => {
+                    by(Cause::AwaitingSpace, holders)
+                }
                 Obstacle::Queue { last: Some(job), .. } => {
                     blocked(Cause::AwaitingSpace, blocker::<Workflow>(job))
                 }

@@ -22,9 +22,10 @@ fn client_mount(compute: &str) -> String {
 
 #[track_caller]
 fn await_unmounted(cluster: &Cluster, compute: &str) {
-    let unmounted =
-        json!({ "allReady": true, "mounts": [{ "state": "unmounted", "ready": true }] });
-    cluster.api.wait(&client_mount(compute), |client| client["status"] == unmounted);
+    let unmounted = json!([{ "state": "unmounted", "ready": true }]);
+    cluster.api.wait(&client_mount(compute), |it| {
+        it["status"]["allReady"] == true && it["status"]["mounts"] == unmounted
+    });
 }
 
 pub fn a_dead_compute_is_named_and_can_be_abandoned(cluster: &Cluster) {

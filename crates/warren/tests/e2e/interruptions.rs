@@ -1,30 +1,35 @@
 //! `warren run` under signals, and with processes and people that get in its way.
 
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use warren_host::process::{Process, Signal};
 
 use crate::run::{COPY_OUT, result};
-use crate::support::{Cluster, Ran, SCRATCH, WARREN};
+use crate::support::{Cluster, DEADLINE, Ran, SCRATCH, WARREN};
 
 /// A `warren run` in the background. Its command can wait for `finish` with `read`.
 pub struct Background {
     child: Child,
-    messages: Lines<BufReader<ChildStderr>>,
+    messages: Receiver<String>,
 }
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {
         let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        Self { messages: BufReader::new(child.stderr.take().unwrap()).lines(), child }
+        let (mut lines, (sender, messages)) =
+            (BufReader::new(child.stderr.take().unwrap()).lines(), mpsc::channel());
+        std::thread::spawn(move || lines.try_for_each(|line| sender.send(line.unwrap())));
+        Self { child, messages }
     }
 
     #[track_caller]
     pub fn hear(&mut self, text: &str) -> String {
-        self.messages.by_ref().map(Result::unwrap).find(|line| line.contains(text)).unwrap()
+        let mut lines = std::iter::from_fn(|| self.messages.recv_timeout(DEADLINE).ok());
+        lines.find(|line| line.contains(text)).unwrap()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -37,7 +42,7 @@ impl Background {
 
     pub fn finish(self) -> Ran {
         let ran = Ran::from(self.child.wait_with_output().unwrap());
-        Ran { stderr: self.messages.map(|line| line.unwrap() + "\n").collect(), ..ran }
+        Ran { stderr: self.messages.iter().map(|line| line + "\n").collect(), ..ran }
     }
 }
 

@@ -62,7 +62,7 @@ pub fn each_compute_finds_its_own_data_again(cluster: &Cluster) {
 
     let copy = "copy_out source=$DW_PERSISTENT_my_data/mine destination=@/out/";
     let reader = start(cluster, "reader", &[USE, copy], &["compute-03"]);
-    let waiting = reader.hear("waiting for the Workflow writer to finish with my-data, mounted by the NnfAccess default/writer-0-computes");
+    let waiting = reader.hear("waiting for the job writer to finish with my-data");
     assert_eq!(waiting["status"], "DriverWait");
     cluster.blames(&reader.path, ["Workflow/default/writer", "my-data", "has to finish"]);
     writer.go(&["PostRun"]);
@@ -73,7 +73,7 @@ pub fn each_compute_finds_its_own_data_again(cluster: &Cluster) {
     // Nobody comes between a job and its stage-out.
     reader.go(&["PostRun"]);
     let next = start(cluster, "next", &[USE], &["compute-02"]);
-    next.hear("waiting for the Workflow reader");
+    next.hear("waiting for the job reader");
     reader.go(&["DataOut"]);
     assert_eq!(cluster.read("out/rabbit-1-0/mine"), "compute-02");
     reader.finish();
@@ -207,7 +207,7 @@ pub fn jobs_that_want_the_same_two_take_turns(cluster: &Cluster) {
 
 pub fn a_creation_that_fails_leaves_nothing(cluster: &Cluster) {
     let cases = [
-        (CREATE.replace("100MiB", "1TiB"), "ask for less"),
+        (CREATE.replace("100MiB", "1TiB"), "but the largest pool has"),
         (CREATE.replace(" capacity=100MiB", ""), "User error: capacity needs a value"),
         (CREATE.replace("my-data", "kept-0"), "are for results that could not be staged out"),
         (format!("{CREATE} profile=absent"), "is named \"absent\""),

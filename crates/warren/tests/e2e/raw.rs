@@ -47,9 +47,9 @@ pub fn a_tiny_request_is_rounded_up(cluster: &Cluster) {
 }
 
 pub fn a_node_names_the_tools_that_it_lacks(cluster: &Cluster) {
-    let ran = cluster.run(&["jobdw type=lustre capacity=1GiB name=scratch"], "true");
+    let ran = cluster.run(&["jobdw type=gfs2 capacity=1GiB name=scratch"], "true");
     ran.ends(1).says(&format!(
-        "on {}: this node cannot serve lustre: mkfs.lustre is not installed",
+        "on {}: this node cannot serve gfs2: mkfs.gfs2 is not installed",
         cluster.node()
     ));
 }

@@ -122,7 +122,17 @@ impl Checkpoint {
         let clear = || Series::open(&staging.destination)?.map_or(Ok(()), |it| self.withdraw(&it));
         clear()?;
         let writers = || self.is_live.then(Writers::now).transpose();
-        let before = self.survey(staging, writers()?.as_ref())?;
+        let before = self.survey(staging, writers()?.as_ref());
+        let is_absent = before.as_ref().map_or_else(Error::is_source_missing, |it| it.files == 0);
+        // It may be between removing its old state and naming the new one.
+        if is_absent
+            && self.is_live
+            && self.ranks > 1
+            && self.has_had_state(&staging.destination)?
+        {
+            return Ok(Saved::Busy("one compute's state had gone".into()));
+        }
+        let before = before?;
         if let Some(reason) = before.unrest(self.quiet_since) {
             return Ok(Saved::Busy(reason));
         }
@@ -137,6 +147,7 @@ impl Checkpoint {
             index_directory: None,
             create_destination: false,
             resume: None,
+            tries_once: self.is_live,
             ..staging.clone()
         };
         let copied = into_draft.carry_out(self.previous(&staging.destination)?, progress);
@@ -160,6 +171,12 @@ impl Checkpoint {
         let Some(series) = Series::open(&self.home(folder)?)? else { return Ok(None) };
         let newest = series.generations()?.pop().filter(|it| it.manifest.job == self.job);
         newest.map_or(Ok(None), |newest| series.state_in(&newest, self.rank))
+    }
+
+    fn has_had_state(&self, folder: &Confined) -> Result<bool, Error> {
+        let Some(series) = Series::open(&self.home(folder)?)? else { return Ok(false) };
+        let newest = series.generations()?.into_iter().rfind(|it| it.is_whole);
+        newest.map_or(Ok(false), |newest| Ok(series.state_in(&newest, self.rank)?.is_some()))
     }
 
     fn survey(&self, staging: &Staging, writers: Option<&Writers>) -> Result<Survey, Error> {

@@ -102,7 +102,7 @@ impl Engine<'_> {
                 self.discard(paths.write_at(), paths.draft.is_none());
             }
             if fault.cause == Cause::Changed
-                && self.options.writers.is_none()
+                && !self.options.tries_once
                 && let Some(pause) = pauses.next()
             {
                 std::thread::sleep(pause);

@@ -62,6 +62,8 @@ pub struct Options {
     pub is_update: bool,
     /// Set if the source is in use. A file that is being written, or that goes, is then left out.
     pub writers: Option<Writers>,
+    /// Whether a file that changes as it is read gets no further try.
+    pub tries_once: bool,
     /// An earlier copy of the source. Its files that are still current are linked, and not copied.
     pub previous: Option<End>,
 }

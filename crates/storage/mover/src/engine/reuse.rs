@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{AtFlags, FileType, OFlags, utimensat};
 
 use super::Engine;
 use super::entry::EntryPaths;
@@ -62,6 +62,13 @@ impl Engine<'_> {
         }
         // Another job's result can have the same length and time.
         let may_be_own = self.policy.as_ref().is_none_or(|policy| policy.own_since.is_some());
-        (paths.draft.is_some() && may_be_own).then(|| finished(paths.destination)).flatten()
+        let copy = (paths.draft.is_some() && may_be_own).then(|| finished(paths.destination))??;
+        // It has to count as arriving with the job's last copy, or a job submitted since a round
+        // brought it would replace it.
+        if self.options.writers.is_none() && self.policy.is_some() {
+            let PathAt { folder, name } = paths.destination;
+            utimensat(folder, name, &original.times, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        }
+        Some(copy)
     }
 }

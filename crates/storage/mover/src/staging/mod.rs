@@ -53,6 +53,8 @@ pub struct Staging {
     pub excluded: Vec<String>,
     /// Whether the job is still running. A file that is being written is then left out.
     pub leaves_busy_files: bool,
+    /// Whether a file that changes as it is read fails the copy without another try.
+    pub tries_once: bool,
     /// The links to follow, as far as they stay beneath the source's root.
     pub followed: Followed,
     /// If the source's root is a job's storage, the path by which the job knew it.
@@ -209,8 +211,13 @@ impl Staging {
             split: self.split,
             is_update: false,
             writers: self.leaves_busy_files.then(Writers::now).transpose()?,
+            tries_once: self.tries_once || self.leaves_busy_files,
             previous,
         };
+        if self.leaves_busy_files {
+            // After a crash, the last copy must not find a file shorter than a round has saved it.
+            self.source.sync()?;
+        }
         match (engine::run(&source, &destination, options, progress), room) {
             (Err(error), Some(room)) => Err(room.explain(error, &source)),
             (outcome, _) => outcome.map(|()| destination.path),

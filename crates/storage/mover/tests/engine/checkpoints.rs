@@ -115,7 +115,6 @@ fn a_state_that_keeps_changing_is_busy_and_no_failure() {
             scratch.write("from/new", step.to_string());
             fs::rename(scratch.at("from/new"), scratch.at(format!("from/state/{file}"))).unwrap();
         }
-        std::thread::sleep(std::time::Duration::from_millis(1));
     };
     write(0);
     let mut live = Checkpoint { is_live: true, ..job("a", 0) };
@@ -144,6 +143,10 @@ fn ranks_are_published_together_and_restored_only_to_as_many() {
     publish(2).unwrap();
     let found = [0, 1, 2].map(|own| restored(&scratch, &rank(own)).unwrap().1.concat());
     assert_eq!(found, ["state/rank=0", "", "state/rank=2"]);
+    fs::remove_dir_all(scratch.at("from/state")).unwrap();
+    let absent =
+        |own| Checkpoint { is_live: true, ..rank(own) }.save(&ends(&scratch), &Progress::default());
+    assert!(matches!(absent(2), Ok(Saved::Busy(_))) && absent(1).unwrap_err().is_source_missing());
     let refusal = restored(&scratch, &job("b", 0)).unwrap_err().to_string();
     assert!(refusal.contains("of 3 computes, but this job has 1"), "{refusal}");
 }

@@ -7,9 +7,10 @@ use warren_api::nnf::{
     CheckpointAction as Action, CheckpointFindings, CheckpointStep, NnfDataMovement,
     NnfDataMovementSpec,
 };
-use warren_kit::{Meta, Pass};
+use warren_kit::{Meta, Pass, time};
 use warren_mover::checkpoint::{Checkpoint, Fingerprint, Saved};
 use warren_mover::{Error, Progress};
+use warren_plan::deadline::KILL_GRACE;
 use warren_storage_common::ending::{Ending, Failure};
 use warren_storage_common::processes;
 
@@ -106,12 +107,14 @@ impl CheckpointTask {
                 }
             }
             Action::Watch => {
-                let is_alive = || {
-                    let members =
-                        self.job.as_ref().and_then(|job| processes::members(job, &[]).ok());
-                    members.is_some_and(|all| !all.is_empty())
+                let members = || {
+                    let all = self.job.as_ref().and_then(|job| processes::members(job, &[]).ok());
+                    all.iter().flatten().map(|process| process.id).collect()
                 };
-                match checkpoint.watch(staging, is_alive, |it| report(findings(it)))? {}
+                // What was seen before a crash may never have reached the drive.
+                report(findings(0));
+                let at_rest = |state| report(findings(state).with_seen_at(time::now()));
+                match checkpoint.watch(staging, members, KILL_GRACE, at_rest)? {}
             }
             Action::Publish | Action::SetAside => {
                 let is_whole = self.action == Action::Publish;

@@ -105,8 +105,8 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     // The next agent resumes the copy.
     pass.allow_interruption();
     let is_watch = checkpoint::is_watch(&movement.spec);
-    let permits =
-        &mover.permits[usize::from(movement.spec.is_live) + usize::from(is_offload(&movement))];
+    let permits = &mover.permits
+        [if is_offload(&movement) { 2 } else { usize::from(movement.spec.round > 0) }];
     let mut permit = permits.try_acquire().ok().filter(|_| !is_watch);
     if permit.is_none() && !is_watch {
         // A copy that is waiting its turn must not be taken for one that no agent has seen.

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use warren_api::dws::labels::{OWNER_KIND, STORAGE_TYPE};
 use warren_api::dws::{
     Blocker, Storage, StorageState, SystemConfiguration, SystemConfigurationStatus, labels,
-    node_of_storage,
+    node_of_storage, storage_names,
 };
 use warren_kit::{Meta, Pass, Result, finish_all};
 use warren_plan::names::{finalizer, mark_as_home_of, namespace_of, storage_key, system_key};
@@ -90,8 +90,20 @@ async fn provide_storage(
             storage.set_owner(system.as_controller());
         }
     };
-    let blank = Storage::default().with_metadata(owned_by(system, &key));
+    // The node's Storage under its other name hands on its spec and its labels, and goes.
+    let mut others = storage_names(node_of_storage(node))
+        .into_iter()
+        .filter(|other| system.spec.storage_nodes.iter().all(|it| it.name != *other));
+    let former = others.find_map(|other| operator.storages.get(pass, &storage_key(&other)));
+    let mut blank = Storage::default().with_metadata(owned_by(system, &key));
+    if let Some(former) = &former {
+        blank.spec = former.spec.clone();
+        blank.metadata.labels.clone_from(&former.metadata.labels);
+    }
     operator.storages.create_or_update(operator.storages.get(pass, &key), blank, describe).await?;
+    if let Some(former) = former {
+        operator.storages.delete(&former).await?;
+    }
     Ok(())
 }
 

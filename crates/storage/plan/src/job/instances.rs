@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use warren_api::dws::{
-    Blocker, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage, Workflow,
-    WorkflowState,
+    Blocker, DirectiveBreakdown, PersistentStorageInstance as Instance, Servers, Storage,
+    StorageType, Workflow, WorkflowState,
 };
 use warren_api::nnf::labels::STANDALONE_MGT;
-use warren_directive::request::Request;
+use warren_directive::request::{Request, Use};
 use warren_meta::Meta;
 
 use super::computes;
 use super::context::Job;
 use crate::layout::Layout;
-use crate::names::{DRIVER, workflow_of_consumer};
+use crate::names::{CUT_OFF_ANNOTATION, DRIVER, workflow_of_consumer};
 use crate::outcome::{Stall, Step};
 use crate::persistent::rights;
 use crate::placement::{Inventory, survey};
@@ -34,8 +34,12 @@ pub fn usable(job: Job<'_>, name: &str) -> Result<Arc<Instance>, rights::Error> 
 }
 
 /// Until the instance is placed, nobody can say where the job's computes have to be.
-pub fn await_placed(job: Job<'_>, name: &str) -> Step {
-    let instance = usable(job, name)?;
+pub fn await_placed(job: Job<'_>, used: &Use) -> Step {
+    let instance = usable(job, &used.name)?;
+    // One machine cannot mount a device both ways, and the storage node mounts it for every job.
+    if used.is_read_only && instance.spec.fs_type == StorageType::Gfs2 {
+        return Err(rights::Error::NotForReading(used.name.clone()).into());
+    }
     match job.children::<Servers>(&*instance).iter().all(|it| it.spec.allocation_sets.is_empty()) {
         true => Err(Wait::Placement(Blocker::of(&*instance)).into()),
         false => Ok(()),
@@ -92,6 +96,10 @@ pub fn lock_all(job: Job<'_>) -> Step {
         match persistent::lock_holder(&instance).filter(|holder| *holder != own) {
             _ if readers.contains(&&*own) => {}
             Some(writer) => return wait_for(writer),
+            // Readers cannot replay a log, and would miss what is in it.
+            None if used.is_read_only && instance.annotation(persistent::UNCLEAN).is_some() => {
+                return Err(rights::Error::Unclean(name.clone()).into());
+            }
             None if used.is_read_only => {
                 job.update(&instance, |it| {
                     persistent::set_readers(it, &[&readers[..], &[&own]].concat())
@@ -107,13 +115,27 @@ pub fn lock_all(job: Job<'_>) -> Step {
     Ok(())
 }
 
+/// Records that the storage of directive `index` is mounted, which for a writer replays its log.
+pub fn note_mounted(job: Job<'_>, index: usize) -> Step {
+    let Ok(Request::Use(used)) = job.request(index) else { return Ok(()) };
+    let unclean = job
+        .instance(&used.name)
+        .filter(|it| !used.is_read_only && it.annotation(persistent::UNCLEAN).is_some());
+    unclean.map_or(Ok(()), |it| job.update(&it, |it| it.remove_annotation(persistent::UNCLEAN)))
+}
+
 /// Lets the next job have the storage of directive `index`.
 pub fn unlock(job: Job<'_>, index: usize) -> Step {
     let Ok(Request::Use(used)) = job.request(index) else { return Ok(()) };
     let Some(instance) = job.instance(&used.name) else { return Ok(()) };
     let (own, mut readers) = (job.key(index).name, persistent::readers(&instance));
     if instance.annotation(persistent::LOCK) == Some(&own) {
-        job.update(&instance, |it| it.remove_annotation(persistent::LOCK))?;
+        job.update(&instance, |it| {
+            it.remove_annotation(persistent::LOCK);
+            if job.workflow.annotation(CUT_OFF_ANNOTATION).is_some() {
+                it.set_annotation(persistent::UNCLEAN, "true");
+            }
+        })?;
     } else if readers.contains(&&*own) {
         readers.retain(|reader| *reader != own);
         job.update(&instance, |it| persistent::set_readers(it, &readers))?;

@@ -238,6 +238,11 @@ fn advance_all(
             results::note_attempts(job, &outcomes, submission);
             results::announce_keeping(job, &mut outcomes);
             staging::let_others_finish(&mut outcomes);
+            if outcomes.values().all(Result::is_ok)
+                && let Some(last) = outcomes.values_mut().next_back()
+            {
+                *last = staging::offloads::await_all(job);
+            }
         }
         WorkflowState::Setup => status.env.extend(containers::variable(job)),
         _ => {}
@@ -272,7 +277,7 @@ fn advance(job: Job<'_>, index: usize) -> Step {
         (Request::Destroy { name }, _) => destroy::check(job, name),
 
         (Request::Use(used), Proposal) => {
-            instances::await_placed(job, &used.name)?;
+            instances::await_placed(job, used)?;
             setup::break_down(job, index)
         }
         (Request::Use(used), Setup) => {

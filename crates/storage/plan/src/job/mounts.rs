@@ -3,12 +3,13 @@
 
 use warren_api::dws::{MountState, WorkflowState};
 use warren_api::nnf::labels::TEARDOWN_STATE;
+use warren_directive::copy::Direction;
 use warren_meta::Meta;
 
 use super::accesses::Clients;
 use super::context::Job;
 use super::{accesses, computes, containers, instances, staging};
-use crate::outcome::Step;
+use crate::outcome::{Stall, Step};
 use crate::storage::{await_access, is_shareable};
 
 pub fn mount(job: Job<'_>, index: usize) -> Step {
@@ -22,7 +23,8 @@ pub fn mount(job: Job<'_>, index: usize) -> Step {
         computes::await_users(job, &storage)?;
     }
     staging::rounds::check(job, index)?;
-    let on_computes = accesses::mount(job, index, Clients::Computes);
+    let on_computes = accesses::mount(job, index, Clients::Computes)
+        .and_then(|()| instances::note_mounted(job, index));
     match is_shareable(&storage) {
         true => on_computes.and(accesses::mount(job, index, Clients::Servers)),
         false => on_computes,
@@ -33,7 +35,11 @@ pub fn unmount(job: Job<'_>, index: usize) -> Step {
     staging::rounds::stop(job, index)?;
     // A compute unmounts only once it has made the copies that the job asked it for.
     unmount_if_due(job, index, Clients::Computes)?;
-    staging::offloads::await_all(job)?;
+    match staging::offloads::await_all(job) {
+        // A failure here would keep the job's other results from being saved. DataOut reports it.
+        Err(Stall::Failed(_)) if job.directives.copies(Direction::Out).next().is_some() => {}
+        outcome => outcome?,
+    }
     unmount_if_due(job, index, Clients::Servers)?;
     if accesses::is_staged_out(job, index) { Ok(()) } else { instances::unlock(job, index) }
 }

@@ -110,10 +110,13 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
     if let Some((.., metadata)) = all.iter().find(|(index, _, it)| *index == own && exists(it)) {
         return await_made(&*job.ensure(bare(own, metadata))?);
     }
+    let is_begun = all.iter().any(|(.., metadata)| exists(metadata));
     all.retain(|(.., metadata)| !exists(metadata));
     let ledger = Ledger::of(job.observed());
     // Each job that ends wakes all that wait, and placing asks the API server.
-    space::await_turn(job, &ledger, job.state.demand.clone())?;
+    if !is_begun && ledger.check_lasting(&job.state.demand).is_ok() {
+        space::await_turn(job, &ledger, job.state.demand.clone())?;
+    }
 
     let (mut wanted, mut placements) = (Vec::new(), Vec::new());
     for (index, storage_type, metadata) in all {

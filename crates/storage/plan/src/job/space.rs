@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use warren_api::dws::{
-    AllocationStrategy, Cause, DirectiveBreakdown, ErrorType, Reason, Severity, Storage,
+    AllocationStrategy, Cause, Computes, DirectiveBreakdown, ErrorType, Reason, Severity, Storage,
     StorageStatus, Workflow, WorkflowState, WorkflowStatus,
 };
 use warren_api::nnf::FileSystemType;
@@ -98,7 +98,9 @@ pub fn check_could_fit(job: Job<'_>, index: usize) -> Step {
 
 /// Succeeds if it is the job's turn to take `demand`.
 pub fn await_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
-    let claim = Claim { demand, ..Claim::of(job.workflow, job.timers.now.0) };
+    let has_computes =
+        job.get::<Computes>(&job.workflow.key()).is_some_and(|it| !it.data.is_empty());
+    let claim = Claim { demand, has_computes, ..Claim::of(job.workflow, job.timers.now.0) };
     ledger.check(&claim).map_err(|shortage| match shortage.obstacle {
         Obstacle::Size => {
             let (node, needed, size) = (shortage.node, shortage.needed, shortage.size);

@@ -26,6 +26,8 @@ use crate::planner::Planner;
 pub const LOCK: &str = "warren.internal/turn";
 /// On such an instance, the names of the consumers that read it side by side, joined by commas.
 const READERS: &str = "warren.internal/readers";
+/// On such an instance, set while its last writer's log may not have been replayed.
+pub const UNCLEAN: &str = "warren.internal/unclean";
 
 /// A new instance, with no owner.
 pub fn new_instance(key: &Key, directive: &str, storage_type: StorageType, user: u32) -> Instance {

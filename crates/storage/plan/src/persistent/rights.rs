@@ -40,6 +40,14 @@ pub enum Error {
     InUse { name: String, consumers: Vec<Blocker> },
     #[error("the persistent storage {0} is only a Lustre management target, and cannot be mounted")]
     Standalone(String),
+    #[error(
+        "the persistent storage {0} is gfs2, which jobs share without readonly=true and cannot with it"
+    )]
+    NotForReading(String),
+    #[error(
+        "the last job that wrote to the persistent storage {0} did not unmount it; run one job without readonly=true, which repairs it"
+    )]
+    Unclean(String),
 }
 
 fn listed(consumers: &[Blocker]) -> String {

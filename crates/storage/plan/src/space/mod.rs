@@ -13,7 +13,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE};
-use warren_api::dws::{Blocker, Servers, Storage, Workflow, node_of_storage};
+use warren_api::dws::{Blocker, Computes, Servers, Storage, Workflow, node_of_storage};
 use warren_api::nnf::{FileSystemType, NnfStorage};
 use warren_meta::{Key, Meta};
 
@@ -42,6 +42,9 @@ struct Pool {
     device_unit: u64,
     /// What running jobs hold, and will give back.
     lent: u64,
+    /// The part of that which jobs hold that have no computes yet, and their storage.
+    early: u64,
+    early_holders: Vec<Blocker>,
     /// What stays until somebody frees it, and the objects that hold it.
     lasting: u64,
     holders: Vec<(u64, Blocker)>,
@@ -53,6 +56,8 @@ pub struct Claim {
     pub since: Timestamp,
     pub job: Key,
     pub demand: Demand,
+    /// Whether it is known to keep computes from other jobs as it waits.
+    pub has_computes: bool,
 }
 
 /// Why a job cannot have its space on `node` now.
@@ -70,6 +75,8 @@ pub enum Obstacle {
     Size,
     /// No job's end would free enough. These hold the most.
     Lasting(Vec<Blocker>),
+    /// It would take the end of jobs that still need computes, perhaps this job's. They have these.
+    Unstarted(Vec<Blocker>),
     /// Running jobs hold it, and the job is the next to get it.
     Running { free: ByteSize },
     /// So many jobs came first, at least. The last of them is named if they are few.
@@ -83,7 +90,7 @@ impl Claim {
             workflow.status.as_ref().filter(|it| it.state == Some(workflow.spec.desired_state));
         let since = status.and_then(|it| it.desired_state_change.as_ref()).map_or(now, |it| it.0);
         let demand = status.and_then(|it| it.warren.as_ref()).map(|it| it.demand.clone());
-        Self { since, job: workflow.key(), demand: demand.unwrap_or_default() }
+        Self { since, job: workflow.key(), demand: demand.unwrap_or_default(), has_computes: false }
     }
 
     fn place(&self) -> (Timestamp, &Key) {
@@ -94,7 +101,9 @@ impl Claim {
 impl Ledger {
     pub fn of(observed: &dyn Observed) -> Self {
         let waiting = observed.labelled(QUEUED_LABEL, "true");
-        Self::new(&observed.all(), &observed.all(), |key| observed.get(key), &waiting)
+        let is_placed =
+            |job: &Key| observed.get::<Computes>(job).is_none_or(|it| !it.data.is_empty());
+        Self::new(&observed.all(), &observed.all(), |key| observed.get(key), is_placed, &waiting)
     }
 
     /// `placement` gives the Servers of an NnfStorage.
@@ -102,20 +111,22 @@ impl Ledger {
         nodes: &[Arc<Storage>],
         storages: &[Arc<NnfStorage>],
         placement: impl Fn(&Key) -> Option<Arc<Servers>>,
+        has_computes: impl Fn(&Key) -> bool,
         waiting: &[Arc<Workflow>],
     ) -> Self {
         let pools = nodes.iter().filter_map(|node| {
             let status = node.status.as_ref().filter(|it| it.capacity > 0)?;
             let (size, device_unit, lasting) =
                 (status.capacity, status.device_unit, status.unaccounted_bytes);
+            let holders = Vec::from_iter((lasting > 0).then(|| (lasting, Blocker::of(&**node))));
             Some((
                 node_of_storage(node.name()).to_owned(),
-                Pool { size, device_unit, lasting, ..Pool::default() },
+                Pool { size, device_unit, lasting, holders, ..Pool::default() },
             ))
         });
         let mut ledger = Self { pools: pools.collect(), queue: Vec::new() };
         for storage in storages {
-            ledger.enter(storage, placement(&storage.key()).as_deref());
+            ledger.enter(storage, placement(&storage.key()).as_deref(), &has_computes);
         }
         let claims = waiting.iter().filter(|it| !it.is_deleting());
         ledger.queue.extend(claims.map(|it| Claim::of(it, Timestamp::MAX)));
@@ -123,7 +134,12 @@ impl Ledger {
         ledger
     }
 
-    fn enter(&mut self, storage: &NnfStorage, servers: Option<&Servers>) {
+    fn enter(
+        &mut self,
+        storage: &NnfStorage,
+        servers: Option<&Servers>,
+        has_computes: impl Fn(&Key) -> bool,
+    ) {
         let mut reported = Demand::new();
         let sets = servers
             .and_then(|it| it.status.as_ref())
@@ -143,6 +159,12 @@ impl Ledger {
             };
             if is_lent {
                 pool.lent = pool.lent.saturating_add(bytes);
+                if !storage.is_deleting()
+                    && !has_computes(&Key::new(label(OWNER_NAMESPACE), label(OWNER_NAME)))
+                {
+                    pool.early = pool.early.saturating_add(bytes);
+                    pool.early_holders.push(Blocker::of(storage));
+                }
                 continue;
             }
             let owner = Blocker::default()
@@ -175,7 +197,8 @@ impl Ledger {
     /// The bytes of `node` that no storage holds and no waiting job needs. It may be negative.
     pub fn spare(&self, node: &str) -> i128 {
         let Some(pool) = self.pools.get(node) else { return 0 };
-        let claimed = self.queue.iter().filter_map(|it| it.demand.get(node));
+        let claims = self.queue.iter().filter(|it| self.check_lasting(&it.demand).is_ok());
+        let claimed = claims.filter_map(|it| it.demand.get(node));
         let taken = claimed.chain([&pool.lent, &pool.lasting]).copied().map(i128::from);
         i128::from(pool.size) - taken.sum::<i128>()
     }
@@ -194,6 +217,12 @@ impl Ledger {
                 continue;
             }
             let obstacle = match ahead.len() {
+                _ if claim.has_computes
+                    && needed
+                        > pool.size.saturating_sub(pool.lasting).saturating_sub(pool.early) =>
+                {
+                    Obstacle::Unstarted(pool.early_holders.clone())
+                }
                 0 => Obstacle::Running { free: ByteSize(free) },
                 few @ ..EXACT_PLACES => {
                     Obstacle::Queue { ahead: few, last: ahead.last().map(|it| it.job.clone()) }
@@ -254,7 +283,11 @@ impl fmt::Display for Shortage {
         write!(formatter, "{needed} of the {size} on {node}")?;
         match obstacle {
             Obstacle::Size => Ok(()),
-            Obstacle::Lasting(holders) if holders.is_empty() => {
+            Obstacle::Unstarted(holders) => {
+                let names = Vec::from_iter(holders.iter().map(|it| it.name.clone()));
+                write!(formatter, ", where jobs that have yet to start hold {}", some_of(&names))
+            }
+            Obstacle::Lasting(holders) if holders.iter().all(|it| it.kind == "Storage") => {
                 write!(formatter, ", which data that no object accounts for takes up")
             }
             Obstacle::Lasting(holders) => {

@@ -6,7 +6,7 @@ use super::*;
 fn ledger(pools: &[(u64, u64)], queue: &[Claim]) -> Ledger {
     let pool = |&(lent, lasting)| {
         let holders = vec![(lasting, Blocker::default().with_name("corpus"))];
-        Pool { size: 10, lent, lasting, holders, device_unit: 0 }
+        Pool { size: 10, lent, lasting, holders, ..Pool::default() }
     };
     let pools = ["a", "b"].map(String::from).into_iter().zip(pools.iter().map(pool));
     Ledger { pools: pools.collect(), queue: queue.into() }
@@ -15,7 +15,12 @@ fn ledger(pools: &[(u64, u64)], queue: &[Claim]) -> Ledger {
 fn claim(place: usize, [a, b]: [u64; 2]) -> Claim {
     let demand = [("a".to_owned(), a), ("b".to_owned(), b)].into_iter().filter(|it| it.1 > 0);
     let since = Timestamp::from_second(place as i64).unwrap();
-    Claim { since, job: Key::new("ns", place.to_string()), demand: demand.collect() }
+    Claim {
+        since,
+        job: Key::new("ns", place.to_string()),
+        demand: demand.collect(),
+        has_computes: true,
+    }
 }
 
 #[test]

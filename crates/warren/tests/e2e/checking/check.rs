@@ -19,7 +19,7 @@ pub fn a_problem_is_shown_in_its_line_and_as_json() {
     let manifests = format!("{FOREIGN}---\n{}", workflow().replace("site", "1.10"));
     let folder = folder_with(&[("job.sh", MISSPELT), ("site.yaml", &manifests)]);
     let ran = Ran::from_running(&mut offline(folder.path(), &["check", "job.sh", "site.yaml"]));
-    let expected = r#"error: "capacty" is not a key of this command (it takes type, capacity, name, profile, requires)
+    let expected = r#"error: "capacty" is not a key of this command (it takes type, capacity, name, profile, requires, tmpdir)
  --> job.sh:2:20
   |
 2 | #DW jobdw type=xfs capacty=1GiB name=tmp

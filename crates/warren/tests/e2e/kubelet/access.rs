@@ -62,7 +62,9 @@ pub fn a_compute_joins_with_the_units_command(lab: &Lab) {
     )));
     let setting = |name| UNIT.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     let (environment, command) = (setting("Environment="), setting("ExecStart="));
-    let script = format!("export {environment}; exec {command} --node {compute} --register-node");
+    let script = format!(
+        "export {environment}; exec {command} --node {compute} --register-node --offload-socket @{compute}"
+    );
     let agent = lab.node.spawn("agent", &script);
     agent.wait_for("is running as the agent");
     lab.node.sh(&format!("kubectl wait --for=condition=Ready node/{compute}"));

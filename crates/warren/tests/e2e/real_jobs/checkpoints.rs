@@ -18,13 +18,18 @@ pub fn a_job_resumes_from_the_last_whole_state_however_it_ended(cluster: &Cluste
         .says("generation-1");
 
     // It is saved while it runs, and then killed in the middle of writing.
+    // The shell outlives the writer, as it may until a scheduler's SIGKILL.
     let second = "cat ckpt/step; echo 2 >ckpt/step; read -r _
-        exec 3>ckpt/step; echo torn >&3; read -r _; kill -9 $$";
+        (echo torn; exec sleep 600) >ckpt/step & read -r _; kill -9 $!; read -r _; kill -9 $$";
     let mut job = Running::start(cluster, &[], &[SCRATCH, OFTEN], second);
     await_file(cluster, "ckpt/latest/rank-0/step", "2");
     job.go_on();
     let busy = await_rounds(cluster, |rounds| rounds["problem"].is_string());
     assert_holds(busy["status"]["message"].as_str().unwrap(), r#""step" was open for writing"#);
+    job.go_on();
+    cluster.api.await_any("NnfDataMovement", |it| {
+        it["spec"]["checkpoint"]["action"] == "Save" && it["status"]["copiedTo"].is_string()
+    });
     job.go_on();
     let ran = job.end().ends(137).says("resumes from generation 1").says("is not being saved");
     assert_eq!(ran.says("set aside as").stdout, "1\n");

@@ -62,7 +62,10 @@ pub fn a_job_saves_its_own_data_and_nothing_else(cluster: &Cluster) {
     );
 
     let failing = r#"echo precious >a; touch @/file; "$WARREN" offload --no-wait a @/file/x/"#;
-    Running::start(cluster, &[], &[SCRATCH], failing).end().ends(1).says("is kept");
+    let other = "copy_out source=$DW_JOB_scratch/a destination=@/other/ merge=true";
+    let ran = Running::start(cluster, &[], &[SCRATCH, other], failing).end();
+    ran.ends(1).says("not a directory").says("are kept as");
+    assert_eq!(cluster.read("other/a"), "precious\n", "a failed offload holds up no copy_out");
     cluster
         .call(&["release", "--to", "rescued", kept(cluster)[0]["name"].as_str().unwrap()])
         .ends(0);

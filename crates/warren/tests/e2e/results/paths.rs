@@ -72,7 +72,7 @@ pub fn a_wait_and_a_heap_of_mistakes_are_both_shown(cluster: &Cluster) {
     holder.go(&Job::STATES[..4]);
     let mut next =
         Background::start(&mut cluster.warren(&["run", "--dw", "persistentdw name=shared"]));
-    next.hear("waiting for the Workflow holder to finish with shared");
+    next.hear("waiting for the job holder to finish with shared");
     holder.finish();
     next.finish().ends(0);
     persistent::run(cluster, "destroy_persistent name=shared");

@@ -273,7 +273,7 @@ pub fn release_0_36_loses_nothing_by_giving_up(cluster: &Cluster) {
     let words = flux.finish(&proposed);
     let kept = cluster.api.list("PersistentStorageInstance")[0]["metadata"]["name"].take();
     let saving = format!("save_kept name={}", kept.as_str().unwrap());
-    assert_holds(&words, &format!("Save them with `flux run -S dw='#DW {saving}' true`"));
+    assert_holds(&words, &format!("Save them with `flux run -N1 -S dw='#DW {saving}' true`"));
 
     flux.submit(&[&saving]).unwrap();
     let proposed = flux.wait("Proposal");
@@ -309,14 +309,25 @@ pub fn a_machine_that_is_its_own_storage_node_can_have_two_names() {
         it["status"]["allocationSets"][0]["storage"][&name]["ready"] == true
     });
     fs::write(job.mount(host, "DW_JOB_scratch").join("result"), "saved").unwrap();
+
+    // The name can change under a running job, and a disabled node stays so.
+    let switch = |name: &str, state| {
+        flux.patch(&format!("default/storages/{name}"), json!({ "spec": { "state": state } }))
+    };
+    switch(&name, "Disabled");
+    cluster.restart("operator", &[("WARREN_FLUX", "false")]);
+    cluster.api.wait(&format!("Storage/default/{name}"), Value::is_null);
+    cluster.api.wait(&format!("Storage/default/{host}"), |it| it["status"]["status"] == "Disabled");
+    switch(host, "Enabled");
     job.go(&["PostRun", "DataOut"]);
     job.finish();
     assert_eq!(cluster.read(&format!("out/{host}-0/result")), "saved");
 
+    cluster.restart("operator", &[]);
     for directive in
         ["create_persistent type=xfs capacity=1MiB", "persistentdw", "destroy_persistent"]
     {
-        cluster.run(&[&format!("{directive} name=data")], "true").ends(0);
+        cluster.call(&["run", "--dw", &format!("{directive} name=data")]).ends(0);
     }
     cluster.assert_nothing_left();
 }

@@ -39,7 +39,7 @@ pub fn trials() -> Vec<Trial> {
         slurm_results::paths_name_the_job_and_its_texts_stay_text,
         slurm_results::a_stopped_job_saves_its_checkpoint_and_replaces_nothing,
         slurm_results::a_requeued_job_replaces_only_its_own_copies,
-        slurm_kinds::interactive_and_heterogeneous_jobs_get_their_storage,
+        slurm_kinds::interactive_jobs_get_their_storage,
         slurm_kinds::a_job_holds_no_node_while_others_hold_the_flash,
         slurm_upgrade::the_last_releases_files_and_jobs_lose_nothing,
     ];

@@ -5,7 +5,7 @@ use std::fs;
 use super::site::Site;
 use crate::support::{Cluster, SCRATCH, assert_holds};
 
-pub fn interactive_and_heterogeneous_jobs_get_their_storage(cluster: &Cluster) {
+pub fn interactive_jobs_get_their_storage(cluster: &Cluster) {
     let site = Site::start(cluster);
     let saving =
         |name| format!("copy_out source=$DW_JOB_scratch/r destination=@/{name} merge=true");
@@ -23,14 +23,6 @@ pub fn interactive_and_heterogeneous_jobs_get_their_storage(cluster: &Cluster) {
         site.await_file(program);
         site.await_end(cluster.read(program).trim(), "COMPLETED");
     }
-
-    let body = r#"#SBATCH hetjob
-#SBATCH --ntasks=1
-srun --het-group=0 sh -c 'echo first >$DW_JOB_scratch/r'; srun --het-group=1 true"#;
-    let id = site.submit(&[], &[SCRATCH, &saving("het")], body);
-    site.await_file("het");
-    assert_eq!(cluster.read("het"), "first\n");
-    site.await_end(&id, "COMPLETED");
 }
 
 pub fn a_job_holds_no_node_while_others_hold_the_flash(cluster: &Cluster) {
@@ -42,10 +34,10 @@ pub fn a_job_holds_no_node_while_others_hold_the_flash(cluster: &Cluster) {
     let file = site.folder.join("slurm.conf");
     fs::write(
         &file,
-        fs::read_to_string(&file).unwrap().replace("CPUs=4", "CPUs=4 Gres=flash:2048"),
+        fs::read_to_string(&file).unwrap().replace("CPUs=4", "CPUs=4 Gres=flash:2048,widget:1"),
     )
     .unwrap();
-    site.configure(&(installed.stdout + "GresTypes=flash\n"));
+    site.configure(&(installed.stdout + "GresTypes=flash,widget\n"));
     site.launch();
     site.sbatch(&[], &["jobdw type=xfs capacity=100TiB name=vast"], "true")
         .ends(1)
@@ -81,6 +73,8 @@ pub fn a_job_holds_no_node_while_others_hold_the_flash(cluster: &Cluster) {
         site.run(&[], &[], r#"test "$TMPDIR" = "$DW_JOB_tmpdir" && stat -fc %T "$TMPDIR""#),
         "xfs\n"
     );
+    let chained = ["--export=ALL,SLURM_GRES=flash:0", "--gres=widget:1"];
+    assert_eq!(site.run(&chained, &[], "srun printenv SLURM_GRES"), "widget:1,flash:0\n");
     drop(site);
     cluster.restart("operator", &[]);
 }

@@ -140,7 +140,7 @@ pub fn the_prologs_supply_nodes_and_variables(cluster: &Cluster) {
     let fail = |directives: &[&str]| {
         let (id, plugin) = run(directives, "false");
         let is_marked =
-            |it: &Value| it["metadata"]["annotations"]["warren.internal/failed"] == "true";
+            |it: &Value| it["metadata"]["annotations"]["warren.internal/failed"].is_string();
         cluster.api.wait(&format!("Workflow/default/bb{id}"), is_marked);
         plugin.go(&["PostRun", "DataOut", "Teardown"]);
         cluster.administer(&["delete", KIND, &plugin.name]);

@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
-const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 const FOREIGN_KINDS: [(&str, &str, &str); 28] = [
     ("", "v1", "ConfigMap"),
     ("", "v1", "Event"),

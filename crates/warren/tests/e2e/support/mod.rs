@@ -15,7 +15,7 @@ mod why;
 
 use std::process::{Command, Output};
 
-pub use api::Api;
+pub use api::{Api, DEADLINE};
 pub use cluster::{Cluster, Place};
 pub use copies::Copies;
 pub use fuse::{Fuse, Lookups};

@@ -18,11 +18,11 @@ use super::staging::{collisions, copies_of, offloads};
 use super::status::Outcomes;
 use super::{staging, status};
 use crate::fate::{CopyOut, Progress};
-use crate::kept;
 use crate::movements::span_of;
 use crate::outcome::{Stall, Step};
 use crate::storage::await_access;
 use crate::wait::Wait;
+use crate::{failure, kept};
 
 /// Succeeds once it is decided what becomes of the job's storage. Until then nothing may be removed.
 /// There is no verdict if the job never ran, or its results were given up.
@@ -63,6 +63,9 @@ pub fn settle(job: Job<'_>) -> Step<Option<Verdict>> {
     let verdict = Verdict::default().with_unsaved(unsaved).with_remarks(Vec::from_iter(remarks));
     let mut submission = job.directives.submission.clone();
     submission.staged_in = collisions::staged_in(job, None);
+    for known in submission.checkpoints.values_mut() {
+        known.has_ended_by_itself.get_or_insert(failure::has_ended_by_itself(job.workflow));
+    }
     note_attempts(job, &outcomes, &mut submission);
     job.update(job.workflow, |workflow| {
         state_in(workflow).verdict = Some(verdict.clone());
@@ -94,7 +97,7 @@ pub fn announce_keeping(job: Job<'_>, outcomes: &mut Outcomes) {
             && job.directives.is_scratch(copy.storage)
         {
             let name = kept::name_for(job.workflow, copy.storage);
-            error.user_message += &format!(". At Teardown the storage is kept as {name}");
+            error.user_message += &kept::announcement(&job.workflow.spec.wlm_id, &name);
         }
     }
 }

@@ -3,24 +3,27 @@
 //! A compute restores and saves from its own mount while the job runs, since only that machine may
 //! have an XFS mounted. The last save is the storage nodes', like any `copy_out`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
+use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
 use warren_api::nnf::{
     CheckpointAction as Action, CheckpointFindings, CheckpointStep, NnfDataMovement,
 };
 use warren_directive::copy::Copy;
 use warren_directive::submission::Resumed;
 use warren_meta::Meta;
+use warren_meta::text::head;
 
 use super::collisions;
 use super::movements::{self, Error};
 use super::outcomes::{await_outcome, await_success};
+use crate::deadline::KILL_GRACE;
 use crate::failure;
 use crate::job::accesses::{self, Clients};
 use crate::job::context::Job;
-use crate::movements::Movements;
+use crate::movements::{Movements, span_of};
+use crate::nodes::OnNode;
 use crate::outcome::Step;
 use crate::shares::{allocations, shares};
 use crate::wait::Wait;
@@ -49,11 +52,13 @@ pub fn restore(job: Job<'_>, index: usize, copy: &Copy) -> Step {
         return Err(Error::MixedGenerations.into());
     }
     let resumed = Resumed {
+        job: identity(job),
         generation,
         ranks: restores.len(),
         allocations: places(job, copy, &restores)?,
         saved: fingerprint(&restores),
         at_rest: None,
+        has_ended_by_itself: None,
     };
     job.record_both(|_, submission| {
         submission.checkpoints.insert(copy.destination.path().into(), resumed);
@@ -83,17 +88,11 @@ pub fn watch(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     Ok(())
 }
 
-/// The fingerprint of the last state that every rank had finished writing.
+/// The fingerprint of the last state that every rank had finished writing. A watch that has not
+/// ended may be on a compute that has crashed, and lost what it had not written back.
 pub fn at_rest(job: Job<'_>, index: usize) -> u64 {
-    let mut by_rank = BTreeMap::new();
-    for movement in
-        [Action::Restore, Action::Watch].into_iter().flat_map(|it| doing(job, index, it))
-    {
-        let found = movement.status.as_ref().and_then(|status| status.checkpoint.as_ref());
-        let rank = movement.spec.checkpoint.as_ref().map(|step| step.rank);
-        by_rank.extend(found.map(|found| (rank, found.hash())));
-    }
-    by_rank.into_values().fold(0, u64::wrapping_add)
+    let watches = doing(job, index, Action::Watch);
+    if watches.iter().all(|it| it.is_finished()) { fingerprint(&watches) } else { 0 }
 }
 
 /// Turns the `wanted` copies of one round, which are in the order of the ranks, into its saves.
@@ -148,7 +147,11 @@ pub fn conclude(job: Job<'_>, copy: &Copy, saves: &Movements) -> Step<Concluded>
     let is_live = first.spec.is_live;
     let action = if saved.is_err() || busy.is_some() || drafted == 0 || found == known.saved {
         Action::Discard
-    } else if is_live || failure::has_ended_by_itself(job.workflow) || known.at_rest == Some(found)
+    } else if is_live {
+        await_sign_of_life(job, saves)?;
+        Action::Publish
+    } else if known.has_ended_by_itself.unwrap_or(failure::has_ended_by_itself(job.workflow))
+        || known.at_rest == Some(found)
     {
         Action::Publish
     } else {
@@ -168,6 +171,29 @@ pub fn conclude(job: Job<'_>, copy: &Copy, saves: &Movements) -> Step<Concluded>
         (None, Action::Publish) => Concluded::Saved(found),
         (None, _) => Concluded::Saved(known.saved),
     })
+}
+
+/// Succeeds once it is clear that the state was not quiet only because the job was being killed.
+fn await_sign_of_life(job: Job<'_>, saves: &Movements) -> Step {
+    let watches = job.own::<NnfDataMovement>();
+    let is_vouched_for = |save: &Arc<NnfDataMovement>| {
+        let (found, began) =
+            (findings(save), save.status.as_ref().and_then(|it| it.start_time.as_ref()));
+        let is_own = |it: &&Arc<NnfDataMovement>| {
+            it.node() == save.node() && it.label(DIRECTIVE_INDEX) == save.label(DIRECTIVE_INDEX)
+        };
+        watches.iter().filter(is_own).map(|it| findings(it)).any(|seen| {
+            let is_later = seen.seen_at.as_ref().zip(began).map(|(seen, began)| seen.0 > began.0);
+            is_later.is_some_and(|is_later| is_later || seen.hash() == found.hash())
+        })
+    };
+    let ended = span_of(saves).and_then(|span| span.until);
+    match saves.iter().all(is_vouched_for)
+        || ended.is_some_and(|it| job.timers.has_passed(&it, KILL_GRACE))
+    {
+        true => Ok(()),
+        false => Err(Wait::Task("the job to go on", None).into()),
+    }
 }
 
 /// The movement that does `action` to the draft, on the node of the `first` rank.
@@ -232,10 +258,10 @@ fn by_rank(
     mut all: Vec<NnfDataMovement>,
 ) -> Vec<NnfDataMovement> {
     let (submission, known) = (&job.directives.submission, resumed(job, copy));
-    let submitted = submission.time.as_ref().map_or(0, |time| time.0.as_microsecond());
+    let is_saving = submission.saves.is_some() && !known.job.is_empty();
     let mut step = CheckpointStep::default()
         .with_action(action)
-        .with_job(format!("{}-{submitted:x}", submission.diversion_folder()))
+        .with_job(if is_saving { known.job.clone() } else { identity(job) })
         .with_diversion_folder(submission.diversion_folder())
         .with_ranks(all.len() as u32)
         .with_resumed(known.generation);
@@ -244,6 +270,11 @@ fn by_rank(
         movement.spec.checkpoint = Some(step.clone().with_rank(rank));
     }
     all
+}
+
+/// Tells this run of the job from every other, also from the earlier runs of a requeued job.
+fn identity(job: Job<'_>) -> String {
+    format!("{}-{}", job.directives.submission.diversion_folder(), head(job.workflow.uid(), 13))
 }
 
 fn doing(job: Job<'_>, index: usize, action: Action) -> Movements {

@@ -22,7 +22,7 @@ use super::{movements, offloads};
 use crate::job::context::Job;
 use crate::movements::{Movements, await_end, is_offline, on_nodes, span_of};
 use crate::nodes::OnNode;
-use crate::outcome::Step;
+use crate::outcome::{Stall, Step};
 use crate::wait::Wait;
 use crate::{failure, mount_paths};
 
@@ -63,7 +63,23 @@ pub fn begin(
         }
         agree(job, index, &checks, &mut diverted)?
     };
-    let copies = job.ensure_all(diverted(number))?;
+    let all = diverted(number);
+    // Merged computes share their place too, and so take turns among themselves.
+    for (done, movement) in
+        all.iter().enumerate().take(if copy.merges && number == 0 { all.len() - 1 } else { 0 })
+    {
+        let made = [job.ensure(movement.clone())?];
+        let timers = job.timers.counting_from_creation(&made);
+        await_end(job.observed(), &timers, &made, "begin the copy").map_err(
+            |stall| match stall {
+                Stall::Waiting(wait) if matches!(*wait, Wait::Copies { .. }) => {
+                    Wait::Copies { done, total: all.len() }.into()
+                }
+                stall => stall,
+            },
+        )?;
+    }
+    let copies = job.ensure_all(all)?;
     // Not before, since until then it is the checks that hold the job's turn.
     job.delete(&checks)?;
     Ok(copies)

@@ -182,6 +182,18 @@ fn a_path_that_a_profiles_command_cannot_be_given_fails_before_the_job_runs() {
 }
 
 #[test]
+fn merged_computes_copy_one_after_another() {
+    let mut play = Play::submit(&[SCRATCH, &format!("{COPY_OUT} merge=true")]);
+    play.run_to(DataOut, &["a0", "a1", "b0"]);
+    for _ in 0..3 {
+        assert!(!play.status().ready);
+        assert_eq!(play.end_copies(|_| Some(Success)), [1]);
+        play.converge();
+    }
+    assert!(play.status().ready, "{}", play.status().message);
+}
+
+#[test]
 fn a_refused_write_is_reported_on_its_directive_and_holds_up_no_other() {
     let mut play = Play::submit(&[SCRATCH, SECOND]);
     play.cluster.refused.insert("create DirectiveBreakdown job-0".into());

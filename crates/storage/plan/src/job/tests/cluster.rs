@@ -22,7 +22,6 @@ use warren_directive::request::Request;
 use warren_meta::{Error, Key, Meta, Object};
 
 use crate::names::{STORAGE_NODE_TYPE, on_node, storage_key};
-use crate::nodes::OnNode;
 use crate::observed::{ApiCall, Lookup, Observed, Server};
 use crate::ownership::owned_by;
 use crate::planner::Replies;
@@ -201,8 +200,9 @@ impl Cluster {
             .and_then(|it| Lookup::<Computes>::by_key(self, &it.into()));
         for compute in listed.iter().flat_map(|it| &it.data) {
             let metadata = owned_by(access, &on_node(&compute.name, access.name()));
-            let mut client = ClientMount::default().with_metadata(metadata).for_node(&compute.name);
+            let mut client = ClientMount::default().with_metadata(metadata);
             let folder = format!("{}-{}", &compute.name[..1], &compute.name[1..]);
+            client.spec.node.clone_from(&compute.name);
             client.spec.mounts = vec![Mount::default().with_node_folder(folder)];
             self.put(client);
         }

@@ -62,6 +62,30 @@ fn a_job_takes_all_of_its_space_or_none_and_leaves_the_queue_when_it_ends() {
 }
 
 #[test]
+fn a_job_whose_turn_is_cut_short_does_not_wait_for_itself() {
+    let mut play = Play::submit(&[]);
+    enqueue(&mut play, "first", &[600], &["a0"]);
+    enqueue(&mut play, "second", &[400, 401], &["a1"]);
+    end(&mut play, "first");
+    play.job = "second";
+    play.cluster.refused.insert("create NnfStorage second-1".into());
+    play.pass(usize::MAX);
+    assert!(play.cluster.named::<NnfStorage>("second-0").is_some());
+    play.cluster.refused.clear();
+    play.converge();
+    assert!(play.status().ready, "{}", play.status().message);
+}
+
+#[test]
+fn a_job_hears_when_its_space_is_held_by_one_that_has_no_computes() {
+    let mut play = Play::submit(&[]);
+    enqueue(&mut play, "early", &[600], &[]);
+    enqueue(&mut play, "placed", &[600], &["a0"]);
+    let holder = &play.status().reason.unwrap().blocked_by[0];
+    assert_eq!((&*holder.kind, &*holder.name), ("NnfStorage", "early-0"));
+}
+
+#[test]
 fn a_job_that_no_pool_could_hold_is_refused_in_proposal() {
     let halves = ["aa", "bb"].map(|name| format!("jobdw type=xfs capacity=600GiB name={name}"));
     let mut play = Play::submit(&[&halves[0], &halves[1]]);

@@ -35,6 +35,7 @@ fn report(play: &mut Play, action: CheckpointAction, found: [Found; 2]) {
         !it.is_finished() && it.spec.checkpoint.as_ref().is_some_and(|it| it.action == action)
     });
     assert_eq!(steps.len(), 2, "{action}: {}", play.status().message);
+    let now = play.cluster.now;
     for step in steps {
         let found = found[step.spec.checkpoint.as_ref().unwrap().rank as usize];
         play.cluster.edit(&step.key(), |it: &mut NnfDataMovement| {
@@ -43,9 +44,11 @@ fn report(play: &mut Play, action: CheckpointAction, found: [Found; 2]) {
             if let State(hash) = found {
                 (findings.fingerprint, status.copied_to) = (format!("{hash:x}"), "draft".into());
             }
+            findings.seen_at = (action == Watch).then_some(MicroTime(now));
             status.checkpoint = Some(findings);
             if action == Save {
                 status.state = Some(MovementState::Finished);
+                (status.start_time, status.end_time) = (Some(MicroTime(now)), Some(MicroTime(now)));
                 status.status = Some(if matches!(found, Fault) { Failed } else { Success });
             }
         });
@@ -55,6 +58,10 @@ fn report(play: &mut Play, action: CheckpointAction, found: [Found; 2]) {
 /// Has the ranks save, and returns what then becomes of their draft.
 fn save(play: &mut Play, found: [Found; 2]) -> Vec<CheckpointAction> {
     report(play, Save, found);
+    conclusion(play)
+}
+
+fn conclusion(play: &mut Play) -> Vec<CheckpointAction> {
     play.cluster.writes.clear();
     play.converge();
     let made = Vec::from_iter(play.cluster.writes.iter().filter(|it| it.starts_with("create")));
@@ -80,9 +87,27 @@ fn a_round_is_published_only_if_every_rank_has_a_whole_state_and_one_is_new() {
         assert_eq!(play.report.next_deadline, Some(Duration::from_secs(1)), "{found:?}");
         play.wait(1);
         play.converge();
+        report(&mut play, Watch, found);
         assert_eq!(save(&mut play, found), [expected], "{found:?}");
         assert!(play.status().ready);
         assert_eq!(play.status().message.is_empty(), !matches!(found, [_, Fault]), "{found:?}");
+    }
+}
+
+#[test]
+fn a_quiet_state_is_published_only_once_the_job_is_known_to_go_on() {
+    let found = [State(1), State(2)];
+    for (seconds, seen, expected) in
+        [(59, None, &[][..]), (60, None, &[Publish]), (1, Some([State(3), State(4)]), &[Publish])]
+    {
+        let mut play = running();
+        report(&mut play, Watch, [State(1), State(9)]);
+        play.wait(100);
+        play.converge();
+        assert_eq!(save(&mut play, found), []);
+        play.wait(seconds);
+        seen.into_iter().for_each(|seen| report(&mut play, Watch, seen));
+        assert_eq!(conclusion(&mut play), expected, "{seconds} s");
     }
 }
 
