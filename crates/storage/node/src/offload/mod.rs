@@ -4,6 +4,7 @@
 //! namespace, which belongs to the job and is carried out like any other. The node makes the copy
 //! from the job's own mount, and so does not unmount until the copy has ended.
 
+mod authority;
 mod calls;
 mod client;
 mod create;
@@ -106,7 +107,12 @@ async fn serve(stream: UnixStream, caller: Caller) {
     });
     let mut server = http2::Builder::new(TokioExecutor::new());
     let server = server.max_concurrent_streams(MOST_CALLS_ON_A_CONNECTION);
-    server.serve_connection(TokioIo::new(stream), answer).await.ok();
+    let (from_client, to_client) = stream.into_split();
+    let (mended, to_server) = tokio::io::duplex(authority::LARGEST_FRAME);
+    tokio::select! {
+        _ = server.serve_connection(TokioIo::new(tokio::io::join(mended, to_client)), answer) => {}
+        _ = authority::relay(from_client, to_server) => {}
+    }
 }
 
 async fn route(caller: Caller, request: http::Request<Incoming>) -> http::Response<Body> {
