@@ -149,7 +149,11 @@ fn named_blockers<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
     let storages = graph.of_kind(Kind::Storage).take_while(|_| is_of_storage);
     let storages = storages
         .filter(|it| it.node.as_ref().is_some_and(|node| object.blocking_nodes.contains(node)));
-    graph.existing(&object.blocked_by).chain(storages).collect()
+    // A job in a queue says where it stands, which the first in line could not say for it.
+    let is_queued = object.reason == Reason::Storage(Cause::AwaitingSpace);
+    let named =
+        graph.existing(&object.blocked_by).filter(|it| !is_queued || it.id.kind != Kind::Workflow);
+    named.chain(storages).collect()
 }
 
 fn unready_children<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
