@@ -80,6 +80,7 @@ mod tests {
             ("COMPLETED", "0:0", None),
             ("FAILED", "3:0", Some(Exited)),
             ("FAILED", "768", Some(Exited)),
+            ("FAILED", "1:0", Some(Killed)),
             ("FAILED", "0:9", Some(Killed)),
             ("FAILED", "137:0", Some(Killed)),
             ("TIMEOUT", "1:0", Some(Killed)),

@@ -42,18 +42,19 @@ impl RunResult {
 /// How a job has failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {
-    /// It ended by itself, with a status other than 0.
+    /// It chose to end with a status other than 0.
     Exited,
     /// It may have been killed, and so in the middle of writing.
     Killed,
 }
 
 impl Failure {
-    /// A shell ends with 128 and more if a signal has killed its last command.
+    /// A shell ends with 128 and more if a signal has killed its last command. A launcher whose rank
+    /// was killed often ends with 1, and so does an interpreter that meets an error as it writes.
     pub fn of_status(status: u8) -> Option<Self> {
         match status {
             0 => None,
-            1..128 => Some(Self::Exited),
+            2..128 => Some(Self::Exited),
             _ => Some(Self::Killed),
         }
     }
