@@ -21,7 +21,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use warren_node::movement::worker;
+use warren_node::movement::{lookout, worker};
 
 use crate::arguments::{Arguments, Command};
 
@@ -59,6 +59,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Agent(arguments) => block_on(roles::agent::run(arguments))?,
         Command::RunWatchdog(watched) => block_on(run::watchdog::serve(watched))?,
         Command::CopyWorker => worker::serve()?,
+        Command::CopyLookout => lookout::serve()?,
     }
     Ok(ExitCode::SUCCESS)
 }

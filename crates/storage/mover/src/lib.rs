@@ -76,3 +76,4 @@ pub use staging::{
     Checked, CommandPaths, Confined, Decision, Found, Staging, check, decide, discard, stage,
 };
 pub use view::Followed;
+pub use writers::{files_written_by, set_lookout};

@@ -1,9 +1,12 @@
 //! Which files are being written, for a copy that is made while its job runs.
 
 use std::collections::HashSet;
+use std::io;
+use std::sync::OnceLock;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
+use rustix::process::getuid;
 use warren_host::process_table;
 
 use crate::clock::{self, Nanoseconds};
@@ -11,22 +14,38 @@ use crate::error::Error;
 use crate::failure::Action;
 use crate::inode::Status;
 
-/// What this machine's processes had open for writing at one moment. Without root, only the
-/// processes of the caller's own user and group can be seen.
+/// The devices and inode numbers of files that are open for writing.
+pub type WrittenFiles = HashSet<(u64, u64)>;
+type Lookout = Box<dyn Fn() -> io::Result<WrittenFiles> + Send + Sync>;
+
+static LOOKOUT: OnceLock<Lookout> = OnceLock::new();
+
+/// Those of the processes of `user`. Without root, one that has another group cannot be seen into.
+pub fn files_written_by(user: u32) -> io::Result<WrittenFiles> {
+    let all = process_table::scan(|it| it.belongs_to(user).then(|| it.written_files()))?;
+    Ok(all.into_iter().filter_map(|(_, files)| files).flatten().collect())
+}
+
+/// Has this process, which is about to give up root, ask `lookout` for the files that are written.
+pub fn set_lookout(lookout: Lookout) {
+    LOOKOUT.get_or_init(|| lookout);
+}
+
+/// What this user's processes had open for writing at one moment.
 pub struct Writers {
-    /// Devices and inode numbers.
-    open: HashSet<(u64, u64)>,
+    open: WrittenFiles,
     seen_at: Nanoseconds,
 }
 
 impl Writers {
     pub fn now() -> Result<Self, Error> {
         let seen_at = clock::now() - clock::lag();
-        let all = process_table::scan(process_table::Entry::written_files).map_err(|error| {
+        let open = LOOKOUT.get().map_or_else(|| files_written_by(getuid().as_raw()), |it| it());
+        let open = open.map_err(|error| {
             let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
             Error::refused(Action::Read.because(errno), "/proc".as_ref())
         })?;
-        Ok(Self { open: all.into_iter().flat_map(|(_, files)| files).collect(), seen_at })
+        Ok(Self { open, seen_at })
     }
 
     pub fn had_open(&self, file: &Status) -> bool {

@@ -14,7 +14,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, 
 use warren_host::identity::Identity;
 use warren_install::{DEFAULT_NAMESPACE, Family};
 use warren_local::Folder;
-use warren_node::movement::worker;
+use warren_node::movement::{lookout, worker};
 use warren_pool::Spec;
 
 use crate::terminal::quoted;
@@ -84,6 +84,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     CopyWorker,
+    #[command(name = lookout::SUBCOMMAND, hide = true)]
+    CopyLookout,
     #[command(name = WATCHDOG, hide = true)]
     RunWatchdog(Watched),
 }

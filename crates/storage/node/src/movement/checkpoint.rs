@@ -67,6 +67,10 @@ impl CheckpointTask {
         matches!(self.action, Action::Restore | Action::Save)
     }
 
+    pub fn looks_for_writers(&self) -> bool {
+        self.checkpoint.is_live && matches!(self.action, Action::Watch | Action::Save)
+    }
+
     pub fn run(&self, request: &CopyRequest, progress: &Progress) -> Result<Ending, Error> {
         let (checkpoint, staging) = (&self.checkpoint, &request.staging);
         let copied = |to| Ending::Copied { to, message: String::new() };

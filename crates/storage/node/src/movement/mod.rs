@@ -8,6 +8,7 @@ mod command_lines;
 mod commands;
 mod ends;
 mod engine;
+pub mod lookout;
 mod metrics;
 mod protocol;
 mod request;

@@ -8,7 +8,7 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, getuid, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use warren_host::identity::Credentials;
@@ -18,7 +18,7 @@ use warren_storage_common::ending::{Ending, Failure};
 
 use super::protocol::{Report, send};
 use super::request::{CopyRequest, Task};
-use super::{commands, engine};
+use super::{commands, engine, lookout};
 
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "copy-worker";
@@ -107,5 +107,10 @@ pub fn serve() -> io::Result<()> {
 fn prepare(request: &CopyRequest) -> io::Result<Credentials> {
     let credentials = request.host.credentials(request.identity).map_err(io::Error::other)?;
     request.host.bind_folders(&request.globals)?;
+    let is_live = matches!(&request.task, Task::Checkpoint(task) if task.looks_for_writers());
+    if (is_live || request.staging.leaves_busy_files) && request.identity.user != getuid().as_raw()
+    {
+        lookout::start(request.identity.user)?;
+    }
     Ok(credentials)
 }

@@ -35,6 +35,7 @@ pub fn trials() -> Vec<Trial> {
     ]);
     let privileged = trials![on_single;
         offload::an_unfinished_copy_outlasts_its_job_and_its_agent,
+        rounds::a_writer_is_seen_whatever_its_group,
         space::readers_share_persistent_storage_and_a_writer_waits,
         space::a_job_hears_how_much_it_used_and_that_its_input_is_too_large,
     ];

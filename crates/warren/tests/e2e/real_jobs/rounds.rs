@@ -1,7 +1,10 @@
 //! `every=`, `merge=` and `exclude=` on a `copy_out`.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
 use super::{Running, await_file, await_rounds, names};
 use crate::support::{Cluster, Job, SCRATCH, assert_holds};
@@ -74,4 +77,31 @@ pub fn merged_computes_lose_none_of_each_others_files(cluster: &Cluster) {
         start("repeated", "copy_out source=$DW_JOB_scratch/ destination=@/out merge=true every=1m");
     assert_holds(&job.fail("PreRun"), "User error: merge=true and every= go together only on one");
     job.finish();
+}
+
+pub fn a_writer_is_seen_whatever_its_group(cluster: &Cluster) {
+    fs::create_dir(cluster.data("out")).unwrap();
+    std::os::unix::fs::chown(cluster.data("out"), Some(54321), None).unwrap();
+    let copy = "copy_out source=$DW_JOB_scratch destination=@/out merge=true every=1s";
+    let mut job = Running::start(
+        cluster,
+        &["--user", "54321:54321"],
+        &[SCRATCH, copy],
+        "read -r _; echo 1 >done; read -r _",
+    );
+    let running = cluster.api.await_any("Workflow", |it| {
+        it["status"]["state"] == "PreRun" && it["status"]["ready"] == true
+    });
+    let scratch = running["status"]["env"]["DW_JOB_scratch"].as_str().unwrap();
+    let mut writer = Command::new("sh");
+    writer.args(["-c", "exec 3>open; echo; read -r _"]).current_dir(scratch).uid(54321).gid(54322);
+    let mut writer = writer.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    writer.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    job.go_on();
+    await_file(cluster, "out/done", "1");
+    assert_eq!(names(cluster, "out"), ["done"]);
+    writer.wait().unwrap();
+    job.go_on();
+    job.end().ends(0);
+    assert_eq!(names(cluster, "out"), ["done", "open"]);
 }
