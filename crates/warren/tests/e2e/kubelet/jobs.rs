@@ -81,6 +81,31 @@ pub fn a_job_outlasts_its_leader_and_its_agents_pod(lab: &Lab) {
     lab.assert_clean();
 }
 
+pub fn a_pod_saves_for_a_running_job(lab: &Lab) {
+    lab.install();
+    lab.add_share();
+    lab.node.sh(&format!("install -d -o {USER} /srv/share/own"));
+    let checkpoint =
+        "checkpoint source=$DW_JOB_scratch/step destination=/srv/share/own/ckpt every=1s";
+    let job = lab.submit("job", &[SCRATCH, checkpoint]);
+    let status = job.go(&Job::STATES[..4]);
+    let variables =
+        status["env"].as_object().unwrap().iter().map(|(name, value)| format!("{name}={value} "));
+    let script = format!(
+        "exec env {} setpriv --reuid {USER} --regid {USER} --clear-groups sh -ec 'cd $DW_JOB_scratch; echo 1 >step
+            warren offload --merge step /srv/share/own/; {WAIT}'",
+        String::from_iter(variables)
+    );
+    let running = lab.node.spawn("job", &script);
+    assert_eq!(lab.node.wait_until("cd /srv/share/own; cat step ckpt/latest/rank-0"), "1\n1");
+    lab.node.sh(&format!("touch {}/done", scratch_of(&status)));
+    running.finish().ends(0);
+    job.go(&["PostRun", "DataOut"]);
+    job.finish();
+    lab.remove_share();
+    lab.assert_clean();
+}
+
 /// Hundredths of a second of processor time, and lines of log.
 fn effort(lab: &Lab, pod: &Pod) -> [usize; 2] {
     let ticks = lab.node.sh(&format!("awk '{{ print $14 + $15 }}' /proc/{}/stat", pod.process()));
