@@ -21,6 +21,7 @@ pub use self::fingerprint::Fingerprint;
 use self::fingerprint::Survey;
 use self::generations::{OWN_NAMES, Series, rank_name};
 pub use self::publish::Published;
+pub use self::watch::Members;
 use crate::clock;
 use crate::ends::End;
 use crate::error::Error;

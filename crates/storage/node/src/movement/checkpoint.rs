@@ -8,17 +8,16 @@ use warren_api::nnf::{
     NnfDataMovementSpec,
 };
 use warren_kit::{Meta, Pass, time};
-use warren_mover::checkpoint::{Checkpoint, Fingerprint, Saved};
+use warren_mover::checkpoint::{Checkpoint, Fingerprint, Members, Saved};
 use warren_mover::{Error, Progress};
 use warren_plan::deadline::KILL_GRACE;
 use warren_storage_common::ending::{Ending, Failure};
-use warren_storage_common::processes;
 
-use super::Mover;
 use super::ends::full_path;
 use super::protocol::{Report, send};
 use super::request::CopyRequest;
 use super::rules::{NotAName, check_name};
+use super::{Mover, lookout};
 
 /// The round of the save at a job's end, which comes after all the others.
 const LAST_ROUND: u32 = u32::MAX;
@@ -67,8 +66,13 @@ impl CheckpointTask {
         matches!(self.action, Action::Restore | Action::Save)
     }
 
-    pub fn looks_for_writers(&self) -> bool {
-        self.checkpoint.is_live && matches!(self.action, Action::Watch | Action::Save)
+    pub fn looks_at_processes(&self) -> bool {
+        self.checkpoint.is_live
+            && matches!(self.action, Action::Watch | Action::Save | Action::Publish)
+    }
+
+    fn members(&self) -> Members {
+        self.job.as_ref().and_then(|job| lookout::members(job).ok()).unwrap_or_default()
     }
 
     pub fn run(&self, request: &CopyRequest, progress: &Progress) -> Result<Ending, Error> {
@@ -111,14 +115,15 @@ impl CheckpointTask {
                 }
             }
             Action::Watch => {
-                let members = || {
-                    let all = self.job.as_ref().and_then(|job| processes::members(job, &[]).ok());
-                    all.iter().flatten().map(|process| process.id).collect()
-                };
                 // What was seen before a crash may never have reached the drive.
                 report(findings(0));
                 let at_rest = |state| report(findings(state).with_seen_at(time::now()));
-                match checkpoint.watch(staging, members, KILL_GRACE, at_rest)? {}
+                match checkpoint.watch(staging, || self.members(), KILL_GRACE, at_rest)? {}
+            }
+            // A scheduler that is down does not say that the job has been killed.
+            Action::Publish if checkpoint.is_live && self.members().is_empty() => {
+                report(findings(0).with_was_busy(true));
+                Ending::Done("the job had no process left".into())
             }
             Action::Publish | Action::SetAside => {
                 let is_whole = self.action == Action::Publish;

@@ -1,42 +1,68 @@
-//! The process that tells a worker which files its job is writing. The worker has become the user,
-//! and so cannot see into a program that runs under `sg` or is setuid.
+//! The process that looks at a job's processes for a worker. The worker has become the user, and so
+//! cannot see into a program that runs under `sg` or is setuid.
 //!
-//! The lookout stays root. It answers each line, which is a user's id, with a line of JSON, and ends
-//! when its input closes.
+//! The lookout stays root. It answers each line of JSON with another, and ends when its input closes.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use warren_api::dws::JobIdentity;
+use warren_mover::checkpoint::Members;
+use warren_storage_common::processes;
 
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "copy-lookout";
 
-pub(super) fn start(user: u32) -> io::Result<()> {
-    let mut command = Command::new("/proc/self/exe");
-    let mut child = command
-        .arg0("warren")
-        .arg(SUBCOMMAND)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let pipes = child.stdin.take().zip(child.stdout.take().map(BufReader::new));
-    let pipes = Mutex::new(pipes.ok_or(ErrorKind::BrokenPipe)?);
-    warren_mover::set_lookout(Box::new(move || {
-        let ((questions, answers), mut line) = (&mut *pipes.lock(), String::new());
-        writeln!(questions, "{user}")?;
+static PIPES: Mutex<Option<(ChildStdin, BufReader<ChildStdout>)>> = Mutex::new(None);
+
+#[derive(Serialize, Deserialize)]
+enum Question {
+    FilesWrittenBy(u32),
+    Members(JobIdentity),
+}
+
+impl Question {
+    fn answer(&self) -> io::Result<Value> {
+        Ok(match self {
+            Self::FilesWrittenBy(user) => json!(warren_mover::files_written_by(*user)?),
+            Self::Members(job) => processes::members(job, &[])?.iter().map(|it| it.id).collect(),
+        })
+    }
+
+    /// A worker that has not changed its user has no lookout, and looks for itself.
+    fn ask<T: DeserializeOwned>(&self) -> io::Result<T> {
+        let Some((questions, answers)) = &mut *PIPES.lock() else {
+            return Ok(serde_json::from_value(self.answer()?)?);
+        };
+        let mut line = String::new();
+        writeln!(questions, "{}", json!(self))?;
         answers.read_line(&mut line)?;
         Ok(serde_json::from_str(&line)?)
-    }));
+    }
+}
+
+pub(super) fn start(user: u32) -> io::Result<()> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("warren").arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn()?;
+    let pipes = child.stdin.take().zip(child.stdout.take().map(BufReader::new));
+    *PIPES.lock() = Some(pipes.ok_or(ErrorKind::BrokenPipe)?);
+    warren_mover::set_lookout(Box::new(move || Question::FilesWrittenBy(user).ask()));
     Ok(())
+}
+
+pub(super) fn members(job: &JobIdentity) -> io::Result<Members> {
+    Question::Members(job.clone()).ask()
 }
 
 /// The `main` of a lookout.
 pub fn serve() -> io::Result<()> {
-    for line in io::stdin().lines() {
-        let files = warren_mover::files_written_by(line?.parse().map_err(io::Error::other)?)?;
-        writeln!(io::stdout(), "{}", serde_json::to_string(&files)?)?;
-    }
-    Ok(())
+    io::stdin().lines().try_for_each(|line| {
+        writeln!(io::stdout(), "{}", serde_json::from_str::<Question>(&line?)?.answer()?)
+    })
 }

@@ -107,7 +107,7 @@ pub fn serve() -> io::Result<()> {
 fn prepare(request: &CopyRequest) -> io::Result<Credentials> {
     let credentials = request.host.credentials(request.identity).map_err(io::Error::other)?;
     request.host.bind_folders(&request.globals)?;
-    let is_live = matches!(&request.task, Task::Checkpoint(task) if task.looks_for_writers());
+    let is_live = matches!(&request.task, Task::Checkpoint(task) if task.looks_at_processes());
     if (is_live || request.staging.leaves_busy_files) && request.identity.user != getuid().as_raw()
     {
         lookout::start(request.identity.user)?;

@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use rustix::process::geteuid;
+
 use super::{Running, await_file, await_rounds, names};
 use crate::results::kept;
-use crate::support::{Cluster, Job, SCRATCH, assert_holds};
+use crate::support::{Cluster, Job, SCRATCH, Task, assert_holds};
 
 const HOURLY: &str = "checkpoint source=$DW_JOB_scratch/ckpt destination=@/ckpt every=1h";
 const OFTEN: &str = "checkpoint source=$DW_JOB_scratch/ckpt destination=@/ckpt every=1s";
@@ -82,7 +84,7 @@ pub fn each_rank_gets_its_own_state_back_on_other_nodes(cluster: &Cluster) {
     let state = |job: &Job, compute| job.mount(compute, "DW_JOB_scratch").join("ckpt");
     let ranks = [&*computes[2], &computes[0], &computes[3]];
     let job = start("first", &ranks);
-    job.go(&["PreRun"]);
+    let task = Task::start(geteuid().as_raw(), &job.go(&["PreRun"])["env"], "");
     for (rank, compute) in ranks.into_iter().enumerate() {
         fs::write(state(&job, compute), format!("early {rank}")).unwrap();
     }
@@ -91,6 +93,7 @@ pub fn each_rank_gets_its_own_state_back_on_other_nodes(cluster: &Cluster) {
     // This scheduler does not say how its jobs end, so only a state that was seen at rest is trusted.
     let open = fs::File::options().append(true).open(state(&job, ranks[2])).unwrap();
     await_rounds(cluster, |rounds| rounds["wasBusy"] == true);
+    task.finish();
     fs::write(state(&job, ranks[1]), "late 1").unwrap();
     fs::write(state(&job, ranks[0]), "late 0").unwrap();
     job.ask("PostRun");

@@ -164,6 +164,9 @@ pub fn conclude(job: Job<'_>, copy: &Copy, saves: &Movements) -> Step<Concluded>
         if action != Action::Discard || !step[0].is_finished() {
             outcome?;
         }
+        if let Some(refusal) = step[0].status.as_ref().filter(|_| findings(&step[0]).was_busy) {
+            return Ok(Concluded::Busy(refusal.message.clone()));
+        }
     }
     saved?;
     Ok(match (busy, action) {

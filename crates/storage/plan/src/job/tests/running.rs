@@ -112,6 +112,26 @@ fn a_quiet_state_is_published_only_once_the_job_is_known_to_go_on() {
 }
 
 #[test]
+fn a_draft_that_outlives_its_job_is_not_taken_for_saved() {
+    let (mut play, found) = (running(), [State(1), State(2)]);
+    play.wait(100);
+    play.converge();
+    report(&mut play, Watch, found);
+    report(&mut play, Save, found);
+    play.plan();
+    let all = play.cluster.every::<NnfDataMovement>();
+    let publishing = all.iter().find(|it| it.name().ends_with("publish")).unwrap();
+    play.cluster.edit(&publishing.key(), |it: &mut NnfDataMovement| {
+        it.status.get_or_insert_default().checkpoint =
+            Some(CheckpointFindings::default().with_was_busy(true));
+    });
+    play.converge();
+    play.wait(10);
+    play.converge();
+    assert_eq!(save(&mut play, found), [Publish]);
+}
+
+#[test]
 fn a_killed_jobs_last_state_counts_only_if_it_was_seen_at_rest() {
     let last = [State(1), State(2)];
     let cases = [
