@@ -3,6 +3,8 @@
 //! A copy on a job-wide file system is *central*: it lies in `nnf-dm-system`, and the operator
 //! divides it into parts, which are NnfDataMovements in the storage nodes' namespaces.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use warren_api::dws::{Cause, ErrorType, Reason, ResourceStatus, Severity, Storage};
@@ -56,7 +58,8 @@ pub fn await_end(
 ) -> Step {
     let has_begun = |m: &NnfDataMovement| m.status.as_ref().is_some_and(|s| s.state.is_some());
     let under_way: Vec<_> = movements.iter().filter(|m| has_begun(m) && !m.is_finished()).collect();
-    if let Some(stranded) = under_way.iter().find(|m| is_offline(observed, m.node())) {
+    let is_offline = offline_nodes(observed);
+    if let Some(stranded) = under_way.iter().find(|m| is_offline(m.node())) {
         return Err(Offline(stranded.node().into()).into());
     }
     if under_way.is_empty() {
@@ -66,14 +69,16 @@ pub fn await_end(
     Err(Wait::Copies { done, total: movements.len() }.into())
 }
 
-/// A copy has no time limit, so this is what ends the wait for one whose node has died.
-pub fn is_offline(observed: &dyn Observed, node: &str) -> bool {
-    let storage = find_storage(node, |key| observed.get::<Storage>(key));
-    match storage {
-        Some(storage) => {
-            storage.status.as_ref().and_then(|it| it.status) == Some(ResourceStatus::Offline)
-        }
-        None => Inventory::new(&observed.all()).is_offline(node),
+/// Tells whether a node is offline. A copy has no time limit, so this is what ends the wait for one
+/// whose node has died.
+pub fn offline_nodes(observed: &dyn Observed) -> impl Fn(&str) -> bool {
+    // Only a copy on a compute needs these, and a job may have thousands of such copies.
+    let computes = LazyCell::new(|| {
+        HashSet::<String>::from_iter(Inventory::new(&observed.all()).offline().map(String::from))
+    });
+    move |node| match find_storage(node, |key| observed.get::<Storage>(key)) {
+        Some(it) => it.status.as_ref().and_then(|it| it.status) == Some(ResourceStatus::Offline),
+        None => computes.contains(node),
     }
 }
 

@@ -187,7 +187,7 @@ impl Staging {
             source.check_destination(&destination)?;
             return Ok(destination.path);
         }
-        let room = Room::of(&destination.folder).filter(|_| self.measures_room);
+        let room = self.measures_room.then(|| Room::of(&destination.folder)).flatten();
         room.filter(|_| self.split.is_none()).map_or(Ok(()), |room| room.check(&source))?;
         let first_round = self.results.as_ref().and_then(|results| results.first_round);
         let inherits = self.inherits || self.results.is_some();

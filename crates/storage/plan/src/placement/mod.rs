@@ -116,6 +116,10 @@ impl<'a> Inventory<'a> {
         self.node_of_compute.keys().next().copied().filter(|_| self.node_of_compute.len() == 1)
     }
 
+    pub fn offline(&self) -> impl Iterator<Item = &'a str> {
+        self.offline_computes.iter().copied()
+    }
+
     pub fn is_offline(&self, compute: &str) -> bool {
         self.offline_computes.contains(compute)
     }

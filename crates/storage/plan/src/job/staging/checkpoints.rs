@@ -178,16 +178,17 @@ pub fn conclude(job: Job<'_>, copy: &Copy, saves: &Movements) -> Step<Concluded>
 
 /// Succeeds once it is clear that the state was not quiet only because the job was being killed.
 fn await_sign_of_life(job: Job<'_>, saves: &Movements) -> Step {
-    let watches = job.own::<NnfDataMovement>();
+    let directive = saves.first().and_then(|it| it.label(DIRECTIVE_INDEX));
+    let own = job.own::<NnfDataMovement>();
+    let watches = own.iter().filter(|it| it.label(DIRECTIVE_INDEX) == directive).filter_map(|it| {
+        let seen = it.status.as_ref()?.checkpoint.as_ref()?;
+        Some((it.node(), (seen.hash(), seen.seen_at.as_ref()?)))
+    });
+    let watches = HashMap::<_, _>::from_iter(watches);
     let is_vouched_for = |save: &Arc<NnfDataMovement>| {
-        let (found, began) =
-            (findings(save), save.status.as_ref().and_then(|it| it.start_time.as_ref()));
-        let is_own = |it: &&Arc<NnfDataMovement>| {
-            it.node() == save.node() && it.label(DIRECTIVE_INDEX) == save.label(DIRECTIVE_INDEX)
-        };
-        watches.iter().filter(is_own).map(|it| findings(it)).any(|seen| {
-            let is_later = seen.seen_at.as_ref().zip(began).map(|(seen, began)| seen.0 > began.0);
-            is_later.is_some_and(|is_later| is_later || seen.hash() == found.hash())
+        let began = save.status.as_ref().and_then(|it| it.start_time.as_ref());
+        watches.get(save.node()).zip(began).is_some_and(|(&(state, seen_at), began)| {
+            seen_at.0 > began.0 || state == findings(save).hash()
         })
     };
     let ended = span_of(saves).and_then(|span| span.until);

@@ -20,7 +20,7 @@ use super::movements::copies_of;
 use super::order::Footprint;
 use super::{movements, offloads};
 use crate::job::context::Job;
-use crate::movements::{Movements, await_end, is_offline, on_nodes, span_of};
+use crate::movements::{Movements, await_end, offline_nodes, on_nodes, span_of};
 use crate::nodes::OnNode;
 use crate::outcome::{Stall, Step};
 use crate::wait::Wait;
@@ -64,25 +64,29 @@ pub fn begin(
         agree(job, index, &checks, &mut diverted)?
     };
     let all = diverted(number);
-    // Merged computes share their place too, and so take turns among themselves.
-    for (done, movement) in
-        all.iter().enumerate().take(if copy.merges && number == 0 { all.len() - 1 } else { 0 })
-    {
-        let made = [job.ensure(movement.clone())?];
-        let timers = job.timers.counting_from_creation(&made);
-        await_end(job.observed(), &timers, &made, "begin the copy").map_err(
-            |stall| match stall {
-                Stall::Waiting(wait) if matches!(*wait, Wait::Copies { .. }) => {
-                    Wait::Copies { done, total: all.len() }.into()
-                }
-                stall => stall,
-            },
-        )?;
+    if copy.merges && number == 0 {
+        take_turns(job, &all)?;
     }
     let copies = job.ensure_all(all)?;
     // Not before, since until then it is the checks that hold the job's turn.
     job.delete(&checks)?;
     Ok(copies)
+}
+
+/// Succeeds once each of `all` but the last has been made and has ended, one after another. Merged
+/// computes share their place as two jobs might.
+fn take_turns(job: Job<'_>, all: &[NnfDataMovement]) -> Step {
+    for (done, movement) in all.iter().enumerate().take(all.len().saturating_sub(1)) {
+        let made = [job.ensure(movement.clone())?];
+        let timers = job.timers.counting_from_creation(&made);
+        match await_end(job.observed(), &timers, &made, "begin the copy") {
+            Err(Stall::Waiting(wait)) if matches!(*wait, Wait::Copies { .. }) => {
+                return Err(Wait::Copies { done, total: all.len() }.into());
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
 /// A job that has failed may replace only what it has copied itself.
@@ -164,11 +168,10 @@ fn await_turn(job: Job<'_>, wanted: &[NnfDataMovement]) -> Step<u32> {
     let own = footprint(wanted);
     let mut others = under_way(job);
     others.retain(|other| footprint(other.iter().map(|it| &**it)).overlaps(&own));
+    let is_offline = offline_nodes(job.observed());
     let is_stranded = |other: &Movements| {
         let parts = on_nodes(job.observed(), other);
-        parts.iter().any(|it| {
-            (!it.is_finished() || it.spec.check_only) && is_offline(job.observed(), it.node())
-        })
+        parts.iter().any(|it| (!it.is_finished() || it.spec.check_only) && is_offline(it.node()))
     };
     match others.iter().find(|other| !is_stranded(other)).and_then(|other| other.first()) {
         Some(other) => {
