@@ -73,7 +73,7 @@ pub async fn shares(
             let status = storages.fetch(&storage_key(&name)).await?.and_then(|s| s.status.clone());
             computes.extend(status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name));
         }
-        shares.push(Share { allocations, computes: computes.into_iter().collect() });
+        shares.push(Share { allocations, computes });
     }
     Ok(Some(shares))
 }
