@@ -31,6 +31,7 @@ use warren_kit::retry::through_outages;
 use warren_kit::{Cache, Cluster, Error, Meta, Pass, Result, Scope, time};
 use warren_mover::Decision;
 use warren_plan::deadline;
+use warren_plan::deadline::KILL_GRACE;
 use warren_plan::names::finalizer;
 use warren_plan::outcome::Stall;
 use warren_storage_common::ending::{Ending, Failure};
@@ -45,6 +46,7 @@ use crate::offload::is_offload;
 const MOST_COPIES_AT_ONCE: usize = 4;
 /// A copy is given up after so many, in case it is what brings the node down.
 const MOST_RESTARTS: u32 = 10;
+const FINDINGS_SHOWN_AT_ONCE: u64 = 8;
 const WRITE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 struct Mover {
@@ -251,7 +253,7 @@ impl<'a> Attempt<'a> {
             }
         };
         let (mut due, mut is_status_stale) = (Instant::now() + request.progress_interval, false);
-        let mut findings_seen = 0_u64;
+        let (mut findings_shown, mut last_shown) = (0, Instant::now());
         let ending = loop {
             let report = tokio::select! {
                 biased;
@@ -282,11 +284,13 @@ impl<'a> Attempt<'a> {
                 Report::NothingWritten => self.status.nothing_written = true,
                 Report::Checkpoint(findings) => {
                     self.status.checkpoint = Some(findings);
-                    // Only a watch's last finding counts, and its end writes that. The others are
-                    // shown ever more rarely, as each is a write.
-                    if checkpoint::is_watch(&self.movement.spec) {
-                        findings_seen += 1;
-                        is_status_stale |= findings_seen.is_power_of_two();
+                    // A round that hears of a finding need not wait out the grace. But each is a
+                    // write, and some jobs change their state all the time.
+                    let is_shown = findings_shown < FINDINGS_SHOWN_AT_ONCE
+                        || last_shown.elapsed() >= KILL_GRACE;
+                    if checkpoint::is_watch(&self.movement.spec) && is_shown {
+                        (findings_shown, last_shown) = (findings_shown + 1, Instant::now());
+                        is_status_stale = true;
                     }
                 }
                 Report::Warnings(warnings) => self.status.warnings = warnings,
