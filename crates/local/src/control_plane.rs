@@ -27,6 +27,8 @@ pub fn etcd(programs: &Programs, folder: &Folder, ports: Ports) -> Command {
     );
     command
         .args(["--client-cert-auth", "--peer-client-cert-auth", "--logger=zap", "--log-level=warn"])
+        // It holds every write since its last snapshot in memory, by default up to 100,000.
+        .args(["--snapshot-count=1000", "--max-snapshots=2", "--max-wals=2"])
         .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
         .args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers])
         .arg(format!("--initial-cluster=default={peers}"));
@@ -51,6 +53,8 @@ pub fn api_server(programs: &Programs, folder: &Folder, ports: Ports) -> Command
     command
         .arg(format!("--etcd-servers={}", loopback(ports.etcd)))
         .arg(format!("--secure-port={}", ports.api))
+        // etcd's database keeps every old version for up to twice this long, and never shrinks.
+        .arg("--etcd-compaction-interval=30s")
         .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"])
         .args(["--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24"])
         .args(["--anonymous-auth=false", "--authorization-mode=Node,RBAC", "--allow-privileged"])

@@ -11,7 +11,7 @@ use crate::Folder;
 const DATABASE: &str = "etcd/member/snap/db";
 const LOGS: &str = "etcd/member/wal";
 const SPARE: &str = "run/etcd.spare";
-/// The database is compacted every few minutes, so it grows only with the number of jobs at once.
+/// The database is compacted twice a minute, so it grows only with the number of jobs at once.
 const GROWTH: u64 = 32 << 20;
 /// etcd keeps the next file of its log ready while it runs, and cannot start without room for it.
 const LOG_FILE: u64 = 64_000_000;
