@@ -1,6 +1,6 @@
 //! Typed Kubernetes objects for the APIs that warren serves.
 //!
-//! There is one module per API group: [`dws`], [`nnf`] and [`lustre`] for storage,
+//! There is one module per API group: [`dws`], [`nnf`], [`lustre`] and [`site`] for storage,
 //! [`nfd_operator`], [`nfd`] and [`topology`] for node features, [`nvidia`] for GPUs,
 //! [`tinkerbell`] for bare-metal machines, and [`tpu`] and [`crossplane`] for Cloud TPUs. Every
 //! kind implements `k8s-openapi`'s traits, so it works with `kube::Api` as it is, and [`crds`]
@@ -32,6 +32,7 @@ pub mod nfd;
 pub mod nfd_operator;
 pub mod nnf;
 pub mod nvidia;
+pub mod site;
 pub mod tinkerbell;
 pub mod topology;
 pub mod tpu;
@@ -105,5 +106,7 @@ pub fn storage_crds() -> Vec<CustomResourceDefinition> {
         nnf::NnfStorage::crd(),
         nnf::NnfStorageProfile::crd(),
         nnf::NnfSystemStorage::crd(),
+        site::JobRecord::crd(),
+        site::StorageQuota::crd(),
     ]
 }

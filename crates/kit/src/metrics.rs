@@ -2,6 +2,7 @@
 //!
 //! A label's value is one of a few words and never an object's name, so the number of series is bounded.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
@@ -13,10 +14,19 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub type Labels = Vec<(&'static str, &'static str)>;
 pub type Counters<V = &'static str> = Family<Vec<(&'static str, V)>, Counter>;
+pub type Gauges = Family<Labels, Gauge>;
 pub type Durations = Family<Labels, Histogram>;
 
 static REGISTRY: LazyLock<Mutex<Registry>> =
     LazyLock::new(|| Mutex::new(Registry::with_prefix("warren")));
+
+type Measure = Box<dyn Fn() + Send>;
+static MEASURES: Mutex<BTreeMap<&str, Measure>> = Mutex::new(BTreeMap::new());
+
+/// Has `measure` set its gauges whenever they are asked for. It replaces any other of that name.
+pub fn before_each_scrape(name: &'static str, measure: impl Fn() + Send + 'static) {
+    MEASURES.lock().insert(name, Box::new(measure));
+}
 
 /// Registers a metric, in the initialiser of a static. A counter's name gets `_total` added.
 pub fn register<M: Metric + Clone + Default>(name: &str, help: &str) -> M {
@@ -35,6 +45,8 @@ fn enter<M: Metric + Clone>(name: &str, help: &str, metric: M) -> M {
 }
 
 pub(crate) fn text() -> Result<String, std::fmt::Error> {
+    let measures = MEASURES.lock();
+    measures.values().for_each(|measure| measure());
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &REGISTRY.lock()).map(|()| text)
 }

@@ -2609,6 +2609,12 @@ spec:
           spec:
             description: The administrator's switches.
             properties:
+              drainReason:
+                description: >-
+                  If set, the node takes no new work, for this reason. Unlike enabling a node,
+                  clearing this lifts no fence. Only warren has this field.
+                maxLength: 1024
+                type: string
               mode:
                 default: Live
                 description: Who writes the status.
@@ -2736,6 +2742,9 @@ spec:
                       type: integer
                   type: object
                 type: array
+              drainReason:
+                description: The spec's `drainReason`, once that is in force. Only warren has this field.
+                type: string
               message:
                 description: The reason for that condition, if it is not Ready.
                 type: string
@@ -2802,6 +2811,12 @@ spec:
           spec:
             description: The administrator's switches.
             properties:
+              drainReason:
+                description: >-
+                  If set, the node takes no new work, for this reason. Unlike enabling a node,
+                  clearing this lifts no fence. Only warren has this field.
+                maxLength: 1024
+                type: string
               mode:
                 default: Live
                 description: Who writes the status.
@@ -2932,6 +2947,9 @@ spec:
                       type: integer
                   type: object
                 type: array
+              drainReason:
+                description: The spec's `drainReason`, once that is in force. Only warren has this field.
+                type: string
               message:
                 description: The reason for that condition, if it is not Ready.
                 type: string
@@ -3754,13 +3772,41 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
-                    description: While the job waits for space, the bytes that it needs on each storage node.
+                    description: >-
+                      While the job waits for space or quota, the bytes that it needs on each storage
+                      node.
                     type: object
                   destroys:
                     description: >-
                       For a `destroy_persistent` that ran to its end, the UID of the storage to
                       destroy. It is empty if there was none.
                     type: string
+                  interruption:
+                    description: The state that had not finished when Teardown or the deletion began.
+                    properties:
+                      cause:
+                        description: What held it up, as in a Workflow's `status.reason`.
+                        type: string
+                      failed:
+                        description: Whether it had failed, and was not merely waiting.
+                        type: boolean
+                      message:
+                        description: The same, for people.
+                        type: string
+                      state:
+                        description: The state.
+                        enum:
+                        - Proposal
+                        - Setup
+                        - DataIn
+                        - PreRun
+                        - PostRun
+                        - DataOut
+                        - Teardown
+                        type: string
+                    required:
+                    - state
+                    type: object
                   notes:
                     description: What the job's user may like to know of states that went well, the oldest first.
                     items:
@@ -3803,6 +3849,19 @@ spec:
                         problem:
                           description: Why they do not save, for people.
                           type: string
+                        staged:
+                          description: What they have copied.
+                          properties:
+                            bytes:
+                              description: The bytes that they copied.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            seconds:
+                              description: The time during which any of them ran.
+                              format: double
+                              type: number
+                          type: object
                         wasBusy:
                           description: >-
                             True if the last found the job writing its checkpoint, so that the next comes
@@ -3812,6 +3871,84 @@ spec:
                     description: >-
                       How each copy that is repeated while the job runs stands, by its directive's
                       index.
+                    type: object
+                  usage:
+                    description: What the job has used, as of the last state that ended.
+                    properties:
+                      computes:
+                        description: The number of its computes.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      stagedIn:
+                        description: What was copied in.
+                        properties:
+                          bytes:
+                            description: The bytes that they copied.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          seconds:
+                            description: The time during which any of them ran.
+                            format: double
+                            type: number
+                        type: object
+                      stagedOut:
+                        description: What was copied out.
+                        properties:
+                          bytes:
+                            description: The bytes that they copied.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          seconds:
+                            description: The time during which any of them ran.
+                            format: double
+                            type: number
+                        type: object
+                      started:
+                        description: When its storage was mounted for it to run.
+                        format: date-time
+                        type: string
+                      storage:
+                        description: The storage that it asked to be made.
+                        items:
+                          description: The storage of one `jobdw` or `create_persistent`.
+                          properties:
+                            capacityBytes:
+                              description: The directive's capacity, which for most types is that of each compute.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            heldBytes:
+                              description: What it took from all the pools, with its file systems' overhead.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            name:
+                              description: Its name in the directive.
+                              type: string
+                            peakBytes:
+                              description: The most that it was seen to hold on any compute, if that could be measured.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            ranFull:
+                              description: Whether it ran out of space.
+                              type: boolean
+                            type:
+                              description: Its type.
+                              enum:
+                              - raw
+                              - xfs
+                              - gfs2
+                              - lustre
+                              type: string
+                          required:
+                          - name
+                          - type
+                          type: object
+                        type: array
                     type: object
                   verdict:
                     description: What becomes of the job's results. It is written before any storage is removed.
@@ -4271,13 +4408,41 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
-                    description: While the job waits for space, the bytes that it needs on each storage node.
+                    description: >-
+                      While the job waits for space or quota, the bytes that it needs on each storage
+                      node.
                     type: object
                   destroys:
                     description: >-
                       For a `destroy_persistent` that ran to its end, the UID of the storage to
                       destroy. It is empty if there was none.
                     type: string
+                  interruption:
+                    description: The state that had not finished when Teardown or the deletion began.
+                    properties:
+                      cause:
+                        description: What held it up, as in a Workflow's `status.reason`.
+                        type: string
+                      failed:
+                        description: Whether it had failed, and was not merely waiting.
+                        type: boolean
+                      message:
+                        description: The same, for people.
+                        type: string
+                      state:
+                        description: The state.
+                        enum:
+                        - Proposal
+                        - Setup
+                        - DataIn
+                        - PreRun
+                        - PostRun
+                        - DataOut
+                        - Teardown
+                        type: string
+                    required:
+                    - state
+                    type: object
                   notes:
                     description: What the job's user may like to know of states that went well, the oldest first.
                     items:
@@ -4320,6 +4485,19 @@ spec:
                         problem:
                           description: Why they do not save, for people.
                           type: string
+                        staged:
+                          description: What they have copied.
+                          properties:
+                            bytes:
+                              description: The bytes that they copied.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            seconds:
+                              description: The time during which any of them ran.
+                              format: double
+                              type: number
+                          type: object
                         wasBusy:
                           description: >-
                             True if the last found the job writing its checkpoint, so that the next comes
@@ -4329,6 +4507,84 @@ spec:
                     description: >-
                       How each copy that is repeated while the job runs stands, by its directive's
                       index.
+                    type: object
+                  usage:
+                    description: What the job has used, as of the last state that ended.
+                    properties:
+                      computes:
+                        description: The number of its computes.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      stagedIn:
+                        description: What was copied in.
+                        properties:
+                          bytes:
+                            description: The bytes that they copied.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          seconds:
+                            description: The time during which any of them ran.
+                            format: double
+                            type: number
+                        type: object
+                      stagedOut:
+                        description: What was copied out.
+                        properties:
+                          bytes:
+                            description: The bytes that they copied.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          seconds:
+                            description: The time during which any of them ran.
+                            format: double
+                            type: number
+                        type: object
+                      started:
+                        description: When its storage was mounted for it to run.
+                        format: date-time
+                        type: string
+                      storage:
+                        description: The storage that it asked to be made.
+                        items:
+                          description: The storage of one `jobdw` or `create_persistent`.
+                          properties:
+                            capacityBytes:
+                              description: The directive's capacity, which for most types is that of each compute.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            heldBytes:
+                              description: What it took from all the pools, with its file systems' overhead.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            name:
+                              description: Its name in the directive.
+                              type: string
+                            peakBytes:
+                              description: The most that it was seen to hold on any compute, if that could be measured.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            ranFull:
+                              description: Whether it ran out of space.
+                              type: boolean
+                            type:
+                              description: Its type.
+                              enum:
+                              - raw
+                              - xfs
+                              - gfs2
+                              - lustre
+                              type: string
+                          required:
+                          - name
+                          - type
+                          type: object
+                        type: array
                     type: object
                   verdict:
                     description: What becomes of the job's results. It is written before any storage is removed.
@@ -5463,6 +5719,11 @@ spec:
                     description: The number of links copied.
                     format: int32
                     type: integer
+                  listing:
+                    description: >-
+                      True while the source is still being listed, so that more may be found. Only
+                      warren has this field.
+                    type: boolean
                   progress:
                     description: The percentage of the bytes that has been copied.
                     format: int32
@@ -6122,6 +6383,11 @@ spec:
                     description: The number of links copied.
                     format: int32
                     type: integer
+                  listing:
+                    description: >-
+                      True while the source is still being listed, so that more may be found. Only
+                      warren has this field.
+                    type: boolean
                   progress:
                     description: The percentage of the bytes that has been copied.
                     format: int32
@@ -6922,6 +7188,9 @@ spec:
               fenced:
                 description: Set by a fencing agent when it has cut the node off.
                 type: boolean
+              fixedSizes:
+                description: Whether its pool's volumes cannot be enlarged. Only warren has this field.
+                type: boolean
               health:
                 description: How healthy it is.
                 type: string
@@ -7583,8 +7852,81 @@ spec:
                       type: string
                   type: object
                 type: array
+              capacity:
+                description: >-
+                  The capacity that each has been given, which is less than the spec's until they
+                  have grown. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
               error:
                 description: Why one could not be made or removed.
+                properties:
+                  debugMessage:
+                    description: The whole story, for an administrator.
+                    type: string
+                  reason:
+                    description: The cause, for programs. Only warren has this field.
+                    properties:
+                      blockedBy:
+                        description: The first few objects that hold it up.
+                        items:
+                          description: An object that holds another up.
+                          properties:
+                            kind:
+                              description: Its kind.
+                              type: string
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace.
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        type: array
+                      cause:
+                        description: What kind of thing holds it up, such as `AwaitingNodes` or `NoSpace`.
+                        type: string
+                      nodes:
+                        description: The first few nodes that hold it up.
+                        items:
+                          type: string
+                        type: array
+                      overdue:
+                        description: True if this is a wait that has passed its deadline.
+                        type: boolean
+                    required:
+                    - cause
+                    type: object
+                  severity:
+                    description: How likely it is to go away.
+                    enum:
+                    - Minor
+                    - Major
+                    - Fatal
+                    type: string
+                  type:
+                    description: Whose mistake it is.
+                    enum:
+                    - Internal
+                    - User
+                    - WLM
+                    type: string
+                  userMessage:
+                    description: What to tell the job's author.
+                    type: string
+                required:
+                - type
+                - severity
+                - debugMessage
+                type: object
+              growthError:
+                description: >-
+                  Why they have not grown. They can be used all the same. Only warren has this
+                  field.
                 properties:
                   debugMessage:
                     description: The whole story, for an administrator.
@@ -9000,6 +9342,375 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: jobrecords.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: JobRecord
+    listKind: JobRecordList
+    plural: jobrecords
+    singular: jobrecord
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.jobID
+      name: JOBID
+      type: string
+    - jsonPath: .spec.userID
+      name: UID
+      type: string
+    - jsonPath: .spec.outcome
+      name: OUTCOME
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What one job used, and how it ended. It is made as the job's Workflow goes, and
+          the oldest are deleted as new ones come.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The record, which only warren writes.
+            properties:
+              ended:
+                description: When it went.
+                format: date-time
+                type: string
+              groupID:
+                description: That user's group.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              interruption:
+                description: The state that did not finish, if one did not.
+                properties:
+                  cause:
+                    description: What held it up, as in a Workflow's `status.reason`.
+                    type: string
+                  failed:
+                    description: Whether it had failed, and was not merely waiting.
+                    type: boolean
+                  message:
+                    description: The same, for people.
+                    type: string
+                  state:
+                    description: The state.
+                    enum:
+                    - Proposal
+                    - Setup
+                    - DataIn
+                    - PreRun
+                    - PostRun
+                    - DataOut
+                    - Teardown
+                    type: string
+                required:
+                - state
+                type: object
+              jobID:
+                description: The scheduler's own identifier for the job.
+                type: string
+              message:
+                description: The outcome's cause, for people.
+                type: string
+              outcome:
+                description: How the job ended.
+                enum:
+                - Cancelled
+                - Completed
+                - Failed
+                - CommandFailed
+                - ResultsKept
+                type: string
+              resultsIn:
+                description: The persistent or kept storage that holds results which were not saved.
+                items:
+                  type: string
+                type: array
+              submitted:
+                description: When the Workflow was made.
+                format: date-time
+                type: string
+              usage:
+                description: What the job used.
+                properties:
+                  computes:
+                    description: The number of its computes.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  stagedIn:
+                    description: What was copied in.
+                    properties:
+                      bytes:
+                        description: The bytes that they copied.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      seconds:
+                        description: The time during which any of them ran.
+                        format: double
+                        type: number
+                    type: object
+                  stagedOut:
+                    description: What was copied out.
+                    properties:
+                      bytes:
+                        description: The bytes that they copied.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      seconds:
+                        description: The time during which any of them ran.
+                        format: double
+                        type: number
+                    type: object
+                  started:
+                    description: When its storage was mounted for it to run.
+                    format: date-time
+                    type: string
+                  storage:
+                    description: The storage that it asked to be made.
+                    items:
+                      description: The storage of one `jobdw` or `create_persistent`.
+                      properties:
+                        capacityBytes:
+                          description: The directive's capacity, which for most types is that of each compute.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        heldBytes:
+                          description: What it took from all the pools, with its file systems' overhead.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        name:
+                          description: Its name in the directive.
+                          type: string
+                        peakBytes:
+                          description: The most that it was seen to hold on any compute, if that could be measured.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        ranFull:
+                          description: Whether it ran out of space.
+                          type: boolean
+                        type:
+                          description: Its type.
+                          enum:
+                          - raw
+                          - xfs
+                          - gfs2
+                          - lustre
+                          type: string
+                      required:
+                      - name
+                      - type
+                      type: object
+                    type: array
+                type: object
+              userID:
+                description: The job's user.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              wlmID:
+                description: The job's scheduler.
+                type: string
+              workflow:
+                description: The name of the job's Workflow.
+                type: string
+            required:
+            - workflow
+            - wlmID
+            - jobID
+            - userID
+            - groupID
+            - outcome
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: storagequotas.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: StorageQuota
+    listKind: StorageQuotaList
+    plural: storagequotas
+    singular: storagequota
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          How much flash a job, a user and a group may hold. A cluster has one, called
+          `default`.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The limits.
+            properties:
+              eachGroup:
+                description: The limits of every group, for all of its jobs together.
+                properties:
+                  job:
+                    description: The storage that one job makes. A share is of all the pools together.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                  lasting:
+                    description: Persistent storage and kept results. A share is of all the pools together.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                  lastingPerNode:
+                    description: The same on any one storage node. A share is of that node's pool.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                  total:
+                    description: >-
+                      Running jobs' storage, persistent storage and kept results together. A share is
+                      of all the pools together.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                type: object
+              eachUser:
+                description: The limits of every user.
+                properties:
+                  job:
+                    description: The storage that one job makes. A share is of all the pools together.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                  lasting:
+                    description: Persistent storage and kept results. A share is of all the pools together.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                  lastingPerNode:
+                    description: The same on any one storage node. A share is of that node's pool.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                  total:
+                    description: >-
+                      Running jobs' storage, persistent storage and kept results together. A share is
+                      of all the pools together.
+                    pattern: >-
+                      ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                    type: string
+                type: object
+              groups:
+                additionalProperties:
+                  description: >-
+                    The limits of one user or group. Each is a size such as `2TiB`, a share such as
+                    `25%`, or `unlimited`.
+                  properties:
+                    job:
+                      description: The storage that one job makes. A share is of all the pools together.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                    lasting:
+                      description: Persistent storage and kept results. A share is of all the pools together.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                    lastingPerNode:
+                      description: The same on any one storage node. A share is of that node's pool.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                    total:
+                      description: >-
+                        Running jobs' storage, persistent storage and kept results together. A share is
+                        of all the pools together.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                  type: object
+                description: By numeric group ID, the limits that replace those of `eachGroup`.
+                type: object
+                x-kubernetes-validations:
+                - message: each key has to be a numeric ID, as `id -u` or `id -g` prints it
+                  rule: self.all(id, id.matches('^(0|[1-9][0-9]{0,9})$'))
+              users:
+                additionalProperties:
+                  description: >-
+                    The limits of one user or group. Each is a size such as `2TiB`, a share such as
+                    `25%`, or `unlimited`.
+                  properties:
+                    job:
+                      description: The storage that one job makes. A share is of all the pools together.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                    lasting:
+                      description: Persistent storage and kept results. A share is of all the pools together.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                    lastingPerNode:
+                      description: The same on any one storage node. A share is of that node's pool.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                    total:
+                      description: >-
+                        Running jobs' storage, persistent storage and kept results together. A share is
+                        of all the pools together.
+                      pattern: >-
+                        ^([0-9]{1,9}(\.[0-9]{1,9})?[KMGTP]i?B?|(100|[0-9]{1,2}(\.[0-9]{1,4})?)%|unlimited)$
+                      type: string
+                  type: object
+                description: By numeric user ID, the limits that replace those of `eachUser`.
+                type: object
+                x-kubernetes-validations:
+                - message: each key has to be a numeric ID, as `id -u` or `id -g` prints it
+                  rule: self.all(id, id.matches('^(0|[1-9][0-9]{0,9})$'))
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: a cluster has one StorageQuota, whose name has to be default
+          rule: self.metadata.name == 'default'
+    served: true
+    storage: true
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9346,6 +10057,24 @@ rules:
   - nnfsystemstorages/finalizers
   verbs:
   - update
+- apiGroups:
+  - warren.internal
+  resources:
+  - jobrecords
+  verbs:
+  - create
+  - delete
+  - list
+  - watch
+- apiGroups:
+  - warren.internal
+  resources:
+  - storagequotas
+  verbs:
+  - create
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -149,6 +149,12 @@ model! {
             /// Who writes the status.
             mode: StorageMode = StorageMode::Live,
         }
+        optional {
+            /// If set, the node takes no new work, for this reason. Unlike enabling a node, clearing
+            /// this lifts no fence. Only warren has this field.
+            #[schemars(length(max = 1024))]
+            drain_reason: Option<String>,
+        }
     }
 
     /// What a storage node has, and its condition.
@@ -162,6 +168,8 @@ model! {
             status: Option<ResourceStatus>,
             /// The reason for that condition, if it is not Ready.
             message: String,
+            /// The spec's `drainReason`, once that is in force. Only warren has this field.
+            drain_reason: Option<String>,
             /// Whether it needs a reboot before it can be used again.
             reboot_required: bool,
             /// The kind of drives that it has.

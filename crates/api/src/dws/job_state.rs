@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use super::{Cause, KeptReason};
 use crate::macros::model;
+use crate::site::{Interruption, JobUsage, Staged};
 
 model! {
     /// What warren has decided about a job and cannot work out again. Only warren writes it, and
@@ -32,10 +33,14 @@ model! {
             notes: Vec<String>,
             /// From Proposal on, the bytes that the job's own storage takes for each compute.
             bytes_per_compute: u64,
-            /// While the job waits for space, the bytes that it needs on each storage node.
+            /// While the job waits for space or quota, the bytes that it needs on each storage node.
             demand: BTreeMap<String, u64>,
             /// How each copy that is repeated while the job runs stands, by its directive's index.
             rounds: BTreeMap<String, Rounds>,
+            /// What the job has used, as of the last state that ended.
+            usage: JobUsage,
+            /// The state that had not finished when Teardown or the deletion began.
+            interruption: Option<Interruption>,
         }
     }
 
@@ -56,6 +61,8 @@ model! {
             diversion: u32,
             /// Why they do not save, for people.
             problem: String,
+            /// What they have copied.
+            staged: Staged,
         }
     }
 

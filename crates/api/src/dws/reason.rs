@@ -23,6 +23,8 @@ pub enum Cause {
     /// The pools of `nodes` lack the space for now. `blockedBy` has the job that is next ahead, or
     /// else what holds the space.
     AwaitingSpace,
+    /// Other jobs hold the quota of the job's user or group. `blockedBy` has the first few.
+    AwaitingQuota,
     /// Data is being copied.
     AwaitingCopy,
     /// The job's containers have yet to start or to end.
@@ -42,6 +44,9 @@ pub enum Cause {
     InvalidPlacement,
     /// A pool has too little space.
     NoSpace,
+    /// The job would exceed a limit of the StorageQuota even if no other job ran. `blockedBy` has the
+    /// lasting storage that takes up the most of it.
+    OverQuota,
     /// Too few ports are free for a job's containers.
     NoPorts,
     /// Persistent storage is missing, or the job has no right to it.

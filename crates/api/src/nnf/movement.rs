@@ -301,6 +301,9 @@ model! {
             bytes_copied: u64,
             /// The bytes that it has found so far. Only warren has this field.
             bytes_found: u64,
+            /// True while the source is still being listed, so that more may be found. Only warren
+            /// has this field.
+            listing: bool,
         }
     }
 }

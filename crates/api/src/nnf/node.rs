@@ -72,6 +72,8 @@ model! {
             /// The bytes in which its pool measures out devices, or 0 if it has no devices. Only
             /// warren has this field.
             device_unit: u64,
+            /// Whether its pool's volumes cannot be enlarged. Only warren has this field.
+            fixed_sizes: bool,
             /// The hosts that can reach its drives: itself as ID 0, then its computes.
             servers: Vec<ServerStatus>,
             /// Its drives.

@@ -211,6 +211,11 @@ model! {
             /// Whether the sealing is over, so that they can be mounted for reading. Only warren
             /// has this field.
             sealed: bool,
+            /// The capacity that each has been given, which is less than the spec's until they have
+            /// grown. Only warren has this field.
+            capacity: u64,
+            /// Why they have not grown. They can be used all the same. Only warren has this field.
+            growth_error: Option<ResourceError>,
             /// Why one could not be made or removed.
             error: Option<ResourceError>,
         }

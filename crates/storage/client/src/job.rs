@@ -204,12 +204,14 @@ impl Job {
         .await
     }
 
-    /// Returns once the job waits for space for a reason that `is_too_long`, with the error for that.
+    /// Returns once the job waits for space or quota, for a reason that `is_too_long`, with the error for that.
     pub async fn await_queued(&self, is_too_long: impl Fn(&Reason) -> bool) -> Error {
         wait_for(|pass| {
             let workflow = self.workflows.get(pass, &self.key)?;
             let status = workflow.status.as_ref()?;
-            let reason = status.reason.as_ref().filter(|it| it.cause == Cause::AwaitingSpace)?;
+            let is_queued =
+                |it: &&Reason| matches!(it.cause, Cause::AwaitingSpace | Cause::AwaitingQuota);
+            let reason = status.reason.as_ref().filter(is_queued)?;
             is_too_long(reason).then(|| failure(&workflow, WorkflowState::Setup))
         })
         .await

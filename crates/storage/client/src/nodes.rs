@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME};
-use warren_api::dws::{ClientMount, DeviceType};
+use warren_api::dws::{ClientMount, DeviceType, Storage, StorageMode};
 use warren_api::nnf::{NODE_NAME, NnfNode};
 use warren_api::node_namespace;
 use warren_kit::{Cache, Cluster, Meta, Object, Pass, Scope, wait_for};
-use warren_plan::names::{ABANDONED_ANNOTATION, FREE_ANNOTATION, on_node};
+use warren_plan::names::{
+    ABANDONED_ANNOTATION, FREE_ANNOTATION, SYSTEM_NAMESPACE, find_storage, on_node,
+};
+use warren_plan::placement::Inventory;
 use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 
 use crate::Error;
@@ -44,6 +47,48 @@ impl Nodes {
         let pending = "its storage node has not cut it off yet, and goes on trying; the job's message says why";
         until(are_settled, pending).await?;
         Ok(owed.iter().map(|c| c.label(WORKFLOW_NAME).unwrap_or(c.name()).to_owned()).collect())
+    }
+
+    /// Has `node` take no new jobs for this `reason`, or with none take them again. Returns its
+    /// Storage once the operator has acted on that.
+    pub async fn set_drain(
+        &mut self,
+        node: &str,
+        reason: Option<&str>,
+    ) -> Result<Arc<Storage>, Error> {
+        let (storages, storage) = self.storage(node).await?;
+        storages.merge(&storage, json!({ "spec": { "drainReason": reason } })).await?;
+        let latest = |pass: &Pass| storages.get(pass, &storage.key());
+        if latest(&Pass::default()).is_some_and(|it| it.spec.drain_reason.as_deref() != reason) {
+            return Err(Error::Refused(
+                "the cluster dropped the change; apply this release's manifests".into(),
+            ));
+        }
+        let is_shown = |storage: Arc<Storage>| {
+            let shown = storage.status.as_ref().and_then(|status| status.drain_reason.as_deref());
+            storage.spec.mode != StorageMode::Live || shown == reason
+        };
+        let pending = "that is on record, but the operator has not acted on it yet";
+        until(|pass| latest(pass).is_none_or(is_shown), pending).await?;
+        Ok(latest(&Pass::default()).unwrap_or(storage))
+    }
+
+    /// Why `node` is drained, if it is.
+    pub async fn drain_reason(&mut self, node: &str) -> Result<Option<String>, Error> {
+        Ok(self.storage(node).await?.1.spec.drain_reason.clone())
+    }
+
+    async fn storage(&mut self, node: &str) -> Result<(Cache<Storage>, Arc<Storage>), Error> {
+        let storages = self.watch::<Storage>(Scope::Namespace(SYSTEM_NAMESPACE.into())).await?;
+        if let Some(storage) = find_storage(node, |key| storages.get(&Pass::default(), key)) {
+            return Ok((storages, storage));
+        }
+        let all = storages.all(&Pass::default());
+        let hint = match Inventory::new(&all).node_of(node) {
+            Some(serving) => format!("; it is a compute, whose storage node is {serving}"),
+            None => String::new(),
+        };
+        Err(Error::Refused(format!("there is no storage node called {node}{hint}")))
     }
 
     /// What each storage node says of itself.

@@ -7,7 +7,7 @@ use warren_api::nnf::NnfStorage;
 use warren_directive::request::Request;
 use warren_kit::{Cluster, Meta, Scope};
 use warren_plan::layout::Layout;
-use warren_plan::names::QUEUED_LABEL;
+use warren_plan::names::{FOR_SPACE, QUEUED_LABEL};
 use warren_plan::placement::{Inventory, condition_of};
 use warren_plan::space::{Demand, Ledger};
 
@@ -36,8 +36,8 @@ pub async fn retain_best_placed(
     let nodes = cluster.cache::<Storage>(Scope::Unwatched).fetch_all("", "", "").await?;
     let storages = cluster.cache::<NnfStorage>(Scope::Unwatched).fetch_all("", "", "").await?;
     let servers = cluster.cache::<Servers>(Scope::Unwatched).fetch_all("", "", "").await?;
-    let waiting =
-        cluster.cache::<Workflow>(Scope::Unwatched).fetch_all("", QUEUED_LABEL, "").await?;
+    let queued = format!("{QUEUED_LABEL}={FOR_SPACE}");
+    let waiting = cluster.cache::<Workflow>(Scope::Unwatched).fetch_all("", &queued, "").await?;
     let servers: HashMap<_, _> = servers.into_iter().map(|it| (it.key(), it)).collect();
     let ledger =
         Ledger::new(&nodes, &storages, |key| servers.get(key).cloned(), |_| true, &waiting);

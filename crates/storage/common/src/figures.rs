@@ -56,6 +56,7 @@ fn at_percent(
         .with_progress(percent)
         .with_bytes_copied(bytes)
         .with_bytes_found(totals.bytes_found)
+        .with_listing(totals.is_listing)
 }
 
 fn rate(bytes: u64, seconds: f64) -> String {
@@ -80,6 +81,7 @@ mod tests {
     fn totals_come_only_with_the_end_and_in_the_apis_own_format() {
         let totals = Totals {
             up_to_date: 0,
+            is_listing: false,
             directories: 1,
             files: 2,
             links: 3,

@@ -35,6 +35,8 @@ pub struct NewStorage {
     pub requires: Vec<String>,
     /// Whether it is the job's `$TMPDIR`.
     pub is_tmpdir: bool,
+    /// Whether persistent storage of this name that is smaller is to be enlarged.
+    pub may_grow: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +135,7 @@ impl NewStorage {
             profile: directive.value("profile").map(String::from),
             requires: requires(directive),
             is_tmpdir: flag(directive, "tmpdir")?,
+            may_grow: flag(directive, "grow")?,
         })
     }
 }

@@ -54,7 +54,13 @@ pub fn rules() -> DWDirectiveRule {
         (
             "create_persistent",
             "Proposal,Setup,Teardown",
-            vec![storage_type(), capacity(), unique_name("create_persistent"), profile()],
+            vec![
+                storage_type(),
+                capacity(),
+                unique_name("create_persistent"),
+                profile(),
+                flag("grow"),
+            ],
         ),
         ("destroy_persistent", "Proposal,Teardown", vec![unique_name("destroy_persistent")]),
         ("persistentdw", mounted, vec![name(), requires(), flag("readonly")]),

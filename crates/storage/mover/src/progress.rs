@@ -18,6 +18,8 @@ pub struct Progress {
     up_to_date: AtomicU64,
     bytes_copied: AtomicU64,
     bytes_found: AtomicU64,
+    /// The walk's tasks that have yet to end.
+    listings: AtomicU64,
     pub(crate) warnings: Mutex<Warnings>,
     is_stopped: AtomicBool,
 }
@@ -37,12 +39,16 @@ pub struct Totals {
     pub bytes_copied: u64,
     /// Bytes that the walk has seen so far. It runs a bounded number of files ahead of the copy.
     pub bytes_found: u64,
+    /// Whether the walk is still under way, so that `bytes_found` may grow.
+    pub is_listing: bool,
 }
 
 impl Progress {
     /// The counts so far.
     pub fn totals(&self) -> Totals {
         Totals {
+            // Read first, so that `bytes_found` is whole if this is false.
+            is_listing: self.listings.load(Ordering::Acquire) > 0,
             directories: self.directories.load(Ordering::Relaxed),
             files: self.files.load(Ordering::Relaxed),
             links: self.links.load(Ordering::Relaxed),
@@ -114,6 +120,14 @@ impl Progress {
     /// Takes back bytes that were copied in vain.
     pub(crate) fn lost(&self, bytes: u64) {
         self.copied(bytes.wrapping_neg());
+    }
+
+    pub(crate) fn listing_due(&self) {
+        self.listings.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn listing_ended(&self) {
+        self.listings.fetch_sub(1, Ordering::Release);
     }
 
     pub(crate) fn found(&self, bytes: u64) {

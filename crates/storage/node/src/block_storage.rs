@@ -28,7 +28,7 @@ pub async fn reconcile(
         Err(error.into())
     } else {
         block = cache.add_finalizer(&block, finalizer::BLOCK_STORAGE).await?;
-        node.reservations_shrunk.listen(pass);
+        node.reservations_resized.listen(pass);
         let (block, own, computes) =
             (block.clone(), node.agent.node.clone(), node.computes.now(pass));
         let serve = move |pool: &Pool| {

@@ -16,6 +16,8 @@ pub enum Error {
     NotHere(String),
     #[error("the volume {0} is being sealed")]
     BeingSealed(String),
+    #[error("the volume {0} is being enlarged")]
+    BeingEnlarged(String),
     #[error(
         "the profile's mkfs line gives a file system that holds {holds} and not {asked}, however large its device"
     )]

@@ -106,7 +106,7 @@ struct StorageAgent {
     /// Whether the pool may hold things that are not on record.
     may_have_unrecorded: AtomicBool,
     /// Fired when sealing has given space back, which no object's change announces.
-    reservations_shrunk: Trigger,
+    reservations_resized: Trigger,
     reports: Cache<NnfNode>,
     block_storages: Cache<NnfNodeBlockStorage>,
     node_storages: Cache<NnfNodeStorage>,
@@ -154,7 +154,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
             reports: cluster.cache(own()),
             started: time::whole_seconds_now(),
             may_have_unrecorded: AtomicBool::new(true),
-            reservations_shrunk: Trigger::default(),
+            reservations_resized: Trigger::default(),
             block_storages: cluster.cache(own()),
             node_storages: cluster.cache(own()),
         });

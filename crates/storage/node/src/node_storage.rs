@@ -1,4 +1,4 @@
-//! NnfNodeStorage: making file systems on reserved space, and removing them.
+//! NnfNodeStorage: making file systems on reserved space, enlarging them, and removing them.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage, NodeAllocationStatus}
 use warren_directive::capacity::LARGEST;
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
-use warren_plan::outcome::Step;
+use warren_plan::outcome::{Fault, Step};
+use warren_plan::storage::is_to_grow;
 use warren_plan::wait::{Wait, blocker};
 use warren_pool::{Error as PoolError, Kind, Pool, entry_id, split_id};
 use warren_storage_common::status::publish;
@@ -31,15 +32,30 @@ pub async fn reconcile(
         provide(node, pass, &wanted).await
     };
     let allocations = outcome.as_ref().ok().cloned();
+    let growth = match allocations.is_some() && is_to_grow(&wanted) {
+        true => grow(node, pass, &wanted).await,
+        false => Ok(()),
+    };
     publish(cache, pass, &wanted, outcome.map(drop), |wanted, readiness| {
         let status = wanted.status.get_or_insert_default();
         status.error = readiness.error;
         if let Some(allocations) = allocations {
             (status.ready, status.allocations) = (true, allocations);
             status.sealed = wanted.spec.sealed;
+            match growth {
+                Ok(()) => (status.capacity, status.growth_error) = (wanted.spec.capacity, None),
+                Err(Error::Pool(PoolError::StillNeeded(_))) => status.growth_error = None,
+                Err(error) => status.growth_error = Some(error.report()),
+            }
         }
     })
     .await
+}
+
+async fn grow(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Result<(), Error> {
+    let grown = for_each(node, wanted, 0..wanted.spec.count, provision::grow).await;
+    node.reservations_resized.fire();
+    grown.inspect_err(|_| pass.retry())
 }
 
 /// Makes the volumes, seals them if that is asked for, and says what they are.
@@ -52,7 +68,7 @@ async fn provide(
     make(node, pass, wanted).await?;
     if wanted.spec.sealed {
         let sealed = for_each(node, wanted, 0..count, provision::seal).await;
-        node.reservations_shrunk.fire();
+        node.reservations_resized.fire();
         sealed?;
     }
     let describe = move |pool: &Pool, index| {

@@ -1,5 +1,5 @@
 //! The steps in a volume's life, for every type of storage: making it, bringing it back after a
-//! reboot, sealing it, and removing it. Each blocks, and goes by the pool's record.
+//! reboot, enlarging it, sealing it, and removing it. Each blocks, and goes by the pool's record.
 
 use warren_kit::Meta;
 use warren_plan::layout::Layout;
@@ -52,6 +52,18 @@ pub fn restart(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
         pool.set_user(&request.id(), request.spec().user_id)?;
     }
     layout::driver(volume.content).start(pool, request)
+}
+
+/// Gives a volume that is mounted nowhere the capacity that its spec has now.
+pub fn grow(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
+    let (id, spec) = (request.id(), request.spec());
+    let driver = layout::driver(spec.file_system_type);
+    let _lock = NamedLock::take(&id);
+    pool.grow(
+        &id,
+        driver.requirements(spec.lustre_storage.back_fs).footprint(pool, spec.capacity),
+    )?;
+    if pool.has_devices() { driver.grow(pool, request) } else { Ok(()) }
 }
 
 /// Ends all writing to a volume that is mounted nowhere, leaves its files readable to their owner,

@@ -72,6 +72,7 @@ pub async fn reconcile(node: &StorageAgent, pass: &Pass) -> Result<()> {
     let (status, health) = drives.condition();
     let described = described.with_status(status).with_health(health);
     let described = described.with_device_unit(device_unit(&node.agent.pool));
+    let described = described.with_fixed_sizes(!node.agent.pool.can_grow());
     let described = described.with_servers(servers(name, &node.computes.now(pass), &drives));
     let described = described.with_drives(drives.drives_of(size.max(used)));
     for item in unaccounted.iter().filter(|item| !before.unaccounted.contains(item)) {

@@ -12,6 +12,7 @@ use warren_api::nnf::{
     BUILT_IN_COMMAND, CommandLines, DATA_MOVEMENT_NAMESPACE, NnfDataMovementProfile,
     NnfStorageProfile, PROFILE_NAMESPACE,
 };
+use warren_api::site::{Limit, StorageQuota};
 use warren_directive::record::Record;
 use warren_directive::shipped;
 use warren_kit::{Cache, Key, Meta, Object, Pass, Result};
@@ -87,7 +88,9 @@ pub async fn install(operator: &Operator) -> Result<()> {
     }
     // Together, since the API server holds each create for two seconds while a kind is new.
     let status = SystemStatus::default().with_metadata(system_key().metadata());
+    let quota = quota(operator.settings.namespace.is_some());
     tokio::try_join!(
+        operator.quotas.create_if_absent(&quota),
         operator.system_statuses.create_if_absent(&status),
         ship(&operator.rules, shipped::rules()),
         offer(&operator.storage_profiles, storage_profile()),
@@ -148,6 +151,13 @@ fn plan<K: Shippable>(live: &K, shipped: &str) -> Upkeep {
         Ok(None) if UNMARKED.contains(&shipped) => Upkeep::Leave,
         _ => Upkeep::Report,
     }
+}
+
+/// On an installed cluster, no one user may fill a node for good. A local cluster has one user.
+fn quota(is_installed: bool) -> StorageQuota {
+    let mut quota = StorageQuota::new(StorageQuota::NAME);
+    quota.spec.each_user.lasting_per_node = is_installed.then(|| Limit("50%".into()));
+    quota
 }
 
 fn storage_profile() -> NnfStorageProfile {

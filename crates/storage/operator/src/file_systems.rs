@@ -6,14 +6,13 @@ use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{Cause, ErrorType, Reason, Severity};
 use warren_api::nnf::labels::{PINNED_STORAGE_PROFILE_NAME, PINNED_STORAGE_PROFILE_NAMESPACE};
 use warren_api::nnf::{LustreTargetSpec, NnfNodeStorage, NnfStorage, NnfStorageProfileData};
-use warren_kit::{Key, Meta, Pass};
+use warren_kit::{Key, Meta, Pass, finish_all};
 use warren_plan::nodes::{OnNode, await_nodes, await_removal};
 use warren_plan::outcome::{Fault, Step};
 use warren_plan::shares::Share;
 use warren_plan::storage::is_made;
 
 use crate::Operator;
-use crate::ownership::ensure_all;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the pinned NnfStorageProfile {0} is missing")]
@@ -42,8 +41,14 @@ impl Site<'_> {
     /// Succeeds once the shares that are due have their file systems.
     pub async fn make(&self, is_due: impl Fn(&Share) -> bool, lustre: &LustreTargetSpec) -> Step {
         let due = self.shares.iter().filter(|share| is_due(share));
-        let wanted = due.map(|share| share.node_storage(self.profile, lustre)).collect();
-        let made = ensure_all(&self.operator.node_storages, self.pass, wanted).await?;
+        let grow = |made: &mut NnfNodeStorage, wanted: NnfNodeStorage| {
+            made.spec.capacity = made.spec.capacity.max(wanted.spec.capacity);
+        };
+        let wanted = Vec::from_iter(due.map(|share| share.node_storage(self.profile, lustre)));
+        let cache = &self.operator.node_storages;
+        let made =
+            finish_all(wanted.into_iter().map(|it| cache.apply(self.pass, OWNER_UID, it, grow)))
+                .await?;
         await_file_systems(self.pass, &made)
     }
 }

@@ -21,7 +21,9 @@ mod breakdown;
 mod container_policy;
 mod defaults;
 mod file_systems;
+mod gauges;
 mod global;
+mod history;
 mod in_use;
 mod inventory;
 mod job_wide;
@@ -57,6 +59,7 @@ use warren_api::nnf::{
     NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage, NnfNodeStorage,
     NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
+use warren_api::site::{JobRecord, StorageQuota};
 use warren_kit::{BriefNode, Cache, Cluster, OptionalCache, Scope};
 use warren_plan::containers::mpi::MpiJob;
 pub use warren_plan::job::Settings as JobSettings;
@@ -77,6 +80,8 @@ pub struct Settings {
     pub is_for_flux: bool,
     /// The namespace that warren is installed in, if it is.
     pub namespace: Option<String>,
+    /// How many JobRecords are kept.
+    pub history: usize,
 }
 
 struct Operator {
@@ -117,6 +122,9 @@ struct Operator {
     container_services: Cache<Service>,
     mpi_jobs: Arc<OptionalCache<MpiJob>>,
     leases: Cache<Lease>,
+    quotas: Cache<StorageQuota>,
+    /// Only their metadata.
+    records: Cache<JobRecord>,
     /// Held from finding that space or a destination is free until the object exists that takes it.
     contested: tokio::sync::Mutex<()>,
 }
@@ -164,6 +172,8 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         container_services: cluster.cache(containers()),
         mpi_jobs: OptionalCache::start(cluster, containers()),
         leases: cluster.cache(Scope::Labelled(job_lease::LABEL.into())),
+        quotas: cluster.cache(Scope::All),
+        records: cluster.metadata_cache(Scope::All),
         contested: Default::default(),
     });
     cluster.synced().await;
@@ -191,7 +201,9 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     cluster.control_singleton(&operator, "the SystemConfiguration", inventory::derive::reconcile);
     cluster.control(&operator.port_managers, &operator, ports::reconcile);
     cluster.control(&operator.system_storages, &operator, system_storage::reconcile);
+    cluster.control_singleton(&operator, "the jobs' records", history::reconcile);
     global::start(cluster);
+    gauges::serve(&operator);
     if operator.settings.taint_storage_nodes {
         cluster.control_singleton(
             &operator,

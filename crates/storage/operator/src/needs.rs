@@ -21,6 +21,7 @@ use warren_api::nnf::{
     NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
     NnfNodeECData, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
+use warren_api::site::{JobRecord, StorageQuota};
 use warren_kit::family::{Needs, Rights};
 use warren_kit::webhook::Hook;
 use warren_kit::{OptionalCache, guard};
@@ -50,6 +51,8 @@ fn operator() -> Rights {
         .on::<Workflow>("list watch patch delete own")
         // To end a job whose `warren run` has died.
         .on::<Lease>("get list watch")
+        .on::<JobRecord>("list watch create delete")
+        .on::<StorageQuota>("get list watch create")
         .on::<DWDirectiveRule>("get list watch create patch")
         .on::<Computes>("get list watch create patch delete")
         .on::<DirectiveBreakdown>("list watch create patch delete status own")

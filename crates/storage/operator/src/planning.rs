@@ -15,6 +15,7 @@ use warren_api::nnf::{
     NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementProfile, NnfNode,
     NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
 };
+use warren_api::site::{JobRecord, StorageQuota};
 use warren_kit::{Cache, Error, Key, Meta, Object, Pass, Result, outcomes_of};
 use warren_plan::containers::mpi::MpiJob;
 use warren_plan::observed::{ApiCall, Batch, CallId, Lookup, Observed};
@@ -83,6 +84,7 @@ caches! {
         NnfContainerProfile => &view.operator.container_profiles,
         BatchJob => &view.operator.container_jobs,
         Service => &view.operator.container_services,
+        JobRecord => &view.operator.records,
         MpiJob => &view.mpi_jobs;
     only read:
         Storage => &view.operator.storages,
@@ -91,6 +93,7 @@ caches! {
         NnfNodeStorage => &view.operator.node_storages,
         LustreFileSystem => &view.operator.global_file_systems,
         ClientMount => &view.operator.client_mounts,
+        StorageQuota => &view.operator.quotas,
         Pod => &view.operator.container_pods
 }
 

@@ -33,8 +33,10 @@ pub const FAILED_ANNOTATION: &str = "warren.internal/failed";
 /// The value of [`FAILED_ANNOTATION`] if the job ended by itself. With any other it may have been killed.
 pub const EXITED: &str = "exited";
 
-/// On a Workflow that waits for space, with the value `true`.
+/// On a Workflow that waits, with the value [`FOR_SPACE`] or [`FOR_QUOTA`].
 pub const QUEUED_LABEL: &str = "warren.internal/queued";
+pub const FOR_SPACE: &str = "true";
+pub const FOR_QUOTA: &str = "quota";
 
 /// The variable that tells a job where to ask for copies, if that is not the usual socket.
 pub const OFFLOAD_SOCKET_VARIABLE: &str = "WARREN_OFFLOAD_SOCKET";

@@ -14,6 +14,7 @@ use warren_api::nnf::{
     NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementProfile, NnfNode,
     NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
 };
+use warren_api::site::{JobRecord, StorageQuota};
 use warren_meta::{Key, Meta, Object};
 
 use crate::containers::mpi::MpiJob;
@@ -116,9 +117,9 @@ macro_rules! kinds {
 kinds! {
     written: Workflow, Computes, DirectiveBreakdown, Servers, Instance, NnfStorage, NnfAccess,
         NnfDataMovement, NnfPortManager, NnfStorageProfile, NnfDataMovementProfile,
-        NnfContainerProfile, BatchJob, MpiJob, Service;
+        NnfContainerProfile, BatchJob, MpiJob, Service, JobRecord;
     only read: Storage, SystemConfiguration, NnfNode, NnfNodeStorage, LustreFileSystem, Pod,
-        ClientMount
+        ClientMount, StorageQuota
 }
 
 impl dyn Observed + '_ {

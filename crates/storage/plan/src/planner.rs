@@ -122,6 +122,15 @@ impl Planner<'_> {
         taken.map_or(Ok(found), |key| Err(Error::NotOurs { kind: K::KIND.into(), key }.into()))
     }
 
+    /// Creates `object` if the API server will have it. Only an outage is waited out, so this is for
+    /// what nothing depends on.
+    pub fn offer<K: Writable>(&self, object: K) -> Step {
+        match self.ask(ApiCall::Create(object)) {
+            Err(Stall::Api(Error::Stale { .. } | Error::Refused { .. })) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
     /// Succeeds once `change` leaves `object` as it is.
     pub fn update<K: Writable>(&self, object: &Arc<K>, change: impl FnOnce(&mut K)) -> Step {
         self.write(Vec::from_iter(update_of(object, change)))

@@ -156,6 +156,7 @@ pub mod tests {
             profile: None,
             requires: vec![],
             is_tmpdir: false,
+            may_grow: false,
         };
         sets(&wanted, lifetime, &from_value(json!({ "lustreStorage": settings })).unwrap())
     }

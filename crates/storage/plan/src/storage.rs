@@ -80,6 +80,16 @@ pub fn is_made(made: &NnfNodeStorage) -> bool {
     made.status.as_ref().is_some_and(|status| status.ready && status.error.is_none())
 }
 
+/// Whether its capacity has been raised since its node last reported one. What an earlier release
+/// made has no such report, and is as it was made while its spec is in its first generation.
+pub fn is_to_grow(made: &NnfNodeStorage) -> bool {
+    let is_edited = made.metadata.generation.is_some_and(|generation| generation > 1);
+    is_edited
+        && !made.spec.sealed
+        && !Layout::of(made.spec.file_system_type).is_job_wide()
+        && made.status.as_ref().is_none_or(|it| it.capacity < made.spec.capacity)
+}
+
 /// The storage nodes that mount job-wide `storage`, and so can copy to and from it.
 pub fn serving_nodes(storage: &NnfStorage) -> BTreeSet<&str> {
     let nodes = match (Layout::of_storage(storage), &storage.status) {

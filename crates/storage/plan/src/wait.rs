@@ -12,6 +12,7 @@ use warren_meta::{Key, Object};
 pub use crate::counts::MOST_NAMED;
 use crate::counts::some_of;
 use crate::deadline;
+use crate::space::quota::Taken;
 use crate::space::{Demand, Obstacle, Shortage};
 
 /// The text of each completes "waiting for".
@@ -30,6 +31,8 @@ pub enum Wait {
     /// `demand` is all that the job needs, on every node.
     #[error("{shortage}")]
     Space { shortage: Shortage, demand: Demand },
+    #[error("{taken}")]
+    Quota { taken: Taken, demand: Demand },
 
     /// For an object to exist and be ready.
     #[error("the {0}")]
@@ -101,6 +104,7 @@ impl Wait {
                 _ => Cause::AwaitingSpace.into(),
             }
             .with_nodes([shortage.node.clone()]),
+            Self::Quota { taken, .. } => by(Cause::AwaitingQuota, &taken.holders),
             Self::Deletion(object) => blocked(Cause::AwaitingDeletion, object.clone()),
             Self::Mount(_) => Cause::AwaitingObject.into(),
             Self::Inherited { reason, .. } => reason.clone(),

@@ -86,6 +86,15 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// The size that the volume really has.
+    fn size(&self, _id: &str, volume: &Volume) -> Result<u64> {
+        Ok(volume.bytes)
+    }
+
+    /// Makes a volume that is mounted nowhere at least `volume.bytes` large. What lies beyond
+    /// `from` must show nothing that was stored before.
+    fn grow(&self, id: &str, volume: &Volume, from: u64) -> Result<()>;
+
     /// What a sealed volume still takes up, on a pool that lets it give the rest back.
     fn measure(&self, _id: &str, volume: &Volume) -> Result<u64> {
         Ok(volume.bytes)
@@ -113,6 +122,10 @@ pub struct Null;
 
 impl Backend for Null {
     fn create(&self, _: &str, _: &Volume) -> Result<()> {
+        Ok(())
+    }
+
+    fn grow(&self, _: &str, _: &Volume, _: u64) -> Result<()> {
         Ok(())
     }
 

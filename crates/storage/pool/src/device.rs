@@ -19,11 +19,16 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// The kernel cannot be interrupted within one request, and a drive may have to write it all.
 const ZEROED_AT_ONCE: u64 = 1 << 30;
 
-/// Makes every byte of `device` read as zero. A discard would not do: a drive may ignore it.
 pub fn zero(device: &Path) -> Result<()> {
+    zero_from(device, 0)
+}
+
+/// Makes each byte of `device` from `offset` on read as zero. A discard would not do: a drive may
+/// ignore it.
+pub fn zero_from(device: &Path, offset: u64) -> Result<()> {
     let mut file = File::options().write(true).open(device).during("open", device)?;
     let size = file.seek(SeekFrom::End(0)).during("measure", device)?;
-    for start in (0..size).step_by(ZEROED_AT_ONCE as usize) {
+    for start in (offset..size).step_by(ZEROED_AT_ONCE as usize) {
         let length = ZEROED_AT_ONCE.min(size - start);
         let clear = |how| fallocate(&file, how | FallocateFlags::KEEP_SIZE, start, length);
         // The first lets a drive just forget the blocks. The second writes zeros if it must.

@@ -30,6 +30,15 @@ impl Backend for Folders {
         Ok(created.during("create", &path)?)
     }
 
+    fn grow(&self, id: &str, volume: &Volume, _: u64) -> Result<()> {
+        let path = self.0.join(id);
+        if is_bare(volume.content) {
+            let file = File::options().write(true).open(&path);
+            file.and_then(|file| file.set_len(volume.bytes)).during("enlarge", &path)?;
+        }
+        Ok(())
+    }
+
     fn source(&self, id: &str, volume: &Volume) -> Result<MountSource> {
         let path = self.0.join(id);
         Ok(if is_bare(volume.content) {

@@ -80,6 +80,23 @@ impl Backend for Files {
         self.allocate(&file, file.metadata().during("measure", &path)?.len())
     }
 
+    fn size(&self, id: &str, _: &Volume) -> Result<u64> {
+        let path = self.path(id);
+        Ok(path.metadata().during("measure", &path)?.len())
+    }
+
+    fn grow(&self, id: &str, volume: &Volume, from: u64) -> Result<()> {
+        // A loop device keeps the size that its file had when it was attached.
+        self.detach(id, volume)?;
+        let path = self.path(id);
+        let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
+        self.allocate(&file, volume.bytes).or_else(|error| {
+            // A failed attempt keeps what it got, which would leave the disk full.
+            file.set_len(from).during("shorten", &path)?;
+            Err(error)
+        })
+    }
+
     /// The holes are synced first, so that no crash can take back what the accounts give away.
     fn measure(&self, id: &str, _: &Volume) -> Result<u64> {
         let path = self.path(id);

@@ -195,6 +195,11 @@ impl Pool {
         matches!(self.kind(), Kind::File | Kind::Lvm | Kind::Nvme)
     }
 
+    /// Whether a volume can be made larger. NVMe namespaces keep their size, and a profile divides them.
+    pub fn can_grow(&self) -> bool {
+        self.kind() != Kind::Nvme
+    }
+
     /// Whether other machines can be given the pool's devices.
     pub fn has_shared_drives(&self) -> bool {
         self.backend.has_shared_drives()

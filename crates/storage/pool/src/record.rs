@@ -10,7 +10,7 @@ use warren_api::nnf::FileSystemType;
 use crate::mount::MountSource;
 use crate::{Dataset, Error, Kind, Logical, Result};
 
-/// Version 2, which is still read, had no `user` and no `seal`.
+/// Version 2, which is still read, had no `user`, `seal` or `growingFrom`.
 pub const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,10 @@ pub struct Volume {
     /// Once this is set, no job is given the volume for writing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
+    /// While the volume is being enlarged, the size that it had. What lies beyond that may still
+    /// hold others' bytes, so no job is given the volume.
+    #[serde(default, rename = "growingFrom", skip_serializing_if = "Option::is_none")]
+    pub growing_from: Option<u64>,
 }
 
 /// How far the sealing of a volume has come.
@@ -219,6 +223,17 @@ impl Record {
         }
     }
 
+    /// Accounts the volume `id` at `bytes`. Its reservation changes by as much as it does.
+    pub fn resize(&mut self, id: &str, bytes: u64) -> Result<()> {
+        self.grow(0, |record| {
+            let Some(volume) = record.volumes.get_mut(id) else { return };
+            let before = std::mem::replace(&mut volume.bytes, bytes);
+            if let Some(reservation) = record.reservations.get_mut(&volume.reservation) {
+                reservation.bytes = reservation.bytes.saturating_sub(before).saturating_add(bytes);
+            }
+        })
+    }
+
     pub fn check_vacant(&self, reservation: &str) -> Result<()> {
         match self.volumes.values().find(|volume| volume.reservation == reservation) {
             Some(held) => Err(Error::StillNeeded(format!("the NnfNodeStorage {}", held.object))),
@@ -267,7 +282,7 @@ mod tests {
                 "dataset":{"pool":"z","name":"ost"},
                 "target":{"path":"/t","mgsAddress":"n@tcp","fileSystem":"f"},
                 "logical":{"group":"g","name":"l","sharers":1,"lines":{"sharedVg":false,"vgCreate":"x"}},
-                "user":1,"seal":"begun"}}}"#;
+                "user":1,"seal":"begun","growingFrom":6}}}"#;
         let record: Record = serde_json::from_str(stored).unwrap();
         assert_eq!(serde_json::to_string(&record).unwrap(), stored.replace([' ', '\n'], ""));
     }
@@ -324,7 +339,7 @@ mod tests {
     proptest! {
         #[test]
         fn no_order_of_requests_overcommits_the_pool(
-            steps in prop::collection::vec((0..5u8, 0..4u8, 0..4u8, 1..70u64), 0..40),
+            steps in prop::collection::vec((0..6u8, 0..4u8, 0..4u8, 1..70u64), 0..40),
         ) {
             let mut record = Record::new(Kind::File, 100);
             for (action, owner, index, bytes) in steps {
@@ -334,6 +349,7 @@ mod tests {
                     1 => drop(record.add_volume(&volume_id, &volume(&id, bytes))),
                     2 => drop(record.volumes.remove(&volume_id)),
                     3 => record.finish_seal(&volume_id, bytes),
+                    4 => drop(record.resize(&volume_id, bytes)),
                     _ => drop(record.release(&id)),
                 }
                 prop_assert!(record.used() <= 100);

@@ -70,6 +70,35 @@ impl Pool {
         self.amend(id, |volume| volume.is_ready = true)
     }
 
+    /// Makes the volume at least `bytes` large, and fails while it is mounted. An attempt that fails
+    /// before the volume has changed gives the space back, and leaves the volume fit for jobs.
+    pub fn grow(&self, id: &str, bytes: u64) -> Result<()> {
+        let volume = self.known(id)?;
+        self.source(id)?.unmount(&self.work_path(id))?;
+        self.check_unmounted(id)?;
+        let from = volume.growing_from.map_or_else(|| self.backend.size(id, &volume), Ok)?;
+        if from >= bytes && volume.growing_from.is_none() {
+            return Ok(());
+        }
+        let account = |bytes, growing_from| {
+            self.store.write(|record| {
+                record.resize(id, bytes)?;
+                record.volumes.entry(id.into()).and_modify(|it| it.growing_from = growing_from);
+                Ok(())
+            })
+        };
+        account(bytes.max(volume.bytes), Some(from))?;
+        let wanted = self.known(id)?;
+        // A mount may have begun before the record said so.
+        let grown = self.check_unmounted(id).and_then(|()| self.backend.grow(id, &wanted, from));
+        let size = self.backend.size(id, if grown.is_ok() { &wanted } else { &volume })?;
+        if grown.is_ok() || size <= from {
+            // Evening out its stripes may have taken more than the pool's limit leaves.
+            account(size, None).or_else(|_| account(wanted.bytes, None))?;
+        }
+        grown
+    }
+
     /// Notes that the volume is sealed, and fails while it is mounted. A loop device is given up,
     /// since only a new one passes discards on.
     pub fn begin_seal(&self, id: &str) -> Result<()> {

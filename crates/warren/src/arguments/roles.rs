@@ -64,6 +64,10 @@ pub struct Operator {
     /// [default: never]
     #[arg(long, env = "WARREN_KEEP_RESULTS", value_name = "TIME", value_parser = duration)]
     pub keep_results: Option<Duration>,
+    /// Keep the records of this many jobs that have ended
+    #[arg(long, env = "WARREN_HISTORY", value_name = "JOBS", default_value_t = 1000)]
+    #[arg(value_parser = value_parser!(u32).range(0..=20_000))]
+    pub history: u32,
     /// Give every job that has no tmpdir=true a scratch of this capacity as its $TMPDIR
     #[arg(long, env = "WARREN_DEFAULT_TMPDIR", value_name = "CAPACITY", value_parser = capacity)]
     pub default_tmpdir: Option<String>,
@@ -169,7 +173,7 @@ fn lifetime(text: &str) -> Result<Duration, String> {
     (lifetime.as_secs() >= 10).then_some(lifetime).ok_or("it must be at least 10s".into())
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = warren_kit::time::parse_duration(text);
     duration.ok_or("write a time such as 90m, 36h or 7d, up to 3650d".into())
 }

@@ -77,6 +77,7 @@ fn storage(arguments: &Operator) -> warren_storage_operator::Settings {
         },
         taint_storage_nodes: arguments.taint_storage_nodes,
         is_for_flux: arguments.flux,
+        history: arguments.history as usize,
         namespace: arguments.namespace.clone(),
     }
 }

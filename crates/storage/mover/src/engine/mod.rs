@@ -191,7 +191,9 @@ impl<'a> Engine<'a> {
     fn pass(&self) {
         let mut schedule = Schedule::default();
         schedule.push(Task::Start);
-        threads::run(self.tuning.threads, schedule, |task, submit| self.perform(task, submit));
+        threads::run(self.tuning.threads, schedule, |task, submit| {
+            self.perform_counted(task, submit)
+        });
         self.publish(1);
         self.sync();
         self.check(sync_names(&self.destination.folder).during(Action::Sync), PathBuf::new);
@@ -290,6 +292,20 @@ impl<'a> Engine<'a> {
             self.durability.commit(copy, device, relative).during(Action::Sync)?;
         }
         Ok((current.identity, attributes))
+    }
+
+    /// Keeps count of the walk's tasks, so that progress knows when the whole size is known.
+    fn perform_counted(&self, task: Task, submit: Submit) {
+        let is_listing = task.is_listing();
+        self.perform(task, &|next| {
+            if next.is_listing() {
+                self.progress.listing_due();
+            }
+            submit(next);
+        });
+        if is_listing {
+            self.progress.listing_ended();
+        }
     }
 
     fn perform(&self, task: Task, submit: Submit) {

@@ -40,6 +40,12 @@ pub enum Task {
     Help(Weak<Transfer>),
 }
 
+impl Task {
+    pub fn is_listing(&self) -> bool {
+        matches!(self, Self::Enter(..) | Self::List(..))
+    }
+}
+
 pub type Submit<'a> = &'a dyn Fn(Task);
 
 #[derive(Default)]

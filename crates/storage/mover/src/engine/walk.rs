@@ -29,7 +29,7 @@ impl Engine<'_> {
         }
         if self.source.status.is_folder() {
             let (folder, listing) = self.open_folder(None, both_at, None)?;
-            self.list(folder, listing, submit);
+            submit(Task::List(folder, listing));
             return Ok(());
         }
         let (paths, is_own) = (self.paths(None, both_at), self.options.takes(|| 0));

@@ -77,6 +77,7 @@ fn modes_times_links_and_odd_names_survive_and_are_counted() {
             up_to_date: 0,
             bytes_copied: 16,
             bytes_found: 16,
+            is_listing: false,
         };
         assert_eq!(totals, expected);
     });

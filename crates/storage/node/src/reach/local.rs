@@ -53,6 +53,9 @@ impl Attachment for PoolVolume<'_> {
         if volume.seal == Some(Seal::Begun) {
             return Err(Error::BeingSealed(self.id.clone()));
         }
+        if volume.growing_from.is_some() {
+            return Err(Error::BeingEnlarged(self.id.clone()));
+        }
         let plain = Attached::new(self.pool.attach(&self.id)?, volume.content);
         Ok(Attached { is_sealed: volume.seal.is_some(), is_shared: self.is_shared, ..plain })
     }

@@ -42,7 +42,7 @@ impl Driver for Mkfs {
             };
             match with_margin(spec.capacity).saturating_sub(holds) {
                 0 => return Ok(()),
-                short if !can_grow(pool) => {
+                short if !pool.can_grow() => {
                     tracing::warn!("the profile's lines leave {id} {} short", ByteSize(short));
                     return Ok(());
                 }
@@ -53,6 +53,16 @@ impl Driver for Mkfs {
             }
         }
         Err(Error::TooSmall { holds: ByteSize(holds), asked: ByteSize(spec.capacity) })
+    }
+
+    fn grow(&self, pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
+        let program = match request.spec().file_system_type {
+            FileSystemType::Gfs2 => "gfs2_grow",
+            _ => "xfs_growfs",
+        };
+        while_mounted(pool, request, &pool.attach(&request.id())?, |path, _| {
+            Ok(run_program(program, &[path]).map(drop)?)
+        })
     }
 
     fn run_last_hooks(&self, pool: &Pool, request: &VolumeRequest) -> Result<bool, Error> {
@@ -79,11 +89,6 @@ impl Driver for Mkfs {
     }
 }
 
-/// Whether a volume can be made larger. NVMe namespaces keep their size, and a profile divides them.
-fn can_grow(pool: &Pool) -> bool {
-    pool.kind() != Kind::Nvme
-}
-
 /// Returns the bytes that can be written to the new file system.
 fn format(pool: &Pool, request: &VolumeRequest, device: &MountSource) -> Result<u64, Error> {
     let spec = request.spec();
@@ -99,7 +104,7 @@ fn format(pool: &Pool, request: &VolumeRequest, device: &MountSource) -> Result<
     while_mounted(pool, request, device, |path, variables| {
         let usage = rustix::fs::statvfs(path).during("measure", path)?;
         let holds = usage.f_bavail * usage.f_frsize;
-        if holds >= with_margin(spec.capacity) || !can_grow(pool) {
+        if holds >= with_margin(spec.capacity) || !pool.can_grow() {
             make_private_to(path, spec.user_id, spec.group_id)?;
             run_hooks(&spec.commandlines.post_mount, variables)?;
         }

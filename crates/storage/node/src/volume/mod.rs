@@ -39,6 +39,11 @@ pub trait Driver: Sync {
         Ok(())
     }
 
+    /// Makes what is on a device that has been enlarged take up all of it.
+    fn grow(&self, _pool: &Pool, _request: &VolumeRequest) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The last writing to a device that is mounted nowhere, and is about to become read-only.
     fn prepare_for_sealing(&self, _pool: &Pool, _request: &VolumeRequest) -> Result<(), Error> {
         Ok(())

@@ -15,6 +15,7 @@ pub struct Observed<'a> {
     pub is_disabled: bool,
     /// By the NnfNode's own switch. Unlike the Storage's, that one lifts no fence.
     pub is_node_disabled: bool,
+    pub drain_reason: Option<&'a str>,
     pub report: Option<&'a NnfNodeStatus>,
     /// The keys of its Kubernetes Node's taints.
     pub taints: Vec<&'a str>,
@@ -35,6 +36,7 @@ pub fn describe(mut node: Observed) -> StorageStatus {
     let mut status = StorageStatus::default()
         .with_status(condition)
         .with_message(message)
+        .with_drain_reason(node.drain_reason.map(String::from))
         .with_medium(StorageMedium::Nvme);
     if let Some(report) = node.report {
         status.reboot_required = report.fenced;
@@ -70,6 +72,9 @@ fn condition(node: &Observed) -> (ResourceStatus, String) {
         (Some(report), _) if report.fenced => (ResourceStatus::Degraded, FENCED.into()),
         _ if (node.is_offline)(node.name) => {
             (ResourceStatus::Offline, "its Kubernetes Node is not Ready".into())
+        }
+        _ if let Some(reason) = node.drain_reason => {
+            (ResourceStatus::Drained, format!("an administrator has drained it: {reason}"))
         }
         (_, Some(taint)) => {
             (ResourceStatus::Drained, format!("its Kubernetes Node has the taint {taint}"))
@@ -133,6 +138,7 @@ mod tests {
             name: "a",
             is_disabled: facts.contains(&"disabled"),
             is_node_disabled: facts.contains(&"node disabled"),
+            drain_reason: facts.contains(&"drained").then_some("a new drive"),
             report: report.as_ref(),
             taints: facts.into(),
             computes: computes.iter().collect(),
@@ -144,12 +150,14 @@ mod tests {
     fn the_gravest_condition_is_shown_with_its_reason() {
         let (ready, drain) = (json!({ "status": "Ready" }), "cray.nnf.node.drain.csi");
         let fenced = json!({ "status": "Ready", "fenced": true });
-        let cases: [(_, &[&str], _, _); 10] = [
+        let cases: [(_, &[&str], _, _); 12] = [
             (&ready, &["node disabled"], "Disabled", "NnfNode"),
             (&fenced, &["disabled", "a", drain], "Disabled", "administrator"),
             (&fenced, &["a", drain], "Degraded", "fenced"),
             (&ready, &["a", drain], "Offline", "not Ready"),
             (&ready, &[drain], "Drained", drain),
+            (&ready, &["drained", drain], "Drained", "drained it: a new drive"),
+            (&fenced, &["drained"], "Degraded", "fenced"),
             (&Value::Null, &[], "NotPresent", "has not reported"),
             (&json!({ "status": "Failed" }), &[], "Failed", "\"Failed\""),
             (&json!({ "status": "Deleting" }), &[], "Unknown", "\"Deleting\""),

@@ -43,6 +43,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) 
     let status = condition::describe(Observed {
         name,
         is_disabled,
+        drain_reason: storage.spec.drain_reason.as_deref(),
         is_node_disabled: report.as_ref().is_some_and(|it| it.spec.state == NodeState::Disable),
         report: report.as_ref().and_then(|report| report.status.as_ref()),
         taints: taints.map(|taint| taint.key.as_str()).collect(),

@@ -80,7 +80,7 @@ async fn provide_storage(
     let describe = |storage: &mut Storage| {
         storage.set_label(STORAGE_TYPE, node_type);
         // Collected along with a layout that is being replaced, it would come back enabled.
-        if storage.spec.state == StorageState::Disabled {
+        if storage.spec.state == StorageState::Disabled || storage.spec.drain_reason.is_some() {
             if let Some(owners) = &mut storage.metadata.owner_references {
                 owners.retain(|owner| owner.uid != system.uid());
             }

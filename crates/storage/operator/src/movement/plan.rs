@@ -121,10 +121,13 @@ pub fn gather_progress(status: &mut NnfDataMovementStatus, parts: &[Arc<NnfDataM
     let totals = Totals {
         bytes_copied: most(|figures| figures.bytes_copied),
         bytes_found: most(|figures| figures.bytes_found),
+        is_listing: shares.len() < parts.iter().filter_map(|part| share_of(part)).count()
+            || shares.iter().any(|figures| figures.listing),
         ..Totals::default()
     };
-    let shown = status.command_status.as_ref().map(|shown| (shown.bytes_copied, shown.bytes_found));
-    if shown != Some((totals.bytes_copied, totals.bytes_found)) {
+    let shown =
+        status.command_status.as_ref().map(|it| (it.bytes_copied, it.bytes_found, it.listing));
+    if shown != Some((totals.bytes_copied, totals.bytes_found, totals.is_listing)) {
         let blank = CommandStatus::default().with_command(&first.command);
         status.command_status =
             Some(figures::progress(blank, &totals, time::between(began, &time::now())));

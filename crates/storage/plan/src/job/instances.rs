@@ -12,8 +12,8 @@ use warren_api::nnf::labels::STANDALONE_MGT;
 use warren_directive::request::{Request, Use};
 use warren_meta::Meta;
 
-use super::computes;
 use super::context::Job;
+use super::{computes, growth};
 use crate::layout::Layout;
 use crate::names::{CUT_OFF_ANNOTATION, DRIVER, workflow_of_consumer};
 use crate::outcome::{Stall, Step};
@@ -55,6 +55,7 @@ pub fn join(job: Job<'_>, index: usize, name: &str) -> Step {
     persistent::add_consumer(&job, &instance, &consumer(job, index))?;
     let storage = job.storage(index)?;
     await_made(&storage)?;
+    growth::await_settled(job, &storage)?;
     if Layout::of_storage(&storage) == Layout::PerCompute
         && job.directives.submission.saves.is_none()
     {

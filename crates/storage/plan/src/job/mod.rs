@@ -9,8 +9,10 @@ mod containers;
 mod context;
 mod destroy;
 mod forcing;
+mod growth;
 mod instances;
 mod mounts;
+mod record;
 mod relocation;
 mod results;
 mod setup;
@@ -130,6 +132,7 @@ fn next_status(job: Job<'_>, before: WorkflowStatus) -> Step<Report> {
     }
     let (mut after, mut workflow) = (before.clone(), (**job.workflow).clone());
     let mut needs_retry = false;
+    after.warren.get_or_insert_default().interruption = record::interruption(job);
     if workflow.is_deleting() {
         let Err(stall) = teardown::finalize(job) else { return Ok(Report::default()) };
         let message = stall.message().filter(|_| !matches!(stall, Stall::Api(_)));
@@ -192,6 +195,7 @@ fn work_on_state(job: Job<'_>, workflow: &mut Workflow, status: &mut WorkflowSta
         forcing::leave_out_slow_nodes(job)?;
         status::force(status, now);
     }
+    record::tally(job, status);
     if state == WorkflowState::Teardown && status.ready {
         status.message = teardown::summary(job, status, verdict.as_ref());
     }
@@ -263,7 +267,8 @@ fn advance(job: Job<'_>, index: usize) -> Step {
     match (job.request(index)?, job.desired_state()) {
         (Request::Scratch(_) | Request::Create(_), Proposal) => {
             setup::break_down(job, index)?;
-            space::check_could_fit(job, index)
+            space::check_could_fit(job, index)?;
+            space::check_quota_early(job, index)
         }
         (Request::Scratch(_), Setup) => {
             let made = setup::allocate_scratch(job, index);

@@ -16,7 +16,7 @@ use warren_directive::request::{KEPT_PREFIX, NewStorage, Request};
 use warren_meta::{Key, Meta};
 
 use super::context::{Deleted, Job, profiled};
-use super::{computes, space};
+use super::{computes, growth, space};
 use crate::layout::{Engine, Layout};
 use crate::names::{GUESSED, PLACED_ANNOTATION, finalizer};
 use crate::outcome::{Fault, Readiness, Stall, Step};
@@ -88,7 +88,12 @@ pub fn allocate_persistent(job: Job<'_>, index: usize, wanted: &NewStorage) -> S
     let instance = instance.ok_or_else(|| Deleted("PersistentStorageInstance", key.clone()))?;
     rights::check_owner(&instance, job.workflow.spec.user_id)?;
     match persistent::storage_of(job.observed(), &instance) {
-        Some(storage) => await_made(&storage)?,
+        Some(storage) => {
+            await_made(&storage)?;
+            if wanted.may_grow {
+                growth::grow(job, index, wanted, &instance, &storage)?;
+            }
+        }
         None => {
             allocate(job, index, vec![(index, wanted.storage_type, owned_by(&*instance, &key))])?
         }
@@ -115,7 +120,7 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
     let ledger = Ledger::of(job.observed());
     // Each job that ends wakes all that wait, and placing asks the API server.
     if !is_begun && ledger.check_lasting(&job.state.demand).is_ok() {
-        space::await_turn(job, &ledger, job.state.demand.clone())?;
+        space::await_quota_and_turn(job, &ledger, job.state.demand.clone())?;
     }
 
     let (mut wanted, mut placements) = (Vec::new(), Vec::new());
@@ -135,7 +140,9 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
             stall => stall,
         })?);
     }
-    space::await_turn(job, &ledger, ledger.demand_of(&wanted))?;
+    // A job that has some of its storage was within its quota, and cannot wait for itself.
+    let wait = if is_begun { space::await_turn } else { space::await_quota_and_turn };
+    wait(job, &ledger, ledger.demand_of(&wanted))?;
     for (stored, placed) in placements {
         job.update(&stored, |servers| *servers = placed)?;
     }

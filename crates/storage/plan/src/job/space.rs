@@ -1,4 +1,6 @@
-//! A job's place in the queue for space, and refusing one that could never fit.
+//! A job's wait for quota and for space, and refusing one that could never fit.
+
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use warren_api::dws::{
@@ -6,14 +8,16 @@ use warren_api::dws::{
     StorageStatus, Workflow, WorkflowState, WorkflowStatus,
 };
 use warren_api::nnf::FileSystemType;
+use warren_api::site::StorageQuota;
 use warren_directive::capacity::LARGEST;
 use warren_directive::request::Request;
-use warren_meta::Meta;
+use warren_meta::{Key, Meta};
 
 use super::context::Job;
 use super::status::Outcomes;
-use crate::names::QUEUED_LABEL;
+use crate::names::{FOR_QUOTA, FOR_SPACE, QUEUED_LABEL};
 use crate::outcome::{Fault, Stall, Step};
+use crate::space::quota::Purpose;
 use crate::space::{Claim, Demand, Ledger, Obstacle, footprint};
 use crate::wait::Wait;
 
@@ -96,11 +100,59 @@ pub fn check_could_fit(job: Job<'_>, index: usize) -> Step {
     }
 }
 
-/// Succeeds if it is the job's turn to take `demand`.
-pub fn await_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
+/// Fails if directive `index` and the job's earlier ones are over quota even on one compute, so that
+/// a scheduler hears of it before it gives the job any.
+pub fn check_quota_early(job: Job<'_>, index: usize) -> Step {
+    let Some(quota) = quota(job) else { return Ok(()) };
+    let (asked, nodes) = (Asked::by(job, index), job.all::<Storage>());
+    let each = nodes.iter().flat_map(|node| &node.status).map(|pool| asked.per_compute(pool)).min();
+    let least = asked.together.saturating_add(each.unwrap_or(0));
+    if least == 0 {
+        return Ok(());
+    }
+    let claim = claim(job, Demand::new());
+    Ok(Ledger::of(job.observed()).check_quota(&quota.spec, &claim, least, purpose(job))?)
+}
+
+/// Succeeds if the job's quota allows it to take `demand`, and it is the job's turn to.
+pub fn await_quota_and_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
+    if let Some(quota) = quota(job).filter(|_| !demand.is_empty()) {
+        let claim = claim(job, demand.clone());
+        ledger.check_quota(&quota.spec, &claim, 0, purpose(job))?;
+        let waiting = job.labelled::<Workflow>(QUEUED_LABEL, FOR_QUOTA);
+        let own = waiting.iter().filter(|it| it.spec.user_id == claim.user && !it.is_deleting());
+        let own = Vec::from_iter(own.map(|it| Claim::of(it, jiff::Timestamp::MAX)));
+        if let Err(taken) = ledger.check_quota_now(&quota.spec, &claim, &own) {
+            return Err(Wait::Quota { taken, demand }.into());
+        }
+    }
+    await_turn(job, ledger, demand)
+}
+
+/// The quota, unless it limits nothing.
+fn quota(job: Job<'_>) -> Option<Arc<StorageQuota>> {
+    job.get::<StorageQuota>(&Key::global(StorageQuota::NAME))
+        .filter(|it| it.spec != Default::default())
+}
+
+fn purpose(job: Job<'_>) -> Purpose {
+    let may_offload = job.directives.all().any(|(_, request)| !request.requires().is_empty());
+    match job.request(0) {
+        Ok(Request::Create(_)) => Purpose::Persistent,
+        _ if job.directives.has_copy_out() || may_offload => Purpose::Results,
+        _ => Purpose::Scratch,
+    }
+}
+
+fn claim(job: Job<'_>, demand: Demand) -> Claim {
     let has_computes =
         job.get::<Computes>(&job.workflow.key()).is_some_and(|it| !it.data.is_empty());
-    let claim = Claim { demand, has_computes, ..Claim::of(job.workflow, job.timers.now.0) };
+    Claim { demand, has_computes, ..Claim::of(job.workflow, job.timers.now.0) }
+}
+
+/// Succeeds if it is the job's turn to take `demand`.
+pub fn await_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
+    let claim = claim(job, demand);
     ledger.check(&claim).map_err(|shortage| match shortage.obstacle {
         Obstacle::Size => {
             let (node, needed, size) = (shortage.node, shortage.needed, shortage.size);
@@ -110,21 +162,24 @@ pub fn await_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
     })
 }
 
-/// Puts the job in the queue if one of `outcomes` waits for space, and otherwise takes it out.
+/// Puts the job in a queue if one of `outcomes` waits for space or quota, and otherwise takes it out.
 pub fn record_demand(
     job: Job<'_>,
     workflow: &mut Workflow,
     status: &mut WorkflowStatus,
     outcomes: &Outcomes,
 ) {
-    let demand = outcomes.values().find_map(|outcome| match outcome {
-        Err(Stall::Waiting(wait)) if let Wait::Space { demand, .. } = &**wait => {
-            Some(demand.clone())
-        }
+    let queued = outcomes.values().find_map(|outcome| match outcome {
+        Err(Stall::Waiting(wait)) => match &**wait {
+            Wait::Space { demand, .. } => Some((FOR_SPACE, demand.clone())),
+            Wait::Quota { demand, .. } => Some((FOR_QUOTA, demand.clone())),
+            _ => None,
+        },
         _ => None,
     });
-    match demand {
-        Some(_) => workflow.set_label(QUEUED_LABEL, "true"),
+    let (queue, demand) = queued.unzip();
+    match queue {
+        Some(queue) => workflow.set_label(QUEUED_LABEL, queue),
         None if workflow.label(QUEUED_LABEL).is_some() => workflow.remove_label(QUEUED_LABEL),
         None => {}
     }

@@ -150,9 +150,10 @@ fn complete(status: &mut WorkflowStatus, now: &MicroTime, message: &str) {
 /// Whether the change is one that a scheduler or another driver acts on, and not just progress.
 pub fn is_urgent(before: &WorkflowStatus, after: &WorkflowStatus) -> bool {
     let gist = |s: &WorkflowStatus| {
-        // Other jobs go by a job's place in the queue for space.
+        // Other jobs go by a job's place in the queues for space and for quota.
         let demand = s.warren.as_ref().map(|it| it.demand.clone()).unwrap_or_default();
-        (s.state, s.ready, s.status, unfinished(s).is_empty(), demand)
+        let is_for_quota = s.reason.as_ref().is_some_and(|it| it.cause == Cause::AwaitingQuota);
+        (s.state, s.ready, s.status, unfinished(s).is_empty(), demand, is_for_quota)
     };
     gist(before) != gist(after)
 }

@@ -13,7 +13,7 @@ use warren_meta::time::Timers;
 
 use super::context::Job;
 use super::results::keeping;
-use super::{accesses, containers, destroy, instances, results, staging, status};
+use super::{accesses, containers, destroy, instances, record, results, staging, status};
 use crate::names::finalizer;
 use crate::outcome::{Stall, Step};
 use crate::storage::await_storages_gone;
@@ -113,6 +113,9 @@ pub fn finalize(job: Job<'_>) -> Step {
     let is_last = job.workflow.finalizers().iter().all(|held| ours.contains(&held.as_str()));
     if is_last {
         job.remove_own::<Computes>()?;
+    }
+    if job.workflow.finalizers().iter().any(|held| held == finalizer::WORKFLOW_DRIVER) {
+        job.offer(record::of(job))?;
     }
     job.update(job.workflow, |workflow| {
         workflow.remove_finalizer(finalizer::WORKFLOW_DRIVER);

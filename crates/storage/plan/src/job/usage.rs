@@ -13,6 +13,7 @@ use super::staging::copies_of;
 const AS_GOOD_AS_NONE: u64 = MIB;
 
 pub struct Usage {
+    pub peak: u64,
     pub ran_full: bool,
     pub text: String,
 }
@@ -44,5 +45,5 @@ pub fn of(job: Job<'_>, index: usize, scratch: &NewStorage) -> Option<Usage> {
         true => format!("{name} ran full{whose}, at {peak}; ask for more than {asked}"),
         false => format!("{name} held at most {peak} of its {asked}{whose}"),
     };
-    Some(Usage { ran_full, text })
+    Some(Usage { peak: peak.0, ran_full, text })
 }

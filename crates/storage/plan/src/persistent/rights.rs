@@ -33,9 +33,10 @@ pub enum Error {
     )]
     NotShared { name: String, owner: u32 },
     #[error(
-        "the persistent storage {name} exists already, as {existing}; destroy it or use another name"
+        "the persistent storage {name} exists already, as {existing}; {}destroy it or use another name",
+        if *.could_grow { "add grow=true to enlarge it, or " } else { "" }
     )]
-    Different { name: String, existing: String },
+    Different { name: String, existing: String, could_grow: bool },
     #[error("the persistent storage {name} is in use by {}", listed(.consumers))]
     InUse { name: String, consumers: Vec<Blocker> },
     #[error("the persistent storage {0} is only a Lustre management target, and cannot be mounted")]
@@ -93,18 +94,25 @@ pub fn check_user(instance: &Instance, user: u32, group: u32) -> Result<(), Erro
     }
 }
 
-/// Creating what exists is no mistake, as long as it is the same thing.
-pub fn check_repeat(instance: &Instance, wanted: &NewStorage) -> Result<(), Error> {
-    let bytes = match Request::alone(&instance.spec.dw_directive) {
+/// The capacity that the instance was made with, or has grown to.
+pub fn capacity_of(instance: &Instance) -> Option<u64> {
+    match Request::alone(&instance.spec.dw_directive) {
         Ok(Request::Create(first) | Request::Scratch(first)) => first.bytes,
         _ => None,
-    };
-    if (instance.spec.fs_type, bytes) == (wanted.storage_type, wanted.bytes) {
+    }
+}
+
+/// Creating what exists is no mistake, as long as it is the same thing or is to grow.
+pub fn check_repeat(instance: &Instance, wanted: &NewStorage) -> Result<(), Error> {
+    let (bytes, is_same_type) =
+        (capacity_of(instance), instance.spec.fs_type == wanted.storage_type);
+    let could_grow = is_same_type && bytes < wanted.bytes;
+    if (is_same_type && bytes == wanted.bytes) || (could_grow && wanted.may_grow) {
         return Ok(());
     }
     let size = bytes.map(|bytes| format!(" of {}", ByteSize(bytes))).unwrap_or_default();
     let existing = format!("{}{size}", instance.spec.fs_type);
-    Err(Error::Different { name: instance.name().into(), existing })
+    Err(Error::Different { name: instance.name().into(), existing, could_grow })
 }
 
 pub fn check_unused(instance: &Instance) -> Result<(), Error> {

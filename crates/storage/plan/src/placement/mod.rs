@@ -236,6 +236,9 @@ impl<'a> Inventory<'a> {
 /// A node counts as disabled before its status says so. One that is too new has no condition.
 pub fn condition_of(storage: &Storage) -> Option<ResourceStatus> {
     match storage.spec.state {
+        StorageState::Enabled if storage.spec.drain_reason.is_some() => {
+            Some(ResourceStatus::Drained)
+        }
         StorageState::Enabled => storage.status.as_ref()?.status,
         _ => Some(ResourceStatus::Disabled),
     }

@@ -2,9 +2,12 @@
 //!
 //! A job takes all of its space at once or none of it, so two jobs never each hold half of what the
 //! other needs. Jobs that wait form one queue. A job may go ahead of another only into space that
-//! the other will not need, so none starves.
+//! the other will not need, so none starves. A job joins the queue only once its [`quota`] allows.
 
 pub mod footprint;
+mod holding;
+pub mod limits;
+pub mod quota;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -12,13 +15,13 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE};
 use warren_api::dws::{Blocker, Computes, Servers, Storage, Workflow, node_of_storage};
 use warren_api::nnf::{FileSystemType, NnfStorage};
 use warren_meta::{Key, Meta};
 
+pub use self::holding::{Holding, Tenure};
 use crate::counts::some_of;
-use crate::names::QUEUED_LABEL;
+use crate::names::{FOR_SPACE, QUEUED_LABEL};
 use crate::observed::Observed;
 use crate::shares::shares;
 
@@ -34,6 +37,7 @@ pub struct Ledger {
     pools: HashMap<String, Pool>,
     /// The first in line comes first.
     queue: Vec<Claim>,
+    holdings: Vec<Holding>,
 }
 
 #[derive(Default)]
@@ -55,6 +59,8 @@ struct Pool {
 pub struct Claim {
     pub since: Timestamp,
     pub job: Key,
+    pub user: u32,
+    pub group: u32,
     pub demand: Demand,
     /// Whether it is known to keep computes from other jobs as it waits.
     pub has_computes: bool,
@@ -90,7 +96,9 @@ impl Claim {
             workflow.status.as_ref().filter(|it| it.state == Some(workflow.spec.desired_state));
         let since = status.and_then(|it| it.desired_state_change.as_ref()).map_or(now, |it| it.0);
         let demand = status.and_then(|it| it.warren.as_ref()).map(|it| it.demand.clone());
-        Self { since, job: workflow.key(), demand: demand.unwrap_or_default(), has_computes: false }
+        let (user, group, demand) =
+            (workflow.spec.user_id, workflow.spec.group_id, demand.unwrap_or_default());
+        Self { since, job: workflow.key(), user, group, demand, has_computes: false }
     }
 
     fn place(&self) -> (Timestamp, &Key) {
@@ -100,7 +108,7 @@ impl Claim {
 
 impl Ledger {
     pub fn of(observed: &dyn Observed) -> Self {
-        let waiting = observed.labelled(QUEUED_LABEL, "true");
+        let waiting = observed.labelled(QUEUED_LABEL, FOR_SPACE);
         let is_placed =
             |job: &Key| observed.get::<Computes>(job).is_none_or(|it| !it.data.is_empty());
         Self::new(&observed.all(), &observed.all(), |key| observed.get(key), is_placed, &waiting)
@@ -124,9 +132,10 @@ impl Ledger {
                 Pool { size, device_unit, lasting, holders, ..Pool::default() },
             ))
         });
-        let mut ledger = Self { pools: pools.collect(), queue: Vec::new() };
+        let mut ledger = Self { pools: pools.collect(), ..Self::default() };
         for storage in storages {
-            ledger.enter(storage, placement(&storage.key()).as_deref(), &has_computes);
+            let bytes = ledger.held_by(storage, placement(&storage.key()).as_deref());
+            ledger.enter(Holding::of(storage, bytes, &has_computes));
         }
         let claims = waiting.iter().filter(|it| !it.is_deleting());
         ledger.queue.extend(claims.map(|it| Claim::of(it, Timestamp::MAX)));
@@ -134,12 +143,7 @@ impl Ledger {
         ledger
     }
 
-    fn enter(
-        &mut self,
-        storage: &NnfStorage,
-        servers: Option<&Servers>,
-        has_computes: impl Fn(&Key) -> bool,
-    ) {
+    fn held_by(&self, storage: &NnfStorage, servers: Option<&Servers>) -> Demand {
         let mut reported = Demand::new();
         let sets = servers
             .and_then(|it| it.status.as_ref())
@@ -148,33 +152,32 @@ impl Ledger {
         for (node, held) in sets.flat_map(|set| &set.storage) {
             add(&mut reported, node_of_storage(node), held.allocation_size);
         }
-        let label = |name| storage.label(name).unwrap_or_default();
-        let is_lent = storage.is_deleting() || label(OWNER_KIND) == "Workflow";
-        for (node, expected) in self.demand_of([storage]) {
-            let Some(pool) = self.pools.get_mut(&node) else { continue };
+        let mut held = self.demand_of([storage]);
+        for (node, expected) in &mut held {
             // Sealed storage gives back what it does not use, and a file system may have had to grow.
-            let bytes = match reported.get(&node) {
+            *expected = match reported.get(node) {
                 Some(&bytes) if storage.spec.sealed => bytes,
-                bytes => expected.max(bytes.copied().unwrap_or(0)),
+                bytes => bytes.copied().unwrap_or(0).max(*expected),
             };
-            if is_lent {
-                pool.lent = pool.lent.saturating_add(bytes);
-                if !storage.is_deleting()
-                    && !has_computes(&Key::new(label(OWNER_NAMESPACE), label(OWNER_NAME)))
-                {
-                    pool.early = pool.early.saturating_add(bytes);
-                    pool.early_holders.push(Blocker::of(storage));
-                }
-                continue;
-            }
-            let owner = Blocker::default()
-                .with_kind(label(OWNER_KIND))
-                .with_namespace(label(OWNER_NAMESPACE))
-                .with_name(label(OWNER_NAME));
-            pool.lasting = pool.lasting.saturating_add(bytes);
-            pool.holders
-                .push((bytes, if owner.name.is_empty() { Blocker::of(storage) } else { owner }));
         }
+        held
+    }
+
+    fn enter(&mut self, holding: Holding) {
+        for (node, &bytes) in &holding.bytes {
+            let Some(pool) = self.pools.get_mut(node) else { continue };
+            if holding.tenure.is_lent() {
+                pool.lent = pool.lent.saturating_add(bytes);
+            } else {
+                pool.lasting = pool.lasting.saturating_add(bytes);
+                pool.holders.push((bytes, holding.holder.clone()));
+            }
+            if holding.tenure == Tenure::Unstarted {
+                pool.early = pool.early.saturating_add(bytes);
+                pool.early_holders.push(holding.holder.clone());
+            }
+        }
+        self.holdings.push(holding);
     }
 
     /// The bytes that a volume takes on `node`.
@@ -192,6 +195,12 @@ impl Ledger {
             }
         }
         demand
+    }
+
+    /// The bytes that are held in all the pools, in one of the ways that are counted.
+    pub fn held(&self, is_counted: impl Fn(Tenure) -> bool) -> u64 {
+        let counted = self.holdings.iter().filter(|it| is_counted(it.tenure));
+        counted.map(|it| total(&it.bytes)).fold(0, u64::saturating_add)
     }
 
     /// The bytes of `node` that no storage holds and no waiting job needs. It may be negative.
@@ -269,6 +278,10 @@ impl Pool {
             obstacle,
         }
     }
+}
+
+pub fn total(demand: &Demand) -> u64 {
+    demand.values().copied().fold(0, u64::saturating_add)
 }
 
 fn add(demand: &mut Demand, node: &str, bytes: u64) {

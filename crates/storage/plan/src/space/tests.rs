@@ -9,7 +9,7 @@ fn ledger(pools: &[(u64, u64)], queue: &[Claim]) -> Ledger {
         Pool { size: 10, lent, lasting, holders, ..Pool::default() }
     };
     let pools = ["a", "b"].map(String::from).into_iter().zip(pools.iter().map(pool));
-    Ledger { pools: pools.collect(), queue: queue.into() }
+    Ledger { pools: pools.collect(), queue: queue.into(), holdings: Vec::new() }
 }
 
 fn claim(place: usize, [a, b]: [u64; 2]) -> Claim {
@@ -18,6 +18,8 @@ fn claim(place: usize, [a, b]: [u64; 2]) -> Claim {
     Claim {
         since,
         job: Key::new("ns", place.to_string()),
+        user: 1,
+        group: 1,
         demand: demand.collect(),
         has_computes: true,
     }

@@ -155,6 +155,24 @@ impl Backend for Volumes {
         device::zero(&self.named(id).device())
     }
 
+    fn size(&self, id: &str, _: &Volume) -> Result<u64> {
+        let size = Group::read(&self.group)?.volume(&self.named(id).name).map(|it| it.bytes);
+        size.ok_or_else(|| Error::Lost(self.named(id).path()))
+    }
+
+    fn grow(&self, id: &str, volume: &Volume, from: u64) -> Result<()> {
+        let planning = self.planning.lock();
+        if self.size(id, volume)? < volume.bytes {
+            let (size, path) = (format!("--size={}b", volume.bytes), self.named(id).path());
+            // The new part is striped as the old one is, unless too few drives have room for that.
+            lvm(&["lvextend", &size, &path])
+                .or_else(|_| lvm(&["lvextend", &size, "--stripes=1", &path]))?;
+        }
+        drop(planning);
+        self.attach(id, volume)?;
+        device::zero_from(&self.named(id).device(), from)
+    }
+
     fn source(&self, id: &str, _: &Volume) -> Result<MountSource> {
         Ok(self.named(id).source())
     }

@@ -70,6 +70,10 @@ impl Drives {
 }
 
 impl Backend for Drives {
+    fn grow(&self, _: &str, _: &Volume, _: u64) -> Result<()> {
+        Err(Error::Unservable("a namespace keeps the size that it was made with".into()))
+    }
+
     fn reserve(&self, _: &RecordStore, requests: &[SpaceRequest]) -> Result<()> {
         self.create_namespaces(requests)
     }

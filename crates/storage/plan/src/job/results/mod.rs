@@ -16,7 +16,7 @@ use super::accesses::{self, Clients};
 use super::context::{Job, state_in};
 use super::staging::{collisions, copies_of, offloads};
 use super::status::Outcomes;
-use super::{staging, status};
+use super::{record, staging, status};
 use crate::fate::{CopyOut, Progress};
 use crate::movements::span_of;
 use crate::outcome::{Stall, Step};
@@ -69,6 +69,7 @@ pub fn settle(job: Job<'_>) -> Step<Option<Verdict>> {
     note_attempts(job, &outcomes, &mut submission);
     job.update(job.workflow, |workflow| {
         state_in(workflow).verdict = Some(verdict.clone());
+        record::tally_copies(job, &mut state_in(workflow).usage);
         job.put_submission(workflow, &submission);
     })?;
     Ok(Some(verdict))

@@ -18,7 +18,7 @@ use super::checkpoints::{self, Concluded};
 use super::outcomes::await_success;
 use super::{collisions, movements};
 use crate::job::context::{Job, state_in};
-use crate::job::status;
+use crate::job::{record, status};
 use crate::movements::{Movements, span_of};
 use crate::outcome::{Stall, Step};
 use crate::planner::Notice;
@@ -116,7 +116,8 @@ fn advance(job: Job<'_>, index: usize, copy: &Copy, every: Duration) -> Step {
         Err(Stall::Failed(error)) => Err(error.user_message),
         Err(stall) => return Err(stall),
     };
-    let after = following(&rounds, &outcome, every, (&started, &job.timers.now));
+    let after = following(&rounds, &outcome, every, (&started, &job.timers.now))
+        .with_staged(record::sum(&rounds.staged, &record::staged(&copies)));
     let is_new_problem = !after.problem.is_empty() && rounds.problem.is_empty();
     let notice =
         Notice { reason: "RoundFailed", text: status::of_directive(index, &after.problem) };

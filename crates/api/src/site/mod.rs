@@ -1,0 +1,16 @@
+//! `warren.internal`: warren's own kinds, with which a site shares its flash among users.
+//!
+//! A [`StorageQuota`] limits what they may hold, and each job leaves a [`JobRecord`].
+
+mod quota;
+mod record;
+
+pub use quota::*;
+pub use record::*;
+
+/// The API group.
+pub const GROUP: &str = "warren.internal";
+/// The version that these types read and write.
+pub const VERSION: &str = "v1alpha1";
+/// The group and version, as in a manifest.
+pub const API_VERSION: &str = "warren.internal/v1alpha1";

@@ -1,0 +1,65 @@
+//! Who holds a piece of storage, and until when.
+
+use warren_api::dws::Blocker;
+use warren_api::dws::labels::{OWNER_KIND, OWNER_NAME, OWNER_NAMESPACE};
+use warren_api::nnf::NnfStorage;
+use warren_meta::{Key, Meta};
+
+use super::Demand;
+
+/// The space of one NnfStorage.
+#[derive(Clone, Debug)]
+pub struct Holding {
+    pub user: u32,
+    pub group: u32,
+    pub tenure: Tenure,
+    /// The object to name in a message. A scheduler takes a Workflow to end by itself, so the storage
+    /// of a job that has yet to start stands for itself.
+    pub holder: Blocker,
+    pub bytes: Demand,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tenure {
+    /// It is a job's, and goes when that ends.
+    Job,
+    /// The same, for a job that has no computes yet.
+    Unstarted,
+    /// It is being removed.
+    Going,
+    Persistent,
+    Kept,
+    /// It is the site's own, and counts against no quota.
+    System,
+}
+
+impl Holding {
+    pub(super) fn of(
+        storage: &NnfStorage,
+        bytes: Demand,
+        has_computes: impl Fn(&Key) -> bool,
+    ) -> Self {
+        let label = |name| storage.label(name).unwrap_or_default();
+        let owner = Key::new(label(OWNER_NAMESPACE), label(OWNER_NAME));
+        let tenure = match label(OWNER_KIND) {
+            _ if storage.is_deleting() => Tenure::Going,
+            "Workflow" if has_computes(&owner) => Tenure::Job,
+            "Workflow" => Tenure::Unstarted,
+            "NnfSystemStorage" => Tenure::System,
+            _ if storage.spec.sealed => Tenure::Kept,
+            _ => Tenure::Persistent,
+        };
+        let holder = match tenure == Tenure::Unstarted || owner.name.is_empty() {
+            true => Blocker::of(storage),
+            false => crate::wait::blocker_of_kind(label(OWNER_KIND), &owner),
+        };
+        Self { user: storage.spec.user_id, group: storage.spec.group_id, tenure, holder, bytes }
+    }
+}
+
+impl Tenure {
+    /// Whether the space comes back without anybody having to free it.
+    pub fn is_lent(self) -> bool {
+        matches!(self, Self::Job | Self::Unstarted | Self::Going)
+    }
+}
