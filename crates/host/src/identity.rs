@@ -34,6 +34,10 @@ pub fn user_name(user: u32) -> Option<String> {
     Some(User::from_uid(user.into()).ok()??.name)
 }
 
+pub fn group_name(group: u32) -> Option<String> {
+    Some(nix::unistd::Group::from_gid(group.into()).ok()??.name)
+}
+
 /// A user's name, or else `user <id>`.
 pub fn describe_user(user: u32) -> String {
     user_name(user).unwrap_or_else(|| format!("user {user}"))

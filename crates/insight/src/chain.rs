@@ -52,8 +52,10 @@ impl<'a> Chain<'a> {
         self.upwards().map(|link| &*link.message).find(|message| !message.is_empty())
     }
 
+    /// When the root cause arose, or else when something began to wait for it.
     pub fn since(&self) -> Option<Timestamp> {
-        self.upwards().find_map(|link| link.since)
+        let waits = || self.upwards().filter(|link| link.is_waiting()).find_map(|link| link.since);
+        self.root_cause().since.or_else(waits)
     }
 
     /// The problem in words, even if no link has a message.
@@ -75,9 +77,8 @@ impl<'a> Chain<'a> {
         let below =
             if is_stuck { root_cause.health.max(Health::Warning) } else { root_cause.health };
         match first.health {
-            // A node whose agent has stopped is of no use, whatever it last said.
-            Health::Ready if first.id.kind != Kind::Storage => below.min(Health::Warning),
-            Health::Ready | Health::Working => below.max(first.health),
+            Health::Ready => below.min(Health::Warning),
+            Health::Working => below.max(first.health),
             problem => problem,
         }
     }
@@ -88,8 +89,8 @@ impl<'a> Chain<'a> {
 fn is_only_in_the_way(upper: &Object, lower: &Object) -> bool {
     let is_named = upper.blocked_by.contains(&lower.id) && !upper.is_waiting();
     let is_busy = lower.id.kind.is_ours() && lower.health == Health::Working;
-    let is_rival =
-        upper.id.kind == lower.id.kind || upper.reason == Reason::Storage(Cause::NameTaken);
+    let is_rival = upper.id.kind == lower.id.kind
+        || matches!(upper.reason, Reason::Storage(Cause::NameTaken | Cause::OverQuota));
     lower.health == Health::Ready || (is_named && (is_busy || is_rival))
 }
 
@@ -150,9 +151,8 @@ fn named_blockers<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
     let storages = storages
         .filter(|it| it.node.as_ref().is_some_and(|node| object.blocking_nodes.contains(node)));
     // A job in a queue says where it stands, which the first in line could not say for it.
-    let is_queued = object.reason == Reason::Storage(Cause::AwaitingSpace);
-    let named =
-        graph.existing(&object.blocked_by).filter(|it| !is_queued || it.id.kind != Kind::Workflow);
+    let named = graph.existing(&object.blocked_by);
+    let named = named.filter(|it| !object.is_queued() || it.id.kind != Kind::Workflow);
     named.chain(storages).collect()
 }
 
@@ -179,7 +179,6 @@ fn unready_children<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object>
 
 fn stopped_agent<'a>(graph: &'a Graph, object: &'a Object) -> Vec<&'a Object> {
     let matters = |stopped: &&Object| match object.id.kind {
-        Kind::Storage if object.health == Health::Ready => true,
         _ if !object.is_waiting() => false,
         // Pods and Nodes need a kubelet. In a local cluster the agent stands in for that.
         Kind::Pod => stopped.id.kind == Kind::Node,

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::holdings::Holdings;
+use crate::implied;
 use crate::kind::Kind;
-use crate::object::{Details, Health, Id, Object, Role};
-use crate::snapshot::{Gap, Snapshot};
-use crate::throughput::History;
+use crate::object::{Health, Id, Object, Role};
+use crate::snapshot::{Gap, Names, Snapshot};
+use crate::throughput::Throughput;
 
 pub struct Graph {
     pub(crate) now: Timestamp,
@@ -19,9 +21,14 @@ pub struct Graph {
     children: Vec<Vec<usize>>,
     failed_operators: Vec<usize>,
     failed_agents: HashMap<String, Vec<usize>>,
+    /// The kinds that were looked for.
+    sources: Vec<Kind>,
     pub(crate) gaps: BTreeMap<Kind, Gap>,
-    pub(crate) ended_jobs: Vec<Arc<Object>>,
-    pub(crate) staged: History,
+    /// Why all of this is old or missing, in one sentence.
+    pub(crate) outage: Option<String>,
+    pub(crate) holdings: Holdings,
+    pub(crate) names: Names,
+    pub(crate) staged: Throughput,
     pub(crate) cluster_flag: String,
 }
 
@@ -37,46 +44,31 @@ impl Graph {
             objects,
             failed_operators: Vec::new(),
             failed_agents: HashMap::new(),
+            sources: snapshot.kinds(),
             gaps: snapshot.gaps(),
-            ended_jobs: snapshot.ended_jobs.iter().cloned().collect(),
+            outage: None,
+            holdings: Holdings::default(),
+            names: snapshot.names.clone(),
             staged: snapshot.staged.clone(),
             cluster_flag: snapshot.cluster_flag.clone(),
         };
-        graph.expire_leases();
-        graph.mark_bad_rules();
+        implied::mark_lapsed_leases(&mut graph);
+        implied::mark_bad_rules(&mut graph);
         graph.link();
+        graph.holdings = Holdings::of(&graph);
+        implied::mark_stopped_agents(&mut graph);
+        implied::mark_full_pools(&mut graph);
         graph
     }
 
-    fn expire_leases(&mut self) {
-        // A Lease that cannot be read again may well have been renewed.
-        let is_unread = matches!(self.gaps.get(&Kind::Lease), Some(Gap::Unreachable(_)));
-        // An earlier installation, in another namespace, may have left a Lease behind.
-        let is_renewed =
-            |it: &Object| matches!(it.details, Details::Lease(expires) if expires >= self.now);
-        if is_unread || self.of_kind(Kind::Lease).any(is_renewed) {
-            return;
-        }
-        for object in &mut self.objects {
-            if matches!(object.details, Details::Lease(_)) {
-                let lease = Arc::make_mut(object);
-                lease.set_state(Health::Failed, "lapsed");
-                lease.message = "no replica of warren's operator is renewing its Lease".into();
-            }
-        }
+    /// The same graph, for a cluster that can no longer be asked whether it still holds.
+    pub(crate) fn out_of_touch(self, outage: String) -> Self {
+        Self { outage: Some(outage), ..self }
     }
 
-    /// A rule has no status, so its mistakes are taken from the discoveries that apply it.
-    fn mark_bad_rules(&mut self) {
-        let each = self.of_kind(Kind::NodeFeatureDiscovery).flat_map(|it| match &it.details {
-            Details::Discovery { rule_warnings, .. } => rule_warnings.clone(),
-            _ => Vec::new(),
-        });
-        for (id, warning) in Vec::from_iter(each).into_iter().rev() {
-            let Some(at) = self.position(&id) else { continue };
-            let rule = Arc::make_mut(&mut self.objects[at]);
-            rule.set_state(Health::Warning, "has a mistake");
-            rule.message = warning;
+    pub(crate) fn edit(&mut self, id: &Id, change: impl FnOnce(&mut Object)) {
+        if let Some(at) = self.position(id) {
+            change(Arc::make_mut(&mut self.objects[at]));
         }
     }
 
@@ -122,6 +114,12 @@ impl Graph {
         Some(&self.objects[self.parents[self.position(&object.id)?]?])
     }
 
+    /// The objects that `object` lies beneath, the nearest first.
+    pub(crate) fn ancestors<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Object> {
+        std::iter::successors(self.parent(object), |it| self.parent(it))
+            .take(crate::chain::MAX_DEPTH)
+    }
+
     pub(crate) fn children(&self, object: &Object) -> impl Iterator<Item = &Object> {
         let children = self.position(&object.id).map_or(&[][..], |at| &self.children[at]);
         children.iter().map(|&at| &*self.objects[at])
@@ -142,9 +140,30 @@ impl Graph {
     }
 
     /// Why nothing could be listed, if nothing could.
-    pub fn outage(&self) -> Option<&str> {
-        let is_empty = self.objects().all(|object| object.id.kind == Kind::Process);
-        self.unreachable().filter(|_| is_empty)
+    pub(crate) fn failure_to_list(&self) -> Option<&str> {
+        self.unreachable().filter(|_| self.objects.is_empty())
+    }
+
+    /// Whether all that may be read is known to be as it is shown.
+    pub fn is_current(&self) -> bool {
+        self.outage.is_none() && self.unreachable().is_none()
+    }
+
+    /// Whether every object of `kind` is here.
+    pub(crate) fn has_all(&self, kind: Kind) -> bool {
+        !self.gaps.contains_key(&kind)
+    }
+
+    /// Whether no storage can be hidden from the reader.
+    pub fn shows_all_space(&self) -> bool {
+        self.outage.is_none()
+            && [Kind::NnfStorage, Kind::NnfNodeBlockStorage]
+                .into_iter()
+                .all(|kind| self.has_all(kind))
+    }
+
+    pub(crate) fn user_name(&self, user: u32) -> Option<String> {
+        self.names.users.get(&user)?.clone()
     }
 
     fn unreachable(&self) -> Option<&str> {
@@ -156,6 +175,9 @@ impl Graph {
 
     /// What the reader should know is missing, as sentences.
     pub(crate) fn notes(&self) -> Vec<String> {
+        if let Some(outage) = &self.outage {
+            return vec![outage.clone()];
+        }
         let mut kinds = BTreeMap::<&Gap, Vec<Kind>>::new();
         self.gaps.iter().for_each(|(kind, gap)| kinds.entry(gap).or_default().push(*kind));
         let describe = |(gap, kinds): (&Gap, Vec<Kind>)| {
@@ -172,8 +194,9 @@ impl Graph {
             format!("The API server does not answer, so some of this is old or missing: {reason}")
         }));
         notes.extend(kinds.into_iter().filter_map(describe));
-        let mut ours = Kind::ALL.iter().filter(|kind| kind.is_ours());
-        if ours.all(|kind| self.gaps.get(kind) == Some(&Gap::NotInstalled)) {
+        let mut ours = self.sources.iter().filter(|kind| kind.is_ours()).peekable();
+        if ours.peek().is_some() && ours.all(|kind| self.gaps.get(kind) == Some(&Gap::NotInstalled))
+        {
             notes.push("warren is not installed in this cluster; see `warren manifests`.".into());
         }
         notes

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use warren_api::{crossplane, dws, lustre, nfd, nfd_operator, nnf, nvidia, tinkerbell, tpu};
+use warren_api::{crossplane, dws, lustre, nfd, nfd_operator, nnf, nvidia, site, tinkerbell, tpu};
 
 /// Where the API server has a kind.
 pub struct Address {
@@ -61,6 +61,8 @@ kinds! {
     SystemConfiguration: dws::API_VERSION, "systemconfigurations", true;
     Storage: dws::API_VERSION, "storages", true;
     NnfNode: nnf::API_VERSION, "nnfnodes", true;
+    StorageQuota: site::API_VERSION, "storagequotas", false;
+    JobRecord: site::API_VERSION, "jobrecords", true;
     NodeFeatureDiscovery: nfd_operator::API_VERSION, "nodefeaturediscoveries", true;
     NodeFeatureRule: nfd::API_VERSION, "nodefeaturerules", false;
     NodeFeature: nfd::API_VERSION, "nodefeatures", true;

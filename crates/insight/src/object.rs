@@ -4,7 +4,8 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use warren_api::dws::Cause;
+use warren_api::dws::{Cause, KeptResults};
+use warren_api::site::{JobRecordSpec, JobUsage, StorageQuotaSpec};
 use warren_api::tpu::SyncError;
 
 use crate::kind::Kind;
@@ -106,6 +107,9 @@ pub struct Object {
     pub node: Option<String>,
     /// The part of warren that is stopped while this object has failed.
     pub role: Option<Role>,
+    /// The user and the group whose job or storage it is.
+    pub user: Option<u32>,
+    pub group: Option<u32>,
     pub details: Details,
 }
 
@@ -129,6 +133,9 @@ pub enum Reason {
     NnfNodeDisabled,
     ComputesOffline,
     UnaccountedData,
+    NearlyFull,
+    /// A Storage is drained by its own spec, and not by a taint.
+    Drained,
     NeedsAutoUpgrade,
     Preempted,
 }
@@ -157,20 +164,23 @@ pub enum Role {
 pub enum Details {
     #[default]
     None,
-    Job {
-        job_id: String,
-        user: u64,
-        milestones: Box<Milestones>,
-    },
+    Job(Box<JobDetails>),
+    Record(Box<JobRecordSpec>),
+    Quota(Box<StorageQuotaSpec>),
+    Lasting(Box<LastingDetails>),
+    /// The computes of a Computes, or the storage nodes of an NnfStorage.
+    Nodes(Vec<String>),
+    /// The bytes that an NnfNodeBlockStorage has of its node's pool.
+    Reservation(u64),
     Copy(Transfer),
     StorageNode {
         total_bytes: u64,
+        unaccounted_bytes: u64,
+        drain_reason: Option<String>,
         computes: Vec<(String, Health)>,
     },
-    Pool {
-        used_bytes: u64,
-        total_bytes: u64,
-    },
+    /// The bytes in use, as an NnfNode last gave them.
+    Pool(u64),
     /// One line, such as a type and a size.
     Line(String),
     Discovery {
@@ -185,14 +195,36 @@ pub enum Details {
     Lease(Timestamp),
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobDetails {
+    pub job_id: String,
+    pub milestones: Milestones,
+    pub usage: JobUsage,
+    /// How many directives copy in the state that the job is in.
+    pub copies_due: usize,
+}
+
+/// Persistent, kept or system storage.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LastingDetails {
+    pub storage_type: String,
+    /// For most types, that of each compute.
+    pub capacity_bytes: Option<u64>,
+    /// The names of the jobs that use it.
+    pub users: Vec<String>,
+    pub kept: Option<KeptResults>,
+    pub mount_paths: Vec<String>,
+    pub expires: Option<Timestamp>,
+}
+
 impl Object {
     pub fn new(id: Id) -> Self {
         Self { id, ..Self::default() }
     }
 
     /// A process of a local cluster that should be running and is not.
-    pub fn stopped_process(name: &str) -> Self {
-        let mut process = Self::new(Id::new(Kind::Process, "", name));
+    pub fn stopped_process(name: &str, since: Option<Timestamp>) -> Self {
+        let mut process = Self { since, ..Self::new(Id::new(Kind::Process, "", name)) };
         process.set_state(Health::Failed, "stopped");
         process.message = format!("the local cluster's {name} is not running");
         process.node = name.strip_prefix("agent-").map(String::from);
@@ -209,6 +241,11 @@ impl Object {
 
     pub fn is_waiting(&self) -> bool {
         self.health == Health::Working || (self.health.is_problem() && self.wait == Wait::Overdue)
+    }
+
+    /// Whether it is a job that waits its turn for space or quota.
+    pub fn is_queued(&self) -> bool {
+        matches!(self.reason, Reason::Storage(Cause::AwaitingSpace | Cause::AwaitingQuota))
     }
 
     /// The word in [`Reason::Condition`], or an empty one.

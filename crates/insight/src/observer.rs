@@ -1,180 +1,166 @@
-//! Filling a [`Snapshot`] from the API server, and keeping it current. It only lists and watches.
+//! Staying in touch with a cluster, and knowing when that has been lost.
+//!
+//! A watch on a server that has frozen looks just like one on a quiet cluster, so the server is also
+//! asked whether it is ready. Once it has failed to be, everything is listed afresh over a new
+//! connection, since by then the cluster may be another one.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use kube::api::{Api, ApiResource, DynamicObject};
-use kube::runtime::watcher::{self, watcher};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
-use warren_kit::retry::Backoff;
-use warren_kit::watch::{self, Change, Watch};
-use warren_kit::{describe, dynamic_api};
+use tokio::time::{sleep, timeout};
 
+use crate::follower::{Stay, follow_all};
 use crate::graph::Graph;
-use crate::object::Object;
-use crate::read::read;
-use crate::snapshot::{Gap, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::source::Source;
-use crate::text::plain;
 
-/// A page is held as untyped JSON, in which one Node can take 100 KiB.
-const OBJECTS_IN_A_PAGE: u32 = 250;
-const PAGE_DEADLINE: Duration = Duration::from_secs(30);
-/// Most lists are short, and sharing a few connections is cheaper than a handshake for each.
-const LISTS_AT_ONCE: usize = 4;
-/// After this a list goes ahead out of turn, so that a silent server costs only one deadline.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+/// What is shown counts as old once the API server has been silent for this long.
+const OLD_AFTER: Duration = Duration::from_secs(5);
+/// The connection is given up after this long.
+const PROBE_DEADLINE: Duration = Duration::from_secs(15);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stay {
-    Once,
-    Watching,
+/// Where a cluster is, and what this machine knows of it without asking it.
+pub trait Site: Send + Sync + 'static {
+    /// What people call the cluster: its folder, or its API server's host.
+    fn name(&self) -> &str;
+
+    /// What a `warren` command needs in order to reach the cluster.
+    fn option(&self) -> &str;
+
+    fn connect(&self) -> impl Future<Output = warren_kit::Result<kube::Client>> + Send;
+
+    /// If a local cluster has been stopped or deleted, one sentence that says so.
+    fn absence(&self) -> Option<String>;
+
+    /// The processes of a local cluster that should be running and are not.
+    fn stopped_processes(&self) -> Vec<String>;
 }
-
-/// Names the processes of a local cluster that should be running and are not.
-pub type StoppedProcesses = Box<dyn Fn() -> Vec<String> + Send + Sync>;
 
 /// Its watches end when it is dropped.
-pub struct Observer {
-    snapshot: Arc<Mutex<Snapshot>>,
-    stopped: StoppedProcesses,
-    _watches: JoinSet<()>,
+pub struct Observer<S> {
+    shared: Arc<Shared<S>>,
+    /// That of the kubeconfig.
+    pub namespace: String,
+    _task: JoinSet<()>,
 }
 
-impl Observer {
-    /// Returns once each source has been listed or has failed to be. `option` is what a `warren`
-    /// command needs in order to reach this cluster.
-    pub async fn start(
-        client: &kube::Client,
-        sources: &[Source],
-        stay: Stay,
-        option: &str,
-        stopped: StoppedProcesses,
-    ) -> Self {
-        let snapshot = Arc::new(Mutex::new(Snapshot::new(option)));
-        let (mut watches, mut first_outcomes) = (JoinSet::new(), Vec::new());
-        let turns = Arc::new(Semaphore::new(LISTS_AT_ONCE));
-        for &source in sources {
-            let (pending, outcome) = oneshot::channel();
-            let (client, snapshot, pending) = (client.clone(), snapshot.clone(), Some(pending));
-            let turns = turns.clone();
-            watches.spawn(Follower { client, source, stay, snapshot, turns, pending }.run());
-            first_outcomes.push(outcome);
+struct Shared<S> {
+    site: S,
+    sources: Vec<Source>,
+    contact: Mutex<Contact>,
+}
+
+#[derive(Clone)]
+struct Contact {
+    snapshot: Arc<Mutex<Snapshot>>,
+    /// When the API server last answered. A snapshot that is taken once never gets old.
+    heard: Option<(Instant, Timestamp)>,
+    is_lost: bool,
+}
+
+/// Why a cluster could not be read at all, in one sentence.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(String);
+
+impl<S: Site> Observer<S> {
+    /// Returns once each source has been listed or has failed to be.
+    pub async fn start(site: S, sources: &[Source], stay: Stay) -> Result<Self, Unreadable> {
+        let contact = Mutex::new(Contact { snapshot: Arc::default(), heard: None, is_lost: false });
+        let shared = Arc::new(Shared { site, sources: sources.into(), contact });
+        let (client, watches) = shared.list(stay).await?;
+        let (namespace, mut task) = (client.default_namespace().into(), JoinSet::new());
+        if stay == Stay::Watching {
+            task.spawn(shared.clone().stay_in_touch(client, watches));
         }
-        for outcome in first_outcomes {
-            outcome.await.ok();
-        }
-        Self { snapshot, stopped, _watches: watches }
+        Ok(Self { shared, namespace, _task: task })
     }
 
-    /// How things stand now.
+    pub fn site(&self) -> &S {
+        &self.shared.site
+    }
+
+    /// How things stand now, or how they stood when contact was lost.
     pub fn graph(&self) -> Graph {
-        let stopped = (self.stopped)();
-        let mut snapshot = self.snapshot.lock();
-        snapshot.set_stopped_processes(&stopped);
-        Graph::new(&snapshot, Timestamp::now())
-    }
-}
-
-struct Follower {
-    client: kube::Client,
-    source: Source,
-    stay: Stay,
-    snapshot: Arc<Mutex<Snapshot>>,
-    turns: Arc<Semaphore>,
-    /// Dropped at the first outcome.
-    pending: Option<oneshot::Sender<()>>,
-}
-
-impl Follower {
-    async fn run(mut self) {
-        let (mut backoff, own) = (Backoff::default(), self.client.default_namespace().to_owned());
-        loop {
-            let mut outcome = self.follow(None).await;
-            if outcome == Err(Gap::Forbidden) && self.source.kind.address().is_namespaced {
-                outcome = self.follow(Some(&own)).await;
-            }
-            if let Err(gap) = outcome {
-                let mut snapshot = self.snapshot.lock();
-                if !matches!(gap, Gap::Unreachable(_)) {
-                    snapshot.replace(self.source, Vec::new());
-                }
-                snapshot.set_gap(self.source, Some(gap));
-            }
-            self.pending = None;
-            if self.stay == Stay::Once {
-                return;
-            }
-            backoff.wait().await;
+        let (site, now) = (self.site(), Timestamp::now());
+        if let Some(absence) = site.absence() {
+            return Graph::new(&Snapshot::new(site.option()), now).out_of_touch(absence);
         }
-    }
-
-    /// Lists, and then watches until that breaks off. It is the next list that tells whether
-    /// anything is wrong.
-    async fn follow(&mut self, namespace: Option<&str>) -> Result<(), Gap> {
-        let source = self.source;
-        let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
-        let config = config.labels(source.labels).fields(source.fields());
-        let mut watch = Watch::new(watcher(self.api(namespace), config), PAGE_DEADLINE);
-        let converted = |object| Some(convert(source, object));
-        let turn = timeout(LONGEST_TURN, self.turns.acquire()).await;
-        let Change::Listed(listing) = watch.next(converted).await.map_err(|error| gap(&error))?
-        else {
-            return Ok(());
-        };
-        drop(turn);
+        let Contact { snapshot, heard, is_lost } = self.shared.contact.lock().clone();
+        if let Some((_, time)) =
+            heard.filter(|(instant, _)| is_lost || instant.elapsed() > OLD_AFTER)
         {
-            let mut snapshot = self.snapshot.lock();
-            snapshot.replace(source, listing);
-            snapshot.set_gap(source, namespace.map(|only| Gap::OnlyNamespace(plain(only))));
+            let (name, since) = (site.name(), time.strftime("%F %T UTC"));
+            let outage = format!("The cluster at {name} has not answered since {since}.");
+            return Graph::new(&snapshot.lock(), time).out_of_touch(outage);
         }
-        self.pending = None;
-        if self.stay == Stay::Once {
-            return Ok(());
-        }
-        loop {
-            match watch.next(converted).await {
-                Ok(Change::Applied(object)) => self.snapshot.lock().put(source, object),
-                Ok(Change::Deleted(object)) => {
-                    self.snapshot.lock().remove(source, &convert(source, *object).id);
-                }
-                _ => return Ok(()),
-            }
-        }
+        let stopped = site.stopped_processes();
+        let mut snapshot = snapshot.lock();
+        snapshot.set_stopped_processes(&stopped, now);
+        Graph::new(&snapshot, now)
     }
+}
 
-    fn api(&self, namespace: Option<&str>) -> Api<DynamicObject> {
-        let (kind, address) = (self.source.kind, self.source.kind.address());
-        let (group, version) = address.group_and_version();
-        let resource = ApiResource {
-            group: group.into(),
-            version: version.into(),
-            api_version: address.api_version.into(),
-            kind: kind.bare_name().into(),
-            plural: address.plural.into(),
+impl<S: Site> Shared<S> {
+    /// Connects, and replaces the snapshot once there is a whole new one.
+    async fn list(&self, stay: Stay) -> Result<(kube::Client, JoinSet<()>), Unreadable> {
+        let site = &self.site;
+        if let Some(absence) = site.absence() {
+            // What comes back may be another cluster.
+            self.contact.lock().snapshot = Arc::default();
+            return Err(Unreadable(absence));
+        }
+        let unreadable = |reason: &str| {
+            Unreadable(format!("cannot read the cluster at {}: {reason}", site.name()))
         };
-        dynamic_api(&self.client, namespace.unwrap_or_default(), &resource)
+        let client = site.connect().await.map_err(|error| Unreadable(error.to_string()))?;
+        probe(&client).await.map_err(|reason| unreadable(&reason))?;
+        let snapshot = Arc::new(Mutex::new(Snapshot::new(site.option())));
+        let watches = follow_all(&client, &self.sources, stay, &snapshot).await;
+        if let Some(reason) = Graph::new(&snapshot.lock(), Timestamp::now()).failure_to_list() {
+            return Err(unreadable(reason));
+        }
+        let heard = (stay == Stay::Watching).then(|| (Instant::now(), Timestamp::now()));
+        *self.contact.lock() = Contact { snapshot, heard, is_lost: false };
+        Ok((client, watches))
+    }
+
+    async fn stay_in_touch(self: Arc<Self>, mut client: kube::Client, mut watches: JoinSet<()>) {
+        loop {
+            while probe(&client).await.is_ok() {
+                self.contact.lock().heard = Some((Instant::now(), Timestamp::now()));
+                sleep(PROBE_EVERY).await;
+            }
+            self.contact.lock().is_lost = true;
+            watches.shutdown().await;
+            (client, watches) = loop {
+                match self.list(Stay::Watching).await {
+                    Ok(connected) => break connected,
+                    Err(_) => sleep(PROBE_EVERY).await,
+                }
+            };
+        }
     }
 }
 
-fn convert(source: Source, DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Object {
-    metadata.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
-    data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
-    read(source.kind, &data)
-}
-
-fn gap(error: &watch::Error) -> Gap {
-    let watch::Error::Watcher(watcher::Error::InitialListFailed(cause)) = error else {
-        return Gap::Unreachable(plain(&describe(error)));
-    };
-    match cause {
-        kube::Error::Api(status) if status.code == 403 => Gap::Forbidden,
-        kube::Error::Api(status) if status.code == 404 => Gap::NotInstalled,
-        kube::Error::Api(status) => Gap::Unreachable(plain(&status.message)),
-        _ => Gap::Unreachable(plain(&describe(cause))),
+/// A server that refuses the question is there too.
+async fn probe(client: &kube::Client) -> Result<(), String> {
+    let request = kube::core::Request::new("").get("readyz", &Default::default());
+    let reply = client.request_text(request.map_err(|error| error.to_string())?);
+    match timeout(PROBE_DEADLINE, reply).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(kube::Error::Api(status))) => match status.code {
+            403 | 404 => Ok(()),
+            401 => Err("its API server does not accept the kubeconfig's credentials".into()),
+            _ => Err("its API server is not ready".into()),
+        },
+        Ok(Err(error)) => Err(crate::text::plain(&warren_kit::describe(&error))),
+        Err(_) => {
+            Err(format!("its API server did not answer within {} s", PROBE_DEADLINE.as_secs()))
+        }
     }
 }

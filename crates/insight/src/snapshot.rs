@@ -1,14 +1,14 @@
-//! The objects as they were last seen, and the little that is remembered of earlier ones.
+//! The objects as they were last seen.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use crate::kind::Kind;
 use crate::object::{Details, Id, Object};
 use crate::source::Source;
-use crate::throughput::History;
-
-const MAX_ENDED_JOBS: usize = 5;
+use crate::throughput::Throughput;
 
 /// Why a list is missing or incomplete.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,13 +21,19 @@ pub enum Gap {
     Unreachable(String),
 }
 
+#[derive(Clone, Default)]
+pub struct Names {
+    pub users: HashMap<u32, Option<String>>,
+    pub groups: HashMap<u32, Option<String>>,
+}
+
 #[derive(Default)]
 pub struct Snapshot {
     lists: BTreeMap<Source, BTreeMap<Id, Arc<Object>>>,
     gaps: BTreeMap<Source, Gap>,
-    /// Deleted Workflows, the latest first. A short job would otherwise never be seen.
-    pub(crate) ended_jobs: VecDeque<Arc<Object>>,
-    pub(crate) staged: History,
+    /// The names that this machine has for the objects' users and groups.
+    pub(crate) names: Names,
+    pub(crate) staged: Throughput,
     /// The flag that a `warren` command needs in order to reach this cluster, with a space after
     /// it.
     pub(crate) cluster_flag: String,
@@ -46,8 +52,8 @@ impl Snapshot {
         let list = self.lists.entry(source).or_default();
         let earlier = list.get(&object.id).filter(|earlier| earlier.uid == object.uid);
         match (&mut object.details, earlier.map(|earlier| &earlier.details)) {
-            (Details::Job { milestones, .. }, Some(Details::Job { milestones: earlier, .. })) => {
-                milestones.merge(earlier);
+            (Details::Job(job), Some(Details::Job(earlier))) => {
+                job.milestones.merge(&earlier.milestones)
             }
             (Details::Copy(copy), earlier) => {
                 let has_progressed = match earlier {
@@ -64,18 +70,13 @@ impl Snapshot {
     }
 
     pub fn remove(&mut self, source: Source, id: &Id) {
-        let removed = self.lists.get_mut(&source).and_then(|list| list.remove(id));
-        if let Some(job) = removed.filter(|object| object.id.kind == Kind::Workflow) {
-            self.ended_jobs.push_front(job);
-            self.ended_jobs.truncate(MAX_ENDED_JOBS);
-        }
+        self.lists.get_mut(&source).and_then(|list| list.remove(id));
     }
 
     pub fn replace(&mut self, source: Source, mut objects: Vec<Object>) {
         objects.sort_by(|a, b| a.id.cmp(&b.id));
-        let known = self.lists.get(&source).into_iter().flat_map(BTreeMap::keys);
-        let gone = known.filter(|id| objects.binary_search_by(|it| it.id.cmp(id)).is_err());
-        Vec::from_iter(gone.cloned()).iter().for_each(|id| self.remove(source, id));
+        let known = self.lists.entry(source).or_default();
+        known.retain(|id, _| objects.binary_search_by(|it| it.id.cmp(id)).is_ok());
         objects.into_iter().for_each(|object| self.put(source, object));
     }
 
@@ -86,13 +87,27 @@ impl Snapshot {
         };
     }
 
-    pub fn set_stopped_processes(&mut self, names: &[String]) {
-        let stopped = names.iter().map(|name| Object::stopped_process(&crate::text::plain(name)));
+    /// When a process stopped is known only if an earlier look found it running.
+    pub fn set_stopped_processes(&mut self, names: &[String], now: Timestamp) {
+        let known = self.lists.get(&Source::PROCESSES);
+        let stopped = names.iter().map(|name| {
+            let name = crate::text::plain(name);
+            let id = Id::new(Kind::Process, "", &name);
+            Object::stopped_process(
+                &name,
+                known.and_then(|it| it.get(&id).map_or(Some(now), |it| it.since)),
+            )
+        });
         self.replace(Source::PROCESSES, stopped.collect());
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.lists.values().flat_map(BTreeMap::values)
+    }
+
+    /// The kinds that have been looked for.
+    pub fn kinds(&self) -> Vec<Kind> {
+        self.lists.keys().chain(self.gaps.keys()).map(|source| source.kind).collect()
     }
 
     /// One gap for each kind that has any.

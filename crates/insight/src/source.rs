@@ -49,6 +49,8 @@ const FAMILIES: [&[Source]; 5] = [
         all(SystemConfiguration),
         all(Storage),
         all(NnfNode),
+        all(StorageQuota),
+        all(JobRecord),
         all(Node),
         labelled(Job, CONTAINER),
         labelled(MPIJob, CONTAINER),
@@ -83,6 +85,18 @@ impl Source {
 
     pub fn everything() -> Vec<Self> {
         Self::around(Kind::ALL)
+    }
+
+    /// What it takes to say who holds the pools' space.
+    pub fn of_space() -> Vec<Self> {
+        let holders = [Workflow, PersistentStorageInstance, NnfSystemStorage, NnfStorage];
+        let space = [NnfNodeBlockStorage, Storage, NnfNode, StorageQuota, Node];
+        holders.into_iter().chain(space).map(all).chain([labelled(Pod, AGENT_PODS)]).collect()
+    }
+
+    /// What it takes to list the jobs that have ended.
+    pub fn of_history() -> Vec<Self> {
+        vec![all(JobRecord), all(PersistentStorageInstance)]
     }
 
     /// What it takes to explain an object of one of `kinds`.

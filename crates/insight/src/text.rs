@@ -59,6 +59,11 @@ pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }
 
+/// A user's name, or else `user <id>`.
+pub fn user(id: u32, name: Option<&str>) -> String {
+    name.map_or_else(|| format!("user {id}"), String::from)
+}
+
 pub fn rate(bytes_per_second: u64) -> String {
     size(bytes_per_second) + "/s"
 }
@@ -68,12 +73,12 @@ pub fn percent(part: u64, whole: u64) -> u8 {
 }
 
 /// The result is never negative, though two machines' clocks may differ.
-pub(crate) fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
+pub fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
     end.duration_since(start).as_secs_f64().max(0.0)
 }
 
 /// A duration in its two largest units: `42s`, `3m05s`, `2d04h`.
-fn duration(seconds: f64) -> String {
+pub fn duration(seconds: f64) -> String {
     match seconds as u64 {
         all @ ..60 => format!("{all}s"),
         all @ ..3600 => format!("{}m{:02}s", all / 60, all % 60),

@@ -8,8 +8,8 @@ use crate::text::seconds_between;
 
 pub const STEP_SECONDS: i64 = 5;
 const STEPS: usize = 60;
-/// A copy that has not reported for this long is not taken to be moving.
-const SILENCE_SECONDS: f64 = 30.0;
+/// A copy is not taken to be moving once it has missed a report, and been silent for this long.
+const LEAST_SILENCE_SECONDS: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Transfer {
@@ -17,7 +17,11 @@ pub struct Transfer {
     pub is_inward: bool,
     /// One node's part of a copy on Lustre, whose bytes the whole reports too.
     pub is_part: bool,
+    /// The index of its directive, if it has one.
+    pub directive: Option<usize>,
     pub is_running: bool,
+    /// Whether the whole of its source is known, so that `percent` will not go back.
+    pub is_measured: bool,
     pub percent: u8,
     pub copied_bytes: u64,
     pub found_bytes: u64,
@@ -41,17 +45,19 @@ impl Transfer {
 
     pub fn bytes_per_second(&self, now: Timestamp) -> u64 {
         let (Some(from), Some(reported)) = (self.from, self.reported) else { return 0 };
-        let is_moving = self.is_running && seconds_between(reported, now) < SILENCE_SECONDS;
-        let rate = self.new_bytes as f64 / seconds_between(from, reported).max(0.001);
+        let interval = seconds_between(from, reported).max(0.001);
+        let silence = (2.0 * interval).clamp(LEAST_SILENCE_SECONDS, 6.0 * LEAST_SILENCE_SECONDS);
+        let is_moving = self.is_running && seconds_between(reported, now) < silence;
+        let rate = self.new_bytes as f64 / interval;
         if is_moving { rate as u64 } else { 0 }
     }
 }
 
 /// The bytes staged in and out in each step of time.
 #[derive(Clone, Debug, Default)]
-pub struct History(BTreeMap<i64, [f64; 2]>);
+pub struct Throughput(BTreeMap<i64, [f64; 2]>);
 
-impl History {
+impl Throughput {
     pub fn record(&mut self, copy: &Transfer) {
         if let (Some(from), Some(reported)) = (copy.from, copy.reported) {
             self.distribute(copy, copy.new_bytes as f64, from, reported);
@@ -117,7 +123,7 @@ mod tests {
     #[test]
     fn each_byte_counts_once_at_the_time_that_it_moved() {
         let (first, mut second, mut history) =
-            (report(10, 1000), report(15, 3000), History::default());
+            (report(10, 1000), report(15, 3000), Throughput::default());
         assert!(second.follow(&first));
         let mut repeated = report(15, 3000);
         assert!(!repeated.follow(&second));
@@ -129,6 +135,6 @@ mod tests {
             history.rates(at(20))[STEPS - 5..],
             [[0, 0], [100, 0], [100, 0], [400, 0], [400, 0]]
         );
-        assert_eq!([at(16), at(60)].map(|now| repeated.bytes_per_second(now)), [400, 0]);
+        assert_eq!([at(16), at(26)].map(|now| repeated.bytes_per_second(now)), [400, 0]);
     }
 }

@@ -7,9 +7,11 @@ use serde::Serialize;
 
 use crate::advice::{Step, advise};
 use crate::chain::{Chain, MAX_DEPTH};
+use crate::facts::{Fact, Subject};
 use crate::graph::Graph;
 use crate::kind::Kind;
 use crate::object::{Health, Id, Object};
+use crate::rows::Row;
 
 /// A folded tree has this many lines for one kind beneath one object.
 const MAX_OF_A_KIND: usize = 4;
@@ -22,8 +24,14 @@ pub enum Detail {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub time: Timestamp,
+    pub is_current: bool,
+    pub subject: Subject,
+    pub facts: Vec<Fact>,
+    /// The objects that it lies beneath, the nearest first.
+    pub above: Vec<Id>,
     /// `None` if all is well.
     pub blocker: Option<Blocker>,
     pub tree: Branch,
@@ -77,10 +85,21 @@ pub fn explain(graph: &Graph, object: &Object, detail: Detail) -> Explanation {
     let chain = Chain::from(graph, object);
     let links = chain.as_ref().map_or(&[][..], Chain::links);
     let shown = links.iter().map(|link| &link.id).chain([&object.id]).collect();
+    let row = Row::of(object, chain.as_ref(), graph.now);
+    let mut tree = TreeBuilder { graph, detail, shown }.build(object, links, 0);
+    // What is well by its own account is not, if something beneath it has a problem.
+    if tree.health == Health::Ready {
+        tree.health = row.health;
+    }
+    let subject = Subject::of(graph, object, row);
     Explanation {
         time: graph.now,
+        is_current: graph.is_current(),
+        facts: subject.facts(graph, object),
+        subject,
+        above: graph.ancestors(object).map(|it| it.id.clone()).collect(),
         blocker: chain.as_ref().map(|chain| Blocker::of(graph, chain)),
-        tree: TreeBuilder { graph, detail, shown }.build(object, links, 0),
+        tree,
         notes: graph.notes(),
     }
 }

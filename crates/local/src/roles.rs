@@ -11,7 +11,7 @@ use warren_kit::{Cluster, Key, Scope, webhook};
 use warren_pool::Spec;
 
 use crate::certificates::{certificate, name, write_impersonating};
-use crate::control_plane::{API_SERVER, ETCD};
+use crate::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD};
 use crate::daemon::Daemon;
 use crate::{Error, Folder, Settings};
 
@@ -81,6 +81,21 @@ impl Folder {
         let shared = [ETCD, API_SERVER, OPERATOR].map(|name| Daemon::new(self, name));
         let needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
         needed.filter(|daemon| !daemon.is_running()).map(|daemon| daemon.name).collect()
+    }
+
+    /// All of the cluster's processes that are not running, whether or not a job needs them.
+    pub fn all_stopped_processes(&self, settings: &Settings) -> Vec<String> {
+        let shared =
+            [ETCD, API_SERVER, CONTROLLER_MANAGER, OPERATOR].map(|name| Daemon::new(self, name));
+        let all = shared
+            .into_iter()
+            .chain(agents(self, settings).into_iter().map(|agent| agent.daemon(self)));
+        all.filter(|daemon| !daemon.is_running()).map(|daemon| daemon.name).collect()
+    }
+
+    /// Whether the processes are running without which nothing of the cluster can be read.
+    pub fn is_serving(&self) -> bool {
+        [ETCD, API_SERVER].iter().all(|name| Daemon::new(self, name).is_running())
     }
 }
 

@@ -5,6 +5,7 @@ mod check;
 mod copy;
 mod demo;
 mod discover;
+mod drain;
 mod inspect;
 mod kept;
 mod kubeconfig;
@@ -47,6 +48,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => block_on(local::down(&arguments))?,
         Command::Kept(arguments) => block_on(kept::list(arguments))?,
+        Command::Drain(arguments) => block_on(drain::drain(arguments))?,
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,
         Command::Copy(arguments) => return block_on(copy::copy(arguments)),
@@ -55,6 +57,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Kubeconfig(arguments) => block_on(kubeconfig::print(arguments))?,
         Command::Crds(arguments) => manifests::crds(&arguments)?,
         Command::Completions { shell } => arguments::completions::print(shell)?,
+        Command::Man { folder } => arguments::manual::write(&folder)?,
         Command::Operator(arguments) => block_on(roles::operator::run(arguments))?,
         Command::Agent(arguments) => block_on(roles::agent::run(arguments))?,
         Command::RunWatchdog(watched) => block_on(run::watchdog::serve(watched))?,

@@ -2,11 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use serde::Serialize;
 use warren_api::nnf::UnaccountedData;
+use warren_insight::{Source, Stay, Usage};
 
 use crate::arguments::{Abandon, Pool};
+use crate::inspect::site::observe;
 use crate::target::Target;
-use crate::terminal::{confirm, escape_controls, print_text, say};
+use crate::terminal::{confirm, escape_controls, report, say};
 
 pub async fn abandon(arguments: Abandon) -> Result<()> {
     let (target, compute) = (Target::find(&arguments.place).await?, &arguments.compute);
@@ -35,22 +38,23 @@ pub async fn pool(arguments: Pool) -> Result<()> {
         say(format_args!("Freed {id} on {node}"));
         return Ok(());
     }
-    let (mut lines, mut can_free) = (String::new(), false);
-    for report in reports {
+    // A node writes its own total less often than what it reserves.
+    let usage =
+        Usage::of(&observe(&arguments.place, &Source::of_space(), Stay::Once).await?.graph());
+    let pools = Vec::from_iter(reports.iter().map(|report| {
         let status = report.status.clone().unwrap_or_default();
-        let (used, total) =
-            (status.capacity_allocated, status.capacity_allocated + status.capacity);
-        lines +=
-            &format!("{}: {} of {} in use\n", report.spec.name, ByteSize(used), ByteSize(total));
-        for item in &status.unaccounted {
-            can_free |= !item.id.is_empty();
-            lines += &match item.id.as_str() {
-                "" => format!("  not on record: {}\n", item.location),
-                _ => format!("  unaccounted: {}\n", described(item)),
-            };
+        let current = usage.nodes.iter().find(|node| node.name == report.spec.name);
+        PoolReport {
+            name: report.spec.name.clone(),
+            total_bytes: status.capacity.saturating_add(status.capacity_allocated),
+            used_bytes: current.map_or(status.capacity_allocated, |node| node.space.used_bytes),
+            unaccounted: status.unaccounted,
         }
-    }
-    print_text(&escape_controls(&lines))?;
+    }));
+    report(arguments.output, &pools, || {
+        escape_controls(&String::from_iter(pools.iter().map(PoolReport::lines)))
+    })?;
+    let can_free = pools.iter().flat_map(|pool| &pool.unaccounted).any(|item| !item.id.is_empty());
     if can_free {
         say(format_args!("To delete one: warren pool {}NODE --free ID", target.as_option()));
     }
@@ -60,4 +64,24 @@ pub async fn pool(arguments: Pool) -> Result<()> {
 fn described(item: &UnaccountedData) -> String {
     let place = if item.location.is_empty() { "with nothing in it" } else { &item.location };
     format!("{}, {} made for {}, {place}", item.id, ByteSize(item.bytes), item.object)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PoolReport {
+    name: String,
+    total_bytes: u64,
+    used_bytes: u64,
+    unaccounted: Vec<UnaccountedData>,
+}
+
+impl PoolReport {
+    fn lines(&self) -> String {
+        let (used, total) = (ByteSize(self.used_bytes), ByteSize(self.total_bytes));
+        let items = self.unaccounted.iter().map(|item| match item.id.as_str() {
+            "" => format!("  not on record: {}\n", item.location),
+            _ => format!("  unaccounted: {}\n", described(item)),
+        });
+        format!("{}: {used} of {total} in use\n{}", self.name, String::from_iter(items))
+    }
 }

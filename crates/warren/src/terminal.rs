@@ -9,6 +9,8 @@ use anstream::{AutoStream, ColorChoice};
 use indicatif::{ProgressBar, ProgressStyle};
 pub use warren_insight::text::counted;
 
+use crate::arguments::Listing;
+
 pub const BYTES: &str = "{prefix:10} [{bar:30}] {binary_bytes}/{binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
 pub const PERCENT: &str = "{prefix:10} [{bar:30}] {wide_msg}";
 pub const SPINNER: &str = "{prefix:10} {spinner} {wide_msg}";
@@ -24,6 +26,18 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result
 
 pub fn print_text(text: &str) -> io::Result<()> {
     print(|out| out.write_all(text.as_bytes()))
+}
+
+/// Writes a command's result as JSON, or as the text that `render` gives.
+pub fn report(
+    output: Listing,
+    result: &impl serde::Serialize,
+    render: impl FnOnce() -> String,
+) -> anyhow::Result<()> {
+    Ok(print_text(&match output {
+        Listing::Text => render(),
+        Listing::Json => serde_json::to_string_pretty(result)? + "\n",
+    })?)
 }
 
 /// Whether results may be in colour: on a terminal or with `CLICOLOR_FORCE`, never with `NO_COLOR`.

@@ -1,5 +1,6 @@
 //! What to do about the object at the end of a chain. All of it is pure.
 
+mod ended;
 mod families;
 mod storage;
 mod workloads;
@@ -65,6 +66,7 @@ pub fn advise(graph: &Graph, chain: &Chain) -> Vec<Step> {
     let advisor = Advisor { graph, chain, blocker: chain.blocker(), root_cause };
     let mut steps = match root_cause.id.kind {
         Process | Lease | Node => advisor.host(),
+        JobRecord => advisor.ended_job(),
         Storage | NnfNode => advisor.storage_node(),
         Job | MPIJob | Deployment | DaemonSet | Pod => advisor.workload(),
         _ if root_cause.reason == Reason::NotObserved => vec![say(

@@ -68,9 +68,17 @@ impl Advisor<'_> {
                 Some(id) => format!("It starts once {} or other lasting storage on {node} is freed. It holds up no other job.", id.short()),
                 None => "It starts by itself once the jobs before it have ended.".into(),
             },
+            Cause::AwaitingQuota => {
+                let text = "It starts by itself once other jobs of its user or group have ended. This shows what they hold.";
+                return run(text, self.warren("usage", ""));
+            }
+            Cause::OverQuota => {
+                let text = "Ask for less, free storage, or have an administrator raise the quota. This shows the limits, and what is held.";
+                return run(text, self.warren("usage", ""));
+            }
             Cause::NoSpace => {
                 let text = "Ask for less. This shows how large and how full the pools are.";
-                return run(text, self.warren("pool", ""));
+                return run(text, self.warren("usage", ""));
             }
             Cause::NoPorts => "List more ports in the SystemConfiguration's spec.ports, or lower the profile's numPorts.".into(),
             Cause::GlobalNotMounted => format!("Mount the global file system on {node}."),
@@ -121,6 +129,14 @@ impl Advisor<'_> {
                 let report = Id::new(Kind::NnfNode, &node_namespace(host), NODE_NAME);
                 enable(kubectl("patch", &Object::new(report), &patch("Enable")))
             }
+            (Reason::Drained, _) => run(
+                "Let it take jobs again once it is fit for them.",
+                self.warren("drain", &format!("--undo {name}")),
+            ),
+            (Reason::NearlyFull, _) => run(
+                "See who holds the space, and have what is not needed freed.",
+                self.warren("usage", &format!("--node {name}")),
+            ),
             (_, "Degraded") => {
                 return vec![
                     run("Reboot the node, and disable it.", switch("Disabled")),

@@ -4,6 +4,8 @@
 //! answers only to loopback's names, and lies beneath a path that other users of the machine cannot
 //! guess.
 
+mod view;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,14 +17,11 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde::Serialize;
 use tokio::net::TcpListener;
 
+use self::view::View;
 use crate::find::Query;
-use crate::object::Details;
-use crate::observer::Observer;
-use crate::overview::{Job, Overview, ended_jobs};
-use crate::throughput::STEP_SECONDS;
+use crate::observer::{Observer, Site};
 use crate::why::{Detail, explain};
 
 macro_rules! assets {
@@ -32,13 +31,22 @@ macro_rules! assets {
 const ASSETS: &[(&str, &str)] = &assets![
     "index.html",
     "icon.svg",
-    "style.css",
+    "base.css",
+    "layout.css",
+    "lists.css",
+    "racks.css",
+    "charts.css",
+    "panel.css",
     "main.js",
     "dom.js",
+    "figures.js",
     "format.js",
     "jobs.js",
     "lists.js",
     "racks.js",
+    "search.js",
+    "storage.js",
+    "theme.js",
     "throughput.js",
     "why.js"
 ];
@@ -65,24 +73,6 @@ pub struct Dashboard {
     key: Arc<str>,
 }
 
-struct Shared {
-    observer: Observer,
-    cluster: String,
-}
-
-/// What the page is drawn from. Nothing else reads it, so unlike [`Overview`] it may change.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct View {
-    #[serde(flatten)]
-    overview: Overview,
-    cluster: String,
-    ended_jobs: Vec<Job>,
-    step_seconds: i64,
-    /// Bytes a second, in and out.
-    rates: Vec<[u64; 2]>,
-}
-
 impl Dashboard {
     /// Listens on `port`, or on any free port if that is 0.
     pub async fn listen(port: u16) -> io::Result<Self> {
@@ -97,15 +87,14 @@ impl Dashboard {
         format!("http://{}/{}/", self.address, self.key)
     }
 
-    /// `cluster` is what the page calls it.
-    pub async fn serve(self, observer: Observer, cluster: String) -> io::Result<()> {
+    pub async fn serve<S: Site>(self, observer: Observer<S>) -> io::Result<()> {
         let router = Router::new()
             .route("/{key}/", get(async || asset("index.html")))
-            .route("/{key}/view", get(view))
-            .route("/{key}/why/{*object}", get(why))
+            .route("/{key}/view", get(view::<S>))
+            .route("/{key}/why/{*object}", get(why::<S>))
             .route("/{key}/{name}", get(async |Path((_, name)): Names| asset(&name)))
             .layer(from_fn_with_state(self.key, guard))
-            .with_state(Arc::new(Shared { observer, cluster }));
+            .with_state(Arc::new(observer));
         axum::serve(self.listener, router).await
     }
 }
@@ -151,28 +140,19 @@ fn asset(name: &str) -> Response {
     }
 }
 
-async fn view(State(shared): State<Arc<Shared>>) -> Json<View> {
-    let graph = shared.observer.graph();
-    let mut staged = graph.staged.clone();
-    for object in graph.objects() {
-        if let Details::Copy(copy) = &object.details {
-            staged.project(copy, graph.now);
-        }
-    }
-    Json(View {
-        overview: Overview::of(&graph),
-        cluster: shared.cluster.clone(),
-        ended_jobs: ended_jobs(&graph),
-        step_seconds: STEP_SECONDS,
-        rates: staged.rates(graph.now),
-    })
+async fn view<S: Site>(State(observer): State<Arc<Observer<S>>>) -> Json<View> {
+    Json(View::of(&observer.graph(), observer.site().name()))
 }
 
-async fn why(State(shared): State<Arc<Shared>>, Path((_, object)): Names) -> Response {
-    let graph = shared.observer.graph();
+async fn why<S: Site>(
+    State(observer): State<Arc<Observer<S>>>,
+    Path((_, object)): Names,
+) -> Response {
+    let graph = observer.graph();
     match object.parse::<Query>().and_then(|query| query.find(&graph, "")) {
         Ok(object) => Json(explain(&graph, object, Detail::Folded)).into_response(),
-        Err(error) => (StatusCode::NOT_FOUND, error.to_string()).into_response(),
+        Err(error) => (StatusCode::NOT_FOUND, graph.outage.clone().unwrap_or(error.to_string()))
+            .into_response(),
     }
 }
 

@@ -20,8 +20,9 @@ const LEASE_LAPSES_AFTER: SignedDuration = SignedDuration::from_secs(45);
 pub fn storage_node(object: &mut Object, json: &Value) {
     let (status, state) = (&json["status"], json["status"]["status"].text());
     let health = match &*state {
-        "Ready" | "" => Health::Ready,
-        "Starting" => Health::Working,
+        "Ready" => Health::Ready,
+        // Nothing has said how it is.
+        "Starting" | "" => Health::Working,
         "Disabled" | "Drained" => Health::Warning,
         _ => Health::Failed,
     };
@@ -29,8 +30,12 @@ pub fn storage_node(object: &mut Object, json: &Value) {
     (object.message, object.reason) = (status["message"].text(), Reason::Condition(state.clone()));
     match &*state {
         "Disabled" if json["spec"]["state"] == "Enabled" => object.reason = Reason::NnfNodeDisabled,
+        "Drained" if json["spec"]["drainReason"].is_string() => object.reason = Reason::Drained,
         "Offline" | "NotPresent" => object.wait = Wait::Overdue,
         _ => {}
+    }
+    if state.is_empty() {
+        object.wait = Wait::Long;
     }
     let host = node_of_storage(&object.id.name).to_owned();
     object.node = Some(host.clone());
@@ -53,7 +58,11 @@ pub fn storage_node(object: &mut Object, json: &Value) {
     }
     let hosts = std::iter::once(&host).chain(computes.iter().map(|it| &it.0));
     object.dependencies = hosts.map(|name| Id::new(Kind::Node, "", name)).collect();
-    object.details = Details::StorageNode { total_bytes: status["capacity"].number(), computes };
+    let [total_bytes, unaccounted_bytes] =
+        ["capacity", "unaccountedBytes"].map(|it| status[it].number());
+    let drain_reason = json["spec"]["drainReason"].typed();
+    object.details =
+        Details::StorageNode { total_bytes, unaccounted_bytes, drain_reason, computes };
 }
 
 /// An NnfNode, in which a storage node's agent reports. Its Storage passes on all but the drives'
@@ -76,8 +85,7 @@ pub fn report(object: &mut Object, json: &Value) {
             drives
         };
     }
-    let (used_bytes, free) = (status["capacityAllocated"].number(), status["capacity"].number());
-    object.details = Details::Pool { used_bytes, total_bytes: used_bytes.saturating_add(free) };
+    object.details = Details::Pool(status["capacityAllocated"].number());
 }
 
 pub fn node(object: &mut Object, json: &Value) {

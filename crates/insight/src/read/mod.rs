@@ -3,12 +3,15 @@
 
 mod families;
 mod inventory;
+mod lasting;
+mod site;
 mod storage;
 mod workflow;
 mod workloads;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use warren_api::dws::Cause;
 use warren_api::dws::labels::OWNER_UID;
@@ -34,6 +37,9 @@ pub fn read(kind: Kind, json: &Value) -> Object {
     let writes = metadata["managedFields"].items().filter_map(|entry| entry["time"].time());
     object.since = writes.max().or(metadata["creationTimestamp"].time());
 
+    let id = |field: &str| json["spec"][field].as_u64().and_then(|it| it.try_into().ok());
+    (object.user, object.group) = (id("userID"), id("groupID"));
+
     reader(kind)(&mut object, json);
 
     if let Some(deleted) = metadata["deletionTimestamp"].time() {
@@ -56,9 +62,13 @@ fn reader(kind: Kind) -> fn(&mut Object, &Value) {
         Computes => storage::computes,
         Servers => storage::servers,
         DirectiveBreakdown | NnfDataMovementManager | SystemConfiguration => storage::readiness,
-        NnfStorage | NnfSystemStorage => storage::storage,
-        PersistentStorageInstance => storage::persistent,
-        NnfNodeBlockStorage | NnfNodeStorage => storage::on_node,
+        NnfStorage => storage::storage,
+        NnfSystemStorage => lasting::system,
+        PersistentStorageInstance => lasting::persistent,
+        NnfNodeBlockStorage => storage::reservation,
+        NnfNodeStorage => storage::on_node,
+        StorageQuota => site::quota,
+        JobRecord => site::record,
         NnfLustreMGT => storage::management_server,
         NnfAccess => storage::access,
         ClientMount => storage::mount,
@@ -84,8 +94,10 @@ fn reader(kind: Kind) -> fn(&mut Object, &Value) {
 }
 
 trait Fields {
-    /// The value as text that is safe to show. No text leaves an object in any other way.
+    /// The value as text that is safe to show. Text leaves an object only by this and `typed`.
     fn text(&self) -> String;
+    /// The value as an API type whose text is all safe to show, or else that type's default.
+    fn typed<T: DeserializeOwned + Default>(&self) -> T;
     fn number(&self) -> u64;
     fn time(&self) -> Option<Timestamp>;
     fn items(&self) -> std::slice::Iter<'_, Value>;
@@ -103,6 +115,20 @@ impl Fields for Value {
             Self::Number(number) => number.to_string(),
             _ => String::new(),
         }
+    }
+
+    fn typed<T: DeserializeOwned + Default>(&self) -> T {
+        fn with_plain_text(value: &Value) -> Value {
+            match value {
+                Value::String(text) => plain(text).into(),
+                Value::Array(items) => items.iter().map(with_plain_text).collect(),
+                Value::Object(fields) => {
+                    fields.iter().map(|(key, it)| (plain(key), with_plain_text(it))).collect()
+                }
+                other => other.clone(),
+            }
+        }
+        serde_json::from_value(with_plain_text(self)).unwrap_or_default()
     }
 
     fn number(&self) -> u64 {

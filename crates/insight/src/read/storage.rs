@@ -1,22 +1,19 @@
-//! What lies beneath a job, and storage that outlives one.
+//! What lies beneath a job.
 
-use serde::Deserialize;
 use serde_json::Value;
-use warren_api::dws::{Cause, KeptResults};
+use warren_api::dws::Cause;
 use warren_api::nnf::DATA_MOVEMENT_NAMESPACE;
-use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
+use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
 
 use super::Fields;
 use crate::object::{Details, Health, Object, Reason, Wait};
-use crate::text::{counted, few, size};
+use crate::text::few;
 use crate::throughput::Transfer;
 
 const NODE_ANNOTATION: &str = "warren.internal/node";
-const KEPT_FROM: &str = "warren.internal/kept-from";
-const EXPIRES: &str = "warren.internal/expires";
 
 /// Reads what most storage kinds have in common: an error, or else what is awaited, or else `done`.
-fn outcome(object: &mut Object, json: &Value, is_done: bool, [doing, done]: [&str; 2]) {
+pub fn outcome(object: &mut Object, json: &Value, is_done: bool, [doing, done]: [&str; 2]) {
     let (error, awaited) = (&json["status"]["error"], json["status"]["waitingFor"].text());
     // No removal fails for good, so a fatal error is left over from making the object.
     if error.is_object() && !(json.is_deleted() && error["severity"] == "Fatal") {
@@ -45,8 +42,9 @@ pub fn readiness(object: &mut Object, json: &Value) {
 }
 
 pub fn computes(object: &mut Object, json: &Value) {
-    let names = few(json["data"].items().map(|node| node["name"].text()));
-    object.state = if names.is_empty() { "none listed".into() } else { names };
+    let names = Vec::from_iter(json["data"].items().map(|node| node["name"].text()));
+    object.state = if names.is_empty() { "none listed".into() } else { few(&names) };
+    object.details = Details::Nodes(names);
 }
 
 /// A Servers only records a placement. What is wrong with one is reported by the job.
@@ -59,42 +57,8 @@ pub fn servers(object: &mut Object, json: &Value) {
 
 pub fn storage(object: &mut Object, json: &Value) {
     outcome(object, json, json["status"]["ready"] == true, ["being made", "ready"]);
-    let spec = &json["spec"];
-    if spec["capacity"].is_number() {
-        let capacity = size(spec["capacity"].number());
-        object.details = Details::Line(format!("system {}, {capacity} each", spec["type"].text()));
-    }
-}
-
-pub fn persistent(object: &mut Object, json: &Value) {
-    let (spec, state) = (&json["spec"], json["status"]["state"].text());
-    let doing = if state.is_empty() { "Creating" } else { &state };
-    outcome(object, json, state == "Active", [doing, "Active"]);
-    let job = json.annotation(KEPT_FROM).text();
-    if object.health == Health::Ready && !job.is_empty() {
-        object.set_state(Health::Warning, "kept");
-        let expiry = json.annotation(EXPIRES).time();
-        let end = expiry.map(|time| format!(", until {}", time.strftime("%F %T UTC")));
-        let kept = KeptResults::deserialize(&spec["kept"]).unwrap_or_default();
-        let why = kept.reason.map(|reason| format!(", since {}", reason.explanation()));
-        let cause = Some(spec["kept"]["message"].text()).filter(|it| !it.is_empty());
-        let details = [end, why, cause.map(|cause| format!(": {cause}"))];
-        object.message = format!(
-            "it holds results that the job {job} could not stage out{}",
-            String::from_iter(details.into_iter().flatten())
-        );
-        object.reason = Reason::ResultsKept { needs_destination: kept.needs_destination() };
-        object.since = json["metadata"]["creationTimestamp"].time();
-    }
-    let directive = spec["dwDirective"].text();
-    let capacity = directive.split_whitespace().find_map(|word| word.strip_prefix("capacity="));
-    object.details = Details::Line(format!(
-        "{}{}, user {}, used by {}",
-        spec["fsType"].text(),
-        capacity.map(|capacity| format!(" {capacity}")).unwrap_or_default(),
-        spec["userID"].number(),
-        counted(spec["consumerReferences"].items().len(), "job"),
-    ));
+    let nodes = json["spec"]["allocationSets"].items().flat_map(|set| set["nodes"].items());
+    object.details = Details::Nodes(nodes.map(|node| node["name"].text()).collect());
 }
 
 /// A DWDirectiveRule has something to say only if it has missed a change to the shipped rules.
@@ -117,6 +81,17 @@ pub fn on_node(object: &mut Object, json: &Value) {
     let doing = if json["status"]["ready"] == true { "changing" } else { "being made" };
     outcome(object, json, json["status"]["ready"] == true && is_current, [doing, "ready"]);
     object.node = node_of(object, json);
+    let error = &json["status"]["growthError"];
+    if error.is_object() && object.health == Health::Ready {
+        object.set_state(Health::Warning, "not enlarged");
+        object.message = error["userMessage"].text();
+    }
+}
+
+pub fn reservation(object: &mut Object, json: &Value) {
+    on_node(object, json);
+    let each = json["status"]["allocations"].items().map(|it| it["capacityAllocated"].number());
+    object.details = Details::Reservation(each.fold(0, u64::saturating_add));
 }
 
 pub fn management_server(object: &mut Object, json: &Value) {
@@ -159,7 +134,14 @@ pub fn copy(object: &mut Object, json: &Value) {
     } else {
         figures["progress"].number().min(100) as u8
     };
-    let doing = if is_running { format!("copying, {percent}%") } else { "starting".into() };
+    // A profile's own command gives a percentage, and no bytes until its end.
+    let has_figures = figures["bytesFound"].number() > 0 || percent > 0;
+    let is_measured = is_over || (has_figures && figures["listing"] != true);
+    let doing = match is_running {
+        true if is_measured => format!("copying, {percent}%"),
+        true => "copying".into(),
+        false => "starting".into(),
+    };
     outcome(object, json, is_over, [&doing, "copied"]);
     if is_over && status["status"] != "Success" && !json.is_deleted() {
         object.set_state(Health::Failed, status["status"].text().to_lowercase());
@@ -178,12 +160,17 @@ pub fn copy(object: &mut Object, json: &Value) {
     }
     object.since = status["endTime"].time().or(status["startTime"].time()).or(object.since);
     object.node = node_of(object, json).filter(|_| object.id.namespace != DATA_MOVEMENT_NAMESPACE);
+    if json["spec"]["checkOnly"] == true {
+        return;
+    }
 
     let copied_bytes = figures["bytesCopied"].number();
     object.details = Details::Copy(Transfer {
         is_inward: json.label(DATA_MOVEMENT_INITIATOR) == "copy_in" || action == "Restore",
         is_part: json["spec"]["part"].is_object(),
+        directive: json.label(DIRECTIVE_INDEX).as_str().and_then(|index| index.parse().ok()),
         is_running,
+        is_measured,
         percent,
         copied_bytes,
         found_bytes: figures["bytesFound"].number().max(copied_bytes),

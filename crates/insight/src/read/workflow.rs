@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 use warren_api::dws::{Cause, WorkflowState};
+use warren_api::site::Interruption;
 
 use super::Fields;
 use crate::kind::Kind;
-use crate::object::{BEING_DELETED, Details, Health, Id, Object, Reason, Wait};
+use crate::object::{BEING_DELETED, Details, Health, Id, JobDetails, Object, Reason, Wait};
 use crate::timeline::{Milestones, RUNNING};
 
 const OUR_DRIVER: &str = "nnf";
@@ -13,11 +14,14 @@ const OUR_DRIVER: &str = "nnf";
 pub fn workflow(object: &mut Object, json: &Value) {
     let (spec, status) = (&json["spec"], &json["status"]);
     let (state, message) = (spec["desiredState"].text(), status["message"].text());
-    object.details = Details::Job {
+    let is_copying = ["DataIn", "DataOut"].contains(&&*state);
+    let entries = status["drivers"].items().filter(|it| it["driverID"] == OUR_DRIVER);
+    object.details = Details::Job(Box::new(JobDetails {
         job_id: spec["jobID"].text(),
-        user: spec["userID"].number(),
-        milestones: milestones(json).into(),
-    };
+        milestones: milestones(json),
+        usage: status["warren"]["usage"].typed(),
+        copies_due: entries.filter(|it| is_copying && it["watchState"] == state).count(),
+    }));
     let directives = spec["dwDirectives"].items().map(Fields::text);
     object.dependencies =
         directives.filter_map(|line| persistent_storage(&line, &object.id)).collect();
@@ -51,6 +55,22 @@ pub fn workflow(object: &mut Object, json: &Value) {
         if object.reason == Reason::Storage(Cause::AwaitingOtherDriver) {
             name_other_driver(object, status);
         }
+        if object.is_queued() {
+            // No job's end frees lasting storage, so somebody has to.
+            let needs_somebody = object
+                .blocked_by
+                .iter()
+                .any(|it| ![Kind::Workflow, Kind::NnfStorage].contains(&it.kind));
+            object.health = if needs_somebody { Health::Warning } else { Health::Working };
+            object.wait = Wait::Long;
+        }
+    }
+
+    // A Teardown that goes well does not make a success of a job that has failed.
+    let interruption: Interruption = status["warren"]["interruption"].typed();
+    if interruption.failed && !object.health.is_problem() && status["ready"] == true {
+        object.health = Health::Warning;
+        object.message = format!("{} failed: {}", interruption.state, interruption.message);
     }
 }
 

@@ -4,6 +4,7 @@ pub mod completions;
 pub mod copies;
 mod examples;
 pub mod inspect;
+pub mod manual;
 pub mod roles;
 pub mod slurm;
 
@@ -57,6 +58,8 @@ pub enum Command {
     Kept(ListKept),
     /// Save or delete a job's kept results, and free its storage
     Release(Release),
+    /// Take a storage node out of service, and say what still keeps it from being empty
+    Drain(Drain),
     /// Stop waiting for a dead compute to unmount, and cut it off from the storage
     Abandon(Abandon),
     /// Show how full the pools are and what no job accounts for, or free that
@@ -82,6 +85,8 @@ pub enum Command {
     Agent(roles::Agent),
     /// Print the script that completes warren's commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command into a folder
+    Man { folder: PathBuf },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     CopyWorker,
     #[command(name = lookout::SUBCOMMAND, hide = true)]
@@ -223,6 +228,28 @@ pub struct ListKept {
 }
 
 #[derive(Args)]
+pub struct Drain {
+    #[command(flatten)]
+    pub place: Place,
+    /// A storage node
+    pub node: String,
+    /// Why, for everyone who looks at the node. It is needed unless the node is drained already
+    #[arg(short, long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Wait until the node holds no storage
+    #[arg(short, long)]
+    pub wait: bool,
+    /// Fail if it still holds any after this long, such as 30m [default: no limit]
+    #[arg(long, value_name = "TIME", requires = "wait", value_parser = roles::duration)]
+    pub timeout: Option<std::time::Duration>,
+    /// Let the node take jobs again
+    #[arg(long, conflicts_with_all = ["reason", "wait"])]
+    pub undo: bool,
+    #[arg(short, long, value_enum, default_value_t = Listing::Text)]
+    pub output: Listing,
+}
+
+#[derive(Args)]
 pub struct Abandon {
     #[command(flatten)]
     pub place: Place,
@@ -242,6 +269,8 @@ pub struct Pool {
     /// Do not ask first
     #[arg(long, short, requires = "free")]
     pub yes: bool,
+    #[arg(short, long, value_enum, default_value_t = Listing::Text, conflicts_with = "free")]
+    pub output: Listing,
 }
 
 #[derive(Args)]

@@ -52,6 +52,33 @@ impl Screen {
         format!("{}{} {percent:3}%", "█".repeat(full), self.dim(&"░".repeat(BAR_WIDTH - full)))
     }
 
+    /// A table under a line of `headings`, or nothing if it has no rows.
+    pub fn table(
+        &self,
+        headings: &[&str],
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Vec<String> {
+        let rows = Vec::from_iter(rows);
+        let is_used =
+            |column: usize| rows.iter().any(|row| row.get(column).is_some_and(|it| !it.is_empty()));
+        let headings = headings
+            .iter()
+            .enumerate()
+            .map(|(at, it)| self.bold(if is_used(at) { it } else { "" }));
+        if rows.is_empty() {
+            Vec::new()
+        } else {
+            aligned(&[vec![headings.collect()], rows.clone()].concat())
+        }
+    }
+
+    /// `blocks` of lines, with a blank line between two, after any `notes` on what is missing.
+    pub fn page(&self, notes: &[String], blocks: impl IntoIterator<Item = Vec<String>>) -> String {
+        let notes = Vec::from_iter(notes.iter().map(|note| self.tinted(Health::Warning, note)));
+        let blocks = [notes].into_iter().chain(blocks).filter(|block| !block.is_empty());
+        Vec::from_iter(blocks.map(|block| block.join("\n") + "\n")).join("\n")
+    }
+
     /// `line`, cut off at the terminal's edge.
     pub fn fitted(&self, line: &str) -> String {
         let fits = |(_, columns)| truncate_str(line, columns, "…").into_owned();

@@ -1,7 +1,9 @@
 //! An overview as text.
 
-use warren_insight::overview::{Job, Problem, Row, StorageNode};
-use warren_insight::text::{age, counted, few, percent, quoted, rate, size};
+use warren_insight::history::EndedJob;
+use warren_insight::overview::Problem;
+use warren_insight::rows::{Job, Lasting, Row, StorageNode};
+use warren_insight::text::{age, counted, few, percent, quoted, size};
 use warren_insight::{Health, Overview};
 
 use super::paint::{Screen, aligned};
@@ -22,11 +24,18 @@ struct Entry {
 
 /// `option` is what `warren why` needs in order to reach the cluster.
 pub fn render(overview: &Overview, option: &str, screen: &Screen) -> String {
+    if let Some(outage) = &overview.outage {
+        return screen.tinted(Health::Failed, outage) + "\n";
+    }
     let painter = Painter { overview, screen };
-    let mut sections = vec![painter.problems(), painter.nodes(), painter.jobs()];
+    let mut sections =
+        vec![painter.problems(), painter.nodes(), painter.jobs(), painter.ended_jobs()];
+    sections.extend([
+        painter.lasting("Kept results", true),
+        painter.lasting("Persistent storage", false),
+    ]);
     sections.extend(
         [
-            ("Persistent storage", &overview.persistent_storage),
             ("Node features", &overview.features),
             ("GPUs", &overview.gpu),
             ("Machines", &overview.machines),
@@ -142,16 +151,18 @@ impl Painter<'_> {
     fn nodes(&self) -> Section {
         let nodes = &self.overview.nodes;
         let sum = |of: fn(&StorageNode) -> u64| nodes.iter().map(of).fold(0, u64::saturating_add);
-        let (used, total) = (size(sum(|it| it.used_bytes)), size(sum(|it| it.total_bytes)));
+        let (used, free) =
+            (size(sum(|it| it.space.used_bytes)), size(sum(|it| it.space.free_bytes)));
         let summary =
-            format!("{}, {used} of {total} in use", ready(nodes.iter().map(|it| &it.row)));
+            format!("{}, {used} used, {free} free", ready(nodes.iter().map(|it| &it.row)));
         let entry = |node: &StorageNode| {
             let computes = match node.computes_down.len() {
                 0 => counted(node.computes, "compute"),
                 down => format!("{down} of {} down", counted(node.computes, "compute")),
             };
-            let bar = self.screen.bar(percent(node.used_bytes, node.total_bytes));
-            let space = format!("{} of {}", size(node.used_bytes), size(node.total_bytes));
+            let (used, total) = (node.space.used_bytes, node.space.total_bytes);
+            let bar = self.screen.bar(percent(used, total));
+            let space = format!("{} of {} used", size(used), size(total));
             self.entry(&node.row, &[bar, space, computes])
         };
         self.section("Storage nodes", summary, nodes.iter().map(entry))
@@ -160,13 +171,10 @@ impl Painter<'_> {
     fn jobs(&self) -> Section {
         let jobs = &self.overview.jobs;
         let entry = |job: &Job| {
-            let copy = job.copy.as_ref().map(|copy| {
-                let (bar, rate) = (self.screen.bar(copy.percent), rate(copy.bytes_per_second));
-                format!("{bar} of {} {}, {rate}", size(copy.total_bytes), copy.direction)
-            });
-            let (age, user) =
-                (age(job.row.since, self.overview.time), format!("user {}", job.user_id));
-            let mut entry = self.entry(&job.row, &[age, user]);
+            let copy = job.copy.as_ref().map(ToString::to_string);
+            let age = age(job.row.since, self.overview.time);
+            let mut entry =
+                self.entry(&job.row, &[age, job.owner.to_string(), size(job.held_bytes)]);
             // The job's detail would only say that it waits for the copy.
             if let Some(copy) = copy.filter(|_| !job.row.health.is_problem()) {
                 entry.parts.pop();
@@ -174,7 +182,46 @@ impl Painter<'_> {
             }
             entry
         };
-        self.section("Jobs", jobs.len().to_string(), jobs.iter().map(entry))
+        let summary = match jobs.iter().filter(|job| job.waits_for.is_some()).count() {
+            0 => jobs.len().to_string(),
+            waiting => format!("{}, {waiting} waiting for space or quota", jobs.len()),
+        };
+        self.section("Jobs", summary, jobs.iter().map(entry))
+    }
+
+    fn ended_jobs(&self) -> Section {
+        let entry = |job: &EndedJob| {
+            let entry = self.entry(
+                &job.row,
+                &[age(job.ended, self.overview.time) + " ago", job.owner.to_string()],
+            );
+            // What is over gives way to what is not, on a small screen.
+            Entry { health: Health::Ready, ..entry }
+        };
+        self.section("Ended", "the latest jobs".into(), self.overview.ended_jobs.iter().map(entry))
+    }
+
+    fn lasting(&self, title: &str, is_kept: bool) -> Section {
+        let all = self.overview.persistent_storage.iter();
+        let own = Vec::from_iter(all.filter(|it| it.kept_from.is_some() == is_kept));
+        let entry = |it: &&Lasting| {
+            let users = match &it.kept_from {
+                Some(job) => format!("from {}", job.name),
+                None if it.used_by.is_empty() => "not in use".into(),
+                None => format!("used by {}", few(&it.used_by)),
+            };
+            let capacity =
+                format!("{} {}", it.storage_type, it.capacity_bytes.map(size).unwrap_or_default());
+            let mut entry = self.entry(
+                &it.row,
+                &[it.owner.to_string(), capacity, format!("holds {}", size(it.held_bytes)), users],
+            );
+            // The problem that it is has said the same.
+            entry.parts.truncate(entry.parts.len() - usize::from(is_kept));
+            entry
+        };
+        let held = size(own.iter().map(|it| it.held_bytes).fold(0, u64::saturating_add));
+        self.section(title, format!("{}, holding {held}", own.len()), own.iter().map(entry))
     }
 
     fn plain(&self, title: &str, rows: &[Row]) -> Section {

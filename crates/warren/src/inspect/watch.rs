@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use warren_host::signals::Signals;
-use warren_insight::Overview;
+use warren_insight::{Observer, Overview, Site};
 
 use super::paint::Screen;
-use super::{Observed, status};
+use super::status;
 use crate::arguments::Listing;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -17,11 +17,11 @@ const CLEAR_LINE: &str = "\x1b[K";
 const CLEAR_REST: &str = "\x1b[J";
 
 /// Redraws a terminal. Anything else gets the whole overview again whenever it has changed.
-pub async fn watch(observed: &Observed, output: Listing) -> Result<()> {
+pub async fn watch(observer: &Observer<impl Site>, output: Listing) -> Result<()> {
     let (mut signals, mut last) = (Signals::listen()?, String::new());
     loop {
-        let (overview, screen) = (Overview::of(&observed.observer.graph()), Screen::of_stdout());
-        let text = || status::render(&overview, &observed.option, &screen);
+        let (overview, screen) = (Overview::of(&observer.graph()), Screen::of_stdout());
+        let text = || status::render(&overview, observer.site().option(), &screen);
         // What has to differ for the next to be written, and what is written then.
         let (gist, frame) = match (output, screen.size) {
             (Listing::Text, Some(_)) if std::env::var("TERM").is_ok_and(|it| it != "dumb") => {

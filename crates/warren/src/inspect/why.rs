@@ -1,5 +1,6 @@
 //! An explanation as text.
 
+use warren_insight::facts::Subject;
 use warren_insight::text::moment;
 use warren_insight::why::{Blocker, Branch};
 use warren_insight::{Explanation, Health};
@@ -12,8 +13,14 @@ pub fn render(explanation: &Explanation, screen: &Screen) -> String {
     let mut lines = Vec::new();
     draw(&explanation.tree, ("", ""), screen, &mut lines);
     lines.push(String::new());
+    if !explanation.facts.is_empty() {
+        let facts = explanation.facts.iter().map(|fact| (fact.label, fact.lines.clone()));
+        lines.extend(labelled(facts, screen).into_iter().chain([String::new()]));
+    }
+    let has_ended = matches!(explanation.subject, Subject::EndedJob(_));
     match &explanation.blocker {
         Some(blocker) => lines.extend(verdict(explanation, blocker, screen)),
+        None if has_ended => lines.push("Its storage and staging went well.".into()),
         None => lines.push("Nothing blocks it.".into()),
     }
     lines.extend(explanation.notes.iter().map(|note| screen.tinted(Health::Warning, note)));
@@ -23,7 +30,7 @@ pub fn render(explanation: &Explanation, screen: &Screen) -> String {
 /// `own` goes before the branch's line, and `inherited` before those beneath it.
 fn draw(branch: &Branch, (own, inherited): (&str, &str), screen: &Screen, lines: &mut Vec<String>) {
     let (sign, name) = (screen.sign(branch.health), branch.object.to_string());
-    let (name, mark) = match branch.is_blocker {
+    let (name, mark) = match branch.is_blocker && !own.is_empty() {
         true => (screen.bold(&name), screen.bold("  ◀ blocker")),
         false => (name, String::new()),
     };
@@ -59,13 +66,23 @@ fn verdict(explanation: &Explanation, blocker: &Blocker, screen: &Screen) -> Vec
     let said = &explanation.tree.message;
     let adds_more = !blocker.cause.contains(said);
     let relation = if blocker.health.is_problem() { "Blocked by" } else { "Waits for" };
+    // Nothing holds up a job that has ended.
+    let is_held_up = !matches!(explanation.subject, Subject::EndedJob(_));
+    let since = blocker.since.filter(|_| is_held_up);
     let fields = [
-        ("It says", if adds_more { wrapped(said) } else { Vec::new() }),
-        (relation, vec![blocker.object.to_string()]),
-        ("Since", Vec::from_iter(blocker.since.map(|since| moment(since, explanation.time)))),
+        ("It says", if adds_more && is_held_up { wrapped(said) } else { Vec::new() }),
+        (relation, Vec::from_iter(is_held_up.then(|| blocker.object.to_string()))),
+        ("Since", Vec::from_iter(since.map(|since| moment(since, explanation.time)))),
         ("Cause", wrapped(&blocker.cause)),
         ("What to do", advice),
     ];
+    labelled(fields, screen)
+}
+
+fn labelled<'a>(
+    fields: impl IntoIterator<Item = (&'a str, Vec<String>)>,
+    screen: &Screen,
+) -> Vec<String> {
     let mut lines = Vec::new();
     for (label, values) in fields {
         let labels = [label].into_iter().chain(std::iter::repeat(""));

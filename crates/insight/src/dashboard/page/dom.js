@@ -30,7 +30,7 @@ export function make(tag, className, ...children) {
  * @param {Health} health
  */
 export function sign(health) {
-  const element = make("span", `sign ${health}`, SIGNS[health]);
+  const element = make("span", `sign ${health}`, make("span", "", SIGNS[health]));
   element.role = "img";
   element.ariaLabel = health;
   return element;
@@ -78,14 +78,50 @@ export function remark(className, text) {
 }
 
 /**
+ * A section with a list in it, which is left out while it has nothing to show.
+ * @param {string} title
+ * @param {string} summary
+ * @param {Item[]} items
+ * @returns {Item[]}
+ */
+export function section(title, summary, items) {
+  /** @param {HTMLElement} element */
+  const draw = (element) => {
+    if (!element.firstChild) element.append(make("h2", ""), make("div", "list"));
+    element.ariaLabel = title;
+    element.firstElementChild?.replaceChildren(title, make("small", "", summary));
+    sync(/** @type {HTMLElement} */ (element.lastChild), capped(items));
+  };
+  const data = [summary, items.map((item) => [item.key, item.data])];
+  return items.length ? [{ key: title, tag: "section", data, draw }] : [];
+}
+
+/**
+ * A line of a list, with a name, a state, and further lines of `details` beneath them.
+ * @param {Row} row
+ * @param {string[]} details
+ */
+export function line({ object, health, name, state }, details) {
+  const isOperand = /^(DaemonSet|Deployment)\//.test(object);
+  return opener(
+    object,
+    `row ${health}${isOperand ? " operand" : ""}`,
+    [name, state, details],
+    () => [
+      sign(health),
+      make("span", "name", name),
+      make("span", "figure", state),
+      ...details.filter(Boolean).map((text) => make("span", "detail", text)),
+    ],
+  );
+}
+
+/**
  * As many of `items` as anyone would scroll through, and a word about the rest.
  * @param {Item[]} items
  */
 export function capped(items) {
-  const rest = remark(
-    "quiet",
-    `and ${items.length - MOST_LISTED} more, which you can find by name`,
-  );
+  const rest = remark("quiet", `and ${items.length - MOST_LISTED} more, which you can search for`);
   return items.length > MOST_LISTED ? [...items.slice(0, MOST_LISTED), rest] : items;
 }
 

@@ -35,7 +35,7 @@ export function secondsBetween(start, end) {
 export function duration(seconds) {
   /** @param {number} unit @param {number} most */
   const count = (unit, most) => Math.floor(seconds / unit) % most;
-  if (seconds < 1) return `${Math.round(seconds * 1000)}ms`;
+  if (seconds > 0 && seconds < 1) return `${Math.round(seconds * 1000)}ms`;
   if (seconds < 60) return `${count(1, 60)}s`;
   if (seconds < 3600) return `${count(60, 60)}m ${count(1, 60)}s`;
   if (seconds < 86400) return `${count(3600, 24)}h ${count(60, 60)}m`;
@@ -58,4 +58,35 @@ export function counted(count, noun) {
 export function kindAndName(object) {
   const [kind = "", ...rest] = object.split("/");
   return [kind, rest.join("/").replace(/^default\//, "")];
+}
+
+/**
+ * @template T
+ * @param {T[]} items
+ * @param {(item: T) => number} of
+ */
+export function sum(items, of) {
+  return items.reduce((total, item) => total + of(item), 0);
+}
+
+/**
+ * @param {string | null} since
+ * @param {string} now
+ */
+export function age(since, now) {
+  return since ? duration(Math.floor(secondsBetween(since, now))) : "";
+}
+
+/** @param {Owner} owner */
+export function user({ userId, userName }) {
+  return userName ?? `user ${userId}`;
+}
+
+/**
+ * The first few of `names`, and how many more there are.
+ * @param {string[]} names
+ */
+export function few(names) {
+  const rest = names.length > 3 ? ` and ${names.length - 3} more` : "";
+  return names.slice(0, 3).join(", ") + rest;
 }

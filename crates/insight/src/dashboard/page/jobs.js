@@ -1,7 +1,7 @@
-// Each job's life as a bar, divided into its states.
+// Jobs: those at work, each with its life as a bar, those that wait their turn, and those that have ended.
 
-import { byId, capped, make, opener, remark, sign, sync } from "./dom.js";
-import { counted, duration, rate, secondsBetween, size } from "./format.js";
+import { byId, capped, line, make, opener, remark, section, sign, sync } from "./dom.js";
+import { age, counted, duration, secondsBetween, size, user } from "./format.js";
 
 /** @type {Record<string, string>} */
 const PHASES = { DataIn: "in", Running: "run", DataOut: "out", Idle: "idle" };
@@ -39,55 +39,78 @@ function bar(job, now) {
   return [make("span", "bar", ...spans), make("span", "figure", duration(total))];
 }
 
-/** @param {Job} job */
-function news({ copy, detail, health }) {
-  if (!copy || health === "failed") return detail;
-  const { percent, totalBytes, direction, bytesPerSecond } = copy;
-  return `${percent}% of ${size(totalBytes)} copied ${direction}, at ${rate(bytesPerSecond)}`;
+/** @param {Job | EndedJob} job */
+function owner(job) {
+  return `job ${job.jobId} · ${user(job)}`;
+}
+
+/**
+ * @param {Job} job
+ * @param {View} view
+ */
+function atWork(job, { time, copies }) {
+  const news = (job.health === "working" && copies[job.object]) || job.detail;
+  const held = job.heldBytes ? ` · ${size(job.heldBytes)}` : "";
+  return opener(job.object, `job ${job.health}`, [job, time], () => [
+    sign(job.health),
+    make("span", "name", job.name),
+    ...bar(job, time),
+    make("span", "owner", owner(job) + held),
+    make("span", "news", make("b", "", job.state), " ", news),
+  ]);
 }
 
 /**
  * @param {Job} job
  * @param {string} now
  */
-function content(job, now) {
-  const words = make("span", "news", make("b", "", job.state), news(job));
-  const owner = make("span", "owner", `job ${job.jobId} · user ${job.userId}`);
-  return [sign(job.health), make("span", "name", job.name), ...bar(job, now), owner, words];
+function waiting(job, now) {
+  const state = `${age(job.since, now)} for ${job.waitsFor}`;
+  return line({ ...job, state }, [owner(job), job.detail]);
 }
 
 /**
- * @param {Job} job
- * @returns {Item}
+ * @param {EndedJob} job
+ * @param {string} now
  */
-function ended(job) {
-  const last = job.timeline.at(-1);
-  /** @param {HTMLElement} element */
-  const draw = (element) => {
-    element.className = "job ended";
-    const gone = { ...job, state: "Deleted", detail: "", copy: null };
-    element.replaceChildren(
-      ...content({ ...gone, health: "ready" }, last?.end ?? last?.start ?? ""),
-    );
-  };
-  return { key: `${job.object} ${job.timeline[0]?.start}`, tag: "div", data: job, draw };
+function ended(job, now) {
+  const staged = Object.entries({ in: job.stagedIn, out: job.stagedOut });
+  const bytes = staged.flatMap(([way, { bytes }]) => (bytes ? `${size(bytes)} staged ${way}` : []));
+  const state = `${job.state}, ${age(job.since, now)} ago`;
+  return line({ ...job, state }, [[owner(job), ...bytes].join(" · "), job.detail]);
 }
 
 /**
  * @param {View} view
- * @param {(name: string) => boolean} isFound
+ * @param {Search} search
  */
-export function showJobs({ jobs, endedJobs, time }, isFound) {
-  /** @param {Job} job */
-  const isShown = (job) => isFound(job.name) || isFound(job.jobId);
-  const live = jobs
-    .filter(isShown)
-    .map((job) => opener(job.object, `job ${job.health}`, [job, time], () => content(job, time)));
-  const items = capped([...live, ...endedJobs.filter(isShown).map(ended)]);
-  const none = jobs.length
-    ? `None of ${counted(jobs.length, "job")} has that name.`
-    : "There are no jobs.";
-  sync(byId("jobs"), items.length ? items : [remark("quiet", none)]);
+export function showJobs(view, { finds }) {
+  const { jobs, endedJobs, time } = view;
+  const [working, queued] = [jobs.filter((it) => !it.waitsFor), jobs.filter((it) => it.waitsFor)];
+  queued.sort((a, b) => Date.parse(a.since ?? time) - Date.parse(b.since ?? time));
+  /** @param {Row} row */
+  const isFound = (row) => finds(row.object);
+
+  const items = capped(working.filter(isFound).map((job) => atWork(job, view)));
+  const none = working.length
+    ? `The search finds none of ${counted(working.length, "job")}.`
+    : "No job is at work.";
+  sync(
+    byId("jobs"),
+    items.length ? items : [remark("quiet", view.isCurrent ? none : "Not known.")],
+  );
+  sync(byId("other-jobs"), [
+    ...section(
+      "Waiting",
+      "the earliest first",
+      queued.filter(isFound).map((it) => waiting(it, time)),
+    ),
+    ...section(
+      "History",
+      "the latest first",
+      endedJobs.filter(isFound).map((it) => ended(it, time)),
+    ),
+  ]);
 }
 
 byId("legend").append(

@@ -16,16 +16,19 @@ let current = "";
 /** @param {StorageNode} node */
 function summary(node) {
   const down = node.computesDown.length ? `, ${node.computesDown.length} down` : "";
-  const space = `${size(node.usedBytes)} of ${size(node.totalBytes)}`;
+  const space = `${size(node.usedBytes)} used, ${size(node.freeBytes)} free`;
   const state = node.detail ? `${node.state}: ${node.detail}` : node.state;
   return `${node.name} · ${space} · ${counted(node.computes, "compute")}${down} · ${state}`;
 }
 
 /** @param {StorageNode} node */
 function lights(node) {
-  const count = Math.min(node.computes, MOST_LIGHTS);
-  const working = count - node.computesDown.length;
-  const each = Array.from({ length: count }, (_, at) => make("i", at < working ? "" : "down"));
+  const down = new Set(node.computesDown);
+  // Where there is no room for all, those that are down get the room.
+  const up = node.computeNames.filter((name) => !down.has(name));
+  const hidden = new Set(up.slice(Math.max(MOST_LIGHTS - down.size, 0)));
+  const shown = node.computeNames.filter((name) => !hidden.has(name)).slice(0, MOST_LIGHTS);
+  const each = shown.map((name) => make("i", down.has(name) ? "down" : ""));
   return make("span", "lights", ...each);
 }
 
@@ -42,9 +45,13 @@ function sled(node, hasWords, isFound) {
     button.style.setProperty("--used", `${used}%`);
     const mark = node.health === "ready" ? [] : [sign(node.health)];
     if (!hasWords) return mark;
-    const figure = node.state === "Ready" ? `${used}% of ${size(node.totalBytes)}` : node.state;
-    const name = make("span", "name", ...mark, node.name);
-    return [name, make("span", "figure", figure), make("span", "gauge"), lights(node)];
+    return [
+      make("span", "name", ...mark, node.name),
+      make("span", "figure", node.state === "Ready" ? "" : node.state),
+      make("span", "gauge"),
+      make("span", "detail", `${used}% used, ${size(node.freeBytes)} free`),
+      lights(node),
+    ];
   });
 }
 
@@ -64,9 +71,9 @@ function placeTabStop() {
 
 /**
  * @param {StorageNode[]} nodes
- * @param {(name: string) => boolean} isFound
+ * @param {Search} search
  */
-export function showRacks(nodes, isFound) {
+export function showRacks(nodes, { finds }) {
   const sorted = nodes.toSorted((a, b) => order.compare(a.name, b.name));
   const hasWords = nodes.length <= MOST_WITH_WORDS;
   cabinetHeight = hasWords ? Math.ceil(nodes.length / 4) : 16;
@@ -75,7 +82,7 @@ export function showRacks(nodes, isFound) {
   const cabinets = [];
   for (let start = 0; start < sorted.length; start += cabinetHeight) {
     const held = sorted.slice(start, start + cabinetHeight);
-    const items = held.map((node) => sled(node, hasWords, isFound(node.name)));
+    const items = held.map((node) => sled(node, hasWords, finds(node.object)));
     /** @param {HTMLElement} cabinet */
     const draw = (cabinet) => {
       cabinet.className = "cabinet";
@@ -90,7 +97,10 @@ export function showRacks(nodes, isFound) {
 
 function showReadout() {
   const sled = racks.querySelector("button:focus-visible") ?? racks.querySelector("button:hover");
-  setText(readout, sled?.ariaLabel ?? "Each sled is a storage node, and its bar is its pool");
+  setText(
+    readout,
+    sled?.ariaLabel ?? "Each bar is the used part of a pool, and each dot a compute",
+  );
 }
 
 racks.addEventListener("keydown", (event) => {

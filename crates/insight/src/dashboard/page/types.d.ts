@@ -11,7 +11,14 @@ interface Row {
   detail: string;
 }
 
+interface Owner {
+  userId: number;
+  userName: string | null;
+}
+
 interface StorageNode extends Row {
+  freeBytes: number;
+  computeNames: string[];
   usedBytes: number;
   totalBytes: number;
   computes: number;
@@ -24,11 +31,49 @@ interface Span {
   end: string | null;
 }
 
-interface Job extends Row {
+interface Job extends Row, Owner {
   jobId: string;
-  userId: number;
-  copy: { direction: string; percent: number; totalBytes: number; bytesPerSecond: number } | null;
+  waitsFor: "space" | "quota" | null;
+  heldBytes: number;
+  storageNodes: string[];
+  computeNames: string[];
   timeline: Span[];
+}
+
+interface EndedJob extends Row, Owner {
+  jobId: string;
+  outcome: string;
+  resultsIn: string[];
+  stagedIn: { bytes: number };
+  stagedOut: { bytes: number };
+}
+
+interface Lasting extends Row, Owner {
+  type: string;
+  capacityBytes: number | null;
+  heldBytes: number;
+  storageNodes: string[];
+  usedBy: string[];
+  keptFrom: { name: string; jobId: string } | null;
+}
+
+interface Limits {
+  jobBytes: number | null;
+  totalBytes: number | null;
+  lastingBytes: number | null;
+  lastingPerNodeBytes: number | null;
+}
+
+interface Account {
+  id: number;
+  name: string | null;
+  usedBytes: number;
+  jobBytes: number;
+  persistentBytes: number;
+  keptBytes: number;
+  waitingJobs: number;
+  limits: Limits;
+  holdings: { object: string }[];
 }
 
 interface Blocker {
@@ -47,12 +92,16 @@ interface Problem {
 
 interface View {
   time: string;
+  isCurrent: boolean;
+  outage: string | null;
   cluster: string;
   problems: Problem[];
   nodes: StorageNode[];
   jobs: Job[];
-  endedJobs: Job[];
-  persistentStorage: Row[];
+  copies: Record<string, string>;
+  endedJobs: EndedJob[];
+  persistentStorage: Lasting[];
+  users: Account[];
   features: Row[];
   gpu: Row[];
   machines: Row[];
@@ -74,8 +123,20 @@ interface Branch {
 
 interface Explanation {
   time: string;
+  isCurrent: boolean;
+  subject: Row | EndedJob;
+  facts: { label: string; lines: string[] }[];
+  above: string[];
   blocker: Blocker | null;
   tree: Branch;
+  notes: string[];
+}
+
+interface Search {
+  /** Whether a text holds what was typed. */
+  matches(text: string): boolean;
+  /** Whether an object does, or is tied to one that does. */
+  finds(object: string): boolean;
 }
 
 /** Something to show. Its element lasts as long as its key, and is redrawn when `data` changes. */

@@ -1,10 +1,14 @@
-// The panel that says what `warren why` does.
+// The panel that says what `warren why` does. Its object is in the address, so that Back, Forward
+// and a reload work as they do on any page.
 
 import { byId, make, opener, remark, sign, sync } from "./dom.js";
-import { duration, kindAndName, secondsBetween } from "./format.js";
+import { age, kindAndName } from "./format.js";
 
+const PARTS = ["above", "verdict", "facts", "tree"];
 const panel = /** @type {HTMLDialogElement} */ (byId("why"));
 let subject = "";
+let asked = 0;
+let answered = 0;
 
 /**
  * @param {string} label
@@ -27,23 +31,49 @@ function named(object) {
   return make("span", "name", make("small", "", kind), name);
 }
 
+/**
+ * A command, with a button that copies it.
+ * @param {string} text
+ */
+function command(text) {
+  const code = make("code", "", text);
+  const button = make("button", "plain", "Copy");
+  button.ariaLabel = `Copy the command ${text}`;
+  button.addEventListener("click", () => {
+    // If the browser refuses, the reader still has it selected.
+    getSelection()?.selectAllChildren(code);
+    navigator.clipboard.writeText(text).then(
+      () => button.replaceChildren("Copied"),
+      () => button.replaceChildren("Selected"),
+    );
+  });
+  return make("div", "command", code, button);
+}
+
 /** @param {Explanation} explanation */
-function verdict({ blocker, tree, time }) {
-  if (!blocker) return [remark("quiet", "Nothing blocks it.")];
+function verdict({ blocker, tree, time, isCurrent, notes, subject }) {
+  const caveats = notes.map((note) => remark("note", note));
+  const hasEnded = "outcome" in subject;
+  if (!blocker) {
+    const words = hasEnded ? "Its storage and staging went well." : "Nothing blocks it.";
+    return isCurrent ? [...caveats, remark("quiet", words)] : caveats;
+  }
   const { object, health, since, cause, advice } = blocker;
-  const when = since
-    ? `${new Date(since).toLocaleString()}, ${duration(secondsBetween(since, time))} ago`
-    : "";
+  const when = since ? `${new Date(since).toLocaleString()}, ${age(since, time)} ago` : "";
   const steps = () =>
-    advice.flatMap(({ text, command }) => [
-      make("p", "", text),
-      ...(command ? [make("code", "", command)] : []),
+    advice.flatMap((step) => [
+      make("p", "", step.text),
+      ...(step.command ? [command(step.command)] : []),
     ]);
-  return [
+  const holdUp = [
     field(health === "working" ? "Waits for" : "Blocked by", object, () => [named(object)]),
     ...(when ? [field("Since", when, () => [when])] : []),
-    field("Cause", cause, () => [cause]),
     ...(cause.includes(tree.message) ? [] : [field("It says", tree.message, () => [tree.message])]),
+  ];
+  return [
+    ...caveats,
+    ...(hasEnded ? [field("Outcome", tree.state, () => [tree.state])] : holdUp),
+    field("Cause", cause, () => [cause]),
     field("What to do", advice, steps),
   ];
 }
@@ -64,7 +94,7 @@ function branches({ object, health, state, isBlocker, children, omitted }, guide
     ...lines(guides),
     sign(health),
     named(object),
-    ...(isBlocker ? [make("mark", "", "blocker")] : []),
+    ...(isBlocker && guides.length ? [make("mark", "", "blocker")] : []),
     make("span", "figure", state),
   ]);
   /** @type {Item[]} */
@@ -81,24 +111,75 @@ function branches({ object, health, state, isBlocker, children, omitted }, guide
   return [own, ...children.flatMap((child, at) => branches(child, beneath(at))), ...rest];
 }
 
+/** @param {Explanation} explanation */
+function draw(explanation) {
+  const { above, facts, tree, blocker } = explanation;
+  // A job that has ended is found under its old name, but is now a record.
+  byId("why-title").replaceChildren(named(tree.object));
+  byId("verdict").className = blocker?.health ?? "ready";
+  sync(
+    byId("above"),
+    above.toReversed().map((it) => opener(it, "plain", it, () => ["↑ ", named(it)])),
+  );
+  sync(byId("verdict"), verdict(explanation));
+  sync(
+    byId("facts"),
+    facts.map(({ label, lines }) =>
+      field(label, lines, () => lines.map((it) => make("p", "", it))),
+    ),
+  );
+  sync(byId("tree"), branches(tree, []));
+}
+
+/** @param {string} text */
+function drawOnly(text) {
+  for (const id of PARTS) sync(byId(id), []);
+  byId("verdict").className = "";
+  sync(byId("verdict"), [remark("quiet", text)]);
+}
+
 export async function refreshWhy() {
   if (!panel.open) return;
-  const asked = subject;
-  const reply = await fetch(`why/${asked.split("/").map(encodeURIComponent).join("/")}`);
-  const text = await reply.text();
-  if (asked !== subject) return;
-  /** @type {Explanation | null} */
-  const explanation = reply.ok ? JSON.parse(text) : null;
-  byId("verdict").className = explanation?.blocker?.health ?? "ready";
-  sync(byId("verdict"), explanation ? verdict(explanation) : [remark("quiet", text)]);
-  sync(byId("tree"), explanation ? branches(explanation.tree, []) : []);
+  const turn = ++asked;
+  /** @type {Explanation | string} */
+  let answer = "warren dashboard does not answer.";
+  try {
+    const reply = await fetch(`why/${subject.split("/").map(encodeURIComponent).join("/")}`);
+    answer = await (reply.ok ? reply.json() : reply.text());
+  } catch {
+    // The answer is already the one for this.
+  }
+  if (turn <= answered) return;
+  answered = turn;
+  if (typeof answer === "string") drawOnly(answer);
+  else draw(answer);
+}
+
+function followAddress() {
+  const wanted = new URLSearchParams(location.hash.slice(1)).get("why") ?? "";
+  if (wanted !== subject) {
+    // What is on its way is about the earlier object.
+    [subject, answered] = [wanted, asked];
+    byId("why-title").replaceChildren(named(subject));
+    drawOnly("Asking…");
+  }
+  if (!subject) return panel.close();
+  if (!panel.open) panel.showModal();
+  // The button that was pressed may have gone with the earlier object.
+  if (!panel.contains(document.activeElement)) panel.querySelector("button")?.focus();
+  refreshWhy();
 }
 
 /** @param {string} object */
 export function openWhy(object) {
-  if (object !== subject && !panel.open) for (const id of ["verdict", "tree"]) sync(byId(id), []);
-  subject = object;
-  byId("why-title").replaceChildren(named(object));
-  if (!panel.open) panel.showModal();
-  return refreshWhy();
+  if (object !== subject) history.pushState(null, "", `#${new URLSearchParams({ why: object })}`);
+  followAddress();
 }
+
+panel.addEventListener("close", () => {
+  if (panel.open || !subject) return;
+  history.pushState(null, "", location.pathname);
+  followAddress();
+});
+addEventListener("popstate", followAddress);
+followAddress();
