@@ -54,9 +54,11 @@ impl Graph {
         };
         implied::mark_lapsed_leases(&mut graph);
         implied::mark_bad_rules(&mut graph);
+        implied::mark_kept_results(&mut graph);
         graph.link();
         graph.holdings = Holdings::of(&graph);
         implied::mark_stopped_agents(&mut graph);
+        implied::mark_failed_growth(&mut graph);
         implied::mark_full_pools(&mut graph);
         graph
     }

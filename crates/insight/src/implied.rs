@@ -44,6 +44,29 @@ pub fn mark_bad_rules(graph: &mut Graph) {
     }
 }
 
+/// What matters most of a job whose results were not saved is where they are now.
+pub fn mark_kept_results(graph: &mut Graph) {
+    let unsaved = graph.of_kind(Kind::JobRecord).filter(|record| !record.blocked_by.is_empty());
+    let places = unsaved
+        .map(|it| (it.id.clone(), few(graph.existing(&it.blocked_by).map(|it| it.id.short()))));
+    let is_known = graph.has_all(Kind::PersistentStorageInstance);
+    for (id, place) in Vec::from_iter(places) {
+        graph.edit(&id, |record| {
+            record.message = match &*place {
+                "" if is_known => format!(
+                    "its results were kept, and have been saved or deleted since; {}",
+                    record.message
+                ),
+                "" => format!("its results were kept, since {}", record.message),
+                _ => format!(
+                    "its results are safe in {place}, but were not saved, since {}",
+                    record.message
+                ),
+            }
+        });
+    }
+}
+
 /// Nothing that a stopped agent last reported is known to hold.
 pub fn mark_stopped_agents(graph: &mut Graph) {
     let on_nodes = graph.objects().filter_map(|object| {
@@ -64,11 +87,7 @@ pub fn mark_stopped_agents(graph: &mut Graph) {
             }
             Kind::NnfNodeStorage | Kind::ClientMount if object.state != "unmounted" => {
                 let Some(top) = ids(graph.ancestors(&object)).pop() else { continue };
-                graph.edit(&top, |top| {
-                    if top.health == Health::Ready {
-                        (top.health, top.blocked_by) = (Health::Warning, agents);
-                    }
-                });
+                graph.edit(&top, |top| warn_of(top, agents));
             }
             _ => {}
         }
@@ -109,6 +128,22 @@ fn blame(object: &mut Object, agents: Vec<Id>) {
 fn stop_moving(object: &mut Object) {
     if let Details::Copy(copy) = &mut object.details {
         copy.is_running = false;
+    }
+}
+
+/// Storage that has failed to grow stays ready, so nothing above its node says that it has.
+pub fn mark_failed_growth(graph: &mut Graph) {
+    let failed = graph.of_kind(Kind::NnfNodeStorage).filter(|it| it.reason == Reason::NotEnlarged);
+    let holders =
+        failed.filter_map(|part| Some((graph.ancestors(part).last()?.id.clone(), part.id.clone())));
+    for (holder, part) in Vec::from_iter(holders) {
+        graph.edit(&holder, |holder| warn_of(holder, vec![part]));
+    }
+}
+
+fn warn_of(object: &mut Object, causes: Vec<Id>) {
+    if object.health == Health::Ready {
+        (object.health, object.blocked_by) = (Health::Warning, causes);
     }
 }
 

@@ -134,6 +134,7 @@ pub enum Reason {
     ComputesOffline,
     UnaccountedData,
     NearlyFull,
+    NotEnlarged,
     /// A Storage is drained by its own spec, and not by a taint.
     Drained,
     NeedsAutoUpgrade,

@@ -132,7 +132,15 @@ impl<S: Site> Shared<S> {
     async fn stay_in_touch(self: Arc<Self>, mut client: kube::Client, mut watches: JoinSet<()>) {
         loop {
             while probe(&client).await.is_ok() {
-                self.contact.lock().heard = Some((Instant::now(), Timestamp::now()));
+                let snapshot = {
+                    let mut contact = self.contact.lock();
+                    contact.heard = Some((Instant::now(), Timestamp::now()));
+                    contact.snapshot.clone()
+                };
+                // Even while nobody looks, so that it is known when a process stopped.
+                snapshot
+                    .lock()
+                    .set_stopped_processes(&self.site.stopped_processes(), Timestamp::now());
                 sleep(PROBE_EVERY).await;
             }
             self.contact.lock().is_lost = true;

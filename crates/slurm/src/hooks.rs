@@ -150,6 +150,9 @@ impl Hooks {
         let mark = |workflow: &mut Workflow| {
             workflow.set_label(JOB_LABEL, id);
             workflow.set_annotation(CLUSTER_ANNOTATION, &self.settings.cluster);
+            if id == crate::trial::TRIAL {
+                workflow.set_annotation(warren_plan::names::TRIAL_ANNOTATION, "true");
+            }
         };
         job.submit_early(spec, submission, mark).await?;
         Ok(job)

@@ -18,7 +18,7 @@ use crate::{Error, Result, SubmitOptions, controller, flash, script};
 /// All of slurmctld waits during a trial, and sbatch gives up after ten seconds.
 const DEADLINE: Duration = Duration::from_secs(6);
 /// Stands for the job's id, which it does not have yet.
-const TRIAL: &str = "trial";
+pub(crate) const TRIAL: &str = "trial";
 
 pub enum Verdict {
     NoStorage,

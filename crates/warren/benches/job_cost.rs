@@ -68,7 +68,12 @@ fn soak(cluster: &Cluster) {
             let memory = cluster.memory(name, "Anonymous");
             format!("{name} {memory:.1} MiB and {} descriptors", descriptors.unwrap().count())
         });
-        println!("{} jobs: {series} series, {}", round * 400, figures.join(", "));
+        let etcd = cluster.memory("etcd", "VmRSS");
+        println!(
+            "{} jobs: {series} series, {}, etcd {etcd:.0} MiB",
+            round * 400,
+            figures.join(", ")
+        );
     }
 }
 

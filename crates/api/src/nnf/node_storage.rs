@@ -216,6 +216,8 @@ model! {
             capacity: u64,
             /// Why they have not grown. They can be used all the same. Only warren has this field.
             growth_error: Option<ResourceError>,
+            /// The capacity that this error is about. Only warren has this field.
+            failed_capacity: u64,
             /// Why one could not be made or removed.
             error: Option<ResourceError>,
         }

@@ -13,9 +13,9 @@ impl Advisor<'_> {
         let cause = record.interruption.as_ref().and_then(|it| it.cause);
         vec![match (record.outcome, cause) {
             // Kept storage that is still there has advice of its own.
-            (Outcome::ResultsKept, _) if self.blocker.id == self.root_cause.id => say(
-                "The results were kept, and have since been saved or deleted. Nothing is left to do.",
-            ),
+            (Outcome::ResultsKept, _) if self.blocker.id == self.root_cause.id => {
+                say("If the results are still wanted, look where they were saved.")
+            }
             (Outcome::ResultsKept, _) => say(format!(
                 "The results are safe on the persistent storage {}. Save them with another job that uses it.",
                 quoted(&self.blocker.id.name)

@@ -16,6 +16,9 @@ impl Advisor<'_> {
             (_, Reason::ResultsKept { needs_destination }) => {
                 return self.kept_results(*needs_destination);
             }
+            (_, Reason::NotEnlarged) => say(
+                "Make room, and it is tried again by itself. To take the request back, repeat the create_persistent with grow=true and a smaller capacity.",
+            ),
             (_, Reason::RulesOutdated) => {
                 run("Save your changes, before you replace it.", kubectl("get", root, "-o yaml"))
             }

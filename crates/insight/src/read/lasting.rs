@@ -20,8 +20,7 @@ pub fn persistent(object: &mut Object, json: &Value) {
     if let Some(kept) = kept.as_ref().filter(|_| object.health == Health::Ready) {
         object.set_state(Health::Warning, "kept");
         let why = kept.reason.map_or("they were not saved", |reason| reason.explanation());
-        // A copy's own message ends by saying what it did not do, which reads as a loss.
-        let cause = kept.message.trim_end_matches("; nothing was copied");
+        let cause = &kept.message;
         let colon = if cause.is_empty() { "" } else { ": " };
         object.message = format!(
             "the results of the job {} are safe in this storage, but have yet to be saved, since {why}{colon}{cause}",

@@ -84,7 +84,7 @@ pub fn on_node(object: &mut Object, json: &Value) {
     let error = &json["status"]["growthError"];
     if error.is_object() && object.health == Health::Ready {
         object.set_state(Health::Warning, "not enlarged");
-        object.message = error["userMessage"].text();
+        (object.reason, object.message) = (Reason::NotEnlarged, error["userMessage"].text());
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a local cluster cannot show: pods, Leases, long waits, and objects that make no sense.
 
+mod figures;
 mod reasons;
 
 use jiff::Timestamp;

@@ -62,7 +62,7 @@ fn each_cause_gets_advice_that_fits() {
         ("InvalidProfile", "Mend the profile"),
         ("InvalidSpec", "Mend what the cause names."),
         ("InvalidPlacement", "Servers or Computes"),
-        ("NoSpace", "warren pool"),
+        ("NoSpace", "warren usage"),
         ("NoPorts", "spec.ports"),
         ("StorageUnavailable", "Mend the directive"),
         ("StorageInUse", "Another job has to finish"),
@@ -117,7 +117,7 @@ fn storage_cases() -> Vec<(Objects, &'static str, &'static str)> {
                 on_node(NnfNodeBlockStorage, "b", "storage", error(&full)),
             ],
             "NnfNodeBlockStorage/default/b",
-            "warren pool",
+            "warren usage",
         ),
         (
             vec![

@@ -22,7 +22,7 @@ pub struct Error {
 #[derive(Debug, thiserror::Error)]
 enum Outcome {
     /// The text, which may be empty, suggests what the user may have meant.
-    #[error("{0}{1}; nothing was copied")]
+    #[error("{0}{1}; the copy did not begin")]
     NotStarted(Failure, String),
     #[error("{0}; the copy is incomplete, so put that right and copy again")]
     Incomplete(Failures),

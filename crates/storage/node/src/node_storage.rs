@@ -42,10 +42,14 @@ pub async fn reconcile(
         if let Some(allocations) = allocations {
             (status.ready, status.allocations) = (true, allocations);
             status.sealed = wanted.spec.sealed;
+            (status.growth_error, status.failed_capacity) = (None, 0);
             match growth {
-                Ok(()) => (status.capacity, status.growth_error) = (wanted.spec.capacity, None),
-                Err(Error::Pool(PoolError::StillNeeded(_))) => status.growth_error = None,
-                Err(error) => status.growth_error = Some(error.report()),
+                Ok(()) => status.capacity = status.capacity.max(wanted.spec.capacity),
+                Err(Error::Pool(PoolError::StillNeeded(_))) => {}
+                Err(error) => {
+                    (status.growth_error, status.failed_capacity) =
+                        (Some(error.report()), wanted.spec.capacity)
+                }
             }
         }
     })

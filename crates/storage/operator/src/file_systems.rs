@@ -42,7 +42,7 @@ impl Site<'_> {
     pub async fn make(&self, is_due: impl Fn(&Share) -> bool, lustre: &LustreTargetSpec) -> Step {
         let due = self.shares.iter().filter(|share| is_due(share));
         let grow = |made: &mut NnfNodeStorage, wanted: NnfNodeStorage| {
-            made.spec.capacity = made.spec.capacity.max(wanted.spec.capacity);
+            made.spec.capacity = wanted.spec.capacity
         };
         let wanted = Vec::from_iter(due.map(|share| share.node_storage(self.profile, lustre)));
         let cache = &self.operator.node_storages;

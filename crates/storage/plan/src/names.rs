@@ -33,6 +33,9 @@ pub const FAILED_ANNOTATION: &str = "warren.internal/failed";
 /// The value of [`FAILED_ANNOTATION`] if the job ended by itself. With any other it may have been killed.
 pub const EXITED: &str = "exited";
 
+/// On a Workflow, with any value: it only tries a job's directives out, and leaves no record.
+pub const TRIAL_ANNOTATION: &str = "warren.internal/trial";
+
 /// On a Workflow that waits, with the value [`FOR_SPACE`] or [`FOR_QUOTA`].
 pub const QUEUED_LABEL: &str = "warren.internal/queued";
 pub const FOR_SPACE: &str = "true";

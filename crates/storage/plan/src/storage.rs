@@ -87,7 +87,10 @@ pub fn is_to_grow(made: &NnfNodeStorage) -> bool {
     is_edited
         && !made.spec.sealed
         && !Layout::of(made.spec.file_system_type).is_job_wide()
-        && made.status.as_ref().is_none_or(|it| it.capacity < made.spec.capacity)
+        && made
+            .status
+            .as_ref()
+            .is_none_or(|it| it.capacity < made.spec.capacity || it.growth_error.is_some())
 }
 
 /// The storage nodes that mount job-wide `storage`, and so can copy to and from it.

@@ -331,6 +331,20 @@ mod tests {
     }
 
     #[test]
+    fn growth_is_taken_up_where_it_stopped_and_is_refused_whole() {
+        let begun = VERSION_2.replace("\"gfs2\"", "\"raw\", \"growingFrom\": 4");
+        let (folder, spec) = with_record(&begun);
+        let (pool, device) = (Pool::open(&spec).unwrap(), folder.path().join(VOLUMES).join("v-0"));
+        fs::write(&device, "data").unwrap();
+        pool.grow("v-0", 300).unwrap();
+        assert!(matches!(pool.grow("v-0", 1001), Err(Error::NoRoom { .. })));
+        assert_eq!(fs::read(&device).unwrap(), [&b"data"[..], &[0; 296]].concat());
+        pool.grow("v-0", 1000).unwrap();
+        let volume = pool.volume("v-0").unwrap().unwrap();
+        assert_eq!((volume.growing_from, pool.usage().unwrap()), (None, (1000, 1000)));
+    }
+
+    #[test]
     fn destroying_a_pool_spares_what_it_has_no_record_of() {
         let (folder, spec) = with_record(VERSION_2);
         let volumes = folder.path().join(VOLUMES);

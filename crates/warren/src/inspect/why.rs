@@ -68,10 +68,14 @@ fn verdict(explanation: &Explanation, blocker: &Blocker, screen: &Screen) -> Vec
     let relation = if blocker.health.is_problem() { "Blocked by" } else { "Waits for" };
     // Nothing holds up a job that has ended.
     let is_held_up = !matches!(explanation.subject, Subject::EndedJob(_));
+    let is_by_another = blocker.object != explanation.tree.object;
     let since = blocker.since.filter(|_| is_held_up);
     let fields = [
         ("It says", if adds_more && is_held_up { wrapped(said) } else { Vec::new() }),
-        (relation, Vec::from_iter(is_held_up.then(|| blocker.object.to_string()))),
+        (
+            relation,
+            Vec::from_iter((is_held_up && is_by_another).then(|| blocker.object.to_string())),
+        ),
         ("Since", Vec::from_iter(since.map(|since| moment(since, explanation.time)))),
         ("Cause", wrapped(&blocker.cause)),
         ("What to do", advice),

@@ -47,6 +47,7 @@ mod run;
 mod schedulers;
 mod scheduling;
 mod sealing;
+mod sharing;
 mod staging;
 mod stopping;
 mod support;
@@ -279,6 +280,7 @@ fn main() -> ExitCode {
             real_jobs::trials,
             results::trials,
             schedulers::trials,
+            sharing::trials,
         ]
         .iter()
         .flat_map(|of| of()),

@@ -33,7 +33,6 @@ function bar(job, now) {
       make("span", "", words),
     );
     element.style.flexGrow = `${1000 * share}`;
-    element.title = words;
     return [element];
   });
   return [make("span", "bar", ...spans), make("span", "figure", duration(total))];

@@ -65,8 +65,9 @@ function verdict({ blocker, tree, time, isCurrent, notes, subject }) {
       make("p", "", step.text),
       ...(step.command ? [command(step.command)] : []),
     ]);
+  const relation = health === "working" ? "Waits for" : "Blocked by";
   const holdUp = [
-    field(health === "working" ? "Waits for" : "Blocked by", object, () => [named(object)]),
+    ...(object === tree.object ? [] : [field(relation, object, () => [named(object)])]),
     ...(when ? [field("Since", when, () => [when])] : []),
     ...(cause.includes(tree.message) ? [] : [field("It says", tree.message, () => [tree.message])]),
   ];

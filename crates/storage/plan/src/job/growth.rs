@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use warren_api::dws::{
-    Cause, ErrorType, Lifetime, PersistentStorageInstance as Instance, Reason, Servers, Severity,
+    Cause, ErrorType, Lifetime, PersistentStorageInstance as Instance, Reason, ResourceError,
+    Servers, Severity,
 };
 use warren_api::nnf::{NODE_NAME, NnfNode, NnfNodeStorage, NnfStorage, NnfStorageProfile};
 use warren_directive::request::NewStorage;
@@ -59,7 +60,10 @@ pub fn grow(
     instance: &Arc<Instance>,
     storage: &Arc<NnfStorage>,
 ) -> Step {
-    if rights::capacity_of(instance) >= wanted.bytes {
+    let parts = job.children::<NnfNodeStorage>(&**storage);
+    let has_failed =
+        parts.iter().any(|part| part.status.as_ref().is_some_and(|it| it.growth_error.is_some()));
+    if rights::capacity_of(instance) >= wanted.bytes && !has_failed {
         return Ok(());
     }
     check_can_grow(job, &wanted.name, storage)?;
@@ -70,7 +74,10 @@ pub fn grow(
     let capacity = sets.first().map_or(0, |set| set.minimum_capacity);
 
     let mut grown = (**storage).clone();
-    grown.spec.allocation_sets.iter_mut().for_each(|set| set.capacity = set.capacity.max(capacity));
+    // Asking for less takes back a request that has failed. A node never makes a volume smaller.
+    for set in &mut grown.spec.allocation_sets {
+        set.capacity = if has_failed { capacity } else { set.capacity.max(capacity) };
+    }
     if grown != **storage {
         await_unused(job, instance)?;
         let ledger = Ledger::of(job.observed());
@@ -87,20 +94,20 @@ pub fn grow(
     }
     if let Some(servers) = job.get::<Servers>(&key) {
         job.update(&servers, |servers| {
-            for set in &mut servers.spec.allocation_sets {
-                set.allocation_size = set.allocation_size.max(capacity);
+            for (set, made) in
+                servers.spec.allocation_sets.iter_mut().zip(&storage.spec.allocation_sets)
+            {
+                set.allocation_size = made.capacity;
             }
         })?;
     }
 
-    let parts = job.children::<NnfNodeStorage>(&**storage);
     let reports = parts.iter().map(|part| {
-        let status = part.status.as_ref();
-        let is_grown = status.is_some_and(|it| it.capacity >= capacity);
-        NodeReport {
-            error: status.and_then(|it| it.growth_error.as_ref()),
-            ..part.report(is_grown)
-        }
+        let is_grown = part
+            .status
+            .as_ref()
+            .is_some_and(|it| it.capacity >= capacity && it.growth_error.is_none());
+        NodeReport { error: failure(part, capacity), ..part.report(is_grown) }
     });
     // A job that came in between has the storage mounted, and the nodes wait for it.
     await_nodes(job.timers, TASK, reports)
@@ -112,11 +119,16 @@ pub fn grow(
 /// Succeeds unless `storage` is growing, which it does only while no job has it mounted.
 pub fn await_settled(job: Job<'_>, storage: &NnfStorage) -> Step {
     let parts = job.children::<NnfNodeStorage>(storage);
-    let reports = parts.iter().map(|part| {
-        let has_failed = part.status.as_ref().is_some_and(|it| it.growth_error.is_some());
-        part.report(has_failed || !is_to_grow(part))
-    });
+    let reports = parts
+        .iter()
+        .map(|part| part.report(failure(part, part.spec.capacity).is_some() || !is_to_grow(part)));
     await_nodes(job.timers, TASK, reports)
+}
+
+/// Why `part` could not be given this `capacity`, if it has been tried.
+fn failure(part: &NnfNodeStorage, capacity: u64) -> Option<&ResourceError> {
+    let status = part.status.as_ref().filter(|it| it.failed_capacity == capacity)?;
+    status.growth_error.as_ref()
 }
 
 fn check_can_grow(job: Job<'_>, name: &str, storage: &NnfStorage) -> Result<(), Error> {

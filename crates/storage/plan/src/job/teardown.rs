@@ -14,7 +14,7 @@ use warren_meta::time::Timers;
 use super::context::Job;
 use super::results::keeping;
 use super::{accesses, containers, destroy, instances, record, results, staging, status};
-use crate::names::finalizer;
+use crate::names::{TRIAL_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step};
 use crate::storage::await_storages_gone;
 use crate::wait::Wait;
@@ -114,7 +114,8 @@ pub fn finalize(job: Job<'_>) -> Step {
     if is_last {
         job.remove_own::<Computes>()?;
     }
-    if job.workflow.finalizers().iter().any(|held| held == finalizer::WORKFLOW_DRIVER) {
+    let is_held = job.workflow.finalizers().iter().any(|held| held == finalizer::WORKFLOW_DRIVER);
+    if is_held && job.workflow.annotation(TRIAL_ANNOTATION).is_none() {
         job.offer(record::of(job))?;
     }
     job.update(job.workflow, |workflow| {

@@ -33,8 +33,8 @@ pub enum Error {
     )]
     NotShared { name: String, owner: u32 },
     #[error(
-        "the persistent storage {name} exists already, as {existing}; {}destroy it or use another name",
-        if *.could_grow { "add grow=true to enlarge it, or " } else { "" }
+        "the persistent storage {name} exists already, as {existing}; {} or use another name",
+        if *.could_grow { "add grow=true to enlarge it," } else { "destroy it" }
     )]
     Different { name: String, existing: String, could_grow: bool },
     #[error("the persistent storage {name} is in use by {}", listed(.consumers))]

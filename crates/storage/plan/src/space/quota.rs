@@ -240,13 +240,13 @@ impl fmt::Display for Lasting {
         if let Some(name) = largest(Tenure::Kept) {
             write!(
                 formatter,
-                ". Kept results are freed once they are saved, as by a job with `#DW save_kept name={name} destination=FOLDER`"
+                ". Kept results are freed once their owner saves them, as with `#DW save_kept name={name} destination=FOLDER`"
             )?;
         }
         if let Some(name) = largest(Tenure::Persistent) {
             write!(
                 formatter,
-                ". A job with `#DW destroy_persistent name={name}` deletes that storage and its data"
+                ". Its owner can delete {name} and its data with `#DW destroy_persistent name={name}`"
             )?;
         }
         Ok(())

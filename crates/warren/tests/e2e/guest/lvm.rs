@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Guest, STRIPED, total};
+use super::{Guest, SHARED, STRIPED, total};
+use crate::support::assert_holds;
 
 /// Three drives less an extent each, somebody else's volume, and the record.
 const GROUP_BYTES: u64 = (1020 + 1020 + 252 - 64 - 16) << 20;
@@ -59,4 +60,45 @@ pub fn the_pool_is_what_the_group_can_give(guest: &Guest) {
         let agent = format!("warren agent --kubeconfig /state/kubeconfig --pool {pool}");
         guest.try_sh(&agent).ends(1).says(refusal);
     }
+}
+
+pub fn persistent_storage_grows_and_shows_no_earlier_bytes(guest: &Guest) {
+    let create = |words: &str, node| {
+        guest.propose("it", &format!("create_persistent name=data {words}"), node, &[node])
+    };
+    let make = |words: &str, node| {
+        let job = create(words, node);
+        job.go(&["Setup"]);
+        job.finish();
+    };
+    let use_in = |directive, script: &str| {
+        let (job, path) = guest.run("it", directive, STRIPED);
+        guest.sh(&script.replace('@', &path));
+        job.finish();
+    };
+    let destroy = || guest.api().delete("PersistentStorageInstance/default/data");
+    const USE: &str = "persistentdw name=data";
+
+    make("type=raw capacity=12MiB", STRIPED);
+    use_in(USE, "head -c 12M /programs/warren | dd of=@ bs=1M iflag=fullblock conv=fsync");
+    // This fills the extents that come next.
+    use_in(
+        "jobdw type=raw capacity=12MiB name=bare",
+        "head -c 12M /programs/warren | dd of=@ bs=1M iflag=fullblock conv=fsync",
+    );
+    make("type=raw capacity=24MiB grow=true", STRIPED);
+    use_in(USE, "cmp -n 12M @ /programs/warren; cmp -i 12M:0 -n 12M @ /dev/zero");
+    destroy();
+
+    // The smallest drive cannot hold a third of this.
+    make("type=gfs2 capacity=100MiB", STRIPED);
+    make("type=gfs2 capacity=900MiB grow=true", STRIPED);
+    use_in(USE, "fallocate -l 900MiB @/all");
+    destroy();
+
+    make("type=raw capacity=12MiB", SHARED);
+    let job = create("type=raw capacity=24MiB grow=true", SHARED);
+    assert_holds(&job.fail("Setup"), "the nvme pool of shared gives volumes a fixed size");
+    job.finish();
+    destroy();
 }

@@ -51,6 +51,7 @@ pub fn trials() -> Vec<Trial> {
     let trials = trials![
         lvm::volumes_are_striped_over_the_drives_that_have_room,
         lvm::the_pool_is_what_the_group_can_give,
+        lvm::persistent_storage_grows_and_shows_no_earlier_bytes,
         nvme::a_profile_drives_lvm_and_a_compute_is_attached_by_its_index,
         nvme::drives_are_reported_and_never_overcommitted,
         both::raw_storage_shows_no_earlier_bytes,

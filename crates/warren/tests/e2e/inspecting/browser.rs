@@ -46,7 +46,7 @@ impl Browser {
         let target = browser.call("Target.createTarget", json!({ "url": "about:blank" }));
         let target = json!({ "targetId": target["targetId"], "flatten": true });
         browser.session = Some(browser.call("Target.attachToTarget", target)["sessionId"].take());
-        for domain in ["Log", "Network", "Runtime"] {
+        for domain in ["Log", "Network", "Page", "Runtime"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser.call("Page.navigate", json!({ "url": url }));
@@ -68,12 +68,14 @@ impl Browser {
         reply["result"].take()
     }
 
-    /// In `expression`, `all` lists the elements that match a selector and `text` joins theirs.
+    /// In `expression`, `all` lists the elements that match a selector and `text` joins theirs. `list`
+    /// is the text of the section with a title.
     #[track_caller]
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let expression = format!(
             "{{ const all = (selector) => [...document.querySelectorAll(selector)];
                 const text = (selector) => all(selector).map((it) => it.textContent).join(' ');
+                const list = (title) => text(`[aria-label='${{title}}'] .list`);
                 {expression} }}"
         );
         let how = json!({ "expression": expression, "returnByValue": true, "awaitPromise": true });
@@ -93,6 +95,47 @@ impl Browser {
             }})"
         ));
         assert_eq!(outcome, true, "{condition}");
+    }
+
+    /// Presses Tab until the focus is on an element for which `selector` holds.
+    #[track_caller]
+    pub fn tab_to(&mut self, selector: &str) {
+        let is_there = format!("document.activeElement.matches({})", json!(selector));
+        let is_reached = (0..200).any(|_| {
+            self.press(&["Tab"]);
+            self.evaluate(&is_there) == true
+        });
+        assert!(is_reached, "Tab does not reach {selector}");
+    }
+
+    pub fn reload(&mut self) {
+        let seen = self.events.len();
+        self.call("Page.reload", json!({}));
+        let is_loaded = |event: &Value| event["method"] == "Page.loadEventFired";
+        if !self.events[seen..].iter().any(is_loaded) {
+            self.chromium.until(is_loaded);
+        }
+    }
+
+    pub fn search(&mut self, words: &str) {
+        self.evaluate("all('#filter')[0].focus(); all('#filter')[0].select()");
+        self.call("Input.insertText", json!({ "text": words }));
+    }
+
+    /// Holds all text in the lists and the panel to being whole, on a screen of each size.
+    #[track_caller]
+    pub fn assert_nothing_is_cut(&mut self) {
+        for width in [390, 1920] {
+            let screen =
+                json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false });
+            self.call("Emulation.setDeviceMetricsOverride", screen);
+            let cut = self.evaluate(
+                "all('html, .list, .name, .detail, .news, .owner, .figure, dialog, .field, [title]')
+                    .filter((it) => it.title || it.scrollWidth > it.clientWidth + 1)
+                    .map((it) => it.textContent.slice(0, 80))",
+            );
+            assert_eq!(cut, json!([]), "at {width} px");
+        }
     }
 
     pub fn press(&mut self, keys: &[&str]) {

@@ -37,7 +37,8 @@ pub fn a_job_is_followed_from_health_to_a_stopped_operator(cluster: &Cluster) {
 
 pub fn what_cannot_be_found_or_read_is_named(cluster: &Cluster) {
     for (object, status, complaint) in [
-        ("rabbit-0", 2, "write KIND/NAME"),
+        ("storage/", 2, "write a job's ID, a name, KIND/NAME"),
+        ("rabit-0", 1, "has the name or ID \"rabit-0\""),
         ("secret/a", 2, "no kind called \"secret\""),
         ("storage/rabit-1", 1, "no Storage called \"rabit-1\"; there is Storage/default/rabbit-1"),
         ("nnfnode/nnf-nlc", 1, "one of: NnfNode/rabbit-0/nnf-nlc, NnfNode/rabbit-1/nnf-nlc"),

@@ -13,6 +13,14 @@ const STORAGES: &str = "/apis/dataworkflowservices.github.io/v1alpha2/namespaces
 /// Beside the rack's own two.
 const MADE_UP_NODES: usize = 698;
 
+/// The server, which has to outlive the page, and the page once it is live.
+pub fn open(cluster: &Cluster) -> (Talker, Browser) {
+    let (server, url) = serve(cluster);
+    let mut page = Browser::open(&cluster.data("browser"), &url);
+    page.wait("text('#link') == 'live'");
+    (server, page)
+}
+
 fn serve(cluster: &Cluster) -> (Talker, String) {
     let server = Talker::start(&mut cluster.warren(&["dashboard"]), b'\n');
     let url = server.next();
@@ -91,8 +99,10 @@ pub fn the_page_works_in_a_browser_with_700_nodes(cluster: &Cluster) {
         const everything = { subtree: true, childList: true, attributes: true };
         new MutationObserver(note).observe(all('#racks')[0], everything);",
     );
-    cluster.set_status("Storage/default/sled-600", json!({ "status": "Starting" }));
-    page.wait("all('.sled.working').length == 1");
+    // A node that has said nothing yet is not taken to be well.
+    page.wait("all('.sled.ready').length == 2");
+    cluster.set_status("Storage/default/sled-600", json!({ "status": "Ready" }));
+    page.wait("all('.sled.ready').length == 3");
     // The two real nodes may have news of their own.
     let touched = page.evaluate("[...touched].filter((it) => it?.includes('sled-'))");
     assert_eq!(touched, json!(["Storage/default/sled-600"]));
@@ -115,9 +125,9 @@ pub fn the_page_works_in_a_browser_with_700_nodes(cluster: &Cluster) {
         );
     }
     job.finish();
-    page.wait("text('#verdict').includes('there is no Workflow') && all('.job.ended').length == 1");
+    page.wait("/cancelled.*ended before PostRun/.test(text('#verdict')) && /^!watched/.test(list('History'))");
     drop(server);
-    page.wait("text('#link').includes('does not answer')");
+    page.wait("text('#notes').includes('does not answer') && all('.stale').length == 1");
     cluster.api.send("DELETE", &format!("{STORAGES}?labelSelector=made-up"), json!({})).unwrap();
 }
 
@@ -126,8 +136,8 @@ fn use_keyboard(page: &mut Browser) {
         page.press(keys);
         page.evaluate("document.activeElement.dataset.object")
     };
-    // Past the search, the theme and the one problem.
-    assert_eq!(focus_after(&["Tab"; 4]), "Storage/default/rabbit-0");
+    // Past the search, the theme, the one problem and the one user.
+    assert_eq!(focus_after(&["Tab"; 5]), "Storage/default/rabbit-0");
     assert_eq!(focus_after(&["End"]), "Storage/default/sled-697");
     assert_eq!(focus_after(&["Tab"]), "Workflow/default/watched");
     assert_eq!(
@@ -136,7 +146,7 @@ fn use_keyboard(page: &mut Browser) {
     );
     assert_eq!(page.evaluate("all('.sled:not(.unfound)').length"), 1);
 
-    page.press(&["/", "Escape", "Tab", "Tab", "Tab"]);
+    page.press(&["/", "Escape", "Tab", "Tab", "Tab", "Tab"]);
     page.press(&["Home", "ArrowRight", "ArrowDown", "ArrowDown", "Enter"]);
     page.wait("text('dialog[open] .blocker .name') == 'Storagesled-16'");
     assert_holds(page.evaluate("text('#verdict')").as_str().unwrap(), UNRULY_AS_SHOWN);
@@ -165,5 +175,8 @@ fn check_colours(page: &mut Browser) {
         assert_eq!(page.evaluate(CONTRAST), expected(scheme == "light"), "{scheme}");
     }
     page.press(&["/", "Tab", "Enter"]);
+    assert_eq!(page.evaluate(CONTRAST), expected(true));
+    page.reload();
+    page.wait("text('#link') == 'live'");
     assert_eq!(page.evaluate(CONTRAST), expected(true));
 }

@@ -4,6 +4,8 @@
 mod browser;
 mod commands;
 mod dashboard;
+mod families;
+mod troubles;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -31,16 +33,27 @@ pub fn trials() -> Vec<Trial> {
     let lacks_browser = !browser::is_installed();
     if lacks_browser {
         assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI: install chromium");
-        eprintln!("Skipping the test of the dashboard's page: chromium is not installed");
+        eprintln!("Skipping the tests of the dashboard's page: chromium is not installed");
     }
-    let in_browser = trials![on_rack; dashboard::the_page_works_in_a_browser_with_700_nodes];
+    let on_racks = trials![on_rack;
+        dashboard::the_page_works_in_a_browser_with_700_nodes,
+        troubles::a_job_that_failed_is_found_opened_and_told_how_to_mend,
+        troubles::a_full_pool_and_a_stopped_process_are_shown_where_they_are,
+    ];
+    let alone =
+        trials![|test: fn()| test(); troubles::nothing_looks_well_while_the_cluster_cannot_be_read];
+    let on_singles = trials![on_single; families::machines_and_tpus_show_how_they_are];
+    let needs_fuse = trials![on_single; troubles::a_copy_never_goes_back_and_stops_with_its_agent];
+    let is_skipped = lacks_browser || warren_pool::obstacle_to_file_pool().is_some();
+    trials.extend(needs_fuse.map(|trial| trial.with_ignored_flag(is_skipped)));
+    let in_browser = on_racks.into_iter().chain(alone).chain(on_singles);
     trials.extend(in_browser.map(|trial| trial.with_ignored_flag(lacks_browser)));
     trials
 }
 
 #[track_caller]
 pub fn status(place: &Place) -> Value {
-    serde_json::from_str(&place.call(&["status", "-o", "json"]).ends(0).stdout).unwrap()
+    place.report(&["status"])
 }
 
 /// A program that runs until this is dropped, and the pieces of what it prints.

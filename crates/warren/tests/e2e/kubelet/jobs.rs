@@ -24,6 +24,8 @@ pub fn scratch_of(status: &Value) -> String {
 
 pub fn a_job_outlasts_its_leader_and_its_agents_pod(lab: &Lab) {
     lab.install();
+    let quota = lab.api.wait("StorageQuota//default", Value::is_object);
+    assert_eq!(quota["spec"], json!({ "eachUser": { "lastingPerNode": "50%" } }));
     lab.add_share();
     lab.node.sh(PROJECT);
     let reader = "cd $DW_JOB_work; echo $(whoami) $(id -u) $(cat input) >report; mv report result";

@@ -18,7 +18,7 @@ const JOB: &str = "Job.v1alpha1";
 const MACHINE: &str = "TinkerbellMachine";
 
 /// A namespace with one Cluster, called `site`.
-struct Site<'a> {
+pub struct Site<'a> {
     cluster: &'a Cluster,
     api: &'a Api,
     namespace: &'static str,
@@ -32,7 +32,7 @@ impl<'a> Site<'a> {
         Self { cluster, api: &cluster.api, namespace, contract }
     }
 
-    fn ready(cluster: &'a Cluster, namespace: &'static str, contract: &'static str) -> Self {
+    pub fn ready(cluster: &'a Cluster, namespace: &'static str, contract: &'static str) -> Self {
         let site = Self::bare(cluster, namespace, contract);
         site.install();
         site.add_cluster(json!({ "controlPlaneEndpoint": { "host": "192.0.2.1", "port": 0 } }));
@@ -93,7 +93,7 @@ impl<'a> Site<'a> {
     }
 
     /// It has a BMC, called `bmc-<name>`.
-    fn add_server(&self, name: &str, labels: Value) -> Value {
+    pub fn add_server(&self, name: &str, labels: Value) -> Value {
         let spec = json!({
             "interfaces": [{ "dhcp": { "ip": { "address": "192.0.2.7" }, "mac": "aa:bb:cc:00:11:22" } }],
             "disks": [{ "device": "/dev/nvme0n1" }],
@@ -123,7 +123,7 @@ impl<'a> Site<'a> {
         metadata
     }
 
-    fn add_machine(&self, name: &str, spec: Value) {
+    pub fn add_machine(&self, name: &str, spec: Value) {
         self.create(MACHINE, name, json!({ "metadata": self.add_owner(name), "spec": spec }));
     }
 
@@ -137,7 +137,7 @@ impl<'a> Site<'a> {
     }
 
     #[track_caller]
-    fn end_workflow(&self, name: &str, state: &str) {
+    pub fn end_workflow(&self, name: &str, state: &str) {
         self.wait(WORKFLOW, name, Value::is_object);
         self.patch(
             WORKFLOW,
@@ -148,7 +148,7 @@ impl<'a> Site<'a> {
 
     /// Adds a machine and a server of one name, and images it.
     #[track_caller]
-    fn provision(&self, name: &str) -> Value {
+    pub fn provision(&self, name: &str) -> Value {
         self.add_server(name, json!({}));
         self.add_machine(name, json!({ "hardwareName": name }));
         self.end_workflow(name, "SUCCESS");
@@ -166,7 +166,7 @@ impl<'a> Site<'a> {
 
     /// Deletes the machines that are left, and holds them to leaving nothing.
     #[track_caller]
-    fn finish(self) {
+    pub fn finish(self) {
         let names = Vec::from_iter(self.api.list(MACHINE).iter().map(name_of));
         for name in &names {
             self.patch(MACHINE, name, json!({ "metadata": { "annotations": { "warren.internal/skip-power-off": "true" } } }));

@@ -69,6 +69,13 @@ pub fn a_script_is_checked_staged_run_and_torn_down(cluster: &Cluster) {
     assert_eq!(result(cluster), "DATA");
     assert_eq!(fs::metadata(cluster.data("out")).unwrap().uid(), NOBODY);
     cluster.assert_nothing_left();
+    let record = cluster.report(&["why", &id])["subject"].take();
+    assert_eq!([&record["outcome"], &record["userId"]], [&json!("Completed"), &json!(NOBODY)]);
+    let records = cluster.api.list("JobRecord");
+    assert!(
+        records.iter().all(|it| !it["spec"]["workflow"].to_string().contains("trial")),
+        "{records:?}"
+    );
 
     // The command line overrides the header, as it does for any of sbatch's options.
     let header = format!("#SBATCH --bb=\"#DW {SCRATCH}\"\nenv | grep -o '^DW_JOB_[a-z]*'");

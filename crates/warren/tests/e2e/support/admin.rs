@@ -14,6 +14,13 @@ impl Place {
         self.kubectl(arguments).ends(0).stdout
     }
 
+    /// What a `warren` command reports as JSON.
+    #[track_caller]
+    pub fn report(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.call(&[arguments, &["-o", "json"]].concat()).ends(0).stdout)
+            .unwrap()
+    }
+
     /// For the kinds that are not warren's.
     #[track_caller]
     pub fn built_in(&self, kind_and_name: &str) -> Value {

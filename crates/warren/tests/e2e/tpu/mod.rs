@@ -37,7 +37,7 @@ impl Google<'_> {
 
     /// Deletes everything, and holds the cloud to having only the TPUs that are `kept`.
     #[track_caller]
-    fn finish(self, kept: &[&str]) {
+    pub fn finish(self, kept: &[&str]) {
         let names = Vec::from_iter(
             self.api
                 .list(KIND)

@@ -63,6 +63,7 @@ fn a_job_makes_each_object_once_and_leaves_nothing() {
         "delete NnfDataMovementProfile job-2",
         "delete DirectiveBreakdown job-0",
         "delete Computes job",
+        "create JobRecord job-uid5",
         "update Workflow job",
     ];
     assert_eq!(requests(&mut play), expected);

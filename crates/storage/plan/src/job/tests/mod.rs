@@ -4,6 +4,8 @@ mod cases;
 mod cluster;
 mod properties;
 mod queue;
+mod quota;
+mod records;
 mod running;
 
 use std::sync::Arc;

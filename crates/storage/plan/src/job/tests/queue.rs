@@ -6,7 +6,7 @@ use warren_api::dws::{Cause, StateStatus};
 use super::*;
 
 /// Submits a job with a `jobdw` of each of these sizes in GiB, and takes it as far as Setup goes.
-fn enqueue(play: &mut Play, name: &'static str, sizes: &[u64], computes: &[&str]) {
+pub fn enqueue(play: &mut Play, name: &'static str, sizes: &[u64], computes: &[&str]) {
     let lines = sizes.iter().map(|size| format!("jobdw type=xfs capacity={size}GiB name=s{size}"));
     let lines = Vec::from_iter(lines);
     play.wait(1);
@@ -17,7 +17,7 @@ fn enqueue(play: &mut Play, name: &'static str, sizes: &[u64], computes: &[&str]
 }
 
 /// Those of `jobs` that have their storage, once each has been planned again, the last first.
-fn served(play: &mut Play, jobs: &[&'static str]) -> Vec<&'static str> {
+pub fn served(play: &mut Play, jobs: &[&'static str]) -> Vec<&'static str> {
     for &job in jobs.iter().rev() {
         play.job = job;
         play.converge();
@@ -26,7 +26,7 @@ fn served(play: &mut Play, jobs: &[&'static str]) -> Vec<&'static str> {
     jobs.iter().copied().filter(has_storage).collect()
 }
 
-fn end(play: &mut Play, job: &'static str) {
+pub fn end(play: &mut Play, job: &'static str) {
     play.job = job;
     play.ask_for(Teardown);
     play.converge();
