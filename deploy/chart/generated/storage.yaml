@@ -3781,6 +3781,9 @@ spec:
                       For a `destroy_persistent` that ran to its end, the UID of the storage to
                       destroy. It is empty if there was none.
                     type: string
+                  hasResized:
+                    description: True once a `grow=true` has set the storage's capacity, which it does only once.
+                    type: boolean
                   interruption:
                     description: The state that had not finished when Teardown or the deletion began.
                     properties:
@@ -4417,6 +4420,9 @@ spec:
                       For a `destroy_persistent` that ran to its end, the UID of the storage to
                       destroy. It is empty if there was none.
                     type: string
+                  hasResized:
+                    description: True once a `grow=true` has set the storage's capacity, which it does only once.
+                    type: boolean
                   interruption:
                     description: The state that had not finished when Teardown or the deletion began.
                     properties:
@@ -7923,6 +7929,11 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              failedCapacity:
+                description: The capacity that this error is about. Only warren has this field.
+                format: int64
+                minimum: 0.0
+                type: integer
               growthError:
                 description: >-
                   Why they have not grown. They can be used all the same. Only warren has this

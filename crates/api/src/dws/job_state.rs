@@ -19,6 +19,8 @@ model! {
             waiting_since: BTreeMap<String, MicroTime>,
             /// True while the job's storage is being made again beside its computes.
             relocating: bool,
+            /// True once a `grow=true` has set the storage's capacity, which it does only once.
+            has_resized: bool,
             /// What becomes of the job's results. It is written before any storage is removed.
             verdict: Option<Verdict>,
             /// For a `destroy_persistent` that ran to its end, the UID of the storage to destroy.

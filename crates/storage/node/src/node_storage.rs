@@ -42,9 +42,12 @@ pub async fn reconcile(
         if let Some(allocations) = allocations {
             (status.ready, status.allocations) = (true, allocations);
             status.sealed = wanted.spec.sealed;
-            (status.growth_error, status.failed_capacity) = (None, 0);
             match growth {
-                Ok(()) => status.capacity = status.capacity.max(wanted.spec.capacity),
+                Ok(()) => {
+                    status.capacity = status.capacity.max(wanted.spec.capacity);
+                    (status.growth_error, status.failed_capacity) = (None, 0);
+                }
+                // An earlier failure stands, since it is what lets other jobs use the storage.
                 Err(Error::Pool(PoolError::StillNeeded(_))) => {}
                 Err(error) => {
                     (status.growth_error, status.failed_capacity) =

@@ -33,8 +33,10 @@ impl Backend for Folders {
     fn grow(&self, id: &str, volume: &Volume, _: u64) -> Result<()> {
         let path = self.0.join(id);
         if is_bare(volume.content) {
-            let file = File::options().write(true).open(&path);
-            file.and_then(|file| file.set_len(volume.bytes)).during("enlarge", &path)?;
+            let file = File::options().write(true).open(&path).during("open", &path)?;
+            // Nothing has kept a job from writing beyond its capacity.
+            let length = file.metadata().during("measure", &path)?.len();
+            file.set_len(length.max(volume.bytes)).during("enlarge", &path)?;
         }
         Ok(())
     }

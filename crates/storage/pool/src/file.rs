@@ -86,15 +86,14 @@ impl Backend for Files {
     }
 
     fn grow(&self, id: &str, volume: &Volume, from: u64) -> Result<()> {
-        // A loop device keeps the size that its file had when it was attached.
-        self.detach(id, volume)?;
         let path = self.path(id);
         let file = OpenOptions::new().write(true).open(&path).during("open", &path)?;
         self.allocate(&file, volume.bytes).or_else(|error| {
             // A failed attempt keeps what it got, which would leave the disk full.
             file.set_len(from).during("shorten", &path)?;
             Err(error)
-        })
+        })?;
+        Ok(loop_device::follow_size(&path).during("enlarge the loop device of", &path)?)
     }
 
     /// The holes are synced first, so that no crash can take back what the accounts give away.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use linux_raw_sys::loop_device::{
     LO_FLAGS_DIRECT_IO, LOOP_CLR_FD, LOOP_CONFIGURE, LOOP_CTL_ADD, LOOP_CTL_GET_FREE,
-    LOOP_CTL_REMOVE, LOOP_GET_STATUS64, loop_config, loop_info64,
+    LOOP_CTL_REMOVE, LOOP_GET_STATUS64, LOOP_SET_CAPACITY, loop_config, loop_info64,
 };
 use rustix::io::Errno;
 use rustix::ioctl::{Getter, Ioctl, IoctlOutput, Opcode, Setter, ioctl};
@@ -79,6 +79,14 @@ pub fn attach(file: &Path, discards: Discards) -> io::Result<PathBuf> {
         return Ok(device);
     }
     Err(Errno::BUSY.into())
+}
+
+/// Has the device of `file`, if there is one, take up the file's new size.
+pub fn follow_size(file: &Path) -> io::Result<()> {
+    if let Some(device) = find(file)? {
+        request(&open_to_write(&device)?, LOOP_SET_CAPACITY, 0)?;
+    }
+    Ok(())
 }
 
 pub fn detach(file: &Path) -> io::Result<()> {

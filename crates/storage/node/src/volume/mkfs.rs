@@ -61,7 +61,11 @@ impl Driver for Mkfs {
             _ => "xfs_growfs",
         };
         while_mounted(pool, request, &pool.attach(&request.id())?, |path, _| {
-            Ok(run_program(program, &[path]).map(drop)?)
+            match run_program(program, &[path]) {
+                // GFS2 grows by whole resource groups, and its footprint has more than one to spare.
+                Err(error) if error.printed("has not grown") => Ok(()),
+                outcome => Ok(outcome.map(drop)?),
+            }
         })
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use warren_api::dws::{
     Cause, ErrorType, Lifetime, PersistentStorageInstance as Instance, Reason, ResourceError,
-    Servers, Severity,
+    ResourceStatus, Servers, Severity, Storage,
 };
 use warren_api::nnf::{NODE_NAME, NnfNode, NnfNodeStorage, NnfStorage, NnfStorageProfile};
 use warren_directive::request::NewStorage;
@@ -16,10 +16,11 @@ use warren_meta::{Key, Meta};
 use super::context::{Deleted, Job};
 use super::space;
 use crate::layout::Layout;
-use crate::names::{on_node, workflow_of_consumer};
+use crate::names::{find_storage, on_node, workflow_of_consumer};
 use crate::nodes::{NodeReport, OnNode, await_nodes};
 use crate::outcome::{Fault, Step};
 use crate::persistent::rights;
+use crate::placement::condition_of;
 use crate::requirements;
 use crate::space::{Ledger, Shortage};
 use crate::storage::is_to_grow;
@@ -37,6 +38,10 @@ enum Error {
     Fixed { name: String, node: String },
     #[error("{name} cannot grow, since that needs another {shortage}")]
     NoRoom { name: String, shortage: Shortage },
+    #[error("{name} cannot grow while {node} is out of service")]
+    OutOfService { name: String, node: String },
+    #[error("{0} has not grown as asked, and a later job has asked for less")]
+    TakenBack(String),
 }
 
 impl Fault for Error {
@@ -73,24 +78,21 @@ pub fn grow(
     let sets = requirements::sets(wanted, Lifetime::Persistent, &profile.data)?;
     let capacity = sets.first().map_or(0, |set| set.minimum_capacity);
 
-    let mut grown = (**storage).clone();
-    // Asking for less takes back a request that has failed. A node never makes a volume smaller.
-    for set in &mut grown.spec.allocation_sets {
-        set.capacity = if has_failed { capacity } else { set.capacity.max(capacity) };
-    }
-    if grown != **storage {
-        await_unused(job, instance)?;
-        let ledger = Ledger::of(job.observed());
-        let (before, mut demand) = (ledger.demand_of([&**storage]), ledger.demand_of([&grown]));
-        for (node, bytes) in &mut demand {
-            *bytes = bytes.saturating_sub(before.get(node).copied().unwrap_or(0));
+    if !job.state.has_resized {
+        let mut grown = (**storage).clone();
+        // Asking for less takes back a request that has failed. No volume is ever made smaller.
+        for set in &mut grown.spec.allocation_sets {
+            set.capacity = if has_failed { capacity } else { set.capacity.max(capacity) };
         }
-        demand.retain(|_, bytes| *bytes > 0);
-        ledger
-            .check_lasting(&demand)
-            .map_err(|shortage| Error::NoRoom { name: wanted.name.clone(), shortage })?;
-        space::await_quota_and_turn(job, &ledger, demand)?;
-        job.with_lock(|| job.update(storage, |storage| *storage = grown))?;
+        if grown != **storage {
+            await_unused(job, instance)?;
+            await_room(job, &wanted.name, storage, &grown)?;
+            job.with_lock(|| job.update(storage, |storage| *storage = grown))?;
+        }
+        job.record(|state| state.has_resized = true)?;
+    }
+    if storage.spec.allocation_sets.iter().any(|set| set.capacity < capacity) {
+        return Err(Error::TakenBack(wanted.name.clone()).into());
     }
     if let Some(servers) = job.get::<Servers>(&key) {
         job.update(&servers, |servers| {
@@ -103,11 +105,13 @@ pub fn grow(
     }
 
     let reports = parts.iter().map(|part| {
+        // A later job may have asked for more.
+        let error = failure(part).filter(|_| is_asked_of(part, storage));
         let is_grown = part
             .status
             .as_ref()
             .is_some_and(|it| it.capacity >= capacity && it.growth_error.is_none());
-        NodeReport { error: failure(part, capacity), ..part.report(is_grown) }
+        NodeReport { error, ..part.report(is_grown) }
     });
     // A job that came in between has the storage mounted, and the nodes wait for it.
     await_nodes(job.timers, TASK, reports)
@@ -116,18 +120,45 @@ pub fn grow(
     job.update(instance, |instance| instance.spec.dw_directive.clone_from(directive))
 }
 
+/// Whether the capacity that `storage` has now has been passed on to `part`.
+fn is_asked_of(part: &NnfNodeStorage, storage: &NnfStorage) -> bool {
+    storage.spec.allocation_sets.iter().any(|set| set.capacity == part.spec.capacity)
+}
+
+/// Succeeds once the job may take the space by which `grown` exceeds `storage`.
+fn await_room(job: Job<'_>, name: &str, storage: &NnfStorage, grown: &NnfStorage) -> Step {
+    let ledger = Ledger::of(job.observed());
+    let (before, mut demand) = (ledger.demand_of([storage]), ledger.demand_of([grown]));
+    for (node, bytes) in &mut demand {
+        *bytes = bytes.saturating_sub(before.get(node).copied().unwrap_or(0));
+    }
+    demand.retain(|_, bytes| *bytes > 0);
+    let is_withdrawn = |node: &&String| {
+        let condition = find_storage(node, |key| job.get::<Storage>(key));
+        let condition = condition.and_then(|it| condition_of(&it));
+        matches!(condition, Some(ResourceStatus::Drained | ResourceStatus::Disabled))
+    };
+    if let Some(node) = demand.keys().find(is_withdrawn) {
+        return Err(Error::OutOfService { name: name.into(), node: node.clone() }.into());
+    }
+    ledger
+        .check_lasting(&demand)
+        .map_err(|shortage| Error::NoRoom { name: name.into(), shortage })?;
+    space::await_quota(job, &ledger, storage.spec.group_id, &demand)?;
+    space::await_turn(job, &ledger, demand)
+}
+
 /// Succeeds unless `storage` is growing, which it does only while no job has it mounted.
 pub fn await_settled(job: Job<'_>, storage: &NnfStorage) -> Step {
     let parts = job.children::<NnfNodeStorage>(storage);
-    let reports = parts
-        .iter()
-        .map(|part| part.report(failure(part, part.spec.capacity).is_some() || !is_to_grow(part)));
+    let reports =
+        parts.iter().map(|part| part.report(failure(part).is_some() || !is_to_grow(part)));
     await_nodes(job.timers, TASK, reports)
 }
 
-/// Why `part` could not be given this `capacity`, if it has been tried.
-fn failure(part: &NnfNodeStorage, capacity: u64) -> Option<&ResourceError> {
-    let status = part.status.as_ref().filter(|it| it.failed_capacity == capacity)?;
+/// Why `part` could not be given the capacity in its spec, if that has been tried.
+fn failure(part: &NnfNodeStorage) -> Option<&ResourceError> {
+    let status = part.status.as_ref().filter(|it| it.failed_capacity == part.spec.capacity)?;
     status.growth_error.as_ref()
 }
 

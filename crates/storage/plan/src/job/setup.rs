@@ -120,7 +120,8 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
     let ledger = Ledger::of(job.observed());
     // Each job that ends wakes all that wait, and placing asks the API server.
     if !is_begun && ledger.check_lasting(&job.state.demand).is_ok() {
-        space::await_quota_and_turn(job, &ledger, job.state.demand.clone())?;
+        space::await_quota(job, &ledger, job.workflow.spec.group_id, &job.state.demand)?;
+        space::await_turn(job, &ledger, job.state.demand.clone())?;
     }
 
     let (mut wanted, mut placements) = (Vec::new(), Vec::new());
@@ -140,9 +141,14 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
             stall => stall,
         })?);
     }
-    // A job that has some of its storage was within its quota, and cannot wait for itself.
-    let wait = if is_begun { space::await_turn } else { space::await_quota_and_turn };
-    wait(job, &ledger, ledger.demand_of(&wanted))?;
+    let demand = ledger.demand_of(&wanted);
+    if !is_begun {
+        space::await_quota(job, &ledger, job.workflow.spec.group_id, &demand)?;
+    } else if job.state.relocating {
+        // Two jobs that each held some of a quota could wait for each other for ever.
+        space::check_quota_beside_own(job, &ledger, &demand)?;
+    }
+    space::await_turn(job, &ledger, demand)?;
     for (stored, placed) in placements {
         job.update(&stored, |servers| *servers = placed)?;
     }

@@ -7,7 +7,7 @@ use warren_api::dws::{
     AllocationStrategy, Cause, Computes, DirectiveBreakdown, ErrorType, Reason, Severity, Storage,
     StorageStatus, Workflow, WorkflowState, WorkflowStatus,
 };
-use warren_api::nnf::FileSystemType;
+use warren_api::nnf::{FileSystemType, NnfStorage};
 use warren_api::site::StorageQuota;
 use warren_directive::capacity::LARGEST;
 use warren_directive::request::Request;
@@ -18,7 +18,7 @@ use super::status::Outcomes;
 use crate::names::{FOR_QUOTA, FOR_SPACE, QUEUED_LABEL};
 use crate::outcome::{Fault, Stall, Step};
 use crate::space::quota::Purpose;
-use crate::space::{Claim, Demand, Ledger, Obstacle, footprint};
+use crate::space::{Claim, Demand, Ledger, Obstacle, footprint, total};
 use crate::wait::Wait;
 
 #[derive(Debug, thiserror::Error)]
@@ -114,19 +114,23 @@ pub fn check_quota_early(job: Job<'_>, index: usize) -> Step {
     Ok(Ledger::of(job.observed()).check_quota(&quota.spec, &claim, least, purpose(job))?)
 }
 
-/// Succeeds if the job's quota allows it to take `demand`, and it is the job's turn to.
-pub fn await_quota_and_turn(job: Job<'_>, ledger: &Ledger, demand: Demand) -> Step {
-    if let Some(quota) = quota(job).filter(|_| !demand.is_empty()) {
-        let claim = claim(job, demand.clone());
-        ledger.check_quota(&quota.spec, &claim, 0, purpose(job))?;
-        let waiting = job.labelled::<Workflow>(QUEUED_LABEL, FOR_QUOTA);
-        let own = waiting.iter().filter(|it| it.spec.user_id == claim.user && !it.is_deleting());
-        let own = Vec::from_iter(own.map(|it| Claim::of(it, jiff::Timestamp::MAX)));
-        if let Err(taken) = ledger.check_quota_now(&quota.spec, &claim, &own) {
-            return Err(Wait::Quota { taken, demand }.into());
-        }
-    }
-    await_turn(job, ledger, demand)
+/// Succeeds if the quotas of the job's user and of `group` allow `demand`.
+pub fn await_quota(job: Job<'_>, ledger: &Ledger, group: u32, demand: &Demand) -> Step {
+    let Some(quota) = quota(job).filter(|_| !demand.is_empty()) else { return Ok(()) };
+    let claim = Claim { group, ..claim(job, demand.clone()) };
+    ledger.check_quota(&quota.spec, &claim, 0, purpose(job))?;
+    let waiting = job.labelled::<Workflow>(QUEUED_LABEL, FOR_QUOTA);
+    let own = waiting.iter().filter(|it| it.spec.user_id == claim.user && !it.is_deleting());
+    let own = Vec::from_iter(own.map(|it| Claim::of(it, jiff::Timestamp::MAX)));
+    let allowed = ledger.check_quota_now(&quota.spec, &claim, &own);
+    allowed.map_err(|taken| Wait::Quota { taken, demand: claim.demand }.into())
+}
+
+/// Fails if `demand` and the storage that the job has are over quota even if no other job runs.
+pub fn check_quota_beside_own(job: Job<'_>, ledger: &Ledger, demand: &Demand) -> Step {
+    let Some(quota) = quota(job) else { return Ok(()) };
+    let held = total(&ledger.demand_of(job.own::<NnfStorage>().iter().map(|it| &**it)));
+    Ok(ledger.check_quota(&quota.spec, &claim(job, demand.clone()), held, purpose(job))?)
 }
 
 /// The quota, unless it limits nothing.

@@ -137,12 +137,17 @@ impl Ledger {
             let fits_beside = |held: u64| held.saturating_add(needed) <= limit;
             let held = held_in(&|_| true);
             let ahead = earlier.map(|it| total(&it.demand)).fold(0, u64::saturating_add);
+            // Jobs that have yet to start may need the very computes that this one has, so it
+            // waits neither for them nor behind others that do.
+            let staying = held_in(&|it| !matches!(it, Tenure::Job | Tenure::Going));
+            let goes_first = claim.has_computes
+                && held_in(&|it| it == Tenure::Unstarted) > 0
+                && !fits_beside(staying.saturating_add(ahead));
+            let ahead = if goes_first { 0 } else { ahead };
             if fits_beside(held.saturating_add(ahead)) {
                 continue;
             }
-            // Jobs that have yet to start may need the very computes that this one has.
-            let is_stuck = claim.has_computes
-                && !fits_beside(held_in(&|it| !matches!(it, Tenure::Job | Tenure::Going)));
+            let is_stuck = claim.has_computes && !fits_beside(staying);
             let awaited = if is_stuck { Tenure::Unstarted } else { Tenure::Job };
             let holders = self.holdings_of(account).filter(|it| it.tenure == awaited);
             // Only the first in line is told more, or each job that ends would cost a write for all.

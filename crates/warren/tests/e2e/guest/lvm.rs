@@ -93,7 +93,9 @@ pub fn persistent_storage_grows_and_shows_no_earlier_bytes(guest: &Guest) {
     // The smallest drive cannot hold a third of this.
     make("type=gfs2 capacity=100MiB", STRIPED);
     make("type=gfs2 capacity=900MiB grow=true", STRIPED);
-    use_in(USE, "fallocate -l 900MiB @/all");
+    // This is less than a resource group.
+    make("type=gfs2 capacity=902MiB grow=true", STRIPED);
+    use_in(USE, "fallocate -l 902MiB @/all");
     destroy();
 
     make("type=raw capacity=12MiB", SHARED);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::{Cluster, Job, Place, Ran};
+use crate::support::{Cluster, Job, Place, Ran, assert_holds};
 
 fn create(cluster: &Cluster, words: &str) -> Ran {
     cluster.call(&["run", "--dw", &format!("create_persistent name=corpus {words}")])
@@ -42,6 +42,11 @@ pub fn storage_grows_between_jobs_and_keeps_its_data(cluster: &Cluster) {
     grower.reach(&["Setup"]);
     grower.finish();
 
+    let drain = |option| cluster.call(&["drain", &cluster.node(), option]).ends(0);
+    drain("--reason=fan");
+    create(cluster, "type=xfs capacity=950MiB grow=true").ends(1).says("cannot grow while");
+    drain("--undo");
+
     cluster.restart(&format!("agent-{}", cluster.node()), &[]);
     assert_eq!(within(cluster, "fallocate -l 899MiB all; cat text").ends(0).stdout, "precious\n");
     create(cluster, "type=xfs capacity=900MiB").ends(0);
@@ -66,7 +71,11 @@ pub fn a_disk_that_is_too_full_leaves_the_storage_as_it_was() {
     create(cluster, "type=xfs capacity=100MiB").ends(0);
     within(cluster, "echo precious >text").ends(0);
 
-    create(cluster, "type=xfs capacity=900MiB grow=true").ends(1).says("has no room for");
+    // This job stays in Setup, as it would under a scheduler that is slow to give up.
+    let greedy = ["create_persistent name=corpus type=xfs capacity=900MiB grow=true"];
+    let greedy = Job::submit(cluster, "greedy", &greedy);
+    greedy.go(&["Proposal"]);
+    assert_holds(&greedy.fail("Setup"), "has no room for");
     assert_eq!(within(cluster, "cat text").ends(0).stdout, "precious\n");
     assert_eq!(cluster.report(&["pool"])[0]["usedBytes"], 300 << 20);
     cluster.blames(
@@ -76,6 +85,8 @@ pub fn a_disk_that_is_too_full_leaves_the_storage_as_it_was() {
 
     // Asking for less takes the first request back.
     create(cluster, "type=xfs capacity=400MiB grow=true").ends(0);
+    greedy.hear("a later job has asked for less");
+    greedy.finish();
     assert_eq!(within(cluster, "fallocate -l 399MiB all; cat text").ends(0).stdout, "precious\n");
     assert_eq!(cluster.report(&["status"])["problems"], serde_json::json!([]));
 }

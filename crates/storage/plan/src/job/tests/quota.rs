@@ -52,6 +52,16 @@ fn a_users_jobs_wait_for_their_quota_in_order_and_hold_up_nobody_else() {
 }
 
 #[test]
+fn a_job_with_computes_does_not_queue_behind_one_that_waits_for_a_job_without() {
+    let (mut play, jobs) = (Play::submit(&[]), ["staged", "large", "small"]);
+    limit(&mut play, json!({ "eachUser": { "total": "500GiB" } }));
+    enqueue(&mut play, "staged", &[300], &[]);
+    enqueue(&mut play, "large", &[400], &[]);
+    enqueue(&mut play, "small", &[100], &["a0"]);
+    assert_eq!(served(&mut play, &jobs), ["staged", "small"]);
+}
+
+#[test]
 fn a_job_is_refused_as_soon_as_it_is_known_to_be_too_large() {
     for (owner, size, state, words) in [
         ("eachUser", 200, Proposal, "the quota of user 0 allows one job 150.0 GiB"),
