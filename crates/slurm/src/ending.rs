@@ -54,9 +54,13 @@ impl Hooks {
             return Ok(());
         }
         // How the script of a `save_kept` ends says nothing of the results that it saves.
-        let is_at_stake = directives.has_copy_out() && directives.submission.saves.is_none();
-        let is_due = is_at_stake && workflow.spec.desired_state < DataOut;
-        let failure = if is_due { failure_of(id, run).await } else { None };
+        let is_due = directives.submission.saves.is_none() && workflow.spec.desired_state < DataOut;
+        let failure = match is_due {
+            true if directives.has_copy_out() => failure_of(id, run).await,
+            // Only the job's record is at stake, so an outcome that is unknown is no failure.
+            true => Outcome::of(id).await.and_then(|outcome| outcome.failure(run)),
+            false => None,
+        };
         // Processes that Slurm has not killed yet hold up PostRun, and that is no failure.
         let may_be_dying = || {
             let status = job.workflow()?.status.as_ref().map(|it| (it.state, it.status));

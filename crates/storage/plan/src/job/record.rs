@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use warren_api::dws::{Computes, StateStatus, Storage, WorkflowState, WorkflowStatus};
+use warren_api::dws::{
+    Computes, DriverStatus, StateStatus, Storage, WorkflowState, WorkflowStatus,
+};
 use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
 use warren_api::nnf::{CheckpointAction, NnfDataMovement, NnfStorage};
 use warren_api::site::{
@@ -19,7 +21,7 @@ use warren_meta::text::abridged;
 use warren_meta::{Meta, time};
 
 use super::context::Job;
-use super::usage;
+use super::{destroy, usage};
 use crate::names::{FAILED_ANNOTATION, find_storage};
 use crate::shares::shares;
 use crate::space::footprint;
@@ -178,7 +180,10 @@ pub fn of(job: Job<'_>) -> JobRecord {
 fn outcome(job: Job<'_>, interruption: Option<&Interruption>) -> (Outcome, String) {
     let workflow = job.workflow;
     let entries = workflow.status.iter().flat_map(|status| &status.drivers);
-    let skipped = entries.filter(|it| !it.completed && it.watch_state != WorkflowState::Teardown);
+    // A state that was forced has begun, though it has not completed.
+    let unbegun = entries
+        .filter(|it| !it.completed && it.status.is_none_or(|it| it == DriverStatus::Pending));
+    let skipped = unbegun.filter(|it| it.watch_state != WorkflowState::Teardown);
     let skipped = skipped.map(|entry| entry.watch_state).min();
     let unsaved = job.state.verdict.as_ref().and_then(|verdict| verdict.unsaved.first());
     let with = |start: String, cause: &str| {
@@ -197,7 +202,10 @@ fn outcome(job: Job<'_>, interruption: Option<&Interruption>) -> (Outcome, Strin
         _ if let Some(cause) = failure::cut_short(workflow).filter(|_| skipped.is_none()) => {
             (Outcome::Failed, cause)
         }
-        _ if workflow.annotation(FAILED_ANNOTATION).is_some() => {
+        // A job that saves kept results takes over the mark of the job that left them.
+        _ if workflow.annotation(FAILED_ANNOTATION).is_some()
+            && job.directives.submission.saves.is_none() =>
+        {
             (Outcome::CommandFailed, "its scheduler reported that the job itself failed".into())
         }
         _ if let Some(state) = skipped => {
@@ -206,6 +214,13 @@ fn outcome(job: Job<'_>, interruption: Option<&Interruption>) -> (Outcome, Strin
         _ if workflow.spec.hurry => (Outcome::Cancelled, "its scheduler gave it up".into()),
         _ if job.desired_state() != WorkflowState::Teardown => {
             (Outcome::Cancelled, "its Workflow was deleted before Teardown".into())
+        }
+        _ if let (Ok(Request::Destroy { .. }), Some(why)) =
+            (job.request(0), destroy::why_not(job)) =>
+        {
+            let is_refused = job.state.refused.is_some();
+            let outcome = if is_refused { Outcome::Failed } else { Outcome::Cancelled };
+            (outcome, format!("nothing was destroyed. {why}"))
         }
         _ => (Outcome::Completed, String::new()),
     }

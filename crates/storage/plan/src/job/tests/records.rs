@@ -1,6 +1,6 @@
 //! The record that each way of ending leaves.
 
-use warren_api::dws::WorkflowState::{DataIn, DataOut, PreRun, Setup, Teardown};
+use warren_api::dws::WorkflowState::{DataIn, DataOut, PostRun, PreRun, Setup, Teardown};
 use warren_api::site::{JobRecord, Outcome};
 
 use super::*;
@@ -117,4 +117,30 @@ fn a_trial_leaves_no_record_and_a_refused_record_holds_no_job_back() {
         }
         assert_eq!(records(play), []);
     }
+}
+
+#[test]
+fn a_forced_state_is_no_cancellation_and_a_destroy_that_was_cut_short_is_one() {
+    let mut play = Play::submit(&JOB[..2]);
+    play.run_to(Setup, &["a0"]);
+    play.ask_for(DataIn);
+    play.converge();
+    play.edit(|it| it.spec.force_ready = true);
+    play.converge();
+    play.end_copies(|_| Some(MovementResult::Success));
+    for state in [PreRun, PostRun, DataOut, Teardown] {
+        play.ask_for(state);
+        play.converge();
+    }
+    assert_eq!(records(play)[0].spec.outcome, Outcome::Completed);
+
+    let mut play = Play::submit(&["destroy_persistent name=aa"]);
+    play.converge();
+    play.ask_for(Teardown);
+    play.converge();
+    let record = records(play).remove(0).spec.clone();
+    assert_eq!(
+        (record.outcome, &*record.message),
+        (Outcome::Cancelled, "nothing was destroyed. The job did not run to its end")
+    );
 }
