@@ -238,7 +238,7 @@ pub fn results_outlive_a_scheduler_that_goes_straight_to_teardown(cluster: &Clus
     // It is persistent storage like any other, with no expiry.
     let path = format!("PersistentStorageInstance/default/{name}");
     assert!(cluster.api.get(&path)["metadata"]["annotations"]["warren.internal/expires"].is_null());
-    cluster.blames(&format!("persistent/{name}"), [name, "could not stage out", "--stage-out"]);
+    cluster.blames(&format!("persistent/{name}"), [name, "since a copy_out failed", "--stage-out"]);
     let variable = format!("$DW_PERSISTENT_{}", name.replace('-', "_"));
     let copy = cluster.expand(&format!("copy_out source={variable}/result destination=@/{name}/"));
     cluster.call(&["run", "--dw", &format!("persistentdw name={name}"), "--dw", &copy]).ends(0);

@@ -27,8 +27,8 @@ const KINDS: [&str; 15] = [
     "Workflow",
 ];
 /// A node's usage is reported late, so the pool's own record is compared instead.
-const IGNORED: [&str; 4] =
-    ["capacity", "capacityAllocated", "commandStatus", "elapsedTimeLastState"];
+const IGNORED: [&str; 5] =
+    ["capacity", "capacityAllocated", "commandStatus", "elapsedTimeLastState", "seconds"];
 const KEPT: &str = "persistentdw name=kept";
 const STAGED: [&str; 4] = [
     SCRATCH,
