@@ -43,8 +43,9 @@ groups:
           summary: warren does not answer on {{ $labels.instance }}
           description: Jobs that need this agent or operator wait for it. `warren status` shows them.
 
+      # If the pods have gone, so have their series, and those that the alerts above go by.
       - alert: WarrenNoLeader
-        expr: max(warren_leader) == 0
+        expr: absent(warren_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -84,10 +84,11 @@ impl Facts {
         );
     }
 
-    fn add_held(&mut self, bytes: u64, nodes: &[String]) {
+    fn add_held(&mut self, bytes: Option<u64>, nodes: &[String]) {
         self.add(
             "Holds",
-            (!nodes.is_empty()).then(|| format!("{} on {}", size(bytes), few(nodes))),
+            (!nodes.is_empty())
+                .then(|| format!("{} on {}", bytes.map_or("space".into(), size), few(nodes))),
         );
     }
 

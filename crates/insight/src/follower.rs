@@ -74,7 +74,8 @@ impl Follower {
             if outcome == Err(Gap::Forbidden) && self.source.kind.address().is_namespaced {
                 outcome = self.follow(Some(&own)).await;
             }
-            if let Err(gap) = outcome {
+            let broken = || Gap::Unreachable("a watch broke off, and is being renewed".into());
+            if let Some(gap) = outcome.err().or((self.stay == Stay::Watching).then(broken)) {
                 let mut snapshot = self.snapshot.lock();
                 if !matches!(gap, Gap::Unreachable(_)) {
                     snapshot.replace(self.source, Vec::new());
@@ -89,8 +90,7 @@ impl Follower {
         }
     }
 
-    /// Lists, and then watches until that breaks off. It is the next list that tells whether
-    /// anything is wrong.
+    /// Lists, and then watches until that breaks off.
     async fn follow(&mut self, namespace: Option<&str>) -> Result<(), Gap> {
         let source = self.source;
         let config = watcher::Config::default().page_size(OBJECTS_IN_A_PAGE);
@@ -145,14 +145,15 @@ fn convert(source: Source, DynamicObject { mut metadata, mut data, .. }: Dynamic
     read(source.kind, &data)
 }
 
-/// The name service is asked once for each ID, as it may be across a network.
+/// The name service may be across a network, so it is asked once for each ID, and with no lock held.
 fn name_owners(snapshot: &Mutex<Snapshot>, object: &Object) {
-    let names = &mut snapshot.lock().names;
-    if let Some(user) = object.user {
-        names.users.entry(user).or_insert_with(|| user_name(user).as_deref().map(plain));
+    if let Some(user) = object.user.filter(|it| !snapshot.lock().names.users.contains_key(it)) {
+        let name = user_name(user).as_deref().map(plain);
+        snapshot.lock().names.users.insert(user, name);
     }
-    if let Some(group) = object.group {
-        names.groups.entry(group).or_insert_with(|| group_name(group).as_deref().map(plain));
+    if let Some(group) = object.group.filter(|it| !snapshot.lock().names.groups.contains_key(it)) {
+        let name = group_name(group).as_deref().map(plain);
+        snapshot.lock().names.groups.insert(group, name);
     }
 }
 

@@ -54,6 +54,7 @@ impl Graph {
         };
         implied::mark_lapsed_leases(&mut graph);
         implied::mark_bad_rules(&mut graph);
+        implied::mark_unready_agents(&mut graph);
         implied::mark_kept_results(&mut graph);
         graph.link();
         graph.holdings = Holdings::of(&graph);
@@ -162,6 +163,12 @@ impl Graph {
             && [Kind::NnfStorage, Kind::NnfNodeBlockStorage]
                 .into_iter()
                 .all(|kind| self.has_all(kind))
+    }
+
+    /// Whether the reader may not see how much space each job and storage holds.
+    pub fn hides_holdings(&self) -> bool {
+        let gap = self.gaps.get(&Kind::NnfNodeBlockStorage);
+        matches!(gap, Some(Gap::Forbidden | Gap::OnlyNamespace(_)))
     }
 
     pub(crate) fn user_name(&self, user: u32) -> Option<String> {

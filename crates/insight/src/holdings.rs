@@ -51,7 +51,7 @@ pub struct Held {
     pub system_bytes: u64,
 }
 
-/// How one pool is used.
+/// How one pool is used. It is all zero if that is not known.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Space {
@@ -149,6 +149,9 @@ impl Holdings {
             graph.children(storage).filter(|_| !graph.has_all(Kind::NnfNodeBlockStorage));
         let reported = reports
             .find_map(|it| if let Details::Pool(used) = it.details { Some(used) } else { None });
+        if reported.is_none() && graph.hides_holdings() {
+            return Space::default();
+        }
         let used_bytes = reported.unwrap_or(held.total().saturating_add(unaccounted_bytes));
         let free_bytes = total_bytes.saturating_sub(used_bytes);
         Space { total_bytes, used_bytes, free_bytes, held, unaccounted_bytes }

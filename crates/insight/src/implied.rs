@@ -1,16 +1,18 @@
 //! What objects do not say of themselves, but follows from others. An object goes on saying that it
 //! is well when whatever should correct it has stopped.
 
+use jiff::SignedDuration;
 use warren_api::dws::node_of_storage;
 
 use crate::graph::Graph;
 use crate::kind::Kind;
-use crate::object::{Details, Health, Id, Object, Reason, Wait};
+use crate::object::{Details, Health, Id, Object, Reason, Role, Wait};
 use crate::snapshot::Gap;
 use crate::text::{few, percent, size};
 
 /// The alert in `deploy/monitoring` has the same figure.
 const NEARLY_FULL_PERCENT: u8 = 90;
+const AGENT_STARTS_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn mark_lapsed_leases(graph: &mut Graph) {
     // A Lease that cannot be read again may well have been renewed.
@@ -44,14 +46,38 @@ pub fn mark_bad_rules(graph: &mut Graph) {
     }
 }
 
+/// An agent's pod that is neither ready nor crashing serves its node no better than one that crashes.
+pub fn mark_unready_agents(graph: &mut Graph) {
+    let unready = graph.of_kind(Kind::Pod).filter(|pod| {
+        let is_late =
+            pod.since.is_some_and(|it| graph.now.duration_since(it) > AGENT_STARTS_WITHIN);
+        pod.role == Some(Role::Agent) && pod.health == Health::Working && is_late
+    });
+    for id in ids(unready) {
+        graph.edit(&id, |pod| {
+            pod.health = Health::Failed;
+            if pod.message.is_empty() {
+                pod.message = "the agent's pod has not been ready for over a minute".into();
+            }
+        });
+    }
+}
+
 /// What matters most of a job whose results were not saved is where they are now.
 pub fn mark_kept_results(graph: &mut Graph) {
     let unsaved = graph.of_kind(Kind::JobRecord).filter(|record| !record.blocked_by.is_empty());
-    let places = unsaved
-        .map(|it| (it.id.clone(), few(graph.existing(&it.blocked_by).map(|it| it.id.short()))));
+    let places = unsaved.map(|record| {
+        // Storage that was made later only has the same name.
+        let places = graph.existing(&record.blocked_by).filter(|it| it.created <= record.created);
+        let places = Vec::from_iter(places);
+        let is_safe = places.iter().all(|it| it.health != Health::Failed);
+        (record.id.clone(), ids(places.into_iter()), if is_safe { "safe " } else { "" })
+    });
     let is_known = graph.has_all(Kind::PersistentStorageInstance);
-    for (id, place) in Vec::from_iter(places) {
+    for (id, places, safe) in Vec::from_iter(places) {
         graph.edit(&id, |record| {
+            let place = few(places.iter().map(Id::short));
+            record.blocked_by = places;
             record.message = match &*place {
                 "" if is_known => format!(
                     "its results were kept, and have been saved or deleted since; {}",
@@ -59,7 +85,7 @@ pub fn mark_kept_results(graph: &mut Graph) {
                 ),
                 "" => format!("its results were kept, since {}", record.message),
                 _ => format!(
-                    "its results are safe in {place}, but were not saved, since {}",
+                    "its results are {safe}in {place}, but were not saved, since {}",
                     record.message
                 ),
             }
@@ -142,13 +168,14 @@ pub fn mark_failed_growth(graph: &mut Graph) {
 }
 
 fn warn_of(object: &mut Object, causes: Vec<Id>) {
-    if object.health == Health::Ready {
+    let is_kept = matches!(&object.details, Details::Lasting(it) if it.kept.is_some());
+    if object.health == Health::Ready || (is_kept && object.health == Health::Warning) {
         (object.health, object.blocked_by) = (Health::Warning, causes);
     }
 }
 
 pub fn mark_full_pools(graph: &mut Graph) {
-    let in_service = graph.of_kind(Kind::Storage).filter(|it| it.health == Health::Ready);
+    let in_service = graph.of_kind(Kind::Storage).filter(|it| it.state == "Ready");
     let full = in_service.filter_map(|storage| {
         let space = graph.holdings.of_node(graph, storage);
         let (used, node) =
@@ -166,6 +193,10 @@ pub fn mark_full_pools(graph: &mut Graph) {
     });
     for (id, message) in Vec::from_iter(full) {
         graph.edit(&id, |storage| {
+            if storage.health != Health::Ready {
+                storage.state = "nearly full".into();
+                return storage.message = format!("{}; {message}", storage.message);
+            }
             storage.set_state(Health::Warning, "nearly full");
             (storage.reason, storage.message, storage.since) = (Reason::NearlyFull, message, None);
         });

@@ -93,6 +93,7 @@ pub struct Object {
     pub reason: Reason,
     pub blocked_by: Vec<Id>,
     pub blocking_nodes: Vec<String>,
+    pub created: Option<Timestamp>,
     pub since: Option<Timestamp>,
     pub wait: Wait,
     /// The finalizers that are left, once the object is being deleted.

@@ -131,7 +131,8 @@ impl<S: Site> Shared<S> {
 
     async fn stay_in_touch(self: Arc<Self>, mut client: kube::Client, mut watches: JoinSet<()>) {
         loop {
-            while probe(&client).await.is_ok() {
+            // One connection that was reset is not worth listing everything again.
+            while probe(&client).await.is_ok() || probe(&client).await.is_ok() {
                 let snapshot = {
                     let mut contact = self.contact.lock();
                     contact.heard = Some((Instant::now(), Timestamp::now()));

@@ -59,7 +59,8 @@ pub struct Job {
     /// `space` or `quota`, while the job waits its turn.
     pub waits_for: Option<&'static str>,
     /// What it has of all the pools now.
-    pub held_bytes: u64,
+    /// `None` if the reader may not see it.
+    pub held_bytes: Option<u64>,
     pub storage_nodes: Vec<String>,
     pub compute_names: Vec<String>,
     #[serde(flatten)]
@@ -94,7 +95,8 @@ pub struct Lasting {
     #[serde(rename = "type")]
     pub storage_type: String,
     pub capacity_bytes: Option<u64>,
-    pub held_bytes: u64,
+    /// `None` if the reader may not see it.
+    pub held_bytes: Option<u64>,
     pub storage_nodes: Vec<String>,
     /// The jobs that use it.
     pub used_by: Vec<String>,
@@ -280,7 +282,8 @@ impl Lasting {
 }
 
 /// The bytes that `holder` has, and the nodes that they lie on.
-fn held_by(graph: &Graph, holder: &Object) -> (u64, Vec<String>) {
+fn held_by(graph: &Graph, holder: &Object) -> (Option<u64>, Vec<String>) {
     let holding = graph.holdings.get(&holder.id);
-    holding.map(|it| (it.bytes, it.nodes.keys().cloned().collect())).unwrap_or_default()
+    let bytes = (!graph.hides_holdings()).then(|| holding.map_or(0, |it| it.bytes));
+    (bytes, holding.iter().flat_map(|it| it.nodes.keys().cloned()).collect())
 }

@@ -9,6 +9,7 @@ use warren_api::dws::node_of_storage;
 use warren_api::site::{StorageQuota, StorageQuotaSpec};
 use warren_plan::space::limits::{Account, bytes};
 
+use crate::chain::Chain;
 use crate::graph::Graph;
 pub use crate::holdings::{Held, Holder, Holding, Space};
 use crate::kind::Kind;
@@ -150,7 +151,7 @@ impl NodeUsage {
         Self {
             object: storage.id.clone(),
             name: name.into(),
-            health: storage.health,
+            health: Chain::from(graph, storage).map_or(storage.health, |it| it.health(graph.now)),
             state: storage.state.clone(),
             drain_reason: match &storage.details {
                 Details::StorageNode { drain_reason, .. } => drain_reason.clone(),

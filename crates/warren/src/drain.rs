@@ -7,7 +7,7 @@ use serde::Serialize;
 use warren_api::dws::{ResourceStatus, node_of_storage};
 use warren_insight::text::size;
 use warren_insight::usage::{Holder, Holding, NodeUsage};
-use warren_insight::{Source, Stay, Usage};
+use warren_insight::{Health, Source, Stay, Usage};
 
 use crate::arguments::Drain;
 use crate::inspect::site::observe;
@@ -79,6 +79,13 @@ pub async fn drain(arguments: Drain) -> Result<()> {
             shown = awaited;
         }
         tokio::time::sleep(LOOK_EVERY).await;
+    };
+    // A node goes on saying that it is ready when its agent has stopped.
+    let headline = match result.node.health {
+        Health::Failed if undo => {
+            format!("{node} is no longer drained, but takes no jobs: {}", result.node.state)
+        }
+        _ => headline,
     };
     report(output, &result, || {
         let rest = if undo { String::new() } else { contents(&result.node, &target) + "\n" };

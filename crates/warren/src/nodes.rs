@@ -46,6 +46,7 @@ pub async fn pool(arguments: Pool) -> Result<()> {
         let current = usage.nodes.iter().find(|node| node.name == report.spec.name);
         PoolReport {
             name: report.spec.name.clone(),
+            state: current.map(|node| node.state.clone()),
             total_bytes: status.capacity.saturating_add(status.capacity_allocated),
             used_bytes: current.map_or(status.capacity_allocated, |node| node.space.used_bytes),
             unaccounted: status.unaccounted,
@@ -70,6 +71,7 @@ fn described(item: &UnaccountedData) -> String {
 #[serde(rename_all = "camelCase")]
 struct PoolReport {
     name: String,
+    state: Option<String>,
     total_bytes: u64,
     used_bytes: u64,
     unaccounted: Vec<UnaccountedData>,
@@ -82,6 +84,8 @@ impl PoolReport {
             "" => format!("  not on record: {}\n", item.location),
             _ => format!("  unaccounted: {}\n", described(item)),
         });
-        format!("{}: {used} of {total} in use\n{}", self.name, String::from_iter(items))
+        let state = self.state.iter().filter(|it| *it != "Ready").map(|it| format!(" ({it})"));
+        let (state, items) = (String::from_iter(state), String::from_iter(items));
+        format!("{}: {used} of {total} in use{state}\n{items}", self.name)
     }
 }

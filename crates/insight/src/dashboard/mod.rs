@@ -151,8 +151,10 @@ async fn why<S: Site>(
     let graph = observer.graph();
     match object.parse::<Query>().and_then(|query| query.find(&graph, "")) {
         Ok(object) => Json(explain(&graph, object, Detail::Folded)).into_response(),
-        Err(error) => (StatusCode::NOT_FOUND, graph.outage.clone().unwrap_or(error.to_string()))
-            .into_response(),
+        Err(error) => match graph.is_current() {
+            true => (StatusCode::NOT_FOUND, error.to_string()).into_response(),
+            false => (StatusCode::SERVICE_UNAVAILABLE, graph.notes().join(" ")).into_response(),
+        },
     }
 }
 

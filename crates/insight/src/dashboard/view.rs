@@ -45,7 +45,7 @@ impl View {
             copies: copies.collect(),
             overview,
             cluster: cluster.into(),
-            users: Usage::of(graph).users,
+            users: if graph.hides_holdings() { Vec::new() } else { Usage::of(graph).users },
             step_seconds: STEP_SECONDS,
             rates: staged.rates(graph.now),
         }

@@ -35,7 +35,8 @@ pub fn read(kind: Kind, json: &Value) -> Object {
     object.owners = owners.map(Fields::text).filter(|uid| !uid.is_empty()).collect();
     // Most of these kinds keep no times, but the API server notes each writer's latest.
     let writes = metadata["managedFields"].items().filter_map(|entry| entry["time"].time());
-    object.since = writes.max().or(metadata["creationTimestamp"].time());
+    object.created = metadata["creationTimestamp"].time();
+    object.since = writes.max().or(object.created);
 
     let id = |field: &str| json["spec"][field].as_u64().and_then(|it| it.try_into().ok());
     (object.user, object.group) = (id("userID"), id("groupID"));

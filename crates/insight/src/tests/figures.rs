@@ -98,3 +98,20 @@ fn a_jobs_id_means_its_running_job_or_else_its_latest_record() {
     objects.pop();
     assert_eq!(found(&objects, "7"), "b");
 }
+
+#[test]
+fn an_agent_whose_pod_stays_unready_has_stopped() {
+    let labels = json!({ "app.kubernetes.io/name": "warren-agent" });
+    let pod = json!({ "metadata": { "labels": labels }, "spec": { "nodeName": "node" }, "status": { "phase": "Pending" } });
+    let objects = [pool_with(0), vec![object(Pod, "agent", "", pod)]].concat();
+    let state = |seconds| Overview::of(&graph(&objects, seconds)).nodes.remove(0).row.state;
+    assert_eq!([30, 90].map(state), ["Ready", "no agent"]);
+}
+
+#[test]
+fn another_warning_does_not_hide_a_full_pool() {
+    let mut objects = pool_with(990);
+    objects[0].1["status"]["message"] = json!("some data is unaccounted for");
+    let cause = why(&graph(&objects, 0), "node", Detail::Folded).blocker.unwrap().cause;
+    assert!(cause.contains("unaccounted for; the pool of node is 99% used"), "{cause}");
+}

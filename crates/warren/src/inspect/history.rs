@@ -10,8 +10,8 @@ use super::site::observe;
 use crate::arguments::inspect::ShowHistory;
 use crate::terminal::report;
 
-const HEADINGS: [&str; 11] =
-    ["JOB", "ID", "USER", "ENDED", "TOOK", "ASKED", "PEAK", "IN", "OUT", "OUTCOME", "CAUSE"];
+const HEADINGS: [&str; 10] =
+    ["JOB", "ID", "USER", "OUTCOME", "ENDED", "TOOK", "ASKED", "PEAK", "IN", "OUT"];
 
 pub async fn show(ShowHistory { place, user, failed, last, output }: ShowHistory) -> Result<()> {
     let mut history =
@@ -25,7 +25,11 @@ pub async fn show(ShowHistory { place, user, failed, last, output }: ShowHistory
         let screen = Screen::of_stdout();
         let table =
             screen.table(&HEADINGS, history.jobs.iter().map(|job| row(job, &history, &screen)));
-        let lines = Vec::from_iter(table.iter().map(|line| screen.fitted(line)));
+        let causes = [""].into_iter().chain(history.jobs.iter().map(|job| &*job.row.detail));
+        let lines = table.into_iter().zip(causes).flat_map(|(line, cause)| {
+            [line].into_iter().chain((!cause.is_empty()).then(|| format!("  {cause}")))
+        });
+        let lines = Vec::from_iter(lines.map(|line| screen.fitted(&line)));
         screen.page(
             &history.notes,
             [if lines.is_empty() { vec!["No such job has ended".into()] } else { lines }],
@@ -42,13 +46,12 @@ fn row(job: &EndedJob, history: &History, screen: &Screen) -> Vec<String> {
         format!("{} {}", screen.sign(job.row.health), job.row.name),
         job.job_id.clone(),
         job.owner.to_string(),
+        screen.tinted(job.row.health, &job.row.state),
         age(job.ended, history.time) + " ago",
         job.ended.map(|ended| age(job.submitted, ended)).unwrap_or_default(),
         sum(&mut storage().map(|it| it.capacity_bytes)),
         sum(&mut storage().filter_map(|it| it.peak_bytes)),
         size(job.used.staged_in.bytes),
         size(job.used.staged_out.bytes),
-        screen.tinted(job.row.health, &job.row.state),
-        job.row.detail.clone(),
     ]
 }

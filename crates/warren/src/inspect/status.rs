@@ -153,14 +153,19 @@ impl Painter<'_> {
         let sum = |of: fn(&StorageNode) -> u64| nodes.iter().map(of).fold(0, u64::saturating_add);
         let (used, free) =
             (size(sum(|it| it.space.used_bytes)), size(sum(|it| it.space.free_bytes)));
-        let summary =
-            format!("{}, {used} used, {free} free", ready(nodes.iter().map(|it| &it.row)));
+        let mut summary = ready(nodes.iter().map(|it| &it.row));
+        if nodes.iter().any(|it| it.space.total_bytes > 0) {
+            summary += &format!(", {used} used, {free} free");
+        }
         let entry = |node: &StorageNode| {
             let computes = match node.computes_down.len() {
                 0 => counted(node.computes, "compute"),
                 down => format!("{down} of {} down", counted(node.computes, "compute")),
             };
             let (used, total) = (node.space.used_bytes, node.space.total_bytes);
+            if total == 0 {
+                return self.entry(&node.row, &[String::new(), "use unknown".into(), computes]);
+            }
             let bar = self.screen.bar(percent(used, total));
             let space = format!("{} of {} used", size(used), size(total));
             self.entry(&node.row, &[bar, space, computes])
@@ -174,7 +179,7 @@ impl Painter<'_> {
             let copy = job.copy.as_ref().map(ToString::to_string);
             let age = age(job.row.since, self.overview.time);
             let mut entry =
-                self.entry(&job.row, &[age, job.owner.to_string(), size(job.held_bytes)]);
+                self.entry(&job.row, &[age, job.owner.to_string(), held(job.held_bytes)]);
             // The job's detail would only say that it waits for the copy.
             if let Some(copy) = copy.filter(|_| !job.row.health.is_problem()) {
                 entry.parts.pop();
@@ -214,19 +219,25 @@ impl Painter<'_> {
                 format!("{} {}", it.storage_type, it.capacity_bytes.map(size).unwrap_or_default());
             let mut entry = self.entry(
                 &it.row,
-                &[it.owner.to_string(), capacity, format!("holds {}", size(it.held_bytes)), users],
+                &[it.owner.to_string(), capacity, format!("holds {}", held(it.held_bytes)), users],
             );
             // The problem that it is has said the same.
-            entry.parts.truncate(entry.parts.len() - usize::from(is_kept));
+            entry.parts.truncate(
+                entry.parts.len() - usize::from(is_kept && it.row.health == Health::Warning),
+            );
             entry
         };
-        let held = size(own.iter().map(|it| it.held_bytes).fold(0, u64::saturating_add));
+        let held = held(own.iter().try_fold(0, |sum, it| Some(it.held_bytes?.saturating_add(sum))));
         self.section(title, format!("{}, holding {held}", own.len()), own.iter().map(entry))
     }
 
     fn plain(&self, title: &str, rows: &[Row]) -> Section {
         self.section(title, ready(rows.iter()), rows.iter().map(|row| self.entry(row, &[])))
     }
+}
+
+fn held(bytes: Option<u64>) -> String {
+    bytes.map_or("?".into(), size)
 }
 
 fn ready<'a>(rows: impl ExactSizeIterator<Item = &'a Row>) -> String {

@@ -11,7 +11,9 @@ use crate::arguments::inspect::ShowUsage;
 use crate::terminal::report;
 
 pub async fn show(ShowUsage { place, user, node, output }: ShowUsage) -> Result<()> {
-    let mut usage = Usage::of(&observe(&place, &Source::of_space(), Stay::Once).await?.graph());
+    let graph = observe(&place, &Source::of_space(), Stay::Once).await?.graph();
+    let mut usage = Usage::of(&graph);
+    ensure!(!graph.hides_holdings(), "cannot tell who holds what. {}", usage.notes.join(" "));
     if let Some(node) = &node {
         usage.nodes.retain(|it| it.name == *node);
         ensure!(!usage.nodes.is_empty(), "there is no storage node called {node}");

@@ -20,6 +20,7 @@ pub fn render(explanation: &Explanation, screen: &Screen) -> String {
     let has_ended = matches!(explanation.subject, Subject::EndedJob(_));
     match &explanation.blocker {
         Some(blocker) => lines.extend(verdict(explanation, blocker, screen)),
+        None if !explanation.is_current => {}
         None if has_ended => lines.push("Its storage and staging went well.".into()),
         None => lines.push("Nothing blocks it.".into()),
     }

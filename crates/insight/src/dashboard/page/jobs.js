@@ -47,10 +47,10 @@ function owner(job) {
  * @param {Job} job
  * @param {View} view
  */
-function atWork(job, { time, copies }) {
-  const news = (job.health === "working" && copies[job.object]) || job.detail;
+function atWork(job, { time, copies, isCurrent }) {
+  const news = isCurrent ? (job.health === "working" && copies[job.object]) || job.detail : "";
   const held = job.heldBytes ? ` · ${size(job.heldBytes)}` : "";
-  return opener(job.object, `job ${job.health}`, [job, time], () => [
+  return opener(job.object, `job ${job.health}`, [job, time, news], () => [
     sign(job.health),
     make("span", "name", job.name),
     ...bar(job, time),

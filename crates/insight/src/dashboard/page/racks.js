@@ -42,6 +42,7 @@ function sled(node, hasWords, isFound) {
   return opener(node.object, className, [node, hasWords], (button) => {
     const used = percent(node.usedBytes, node.totalBytes);
     button.ariaLabel = summary(node);
+    const figures = `${used}% used, ${size(node.freeBytes)} free`;
     button.style.setProperty("--used", `${used}%`);
     const mark = node.health === "ready" ? [] : [sign(node.health)];
     if (!hasWords) return mark;
@@ -49,7 +50,7 @@ function sled(node, hasWords, isFound) {
       make("span", "name", ...mark, node.name),
       make("span", "figure", node.state === "Ready" ? "" : node.state),
       make("span", "gauge"),
-      make("span", "detail", `${used}% used, ${size(node.freeBytes)} free`),
+      make("span", "detail", node.totalBytes ? figures : "use unknown"),
       lights(node),
     ];
   });

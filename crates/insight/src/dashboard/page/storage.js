@@ -8,9 +8,11 @@ function lasting(storage) {
   const { type, capacityBytes, heldBytes, usedBy, keptFrom, health, detail } = storage;
   const capacity = capacityBytes === null ? type : `${type} of ${size(capacityBytes)}`;
   const users = usedBy.length ? `Used by ${few(usedBy)}` : "No job is using it";
+  const held = heldBytes === null ? "" : ` · holds ${size(heldBytes)}`;
+  const safety = health === "failed" ? "" : ", safe here until they are saved";
   return line(storage, [
-    `${user(storage)} · ${capacity} · holds ${size(heldBytes)}`,
-    keptFrom ? `The results of ${keptFrom.name}, safe here until they are saved` : users,
+    `${user(storage)} · ${capacity}${held}`,
+    keptFrom ? `The results of ${keptFrom.name}${safety}` : users,
     // A kept result's own problem has just been said.
     keptFrom && health === "warning" ? "" : detail,
   ]);
@@ -69,7 +71,8 @@ export function showStorage({ persistentStorage, users, nodes }, { finds, matche
   /** @param {string} title @param {boolean} isKept */
   const list = (title, isKept) => {
     const all = persistentStorage.filter((it) => (it.keptFrom !== null) === isKept);
-    const held = `${size(sum(all, (it) => it.heldBytes))} used`;
+    const isKnown = all.every((it) => it.heldBytes !== null);
+    const held = isKnown ? `${size(sum(all, (it) => it.heldBytes ?? 0))} used` : "";
     return section(title, held, all.filter((it) => finds(it.object)).map(lasting));
   };
   const poolBytes = sum(nodes, (node) => node.totalBytes);

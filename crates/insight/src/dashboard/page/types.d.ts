@@ -34,7 +34,7 @@ interface Span {
 interface Job extends Row, Owner {
   jobId: string;
   waitsFor: "space" | "quota" | null;
-  heldBytes: number;
+  heldBytes: number | null;
   storageNodes: string[];
   computeNames: string[];
   timeline: Span[];
@@ -51,7 +51,7 @@ interface EndedJob extends Row, Owner {
 interface Lasting extends Row, Owner {
   type: string;
   capacityBytes: number | null;
-  heldBytes: number;
+  heldBytes: number | null;
   storageNodes: string[];
   usedBy: string[];
   keptFrom: { name: string; jobId: string } | null;

@@ -4,11 +4,14 @@
 import { byId, make, opener, remark, sign, sync } from "./dom.js";
 import { age, kindAndName } from "./format.js";
 
-const PARTS = ["above", "verdict", "facts", "tree"];
+const PATIENCE_MS = 5000;
+// The links to what lies above an object outlast it.
+const PARTS = ["verdict", "facts", "tree"];
 const panel = /** @type {HTMLDialogElement} */ (byId("why"));
 let subject = "";
 let asked = 0;
 let answered = 0;
+let wasFound = false;
 
 /**
  * @param {string} label
@@ -137,6 +140,12 @@ function drawOnly(text) {
   for (const id of PARTS) sync(byId(id), []);
   byId("verdict").className = "";
   sync(byId("verdict"), [remark("quiet", text)]);
+  keepFocus();
+}
+
+// The button that had the focus may have gone.
+function keepFocus() {
+  if (!panel.contains(document.activeElement)) panel.querySelector("button")?.focus();
 }
 
 export async function refreshWhy() {
@@ -145,8 +154,10 @@ export async function refreshWhy() {
   /** @type {Explanation | string} */
   let answer = "warren dashboard does not answer.";
   try {
-    const reply = await fetch(`why/${subject.split("/").map(encodeURIComponent).join("/")}`);
+    const address = `why/${subject.split("/").map(encodeURIComponent).join("/")}`;
+    const reply = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
     answer = await (reply.ok ? reply.json() : reply.text());
+    if (reply.status === 404 && wasFound) answer = "It has gone.";
   } catch {
     // The answer is already the one for this.
   }
@@ -154,20 +165,21 @@ export async function refreshWhy() {
   answered = turn;
   if (typeof answer === "string") drawOnly(answer);
   else draw(answer);
+  wasFound ||= typeof answer !== "string";
 }
 
 function followAddress() {
   const wanted = new URLSearchParams(location.hash.slice(1)).get("why") ?? "";
   if (wanted !== subject) {
     // What is on its way is about the earlier object.
-    [subject, answered] = [wanted, asked];
+    [subject, answered, wasFound] = [wanted, asked, false];
+    sync(byId("above"), []);
     byId("why-title").replaceChildren(named(subject));
     drawOnly("Asking…");
   }
   if (!subject) return panel.close();
   if (!panel.open) panel.showModal();
-  // The button that was pressed may have gone with the earlier object.
-  if (!panel.contains(document.activeElement)) panel.querySelector("button")?.focus();
+  keepFocus();
   refreshWhy();
 }
 

@@ -28,7 +28,7 @@ tests:
       - {series: warren_kept_results, values: 2x30}
       - {series: 'warren_longest_job_activity_seconds{activity="working"}', values: 0+60x30}
       - {series: 'warren_storage_nodes{status="Offline"}', values: 1x30}
-      - {series: 'warren_leader{instance="one"}', values: 0x30}
+      - {series: 'warren_leader{instance="one"}', values: 1 stale}
       - {series: 'warren_reconciles_total{job="warren", instance="b"}', values: 7 stale}
       - {series: 'up{job="warren", instance="b"}', values: 1 0x30}
     promql_expr_test:
