@@ -12,6 +12,7 @@ mod error;
 mod etcd_space;
 mod fetch;
 mod folder;
+pub mod logs;
 mod mount_points;
 mod ports;
 pub mod programs;

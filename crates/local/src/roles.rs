@@ -56,6 +56,7 @@ pub fn operator(warren: &Path, folder: &Folder, settings: &Settings) -> Command 
     if let [only] = &settings.computes(folder)[..] {
         command.args(["--offload-socket", &settings.offload_socket(only)]);
     }
+    command.arg("--bound-logs").arg(folder.join("log"));
     command.arg("--webhook-client-ca").arg(certificate(folder, name::INNER_AUTHORITY));
     command
 }

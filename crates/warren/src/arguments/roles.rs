@@ -49,6 +49,9 @@ pub struct Operator {
     /// Where the webhook listens. Without --namespace the API server is told to call it there
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     pub webhook_address: SocketAddr,
+    /// Keep the logs in this folder, which are a local cluster's, from growing without end
+    #[arg(long, value_name = "DIR", hide = true)]
+    pub bound_logs: Option<PathBuf>,
     /// Answer only callers that this certificate authority vouches for
     #[arg(long, value_name = "FILE")]
     pub webhook_client_ca: Option<PathBuf>,

@@ -27,6 +27,9 @@ struct Controllers<'a> {
 pub async fn run(arguments: Operator) -> Result<()> {
     let (lifecycle, mut signals) = Lifecycle::begin("operator", &arguments.common).await?;
     let families = Families::of(&arguments)?;
+    if let Some(folder) = &arguments.bound_logs {
+        warren_local::logs::keep_bounded(folder.clone());
+    }
     let client = connect_to_control(arguments.common.kubeconfig.as_deref()).await?;
     let (mut shared, mut webhook) = (Cluster::new(client.clone()), Webhook::default());
     let has_rules = families.admit_with(&mut shared, &mut webhook);

@@ -31,6 +31,7 @@ mod job_processes;
 mod kubelet;
 mod lanes;
 mod lifecycle;
+mod logs;
 mod lustre;
 mod lustre_copies;
 mod metal;
@@ -77,6 +78,7 @@ const RACK_SHAPE: &[&str] = &["--storage-nodes", "2", "--computes", "2"];
 fn main() -> ExitCode {
     let mut trials = Vec::from(trials![on_single;
         run::stages_in_runs_and_stages_out,
+        logs::a_full_one_is_set_aside,
         run::a_failed_command_keeps_its_status_and_its_results,
         run::bad_input_is_named_and_leaves_nothing,
         run::a_script_from_windows_runs_and_its_paths_stay_text,
