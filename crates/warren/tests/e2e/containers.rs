@@ -240,8 +240,16 @@ pub fn a_refused_request_for_ports_is_withdrawn(cluster: &Cluster) {
     assert_eq!(job.outcome("Setup")["status"], "Error");
     cluster.blames(&job.path, ["Workflow/", "too few ports", "spec.ports"]);
     job.finish();
-    cluster.api.delete(PROFILE);
+
+    // A derived SystemConfiguration has ports of its own.
     offer_port(cluster, None);
+    let job = submit(cluster, &[CONTAINER]);
+    job.go(&["Proposal", "Setup"]);
+    cluster
+        .api
+        .wait(PORT_MANAGER, |manager| manager["status"].to_string().contains("[19000,19001]"));
+    job.finish();
+    cluster.api.delete(PROFILE);
 }
 
 /// A job with a Job on each of the rack's storage nodes.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration, storage_names};
 use warren_api::nnf::NnfNode;
 use warren_api::node_namespace;
@@ -11,6 +12,9 @@ use warren_plan::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived, syst
 
 use crate::Operator;
 
+/// For users' containers. They lie below Kubernetes' node ports and the kernel's ephemeral ones.
+const PORTS: &str = "19000-19999";
+
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     let existing = operator.systems.get(pass, &system_key());
     let generation = existing.as_ref().and_then(|system| system.metadata.generation).unwrap_or(0);
@@ -18,13 +22,14 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
         return Ok(());
     }
     let nodes = storage_nodes(&operator.nnf_nodes.all(pass), operator.settings.is_for_flux);
-    if nodes.is_empty()
-        || existing.as_ref().is_some_and(|system| system.spec.storage_nodes == nodes)
-    {
+    let ports = vec![IntOrString::String(PORTS.into())];
+    let is_current =
+        |it: &Arc<SystemConfiguration>| it.spec.storage_nodes == nodes && !it.spec.ports.is_empty();
+    if nodes.is_empty() || existing.as_ref().is_some_and(is_current) {
         return Ok(());
     }
     let derive = |system: &mut SystemConfiguration| {
-        system.spec.storage_nodes = nodes;
+        (system.spec.storage_nodes, system.spec.ports) = (nodes, ports);
         system.set_annotation(DERIVED_GENERATION, (generation + 1).to_string());
     };
     let blank = SystemConfiguration::default().with_metadata(system_key().metadata());
