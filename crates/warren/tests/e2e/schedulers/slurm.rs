@@ -213,6 +213,10 @@ pub fn a_failure_is_explained_and_loses_nothing(cluster: &Cluster) {
     let id = site.submit(&[], &["destroy_persistent name=db"], "false");
     assert_holds(&site.await_remark(&id), "was not destroyed");
     assert_eq!(cluster.volumes().len(), 1);
+    // It has no results at stake, but its record has to say that it failed.
+    cluster.api.await_any("JobRecord", |it| {
+        it["spec"]["jobID"] == *id && it["spec"]["outcome"] == "CommandFailed"
+    });
     site.run(&[], &["destroy_persistent name=db"], "true");
 }
 
