@@ -8,3 +8,7 @@ families: [storage, features, gpu, metal, tpu]
 pool: file:/var/lib/warren/pool
 # Run agents only on the nodes that have these labels.
 nodeSelector: {}
+# The folder beneath which nodes mount jobs' storage.
+mounts: /mnt/nnf
+# The port on which the API server reaches the operator's pods.
+webhookPort: 9443

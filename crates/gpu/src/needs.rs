@@ -1,7 +1,7 @@
 //! What this family needs of a cluster. It has no part in the agent.
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -17,6 +17,7 @@ pub fn needs() -> Needs {
     let operator = Operands::with_rights(guard::with_rights(Rights::default(), FAMILY))
         .on::<DaemonSet>(VERBS)
         .on::<RuntimeClass>(VERBS)
+        .on::<ResourceQuota>(VERBS)
         .on::<ClusterPolicy>("list watch patch status own")
         .on::<Namespace>("list watch create patch")
         .on::<Node>("list watch patch")

@@ -4,10 +4,10 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::{Value, json};
 use warren_kit::family::Rights;
-use warren_kit::{heartbeat, webhook};
+use warren_kit::{certificates, heartbeat, webhook};
 
-pub use crate::users::{AGENT_GROUP, account_user, agent_user};
 use crate::{AGENT, Family, OPERATOR, confinement};
+pub use warren_kit::users::{AGENT_GROUP, account_user, agent_user};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -31,6 +31,7 @@ pub fn common(namespace: &str) -> Vec<Value> {
         confinement::of("heartbeat", namespace, &heartbeat),
         // A pod has a kubelet to do this.
         grant(None, &format!("{AGENT}-heartbeat"), &heartbeat, &[agent_group()]),
+        grant(None, &format!("{AGENT}-renewal"), &certificates::rights_to_ask(), &[agent_group()]),
     ]
     .concat()
 }

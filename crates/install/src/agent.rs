@@ -1,6 +1,7 @@
 //! The agents' DaemonSet.
 
 use serde_json::{Value, json};
+use warren_kit::operands::shapes::critical_pods_quota;
 use warren_kit::text::unexpanded;
 use warren_pool::{Kind, Spec};
 
@@ -19,6 +20,15 @@ const FOR_DRIVES: [(&str, &str); 5] = [
     ("run-udev", "/run/udev"),
 ];
 
+/// warren's own taints, and those with which clouds mark the very nodes that need features' labels.
+const TOLERATED: [&str; 4] =
+    ["cray.nnf.node", "cray.nnf.node.drain", "nvidia.com/gpu", "google.com/tpu"];
+
+/// What lets the agents have their priority.
+pub fn quota(namespace: &str) -> Value {
+    critical_pods_quota(&json!({ "name": AGENT, "namespace": namespace }))
+}
+
 pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
     let arguments = vec![
         "agent".into(),
@@ -30,7 +40,7 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
     let mut shared = vec![
         ("host", "/", HOST_ROOT, "HostToContainer"),
         ("dev", "/dev", "/dev", "None"),
-        ("mounts", "/mnt/nnf", "/mnt/nnf", "Bidirectional"),
+        ("mounts", &plan.mounts, &plan.mounts, "Bidirectional"),
     ];
     let folder = pool.folder.as_ref().and_then(|folder| folder.to_str());
     shared.extend(folder.map(|folder| ("pool", folder, folder, "Bidirectional")));
@@ -53,7 +63,7 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
     let mut nodes = json!(plan.node_selector);
     nodes["kubernetes.io/os"] = "linux".into();
     let tolerations = match plan.node_selector.is_empty() {
-        true => json!([toleration("cray.nnf.node"), toleration("cray.nnf.node.drain")]),
+        true => json!(TOLERATED.map(toleration)),
         // Nodes that were chosen by name keep their agent, whatever else is kept off them.
         false => json!([{ "operator": "Exists" }]),
     };

@@ -5,10 +5,10 @@ use warren_api::nfd::NODE_NAME_LABEL;
 use warren_kit::family::Rights;
 use warren_kit::heartbeat::lease_of;
 use warren_kit::policy::Policy;
+use warren_kit::users::{AGENT_GROUP, account_user, agent_user};
 use warren_plan::names::NODE_ANNOTATION;
 
 use crate::AGENT;
-use crate::users::{AGENT_GROUP, account_user, agent_user};
 
 /// A policy for every write that `rights` allows, and its binding, if there are any.
 pub fn of(name: &str, namespace: &str, rights: &Rights) -> Vec<Value> {

@@ -5,7 +5,7 @@
 //! [`operator`], except for the pods, and the local cluster uses [`access`] as it is.
 
 pub mod access;
-mod agent;
+pub mod agent;
 pub mod clusterctl;
 mod confinement;
 mod family;
@@ -13,12 +13,13 @@ mod objects;
 pub mod operator;
 mod plan;
 mod pod;
-mod users;
 
 pub use family::Family;
 pub use plan::{Error, Plan};
 
 pub const DEFAULT_NAMESPACE: &str = "warren-system";
+pub const DEFAULT_MOUNTS: &str = "/mnt/nnf";
+pub const DEFAULT_WEBHOOK_PORT: u16 = 9443;
 /// The name of the operator's Deployment, Service, service account and Lease.
 pub const OPERATOR: &str = "warren-operator";
 /// The name of the agents' DaemonSet and service account.

@@ -14,7 +14,8 @@ impl Plan {
         objects.extend(access::accounts(namespace));
         objects.extend(access::common(namespace));
         objects.extend(self.families.iter().flat_map(|&family| access::of(family, namespace)));
-        objects.extend(operator::service_and_budget(namespace));
+        objects.extend(operator::service_and_budget(namespace, self.webhook_port));
+        objects.push(agent::quota(namespace));
         objects.push(operator::webhook(&self.families, namespace));
         objects.push(operator::deployment(self));
         if self.families.iter().any(|family| family.has_agent()) {

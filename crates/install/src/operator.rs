@@ -7,13 +7,12 @@ use warren_kit::webhook::configuration_for;
 use crate::pod::{METRICS_PORT, container, labels, toleration, workload};
 use crate::{Family, OPERATOR, Plan};
 
-const WEBHOOK_PORT: u16 = 9443;
 const NOBODY: u32 = 65534;
 
-pub fn service_and_budget(namespace: &str) -> Vec<Value> {
+pub fn service_and_budget(namespace: &str, webhook_port: u16) -> Vec<Value> {
     let metadata = json!({ "name": OPERATOR, "namespace": namespace, "labels": labels(OPERATOR) });
     let ports = json!([
-        { "name": "webhook", "port": 443, "targetPort": WEBHOOK_PORT },
+        { "name": "webhook", "port": 443, "targetPort": webhook_port },
         { "name": "metrics", "port": METRICS_PORT },
     ]);
     vec![
@@ -38,14 +37,21 @@ pub fn service_and_budget(namespace: &str) -> Vec<Value> {
 
 pub fn webhook(families: &[Family], namespace: &str) -> Value {
     let hooks = families.iter().flat_map(|family| family.needs().hooks).collect();
-    json!(configuration_for(&Key::new(namespace, OPERATOR), hooks))
+    let mut configuration = json!(configuration_for(&Key::new(namespace, OPERATOR), hooks));
+    // An operator that ran outside a pod has left its address, which cannot stand beside a Service.
+    for hook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
+        hook["clientConfig"]["url"] = Value::Null;
+    }
+    configuration
 }
 
 pub(crate) fn deployment(plan: &Plan) -> Value {
     let arguments = vec![
         "operator".into(),
         format!("--namespace={}", plan.namespace),
-        format!("--webhook-address=[::]:{WEBHOOK_PORT}"),
+        format!("--webhook-address=[::]:{}", plan.webhook_port),
+        format!("--compute-mounts={}", plan.mounts),
+        format!("--server-mounts={}/servers", plan.mounts),
     ];
     let mut container = container(plan, arguments, "64Mi");
     container["securityContext"] = json!({

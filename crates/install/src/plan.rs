@@ -7,6 +7,7 @@ use warren_kit::names::{is_key, is_label_value, is_namespace};
 use warren_pool::{Kind, Spec, SpecError};
 
 use crate::Family;
+use crate::pod::METRICS_PORT;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -22,6 +23,14 @@ pub enum Error {
     PoolFolder(Kind),
     #[error("the pool needs drives, as in nvme:/dev/nvme1,/dev/nvme2")]
     PoolDrives,
+    #[error(
+        "{0:?} cannot hold the mounts; give a whole path such as /var/mnt/nnf, of letters, digits and ._-"
+    )]
+    Mounts(String),
+    #[error(
+        "the webhook cannot have the port {0}; choose one from 1024 up, other than {METRICS_PORT}"
+    )]
+    WebhookPort(u16),
 }
 
 pub struct Plan {
@@ -33,6 +42,9 @@ pub struct Plan {
     /// The pool, as `warren agent --pool` takes it.
     pub pool: String,
     pub node_selector: BTreeMap<String, String>,
+    /// The folder beneath which nodes mount jobs' storage.
+    pub mounts: String,
+    pub webhook_port: u16,
 }
 
 impl Plan {
@@ -50,6 +62,17 @@ impl Plan {
             if !is_key(key) || !is_label_value(value) {
                 return Err(Error::Label(format!("{key}={value}")));
             }
+        }
+        let is_plain = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        if !self.mounts.strip_prefix('/').is_some_and(|path| path.split('/').all(is_plain)) {
+            return Err(Error::Mounts(self.mounts.clone()));
+        }
+        // The operator does not run as root.
+        if self.webhook_port < 1024 || self.webhook_port == METRICS_PORT {
+            return Err(Error::WebhookPort(self.webhook_port));
         }
         let pool: Spec = self.pool.parse()?;
         let is_whole = |folder: &Path| {
@@ -81,6 +104,8 @@ mod tests {
             families: Family::ALL.into(),
             pool: "file:/flash".into(),
             node_selector: BTreeMap::new(),
+            mounts: crate::DEFAULT_MOUNTS.into(),
+            webhook_port: crate::DEFAULT_WEBHOOK_PORT,
         };
         change(&mut plan);
         plan.objects()
@@ -131,6 +156,9 @@ mod tests {
         assert_eq!(error(|p| p.pool = "dir:here".into()), Error::PoolFolder(Kind::Dir));
         assert_eq!(error(|p| p.pool = "dir:/".into()), Error::PoolFolder(Kind::Dir));
         assert_eq!(error(|p| p.pool = "nvme".into()), Error::PoolDrives);
+        assert_eq!(error(|p| p.mounts = "/".into()), Error::Mounts("/".into()));
+        assert_eq!(error(|p| p.mounts = "/a/../b".into()), Error::Mounts("/a/../b".into()));
+        assert_eq!(error(|p| p.webhook_port = 443), Error::WebhookPort(443));
         let label = |p: &mut Plan| p.node_selector = [("a/b/c".into(), "d".into())].into();
         assert_eq!(error(label), Error::Label("a/b/c=d".into()));
         let label = |p: &mut Plan| p.node_selector = [("A.org/b".into(), "c".into())].into();

@@ -45,7 +45,7 @@ impl Rights {
         self.on_resource(K::GROUP, K::URL_PATH_SEGMENT, names, verbs)
     }
 
-    fn on_resource(
+    pub(crate) fn on_resource(
         mut self,
         group: &'static str,
         plural: &str,

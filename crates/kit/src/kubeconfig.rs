@@ -4,6 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
+use crate::pki::pem;
+
 /// A kubeconfig that knows a single `cluster`, and a single `user` called `name`.
 pub fn single(cluster: Value, name: &str, user: Value) -> Value {
     json!({
@@ -25,16 +27,11 @@ pub fn user(certificate: Vec<u8>, key: Vec<u8>) -> Value {
 pub fn cluster(config: &kube::Config, server: Option<String>) -> Value {
     let mut cluster = json!({ "server": server.unwrap_or_else(|| config.cluster_url.to_string()) });
     if let Some(authorities) = &config.root_cert {
-        let bundle: String = authorities.iter().map(|der| pem(der)).collect();
+        let bundle: String = authorities.iter().map(|der| pem("CERTIFICATE", der)).collect();
         cluster["certificate-authority-data"] = BASE64_STANDARD.encode(bundle).into();
     }
     if let Some(name) = &config.tls_server_name {
         cluster["tls-server-name"] = name.as_str().into();
     }
     cluster
-}
-
-fn pem(certificate: &[u8]) -> String {
-    let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }

@@ -13,6 +13,7 @@
 mod apply;
 mod batch;
 mod cache;
+pub mod certificates;
 mod cluster;
 mod connect;
 mod controller;
@@ -40,6 +41,7 @@ pub mod retry;
 mod store;
 mod stored;
 mod term;
+pub mod users;
 pub mod watch;
 pub mod webhook;
 mod writes;

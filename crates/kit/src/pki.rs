@@ -82,6 +82,11 @@ pub fn ssh_key_pair() -> Result<(String, String), Error> {
     Ok((key.serialize_pem(), format!("{KIND} {}\n", BASE64_STANDARD.encode(public))))
 }
 
+pub(crate) fn pem(label: &str, der: &[u8]) -> String {
+    let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+}
+
 /// A key on P-256. rcgen's default is P-384, which costs etcd seconds for the handshakes of one start.
 fn new_key() -> Result<KeyPair, Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)

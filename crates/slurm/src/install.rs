@@ -1,12 +1,10 @@
 //! Putting warren's files beside `slurm.conf`.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
-use warren_host::files::{During, if_present};
+use warren_host::files::{self, During, if_present};
 
 use crate::settings::Settings;
 use crate::{Error, Result, account, flash};
@@ -80,8 +78,8 @@ pub struct Installed {
     pub settings: Vec<String>,
     /// What is left to do to files that are the site's.
     pub advice: Vec<String>,
-    /// When the credentials expire.
-    pub expiry: String,
+    /// When the credentials expire, if they do.
+    pub expiry: Option<String>,
 }
 
 impl Installation {
@@ -163,15 +161,7 @@ fn filled(text: &str, values: &[(&str, String)]) -> String {
 
 /// Replaces a file atomically, as Slurm may be running.
 pub(crate) fn replace(path: &Path, text: &str, mode: u32, owner: Option<&User>) -> Result<()> {
-    let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        draft.write_all(text.as_bytes())?;
-        fchown(draft.as_file(), owner.map(|it| it.uid.as_raw()), owner.map(|it| it.gid.as_raw()))?;
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-        draft.as_file().sync_all()?;
-        draft.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    Ok(write().during("write", path)?)
+    Ok(files::replace(path, text, mode, owner.map(|it| (it.uid.as_raw(), it.gid.as_raw())))?)
 }
 
 #[cfg(test)]

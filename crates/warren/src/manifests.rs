@@ -19,6 +19,8 @@ pub fn manifests(arguments: Manifests) -> Result<()> {
         families: arguments.families.or(&Family::ALL),
         pool: arguments.pool,
         node_selector: arguments.node_selector.into_iter().collect(),
+        mounts: arguments.mounts,
+        webhook_port: arguments.webhook_port,
     };
     match arguments.clusterctl {
         Some(repository) => write_provider(&repository, plan, &arguments.contract),

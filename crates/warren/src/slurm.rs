@@ -78,8 +78,10 @@ async fn install(arguments: Install) -> Result<()> {
     };
     let installed = installation.install(administrator).await?;
     installed.files.iter().for_each(|file| say(format_args!("Wrote {}", file.display())));
-    let expiry = &installed.expiry;
-    say(format_args!("The credentials last until {expiry}; run this again to renew them."));
+    say(match &installed.expiry {
+        Some(expiry) => format!("The credentials last until {expiry}; run this again to renew them."),
+        None => "The cluster issues only brief tokens, so the credentials are those in the Secret warren-slurm. They last until that is deleted.".into(),
+    });
     installed.advice.iter().for_each(say);
     say("See that slurm.conf has these lines, and restart slurmctld if it did not:");
     Ok(print(|out| installed.settings.iter().try_for_each(|line| writeln!(out, "{line}")))?)

@@ -198,6 +198,32 @@ subjects:
   kind: Group
   name: warren:agents
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: warren-agent-renewal
+rules:
+- apiGroups:
+  - certificates.k8s.io
+  resources:
+  - certificatesigningrequests
+  verbs:
+  - create
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: warren-agent-renewal
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: warren-agent-renewal
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: warren:agents
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -228,3 +254,19 @@ spec:
     matchLabels:
       app.kubernetes.io/name: warren-operator
   unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: warren-agent
+  namespace: "{namespace}"
+spec:
+  hard:
+    pods: 1M
+  scopeSelector:
+    matchExpressions:
+    - operator: In
+      scopeName: PriorityClass
+      values:
+      - system-cluster-critical
+      - system-node-critical

@@ -1465,6 +1465,7 @@ rules:
   - ""
   resources:
   - configmaps
+  - resourcequotas
   - serviceaccounts
   - services
   verbs:

@@ -6,6 +6,7 @@
       name: warren-operator
       namespace: "{namespace}"
       path: /tinkerbellclusters.warren.internal
+    url: null
   failurePolicy: Fail
   matchConditions:
   - expression: oldObject == null || object.?spec != oldObject.?spec
@@ -29,6 +30,7 @@
       name: warren-operator
       namespace: "{namespace}"
       path: /tinkerbellmachines.warren.internal
+    url: null
   failurePolicy: Fail
   matchConditions:
   - expression: oldObject == null || object.?spec != oldObject.?spec
@@ -52,6 +54,7 @@
       name: warren-operator
       namespace: "{namespace}"
       path: /tinkerbellmachinetemplates.warren.internal
+    url: null
   failurePolicy: Fail
   name: tinkerbellmachinetemplates.warren.internal
   rules:

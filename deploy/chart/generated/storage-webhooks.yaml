@@ -6,6 +6,7 @@
       name: warren-operator
       namespace: "{namespace}"
       path: /workflows.warren.internal
+    url: null
   failurePolicy: Fail
   name: workflows.warren.internal
   rules:
@@ -25,6 +26,7 @@
       name: warren-operator
       namespace: "{namespace}"
       path: /state.workflows.warren.internal
+    url: null
   failurePolicy: Fail
   matchConditions:
   - expression: "!object.?status.?warren.hasValue() && (oldObject.?status.?warren.?verdict.hasValue() || oldObject.?status.?warren.?destroys.hasValue() || oldObject.?status.?warren.?refused.hasValue() || oldObject.?status.?warren.?relocating.hasValue())"

@@ -6,7 +6,7 @@
 {{- $hasDrives := has $kind (list "lvm" "nvme") }}
 
 {{- /* Each is a name, the machine's path, the container's path, and the propagation of mounts. */}}
-{{- $shared := list (list "host" "/" "/.host" "HostToContainer") (list "dev" "/dev" "/dev" "None") (list "mounts" "/mnt/nnf" "/mnt/nnf" "Bidirectional") }}
+{{- $shared := list (list "host" "/" "/.host" "HostToContainer") (list "dev" "/dev" "/dev" "None") (list "mounts" .Values.mounts .Values.mounts "Bidirectional") }}
 {{- if has $kind (list "file" "dir") }}
   {{- if or (not (isAbs $folder)) (eq (clean $folder) "/") (has ".." (splitList "/" $folder)) }}
     {{- fail (printf "the pool needs a whole path with no .. in it, as in %s:/var/lib/warren/pool" $kind) }}
@@ -64,5 +64,7 @@ spec:
         {{- else }}
         - { key: cray.nnf.node, operator: Exists }
         - { key: cray.nnf.node.drain, operator: Exists }
+        - { key: nvidia.com/gpu, operator: Exists }
+        - { key: google.com/tpu, operator: Exists }
         {{- end }}
 {{- end }}

@@ -1,8 +1,8 @@
-{{- /* All but the pods is made from warren's source, and lacks only the namespace. */}}
+{{- /* All but the pods is made from warren's source, and lacks only the namespace and the port. */}}
 {{- $webhooks := list }}
 {{- range $name := prepend .Values.families "common" }}
 ---
-{{ $.Files.Get (printf "generated/%s.yaml" $name) | replace "{namespace}" $.Release.Namespace }}
+{{ $.Files.Get (printf "generated/%s.yaml" $name) | replace "{namespace}" $.Release.Namespace | replace "targetPort: 9443" (print "targetPort: " $.Values.webhookPort) }}
 {{- end }}
 {{- range $family := .Values.families }}
 {{- $text := $.Files.Get (printf "generated/%s-webhooks.yaml" $family) }}

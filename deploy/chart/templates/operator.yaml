@@ -1,4 +1,4 @@
-{{- $arguments := list "operator" (print "--namespace=" .Release.Namespace) "--webhook-address=[::]:9443" -}}
+{{- $arguments := list "operator" (print "--namespace=" .Release.Namespace) (print "--webhook-address=[::]:" .Values.webhookPort) (print "--compute-mounts=" .Values.mounts) (print "--server-mounts=" .Values.mounts "/servers") -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::ResourceQuota;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -66,7 +67,10 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> Result<()> {
         ))),
         user_pods: cluster.cache(Scope::Unwatched),
         claims: cluster.cache(Scope::Unwatched),
-        operands: Operands::new(cluster).and::<RuntimeClass>(cluster).and::<DaemonSet>(cluster),
+        operands: Operands::new(cluster)
+            .and::<RuntimeClass>(cluster)
+            .and::<ResourceQuota>(cluster)
+            .and::<DaemonSet>(cluster),
         overrides: variables.filter(|(name, _)| name.ends_with("_IMAGE")).collect(),
         label_grace: settings.label_grace,
     });

@@ -90,6 +90,7 @@ pub fn plan(spec: &ClusterPolicySpec, cluster: &ClusterState) -> Result<Plan, Sp
         errors.extend(operand.errors());
         objects.extend(operand.objects(context));
     }
+    objects.extend(quota(cluster.namespace, &objects));
     // The drivers share an account, which any valid one needs. Of duplicates, the first is kept.
     objects
         .sort_by_key(|it| matches!(it, Planned::AsItIs(object) if object["kind"] != "ConfigMap"));
@@ -115,6 +116,19 @@ pub fn all_rules() -> Vec<PolicyRule> {
         mig::CLUSTER_RULES,
     ];
     shapes::rules(all.concat())
+}
+
+/// What lets the pods among `objects` have a critical priority, if any has one.
+fn quota(namespace: &str, objects: &[Planned]) -> Option<Planned> {
+    let is_critical = |it: &Planned| {
+        let priority = &it.object()["spec"]["template"]["spec"]["priorityClassName"];
+        priority.as_str().is_some_and(|name| name.starts_with("system-"))
+    };
+    let metadata = json!({ "name": "warren-gpu", "namespace": namespace });
+    objects
+        .iter()
+        .any(is_critical)
+        .then(|| Planned::Initially(shapes::critical_pods_quota(&metadata)))
 }
 
 /// The RuntimeClasses. Some distributions of Kubernetes come with their own, which are left alone.

@@ -18,6 +18,16 @@ pub fn object(api_version: &str, kind: &str, metadata: &Value, mut body: Value) 
     body
 }
 
+/// GKE admits pods of the critical priorities only to a namespace with a quota for them. This one
+/// is too large to limit anything.
+pub fn critical_pods_quota(metadata: &Value) -> Value {
+    let classes = ["system-cluster-critical", "system-node-critical"];
+    let scope = json!({ "scopeName": "PriorityClass", "operator": "In", "values": classes });
+    let spec =
+        json!({ "hard": { "pods": "1M" }, "scopeSelector": { "matchExpressions": [scope] } });
+    object("v1", "ResourceQuota", metadata, json!({ "spec": spec }))
+}
+
 /// A service account, with a Role of the same metadata and a ClusterRole of the `global`, and their
 /// bindings. A role with no rules is left out.
 pub fn account(

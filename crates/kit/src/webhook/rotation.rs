@@ -89,6 +89,12 @@ pub async fn reconcile(rotation: &Rotation, pass: &Pass) -> crate::Result<()> {
     let next = rotation.next.lock().clone();
     let own: Vec<_> = [&served].into_iter().chain(&next).map(|own| own.entry.as_str()).collect();
     let trust = |configuration: &mut MutatingWebhookConfiguration| {
+        // An operator that ran outside a pod has left hooks for the families that are not installed.
+        if let Some(hooks) = &mut configuration.webhooks
+            && hooks.iter().any(|hook| hook.client_config.service.is_some())
+        {
+            hooks.retain(|hook| hook.client_config.service.is_some());
+        }
         for hook in configuration.webhooks.iter_mut().flatten() {
             let ByteString(bytes) = hook.client_config.ca_bundle.get_or_insert_default();
             *bytes = bundle::with(&String::from_utf8_lossy(bytes), &own, now).into_bytes();

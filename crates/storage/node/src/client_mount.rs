@@ -120,7 +120,7 @@ fn mount_at(
     }
     if !host.would_see(path) {
         return Err(Error::Unservable(format!(
-            "a mount at {wanted} would exist only in the agent's pod; choose a path under /mnt/nnf"
+            "a mount at {wanted} would exist only in the agent's pod; choose a path beside the jobs' mounts, which by default are under /mnt/nnf"
         )));
     }
     let attachment = layout::attachment(pool, mount);

@@ -45,6 +45,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -123,6 +124,7 @@ struct Operator {
     mpi_jobs: Arc<OptionalCache<MpiJob>>,
     leases: Cache<Lease>,
     quotas: Cache<StorageQuota>,
+    signing_requests: Cache<CertificateSigningRequest>,
     /// Only their metadata.
     records: Cache<JobRecord>,
     /// Held from finding that space or a destination is free until the object exists that takes it.
@@ -173,6 +175,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         mpi_jobs: OptionalCache::start(cluster, containers()),
         leases: cluster.cache(Scope::Labelled(job_lease::LABEL.into())),
         quotas: cluster.cache(Scope::All),
+        signing_requests: cluster.cache(Scope::All),
         records: cluster.metadata_cache(Scope::All),
         contested: Default::default(),
     });
@@ -199,6 +202,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     cluster.control(&operator.systems, &operator, inventory::system::reconcile);
     cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
     cluster.control_singleton(&operator, "the SystemConfiguration", inventory::derive::reconcile);
+    cluster.control(&operator.signing_requests, &operator, inventory::renewals::reconcile);
     cluster.control(&operator.port_managers, &operator, ports::reconcile);
     cluster.control(&operator.system_storages, &operator, system_storage::reconcile);
     cluster.control_singleton(&operator, "the jobs' records", history::reconcile);

@@ -24,7 +24,7 @@ use warren_api::nnf::{
 use warren_api::site::{JobRecord, StorageQuota};
 use warren_kit::family::{Needs, Rights};
 use warren_kit::webhook::Hook;
-use warren_kit::{OptionalCache, guard};
+use warren_kit::{OptionalCache, certificates, guard};
 use warren_plan::containers::mpi::MpiJob;
 use warren_plan::names::FAMILY;
 
@@ -47,7 +47,7 @@ fn both() -> Rights {
 }
 
 fn operator() -> Rights {
-    both()
+    certificates::with_rights_to_approve(both())
         .on::<Workflow>("list watch patch delete own")
         // To end a job whose `warren run` has died.
         .on::<Lease>("get list watch")

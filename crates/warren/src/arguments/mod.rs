@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 use warren_host::identity::Identity;
-use warren_install::{DEFAULT_NAMESPACE, Family};
+use warren_install::{DEFAULT_MOUNTS, DEFAULT_NAMESPACE, DEFAULT_WEBHOOK_PORT, Family};
 use warren_local::Folder;
 use warren_node::movement::{lookout, worker};
 use warren_pool::Spec;
@@ -320,8 +320,14 @@ pub struct Manifests {
     /// Run agents only on the nodes that have these labels [default: on all]
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     pub node_selector: Vec<(String, String)>,
+    /// The folder beneath which nodes mount jobs' storage, for systems whose /mnt is read-only
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_MOUNTS)]
+    pub mounts: String,
+    /// The port on which the API server reaches the operator's pods
+    #[arg(long, value_name = "PORT", default_value_t = DEFAULT_WEBHOOK_PORT)]
+    pub webhook_port: u16,
     /// Write the metal family beneath this folder, as a repository for `clusterctl init`
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["chosen", "output", "pool", "node_selector"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["chosen", "output", "pool", "node_selector", "mounts"])]
     pub clusterctl: Option<PathBuf>,
     /// The contract that it declares. Cluster API before 1.11 needs v1beta1
     #[arg(long, default_value = "v1beta2", value_parser = ["v1beta1", "v1beta2"], requires = "clusterctl")]

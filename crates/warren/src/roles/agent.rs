@@ -1,5 +1,8 @@
 //! `warren agent`. Stopping it leaves every mount and device as it is.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use anyhow::{Context, Result, bail};
 use rustix::fs::Mode;
 use warren_features::agent::Machine;
@@ -8,11 +11,13 @@ use warren_kit::{Cluster, connect_to_control, heartbeat};
 use warren_node::{Host, first_start};
 use warren_pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
 
+use super::renewal::Renewal;
 use super::{Lifecycle, end};
 use crate::arguments::roles::Agent;
 
 pub async fn run(arguments: Agent) -> Result<()> {
     let (lifecycle, mut signals) = Lifecycle::begin("agent", &arguments.common).await?;
+    let renewal = Renewal::of(arguments.common.kubeconfig.as_deref())?;
     let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
     // An agent outside a pod has the rights for storage alone.
     let families = arguments.common.families.or(&[Family::Storage]);
@@ -40,9 +45,26 @@ pub async fn run(arguments: Agent) -> Result<()> {
         lifecycle.set_ready();
         Ok(())
     };
-    lifecycle.run_until_signal(&mut signals, start).await?;
+    let renewed = async {
+        match &renewal {
+            Some(renewal) => renewal.finish().await,
+            None => std::future::pending().await,
+        }
+    };
+    let is_renewed = tokio::select! {
+        outcome = lifecycle.run_until_signal(&mut signals, start) => outcome.map(|()| false)?,
+        () = renewed => true,
+    };
     end(signals, cluster.drain()).await;
-    Ok(())
+    if is_renewed { start_again() } else { Ok(()) }
+}
+
+/// A client keeps the certificate that it was made with, and an agent loses nothing by a restart.
+fn start_again() -> Result<()> {
+    tracing::info!("starting again with a new certificate");
+    let mut words = std::env::args_os();
+    let error = Command::new(words.next().unwrap_or_default()).args(words).exec();
+    Err(error).context("cannot start again")
 }
 
 async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings> {

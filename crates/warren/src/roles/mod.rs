@@ -3,6 +3,7 @@
 pub mod agent;
 mod families;
 pub mod operator;
+mod renewal;
 
 use anyhow::{Context, Result};
 use warren_host::logging;

@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use warren_install::{Family, access, operator};
+use warren_install::{DEFAULT_WEBHOOK_PORT, Family, access, agent, operator};
 
 use crate::kubelet::helm;
 use crate::support::{Ran, WARREN};
@@ -24,8 +24,13 @@ fn kept(mut object: Value) -> Value {
 }
 
 fn generated() -> Vec<(String, Vec<Value>)> {
-    let common = [access::accounts, access::common, operator::service_and_budget];
-    let mut files = vec![("common".into(), common.map(|part| part(NAMESPACE)).concat())];
+    let common = [
+        access::accounts(NAMESPACE),
+        access::common(NAMESPACE),
+        operator::service_and_budget(NAMESPACE, DEFAULT_WEBHOOK_PORT),
+        vec![agent::quota(NAMESPACE)],
+    ];
+    let mut files = vec![("common".into(), common.concat())];
     for family in Family::ALL {
         let crds = family.needs().crds.into_iter().map(|crd| kept(json!(crd)));
         files.push((family.to_string(), crds.chain(access::of(family, NAMESPACE)).collect()));
@@ -74,6 +79,9 @@ pub fn it_passes_lint_and_equals_the_manifests() {
     assert_same("warren-system", &json!({ "image": "warren:1" }), &["--image=warren:1"]);
     let alone = json!({ "image": "warren:1", "families": ["metal"] });
     assert_same("warren-system", &alone, &["--image=warren:1", "--families=metal"]);
+    let managed = json!({ "image": "a", "mounts": "/var/mnt/nnf", "webhookPort": 10250 });
+    let options = ["--image=a", "--mounts=/var/mnt/nnf", "--webhook-port=10250"];
+    assert_same("warren-system", &managed, &options);
     let selector = json!({ "example.org/flash": true, "rack": "07" });
     for pool in [
         "dir:/a \"b\", {c}: $(d) #,size=1GiB",
@@ -93,6 +101,8 @@ pub fn it_names_what_is_wrong_with_its_values() {
     refused(json!({})).says("--set image=REF");
     refused(json!({ "image": "a", "pol": "null" })).says("pol");
     refused(json!({ "image": "a", "families": ["tape"] })).says("storage");
+    refused(json!({ "image": "a", "mounts": "/a/../b" })).says("mounts");
+    refused(json!({ "image": "a", "webhookPort": 443 })).says("webhookPort");
     for pool in ["file", "dir:here", "dir:/", "file:/a/../b"] {
         refused(json!({ "image": "a", "pool": pool })).says("a whole path");
     }

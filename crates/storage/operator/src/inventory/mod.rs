@@ -3,6 +3,7 @@
 
 mod condition;
 pub mod derive;
+pub mod renewals;
 pub mod storage;
 pub mod system;
 pub mod taints;

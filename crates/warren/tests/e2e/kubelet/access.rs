@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use warren_api::node_namespace;
+use warren_kit::certificates;
 
 use super::{Lab, NODE};
 use crate::support::{Api, assert_holds};
@@ -84,4 +85,55 @@ pub fn a_compute_joins_with_the_units_command(lab: &Lab) {
         "kubectl delete node {compute}
         kubectl -n warren-system delete pod --force --field-selector spec.nodeName={compute}"
     ));
+}
+
+pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
+    lab.install();
+    let compute = "compute-8";
+    // The signer dates a certificate five minutes back, so one for ten is due at once.
+    let (key, mut request) = certificates::request_for(compute).unwrap();
+    request.spec.expiration_seconds = Some(600);
+    lab.write("request", json!(request).to_string());
+    lab.write("key", key);
+    lab.node.sh(&lab.expand(&format!(
+        "cd @/; kubectl create -f request; kubectl certificate approve -f request
+        kubectl wait -f request --for='jsonpath={{.status.certificate}}'
+        kubectl get -f request -o 'jsonpath={{.status.certificate}}' | base64 -d >certificate
+        warren kubeconfig {compute} >compute
+        kubectl --kubeconfig=compute config set-credentials {compute} --embed-certs \
+            --client-certificate=certificate --client-key=key"
+    )));
+    let lasts_a_day = lab.expand(
+        "kubectl --kubeconfig=@/compute config view --raw \
+            -o 'jsonpath={.users[0].user.client-certificate-data}' |
+            base64 -d | openssl x509 -noout -checkend 86400",
+    );
+    let options =
+        format!("--compute-only --pool nvme --node {compute} --offload-socket @{compute}");
+    let command =
+        format!("exec warren agent --kubeconfig {} {options}", lab.data("compute").display());
+    let agent = lab.node.spawn("renewing", &command);
+
+    lab.node.wait_until(&format!(
+        "grep -r '{compute} is not in the SystemConfiguration' /var/log/pods/*warren-operator*"
+    ));
+    lab.node.try_sh(&lasts_a_day).ends(1);
+    let system = "SystemConfiguration/default/default";
+    lab.api
+        .patch(system, json!({ "spec": { "externalComputeNodes": [{ "name": compute }] } }))
+        .unwrap();
+    lab.node.wait_until(
+        "sed -n '/starting again with a new certificate/,$p' /var/log/daemons/test-renewing |
+            grep 'is running as the agent'",
+    );
+    lab.node.sh(&lasts_a_day);
+    assert_eq!(lab.node.sh(&lab.expand("stat -c %a @/compute")), "600");
+    let identity = lab.node.sh(&lab.expand("kubectl --kubeconfig=@/compute auth whoami"));
+    assert_holds(&identity, &format!("warren:node:{compute}"));
+
+    agent.signal("TERM");
+    agent.finish().ends(0);
+    // The operator derives another.
+    lab.node.sh("kubectl delete systemconfiguration default");
+    lab.await_service();
 }

@@ -41,11 +41,25 @@ impl Lab {
         self.await_service();
     }
 
+    /// Applies what the command `manifests` prints over the installation.
+    pub fn apply(&self, manifests: &str) {
+        self.node.sh(&format!(
+            "{manifests} | kubectl apply -f -
+            kubectl -n {NAMESPACE} rollout status deployment/warren-operator
+            kubectl -n {NAMESPACE} rollout status daemonset/warren-agent"
+        ));
+        self.await_service();
+    }
+
     /// Until every pod is ready and a job could be submitted.
     pub fn await_service(&self) {
         self.api.wait(&format!("Deployment/{NAMESPACE}/warren-operator"), |it| {
             it["status"]["readyReplicas"] == 2 && it["status"]["replicas"] == 2
         });
+        // A Deployment does not count the pods that are going.
+        let selector = "app.kubernetes.io/name=warren-operator";
+        let pods = format!("kubectl -n {NAMESPACE} get pods -l {selector} -o name");
+        self.node.wait_until(&format!("[ $({pods} | wc -l) = 2 ]"));
         self.api.wait(&format!("DaemonSet/{NAMESPACE}/warren-agent"), |it| {
             it["status"]["numberReady"] == 1
         });
@@ -201,7 +215,9 @@ impl Pod<'_> {
             "kind": { "group": group, "version": version, "kind": "Workflow" },
             "resource": { "group": group, "version": version, "resource": "workflows" },
         }});
-        let host = format!("warren-operator.{NAMESPACE}.svc:9443");
+        let service = self.lab.api.get(&format!("Service/{NAMESPACE}/warren-operator"));
+        let port = &service["spec"]["ports"][0]["targetPort"];
+        let host = format!("warren-operator.{NAMESPACE}.svc:{port}");
         format!(
             "curl -fsS --cacert {authorities} --resolve {host}:{} --json '{review}' \
              https://{host}{path} | tee /dev/stderr | grep '\"allowed\":true'",

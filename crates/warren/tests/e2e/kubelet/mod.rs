@@ -7,6 +7,7 @@ mod gpu;
 mod installed;
 mod jobs;
 mod lab;
+mod managed;
 mod mounts;
 mod node;
 mod programs;
@@ -45,6 +46,10 @@ pub fn trials() -> Vec<Trial> {
         gpu::each_program_waits_for_the_one_before,
         access::an_agent_can_change_only_its_own_nodes_objects,
         access::a_compute_joins_with_the_units_command,
+        access::a_listed_compute_renews_its_certificate,
+        managed::a_job_runs_on_a_tainted_node_with_other_mounts_and_ports,
+        managed::the_hooks_of_an_operator_that_ran_by_hand_give_way,
+        managed::slurms_credentials_outlast_the_cap_on_tokens,
         replicas::both_admit_with_certificates_that_they_replace,
         replicas::a_frozen_leader_writes_no_more_and_a_stopped_one_hands_over,
         jobs::a_minute_without_the_api_server_harms_nothing,

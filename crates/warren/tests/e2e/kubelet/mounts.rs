@@ -6,14 +6,6 @@ use super::jobs::scratch_of;
 use super::{Lab, NODE};
 use crate::support::{Job, SCRATCH, assert_holds};
 
-fn apply(lab: &Lab, manifests: &str) {
-    lab.node.sh(&format!(
-        "{manifests} | kubectl apply -f -
-        kubectl -n warren-system rollout status daemonset/warren-agent"
-    ));
-    lab.await_service();
-}
-
 pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
     lab.install();
     let job = lab.submit("raw", &["jobdw type=raw capacity=16MiB name=scratch"]);
@@ -40,7 +32,7 @@ pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
     lab.api.delete(site);
     lab.api.delete(profile);
 
-    apply(lab, &lab.manifests().replace("file:/var/lib/warren/pool", "dir:/var/lib/folders"));
+    lab.apply(&lab.manifests().replace("file:/var/lib/warren/pool", "dir:/var/lib/folders"));
     let job = lab.submit("folder", &[SCRATCH]);
     let scratch = scratch_of(&job.go(&Job::STATES[..4]));
     assert_holds(&lab.node.sh(&format!("findmnt -no VFS-OPTIONS {scratch}")), "nosuid,nodev");
@@ -51,6 +43,6 @@ pub fn the_node_has_each_mount_as_it_was_meant_or_the_agent_says_so(lab: &Lab) {
     assert_holds(&lab.node.wait_until(&format!("findmnt -no VFS-OPTIONS {scratch}")), "ro,nosuid");
     job.finish();
     assert_eq!(lab.node.sh("cd /var/lib/folders; find volumes work -mindepth 1"), "");
-    apply(lab, &lab.manifests());
+    lab.apply(&lab.manifests());
     lab.assert_clean();
 }
