@@ -1,3 +1,7 @@
+{{- /* `helm upgrade --reuse-values` takes an earlier chart's defaults, which may lack these. */}}
+{{- define "warren.mounts" }}{{ .Values.mounts | default "/mnt/nnf" }}{{ end }}
+{{- define "warren.webhookPort" }}{{ .Values.webhookPort | default 9443 }}{{ end }}
+
 {{- /* What the operator's and the agents' containers share. It takes (list $ arguments memory). */}}
 {{- define "warren.container" -}}
 {{- $values := (first .).Values -}}

@@ -1,12 +1,13 @@
 {{- if or (has "storage" .Values.families) (has "features" .Values.families) }}
 {{- $pool := .Values.pool }}
+{{- $mounts := include "warren.mounts" . }}
 {{- $place := regexReplaceAll ",[^,/]*=[^,/]*$" $pool "" }}
 {{- $kind := $place | splitList ":" | first }}
 {{- $folder := trimPrefix (print $kind ":") $place }}
 {{- $hasDrives := has $kind (list "lvm" "nvme") }}
 
 {{- /* Each is a name, the machine's path, the container's path, and the propagation of mounts. */}}
-{{- $shared := list (list "host" "/" "/.host" "HostToContainer") (list "dev" "/dev" "/dev" "None") (list "mounts" .Values.mounts .Values.mounts "Bidirectional") }}
+{{- $shared := list (list "host" "/" "/.host" "HostToContainer") (list "dev" "/dev" "/dev" "None") (list "mounts" $mounts $mounts "Bidirectional") }}
 {{- if has $kind (list "file" "dir") }}
   {{- if or (not (isAbs $folder)) (eq (clean $folder) "/") (has ".." (splitList "/" $folder)) }}
     {{- fail (printf "the pool needs a whole path with no .. in it, as in %s:/var/lib/warren/pool" $kind) }}

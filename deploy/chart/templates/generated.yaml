@@ -2,7 +2,7 @@
 {{- $webhooks := list }}
 {{- range $name := prepend .Values.families "common" }}
 ---
-{{ $.Files.Get (printf "generated/%s.yaml" $name) | replace "{namespace}" $.Release.Namespace | replace "targetPort: 9443" (print "targetPort: " $.Values.webhookPort) }}
+{{ $.Files.Get (printf "generated/%s.yaml" $name) | replace "{namespace}" $.Release.Namespace | replace "targetPort: 9443" (print "targetPort: " (include "warren.webhookPort" $)) }}
 {{- end }}
 {{- range $family := .Values.families }}
 {{- $text := $.Files.Get (printf "generated/%s-webhooks.yaml" $family) }}

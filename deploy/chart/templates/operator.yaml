@@ -1,4 +1,5 @@
-{{- $arguments := list "operator" (print "--namespace=" .Release.Namespace) (print "--webhook-address=[::]:" .Values.webhookPort) (print "--compute-mounts=" .Values.mounts) (print "--server-mounts=" .Values.mounts "/servers") -}}
+{{- $mounts := include "warren.mounts" . }}
+{{- $arguments := list "operator" (print "--namespace=" .Release.Namespace) (print "--webhook-address=[::]:" (include "warren.webhookPort" .)) (print "--compute-mounts=" $mounts) (print "--server-mounts=" $mounts "/servers") -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

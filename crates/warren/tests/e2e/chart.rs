@@ -79,6 +79,8 @@ pub fn it_passes_lint_and_equals_the_manifests() {
     assert_same("warren-system", &json!({ "image": "warren:1" }), &["--image=warren:1"]);
     let alone = json!({ "image": "warren:1", "families": ["metal"] });
     assert_same("warren-system", &alone, &["--image=warren:1", "--families=metal"]);
+    let reused = json!({ "image": "a", "mounts": null, "webhookPort": null });
+    assert_same("warren-system", &reused, &["--image=a"]);
     let managed = json!({ "image": "a", "mounts": "/var/mnt/nnf", "webhookPort": 10250 });
     let options = ["--image=a", "--mounts=/var/mnt/nnf", "--webhook-port=10250"];
     assert_same("warren-system", &managed, &options);
