@@ -167,8 +167,12 @@ impl Graph {
 
     /// Whether the reader may not see how much space each job and storage holds.
     pub fn hides_holdings(&self) -> bool {
-        let gap = self.gaps.get(&Kind::NnfNodeBlockStorage);
-        matches!(gap, Some(Gap::Forbidden | Gap::OnlyNamespace(_)))
+        match self.gaps.get(&Kind::NnfNodeBlockStorage) {
+            Some(Gap::Forbidden | Gap::OnlyNamespace(_)) => true,
+            // An outage takes the place of a refusal.
+            Some(Gap::Unreachable(_)) => self.of_kind(Kind::NnfNodeBlockStorage).next().is_none(),
+            Some(Gap::NotInstalled) | None => false,
+        }
     }
 
     pub(crate) fn user_name(&self, user: u32) -> Option<String> {

@@ -68,7 +68,8 @@ pub fn grow(
     let parts = job.children::<NnfNodeStorage>(&**storage);
     let has_failed =
         parts.iter().any(|part| part.status.as_ref().is_some_and(|it| it.growth_error.is_some()));
-    if rights::capacity_of(instance) >= wanted.bytes && !has_failed {
+    let held = rights::capacity_of(instance);
+    if held > wanted.bytes || (held == wanted.bytes && !has_failed) {
         return Ok(());
     }
     check_can_grow(job, &wanted.name, storage)?;
