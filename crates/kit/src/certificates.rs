@@ -39,7 +39,11 @@ impl Certificate {
 
     /// A third of the way, so that a compute can be switched off for most of a certificate's life.
     pub fn renew_at(&self) -> SystemTime {
-        self.from + self.until.duration_since(self.from).unwrap_or(Duration::ZERO) / 3
+        self.from + self.lifetime() / 3
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.until.duration_since(self.from).unwrap_or(Duration::ZERO)
     }
 }
 

@@ -75,9 +75,11 @@ async fn lasting_token(client: kube::Client, namespace: &str) -> Result<Option<S
     let secrets = Api::<Secret>::namespaced(client, namespace);
     let token =
         |secret: &Secret| String::from_utf8(secret.data.as_ref()?.get("token")?.0.clone()).ok();
-    let filled =
-        await_condition(secrets, ACCOUNT, |it: Option<&Secret>| it.and_then(token).is_some());
+    let filled = await_condition(secrets.clone(), ACCOUNT, |it: Option<&Secret>| {
+        it.and_then(token).is_some()
+    });
     let Ok(filled) = tokio::time::timeout(TIME_TO_FILL_A_SECRET, filled).await else {
+        secrets.delete(ACCOUNT, &Default::default()).await.ok();
         return Ok(None);
     };
     Ok(filled.map_err(|error| Error::NoToken(describe(&error)))?.as_ref().and_then(token))

@@ -59,7 +59,11 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => arguments::completions::print(shell)?,
         Command::Man { folder } => arguments::manual::write(&folder)?,
         Command::Operator(arguments) => block_on(roles::operator::run(arguments))?,
-        Command::Agent(arguments) => block_on(roles::agent::run(arguments))?,
+        Command::Agent(arguments) => {
+            if block_on(roles::agent::run(arguments))? == roles::agent::Ending::Renewed {
+                roles::agent::start_again()?
+            }
+        }
         Command::RunWatchdog(watched) => block_on(run::watchdog::serve(watched))?,
         Command::CopyWorker => worker::serve()?,
         Command::CopyLookout => lookout::serve()?,

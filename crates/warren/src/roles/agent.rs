@@ -15,7 +15,14 @@ use super::renewal::Renewal;
 use super::{Lifecycle, end};
 use crate::arguments::roles::Agent;
 
-pub async fn run(arguments: Agent) -> Result<()> {
+#[derive(PartialEq)]
+pub enum Ending {
+    Stopped,
+    /// The kubeconfig has a new certificate, which only a new client would use.
+    Renewed,
+}
+
+pub async fn run(arguments: Agent) -> Result<Ending> {
     let (lifecycle, mut signals) = Lifecycle::begin("agent", &arguments.common).await?;
     let renewal = Renewal::of(arguments.common.kubeconfig.as_deref())?;
     let name = arguments.node.clone().unwrap_or_else(warren_local::host_node_name);
@@ -23,7 +30,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
     let families = arguments.common.families.or(&[Family::Storage]);
     let storage = tokio::select! {
         settings = storage(&arguments, &name), if families.contains(&Family::Storage) => Some(settings?),
-        _ = signals.next(), if families.contains(&Family::Storage) => return Ok(()),
+        _ = signals.next(), if families.contains(&Family::Storage) => return Ok(Ending::Stopped),
         else => None,
     };
     let mut cluster = connect(&arguments).await?;
@@ -51,16 +58,16 @@ pub async fn run(arguments: Agent) -> Result<()> {
             None => std::future::pending().await,
         }
     };
-    let is_renewed = tokio::select! {
-        outcome = lifecycle.run_until_signal(&mut signals, start) => outcome.map(|()| false)?,
-        () = renewed => true,
+    let ending = tokio::select! {
+        outcome = lifecycle.run_until_signal(&mut signals, start) => outcome.map(|()| Ending::Stopped)?,
+        () = renewed => Ending::Renewed,
     };
     end(signals, cluster.drain()).await;
-    if is_renewed { start_again() } else { Ok(()) }
+    Ok(ending)
 }
 
-/// A client keeps the certificate that it was made with, and an agent loses nothing by a restart.
-fn start_again() -> Result<()> {
+/// Call this only once the runtime has gone, since that waits for the commands that are running.
+pub fn start_again() -> Result<()> {
     tracing::info!("starting again with a new certificate");
     let mut words = std::env::args_os();
     let error = Command::new(words.next().unwrap_or_default()).args(words).exec();

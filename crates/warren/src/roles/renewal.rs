@@ -15,6 +15,8 @@ use crate::kubeconfig::await_signed;
 
 /// This is also the longest sleep, as a machine's clock may be set while it lasts.
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// Kubernetes takes no request for less.
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(600);
 
 pub struct Renewal {
     path: PathBuf,
@@ -63,15 +65,20 @@ impl Renewal {
             return Ok(());
         }
         let api = Api::all(connect(Some(&self.path)).await?);
-        let (key, request) = certificates::request_for(&self.certificate.node)?;
+        let (key, mut request) = certificates::request_for(&self.certificate.node)?;
+        // A site may have chosen a short life, as no certificate can be revoked.
+        let seconds = self.certificate.lifetime().max(SHORTEST_LIFETIME).as_secs();
+        request.spec.expiration_seconds = seconds.try_into().ok();
         api.create(&Default::default(), &request).await?;
         let pem = await_signed(&api, &request).await?.with_context(|| {
             let (name, node) = (request.name(), &self.certificate.node);
             format!("the request {name} was not granted; is {node} in the SystemConfiguration?")
         })?;
+        let new = Certificate::read(&pem).filter(|it| it.until > self.certificate.until);
+        let new = new.context("the cluster signs none that lasts longer")?;
         ensure!(
-            Certificate::read(&pem).is_some_and(|it| it.until > self.certificate.until),
-            "the cluster signs none that lasts longer"
+            new.renew_at() > SystemTime::now(),
+            "the new one would be due at once; is this machine's clock right?"
         );
         let user = user_in(&mut file).context("the kubeconfig has no user")?;
         user.client_certificate_data = Some(BASE64_STANDARD.encode(pem));

@@ -103,10 +103,10 @@ pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
         kubectl --kubeconfig=compute config set-credentials {compute} --embed-certs \
             --client-certificate=certificate --client-key=key"
     )));
-    let lasts_a_day = lab.expand(
+    let lasts_longer = lab.expand(
         "kubectl --kubeconfig=@/compute config view --raw \
             -o 'jsonpath={.users[0].user.client-certificate-data}' |
-            base64 -d | openssl x509 -noout -checkend 86400",
+            base64 -d | openssl x509 -noout -checkend 601",
     );
     let options =
         format!("--compute-only --pool nvme --node {compute} --offload-socket @{compute}");
@@ -117,7 +117,7 @@ pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
     lab.node.wait_until(&format!(
         "grep -r '{compute} is not in the SystemConfiguration' /var/log/pods/*warren-operator*"
     ));
-    lab.node.try_sh(&lasts_a_day).ends(1);
+    lab.node.try_sh(&lasts_longer).ends(1);
     let system = "SystemConfiguration/default/default";
     lab.api
         .patch(system, json!({ "spec": { "externalComputeNodes": [{ "name": compute }] } }))
@@ -126,7 +126,7 @@ pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
         "sed -n '/starting again with a new certificate/,$p' /var/log/daemons/test-renewing |
             grep 'is running as the agent'",
     );
-    lab.node.sh(&lasts_a_day);
+    lab.node.sh(&lasts_longer);
     assert_eq!(lab.node.sh(&lab.expand("stat -c %a @/compute")), "600");
     let identity = lab.node.sh(&lab.expand("kubectl --kubeconfig=@/compute auth whoami"));
     assert_holds(&identity, &format!("warren:node:{compute}"));
