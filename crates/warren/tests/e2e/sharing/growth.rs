@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::support::{Cluster, Job, Place, Ran, assert_holds};
 
 fn create(cluster: &Cluster, words: &str) -> Ran {
@@ -88,5 +90,22 @@ pub fn a_disk_that_is_too_full_leaves_the_storage_as_it_was() {
     greedy.hear("a later job has asked for less");
     greedy.finish();
     assert_eq!(within(cluster, "fallocate -l 399MiB all; cat text").ends(0).stdout, "precious\n");
-    assert_eq!(cluster.report(&["status"])["problems"], serde_json::json!([]));
+    assert_eq!(cluster.report(&["status"])["problems"], json!([]));
+}
+
+pub fn it_cuts_nothing_off_and_counts_against_the_storages_own_group() {
+    let cluster = &Cluster::start(&["--pool", "dir"]);
+    let on_file = |shell| {
+        let shell = format!("{shell} $DW_PERSISTENT_corpus");
+        cluster.call(&["run", "--dw", "persistentdw name=corpus", "--", "sh", "-ec", &shell])
+    };
+    create(cluster, "type=raw capacity=16MiB").ends(0);
+    on_file("truncate -s 40M").ends(0);
+    create(cluster, "type=raw capacity=32MiB grow=true").ends(0);
+    assert_eq!(on_file("stat -Lc %s").ends(0).stdout, format!("{}\n", 40 << 20));
+
+    let limits = json!({ "spec": { "groups": { "0": { "lasting": "64MiB" } } } });
+    cluster.api.patch("StorageQuota//default", limits).unwrap();
+    let larger = "create_persistent name=corpus type=raw capacity=128MiB grow=true";
+    cluster.call(&["run", "--user=0:77", "--dw", larger]).ends(1).says("the quota of group 0");
 }

@@ -21,8 +21,10 @@ pub fn trials() -> Vec<Trial> {
         growth::storage_grows_between_jobs_and_keeps_its_data,
     ]);
     trials.extend(trials![|test: fn()| test(); accounts::each_command_has_a_manual_page]);
-    let privileged =
-        trials![|test: fn()| test(); growth::a_disk_that_is_too_full_leaves_the_storage_as_it_was];
+    let privileged = trials![|test: fn()| test();
+        growth::a_disk_that_is_too_full_leaves_the_storage_as_it_was,
+        growth::it_cuts_nothing_off_and_counts_against_the_storages_own_group,
+    ];
     trials
         .extend(privileged.map(|trial| trial.with_ignored_flag(obstacle_to_file_pool().is_some())));
 

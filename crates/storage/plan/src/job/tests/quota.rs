@@ -1,7 +1,7 @@
 //! Several jobs of one user, who has limits. Each of the two pools has 1 TiB.
 
 use serde_json::{Value, from_value, json};
-use warren_api::dws::WorkflowState::{DataOut, Proposal, Setup, Teardown};
+use warren_api::dws::WorkflowState::{DataIn, DataOut, PreRun, Proposal, Setup, Teardown};
 use warren_api::dws::{Cause, StateStatus};
 use warren_api::site::StorageQuota;
 
@@ -85,6 +85,19 @@ fn a_job_is_refused_as_soon_as_it_is_known_to_be_too_large() {
         assert!(play.status().message.contains(words), "{}", play.status().message);
         assert_eq!(play.storage(0), Storage::Gone);
     }
+}
+
+#[test]
+fn storage_that_is_made_again_for_more_computes_counts_with_the_jobs_other_storage() {
+    let lines =
+        ["jobdw type=xfs capacity=100GiB name=aa", "jobdw type=lustre capacity=100GiB name=bb"];
+    let mut play = Play::submit(&lines);
+    limit(&mut play, json!({ "eachUser": { "job": "290GiB" } }));
+    play.run_to(DataIn, &[]);
+    play.place_on(&["a0", "b0"]);
+    play.ask_for(PreRun);
+    play.converge();
+    assert_eq!(cause(&mut play, "job"), Some(Cause::OverQuota), "{}", play.status().message);
 }
 
 #[test]
