@@ -1,8 +1,7 @@
 //! File errors that say what was being done, and to what.
 
-use std::fs::Permissions;
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -68,25 +67,6 @@ pub fn check_own(folder: &Path) -> Result<(), FileError> {
         return Ok(());
     };
     Err(io::Error::other(reason)).during("trust", folder)
-}
-
-/// Replaces a file atomically. `owner` is a user and a group.
-pub fn replace(
-    path: &Path,
-    text: &str,
-    mode: u32,
-    owner: Option<(u32, u32)>,
-) -> Result<(), FileError> {
-    let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        draft.write_all(text.as_bytes())?;
-        let (user, group) = owner.unzip();
-        fchown(draft.as_file(), user, group)?;
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-        draft.as_file().sync_all()?;
-        draft.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().during("write", path)
 }
 
 #[cfg(test)]

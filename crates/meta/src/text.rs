@@ -1,5 +1,15 @@
 //! Text from an object's fields, and for them.
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+/// A field that may be a number or a text, as text.
+pub fn spelled(field: &IntOrString) -> String {
+    match field {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(text) => text.clone(),
+    }
+}
+
 /// `text` without the spaces around it, unless nothing is then left.
 pub fn given(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| !text.is_empty())

@@ -1,10 +1,12 @@
 //! Putting warren's files beside `slurm.conf`.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
-use warren_host::files::{self, During, if_present};
+use warren_host::files::{During, if_present};
 
 use crate::settings::Settings;
 use crate::{Error, Result, account, flash};
@@ -161,7 +163,15 @@ fn filled(text: &str, values: &[(&str, String)]) -> String {
 
 /// Replaces a file atomically, as Slurm may be running.
 pub(crate) fn replace(path: &Path, text: &str, mode: u32, owner: Option<&User>) -> Result<()> {
-    Ok(files::replace(path, text, mode, owner.map(|it| (it.uid.as_raw(), it.gid.as_raw())))?)
+    let write = || {
+        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        draft.write_all(text.as_bytes())?;
+        fchown(draft.as_file(), owner.map(|it| it.uid.as_raw()), owner.map(|it| it.gid.as_raw()))?;
+        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        draft.as_file().sync_all()?;
+        draft.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    Ok(write().during("write", path)?)
 }
 
 #[cfg(test)]

@@ -252,3 +252,11 @@ pub fn storage_names(node: &str) -> [String; 2] {
 pub fn node_of_storage(name: &str) -> &str {
     name.strip_suffix(POOL_SUFFIX).unwrap_or(name)
 }
+
+impl SystemConfigurationSpec {
+    /// The names of the attached computes, and then of the external ones. A name may be repeated.
+    pub fn computes(&self) -> impl Iterator<Item = &str> {
+        let attached = self.storage_nodes.iter().flat_map(|node| &node.computes_access);
+        attached.map(|it| &*it.name).chain(self.external_compute_nodes.iter().map(|it| &*it.name))
+    }
+}

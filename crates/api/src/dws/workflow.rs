@@ -154,6 +154,13 @@ model! {
     }
 }
 
+impl WorkflowStatus {
+    /// Whether the current state has an error, which may yet pass.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.status, Some(StateStatus::Error | StateStatus::TransientCondition))
+    }
+}
+
 impl Workflow {
     /// The most directives that a workflow may have.
     pub const MAX_DIRECTIVES: usize = 100;

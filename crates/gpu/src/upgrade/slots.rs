@@ -1,6 +1,5 @@
 //! How many more nodes may be taken out of use.
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::nvidia::UpgradePolicy;
 
 use super::{Progress, is_cordoned};
@@ -9,10 +8,7 @@ use crate::max_unavailable::MaxUnavailable;
 use crate::stack::SpecError;
 
 pub fn max_unavailable(policy: &UpgradePolicy) -> Result<MaxUnavailable, SpecError> {
-    let text = match &policy.max_unavailable {
-        IntOrString::Int(count) => count.to_string(),
-        IntOrString::String(text) => text.clone(),
-    };
+    let text = warren_kit::text::spelled(&policy.max_unavailable);
     MaxUnavailable::parse(&text)
         .ok_or(SpecError::MaxUnavailable("driver.upgradePolicy.maxUnavailable", text))
 }

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 use warren_api::dws::KeptResults;
-use warren_directive::request::Request;
 use warren_kit::Key;
 use warren_plan::kept::{EXPIRES, KEPT_FROM};
 use warren_plan::names::workflow_of_consumer;
+use warren_plan::persistent::rights::capacity_in;
 
 use super::Fields;
 use super::storage::outcome;
@@ -31,10 +31,7 @@ pub fn persistent(object: &mut Object, json: &Value) {
     if object.health <= Health::Warning {
         object.since = json["metadata"]["creationTimestamp"].time();
     }
-    let capacity_bytes = match Request::alone(spec["dwDirective"].as_str().unwrap_or_default()) {
-        Ok(Request::Create(made) | Request::Scratch(made)) => made.bytes,
-        _ => None,
-    };
+    let capacity_bytes = capacity_in(spec["dwDirective"].as_str().unwrap_or_default());
     let consumers = spec["consumerReferences"].items().map(|it| Key::new("", it["name"].text()));
     let mut users = Vec::from_iter(consumers.map(|it| workflow_of_consumer(&it).name));
     users.dedup();

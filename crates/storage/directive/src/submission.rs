@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::{Deserialize, Serialize};
 use warren_api::dws::Workflow;
 use warren_api::nnf::Arrivals;
@@ -111,10 +110,7 @@ impl Submission {
 
     /// Adds what the Workflow itself tells, where the scheduler has not said otherwise.
     pub fn complete(&mut self, workflow: &Workflow, now: Timestamp) {
-        let id = match &workflow.spec.job_id {
-            IntOrString::Int(number) => number.to_string(),
-            IntOrString::String(text) => text.clone(),
-        };
+        let id = warren_meta::text::spelled(&workflow.spec.job_id);
         self.variables.entry(JOB_ID.into()).or_insert(id);
         self.time.get_or_insert(MicroTime(now));
     }

@@ -105,7 +105,7 @@ struct StorageAgent {
     computes: computes::Source,
     /// Whether the pool may hold things that are not on record.
     may_have_unrecorded: AtomicBool,
-    /// Fired when sealing has given space back, which no object's change announces.
+    /// Fired when sealing or growth has changed what is reserved, which no object's change announces.
     reservations_resized: Trigger,
     reports: Cache<NnfNode>,
     block_storages: Cache<NnfNodeBlockStorage>,

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use warren_api::dws::{Cause, ResourceStatus, StateStatus, Workflow, WorkflowState};
+use warren_api::dws::{Cause, ResourceStatus, Workflow, WorkflowState};
 use warren_kit::metrics::{self, Gauges};
 use warren_kit::{Meta, Pass};
 use warren_plan::kept::results_in;
@@ -83,14 +83,7 @@ fn activity_of(job: &Workflow) -> &'static str {
     match reason.map(|reason| reason.cause) {
         _ if is_done && job.spec.desired_state == WorkflowState::PreRun => "running",
         _ if is_done => "idle",
-        _ if reason.is_some_and(|reason| reason.overdue) => "failed",
-        _ if matches!(
-            status.status,
-            Some(StateStatus::Error | StateStatus::TransientCondition)
-        ) =>
-        {
-            "failed"
-        }
+        _ if status.has_failed() || reason.is_some_and(|reason| reason.overdue) => "failed",
         Some(Cause::AwaitingSpace | Cause::AwaitingQuota | Cause::AwaitingOtherJob) => "queued",
         Some(Cause::AwaitingCopy) => "copying",
         Some(Cause::AwaitingProcesses | Cause::AwaitingContainers) => "finishing",

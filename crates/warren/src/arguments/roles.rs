@@ -37,7 +37,7 @@ pub struct Operator {
     #[command(flatten)]
     pub common: Common,
     /// The folder beneath which computes mount jobs' storage
-    #[arg(long, value_name = "DIR", default_value = "/mnt/nnf")]
+    #[arg(long, value_name = "DIR", default_value = warren_install::DEFAULT_MOUNTS)]
     pub compute_mounts: String,
     /// The folder beneath which storage nodes mount it, to copy data
     #[arg(long, value_name = "DIR", default_value = "/mnt/nnf/servers")]

@@ -8,6 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use kube::api::Api;
 use kube::config::{AuthInfo, Kubeconfig};
+use warren_host::durable;
+use warren_host::files::During;
 use warren_kit::certificates::{self, Certificate};
 use warren_kit::{Meta, connect};
 
@@ -83,7 +85,8 @@ impl Renewal {
         let user = user_in(&mut file).context("the kubeconfig has no user")?;
         user.client_certificate_data = Some(BASE64_STANDARD.encode(pem));
         user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
-        Ok(warren_host::files::replace(&self.path, &serde_saphyr::to_string(&file)?, 0o600, None)?)
+        let text = serde_saphyr::to_string(&file)?;
+        Ok(durable::write(&self.path, text.as_bytes()).during("write", &self.path)?)
     }
 }
 

@@ -22,12 +22,8 @@ pub async fn reconcile(
     let Some(node) = renewed_by(&request.spec).filter(|_| !is_decided) else { return Ok(()) };
     let system = operator.systems.get(pass, &system_key());
     let is_listed = system.iter().any(|system| {
-        let spec = &system.spec;
-        spec.external_compute_nodes.iter().any(|it| it.name == node)
-            || spec.storage_nodes.iter().any(|storage| {
-                node_of_storage(&storage.name) == node
-                    || storage.computes_access.iter().any(|it| it.name == node)
-            })
+        let storage_nodes = system.spec.storage_nodes.iter().map(|it| node_of_storage(&it.name));
+        storage_nodes.chain(system.spec.computes()).any(|name| name == node)
     });
     if !is_listed {
         tracing::warn!(

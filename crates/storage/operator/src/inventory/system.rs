@@ -56,10 +56,7 @@ async fn lay_out(operator: &Operator, pass: &Pass, system: &SystemConfiguration)
         spec.storage_nodes.iter().map(|n| (&n.name, &n.node_type)).collect();
     let storages = types.iter().map(|(node, of)| provide_storage(operator, pass, system, node, of));
 
-    let attached =
-        spec.storage_nodes.iter().flat_map(|node| &node.computes_access).map(|c| &c.name);
-    let computes = attached.chain(spec.external_compute_nodes.iter().map(|compute| &compute.name));
-    let computes: BTreeSet<_> = computes.map(String::as_str).collect();
+    let computes: BTreeSet<_> = spec.computes().collect();
     let namespaces = computes.iter().map(|node| provide_namespace(operator, pass, system, node));
     let homes =
         types.keys().map(|name| node_of_storage(name)).filter(|node| !computes.contains(node));

@@ -33,10 +33,7 @@ impl PortList {
     pub fn read(entries: &[IntOrString]) -> Self {
         let mut list = Self::default();
         for entry in entries {
-            let text = match entry {
-                IntOrString::Int(number) => number.to_string(),
-                IntOrString::String(text) => text.clone(),
-            };
+            let text = warren_kit::text::spelled(entry);
             match range(&text) {
                 Some(range) => list.ranges.push(range),
                 None => drop(list.malformed.get_or_insert(Malformed(text))),

@@ -6,10 +6,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use warren_api::dws::{
-    Computes, DriverStatus, StateStatus, Storage, WorkflowState, WorkflowStatus,
-};
+use warren_api::dws::{Computes, DriverStatus, Storage, WorkflowState, WorkflowStatus};
 use warren_api::nnf::labels::DATA_MOVEMENT_INITIATOR;
 use warren_api::nnf::{CheckpointAction, NnfDataMovement, NnfStorage};
 use warren_api::site::{
@@ -17,7 +14,7 @@ use warren_api::site::{
 };
 use warren_directive::copy::Direction;
 use warren_directive::request::{NewStorage, Request};
-use warren_meta::text::abridged;
+use warren_meta::text::{abridged, spelled};
 use warren_meta::{Meta, time};
 
 use super::context::Job;
@@ -32,7 +29,7 @@ const LONGEST_MESSAGE: usize = 1024;
 /// Brings the figures in `status` up to date, if its state has come to an end.
 pub fn tally(job: Job<'_>, status: &mut WorkflowStatus) {
     let state = job.desired_state();
-    if state == WorkflowState::Teardown || !(status.ready || has_failed(status)) {
+    if state == WorkflowState::Teardown || !(status.ready || status.has_failed()) {
         return;
     }
     let usage = &mut status.warren.get_or_insert_default().usage;
@@ -124,22 +121,18 @@ pub fn sum(one: &Staged, other: &Staged) -> Staged {
         .with_seconds(milliseconds / 1000.0)
 }
 
-fn has_failed(status: &WorkflowStatus) -> bool {
-    matches!(status.status, Some(StateStatus::Error | StateStatus::TransientCondition))
-}
-
 /// The state that the job had not finished when it was ended. Teardown and deletion overwrite the
 /// status that says so, and this has to be stored in the same write.
 pub fn interruption(job: Job<'_>) -> Option<Interruption> {
     let status = job.workflow.status.as_ref()?;
     let is_overtaken = match status.state? {
-        WorkflowState::Teardown => job.workflow.is_deleting() && has_failed(status),
+        WorkflowState::Teardown => job.workflow.is_deleting() && status.has_failed(),
         _ => job.workflow.is_deleting() || job.desired_state() == WorkflowState::Teardown,
     };
     let found = (is_overtaken && !status.ready && !job.state.deleting).then(|| {
         Interruption::default()
             .with_state(status.state.unwrap_or_default())
-            .with_failed(has_failed(status))
+            .with_failed(status.has_failed())
             .with_cause(status.reason.as_ref().map(|reason| reason.cause))
             .with_message(abridged(&status.message, LONGEST_MESSAGE))
     });
@@ -155,14 +148,10 @@ pub fn of(job: Job<'_>) -> JobRecord {
         _ => kept::name_for(workflow, unsaved.storage),
     });
     let (outcome, message) = outcome(job, interruption.as_ref());
-    let job_id = match &workflow.spec.job_id {
-        IntOrString::Int(number) => number.to_string(),
-        IntOrString::String(text) => abridged(text, 256),
-    };
     let spec = JobRecordSpec::default()
         .with_workflow(workflow.name())
         .with_wlm_id(abridged(&workflow.spec.wlm_id, 256))
-        .with_job_id(job_id)
+        .with_job_id(abridged(&spelled(&workflow.spec.job_id), 256))
         .with_user_id(workflow.spec.user_id)
         .with_group_id(workflow.spec.group_id)
         .with_outcome(outcome)

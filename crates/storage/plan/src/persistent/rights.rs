@@ -96,7 +96,12 @@ pub fn check_user(instance: &Instance, user: u32, group: u32) -> Result<(), Erro
 
 /// The capacity that the instance was made with, or has grown to.
 pub fn capacity_of(instance: &Instance) -> Option<u64> {
-    match Request::alone(&instance.spec.dw_directive) {
+    capacity_in(&instance.spec.dw_directive)
+}
+
+/// The capacity that an instance's `directive` asks for.
+pub fn capacity_in(directive: &str) -> Option<u64> {
+    match Request::alone(directive) {
         Ok(Request::Create(first) | Request::Scratch(first)) => first.bytes,
         _ => None,
     }
