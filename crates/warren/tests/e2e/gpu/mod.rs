@@ -19,6 +19,8 @@ pub const POLICY: &str = "ClusterPolicy//gpus";
 pub const NAMESPACE: &str = "gpu-operator-resources";
 const DRIVER: &str = "nvidia-driver-daemonset";
 const GPU: &str = "feature.node.kubernetes.io/pci-0302_10de.present";
+const OPERAND_KINDS: &str = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
+                             configmaps,services,daemonsets,runtimeclasses";
 const NODES: [&str; 3] = ["compute-00", "compute-01", "compute-02"];
 /// A pod whose image has this in its name never becomes ready.
 const BROKEN: &str = "broken";
@@ -135,11 +137,9 @@ impl<'a> Rack<'a> {
 
     /// The version of each object that warren keeps, less any changes to a DaemonSet's status.
     fn operands(&self) -> BTreeMap<String, Value> {
-        let kinds = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,configmaps,\
-                     services,daemonsets,runtimeclasses";
         let listed = self.cluster.administer(&[
             "get",
-            kinds,
+            OPERAND_KINDS,
             "-A",
             "-l",
             "warren.internal/operand-of",

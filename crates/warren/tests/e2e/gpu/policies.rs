@@ -57,18 +57,11 @@ pub fn either_generation_comes_up_and_converges(cluster: &Cluster) {
         );
 
         // A field that concerns no object shows that the new operator has been through them all.
-        let (before, writes) = (rack.operands(), || {
-            api.writes(|it| {
-                ![
-                    "leases",
-                    "clusterpolicies",
-                    "events",
-                    "daemonsets",
-                    "mutatingwebhookconfigurations",
-                ]
-                .contains(&it)
-            })
-        });
+        // Other families still write on account of earlier tests, so only this one's kinds count.
+        let kinds = OPERAND_KINDS.split(',').chain(["namespaces", "nodes", "pods"]);
+        let kinds = kinds.filter(|kind| *kind != "daemonsets");
+        let count = |kind| (kind, api.writes(|it| it == kind));
+        let (before, writes) = (rack.operands(), || Vec::from_iter(kinds.clone().map(count)));
         cluster.restart("operator", &[]);
         let (written, patches) = (writes(), patches_of_sets(api));
         edit(api, json!({ "gds": { "enabled": true } }));
