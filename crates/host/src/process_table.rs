@@ -4,7 +4,7 @@
 //! Only `stat` is left to procfs. Its readers of `status` and `maps` fail on a name or a path that
 //! is not UTF-8, which would hide the process.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -57,6 +57,20 @@ pub fn scan<T>(inspect: impl Fn(&Entry) -> T) -> io::Result<Vec<(Entry, T)>> {
         }
     }
     Ok(found)
+}
+
+/// For each process, a figure that changes whenever one of its children ends. It is 0 until then.
+///
+/// The figure counts page faults, since the kernel adds those of a child to its parent's account.
+pub fn ended_children() -> io::Result<HashMap<u32, u64>> {
+    let mut figures = HashMap::<_, u64>::new();
+    for stat in ids_in("/proc")?.into_iter().filter_map(stat) {
+        *figures.entry(stat.pid.cast_unsigned()).or_default() += stat.cminflt;
+        if stat.state == 'Z' {
+            *figures.entry(stat.ppid.cast_unsigned()).or_default() += stat.minflt + stat.cminflt;
+        }
+    }
+    Ok(figures)
 }
 
 impl Entry {
@@ -177,10 +191,28 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use std::ffi::OsStr;
-    use std::io::Read;
+    use std::io::{Read, Write};
     use std::process::{Command, Stdio};
 
     use super::*;
+
+    #[test]
+    fn a_child_that_has_ended_shows_whether_or_not_it_has_been_waited_for() {
+        // `cat` waits for no child, and so leaves the shell's as a zombie.
+        for script in ["read -r _; /bin/true; exec cat", "read -r _; sleep 0.1 & exec cat"] {
+            let mut shell = Command::new("sh");
+            let mut shell = shell.args(["-c", script]).stdin(Stdio::piped()).spawn().unwrap();
+            let (id, mut input) = (shell.id(), shell.stdin.take().unwrap());
+            assert_eq!(ended_children().unwrap()[&id], 0);
+            input.write_all(b"\n").unwrap();
+            let has_shown = (0..3000).any(|_| {
+                std::thread::sleep(Duration::from_millis(10));
+                ended_children().unwrap()[&id] > 0
+            });
+            drop(input);
+            assert!(shell.wait().unwrap().success() && has_shown, "{script}");
+        }
+    }
 
     #[test]
     fn a_process_whose_name_files_and_environment_are_not_utf8_is_seen_whole() {

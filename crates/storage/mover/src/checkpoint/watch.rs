@@ -3,7 +3,7 @@
 //! A killed process closes its files, so afterwards a half-written state looks like a whole one.
 //! Only a state that was seen at rest while the job lived can be trusted then.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::thread::sleep;
@@ -28,8 +28,9 @@ const OUTLIVED: Duration = Duration::from_millis(100);
 /// After each look the watch pauses for so many times as long, as it runs on the job's own cores.
 const PAUSE_FACTOR: u32 = 20;
 
-/// The ids of a job's processes.
-pub type Members = BTreeSet<u32>;
+/// The ids of a job's processes, each with a figure that is 0 until one of its children has ended,
+/// and changes whenever another does. That shows a writer that began and died between two looks.
+pub type Members = BTreeMap<u32, u64>;
 
 /// A state that no process had open, and the job's processes while it was being written.
 struct Rest {
@@ -40,11 +41,19 @@ struct Rest {
 }
 
 impl Rest {
+    /// A state that was written between the looks that found the processes `earlier` and `later`.
+    fn new(state: Fingerprint, since: Instant, earlier: &Members, later: &Members) -> Self {
+        let newcomers = later.keys().map(|id| (*id, 0));
+        let writers = newcomers.chain(earlier.clone()).collect();
+        Self { state, since, writers, is_confirmed: false }
+    }
+
     /// Whether the job has gone on since, now that it has the processes `present`. If it has lost
     /// some, the rest may only be waiting for SIGKILL, unless they start others or outlast `grace`.
     fn is_outlived(&self, present: &Members, grace: Duration) -> bool {
-        let has_only_lost = present.is_subset(&self.writers) && present.len() < self.writers.len();
-        !present.is_empty() && (!has_only_lost || self.since.elapsed() >= grace)
+        let has_started_any = present.keys().any(|id| !self.writers.contains_key(id));
+        !present.is_empty()
+            && (*present == self.writers || has_started_any || self.since.elapsed() >= grace)
     }
 }
 
@@ -77,12 +86,7 @@ impl Checkpoint {
                 }
                 Some(_) => {}
                 None => {
-                    rest = found.map(|state| Rest {
-                        state,
-                        since: began,
-                        writers: earlier,
-                        is_confirmed: false,
-                    });
+                    rest = found.map(|state| Rest::new(state, began, &earlier, &present));
                     is_hurried = rest.is_some() && !was_hurried;
                 }
             }
@@ -124,18 +128,25 @@ mod tests {
 
     #[test]
     fn a_job_that_has_only_lost_processes_may_be_dying() {
-        let cases: [(&str, &[u32], u64, bool); 6] = [
-            ("the writer lives", &[1, 2], 60, true),
-            ("the script has begun its next step", &[1, 3], 60, true),
-            ("only the shell is left", &[1], 60, false),
-            ("the shell has outlasted any grace", &[1], 0, true),
-            ("nothing is left", &[], 60, false),
-            ("nothing has been left for long", &[], 0, false),
+        type Look = &'static [(u32, u64)];
+        let (both, shell, bereft): (Look, Look, Look) = (&[(1, 5), (2, 0)], &[(1, 5)], &[(1, 9)]);
+        let (next, young): (Look, Look) = (&[(1, 9), (3, 0)], &[(1, 5), (2, 4)]);
+        let cases: [(&str, [Look; 3], u64, bool); 11] = [
+            ("the writer lives", [both, both, both], 60, true),
+            ("a new writer lives", [shell, both, both], 60, true),
+            ("the script has begun its next step", [both, bereft, next], 60, true),
+            ("only the shell is left", [both, both, bereft], 60, false),
+            ("the writer was never seen", [shell, bereft, bereft], 60, false),
+            ("nor was its parent, until it was dead", [shell, young, young], 60, false),
+            ("a new process may be older than the kill", [shell, next, next], 60, false),
+            ("the earlier look failed", [&[], bereft, bereft], 60, false),
+            ("the shell has outlasted any grace", [both, bereft, bereft], 0, true),
+            ("nothing is left", [both, both, &[]], 60, false),
+            ("nothing has been left for long", [both, both, &[]], 0, false),
         ];
-        let rest =
-            Rest { state: 1, since: Instant::now(), writers: [1, 2].into(), is_confirmed: false };
-        for (name, present, grace, expected) in cases {
-            let present = present.iter().copied().collect();
+        for (name, looks, grace, expected) in cases {
+            let [earlier, later, present] = looks.map(|it| Members::from_iter(it.iter().copied()));
+            let rest = Rest::new(1, Instant::now(), &earlier, &later);
             assert_eq!(rest.is_outlived(&present, Duration::from_secs(grace)), expected, "{name}");
         }
     }

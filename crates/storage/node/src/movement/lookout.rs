@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use warren_api::dws::JobIdentity;
+use warren_host::process_table::{Entry, ended_children};
 use warren_mover::checkpoint::Members;
 use warren_storage_common::processes;
 
@@ -30,7 +31,12 @@ impl Question {
     fn answer(&self) -> io::Result<Value> {
         Ok(match self {
             Self::FilesWrittenBy(user) => json!(warren_mover::files_written_by(*user)?),
-            Self::Members(job) => processes::members(job, &[])?.iter().map(|it| it.id).collect(),
+            Self::Members(job) => {
+                // In this order, a process that is missing from the first is counted in the second.
+                let (live, ended) = (processes::members(job, &[])?, ended_children()?);
+                let member = |it: &Entry| (it.id, ended.get(&it.id).copied().unwrap_or_default());
+                json!(Members::from_iter(live.iter().map(member)))
+            }
         })
     }
 

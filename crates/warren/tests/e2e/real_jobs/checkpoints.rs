@@ -19,9 +19,9 @@ pub fn a_job_resumes_from_the_last_whole_state_however_it_ended(cluster: &Cluste
         .says("holds no checkpoint yet")
         .says("generation-1");
 
-    // It is saved while it runs, and then killed in the middle of writing.
+    // It is saved while it runs, at once since it has lost no process, and then killed while writing.
     // The shell outlives the writer, as it may until a scheduler's SIGKILL.
-    let second = "cat ckpt/step; echo 2 >ckpt/step; read -r _
+    let second = "read -r n <ckpt/step; echo $n; echo 2 >ckpt/step; read -r _
         (echo torn; exec sleep 600) >ckpt/step & read -r _; kill -9 $!; read -r _; kill -9 $$";
     let mut job = Running::start(cluster, &[], &[SCRATCH, OFTEN], second);
     await_file(cluster, "ckpt/latest/rank-0/step", "2");
@@ -38,7 +38,7 @@ pub fn a_job_resumes_from_the_last_whole_state_however_it_ended(cluster: &Cluste
     assert_eq!(cluster.read("ckpt/generation-3.interrupted/rank-0/step"), "torn\n");
 
     // It is killed after it has finished writing, and before any round.
-    let third = "cat ckpt/step; echo 3 >ckpt/step; read -r _; kill -9 $$";
+    let third = "read -r n <ckpt/step; echo $n; echo 3 >ckpt/step; read -r _; kill -9 $$";
     let mut job = Running::start(cluster, &[], &[SCRATCH, HOURLY], third);
     await_state_at_rest(cluster);
     job.go_on();
