@@ -21,7 +21,7 @@ pub use self::fingerprint::Fingerprint;
 use self::fingerprint::Survey;
 use self::generations::{OWN_NAMES, Series, rank_name};
 pub use self::publish::Published;
-pub use self::watch::Members;
+pub use self::watch::{Member, Members};
 use crate::clock;
 use crate::ends::End;
 use crate::error::Error;

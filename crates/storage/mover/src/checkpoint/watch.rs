@@ -12,8 +12,11 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
+use rustix::time::Timespec;
+use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Fingerprint};
+use crate::clock;
 use crate::error::Error;
 use crate::failure::Action;
 use crate::inode::path_to;
@@ -28,9 +31,17 @@ const OUTLIVED: Duration = Duration::from_millis(100);
 /// After each look the watch pauses for so many times as long, as it runs on the job's own cores.
 const PAUSE_FACTOR: u32 = 20;
 
-/// The ids of a job's processes, each with a figure that is 0 until one of its children has ended,
-/// and changes whenever another does. That shows a writer that began and died between two looks.
-pub type Members = BTreeMap<u32, u64>;
+/// A job's processes, by their ids.
+pub type Members = BTreeMap<u32, Member>;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// In hundredths of a second since the boot.
+    pub started: u64,
+    /// A figure that is 0 until one of its children has ended, and changes whenever another does.
+    /// That shows a writer that began and died between two looks.
+    pub ended_children: u64,
+}
 
 /// A state that no process had open, and the job's processes while it was being written.
 struct Rest {
@@ -41,9 +52,17 @@ struct Rest {
 }
 
 impl Rest {
-    /// A state that was written between the looks that found the processes `earlier` and `later`.
-    fn new(state: Fingerprint, since: Instant, earlier: &Members, later: &Members) -> Self {
-        let newcomers = later.keys().map(|id| (*id, 0));
+    /// A state that was last `written` between the looks that found the processes `earlier` and
+    /// `later`. One that began only then is the job's next step, and no writer.
+    fn new(
+        state: Fingerprint,
+        since: Instant,
+        written: u64,
+        [earlier, later]: [&Members; 2],
+    ) -> Self {
+        // The two times are cut off in different ways.
+        let older = later.iter().filter(|(_, it)| it.started + 1 < written);
+        let newcomers = older.map(|(id, it)| (*id, Member { ended_children: 0, ..*it }));
         let writers = newcomers.chain(earlier.clone()).collect();
         Self { state, since, writers, is_confirmed: false }
     }
@@ -77,16 +96,26 @@ impl Checkpoint {
             // This comes first, so that it has whoever is then found writing.
             let present = members();
             let survey = Writers::now().and_then(|it| self.survey_if_there(staging, Some(&it)));
-            let found = survey.ok().filter(|it| it.unrest(None).is_none()).map(|it| it.fingerprint);
+            let found = survey.ok().filter(|it| it.unrest(None).is_none());
             let mut is_hurried = false;
-            match rest.as_mut().filter(|rest| Some(rest.state) == found) {
+            match rest
+                .as_mut()
+                .filter(|rest| Some(rest.state) == found.as_ref().map(|it| it.fingerprint))
+            {
                 Some(rest) if !rest.is_confirmed && rest.is_outlived(&present, grace) => {
                     rest.is_confirmed = true;
                     at_rest(rest.state);
                 }
                 Some(_) => {}
                 None => {
-                    rest = found.map(|state| Rest::new(state, began, &earlier, &present));
+                    rest = found.map(|it| {
+                        Rest::new(
+                            it.fingerprint,
+                            began,
+                            since_boot(it.newest),
+                            [&earlier, &present],
+                        )
+                    });
                     is_hurried = rest.is_some() && !was_hurried;
                 }
             }
@@ -101,6 +130,11 @@ impl Checkpoint {
             }
         }
     }
+}
+
+/// A file's time as a process's start is given.
+fn since_boot(time: Timespec) -> u64 {
+    ((clock::of_file(time) - clock::booted()) / 10_000_000).try_into().unwrap_or(0)
 }
 
 /// Watches the folders of the state and those above it. One that is missed only leaves a state
@@ -131,22 +165,31 @@ mod tests {
         type Look = &'static [(u32, u64)];
         let (both, shell, bereft): (Look, Look, Look) = (&[(1, 5), (2, 0)], &[(1, 5)], &[(1, 9)]);
         let (next, young): (Look, Look) = (&[(1, 9), (3, 0)], &[(1, 5), (2, 4)]);
-        let cases: [(&str, [Look; 3], u64, bool); 11] = [
+        let cases: [(&str, [Look; 3], u64, bool); 12] = [
             ("the writer lives", [both, both, both], 60, true),
             ("a new writer lives", [shell, both, both], 60, true),
             ("the script has begun its next step", [both, bereft, next], 60, true),
             ("only the shell is left", [both, both, bereft], 60, false),
             ("the writer was never seen", [shell, bereft, bereft], 60, false),
             ("nor was its parent, until it was dead", [shell, young, young], 60, false),
-            ("a new process may be older than the kill", [shell, next, next], 60, false),
+            ("a new process is older than the last write", [shell, next, next], 60, false),
+            (
+                "a loop has begun its next turn",
+                [shell, &[(1, 9), (10, 0)], &[(1, 9), (10, 0)]],
+                60,
+                true,
+            ),
             ("the earlier look failed", [&[], bereft, bereft], 60, false),
             ("the shell has outlasted any grace", [both, bereft, bereft], 0, true),
             ("nothing is left", [both, both, &[]], 60, false),
             ("nothing has been left for long", [both, both, &[]], 0, false),
         ];
+        // A process's id is also its start, and the state was written at 10.
+        let member =
+            |&(id, ended_children): &(u32, _)| (id, Member { started: id.into(), ended_children });
         for (name, looks, grace, expected) in cases {
-            let [earlier, later, present] = looks.map(|it| Members::from_iter(it.iter().copied()));
-            let rest = Rest::new(1, Instant::now(), &earlier, &later);
+            let [earlier, later, present] = looks.map(|it| it.iter().map(member).collect());
+            let rest = Rest::new(1, Instant::now(), 10, [&earlier, &later]);
             assert_eq!(rest.is_outlived(&present, Duration::from_secs(grace)), expected, "{name}");
         }
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use warren_api::dws::JobIdentity;
 use warren_host::process_table::{Entry, ended_children};
-use warren_mover::checkpoint::Members;
+use warren_mover::checkpoint::{Member, Members};
 use warren_storage_common::processes;
 
 /// The hidden subcommand under which the program calls [`serve`].
@@ -34,7 +34,10 @@ impl Question {
             Self::Members(job) => {
                 // In this order, a process that is missing from the first is counted in the second.
                 let (live, ended) = (processes::members(job, &[])?, ended_children()?);
-                let member = |it: &Entry| (it.id, ended.get(&it.id).copied().unwrap_or_default());
+                let member = |it: &Entry| {
+                    let ended_children = ended.get(&it.id).copied().unwrap_or_default();
+                    (it.id, Member { started: it.started, ended_children })
+                };
                 json!(Members::from_iter(live.iter().map(member)))
             }
         })
