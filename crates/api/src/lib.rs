@@ -107,6 +107,8 @@ pub fn storage_crds() -> Vec<CustomResourceDefinition> {
         nnf::NnfStorageProfile::crd(),
         nnf::NnfSystemStorage::crd(),
         site::JobRecord::crd(),
+        site::NvmeHost::crd(),
+        site::NvmeTarget::crd(),
         site::StorageQuota::crd(),
     ]
 }

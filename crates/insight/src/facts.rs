@@ -102,6 +102,8 @@ impl Facts {
         self.add("Job ID", [job.job_id.clone()]);
         self.add_owner(&job.owner);
         self.add("Computes", [few(&job.compute_names)]);
+        let served = job.served_by.iter().map(|(compute, node)| format!("{node} serves {compute}"));
+        self.add("Network", [few(served)]);
         self.add_used(&job.used);
         self.add("Copying", job.copy.as_ref().map(ToString::to_string));
         self.add_held(job.held_bytes, &job.storage_nodes);
@@ -134,7 +136,8 @@ impl Facts {
     }
 
     fn of_node(&mut self, node: &StorageNode, holdings: &[Holding]) {
-        self.add("Pool", [fullness(&node.space)]);
+        let is_known = node.space.total_bytes > 0;
+        self.add("Pool", [if is_known { fullness(&node.space) } else { "use unknown".into() }]);
         let (named, others) = holdings.split_at(holdings.len().min(MOST_HOLDINGS));
         let more = (!others.is_empty()).then(|| format!("and {} more", others.len()));
         let unaccounted = node.space.unaccounted_bytes;
@@ -144,6 +147,12 @@ impl Facts {
         let up = node.computes - node.computes_down.len();
         self.add("Computes", [format!("{up} of {} up", node.computes)]);
         self.add("Down", [node.computes_down.join(", ")]);
+        self.add(
+            "Network",
+            (!node.remote_computes.is_empty())
+                .then(|| format!("serves {}", few(&node.remote_computes))),
+        );
+        self.add("Link down", [node.links_down.join(", ")]);
     }
 
     fn of_lasting(&mut self, storage: &Lasting) {

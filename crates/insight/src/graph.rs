@@ -60,6 +60,8 @@ impl Graph {
         graph.holdings = Holdings::of(&graph);
         implied::mark_stopped_agents(&mut graph);
         implied::mark_failed_growth(&mut graph);
+        crate::links::mark_broken_links(&mut graph);
+        crate::links::mark_cut_off_hosts(&mut graph);
         implied::mark_full_pools(&mut graph);
         graph
     }

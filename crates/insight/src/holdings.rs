@@ -74,7 +74,7 @@ impl Holdings {
                 (Details::Nodes(nodes), _) => {
                     nodes.iter().for_each(|node| holdings.add(graph, object, node, 0))
                 }
-                (Details::Reservation(bytes), Some(node)) => {
+                (Details::Reservation { bytes, .. }, Some(node)) => {
                     holdings.add(graph, object, node, *bytes)
                 }
                 _ => {}

@@ -167,7 +167,7 @@ pub fn mark_failed_growth(graph: &mut Graph) {
     }
 }
 
-fn warn_of(object: &mut Object, causes: Vec<Id>) {
+pub fn warn_of(object: &mut Object, causes: Vec<Id>) {
     let is_kept = matches!(&object.details, Details::Lasting(it) if it.kept.is_some());
     if object.health == Health::Ready || (is_kept && object.health == Health::Warning) {
         (object.health, object.blocked_by) = (Health::Warning, causes);

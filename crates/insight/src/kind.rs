@@ -61,6 +61,8 @@ kinds! {
     SystemConfiguration: dws::API_VERSION, "systemconfigurations", true;
     Storage: dws::API_VERSION, "storages", true;
     NnfNode: nnf::API_VERSION, "nnfnodes", true;
+    NvmeHost: site::API_VERSION, "nvmehosts", true;
+    NvmeTarget: site::API_VERSION, "nvmetargets", true;
     StorageQuota: site::API_VERSION, "storagequotas", false;
     JobRecord: site::API_VERSION, "jobrecords", true;
     NodeFeatureDiscovery: nfd_operator::API_VERSION, "nodefeaturediscoveries", true;

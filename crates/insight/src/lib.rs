@@ -24,6 +24,7 @@ pub mod history;
 mod holdings;
 mod implied;
 mod kind;
+mod links;
 mod object;
 mod observer;
 pub mod overview;

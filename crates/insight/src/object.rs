@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 use warren_api::dws::{Cause, KeptResults};
-use warren_api::site::{JobRecordSpec, JobUsage, StorageQuotaSpec};
+use warren_api::site::{JobRecordSpec, JobUsage, NvmeHostSpec, NvmeTargetSpec, StorageQuotaSpec};
 use warren_api::tpu::SyncError;
 
 use crate::kind::Kind;
@@ -133,6 +133,8 @@ pub enum Reason {
     /// A Storage is disabled by its NnfNode, and not by its own spec.
     NnfNodeDisabled,
     ComputesOffline,
+    /// A compute with no flash of its own can use no other node's.
+    NoFlash,
     UnaccountedData,
     NearlyFull,
     NotEnlarged,
@@ -172,8 +174,19 @@ pub enum Details {
     Lasting(Box<LastingDetails>),
     /// The computes of a Computes, or the storage nodes of an NnfStorage.
     Nodes(Vec<String>),
-    /// The bytes that an NnfNodeBlockStorage has of its node's pool.
-    Reservation(u64),
+    /// The bytes that an NnfNodeBlockStorage has of its node's pool, and the computes that have lost
+    /// their connections to it.
+    Reservation {
+        bytes: u64,
+        links_down: Vec<String>,
+    },
+    /// The storage node and the NnfNodeBlockStorage that a ClientMount reaches over the network.
+    Export {
+        node: String,
+        block: Id,
+    },
+    NvmeHost(Box<NvmeHostSpec>),
+    NvmeTarget(Box<NvmeTargetSpec>),
     Copy(Transfer),
     StorageNode {
         total_bytes: u64,

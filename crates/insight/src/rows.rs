@@ -11,6 +11,7 @@ use crate::graph::Graph;
 use crate::history::Used;
 use crate::holdings::Space;
 use crate::kind::Kind;
+use crate::links::{self, Link};
 use crate::object::{Details, Health, Id, JobDetails, LastingDetails, Object, Reason};
 use crate::text::percent;
 use crate::throughput::Transfer;
@@ -46,6 +47,9 @@ pub struct StorageNode {
     pub computes: usize,
     pub compute_names: Vec<String>,
     pub computes_down: Vec<String>,
+    /// The computes on other machines that it serves now, and those of them whose link is down.
+    pub remote_computes: Vec<String>,
+    pub links_down: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -63,6 +67,8 @@ pub struct Job {
     pub held_bytes: Option<u64>,
     pub storage_nodes: Vec<String>,
     pub compute_names: Vec<String>,
+    /// For each compute that has storage over the network now, the node that serves it.
+    pub served_by: BTreeMap<String, String>,
     #[serde(flatten)]
     pub used: Used,
     /// The sum of the copies that go the same way as an unfinished one.
@@ -149,8 +155,11 @@ impl StorageNode {
             _ => &[],
         };
         let down = computes.iter().filter(|(_, health)| health.is_problem());
+        let remote = links::served_by(graph, storage.node.as_deref().unwrap_or_default());
         Self {
             row,
+            remote_computes: remote.keys().map(|it| (*it).into()).collect(),
+            links_down: remote.iter().filter(|it| *it.1).map(|it| (*it.0).into()).collect(),
             space: graph.holdings.of_node(graph, storage),
             computes: computes.len(),
             compute_names: computes.iter().map(|it| it.0.clone()).collect(),
@@ -175,6 +184,9 @@ impl Job {
             _ => None,
         });
         let (held_bytes, storage_nodes) = held_by(graph, workflow);
+        let accesses = graph.children(workflow).filter(|it| it.id.kind == Kind::NnfAccess);
+        let links =
+            accesses.flat_map(|access| graph.children(access)).filter_map(|it| Link::of(graph, it));
         Self {
             row,
             job_id: details.job_id.clone(),
@@ -186,6 +198,7 @@ impl Job {
             },
             held_bytes,
             storage_nodes,
+            served_by: links.map(|link| (link.compute.into(), link.node.into())).collect(),
             used: Used::from(&details.usage),
             copy: Progress::of(
                 &Vec::from_iter(copies),

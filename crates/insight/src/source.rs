@@ -49,6 +49,8 @@ const FAMILIES: [&[Source]; 5] = [
         all(SystemConfiguration),
         all(Storage),
         all(NnfNode),
+        all(NvmeHost),
+        all(NvmeTarget),
         all(StorageQuota),
         all(JobRecord),
         all(Node),

@@ -23,7 +23,7 @@ pub fn container(plan: &Plan, mut arguments: Vec<String>, memory: &str) -> Value
         "image": plan.image,
         "command": ["warren"],
         "args": arguments,
-        "env": [field("POD_NAME", "metadata.name"), field("NODE_NAME", "spec.nodeName")],
+        "env": [field("POD_NAME", "metadata.name"), field("NODE_NAME", "spec.nodeName"), field("NODE_IP", "status.hostIP")],
         "envFrom": [{ "configMapRef": { "name": SETTINGS, "optional": true } }],
         "ports": [{ "name": "metrics", "containerPort": METRICS_PORT }],
         "livenessProbe": probe("/healthz", 20),

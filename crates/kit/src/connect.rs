@@ -32,10 +32,14 @@ pub async fn configuration(kubeconfig: Option<&Path>) -> Result<kube::Config> {
         }
     };
     // A proxy set in the environment cannot reach this machine's loopback.
-    if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+    if is_on_loopback(&config.cluster_url) {
         config.proxy_url = None;
     }
     Ok(config)
+}
+
+pub fn is_on_loopback(server: &http::Uri) -> bool {
+    matches!(server.host(), Some("127.0.0.1" | "localhost" | "[::1]"))
 }
 
 fn unusable(kubeconfig: Option<&Path>, error: &dyn std::error::Error) -> Error {

@@ -49,7 +49,7 @@ mod writes;
 pub use batch::{finish_all, outcomes_of};
 pub use cache::{Cache, Scope};
 pub use cluster::Cluster;
-pub use connect::{configuration, connect, connect_to_control};
+pub use connect::{configuration, connect, connect_to_control, is_on_loopback};
 pub use node::BriefNode;
 pub use optional::{OptionalCache, is_established};
 pub use pass::{Pass, Trigger, wait_for};

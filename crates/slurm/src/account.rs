@@ -10,6 +10,7 @@ use kube::runtime::wait::await_condition;
 use serde_json::{Value, json};
 use warren_api::dws::{Computes, PersistentStorageInstance, Servers, Storage, Workflow};
 use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
+use warren_api::site::{NvmeHost, NvmeTarget};
 use warren_install::access;
 use warren_kit::family::Rights;
 use warren_kit::{Cluster, describe, kubeconfig};
@@ -39,7 +40,11 @@ pub async fn open(administrator: &kube::Config, namespace: &str) -> Result<Crede
         .on::<PersistentStorageInstance>("get list watch")
         .on::<NnfContainerProfile>("get")
         .on::<Servers>("get");
-    let everywhere = Rights::default().on::<NnfDataMovement>("list watch").on::<Storage>("get");
+    let everywhere = Rights::default()
+        .on::<NnfDataMovement>("list watch")
+        .on::<Storage>("get")
+        .on::<NvmeHost>("list")
+        .on::<NvmeTarget>("list");
     let cluster = Cluster::new(client.clone());
     for object in access::scheduler(namespace, ACCOUNT, &there, &everywhere) {
         cluster.apply_manifest(&object).await?;

@@ -32,12 +32,24 @@ pub fn to_exclude(
     request: &NodeRequest<Vec<String>>,
     shares: &[Share],
 ) -> Result<Vec<String>, Error> {
+    // The network is used only if the nodes that have the storage will not do.
+    excluding(request, shares, false).or_else(|_| excluding(request, shares, true))
+}
+
+fn excluding(
+    request: &NodeRequest<Vec<String>>,
+    shares: &[Share],
+    uses_network: bool,
+) -> Result<Vec<String>, Error> {
     let [among, required, excluded] =
         [&request.among, &request.required, &request.excluded].map(BTreeSet::from_iter);
     let mut allowed = BTreeSet::new();
-    for Share { allocations, computes } in shares {
-        let is_open = |node: &&String| among.contains(node) && !excluded.contains(node);
-        let mut open = Vec::from_iter(computes.iter().filter(is_open));
+    for Share { allocations, computes, remote } in shares {
+        let is_open = |node: &&String| {
+            among.contains(node) && !excluded.contains(node) && !allowed.contains(node)
+        };
+        let remote = remote.iter().filter(|_| uses_network);
+        let mut open = Vec::from_iter(computes.iter().chain(remote).filter(is_open));
         if request.most.is_none_or(|most| most > *allocations) {
             open.sort_by_key(|node| !required.contains(node));
             open.truncate(*allocations);
@@ -67,7 +79,7 @@ mod tests {
     }
 
     fn share(allocations: usize, computes: &str) -> Share {
-        Share { allocations, computes: names(computes) }
+        Share { allocations, computes: names(computes), remote: Vec::new() }
     }
 
     #[test]
@@ -87,6 +99,21 @@ mod tests {
         assert!(excluding("", "", Some(2), Some(2)).starts_with("the job asks for 2 nodes"));
     }
 
+    #[test]
+    fn the_network_is_used_where_the_storages_own_nodes_will_not_do() {
+        let shares = ["a", "z"].map(|own| Share { remote: names("bcd"), ..share(1, own) });
+        let excluding = |among, required, nodes| {
+            let (among, required) = (names(among), names(required));
+            let request =
+                NodeRequest { among, required, excluded: Vec::new(), fewest: nodes, most: nodes };
+            to_exclude(&request, &shares).unwrap().concat()
+        };
+        assert_eq!(excluding("abcde", "", Some(1)), "bcde");
+        assert_eq!(excluding("abcde", "c", Some(1)), "e");
+        assert_eq!(excluding("bcde", "", Some(1)), "e");
+        assert_eq!(excluding("bcde", "", Some(2)), "de");
+    }
+
     proptest! {
         #[test]
         fn no_choice_overdraws_a_storage_node(
@@ -99,7 +126,7 @@ mod tests {
             if let Ok(barred) = to_exclude(&request, &shares) {
                 prop_assert!(names("gh").iter().all(|node| barred.contains(node)));
                 prop_assert!(request.required.iter().all(|node| !barred.contains(node)));
-                for Share { allocations, computes } in shares {
+                for Share { allocations, computes, .. } in shares {
                     let open = computes.iter().filter(|node| !barred.contains(node)).count();
                     prop_assert!(open.min(most.unwrap_or(open)) <= allocations);
                 }

@@ -12,11 +12,28 @@ use crate::target::Target;
 use crate::terminal::{confirm, escape_controls, report, say};
 
 pub async fn abandon(arguments: Abandon) -> Result<()> {
-    let (target, compute) = (Target::find(&arguments.place).await?, &arguments.compute);
+    let (target, compute) = (Target::find(&arguments.place).await?, &arguments.node);
+    if arguments.storage {
+        return abandon_storage(&target, &arguments).await;
+    }
     let jobs =
         target.nodes().abandon(compute).await.with_context(|| format!("abandoning {compute}"))?;
     ensure!(!jobs.is_empty(), "no job is waiting for a compute called {compute} to unmount");
     say(format_args!("{compute} is cut off from the storage of: {}", jobs.join(", ")));
+    Ok(())
+}
+
+async fn abandon_storage(target: &Target, Abandon { node, yes, .. }: &Abandon) -> Result<()> {
+    say(format_args!(
+        "Jobs that have storage on {node} will fail, and go on without what is there."
+    ));
+    ensure!(*yes || confirm("Give it up?"), "nothing was given up");
+    let outcome = target.nodes().abandon_storage(node).await;
+    outcome.with_context(|| format!("abandoning {node}"))?;
+    say(format_args!(
+        "{node} is given up. If it returns, `warren pool {}{node}` lists its data.",
+        target.as_option()
+    ));
     Ok(())
 }
 

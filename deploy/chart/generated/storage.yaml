@@ -121,6 +121,49 @@ spec:
                           required:
                           - objectReference
                           type: object
+                        export:
+                          description: >-
+                            How to reach it over the network, if it is another machine's. Only warren has
+                            this field.
+                          properties:
+                            abandoned:
+                              description: >-
+                                Whether it will never be back, so that the compute need wait no longer. Its
+                                node has been given up, or has crashed with writes in a volatile cache.
+                              type: boolean
+                            address:
+                              description: The IP address and the port.
+                              type: string
+                            id:
+                              description: A UUID, from which the names of the subsystem and of its one host are made.
+                              type: string
+                            index:
+                              description: The file system's position in the NnfNodeStorage.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            node:
+                              description: The storage node.
+                              type: string
+                            sealedSecret:
+                              description: >-
+                                The export's secret, in base64, which only the holder of `sealedTo` can open.
+                                An export on a trusted network may have none.
+                              type: string
+                            sealedTo:
+                              description: The compute's public key.
+                              type: string
+                            transport:
+                              description: What carries it.
+                              enum:
+                              - tcp
+                              - rdma
+                              type: string
+                          required:
+                          - id
+                          - address
+                          - transport
+                          type: object
                         lustre:
                           description: A Lustre file system.
                           properties:
@@ -361,6 +404,11 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              mayHoldWrites:
+                description: >-
+                  Whether the node may hold writes that have yet to cross the network. Only
+                  warren has this field.
+                type: boolean
               mounts:
                 description: One entry for each mount in the spec, in the same order.
                 items:
@@ -408,6 +456,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              severed:
+                description: >-
+                  Whether its connection has ended for good, and such writes with it. Only warren
+                  has this field.
+                type: boolean
               usage:
                 description: How much of its file system the job has used. Only warren has this field.
                 properties:
@@ -538,6 +591,49 @@ spec:
                           required:
                           - objectReference
                           type: object
+                        export:
+                          description: >-
+                            How to reach it over the network, if it is another machine's. Only warren has
+                            this field.
+                          properties:
+                            abandoned:
+                              description: >-
+                                Whether it will never be back, so that the compute need wait no longer. Its
+                                node has been given up, or has crashed with writes in a volatile cache.
+                              type: boolean
+                            address:
+                              description: The IP address and the port.
+                              type: string
+                            id:
+                              description: A UUID, from which the names of the subsystem and of its one host are made.
+                              type: string
+                            index:
+                              description: The file system's position in the NnfNodeStorage.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            node:
+                              description: The storage node.
+                              type: string
+                            sealedSecret:
+                              description: >-
+                                The export's secret, in base64, which only the holder of `sealedTo` can open.
+                                An export on a trusted network may have none.
+                              type: string
+                            sealedTo:
+                              description: The compute's public key.
+                              type: string
+                            transport:
+                              description: What carries it.
+                              enum:
+                              - tcp
+                              - rdma
+                              type: string
+                          required:
+                          - id
+                          - address
+                          - transport
+                          type: object
                         lustre:
                           description: A Lustre file system.
                           properties:
@@ -778,6 +874,11 @@ spec:
                 - severity
                 - debugMessage
                 type: object
+              mayHoldWrites:
+                description: >-
+                  Whether the node may hold writes that have yet to cross the network. Only
+                  warren has this field.
+                type: boolean
               mounts:
                 description: One entry for each mount in the spec, in the same order.
                 items:
@@ -825,6 +926,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              severed:
+                description: >-
+                  Whether its connection has ended for good, and such writes with it. Only warren
+                  has this field.
+                type: boolean
               usage:
                 description: How much of its file system the job has used. Only warren has this field.
                 properties:
@@ -1811,6 +1917,7 @@ spec:
                     - CopyCancelled
                     - NeverCopied
                     - NoSource
+                    - LinkLost
                     type: string
                   submission:
                     description: The annotation `warren.internal/submission` for that job.
@@ -2052,6 +2159,7 @@ spec:
                     - CopyCancelled
                     - NeverCopied
                     - NoSource
+                    - LinkLost
                     type: string
                   submission:
                     description: The annotation `warren.internal/submission` for that job.
@@ -3985,6 +4093,7 @@ spec:
                               - CopyCancelled
                               - NeverCopied
                               - NoSource
+                              - LinkLost
                               type: string
                             storage:
                               description: The index of its `jobdw` or `persistentdw`.
@@ -4624,6 +4733,7 @@ spec:
                               - CopyCancelled
                               - NeverCopied
                               - NoSource
+                              - LinkLost
                               type: string
                             storage:
                               description: The index of its `jobdw` or `persistentdw`.
@@ -7339,6 +7449,16 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
+                    network:
+                      description: Set while the compute is served over the network.
+                      properties:
+                        canAuthenticate:
+                          description: Whether its kernel can prove that it has the secret.
+                          type: boolean
+                        publicKey:
+                          description: The key to seal its secret to.
+                          type: string
+                      type: object
                   type: object
                 type: array
               contents:
@@ -7389,6 +7509,57 @@ spec:
                             items:
                               type: string
                             type: array
+                          exports:
+                            description: >-
+                              How a host on another machine reaches its file systems. Only warren has this
+                              field.
+                            items:
+                              description: One volume as one compute reaches it over the network.
+                              properties:
+                                abandoned:
+                                  description: >-
+                                    Whether it will never be back, so that the compute need wait no longer. Its
+                                    node has been given up, or has crashed with writes in a volatile cache.
+                                  type: boolean
+                                address:
+                                  description: The IP address and the port.
+                                  type: string
+                                id:
+                                  description: A UUID, from which the names of the subsystem and of its one host are made.
+                                  type: string
+                                index:
+                                  description: The file system's position in the NnfNodeStorage.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                node:
+                                  description: The storage node.
+                                  type: string
+                                sealedSecret:
+                                  description: >-
+                                    The export's secret, in base64, which only the holder of `sealedTo` can open.
+                                    An export on a trusted network may have none.
+                                  type: string
+                                sealedTo:
+                                  description: The compute's public key.
+                                  type: string
+                                transport:
+                                  description: What carries it.
+                                  enum:
+                                  - tcp
+                                  - rdma
+                                  type: string
+                              required:
+                              - id
+                              - address
+                              - transport
+                              type: object
+                            type: array
+                          linkDown:
+                            description: >-
+                              Whether that host has had no connection to them for a while. Only warren has
+                              this field.
+                            type: boolean
                           storageGroupId:
                             description: Identifies the attachment. It is set once the host can reach the space.
                             type: string
@@ -9564,6 +9735,156 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: nvmehosts.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: NvmeHost
+    listKind: NvmeHostList
+    plural: nvmehosts
+    singular: nvmehost
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.transports
+      name: TRANSPORTS
+      type: string
+    - jsonPath: .spec.unreachable
+      name: UNREACHABLE
+      type: string
+    - jsonPath: .spec.problem
+      name: PROBLEM
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Whether a node can use other nodes' flash over the network. Its agent writes
+          this.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the agent has found.
+            properties:
+              canAuthenticate:
+                description: Whether its kernel can prove that it has a secret.
+                type: boolean
+              node:
+                description: The node.
+                type: string
+              problem:
+                description: Why it can connect to nothing, if that is so.
+                type: string
+              publicKey:
+                description: >-
+                  The X25519 key, in base64, to which its secrets are sealed. It changes whenever
+                  the agent starts.
+                type: string
+              transports:
+                description: The transports that its kernel has.
+                items:
+                  enum:
+                  - tcp
+                  - rdma
+                  type: string
+                type: array
+              unreachable:
+                description: The storage nodes that did not answer its latest probe.
+                items:
+                  type: string
+                type: array
+            required:
+            - node
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: nvmetargets.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: NvmeTarget
+    listKind: NvmeTargetList
+    plural: nvmetargets
+    singular: nvmetarget
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.address
+      name: ADDRESS
+      type: string
+    - jsonPath: .spec.transport
+      name: TRANSPORT
+      type: string
+    - jsonPath: .spec.problem
+      name: PROBLEM
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Where a storage node serves its pool over the network. Its agent writes this.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the agent has found.
+            properties:
+              address:
+                description: >-
+                  The IP address and the TCP port at which its agent answers computes' probes.
+                  The exports have the same address, and the ports that follow.
+                type: string
+              canAuthenticate:
+                description: Whether its kernel can demand a secret of a compute.
+                type: boolean
+              node:
+                description: The node.
+                type: string
+              problem:
+                description: Why it can export nothing, if that is so.
+                type: string
+              transport:
+                description: What its exports use.
+                enum:
+                - tcp
+                - rdma
+                type: string
+              trustsNetwork:
+                description: Whether it also exports where one side cannot authenticate.
+                type: boolean
+            required:
+            - node
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: storagequotas.warren.internal
 spec:
   group: warren.internal
@@ -9958,6 +10279,7 @@ rules:
 - apiGroups:
   - dataworkflowservices.github.io
   resources:
+  - clientmounts/status
   - directivebreakdowns/status
   - persistentstorageinstances/status
   - servers/status
@@ -10073,6 +10395,7 @@ rules:
   - nnfdatamovementmanagers/status
   - nnfdatamovements/status
   - nnflustremgts/status
+  - nnfnodeblockstorages/status
   - nnfnodes/status
   - nnfportmanagers/status
   - nnfstorages/status
@@ -10105,6 +10428,14 @@ rules:
   verbs:
   - create
   - get
+  - list
+  - watch
+- apiGroups:
+  - warren.internal
+  resources:
+  - nvmehosts
+  - nvmetargets
+  verbs:
   - list
   - watch
 ---
@@ -10173,6 +10504,26 @@ spec:
       - DELETE
       resources:
       - nnfnodes
+    - apiGroups:
+      - warren.internal
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - nvmehosts
+    - apiGroups:
+      - warren.internal
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - nvmetargets
     - apiGroups:
       - nnf.cray.hpe.com
       apiVersions:
@@ -10448,6 +10799,16 @@ rules:
   - nnfnodestorages/status
   verbs:
   - patch
+- apiGroups:
+  - warren.internal
+  resources:
+  - nvmehosts
+  - nvmetargets
+  verbs:
+  - create
+  - list
+  - patch
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

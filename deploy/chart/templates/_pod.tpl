@@ -17,6 +17,7 @@ args:
 env:
   - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
   - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+  - { name: NODE_IP, valueFrom: { fieldRef: { fieldPath: status.hostIP } } }
 envFrom:
   - configMapRef: { name: warren-settings, optional: true }
 ports:

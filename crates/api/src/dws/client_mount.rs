@@ -3,6 +3,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use super::ResourceError;
 use crate::crd::Column;
 use crate::macros::{model, resource, words};
+use crate::site::NvmeExport;
 
 resource! {
     /// Mounts for one node's agent to make or remove. It lies in that node's namespace.
@@ -165,6 +166,9 @@ model! {
             lvm: Option<LvmDevice>,
             /// The object that made the device.
             device_reference: Option<DeviceReference>,
+            /// How to reach it over the network, if it is another machine's. Only warren has this
+            /// field.
+            export: Option<NvmeExport>,
         }
     }
 
@@ -256,6 +260,12 @@ model! {
             copy_count: usize,
             /// How much of its file system the job has used. Only warren has this field.
             usage: Option<MountUsage>,
+            /// Whether the node may hold writes that have yet to cross the network. Only warren has
+            /// this field.
+            may_hold_writes: bool,
+            /// Whether its connection has ended for good, and such writes with it. Only warren has
+            /// this field.
+            severed: bool,
         }
     }
 

@@ -45,6 +45,9 @@ words! {
         NeverCopied = "NeverCopied",
         /// A copy's source does not exist, though the job wrote something.
         NoSource = "NoSource",
+        /// A compute lost its link to the storage before it had unmounted, so what was copied may be
+        /// incomplete.
+        LinkLost = "LinkLost",
     }
 
     /// Where persistent storage is in its life.
@@ -139,6 +142,7 @@ impl KeptReason {
             Self::CopyCancelled => "a copy_out was cancelled",
             Self::NeverCopied => "the job ended before its copy_out began",
             Self::NoSource => "a copy_out found no source",
+            Self::LinkLost => "a compute lost its link to the storage",
         }
     }
 }

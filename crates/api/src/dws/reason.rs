@@ -67,6 +67,8 @@ pub enum Cause {
     NodeError,
     /// A storage node went offline in the middle of its work.
     NodeOffline,
+    /// A compute and its storage node have no connection.
+    LinkDown,
     /// A global file system is not mounted on a node.
     GlobalNotMounted,
     /// A copy failed.

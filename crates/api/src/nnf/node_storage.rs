@@ -9,6 +9,7 @@ use super::{
 use crate::crd::Column;
 use crate::dws::ResourceError;
 use crate::macros::{model, resource};
+use crate::site::NvmeExport;
 
 resource! {
     /// Space reserved in one storage node's pool. It lies in that node's namespace.
@@ -71,6 +72,18 @@ model! {
             accesses: Vec<String>,
             /// Mounts that the compute has failed to remove, for the storage node to cut off.
             abandoned_mounts: Vec<String>,
+            /// Set while the compute is served over the network.
+            network: Option<NetworkClient>,
+        }
+    }
+
+    /// What a storage node needs to know of a compute on another machine, from its NvmeHost.
+    pub struct NetworkClient {
+        optional {
+            /// The key to seal its secret to.
+            public_key: String,
+            /// Whether its kernel can prove that it has the secret.
+            can_authenticate: bool,
         }
     }
 
@@ -142,6 +155,11 @@ model! {
             storage_group_id: String,
             /// The allocation's devices, given for the storage node only.
             device_paths: Vec<String>,
+            /// How a host on another machine reaches its file systems. Only warren has this field.
+            exports: Vec<NvmeExport>,
+            /// Whether that host has had no connection to them for a while. Only warren has this
+            /// field.
+            link_down: bool,
         }
     }
 

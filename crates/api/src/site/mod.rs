@@ -1,10 +1,13 @@
 //! `warren.internal`: warren's own kinds, with which a site shares its flash among users.
 //!
-//! A [`StorageQuota`] limits what they may hold, and each job leaves a [`JobRecord`].
+//! A [`StorageQuota`] limits what they may hold, and each job leaves a [`JobRecord`]. Each
+//! node's [`NvmeTarget`] and [`NvmeHost`] say how it shares flash over the network.
 
+mod fabrics;
 mod quota;
 mod record;
 
+pub use fabrics::*;
 pub use quota::*;
 pub use record::*;
 

@@ -19,6 +19,10 @@ impl Advisor<'_> {
             (_, Reason::NotEnlarged) => say(
                 "Make room, and it is tried again by itself. To take the request back, repeat the create_persistent with grow=true and a smaller capacity.",
             ),
+            (_, Reason::NoFlash) => run(
+                "Mend what the cause names, and restart that node's agent. This shows what each node can do.",
+                "kubectl get nvmetargets,nvmehosts -A".into(),
+            ),
             (_, Reason::RulesOutdated) => {
                 run("Save your changes, before you replace it.", kubectl("get", root, "-o yaml"))
             }
@@ -84,6 +88,7 @@ impl Advisor<'_> {
                 return run(text, self.warren("usage", ""));
             }
             Cause::NoPorts => "List more ports in the SystemConfiguration's spec.ports, or lower the profile's numPorts.".into(),
+            Cause::LinkDown => format!("Check that {node} and the storage node are up, and that no firewall keeps it from that node's NVMe ports. I/O goes on by itself once the link is back."),
             Cause::GlobalNotMounted => format!("Mount the global file system on {node}."),
             Cause::NodeOffline => format!("Bring {node} back. Its work then goes on by itself."),
             Cause::CopyCancelled => "Somebody set the copy's spec.cancel. Submit the job again if it is still wanted.".into(),

@@ -88,6 +88,22 @@ pub fn report(object: &mut Object, json: &Value) {
     object.details = Details::Pool(status["capacityAllocated"].number());
 }
 
+pub fn nvme_host(object: &mut Object, json: &Value) {
+    object.details = Details::NvmeHost(json["spec"].typed());
+    fabrics(object, json, "can connect");
+}
+
+pub fn nvme_target(object: &mut Object, json: &Value) {
+    object.details = Details::NvmeTarget(json["spec"].typed());
+    fabrics(object, json, &format!("at {}", json["spec"]["address"].text()));
+}
+
+/// A node that cannot use the network has no problem until a compute depends on it.
+fn fabrics(object: &mut Object, json: &Value, usable: &str) {
+    object.node = Some(json["spec"]["node"].text());
+    object.state = if json["spec"]["problem"].is_string() { "not in use" } else { usable }.into();
+}
+
 pub fn node(object: &mut Object, json: &Value) {
     let (ready, upgrade) = (json.condition("Ready"), json.label(UPGRADE_LABEL).text());
     (object.node, object.state) = (Some(object.id.name.clone()), "Ready".into());

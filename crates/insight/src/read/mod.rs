@@ -70,6 +70,8 @@ fn reader(kind: Kind) -> fn(&mut Object, &Value) {
         NnfNodeStorage => storage::on_node,
         StorageQuota => site::quota,
         JobRecord => site::record,
+        NvmeHost => inventory::nvme_host,
+        NvmeTarget => inventory::nvme_target,
         NnfLustreMGT => storage::management_server,
         NnfAccess => storage::access,
         ClientMount => storage::mount,

@@ -6,8 +6,9 @@ use warren_api::nnf::DATA_MOVEMENT_NAMESPACE;
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
 
 use super::Fields;
-use crate::object::{Details, Health, Object, Reason, Wait};
-use crate::text::few;
+use crate::kind::Kind;
+use crate::object::{Details, Health, Id, Object, Reason, Wait};
+use crate::text::{few, plain};
 use crate::throughput::Transfer;
 
 const NODE_ANNOTATION: &str = "warren.internal/node";
@@ -91,7 +92,11 @@ pub fn on_node(object: &mut Object, json: &Value) {
 pub fn reservation(object: &mut Object, json: &Value) {
     on_node(object, json);
     let each = json["status"]["allocations"].items().map(|it| it["capacityAllocated"].number());
-    object.details = Details::Reservation(each.fold(0, u64::saturating_add));
+    let accesses =
+        json["status"]["allocations"].items().filter_map(|it| it["accesses"].as_object());
+    let down = accesses.flatten().filter(|(_, access)| access["linkDown"] == true);
+    let links_down = down.map(|(host, _)| plain(host)).collect();
+    object.details = Details::Reservation { bytes: each.fold(0, u64::saturating_add), links_down };
 }
 
 pub fn management_server(object: &mut Object, json: &Value) {
@@ -113,6 +118,13 @@ pub fn mount(object: &mut Object, json: &Value) {
         status["allReady"] == true && status["mounts"].items().all(|it| it["state"] == *wanted);
     outcome(object, json, is_done, mounting(wanted));
     object.node = Some(json["spec"]["node"].text());
+    let device = &json["spec"]["mounts"][0]["device"];
+    if device["export"].is_object() && !(is_done && wanted == "unmounted") {
+        let [namespace, name] =
+            ["namespace", "name"].map(|it| device["deviceReference"]["objectReference"][it].text());
+        let block = Id::new(Kind::NnfNodeBlockStorage, &namespace, &name);
+        object.details = Details::Export { node: device["export"]["node"].text(), block };
+    }
     let each = status["processes"].items();
     let processes = few(each.map(|it| format!("{} ({})", it["name"].text(), it["id"].text())));
     if !processes.is_empty() && !object.health.is_problem() {

@@ -1,21 +1,25 @@
 //! What an administrator can decide about a node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME};
-use warren_api::dws::{ClientMount, DeviceType, Storage, StorageMode};
+use warren_api::dws::{ClientMount, DeviceType, ResourceStatus, Storage, StorageMode};
 use warren_api::nnf::{NODE_NAME, NnfNode};
 use warren_api::node_namespace;
 use warren_kit::{Cache, Cluster, Meta, Object, Pass, Scope, wait_for};
 use warren_plan::names::{
     ABANDONED_ANNOTATION, FREE_ANNOTATION, SYSTEM_NAMESPACE, find_storage, on_node,
 };
-use warren_plan::placement::Inventory;
+use warren_plan::placement::{Inventory, condition_of};
 use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 
 use crate::Error;
 use crate::deadlines::{OPERATOR_DEADLINE, within};
+
+/// How long an agent that is running may take to show it.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Nodes(Cluster);
 
@@ -47,6 +51,37 @@ impl Nodes {
         let pending = "its storage node has not cut it off yet, and goes on trying; the job's message says why";
         until(are_settled, pending).await?;
         Ok(owed.iter().map(|c| c.label(WORKFLOW_NAME).unwrap_or(c.name()).to_owned()).collect())
+    }
+
+    /// Gives up the storage node `node`, unless its agent answers. An agent that runs takes the
+    /// annotation off at once, whatever its value.
+    pub async fn abandon_storage(&mut self, node: &str) -> Result<(), Error> {
+        let (storages, storage) = self.storage(node).await?;
+        let key = on_node(node, NODE_NAME);
+        let reports = self.watch::<NnfNode>(Scope::One(key.clone())).await?;
+        let report = reports.get(&Pass::default(), &key);
+        let report =
+            report.ok_or_else(|| Error::Refused("its agent has never reported in".into()))?;
+        let mark =
+            |value| json!({ "metadata": { "annotations": { ABANDONED_ANNOTATION: value } } });
+        if report.annotation(ABANDONED_ANNOTATION) != Some("true") {
+            reports.merge(&report, mark("asked")).await?;
+            let answer = wait_for(|pass| {
+                reports.get(pass, &key).filter(|it| it.annotation(ABANDONED_ANNOTATION).is_none())
+            });
+            if tokio::time::timeout(ANSWER_DEADLINE, answer).await.is_ok() {
+                return Err(Error::Refused(
+                    "its agent is running; to empty the node, use `warren drain`".into(),
+                ));
+            }
+            reports.merge(&report, mark("true")).await?;
+        }
+        let is_shown = |pass: &Pass| {
+            storages
+                .get(pass, &storage.key())
+                .is_none_or(|it| condition_of(&it) != Some(ResourceStatus::Ready))
+        };
+        until(is_shown, "that is on record, but the operator has not acted on it yet").await
     }
 
     /// Has `node` take no new jobs for this `reason`, or with none take them again. Returns its

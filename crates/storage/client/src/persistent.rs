@@ -8,6 +8,7 @@ use warren_kit::{Cluster, Key, Scope};
 use warren_plan::counts;
 use warren_plan::layout::Layout;
 use warren_plan::names::storage_key;
+use warren_plan::placement::network::{self, Network};
 
 use crate::{Error, Job};
 
@@ -18,6 +19,8 @@ pub struct Share {
     pub allocations: usize,
     /// The computes that are attached to the node.
     pub computes: Vec<String>,
+    /// The others that can use it, over the network.
+    pub remote: Vec<String>,
 }
 
 /// Leaves those of `computes` that can reach all the persistent storage in `directives`.
@@ -48,12 +51,14 @@ pub async fn shares(
     let instances = cluster.cache::<PersistentStorageInstance>(Scope::Unwatched);
     let placements = cluster.cache::<Servers>(Scope::Unwatched);
     let storages = cluster.cache::<Storage>(Scope::Unwatched);
+    let mut is_served = true;
     let mut common = None::<BTreeMap<String, usize>>;
     for line in directives {
         let Ok(Request::Use(used)) = Request::alone(line) else { continue };
         let instance = instances.fetch(&Key::new(namespace, used.name)).await?;
         let local = instance
             .filter(|instance| Layout::of(instance.spec.fs_type.into()) == Layout::PerCompute);
+        is_served &= local.as_ref().is_none_or(|it| network::is_served(it.spec.fs_type.into()));
         let Some(servers) = local.and_then(|i| i.status.as_ref()?.servers.clone()) else {
             continue;
         };
@@ -66,14 +71,18 @@ pub async fn shares(
         });
     }
     let Some(common) = common else { return Ok(None) };
-    let mut shares = Vec::new();
+    // Slurm's account may be an earlier release's, which has no right to these.
+    let targets = cluster.cache(Scope::Unwatched).fetch_all("", "", "").await.unwrap_or_default();
+    let hosts = cluster.cache(Scope::Unwatched).fetch_all("", "", "").await.unwrap_or_default();
+    let (network, mut shares) = (Network::new(targets, hosts), Vec::new());
     for (node, allocations) in common {
         let mut computes = Vec::new();
         for name in warren_api::dws::storage_names(&node) {
             let status = storages.fetch(&storage_key(&name)).await?.and_then(|s| s.status.clone());
             computes.extend(status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name));
         }
-        shares.push(Share { allocations, computes });
+        let remote = network.computes_of(&node).filter(|it| is_served && !computes.contains(it));
+        shares.push(Share { allocations, remote: remote.cloned().collect(), computes });
     }
     Ok(Some(shares))
 }

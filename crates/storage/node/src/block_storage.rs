@@ -13,6 +13,7 @@ use warren_pool::{Error as PoolError, NamedLock, Pool, SpaceRequest, entry_id, s
 use warren_storage_common::status::publish;
 
 use crate::computes::Computes;
+use crate::reach::network::exports;
 use crate::{Error, StorageAgent, audit, finalize, layout, reach};
 
 pub async fn reconcile(
@@ -31,13 +32,20 @@ pub async fn reconcile(
         node.reservations_resized.listen(pass);
         let (block, own, computes) =
             (block.clone(), node.agent.node.clone(), node.computes.now(pass));
+        let fabrics = node.agent.fabrics.clone();
+        if block.spec.clients.iter().any(|client| client.network.is_some()) {
+            pass.wake_in(exports::LOOK_EVERY);
+        }
         let serve = move |pool: &Pool| {
             reserve(pool, &block)?;
+            exports::withdraw(pool, &block)?;
             cut_off(pool, &block, &own)?;
             let each = (0..block.spec.allocations.len())
                 .map(|index| connect(pool, &block, index, &own, &computes));
             // A fault in one allocation must not leave a host attached to the next.
-            each.collect::<Vec<_>>().into_iter().collect()
+            let mut pieces = Vec::from_iter(each).into_iter().collect::<Result<Vec<_>, _>>()?;
+            exports::provide(pool, &fabrics, (&own, &block), &mut pieces)?;
+            Ok(pieces)
         };
         node.agent.on_pool(serve).await.map_err(Into::into)
     };
@@ -107,7 +115,8 @@ fn cut_off(pool: &Pool, block: &NnfNodeBlockStorage, node: &str) -> Result<(), E
             })
         };
         for (id, volume) in pool.snapshot()?.volumes {
-            if split_id(&volume.reservation).0 == block.uid() {
+            // All of a job's computes have the same path, and this machine may be another of them.
+            if split_id(&volume.reservation).0 == block.uid() && split_id(&id).1 == client.index {
                 let source = pool.source(&id)?;
                 let mut abandoned = source.mount_points()?.into_iter().filter(is_abandoned);
                 abandoned.try_for_each(|path| source.unmount(&path))?;

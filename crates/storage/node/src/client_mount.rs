@@ -3,10 +3,12 @@
 use std::fs::{Permissions, set_permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
+use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{
     ClientMount, ClientMountStatus, DeviceType, JobIdentity, Mount, MountState, MountStatus,
 };
@@ -25,7 +27,7 @@ use warren_storage_common::processes::Entry;
 use warren_storage_common::status::publish;
 
 use crate::occupancy::Blockers;
-use crate::reach::Attached;
+use crate::reach::{Attached, Place, Standing};
 use crate::volume::{make_private_to, set_owner};
 use crate::{Agent, Error, Host, layout};
 
@@ -42,21 +44,25 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let is_leaving = state == MountState::Unmounted;
     let copy_count = if is_leaving { agent.offloads_under_way(pass, &client) } else { 0 };
     let mut usage = if is_leaving { agent.stop_measuring(&client).await } else { None };
+    let standing = standing(&client);
+    let was_severed =
+        standing == Standing::Writing && client.status.as_ref().is_some_and(|it| it.severed);
     // The mounts are looked at and not remembered, so a restart or a reboot needs nothing special.
     let each = client.spec.mounts.iter().map(async |mount| {
-        let (mount, path) = (mount.clone(), agent.path_of(mount));
+        let (mount, place) = (mount.clone(), agent.place_of(&client, mount));
         match state {
+            _ if was_severed => Err(Error::Severed(mount.device.export.unwrap_or_default().node)),
             _ if agent.pool.is_null() || copy_count > 0 => Ok(Blockers::default()),
             MountState::Mounted => {
-                let (host, read_only) = (agent.host.clone(), client.spec.read_only);
-                let put = move |pool: &Pool| mount_at(pool, &host, &mount, &path, read_only);
+                let host = agent.host.clone();
+                let put = move |pool: &Pool| mount_at(pool, &host, &mount, &place);
                 agent.on_pool(put).await.map(|()| Blockers::default())
             }
             _ => {
                 let (job, known) = (client.spec.job.clone(), agent.unmount_waits.known(&client));
                 let remove = move |pool: &Pool| match job {
-                    Some(job) => unmount_unless_in_use(pool, &mount, &path, &job, &known),
-                    None => unmount(pool, &mount, &path).map(|()| Blockers::default()),
+                    Some(job) => unmount_unless_in_use(pool, &mount, &place, &job, &known),
+                    None => unmount(pool, &mount, &place).map(|()| Blockers::default()),
                 };
                 agent.on_pool_unlimited(remove).await
             }
@@ -71,7 +77,13 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     }
     let blockers = outcomes.iter().flatten().find(|it| !it.is_empty()).cloned().unwrap_or_default();
     agent.unmount_waits.watch(pass, &client, &blockers);
-    if client.is_deleting() && outcomes.iter().all(is_done) {
+    let are_done = outcomes.iter().all(is_done);
+    // The connection ends in the next pass, which finds on record that nothing was lost. The export
+    // has to stay until then, or the kernel would wait a minute for an answer to its farewell.
+    let is_still_connected = is_leaving && are_done && standing == Standing::Writing;
+    if is_still_connected {
+        pass.wake_in(Duration::ZERO);
+    } else if client.is_deleting() && are_done {
         return cache.remove_finalizer(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
 
@@ -85,6 +97,12 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let mut status = ClientMountStatus::default().with_mounts(mounts.collect::<Vec<_>>());
     (status.processes, status.process_count) = blockers.summary(&client);
     (status.copy_count, status.usage) = (copy_count, usage);
+    let is_remote = client.spec.mounts.iter().any(|mount| mount.device.export.is_some());
+    status.may_hold_writes = match are_done {
+        true => is_remote && !is_leaving && !client.spec.read_only,
+        false => standing == Standing::Writing,
+    };
+    status.severed = outcomes.iter().any(|outcome| matches!(outcome, Err(Error::Severed(_))));
     let outcome = match outcomes.into_iter().find_map(Result::err) {
         Some(error) => Err(error.into()),
         None if copy_count > 0 => Err(Wait::Offloads(copy_count).into()),
@@ -92,12 +110,39 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         None => Err(Wait::Processes { nodes: Vec::new(), listed: String::new() }.into()),
     };
     publish(cache, pass, &client, outcome, |client, readiness| {
-        client.status = Some(status.with_all_ready(readiness.ready).with_error(readiness.error));
+        let status = status.with_all_ready(readiness.ready && !is_still_connected);
+        client.status = Some(status.with_error(readiness.error));
     })
     .await
 }
 
+fn standing(client: &ClientMount) -> Standing {
+    if client.is_deleting() && client.label(OWNER_UID).is_none() {
+        Standing::CutOff
+    } else if client.status.as_ref().is_some_and(|status| status.may_hold_writes) {
+        Standing::Writing
+    } else {
+        Standing::Idle
+    }
+}
+
 impl Agent {
+    pub(super) fn place_of(&self, client: &ClientMount, mount: &Mount) -> Place {
+        let (path, fabrics) = (self.path_of(mount), self.fabrics.clone());
+        let (read_only, is_for_job) = (client.spec.read_only, client.spec.job.is_some());
+        let export_id = |mount: &Mount| mount.device.export.as_ref().map(|it| it.id.clone());
+        // Their changes are no reason for another pass.
+        let all = export_id(mount).map(|_| self.client_mounts.all(&Pass::default()));
+        let others = all
+            .iter()
+            .flatten()
+            .filter(|it| it.uid() != client.uid() && standing(it) != Standing::CutOff);
+        let same =
+            others.flat_map(|it| &it.spec.mounts).filter(|it| export_id(it) == export_id(mount));
+        let neighbours = same.map(|it| self.path_of(it)).collect();
+        Place { path, standing: standing(client), read_only, is_for_job, neighbours, fabrics }
+    }
+
     pub(super) fn path_of(&self, mount: &Mount) -> PathBuf {
         let job_wide =
             self.private_job_wide_mounts.as_deref().filter(|_| layout::is_job_wide(mount));
@@ -105,14 +150,8 @@ impl Agent {
     }
 }
 
-fn mount_at(
-    pool: &Pool,
-    host: &Host,
-    mount: &Mount,
-    path: &Path,
-    read_only: bool,
-) -> Result<(), Error> {
-    let wanted = &mount.mount_path;
+fn mount_at(pool: &Pool, host: &Host, mount: &Mount, place: &Place) -> Result<(), Error> {
+    let (wanted, path) = (&mount.mount_path, &*place.path);
     let is_normal = paths::normalise(wanted).as_ref() == Some(wanted);
     if !is_normal || wanted.ends_with('/') || wanted.is_empty() {
         let reason = format!("the mount path {wanted:?} is not a plain absolute path");
@@ -123,7 +162,7 @@ fn mount_at(
             "a mount at {wanted} would exist only in the agent's pod; choose a path beside the jobs' mounts, which by default are under /mnt/nnf"
         )));
     }
-    let attachment = layout::attachment(pool, mount);
+    let attachment = layout::attachment(pool, mount, place);
     let _lock = attachment.lock();
     let Attached { source, content, default_line, variables, is_sealed, is_shared } =
         attachment.attach()?;
@@ -132,7 +171,7 @@ fn mount_at(
     let (user, group) = (mount.user_id, mount.group_id);
     let variables =
         variables.with("OPTIONS", &mount.options).with("USERID", user).with("GROUPID", group);
-    if read_only || is_sealed {
+    if place.read_only || is_sealed {
         // Even for reading, XFS writes to its log, which another machine may have mounted too.
         // The sealing, or the last writer's unmount, has left nothing in it to replay.
         let is_shared_log = content == FileSystemType::Xfs && is_shared;
@@ -169,11 +208,12 @@ fn mount_at(
 fn unmount_unless_in_use(
     pool: &Pool,
     mount: &Mount,
-    path: &Path,
+    place: &Place,
     job: &JobIdentity,
     known: &[Entry],
 ) -> Result<Blockers, Error> {
-    if let Some(source) = layout::attachment(pool, mount).source()?
+    let path = &*place.path;
+    if let Some(source) = layout::attachment(pool, mount, place).source()?
         && source.is_at(path)?
     {
         let mut blockers = Blockers::members_of(job, known)?;
@@ -185,11 +225,11 @@ fn unmount_unless_in_use(
             return Ok(blockers);
         }
     }
-    match unmount(pool, mount, path) {
+    match unmount(pool, mount, place) {
         Err(Error::Pool(PoolError::Busy(_))) => {
             match Blockers::holders_of(job, path.into())? {
                 // The holder may have let go just now.
-                none if none.is_empty() => unmount(pool, mount, path).map(|()| none),
+                none if none.is_empty() => unmount(pool, mount, place).map(|()| none),
                 holders => Ok(holders),
             }
         }
@@ -197,8 +237,9 @@ fn unmount_unless_in_use(
     }
 }
 
-fn unmount(pool: &Pool, mount: &Mount, path: &Path) -> Result<(), Error> {
-    let attachment = layout::attachment(pool, mount);
+fn unmount(pool: &Pool, mount: &Mount, place: &Place) -> Result<(), Error> {
+    let (attachment, path) = (layout::attachment(pool, mount, place), &*place.path);
+    attachment.prepare_to_unmount()?;
     match attachment.source()? {
         Some(source) => source.unmount(path)?,
         // The volume went while this node was away, and only a mount point or a link is left.

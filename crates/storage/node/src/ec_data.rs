@@ -37,7 +37,8 @@ async fn reconcile((node, copies): &Context, pass: &Pass) -> Result<()> {
         Some(copy) => copy,
         None => copies.create(&NnfNodeECData::default().with_metadata(key.metadata())).await?,
     };
-    let Ok(record) = node.agent.on_pool_unlimited(|pool| Ok(pool.snapshot()?.encode()?)).await
+    let Ok(record) =
+        node.agent.on_pool_unlimited(|pool| Ok(pool.snapshot()?.without_secrets().encode()?)).await
     else {
         pass.retry();
         return Ok(());

@@ -1,5 +1,7 @@
 //! What can go wrong on a node, and whose mistake it is.
 
+use std::path::PathBuf;
+
 use bytesize::ByteSize;
 use warren_api::dws::{Cause, ErrorType, Reason, Severity};
 use warren_plan::outcome::Fault;
@@ -11,9 +13,22 @@ pub enum Error {
     #[error(transparent)]
     Pool(PoolError),
     #[error(
-        "this node's pool has no record of {0}; a compute can mount only storage that is on the same machine"
+        "this node's pool has no record of {0}; a storage node's --serves is only for computes on its own machine"
     )]
     NotHere(String),
+    #[error("the link to {node} at {address} is down; the job goes on when it is back")]
+    LinkDown { node: String, address: String },
+    #[error(
+        "the connection to {0} has ended for good, and writes that had not reached it are lost"
+    )]
+    Severed(String),
+    #[error("{0} has yet to seal the export's secret to this agent's key")]
+    NoSecret(String),
+    #[error(
+        "the storage of {} is still being written out, or is mounted in another mount namespace",
+        .0.display()
+    )]
+    StillMounted(PathBuf),
     #[error("the volume {0} is being sealed")]
     BeingSealed(String),
     #[error("the volume {0} is being enlarged")]
@@ -58,7 +73,8 @@ impl Fault for Error {
         Reason::from(match self {
             Self::Pool(NoRoom { .. } | DiskFull { .. } | DrivesFull(_)) => Cause::NoSpace,
             Self::Pool(Lost(_) | DriveLost(_) | NamespaceLost { .. }) => Cause::DataLost,
-            Self::Pool(Busy(_)) => Cause::MountBusy,
+            Self::Pool(Busy(_)) | Self::StillMounted(_) => Cause::MountBusy,
+            Self::LinkDown { .. } | Self::Severed(_) => Cause::LinkDown,
             Self::Pool(Command(warren_host::command::Error::TimedOut { .. })) => {
                 Cause::CommandTimedOut
             }

@@ -12,7 +12,7 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, mount_bind_recursive, mount_change, mount_remount,
 };
 use serde::{Deserialize, Serialize};
-use warren_host::command::search_path;
+use warren_host::command::{self, run_program, search_path};
 use warren_host::identity::{self, Credentials, Identity};
 use warren_host::mount_table;
 use warren_pool::Error;
@@ -115,6 +115,17 @@ impl Host {
             })?;
         }
         Ok(())
+    }
+
+    /// Runs the machine's own `modprobe`, since only that has the modules of its kernel.
+    pub(crate) fn load_module(&self, name: &str) -> Result<(), command::Error> {
+        match &self.root {
+            Some(root) => {
+                run_program("chroot", &[root.as_os_str(), "modprobe".as_ref(), name.as_ref()])
+            }
+            None => run_program("modprobe", &[name]),
+        }
+        .map(drop)
     }
 
     pub(super) fn credentials(&self, identity: Identity) -> Result<Credentials, identity::Error> {

@@ -7,7 +7,7 @@ use warren_pool::Pool;
 
 use crate::job_wide::Engine;
 use crate::job_wide::lustre::Lustre;
-use crate::reach::{self, Attachment};
+use crate::reach::{self, Attachment, Place};
 use crate::volume::mkfs::Mkfs;
 use crate::volume::zfs::Zfs;
 use crate::volume::{Bare, Driver};
@@ -29,7 +29,11 @@ pub fn is_job_wide(mount: &Mount) -> bool {
 }
 
 /// How this machine gets to what `mount` names.
-pub fn attachment<'a>(pool: &'a Pool, mount: &'a Mount) -> Box<dyn Attachment + 'a> {
+pub fn attachment<'a>(
+    pool: &'a Pool,
+    mount: &'a Mount,
+    place: &'a Place,
+) -> Box<dyn Attachment + 'a> {
     let client = ENGINES.iter().find_map(|engine| engine.client(mount));
-    client.unwrap_or_else(|| reach::attachment(pool, mount))
+    client.unwrap_or_else(|| reach::attachment(pool, mount, place))
 }

@@ -11,6 +11,7 @@
 //! | `block_storage` | the [`Pool`] for space, and a `reach::Exporter` for the computes' access |
 //! | `node_storage` | `provision`, with the `volume::Driver` of the storage's type |
 //! | `client_mount` | a `reach::Attachment`, such as a job-wide file system's client |
+//! | [`fabrics`] | the kernel's NVMe target and host, of which it only reports |
 //! | [`movement`] | a worker process for each copy, which a job can ask for through [`offload`] |
 //!
 //! `layout` chooses the driver, the `job_wide::Engine` and the attachment, once for all of them.
@@ -21,6 +22,7 @@ mod client_mount;
 mod computes;
 mod ec_data;
 mod error;
+pub mod fabrics;
 pub mod first_start;
 mod host;
 mod job_wide;
@@ -76,6 +78,8 @@ pub struct Settings {
     pub private_job_wide_mounts: Option<PathBuf>,
     /// Where jobs ask for copies: a path, or `@` and the name of an abstract socket.
     pub offload_socket: String,
+    /// Nothing if the cluster has no other machines.
+    pub fabrics: Option<fabrics::Settings>,
 }
 
 /// What all of the controllers on a node share.
@@ -83,6 +87,7 @@ struct Agent {
     node: String,
     host: Host,
     pool: Arc<Pool>,
+    fabrics: Arc<fabrics::Fabrics>,
     private_mounts: Option<PathBuf>,
     private_job_wide_mounts: Option<PathBuf>,
     client_mounts: Cache<ClientMount>,
@@ -125,6 +130,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
 
     let agent = Arc::new(Agent {
         node: settings.node,
+        fabrics: Arc::new(fabrics::Fabrics::new(settings.host.clone())),
         host: settings.host,
         pool: Arc::new(settings.pool),
         private_mounts: settings.private_mounts,
@@ -138,8 +144,12 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
     cluster.control(&agent.client_mounts, &agent, client_mount::reconcile);
     movement::start(cluster, &agent, settings.serves.is_some());
     offload::start(cluster, &agent, &settings.offload_socket);
+    if let Some(fabrics) = settings.fabrics {
+        fabrics::start(cluster, &agent, &own_namespace, fabrics, settings.serves.is_some());
+    }
 
     if let Some(computes) = settings.serves {
+        tokio::spawn(fabrics::restore_exports(agent.clone()));
         for engine in layout::ENGINES {
             engine.start_controllers(cluster, &agent, own());
         }

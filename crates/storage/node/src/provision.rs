@@ -85,7 +85,9 @@ pub fn seal(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
 
 pub fn remove(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
     let id = request.id();
+    let _lock = NamedLock::take(&id);
     if let Some(volume) = pool.volume(&id)?.filter(|volume| volume.is_ready && pool.has_devices()) {
+        pool.withdraw_deserted(&id)?;
         // A hook that always fails must not keep the space for ever.
         let warn = |error: &Error| {
             tracing::warn!("removing {id} although its hooks did not run through: {error}")

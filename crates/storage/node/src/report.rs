@@ -8,7 +8,7 @@ use warren_api::lustre::MOUNT_POINT_ANNOTATION;
 use warren_api::nnf::{Health, NODE_NAME, NnfNode, ResourceStatus, ServerStatus};
 use warren_kit::metrics::{self, Gauge};
 use warren_kit::{Meta, Pass, Result};
-use warren_plan::names::{FREE_ANNOTATION, on_node};
+use warren_plan::names::{ABANDONED_ANNOTATION, FREE_ANNOTATION, on_node};
 use warren_pool::DriveReport;
 
 use crate::computes::Computes;
@@ -36,6 +36,7 @@ pub async fn reconcile(node: &StorageAgent, pass: &Pass) -> Result<()> {
     blank.spec.name.clone_from(name);
     let identify = |report: &mut NnfNode| {
         report.spec.pod.clone_from(pod);
+        report.remove_annotation(ABANDONED_ANNOTATION);
         match node.pool_mount_point.as_deref().and_then(Path::to_str) {
             Some(path) => report.set_annotation(MOUNT_POINT_ANNOTATION, path),
             None => report.remove_annotation(MOUNT_POINT_ANNOTATION),

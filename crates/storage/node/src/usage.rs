@@ -61,8 +61,8 @@ impl Agent {
     fn measurable(&self, client: &ClientMount) -> Option<PathBuf> {
         let mount = client.spec.mounts.first().filter(|_| client.spec.job.is_some())?;
         let has_own_size = matches!(mount.mount_type, MountType::Xfs | MountType::Gfs2);
-        (has_own_size && self.pool.has_devices() && !client.spec.read_only)
-            .then(|| self.path_of(mount))
+        let has_device = self.pool.has_devices() || mount.device.export.is_some();
+        (has_own_size && has_device && !client.spec.read_only).then(|| self.path_of(mount))
     }
 }
 

@@ -60,7 +60,7 @@ use warren_api::nnf::{
     NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage, NnfNodeStorage,
     NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
-use warren_api::site::{JobRecord, StorageQuota};
+use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
 use warren_kit::{BriefNode, Cache, Cluster, OptionalCache, Scope};
 use warren_plan::containers::mpi::MpiJob;
 pub use warren_plan::job::Settings as JobSettings;
@@ -113,6 +113,8 @@ struct Operator {
     system_statuses: Cache<SystemStatus>,
     storages: Cache<Storage>,
     nnf_nodes: Cache<NnfNode>,
+    nvme_hosts: Cache<NvmeHost>,
+    nvme_targets: Cache<NvmeTarget>,
     nodes: Cache<BriefNode>,
     namespaces: Cache<Namespace>,
     port_managers: Cache<NnfPortManager>,
@@ -164,6 +166,8 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         system_statuses: cluster.cache(system()),
         storages: cluster.cache(system()),
         nnf_nodes: cluster.cache(Scope::All),
+        nvme_hosts: cluster.cache(Scope::All),
+        nvme_targets: cluster.cache(Scope::All),
         nodes: cluster.cache(Scope::All),
         namespaces: cluster.cache(Scope::All),
         port_managers: cluster.cache(Scope::All),
@@ -202,6 +206,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     cluster.control(&operator.systems, &operator, inventory::system::reconcile);
     cluster.control(&operator.storages, &operator, inventory::storage::reconcile);
     cluster.control_singleton(&operator, "the SystemConfiguration", inventory::derive::reconcile);
+    cluster.control(&operator.nnf_nodes, &operator, inventory::abandoned::reconcile);
     cluster.control(&operator.signing_requests, &operator, inventory::renewals::reconcile);
     cluster.control(&operator.port_managers, &operator, ports::reconcile);
     cluster.control(&operator.system_storages, &operator, system_storage::reconcile);

@@ -21,7 +21,7 @@ use warren_api::nnf::{
     NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
     NnfNodeECData, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
-use warren_api::site::{JobRecord, StorageQuota};
+use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
 use warren_kit::family::{Needs, Rights};
 use warren_kit::webhook::Hook;
 use warren_kit::{OptionalCache, certificates, guard};
@@ -58,7 +58,6 @@ fn operator() -> Rights {
         .on::<DirectiveBreakdown>("list watch create patch delete status own")
         .on::<Servers>("get list watch create patch delete status")
         .on::<PersistentStorageInstance>("get list watch create patch delete status own")
-        .on::<ClientMount>("list watch create patch delete")
         .on::<SystemConfiguration>("list watch create patch status own")
         .on::<SystemStatus>("get list watch create")
         .on::<Storage>("list watch create patch delete status")
@@ -69,12 +68,16 @@ fn operator() -> Rights {
         .on::<NnfDataMovementProfile>("get list watch create patch delete")
         .on::<NnfLustreMGT>("list watch create patch delete status")
         .on::<NnfStorage>("get list watch create patch delete status own")
-        .on::<NnfNodeBlockStorage>("list watch create patch delete")
+        // It writes their status for a storage node that has been given up.
+        .on::<ClientMount>("list watch create patch delete status")
+        .on::<NnfNodeBlockStorage>("list watch create patch delete status")
         .on::<NnfNodeStorage>("list watch create patch delete")
         .on::<NnfAccess>("list watch create patch delete status own")
         .on::<NnfDataMovement>("list watch create patch delete status own")
         .on::<NnfDataMovementManager>("list watch status own")
         .on::<NnfNode>("list watch status")
+        .on::<NvmeHost>("list watch")
+        .on::<NvmeTarget>("list watch")
         .on::<NnfPortManager>("get list watch create patch status")
         .on::<NnfSystemStorage>("list watch patch status own")
         .on::<Namespace>("get list watch create patch")
@@ -107,6 +110,8 @@ fn agent() -> Rights {
         .on::<LustreFileSystem>("get list")
         .on::<NnfDataMovementProfile>("get list watch")
         .on::<NnfNode>("list watch create patch status")
+        .on::<NvmeHost>("list watch create patch")
+        .on::<NvmeTarget>("list watch create patch")
         .on::<NnfNodeECData>("list watch create status")
         .on::<NnfNodeBlockStorage>("get list watch patch status")
         .on::<NnfNodeStorage>("get list watch patch status")

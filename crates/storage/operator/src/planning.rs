@@ -15,7 +15,7 @@ use warren_api::nnf::{
     NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementProfile, NnfNode,
     NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
 };
-use warren_api::site::{JobRecord, StorageQuota};
+use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
 use warren_kit::{Cache, Error, Key, Meta, Object, Pass, Result, outcomes_of};
 use warren_plan::containers::mpi::MpiJob;
 use warren_plan::observed::{ApiCall, Batch, CallId, Lookup, Observed};
@@ -89,6 +89,8 @@ caches! {
     only read:
         Storage => &view.operator.storages,
         SystemConfiguration => &view.operator.systems,
+        NvmeHost => &view.operator.nvme_hosts,
+        NvmeTarget => &view.operator.nvme_targets,
         NnfNode => &view.operator.nnf_nodes,
         NnfNodeStorage => &view.operator.node_storages,
         LustreFileSystem => &view.operator.global_file_systems,

@@ -26,8 +26,6 @@ pub type Assignment<'a> = BTreeMap<&'a str, Vec<&'a Allocation<'a>>>;
 
 /// An allocation, as its share's name and its position there.
 type Seat = (Key, usize);
-/// Whether a compute should get a seat before those of later preferences are considered.
-type Preference<'a> = dyn Fn(&str, Seat) -> bool + 'a;
 
 /// Who has had which allocation before.
 #[derive(Default)]
@@ -56,7 +54,7 @@ pub fn to_storage_nodes<'a>(
     assignment
 }
 
-/// Gives each compute its part of what lies on the storage node that it is attached to.
+/// Gives each compute its part of the storage. What computes share has to lie on their own node.
 pub fn to_computes<'a>(
     allocations: &'a [Allocation<'a>],
     target: AccessTarget,
@@ -67,7 +65,7 @@ pub fn to_computes<'a>(
     placement::check_distinct(computes)?;
     let mut assignment = Assignment::new();
     if target == AccessTarget::Single {
-        assignment = one_each(allocations, computes, inventory, history);
+        assignment = one_each(allocations, computes, inventory, history)?;
     } else {
         let on_node = to_storage_nodes(allocations, target);
         let beside = |name| Some((name, on_node.get(inventory.node_of(name)?)?.clone()));
@@ -86,40 +84,59 @@ fn one_each<'a>(
     computes: &'a [ComputeNode],
     inventory: &Inventory,
     history: &History,
-) -> Assignment<'a> {
+) -> Result<Assignment<'a>, placement::Error> {
+    let seat = |allocation: &Allocation| (allocation.share.clone(), allocation.index_in_share);
+    let by_seat: HashMap<Seat, _> = allocations.iter().map(|it| (seat(it), it)).collect();
     let mounted = history.mounts.iter().filter_map(|client| {
         let device = client.spec.mounts.first()?.device.device_reference.as_ref()?;
         Some((client.spec.node.as_str(), (Key::from(&device.object_reference), device.data)))
     });
-    let mounted: HashMap<&str, Seat> = mounted.collect();
     let had = history.blocks.iter().flat_map(|block| {
         block.spec.clients.iter().map(|client| (client.host.as_str(), (block.key(), client.index)))
     });
-    let had: HashSet<(&str, Seat)> = had.collect();
-    let used: HashSet<_> = had.iter().map(|(_, seat)| seat).collect();
-    let preferences: [&Preference; 4] = [
-        &|compute, seat| mounted.get(compute) == Some(&seat),
-        &|compute, seat| had.contains(&(compute, seat)),
-        &|_, seat| !used.contains(&seat),
-        &|_, _| true,
-    ];
+    let mut had = Vec::from_iter(had);
+    // On a compute's own node first, as it may have had several.
+    had.sort_by_key(|(compute, seat)| {
+        by_seat
+            .get(seat)
+            .map(|it| (inventory.node_of(compute) != Some(it.node), it.node, it.index_on_node))
+    });
+    let used: HashSet<_> = had.iter().map(|(_, seat)| seat.clone()).collect();
+    had.retain(|(compute, seat)| {
+        by_seat.get(seat).is_some_and(|it| inventory.may_use(compute, it.node))
+    });
 
-    let (mut spare, mut assignment) =
-        (to_storage_nodes(allocations, AccessTarget::All), Assignment::new());
-    for suits in preferences {
-        for ComputeNode { name, .. } in computes {
-            let spare = inventory.node_of(name).and_then(|node| spare.get_mut(node));
-            let Some(spare) = spare.filter(|_| !assignment.contains_key(name.as_str())) else {
-                continue;
-            };
-            if let Some(found) =
-                spare.iter().position(|a| suits(name, (a.share.clone(), a.index_in_share)))
-            {
-                assignment.insert(name, vec![spare.remove(found)]);
-            }
+    let listed: HashSet<_> = placement::names(computes).collect();
+    let (mut taken, mut assignment) = (HashSet::new(), Assignment::new());
+    for (compute, seat) in mounted.chain(had) {
+        if let Some((compute, allocation)) = listed.get(compute).zip(by_seat.get(&seat))
+            && !assignment.contains_key(compute)
+            && taken.insert(seat)
+        {
+            assignment.insert(compute, vec![allocation]);
         }
     }
-    assignment
+
+    let mut spare = to_storage_nodes(allocations, AccessTarget::All);
+    for on_node in spare.values_mut() {
+        on_node.retain(|allocation| !taken.contains(&seat(allocation)));
+        // One that nobody has had comes first, and so is at the end.
+        on_node.sort_by_cached_key(|allocation| used.contains(&seat(allocation)));
+        on_node.reverse();
+    }
+    let newcomers =
+        Vec::from_iter(placement::names(computes).filter(|it| !assignment.contains_key(it)));
+    let seats = spare.iter().map(|(node, spare)| (*node, spare.len())).collect();
+    let nodes = inventory.pair(seats, newcomers.iter().copied()).map_err(|error| match error {
+        // Only the storage's own nodes may be in the inventory.
+        placement::Error::UnknownCompute(compute) => placement::Error::NoAllocationFor(compute),
+        other => other,
+    })?;
+    for compute in newcomers {
+        let allocation = spare.get_mut(nodes[compute]).and_then(Vec::pop);
+        assignment.extend(allocation.map(|allocation| (compute, vec![allocation])));
+    }
+    Ok(assignment)
 }
 
 pub fn local_mount(

@@ -3,7 +3,8 @@
 
 use std::path::Path;
 
-use warren_api::nnf::{BlockClient, NnfAccess, NnfNodeBlockStorage};
+use warren_api::nnf::{BlockAccess, BlockClient, NetworkClient, NnfAccess, NnfNodeBlockStorage};
+use warren_api::site::NvmeExport;
 use warren_meta::Meta;
 
 /// Makes `clients`, each with the position of its file system, those that `access` has in `block`.
@@ -26,6 +27,14 @@ pub fn set(block: &mut NnfNodeBlockStorage, access: &NnfAccess, clients: &[(&str
         }
     }
     derive_lists(block);
+}
+
+/// Has the block's clients on other machines, which `remote` describes, served over the network.
+/// One that is so served stays so until it lets go, whatever is said of it meanwhile.
+pub fn set_remote(block: &mut NnfNodeBlockStorage, remote: impl Fn(&str) -> Option<NetworkClient>) {
+    for client in block.spec.clients.iter_mut().filter(|client| !client.accesses.is_empty()) {
+        client.network = remote(&client.host).or(client.network.take());
+    }
 }
 
 /// Takes one client out of `access`, and asks the node to cut off its mount at `path`.
@@ -55,6 +64,7 @@ fn entry<'a>(block: &'a mut NnfNodeBlockStorage, host: &str, index: usize) -> &'
 
 fn derive_lists(block: &mut NnfNodeBlockStorage) {
     let spec = &mut block.spec;
+    spec.clients.iter_mut().filter(|it| it.accesses.is_empty()).for_each(|it| it.network = None);
     for (position, piece) in spec.allocations.iter_mut().enumerate() {
         piece.access.truncate(1);
         for client in spec.clients.iter().filter(|client| !client.accesses.is_empty()) {
@@ -72,9 +82,36 @@ pub fn is_current(block: &NnfNodeBlockStorage) -> bool {
 }
 
 pub fn is_attached(block: &NnfNodeBlockStorage, host: &str, index: usize) -> bool {
-    let piece =
-        block.status.as_ref().and_then(|status| status.allocations.get(piece_of(block, index)));
-    piece.and_then(|piece| piece.accesses.get(host)).is_some_and(|a| !a.storage_group_id.is_empty())
+    access_of(block, host, index).is_some_and(|access| !access.storage_group_id.is_empty())
+}
+
+pub fn export_for<'a>(
+    block: &'a NnfNodeBlockStorage,
+    host: &str,
+    index: usize,
+) -> Option<&'a NvmeExport> {
+    access_of(block, host, index)?.exports.iter().find(|export| export.index == index)
+}
+
+/// Whether `host`, which owes an unmount, is to be waited for no longer.
+pub fn is_lost(block: &NnfNodeBlockStorage, host: &str, index: usize, is_late: bool) -> bool {
+    export_for(block, host, index).is_some_and(|export| export.abandoned)
+        || is_late && access_of(block, host, index).is_some_and(|access| access.link_down)
+}
+
+/// Whether the node says that it exports any of the block.
+pub fn is_exported(block: &NnfNodeBlockStorage) -> bool {
+    let pieces = block.status.iter().flat_map(|status| &status.allocations);
+    let accesses = pieces.flat_map(|piece| piece.accesses.values());
+    accesses.flat_map(|access| &access.exports).any(|export| !export.abandoned)
+}
+
+fn access_of<'a>(
+    block: &'a NnfNodeBlockStorage,
+    host: &str,
+    index: usize,
+) -> Option<&'a BlockAccess> {
+    block.status.as_ref()?.allocations.get(piece_of(block, index))?.accesses.get(host)
 }
 
 /// The block allocation that holds the file system at `index`.

@@ -38,6 +38,8 @@ pub struct Facts {
     pub copies: Vec<CopyOut>,
     /// The directives of the job's own file systems.
     pub scratch: Vec<usize>,
+    /// Those of them that hold results, if a compute has lost its link to them.
+    pub doubtful: Vec<usize>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -88,6 +90,12 @@ pub fn decide(facts: &Facts) -> Fate {
             }
         }
     }
+    for &storage in &facts.doubtful {
+        if unsaved.iter().all(|other| other.storage != storage) {
+            let message = "what was copied may be incomplete".into();
+            unsaved.push(entry(storage, KeptReason::LinkLost, message));
+        }
+    }
     Fate::Kept(unsaved)
 }
 
@@ -111,7 +119,7 @@ mod tests {
         };
         let scratch = (0..copies.len().min(2)).collect();
         let copies = copies.iter().enumerate().map(copy).collect();
-        match decide(&Facts { has_run, is_given_up, copies, scratch }) {
+        match decide(&Facts { has_run, is_given_up, copies, scratch, doubtful: Vec::new() }) {
             Fate::Kept(kept) => {
                 let each =
                     kept.iter().map(|it| format!("{} {} {:?};", it.storage, it.reason, it.copies));

@@ -9,8 +9,7 @@ use warren_api::nnf::{FileSystemType, NnfNodeBlockStorage, NnfStorage};
 /// Who sees the same files.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
-    /// Each compute has a file system or a raw device to itself, on the storage node that it is
-    /// attached to.
+    /// Each compute has a file system or a raw device to itself, on one storage node.
     PerCompute,
     /// All of the job's computes share one file system, which the storage nodes serve.
     JobWide(Engine),
@@ -22,7 +21,8 @@ pub enum Engine {
     Lustre,
 }
 
-/// How a compute gets to the blocks of [`Layout::PerCompute`] storage. A job-wide file system is
+/// How the computes that are attached to a node get to the blocks of its [`Layout::PerCompute`]
+/// storage. Other computes use the [network](crate::placement::network). A job-wide file system is
 /// reached through its engine's own client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {

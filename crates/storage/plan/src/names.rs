@@ -25,7 +25,8 @@ pub const NODE_ANNOTATION: &str = "warren.internal/node";
 /// On an NnfNode, the ids of the unaccounted data that an administrator wants freed.
 pub const FREE_ANNOTATION: &str = "warren.internal/free";
 
-/// On a ClientMount, an administrator's word that its node will not do the unmounting.
+/// On a ClientMount, an administrator's word that its node will not do the unmounting. On an NnfNode,
+/// with the value `true`, that the storage node is gone for good.
 pub const ABANDONED_ANNOTATION: &str = "warren.internal/abandoned";
 
 /// On a Workflow, with any value: its scheduler's word, before DataOut, that the job has failed.
@@ -46,6 +47,10 @@ pub const OFFLOAD_SOCKET_VARIABLE: &str = "WARREN_OFFLOAD_SOCKET";
 
 /// On a Workflow, the first compute that was cut off from its storage without having unmounted.
 pub const CUT_OFF_ANNOTATION: &str = "warren.internal/cut-off";
+
+/// On a Workflow, with any value: a compute was cut off because it had lost its link, and not on
+/// anybody's word. The job's storage is then kept, even if its copies succeed.
+pub const LINK_LOST_ANNOTATION: &str = "warren.internal/link-lost";
 
 /// On a Workflow whose scheduler fixes the job's environment before it asks for PreRun. The paths of
 /// its storage are then in `status.env` from Proposal on.

@@ -1,11 +1,14 @@
 //! What each kind of pool has to provide.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{major, minor};
 use warren_api::nnf::BlockDevice;
 use warren_host::files::{During, if_present};
 
+use crate::device::attribute;
 use crate::mount::MountSource;
 use crate::store::RecordStore;
 use crate::{DriveReport, Logical, Record, Reservation, Result, SpaceRequest, Volume};
@@ -98,6 +101,19 @@ pub trait Backend: Send + Sync {
     /// What a sealed volume still takes up, on a pool that lets it give the rest back.
     fn measure(&self, _id: &str, volume: &Volume) -> Result<u64> {
         Ok(volume.bytes)
+    }
+
+    /// Tries to have each write to the volume's `device` outlast a crash once it is done, and says
+    /// whether it does.
+    fn write_through(&self, _id: &str, device: &Path) -> Result<bool> {
+        let number = device.metadata().during("find", device)?.rdev();
+        let folder = format!("/sys/dev/block/{}:{}", major(number), minor(number));
+        Ok(attribute(folder.as_ref(), "queue/write_cache") == "write through")
+    }
+
+    /// Undoes [`Self::write_through`].
+    fn write_back(&self, _id: &str) -> Result<()> {
+        Ok(())
     }
 
     /// Called when nothing on this machine has the volume mounted, so that another may.

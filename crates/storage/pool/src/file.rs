@@ -2,10 +2,10 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytesize::{ByteSize, MIB};
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, IFlags, fallocate, ioctl_getflags, ioctl_setflags};
 use rustix::io::Errno;
 use warren_host::command::is_installed;
 use warren_host::files::{During, if_present};
@@ -33,6 +33,20 @@ pub struct Files(pub PathBuf);
 impl Files {
     fn path(&self, id: &str) -> PathBuf {
         self.0.join(format!("{id}.img"))
+    }
+
+    /// As `chattr +S` or `-S`. Gives false if the pool's file system has no such attribute.
+    fn set_synchronous(&self, id: &str, is_set: bool) -> Result<bool> {
+        let path = self.path(id);
+        let file = File::open(&path).during("open", &path)?;
+        let changed = ioctl_getflags(&file).and_then(|mut flags| {
+            flags.set(IFlags::SYNC, is_set);
+            ioctl_setflags(&file, flags)
+        });
+        match changed {
+            Err(Errno::NOTTY | Errno::OPNOTSUPP) => Ok(false),
+            other => Ok(other.map(|()| true).during("set the attributes of", &path)?),
+        }
     }
 
     fn allocate(&self, file: &File, bytes: u64) -> Result<()> {
@@ -102,6 +116,17 @@ impl Backend for Files {
         let file = File::open(&path).during("open", &path)?;
         let metadata = file.sync_all().and_then(|()| file.metadata()).during("measure", &path)?;
         Ok((metadata.blocks() * 512).next_multiple_of(MIB))
+    }
+
+    fn write_through(&self, id: &str, _: &Path) -> Result<bool> {
+        // Before Linux 6, a loop device's direct writes take no notice of the attribute.
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let major = release.split('.').next().and_then(|major| major.parse::<u32>().ok());
+        Ok(major >= Some(6) && self.set_synchronous(id, true)?)
+    }
+
+    fn write_back(&self, id: &str) -> Result<()> {
+        self.set_synchronous(id, false).map(drop)
     }
 
     fn detach(&self, id: &str, _: &Volume) -> Result<()> {

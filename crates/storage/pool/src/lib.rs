@@ -15,6 +15,7 @@ mod device;
 mod dir;
 mod drives;
 mod error;
+pub mod fabrics;
 mod file;
 mod headroom;
 mod logical;
@@ -198,6 +199,11 @@ impl Pool {
     /// Whether a volume can be made larger. NVMe namespaces keep their size, and a profile divides them.
     pub fn can_grow(&self) -> bool {
         self.kind() != Kind::Nvme
+    }
+
+    /// Whether its volumes can be served over the network.
+    pub fn can_export(&self) -> bool {
+        matches!(self.kind(), Kind::File | Kind::Lvm)
     }
 
     /// Whether other machines can be given the pool's devices.

@@ -43,6 +43,8 @@ pub enum MountSource {
     File(PathBuf),
     /// What the mount table knows by a name: a dataset, or a network file system.
     Named(String),
+    /// Whatever is mounted at this path, of a device that has gone from under it.
+    Vanished(PathBuf),
     /// A volume of the null pool, or a device that is not attached.
     Nothing,
 }
@@ -207,6 +209,10 @@ impl MountSource {
             // The volume's name holds a UID, so no other path can end in it.
             Self::Folder(own) | Self::File(own) => {
                 Box::new(|entry| entry.root.file_name() == own.file_name())
+            }
+            Self::Vanished(path) => {
+                let real = real_path(path)?;
+                Box::new(move |entry| Some(&entry.mount_point) == real.as_ref())
             }
             Self::Named(name) => Box::new(move |entry| entry.source.as_os_str() == name.as_str()),
         };

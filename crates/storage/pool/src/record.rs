@@ -7,10 +7,11 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use warren_api::nnf::FileSystemType;
 
+use crate::fabrics::Export;
 use crate::mount::MountSource;
 use crate::{Dataset, Error, Kind, Logical, Result};
 
-/// Version 2, which is still read, had no `user`, `seal` or `growingFrom`.
+/// Version 2, which is still read, had no `user`, `seal`, `growingFrom` or `exports`.
 pub const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +73,9 @@ pub struct Volume {
     /// hold others' bytes, so no job is given the volume.
     #[serde(default, rename = "growingFrom", skip_serializing_if = "Option::is_none")]
     pub growing_from: Option<u64>,
+    /// The computes on other machines that may be using the volume, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exports: BTreeMap<String, Export>,
 }
 
 /// How far the sealing of a volume has come.
@@ -185,6 +189,13 @@ impl Record {
             .iter()
             .map(|(id, promised)| promised.bytes.max(held.get(id.as_str()).copied().unwrap_or(0)));
         each.fold(0, u64::saturating_add)
+    }
+
+    /// The record as others may see it.
+    pub fn without_secrets(mut self) -> Self {
+        let exports = self.volumes.values_mut().flat_map(|volume| volume.exports.values_mut());
+        exports.for_each(|export| export.secret = None);
+        self
     }
 
     /// Whether `owner` may have the pool, which it may unless another has data in it.

@@ -35,8 +35,10 @@ impl Pool {
         Ok(paths)
     }
 
-    /// Takes the volume from wherever on this machine it is mounted.
+    /// Takes the volume from wherever on this machine it is mounted, and from computes that have
+    /// left their exports.
     pub fn unmount(&self, id: &str) -> Result<()> {
+        self.withdraw_deserted(id)?;
         unmount_everywhere(&self.source(id)?)
     }
 
@@ -201,17 +203,18 @@ impl Pool {
     }
 
     fn check_unmounted(&self, id: &str) -> Result<()> {
+        self.check_unexported(id)?;
         match self.source(id)?.mount_points()?.pop() {
             Some(path) => Err(Error::StillNeeded(format!("the mount at {}", path.display()))),
             None => Ok(()),
         }
     }
 
-    fn known(&self, id: &str) -> Result<Volume> {
+    pub(crate) fn known(&self, id: &str) -> Result<Volume> {
         self.volume(id)?.ok_or_else(|| Error::Lost(id.into()))
     }
 
-    fn amend(&self, id: &str, change: impl FnOnce(&mut Volume)) -> Result<()> {
+    pub(crate) fn amend(&self, id: &str, change: impl FnOnce(&mut Volume)) -> Result<()> {
         self.store.write(|record| {
             change(record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?);
             Ok(())

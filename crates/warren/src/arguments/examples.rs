@@ -49,6 +49,7 @@ const EXAMPLES: &[&str] = &[
     "warren drain rabbit-0 --reason 'replacing a drive' --wait",
     "warren drain rabbit-0 --undo",
     "warren abandon compute-03",
+    "warren abandon --storage flash-1",
     "warren pool",
     "warren pool rabbit-0",
     "warren copy results /data/results",

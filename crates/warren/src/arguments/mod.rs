@@ -60,7 +60,7 @@ pub enum Command {
     Release(Release),
     /// Take a storage node out of service, and say what still keeps it from being empty
     Drain(Drain),
-    /// Stop waiting for a dead compute to unmount, and cut it off from the storage
+    /// Stop waiting for a dead compute to unmount, or for a storage node that is gone for good
     Abandon(Abandon),
     /// Show how full the pools are and what no job accounts for, or free that
     Pool(Pool),
@@ -253,8 +253,14 @@ pub struct Drain {
 pub struct Abandon {
     #[command(flatten)]
     pub place: Place,
-    /// The compute that a job's message names
-    pub compute: String,
+    /// The node that a job's message names
+    pub node: String,
+    /// Give up a storage node that is gone for good, and the data on it
+    #[arg(long)]
+    pub storage: bool,
+    /// With --storage, do not ask first
+    #[arg(long, short, requires = "storage")]
+    pub yes: bool,
 }
 
 #[derive(Args)]

@@ -1,11 +1,13 @@
 //! The options of `warren operator` and `warren agent`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum, value_parser};
+use ipnet::IpNet;
+use warren_api::site::Transport;
 use warren_metal::template::{ActionImage, Text};
 use warren_plan::deadline;
 use warren_pool::Spec;
@@ -134,12 +136,15 @@ pub struct Agent {
     /// optional ,size=N. A compute that shares a storage node's drives has plain nvme
     #[arg(long, value_name = "P", default_value = DEFAULT_POOL)]
     pub pool: Spec,
-    /// The computes that use the pool, in the order of their indices [default: this node]
+    /// The computes that have the pool's drives too, in the order of their indices [default: this
+    /// node]. Those that use the network need not be named
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub serves: Vec<String>,
     /// Only mount; the pool belongs to another agent
     #[arg(long, conflicts_with = "serves")]
     pub compute_only: bool,
+    #[command(flatten)]
+    pub fabrics: Fabrics,
     /// The pod that this agent runs in, to be shown in its NnfNode
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     pub pod: Option<String>,
@@ -165,6 +170,33 @@ pub struct Agent {
     #[arg(long, env = "WARREN_COMMAND_DEADLINE", value_name = "SECONDS", value_parser = seconds())]
     #[arg(default_value_t = warren_host::command::DEFAULT_TIMEOUT_SECONDS)]
     pub command_deadline: u64,
+}
+
+#[derive(Args)]
+pub struct Fabrics {
+    /// What carries flash to computes on other machines: tcp, rdma or off
+    #[arg(long, env = "WARREN_NVME_TRANSPORT", value_name = "NAME", default_value = "tcp")]
+    #[arg(value_parser = transport)]
+    pub nvme_transport: ::std::option::Option<Transport>,
+    /// Serve flash at this node's address within this network, such as 10.1.0.0/16 [default: the
+    /// address from which it reaches Kubernetes]
+    #[arg(long, env = "WARREN_NVME_NETWORK", value_name = "CIDR")]
+    pub nvme_network: Option<IpNet>,
+    /// The port for computes' probes. Exports take the next 1000
+    #[arg(long, env = "WARREN_NVME_PORT", value_name = "PORT", default_value_t = 4420)]
+    #[arg(value_parser = value_parser!(u16).range(1..=64_535))]
+    pub nvme_port: u16,
+    /// Export with no secret where a kernel cannot authenticate. Any machine that learns an
+    /// export's name can then use it
+    #[arg(long, env = "WARREN_TRUST_NETWORK", value_parser = BoolishValueParser::new())]
+    pub trust_network: bool,
+    /// In a pod, whose way to Kubernetes says nothing of it: the node's own address
+    #[arg(long, env = "NODE_IP", value_name = "IP", hide = true)]
+    pub node_ip: Option<IpAddr>,
+}
+
+fn transport(text: &str) -> Result<Option<Transport>, String> {
+    (text != "off").then(|| text.parse().map_err(|_| "use tcp, rdma or off".into())).transpose()
 }
 
 fn seconds() -> RangedU64ValueParser {

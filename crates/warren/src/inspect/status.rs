@@ -162,6 +162,11 @@ impl Painter<'_> {
                 0 => counted(node.computes, "compute"),
                 down => format!("{down} of {} down", counted(node.computes, "compute")),
             };
+            let computes = match (node.remote_computes.len(), node.links_down.len()) {
+                (0, _) => computes,
+                (remote, 0) => format!("{computes}, {remote} over the network"),
+                (remote, down) => format!("{computes}, {remote} over the network ({down} down)"),
+            };
             let (used, total) = (node.space.used_bytes, node.space.total_bytes);
             if total == 0 {
                 return self.entry(&node.row, &[String::new(), "use unknown".into(), computes]);

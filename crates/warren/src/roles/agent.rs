@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::Mode;
 use warren_features::agent::Machine;
 use warren_install::Family;
-use warren_kit::{Cluster, connect_to_control, heartbeat};
+use warren_kit::{Cluster, configuration, connect_to_control, heartbeat, is_on_loopback};
+use warren_node::fabrics::{self, Address};
 use warren_node::{Host, first_start};
 use warren_pool::{Kind, Pool, obstacle_to_file_pool, vacant_folder};
 
@@ -113,7 +114,34 @@ async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings>
         private_mounts: arguments.private_mounts.clone(),
         private_job_wide_mounts: arguments.private_lustre_mounts.clone(),
         offload_socket: arguments.offload_socket.clone(),
+        fabrics: fabrics(arguments).await?,
     })
+}
+
+async fn fabrics(arguments: &Agent) -> Result<Option<fabrics::Settings>> {
+    let given = &arguments.fabrics;
+    let server = configuration(arguments.common.kubeconfig.as_deref()).await?.cluster_url;
+    let address = match (given.nvme_network, given.node_ip) {
+        (Some(network), _) => Address::Within(network),
+        (_, Some(own)) => Address::Exactly(own),
+        _ if is_on_loopback(&server) => {
+            tracing::info!(
+                "Kubernetes is on loopback, so flash crosses no network without --nvme-network"
+            );
+            return Ok(None);
+        }
+        _ => Address::Towards(format!(
+            "{}:{}",
+            server.host().unwrap_or_default(),
+            server.port_u16().unwrap_or(443)
+        )),
+    };
+    Ok(Some(fabrics::Settings {
+        transport: given.nvme_transport,
+        address,
+        port: given.nvme_port,
+        trusts_network: given.trust_network,
+    }))
 }
 
 async fn connect(arguments: &Agent) -> Result<Cluster> {

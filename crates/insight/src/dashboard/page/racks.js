@@ -18,16 +18,20 @@ function summary(node) {
   const down = node.computesDown.length ? `, ${node.computesDown.length} down` : "";
   const space = `${size(node.usedBytes)} used, ${size(node.freeBytes)} free`;
   const state = node.detail ? `${node.state}: ${node.detail}` : node.state;
-  return `${node.name} · ${space} · ${counted(node.computes, "compute")}${down} · ${state}`;
+  const { remoteComputes: remote, linksDown } = node;
+  const broken = linksDown.length ? ` (${linksDown.length} down)` : "";
+  const network = remote.length ? `, ${remote.length} over the network${broken}` : "";
+  return `${node.name} · ${space} · ${counted(node.computes, "compute")}${down}${network} · ${state}`;
 }
 
 /** @param {StorageNode} node */
 function lights(node) {
-  const down = new Set(node.computesDown);
+  const down = new Set([...node.computesDown, ...node.linksDown]);
+  const names = [...new Set([...node.computeNames, ...node.remoteComputes])];
   // Where there is no room for all, those that are down get the room.
-  const up = node.computeNames.filter((name) => !down.has(name));
+  const up = names.filter((name) => !down.has(name));
   const hidden = new Set(up.slice(Math.max(MOST_LIGHTS - down.size, 0)));
-  const shown = node.computeNames.filter((name) => !hidden.has(name)).slice(0, MOST_LIGHTS);
+  const shown = names.filter((name) => !hidden.has(name)).slice(0, MOST_LIGHTS);
   const each = shown.map((name) => make("i", down.has(name) ? "down" : ""));
   return make("span", "lights", ...each);
 }

@@ -23,6 +23,8 @@ interface StorageNode extends Row {
   totalBytes: number;
   computes: number;
   computesDown: string[];
+  remoteComputes: string[];
+  linksDown: string[];
 }
 
 interface Span {

@@ -2,8 +2,9 @@
 //! An empty mount point would pass for missing results, or swallow them.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use warren_api::dws::{Cause, ErrorType, Reason, Severity};
+use warren_api::dws::{Cause, ClientMount, ErrorType, Reason, Severity};
 use warren_api::lustre::{LOCAL_ANNOTATION, MOUNT_POINT_ANNOTATION};
 use warren_api::nnf::MovementEnd;
 use warren_directive::paths;
@@ -109,21 +110,23 @@ async fn allocation(
 ) -> Step<(Confined, Option<String>)> {
     let (clients, path) = (mover.agent.client_mounts.all(pass), &*end.path);
     // A compute puts off its unmount for the copies that its job has asked for.
-    let wanted =
-        clients.iter().filter(|it| is_wanted(it) || it.spec.job.is_some() && !is_unmounted(it));
-    let mut mounts = wanted.flat_map(|client| &client.spec.mounts);
-    let holding =
-        mounts.find_map(|mount| Some((mount.clone(), paths::beneath(&mount.mount_path, path)?)));
-    let (mount, rest) = holding.ok_or_else(|| Error::NoMount(path.into()))?;
+    let is_in_use =
+        |it: &&Arc<ClientMount>| is_wanted(it) || it.spec.job.is_some() && !is_unmounted(it);
+    let holding = clients.iter().filter(is_in_use).find_map(|client| {
+        client.spec.mounts.iter().find_map(|mount| {
+            let rest = paths::beneath(&mount.mount_path, path)?;
+            Some((mount.clone(), mover.agent.place_of(client, mount), rest))
+        })
+    });
+    let (mount, place, rest) = holding.ok_or_else(|| Error::NoMount(path.into()))?;
 
     let on_storage_node = || mount_paths::index_directory(&mount.mount_path);
     let index_directory = (!layout::is_job_wide(&mount))
         .then(|| given(&end.node_folder).unwrap_or_else(on_storage_node).into());
-    let end = confined(mover.agent.path_of(&mount), &rest);
-    let root = end.root.clone();
+    let end = confined(&place.path, &rest);
     let is_there = mover.agent.on_pool(move |pool| {
-        let source = layout::attachment(pool, &mount).source()?;
-        Ok(source.map_or(Ok(false), |source| source.is_at(&root))?)
+        let source = layout::attachment(pool, &mount, &place).source()?;
+        Ok(source.map_or(Ok(false), |source| source.is_at(&place.path))?)
     });
     match is_there.await? {
         true => Ok((end, index_directory)),

@@ -2,6 +2,7 @@
 
 use warren_api::dws::Mount;
 use warren_kit::Key;
+use warren_pool::content::is_bare;
 use warren_pool::mount::MountSource;
 use warren_pool::{Connection, Kind, NamedLock, Pool, Seal, entry_id};
 
@@ -27,10 +28,11 @@ pub struct PoolVolume<'a> {
     object: Key,
     /// Whether other machines take turns at the volume with this one.
     is_shared: bool,
+    read_only: bool,
 }
 
 impl<'a> PoolVolume<'a> {
-    pub fn of(pool: &'a Pool, mount: &Mount) -> Self {
+    pub fn of(pool: &'a Pool, mount: &Mount, read_only: bool) -> Self {
         let device = mount.device.device_reference.clone().unwrap_or_default();
         let id = entry_id(device.object_reference.uid.as_deref().unwrap_or_default(), device.data);
         Self {
@@ -38,6 +40,7 @@ impl<'a> PoolVolume<'a> {
             id,
             object: Key::from(&device.object_reference),
             is_shared: pool.kind() == Kind::Nvme,
+            read_only,
         }
     }
 }
@@ -56,8 +59,12 @@ impl Attachment for PoolVolume<'_> {
         if volume.growing_from.is_some() {
             return Err(Error::BeingEnlarged(self.id.clone()));
         }
+        let is_sealed = volume.seal.is_some();
+        if !(self.read_only || is_sealed || is_bare(volume.content)) {
+            self.pool.check_unexported(&self.id)?;
+        }
         let plain = Attached::new(self.pool.attach(&self.id)?, volume.content);
-        Ok(Attached { is_sealed: volume.seal.is_some(), is_shared: self.is_shared, ..plain })
+        Ok(Attached { is_sealed, is_shared: self.is_shared || !volume.exports.is_empty(), ..plain })
     }
 
     fn detach(&self) -> Result<(), Error> {
@@ -65,6 +72,6 @@ impl Attachment for PoolVolume<'_> {
     }
 
     fn lock(&self) -> Option<NamedLock> {
-        self.is_shared.then(|| NamedLock::take(&self.id))
+        Some(NamedLock::take(&self.id))
     }
 }

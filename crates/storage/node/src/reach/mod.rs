@@ -2,11 +2,18 @@
 //! node, and an [`Attachment`] on the machine that mounts. To add one, implement both in a module
 //! of its own, and choose them in [`exporter`] and [`attachment`].
 //!
+//! The network is chosen for each compute and not for a pool, so its exports come on top of what
+//! the pool's exporter does.
+//!
 //! The halves meet only through objects. What `export` returns goes into the NnfNodeBlockStorage's
 //! status, and the operator passes it on in the ClientMount. All methods block.
 
 mod local;
+pub mod network;
 mod pcie;
+
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use warren_api::dws::Mount;
 use warren_api::nnf::FileSystemType;
@@ -15,6 +22,7 @@ use warren_pool::mount::{MountSource, PLAIN_LINE};
 use warren_pool::{Connection, Kind, NamedLock, Pool};
 
 use crate::Error;
+use crate::fabrics::Fabrics;
 
 /// Computes by name, each with its index if the node lists it.
 pub type Hosts<'a> = [(&'a String, Option<usize>)];
@@ -32,6 +40,29 @@ pub trait Exporter: Sync {
     fn export(&self, pool: &Pool, id: &str, hosts: &Hosts) -> Result<Connection, Error>;
 }
 
+/// Where and how one mount stands on this machine.
+pub struct Place {
+    pub path: PathBuf,
+    pub standing: Standing,
+    pub read_only: bool,
+    /// Whether a job runs on it. If so, a reboot has lost what the job had not synced.
+    pub is_for_job: bool,
+    /// Where other jobs on this machine mount the same export.
+    pub neighbours: Vec<PathBuf>,
+    pub fabrics: Arc<Fabrics>,
+}
+
+/// What would be lost if a mount's connection ended now.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// Writes that have not crossed the network.
+    Writing,
+    /// Nothing: it is only read, has not been given to a job yet, or is on record as unmounted.
+    Idle,
+    /// Nothing more, as the job has gone on without this machine.
+    CutOff,
+}
+
 /// One mount's way to its storage. It keeps no state: after a restart, the ClientMount and the
 /// kernel have to tell all that is needed. Every method is safe to repeat.
 pub trait Attachment {
@@ -41,6 +72,11 @@ pub trait Attachment {
 
     /// Makes the storage appear on this machine.
     fn attach(&self) -> Result<Attached, Error>;
+
+    /// Fails if an unmount would hang, or lose writes.
+    fn prepare_to_unmount(&self) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Undoes [`Self::attach`], unless the storage is still mounted somewhere on this machine.
     fn detach(&self) -> Result<(), Error> {
@@ -78,9 +114,16 @@ pub fn exporter(pool: &Pool) -> &'static dyn Exporter {
 }
 
 /// The way to the per-compute storage that `mount` names.
-pub fn attachment<'a>(pool: &'a Pool, mount: &Mount) -> Box<dyn Attachment + 'a> {
+pub fn attachment<'a>(
+    pool: &'a Pool,
+    mount: &'a Mount,
+    place: &'a Place,
+) -> Box<dyn Attachment + 'a> {
+    if let Some(volume) = network::RemoteVolume::of(mount, place) {
+        return Box::new(volume);
+    }
     match pcie::SharedVolume::of(mount).filter(|_| pool.is_remote()) {
         Some(volume) => Box::new(volume),
-        None => Box::new(local::PoolVolume::of(pool, mount)),
+        None => Box::new(local::PoolVolume::of(pool, mount, place.read_only)),
     }
 }

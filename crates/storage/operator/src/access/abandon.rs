@@ -9,7 +9,9 @@ use warren_api::dws::labels::{OWNER_UID, WORKFLOW_NAME, WORKFLOW_NAMESPACE, WORK
 use warren_api::dws::{ClientMount, SystemNodeStatus, Workflow, WorkflowState};
 use warren_api::nnf::NnfAccess;
 use warren_kit::{Key, Meta, Pass, finish_all};
-use warren_plan::names::{ABANDONED_ANNOTATION, CUT_OFF_ANNOTATION, system_key};
+use warren_plan::names::{
+    ABANDONED_ANNOTATION, CUT_OFF_ANNOTATION, LINK_LOST_ANNOTATION, system_key,
+};
 use warren_plan::nodes::{OnNode, await_nodes, await_removal};
 use warren_plan::outcome::Step;
 use warren_plan::placement::Inventory;
@@ -32,8 +34,10 @@ pub async fn still_awaited(
     let storages = if ignores_offline { operator.storages.all(pass) } else { Vec::new() };
     let inventory = Inventory::new(&storages);
     let disabled_computes = disabled_computes(operator, pass, access, &clients);
+    let lost = lost_computes(operator, pass, &clients);
     let (abandoned, awaited): (Vec<_>, Vec<_>) = clients.into_iter().partition(|client| {
         let is_dead = client.annotation(ABANDONED_ANNOTATION).is_some()
+            || lost.contains(client.node())
             || inventory.is_offline(client.node())
             || disabled_computes.contains(client.node());
         is_dead && !is_unmounted(client)
@@ -42,11 +46,21 @@ pub async fn still_awaited(
     // The job is marked first, so that it cannot go on as if nothing were missing.
     let job = job_of(operator, access)
         .filter(|job| job.spec.desired_state > WorkflowState::PreRun || job.is_deleting());
-    let unmarked = job.filter(|job| job.annotation(CUT_OFF_ANNOTATION).is_none());
-    if let Some((job, client)) = unmarked.zip(abandoned.first()) {
-        let mark = |job: &mut _| Meta::set_annotation(job, CUT_OFF_ANNOTATION, client.node());
+    if let Some((job, client)) = job.zip(abandoned.first()) {
+        let mark = |job: &mut Workflow| {
+            if job.annotation(CUT_OFF_ANNOTATION).is_none() {
+                job.set_annotation(CUT_OFF_ANNOTATION, client.node());
+            }
+            if !lost.is_empty() {
+                job.set_annotation(LINK_LOST_ANNOTATION, "true");
+            }
+        };
         operator.workflows.update(&job, mark).await?;
     }
+    // Being cut off ends the link, and with it the word that it was down.
+    let lost = abandoned.iter().filter(|client| lost.contains(client.node()));
+    let note = |client: &mut ClientMount| client.set_annotation(ABANDONED_ANNOTATION, "true");
+    finish_all(lost.map(|client| operator.client_mounts.update(client, note))).await?;
 
     let mut blocks = Vec::new();
     for client in &abandoned {
@@ -77,6 +91,32 @@ async fn disown(operator: &Operator, pass: &Pass, client: &Arc<ClientMount>) -> 
         operator.client_mounts.update(&client, disown).await?;
     }
     Ok(())
+}
+
+/// The computes that can be cut off on nobody's word: those that say that their connection has ended
+/// for good, and those that are past the deadline and that their storage node has lost too. A silent
+/// agent alone, or an API server that is away, is no sign that a job has stopped writing.
+fn lost_computes(
+    operator: &Operator,
+    pass: &Pass,
+    clients: &[Arc<ClientMount>],
+) -> HashSet<String> {
+    let is_remote =
+        |client: &ClientMount| client.spec.mounts.iter().any(|it| it.device.export.is_some());
+    let owing = Vec::from_iter(clients.iter().filter(|it| is_remote(it) && !is_unmounted(it)));
+    let is_late =
+        !owing.is_empty() && pass.has_lasted("remote unmounts owed", deadline::NODE.get());
+    let is_lost = |client: &ClientMount| {
+        let mut devices = client.spec.mounts.iter().flat_map(|it| &it.device.device_reference);
+        client.status.as_ref().is_some_and(|it| it.severed)
+            || devices.all(|device| {
+                let block = operator.block_storages.get(pass, &Key::from(&device.object_reference));
+                block.is_some_and(|block| {
+                    attachment::is_lost(&block, client.node(), device.data, is_late)
+                })
+            })
+    };
+    owing.into_iter().filter(|it| is_lost(it)).map(|client| client.node().into()).collect()
 }
 
 /// The computes that the scheduler has disabled, once they have had their time to unmount.

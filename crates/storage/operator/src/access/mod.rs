@@ -10,7 +10,7 @@ use warren_api::nnf::{NnfAccess, NnfAccessStatus};
 use warren_kit::{Key, Meta, Pass, Result, finish_all};
 use warren_plan::attachment;
 use warren_plan::names::finalizer;
-use warren_plan::nodes::{NodeReport, await_nodes};
+use warren_plan::nodes::{NodeReport, OnNode, await_nodes};
 use warren_plan::outcome::{Step, of_removal};
 use warren_storage_common::client_mounts::{await_processes, progress};
 use warren_storage_common::status::publish;
@@ -87,7 +87,8 @@ async fn remove(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     let_go(operator, pass, access).await
 }
 
-/// Nothing that follows depends on a node having detached its clients, so that is not awaited.
+/// Only a client on the network has to be seen cut off before the storage passes to another. A
+/// connection can deliver a write long after its sender has given it up.
 async fn let_go(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     let storage = operator.nnf_storages.get(pass, &Key::from(&access.spec.storage_reference));
     let Some(storage) = storage.filter(|storage| lock::is_held_by(storage, access)) else {
@@ -95,6 +96,8 @@ async fn let_go(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     };
     let blocks = children(&operator.block_storages, pass, &*storage);
     let detach = |block| operator.block_storages.update(block, |b| attachment::set(b, access, &[]));
-    finish_all(blocks.iter().map(detach)).await?;
+    let blocks = finish_all(blocks.iter().map(detach)).await?;
+    let exported = blocks.iter().filter(|block| attachment::is_exported(block));
+    await_nodes(pass, "end its exports", exported.map(|it| it.report(attachment::is_current(it))))?;
     lock::give_up(operator, &storage, access).await
 }

@@ -16,6 +16,7 @@ use warren_plan::layout::{Engine, Layout, Reach};
 use warren_plan::names::find_storage;
 use warren_plan::nodes::{NodeReport, OnNode, await_nodes};
 use warren_plan::outcome::{Fault, Stall, Step};
+use warren_plan::placement::network::Network;
 use warren_plan::placement::{Inventory, survey};
 use warren_plan::shares::{allocations, shares};
 use warren_plan::storage::{await_made, is_exclusive, serving_nodes};
@@ -101,10 +102,13 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
             .collect(),
     };
     let mut inventory = Inventory::new(&storages);
+    let computes = computes.as_ref().map(|computes| &computes.data[..]);
     if layout.is_job_wide() {
         inventory.external = survey::external_computes(&operator.view(pass));
+    } else if let Some(computes) = computes {
+        inventory.network =
+            Network::of(&operator.view(pass), storage.spec.file_system_type, computes);
     }
-    let computes = computes.as_ref().map(|computes| &computes.data[..]);
     let mounting = Mounting { operator, pass, access, storage: &storage, computes, inventory };
     let mut mounts = match layout {
         Layout::PerCompute => mounting.per_compute().await?,
@@ -126,8 +130,12 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
         client.spec.storage = job.as_ref().map(|_| access.spec.storage_reference.clone());
         client
     });
-    // The mounts stay as they are, being the record of what to undo.
+    // The mounts stay as they are, being the record of what to undo. But each attachment has an
+    // export of its own, whose secret is sealed anew when the compute's agent restarts.
     let remount = |client: &mut ClientMount, wanted: ClientMount| {
+        for (mount, wanted) in client.spec.mounts.iter_mut().zip(wanted.spec.mounts) {
+            mount.device.export = wanted.device.export.or(mount.device.export.take());
+        }
         client.spec.desired_state = MountState::Mounted;
         client.spec.read_only |= wanted.spec.read_only;
         client.spec.job = client.spec.job.take().or(wanted.spec.job);
@@ -143,6 +151,11 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
 impl Mounting<'_> {
     fn is_excused(&self, client: &str) -> bool {
         self.access.spec.ignore_offline_computes && self.inventory.is_offline(client)
+    }
+
+    fn is_remote(&self, client: &str, node: &str) -> bool {
+        self.inventory.network.knows(client)
+            && survey::is_remote(&self.operator.view(self.pass), &self.inventory, client, node)
     }
 
     async fn job_wide(&self, engine: Engine) -> Step<Mounts> {
@@ -198,12 +211,12 @@ impl Mounting<'_> {
         let mounts = assignment.iter().map(|(client, allocations)| {
             let mounts = allocations.iter().map(|allocation| {
                 let block = operator.block_storages.get(pass, allocation.share);
-                assignment::local_mount(
-                    access,
-                    allocation,
-                    made[allocation.share],
-                    block.as_deref(),
-                )
+                let (block, index) = (block.as_deref(), allocation.index_in_share);
+                let mut mount =
+                    assignment::local_mount(access, allocation, made[allocation.share], block);
+                mount.device.export =
+                    block.and_then(|it| attachment::export_for(it, client, index)).cloned();
+                mount
             });
             ((*client).to_owned(), mounts.collect())
         });
@@ -223,11 +236,12 @@ impl Mounting<'_> {
         {
             return Ok(());
         }
-        let reachable: HashSet<_> = blocks
-            .iter()
-            .filter(|block| Reach::of(block) != Reach::SameMachine)
-            .map(|block| block.key())
-            .collect();
+        let on_drives = blocks.iter().filter(|block| Reach::of(block) != Reach::SameMachine);
+        let mut reachable: HashSet<_> = on_drives.map(|block| block.key()).collect();
+        for (client, allocations) in assignment {
+            let remote = allocations.iter().filter(|it| self.is_remote(client, it.node));
+            reachable.extend(remote.map(|allocation| allocation.share.clone()));
+        }
         let mut seen = HashSet::new();
         let mut given = assignment.values().flatten().filter(|a| reachable.contains(a.share));
         match given.all(|allocation| seen.insert((allocation.share, allocation.index_in_share))) {
@@ -255,8 +269,12 @@ impl Mounting<'_> {
         let clients_of =
             |block: &NnfNodeBlockStorage| clients.get(&block.key()).map_or(&[][..], Vec::as_slice);
         let blocks = finish_all(blocks.iter().map(|block| {
-            let attach = |block: &mut NnfNodeBlockStorage| {
-                attachment::set(block, self.access, clients_of(block))
+            let node = block.node();
+            let attach = move |block: &mut NnfNodeBlockStorage| {
+                attachment::set(block, self.access, clients_of(block));
+                attachment::set_remote(block, |host| {
+                    self.inventory.network.client(host).filter(|_| self.is_remote(host, node))
+                });
             };
             self.operator.block_storages.update(block, attach)
         }))

@@ -8,6 +8,8 @@ use warren_api::nnf::{DriveStatus, NnfNodeStatus, ServerStatus};
 
 const DRAIN_TAINT_PREFIX: &str = "cray.nnf.node.drain";
 const DISABLED: &str = "an administrator has disabled it";
+const ABANDONED: &str =
+    "an administrator has given it up; it returns to service if its agent starts";
 const FENCED: &str = "it has been fenced; reboot it, then disable this Storage and enable it again";
 
 pub struct Observed<'a> {
@@ -15,6 +17,7 @@ pub struct Observed<'a> {
     pub is_disabled: bool,
     /// By the NnfNode's own switch. Unlike the Storage's, that one lifts no fence.
     pub is_node_disabled: bool,
+    pub is_abandoned: bool,
     pub drain_reason: Option<&'a str>,
     pub report: Option<&'a NnfNodeStatus>,
     /// The keys of its Kubernetes Node's taints.
@@ -65,6 +68,7 @@ fn condition(node: &Observed) -> (ResourceStatus, String) {
     let drain = node.taints.iter().find(|key| key.starts_with(DRAIN_TAINT_PREFIX));
     match (node.report, drain) {
         _ if node.is_disabled => (ResourceStatus::Disabled, DISABLED.into()),
+        _ if node.is_abandoned => (ResourceStatus::Offline, ABANDONED.into()),
         _ if node.is_node_disabled => (
             ResourceStatus::Disabled,
             "its NnfNode's spec.state is Disable; set that to Enable".into(),
@@ -138,6 +142,7 @@ mod tests {
             name: "a",
             is_disabled: facts.contains(&"disabled"),
             is_node_disabled: facts.contains(&"node disabled"),
+            is_abandoned: facts.contains(&"abandoned"),
             drain_reason: facts.contains(&"drained").then_some("a new drive"),
             report: report.as_ref(),
             taints: facts.into(),
@@ -150,7 +155,8 @@ mod tests {
     fn the_gravest_condition_is_shown_with_its_reason() {
         let (ready, drain) = (json!({ "status": "Ready" }), "cray.nnf.node.drain.csi");
         let fenced = json!({ "status": "Ready", "fenced": true });
-        let cases: [(_, &[&str], _, _); 12] = [
+        let cases: [(_, &[&str], _, _); 13] = [
+            (&ready, &["abandoned"], "Offline", "given it up"),
             (&ready, &["node disabled"], "Disabled", "NnfNode"),
             (&fenced, &["disabled", "a", drain], "Disabled", "administrator"),
             (&fenced, &["a", drain], "Degraded", "fenced"),

@@ -1,12 +1,15 @@
 //! A SystemConfiguration from the agents that report in, for sites that write none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use warren_api::dws::{AttachedCompute, StorageNode, SystemConfiguration, storage_names};
+use warren_api::dws::{
+    AttachedCompute, ComputeNode, StorageNode, SystemConfiguration, node_of_storage, storage_names,
+};
 use warren_api::nnf::NnfNode;
 use warren_api::node_namespace;
+use warren_api::site::NvmeHost;
 use warren_kit::{Meta, Pass, Result};
 use warren_plan::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived, system_key};
 
@@ -23,17 +26,33 @@ pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {
     }
     let nodes = storage_nodes(&operator.nnf_nodes.all(pass), operator.settings.is_for_flux);
     let ports = vec![IntOrString::String(PORTS.into())];
-    let is_current =
-        |it: &Arc<SystemConfiguration>| it.spec.storage_nodes == nodes && !it.spec.ports.is_empty();
+    let external = external_computes(&operator.nvme_hosts.all(pass), &nodes);
+    let is_current = |it: &Arc<SystemConfiguration>| {
+        it.spec.storage_nodes == nodes
+            && it.spec.external_compute_nodes == external
+            && !it.spec.ports.is_empty()
+    };
     if nodes.is_empty() || existing.as_ref().is_some_and(is_current) {
         return Ok(());
     }
     let derive = |system: &mut SystemConfiguration| {
         (system.spec.storage_nodes, system.spec.ports) = (nodes, ports);
+        system.spec.external_compute_nodes = external;
         system.set_annotation(DERIVED_GENERATION, (generation + 1).to_string());
     };
     let blank = SystemConfiguration::default().with_metadata(system_key().metadata());
     operator.systems.create_or_update(existing, blank, derive).await.map(drop)
+}
+
+/// The computes that have no flash but what they reach over the network.
+fn external_computes(hosts: &[Arc<NvmeHost>], nodes: &[StorageNode]) -> Vec<ComputeNode> {
+    let attached = nodes.iter().flat_map(|node| &node.computes_access).map(|it| &*it.name);
+    let known: HashSet<_> =
+        nodes.iter().map(|node| node_of_storage(&node.name)).chain(attached).collect();
+    let own = hosts.iter().filter(|host| host.namespace() == node_namespace(&host.spec.node));
+    let names: BTreeSet<_> =
+        own.map(|host| &*host.spec.node).filter(|it| !known.contains(it)).collect();
+    names.into_iter().map(|name| ComputeNode::default().with_name(name)).collect()
 }
 
 fn storage_nodes(reports: &[Arc<NnfNode>], is_for_flux: bool) -> Vec<StorageNode> {

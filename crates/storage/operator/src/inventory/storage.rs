@@ -8,6 +8,7 @@ use warren_api::nnf::{NODE_NAME, NnfNode, NodeState};
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{STORAGE_NODE_TYPE, on_node, system_key};
 
+use super::abandoned::is_abandoned;
 use super::condition::{self, Observed};
 use crate::Operator;
 
@@ -43,6 +44,7 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, storage: Arc<Storage>) 
     let status = condition::describe(Observed {
         name,
         is_disabled,
+        is_abandoned: report.as_deref().is_some_and(is_abandoned),
         drain_reason: storage.spec.drain_reason.as_deref(),
         is_node_disabled: report.as_ref().is_some_and(|it| it.spec.state == NodeState::Disable),
         report: report.as_ref().and_then(|report| report.status.as_ref()),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use warren_api::dws::{
     ComputeNode, Computes, Servers, Storage, WorkflowState, WorkflowStatus, labels,
 };
-use warren_api::nnf::NnfStorage;
+use warren_api::nnf::{FileSystemType, NnfStorage};
 use warren_api::reference_to;
+use warren_directive::request::Request;
 use warren_meta::Meta;
 use warren_meta::time::Timers;
 
@@ -15,6 +16,8 @@ use crate::names::PLACED_ANNOTATION;
 use crate::outcome::Step;
 use crate::ownership::owned_by;
 use crate::placement::Inventory;
+use crate::placement::network::{Network, Obstacle};
+use crate::placement::survey;
 use crate::wait::Wait;
 use crate::{deadline, placement};
 
@@ -32,6 +35,16 @@ pub fn latest(job: Job<'_>) -> Step<Arc<Computes>> {
     job.latest(&job.workflow.key())
 }
 
+/// The network as the job's `computes` have it for its storage of the type `content`.
+pub fn network(job: Job<'_>, content: FileSystemType, computes: &[ComputeNode]) -> Network {
+    let mut network = Network::of(job.observed(), content, computes);
+    // They run on the computes' own storage nodes, and need the storage there.
+    if job.directives.all().any(|(_, request)| matches!(request, Request::Container(_))) {
+        network.ban = Some(Obstacle::Containers);
+    }
+    network
+}
+
 /// The computes that are to use `storage`, once they are known.
 pub fn await_users(job: Job<'_>, storage: &NnfStorage) -> Step<Arc<Computes>> {
     let servers = job.get::<Servers>(&storage.key());
@@ -43,7 +56,8 @@ pub fn await_listed(job: Job<'_>, is_placed_by_warren: bool) -> Step<Arc<Compute
     let computes = latest(job)?;
     if computes.data.is_empty() && is_placed_by_warren {
         let storages = job.all::<Storage>();
-        if let Some(only) = Inventory::new(&storages).only_compute() {
+        let is_alone = |_: &&str| survey::external_computes(job.observed()).is_empty();
+        if let Some(only) = Inventory::new(&storages).only_compute().filter(is_alone) {
             job.update(&computes, |it| it.data = vec![ComputeNode::default().with_name(only)])?;
         }
         if !job.timers.has_lasted("list computes", deadline::NODE.get()) {

@@ -63,7 +63,8 @@ pub fn join(job: Job<'_>, index: usize, name: &str) -> Step {
         let nodes = storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes);
         let held = counts::by_node(nodes.map(|node| (&*node.name, node.count)));
         let storages = job.all::<Storage>();
-        let inventory = Inventory::new(&storages);
+        let mut inventory = Inventory::new(&storages);
+        inventory.network = computes::network(job, storage.spec.file_system_type, &listed.data);
         inventory.check_attached(held, &listed.data)?;
         survey::check_served(job.observed(), &inventory, &listed.data)?;
     }

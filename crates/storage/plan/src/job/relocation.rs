@@ -34,12 +34,22 @@ pub fn follow_computes(job: Job<'_>) -> Step {
     let listed = computes::await_listed(job, !guesses.is_empty())?;
 
     let storages = job.all::<Storage>();
-    let inventory = Inventory::new(&storages);
+    let mut inventory = Inventory::new(&storages);
+    placement::check_distinct(&listed.data)?;
     for servers in guesses {
+        let content = job.get::<NnfStorage>(&servers.key()).map(|it| it.spec.file_system_type);
+        inventory.network = computes::network(job, content.unwrap_or_default(), &listed.data);
         let held = counts::placed_in(&servers.spec.allocation_sets);
-        match inventory.check_attached(held, &listed.data) {
-            Err(placement::Error::NoAllocationFor(_)) => give_up(job, &servers)?,
-            checked => checked?,
+        // Staging again costs less than a whole run over the network, beside idle flash of its own.
+        let is_best = |(compute, node): (&&str, &&str)| {
+            inventory
+                .node_of(compute)
+                .map_or(inventory.network.has_route(compute, node), |own| own == *node)
+        };
+        match inventory.pair(held, placement::names(&listed.data)) {
+            Ok(pairs) if pairs.iter().all(is_best) => {}
+            Err(unknown @ placement::Error::UnknownCompute(_)) => return Err(unknown.into()),
+            _ => give_up(job, &servers)?,
         }
     }
     if job.state.relocating {

@@ -12,6 +12,7 @@ use warren_api::dws::{
 use warren_api::nnf::{
     AllocationNode, AllocationSet, NnfStorage, NnfStorageProfile, NnfStorageSpec,
 };
+use warren_directive::copy::Direction;
 use warren_directive::request::{KEPT_PREFIX, NewStorage, Request};
 use warren_meta::{Key, Meta};
 
@@ -22,11 +23,11 @@ use crate::names::{GUESSED, PLACED_ANNOTATION, finalizer};
 use crate::outcome::{Fault, Readiness, Stall, Step};
 use crate::ownership::owned_by;
 use crate::persistent::rights;
-use crate::placement::{Inventory, survey};
+use crate::placement::{Inventory, Room, survey};
 use crate::space::Ledger;
 use crate::storage::await_made;
 use crate::wait::{Wait, blocked, blocker};
-use crate::{lustre, persistent};
+use crate::{counts, lustre, persistent};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -45,7 +46,7 @@ impl Fault for NameInUse {
     }
 }
 
-/// The `jobdw`s whose storage lies on the nodes that the job's computes are attached to.
+/// The `jobdw`s of which each compute has its own.
 pub fn per_compute_scratch(job: Job<'_>) -> impl Iterator<Item = usize> {
     job.directives.all().filter_map(|(index, request)| match request {
         Request::Scratch(it) if Layout::of(it.storage_type.into()) == Layout::PerCompute => {
@@ -126,8 +127,7 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
 
     let (mut wanted, mut placements) = (Vec::new(), Vec::new());
     for (index, storage_type, metadata) in all {
-        let placed =
-            place(job, index, Layout::of(storage_type.into()), &Key::from(&metadata), &wanted);
+        let placed = place(job, &ledger, (index, storage_type), &Key::from(&metadata), &wanted);
         let placed = placed.and_then(|(stored, placed)| {
             wanted.push(bare(index, &metadata).with_spec(storage_spec(
                 job,
@@ -160,8 +160,8 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
 /// the job's storage that is about to be made too.
 fn place(
     job: Job<'_>,
-    index: usize,
-    layout: Layout,
+    ledger: &Ledger,
+    (index, storage_type): (usize, StorageType),
     key: &Key,
     siblings: &[NnfStorage],
 ) -> Step<(Arc<Servers>, Servers)> {
@@ -172,8 +172,11 @@ fn place(
     let (listed, stored) = (computes::latest(job)?, job.latest::<Servers>(key)?);
     let storages = job.all::<Storage>();
     let mut inventory = Inventory::new(&storages);
+    let layout = Layout::of(storage_type.into());
     match layout {
-        Layout::PerCompute => {}
+        Layout::PerCompute => {
+            inventory.network = computes::network(job, storage_type.into(), &listed.data)
+        }
         Layout::JobWide(Engine::Lustre) => {
             let made = job.all::<NnfStorage>();
             inventory.external = survey::external_computes(job.observed());
@@ -185,8 +188,15 @@ fn place(
     let mut servers = (*stored).clone();
     if servers.spec.allocation_sets.is_empty() {
         let promised = survey::promised_bytes(job.observed());
-        let promised = |node: &str| promised.get(node).copied().unwrap_or(0);
-        servers.spec.allocation_sets = inventory.place(wanted, &listed.data, promised)?;
+        let companion = companion(job, siblings);
+        let nodes =
+            companion.iter().flat_map(|it| &it.spec.allocation_sets).flat_map(|set| &set.nodes);
+        let room = Room {
+            promised: &|node| promised.get(node).copied().unwrap_or(0),
+            needed: &|node| needed_for_each_compute(job, ledger, node),
+            beside: counts::by_node(nodes.map(|node| (&*node.name, node.count))),
+        };
+        servers.spec.allocation_sets = inventory.place(wanted, &listed.data, &room)?;
         servers.set_annotation(
             PLACED_ANNOTATION,
             if listed.data.is_empty() { GUESSED } else { "true" },
@@ -199,6 +209,31 @@ fn place(
         survey::check_served(job.observed(), &inventory, users)?;
     }
     Ok((stored, servers))
+}
+
+/// The storage whose nodes the rest of the job's has to follow, since a copy has both ends on one node:
+/// persistent storage that is copied to or from scratch, or else the job's first scratch.
+fn companion(job: Job<'_>, siblings: &[NnfStorage]) -> Option<NnfStorage> {
+    let copies =
+        [Direction::In, Direction::Out].into_iter().flat_map(|it| job.directives.copies(it));
+    let joined =
+        copies.filter_map(|(_, it)| Some([it.source.directive()?, it.destination.directive()?]));
+    let made =
+        joined.flatten().chain(per_compute_scratch(job)).filter_map(|it| job.storage(it).ok());
+    let all = made
+        .filter(|it| !it.is_deleting())
+        .map(Arc::unwrap_or_clone)
+        .chain(siblings.iter().cloned());
+    all.into_iter().find(|it| Layout::of_storage(it) == Layout::PerCompute)
+}
+
+fn needed_for_each_compute(job: Job<'_>, ledger: &Ledger, node: &str) -> u64 {
+    let sizes = job.directives.all().filter_map(|(_, request)| match request {
+        Request::Scratch(it) | Request::Create(it) => Some((it.storage_type.into(), it.bytes?)),
+        _ => None,
+    });
+    let own = sizes.filter(|(content, _)| Layout::of(*content) == Layout::PerCompute);
+    own.map(|(content, bytes)| ledger.footprint(node, content, bytes)).fold(0, u64::saturating_add)
 }
 
 fn storage_spec(

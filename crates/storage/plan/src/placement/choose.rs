@@ -1,6 +1,7 @@
 //! Choosing nodes for a scheduler that chooses none.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
 use warren_api::dws::{
     AllocationStrategy, ComputeNode, PlacedAllocationSet, PlacedNode, RequiredAllocationSet,
@@ -8,17 +9,27 @@ use warren_api::dws::{
 };
 use warren_meta::Meta;
 
-use super::{Error, Inventory, holds_mgt, is_spread};
+use super::{Error, Inventory, check_distinct, holds_mgt, is_spread, names};
 use crate::counts;
 
-impl Inventory<'_> {
-    /// Puts storage beside `computes`. If they are not known yet, it goes to the nodes that
-    /// have most left besides the bytes `promised` to other jobs.
+/// What a choice of nodes depends on, besides the nodes themselves.
+pub struct Room<'a> {
+    /// The bytes that other jobs have on a node.
+    pub promised: &'a dyn Fn(&str) -> u64,
+    /// The bytes that one compute would take there, with all of its job's storage.
+    pub needed: &'a dyn Fn(&str) -> u64,
+    /// The allocations of storage that has to lie on the same nodes, since a copy runs on one node.
+    pub beside: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Inventory<'a> {
+    /// Puts storage where `computes` can use it. If they are not known yet, it goes to the nodes
+    /// that have most left.
     pub fn place(
         &self,
         wanted: &[RequiredAllocationSet],
         computes: &[ComputeNode],
-        promised: impl Fn(&str) -> u64,
+        room: &Room,
     ) -> Result<Vec<PlacedAllocationSet>, Error> {
         let beside =
             counts::by_node(computes.iter().filter_map(|c| Some((self.node_of(&c.name)?, 1))));
@@ -30,14 +41,16 @@ impl Inventory<'_> {
                 let mut targets = placed.iter().flat_map(|set| &set.storage);
                 let is_in_the_way =
                     is_spread(set) && targets.any(|other| node_of_storage(&other.name) == node);
-                let size = self.storages[node].status.as_ref().map_or(0, |status| status.capacity);
-                let left = size.saturating_sub(promised(node));
+                let left = self.size_of(node).saturating_sub((room.promised)(node));
                 (is_in_the_way, !beside.contains_key(node), Reverse(left))
             });
             let is_per_compute = set.allocation_strategy == AllocationStrategy::PerCompute;
             let counts = if is_per_compute && !computes.is_empty() {
-                self.check_attached(beside.clone(), computes)?;
-                beside.clone().into_iter().collect()
+                check_distinct(computes)?;
+                let nodes = self
+                    .follow(computes, &usable, room)
+                    .map_or_else(|| self.deal(computes, &usable, room), Ok)?;
+                counts::by_node(nodes.into_iter().map(|node| (node, 1))).into_iter().collect()
             } else {
                 self.spread(set, usable)?
             };
@@ -57,8 +70,75 @@ impl Inventory<'_> {
         Ok(placed)
     }
 
+    fn size_of(&self, node: &str) -> u64 {
+        self.storages[node].status.as_ref().map_or(0, |status| status.capacity)
+    }
+
+    /// A node for each compute, if they can all go beside the storage that `room` names.
+    fn follow(
+        &self,
+        computes: &[ComputeNode],
+        usable: &[&'a str],
+        room: &Room,
+    ) -> Option<Vec<&'a str>> {
+        let seats = usable.iter().filter_map(|node| Some((*node, *room.beside.get(node)?)));
+        Some(self.pair(seats.collect(), names(computes)).ok()?.into_values().collect())
+    }
+
+    /// A node for each compute: its own if that has room, or else the emptiest that it can reach. If
+    /// none has room, it waits for its own.
+    fn deal(
+        &self,
+        computes: &[ComputeNode],
+        usable: &[&'a str],
+        room: &Room,
+    ) -> Result<Vec<&'a str>, Error> {
+        let size = |node| i128::from(self.size_of(node));
+        let needed = |node| i128::from((room.needed)(node));
+        let left =
+            usable.iter().map(|&node| (node, size(node) - i128::from((room.promised)(node))));
+        let (mut left, mut nodes, mut others) =
+            (HashMap::<_, _>::from_iter(left), Vec::new(), Vec::new());
+        for compute in names(computes) {
+            match self.node_of(compute).and_then(|node| Some((node, left.get_mut(node)?))) {
+                Some((node, left)) if *left >= needed(node) => {
+                    *left -= needed(node);
+                    nodes.push(node);
+                }
+                _ => others.push(compute),
+            }
+        }
+        for compute in others {
+            let own = self.node_of(compute);
+            let merit = |node: &&'a str| {
+                let (is_own, needed) = (own == Some(node), needed(node));
+                let has_way = is_own || self.network.has_route(compute, node);
+                (size(node) >= needed, has_way, left[node] >= needed, is_own, left[node])
+            };
+            // Of equals, the last is chosen.
+            let best = usable
+                .iter()
+                .copied()
+                .rev()
+                .filter(|node| self.may_use(compute, node))
+                .max_by_key(merit);
+            // Checking the placement says what is wrong with a node that is not usable.
+            let unusable =
+                || self.storages.keys().copied().find(|node| self.may_use(compute, node));
+            let node = best.or(own).or_else(unusable);
+            let node = node.ok_or_else(|| {
+                let likeliest =
+                    usable.iter().copied().min_by_key(|node| !self.network.has_target(node));
+                self.refusal(compute, likeliest)
+            })?;
+            left.entry(node).and_modify(|left| *left -= needed(node));
+            nodes.push(node);
+        }
+        Ok(nodes)
+    }
+
     /// Deals the set's allocations out to `nodes`, which has the best first.
-    fn spread<'a>(
+    fn spread(
         &self,
         set: &RequiredAllocationSet,
         mut nodes: Vec<&'a str>,

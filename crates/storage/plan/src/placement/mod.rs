@@ -1,6 +1,8 @@
 //! Checking a scheduler's choice of nodes, and choosing for one that makes none.
 
 mod choose;
+pub mod network;
+mod pairing;
 pub mod survey;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,6 +15,8 @@ use warren_api::dws::{
 };
 use warren_meta::Meta;
 
+pub use self::choose::Room;
+use self::network::{Network, Obstacle};
 use crate::counts;
 use crate::outcome::Fault;
 
@@ -60,6 +64,8 @@ pub enum Error {
         "the pool of {node} does not serve the compute {compute}, which would have to be on the same machine"
     )]
     OtherMachine { compute: String, node: String },
+    #[error("the compute {compute} cannot use the flash of {node}: {obstacle}")]
+    OutOfReach { compute: String, node: String, obstacle: Obstacle },
 }
 
 impl Fault for Error {
@@ -85,6 +91,7 @@ pub struct Inventory<'a> {
     pub external: HashSet<String>,
     /// The storage nodes that run a Lustre management server.
     pub with_mgt: HashSet<String>,
+    pub network: Network,
 }
 
 impl<'a> Inventory<'a> {
@@ -99,6 +106,7 @@ impl<'a> Inventory<'a> {
             offline_computes: offline.map(|link| link.name.as_str()).collect(),
             external: HashSet::new(),
             with_mgt: HashSet::new(),
+            network: Network::default(),
             storages: storages
                 .iter()
                 .map(|storage| (node_of_storage(storage.name()), &**storage))
@@ -194,16 +202,11 @@ impl<'a> Inventory<'a> {
     /// Checks that each compute can have one of the allocations that nodes hold.
     pub fn check_attached(
         &self,
-        mut unclaimed: BTreeMap<&str, usize>,
+        held: BTreeMap<&str, usize>,
         computes: &[ComputeNode],
     ) -> Result<(), Error> {
         check_distinct(computes)?;
-        for ComputeNode { name, .. } in computes {
-            let node = self.node_of(name).ok_or_else(|| Error::UnknownCompute(name.clone()))?;
-            let count = unclaimed.get_mut(node).filter(|count| **count > 0);
-            *count.ok_or_else(|| Error::NoAllocationFor(name.clone()))? -= 1;
-        }
-        Ok(())
+        self.pair(held, names(computes)).map(drop)
     }
 
     /// Checks the computes of storage that they reach over the network.
@@ -255,6 +258,10 @@ fn is_spread(set: &RequiredAllocationSet) -> bool {
     set.constraints.colocation.iter().any(|rule| rule.key.is_empty())
 }
 
+pub fn names(computes: &[ComputeNode]) -> impl Iterator<Item = &str> {
+    computes.iter().map(|compute| compute.name.as_str())
+}
+
 pub fn check_distinct(computes: &[ComputeNode]) -> Result<(), Error> {
     let mut seen = HashSet::new();
     match computes.iter().find(|compute| !seen.insert(&compute.name)) {
@@ -272,6 +279,8 @@ pub mod tests {
 
     use super::*;
     use crate::requirements::tests::lustre;
+
+    const ROOMY: Room = Room { promised: &|_| 0, needed: &|_| 0, beside: BTreeMap::new() };
 
     /// `a` and `b` with the computes `a0` to `b2`, and `down`, which is offline.
     pub fn rack() -> Vec<Arc<Storage>> {
@@ -339,11 +348,45 @@ pub mod tests {
             Inventory::new(&rack).place(
                 &[wanted(label)],
                 &[],
-                |node| if node == "a" { 2 } else { 1 },
+                &Room { promised: &|node| if node == "a" { 2 } else { 1 }, ..ROOMY },
             )
         };
         assert_eq!(place("tier"), Ok(vec![placed("xfs", 10, &[("b", 1)])]));
         assert_eq!(place("tier=slow"), Err(Error::NoCandidate("tier=slow".into())));
+    }
+
+    #[test]
+    fn own_flash_is_preferred_and_otherwise_jobs_spread_by_free_space() {
+        let cases: [(_, network::tests::Hosts, _, _, &[_]); 9] = [
+            ("its own, though fuller", &[("a0", &[])], [60, 0], None, &[("a", 1)]),
+            ("its own is full", &[("a0", &[])], [61, 0], None, &[("b", 1)]),
+            ("all are full", &[("a0", &[])], [90, 70], None, &[("a", 1)]),
+            ("the other has no route", &[("a0", &["b"])], [61, 0], None, &[("a", 1)]),
+            ("its own is down", &[("down0", &[])], [0, 1], None, &[("a", 1)]),
+            ("the emptiest", &[("x", &[])], [20, 10], None, &[("b", 1)]),
+            ("the one with a route", &[("x", &["b"])], [20, 10], None, &[("a", 1)]),
+            (
+                "spread",
+                &[("x", &[]), ("y", &[]), ("b0", &[])],
+                [10, 0],
+                None,
+                &[("a", 1), ("b", 2)],
+            ),
+            ("beside its other storage", &[("b0", &[])], [20, 10], Some("a"), &[("a", 1)]),
+        ];
+        let rack = rack();
+        for (name, hosts, [on_a, on_b], beside, expected) in cases {
+            let mut inventory = Inventory::new(&rack);
+            inventory.network = network::tests::network(hosts);
+            let room = Room {
+                promised: &|node| if node == "a" { on_a } else { on_b },
+                needed: &|_| 40,
+                beside: beside.map(|node| (node, 1)).into_iter().collect(),
+            };
+            let computes = computes(&Vec::from_iter(hosts.iter().map(|it| it.0)));
+            let found = inventory.place(&[wanted("tier")], &computes, &room);
+            assert_eq!(found, Ok(vec![placed("xfs", 10, expected)]), "{name}");
+        }
     }
 
     #[test]
@@ -390,7 +433,7 @@ pub mod tests {
             let (rack, wanted) = (rack(), lustre(settings, Some(bytes), Lifetime::Job)?);
             let mut inventory = Inventory::new(&rack);
             inventory.with_mgt.insert(taken.into());
-            let placed = inventory.place(&wanted, &computes(&["b0"]), |_| 0)?;
+            let placed = inventory.place(&wanted, &computes(&["b0"]), &ROOMY)?;
             prop_assert_eq!(inventory.check(&wanted, &placed, &[]), Ok(()));
             prop_assert_eq!(&placed[0].storage[0].name, "b", "the first OST is beside the compute");
         }
@@ -401,7 +444,7 @@ pub mod tests {
         ) {
             let (rack, wanted, computes) = (rack(), wanted("tier=fast"), computes(&names));
             let inventory = Inventory::new(&rack);
-            let placed = inventory.place(std::slice::from_ref(&wanted), &computes, |_| 0)?.remove(0);
+            let placed = inventory.place(std::slice::from_ref(&wanted), &computes, &ROOMY)?.remove(0);
             let total: usize = placed.storage.iter().map(|node| node.allocation_count).sum();
             prop_assert_eq!(total, names.len());
             prop_assert_eq!(inventory.check(&[wanted], &[placed], &computes), Ok(()));

@@ -25,13 +25,31 @@ pub fn check_served(
 ) -> Result<(), Error> {
     for ComputeNode { name, .. } in computes {
         let Some(node) = inventory.node_of(name) else { continue };
-        let report = observed.get::<NnfNode>(&on_node(node, NODE_NAME));
-        let served = report.as_ref().and_then(|report| report.status.as_ref());
-        if served.is_some_and(|status| !status.servers.iter().any(|host| host.hostname == *name)) {
-            return Err(Error::OtherMachine { compute: name.clone(), node: node.into() });
+        if is_remote(observed, inventory, name, node)
+            && inventory.network.check(name, node).is_err()
+        {
+            return Err(match inventory.network.knows(name) {
+                true => inventory.refusal(name, Some(node)),
+                false => Error::OtherMachine { compute: name.clone(), node: node.into() },
+            });
         }
     }
     Ok(())
+}
+
+/// Whether `compute` needs the network to get to the flash of `node`.
+pub fn is_remote(
+    observed: &dyn Observed,
+    inventory: &Inventory,
+    compute: &str,
+    node: &str,
+) -> bool {
+    let is_unserved = || {
+        let report = observed.get::<NnfNode>(&on_node(node, NODE_NAME));
+        let served = report.as_ref().and_then(|report| report.status.as_ref());
+        served.is_some_and(|status| !status.servers.iter().any(|host| host.hostname == compute))
+    };
+    compute != node && (inventory.node_of(compute) != Some(node) || is_unserved())
 }
 
 /// What jobs hold or are about to, by storage node. The nodes' own reports are seconds behind.

@@ -25,11 +25,16 @@ pub enum Next {
 }
 
 /// `copies` are those of the job's that are not known from its status to have succeeded.
-pub fn next(workflow: &Workflow, copies: Vec<CopyOut>, scratch: Vec<usize>) -> Next {
+pub fn next(
+    workflow: &Workflow,
+    copies: Vec<CopyOut>,
+    scratch: Vec<usize>,
+    doubtful: Vec<usize>,
+) -> Next {
     let (has_run, is_given_up) = (has_run(workflow), is_given_up(workflow));
-    let needs_no_record =
-        copies.iter().all(|it| it.directive.is_none() && it.progress == Progress::Succeeded);
-    match fate::decide(&Facts { has_run, is_given_up, copies, scratch }) {
+    let needs_no_record = doubtful.is_empty()
+        && copies.iter().all(|it| it.directive.is_none() && it.progress == Progress::Succeeded);
+    match fate::decide(&Facts { has_run, is_given_up, copies, scratch, doubtful }) {
         Fate::Undecided => Next::AwaitCopies,
         Fate::Discarded => Next::Proceed { is_saved: false },
         Fate::Kept(_) if needs_no_record => Next::Proceed { is_saved: true },

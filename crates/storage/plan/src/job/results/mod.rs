@@ -19,6 +19,7 @@ use super::status::Outcomes;
 use super::{record, staging, status};
 use crate::fate::{CopyOut, Progress};
 use crate::movements::span_of;
+use crate::names::LINK_LOST_ANNOTATION;
 use crate::outcome::{Stall, Step};
 use crate::storage::await_access;
 use crate::wait::Wait;
@@ -39,19 +40,27 @@ pub fn settle(job: Job<'_>) -> Step<Option<Verdict>> {
     let (offloaded, still_running) = offloaded(job);
     let copies = owed.iter().filter_map(|&index| copy_out(job, index, outcomes.get(&index)));
     let scratch = job.directives.scratch_file_systems();
-    let mut unsaved = match facts::next(job.workflow, copies.chain(offloaded).collect(), scratch) {
-        Next::Record(unsaved) => unsaved,
-        Next::Proceed { is_saved } => return Ok(is_saved.then(Verdict::default)),
-        Next::AwaitCopies => {
-            let mut stalls = outcomes.into_values().chain([still_running]).filter_map(Result::err);
-            let unfinished = Wait::Copies { done: 0, total: owed.len() };
-            return Err(match stalls.find(|it| !matches!(it, Stall::Failed(_))) {
-                Some(Stall::Waiting(wait)) => wait.followed_by(PURPOSE).into(),
-                Some(other) => other,
-                None => unfinished.followed_by(PURPOSE).into(),
-            });
-        }
-    };
+    let is_link_lost = job.workflow.annotation(LINK_LOST_ANNOTATION).is_some();
+    let doubtful = scratch
+        .iter()
+        .copied()
+        .filter(|&it| is_link_lost && accesses::is_staged_out(job, it))
+        .collect();
+    let mut unsaved =
+        match facts::next(job.workflow, copies.chain(offloaded).collect(), scratch, doubtful) {
+            Next::Record(unsaved) => unsaved,
+            Next::Proceed { is_saved } => return Ok(is_saved.then(Verdict::default)),
+            Next::AwaitCopies => {
+                let mut stalls =
+                    outcomes.into_values().chain([still_running]).filter_map(Result::err);
+                let unfinished = Wait::Copies { done: 0, total: owed.len() };
+                return Err(match stalls.find(|it| !matches!(it, Stall::Failed(_))) {
+                    Some(Stall::Waiting(wait)) => wait.followed_by(PURPOSE).into(),
+                    Some(other) => other,
+                    None => unfinished.followed_by(PURPOSE).into(),
+                });
+            }
+        };
 
     let room = status::room_for_text(job.directives.lines.len());
     unsaved.iter_mut().for_each(|it| it.message = abridged(&it.message, room));

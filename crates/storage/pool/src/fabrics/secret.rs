@@ -1,0 +1,96 @@
+//! An export's secret, and its way to the compute. Every agent can read the objects that it passes
+//! through, so it travels sealed to a key that never leaves the compute's agent.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use crypto_box::aead::OsRng;
+use crypto_box::{PublicKey, SecretKey};
+use serde::{Deserialize, Serialize};
+
+use super::random;
+use crate::{Error, Result};
+
+const KEY_BYTES: usize = 32;
+
+/// Two keys: the compute proves that it has the first, and the storage node that it has the second.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Secret([u8; 2 * KEY_BYTES]);
+
+/// The keys of a compute's agent.
+pub struct KeyPair(SecretKey);
+
+impl Secret {
+    pub(super) fn new() -> Result<Self> {
+        random().map(Self)
+    }
+
+    /// The host's key and the controller's, as the NVMe specification writes them.
+    pub(super) fn keys(&self) -> [String; 2] {
+        <[_; 2]>::from(self.0.split_at(KEY_BYTES)).map(|key| {
+            let checked = [key, &crc32fast::hash(key).to_le_bytes()].concat();
+            format!("DHHC-1:00:{}:", BASE64.encode(checked))
+        })
+    }
+
+    pub fn seal_to(&self, public_key: &str) -> Result<String> {
+        let seal = || {
+            let key = PublicKey::from_slice(&BASE64.decode(public_key).ok()?).ok()?;
+            Some(BASE64.encode(key.seal(&mut OsRng, &self.0).ok()?))
+        };
+        seal().ok_or_else(|| Error::Device(format!("{public_key:?} is not a compute's public key")))
+    }
+}
+
+impl KeyPair {
+    pub fn generate() -> Self {
+        Self(SecretKey::generate(&mut OsRng))
+    }
+
+    pub fn public(&self) -> String {
+        BASE64.encode(self.0.public_key())
+    }
+
+    /// Gives nothing if the secret is sealed to another key.
+    pub fn open(&self, sealed: &str) -> Option<Secret> {
+        self.0.unseal(&BASE64.decode(sealed).ok()?).ok()?.try_into().ok().map(Secret)
+    }
+}
+
+impl From<Secret> for String {
+    fn from(secret: Secret) -> Self {
+        BASE64.encode(secret.0)
+    }
+}
+
+impl TryFrom<String> for Secret {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = BASE64.decode(text).ok().and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or("an export's secret is malformed")
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Secret")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_compute_opens_its_secret() {
+        let (secret, own, other) =
+            (Secret::new().unwrap(), KeyPair::generate(), KeyPair::generate());
+        let sealed = secret.seal_to(&own.public()).unwrap();
+        assert_eq!([own.open(&sealed), other.open(&sealed)], [Some(secret.clone()), None]);
+        assert!(secret.seal_to("c2hvcnQ=").is_err());
+        assert_ne!(secret, Secret::new().unwrap());
+    }
+}
