@@ -41,6 +41,21 @@ END
     apt-get -c apt.conf -qq update >&2
 }
 
+# Usage: use_release DEBIAN-RELEASE
+# Has later downloads come from that release, at the mirror that this machine uses.
+use_release() {
+    # shellcheck disable=SC2016 # apt's own variable
+    mirror=$(apt-get -c apt.conf indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+    : "${mirror:?none of the sources of apt is the Debian archive}"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >sources.list
+    cat >>apt.conf <<END
+Dir::Etc::SourceList "$PWD/sources.list";
+Dir::Etc::SourceParts "/dev/null";
+APT::Default-Release "";
+END
+    apt-get -c apt.conf -qq update >&2
+}
+
 # Usage: download PACKAGE...
 download() {
     apt-get -c apt.conf -qq install --download-only --no-install-recommends "$@" >&2
@@ -53,7 +68,7 @@ unpack() {
     shift
     for folder in bin sbin lib lib64; do
         mkdir -p "$into/usr/$folder"
-        ln -s "usr/$folder" "$into/$folder"
+        ln -sfT "usr/$folder" "$into/$folder"
     done
     for package in debs/*.deb; do
         [ ! -e "unpacked/${package#debs/}" ] || continue

@@ -34,6 +34,7 @@ mod lifecycle;
 mod logs;
 mod lustre;
 mod lustre_copies;
+mod machines;
 mod metal;
 mod mishaps;
 mod objects;
@@ -287,7 +288,11 @@ fn main() -> ExitCode {
         .iter()
         .flat_map(|of| of()),
     );
-    trials.extend([mishaps::trials, guest::trials, kubelet::trials].iter().flat_map(|of| of()));
+    trials.extend(
+        [mishaps::trials, guest::trials, machines::trials, kubelet::trials]
+            .iter()
+            .flat_map(|of| of()),
+    );
 
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(trials.len());
@@ -295,6 +300,7 @@ fn main() -> ExitCode {
     lanes::print_times();
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|idle| std::mem::take(&mut *idle.lock())));
     guest::stop();
+    machines::stop();
     kubelet::stop();
     conclusion.exit_code()
 }

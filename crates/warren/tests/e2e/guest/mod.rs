@@ -2,21 +2,20 @@
 //! run outside it.
 
 mod both;
+mod drives;
 mod lvm;
-mod machine;
 mod nvme;
 
 use std::fs;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use warren_install::access::{AGENT_GROUP, agent_user};
 
-use self::machine::{DEADLINE, MANAGED_DRIVES, Machine, RELAY};
+use self::drives::MANAGED_DRIVES;
+use crate::support::machines::{Machine, OLD_KERNEL, credentials, image};
 use crate::support::{Api, Cluster, Job};
 
 /// A storage node with an `lvm` pool, and one with an `nvme` pool. Each is also its own compute.
@@ -46,7 +45,6 @@ macro_rules! trials {
     };
 }
 
-/// They are skipped unless `scripts/test` has made the guest.
 pub fn trials() -> Vec<Trial> {
     let trials = trials![
         lvm::volumes_are_striped_over_the_drives_that_have_room,
@@ -60,13 +58,18 @@ pub fn trials() -> Vec<Trial> {
         both::an_agent_may_be_killed_between_a_command_and_its_record,
         both::data_outlives_a_reboot_that_renumbers_the_drives_but_not_a_purge,
     ];
+    unless_imageless(trials, "the lvm and nvme pools")
+}
+
+/// `trials`, which are skipped unless `scripts/test` has made the guests' image.
+pub fn unless_imageless(trials: impl IntoIterator<Item = Trial>, subject: &str) -> Vec<Trial> {
     let is_skipped = image().is_none();
     if is_skipped {
         assert!(
             std::env::var_os("CI").is_none(),
             "no test may be skipped in CI, but there is no guest"
         );
-        eprintln!("Skipping the tests of the lvm and nvme pools: scripts/test makes their guest");
+        eprintln!("Skipping the tests of {subject}: scripts/test makes their guests");
     }
     trials.into_iter().map(|trial| trial.with_ignored_flag(is_skipped)).collect()
 }
@@ -75,36 +78,27 @@ pub fn stop() {
     GUEST.lock().take();
 }
 
-fn image() -> Option<PathBuf> {
-    std::env::var_os("WARREN_TEST_GUEST").filter(|path| !path.is_empty()).map(PathBuf::from)
-}
-
 /// Gives `test` the guest to itself, and holds it to leaving nothing behind.
 fn on_guest(test: fn(&Guest)) {
     let mut slot = GUEST.lock();
-    let guest = slot.take().unwrap_or_else(|| Guest::start(&image().unwrap()));
+    let guest = slot.take().unwrap_or_else(Guest::start);
     test(&guest);
     guest.assert_nothing_left();
     *slot = crate::lanes::has_more("guest").then_some(guest);
 }
 
 impl Guest {
-    fn start(image: &Path) -> Self {
+    fn start() -> Self {
         let cluster = Cluster::start(&["--pool", "null"]);
-        let kubeconfig = fs::read_to_string(cluster.dir().join("kubeconfig")).unwrap();
-        let mut kubeconfig: Value = serde_saphyr::from_str(&kubeconfig).unwrap();
-        let target = &mut kubeconfig["clusters"][0]["cluster"];
-        let port = target["server"].as_str().unwrap().rsplit_once(':').unwrap().1.parse().unwrap();
-        target["server"] = json!(format!("https://{RELAY}"));
-        target["tls-server-name"] = json!("localhost");
-
-        let machine = Machine::boot(image, &cluster.root.join("guest"), port);
-        for node in [STRIPED, SHARED, FAR] {
-            let user = &mut kubeconfig["users"][0]["user"];
-            (user["as"], user["as-groups"]) = (json!(agent_user(node)), json!([AGENT_GROUP]));
-            fs::write(machine.state(&format!("{node}.kubeconfig")), kubeconfig.to_string())
-                .unwrap();
-        }
+        let folder = cluster.root.join("guest");
+        let machine = Machine::new(&folder, &credentials(&cluster, None), drives::make(&folder));
+        let stand_in = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/guest-nvme");
+        fs::copy(stand_in, folder.join("programs/nvme")).unwrap();
+        [STRIPED, SHARED, FAR]
+            .into_iter()
+            .for_each(|node| machine.give_credentials(node, credentials(&cluster, Some(node))));
+        machine.power_on(OLD_KERNEL);
+        drives::find(&machine, "");
         let guest = Self { machine, cluster };
         let node = |name: &str, computes: Value| json!({ "name": name, "type": "Rabbit", "computesAccess": computes });
         let nodes = [
@@ -156,43 +150,17 @@ impl Guest {
             SHARED => "nvme:$(cat /state/paths) --pod agent-7",
             _ => "nvme --compute-only --private-mounts /mnt/far",
         };
-        self.sh(&format!(
-            "echo starting >>/state/{node}.log
-             PATH=/traps/{node}:$PATH warren agent --kubeconfig /state/{node}.kubeconfig \
-                 --register-node --node {node} --pool {pool} >>/state/{node}.log 2>&1 &
-             echo $! >/run/{node}.pid"
-        ));
+        let command = format!(
+            "PATH=/traps/{node}:$PATH warren agent --kubeconfig /state/{node}.kubeconfig \
+             --register-node --node {node} --pool {pool}"
+        );
+        self.machine.start_agent(node, &command);
     }
 
-    /// Reads its log from outside, which costs the guest nothing.
-    fn await_agent(&self, node: &str) {
-        let (began, path) = (Instant::now(), self.state(&format!("{node}.log")));
-        loop {
-            let log = fs::read_to_string(&path).unwrap();
-            let latest = log.rsplit("starting\n").next().unwrap();
-            if latest.contains("is running as the agent") {
-                return;
-            }
-            assert!(
-                began.elapsed() < DEADLINE && !latest.contains("warren: "),
-                "{node} did not start"
-            );
-            std::thread::sleep(Duration::from_millis(100));
-        }
-    }
-
-    fn kill_agent(&self, node: &str) {
-        self.sh(&format!("kill -9 $(</run/{node}.pid)"));
-        self.await_death(node);
-    }
-
-    fn await_death(&self, node: &str) {
-        // In steps, so that another thread's scripts get their turn.
-        let (began, look) = (Instant::now(), format!("kill -0 $(</run/{node}.pid)"));
-        while self.try_sh(&look).status == Some(0) {
-            assert!(began.elapsed() < DEADLINE, "{node} is still running");
-            std::thread::sleep(Duration::from_millis(500));
-        }
+    /// Resets the machine, with nothing synced or unmounted. Its drives come up in reverse order.
+    fn reset(&self) {
+        self.machine.reset();
+        drives::find(&self.machine, "-r");
     }
 
     fn api(&self) -> &Api {

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::machine::{MANAGED_DRIVES, SPARES};
+use super::drives::{MANAGED_DRIVES, SPARES};
 use super::{FAR, FAR_CONTROLLER, Guest, SHARED, storage_path, total};
 
 pub fn a_profile_drives_lvm_and_a_compute_is_attached_by_its_index(guest: &Guest) {

@@ -62,6 +62,11 @@ impl<'a> Job<'a> {
             .unwrap();
     }
 
+    pub fn run_on_once_proposed(&self, computes: &[&str]) {
+        self.reach(&["Proposal"]);
+        self.run_on(computes);
+    }
+
     /// Fills in the Servers of the first directive.
     pub fn place(&self, bytes: u64, nodes: Nodes) {
         self.place_in(&format!("{}-0", self.name), &[("xfs", bytes, nodes)]);

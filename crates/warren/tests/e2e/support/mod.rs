@@ -7,6 +7,7 @@ mod copies;
 mod fuse;
 pub mod google;
 mod job;
+pub mod machines;
 pub mod pods;
 mod slow_source;
 mod stand_ins;
