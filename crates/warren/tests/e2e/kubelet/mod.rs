@@ -1,4 +1,4 @@
-//! Tests of pods, on a cluster of one node with a real kubelet.
+//! Tests of pods, on a cluster with real kubelets. It has one node, unless a test adds another.
 
 mod access;
 mod containers;
@@ -12,9 +12,10 @@ mod mounts;
 mod node;
 mod programs;
 mod replicas;
+mod second_node;
 mod uninstall;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
@@ -50,6 +51,7 @@ pub fn trials() -> Vec<Trial> {
         managed::a_job_runs_on_a_tainted_node_with_other_mounts_and_ports,
         managed::the_hooks_of_an_operator_that_ran_by_hand_give_way,
         managed::slurms_credentials_outlast_the_cap_on_tokens,
+        second_node::a_job_spans_two_nodes,
         replicas::both_admit_with_certificates_that_they_replace,
         replicas::a_frozen_leader_writes_no_more_and_a_stopped_one_hands_over,
         jobs::a_minute_without_the_api_server_harms_nothing,
@@ -75,8 +77,6 @@ pub fn helm() -> PathBuf {
 fn obstacle() -> Option<&'static str> {
     if !rustix::process::geteuid().is_root() {
         Some("a kubelet needs root")
-    } else if !Path::new("/sys/fs/cgroup/systemd").is_dir() {
-        Some("the node is kept apart with version 1 of cgroups, which this machine does not use")
     } else if std::env::var_os("WARREN_TEST_KUBELET").is_none_or(|image| image.is_empty()) {
         Some("there is no node; scripts/test makes one")
     } else {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -43,9 +43,18 @@ pub struct Running<'a> {
 
 impl Node {
     pub fn start(place: &Place) -> Self {
+        Self::run(&place.root, None)
+    }
+
+    /// A second node of this one's cluster, which shares `folder` with this machine.
+    pub fn start_another(&self, folder: &Path) -> Self {
+        Self::run(folder, Some(self.init))
+    }
+
+    fn run(folder: &Path, first: Option<u32>) -> Self {
         let Programs { etcd, api_server, controller_manager, kubectl } =
             Programs::find(&mut |_| {}).unwrap();
-        let bin = place.dir().join("bin");
+        let bin = folder.join("cluster/bin");
         fs::create_dir_all(&bin).unwrap();
         for (name, program) in [
             ("etcd", etcd),
@@ -60,7 +69,8 @@ impl Node {
         }
 
         let mut keeper = Command::new(SCRIPT)
-            .arg(&place.root)
+            .arg(folder)
+            .args(first.map(|id| id.to_string()))
             .env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap()))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
