@@ -5,6 +5,7 @@ mod case;
 mod devices;
 mod disk;
 mod lab;
+mod network;
 mod process;
 mod proxy;
 mod record;
@@ -26,7 +27,7 @@ use self::record::Record;
 /// Sets its stage, hands its play to the sweep, and clears the stage.
 type Scenario = fn(&Lab, &mut dyn FnMut(Play));
 
-const SCENARIOS: [(&str, Scenario); 8] = [
+const SCENARIOS: [(&str, Scenario); 9] = [
     ("storage", storage::a_job),
     ("cancelled", storage::a_cancelled_job),
     ("persistent", storage::a_persistent_life),
@@ -35,6 +36,8 @@ const SCENARIOS: [(&str, Scenario); 8] = [
     ("withdrawn", crate::metal::scenario::withdrawing),
     ("tpu", crate::tpu::scenario::a_life),
     ("gpu", crate::gpu::scenario::an_upgrade),
+    // Last, since its nodes stay in the cluster.
+    ("network", network::a_job),
 ];
 
 /// Cases that once failed, and are always run.

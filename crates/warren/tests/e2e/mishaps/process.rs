@@ -69,7 +69,13 @@ impl Supervised {
         let (handle, at) =
             (Handle::default(), arguments.iter().position(|it| it == "--kubeconfig"));
         let kubeconfig = &mut arguments[at.unwrap() + 1];
-        let proxy = Proxy::start(role, kubeconfig.as_ref(), handle.clone(), shared.clone());
+        let doomed = handle.clone();
+        let proxy = Proxy::start(
+            role,
+            kubeconfig.as_ref(),
+            Box::new(move || doomed.kill()),
+            shared.clone(),
+        );
         kubeconfig.push_str(".proxied");
         fs::write(kubeconfig, proxy.kubeconfig.to_string()).unwrap();
 

@@ -22,7 +22,6 @@ use tokio::time::{sleep_until, timeout_at};
 
 use super::case::{Course, Fault, Sort};
 use super::disk::Disk;
-use super::process::Handle;
 
 /// Long enough for several attempts at whatever the stale view makes fail.
 const LAG: Duration = Duration::from_secs(2);
@@ -42,7 +41,7 @@ pub struct Proxy {
 
 struct Link {
     role: &'static str,
-    process: Handle,
+    kill: Box<dyn Fn() + Send + Sync>,
     shared: Arc<Shared>,
     /// Has the process's own rights.
     upstream: kube::Client,
@@ -60,7 +59,12 @@ struct Lag {
 }
 
 impl Proxy {
-    pub fn start(role: &'static str, real: &Path, process: Handle, shared: Arc<Shared>) -> Self {
+    pub fn start(
+        role: &'static str,
+        real: &Path,
+        kill: Box<dyn Fn() + Send + Sync>,
+        shared: Arc<Shared>,
+    ) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let upstream = runtime.block_on(warren_kit::connect_to_control(Some(real))).unwrap();
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
@@ -69,7 +73,7 @@ impl Proxy {
         let kubeconfig = warren_kit::kubeconfig::single(cluster, role, json!({ "token": token }));
 
         let (expiry, lag) = (watch::Sender::new(()), Mutex::new(None));
-        let link = Arc::new(Link { role, process, shared, upstream, token, expiry, lag });
+        let link = Arc::new(Link { role, kill, shared, upstream, token, expiry, lag });
         let serve = async move {
             loop {
                 let (link, (stream, _)) = (link.clone(), listener.accept().await.unwrap());
@@ -116,7 +120,7 @@ impl Link {
         let reply = self.upstream.send(Request::from_parts(head, body.into())).await;
         let reply = reply.map_err(io::Error::other)?.map(Body::new);
         if fault == Some(Fault::Crash) {
-            self.process.kill();
+            (self.kill)();
         }
         match fault {
             Some(Fault::Crash | Fault::Lose | Fault::Unseen) => Err(io::Error::other("lost")),

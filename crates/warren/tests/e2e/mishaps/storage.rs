@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Lab, Play, Run, state};
 use crate::support::{Cluster, Job, Ran, SCRATCH, assert_holds};
 
-const KINDS: [&str; 15] = [
+pub const KINDS: [&str; 15] = [
     "ClientMount",
     "Computes",
     "DirectiveBreakdown",
@@ -27,7 +27,7 @@ const KINDS: [&str; 15] = [
     "Workflow",
 ];
 /// A node's usage is reported late, so the pool's own record is compared instead.
-const IGNORED: [&str; 5] =
+pub const IGNORED: [&str; 5] =
     ["capacity", "capacityAllocated", "commandStatus", "elapsedTimeLastState", "seconds"];
 const KEPT: &str = "persistentdw name=kept";
 const STAGED: [&str; 4] = [
@@ -192,7 +192,7 @@ fn assert_no_mount_point(uid: &Value) {
 }
 
 #[track_caller]
-fn reach(job: &Job, cluster: &Cluster, states: &[&str]) {
+pub fn reach(job: &Job, cluster: &Cluster, states: &[&str]) {
     for state in states {
         assert_eq!(go(job, cluster, state), Ok(()), "{state}");
     }
