@@ -14,7 +14,7 @@ use std::{fs, io};
 use procfs_core::process::{Stat, StatFlags};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
-use crate::process::{Process, ids_in, stat};
+use crate::process::{Process, ids_in, is_zombie, stat};
 
 /// Keys of `/proc/<id>/auxv`.
 const AT_UID: usize = 11;
@@ -77,7 +77,7 @@ impl Entry {
     /// The entry of a process, unless it is a zombie, which can no longer write.
     fn of(id: u32, stat: Stat) -> Option<Self> {
         let thread = match stat.state {
-            'Z' | 'X' if stat.num_threads <= 1 => return None,
+            _ if is_zombie(&stat) => return None,
             'Z' | 'X' => {
                 ids_in(&format!("/proc/{id}/task")).ok()?.into_iter().find(|it| *it != id)?
             }
