@@ -3,12 +3,11 @@
 //! Paths are given as the machine itself knows them, and its links, absolute ones included, resolve
 //! inside the root.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, RawDir, ResolveFlags};
@@ -16,8 +15,6 @@ use rustix::io::Errno;
 
 /// The most that is read of one file. The largest, a kernel's config, has about 300 KiB.
 pub(crate) const FILE_LIMIT: usize = 4 << 20;
-/// The most symbolic links in a path, as in Linux.
-const LINK_LIMIT: usize = 40;
 const READING: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// The running machine, or a copy of another's files.
@@ -91,32 +88,7 @@ impl Machine {
 
     /// This process's path to something that exists on the machine.
     pub fn find(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
-        let mut found = self.root.clone();
-        let mut ahead = steps_backwards(path.as_ref());
-        let mut links = 0;
-        while let Some(step) = ahead.pop() {
-            if step == ".." {
-                if found != self.root {
-                    found.pop();
-                }
-                continue;
-            }
-            found.push(step);
-            let target = match found.read_link() {
-                Err(error) if error.kind() == ErrorKind::InvalidInput => continue,
-                target => target?,
-            };
-            links += 1;
-            if links > LINK_LIMIT {
-                return Err(Errno::LOOP.into());
-            }
-            found.pop();
-            if target.is_absolute() {
-                found.clone_from(&self.root);
-            }
-            ahead.extend(steps_backwards(&target));
-        }
-        Ok(found)
+        warren_host::rooted::find(&self.root, path.as_ref())
     }
 
     fn open_with(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
@@ -166,11 +138,6 @@ pub fn read_text(source: impl Read, limit: usize) -> io::Result<String> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, message));
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
-}
-
-fn steps_backwards(path: &Path) -> Vec<OsString> {
-    let is_step = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
-    path.components().rev().filter(is_step).map(|part| part.as_os_str().into()).collect()
 }
 
 #[cfg(test)]

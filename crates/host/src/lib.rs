@@ -8,6 +8,7 @@ pub mod logging;
 pub mod mount_table;
 pub mod process;
 pub mod process_table;
+pub mod rooted;
 pub mod shell;
 pub mod signals;
 pub mod subreaper;

@@ -8,13 +8,14 @@ use std::{fs, io};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::io::Errno;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, mount_bind_recursive, mount_change, mount_remount,
 };
 use serde::{Deserialize, Serialize};
 use warren_host::command::{self, run_program, search_path};
 use warren_host::identity::{self, Credentials, Identity};
-use warren_host::mount_table;
+use warren_host::{mount_table, rooted};
 use warren_pool::Error;
 
 /// A view of the machine. The default is for a process that is not in a container.
@@ -33,8 +34,11 @@ impl Host {
     pub(crate) fn find(&self, folder: &Path) -> io::Result<PathBuf> {
         let Some(root) = &self.root else { return folder.canonicalize() };
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let root = open(root, flags, Mode::empty())?;
-        let found = openat2(root, folder, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
+        let top = open(root, flags, Mode::empty())?;
+        let found = match openat2(top, folder, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
+            Err(Errno::NOSYS) => open(rooted::find(root, folder)?, flags, Mode::empty())?,
+            found => found?,
+        };
         fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()))
     }
 
