@@ -2,7 +2,6 @@
 //! ever undone.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::{
     DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
 };
@@ -280,19 +279,44 @@ fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
 /// The bind is read-only from its birth, because a later change would not reach the copies that
 /// other mount namespaces get, the machine's own included if the agent is in a pod.
 fn bind_read_only(inner: &Path, path: &Path) -> std::io::Result<()> {
-    // On a thread of its own, which takes its private namespace along when it ends.
-    let prepare = || -> std::io::Result<OwnedFd> {
-        unshare(CloneFlags::CLONE_NEWNS)?;
+    let restrict = |bind: &Path| {
+        let limits = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+        mount_remount(bind, MountFlags::BIND | limits, "")
+    };
+    let detached = in_own_namespace(|| {
         mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
         mount_bind(inner, inner)?;
-        let limits = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-        mount_remount(inner, MountFlags::BIND | limits, "")?;
-        let as_a_copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-        Ok(open_tree(CWD, inner, as_a_copy)?)
-    };
-    let bind = std::thread::scope(|scope| scope.spawn(prepare).join());
-    let bind = bind.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    Ok(move_mount(bind, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+        restrict(inner)?;
+        open_tree(CWD, inner, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)
+    })?;
+    if !matches!(detached, Err(Errno::NOSYS)) {
+        return Ok(move_mount(detached?, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?);
+    }
+
+    // Before Linux 5.2, a mount can leave its namespace only by propagation. So the first bind is
+    // made in `/proc`, which can be cut off from the other namespaces while `path` is not.
+    let volume = fs::metadata(inner)?;
+    let model = Path::new(if volume.is_dir() { "/proc/fs" } else { "/proc/version" });
+    in_own_namespace(|| {
+        mount_change("/proc", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        mount_bind(inner, model)?;
+        restrict(model)?;
+        mount_bind(model, path)
+    })??;
+    let found = fs::metadata(path)?;
+    if (found.dev(), found.ino()) != (volume.dev(), volume.ino()) {
+        // Mounts at `path` do not propagate, so there will be no copies for a later change to miss.
+        mount_bind(inner, path)?;
+        restrict(path).inspect_err(|_| _ = rustix::mount::unmount(path, UnmountFlags::DETACH))?;
+    }
+    Ok(())
+}
+
+/// Does `work` on a thread of its own, which takes its mount namespace along when it ends.
+fn in_own_namespace<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    let apart = || unshare(CloneFlags::CLONE_NEWNS).map(|()| work());
+    let outcome = std::thread::scope(|scope| scope.spawn(apart).join());
+    Ok(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
 }
 
 /// Binds a node of the device that is made for this mount. Its owner can then be changed with no
