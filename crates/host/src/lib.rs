@@ -4,6 +4,7 @@ pub mod command;
 pub mod durable;
 pub mod files;
 pub mod identity;
+pub mod kernel;
 pub mod logging;
 pub mod mount_table;
 pub mod process;

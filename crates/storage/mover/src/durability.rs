@@ -3,7 +3,8 @@
 //! A small copy syncs its own files, so that it never waits for what others have written. A large
 //! one syncs the whole file system, as it goes and at its end. That is trusted only on local file
 //! systems: elsewhere it may not reach the server or report a late write error, so each file's data
-//! is synced before the file is marked as finished, and each folder once it is full.
+//! is synced before the file is marked as finished, and each folder once it is full. The same
+//! goes for a kernel whose `syncfs` keeps write errors to itself.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use rustix::fs::{Advice, Dev, fadvise, fsync, syncfs};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
+use warren_host::kernel::Version;
 
 use crate::file_system::FileSystem;
 use crate::inode::{PathAt, Status};
@@ -22,6 +24,8 @@ const SMALL_COPY: usize = 64;
 const SYNC_THREADS: usize = 2;
 /// Flushes begin early, since the kernel writes back with one thread that is best kept busy.
 const FILES_BETWEEN_FLUSHES: usize = 2048;
+/// Before this, `syncfs` succeeds even if data could not be written back.
+const SYNCFS_REPORTS_ERRORS: Version = Version(5, 8);
 
 pub struct Durability {
     /// Set if syncing can be put off: the destination's device, and a folder on it. The folder is
@@ -40,7 +44,9 @@ impl Durability {
         let local = || {
             let folder = PathAt::new(&destination, ".").open_folder().ok()?;
             let device = Status::of(&folder).ok()?.identity.device;
-            FileSystem::of(&folder).is_local().then_some((device, folder))
+            let is_trusted =
+                FileSystem::of(&folder).is_local() && SYNCFS_REPORTS_ERRORS.unmet().is_none();
+            is_trusted.then_some((device, folder))
         };
         Self {
             local: local(),
