@@ -38,6 +38,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use warren_host::files::{During, check_own, remove_if_empty};
+use warren_host::kernel::Version;
 
 pub use self::backend::Connection;
 use self::backend::{Backend, Null};
@@ -58,6 +59,9 @@ const WORK: &str = "work";
 /// The folder of the pools that have none of their own. It holds only locks and mount points.
 const RUN_FOLDER: &str = "/run/warren";
 const NULL_POOL_SIZE: u64 = 1 << 50;
+/// The first Linux that sets up a loop device in one step, and whose `syncfs` reports write errors.
+/// A storage node needs that report to know that a command's copy of a result is safe.
+const OLDEST_KERNEL: Version = Version(5, 8);
 
 pub struct Pool {
     spec: Spec,
@@ -104,6 +108,11 @@ impl Spec {
 impl Pool {
     /// Takes the pool for this process alone, and makes it if it is new.
     pub fn open(spec: &Spec) -> Result<Self> {
+        if let Some(running) = OLDEST_KERNEL.unmet().filter(|_| spec.kind != Kind::Null) {
+            return Err(Error::Unservable(format!(
+                "Linux {running} is too old for a storage node, which needs {OLDEST_KERNEL} or later; upgrade the kernel, or use this machine only as a compute node"
+            )));
+        }
         let folder = folder_of(spec)?;
         match spec.kind {
             Kind::Lvm => return lvm::open(spec),
