@@ -153,6 +153,9 @@ spec:
                             sealedTo:
                               description: The compute's public key.
                               type: string
+                            tls:
+                              description: Whether it demands TLS, with a key that is made from its secret.
+                              type: boolean
                             transport:
                               description: What carries it.
                               enum:
@@ -623,6 +626,9 @@ spec:
                             sealedTo:
                               description: The compute's public key.
                               type: string
+                            tls:
+                              description: Whether it demands TLS, with a key that is made from its secret.
+                              type: boolean
                             transport:
                               description: What carries it.
                               enum:
@@ -7543,6 +7549,9 @@ spec:
                                 sealedTo:
                                   description: The compute's public key.
                                   type: string
+                                tls:
+                                  description: Whether it demands TLS, with a key that is made from its secret.
+                                  type: boolean
                                 transport:
                                   description: What carries it.
                                   enum:
@@ -9777,6 +9786,11 @@ spec:
               canAuthenticate:
                 description: Whether its kernel can prove that it has a secret.
                 type: boolean
+              canEncrypt:
+                description: >-
+                  Whether it has what TLS takes. It looks only while some storage node demands
+                  TLS.
+                type: boolean
               node:
                 description: The node.
                 type: string
@@ -9864,6 +9878,9 @@ spec:
               problem:
                 description: Why it can export nothing, if that is so.
                 type: string
+              tls:
+                description: Whether its exports demand TLS.
+                type: boolean
               transport:
                 description: What its exports use.
                 enum:

@@ -57,6 +57,8 @@ model! {
             transport: Option<Transport>,
             /// Whether its kernel can demand a secret of a compute.
             can_authenticate: bool,
+            /// Whether its exports demand TLS.
+            tls: bool,
             /// Whether it also exports where one side cannot authenticate.
             trusts_network: bool,
             /// Why it can export nothing, if that is so.
@@ -75,6 +77,8 @@ model! {
             transports: Vec<Transport>,
             /// Whether its kernel can prove that it has a secret.
             can_authenticate: bool,
+            /// Whether it has what TLS takes. It looks only while some storage node demands TLS.
+            can_encrypt: bool,
             /// The X25519 key, in base64, to which its secrets are sealed. It changes whenever the
             /// agent starts.
             public_key: String,
@@ -96,6 +100,8 @@ model! {
             transport: Transport,
         }
         optional {
+            /// Whether it demands TLS, with a key that is made from its secret.
+            tls: bool,
             /// The storage node.
             node: String,
             /// The file system's position in the NnfNodeStorage.

@@ -186,6 +186,9 @@ pub struct Fabrics {
     #[arg(long, env = "WARREN_NVME_PORT", value_name = "PORT", default_value_t = 4420)]
     #[arg(value_parser = value_parser!(u16).range(1..=64_535))]
     pub nvme_port: u16,
+    /// Encrypt this node's exports. That takes the transport tcp, and tlshd on both machines
+    #[arg(long, env = "WARREN_NVME_TLS", value_parser = BoolishValueParser::new())]
+    pub nvme_tls: bool,
     /// Export with no secret where a kernel cannot authenticate. Any machine that learns an
     /// export's name can then use it
     #[arg(long, env = "WARREN_TRUST_NETWORK", value_parser = BoolishValueParser::new())]

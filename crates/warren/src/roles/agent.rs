@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::Mode;
+use warren_api::site::Transport;
 use warren_features::agent::Machine;
 use warren_install::Family;
 use warren_kit::{Cluster, configuration, connect_to_control, heartbeat, is_on_loopback};
@@ -120,6 +121,9 @@ async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings>
 
 async fn fabrics(arguments: &Agent) -> Result<Option<fabrics::Settings>> {
     let given = &arguments.fabrics;
+    if given.nvme_tls && given.nvme_transport == Some(Transport::Rdma) {
+        bail!("--nvme-tls works only with the transport tcp");
+    }
     let server = configuration(arguments.common.kubeconfig.as_deref()).await?.cluster_url;
     let address = match (given.nvme_network, given.node_ip) {
         (Some(network), _) => Address::Within(network),
@@ -141,6 +145,7 @@ async fn fabrics(arguments: &Agent) -> Result<Option<fabrics::Settings>> {
         address,
         port: given.nvme_port,
         trusts_network: given.trust_network,
+        tls: given.nvme_tls,
     }))
 }
 

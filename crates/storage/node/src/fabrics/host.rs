@@ -13,6 +13,7 @@ use warren_api::site::{FABRICS_NAME, NvmeHost, NvmeHostSpec, NvmeTarget, Transpo
 use warren_kit::{Cache, Cluster, Meta, Pass, Result, Scope};
 use warren_plan::names::on_node;
 use warren_pool::fabrics::host::can_authenticate;
+use warren_pool::fabrics::tls::obstacle_to_tls;
 
 use super::{Fabrics, LOOK_EVERY, TURNED_OFF};
 use crate::Agent;
@@ -49,8 +50,9 @@ pub async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     if reporter.is_enabled {
         pass.wake_in(LOOK_EVERY);
         let needs_rdma = targets.iter().any(|it| it.spec.transport == Some(Transport::Rdma));
-        let fabrics = agent.fabrics.clone();
-        let Ok(found) = spawn_blocking(move || examine(&fabrics, needs_rdma)).await else {
+        let (needs_tls, fabrics) = (targets.iter().any(|it| it.spec.tls), agent.fabrics.clone());
+        let Ok(found) = spawn_blocking(move || examine(&fabrics, needs_rdma, needs_tls)).await
+        else {
             return Ok(());
         };
         spec = found;
@@ -67,7 +69,7 @@ pub async fn reconcile(reporter: &Reporter, pass: &Pass) -> Result<()> {
     hosts.update(&host, |host| host.spec.unreachable = unreachable).await.map(drop)
 }
 
-fn examine(fabrics: &Fabrics, needs_rdma: bool) -> NvmeHostSpec {
+fn examine(fabrics: &Fabrics, needs_rdma: bool, needs_tls: bool) -> NvmeHostSpec {
     let (mut spec, mut problem) = (NvmeHostSpec::default(), None);
     for transport in [Transport::Tcp].into_iter().chain(needs_rdma.then_some(Transport::Rdma)) {
         match fabrics.load("nvme", transport) {
@@ -75,6 +77,7 @@ fn examine(fabrics: &Fabrics, needs_rdma: bool) -> NvmeHostSpec {
             Err(lack) => problem = problem.or(Some(lack)),
         }
     }
+    spec.can_encrypt = needs_tls && obstacle_to_tls().is_none();
     match problem.filter(|_| spec.transports.is_empty()) {
         Some(problem) => spec.with_problem(problem),
         None => {

@@ -31,6 +31,7 @@ pub struct Settings {
     pub address: Address,
     pub port: u16,
     pub trusts_network: bool,
+    pub tls: bool,
 }
 
 /// Which of its addresses a storage node serves at.

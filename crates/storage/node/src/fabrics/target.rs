@@ -11,6 +11,7 @@ use warren_api::site::{FABRICS_NAME, NvmeTarget, NvmeTargetSpec};
 use warren_kit::{Cache, Meta, Pass, Result};
 use warren_plan::names::on_node;
 use warren_pool::fabrics::target::can_authenticate;
+use warren_pool::fabrics::tls::obstacle_to_tls;
 
 use super::{Address, Fabrics, LOOK_EVERY, Settings, TURNED_OFF};
 use crate::{Agent, OwnNamespace};
@@ -82,9 +83,14 @@ fn examine(fabrics: &Fabrics, settings: &Settings) -> Result<(SocketAddr, NvmeTa
             "its kernel cannot authenticate NVMe hosts, and it has no --trust-network".into()
         );
     }
+    if let Some(obstacle) = settings.tls.then(obstacle_to_tls).flatten() {
+        return Err(obstacle.into());
+    }
     let address = SocketAddr::new(settings.address.find()?, settings.port);
-    let spec =
-        NvmeTargetSpec::default().with_address(address.to_string()).with_transport(transport);
+    let spec = NvmeTargetSpec::default()
+        .with_address(address.to_string())
+        .with_transport(transport)
+        .with_tls(settings.tls);
     Ok((
         address,
         spec.with_can_authenticate(can_authenticate).with_trusts_network(settings.trusts_network),

@@ -33,6 +33,10 @@ pub enum Obstacle {
     Transport(Transport),
     #[error("the compute's kernel cannot authenticate, and that node has no --trust-network")]
     Unauthenticated,
+    #[error(
+        "that node demands TLS, for which the compute needs a kernel that has it, and tlshd running"
+    )]
+    Unencrypted,
 }
 
 /// The default has no computes and no storage nodes.
@@ -52,6 +56,9 @@ pub fn obstacle(host: &NvmeHostSpec, target: &NvmeTargetSpec) -> Option<Obstacle
         Some(it) if !host.transports.contains(&it) => Some(Obstacle::Transport(it)),
         Some(_) if !host.can_authenticate && !target.trusts_network => {
             Some(Obstacle::Unauthenticated)
+        }
+        Some(_) if target.tls && !(host.can_encrypt && host.can_authenticate) => {
+            Some(Obstacle::Unencrypted)
         }
         Some(_) => None,
     }
@@ -160,6 +167,7 @@ pub mod tests {
             (&old, &tcp, Err(Obstacle::Unauthenticated)),
             (&old, &json!({ "transport": "tcp", "trustsNetwork": true }), Ok(())),
             (&able, &json!({ "transport": "rdma" }), Err(Obstacle::Transport(Transport::Rdma))),
+            (&able, &json!({ "transport": "tcp", "tls": true }), Err(Obstacle::Unencrypted)),
             (&able, &broken, Err(Obstacle::Target("no module".into()))),
             (&broken, &tcp, Err(Obstacle::Host("no module".into()))),
         ];

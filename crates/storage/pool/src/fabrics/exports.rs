@@ -24,6 +24,7 @@ pub struct Terms {
     /// The node's own address and port.
     pub base: SocketAddr,
     pub has_secret: bool,
+    pub tls: bool,
 }
 
 impl Export {
@@ -133,7 +134,8 @@ impl Pool {
         let uuid = uuid::Builder::from_random_bytes(random()?).into_uuid();
         self.store.write(|record| {
             let address = free_address(record, terms.base)?;
-            let endpoint = Endpoint { id: uuid, transport: terms.transport, address };
+            let endpoint =
+                Endpoint { id: uuid, transport: terms.transport, address, tls: terms.tls };
             let export = Export { endpoint, secret, volatile_in_boot };
             let volume = record.volumes.get_mut(id).ok_or_else(|| Error::Lost(id.into()))?;
             volume.exports.insert(host.into(), export.clone());

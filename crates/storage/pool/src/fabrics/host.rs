@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use warren_host::files::During;
 
-use super::{Endpoint, NQN_PREFIX, Secret, set, set_mode};
+use super::{Endpoint, NQN_PREFIX, Secret, set, set_mode, tls};
 use crate::device::{attribute, entries, node_of, wait_for};
 use crate::{Error, Result};
 
@@ -50,7 +50,7 @@ impl Connection {
     }
 
     pub fn make(endpoint: &Endpoint, secret: Option<&Secret>) -> Result<Self> {
-        let Endpoint { id, transport, address } = endpoint;
+        let Endpoint { id, transport, address, .. } = endpoint;
         let mut options = format!(
             "transport={transport},traddr={},trsvcid={},nqn={},hostnqn={},hostid={id},{RECONNECTING}",
             address.ip(),
@@ -60,6 +60,10 @@ impl Connection {
         );
         if let Some([own, controller]) = secret.map(Secret::keys) {
             options += &format!(",dhchap_secret={own},dhchap_ctrl_secret={controller}");
+        }
+        if endpoint.tls {
+            tls::add_key(endpoint, secret)?;
+            options += ",tls";
         }
         // The kernel shows a new controller's keys to every user, until they are protected.
         let (_connecting, began) = (CONNECTING.lock(), Instant::now());

@@ -14,6 +14,7 @@ mod exports;
 pub mod host;
 mod secret;
 pub mod target;
+pub mod tls;
 
 use std::fs::{self, Permissions};
 use std::net::SocketAddr;
@@ -37,6 +38,8 @@ pub struct Endpoint {
     pub id: Uuid,
     pub transport: Transport,
     pub address: SocketAddr,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tls: bool,
 }
 
 /// An export as the pool's record has it.
@@ -57,7 +60,7 @@ impl Endpoint {
     pub fn of(export: &NvmeExport) -> Result<Self> {
         let read = || {
             let (id, address) = (export.id.parse().ok()?, export.address.parse().ok()?);
-            Some(Self { id, address, transport: export.transport })
+            Some(Self { id, address, transport: export.transport, tls: export.tls })
         };
         read().ok_or_else(|| {
             Error::Unservable(format!(
@@ -69,7 +72,10 @@ impl Endpoint {
 
     pub fn described(&self) -> NvmeExport {
         let export = NvmeExport::default().with_id(self.id.to_string());
-        export.with_address(self.address.to_string()).with_transport(self.transport)
+        export
+            .with_address(self.address.to_string())
+            .with_transport(self.transport)
+            .with_tls(self.tls)
     }
 
     fn subsystem_nqn(&self) -> String {
@@ -104,8 +110,12 @@ mod tests {
     fn another_node_cannot_slip_an_option_into_an_export() {
         let id = Uuid::from_u128(7);
         for address in ["10.0.0.1:4421", "[fd00::1]:4421"] {
-            let endpoint =
-                Endpoint { id, transport: Transport::Tcp, address: address.parse().unwrap() };
+            let endpoint = Endpoint {
+                id,
+                transport: Transport::Tcp,
+                address: address.parse().unwrap(),
+                tls: true,
+            };
             let export = endpoint.described();
             assert_eq!(Endpoint::of(&export).unwrap(), endpoint);
             assert!(Endpoint::of(&export.clone().with_id(format!("{id},tls"))).is_err());

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use crypto_box::aead::OsRng;
 use crypto_box::{PublicKey, SecretKey};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::random;
 use crate::{Error, Result};
@@ -33,6 +34,10 @@ impl Secret {
             let checked = [key, &crc32fast::hash(key).to_le_bytes()].concat();
             format!("DHHC-1:00:{}:", BASE64.encode(checked))
         })
+    }
+
+    pub(super) fn tls_key(&self) -> [u8; KEY_BYTES] {
+        Sha256::new().chain_update("warren's key for TLS").chain_update(self.0).finalize().into()
     }
 
     pub fn seal_to(&self, public_key: &str) -> Result<String> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, mount};
 use warren_host::files::{During, if_present};
 
-use super::{Endpoint, Export, NQN_PREFIX, set, set_mode};
+use super::{Endpoint, Export, NQN_PREFIX, set, set_mode, tls};
 use crate::Result;
 
 const CONFIGFS: &str = "/sys/kernel/config";
@@ -75,7 +75,7 @@ pub(super) fn is_serving(endpoint: &Endpoint) -> bool {
 }
 
 pub(super) fn serve(export: &Export, device: &Path) -> Result<()> {
-    let Endpoint { id, transport, address } = export.endpoint;
+    let Endpoint { id, transport, address, .. } = export.endpoint;
     withdraw(&export.endpoint)?;
     let Parts { host, subsystem, namespace, admission, port, listener } =
         Parts::of(&export.endpoint);
@@ -97,6 +97,10 @@ pub(super) fn serve(export: &Export, device: &Path) -> Result<()> {
     symlink(&host, &admission).during("create", &admission)?;
     create(&port)?;
     set(&port, "addr_trtype", transport)?;
+    if export.endpoint.tls {
+        tls::add_key(&export.endpoint, export.secret.as_ref())?;
+        set(&port, "addr_tsas", "tls1.3")?;
+    }
     set(&port, "addr_adrfam", if address.is_ipv4() { "ipv4" } else { "ipv6" })?;
     set(&port, "addr_traddr", address.ip())?;
     set(&port, "addr_trsvcid", address.port())?;
@@ -117,7 +121,7 @@ pub(super) fn withdraw(endpoint: &Endpoint) -> Result<()> {
     for folder in [port, namespace, subsystem, host] {
         if_present(fs::remove_dir(&folder)).during("remove", &folder)?;
     }
-    Ok(())
+    tls::remove_key(endpoint)
 }
 
 /// This machine's TCP ports that have a connection. The target drops one whose host falls silent.

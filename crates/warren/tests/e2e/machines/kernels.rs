@@ -12,6 +12,30 @@ fn write_and_save(lab: &Lab, job: &Job, path: &str) {
     assert_eq!(lab.cluster.read("saved/result"), "done\n");
 }
 
+pub fn tls_is_a_setting(lab: &Lab) {
+    let (api, target) = (&lab.cluster.api, format!("NvmeTarget/{FILES}/nvme"));
+    let is_given_away = |path: &str| {
+        lab.compute
+            .gives_away("confidential", &format!("echo confidential >{path}/note; sync -f {path}"))
+    };
+    let (job, path) = running(lab, "plain", &[SCRATCH], FILES);
+    assert!(is_given_away(&path));
+    end(lab, &job, &[]);
+
+    lab.files.restart_unit("WARREN_NVME_TLS=true");
+    api.wait(&target, |it| it["spec"]["problem"] == "tlshd is not running");
+    for machine in [&lab.files, &lab.compute] {
+        machine.sh("modprobe tls; cd /opt/tlshd
+            ./tlshd --library-path usr/lib/x86_64-linux-gnu usr/sbin/tlshd -s -c etc/tlshd.conf >/state/tlshd.log 2>&1 &");
+    }
+    api.wait(&format!("NvmeHost/{COMPUTE}/nvme"), |it| it["spec"]["canEncrypt"] == true);
+    let (job, path) = running(lab, "private", &[SCRATCH, SAVE], FILES);
+    assert!(!is_given_away(&path));
+    write_and_save(lab, &job, &path);
+    lab.files.restart_unit("");
+    api.wait(&target, |it| it["spec"]["tls"].is_null());
+}
+
 pub fn rdma_is_a_setting(lab: &Lab) {
     for machine in [&lab.files, &lab.compute] {
         machine.sh("modprobe rdma_rxe; rdma link add soft type rxe netdev eth1");

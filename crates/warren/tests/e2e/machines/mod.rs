@@ -32,6 +32,7 @@ pub fn trials() -> Vec<Trial> {
         failures::a_frozen_compute_is_cut_off_but_one_with_a_silent_agent_is_not,
         failures::writes_that_a_crash_may_have_lost_are_never_taken_for_saved,
         failures::a_storage_node_that_is_given_up_holds_no_job_and_loses_no_data,
+        kernels::tls_is_a_setting,
         kernels::rdma_is_a_setting,
         kernels::an_old_kernel_is_served_only_on_a_trusted_network,
     ];

@@ -7,8 +7,8 @@ use warren_api::dws::{Mount, MountType};
 use warren_api::nnf::FileSystemType;
 use warren_api::site::{NvmeExport, Transport};
 use warren_host::command::run_program;
-use warren_pool::fabrics::Endpoint;
 use warren_pool::fabrics::host::Connection;
+use warren_pool::fabrics::{Endpoint, tls};
 use warren_pool::mount::MountSource;
 use warren_pool::{Error as PoolError, NamedLock};
 
@@ -46,7 +46,9 @@ impl<'a> RemoteVolume<'a> {
         // The kernel would try for minutes, and let no other job connect meanwhile. The socket is
         // kept for now, as the target logs an error for one that is closed before it is accepted.
         let answer = (endpoint.transport == Transport::Tcp).then(|| knock(&endpoint.address));
-        let _socket = answer.transpose().map_err(|_| self.link_down())?;
+        let socket = answer.transpose().map_err(|_| self.link_down())?;
+        // But with TLS, the target accepts no other until this one has spoken or closed.
+        let _socket = socket.filter(|_| !endpoint.tls);
         Ok(Connection::make(&endpoint, secret.as_ref())?)
     }
 
@@ -86,7 +88,8 @@ impl<'a> RemoteVolume<'a> {
                 return Ok(());
             }
         }
-        Ok(self.connection()?.map_or(Ok(()), Connection::end)?)
+        self.connection()?.map(Connection::end).transpose()?;
+        Ok(tls::remove_key(&Endpoint::of(self.export)?)?)
     }
 }
 

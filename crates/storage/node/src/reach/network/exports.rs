@@ -96,8 +96,8 @@ fn terms(fabrics: &Fabrics, client: &NetworkClient) -> Result<Terms, PoolError> 
         return Err(PoolError::Device(format!("this node cannot export: {cause}")));
     };
     let has_secret = own.can_authenticate && client.can_authenticate;
-    match has_secret || own.trusts_network {
-        true => Ok(Terms { transport, base, has_secret }),
+    match has_secret || own.trusts_network && !own.tls {
+        true => Ok(Terms { transport, base, has_secret, tls: own.tls }),
         false => Err(PoolError::Unservable("the compute's kernel cannot authenticate".into())),
     }
 }

@@ -104,7 +104,8 @@ impl Machines {
     pub fn holdings(&self) -> [String; 3] {
         let list = "grep ' /mnt/' /proc/mounts || true; shopt -s nullglob
             echo /sys/kernel/config/nvmet/{hosts,subsystems,ports}/* /sys/class/nvme-fabrics/ctl/nvme* \
-                /flash/pool/volumes/* /dev/mapper/flash-warren--[0-9a-f]*";
+                /flash/pool/volumes/* /dev/mapper/flash-warren--[0-9a-f]*
+            grep -o ' psk .*' /proc/keys || true";
         self.members().map(|it| it.sh(list))
     }
 
@@ -189,6 +190,12 @@ impl Member {
     pub fn restart_unit(&self, variables: &str) {
         self.kill_agent(self.name);
         self.start_unit(variables);
+    }
+
+    /// Whether it sends `text` to the other machines in the clear while it runs `script`.
+    pub fn gives_away(&self, text: &str, script: &str) -> bool {
+        let sent = self.switch.tap(self.port, || drop(self.sh(script)));
+        String::from_utf8_lossy(&sent).contains(text)
     }
 
     /// Cuts it off from the other machines while `work` runs. It still reaches the API server.

@@ -19,6 +19,8 @@ const QUEUE: usize = 1024;
 struct Port {
     frames: Option<SyncSender<Vec<u8>>>,
     is_cut: bool,
+    /// While the port is tapped, the frames that it has sent.
+    sent: Option<Vec<u8>>,
 }
 
 /// The last byte of a machine's hardware address is the number of its port.
@@ -49,6 +51,13 @@ impl Switch {
         self.0.lock()[number].is_cut = is_cut;
     }
 
+    /// The frames that a port sends while `work` runs.
+    pub fn tap(&self, number: usize, work: impl FnOnce()) -> Vec<u8> {
+        self.0.lock()[number].sent = Some(Vec::new());
+        work();
+        self.0.lock()[number].sent.take().unwrap()
+    }
+
     /// Returns when the machine goes off. QEMU puts each frame's length before it.
     fn serve(&self, number: usize, cable: &UnixStream) -> io::Result<()> {
         let ((frames, queue), mut output) = (sync_channel::<Vec<u8>>(QUEUE), cable.try_clone()?);
@@ -60,6 +69,7 @@ impl Switch {
             input.read_exact(&mut length)?;
             let mut frame = [&length, &vec![0; u32::from_be_bytes(length) as usize][..]].concat();
             input.read_exact(&mut frame[4..])?;
+            self.0.lock()[number].sent.iter_mut().for_each(|sent| sent.extend(&frame));
             let (is_for_all, to, ports) = (frame[4] & 1 == 1, usize::from(frame[9]), self.0.lock());
             let others = ports
                 .iter()
