@@ -187,8 +187,11 @@ impl Mounting<'_> {
         let assignment = match self.computes {
             None => assignment::to_storage_nodes(&allocations, target),
             Some(computes) => {
-                survey::check_served(&operator.view(pass), &self.inventory, computes)?;
                 let mounts = &children(&operator.client_mounts, pass, access);
+                // What a node reports may change while it restarts, and must fail no job that it has.
+                if mounts.is_empty() {
+                    survey::check_served(&operator.view(pass), &self.inventory, computes)?;
+                }
                 let history = History { mounts, blocks: &blocks };
                 assignment::to_computes(&allocations, target, computes, &self.inventory, &history)?
             }

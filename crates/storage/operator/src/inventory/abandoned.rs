@@ -44,7 +44,12 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, report: Arc<NnfNode>) -
         }
     }
     for client in within(&operator.client_mounts, pass, namespace) {
-        answer_mount(operator, &client, &error).await?;
+        // The machine may be back as a compute, with mounts of other nodes' storage.
+        let mut devices = client.spec.mounts.iter().flat_map(|it| &it.device.device_reference);
+        let is_own = devices.any(|it| Key::from(&it.object_reference).namespace == namespace);
+        if is_own || client.spec.job.is_none() && !is_wanted(&client) {
+            answer_mount(operator, &client, &error).await?;
+        }
     }
     for block in within(&operator.block_storages, pass, namespace) {
         operator.block_storages.update_status_fields(&block, |it| answer_block(it, &error)).await?;
@@ -122,9 +127,12 @@ async fn leave_out_of_kept_storage(operator: &Operator, pass: &Pass, node: &str)
             it.set_annotation(LEFT_OUT_ANNOTATION, Vec::from_iter(nodes).join(","))
         };
         operator.nnf_storages.update(&storage, leave_out).await?;
+        // The finalizers go first, or an agent that returned in between would act on the deletion.
         if let Some(block) = operator.block_storages.get(pass, &part.key()) {
+            operator.block_storages.remove_finalizer(&block, finalizer::BLOCK_STORAGE).await?;
             operator.block_storages.delete(&block).await?;
         }
+        operator.node_storages.remove_finalizer(&part, finalizer::NODE_STORAGE).await?;
         operator.node_storages.delete(&part).await?;
     }
     Ok(())

@@ -12,11 +12,12 @@ use warren_meta::Meta;
 use warren_meta::time::Timers;
 
 use super::context::Job;
+use crate::layout::Layout;
 use crate::names::PLACED_ANNOTATION;
 use crate::outcome::Step;
 use crate::ownership::owned_by;
 use crate::placement::Inventory;
-use crate::placement::network::{Network, Obstacle};
+use crate::placement::network::{Network, Obstacle, is_served};
 use crate::placement::survey;
 use crate::wait::Wait;
 use crate::{deadline, placement};
@@ -38,10 +39,17 @@ pub fn latest(job: Job<'_>) -> Step<Arc<Computes>> {
 /// The network as the job's `computes` have it for its storage of the type `content`.
 pub fn network(job: Job<'_>, content: FileSystemType, computes: &[ComputeNode]) -> Network {
     let mut network = Network::of(job.observed(), content, computes);
-    // They run on the computes' own storage nodes, and need the storage there.
-    if job.directives.all().any(|(_, request)| matches!(request, Request::Container(_))) {
-        network.ban = Some(Obstacle::Containers);
-    }
+    // All of a job's storage lies together, and its containers run on the computes' own storage nodes.
+    let ban = job.directives.all().find_map(|(_, request)| match request {
+        Request::Container(_) => Some(Obstacle::Containers),
+        Request::Scratch(scratch) => {
+            let content = scratch.storage_type.into();
+            (!Layout::of(content).is_job_wide() && !is_served(content))
+                .then_some(Obstacle::Content(content))
+        }
+        _ => None,
+    });
+    network.ban = network.ban.or(ban);
     network
 }
 

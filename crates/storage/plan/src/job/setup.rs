@@ -12,6 +12,7 @@ use warren_api::dws::{
 use warren_api::nnf::{
     AllocationNode, AllocationSet, NnfStorage, NnfStorageProfile, NnfStorageSpec,
 };
+use warren_api::site::NvmeTarget;
 use warren_directive::copy::Direction;
 use warren_directive::request::{KEPT_PREFIX, NewStorage, Request};
 use warren_meta::{Key, Meta};
@@ -24,7 +25,7 @@ use crate::outcome::{Fault, Readiness, Stall, Step};
 use crate::ownership::owned_by;
 use crate::persistent::rights;
 use crate::placement::{Inventory, Room, survey};
-use crate::space::Ledger;
+use crate::space::{Demand, Ledger};
 use crate::storage::await_made;
 use crate::wait::{Wait, blocked, blocker};
 use crate::{counts, lustre, persistent};
@@ -120,7 +121,7 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
     all.retain(|(.., metadata)| !exists(metadata));
     let ledger = Ledger::of(job.observed());
     // Each job that ends wakes all that wait, and placing asks the API server.
-    if !is_begun && ledger.check_lasting(&job.state.demand).is_ok() {
+    if !is_begun && ledger.check_lasting(&job.state.demand).is_ok() && !may_move(job, &ledger) {
         space::await_quota(job, &ledger, job.workflow.spec.group_id, &job.state.demand)?;
         space::await_turn(job, &ledger, job.state.demand.clone())?;
     }
@@ -191,7 +192,9 @@ fn place(
         let companion = companion(job, siblings);
         let nodes =
             companion.iter().flat_map(|it| &it.spec.allocation_sets).flat_map(|set| &set.nodes);
+        let claim = space::claim(job, Demand::new());
         let room = Room {
+            spare: &|node| ledger.spare_for(&claim, node),
             promised: &|node| promised.get(node).copied().unwrap_or(0),
             needed: &|node| needed_for_each_compute(job, ledger, node),
             beside: counts::by_node(nodes.map(|node| (&*node.name, node.count))),
@@ -209,6 +212,16 @@ fn place(
         survey::check_served(job.observed(), &inventory, users)?;
     }
     Ok((stored, servers))
+}
+
+/// Whether a node that serves over the network has room for a job that waits for another's.
+fn may_move(job: Job<'_>, ledger: &Ledger) -> bool {
+    let claim = space::claim(job, job.state.demand.clone());
+    let targets = job.all::<NvmeTarget>();
+    let serving = targets.iter().map(|it| &it.spec).filter(|it| it.transport.is_some());
+    serving.map(|it| &it.node).filter(|node| !claim.demand.contains_key(*node)).any(|node| {
+        ledger.spare_for(&claim, node) >= needed_for_each_compute(job, ledger, node).into()
+    })
 }
 
 /// The storage whose nodes the rest of the job's has to follow, since a copy has both ends on one node:

@@ -148,7 +148,7 @@ fn purpose(job: Job<'_>) -> Purpose {
     }
 }
 
-fn claim(job: Job<'_>, demand: Demand) -> Claim {
+pub fn claim(job: Job<'_>, demand: Demand) -> Claim {
     let has_computes =
         job.get::<Computes>(&job.workflow.key()).is_some_and(|it| !it.data.is_empty());
     Claim { demand, has_computes, ..Claim::of(job.workflow, job.timers.now.0) }

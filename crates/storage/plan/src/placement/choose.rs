@@ -16,6 +16,8 @@ use crate::counts;
 pub struct Room<'a> {
     /// The bytes that other jobs have on a node.
     pub promised: &'a dyn Fn(&str) -> u64,
+    /// The bytes that the job could have there now. It is negative where others wait.
+    pub spare: &'a dyn Fn(&str) -> i128,
     /// The bytes that one compute would take there, with all of its job's storage.
     pub needed: &'a dyn Fn(&str) -> u64,
     /// The allocations of storage that has to lie on the same nodes, since a copy runs on one node.
@@ -95,10 +97,8 @@ impl<'a> Inventory<'a> {
     ) -> Result<Vec<&'a str>, Error> {
         let size = |node| i128::from(self.size_of(node));
         let needed = |node| i128::from((room.needed)(node));
-        let left =
-            usable.iter().map(|&node| (node, size(node) - i128::from((room.promised)(node))));
-        let (mut left, mut nodes, mut others) =
-            (HashMap::<_, _>::from_iter(left), Vec::new(), Vec::new());
+        let spare: HashMap<_, _> = usable.iter().map(|&node| (node, (room.spare)(node))).collect();
+        let (mut left, mut nodes, mut others) = (spare.clone(), Vec::new(), Vec::new());
         for compute in names(computes) {
             match self.node_of(compute).and_then(|node| Some((node, left.get_mut(node)?))) {
                 Some((node, left)) if *left >= needed(node) => {
@@ -113,7 +113,8 @@ impl<'a> Inventory<'a> {
             let merit = |node: &&'a str| {
                 let (is_own, needed) = (own == Some(node), needed(node));
                 let has_way = is_own || self.network.has_route(compute, node);
-                (size(node) >= needed, has_way, left[node] >= needed, is_own, left[node])
+                let could_fit = size(node) >= spare[node] - left[node] + needed;
+                (could_fit, has_way, left[node] >= needed, is_own, left[node])
             };
             // Of equals, the last is chosen.
             let best = usable

@@ -280,7 +280,8 @@ pub mod tests {
     use super::*;
     use crate::requirements::tests::lustre;
 
-    const ROOMY: Room = Room { promised: &|_| 0, needed: &|_| 0, beside: BTreeMap::new() };
+    const ROOMY: Room =
+        Room { promised: &|_| 0, spare: &|_| 0, needed: &|_| 0, beside: BTreeMap::new() };
 
     /// `a` and `b` with the computes `a0` to `b2`, and `down`, which is offline.
     pub fn rack() -> Vec<Arc<Storage>> {
@@ -357,7 +358,14 @@ pub mod tests {
 
     #[test]
     fn own_flash_is_preferred_and_otherwise_jobs_spread_by_free_space() {
-        let cases: [(_, network::tests::Hosts, _, _, &[_]); 9] = [
+        let cases: [(_, network::tests::Hosts, _, _, &[_]); 10] = [
+            (
+                "more than one could hold",
+                &[("x", &[]), ("y", &[]), ("z", &[])],
+                [150, 0],
+                None,
+                &[("a", 1), ("b", 2)],
+            ),
             ("its own, though fuller", &[("a0", &[])], [60, 0], None, &[("a", 1)]),
             ("its own is full", &[("a0", &[])], [61, 0], None, &[("b", 1)]),
             ("all are full", &[("a0", &[])], [90, 70], None, &[("a", 1)]),
@@ -379,7 +387,8 @@ pub mod tests {
             let mut inventory = Inventory::new(&rack);
             inventory.network = network::tests::network(hosts);
             let room = Room {
-                promised: &|node| if node == "a" { on_a } else { on_b },
+                promised: &|_| 0,
+                spare: &|node| 100 - if node == "a" { on_a } else { on_b },
                 needed: &|_| 40,
                 beside: beside.map(|node| (node, 1)).into_iter().collect(),
             };

@@ -101,6 +101,10 @@ impl Claim {
         Self { since, job: workflow.key(), user, group, demand, has_computes: false }
     }
 
+    fn is_ahead_of(&self, other: &Self) -> bool {
+        self.job != other.job && self.place() < other.place()
+    }
+
     fn place(&self) -> (Timestamp, &Key) {
         (self.since, &self.job)
     }
@@ -205,8 +209,18 @@ impl Ledger {
 
     /// The bytes of `node` that no storage holds and no waiting job needs. It may be negative.
     pub fn spare(&self, node: &str) -> i128 {
+        self.spare_besides(node, |_| true)
+    }
+
+    /// The same as the job of `claim` has it, to which later jobs give way.
+    pub fn spare_for(&self, claim: &Claim, node: &str) -> i128 {
+        self.spare_besides(node, |other| other.is_ahead_of(claim))
+    }
+
+    fn spare_besides(&self, node: &str, is_counted: impl Fn(&Claim) -> bool) -> i128 {
         let Some(pool) = self.pools.get(node) else { return 0 };
-        let claims = self.queue.iter().filter(|it| self.check_lasting(&it.demand).is_ok());
+        let claims = self.queue.iter().filter(|it| it.demand.contains_key(node) && is_counted(it));
+        let claims = claims.filter(|it| self.check_lasting(&it.demand).is_ok());
         let claimed = claims.filter_map(|it| it.demand.get(node));
         let taken = claimed.chain([&pool.lent, &pool.lasting]).copied().map(i128::from);
         i128::from(pool.size) - taken.sum::<i128>()
@@ -216,8 +230,7 @@ impl Ledger {
     /// is left to say for itself.
     pub fn check(&self, claim: &Claim) -> Result<(), Shortage> {
         self.check_lasting(&claim.demand)?;
-        let earlier =
-            self.queue.iter().filter(|it| it.job != claim.job && it.place() < claim.place());
+        let earlier = self.queue.iter().filter(|it| it.is_ahead_of(claim));
         let earlier = Vec::from_iter(earlier.filter(|it| self.check_lasting(&it.demand).is_ok()));
         for (node, needed, pool) in self.pools_of(&claim.demand) {
             let free = pool.size.saturating_sub(pool.lasting).saturating_sub(pool.lent);

@@ -12,7 +12,7 @@ fn await_link(lab: &Lab, is_down: bool) {
     });
 }
 
-pub fn a_job_outlasts_its_link_its_agents_its_leader_and_its_storage_node(lab: &Lab) {
+pub fn a_job_outlasts_its_link_its_agents_its_operator_and_its_storage_node(lab: &Lab) {
     let (cluster, compute) = (&lab.cluster, &lab.compute);
     let (job, path) = running(lab, "hardy", &[SCRATCH, SAVE], FILES);
     compute.sh(&format!("mkdir {path}/out; head -c 4M /dev/urandom >/tmp/data"));

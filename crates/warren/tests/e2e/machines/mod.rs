@@ -28,7 +28,7 @@ pub fn trials() -> Vec<Trial> {
         jobs::a_diskless_compute_runs_a_job_with_nothing_configured,
         jobs::an_export_admits_only_its_compute,
         jobs::persistent_storage_passes_from_machine_to_machine,
-        failures::a_job_outlasts_its_link_its_agents_its_leader_and_its_storage_node,
+        failures::a_job_outlasts_its_link_its_agents_its_operator_and_its_storage_node,
         failures::a_frozen_compute_is_cut_off_but_one_with_a_silent_agent_is_not,
         failures::writes_that_a_crash_may_have_lost_are_never_taken_for_saved,
         failures::a_storage_node_that_is_given_up_holds_no_job_and_loses_no_data,

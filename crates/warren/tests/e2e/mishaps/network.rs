@@ -18,9 +18,10 @@ const DIRECTIVES: [&str; 4] = [
     "copy_in source=@/given destination=$DW_JOB_scratch",
     "copy_out source=$DW_JOB_scratch/taken destination=@/ merge=true",
 ];
-/// An export's secret and port are new each time, and a restarted agent has a new key and has missed
-/// some of the job's use.
-const VARYING: [&str; 5] = ["sealedSecret", "sealedTo", "publicKey", "address", "usage"];
+/// An export's secret and port are new each time, and a restarted agent has a new key, begins its
+/// copy again, and has missed some of the job's use.
+const VARYING: [&str; 6] =
+    ["sealedSecret", "sealedTo", "publicKey", "address", "restarts", "usage"];
 
 pub fn a_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
     let (cluster, api) = (lab.cluster, &lab.cluster.api);

@@ -2,6 +2,9 @@
 
 use warren_api::dws::WorkflowState::{Proposal, Setup, Teardown};
 use warren_api::dws::{Cause, StateStatus};
+use warren_api::site::{
+    FABRICS_NAME, NvmeHost, NvmeHostSpec, NvmeTarget, NvmeTargetSpec, Transport,
+};
 
 use super::*;
 
@@ -96,4 +99,33 @@ fn a_job_that_no_pool_could_hold_is_refused_in_proposal() {
         message.starts_with("DW Directive 1: User error: ") && message.contains("1.0 TiB"),
         "{message}"
     );
+}
+
+#[test]
+fn a_diskless_computes_job_moves_to_the_node_that_has_room_first() {
+    let (mut play, jobs) = (Play::submit(&[]), ["on-a", "on-b", "remote"]);
+    for node in ["a", "b"] {
+        let spec = NvmeTargetSpec::default().with_node(node).with_transport(Transport::Tcp);
+        play.cluster.put(NvmeTarget::new(node, FABRICS_NAME).with_spec(spec));
+    }
+    let spec = NvmeHostSpec::default().with_node("x").with_transports([Transport::Tcp]);
+    play.cluster.put(NvmeHost::new("x", FABRICS_NAME).with_spec(spec.with_can_authenticate(true)));
+    for (job, size, compute) in [(0, 700, "a0"), (1, 800, "b0"), (2, 600, "x")] {
+        enqueue(&mut play, jobs[job], &[size], &[compute]);
+    }
+    assert_eq!(served(&mut play, &jobs), ["on-a", "on-b"]);
+    assert_eq!(
+        play.cluster
+            .named::<Workflow>("remote")
+            .unwrap()
+            .status
+            .clone()
+            .unwrap()
+            .reason
+            .unwrap()
+            .nodes,
+        ["a"]
+    );
+    end(&mut play, "on-b");
+    assert_eq!(served(&mut play, &jobs), ["on-a", "remote"]);
 }
