@@ -2,6 +2,14 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 macro_rules! trials {
+    // The tests of a lab have its lane's name before their own.
+    ($lane:literal, $run:expr; $($module:ident::$test:ident),* $(,)?) => {
+        [$($crate::lanes::trial(
+            concat!($lane, "::", stringify!($module), "::", stringify!($test)),
+            $lane,
+            || $run($module::$test),
+        )),*]
+    };
     ($run:expr; $($module:ident::$test:ident),* $(,)?) => {
         [$($crate::lanes::trial(
             concat!(stringify!($module), "::", stringify!($test)),

@@ -39,14 +39,8 @@ pub struct Guest {
     cluster: Cluster,
 }
 
-macro_rules! trials {
-    ($($module:ident::$test:ident,)*) => {
-        [$(crate::lanes::trial(concat!("guest::", stringify!($module), "::", stringify!($test)), "guest", || on_guest($module::$test))),*]
-    };
-}
-
 pub fn trials() -> Vec<Trial> {
-    let trials = trials![
+    let trials = trials!["guest", on_guest;
         lvm::volumes_are_striped_over_the_drives_that_have_room,
         lvm::the_pool_is_what_the_group_can_give,
         lvm::persistent_storage_grows_and_shows_no_earlier_bytes,

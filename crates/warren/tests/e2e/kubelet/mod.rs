@@ -29,14 +29,8 @@ const BUSYBOX_IMAGE: &str = "localhost/busybox:test";
 
 static LAB: Mutex<Option<Lab>> = Mutex::new(None);
 
-macro_rules! trials {
-    ($($module:ident::$test:ident,)*) => {
-        [$(crate::lanes::trial(concat!("kubelet::", stringify!($module), "::", stringify!($test)), "kubelet", || on_lab($module::$test))),*]
-    };
-}
-
 pub fn trials() -> Vec<Trial> {
-    let trials = trials![
+    let trials = trials!["kubelet", on_lab;
         jobs::a_job_outlasts_its_leader_and_its_agents_pod,
         jobs::a_pod_saves_for_a_running_job,
         containers::a_global_folder_is_open_only_as_far_as_the_user_may_go,

@@ -17,14 +17,8 @@ const SAVE: &str = "copy_out source=$DW_JOB_scratch/out/ destination=@/saved mer
 
 static LAB: Mutex<Option<Lab>> = Mutex::new(None);
 
-macro_rules! trials {
-    ($($module:ident::$test:ident,)*) => {
-        [$(crate::lanes::trial(concat!("machines::", stringify!($module), "::", stringify!($test)), "machines", || on_lab($module::$test))),*]
-    };
-}
-
 pub fn trials() -> Vec<Trial> {
-    let trials = trials![
+    let trials = trials!["machines", on_lab;
         jobs::a_diskless_compute_runs_a_job_with_nothing_configured,
         jobs::an_export_admits_only_its_compute,
         jobs::persistent_storage_passes_from_machine_to_machine,
