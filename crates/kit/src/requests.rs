@@ -68,7 +68,29 @@ fn classify(error: kube::Error, kind: &str, key: &Key) -> Error {
     };
     match status.code {
         _ if is_stale => Error::Stale { kind: kind.to_owned(), key: key.clone() },
+        // A starting API server forbids every write until its admission plugins are ready. Only
+        // its words tell that from a verdict on the request.
+        403 if status.message.ends_with("not yet ready to handle request") => {
+            Error::Request(status.message)
+        }
         400..429 => Error::Refused { message: status.message },
         _ => Error::Request(status.message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_starting_api_server_has_not_refused_the_request() {
+        let forbidden = |why| {
+            let status = Status::failure(&format!("pods \"a\" is forbidden: {why}"), "Forbidden");
+            classify(kube::Error::Api(status.with_code(403).boxed()), "Pod", &Key::global("a"))
+        };
+        assert!(matches!(forbidden("not yet ready to handle request"), Error::Request(_)));
+        assert!(matches!(forbidden("exceeded quota"), Error::Refused { .. }));
     }
 }

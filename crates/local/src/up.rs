@@ -188,6 +188,11 @@ impl Start<'_> {
         for name in [SYSTEM_NAMESPACE, &lease_of("").namespace] {
             self.wait_until(&namespaces, "the API server", &Key::global(name), |_| true).await?;
         }
+        // After a restart it answers reads well before it has compiled the admission policies.
+        let mut trial = Namespace::default();
+        trial.metadata.generate_name = Some("trial-".into());
+        let takes_writes = async || namespaces.try_create(&trial).await.is_ok();
+        self.wait("the API server's admission policies", takes_writes).await?;
 
         etcd_space::reserve_growth(folder).ok();
 
