@@ -85,6 +85,13 @@ pub fn a_compute_joins_with_the_units_command(lab: &Lab) {
         "kubectl delete node {compute}
         kubectl -n warren-system delete pod --force --field-selector spec.nodeName={compute}"
     ));
+    retire(lab, compute);
+}
+
+/// Takes a compute whose agent has stopped out of the derived SystemConfiguration.
+fn retire(lab: &Lab, compute: &str) {
+    let home = node_namespace(compute);
+    lab.node.sh(&format!("kubectl -n {home} delete nvmehost nvme"));
 }
 
 pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
@@ -108,6 +115,12 @@ pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
             -o 'jsonpath={.users[0].user.client-certificate-data}' |
             base64 -d | openssl x509 -noout -checkend 601",
     );
+    let list = |name| {
+        let spec = json!({ "spec": { "externalComputeNodes": [{ "name": name }] } });
+        lab.api.patch("SystemConfiguration/default/default", spec).unwrap();
+    };
+    // Until an administrator has edited it, it lists every agent that reports in.
+    list("another");
     let options =
         format!("--compute-only --pool nvme --node {compute} --offload-socket @{compute}");
     let command =
@@ -118,10 +131,7 @@ pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
         "grep -r '{compute} is not in the SystemConfiguration' /var/log/pods/*warren-operator*"
     ));
     lab.node.try_sh(&lasts_longer).ends(1);
-    let system = "SystemConfiguration/default/default";
-    lab.api
-        .patch(system, json!({ "spec": { "externalComputeNodes": [{ "name": compute }] } }))
-        .unwrap();
+    list(compute);
     lab.node.wait_until(
         "sed -n '/starting again with a new certificate/,$p' /var/log/daemons/test-renewing |
             grep 'is running as the agent'",
@@ -133,6 +143,7 @@ pub fn a_listed_compute_renews_its_certificate(lab: &Lab) {
 
     agent.signal("TERM");
     agent.finish().ends(0);
+    retire(lab, compute);
     // The operator derives another.
     lab.node.sh("kubectl delete systemconfiguration default");
     lab.await_service();
