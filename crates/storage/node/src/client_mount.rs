@@ -47,7 +47,8 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let standing = standing(&client);
     let was_severed =
         standing == Standing::Writing && client.status.as_ref().is_some_and(|it| it.severed);
-    // The mounts are looked at and not remembered, so a restart or a reboot needs nothing special.
+    // Only a severed link is remembered. The mounts are looked at, so a restart or a reboot needs
+    // nothing special.
     let each = client.spec.mounts.iter().map(async |mount| {
         let (mount, place) = (mount.clone(), agent.place_of(&client, mount));
         match state {

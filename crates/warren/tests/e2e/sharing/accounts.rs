@@ -40,7 +40,8 @@ pub fn each_job_leaves_a_record_and_the_oldest_go(cluster: &Cluster) {
     }
     let text = cluster.call(&["history", "--failed"]).ends(0).stdout;
     assert!(text.contains(name) && !text.contains(completed["name"].as_str().unwrap()), "{text}");
-    assert_eq!(cluster.report(&["history", "--user", "54321"])["jobs"], json!([]));
+    // No test on this cluster runs a job as that user.
+    assert_eq!(cluster.report(&["history", "--user", "54399"])["jobs"], json!([]));
     assert_holds(&cluster.call(&["status"]).ends(0).stdout, &format!("✗ {name}  failed"));
 
     cluster.restart("operator", &[("WARREN_HISTORY", "2")]);
