@@ -23,12 +23,10 @@ pub enum Error {
     )]
     NoPackage(&'static str),
     #[error(
-        "cannot fetch {package} from conda-forge: {reason}; without a network, put its programs on PATH or in the folder that KUBEBUILDER_ASSETS names"
+        "cannot fetch {address}: {reason}; without a network, put its programs on PATH or in the folder that KUBEBUILDER_ASSETS names"
     )]
-    Fetch { package: &'static str, reason: String },
-    #[error(
-        "{package} arrived with the SHA-256 sum {found} and not {pinned}, so it was thrown away"
-    )]
+    Fetch { address: String, reason: String },
+    #[error("{package} arrived with the sum {found} and not {pinned}, so it was thrown away")]
     Checksum { package: &'static str, found: String, pinned: &'static str },
     #[error("{name} has stopped; {} ends:\n{log_end}", .log.display())]
     Died { name: String, log: PathBuf, log_end: String },

@@ -1,13 +1,16 @@
-//! Pinned conda-forge packages: fetched once, verified, and unpacked into a cache.
+//! Pinned packages: fetched once, verified, and unpacked into a cache.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bzip2::read::BzDecoder;
+use flate2::read::GzDecoder;
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
-use sha2::{Digest, Sha256};
+use sha2::digest::DynDigest;
+use sha2::{Sha256, Sha512};
 use ureq::tls::{RootCerts, TlsConfig};
 use warren_host::files::{During, if_present};
 use warren_kit::pki;
@@ -16,18 +19,41 @@ use crate::{Error, Event};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(30 * 60);
+/// So that a wrong answer cannot fill the disk.
+const LARGEST: u64 = 1 << 30;
 
 pub struct Package {
     pub name: &'static str,
-    pub file: &'static str,
-    pub sha256: &'static str,
-    pub size: u64,
-    /// What to take from its `bin` folder.
+    pub origin: Origin,
+    pub sum: Sum,
+    /// What to take from it.
     pub programs: &'static [&'static str],
 }
 
-/// The address of the folder that holds the packages.
-pub fn channel() -> String {
+pub enum Origin {
+    /// A file of conda-forge's for x86-64.
+    Conda(&'static str),
+    /// A `.tar.gz` from the programs' own makers, which has them in `folder`.
+    Release { address: &'static str, folder: &'static str },
+}
+
+/// In hexadecimal, and of whichever kind is published.
+pub enum Sum {
+    Sha256(&'static str),
+    Sha512(&'static str),
+}
+
+impl Origin {
+    fn address(&self) -> String {
+        match self {
+            Self::Conda(file) => channel() + file,
+            Self::Release { address, .. } => (*address).into(),
+        }
+    }
+}
+
+/// The address of the folder that holds conda-forge's packages.
+fn channel() -> String {
     match std::env::var("WARREN_CONDA_MIRROR") {
         Ok(mirror) => format!("{}/{}/", mirror.trim_end_matches('/'), Subdir::Linux64),
         Err(_) => {
@@ -40,11 +66,11 @@ pub fn channel() -> String {
 /// The folder in `cache` that holds the package's programs. It appears whole or not at all.
 pub fn unpacked(
     package: &Package,
-    channel: &str,
     cache: &Path,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<PathBuf, Error> {
-    let folder = cache.join(format!("{}-{}", package.name, &package.sha256[..12]));
+    let (Sum::Sha256(pinned) | Sum::Sha512(pinned)) = package.sum;
+    let folder = cache.join(format!("{}-{}", package.name, &pinned[..12]));
     let is_whole = || package.programs.iter().all(|program| folder.join(program).is_file());
     if is_whole() {
         return Ok(folder);
@@ -57,11 +83,12 @@ pub fn unpacked(
     }
 
     let mut archive = tempfile::tempfile_in(cache).during("write in", cache)?;
-    let found = download(package, channel, &mut archive, on_event).map_err(|error| {
-        Error::Fetch { package: package.name, reason: warren_kit::describe(&*error) }
+    let found = download(package, &mut archive, on_event).map_err(|error| Error::Fetch {
+        address: package.origin.address(),
+        reason: warren_kit::describe(&*error),
     })?;
-    if found != package.sha256 {
-        return Err(Error::Checksum { package: package.name, found, pinned: package.sha256 });
+    if found != pinned {
+        return Err(Error::Checksum { package: package.name, found, pinned });
     }
     let draft = folder.with_added_extension("new");
     for stale in [&draft, &folder] {
@@ -74,10 +101,9 @@ pub fn unpacked(
     Ok(folder)
 }
 
-/// Returns the SHA-256 sum of what arrived.
+/// Returns the sum of what arrived.
 fn download(
     package: &Package,
-    channel: &str,
     archive: &mut File,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<String, Box<dyn std::error::Error>> {
@@ -92,14 +118,15 @@ fn download(
         .timeout_recv_body(Some(DOWNLOAD_DEADLINE))
         .build()
         .new_agent();
-    let mut report = |received| {
-        on_event(Event::Downloading { package: package.name, received, size: package.size })
+    on_event(Event::Fetching(package.name));
+    let body = agent.get(package.origin.address()).call()?.into_body();
+    let size = body.content_length();
+    let mut body = body.into_reader().take(LARGEST);
+    let mut hasher: Box<dyn DynDigest> = match package.sum {
+        Sum::Sha256(_) => Box::new(Sha256::default()),
+        Sum::Sha512(_) => Box::new(Sha512::default()),
     };
-    report(0);
-    let response = agent.get(format!("{channel}{}", package.file)).call()?;
-    // One byte too many is enough to fail the sum, and a wrong answer cannot fill the disk.
-    let mut body = response.into_body().into_reader().take(package.size + 1);
-    let (mut hasher, mut buffer, mut received) = (Sha256::new(), vec![0; 1 << 16], 0);
+    let (mut buffer, mut received) = (vec![0; 1 << 16], 0);
     loop {
         let length = body.read(&mut buffer)?;
         if length == 0 {
@@ -108,25 +135,32 @@ fn download(
         hasher.update(&buffer[..length]);
         archive.write_all(&buffer[..length])?;
         received += length as u64;
-        report(received);
+        size.into_iter().for_each(|size| on_event(Event::Received { received, size }));
     }
 }
 
 fn unpack(package: &Package, mut archive: File, into: &Path) -> io::Result<()> {
     archive.rewind()?;
-    let Some(stem) = package.file.strip_suffix(".conda") else {
-        return extract(package, bzip2::bufread::BzDecoder::new(BufReader::new(archive)), into);
-    };
-    let mut zip = zip::ZipArchive::new(archive)?;
-    extract(package, zstd::Decoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?, into)
+    let extract = |tar: &mut dyn Read, folder| extract(tar, folder, package.programs, into);
+    match package.origin {
+        Origin::Release { folder, .. } => extract(&mut GzDecoder::new(archive), folder),
+        Origin::Conda(file) => match file.strip_suffix(".conda") {
+            Some(stem) => {
+                let mut zip = zip::ZipArchive::new(archive)?;
+                let inner = zip.by_name(&format!("pkg-{stem}.tar.zst"))?;
+                extract(&mut zstd::Decoder::new(inner)?, "bin")
+            }
+            None => extract(&mut BzDecoder::new(archive), "bin"),
+        },
+    }
 }
 
-fn extract(package: &Package, tar: impl Read, into: &Path) -> io::Result<()> {
+fn extract(tar: &mut dyn Read, folder: &str, programs: &[&str], into: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let is_entry = |name: &&&str| path == Path::new("bin").join(name);
-        if let Some(path) = package.programs.iter().find(is_entry).map(|name| into.join(name)) {
+        let is_entry = |name: &&&str| path == Path::new(folder).join(name);
+        if let Some(path) = programs.iter().find(is_entry).map(|name| into.join(name)) {
             let mut file = File::options().write(true).create_new(true).mode(0o755).open(path)?;
             io::copy(&mut entry, &mut file)?;
             file.sync_all()?;
@@ -137,15 +171,17 @@ fn extract(package: &Package, tar: impl Read, into: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::BufRead;
+    use std::io::{BufRead, BufReader};
     use std::net::TcpListener;
+
+    use sha2::Digest;
 
     use super::*;
 
     fn archive() -> Vec<u8> {
         let mut tar =
-            tar::Builder::new(bzip2::write::BzEncoder::new(Vec::new(), Default::default()));
-        for path in ["bin/tool", "bin/other"] {
+            tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+        for path in ["tool", "v1/bin/tool", "v1/bin/other"] {
             let mut header = tar::Header::new_gnu();
             header.set_size(path.len() as u64);
             tar.append_data(&mut header, path, path.as_bytes()).unwrap();
@@ -153,8 +189,8 @@ mod tests {
         tar.into_inner().unwrap().finish().unwrap()
     }
 
-    /// A channel on loopback that answers one request, and then is gone.
-    fn serve_once(body: Vec<u8>) -> String {
+    /// A server on loopback that answers one request, and then is gone.
+    fn serve_once(body: Vec<u8>) -> &'static str {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}/", listener.local_addr().unwrap());
         std::thread::spawn(move || {
@@ -163,32 +199,28 @@ mod tests {
             write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
             stream.write_all(&body).unwrap();
         });
-        address
+        address.leak()
     }
 
     #[test]
     fn a_package_is_verified_before_it_is_unpacked_and_is_fetched_once() {
         let good = archive();
-        let sum: String = Sha256::digest(&good).iter().map(|byte| format!("{byte:02x}")).collect();
-        let size = good.len() as u64;
-        let package = Package {
-            name: "tool",
-            file: "tool.tar.bz2",
-            sha256: sum.leak(),
-            size,
-            programs: &["tool"],
+        let sum: String = Sha512::digest(&good).iter().map(|byte| format!("{byte:02x}")).collect();
+        let (sum, cache) = (&*sum.leak(), tempfile::tempdir().unwrap());
+        let fetch = |address| {
+            let (origin, sum) = (Origin::Release { address, folder: "v1/bin" }, Sum::Sha512(sum));
+            let package = Package { name: "tool", origin, sum, programs: &["tool"] };
+            unpacked(&package, cache.path(), &mut |_| {})
         };
-        let cache = tempfile::tempdir().unwrap();
-        let fetch = |channel: &str| unpacked(&package, channel, cache.path(), &mut |_| {});
 
         let padded = [&good[..], b"!"].concat();
-        assert!(matches!(fetch(&serve_once(padded)), Err(Error::Checksum { .. })));
+        assert!(matches!(fetch(serve_once(padded)), Err(Error::Checksum { .. })));
         assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);
 
-        let channel = serve_once(good);
-        let folder = fetch(&channel).unwrap();
-        assert_eq!(fs::read(folder.join("tool")).unwrap(), b"bin/tool");
+        let address = serve_once(good);
+        let folder = fetch(address).unwrap();
+        assert_eq!(fs::read(folder.join("tool")).unwrap(), b"v1/bin/tool");
         assert!(!folder.join("other").exists());
-        assert_eq!(fetch(&channel).unwrap(), folder);
+        assert_eq!(fetch(address).unwrap(), folder);
     }
 }

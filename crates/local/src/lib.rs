@@ -33,8 +33,8 @@ pub use up::up;
 
 /// What is going on, for whoever is waiting.
 pub enum Event<'a> {
-    Downloading {
-        package: &'a str,
+    Fetching(&'a str),
+    Received {
         received: u64,
         size: u64,
     },

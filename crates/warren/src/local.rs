@@ -46,13 +46,13 @@ pub async fn start(folder: &Folder, request: &Request) -> Result<()> {
 pub fn display() -> impl FnMut(Event) {
     let mut download = None::<ProgressBar>;
     move |event: Event| match event {
-        Event::Downloading { package, received: 0, size } => {
+        Event::Fetching(package) => {
             download = None;
-            say(format_args!("Fetching {package} ({}) from conda-forge, once", ByteSize(size)));
-            download = Some(terminal::bar(terminal::BYTES, "", size));
+            say(format_args!("Fetching {package}, once"));
         }
-        Event::Downloading { received, .. } => {
-            download.iter().for_each(|bar| bar.set_position(received))
+        Event::Received { received, size } => {
+            let bar = download.get_or_insert_with(|| terminal::bar(terminal::BYTES, "", size));
+            bar.set_position(received);
         }
         Event::Starting(what) => {
             download = None;
