@@ -7,6 +7,8 @@ use std::fmt;
 pub enum Fault {
     /// The step is carried out, and its process is killed before it hears so.
     Crash,
+    /// The write is applied, and the leader is frozen until a standby has taken over.
+    Depose,
     /// The write is applied, and the connection closed.
     Lose,
     /// The request gets this status, and goes no further.
@@ -135,7 +137,8 @@ impl Step {
         let on_pool = ["nnfnodeblockstorages", "nnfnodestorages", "clientmounts"];
         let may_fill =
             self.sort == Sort::Write && on_pool.iter().any(|it| self.action.contains(it));
-        faults.iter().copied().chain(may_fill.then_some(Fill))
+        let may_depose = self.sort == Sort::Write && self.action.starts_with("operator:");
+        faults.iter().copied().chain(may_fill.then_some(Fill)).chain(may_depose.then_some(Depose))
     }
 }
 
@@ -143,6 +146,7 @@ impl fmt::Display for Case {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let fault = match self.fault {
             Fault::Crash => "crash",
+            Fault::Depose => "depose",
             Fault::Lose => "lose",
             Fault::Refuse(status) => &status.to_string(),
             Fault::Expire => "410",

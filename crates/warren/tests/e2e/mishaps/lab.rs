@@ -11,8 +11,9 @@ use serde_json::Value;
 use super::case::{Case, Course, Fault, Sort};
 use super::devices::{Programs, Tracer};
 use super::disk::Disk;
-use super::process::Supervised;
+use super::process::{Handle, Launch, Supervised};
 use super::proxy::Shared;
+use super::replicas::Replicas;
 use super::state;
 use crate::support::google::Google;
 use crate::support::{Cluster, Place};
@@ -28,7 +29,9 @@ pub struct Lab<'a> {
     pub shared: Arc<Shared>,
     programs: Programs,
     agent: Supervised,
-    operator: Supervised,
+    launch: Launch,
+    /// Nothing while replicas have its place.
+    operator: RefCell<Option<Supervised>>,
 }
 
 /// What a scenario is played with.
@@ -55,14 +58,32 @@ impl Lab<'_> {
         let last_write = Mutex::new((Instant::now(), String::new()));
         let shared = Arc::new(Shared { course: Mutex::default(), last_write, disk });
         let programs = Programs::in_place(&cluster);
-        let [agent, operator] = [&format!("agent-{}", cluster.node()), "operator"]
-            .map(|name| Supervised::take_over(&cluster, name, &programs.bin(), &shared));
-        work(&Lab { cluster: &cluster, google: &google, shared, programs, agent, operator });
+        let take_over = |name| Launch::take_over(&cluster, name, &programs.bin());
+        let agent = format!("agent-{}", cluster.node());
+        let agent = take_over(&agent).start(&cluster, &shared, Handle::kill);
+        let launch = take_over("operator");
+        let operator = RefCell::new(Some(launch.start(&cluster, &shared, Handle::kill)));
+        work(&Lab {
+            cluster: &cluster,
+            google: &google,
+            shared,
+            programs,
+            agent,
+            launch,
+            operator,
+        });
     }
 
     /// Without a `case`, it fills in `states`.
     pub fn run(&self, play: Play, case: Option<&Case>, states: &RefCell<Vec<Value>>) -> Course {
-        let processes = [&self.operator, &self.agent];
+        let replicas = case.filter(|case| case.fault == Fault::Depose).map(|_| {
+            self.operator.take();
+            let replicas = Replicas::start(self.cluster, &self.launch, &self.shared);
+            self.await_quiet(QUIET);
+            replicas
+        });
+        let mut operator = self.operator.borrow_mut();
+        let processes = Vec::from_iter(operator.iter().chain([&self.agent]));
         processes.iter().for_each(|process| fs::write(&process.log, "").unwrap());
         self.programs.plan(case);
         *self.shared.course.lock() = Course::of(case.cloned());
@@ -77,9 +98,11 @@ impl Lab<'_> {
         self.programs.add_to(&mut course);
         self.programs.plan(None);
         self.shared.disk.await_room();
-        for process in processes {
-            assert_eq!(process.handle.deaths(), [""; 0], "a process ended by itself");
-            assert!(!fs::read_to_string(&process.log).unwrap().contains("panicked"));
+        processes.into_iter().for_each(Supervised::assert_sound);
+        if let Some(replicas) = replicas {
+            replicas.stop(course.strikes > 0);
+            *operator = Some(self.launch.start(self.cluster, &self.shared, Handle::kill));
+            self.await_quiet(QUIET);
         }
         course
     }
@@ -104,7 +127,7 @@ impl Run<'_> {
     }
 
     pub fn may_kill(&self) -> bool {
-        matches!(self.fault, Some(Fault::Crash | Fault::Orphan))
+        matches!(self.fault, Some(Fault::Crash | Fault::Orphan | Fault::Depose))
     }
 
     /// Whether a process may never hear that one of its writes was applied.

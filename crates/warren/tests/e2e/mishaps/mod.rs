@@ -9,6 +9,7 @@ mod network;
 mod process;
 mod proxy;
 mod record;
+mod replicas;
 pub mod state;
 mod storage;
 
@@ -40,8 +41,9 @@ const SCENARIOS: [(&str, Scenario); 9] = [
     ("network", network::a_job),
 ];
 
-/// Cases that once failed, and are always run.
-const FOUND: [&str; 7] = [
+/// Cases that are always run. All but the first have once failed.
+const FOUND: [&str; 8] = [
+    "storage:depose:operator:POST:nnfdatamovements:1",
     // It was counted as a restart of the copy.
     "storage:lose:agent:PATCH:nnfdatamovements/status:1",
     // The reservation was never freed.

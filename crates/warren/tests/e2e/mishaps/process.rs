@@ -25,6 +25,17 @@ struct State {
     deaths: Vec<String>,
 }
 
+/// How to start a process.
+#[derive(Clone)]
+pub struct Launch {
+    role: &'static str,
+    pub name: String,
+    program: PathBuf,
+    pub arguments: Vec<String>,
+    variables: Vec<String>,
+    bin: PathBuf,
+}
+
 pub struct Supervised {
     pub handle: Handle,
     pub log: PathBuf,
@@ -44,16 +55,11 @@ impl Handle {
     pub fn kill(&self) {
         self.signal(Signal::KILL);
     }
-
-    pub fn deaths(&self) -> Vec<String> {
-        self.0.lock().deaths.clone()
-    }
 }
 
-impl Supervised {
-    /// The process keeps its arguments and variables, but goes through a proxy, and finds programs
-    /// in `bin` first.
-    pub fn take_over(place: &Place, name: &str, bin: &Path, shared: &Arc<Shared>) -> Self {
+impl Launch {
+    /// Ends the process `name`, and notes its arguments and variables. It will find programs in `bin` first.
+    pub fn take_over(place: &Place, name: &str, bin: &Path) -> Self {
         let role = if name == "operator" { "operator" } else { "agent" };
         let [mut arguments, variables] = ["cmdline", "environ"].map(|file| {
             let words = fs::read_to_string(format!("/proc/{}/{file}", place.pid(name))).unwrap();
@@ -62,36 +68,51 @@ impl Supervised {
         place.kill(name);
 
         // A build in the middle of a long sweep must not change what is tested.
-        let program = place.root.join(format!("warren-{role}"));
-        fs::hard_link(&arguments[0], &program)
-            .or_else(|_| fs::copy(&arguments[0], &program).map(drop))
+        let (original, program) = (arguments.remove(0), place.root.join(format!("warren-{role}")));
+        fs::hard_link(&original, &program)
+            .or_else(|_| fs::copy(&original, &program).map(drop))
             .unwrap();
-        let (handle, at) =
-            (Handle::default(), arguments.iter().position(|it| it == "--kubeconfig"));
-        let kubeconfig = &mut arguments[at.unwrap() + 1];
-        let doomed = handle.clone();
-        let proxy = Proxy::start(
-            role,
-            kubeconfig.as_ref(),
-            Box::new(move || doomed.kill()),
-            shared.clone(),
-        );
-        kubeconfig.push_str(".proxied");
+        Self { role, name: name.into(), program, arguments, variables, bin: bin.into() }
+    }
+
+    /// Starts the process behind a proxy, which gives it to `halt` when a fault calls for that.
+    pub fn start(
+        &self,
+        place: &Place,
+        shared: &Arc<Shared>,
+        halt: impl Fn(&Handle) + Send + Sync + 'static,
+    ) -> Supervised {
+        let Self { role, name, bin, .. } = self;
+        let (handle, mut arguments) = (Handle::default(), self.arguments.clone());
+        let at = arguments.iter().position(|it| it == "--kubeconfig");
+        let (kubeconfig, doomed) = (&mut arguments[at.unwrap() + 1], handle.clone());
+        let halt = Box::new(move || halt(&doomed));
+        let proxy = Proxy::start(role, kubeconfig.as_ref(), halt, shared.clone());
+        kubeconfig.push_str(&format!(".{name}"));
         fs::write(kubeconfig, proxy.kubeconfig.to_string()).unwrap();
 
         let log = place.dir().join(format!("log/{name}.log"));
+        fs::write(&log, "").unwrap();
         let output = || File::options().append(true).open(&log).unwrap();
         let mut command = Command::new("setpriv");
-        command.args(["--pdeathsig", "KILL"]).arg(program).args(&arguments[1..]);
-        command.envs(variables.iter().filter_map(|it| it.split_once('=')));
+        command.args(["--pdeathsig", "KILL"]).arg(&self.program).args(arguments);
+        command.envs(self.variables.iter().filter_map(|it| it.split_once('=')));
         command.env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap()));
         command.current_dir("/").stdin(Stdio::null()).stdout(output()).stderr(output());
 
-        fs::write(&log, "").unwrap();
         let (state, id_file) = (handle.0.clone(), bin.join(format!("../{role}.pid")));
         let supervisor = std::thread::spawn(move || supervise(command, &state, &id_file));
+        let started = Supervised { handle, log, supervisor: Some(supervisor), _proxy: proxy };
         place.await_log(name, "is running as the");
-        Self { handle, log, supervisor: Some(supervisor), _proxy: proxy }
+        started
+    }
+}
+
+impl Supervised {
+    #[track_caller]
+    pub fn assert_sound(&self) {
+        assert_eq!(self.handle.0.lock().deaths, [""; 0], "a process ended by itself");
+        assert!(!fs::read_to_string(&self.log).unwrap().contains("panicked"));
     }
 }
 

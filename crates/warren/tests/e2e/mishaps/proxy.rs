@@ -41,7 +41,8 @@ pub struct Proxy {
 
 struct Link {
     role: &'static str,
-    kill: Box<dyn Fn() + Send + Sync>,
+    /// Kills the process, or freezes it if it is a replica.
+    halt: Box<dyn Fn() + Send + Sync>,
     shared: Arc<Shared>,
     /// Has the process's own rights.
     upstream: kube::Client,
@@ -62,7 +63,7 @@ impl Proxy {
     pub fn start(
         role: &'static str,
         real: &Path,
-        kill: Box<dyn Fn() + Send + Sync>,
+        halt: Box<dyn Fn() + Send + Sync>,
         shared: Arc<Shared>,
     ) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -73,7 +74,7 @@ impl Proxy {
         let kubeconfig = warren_kit::kubeconfig::single(cluster, role, json!({ "token": token }));
 
         let (expiry, lag) = (watch::Sender::new(()), Mutex::new(None));
-        let link = Arc::new(Link { role, kill, shared, upstream, token, expiry, lag });
+        let link = Arc::new(Link { role, halt, shared, upstream, token, expiry, lag });
         let serve = async move {
             loop {
                 let (link, (stream, _)) = (link.clone(), listener.accept().await.unwrap());
@@ -119,8 +120,8 @@ impl Link {
 
         let reply = self.upstream.send(Request::from_parts(head, body.into())).await;
         let reply = reply.map_err(io::Error::other)?.map(Body::new);
-        if fault == Some(Fault::Crash) {
-            (self.kill)();
+        if matches!(fault, Some(Fault::Crash | Fault::Depose)) {
+            (self.halt)();
         }
         match fault {
             Some(Fault::Crash | Fault::Lose | Fault::Unseen) => Err(io::Error::other("lost")),
