@@ -61,6 +61,8 @@ model! {
             tls: bool,
             /// Whether it also exports where one side cannot authenticate.
             trusts_network: bool,
+            /// Its lock manager, if one is running.
+            lock_manager: Option<LockManager>,
             /// Why it can export nothing, if that is so.
             problem: String,
         }
@@ -82,10 +84,26 @@ model! {
             /// The X25519 key, in base64, to which its secrets are sealed. It changes whenever the
             /// agent starts.
             public_key: String,
+            /// Its lock manager, if one is running.
+            lock_manager: Option<LockManager>,
             /// The storage nodes that did not answer its latest probe.
             unreachable: Vec<String>,
             /// Why it can connect to nothing, if that is so.
             problem: String,
+        }
+    }
+
+    /// A node's place in a cluster of the kernel's lock manager, DLM, which GFS2 needs.
+    pub struct LockManager {
+        required {
+            /// The cluster's name.
+            cluster: String,
+            /// The node itself, as `ID@ADDRESS`.
+            member: String,
+        }
+        optional {
+            /// The other members that are up, in the same form.
+            peers: Vec<String>,
         }
     }
 

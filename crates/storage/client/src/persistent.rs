@@ -8,7 +8,7 @@ use warren_kit::{Cluster, Key, Scope};
 use warren_plan::counts;
 use warren_plan::layout::Layout;
 use warren_plan::names::storage_key;
-use warren_plan::placement::network::{self, Network};
+use warren_plan::placement::network::Network;
 
 use crate::{Error, Job};
 
@@ -51,14 +51,14 @@ pub async fn shares(
     let instances = cluster.cache::<PersistentStorageInstance>(Scope::Unwatched);
     let placements = cluster.cache::<Servers>(Scope::Unwatched);
     let storages = cluster.cache::<Storage>(Scope::Unwatched);
-    let mut is_served = true;
+    let mut contents = Vec::new();
     let mut common = None::<BTreeMap<String, usize>>;
     for line in directives {
         let Ok(Request::Use(used)) = Request::alone(line) else { continue };
         let instance = instances.fetch(&Key::new(namespace, used.name)).await?;
         let local = instance
             .filter(|instance| Layout::of(instance.spec.fs_type.into()) == Layout::PerCompute);
-        is_served &= local.as_ref().is_none_or(|it| network::is_served(it.spec.fs_type.into()));
+        contents.extend(local.as_ref().map(|it| it.spec.fs_type));
         let Some(servers) = local.and_then(|i| i.status.as_ref()?.servers.clone()) else {
             continue;
         };
@@ -74,14 +74,15 @@ pub async fn shares(
     // Slurm's account may be an earlier release's, which has no right to these.
     let targets = cluster.cache(Scope::Unwatched).fetch_all("", "", "").await.unwrap_or_default();
     let hosts = cluster.cache(Scope::Unwatched).fetch_all("", "", "").await.unwrap_or_default();
-    let (network, mut shares) = (Network::new(targets, hosts), Vec::new());
+    let (mut network, mut shares) = (Network::new(targets, hosts), Vec::new());
+    contents.into_iter().for_each(|content| network.carry(content.into()));
     for (node, allocations) in common {
         let mut computes = Vec::new();
         for name in warren_api::dws::storage_names(&node) {
             let status = storages.fetch(&storage_key(&name)).await?.and_then(|s| s.status.clone());
             computes.extend(status.into_iter().flat_map(|s| s.access.computes).map(|c| c.name));
         }
-        let remote = network.computes_of(&node).filter(|it| is_served && !computes.contains(it));
+        let remote = network.computes_of(&node).filter(|it| !computes.contains(it));
         shares.push(Share { allocations, remote: remote.cloned().collect(), computes });
     }
     Ok(Some(shares))

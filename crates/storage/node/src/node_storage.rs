@@ -141,9 +141,13 @@ async fn for_each(
     indices: impl IntoIterator<Item = usize>,
     work: impl Fn(&Pool, &VolumeRequest) -> Result<(), Error> + Clone + Send + 'static,
 ) -> Result<(), Error> {
-    let mut requests: Vec<_> = (indices.into_iter())
-        .map(|index| VolumeRequest { object: wanted.clone(), index, node: node.agent.node.clone() })
-        .collect();
+    let request = |index| VolumeRequest {
+        object: wanted.clone(),
+        index,
+        node: node.agent.node.clone(),
+        lock_cluster: node.agent.fabrics.lock_cluster(),
+    };
+    let mut requests = Vec::from_iter(indices.into_iter().map(request));
     let is_first_apart = layout::driver(wanted.spec.file_system_type).is_first_made_last();
     let rest = requests.split_off(if is_first_apart { requests.len().min(1) } else { 0 });
     let rounds = if wanted.is_deleting() { [requests, rest] } else { [rest, requests] };

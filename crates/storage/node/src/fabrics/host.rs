@@ -15,7 +15,7 @@ use warren_plan::names::on_node;
 use warren_pool::fabrics::host::can_authenticate;
 use warren_pool::fabrics::tls::obstacle_to_tls;
 
-use super::{Fabrics, LOOK_EVERY, TURNED_OFF};
+use super::{Fabrics, LOOK_EVERY, TURNED_OFF, lock_manager};
 use crate::Agent;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
@@ -77,6 +77,7 @@ fn examine(fabrics: &Fabrics, needs_rdma: bool, needs_tls: bool) -> NvmeHostSpec
             Err(lack) => problem = problem.or(Some(lack)),
         }
     }
+    spec.lock_manager = lock_manager::find(&fabrics.host);
     spec.can_encrypt = needs_tls && obstacle_to_tls().is_none();
     match problem.filter(|_| spec.transports.is_empty()) {
         Some(problem) => spec.with_problem(problem),

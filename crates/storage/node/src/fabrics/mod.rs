@@ -2,6 +2,7 @@
 //! listens, and whom it can reach. It says so before a job depends on it.
 
 mod host;
+mod lock_manager;
 mod target;
 
 use std::collections::HashMap;
@@ -76,6 +77,11 @@ impl Fabrics {
             })
         });
         outcome.clone()
+    }
+
+    /// The cluster of the lock manager, if computes on other machines could share a GFS2 with this node.
+    pub fn lock_cluster(&self) -> Option<String> {
+        Some(self.target.lock().as_ref()?.lock_manager.as_ref()?.cluster.clone())
     }
 
     /// Readies the kernel for an export. It blocks.

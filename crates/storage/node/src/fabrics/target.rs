@@ -13,7 +13,7 @@ use warren_plan::names::on_node;
 use warren_pool::fabrics::target::can_authenticate;
 use warren_pool::fabrics::tls::obstacle_to_tls;
 
-use super::{Address, Fabrics, LOOK_EVERY, Settings, TURNED_OFF};
+use super::{Address, Fabrics, LOOK_EVERY, Settings, TURNED_OFF, lock_manager};
 use crate::{Agent, OwnNamespace};
 
 pub struct Reporter {
@@ -87,10 +87,11 @@ fn examine(fabrics: &Fabrics, settings: &Settings) -> Result<(SocketAddr, NvmeTa
         return Err(obstacle.into());
     }
     let address = SocketAddr::new(settings.address.find()?, settings.port);
-    let spec = NvmeTargetSpec::default()
+    let mut spec = NvmeTargetSpec::default()
         .with_address(address.to_string())
         .with_transport(transport)
         .with_tls(settings.tls);
+    spec.lock_manager = lock_manager::find(&fabrics.host);
     Ok((
         address,
         spec.with_can_authenticate(can_authenticate).with_trusts_network(settings.trusts_network),

@@ -2,7 +2,7 @@
 
 use warren_api::dws::Mount;
 use warren_kit::Key;
-use warren_pool::content::is_bare;
+use warren_plan::storage::is_for_one_machine;
 use warren_pool::mount::MountSource;
 use warren_pool::{Connection, Kind, NamedLock, Pool, Seal, entry_id};
 
@@ -60,7 +60,7 @@ impl Attachment for PoolVolume<'_> {
             return Err(Error::BeingEnlarged(self.id.clone()));
         }
         let is_sealed = volume.seal.is_some();
-        if !(self.read_only || is_sealed || is_bare(volume.content)) {
+        if !(self.read_only || is_sealed) && is_for_one_machine(volume.content) {
             self.pool.check_unexported(&self.id)?;
         }
         let plain = Attached::new(self.pool.attach(&self.id)?, volume.content);

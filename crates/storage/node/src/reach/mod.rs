@@ -15,7 +15,7 @@ mod pcie;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use warren_api::dws::Mount;
+use warren_api::dws::{Mount, MountType};
 use warren_api::nnf::FileSystemType;
 use warren_host::shell::Variables;
 use warren_pool::mount::{MountSource, PLAIN_LINE};
@@ -106,6 +106,15 @@ impl Attached {
     pub fn new(source: MountSource, content: FileSystemType) -> Self {
         let (default_line, variables) = (PLAIN_LINE, Variables::default());
         Self { source, content, default_line, variables, is_sealed: false, is_shared: false }
+    }
+}
+
+/// What is on the device of a volume that another machine has made.
+fn content_of(mount: &Mount) -> FileSystemType {
+    match mount.mount_type {
+        MountType::Xfs => FileSystemType::Xfs,
+        MountType::Gfs2 => FileSystemType::Gfs2,
+        _ => FileSystemType::Raw,
     }
 }
 

@@ -2,12 +2,12 @@
 //! reservation's namespaces to a compute's controller, and the compute activates the logical volume
 //! on them.
 
-use warren_api::dws::{Mount, MountType, NvmeNamespace};
+use warren_api::dws::{Mount, NvmeNamespace};
 use warren_api::nnf::FileSystemType;
 use warren_pool::mount::MountSource;
 use warren_pool::{Connection, Logical, NamedLock, Pool, RemoteVolume};
 
-use super::{Attached, Attachment, Exporter, Hosts};
+use super::{Attached, Attachment, Exporter, Hosts, content_of};
 use crate::Error;
 
 pub struct SharedDrives;
@@ -50,12 +50,7 @@ impl SharedVolume {
             ))
         };
         let namespaces = device.nvme_info.iter().map(namespace).collect::<Option<_>>()?;
-        let content = match mount.mount_type {
-            MountType::Xfs => FileSystemType::Xfs,
-            MountType::Gfs2 => FileSystemType::Gfs2,
-            _ => FileSystemType::Raw,
-        };
-        Some(Self(RemoteVolume::new(volume, namespaces)?, content))
+        Some(Self(RemoteVolume::new(volume, namespaces)?, content_of(mount)))
     }
 }
 

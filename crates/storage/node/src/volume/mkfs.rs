@@ -97,7 +97,7 @@ impl Driver for Mkfs {
 fn format(pool: &Pool, request: &VolumeRequest, device: &MountSource) -> Result<u64, Error> {
     let spec = request.spec();
     let (program, default) = match spec.file_system_type {
-        FileSystemType::Gfs2 if pool.has_shared_drives() => {
+        FileSystemType::Gfs2 if lock_cluster(pool, request).is_some() => {
             ("mkfs.gfs2 -O", "-q -K -j2 -p $PROTOCOL -t $CLUSTER_NAME:$LOCK_SPACE $DEVICE")
         }
         FileSystemType::Gfs2 => ("mkfs.gfs2 -O", "-q -K -j1 -p $PROTOCOL $DEVICE"),
@@ -135,17 +135,22 @@ fn variables(pool: &Pool, request: &VolumeRequest) -> Variables {
     if request.spec().file_system_type != FileSystemType::Gfs2 {
         return request.owner_variables();
     }
-    // One kernel needs no lock manager to agree with itself.
-    let protocol = if pool.has_shared_drives() { "lock_dlm" } else { "lock_nolock" };
+    let cluster = lock_cluster(pool, request);
     request
         .owner_variables()
-        .with("CLUSTER_NAME", &request.node)
-        .with("PROTOCOL", protocol)
+        .with("CLUSTER_NAME", cluster.unwrap_or(&request.node))
+        .with("PROTOCOL", if cluster.is_some() { "lock_dlm" } else { "lock_nolock" })
         .with("LOCK_SPACE", lock_space(request.object.uid(), request.index))
 }
 
+/// Nothing if only this kernel can mount the volume, as it needs no lock manager to agree with itself.
+fn lock_cluster<'a>(pool: &Pool, request: &'a VolumeRequest) -> Option<&'a String> {
+    if pool.has_shared_drives() { Some(&request.node) } else { request.lock_cluster.as_ref() }
+}
+
+/// No two file systems in a cluster may share this name, and old tools allow it only 16 characters.
 fn lock_space(uid: &str, index: usize) -> String {
-    let start: String = uid.bytes().take(5).map(|byte| format!("{byte:02x}")).collect();
+    let start: String = uid.chars().filter(char::is_ascii_hexdigit).take(10).collect();
     format!("fs-{index:02}-{start}")
 }
 
@@ -153,6 +158,6 @@ fn lock_space(uid: &str, index: usize) -> String {
 mod tests {
     #[test]
     fn a_lock_space_is_named_for_its_object_and_position() {
-        assert_eq!(super::lock_space("1be1ea57-40c4", 3), "fs-03-3162653165");
+        assert_eq!(super::lock_space("1be1ea57-40c4", 3), "fs-03-1be1ea5740");
     }
 }

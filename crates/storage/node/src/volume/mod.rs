@@ -76,6 +76,8 @@ pub struct VolumeRequest {
     pub object: Arc<NnfNodeStorage>,
     pub index: usize,
     pub node: String,
+    /// The cluster whose lock manager the node shares with computes on the network.
+    pub lock_cluster: Option<String>,
 }
 
 impl VolumeRequest {

@@ -17,7 +17,7 @@ use crate::names::PLACED_ANNOTATION;
 use crate::outcome::Step;
 use crate::ownership::owned_by;
 use crate::placement::Inventory;
-use crate::placement::network::{Network, Obstacle, is_served};
+use crate::placement::network::{Network, Obstacle};
 use crate::placement::survey;
 use crate::wait::Wait;
 use crate::{deadline, placement};
@@ -40,16 +40,15 @@ pub fn latest(job: Job<'_>) -> Step<Arc<Computes>> {
 pub fn network(job: Job<'_>, content: FileSystemType, computes: &[ComputeNode]) -> Network {
     let mut network = Network::of(job.observed(), content, computes);
     // All of a job's storage lies together, and its containers run on the computes' own storage nodes.
-    let ban = job.directives.all().find_map(|(_, request)| match request {
-        Request::Container(_) => Some(Obstacle::Containers),
-        Request::Scratch(scratch) => {
-            let content = scratch.storage_type.into();
-            (!Layout::of(content).is_job_wide() && !is_served(content))
-                .then_some(Obstacle::Content(content))
+    for (_, request) in job.directives.all() {
+        match request {
+            Request::Container(_) => network.ban = Some(Obstacle::Containers),
+            Request::Scratch(it) if !Layout::of(it.storage_type.into()).is_job_wide() => {
+                network.carry(it.storage_type.into());
+            }
+            _ => {}
         }
-        _ => None,
-    });
-    network.ban = network.ban.or(ban);
+    }
     network
 }
 

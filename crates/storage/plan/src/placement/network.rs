@@ -19,6 +19,8 @@ use crate::observed::Observed;
 pub enum Obstacle {
     #[error("{0} is not served over the network")]
     Content(FileSystemType),
+    #[error("gfs2 needs both to be members of one cluster of the lock manager, DLM")]
+    NoLockManager,
     #[error("a job with containers cannot use flash over the network")]
     Containers,
     #[error("the compute's agent has not said that it can use the network")]
@@ -46,6 +48,8 @@ pub struct Network {
     hosts: BTreeMap<String, Arc<NvmeHost>>,
     /// What keeps the storage in question off the network, whichever its nodes.
     pub ban: Option<Obstacle>,
+    /// Whether the storage in question is mounted by a compute and its storage node at once.
+    needs_lock_manager: bool,
 }
 
 /// Why `host` could not connect to `target` even with a route to it.
@@ -66,16 +70,32 @@ pub fn obstacle(host: &NvmeHostSpec, target: &NvmeTargetSpec) -> Option<Obstacle
 
 /// The other types lock or cache as if one kernel had the device, and the storage node may have it too.
 pub fn is_served(content: FileSystemType) -> bool {
-    matches!(content, FileSystemType::Xfs | FileSystemType::Raw)
+    matches!(content, FileSystemType::Xfs | FileSystemType::Gfs2 | FileSystemType::Raw)
+}
+
+/// A name is not enough: Debian makes each machine a cluster of its own, and calls them all `debian`.
+fn share_locks(host: &NvmeHostSpec, target: &NvmeTargetSpec) -> bool {
+    host.lock_manager.as_ref().zip(target.lock_manager.as_ref()).is_some_and(|(one, other)| {
+        one.cluster == other.cluster
+            && one.peers.contains(&other.member)
+            && other.peers.contains(&one.member)
+    })
 }
 
 impl Network {
     /// The network as `computes` have it for storage of the type `content`.
     pub fn of(observed: &dyn Observed, content: FileSystemType, computes: &[ComputeNode]) -> Self {
         let hosts = computes.iter().filter_map(|it| observed.get(&on_node(&it.name, FABRICS_NAME)));
-        Self {
-            ban: (!is_served(content)).then_some(Obstacle::Content(content)),
-            ..Self::new(observed.all(), hosts)
+        let mut network = Self::new(observed.all(), hosts);
+        network.carry(content);
+        network
+    }
+
+    /// Narrows the network to what can carry storage of the type `content` too.
+    pub fn carry(&mut self, content: FileSystemType) {
+        self.needs_lock_manager |= content == FileSystemType::Gfs2;
+        if !is_served(content) {
+            self.ban.get_or_insert(Obstacle::Content(content));
         }
     }
 
@@ -90,7 +110,7 @@ impl Network {
         Self {
             targets: targets.map(|it| (it.spec.node.clone(), it)).collect(),
             hosts: hosts.map(|it| (it.spec.node.clone(), it)).collect(),
-            ban: None,
+            ..Self::default()
         }
     }
 
@@ -105,7 +125,9 @@ impl Network {
     pub fn check(&self, compute: &str, node: &str) -> Result<(), Obstacle> {
         let host = self.hosts.get(compute).ok_or(Obstacle::NoHost)?;
         let target = self.targets.get(node).ok_or(Obstacle::NoTarget)?;
-        self.ban.clone().or_else(|| obstacle(&host.spec, &target.spec)).map_or(Ok(()), Err)
+        let lacks_locks = self.needs_lock_manager && !share_locks(&host.spec, &target.spec);
+        let obstacle = self.ban.clone().or_else(|| obstacle(&host.spec, &target.spec));
+        obstacle.or(lacks_locks.then_some(Obstacle::NoLockManager)).map_or(Ok(()), Err)
     }
 
     /// The computes that could connect to `node`.
@@ -175,6 +197,28 @@ pub mod tests {
             let network =
                 Network::new(vec![object("a", target.clone())], [object("c", host.clone())]);
             assert_eq!(network.check("c", "a"), expected, "{host} {target}");
+        }
+    }
+
+    #[test]
+    fn gfs2_is_served_only_between_members_of_one_lock_manager() {
+        let member = |cluster, member, peers: &[&str]| json!({ "cluster": cluster, "member": member, "peers": peers });
+        let cases = [
+            ("one cluster", member("site", "1@a", &["2@c"]), member("site", "2@c", &["1@a"]), true),
+            ("none on the compute", member("site", "1@a", &["2@c"]), Value::Null, false),
+            ("each by itself", member("debian", "1@lo", &[]), member("debian", "1@lo", &[]), false),
+            ("namesakes", member("pair", "1@a", &["2@b"]), member("pair", "2@c", &["1@d"]), false),
+            ("twins", member("one", "1@a", &["2@c"]), member("two", "2@c", &["1@a"]), false),
+        ];
+        for (name, target, host, is_served) in cases {
+            let target = object("a", json!({ "transport": "tcp", "lockManager": target }));
+            let host =
+                json!({ "transports": ["tcp"], "canAuthenticate": true, "lockManager": host });
+            let mut network = Network::new(vec![target], [object("c", host)]);
+            assert_eq!(network.check("c", "a"), Ok(()));
+            network.carry(FileSystemType::Gfs2);
+            let expected = if is_served { Ok(()) } else { Err(Obstacle::NoLockManager) };
+            assert_eq!(network.check("c", "a"), expected, "{name}");
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::Instant;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use warren_api::nnf::FileSystemType;
 use warren_api::site::Transport;
+use warren_host::command::run_program;
 use warren_host::files::During;
 
 use super::{Endpoint, Export, Secret, random, target};
@@ -123,8 +124,10 @@ impl Pool {
             return Err(Error::Device(format!("the volume {id} is being changed")));
         }
         let device = self.device(id)?;
-        if volume.content != FileSystemType::Raw {
-            check_unwritten(&device)?;
+        match volume.content {
+            FileSystemType::Raw => {}
+            FileSystemType::Gfs2 => check_locked(&device)?,
+            _ => check_unwritten(&device)?,
         }
         let is_durable = volume.seal.is_some() || self.backend.write_through(id, &device)?;
         let (volatile_in_boot, secret) = (
@@ -141,6 +144,17 @@ impl Pool {
             volume.exports.insert(host.into(), export.clone());
             Ok(export)
         })
+    }
+}
+
+/// Fails unless a GFS2 takes its locks from a lock manager. Two kernels would destroy any other.
+fn check_locked(device: &Path) -> Result<()> {
+    let superblock = run_program("tunegfs2", &["-l".as_ref(), device])?;
+    match superblock.lines().any(|line| line == "Lock protocol: lock_dlm") {
+        true => Ok(()),
+        false => Err(Error::Unservable(
+            "this gfs2 was made without lock_dlm, so no other machine can mount it".into(),
+        )),
     }
 }
 

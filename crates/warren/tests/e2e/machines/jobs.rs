@@ -41,11 +41,6 @@ pub fn a_diskless_compute_runs_a_job_with_nothing_configured(lab: &Lab) {
     };
     assert_eq!(["first", "second"].map(node), [FILES, VOLUMES]);
     jobs.iter().for_each(|job| drop(end(lab, job, &[])));
-
-    let job = Job::submit(cluster, "shared", &["jobdw type=gfs2 capacity=64MiB name=shared"]);
-    job.run_on_once_proposed(&[COMPUTE]);
-    assert_holds(&job.fail("Setup"), "gfs2 is not served over the network");
-    end(lab, &job, &[]);
 }
 
 pub fn an_export_admits_only_its_compute(lab: &Lab) {

@@ -1,6 +1,7 @@
 //! Flash over the network, between machines that each have a kernel of their own.
 
 mod failures;
+mod gfs2;
 mod jobs;
 mod kernels;
 
@@ -22,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         jobs::a_diskless_compute_runs_a_job_with_nothing_configured,
         jobs::an_export_admits_only_its_compute,
         jobs::persistent_storage_passes_from_machine_to_machine,
+        gfs2::two_kernels_share_it_only_through_a_lock_manager,
         failures::a_job_outlasts_its_link_its_agents_its_operator_and_its_storage_node,
         failures::a_frozen_compute_is_cut_off_but_one_with_a_silent_agent_is_not,
         failures::writes_that_a_crash_may_have_lost_are_never_taken_for_saved,
@@ -56,7 +58,7 @@ fn on_lab(test: fn(&Lab)) {
 fn running<'a>(lab: &'a Lab, name: &str, directives: &[&str], node: &str) -> (Job<'a>, String) {
     let job = Job::submit(&lab.cluster, name, directives);
     job.run_on_once_proposed(&[COMPUTE]);
-    let label = if directives[0].contains("type=raw") { "raw" } else { "xfs" };
+    let label = ["raw", "gfs2"].into_iter().find(|it| directives[0].contains(it)).unwrap_or("xfs");
     job.place_in(&format!("{name}-0"), &[(label, 64 << 20, &[(node, 1)])]);
     job.reach(&["Setup", "DataIn", "PreRun"]);
     let path = variable(lab, &job, "DW_JOB_scratch");

@@ -3,7 +3,7 @@
 //! An unmount succeeds even if its last writes fail. So it counts only if the connection that the
 //! job wrote through is still there afterwards, and that ends only once the unmount is on record.
 
-use warren_api::dws::{Mount, MountType};
+use warren_api::dws::Mount;
 use warren_api::nnf::FileSystemType;
 use warren_api::site::{NvmeExport, Transport};
 use warren_host::command::run_program;
@@ -14,7 +14,7 @@ use warren_pool::{Error as PoolError, NamedLock};
 
 use crate::Error;
 use crate::fabrics::knock;
-use crate::reach::{Attached, Attachment, Place, Standing};
+use crate::reach::{Attached, Attachment, Place, Standing, content_of};
 
 pub struct RemoteVolume<'a> {
     export: &'a NvmeExport,
@@ -24,12 +24,7 @@ pub struct RemoteVolume<'a> {
 
 impl<'a> RemoteVolume<'a> {
     pub fn of(mount: &'a Mount, place: &'a Place) -> Option<Self> {
-        let is_xfs = mount.mount_type == MountType::Xfs;
-        Some(Self {
-            export: mount.device.export.as_ref()?,
-            content: if is_xfs { FileSystemType::Xfs } else { FileSystemType::Raw },
-            place,
-        })
+        Some(Self { export: mount.device.export.as_ref()?, content: content_of(mount), place })
     }
 
     fn connection(&self) -> Result<Option<Connection>, Error> {

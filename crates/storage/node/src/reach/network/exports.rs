@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use warren_api::nnf::{BlockAllocationStatus, FileSystemType, NetworkClient, NnfNodeBlockStorage};
+use warren_api::nnf::{BlockAllocationStatus, NetworkClient, NnfNodeBlockStorage};
 use warren_api::site::NvmeExport;
 use warren_kit::Meta;
 use warren_plan::attachment::{export_for, piece_of};
+use warren_plan::placement::network::is_served;
 use warren_pool::fabrics::{Export, Terms, target};
 use warren_pool::{Error as PoolError, NamedLock, Pool, Volume, split_id};
 
@@ -69,7 +70,7 @@ pub fn provide(
     for (client, network) in remote {
         let (id, volume) =
             volumes.get(&client.index).ok_or_else(|| PoolError::Lost(block.key().to_string()))?;
-        if !matches!(volume.content, FileSystemType::Xfs | FileSystemType::Raw) {
+        if !is_served(volume.content) {
             return Err(Error::Unservable(format!(
                 "{} is not served over the network",
                 volume.content
