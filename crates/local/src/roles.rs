@@ -75,10 +75,10 @@ pub fn agents(folder: &Folder, settings: &Settings) -> Vec<Agent> {
 }
 
 impl Folder {
-    /// The processes that a job on `compute` needs and that are not running, the most basic first.
-    pub fn stopped_processes(&self, settings: &Settings, compute: Option<&str>) -> Vec<String> {
+    /// The processes that a job on `computes` needs and that are not running, the most basic first.
+    pub fn stopped_processes(&self, settings: &Settings, computes: &[String]) -> Vec<String> {
         let mut agents = agents(self, settings);
-        agents.retain(|agent| compute.is_some_and(|compute| agent.works_for(compute)));
+        agents.retain(|agent| computes.iter().any(|compute| agent.works_for(compute)));
         let shared = [ETCD, API_SERVER, OPERATOR].map(|name| Daemon::new(self, name));
         let needed = shared.into_iter().chain(agents.iter().map(|agent| agent.daemon(self)));
         needed.filter(|daemon| !daemon.is_running()).map(|daemon| daemon.name).collect()

@@ -80,7 +80,7 @@ async fn save(target: &Target, job: &Job, name: &str, to: Option<String>) -> Res
         let request = JobRequest {
             identity,
             directives: vec![line],
-            compute: None,
+            computes: Vec::new(),
             command: None,
             waits_for_space: true,
         };

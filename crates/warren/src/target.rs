@@ -12,7 +12,7 @@ use warren_kit::{Key, connect};
 use warren_local::{Folder, RunLock, Settings, running_jobs};
 
 use crate::arguments::Place;
-use crate::terminal::quoted;
+use crate::terminal::{counted, quoted};
 
 pub struct Target {
     client: kube::Client,
@@ -20,8 +20,8 @@ pub struct Target {
     local: Option<(Folder, Settings)>,
     /// See [`Place::as_option`].
     option: String,
-    /// The job's compute, once it is chosen.
-    compute: Option<String>,
+    /// The job's computes, once they are chosen.
+    computes: Vec<String>,
 }
 
 impl Target {
@@ -39,7 +39,7 @@ impl Target {
             connect(None).await.context(absence)?
         };
         let namespace = client.default_namespace().into();
-        let target = Self { client, namespace, local, option, compute: None };
+        let target = Self { client, namespace, local, option, computes: Vec::new() };
         target.check_running()?;
         Ok(target)
     }
@@ -79,31 +79,49 @@ impl Target {
         Nodes::new(self.client.clone())
     }
 
-    /// Chooses the job's compute. The command runs on this machine, so the compute has to be on it.
-    pub async fn choose_compute(
+    /// Chooses the job's computes. The command runs on this machine, so they have to be on it.
+    pub async fn choose_computes(
         &mut self,
         named: Option<String>,
+        count: usize,
         directives: &[String],
-    ) -> Result<String> {
+    ) -> Result<Vec<String>> {
         let Some((folder, settings)) = &self.local else {
-            return Ok(named.unwrap_or_else(warren_local::host_node_name));
+            ensure!(
+                count == 1,
+                "--nodes is for a simulated rack; on other machines, use a scheduler"
+            );
+            return Ok(vec![named.unwrap_or_else(warren_local::host_node_name)]);
         };
-        let computes = settings.computes(folder);
-        let mut suitable = computes.clone();
-        warren_client::retain_reachable(self.client(), &self.namespace, &mut suitable, directives)
-            .await?;
-        if named.is_none() {
-            warren_client::retain_best_placed(self.client(), &mut suitable, directives).await?;
-        }
-        let compute = named.or_else(|| fastrand::choice(suitable)).unwrap_or_default();
+        let all = settings.computes(folder);
         ensure!(
-            computes.contains(&compute),
-            "there is no compute {compute:?}; use one of: {}",
-            computes.join(", ")
+            count <= all.len(),
+            "the cluster has {}; `warren up --storage-nodes N --computes M` makes one with more",
+            counted(all.len(), "compute")
         );
-        self.compute = Some(compute.clone());
+        let mut left = all.clone();
+        warren_client::retain_reachable(self.client(), &self.namespace, &mut left, directives)
+            .await?;
+        let mut chosen = Vec::from_iter(named);
+        while chosen.len() < count {
+            ensure!(
+                !left.is_empty(),
+                "only {} can reach the job's persistent storage",
+                counted(chosen.len(), "compute")
+            );
+            let mut best = left.clone();
+            warren_client::retain_best_placed(self.client(), &mut best, directives).await?;
+            left.retain(|compute| !best.contains(compute));
+            fastrand::shuffle(&mut best);
+            chosen.extend(best.into_iter().take(count - chosen.len()));
+        }
+        if let Some(stranger) = chosen.iter().find(|compute| !all.contains(compute)) {
+            bail!("there is no compute {stranger:?}; use one of: {}", all.join(", "));
+        }
+        chosen.sort_by_key(|compute| all.iter().position(|it| it == compute));
+        self.computes.clone_from(&chosen);
         self.check_running()?;
-        Ok(compute)
+        Ok(chosen)
     }
 
     /// Where on this machine `compute` has the mount that its job knows as `path`.
@@ -136,7 +154,7 @@ impl Target {
 
     fn check_running(&self) -> Result<()> {
         let Some((folder, settings)) = &self.local else { return Ok(()) };
-        if let Some(process) = folder.stopped_processes(settings, self.compute.as_deref()).first() {
+        if let Some(process) = folder.stopped_processes(settings, &self.computes).first() {
             let (path, up) = (folder.path().display(), format!("warren up {}", self.option));
             bail!(
                 "the {process} of the cluster in {path} is not running; start it with `{}`",

@@ -161,6 +161,9 @@ pub struct Run {
     /// The compute to run on [default: this machine, or one of a simulated rack that has space]
     #[arg(long, value_name = "NAME")]
     pub node: Option<String>,
+    /// Run the command on this many computes of a simulated rack at once
+    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "node")]
+    pub nodes: std::num::NonZeroUsize,
     /// Fail if other jobs hold the space, and do not wait for them
     #[arg(long)]
     pub no_wait: bool,

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
@@ -18,7 +18,10 @@ use warren_host::signals::Signals;
 use super::processes::{Ended, Processes};
 
 pub struct JobCommand {
-    command: Command,
+    program: OsString,
+    arguments: Vec<OsString>,
+    /// Set if the job's user is not this process's.
+    user: Option<(Identity, Credentials)>,
     /// Stands in for a script that was saved in a form that its interpreter cannot read.
     _clean_copy: Option<NamedTempFile>,
 }
@@ -53,26 +56,35 @@ impl JobCommand {
             (clean_copy, directives) = (copy, script.directives);
         }
         line.extend(words);
-        let command = line.split_first().map(|(program, arguments)| {
-            let mut command = Command::new(program);
-            command.args(arguments);
-            if identity != Identity::own() {
-                run_as(command.envs(identity.environment()), credentials);
-            }
-            Self { command, _clean_copy: clean_copy }
+        let command = line.split_first().map(|(program, arguments)| Self {
+            program: program.clone(),
+            arguments: arguments.into(),
+            user: (identity != Identity::own()).then_some((identity, credentials)),
+            _clean_copy: clean_copy,
         });
         Ok((command, directives))
     }
 
-    /// Returns once nothing of the job is left running.
+    /// Runs one rank in each of `environments`, and returns once nothing of the job is left running.
     pub async fn run(
-        mut self,
-        environment: &BTreeMap<String, String>,
+        self,
+        environments: &[BTreeMap<String, String>],
         signals: &mut Signals,
     ) -> Result<Ended, NotRun> {
-        let started = Processes::start(self.command.envs(environment));
-        let processes = started.map_err(|cause| NotRun {
-            program: self.command.get_program().into(),
+        let ranks = environments.iter().enumerate().map(|(rank, environment)| {
+            let mut command = Command::new(&self.program);
+            if let Some((identity, credentials)) = &self.user {
+                run_as(command.envs(identity.environment()), credentials.clone());
+            }
+            if rank > 0 {
+                command.stdin(Stdio::null());
+            }
+            command.args(&self.arguments).envs(environment).env("WARREN_RANK", rank.to_string());
+            command.env("WARREN_NODES", environments.len().to_string());
+            command
+        });
+        let processes = Processes::start(ranks).map_err(|cause| NotRun {
+            program: self.program.clone(),
             status: if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
             cause,
         })?;

@@ -37,8 +37,8 @@ use crate::terminal::{print_error, say};
 pub struct JobRequest {
     pub identity: Identity,
     pub directives: Vec<String>,
-    /// A job that only saves kept results needs no compute.
-    pub compute: Option<String>,
+    /// A job that only saves kept results has none.
+    pub computes: Vec<String>,
     pub command: Option<JobCommand>,
     /// Whether the job waits its turn if the pool is full, or fails.
     pub waits_for_space: bool,
@@ -59,7 +59,7 @@ impl From<Error> for Halt {
 struct Scheduler<'a> {
     job: Job,
     target: &'a Target,
-    compute: Option<String>,
+    computes: Vec<String>,
     waits_for_space: bool,
     signals: Signals,
 }
@@ -73,15 +73,16 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         say("Note: the script has no #DW lines, so the job gets no storage");
     }
     let mut target = Target::find(&arguments.place).await?;
-    let compute = Some(target.choose_compute(arguments.node, &directives).await?);
+    let computes =
+        target.choose_computes(arguments.node, arguments.nodes.get(), &directives).await?;
     let request =
-        JobRequest { identity, directives, compute, command, waits_for_space: !arguments.no_wait };
+        JobRequest { identity, directives, computes, command, waits_for_space: !arguments.no_wait };
     Ok(execute(&target, request).await?.into())
 }
 
 /// Takes a job through all its states, and returns the exit status.
 pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
-    let JobRequest { identity, directives, compute, command, waits_for_space } = request;
+    let JobRequest { identity, directives, computes, command, waits_for_space } = request;
     let id = format!("{:010x}", fastrand::u64(..1 << 40));
     let job = target.follow(format!("run-{id}")).await?;
     let spec = WorkflowSpec::default()
@@ -96,14 +97,15 @@ pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
     let _lock = target.lock_run(&job.key().name)?;
     let _watchdog = Watchdog::start(job.key(), target.kubeconfig().as_deref())?;
     job.submit(spec, &submission_as(identity)).await?;
-    let place = compute.as_ref().map(|compute| format!(" on {compute}")).unwrap_or_default();
+    let place =
+        if computes.is_empty() { String::new() } else { format!(" on {}", computes.join(", ")) };
     say(format_args!("Workflow {}{place}", job.key().name));
     if let Err(error) = target.lease(&job).acquire(&*job.workflow()?).await {
         say(format_args!(
             "Note: if this machine stops, the job stays until it is released, since it has no Lease: {error}"
         ));
     }
-    Ok(Scheduler { job, target, compute, waits_for_space, signals }.execute(command).await)
+    Ok(Scheduler { job, target, computes, waits_for_space, signals }.execute(command).await)
 }
 
 /// What the command's own shell would know. Within a Slurm job, that includes the job's variables.
@@ -129,9 +131,9 @@ impl Scheduler<'_> {
         let ended = match (self.prepare().await, command) {
             (Err(halt), _) => Err(report(halt)),
             (Ok(_), None) => Ok(Ended::default()),
-            (Ok(environment), Some(command)) => {
+            (Ok(environments), Some(command)) => {
                 let ended = tokio::select! {
-                    ended = command.run(&environment, &mut self.signals) => ended,
+                    ended = command.run(&environments, &mut self.signals) => ended,
                     never = self.job.follow_rounds(|problem| print_error(problem)) => match never {},
                 };
                 ended.inspect_err(|not_run| print_error(not_run)).map_err(|not_run| not_run.status)
@@ -184,13 +186,13 @@ impl Scheduler<'_> {
             && self.job.directives().is_ok_and(|directives| directives.has_copy_out())
     }
 
-    /// Takes the job to where it can run, and returns its variables.
-    async fn prepare(&mut self) -> Result<BTreeMap<String, String>, Halt> {
-        let (target, job, compute) = (self.target, &self.job, &self.compute);
+    /// Takes the job to where it can run, and returns its variables on each compute.
+    async fn prepare(&mut self) -> Result<Vec<BTreeMap<String, String>>, Halt> {
+        let (target, job, computes) = (self.target, &self.job, &self.computes);
         let steps = async {
             reach(target, job, WorkflowState::Proposal).await?;
-            if compute.is_some() {
-                job.run_on(compute.as_slice()).await?;
+            if !computes.is_empty() {
+                job.run_on(computes).await?;
             }
             for state in [WorkflowState::Setup, WorkflowState::DataIn, WorkflowState::PreRun] {
                 reach(target, job, state).await?;
@@ -203,13 +205,16 @@ impl Scheduler<'_> {
             workflow = steps => workflow?,
             error = job.await_queued(|_| true), if !self.waits_for_space => return Err(error.into()),
         };
-        let mut environment = workflow.status.clone().unwrap_or_default().env;
-        for (_, path) in environment.iter_mut().filter(|(name, _)| is_storage_variable(name)) {
-            *path = self.target.host_path(compute.as_deref().unwrap_or_default(), path);
-        }
-        let socket = compute.as_ref().and_then(|compute| self.target.offload_socket(compute));
-        environment.extend(socket.map(|socket| (OFFLOAD_SOCKET_VARIABLE.into(), socket)));
-        Ok(environment)
+        let on = |compute: &String| {
+            let mut environment = workflow.status.clone().unwrap_or_default().env;
+            for (_, path) in environment.iter_mut().filter(|(name, _)| is_storage_variable(name)) {
+                *path = target.host_path(compute, path);
+            }
+            let socket = target.offload_socket(compute);
+            environment.extend(socket.map(|socket| (OFFLOAD_SOCKET_VARIABLE.into(), socket)));
+            environment
+        };
+        Ok(computes.iter().map(on).collect())
     }
 
     /// Saves the results. The first signal only earns a warning, since there are results at stake.

@@ -34,19 +34,29 @@ pub struct Ended {
 }
 
 pub struct Processes {
-    command: Pid,
+    /// The ranks that have yet to end.
+    ranks: Vec<Pid>,
+    /// The status of the first rank that has failed.
+    failure: Option<u8>,
     subreaper: Subreaper,
     exits: unix::Signal,
     passed_on: Vec<(Signal, unix::Signal)>,
 }
 
 impl Processes {
-    pub fn start(command: &mut Command) -> io::Result<Self> {
-        let (exits, subreaper) = (unix::signal(SignalKind::child())?, Subreaper::start()?);
+    pub fn start(commands: impl Iterator<Item = Command>) -> io::Result<Self> {
+        let (exits, mut subreaper) = (unix::signal(SignalKind::child())?, Subreaper::start()?);
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         let passed_on = PASSED_ON.into_iter().map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { command: Pid::from_child(&command.spawn()?), subreaper, exits, passed_on })
+        let ranks = commands.map(|mut command| Ok(Pid::from_child(&command.spawn()?)));
+        match ranks.collect() {
+            Ok(ranks) => Ok(Self { ranks, failure: None, subreaper, exits, passed_on }),
+            Err(error) => {
+                subreaper.terminate(Duration::ZERO, TIME_TO_STOP);
+                Err(error)
+            }
+        }
     }
 
     pub async fn supervise(mut self, signals: &mut Signals) -> Ended {
@@ -60,7 +70,7 @@ impl Processes {
                     self.pass_on(signal, 1);
                     continue;
                 }
-                _ = self.exits.recv() => match self.reap() {
+                _ = self.exits.recv() => match self.reap(repeats > 0) {
                     Some(status) => break status,
                     None => continue,
                 },
@@ -86,7 +96,7 @@ impl Processes {
         };
         // The terminal sends Ctrl-C to the command itself, and twice may mean more than once.
         if ![Signal::INT, Signal::QUIT].contains(&signal) || !is_in_foreground() {
-            kill_process(self.command, signal).ok();
+            self.ranks.iter().for_each(|rank| _ = kill_process(*rank, signal));
         }
     }
 
@@ -125,12 +135,22 @@ impl Processes {
         tokio::time::timeout(limit, all_end).await.is_ok()
     }
 
-    /// Reaps every child that has ended, and returns the command's status if it is among them.
-    fn reap(&mut self) -> Option<u8> {
-        let (_, ending) =
-            self.subreaper.reap().into_iter().find(|(pid, _)| *pid == self.command)?;
-        let code = ending.exit_status().and_then(|code| u8::try_from(code).ok());
-        Some(code.or(ending.terminating_signal().map(signals::exit_status)).unwrap_or(1))
+    /// Reaps every child that has ended. Returns the job's status once all ranks have ended or one has
+    /// failed, since the others might wait for that one for ever. Ranks that have all been asked to stop
+    /// may take their time.
+    fn reap(&mut self, are_stopping: bool) -> Option<u8> {
+        let mut ended = self.subreaper.reap();
+        ended.retain(|(id, _)| self.ranks.contains(id));
+        self.ranks.retain(|rank| ended.iter().all(|(id, _)| id != rank));
+        let mut statuses = ended.iter().map(|(_, ending)| {
+            let code = ending.exit_status().and_then(|code| u8::try_from(code).ok());
+            code.or(ending.terminating_signal().map(signals::exit_status)).unwrap_or(1)
+        });
+        self.failure = self.failure.or(statuses.find(|status| *status != 0));
+        match self.ranks.is_empty() {
+            true => self.failure.or(Some(0)),
+            false => self.failure.filter(|_| !are_stopping),
+        }
     }
 }
 
