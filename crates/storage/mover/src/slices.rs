@@ -8,7 +8,9 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, fchmod, ftruncate, renameat, unlinkat};
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, fchmod, ftruncate, futimens, renameat, unlinkat,
+};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
 use rustix::process::geteuid;
 
@@ -102,7 +104,10 @@ impl<'a> Sliced<'a> {
         contents.copy(&Transfer::new(source, status, destination, slice), help)?;
         sync(draft).during(Action::Sync)?;
         pwrite(draft, &[1], mark_at).during(Action::Write)?;
-        sync(draft).during(Action::Sync)
+        sync(draft).during(Action::Sync)?;
+        // Unless it is told a time, a MooseFS client reports that of its last write seconds later,
+        // over the one that the finishing node has set.
+        futimens(draft, &status.times).during(Action::SetAttributes)
     }
 
     /// Frees the draft's space. It is not emptied, or a mark still to come would vouch for zeros.
