@@ -9,7 +9,7 @@ RUN cargo build --release --locked
 
 # scripts/kubelet-image makes the tests' image from the PACKAGES, PATH and ENTRYPOINT lines below.
 FROM ${BASE_IMAGE}
-ARG PACKAGES="bash coreutils mount util-linux xfsprogs gfs2-utils lvm2 lvm2-lockd nvme-cli kmod rsync openssh-client ca-certificates"
+ARG PACKAGES="bash coreutils mount util-linux xfsprogs gfs2-utils lvm2 lvm2-lockd nvme-cli kmod rsync openssh-client ca-certificates moosefs-master moosefs-chunkserver moosefs-client nftables"
 # nvme-cli makes up a host identity when it is installed, which every node would then share.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ${PACKAGES} \

@@ -49,7 +49,7 @@ pub fn set_timeout(seconds: u64) {
     TIMEOUT_SECONDS.set(seconds).ok();
 }
 
-fn timeout() -> Duration {
+pub fn timeout() -> Duration {
     Duration::from_secs(TIMEOUT_SECONDS.get().copied().unwrap_or(DEFAULT_TIMEOUT_SECONDS))
 }
 

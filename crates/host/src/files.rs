@@ -1,8 +1,12 @@
 //! File errors that say what was being done, and to what.
 
+use std::io::Write;
 use std::io::{self, Read, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{MemfdFlags, memfd_create};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", .path.display())]
@@ -67,6 +71,20 @@ pub fn check_own(folder: &Path) -> Result<(), FileError> {
         return Ok(());
     };
     Err(io::Error::other(reason)).during("trust", folder)
+}
+
+/// A file that is on no disk, for a program that takes text only by a path. Only this user can open it.
+pub struct MemoryFile(std::fs::File);
+
+impl MemoryFile {
+    pub fn with(text: &str) -> io::Result<Self> {
+        let mut file = std::fs::File::from(memfd_create("text", MemfdFlags::CLOEXEC)?);
+        file.write_all(text.as_bytes()).map(|()| Self(file))
+    }
+
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
 }
 
 #[cfg(test)]

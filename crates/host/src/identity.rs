@@ -23,6 +23,7 @@ pub enum Error {
 }
 
 /// All that it takes to become a user, looked up beforehand.
+#[derive(Clone)]
 pub struct Credentials {
     /// The ids and groups to take, or nothing if this process can only stay as it is.
     change: Option<(Identity, Vec<Gid>)>,

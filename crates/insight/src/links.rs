@@ -46,18 +46,18 @@ pub fn served_by<'a>(graph: &'a Graph, node: &str) -> BTreeMap<&'a str, bool> {
 
 /// A job whose I/O waits for its link goes on saying that it is running.
 pub fn mark_broken_links(graph: &mut Graph) {
-    let broken =
-        all(graph).filter(|link| link.is_down && !link.mount.health.is_problem()).map(|link| {
-            let message = format!(
-                "the link between {} and {} is down, so I/O waits for it",
-                link.compute, link.node
-            );
-            (
-                link.mount.id.clone(),
-                graph.ancestors(link.mount).last().map(|top| top.id.clone()),
-                message,
-            )
-        });
+    let down =
+        all(graph).filter(|link| link.is_down).map(|link| (link.mount, link.node.to_owned()));
+    let unanswered = graph.of_kind(Kind::ClientMount).filter_map(|mount| match &mount.details {
+        Details::Unanswered(nodes) if !mount.owners.is_empty() => Some((mount, few(nodes))),
+        _ => None,
+    });
+    let broken = down.chain(unanswered).filter(|(mount, _)| !mount.health.is_problem());
+    let broken = broken.map(|(mount, node)| {
+        let compute = mount.node.as_deref().unwrap_or_default();
+        let message = format!("the link between {compute} and {node} is down, so I/O waits for it");
+        (mount.id.clone(), graph.ancestors(mount).last().map(|top| top.id.clone()), message)
+    });
     for (id, top, message) in Vec::from_iter(broken) {
         graph.edit(&id, |mount| {
             (mount.health, mount.reason, mount.message) =

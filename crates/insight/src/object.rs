@@ -185,6 +185,8 @@ pub enum Details {
         node: String,
         block: Id,
     },
+    /// The storage nodes of a shared file system that do not answer a ClientMount's node.
+    Unanswered(Vec<String>),
     NvmeHost(Box<NvmeHostSpec>),
     NvmeTarget(Box<NvmeTargetSpec>),
     Copy(Transfer),

@@ -6,8 +6,8 @@
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
-use support::Job;
 use support::machines::{COMPUTE, FILES, Lab, Machine};
+use support::{Job, spread};
 
 const ROUNDS: usize = 7;
 const MEBIBYTES: f64 = 64.0;
@@ -60,12 +60,6 @@ fn measure(compute: &Machine, device: &str) -> [f64; 4] {
         1e3 * seconds(format!("{write} bs=4k seek=20000 count={SMALL_REQUESTS}")) / SMALL_REQUESTS,
         1e3 * seconds(format!("{read} bs=4k count={SMALL_REQUESTS}")) / SMALL_REQUESTS,
     ]
-}
-
-fn spread(figures: impl Iterator<Item = f64>) -> String {
-    let mut all = Vec::from_iter(figures);
-    all.sort_by(f64::total_cmp);
-    format!("{:.2} ({:.2} to {:.2})", all[all.len() / 2], all[0], all[all.len() - 1])
 }
 
 fn main() {

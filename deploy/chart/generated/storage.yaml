@@ -233,10 +233,50 @@ spec:
                           required:
                           - deviceType
                           type: object
+                        shared:
+                          description: A shared file system. Only warren has this field.
+                          properties:
+                            location:
+                              description: The file system.
+                              properties:
+                                addresses:
+                                  description: The addresses of its storage nodes, that of its master first.
+                                  items:
+                                    type: string
+                                  type: array
+                                name:
+                                  description: The name by which mount tables know it.
+                                  type: string
+                                networkNamespace:
+                                  description: On a cluster of one machine, the file of the network namespace that it runs in.
+                                  type: string
+                                nodes:
+                                  description: The names of those nodes, in the same order.
+                                  items:
+                                    type: string
+                                  type: array
+                                ports:
+                                  description: "Its TCP ports: the master's for clients, the master's for chunk servers, and then those of the chunk servers."
+                                  items:
+                                    format: int64
+                                    maximum: 65535.0
+                                    minimum: 0.0
+                                    type: integer
+                                  type: array
+                              type: object
+                            sealedSecret:
+                              description: >-
+                                The clients' secret, sealed to this one's key. It comes once the client is
+                                admitted.
+                              type: string
+                          required:
+                          - location
+                          type: object
                         type:
                           description: Which of the other fields describes it.
                           enum:
                           - lustre
+                          - shared
                           - lvm
                           - reference
                           type: string
@@ -278,6 +318,7 @@ spec:
                       - lustre
                       - xfs
                       - gfs2
+                      - shared
                       - none
                       type: string
                     userID:
@@ -436,6 +477,21 @@ spec:
                   - ready
                   type: object
                 type: array
+              peer:
+                description: >-
+                  The node's request to be admitted to a shared file system. It asks only while
+                  its firewall keeps its users from the servers. Only warren has this field.
+                properties:
+                  address:
+                    description: The IPv4 address from which it connects.
+                    type: string
+                  publicKey:
+                    description: The X25519 key, in base64, to which its secret is sealed.
+                    type: string
+                required:
+                - address
+                - publicKey
+                type: object
               processCount:
                 description: How many such processes were found in all. Only warren has this field.
                 format: int64
@@ -464,6 +520,13 @@ spec:
                   Whether its connection has ended for good, and such writes with it. Only warren
                   has this field.
                 type: boolean
+              unreachable:
+                description: >-
+                  That file system's storage nodes that give no answer. Only warren has this
+                  field.
+                items:
+                  type: string
+                type: array
               usage:
                 description: How much of its file system the job has used. Only warren has this field.
                 properties:
@@ -706,10 +769,50 @@ spec:
                           required:
                           - deviceType
                           type: object
+                        shared:
+                          description: A shared file system. Only warren has this field.
+                          properties:
+                            location:
+                              description: The file system.
+                              properties:
+                                addresses:
+                                  description: The addresses of its storage nodes, that of its master first.
+                                  items:
+                                    type: string
+                                  type: array
+                                name:
+                                  description: The name by which mount tables know it.
+                                  type: string
+                                networkNamespace:
+                                  description: On a cluster of one machine, the file of the network namespace that it runs in.
+                                  type: string
+                                nodes:
+                                  description: The names of those nodes, in the same order.
+                                  items:
+                                    type: string
+                                  type: array
+                                ports:
+                                  description: "Its TCP ports: the master's for clients, the master's for chunk servers, and then those of the chunk servers."
+                                  items:
+                                    format: int64
+                                    maximum: 65535.0
+                                    minimum: 0.0
+                                    type: integer
+                                  type: array
+                              type: object
+                            sealedSecret:
+                              description: >-
+                                The clients' secret, sealed to this one's key. It comes once the client is
+                                admitted.
+                              type: string
+                          required:
+                          - location
+                          type: object
                         type:
                           description: Which of the other fields describes it.
                           enum:
                           - lustre
+                          - shared
                           - lvm
                           - reference
                           type: string
@@ -751,6 +854,7 @@ spec:
                       - lustre
                       - xfs
                       - gfs2
+                      - shared
                       - none
                       type: string
                     userID:
@@ -909,6 +1013,21 @@ spec:
                   - ready
                   type: object
                 type: array
+              peer:
+                description: >-
+                  The node's request to be admitted to a shared file system. It asks only while
+                  its firewall keeps its users from the servers. Only warren has this field.
+                properties:
+                  address:
+                    description: The IPv4 address from which it connects.
+                    type: string
+                  publicKey:
+                    description: The X25519 key, in base64, to which its secret is sealed.
+                    type: string
+                required:
+                - address
+                - publicKey
+                type: object
               processCount:
                 description: How many such processes were found in all. Only warren has this field.
                 format: int64
@@ -937,6 +1056,13 @@ spec:
                   Whether its connection has ended for good, and such writes with it. Only warren
                   has this field.
                 type: boolean
+              unreachable:
+                description: >-
+                  That file system's storage nodes that give no answer. Only warren has this
+                  field.
+                items:
+                  type: string
+                type: array
               usage:
                 description: How much of its file system the job has used. Only warren has this field.
                 properties:
@@ -1890,6 +2016,7 @@ spec:
                 - xfs
                 - gfs2
                 - lustre
+                - shared
                 type: string
               kept:
                 description: >-
@@ -2132,6 +2259,7 @@ spec:
                 - xfs
                 - gfs2
                 - lustre
+                - shared
                 type: string
               kept:
                 description: >-
@@ -4060,6 +4188,7 @@ spec:
                               - xfs
                               - gfs2
                               - lustre
+                              - shared
                               type: string
                           required:
                           - name
@@ -4700,6 +4829,7 @@ spec:
                               - xfs
                               - gfs2
                               - lustre
+                              - shared
                               type: string
                           required:
                           - name
@@ -7490,6 +7620,7 @@ spec:
                     - xfs
                     - gfs2
                     - lustre
+                    - shared
                     type: string
                 type: object
               sharedAllocation:
@@ -7897,6 +8028,7 @@ spec:
                 - xfs
                 - gfs2
                 - lustre
+                - shared
                 type: string
               groupID:
                 description: The group that owns them.
@@ -8007,6 +8139,96 @@ spec:
               sharedAllocation:
                 description: Whether they all lie in one block allocation.
                 type: boolean
+              sharedServer:
+                description: For a shared file system, the servers to run. Only warren has this field.
+                properties:
+                  admitted:
+                    description: >-
+                      The addresses of the clients. The firewall refuses all but these and the
+                      servers.
+                    items:
+                      type: string
+                    type: array
+                  location:
+                    description: >-
+                      The file system. Its addresses are filled in once every node has reported its
+                      own.
+                    properties:
+                      addresses:
+                        description: The addresses of its storage nodes, that of its master first.
+                        items:
+                          type: string
+                        type: array
+                      name:
+                        description: The name by which mount tables know it.
+                        type: string
+                      networkNamespace:
+                        description: On a cluster of one machine, the file of the network namespace that it runs in.
+                        type: string
+                      nodes:
+                        description: The names of those nodes, in the same order.
+                        items:
+                          type: string
+                        type: array
+                      ports:
+                        description: "Its TCP ports: the master's for clients, the master's for chunk servers, and then those of the chunk servers."
+                        items:
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        type: array
+                    type: object
+                  master:
+                    description: Set for the master.
+                    properties:
+                      clientKeys:
+                        description: The keys of the clients.
+                        items:
+                          type: string
+                        type: array
+                      copies:
+                        description: How many copies there are of the data.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                      isComplete:
+                        description: >-
+                          Whether all chunk servers have started, so that the file system can go to its
+                          user.
+                        type: boolean
+                      quota:
+                        description: The bytes that the files may add up to.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      serverKeys:
+                        description: The keys of the nodes that have chunk servers.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  mountPrefix:
+                    description: The folder beneath which the allocations are mounted.
+                    type: string
+                  ports:
+                    description: For chunk servers, the port of each.
+                    items:
+                      format: int64
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    type: array
+                  sealedSecret:
+                    description: >-
+                      For chunk servers, the secret with which they register, sealed to the node's
+                      key.
+                    type: string
+                  volatile:
+                    description: Whether the servers leave it to the kernel when to write.
+                    type: boolean
+                type: object
               userID:
                 description: The user who owns them.
                 format: int64
@@ -8188,6 +8410,65 @@ spec:
                   Whether the sealing is over, so that they can be mounted for reading. Only
                   warren has this field.
                 type: boolean
+              sharedServer:
+                description: For a shared file system, how its servers stand. Only warren has this field.
+                properties:
+                  clientSecrets:
+                    description: From the master, the clients' secret for each of `clientKeys`.
+                    items:
+                      description: A secret that only the holder of one key can open.
+                      properties:
+                        publicKey:
+                          description: That key.
+                          type: string
+                        sealed:
+                          description: The secret, in base64.
+                          type: string
+                      required:
+                      - publicKey
+                      - sealed
+                      type: object
+                    type: array
+                  networkNamespace:
+                    description: From the master, the file of the network namespace that it has made, if any.
+                    type: string
+                  observedGeneration:
+                    description: The generation of the spec that its firewall is in line with.
+                    format: int64
+                    type: integer
+                  peer:
+                    description: The node's address and key.
+                    properties:
+                      address:
+                        description: The IPv4 address from which it connects.
+                        type: string
+                      publicKey:
+                        description: The X25519 key, in base64, to which its secret is sealed.
+                        type: string
+                    required:
+                    - address
+                    - publicKey
+                    type: object
+                  serverSecrets:
+                    description: From the master, the chunk servers' secret for each of `serverKeys`.
+                    items:
+                      description: A secret that only the holder of one key can open.
+                      properties:
+                        publicKey:
+                          description: That key.
+                          type: string
+                        sealed:
+                          description: The secret, in base64.
+                          type: string
+                      required:
+                      - publicKey
+                      - sealed
+                      type: object
+                    type: array
+                  serving:
+                    description: Whether they have started and, for the master, the file system is its user's.
+                    type: boolean
+                type: object
             type: object
         type: object
     served: true
@@ -8407,7 +8688,7 @@ spec:
             description: What to make, and where.
             properties:
               allocationSets:
-                description: The sets of like allocations. Only Lustre needs more than one.
+                description: The sets of like allocations. Only `lustre` and `shared` need more than one.
                 items:
                   description: Like allocations on one or more storage nodes.
                   properties:
@@ -8499,6 +8780,7 @@ spec:
                 - xfs
                 - gfs2
                 - lustre
+                - shared
                 type: string
               groupID:
                 description: The group that owns it.
@@ -9201,6 +9483,36 @@ spec:
                       type: string
                     type: array
                 type: object
+              sharedStorage:
+                description: For `type=shared`. Only warren has this field.
+                properties:
+                  capacityMetadata:
+                    description: "The size of the allocation for metadata. Default: a 64th of the capacity, and at least 256MiB."
+                    pattern: ^\d+(KiB|KB|MiB|MB|GiB|GB|TiB|TB)$
+                    type: string
+                  copies:
+                    description: "How many copies there are of the data, each on another allocation. Default: 1."
+                    format: int64
+                    maximum: 2.0
+                    minimum: 1.0
+                    type: integer
+                  count:
+                    description: The exact number of allocations that hold the data.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 1.0
+                    type: integer
+                  storageLabels:
+                    description: Labels, as `key=value`, that a node's Storage must carry to hold any of it.
+                    items:
+                      type: string
+                    type: array
+                  volatile:
+                    description: >-
+                      If true, the servers do not wait for their drives. That is faster, but a
+                      storage node's crash can then lose what a job has synced, unnoticed.
+                    type: boolean
+                type: object
               xfsStorage:
                 description: For `type=xfs`.
                 properties:
@@ -9708,6 +10020,7 @@ spec:
                           - xfs
                           - gfs2
                           - lustre
+                          - shared
                           type: string
                       required:
                       - name
@@ -9791,6 +10104,24 @@ spec:
                   Whether it has what TLS takes. It looks only while some storage node demands
                   TLS.
                 type: boolean
+              lockManager:
+                description: Its lock manager, if one is running.
+                properties:
+                  cluster:
+                    description: The cluster's name.
+                    type: string
+                  member:
+                    description: The node itself, as `ID@ADDRESS`.
+                    type: string
+                  peers:
+                    description: The other members that are up, in the same form.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - cluster
+                - member
+                type: object
               node:
                 description: The node.
                 type: string
@@ -9872,6 +10203,24 @@ spec:
               canAuthenticate:
                 description: Whether its kernel can demand a secret of a compute.
                 type: boolean
+              lockManager:
+                description: Its lock manager, if one is running.
+                properties:
+                  cluster:
+                    description: The cluster's name.
+                    type: string
+                  member:
+                    description: The node itself, as `ID@ADDRESS`.
+                    type: string
+                  peers:
+                    description: The other members that are up, in the same form.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - cluster
+                - member
+                type: object
               node:
                 description: The node.
                 type: string

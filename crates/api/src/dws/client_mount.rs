@@ -3,6 +3,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use super::ResourceError;
 use crate::crd::Column;
 use crate::macros::{model, resource, words};
+use crate::nnf::{Peer, SharedDevice};
 use crate::site::NvmeExport;
 
 resource! {
@@ -37,6 +38,8 @@ words! {
         Xfs = "xfs",
         /// GFS2.
         Gfs2 = "gfs2",
+        /// A shared file system. Only warren has this type.
+        Shared = "shared",
         /// None: the device itself is bound to the path.
         None = "none",
     }
@@ -53,6 +56,8 @@ words! {
     pub enum DeviceType {
         /// By `lustre`.
         Lustre = "lustre",
+        /// By `shared`. Only warren has this type.
+        Shared = "shared",
         /// By `lvm`, and `deviceReference`.
         Lvm = "lvm",
         /// By `deviceReference` alone.
@@ -162,6 +167,8 @@ model! {
         optional {
             /// A Lustre file system.
             lustre: Option<LustreDevice>,
+            /// A shared file system. Only warren has this field.
+            shared: Option<SharedDevice>,
             /// A logical volume.
             lvm: Option<LvmDevice>,
             /// The object that made the device.
@@ -266,6 +273,11 @@ model! {
             /// Whether its connection has ended for good, and such writes with it. Only warren has
             /// this field.
             severed: bool,
+            /// The node's request to be admitted to a shared file system. It asks only while its
+            /// firewall keeps its users from the servers. Only warren has this field.
+            peer: Option<Peer>,
+            /// That file system's storage nodes that give no answer. Only warren has this field.
+            unreachable: Vec<String>,
         }
     }
 

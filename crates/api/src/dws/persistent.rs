@@ -25,6 +25,8 @@ words! {
         Gfs2 = "gfs2",
         /// One Lustre file system for all computes.
         Lustre = "lustre",
+        /// One file system for all computes, on ordinary servers. Only warren has this type.
+        Shared = "shared",
     }
 
     /// What should become of persistent storage.

@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     BackFs, CommandLines, FileSystemType, LustreCommandLines, LustreComponents, LustreTarget,
+    SharedServerSpec, SharedServerStatus,
 };
 use crate::crd::Column;
 use crate::dws::ResourceError;
@@ -188,6 +189,8 @@ model! {
             block_reference: Option<ObjectReference>,
             /// For Lustre, the targets to make.
             lustre_storage: LustreTargetSpec,
+            /// For a shared file system, the servers to run. Only warren has this field.
+            shared_server: Option<SharedServerSpec>,
             /// The storage profile's commands for this type. Only warren has this field.
             commandlines: CommandLines,
             /// Once true, they are never written again, and give the space that they do not use
@@ -236,6 +239,8 @@ model! {
             growth_error: Option<ResourceError>,
             /// The capacity that this error is about. Only warren has this field.
             failed_capacity: u64,
+            /// For a shared file system, how its servers stand. Only warren has this field.
+            shared_server: Option<SharedServerStatus>,
             /// Why one could not be made or removed.
             error: Option<ResourceError>,
         }

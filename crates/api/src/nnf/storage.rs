@@ -29,6 +29,8 @@ words! {
         Gfs2 = "gfs2",
         /// A Lustre target.
         Lustre = "lustre",
+        /// A server of a shared file system. Only warren has this type.
+        Shared = "shared",
     }
 
     /// The roles of Lustre's targets.
@@ -56,7 +58,7 @@ model! {
     /// The storage to make.
     pub struct NnfStorageSpec {
         required {
-            /// The sets of like allocations. Only Lustre needs more than one.
+            /// The sets of like allocations. Only `lustre` and `shared` need more than one.
             allocation_sets: Vec<AllocationSet>,
             /// The user who owns the storage.
             #[serde(rename = "userID")]
@@ -174,6 +176,7 @@ impl From<StorageType> for FileSystemType {
             StorageType::Xfs => Self::Xfs,
             StorageType::Gfs2 => Self::Gfs2,
             StorageType::Lustre => Self::Lustre,
+            StorageType::Shared => Self::Shared,
         }
     }
 }

@@ -1,4 +1,4 @@
-use super::{FileSystemType, LustreTarget};
+use super::{FileSystemType, LustreTarget, SharedProfile};
 use crate::crd::Column;
 use crate::macros::{model, resource};
 
@@ -12,7 +12,7 @@ resource! {
     columns: [Column::new("DEFAULT", "boolean", ".data.default"), Column::AGE];
 }
 
-const CAPACITY: &str = r"^\d+(KiB|KB|MiB|MB|GiB|GB|TiB|TB)$";
+pub(super) const CAPACITY: &str = r"^\d+(KiB|KB|MiB|MB|GiB|GB|TiB|TB)$";
 
 model! {
     /// The settings of a storage profile.
@@ -33,6 +33,8 @@ model! {
             gfs2_storage: LocalStorageProfile,
             /// For `type=lustre`.
             lustre_storage: LustreProfile,
+            /// For `type=shared`. Only warren has this field.
+            shared_storage: SharedProfile,
         }
     }
 
@@ -191,13 +193,13 @@ model! {
 
 impl NnfStorageProfileData {
     /// The settings for a type that each compute has to itself. A plain logical volume has those
-    /// of raw storage, and the types that are built on ZFS have none.
+    /// of raw storage, and ZFS has none.
     pub fn local(&self, file_system: FileSystemType) -> Option<&LocalStorageProfile> {
         match file_system {
             FileSystemType::Raw | FileSystemType::Lvm => Some(&self.raw_storage),
             FileSystemType::Xfs => Some(&self.xfs_storage),
             FileSystemType::Gfs2 => Some(&self.gfs2_storage),
-            FileSystemType::Zfs | FileSystemType::Lustre => None,
+            FileSystemType::Zfs | FileSystemType::Lustre | FileSystemType::Shared => None,
         }
     }
 }

@@ -88,7 +88,7 @@ impl Advisor<'_> {
                 return run(text, self.warren("usage", ""));
             }
             Cause::NoPorts => "List more ports in the SystemConfiguration's spec.ports, or lower the profile's numPorts.".into(),
-            Cause::LinkDown => format!("Check that {node} and the storage node are up, and that no firewall keeps it from that node's NVMe ports. I/O goes on by itself once the link is back."),
+            Cause::LinkDown => format!("Check that {node} and the storage node are up, and that no firewall keeps it from that node's ports. I/O goes on by itself once the link is back."),
             Cause::GlobalNotMounted => format!("Mount the global file system on {node}."),
             Cause::NodeOffline => format!("Bring {node} back. Its work then goes on by itself."),
             Cause::CopyCancelled => "Somebody set the copy's spec.cancel. Submit the job again if it is still wanted.".into(),

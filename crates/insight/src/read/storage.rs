@@ -125,6 +125,10 @@ pub fn mount(object: &mut Object, json: &Value) {
         let block = Id::new(Kind::NnfNodeBlockStorage, &namespace, &name);
         object.details = Details::Export { node: device["export"]["node"].text(), block };
     }
+    let silent = Vec::from_iter(status["unreachable"].items().map(|it| it.text()));
+    if !silent.is_empty() && is_done {
+        object.details = Details::Unanswered(silent);
+    }
     let each = status["processes"].items();
     let processes = few(each.map(|it| format!("{} ({})", it["name"].text(), it["id"].text())));
     if !processes.is_empty() && !object.health.is_problem() {

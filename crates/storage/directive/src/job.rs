@@ -107,7 +107,7 @@ impl Directives {
     pub fn copies_that_miss_results(&self) -> Vec<usize> {
         let has_folders = |copy: &Copy| {
             let storage = copy.source.directive().and_then(|it| self.request(it).ok());
-            let is_job_wide = matches!(storage, Some(Request::Scratch(it)) if it.storage_type == StorageType::Lustre);
+            let is_job_wide = matches!(storage, Some(Request::Scratch(it)) if [StorageType::Lustre, StorageType::Shared].contains(&it.storage_type));
             !(is_job_wide || copy.merges || copy.is_checkpoint)
         };
         let misses = |read: &Copy, saved: &Copy| {

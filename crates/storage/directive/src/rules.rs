@@ -307,7 +307,7 @@ mod tests {
             (&["#DW jobdw type"], "0: type needs a value, written type=VALUE with no spaces"),
             (
                 &["#DW jobdw type=ext4"],
-                "0: type cannot be \"ext4\": it must match ^(raw|xfs|gfs2|lustre)$",
+                "0: type cannot be \"ext4\": it must match ^(raw|xfs|gfs2|lustre|shared)$",
             ),
             (
                 &["#DW copy_in src=/a"],

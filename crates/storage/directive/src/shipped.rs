@@ -22,7 +22,7 @@ pub fn rules() -> DWDirectiveRule {
     let required = |rule: KeyRule| rule.with_is_required(true);
     let name = || required(key("name", NAME));
     let unique_name = |command: &str| name().with_unique_within(format!("{command}_name"));
-    let storage_type = || required(key("type", "^(raw|xfs|gfs2|lustre)$"));
+    let storage_type = || required(key("type", "^(raw|xfs|gfs2|lustre|shared)$"));
     let capacity = || key("capacity", CAPACITY);
     let profile = || key("profile", NAME);
     let requires = || {

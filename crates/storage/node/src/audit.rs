@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use warren_api::nnf::{NnfNode, UnaccountedData};
+use warren_host::process::Signal;
 use warren_kit::{Cache, Key, Meta, Object, Pass};
 use warren_plan::names::FREE_ANNOTATION;
 use warren_plan::outcome::Step;
@@ -71,6 +72,13 @@ pub async fn run(node: &StorageAgent, pass: &Pass, report: &NnfNode) -> Step<Vec
                     pass.retry();
                 }
             }
+        }
+        // Its ports may have gone to another file system.
+        if let Some(server) = volume.server.clone().filter(|it| it.daemon.is_some())
+            && is_gone(&node.node_storages, &id, &volume.object).await?
+            && let Err(error) = node.agent.on_pool(move |_| Ok(server.stop(Signal::TERM)?)).await
+        {
+            tracing::warn!("cannot stop the server of {id}: {error}");
         }
         left.push(
             item(&id, &volume.object, volume.bytes).with_location(pool.location(&id, &volume)),

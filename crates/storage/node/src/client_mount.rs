@@ -27,11 +27,13 @@ use warren_storage_common::processes::Entry;
 use warren_storage_common::status::publish;
 
 use crate::occupancy::Blockers;
-use crate::reach::{Attached, Place, Standing};
+use crate::reach::{Attached, Attachment, Place, Standing};
 use crate::volume::{make_private_to, set_owner};
 use crate::{Agent, Error, Host, layout};
 
 pub(super) const SERVERS_FILE: &str = ".nnf-servers.json";
+/// Nothing announces that another program has emptied the firewall, or that a server has gone.
+const JOIN_AGAIN_EVERY: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>) -> Result<()> {
     let cache = &agent.client_mounts;
@@ -47,13 +49,21 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     let standing = standing(&client);
     let was_severed =
         standing == Standing::Writing && client.status.as_ref().is_some_and(|it| it.severed);
+    let mut peer = client.status.as_ref().and_then(|status| status.peer.clone());
+    let mut joined = Ok(());
+    if !is_leaving {
+        joined = agent.on_joined(&client, |it| it.join()).await.map(|now| peer = now.flatten());
+        peer.iter().for_each(|_| pass.wake_in(JOIN_AGAIN_EVERY));
+    }
     // Only a severed link is remembered. The mounts are looked at, so a restart or a reboot needs
     // nothing special.
     let each = client.spec.mounts.iter().map(async |mount| {
         let (mount, place) = (mount.clone(), agent.place_of(&client, mount));
         match state {
             _ if was_severed => Err(Error::Severed(mount.device.export.unwrap_or_default().node)),
-            _ if agent.pool.is_null() || copy_count > 0 => Ok(Blockers::default()),
+            _ if agent.pool.is_null() || copy_count > 0 || joined.is_err() => {
+                Ok(Blockers::default())
+            }
             MountState::Mounted => {
                 let host = agent.host.clone();
                 let put = move |pool: &Pool| mount_at(pool, &host, &mount, &place);
@@ -69,7 +79,10 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
             }
         }
     });
-    let outcomes = join_all(each).await;
+    let mut outcomes = join_all(each).await;
+    if let Some((first, error)) = outcomes.first_mut().zip(joined.err()) {
+        *first = Err(error);
+    }
     let is_done = |outcome: &Result<Blockers, Error>| {
         copy_count == 0 && outcome.as_ref().is_ok_and(Blockers::is_empty)
     };
@@ -85,6 +98,9 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
     if is_still_connected {
         pass.wake_in(Duration::ZERO);
     } else if client.is_deleting() && are_done {
+        if let Err(error) = agent.on_joined(&client, |it| it.leave()).await {
+            tracing::warn!("the firewall of {} stays: {error}", client.key());
+        }
         return cache.remove_finalizer(&client, finalizer::CLIENT_MOUNT).await.map(drop);
     }
 
@@ -104,14 +120,21 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
         false => standing == Standing::Writing,
     };
     status.severed = outcomes.iter().any(|outcome| matches!(outcome, Err(Error::Severed(_))));
+    if !is_leaving && peer.is_some() && client.status.as_ref().is_some_and(|it| it.all_ready) {
+        let silent = agent.on_joined(&client, |it| it.unreachable()).await;
+        status.unreachable = silent.ok().flatten().unwrap_or_default();
+    }
+    status.peer = peer.filter(|_| !(is_leaving && are_done));
     let outcome = match outcomes.into_iter().find_map(Result::err) {
+        // That is news for the operator, which is waiting for it.
+        Some(Error::Unadmitted) => Ok(()),
         Some(error) => Err(error.into()),
         None if copy_count > 0 => Err(Wait::Offloads(copy_count).into()),
         None if blockers.is_empty() => Ok(()),
         None => Err(Wait::Processes { nodes: Vec::new(), listed: String::new() }.into()),
     };
     publish(cache, pass, &client, outcome, |client, readiness| {
-        let status = status.with_all_ready(readiness.ready && !is_still_connected);
+        let status = status.with_all_ready(readiness.ready && are_done && !is_still_connected);
         client.status = Some(status.with_error(readiness.error));
     })
     .await
@@ -128,6 +151,21 @@ fn standing(client: &ClientMount) -> Standing {
 }
 
 impl Agent {
+    /// Does `work` with the client's mount of a job-wide file system, if it has one.
+    async fn on_joined<T: Send + 'static>(
+        &self,
+        client: &ClientMount,
+        work: fn(&dyn Attachment) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let mount = client.spec.mounts.iter().find(|mount| layout::is_job_wide(mount));
+        let Some(mount) = mount.filter(|_| !self.pool.is_null()).cloned() else { return Ok(None) };
+        let place = self.place_of(client, &mount);
+        self.on_pool_unlimited(move |pool| {
+            work(&*layout::attachment(pool, &mount, &place)).map(Some)
+        })
+        .await
+    }
+
     pub(super) fn place_of(&self, client: &ClientMount, mount: &Mount) -> Place {
         let (path, fabrics) = (self.path_of(mount), self.fabrics.clone());
         let (read_only, is_for_job) = (client.spec.read_only, client.spec.job.is_some());

@@ -24,6 +24,8 @@ pub enum Error {
     Severed(String),
     #[error("{0} has yet to seal the export's secret to this agent's key")]
     NoSecret(String),
+    #[error("the servers have yet to admit this node")]
+    Unadmitted,
     #[error(
         "the storage of {} is still being written out, or is mounted in another mount namespace",
         .0.display()

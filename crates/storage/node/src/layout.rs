@@ -7,25 +7,34 @@ use warren_pool::Pool;
 
 use crate::job_wide::Engine;
 use crate::job_wide::lustre::Lustre;
+use crate::job_wide::moosefs::MooseFs;
 use crate::reach::{self, Attachment, Place};
 use crate::volume::mkfs::Mkfs;
 use crate::volume::zfs::Zfs;
 use crate::volume::{Bare, Driver};
 
-pub const ENGINES: [&dyn Engine; 1] = [&Lustre];
+pub const ENGINES: [&dyn Engine; 2] = [&Lustre, &MooseFs];
+
+pub fn engine(content: FileSystemType) -> Option<&'static dyn Engine> {
+    match Layout::of(content) {
+        Layout::JobWide(layout::Engine::Lustre) => Some(&Lustre),
+        Layout::JobWide(layout::Engine::MooseFs) => Some(&MooseFs),
+        Layout::PerCompute => None,
+    }
+}
 
 pub fn driver(content: FileSystemType) -> &'static dyn Driver {
-    match (Layout::of(content), content) {
-        (Layout::JobWide(layout::Engine::Lustre), _) => &Lustre,
-        (Layout::PerCompute, FileSystemType::Xfs) => &Mkfs(&["mkfs.xfs"]),
-        (Layout::PerCompute, FileSystemType::Gfs2) => &Mkfs(&["mkfs.gfs2"]),
-        (Layout::PerCompute, FileSystemType::Zfs) => &Zfs,
-        (Layout::PerCompute, _) => &Bare,
+    match (engine(content), content) {
+        (Some(engine), _) => engine,
+        (None, FileSystemType::Xfs) => &Mkfs(&["mkfs.xfs"]),
+        (None, FileSystemType::Gfs2) => &Mkfs(&["mkfs.gfs2"]),
+        (None, FileSystemType::Zfs) => &Zfs,
+        (None, _) => &Bare,
     }
 }
 
 pub fn is_job_wide(mount: &Mount) -> bool {
-    ENGINES.iter().any(|engine| engine.client(mount).is_some())
+    ENGINES.iter().any(|engine| engine.serves(mount))
 }
 
 /// How this machine gets to what `mount` names.
@@ -34,6 +43,6 @@ pub fn attachment<'a>(
     mount: &'a Mount,
     place: &'a Place,
 ) -> Box<dyn Attachment + 'a> {
-    let client = ENGINES.iter().find_map(|engine| engine.client(mount));
+    let client = ENGINES.iter().find_map(|engine| engine.client(mount, place));
     client.unwrap_or_else(|| reach::attachment(pool, mount, place))
 }

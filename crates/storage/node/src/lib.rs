@@ -128,9 +128,10 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
     let own_namespace = Arc::new(OwnNamespace { wanted, namespaces });
     cluster.control_singleton(&own_namespace, "the node's namespace", provide_namespace);
 
+    let network = settings.fabrics.map(Arc::new);
     let agent = Arc::new(Agent {
         node: settings.node,
-        fabrics: Arc::new(fabrics::Fabrics::new(settings.host.clone())),
+        fabrics: Arc::new(fabrics::Fabrics::new(settings.host.clone(), network.clone())),
         host: settings.host,
         pool: Arc::new(settings.pool),
         private_mounts: settings.private_mounts,
@@ -144,8 +145,8 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
     cluster.control(&agent.client_mounts, &agent, client_mount::reconcile);
     movement::start(cluster, &agent, settings.serves.is_some());
     offload::start(cluster, &agent, &settings.offload_socket);
-    if let Some(fabrics) = settings.fabrics {
-        fabrics::start(cluster, &agent, &own_namespace, fabrics, settings.serves.is_some());
+    if let Some(network) = network {
+        fabrics::start(cluster, &agent, &own_namespace, network, settings.serves.is_some());
     }
 
     if let Some(computes) = settings.serves {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use warren_api::nnf::{NnfNodeBlockStorage, NnfNodeStorage, NodeAllocationStatus};
+use warren_api::nnf::{
+    NnfNodeBlockStorage, NnfNodeStorage, NnfNodeStorageStatus, NodeAllocationStatus,
+};
 use warren_directive::capacity::LARGEST;
 use warren_kit::{Key, Meta, Pass, Result};
 use warren_plan::names::{MOST_ALLOCATIONS_ON_A_NODE, finalizer};
@@ -36,7 +38,12 @@ pub async fn reconcile(
         true => grow(node, pass, &wanted).await,
         false => Ok(()),
     };
-    publish(cache, pass, &wanted, outcome.map(drop), |wanted, readiness| {
+    let (served, outcome) = match outcome {
+        Ok(_) => serve(node, pass, &wanted).await,
+        Err(stall) => (None, Err(stall)),
+    };
+    publish(cache, pass, &wanted, outcome, |wanted, readiness| {
+        wanted.status = served.or(wanted.status.take());
         let status = wanted.status.get_or_insert_default();
         status.error = readiness.error;
         if let Some(allocations) = allocations {
@@ -57,6 +64,25 @@ pub async fn reconcile(
         }
     })
     .await
+}
+
+/// Gives the status as a job-wide file system's engine leaves it, even if that fails.
+async fn serve(
+    node: &StorageAgent,
+    pass: &Pass,
+    wanted: &Arc<NnfNodeStorage>,
+) -> (Option<NnfNodeStorageStatus>, Step) {
+    let Some(engine) = layout::engine(wanted.spec.file_system_type) else { return (None, Ok(())) };
+    engine.serve_every().into_iter().for_each(|pause| pass.wake_in(pause));
+    let volumes = requests(node, wanted, 0..wanted.spec.count);
+    let mut status = wanted.status.clone().unwrap_or_default();
+    let serve = move |pool: &Pool| {
+        let outcome = engine.serve(pool, &volumes, &mut status);
+        Ok((Some(status), outcome))
+    };
+    let served = node.agent.on_pool_unlimited(serve).await;
+    let (status, outcome) = served.unwrap_or_else(|error| (None, Err(error)));
+    (status, outcome.map_err(Into::into))
 }
 
 async fn grow(node: &StorageAgent, pass: &Pass, wanted: &Arc<NnfNodeStorage>) -> Result<(), Error> {
@@ -134,6 +160,20 @@ fn check_unlinked(node: &StorageAgent, made: &NnfNodeStorage) -> Result<(), Erro
     }
 }
 
+fn requests(
+    node: &StorageAgent,
+    wanted: &Arc<NnfNodeStorage>,
+    indices: impl IntoIterator<Item = usize>,
+) -> Vec<VolumeRequest> {
+    let request = |index| VolumeRequest {
+        object: wanted.clone(),
+        index,
+        node: node.agent.node.clone(),
+        fabrics: node.agent.fabrics.clone(),
+    };
+    indices.into_iter().map(request).collect()
+}
+
 /// Does `work` for each volume. One's failure does not keep it from being tried on the others.
 async fn for_each(
     node: &StorageAgent,
@@ -141,13 +181,7 @@ async fn for_each(
     indices: impl IntoIterator<Item = usize>,
     work: impl Fn(&Pool, &VolumeRequest) -> Result<(), Error> + Clone + Send + 'static,
 ) -> Result<(), Error> {
-    let request = |index| VolumeRequest {
-        object: wanted.clone(),
-        index,
-        node: node.agent.node.clone(),
-        lock_cluster: node.agent.fabrics.lock_cluster(),
-    };
-    let mut requests = Vec::from_iter(indices.into_iter().map(request));
+    let mut requests = requests(node, wanted, indices);
     let is_first_apart = layout::driver(wanted.spec.file_system_type).is_first_made_last();
     let rest = requests.split_off(if is_first_apart { requests.len().min(1) } else { 0 });
     let rounds = if wanted.is_deleting() { [requests, rest] } else { [rest, requests] };

@@ -7,6 +7,14 @@ use warren_plan::space::footprint;
 use warren_pool::content::has_kernel_support;
 use warren_pool::{Error, Kind, Pool, obstacle_to_lvm};
 
+const PACKAGES: [(&str, &str); 5] = [
+    ("mfsmaster", "moosefs-master"),
+    ("mfschunkserver", "moosefs-chunkserver"),
+    ("mfsmount", "moosefs-client"),
+    ("nft", "nftables"),
+    ("ip", "iproute2"),
+];
+
 #[derive(Clone, Copy)]
 pub struct Requirements {
     pub programs: &'static [&'static str],
@@ -36,8 +44,7 @@ impl Requirements {
     pub fn check(&self, pool: &Pool, content: FileSystemType) -> Result<(), Error> {
         let mut missing = Vec::new();
         if pool.has_devices() {
-            let programs = self.programs.iter().filter(|program| !is_installed(program));
-            missing.extend(programs.map(|program| format!("{program} is not installed")));
+            missing.extend(lacking(self.programs));
             if pool.kind() == Kind::Nvme && !self.is_on_zfs {
                 missing.extend(obstacle_to_lvm().map(String::from));
             }
@@ -58,6 +65,15 @@ impl Requirements {
     pub fn footprint(&self, pool: &Pool, capacity: u64) -> u64 {
         footprint::of_volume(self.sized_as, capacity, device_unit(pool))
     }
+}
+
+/// Says of each of `programs` that this node lacks that it does.
+pub fn lacking(programs: &[&str]) -> impl Iterator<Item = String> {
+    programs.iter().filter(|program| !is_installed(program)).map(|program| {
+        let package = PACKAGES.iter().find(|(own, _)| own == program);
+        let advice = package.map(|(_, package)| format!(" (it is in the package {package})"));
+        format!("{program} is not installed{}", advice.unwrap_or_default())
+    })
 }
 
 /// The bytes in which `pool` measures out devices, or 0 if it has none.

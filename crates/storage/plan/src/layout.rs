@@ -19,6 +19,8 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Engine {
     Lustre,
+    /// It serves the type `shared`.
+    MooseFs,
 }
 
 /// How the computes that are attached to a node get to the blocks of its [`Layout::PerCompute`]
@@ -36,6 +38,7 @@ impl Layout {
     pub fn of(content: FileSystemType) -> Self {
         match content {
             FileSystemType::Lustre => Self::JobWide(Engine::Lustre),
+            FileSystemType::Shared => Self::JobWide(Engine::MooseFs),
             _ => Self::PerCompute,
         }
     }

@@ -7,15 +7,15 @@ use warren_api::dws::{
     ComputeConstraints, ErrorType, Lifetime, LinkConstraint, LinkType, LocationConstraint,
     Priority, Reason, RequiredAllocationSet, Servers, Severity, StorageType,
 };
-use warren_api::nnf::{LustreProfile, LustreTarget, NnfStorageProfileData};
+use warren_api::nnf::{LustreProfile, LustreTarget, NnfStorageProfileData, SharedProfile};
 use warren_directive::capacity;
 use warren_directive::request::NewStorage;
 use warren_meta::Key;
 
 use crate::layout::{Engine, Layout};
-use crate::lustre;
 use crate::names::STORAGE_NODE_TYPE;
 use crate::outcome::Fault;
+use crate::{lustre, moosefs};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -50,6 +50,7 @@ pub fn sets(
 ) -> Result<Vec<RequiredAllocationSet>, Error> {
     match Layout::of(wanted.storage_type.into()) {
         Layout::JobWide(Engine::Lustre) => lustre_sets(wanted, lifetime, &profile.lustre_storage),
+        Layout::JobWide(Engine::MooseFs) => shared_sets(wanted, &profile.shared_storage),
         Layout::PerCompute => {
             let (label, local) = match wanted.storage_type {
                 StorageType::Raw => (AllocationLabel::Raw, &profile.raw_storage),
@@ -91,6 +92,28 @@ fn lustre_sets(
         }
     }
     Ok(sets)
+}
+
+/// They have the labels of Lustre's, which schedulers know how to place.
+fn shared_sets(
+    wanted: &NewStorage,
+    profile: &SharedProfile,
+) -> Result<Vec<RequiredAllocationSet>, Error> {
+    let bytes = wanted.bytes.ok_or(Error::NoCapacity)?;
+    let metadata = match &*profile.capacity_metadata {
+        "" => (bytes / 64).max(moosefs::SMALLEST_SHARE),
+        given => capacity::parse(given)?,
+    };
+    let data = capacity::scale(bytes, &moosefs::copies(profile).to_string())?;
+    let across = |label, bytes, count| {
+        let mut set = set(bytes, &profile.storage_labels).with_label(label);
+        set.constraints.count = count;
+        set.with_allocation_strategy(AllocationStrategy::AcrossServers)
+    };
+    Ok(vec![
+        across(moosefs::METADATA, metadata, Some(1)),
+        across(moosefs::DATA, data, profile.count),
+    ])
 }
 
 fn set(bytes: u64, node_labels: &[String]) -> RequiredAllocationSet {

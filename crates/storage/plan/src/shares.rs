@@ -53,7 +53,7 @@ pub struct Share<'a> {
     pub key: Key,
     pub count: usize,
     /// How many allocations earlier shares have on the same node.
-    earlier: usize,
+    pub earlier: usize,
     /// How many they have in the same set.
     start_index: usize,
 }

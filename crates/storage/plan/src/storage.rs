@@ -11,6 +11,7 @@ use warren_api::nnf::{
 use warren_meta::{Key, Meta};
 
 use crate::layout::{Engine, Layout};
+use crate::moosefs;
 use crate::observed::Observed;
 use crate::outcome::{Readiness, Step};
 use crate::shares::{left_out, shares};
@@ -95,11 +96,13 @@ pub fn is_to_grow(made: &NnfNodeStorage) -> bool {
 
 /// The storage nodes that mount job-wide `storage`, and so can copy to and from it.
 pub fn serving_nodes(storage: &NnfStorage) -> BTreeSet<&str> {
-    let nodes = match (Layout::of_storage(storage), &storage.status) {
-        (Layout::JobWide(Engine::Lustre), Some(status)) => &status.lustre_components.osts[..],
-        (Layout::PerCompute, _) | (_, None) => &[],
-    };
-    nodes.iter().map(String::as_str).collect()
+    match (Layout::of_storage(storage), &storage.status) {
+        (Layout::JobWide(Engine::Lustre), Some(status)) => {
+            status.lustre_components.osts.iter().map(String::as_str).collect()
+        }
+        (Layout::JobWide(Engine::MooseFs), Some(_)) => moosefs::data_nodes(storage).collect(),
+        (Layout::PerCompute, _) | (_, None) => BTreeSet::new(),
+    }
 }
 
 /// Whether two nodes would destroy `storage` by mounting it at once. Any number can read a sealed

@@ -10,6 +10,7 @@
 
 mod backend;
 pub mod content;
+mod daemon;
 mod dataset;
 mod device;
 mod dir;
@@ -17,6 +18,7 @@ mod drives;
 mod error;
 pub mod fabrics;
 mod file;
+pub mod firewall;
 mod headroom;
 mod logical;
 mod loop_device;
@@ -42,6 +44,7 @@ use warren_host::kernel::Version;
 
 pub use self::backend::Connection;
 use self::backend::{Backend, Null};
+pub use self::daemon::Daemon;
 pub use self::dataset::Dataset;
 pub use self::drives::DriveReport;
 pub use self::error::{Error, Result};

@@ -6,6 +6,7 @@ use std::os::unix::fs::{
     DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
 };
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, FileType, Mode, OFlags, StatVfsMountFlags, mknodat, statvfs};
@@ -33,6 +34,9 @@ const PRIVATE_NODES: &str = ".warren";
 /// How the target of a stopper begins. Not even root can make anything beneath a device.
 const STOPPER: &str = "/dev/null/warren-is-down-";
 
+/// Far longer than a new process takes to reach its `exec`, on a busy machine too.
+const LONGEST_EXEC: Duration = Duration::from_secs(1);
+
 /// What is mounted: a volume as the kernel knows it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum MountSource {
@@ -42,6 +46,9 @@ pub enum MountSource {
     File(PathBuf),
     /// What the mount table knows by a name: a dataset, or a network file system.
     Named(String),
+    /// A FUSE file system of this name. If its process holds the [`lock_beside`] the mount, an unmount
+    /// is over only once that has ended, as it may still be writing.
+    Fuse(String),
     /// Whatever is mounted at this path, of a device that has gone from under it.
     Vanished(PathBuf),
     /// A volume of the null pool, or a device that is not attached.
@@ -101,6 +108,19 @@ impl MountSource {
         if self.is_at(path)? { Ok(()) } else { Err(Error::NotMounted(path.into())) }
     }
 
+    /// The same for a file system that `mount` mounts by itself.
+    pub fn mount_with<E: From<Error>>(
+        &self,
+        path: &Path,
+        mount: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        if !self.is_at(path)? {
+            prepare_mount_point(path, false)?;
+            mount()?;
+        }
+        if self.is_at(path)? { Ok(()) } else { Err(Error::NotMounted(path.into()).into()) }
+    }
+
     /// Mounts so that nothing can be written. The line should ask for that, and is overruled if it
     /// also asks for the opposite. Links and bare devices are made as [`Self::mount`] makes them.
     pub fn mount_read_only(&self, path: &Path, options: &MountOptions) -> Result<()> {
@@ -131,7 +151,14 @@ impl MountSource {
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let outcome = self.mount(path, options).map_err(E::from).and_then(|()| work());
-        let unmounted = self.unmount(path);
+        // A program that another thread was starting has held the files of `work` until its `exec`.
+        let unmounted = self.unmount(path).or_else(|error| match error {
+            Error::Busy(_) => {
+                std::thread::sleep(LONGEST_EXEC);
+                self.unmount(path)
+            }
+            other => Err(other),
+        });
         outcome.and_then(|value| Ok(unmounted.map(|()| value)?))
     }
 
@@ -154,11 +181,14 @@ impl MountSource {
         while self.is_at(path)? {
             self.unmount_once(path)?;
         }
-        Ok(remove_mount_point(path).during("remove", path)?)
+        // The mount point goes first, which takes the mount from other namespaces too.
+        remove_mount_point(path).during("remove", path)?;
+        if matches!(self, Self::Fuse(_)) { await_process_of(path) } else { Ok(()) }
     }
 
     fn unmount_once(&self, path: &Path) -> Result<()> {
-        if matches!(self, Self::Folder(_) | Self::File(_)) {
+        // The `umount` program would ask a FUSE file system's servers about the path.
+        if matches!(self, Self::Folder(_) | Self::File(_) | Self::Fuse(_)) {
             return match rustix::mount::unmount(path, UnmountFlags::NOFOLLOW) {
                 Err(Errno::BUSY) => Err(Error::Busy(path.into())),
                 other => Ok(other.during("unmount", path)?),
@@ -213,7 +243,9 @@ impl MountSource {
                 let real = real_path(path)?;
                 Box::new(move |entry| Some(&entry.mount_point) == real.as_ref())
             }
-            Self::Named(name) => Box::new(move |entry| entry.source.as_os_str() == name.as_str()),
+            Self::Named(name) | Self::Fuse(name) => {
+                Box::new(move |entry| entry.source.as_os_str() == name.as_str())
+            }
         };
         let table = mount_table::read()?;
         Ok(table.into_iter().filter(is_ours).map(|entry| entry.mount_point).collect())
@@ -224,6 +256,23 @@ impl MountSource {
     pub fn link_at(&self, path: &Path) -> Option<PathBuf> {
         matches!(self, Self::Folder(_) | Self::File(_)).then(|| fs::read_link(path).ok())?
     }
+}
+
+/// Makes the file on which the process of the FUSE mount at `path` can hold a `flock`.
+pub fn lock_beside(path: &Path) -> Result<PathBuf> {
+    let lock = path.with_added_extension("lock");
+    no_follow().create(true).mode(0o600).open(&lock).during("create", &lock)?;
+    Ok(lock)
+}
+
+fn await_process_of(path: &Path) -> Result<()> {
+    let lock = path.with_added_extension("lock");
+    if !lock.exists() {
+        return Ok(());
+    }
+    let waited = run_program("flock", &["--wait=10".as_ref(), &*lock, "true".as_ref()]);
+    waited.map_err(|_| Error::Busy(path.into()))?;
+    Ok(fs::remove_file(&lock).during("remove", &lock)?)
 }
 
 fn prepare_mount_point(path: &Path, is_file: bool) -> Result<()> {

@@ -9,9 +9,9 @@ use warren_api::nnf::FileSystemType;
 
 use crate::fabrics::Export;
 use crate::mount::MountSource;
-use crate::{Dataset, Error, Kind, Logical, Result};
+use crate::{Daemon, Dataset, Error, Kind, Logical, Result};
 
-/// Version 2, which is still read, had no `user`, `seal`, `growingFrom` or `exports`.
+/// Version 2, which is still read, had no `user`, `seal`, `growingFrom`, `exports` or `daemon`.
 pub const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +98,9 @@ pub struct Server {
     #[serde(rename = "mgsAddress")]
     pub address: String,
     pub file_system: String,
+    /// Set if the server is a process, and its clients are too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Daemon>,
 }
 
 /// The drives of an `nvme` pool.
@@ -166,7 +169,10 @@ impl Reservation {
 impl Server {
     /// The file system as its clients mount it.
     pub fn client_source(&self) -> MountSource {
-        MountSource::network(&self.address, &self.file_system)
+        match self.daemon {
+            Some(_) => MountSource::Fuse(self.file_system.clone()),
+            None => MountSource::network(&self.address, &self.file_system),
+        }
     }
 }
 

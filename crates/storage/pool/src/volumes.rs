@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use warren_host::files::remove_if_empty;
+use warren_host::process::Signal;
 
 use crate::mount::MountSource;
 use crate::{Error, Kind, Pool, Result, Seal, Volume, WORK};
@@ -39,6 +40,7 @@ impl Pool {
     /// left their exports.
     pub fn unmount(&self, id: &str) -> Result<()> {
         self.withdraw_deserted(id)?;
+        self.known(id)?.server.map_or(Ok(()), |server| server.stop(Signal::TERM))?;
         unmount_everywhere(&self.source(id)?)
     }
 
@@ -171,6 +173,7 @@ impl Pool {
         source.unmount(&self.work_path(id))?;
         if let Some(server) = &volume.server {
             server.client_source().unmount(&self.work_path(id))?;
+            server.stop(Signal::KILL)?;
             source.unmount(&server.path)?;
         }
         self.remove(id)

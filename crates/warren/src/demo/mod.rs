@@ -6,14 +6,17 @@ mod metal;
 mod tpu;
 
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use warren_host::command::is_installed;
 use warren_host::signals::Signals;
 use warren_kit::{Cluster, connect};
 use warren_local::{Folder, Programs, Request};
+use warren_pool::obstacle_to_file_pool;
 use warren_tpu::simulation::Simulation;
 
 use crate::arguments::{Place, Run};
@@ -58,7 +61,7 @@ pub async fn demo() -> Result<ExitCode> {
             shown = show_families(&folder) => shown?,
             _ = signals.next() => anyhow::bail!("interrupted"),
         }
-        show_job(&folder, &data).await
+        show_jobs(&folder, &data).await
     }
     .await;
 
@@ -79,11 +82,22 @@ async fn show_families(folder: &Folder) -> Result<()> {
     tpu::show(&mut cluster).await
 }
 
-async fn show_job(folder: &Folder, data: &Path) -> Result<ExitCode> {
+async fn show_jobs(folder: &Folder, data: &Path) -> Result<ExitCode> {
+    let status = show_job(folder, data, "xfs").await?;
+    let has_moosefs = ["mfsmaster", "mfschunkserver", "mfsmount"].into_iter().all(is_installed);
+    if status == ExitCode::SUCCESS && has_moosefs && obstacle_to_file_pool().is_none() {
+        return show_job(folder, data, "shared").await;
+    }
+    Ok(status)
+}
+
+async fn show_job(folder: &Folder, data: &Path, storage_type: &str) -> Result<ExitCode> {
+    let is_shared = storage_type == "shared";
+    let out = data.join(if is_shared { "shared" } else { "out" });
     let directives = vec![
-        "jobdw type=xfs capacity=1GiB name=scratch".to_owned(),
+        format!("jobdw type={storage_type} capacity=1GiB name=scratch"),
         format!("copy_in source={}/input destination=$DW_JOB_scratch", data.display()),
-        format!("copy_out source=$DW_JOB_scratch/result destination={}/out/", data.display()),
+        format!("copy_out source=$DW_JOB_scratch/result destination={}/", out.display()),
     ];
     say("\n$ warren run \\");
     directives.iter().for_each(|directive| say(format_args!("    --dw '{directive}' \\")));
@@ -93,6 +107,7 @@ async fn show_job(folder: &Folder, data: &Path) -> Result<ExitCode> {
         directives,
         user: None,
         node: None,
+        nodes: NonZeroUsize::MIN,
         no_wait: false,
         script: None,
         command: ["sh", "-c", COMMAND].map(Into::into).into(),
@@ -100,8 +115,9 @@ async fn show_job(folder: &Folder, data: &Path) -> Result<ExitCode> {
     .await?;
 
     if status == ExitCode::SUCCESS {
-        for compute in fs::read_dir(data.join("out"))? {
-            let result = compute?.path().join("result");
+        // Each compute's own storage is saved in a folder of its own.
+        for entry in fs::read_dir(out)? {
+            let result = if is_shared { entry?.path() } else { entry?.path().join("result") };
             say(format_args!("\n$ cat {}", result.display()));
             std::io::copy(&mut fs::File::open(result)?, &mut std::io::stdout())?;
         }

@@ -14,8 +14,8 @@ use parking_lot::{Condvar, Mutex};
 pub const ALONE: &str = "alone";
 /// The longest lanes come first, since they set the pace. The others run through one by one, as even
 /// an idle cluster costs time.
-const ORDER: [&str; 8] =
-    ["machines", "guest", "single", "rack", "sweep", "kubelet", "roomy", "impatient"];
+const ORDER: [&str; 9] =
+    ["machines", "guest", "single", "rack", "sweep", "kubelet", "shared", "roomy", "impatient"];
 /// The lanes that are long enough to be worth a second cluster.
 const WIDE: [&str; 2] = ["single", "rack"];
 /// Most of a test is spent waiting, but more than this would starve the clusters on two cores.

@@ -57,6 +57,7 @@ mod run;
 mod schedulers;
 mod scheduling;
 mod sealing;
+mod shared;
 mod sharing;
 mod staging;
 mod stopping;
@@ -291,6 +292,7 @@ fn main() -> ExitCode {
             real_jobs::trials,
             results::trials,
             schedulers::trials,
+            shared::trials,
             sharing::trials,
         ]
         .iter()
@@ -307,6 +309,7 @@ fn main() -> ExitCode {
     let conclusion = libtest_mimic::run(&arguments, trials);
     lanes::print_times();
     drop([&SINGLE, &RACK, &ROOMY, &IMPATIENT].map(|idle| std::mem::take(&mut *idle.lock())));
+    shared::stop();
     guest::stop();
     machines::stop();
     kubelet::stop();
@@ -341,7 +344,7 @@ fn start_rack(place: Place, pool: &str) -> Cluster {
 
 /// Gives `test` the cluster to itself, and holds it to leaving nothing behind. A test that fails
 /// takes the cluster with it, so that the next starts clean.
-fn share(lane: &str, idle: &Mutex<Vec<Cluster>>, start: fn() -> Cluster, test: fn(&Cluster)) {
+fn share(lane: &str, idle: &Mutex<Vec<Cluster>>, start: fn() -> Cluster, test: impl Fn(&Cluster)) {
     let cluster = idle.lock().pop();
     let cluster = cluster.unwrap_or_else(start);
     cluster.empty_data();

@@ -45,6 +45,8 @@ pub enum Address {
 
 /// What the node's controllers share.
 pub(crate) struct Fabrics {
+    /// Nothing if the cluster has no other machines.
+    pub settings: Option<Arc<Settings>>,
     /// They live only here, so that no file or object can give them away.
     pub keys: KeyPair,
     /// The node's side as it last was, for new exports.
@@ -55,8 +57,9 @@ pub(crate) struct Fabrics {
 }
 
 impl Fabrics {
-    pub fn new(host: Host) -> Self {
+    pub fn new(host: Host, settings: Option<Arc<Settings>>) -> Self {
         Self {
+            settings,
             keys: KeyPair::generate(),
             target: Mutex::default(),
             modules: Mutex::default(),
@@ -81,7 +84,8 @@ impl Fabrics {
 
     /// The cluster of the lock manager, if computes on other machines could share a GFS2 with this node.
     pub fn lock_cluster(&self) -> Option<String> {
-        Some(self.target.lock().as_ref()?.lock_manager.as_ref()?.cluster.clone())
+        self.settings.as_ref()?.transport?;
+        lock_manager::find(&self.host).map(|manager| manager.cluster)
     }
 
     /// Readies the kernel for an export. It blocks.
@@ -117,7 +121,7 @@ pub(crate) fn start(
     cluster: &mut Cluster,
     agent: &Arc<Agent>,
     namespace: &Arc<OwnNamespace>,
-    settings: Settings,
+    settings: Arc<Settings>,
     is_storage_node: bool,
 ) {
     let targets = cluster.cache(Scope::All);
@@ -127,7 +131,7 @@ pub(crate) fn start(
         agent: agent.clone(),
         namespace: namespace.clone(),
         has_pool: is_storage_node && agent.pool.can_export(),
-        settings: Arc::new(settings),
+        settings,
         targets,
         listener: Mutex::default(),
     };

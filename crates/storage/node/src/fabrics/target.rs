@@ -99,7 +99,7 @@ fn examine(fabrics: &Fabrics, settings: &Settings) -> Result<(SocketAddr, NvmeTa
 }
 
 impl Address {
-    fn find(&self) -> Result<IpAddr, String> {
+    pub fn find(&self) -> Result<IpAddr, String> {
         match self {
             Self::Exactly(address) => Ok(*address),
             Self::Within(network) => {

@@ -1,17 +1,19 @@
 //! File systems that all of a job's computes share. Each is served by an [`Engine`].
 
 pub mod lustre;
+pub mod moosefs;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use warren_api::dws::Mount;
-use warren_api::nnf::NnfNodeStatus;
+use warren_api::nnf::{NnfNodeStatus, NnfNodeStorageStatus};
 use warren_kit::{Cluster, Scope};
 use warren_pool::Pool;
 
-use crate::Agent;
-use crate::reach::Attachment;
-use crate::volume::Driver;
+use crate::reach::{Attachment, Place};
+use crate::volume::{Driver, VolumeRequest};
+use crate::{Agent, Error};
 
 /// The node's part in a job-wide file system. To add an engine, implement this in a module of its
 /// own, and name it in `crate::layout`.
@@ -21,13 +23,33 @@ use crate::volume::Driver;
 /// the server, and finds this machine's clients first, with no cluster to ask. The engine's volumes
 /// are never sealed, and copies out of it get no folder for each compute.
 pub trait Engine: Driver {
+    fn serves(&self, mount: &Mount) -> bool;
+
     /// The *client* that `mount` asks for, if the mount is one of this engine's.
-    fn client<'a>(&self, mount: &'a Mount) -> Option<Box<dyn Attachment + 'a>>;
+    fn client<'a>(&self, mount: &'a Mount, place: &'a Place) -> Option<Box<dyn Attachment + 'a>>;
+
+    /// How often [`Self::serve`] has to be called even if nothing has changed, if at all.
+    fn serve_every(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Keeps the servers of one object's `volumes`, which are made and started, in line with its spec,
+    /// and says in `status` what the other nodes need to know. It may block.
+    fn serve(
+        &self,
+        _pool: &Pool,
+        _volumes: &[VolumeRequest],
+        _status: &mut NnfNodeStorageStatus,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Puts what the operator needs to know of the storage node `node`, such as its address, in
     /// its `status`. Returns false to be asked again soon. It may block.
-    fn describe_node(&self, pool: &Pool, node: &str, status: &mut NnfNodeStatus) -> bool;
+    fn describe_node(&self, _pool: &Pool, _node: &str, _status: &mut NnfNodeStatus) -> bool {
+        true
+    }
 
     /// Starts the controllers of the engine's own objects in a storage node's namespace.
-    fn start_controllers(&self, cluster: &mut Cluster, agent: &Arc<Agent>, own: Scope);
+    fn start_controllers(&self, _cluster: &mut Cluster, _agent: &Arc<Agent>, _own: Scope) {}
 }

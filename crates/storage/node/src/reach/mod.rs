@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use warren_api::dws::{Mount, MountType};
-use warren_api::nnf::FileSystemType;
+use warren_api::nnf::{FileSystemType, Peer};
 use warren_host::shell::Variables;
 use warren_pool::mount::{MountSource, PLAIN_LINE};
 use warren_pool::{Connection, Kind, NamedLock, Pool};
@@ -69,6 +69,22 @@ pub trait Attachment {
     /// What a mount of the storage would have as its source now, without attaching it. Nothing if
     /// this machine no longer knows of the storage.
     fn source(&self) -> Result<Option<MountSource>, Error>;
+
+    /// Readies this machine to be let in by the storage's servers, and gives what they need to know
+    /// for that. Until they have done so, [`Self::attach`] fails with [`Error::Unadmitted`].
+    fn join(&self) -> Result<Option<Peer>, Error> {
+        Ok(None)
+    }
+
+    /// The servers that do not answer this machine.
+    fn unreachable(&self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Undoes [`Self::join`], once the servers have shut this machine out again.
+    fn leave(&self) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Makes the storage appear on this machine.
     fn attach(&self) -> Result<Attached, Error>;

@@ -96,15 +96,16 @@ impl Driver for Mkfs {
 /// Returns the bytes that can be written to the new file system.
 fn format(pool: &Pool, request: &VolumeRequest, device: &MountSource) -> Result<u64, Error> {
     let spec = request.spec();
+    let cluster = lock_cluster(pool, request);
     let (program, default) = match spec.file_system_type {
-        FileSystemType::Gfs2 if lock_cluster(pool, request).is_some() => {
+        FileSystemType::Gfs2 if cluster.is_some() => {
             ("mkfs.gfs2 -O", "-q -K -j2 -p $PROTOCOL -t $CLUSTER_NAME:$LOCK_SPACE $DEVICE")
         }
         FileSystemType::Gfs2 => ("mkfs.gfs2 -O", "-q -K -j1 -p $PROTOCOL $DEVICE"),
         _ => ("mkfs.xfs", "-q -K $DEVICE"),
     };
     let line = format!("{program} {}", or_else(&spec.commandlines.mkfs, default));
-    run_line(&line, &device.describe(variables(pool, request)))?;
+    run_line(&line, &device.describe(variables(request, cluster)))?;
     while_mounted(pool, request, device, |path, variables| {
         let usage = rustix::fs::statvfs(path).during("measure", path)?;
         let holds = usage.f_bavail * usage.f_frsize;
@@ -126,26 +127,27 @@ fn while_mounted<T>(
     let options = MountOptions {
         content: request.spec().file_system_type,
         line: or_else(&request.spec().commandlines.mount_rabbit, PLAIN_LINE),
-        variables: device.describe(variables(pool, request)).with_path("MOUNT_PATH", &path),
+        variables: device
+            .describe(variables(request, lock_cluster(pool, request)))
+            .with_path("MOUNT_PATH", &path),
     };
     device.while_mounted(&path, &options, || work(&path, &options.variables))
 }
 
-fn variables(pool: &Pool, request: &VolumeRequest) -> Variables {
+fn variables(request: &VolumeRequest, cluster: Option<String>) -> Variables {
     if request.spec().file_system_type != FileSystemType::Gfs2 {
         return request.owner_variables();
     }
-    let cluster = lock_cluster(pool, request);
     request
         .owner_variables()
-        .with("CLUSTER_NAME", cluster.unwrap_or(&request.node))
+        .with("CLUSTER_NAME", cluster.as_ref().unwrap_or(&request.node))
         .with("PROTOCOL", if cluster.is_some() { "lock_dlm" } else { "lock_nolock" })
         .with("LOCK_SPACE", lock_space(request.object.uid(), request.index))
 }
 
 /// Nothing if only this kernel can mount the volume, as it needs no lock manager to agree with itself.
-fn lock_cluster<'a>(pool: &Pool, request: &'a VolumeRequest) -> Option<&'a String> {
-    if pool.has_shared_drives() { Some(&request.node) } else { request.lock_cluster.as_ref() }
+fn lock_cluster(pool: &Pool, request: &VolumeRequest) -> Option<String> {
+    pool.has_shared_drives().then(|| request.node.clone()).or(request.fabrics.lock_cluster())
 }
 
 /// No two file systems in a cluster may share this name, and old tools allow it only 16 characters.

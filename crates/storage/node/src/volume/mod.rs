@@ -18,6 +18,7 @@ use warren_kit::Meta;
 use warren_pool::{Logical, Pool, Volume, entry_id};
 
 use crate::Error;
+use crate::fabrics::Fabrics;
 use crate::requirements::Requirements;
 
 /// Builds one type of storage on a volume. Every method blocks, and is safe to repeat.
@@ -76,8 +77,7 @@ pub struct VolumeRequest {
     pub object: Arc<NnfNodeStorage>,
     pub index: usize,
     pub node: String,
-    /// The cluster whose lock manager the node shares with computes on the network.
-    pub lock_cluster: Option<String>,
+    pub fabrics: Arc<Fabrics>,
 }
 
 impl VolumeRequest {

@@ -17,8 +17,8 @@ use warren_storage_common::status::publish;
 
 use self::mounting::mount;
 use super::Operator;
-use crate::lock;
 use crate::ownership::children;
+use crate::{job_wide, lock};
 
 pub async fn reconcile(operator: &Operator, pass: &Pass, mut access: Arc<NnfAccess>) -> Result<()> {
     let (state, outcome) = if access.is_deleting() {
@@ -83,6 +83,11 @@ async fn unmount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
 }
 
 async fn remove(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
+    // A client's firewall goes with its object, and has to outlast its admission.
+    let clients = children(&operator.client_mounts, pass, access);
+    if clients.iter().flat_map(|it| &it.spec.mounts).any(|mount| mount.device.shared.is_some()) {
+        unmount(operator, pass, access).await?;
+    }
     abandon::drop_clients(operator, pass, access, |_| false).await?;
     let_go(operator, pass, access).await
 }
@@ -94,6 +99,7 @@ async fn let_go(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step {
     let Some(storage) = storage.filter(|storage| lock::is_held_by(storage, access)) else {
         return Ok(());
     };
+    job_wide::admit(operator, pass, &storage).await?.await_shut_out(pass)?;
     let blocks = children(&operator.block_storages, pass, &*storage);
     let detach = |block| operator.block_storages.update(block, |b| attachment::set(b, access, &[]));
     let blocks = finish_all(blocks.iter().map(detach)).await?;

@@ -8,7 +8,7 @@ use warren_api::dws::{
     Cause, ClientMount, ComputeNode, ErrorType, Mount, MountState, Reason, Severity,
 };
 use warren_api::nnf::{
-    AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage,
+    AccessTarget, FileSystemType, NnfAccess, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage, Peer,
 };
 use warren_kit::{Key, Meta, Pass, finish_all};
 use warren_plan::assignment::{Assignment, History};
@@ -21,7 +21,7 @@ use warren_plan::placement::{Inventory, survey};
 use warren_plan::shares::{allocations, shares};
 use warren_plan::storage::{await_made, is_exclusive, serving_nodes};
 use warren_plan::wait::{Wait, blocker};
-use warren_plan::{assignment, attachment, placement};
+use warren_plan::{assignment, attachment, moosefs, placement};
 use warren_storage_common::client_mounts::progress;
 use warren_storage_common::processes;
 
@@ -130,11 +130,16 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
         client.spec.storage = job.as_ref().map(|_| access.spec.storage_reference.clone());
         client
     });
+    let admission = job_wide::admit(operator, pass, &storage).await?;
     // The mounts stay as they are, being the record of what to undo. But each attachment has an
-    // export of its own, whose secret is sealed anew when the compute's agent restarts.
+    // export of its own, and a secret is sealed anew when the compute's agent restarts.
     let remount = |client: &mut ClientMount, wanted: ClientMount| {
+        let secret = peer_of(client).and_then(|peer| admission.secrets.get(&peer.public_key));
         for (mount, wanted) in client.spec.mounts.iter_mut().zip(wanted.spec.mounts) {
             mount.device.export = wanted.device.export.or(mount.device.export.take());
+            if let Some((device, secret)) = mount.device.shared.as_mut().zip(secret) {
+                device.sealed_secret.clone_from(secret);
+            }
         }
         client.spec.desired_state = MountState::Mounted;
         client.spec.read_only |= wanted.spec.read_only;
@@ -145,7 +150,16 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
     )
     .await?;
     sealing.await_end(pass)?;
-    await_nodes(pass, "mount", clients.iter().map(|client| progress(client, MountState::Mounted)))
+    let reports = clients.iter().map(|client| progress(client, MountState::Mounted));
+    let mut pending = clients.iter().zip(reports.clone()).filter(|(_, report)| !report.done);
+    if pending.any(|(client, _)| peer_of(client).is_some()) {
+        admission.await_servers(pass)?;
+    }
+    await_nodes(pass, "mount", reports)
+}
+
+fn peer_of(client: &ClientMount) -> Option<&Peer> {
+    client.status.as_ref()?.peer.as_ref()
 }
 
 impl Mounting<'_> {
@@ -168,14 +182,18 @@ impl Mounting<'_> {
             }
             None => serving_nodes(storage).into_iter().map(String::from).collect(),
         };
+        if engine == Engine::MooseFs && clients.len() > moosefs::MOST_CLIENTS {
+            return Err(moosefs::Error::TooManyClients.into());
+        }
         lock::take(operator, pass, storage, access).await?;
         let spec = &access.spec;
         let path =
             if spec.mount_path.is_empty() { &spec.mount_path_prefix } else { &spec.mount_path };
-        let mount = job_wide::mount(engine, storage, &profile, self.computes.is_some())
-            .with_mount_path(path)
-            .with_user_id(spec.user_id)
-            .with_group_id(spec.group_id);
+        let mount =
+            job_wide::mount(engine, (operator, pass), storage, &profile, self.computes.is_some())
+                .with_mount_path(path)
+                .with_user_id(spec.user_id)
+                .with_group_id(spec.group_id);
         Ok(clients.into_iter().map(|client| (client, vec![mount.clone()])).collect())
     }
 

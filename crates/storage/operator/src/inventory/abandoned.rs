@@ -10,16 +10,18 @@ use warren_api::dws::labels::{OWNER_NAME, OWNER_NAMESPACE, OWNER_UID};
 use warren_api::dws::{
     Cause, ClientMount, ErrorType, MountState, MountStatus, Reason, ResourceError, Severity,
 };
-use warren_api::nnf::{NnfDataMovement, NnfNode, NnfNodeBlockStorage, NnfStorage};
+use warren_api::nnf::{NnfDataMovement, NnfNode, NnfNodeBlockStorage, NnfNodeStorage, NnfStorage};
 use warren_api::node_namespace;
 use warren_kit::{Cache, Key, Meta, Object, Pass, Result};
-use warren_plan::layout::Layout;
+use warren_plan::layout::{Engine, Layout};
+use warren_plan::moosefs;
 use warren_plan::names::{ABANDONED_ANNOTATION, LEFT_OUT_ANNOTATION, finalizer};
 use warren_plan::shares::{left_out, shares};
 use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 use warren_storage_common::ending::Ending;
 
 use crate::Operator;
+use crate::ownership::children;
 
 /// Until the annotation has this value, the node's agent is only being asked whether it is there.
 pub fn is_abandoned(report: &NnfNode) -> bool {
@@ -54,7 +56,14 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, report: Arc<NnfNode>) -
     for block in within(&operator.block_storages, pass, namespace) {
         operator.block_storages.update_status_fields(&block, |it| answer_block(it, &error)).await?;
     }
-    leave_out_of_kept_storage(operator, pass, node).await?;
+    leave_out(operator, pass, node).await?;
+    for server in within(&operator.node_storages, pass, namespace) {
+        let fail =
+            |it: &mut NnfNodeStorage| it.status.get_or_insert_default().error = Some(error.clone());
+        if server.spec.shared_server.is_some() {
+            operator.node_storages.update_status_fields(&server, fail).await?;
+        }
+    }
     let_go(&operator.movements, pass, namespace, finalizer::MOVEMENT).await?;
     let_go(&operator.node_storages, pass, namespace, finalizer::NODE_STORAGE).await?;
     let_go(&operator.block_storages, pass, namespace, finalizer::BLOCK_STORAGE).await?;
@@ -110,18 +119,24 @@ fn answer_block(block: &mut NnfNodeBlockStorage, error: &ResourceError) {
     accesses.flat_map(|access| &mut access.exports).for_each(|export| export.abandoned = true);
 }
 
-/// Kept results on the other nodes can then still be saved. The node's part leaves the storage, or
-/// freeing that after its return would destroy what was never saved.
-async fn leave_out_of_kept_storage(operator: &Operator, pass: &Pass, node: &str) -> Result<()> {
+/// Kept results on the other nodes can then still be saved, and a shared file system that has two copies
+/// goes on. The node's part leaves the storage, or freeing that after its return would destroy what
+/// was never saved.
+async fn leave_out(operator: &Operator, pass: &Pass, node: &str) -> Result<()> {
     for part in within(&operator.node_storages, pass, &node_namespace(node)) {
         let owner =
             [OWNER_NAMESPACE, OWNER_NAME].map(|label| part.label(label).unwrap_or_default());
         let storage = operator.nnf_storages.get(pass, &Key::new(owner[0], owner[1]));
         let has_others =
             |it: &NnfStorage| shares(it).is_ok_and(|all| all.iter().any(|it| it.node != node));
-        let is_kept =
-            |it: &Arc<NnfStorage>| it.spec.sealed && !Layout::of_storage(it).is_job_wide();
-        let Some(storage) = storage.filter(|it| is_kept(it) && has_others(it)) else { continue };
+        let can_spare = |it: &Arc<NnfStorage>| match Layout::of_storage(it) {
+            Layout::PerCompute => it.spec.sealed && has_others(it),
+            Layout::JobWide(Engine::MooseFs) => {
+                moosefs::can_spare(it, &children(&operator.node_storages, pass, &**it), node)
+            }
+            Layout::JobWide(Engine::Lustre) => false,
+        };
+        let Some(storage) = storage.filter(can_spare) else { continue };
         let nodes = BTreeSet::from_iter(left_out(&storage).chain([node]));
         let leave_out = |it: &mut NnfStorage| {
             it.set_annotation(LEFT_OUT_ANNOTATION, Vec::from_iter(nodes).join(","))

@@ -15,7 +15,7 @@ use warren_plan::names::{DERIVED_GENERATION, STORAGE_NODE_TYPE, is_derived, syst
 
 use crate::Operator;
 
-/// For users' containers. They lie below Kubernetes' node ports and the kernel's ephemeral ones.
+/// For users' containers and shared file systems. They lie below Kubernetes' node ports and the kernel's ephemeral ones.
 const PORTS: &str = "19000-19999";
 
 pub async fn reconcile(operator: &Operator, pass: &Pass) -> Result<()> {

@@ -44,9 +44,11 @@ enum Error {
     NoStorage,
     #[error("the NnfStorage {0} does not exist")]
     Missing(Key),
-    #[error("the NnfStorage {0} is not Lustre; put this copy in its storage node's namespace")]
+    #[error(
+        "the NnfStorage {0} is neither shared nor Lustre; put this copy in its storage node's namespace"
+    )]
     NotJobWide(Key),
-    #[error("no node has an object target of every Lustre file system in this copy")]
+    #[error("no storage node holds data of every shared or Lustre file system in this copy")]
     NoNode,
 }
 

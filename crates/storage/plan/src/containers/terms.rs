@@ -17,10 +17,10 @@ pub enum Error {
     UnknownKey { key: String, known: String },
     #[error("the profile needs the storage {0}; add {0}= to the directive")]
     MissingKey(String),
-    #[error("{key} is {kind} storage; containers can use lustre, gfs2 and xfs")]
+    #[error("{key} is {kind} storage; containers can use shared, lustre, gfs2 and xfs")]
     Unusable { key: String, kind: FileSystemType },
     #[error(
-        "{key} is xfs, which containers can use only on a storage node that is itself one of the job's computes, and {which}; use gfs2 or lustre"
+        "{key} is xfs, which containers can use only on a storage node that is itself one of the job's computes, and {which}; use shared, gfs2 or lustre"
     )]
     NotACompute { key: String, which: String },
     #[error("{key} is not mounted on {node}, which has none of its object targets")]

@@ -30,7 +30,9 @@ const TASK: &str = "enlarge the storage";
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("{0} cannot grow, since it is Lustre; make larger storage, and copy the data")]
+    #[error(
+        "{0} cannot grow, since all of a job's nodes share it; make larger storage, and copy the data"
+    )]
     JobWide(String),
     #[error(
         "{name} cannot grow, since the nvme pool of {node} gives volumes a fixed size; make larger storage, and copy the data"

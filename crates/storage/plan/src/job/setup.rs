@@ -28,7 +28,7 @@ use crate::placement::{Inventory, Room, survey};
 use crate::space::{Demand, Ledger};
 use crate::storage::await_made;
 use crate::wait::{Wait, blocked, blocker};
-use crate::{counts, lustre, persistent};
+use crate::{counts, lustre, moosefs, persistent};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -184,6 +184,11 @@ fn place(
             inventory.with_mgt =
                 lustre::nodes_with_mgt(made.iter().map(|it| &**it).chain(siblings));
         }
+        Layout::JobWide(Engine::MooseFs) => {
+            let profile = job.get::<NnfStorageProfile>(key).unwrap_or_default();
+            inventory.external = survey::external_computes(job.observed());
+            inventory.pooled_copies = Some(moosefs::copies(&profile.data.shared_storage) as usize);
+        }
     }
 
     let mut servers = (*stored).clone();
@@ -270,7 +275,7 @@ fn storage_spec(
             .with_nodes(Vec::from_iter(nodes))
     }));
     match Layout::of(storage_type.into()) {
-        Layout::PerCompute => {}
+        Layout::PerCompute | Layout::JobWide(Engine::MooseFs) => {}
         Layout::JobWide(Engine::Lustre) => {
             let seed = job.workflow.uid().bytes().map(usize::from).sum();
             lustre::assign_roles(job.observed(), &profile.lustre_storage, seed, &mut sets)?;

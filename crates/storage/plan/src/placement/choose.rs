@@ -2,15 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::slice::from_ref;
 
+use bytesize::MIB;
 use warren_api::dws::{
     AllocationStrategy, ComputeNode, PlacedAllocationSet, PlacedNode, RequiredAllocationSet,
     node_of_storage,
 };
+use warren_api::nnf::FileSystemType;
 use warren_meta::Meta;
 
 use super::{Error, Inventory, check_distinct, holds_mgt, is_spread, names};
-use crate::counts;
+use crate::space::footprint::of_volume;
+use crate::{counts, moosefs};
 
 /// What a choice of nodes depends on, besides the nodes themselves.
 pub struct Room<'a> {
@@ -54,7 +58,8 @@ impl<'a> Inventory<'a> {
                     .map_or_else(|| self.deal(computes, &usable, room), Ok)?;
                 counts::by_node(nodes.into_iter().map(|node| (node, 1))).into_iter().collect()
             } else {
-                self.spread(set, usable)?
+                let width = self.width(set, &usable, beside.len(), &placed, room);
+                self.spread(set, usable, width)?
             };
             let total: usize = counts.iter().map(|(_, count)| count).sum();
             let parts = if is_per_compute { 1 } else { total as u64 };
@@ -138,11 +143,40 @@ impl<'a> Inventory<'a> {
         Ok(nodes)
     }
 
-    /// Deals the set's allocations out to `nodes`, which has the best first.
+    /// How many of `nodes` a set takes if it does not say. A shared file system takes those of its
+    /// `own` computes or a few, and more if it would not fit beside what is `placed`.
+    fn width(
+        &self,
+        set: &RequiredAllocationSet,
+        nodes: &[&'a str],
+        own: usize,
+        placed: &[PlacedAllocationSet],
+        room: &Room,
+    ) -> usize {
+        let Some(copies) = self.pooled_copies else { return 1 };
+        let footprint = |bytes| i128::from(of_volume(FileSystemType::Shared, bytes, MIB));
+        let fits = |width: usize, space: &dyn Fn(&str) -> i128| {
+            nodes[..width].iter().all(|node| {
+                let here =
+                    placed.iter().filter(|set| counts::placed_in(from_ref(set)).contains_key(node));
+                let taken: i128 = here.map(|set| footprint(set.allocation_size)).sum();
+                space(node) >= taken + footprint(set.minimum_capacity.div_ceil(width as u64))
+            })
+        };
+        let worthwhile = (set.minimum_capacity / moosefs::SMALLEST_SHARE) as usize;
+        let least = own.max(moosefs::USUAL_WIDTH).min(worthwhile).min(nodes.len()).max(copies);
+        let narrowest = |space| (least..=nodes.len()).find(|width| fits(*width, space));
+        let size = |node: &str| self.size_of(node).into();
+        narrowest(room.spare).or_else(|| narrowest(&size)).unwrap_or(least)
+    }
+
+    /// Deals the set's allocations out to `nodes`, which has the best first. There are `width` of them
+    /// unless the set says otherwise.
     fn spread(
         &self,
         set: &RequiredAllocationSet,
         mut nodes: Vec<&'a str>,
+        width: usize,
     ) -> Result<Vec<(&'a str, usize)>, Error> {
         if nodes.is_empty() {
             return Err(Error::NoCandidate(set.constraints.labels.join(", ")));
@@ -155,9 +189,13 @@ impl<'a> Inventory<'a> {
         let by_scale =
             set.constraints.scale.map(|tenths| (nodes.len() * tenths as usize).div_ceil(10));
         let total = match set.allocation_strategy {
-            AllocationStrategy::AcrossServers => {
-                set.constraints.count.map(|count| count as usize).or(by_scale).unwrap_or(1).max(1)
-            }
+            AllocationStrategy::AcrossServers => set
+                .constraints
+                .count
+                .map(|count| count as usize)
+                .or(by_scale)
+                .unwrap_or(width)
+                .max(1),
             _ => 1,
         };
         if is_spread(set) && total > nodes.len() {

@@ -91,6 +91,8 @@ pub struct Inventory<'a> {
     pub external: HashSet<String>,
     /// The storage nodes that run a Lustre management server.
     pub with_mgt: HashSet<String>,
+    /// For a shared file system, which is spread by its size, the number of copies of its data.
+    pub pooled_copies: Option<usize>,
     pub network: Network,
 }
 
@@ -106,6 +108,7 @@ impl<'a> Inventory<'a> {
             offline_computes: offline.map(|link| link.name.as_str()).collect(),
             external: HashSet::new(),
             with_mgt: HashSet::new(),
+            pooled_copies: None,
             network: Network::default(),
             storages: storages
                 .iter()
@@ -395,6 +398,33 @@ pub mod tests {
             let computes = computes(&Vec::from_iter(hosts.iter().map(|it| it.0)));
             let found = inventory.place(&[wanted("tier")], &computes, &room);
             assert_eq!(found, Ok(vec![placed("xfs", 10, expected)]), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_shared_file_system_is_spread_as_far_as_its_size_makes_worthwhile() {
+        const MIB: u64 = 1 << 20;
+        let cases: [(_, _, _, _, &[_]); 4] = [
+            ("small", 300, 1, [9000, 9000], &[("a", 1)]),
+            ("large", 512, 1, [9000, 9000], &[("a", 1), ("b", 1)]),
+            ("two copies", 2, 2, [9000, 9000], &[("a", 1), ("b", 1)]),
+            ("too large beside its metadata", 400, 1, [1100, 1100], &[("a", 1), ("b", 1)]),
+        ];
+        let rack = rack();
+        for (name, mebibytes, copies, [on_a, on_b], expected) in cases {
+            let mut inventory = Inventory::new(&rack);
+            inventory.pooled_copies = Some(copies);
+            let across = |label, bytes| {
+                let set = wanted("tier").with_label(label).with_minimum_capacity(bytes);
+                set.with_allocation_strategy(AllocationStrategy::AcrossServers)
+            };
+            let mut metadata = across(AllocationLabel::Mdt, 256 * MIB);
+            metadata.constraints.count = Some(1);
+            let sets = [metadata, across(AllocationLabel::Ost, mebibytes * MIB)];
+            let spare = |node: &str| i128::from(MIB * if node == "a" { on_a } else { on_b });
+            let found = inventory.place(&sets, &[], &Room { spare: &spare, ..ROOMY }).unwrap();
+            let each = mebibytes * MIB / expected.len() as u64;
+            assert_eq!(found[1], placed("ost", each, expected), "{name}");
         }
     }
 

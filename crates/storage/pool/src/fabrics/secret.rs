@@ -1,4 +1,4 @@
-//! An export's secret, and its way to the compute. Every agent can read the objects that it passes
+//! The secret of an export or of a shared file system, and its way to the compute. Every agent can read the objects that it passes
 //! through, so it travels sealed to a key that never leaves the compute's agent.
 
 use std::fmt;
@@ -24,7 +24,7 @@ pub struct Secret([u8; 2 * KEY_BYTES]);
 pub struct KeyPair(SecretKey);
 
 impl Secret {
-    pub(super) fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         random().map(Self)
     }
 
@@ -34,6 +34,11 @@ impl Secret {
             let checked = [key, &crc32fast::hash(key).to_le_bytes()].concat();
             format!("DHHC-1:00:{}:", BASE64.encode(checked))
         })
+    }
+
+    /// Letters and digits only, which any configuration file takes as they are.
+    pub fn password(&self) -> String {
+        self.0[..KEY_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     pub(super) fn tls_key(&self) -> [u8; KEY_BYTES] {

@@ -108,6 +108,37 @@ pub fn a_pod_saves_for_a_running_job(lab: &Lab) {
     lab.assert_clean();
 }
 
+pub fn a_shared_file_system_outlasts_its_agents_pod(lab: &Lab) {
+    lab.install();
+    lab.add_share();
+    lab.node.sh(&format!("install -d -o {USER} /srv/share/own"));
+    let save = "copy_out source=$DW_JOB_scratch/result destination=/srv/share/own/";
+    let job = lab.submit("job", &["jobdw type=shared capacity=64MiB name=scratch", save]);
+    let result = scratch_of(&job.go(&Job::STATES[..4])) + "/result";
+    let append = |text| {
+        let user = format!("setpriv --reuid {USER} --regid {USER} --clear-groups");
+        lab.node.sh(&format!("{user} sh -c 'echo {text} >>{result}'"));
+    };
+    let processes = "ps -C mfsmaster,mfschunkserver,mfsmount -o pid=,comm=";
+    append("before");
+    let before =
+        lab.node.wait_until(&format!("[ $({processes} | grep -c mfsmount) = 2 ]; {processes}"));
+    lab.api.delete(&lab.agent().path());
+    append("meanwhile");
+    lab.node.wait_until("kubectl -n warren-system wait --for=condition=Ready pod --all");
+    assert_eq!(lab.node.sh(processes), before);
+
+    job.go(&["PostRun", "DataOut"]);
+    job.finish();
+    assert_eq!(
+        lab.node.sh("cat /srv/share/own/result; nft list tables | grep warren || true"),
+        "before\nmeanwhile"
+    );
+    lab.node.wait_until(&format!("! {processes}"));
+    lab.remove_share();
+    lab.assert_clean();
+}
+
 /// Hundredths of a second of processor time, and lines of log.
 fn effort(lab: &Lab, pod: &Pod) -> [usize; 2] {
     let ticks = lab.node.sh(&format!("awk '{{ print $14 + $15 }}' /proc/{}/stat", pod.process()));

@@ -33,6 +33,7 @@ pub fn trials() -> Vec<Trial> {
     let trials = trials!["kubelet", on_lab;
         jobs::a_job_outlasts_its_leader_and_its_agents_pod,
         jobs::a_pod_saves_for_a_running_job,
+        jobs::a_shared_file_system_outlasts_its_agents_pod,
         containers::a_global_folder_is_open_only_as_far_as_the_user_may_go,
         containers::a_pod_is_retried_and_one_that_never_ends_is_stopped,
         containers::results_are_kept_when_a_container_bars_their_stage_out,

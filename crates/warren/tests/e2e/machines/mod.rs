@@ -4,6 +4,7 @@ mod failures;
 mod gfs2;
 mod jobs;
 mod kernels;
+mod shared;
 
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
@@ -24,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
         jobs::an_export_admits_only_its_compute,
         jobs::persistent_storage_passes_from_machine_to_machine,
         gfs2::two_kernels_share_it_only_through_a_lock_manager,
+        shared::it_is_closed_to_others_and_outlasts_its_masters_crash,
         failures::a_job_outlasts_its_link_its_agents_its_operator_and_its_storage_node,
         failures::a_frozen_compute_is_cut_off_but_one_with_a_silent_agent_is_not,
         failures::writes_that_a_crash_may_have_lost_are_never_taken_for_saved,

@@ -145,12 +145,8 @@ impl Place {
         self.memory(name, "VmHWM")
     }
 
-    /// A line of the process's `status` or `smaps_rollup` in `/proc`, in MiB.
     pub fn memory(&self, name: &str, line: &str) -> f64 {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid(name))).unwrap();
-        let status = read("status") + &read("smaps_rollup");
-        let figure = status.lines().find_map(|it| it.strip_prefix(line)?.strip_suffix("kB"));
-        figure.unwrap()[1..].trim().parse::<f64>().unwrap() / 1024.0
+        super::memory_of(self.pid(name), line)
     }
 
     pub fn process(&self, name: &str) -> Process {
@@ -186,6 +182,15 @@ impl Place {
             backing.is_ok_and(|file| Path::new(&file).starts_with(&self.root))
         });
         devices
+    }
+
+    /// The volumes of the one shared file system's master, and of its chunk servers.
+    pub fn shared_servers(&self) -> (PathBuf, Vec<PathBuf>) {
+        let volumes = self.mounts().into_iter().filter(|line| line.contains(" - xfs "));
+        let volumes = volumes.map(|line| PathBuf::from(line.split(' ').nth(4).unwrap()));
+        let (chunks, mut master): (Vec<_>, Vec<_>) =
+            volumes.partition(|it| it.join("chunks").exists());
+        (master.remove(0), chunks)
     }
 
     /// The lines of the mount table for this place's folders and loop devices.

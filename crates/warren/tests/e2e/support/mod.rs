@@ -40,6 +40,22 @@ pub fn cpu_seconds(id: u32) -> f64 {
     (stat.utime + stat.stime) as f64 / 100.0
 }
 
+/// The median, and the range.
+#[allow(dead_code, reason = "the benchmarks use it")]
+pub fn spread(figures: impl Iterator<Item = f64>) -> String {
+    let mut all = Vec::from_iter(figures);
+    all.sort_by(f64::total_cmp);
+    format!("{:.2} ({:.2} to {:.2})", all[all.len() / 2], all[0], all[all.len() - 1])
+}
+
+/// A line of the process's `status` or `smaps_rollup` in `/proc`, in MiB.
+pub fn memory_of(id: u32, line: &str) -> f64 {
+    let read = |file| std::fs::read_to_string(format!("/proc/{id}/{file}")).unwrap();
+    let status = read("status") + &read("smaps_rollup");
+    let figure = status.lines().find_map(|it| it.strip_prefix(line)?.strip_suffix("kB"));
+    figure.unwrap()[1..].trim().parse::<f64>().unwrap() / 1024.0
+}
+
 #[track_caller]
 pub fn assert_holds(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in: {text}");

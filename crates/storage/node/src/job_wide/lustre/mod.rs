@@ -14,13 +14,17 @@ use warren_pool::mount::MountSource;
 
 use self::target::{CLIENT_LINE, client_variables};
 use super::Engine;
-use crate::reach::{Attached, Attachment};
+use crate::reach::{Attached, Attachment, Place};
 use crate::{Agent, Error};
 
 pub struct Lustre;
 
 impl Engine for Lustre {
-    fn client<'a>(&self, mount: &'a Mount) -> Option<Box<dyn Attachment + 'a>> {
+    fn serves(&self, mount: &Mount) -> bool {
+        mount.device.lustre.is_some()
+    }
+
+    fn client<'a>(&self, mount: &'a Mount, _: &'a Place) -> Option<Box<dyn Attachment + 'a>> {
         Some(Box::new(mount.device.lustre.as_ref()?))
     }
 

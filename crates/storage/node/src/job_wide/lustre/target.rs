@@ -111,6 +111,7 @@ impl<'a> Target<'a> {
             path: PathBuf::from(or_else(&spec.mount_prefix, "/mnt/nnf")).join(name),
             address: spec.mgs_address.clone(),
             file_system: spec.file_system_name.clone(),
+            daemon: None,
         };
         let dataset = (spec.back_fs != Some(BackFs::Ldiskfs)).then_some(dataset);
         Ok(Self { pool, request, spec, role, index, dataset, server })

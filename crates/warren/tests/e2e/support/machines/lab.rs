@@ -105,7 +105,8 @@ impl Machines {
         let list = "grep ' /mnt/' /proc/mounts || true; shopt -s nullglob
             echo /sys/kernel/config/nvmet/{hosts,subsystems,ports}/* /sys/class/nvme-fabrics/ctl/nvme* \
                 /flash/pool/volumes/* /dev/mapper/flash-warren--[0-9a-f]*
-            grep -o ' psk .*' /proc/keys || true";
+            grep -o ' psk .*' /proc/keys || true
+            [ ! -e /sys/module/nf_tables ] || nft list tables";
         self.members().map(|it| it.sh(list))
     }
 

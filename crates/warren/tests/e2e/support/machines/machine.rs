@@ -87,7 +87,8 @@ impl Machine {
             ("-accel", "tcg,thread=multi".into()),
             ("-smp", "1,maxcpus=2".into()),
             ("-machine", "q35".into()),
-            ("-m", "1024".into()),
+            // A shared file system's master alone takes 420 MiB.
+            ("-m", "2048".into()),
             ("-display", "none".into()),
             ("-serial", "file:console".into()),
             ("-L", format!("{root}/usr/share/qemu")),
