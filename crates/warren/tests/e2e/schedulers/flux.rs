@@ -166,6 +166,37 @@ pub fn release_0_21_takes_a_job_through(cluster: &Cluster) {
     assert_eq!(results, COMPUTES);
 }
 
+/// A set with a count goes to the storage node with the most computes, and any other is split by computes.
+pub fn shared_storage_is_placed_as_lustre_is(cluster: &Cluster) {
+    let flux = Flux { cluster, version: "v1alpha7" };
+    let scratch = "jobdw type=shared capacity=96MiB name=scratch";
+    let created = flux.submit(&[scratch, COPY_OUT]).unwrap();
+    let proposed = flux.wait("Proposal");
+    let wanted = flux.get("default/directivebreakdowns/fluxjob-1-0")["status"]["storage"].take();
+    let sets = wanted["allocationSets"].as_array().unwrap().iter().map(|set| {
+        assert_eq!(set["allocationStrategy"], "AllocateAcrossServers");
+        let bytes = set["minimumCapacity"].as_u64().unwrap();
+        let (size, nodes): (_, &[_]) = match set["constraints"]["count"].as_u64() {
+            Some(count) => (bytes.div_ceil(count), &[("rabbit-0", count)]),
+            None => (bytes.div_ceil(3), &[("rabbit-0", 2), ("rabbit-1", 1)]),
+        };
+        let storage =
+            nodes.iter().map(|(name, count)| json!({ "name": name, "allocationCount": count }));
+        json!({ "label": set["label"], "allocationSize": size, "storage": Vec::from_iter(storage) })
+    });
+    flux.patch(
+        "default/servers/fluxjob-1-0",
+        json!({ "spec": { "allocationSets": Vec::from_iter(sets) } }),
+    );
+    flux.name_computes(&proposed);
+    flux.go(&["Setup", "DataIn", "PreRun"]);
+    COMPUTES.iter().for_each(|compute| flux.write_result(compute));
+    flux.go(&["PostRun", "DataOut"]);
+    assert_never_alarming(cluster, &created);
+    flux.finish(&proposed);
+    assert_eq!(cluster.read("out/result"), COMPUTES[2]);
+}
+
 pub fn release_0_36_takes_a_job_through(cluster: &Cluster) {
     let flux = Flux { cluster, version: "v1alpha7" };
     for probed in ["storages", "systemstatuses", "systemconfigurations"] {

@@ -51,5 +51,13 @@ pub fn trials() -> Vec<Trial> {
     ];
     let on_slurm = on_one.into_iter().chain(on_several);
     trials.extend(on_slurm.map(|trial| trial.with_ignored_flag(obstacle.is_some())));
+
+    let has_no_engine = crate::shared::obstacle().is_some();
+    let [flux, slurm] = trials![on_rack;
+        flux::shared_storage_is_placed_as_lustre_is,
+        slurm::shared_storage_is_staged_before_the_job_has_nodes,
+    ];
+    trials.push(flux.with_ignored_flag(has_no_engine));
+    trials.push(slurm.with_ignored_flag(has_no_engine || obstacle.is_some()));
     trials
 }

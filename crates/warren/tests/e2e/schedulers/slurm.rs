@@ -256,3 +256,27 @@ pub fn storage_follows_the_nodes_and_jobs_follow_persistent_storage(cluster: &Cl
     site.run(&[], &["destroy_persistent name=db"], "true");
     assert_eq!(cluster.api.list("PersistentStorageInstance"), [] as [Value; 0]);
 }
+
+pub fn shared_storage_is_staged_before_the_job_has_nodes(cluster: &Cluster) {
+    let site = Site::start(cluster);
+    let waiting = "touch @/running; until [ -e @/go ]; do sleep 0.1; done";
+    let first = site.submit(&["--nodes=4", "--exclusive"], &[], waiting);
+    site.await_file("running");
+
+    cluster.write("input", "for ");
+    let directives = ["jobdw type=shared capacity=64MiB name=scratch", COPY_IN, COPY_OUT];
+    let append =
+        r#"cd "${here:?}"; echo "$(cat input)$SLURMD_NODENAME" | flock input tee -a result"#;
+    let body = format!("{ON_A_RACK}\nsrun sh -ec \"$find_storage\"'; {append}' $DW_JOB_scratch");
+    let second = site.submit(&["--nodelist=compute-[01-02]"], &directives, &body);
+    site.await_shown(&second, &["JobState=PENDING", "BurstBufferState=staged-in"]);
+    assert_eq!(site.await_workflow(&second, "DataIn")["status"]["ready"], true);
+
+    cluster.write("go", "");
+    site.await_shown(&first, &["JobState=COMPLETED"]);
+    site.await_end(&second, "COMPLETED");
+    let result = cluster.read("out/result");
+    let mut lines = Vec::from_iter(result.lines());
+    lines.sort_unstable();
+    assert_eq!(lines, ["for compute-01", "for compute-02"]);
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{SCRATCH, USER, kill, placement, running, shell};
 use crate::results::kept;
-use crate::support::{Cluster, Job};
+use crate::support::{Cluster, Job, assert_holds};
 
 pub fn a_job_outlasts_its_agents_and_its_servers_and_its_results_are_kept(cluster: &Cluster) {
     let save = "copy_out source=$DW_JOB_scratch/out destination=@/";
@@ -14,7 +14,7 @@ pub fn a_job_outlasts_its_agents_and_its_servers_and_its_results_are_kept(cluste
     cluster.kill(&format!("agent-{}", cluster.computes()[0]));
     cluster.kill(&format!("agent-{}", cluster.node()));
     shell(USER, &paths, "echo second >>$A/out/result").ends(0);
-    cluster.blames(&job.path, ["Process/agent-", "is not running", "Start it again"]);
+    assert_holds(&cluster.why(&job.path)["blocker"]["cause"].to_string(), "is not running");
 
     kill("mfsmaster", &master);
     chunks.iter().for_each(|volume| kill("mfschunkserver", volume));

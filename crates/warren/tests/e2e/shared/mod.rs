@@ -28,14 +28,18 @@ pub fn trials() -> Vec<Trial> {
         lives::a_storage_node_that_is_given_up_takes_no_result_that_has_two_copies,
         lives::persistent_storage_has_two_copies_and_outlasts_its_cluster,
     ];
-    let lack =
-        (!is_installed("mfsmaster")).then_some("there is no MooseFS; scripts/test unpacks it");
-    let obstacle = obstacle_to_file_pool().or(lack);
+    let obstacle = obstacle();
     if let Some(obstacle) = obstacle {
         assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI, but {obstacle}");
         eprintln!("Skipping the tests of shared file systems: {obstacle}");
     }
     trials.into_iter().map(|trial| trial.with_ignored_flag(obstacle.is_some())).collect()
+}
+
+pub fn obstacle() -> Option<&'static str> {
+    let lack =
+        (!is_installed("mfsmaster")).then_some("there is no MooseFS; scripts/test unpacks it");
+    obstacle_to_file_pool().or(lack)
 }
 
 pub fn stop() {
