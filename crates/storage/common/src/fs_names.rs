@@ -13,7 +13,7 @@ use warren_plan::outcome::{Fault, Step};
 
 use crate::status::publish;
 
-pub const FIRST_NAME: &str = "aaaaaaaa";
+const FIRST_NAME: &str = "aaaaaaaa";
 const NEXT_NAME_KEY: &str = "NextFsName";
 
 #[derive(Debug, thiserror::Error)]
@@ -117,6 +117,15 @@ impl Registrar {
     }
 }
 
+/// Where a server that is built for the storage with this `uid` starts to count. A node cannot hold
+/// or mount two file systems of one name, even from different servers, so each has its own start.
+pub fn first_name(uid: &str) -> String {
+    let digits = uid.chars().filter_map(|digit| digit.to_digit(16));
+    let number = digits.fold(0_u128, |number, digit| number << 4 | u128::from(digit));
+    let rests = std::iter::successors(Some(number), |rest| Some(rest / 26));
+    rests.take(FIRST_NAME.len()).map(|rest| char::from(b'a' + (rest % 26) as u8)).collect()
+}
+
 /// Gives each new claim the next name that is neither forbidden nor in use.
 fn assign(spec: &NnfLustreMGTSpec, mut status: NnfLustreMGTStatus) -> NnfLustreMGTStatus {
     let skip_taken = |status: &mut NnfLustreMGTStatus| {
@@ -163,6 +172,15 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn each_storage_starts_at_a_valid_name_of_its_own(
+            uids in prop::collection::hash_set("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", 20),
+        ) {
+            let names: HashSet<_> = uids.iter().map(|uid| first_name(uid)).collect();
+            prop_assert_eq!(names.len(), uids.len());
+            prop_assert!(names.iter().all(|it| it.len() == 8 && it.bytes().all(|b| b.is_ascii_lowercase())));
+        }
+
         #[test]
         fn no_name_is_forbidden_or_given_twice_even_across_the_wrap(
             forbidden in prop::collection::vec("(zzzzzzz[x-z]|aaaaaaa[a-d])", 0..4),

@@ -232,7 +232,7 @@ impl MountSource {
                 let number = fs::metadata(device).during("find", device)?.rdev();
                 let exposed = format!("/{PRIVATE_NODES}/{number}-");
                 Box::new(move |entry| {
-                    entry.device == number || entry.root.to_string_lossy().starts_with(&exposed)
+                    device_of(entry) == number || entry.root.to_string_lossy().starts_with(&exposed)
                 })
             }
             // The volume's name holds a UID, so no other path can end in it.
@@ -256,6 +256,13 @@ impl MountSource {
     pub fn link_at(&self, path: &Path) -> Option<PathBuf> {
         matches!(self, Self::Folder(_) | Self::File(_)).then(|| fs::read_link(path).ok())?
     }
+}
+
+/// The device that a mount is of. A Lustre target shows a made-up number, and only names its device.
+fn device_of(entry: &Entry) -> u64 {
+    let is_target = entry.fs_type.starts_with("lustre") && entry.source.starts_with("/dev");
+    let named = is_target.then(|| fs::metadata(&entry.source).ok()).flatten();
+    named.map_or(entry.device, |device| device.rdev())
 }
 
 /// Makes the file on which the process of the FUSE mount at `path` can hold a `flock`.
@@ -396,4 +403,26 @@ fn private_node_at(path: &Path) -> Result<Option<PathBuf>> {
 fn real_path(path: &Path) -> Result<Option<PathBuf>> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     Ok(if_present(fs::canonicalize(parent)).during("find", parent)?.map(|parent| parent.join(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lustre_target_is_known_by_the_device_that_it_names() {
+        let (made_up, null) = (rustix::fs::makedev(0, 47), rustix::fs::makedev(1, 3));
+        let cases = [
+            ("lustre", "/dev/null", null),
+            ("lustre_tgt", "/dev/null", null),
+            ("lustre", "10.0.0.1@tcp:/work", made_up),
+            ("fuse", "/dev/null", made_up),
+        ];
+        for (fs_type, source, expected) in cases {
+            let (root, mount_point) = ("/".into(), "/mnt".into());
+            let (fs_type, source) = (fs_type.into(), source.into());
+            let entry = Entry { device: made_up, root, mount_point, fs_type, source };
+            assert_eq!(device_of(&entry), expected, "{entry:?}");
+        }
+    }
 }

@@ -46,6 +46,12 @@ fn calls(cluster: &Cluster) -> Vec<String> {
     cluster.take_calls().into_iter().map(plain).collect()
 }
 
+/// The name of the file system of the NnfStorage `storage`.
+fn name_of(cluster: &Cluster, storage: &str) -> String {
+    let storage = cluster.api.get(&format!("NnfStorage/default/{storage}"));
+    storage["status"]["fileSystemName"].as_str().unwrap().into()
+}
+
 #[track_caller]
 fn assert_calls(cluster: &Cluster, expected: &str) {
     let expected: Vec<_> =
@@ -83,34 +89,34 @@ pub fn a_file_system_is_built_and_removed_in_order(cluster: &Cluster) {
         ],
     );
     job.go(&["Setup"]);
-    assert_calls(cluster, "
+    let name = name_of(cluster, "job-0");
+    let calls = |cluster| Vec::from_iter(calls(cluster).iter().map(|it| it.replace(&name, "NAME")));
+    assert_calls(cluster, &"
         rabbit-0: zpool create -o ashift=1 pool-U-mgtmdt-0 DEV
-        rabbit-0: mkfs -t lustre --mgs --mdt --fsname=aaaaaaaa --mgsnode=10.0.0.0@tcp --index=0 --backfstype=zfs pool-U-mgtmdt-0/mgtmdt
+        rabbit-0: mkfs -t lustre --mgs --mdt --fsname=NAME --mgsnode=10.0.0.0@tcp --index=0 --backfstype=zfs pool-U-mgtmdt-0/mgtmdt
         rabbit-0: mount -t lustre -o own pool-U-mgtmdt-0/mgtmdt MNT/U-mgtmdt-0
-        rabbit-0: lctl started aaaaaaaa-MGTMDT0000 MNT/U-mgtmdt-0
+        rabbit-0: lctl started NAME-MDT0000 MNT/U-mgtmdt-0
         rabbit-0: zpool create -o ashift=1 pool-U-mdt-1 DEV
-        rabbit-0: mkfs -t lustre --mdt --fsname=aaaaaaaa --mgsnode=10.0.0.0@tcp --index=1 --backfstype=zfs pool-U-mdt-1/mdt
+        rabbit-0: mkfs -t lustre --mdt --fsname=NAME --mgsnode=10.0.0.0@tcp --index=1 --backfstype=zfs pool-U-mdt-1/mdt
         rabbit-0: mount -t lustre -o own pool-U-mdt-1/mdt MNT/U-mdt-1
-        rabbit-0: lctl started aaaaaaaa-MDT0001 MNT/U-mdt-1
+        rabbit-0: lctl started NAME-MDT0001 MNT/U-mdt-1
         rabbit-0: zpool create -o ashift=1 pool-U-ost-1 DEV
-        rabbit-0: mkfs -t lustre --ost --fsname=aaaaaaaa --mgsnode=10.0.0.0@tcp --index=1 --backfstype=zfs pool-U-ost-1/ost
+        rabbit-0: mkfs -t lustre --ost --fsname=NAME --mgsnode=10.0.0.0@tcp --index=1 --backfstype=zfs pool-U-ost-1/ost
         rabbit-0: mount -t lustre -o own pool-U-ost-1/ost MNT/U-ost-1
-        rabbit-0: lctl started aaaaaaaa-OST0001 MNT/U-ost-1
+        rabbit-0: lctl started NAME-OST0001 MNT/U-ost-1
         rabbit-1: zpool create -o ashift=1 pool-U-ost-0 DEV
-        rabbit-1: mkfs -t lustre --ost --fsname=aaaaaaaa --mgsnode=10.0.0.0@tcp --index=0 --backfstype=zfs pool-U-ost-0/ost
+        rabbit-1: mkfs -t lustre --ost --fsname=NAME --mgsnode=10.0.0.0@tcp --index=0 --backfstype=zfs pool-U-ost-0/ost
         rabbit-1: mount -t lustre -o own pool-U-ost-0/ost MNT/U-ost-0
-        rabbit-1: lctl started aaaaaaaa-OST0000 MNT/U-ost-0
-        rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/aaaaaaaa WORK/U-0
+        rabbit-1: lctl started NAME-OST0000 MNT/U-ost-0
+        rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/NAME WORK/U-0
         rabbit-1: lfs new 0 0 2 2 2 4321 WORK/U-0
         rabbit-1: umount WORK/U-0
-        rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/aaaaaaaa MNT/rabbit-1/U-ownergroup
-        rabbit-1: umount MNT/rabbit-1/U-ownergroup");
+        rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/NAME MNT/rabbit-1/U-ownergroup
+        rabbit-1: umount MNT/rabbit-1/U-ownergroup".replace("NAME", &name));
     let mgt = cluster.api.get("NnfLustreMGT/rabbit-0/job-0");
     let claim = json!({ "kind": "NnfStorage", "name": "job-0", "namespace": "default" });
-    assert_eq!(
-        mgt["status"],
-        json!({ "fsNameNext": "aaaaaaab", "claimList": [{ "fsname": "aaaaaaaa", "reference": claim }] })
-    );
+    assert_eq!(mgt["status"]["claimList"], json!([{ "fsname": name, "reference": claim }]));
+    assert_ne!(name, "aaaaaaaa", "another job's own server would give the same name");
 
     // A node can run only one management server.
     let rival = Job::submit(cluster, "rival", &[&format!("{LUSTRE} profile=hooked")]);
@@ -132,9 +138,9 @@ pub fn a_file_system_is_built_and_removed_in_order(cluster: &Cluster) {
     assert_eq!(
         mounting,
         [
-            "compute-00: mount -t lustre -o compute 10.0.0.0@tcp:/aaaaaaaa MNT/compute-00/U-0",
-            "rabbit-0: mount -t lustre -o rabbit 10.0.0.0@tcp:/aaaaaaaa MNT/rabbit-0/U-0",
-            "rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/aaaaaaaa MNT/rabbit-1/U-0",
+            "compute-00: mount -t lustre -o compute 10.0.0.0@tcp:/NAME MNT/compute-00/U-0",
+            "rabbit-0: mount -t lustre -o rabbit 10.0.0.0@tcp:/NAME MNT/rabbit-0/U-0",
+            "rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/NAME MNT/rabbit-1/U-0",
         ]
     );
     let mount = job.mount("compute-00", "DW_JOB_scratch");
@@ -155,7 +161,7 @@ pub fn a_file_system_is_built_and_removed_in_order(cluster: &Cluster) {
     assert_eq!(
         removal,
         [
-            "rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/aaaaaaaa WORK/U-0",
+            "rabbit-1: mount -t lustre -o rabbit 10.0.0.0@tcp:/NAME WORK/U-0",
             "rabbit-1: lfs last WORK/U-0",
             "rabbit-1: umount WORK/U-0",
             "rabbit-1: lctl stopping pool-U-ost-0/ost",
@@ -167,7 +173,7 @@ pub fn a_file_system_is_built_and_removed_in_order(cluster: &Cluster) {
             "rabbit-0: lctl stopping pool-U-ost-1/ost",
             "rabbit-0: umount MNT/U-ost-1",
             "rabbit-0: zpool destroy pool-U-ost-1",
-            "rabbit-0: lctl erase_lcfg aaaaaaaa",
+            "rabbit-0: lctl erase_lcfg NAME",
             "rabbit-0: lctl stopping pool-U-mgtmdt-0/mgtmdt",
             "rabbit-0: umount MNT/U-mgtmdt-0",
             "rabbit-0: zpool destroy pool-U-mgtmdt-0",
@@ -188,6 +194,10 @@ pub fn the_default_profile_stages_through_lustre(cluster: &Cluster) {
         .run(&directives, "echo ' and out' >> file; test -s $DW_JOB_local/.nnf-servers.json")
         .ends(0);
     assert_eq!(cluster.read("out/file"), "in and out\n");
+    let calls = calls(cluster).join("\n");
+    assert_holds(&calls, "--index=0 --param=mdt.identity_upcall=NONE");
+    assert_holds(&calls, "lfs setstripe -E 16M -c 1 -E eof -c -1 WORK/");
+    assert_holds(&calls, "mount -t lustre -o nosuid,nodev,user_xattr");
 }
 
 pub fn an_external_server_hands_out_names_and_erases_nothing(cluster: &Cluster) {
@@ -221,7 +231,7 @@ pub fn an_external_server_hands_out_names_and_erases_nothing(cluster: &Cluster) 
     let calls = calls(cluster).join("\n");
     assert_holds(
         &calls,
-        "mkfs -t lustre --mdt --fsname=mmmmmmna --index=0 --mgsnode=10.9.9.9@tcp --backfstype=zfs pool-U-mdt-0/mdt",
+        "mkfs -t lustre --mdt --fsname=mmmmmmna --index=0 --mgsnode=10.9.9.9@tcp --param=mdt.identity_upcall=NONE --backfstype=zfs pool-U-mdt-0/mdt",
     );
     assert!(!calls.contains("--mgs ") && !calls.contains("erase_lcfg"), "{calls}");
     assert_eq!(cluster.api.get(path)["status"], json!({ "fsNameNext": "mmmmmmnb" }));
@@ -268,9 +278,10 @@ pub fn a_pooled_server_serves_persistent_storage_through_a_restart(cluster: &Clu
         rabbit-1: mount -t lustre pool-U-mgt-0/mgt MNT/U-mgt-0",
     );
     cluster.call(&["run", "--node", "compute-00", "--dw", create]).ends(0);
+    let name = name_of(cluster, "shared");
     assert_holds(
         &calls(cluster).join("\n"),
-        "--ost --fsname=aaaaaaaa --index=0 --mgsnode=10.0.0.1@tcp",
+        &format!("--ost --fsname={name} --index=0 --mgsnode=10.0.0.1@tcp"),
     );
     half.finish();
     cluster
@@ -301,7 +312,7 @@ pub fn a_pooled_server_serves_persistent_storage_through_a_restart(cluster: &Clu
         "mount -t lustre pool-",
         "mkfs",
         "lctl hook",
-        "rabbit-1: lctl erase_lcfg aaaaaaaa",
+        &format!("rabbit-1: lctl erase_lcfg {name}"),
     ];
     assert_eq!(parts.map(count), [3, 3, 0, 0, 1], "{after:#?}");
 }

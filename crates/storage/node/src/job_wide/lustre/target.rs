@@ -16,7 +16,10 @@ use crate::volume::zfs::Zfs;
 use crate::volume::{Driver, VolumeRequest};
 
 /// The arguments for a client's `mount` where a profile gives none.
-pub const CLIENT_LINE: &str = "-o nosuid,nodev $MGS_NID:/$FS_NAME $MOUNT_PATH";
+pub const CLIENT_LINE: &str = "-o nosuid,nodev,user_xattr $MGS_NID:/$FS_NAME $MOUNT_PATH";
+/// What stands for a profile's empty `postMount`. Lustre would put each file on one target, and
+/// fail when that is full. This spreads a large file over all, and leaves a small one cheap to make.
+const STRIPING: &str = "lfs setstripe -E 16M -c 1 -E eof -c -1 $MOUNT_PATH";
 
 pub fn client_variables(mgs_address: &str, name: &str) -> Variables {
     Variables::default().with("MGS_NID", mgs_address).with("FS_NAME", name)
@@ -24,9 +27,9 @@ pub fn client_variables(mgs_address: &str, name: &str) -> Variables {
 
 impl Driver for Lustre {
     fn requirements(&self, back_fs: Option<BackFs>) -> Requirements {
-        const PROGRAMS: &[&str] = &["mkfs.lustre", "lctl", "zpool", "zfs"];
+        const PROGRAMS: &[&str] = &["mkfs.lustre", "lctl", "lfs", "zpool", "zfs"];
         let is_on_zfs = back_fs != Some(BackFs::Ldiskfs);
-        let programs = if is_on_zfs { PROGRAMS } else { &PROGRAMS[..2] };
+        let programs = if is_on_zfs { PROGRAMS } else { &PROGRAMS[..3] };
         Requirements { programs, is_on_zfs, ..Zfs.requirements(back_fs) }
     }
 
@@ -62,7 +65,9 @@ impl Driver for Lustre {
         }
         target.mount(&pool.source(&id)?)?;
         run_hooks(&lines.post_activate, &variables)?;
-        target.run_in_client(&lines.post_mount, variables)
+        let plain = [STRIPING.to_owned()];
+        let hooks = if lines.post_mount.is_empty() { &plain[..] } else { &lines.post_mount };
+        target.run_in_client(hooks, variables)
     }
 
     /// Starts the target, unless it is running.
@@ -85,6 +90,15 @@ impl Driver for Lustre {
         let unmounting = target.run_in_client(&lines.pre_unmount, variables.clone());
         run_hooks(&lines.pre_deactivate, &variables)?;
         unmounting.map(|()| true)
+    }
+}
+
+/// What Lustre itself calls a target, as in `lctl`'s parameters.
+fn target_name(file_system: &str, role: LustreTarget, index: usize) -> String {
+    match role {
+        LustreTarget::Mgt => "MGS".into(),
+        LustreTarget::MgtMdt | LustreTarget::Mdt => format!("{file_system}-MDT{index:04x}"),
+        _ => format!("{file_system}-OST{index:04x}"),
     }
 }
 
@@ -119,13 +133,12 @@ impl<'a> Target<'a> {
 
     fn variables(&self, source: &MountSource) -> Variables {
         let (spec, parts) = (self.spec, &self.spec.lustre_components);
-        let role = self.role.as_str().to_uppercase();
         let variables = client_variables(&spec.mgs_address, &spec.file_system_name)
             .with("USERID", self.request.spec().user_id)
             .with("GROUPID", self.request.spec().group_id)
             .with("INDEX", self.index)
             .with("BACKFS", spec.back_fs.unwrap_or(BackFs::Zfs))
-            .with("TARGET_NAME", format!("{}-{role}{:04}", spec.file_system_name, self.index))
+            .with("TARGET_NAME", target_name(&spec.file_system_name, self.role, self.index))
             .with("NUM_MDTS", parts.mdts.len())
             .with("NUM_MGTS", parts.mgts.len())
             .with("NUM_MGTMDTS", parts.mgtmdts.len())
@@ -149,7 +162,10 @@ impl<'a> Target<'a> {
             LustreTarget::Mdt => "--mdt --fsname=$FS_NAME --index=$INDEX --mgsnode=$MGS_NID",
             _ => "--ost --fsname=$FS_NAME --index=$INDEX --mgsnode=$MGS_NID",
         };
-        format!("{roles} --backfstype=$BACKFS $DEVICE")
+        // A metadata server would look each user up, and refuse those whom its node does not know.
+        let is_mdt = matches!(self.role, LustreTarget::MgtMdt | LustreTarget::Mdt);
+        let upcall = if is_mdt { " --param=mdt.identity_upcall=NONE" } else { "" };
+        format!("{roles}{upcall} --backfstype=$BACKFS $DEVICE")
     }
 
     fn mount(&self, source: &MountSource) -> Result<(), Error> {
@@ -175,5 +191,16 @@ impl<'a> Target<'a> {
         };
         let client = self.server.client_source();
         client.while_mounted(path, &options, || Ok(run_hooks(hooks, &options.variables)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_targets_index_is_hexadecimal() {
+        assert_eq!(target_name("work", LustreTarget::Ost, 26), "work-OST001a");
+        assert_eq!(target_name("work", LustreTarget::MgtMdt, 0), "work-MDT0000");
     }
 }

@@ -16,7 +16,7 @@ use warren_plan::outcome::{Fault, Step};
 use warren_plan::ownership::child_of;
 use warren_plan::persistent;
 use warren_plan::planner::Planner;
-use warren_storage_common::fs_names::{FIRST_NAME, Registrar};
+use warren_storage_common::fs_names::{Registrar, first_name};
 
 use crate::Operator;
 use crate::file_systems::Site;
@@ -93,7 +93,7 @@ pub(super) async fn join(site: &Site<'_>, status: &mut NnfStorageStatus) -> Step
         let metadata = child_of(storage, &on_node(node, storage.name()), finalizer::LUSTRE_MGT);
         let mut wanted = NnfLustreMGT::default().with_metadata(metadata).for_node(node);
         wanted.spec.addresses = vec![status.mgs_address.clone()];
-        wanted.spec.fs_name_start = FIRST_NAME.into();
+        wanted.spec.fs_name_start = first_name(storage.uid());
         wanted.spec.claim_list.extend((!is_standalone).then(|| claim.clone()));
         let own = ensure(&operator.mgts, pass, wanted).await?;
         // Of two jobs that were placed on one node at the same moment, the first goes ahead.
