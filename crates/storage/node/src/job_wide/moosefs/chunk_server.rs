@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use warren_host::command::run_program;
+use warren_host::command::{self, run_program};
+use warren_host::durable;
 use warren_host::files::During;
 use warren_plan::space::footprint::CHUNK_RESERVE;
 use warren_pool::fabrics::Secret;
@@ -18,7 +19,16 @@ use crate::Error;
 const CHUNKS: &str = "chunks";
 /// Several times as long as MooseFS keeps a chunk open after a write.
 const LONGEST_WRITE: Duration = Duration::from_secs(60);
-const CHUNKS_FOR_EACH_REPAIR: usize = 64;
+const CHUNKS_FOR_EACH_REPAIR: usize = 16;
+const REPAIR: &str = "repair.json";
+const REPAIR_VERSION: u32 = 1;
+
+/// A repair that has begun. Mending a chunk changes its time, so one that resumes cannot go by those.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Repair {
+    last_write: SystemTime,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Secrets {
@@ -45,7 +55,7 @@ pub fn serve(volume: &ServerVolume, network: &Network, address: Ipv4Addr) -> Res
         };
     let portless = || Error::Unservable("a chunk server needs a port".into());
     let port = volume.spec.ports.get(volume.request.index).ok_or_else(portless)?;
-    repair(&volume.path(CHUNKS))?;
+    repair(&volume.server.path)?;
     volume.write("drives.cfg", &format!("{CHUNKS}\n"))?;
     let Network { master, server_port, .. } = network;
     let settings = [
@@ -60,17 +70,24 @@ pub fn serve(volume: &ServerVolume, network: &Network, address: Ipv4Addr) -> Res
 
 /// Works out the checksums of the chunks that were being written when the server ended. It stores
 /// those only at the end of a write, and would give up all of a chunk that has a wrong one.
-fn repair(chunks: &Path) -> Result<(), Error> {
-    let all = list(chunks).during("list", chunks)?;
+fn repair(top: &Path) -> Result<(), Error> {
+    let (chunks, note) = (top.join(CHUNKS), top.join(REPAIR));
+    let all = list(&chunks).during("list", &chunks)?;
     let Some(last) = all.iter().map(|(written, _)| *written).max() else { return Ok(()) };
-    let recent = all.iter().filter(|(written, _)| *written + LONGEST_WRITE >= last);
+    let begun = durable::load(&note, REPAIR_VERSION).during("read", &note)?;
+    let repair = begun.unwrap_or(Repair { last_write: last });
+    durable::save(&note, REPAIR_VERSION, &repair).during("write", &note)?;
+    let recent = all.iter().filter(|(written, _)| *written + LONGEST_WRITE >= repair.last_write);
     for some in Vec::from_iter(recent.map(|(_, path)| &**path)).chunks(CHUNKS_FOR_EACH_REPAIR) {
-        // It also fails when it has mended something.
-        if let Err(error) = run_program("mfschunktool", &[&["-r".as_ref()], some].concat()) {
-            tracing::warn!("{error}");
+        match run_program("mfschunktool", &[&["-r".as_ref()], some].concat()) {
+            // It also fails when it has mended something.
+            Err(error @ command::Error::Failed { status, .. }) if status.code().is_some() => {
+                tracing::warn!("{error}");
+            }
+            other => drop(other?),
         }
     }
-    Ok(())
+    Ok(fs::remove_file(&note).during("remove", &note)?)
 }
 
 /// Each chunk, with the time of its last write.

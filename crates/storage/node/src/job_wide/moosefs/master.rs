@@ -1,12 +1,15 @@
 //! The master, which has the file system's names and makes its secrets.
 
 use std::fs::{self, DirEntry};
+use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 use warren_api::nnf::{MasterSpec, SealedSecret, SharedServerStatus};
 use warren_host::command::timeout;
-use warren_host::files::During;
+use warren_host::files::{During, if_present};
 use warren_host::process::Signal;
 use warren_plan::moosefs::by_key;
 use warren_pool::Error as PoolError;
@@ -21,7 +24,9 @@ use crate::volume::make_private_to;
 
 /// The master writes this when it stops, and renames it when it starts.
 const METADATA: &str = "metadata.mfs";
-/// It is stored twice while the master saves, and half of the volume may be its log.
+/// Space that is held back, so that a master whose log has filled the volume can still save.
+const BALLAST: &str = "ballast";
+/// The volume has four quarters: the metadata, its new copy during a save, the log and the ballast.
 const METADATA_FOR_EACH_FILE: u64 = 1024;
 /// MooseFS counts its space once a second, and announces nothing.
 const LOOK_AT_SPACE_EVERY: Duration = Duration::from_millis(20);
@@ -102,14 +107,26 @@ fn trim_log(volume: &ServerVolume) -> Result<(), Error> {
         fs::read_dir(top).map(|files| files.flatten().filter(is_log)).during("list", top)
     };
     let bytes: u64 = logs()?.filter_map(|log| Some(log.metadata().ok()?.len())).sum();
-    if bytes < volume.request.spec().capacity / 2 {
-        return Ok(());
+    let (quarter, ballast) = (volume.request.spec().capacity / 4, volume.path(BALLAST));
+    if bytes < quarter {
+        return Ok(hold_back(&ballast, quarter, top).during("create", &ballast)?);
     }
+    if_present(fs::remove_file(&ballast)).during("remove", &ballast)?;
     volume.server.end_process(Signal::TERM)?;
     if volume.path(METADATA).exists() {
         let top_folder = fs::File::open(top).during("open", top)?;
         rustix::fs::syncfs(top_folder).during("sync", top)?;
         logs()?.try_for_each(|log| fs::remove_file(log.path()).during("remove", &log.path()))?;
+    }
+    Ok(())
+}
+
+/// An attempt that ran out of space would keep what it had got, and leave the log none.
+fn hold_back(ballast: &Path, bytes: u64, top: &Path) -> io::Result<()> {
+    let space = rustix::fs::statvfs(top)?;
+    if space.f_bavail * space.f_frsize > 2 * bytes {
+        let file = fs::File::options().create(true).append(true).open(ballast)?;
+        fallocate(file, FallocateFlags::empty(), 0, bytes)?;
     }
     Ok(())
 }
