@@ -70,6 +70,48 @@ pub fn await_granted(grant: Option<PortGrant>, purpose: String) -> Step<Vec<u16>
     }
 }
 
+/// The same, but it waits for `count` ports if others have that many to give back.
+pub fn await_turn(
+    manager: &NnfPortManager,
+    owner: &impl Object,
+    count: usize,
+    purpose: &str,
+) -> Step<Vec<u16>> {
+    let own = grant(manager, owner);
+    let grants = manager.status.iter().flat_map(|status| &status.allocations);
+    let is_refused =
+        own.as_ref().is_some_and(|it| it.status == PortGrantState::InsufficientResources);
+    if is_refused && grants.map(|it| it.ports.len()).sum::<usize>() >= count {
+        let manager = blocker::<NnfPortManager>(&port_manager_key());
+        return Err(
+            Wait::ObjectTo(manager, format!("have {count} ports free for {purpose}")).into()
+        );
+    }
+    await_granted(own, format!("{purpose}, which needs {count}"))
+}
+
 fn is_of(owner: &impl Object, requester: &ObjectReference) -> bool {
     requester.uid.as_deref() == Some(owner.uid())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+    use warren_api::nnf::NnfStorage;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_waited_out_only_if_enough_ports_can_come_back() {
+        let grants = json!([
+            { "requester": { "uid": "own" }, "status": "InsufficientResources" },
+            { "requester": { "uid": "a" }, "status": "InUse", "ports": [1, 2] },
+            { "requester": { "uid": "b" }, "status": "Cooldown", "ports": [3] },
+        ]);
+        let manager = from_value(json!({ "status": { "allocations": grants } })).unwrap();
+        let owner: NnfStorage = from_value(json!({ "metadata": { "uid": "own" } })).unwrap();
+        let answer = |count| format!("{:?}", await_turn(&manager, &owner, count, "it"));
+        assert!(answer(3).contains("have 3 ports free"), "{}", answer(3));
+        assert!(answer(4).contains("too few ports"), "{}", answer(4));
+    }
 }

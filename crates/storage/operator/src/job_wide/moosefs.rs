@@ -44,8 +44,7 @@ async fn obtain_ports(site: &Site<'_>) -> Step<Vec<u16>> {
     let (managers, count) = (&operator.port_managers, moosefs::port_count(shares));
     let manager = managers.get(pass, &port_manager_key()).ok_or(ports::Error::NoManager)?;
     let manager = managers.update(&manager, |it| ports::ask(it, storage, count)).await?;
-    let purpose = format!("a shared file system, which needs {count}");
-    ports::await_granted(ports::grant(&manager, storage), purpose)
+    ports::await_turn(&manager, storage, count, "a shared file system")
 }
 
 pub fn mount(operator: &Operator, pass: &Pass, storage: &NnfStorage) -> Mount {
