@@ -117,7 +117,8 @@ pub fn servers(
     Ok(shares.iter().map(server).collect())
 }
 
-/// Tells `server` what it needs of the reports of `all`. Clients go by the location, so that is set once.
+/// Tells `server` what it needs of the reports of `all`. Clients go by the location, so that is set once,
+/// and afterwards only loses a node that has been given up.
 pub fn introduce(server: &mut NnfNodeStorage, all: &Servers) {
     let own_key = peer(server).map(|it| it.public_key.clone());
     let (Some(spec), Some(master)) = (&mut server.spec.shared_server, master(all)) else { return };
@@ -133,6 +134,10 @@ pub fn introduce(server: &mut NnfNodeStorage, all: &Servers) {
             firsts.map(|(server, peer)| (server.node().into(), peer.address.clone())).unzip();
         spec.location.network_namespace.clone_from(&told.network_namespace);
     }
+    let SharedLocation { nodes, addresses, .. } = &mut spec.location;
+    let listed = nodes.drain(..).zip(addresses.drain(..));
+    (*nodes, *addresses) =
+        listed.filter(|(node, _)| all.iter().any(|it| it.node() == node)).unzip();
     if let Some(master) = &mut spec.master {
         master.server_keys = distinct(peers[1..].iter().map(|it| &it.public_key));
         master.is_complete |= chunk_servers().all(|it| is_serving(it));
@@ -267,6 +272,9 @@ mod tests {
         let specs = introduced(&mut all);
         assert_eq!(Vec::from_iter(specs.iter().map(|it| &*it.sealed_secret)), ["", "to a", "to b"]);
         assert!(specs.iter().all(|it| it.location.addresses == ["b", "a"]));
+
+        all.remove(1);
+        assert!(introduced(&mut all).iter().all(|it| it.location.addresses == ["b"]));
     }
 
     #[test]

@@ -105,10 +105,16 @@ async fn answer_mount(
         cache.update_status_fields(client, fail).await?;
     } else if !is_unmounted(client) && client.label(OWNER_UID).is_some() {
         cache.update(client, |it| it.set_annotation(ABANDONED_ANNOTATION, "true")).await?;
-    } else if client.is_deleting() {
+    } else if client.is_deleting() && !has_process(client) {
         cache.remove_finalizer(client, finalizer::CLIENT_MOUNT).await?;
     }
     Ok(())
+}
+
+/// A shared file system's client is a process with a firewall. Only its object says so, which
+/// therefore stays for an agent that returns.
+fn has_process(client: &ClientMount) -> bool {
+    !is_unmounted(client) && client.spec.mounts.iter().any(|mount| mount.device.shared.is_some())
 }
 
 fn answer_block(block: &mut NnfNodeBlockStorage, error: &ResourceError) {

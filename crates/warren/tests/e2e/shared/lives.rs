@@ -6,6 +6,12 @@ use super::{SCRATCH, USER, kill, placement, running, shell};
 use crate::results::kept;
 use crate::support::{Cluster, Job, assert_holds};
 
+fn master_node(cluster: &Cluster) -> String {
+    let servers = cluster.api.list("NnfNodeStorage");
+    let is_master = |it: &&Value| it["spec"]["sharedServer"]["master"].is_object();
+    servers.iter().find(is_master).unwrap()["metadata"]["namespace"].as_str().unwrap().into()
+}
+
 pub fn a_job_outlasts_its_agents_and_its_servers_and_its_results_are_kept(cluster: &Cluster) {
     let save = "copy_out source=$DW_JOB_scratch/out destination=@/";
     let (job, paths) = running(cluster, "hardy", &[SCRATCH, save], "DW_JOB_scratch");
@@ -19,7 +25,17 @@ pub fn a_job_outlasts_its_agents_and_its_servers_and_its_results_are_kept(cluste
     kill("mfsmaster", &master);
     chunks.iter().for_each(|volume| kill("mfschunkserver", volume));
     cluster.call(&["up"]).ends(0);
-    shell(USER, &paths, "echo third >>$B/out/result").ends(0);
+    shell(USER, &paths, "mkdir $A/after").ends(0);
+    // What a long job leaves if the agent is away: a log that fills the master's volume.
+    let fill = "for size in 16M 64K 4K; do while fallocate -l $size $(mktemp $A/changelog.XXXXXX); do :; done; done";
+    cluster.kill(&format!("agent-{}", master_node(cluster)));
+    let on_master = [master.clone(), master.clone()];
+    shell(0, &on_master, fill).says("No space");
+    cluster.call(&["up"]).ends(0);
+    let await_trim =
+        "timeout 60 sh -c 'while ls $A/changelog.??????; do sleep 0.2; done' >/dev/null";
+    shell(0, &on_master, await_trim).ends(0);
+    shell(USER, &paths, "rmdir $B/after; echo third >>$B/out/result").ends(0);
 
     job.go(&["PostRun"]);
     job.finish();
@@ -36,11 +52,9 @@ pub fn a_storage_node_that_is_given_up_takes_no_result_that_has_two_copies(clust
     ];
     let (job, paths) = running(cluster, "bereft", &directives, "DW_JOB_scratch");
     shell(USER, &paths, "echo twice >$A/result").ends(0);
-    let servers = cluster.api.list("NnfNodeStorage");
-    let is_master = |it: &&Value| it["spec"]["sharedServer"]["master"].is_object();
-    let spared = &servers.iter().find(is_master).unwrap()["metadata"]["namespace"];
+    let (servers, spared) = (cluster.api.list("NnfNodeStorage"), master_node(cluster));
     let lost =
-        &servers.iter().find(|it| it["metadata"]["namespace"] != *spared).unwrap()["metadata"];
+        &servers.iter().find(|it| it["metadata"]["namespace"] != spared).unwrap()["metadata"];
     let (node, id) =
         (lost["namespace"].as_str().unwrap(), format!("{}-0", lost["uid"].as_str().unwrap()));
     let volume =
@@ -50,6 +64,9 @@ pub fn a_storage_node_that_is_given_up_takes_no_result_that_has_two_copies(clust
     cluster.call(&["abandon", "--storage", "--yes", node]).ends(0);
 
     job.reach(&["PostRun", "DataOut"]);
+    for server in cluster.api.list("NnfNodeStorage") {
+        assert_eq!(server["spec"]["sharedServer"]["location"]["nodes"], json!([spared]));
+    }
     job.finish();
     assert_eq!(cluster.read("result"), "twice\n");
     cluster.call(&["up"]).ends(0);

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use serde_json::Value;
 use warren_host::process::{Process, Signal};
 use warren_local::Programs;
 
@@ -199,6 +200,9 @@ impl Place {
         let mut marks: Vec<_> =
             devices.iter().map(|d| format!("/dev/{} ", d.file_name().unwrap().display())).collect();
         marks.push(self.root.file_name().unwrap().display().to_string());
+        let settings = fs::read(self.dir().join("cluster.json")).unwrap_or_default();
+        let settings: Value = serde_json::from_slice(&settings).unwrap_or_default();
+        marks.extend(settings["id"].as_str().map(|id| format!("/rack-{id}/")));
         let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
         table
             .lines()
