@@ -51,6 +51,7 @@ mod ports;
 mod profiles;
 mod raw;
 mod real_jobs;
+mod real_lustre;
 mod rescuing;
 mod results;
 mod run;
@@ -299,7 +300,7 @@ fn main() -> ExitCode {
         .flat_map(|of| of()),
     );
     trials.extend(
-        [mishaps::trials, guest::trials, machines::trials, kubelet::trials]
+        [mishaps::trials, guest::trials, machines::trials, real_lustre::trials, kubelet::trials]
             .iter()
             .flat_map(|of| of()),
     );
@@ -312,6 +313,7 @@ fn main() -> ExitCode {
     shared::stop();
     guest::stop();
     machines::stop();
+    real_lustre::stop();
     kubelet::stop();
     conclusion.exit_code()
 }

@@ -10,7 +10,7 @@ use super::proxy::Proxy;
 use super::storage::{IGNORED, KINDS, reach};
 use super::{Lab, Play, state};
 use crate::support::Job;
-use crate::support::machines::{COMPUTE, FILES, Machines, VOLUMES, credentials};
+use crate::support::machines::{COMPUTE, FILES, Machines, Outfit, VOLUMES, credentials};
 
 const DIRECTIVES: [&str; 4] = [
     "jobdw type=xfs capacity=64MiB name=scratch",
@@ -26,7 +26,7 @@ const VARYING: [&str; 6] =
 pub fn a_job(lab: &Lab, sweep: &mut dyn FnMut(Play)) {
     let (cluster, api) = (lab.cluster, &lab.cluster.api);
     let (known, mut proxies) = (Arc::new(OnceLock::<Weak<Machines>>::new()), Vec::new());
-    let machines = Arc::new(Machines::join(cluster, |node| {
+    let machines = Arc::new(Machines::join(cluster, Outfit::Plain, |node| {
         let (real, known) = (cluster.root.join(format!("{node}.kubeconfig")), known.clone());
         let own = credentials(cluster, Some(node));
         fs::write(&real, own.to_string()).unwrap();

@@ -1,4 +1,4 @@
-//! Programs on `PATH` that stand in for those of Lustre and ZFS, which no test machine can run.
+//! Programs on `PATH` that stand in for those of Lustre and ZFS, where no real ones are at hand.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;

@@ -10,7 +10,7 @@ use warren_api::lustre::MOUNT_POINT_ANNOTATION;
 
 use super::machine::share;
 use super::switch::Switch;
-use super::{DEADLINE, Machine, NEW_KERNEL, credentials, medium};
+use super::{DEADLINE, Machine, NEW_KERNEL, OLD_KERNEL, credentials, medium};
 use crate::support::{Api, Cluster, Place};
 
 /// The storage nodes, with a `file` pool and an `lvm` pool. Their drives have volatile caches.
@@ -24,6 +24,13 @@ const NODE_DEADLINE: &str = "15";
 /// How long an agent waits for an unmount that hangs on a dead link.
 const COMMAND_DEADLINE: &str = "30";
 
+/// Lays the folder over `/usr`, and brings up Lustre's network between the machines.
+const LUSTRE: &str =
+    "mkdir /lustre; mount -t 9p -o ro,trans=virtio,cache=loose,msize=262144 lustre /lustre
+    mount -t overlay -o lowerdir=/lustre/usr:/usr usr /usr; ln -sf /proc/mounts /etc/mtab
+    mount -t debugfs debugfs /sys/kernel/debug; modprobe lnet 'networks=tcp(eth1)'; modprobe lustre
+";
+
 pub struct Lab {
     // They lie in the cluster's folder, and so have to go first.
     machines: Machines,
@@ -34,6 +41,14 @@ pub struct Machines {
     pub files: Member,
     pub volumes: Member,
     pub compute: Member,
+}
+
+/// What the machines boot with.
+#[derive(Clone, Copy)]
+pub enum Outfit<'a> {
+    Plain,
+    /// The older kernel, larger drives, and the Lustre and ZFS in this folder.
+    Lustre(&'a str),
 }
 
 /// One of the lab's machines.
@@ -49,11 +64,15 @@ pub struct Member {
 impl Lab {
     /// Returns once the compute can use both storage nodes.
     pub fn start() -> Self {
+        Self::start_with(Outfit::Plain)
+    }
+
+    pub fn start_with(outfit: Outfit) -> Self {
         let mut place = Place::new(None);
         place.environment.push(("WARREN_NODE_DEADLINE", NODE_DEADLINE.into()));
         let mut cluster = Cluster::start_at(place, &["--pool", "null"]);
         cluster.api.deadline = DEADLINE;
-        let machines = Machines::join(&cluster, |node| credentials(&cluster, Some(node)));
+        let machines = Machines::join(&cluster, outfit, |node| credentials(&cluster, Some(node)));
         machines.compute.give_credentials("admin", credentials(&cluster, None));
         Self { machines, cluster }
     }
@@ -61,7 +80,11 @@ impl Lab {
 
 impl Machines {
     /// Boots them into `cluster`. `kubeconfig` gives that of each node's agent.
-    pub fn join(cluster: &Cluster, mut kubeconfig: impl FnMut(&'static str) -> Value) -> Self {
+    pub fn join(
+        cluster: &Cluster,
+        outfit: Outfit,
+        mut kubeconfig: impl FnMut(&'static str) -> Value,
+    ) -> Self {
         // Whichever disk holds the folder here, the machines have it as a share of its own.
         let global = cluster.api.list("LustreFileSystem").remove(0)["metadata"].take();
         let path =
@@ -75,11 +98,15 @@ impl Machines {
             .unwrap();
 
         let switch = Switch::default();
+        let (kernel, files) = match outfit {
+            Outfit::Plain => (NEW_KERNEL, "file:/flash/pool,size=3GiB"),
+            Outfit::Lustre(_) => (OLD_KERNEL, "file:/flash/pool,size=30GiB"),
+        };
         let pools = [
             (
                 FILES,
                 Some((
-                    "file:/flash/pool,size=3GiB",
+                    files,
                     "blkid $DRIVE || mkfs.xfs -q $DRIVE; mkdir /flash; mount -t xfs $DRIVE /flash; modprobe loop",
                 )),
             ),
@@ -88,11 +115,21 @@ impl Machines {
         ];
         let mut ports = 0..;
         let [files, volumes, compute] = pools.map(|(name, pool)| {
-            Member::new(cluster, &switch, (name, ports.next().unwrap()), kubeconfig(name), pool)
+            Member::new(
+                cluster,
+                &switch,
+                (name, ports.next().unwrap()),
+                kubeconfig(name),
+                pool,
+                outfit,
+            )
         });
         let all = Self { files, volumes, compute };
-        thread::scope(|scope| all.members().map(|it| drop(scope.spawn(|| it.boot(NEW_KERNEL)))));
-        all.await_order(&cluster.api);
+        thread::scope(|scope| all.members().map(|it| drop(scope.spawn(|| it.boot(kernel)))));
+        match outfit {
+            Outfit::Plain => all.await_order(&cluster.api),
+            Outfit::Lustre(_) => await_storage_nodes(&cluster.api),
+        }
         all
     }
 
@@ -112,8 +149,8 @@ impl Machines {
 
     /// Waits until the compute can use both storage nodes.
     pub fn await_order(&self, api: &Api) {
+        await_storage_nodes(api);
         for node in [FILES, VOLUMES] {
-            api.wait(&format!("Storage/default/{node}"), |it| it["status"]["status"] == "Ready");
             api.wait(&format!("NvmeTarget/{node}/nvme"), |it| it["spec"]["address"].is_string());
         }
         api.wait(&format!("NvmeHost/{COMPUTE}/nvme"), |it| {
@@ -130,6 +167,7 @@ impl Member {
         (name, port): (&'static str, usize),
         kubeconfig: Value,
         pool: Option<(&str, &str)>,
+        outfit: Outfit,
     ) -> Self {
         let folder = place.root.join(name);
         fs::create_dir(&folder).unwrap();
@@ -142,10 +180,16 @@ impl Member {
             ",
             port + 1
         );
+        let mut mebibytes = if name == FILES { 4096 } else { 2048 };
+        if let Outfit::Lustre(folder) = outfit {
+            mebibytes = 32 << 10;
+            options.push(("-virtfs", share(folder, "lustre") + ",readonly=on"));
+            preparation += LUSTRE;
+        }
         if let Some((pool, script)) = pool {
             let global = place.expand("@");
             options.extend([
-                medium(&folder, "drive", if name == FILES { 4096 } else { 2048 }),
+                medium(&folder, "drive", mebibytes),
                 ("-device", "nvme,serial=drive,drive=drive".into()),
                 ("-virtfs", share(&global, "global")),
             ]);
@@ -221,6 +265,12 @@ impl Deref for Member {
 
     fn deref(&self) -> &Machine {
         &self.machine
+    }
+}
+
+fn await_storage_nodes(api: &Api) {
+    for node in [FILES, VOLUMES] {
+        api.wait(&format!("Storage/default/{node}"), |it| it["status"]["status"] == "Ready");
     }
 }
 

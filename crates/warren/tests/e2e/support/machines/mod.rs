@@ -4,7 +4,7 @@ mod lab;
 mod machine;
 mod switch;
 
-pub use self::lab::{COMPUTE, FILES, Lab, Machines, Member, VOLUMES};
+pub use self::lab::{COMPUTE, FILES, Lab, Machines, Member, Outfit, VOLUMES};
 pub use self::machine::{
     DEADLINE, Machine, NEW_KERNEL, OLD_KERNEL, Options, credentials, image, medium,
 };
