@@ -35,11 +35,45 @@ pub fn of_volume(content: FileSystemType, capacity: u64, unit: u64) -> u64 {
         FileSystemType::Shared => {
             return of_volume(FileSystemType::Xfs, with_chunk_slack(capacity), unit);
         }
-        // ZFS holds back a 32nd of a pool, and at least 128 MiB.
+        // ZFS holds back a 32nd of a pool, and at least 128 MiB. It also uses only whole metaslabs.
+        // One is up to an eighth of a small device, and then 512 MiB until that is under a 100th.
         FileSystemType::Zfs | FileSystemType::Lustre => {
-            capacity.saturating_add(capacity / 16 + 256 * MIB)
+            let metaslab = (capacity / 6).min(512 * MIB);
+            capacity.saturating_add(capacity / 16 + 256 * MIB + metaslab)
         }
         _ => capacity.max(1),
     };
     device.checked_next_multiple_of(unit).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// What Lustre offers of a ZFS pool on a device of this size.
+    fn offered(device: u64) -> u64 {
+        let (usable, above) = (device - 5 * MIB, |bytes: u64| (bytes + 1).next_power_of_two());
+        let metaslab = match usable / (512 * MIB) {
+            ..16 => above(usable / 16),
+            16..=200 => 512 * MIB,
+            _ => above(usable / 200).min(16 << 30),
+        };
+        let pool = usable / metaslab * metaslab;
+        pool - (pool / 32).max(128 * MIB) - pool / 128 - 16 * MIB
+    }
+
+    #[test]
+    fn the_model_of_zfs_is_just_below_what_a_real_target_offered() {
+        assert!((4_100_000_000..4_123_000_832).contains(&offered(4608 * MIB)));
+    }
+
+    proptest! {
+        #[test]
+        fn a_lustre_target_offers_its_capacity(scale in 0..24, mebibytes in 1..1024_u64) {
+            let capacity = (mebibytes * MIB) << scale;
+            prop_assert!(offered(of_volume(FileSystemType::Lustre, capacity, MIB)) >= capacity);
+        }
+    }
 }

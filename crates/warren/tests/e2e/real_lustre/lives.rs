@@ -20,7 +20,7 @@ fn submit<'a>(lab: &'a Lab, name: &str, directives: &[&str], manager: Option<&st
         let servers = lab.cluster.api.get(&format!("DirectiveBreakdown/default/{name}-0"));
         let servers = servers["status"]["storage"]["reference"]["name"].as_str().unwrap();
         let data = [(FILES, 1), (VOLUMES, 1)];
-        job.place_in(servers, &[("mgtmdt", 5 << 30, &[(manager, 1)]), ("ost", 1 << 30, &data)]);
+        job.place_in(servers, &[("mgtmdt", 5 << 30, &[(manager, 1)]), ("ost", 4 << 30, &data)]);
     }
     job
 }
@@ -47,7 +47,7 @@ pub fn two_jobs_share_their_nodes_and_a_client(lab: &Lab) {
     setxattr(cluster.data("open/given"), "user.note", b"mine", XattrFlags::empty()).unwrap();
     let jobs = [("one", FILES), ("two", VOLUMES)].map(|(name, manager)| {
         let directives = [
-            "jobdw type=lustre capacity=2GiB name=work",
+            "jobdw type=lustre capacity=8GiB name=work",
             "copy_in source=@/open/given destination=$DW_JOB_work/out/",
             &format!("copy_out source=$DW_JOB_work/out/ destination=@/open/{name}"),
         ];
@@ -80,7 +80,7 @@ pub fn two_jobs_share_their_nodes_and_a_client(lab: &Lab) {
 }
 
 pub fn persistent_storage_outlasts_a_crash_of_its_node(lab: &Lab) {
-    let create = "create_persistent type=lustre capacity=2GiB name=lasting";
+    let create = "create_persistent type=lustre capacity=8GiB name=lasting";
     end(lab, &submit(lab, "make", &[create], Some(FILES)), &["Setup"]);
 
     let using = |name| {
@@ -90,6 +90,8 @@ pub fn persistent_storage_outlasts_a_crash_of_its_node(lab: &Lab) {
     };
     let run = |job: &Job, script| work(lab, job, "DW_PERSISTENT_lasting", script);
     let first = using("first");
+    let free: u64 = run(&first, "df -B1 --output=avail . | tail -1").trim().parse().unwrap();
+    assert!(free >= 8 << 30, "only {free} bytes are free");
     let digest = run(&first, "head -c 20M /dev/urandom >before; sync before; md5sum <before");
     lab.files.power_off();
     run(&first, "(cp before during && touch /tmp/written) >/dev/null 2>&1 &");
