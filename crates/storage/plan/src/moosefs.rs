@@ -134,10 +134,13 @@ pub fn introduce(server: &mut NnfNodeStorage, all: &Servers) {
             firsts.map(|(server, peer)| (server.node().into(), peer.address.clone())).unzip();
         spec.location.network_namespace.clone_from(&told.network_namespace);
     }
-    let SharedLocation { nodes, addresses, .. } = &mut spec.location;
-    let listed = nodes.drain(..).zip(addresses.drain(..));
-    (*nodes, *addresses) =
-        listed.filter(|(node, _)| all.iter().any(|it| it.node() == node)).unzip();
+    // A namespace has no firewall, and its servers' addresses go by their places in the list.
+    if spec.location.network_namespace.is_empty() {
+        let SharedLocation { nodes, addresses, .. } = &mut spec.location;
+        let listed = nodes.drain(..).zip(addresses.drain(..));
+        (*nodes, *addresses) =
+            listed.filter(|(node, _)| all.iter().any(|it| it.node() == node)).unzip();
+    }
     if let Some(master) = &mut spec.master {
         master.server_keys = distinct(peers[1..].iter().map(|it| &it.public_key));
         master.is_complete |= chunk_servers().all(|it| is_serving(it));

@@ -94,7 +94,7 @@ assert found == b"".join(bytes([rank + 1]) * size for rank in range(world.size))
 
 pub fn two_computes_see_one_posix_file_system_and_other_users_see_none(cluster: &Cluster) {
     let (job, paths) =
-        running(cluster, "posix", &[&format!("{SCRATCH} profile=quick")], "DW_JOB_scratch");
+        running(cluster, "posix", &[&format!("{SCRATCH} profile=wide")], "DW_JOB_scratch");
     cluster.write("coherence.py", COHERENCE);
     cluster.write("ranks.py", MPI_IO);
     let fio =

@@ -64,9 +64,6 @@ pub fn a_storage_node_that_is_given_up_takes_no_result_that_has_two_copies(clust
     cluster.call(&["abandon", "--storage", "--yes", node]).ends(0);
 
     job.reach(&["PostRun", "DataOut"]);
-    for server in cluster.api.list("NnfNodeStorage") {
-        assert_eq!(server["spec"]["sharedServer"]["location"]["nodes"], json!([spared]));
-    }
     job.finish();
     assert_eq!(cluster.read("result"), "twice\n");
     cluster.call(&["up"]).ends(0);

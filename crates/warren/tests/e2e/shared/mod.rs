@@ -49,9 +49,11 @@ pub fn stop() {
 fn on_rack(test: fn(&Cluster)) {
     let start = || {
         let cluster = crate::start_rack(Place::new(None), "file,size=3GiB");
-        for (name, settings) in
-            [("quick", json!({ "volatile": true })), ("twice", json!({ "copies": 2 }))]
-        {
+        for (name, settings) in [
+            ("quick", json!({ "volatile": true })),
+            ("twice", json!({ "copies": 2 })),
+            ("wide", json!({ "volatile": true, "count": 4 })),
+        ] {
             let profile = json!({ "data": { "sharedStorage": settings } });
             cluster.api.create(&format!("NnfStorageProfile/nnf-system/{name}"), profile).unwrap();
         }

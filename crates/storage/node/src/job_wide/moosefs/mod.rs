@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use warren_api::dws::Mount;
 use warren_api::nnf::{NnfNodeStorageStatus, Peer};
+use warren_plan::nodes::OnNode;
 use warren_pool::Pool;
 
 use self::client::Client;
@@ -81,7 +82,10 @@ impl Engine for MooseFs {
             volume.mount()?;
             are_running &= match &spec.master {
                 Some(master) => master::serve(volume, &network()?, master, status)?,
-                None => chunk_server::serve(volume, &network()?, network::parse(&address)?)?,
+                None => {
+                    let address = network()?.listening_address(first.object.node(), &address)?;
+                    chunk_server::serve(volume, &network()?, address)?
+                }
             };
         }
         status.serving |= are_running;

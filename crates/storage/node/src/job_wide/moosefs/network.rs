@@ -21,8 +21,8 @@ use crate::Error;
 use crate::fabrics::{Address, Fabrics, knock};
 use crate::requirements::lacking;
 
-/// The one address in a namespace. It is reserved for examples, so it shadows nothing.
-const PRIVATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+/// The first address in a namespace. Its block is reserved for benchmarks, so it shadows nothing.
+const PRIVATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
 /// Each silent node takes seconds to find.
 const MOST_NAMED: usize = 3;
@@ -81,6 +81,16 @@ impl<'a> Network<'a> {
         }
     }
 
+    /// Where the chunk servers of `node`, which has `reported` its address, listen. Different nodes
+    /// use the same ports, so in a namespace each needs an address of its own.
+    pub fn listening_address(&self, node: &str, reported: &str) -> Result<Ipv4Addr, Error> {
+        if self.fabrics.settings.is_some() {
+            return parse(reported);
+        }
+        let earlier = self.location.nodes.iter().take_while(|it| *it != node).count();
+        Ok(Ipv4Addr::from_bits(PRIVATE_ADDRESS.to_bits() + earlier as u32))
+    }
+
     /// The storage nodes that do not answer. One that refuses the call is up, and only has no such port.
     pub fn unreachable(&self) -> Vec<String> {
         let is_silent = |address: Ipv4Addr| {
@@ -117,7 +127,7 @@ impl<'a> Network<'a> {
             File::create(file).during("create", file)?;
             run_program("unshare", &[format!("--net={}", file.display()), "true".into()])?;
         }
-        let script = format!("ip link set lo up; ip address replace {PRIVATE_ADDRESS}/32 dev lo");
+        let script = format!("ip link set lo up; ip address replace {PRIVATE_ADDRESS}/15 dev lo");
         self.launch("/".as_ref(), None, &["sh", "-ec", &script]).map(drop)
     }
 
@@ -145,7 +155,7 @@ pub fn own_address(fabrics: &Fabrics) -> Result<Ipv4Addr, Error> {
     fabrics.settings.as_ref().map_or(Ok(PRIVATE_ADDRESS), |settings| ipv4(&settings.address))
 }
 
-pub fn parse(address: &str) -> Result<Ipv4Addr, Error> {
+fn parse(address: &str) -> Result<Ipv4Addr, Error> {
     address.parse().map_err(|_| Error::Unservable(format!("{address:?} is not an IPv4 address")))
 }
 
