@@ -10,6 +10,11 @@ const XFS: u32 = 0x5846_5342;
 const BTRFS: u32 = 0x9123_683e;
 const ZFS: u32 = 0x2fc1_2fc1;
 const TMPFS: u32 = 0x0102_1994;
+const FUSE: u32 = 0x6573_5546;
+
+/// MooseFS takes one more write at a time for each this much that is free. It turns the rest away,
+/// and they sleep before they try again.
+const ROOM_FOR_EACH_WRITE: u64 = 640 << 20;
 
 #[derive(Clone, Copy)]
 pub struct FileSystem(Option<u32>);
@@ -47,5 +52,30 @@ impl Tuning {
         } else {
             Self { threads: 48, batch_names: 4 }
         }
+    }
+
+    /// Has one of `shares` that write to `destination` use no more threads than that has room for.
+    pub fn within_room(self, destination: impl AsFd, shares: u32) -> Self {
+        let status = fstatfs(destination).ok();
+        let fuse = status.filter(|it| it.f_type as u32 == FUSE && it.f_blocks > 0);
+        let free = fuse.map(|it| it.f_bavail.saturating_mul(it.f_bsize as u64));
+        Self { threads: free.map_or(self.threads, |free| self.writers(free, shares)), ..self }
+    }
+
+    fn writers(&self, free: u64, shares: u32) -> usize {
+        let room = free / ROOM_FOR_EACH_WRITE / u64::from(shares.max(1));
+        (room + 1).min(self.threads as u64) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_file_system_gets_few_writers_and_a_large_one_all() {
+        let tuning = Tuning { threads: 48, batch_names: 4 };
+        let cases = [(0, 1), (2 << 30, 1), (2 << 30, 4), (40 << 30, 4), (1 << 40, 4)];
+        assert_eq!(cases.map(|(free, shares)| tuning.writers(free, shares)), [1, 4, 1, 17, 48]);
     }
 }

@@ -162,6 +162,7 @@ impl<'a> Engine<'a> {
         progress: &'a Progress,
     ) -> Self {
         let (folder, file_system) = (&destination.folder, FileSystem::of(&destination.folder));
+        let shares = options.split.filter(|it| it.own.is_some()).map_or(1, |it| it.shares);
         let status = options.inherits.then(|| Status::of(folder).ok()).flatten();
         Self {
             source,
@@ -173,7 +174,7 @@ impl<'a> Engine<'a> {
                 .as_ref()
                 .map(|results| ReplacePolicy::new(results, approved.clone())),
             inherited: status.map(|status| Inheritance::of(folder, &status)),
-            tuning: Tuning::between(source.file_system(), file_system),
+            tuning: Tuning::between(source.file_system(), file_system).within_room(folder, shares),
             progress,
             contents: Contents::new(progress, file_system),
             top: OnceLock::new(),
