@@ -83,17 +83,19 @@ fn memory(lock: &Path) -> f64 {
 
 fn main() {
     let cluster =
-        Cluster::start(&["--storage-nodes", "4", "--computes", "1", "--pool", "file,size=2GiB"]);
+        Cluster::start(&["--storage-nodes", "4", "--computes", "1", "--pool", "file,size=12GiB"]);
     let (computes, by_hand_at) = (cluster.computes(), cluster.data("by-hand"));
     let block = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20));
     (0..1000).for_each(|it| cluster.write(&format!("input/{}/{it}", it % 20), &block[..8192]));
     (0..2).for_each(|it| cluster.write(&format!("input/large-{it}"), block.repeat(64)));
     fs::create_dir(&by_hand_at).unwrap();
 
-    for (profile, is_volatile, mode) in [("durable", false, "2"), ("volatile", true, "0")] {
-        let settings = json!({ "data": { "sharedStorage": { "volatile": is_volatile } } });
+    let cases = [("durable", 32, "2"), ("volatile", 32, "0"), ("small", 2, "2")];
+    for (profile, gibibytes, mode) in cases {
+        let settings = json!({ "data": { "sharedStorage": { "volatile": mode == "0" } } });
         cluster.api.create(&format!("NnfStorageProfile/nnf-system/{profile}"), settings).unwrap();
-        let scratch = format!("jobdw type=shared capacity=2GiB name=work profile={profile}");
+        let scratch =
+            format!("jobdw type=shared capacity={gibibytes}GiB name=work profile={profile}");
         let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
             let job = Job::submit(
                 &cluster,
