@@ -191,12 +191,14 @@ pub fn the_demo_runs_from_any_folder() {
     let mut demo = Command::new(WARREN);
     let ran =
         Ran::from_running(demo.arg("demo").current_dir("/").env("TMPDIR", place.data(""))).ends(0);
+    let has_shared = crate::shared::obstacle().is_none();
     assert_eq!(
         ran.stdout.lines().filter(|line| line.contains("  input/")).count(),
-        3,
+        if has_shared { 6 } else { 3 },
         "{}",
         ran.stdout
     );
+    assert_eq!(ran.stdout.contains(" fuse.mfs "), has_shared);
     assert!(ran.stdout.contains("feature.node.kubernetes.io/kernel-version.major="));
     assert!(ran.stdout.contains("nvidia-driver-daemonset-ubuntu-24.04"));
     assert!(ran.stdout.contains("Provisioned  tinkerbell://default/simulated"));
