@@ -3,11 +3,12 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, FsWord, Gid, Mode, Timestamps, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result as SystemResult};
 use rustix::process::geteuid;
 
 use crate::failure::{Action, Cause, During, Fault};
+use crate::file_system::FileSystem;
 use crate::inheritance::{ACCESS_ACL, DEFAULT_ACL, Inheritance, merge_acls};
 use crate::inode::{Status, path_to};
 
@@ -20,7 +21,6 @@ const LUSTRE_TRUSTED: [&[u8]; 10] =
 
 /// On Lustre, the job that made a file. The server writes it, not the user.
 const LUSTRE_JOB: &[u8] = b"user.job";
-const LUSTRE_MAGIC: FsWord = 0x0bd0_0bd0;
 
 /// How a copy's attributes depart from its original's.
 #[derive(Clone, Copy)]
@@ -80,10 +80,6 @@ impl<'a> Handle<'a> {
             Err(Errno::PERM | Errno::ACCESS | Errno::INVAL | Errno::NOTSUP) => Ok(false),
             Err(errno) => Err(errno),
         }
-    }
-
-    fn is_on_lustre(&self) -> bool {
-        fs::fstatfs(self.file).is_ok_and(|found| found.f_type == LUSTRE_MAGIC)
     }
 
     fn list_xattrs(&self, names: &mut [u8]) -> SystemResult<usize> {
@@ -161,7 +157,7 @@ fn keep_xattrs(
     let listed = original.list_xattrs(list).during(Action::Read)?;
     let mut names: Vec<_> =
         list[..listed].split(|&byte| byte == 0).filter(|n| is_copied(n)).collect();
-    names.retain(|&name| name != LUSTRE_JOB || !original.is_on_lustre());
+    names.retain(|&name| name != LUSTRE_JOB || !FileSystem::of(original.file).is_lustre());
     match rules.acls {
         Acls::Copied => {}
         Acls::Merged => names.retain(|&name| name != DEFAULT_ACL),

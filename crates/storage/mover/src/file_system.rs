@@ -10,6 +10,7 @@ const XFS: u32 = 0x5846_5342;
 const BTRFS: u32 = 0x9123_683e;
 const ZFS: u32 = 0x2fc1_2fc1;
 const TMPFS: u32 = 0x0102_1994;
+const LUSTRE: u32 = 0x0bd0_0bd0;
 const FUSE: u32 = 0x6573_5546;
 
 /// MooseFS takes one more write at a time for each this much that is free. It turns the rest away,
@@ -27,6 +28,10 @@ impl FileSystem {
     /// Whether the file system is known to answer without asking a server.
     pub fn is_local(self) -> bool {
         matches!(self.0, Some(EXT4 | XFS | BTRFS | ZFS | TMPFS))
+    }
+
+    pub fn is_lustre(self) -> bool {
+        self.0 == Some(LUSTRE)
     }
 
     /// Whether large writes are faster around the page cache. Elsewhere that would cost
