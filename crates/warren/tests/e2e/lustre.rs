@@ -116,6 +116,9 @@ pub fn a_file_system_is_built_and_removed_in_order(cluster: &Cluster) {
     let mgt = cluster.api.get("NnfLustreMGT/rabbit-0/job-0");
     let claim = json!({ "kind": "NnfStorage", "name": "job-0", "namespace": "default" });
     assert_eq!(mgt["status"]["claimList"], json!([{ "fsname": name, "reference": claim }]));
+    let number = |name: &str| name.bytes().fold(0, |sum, it| sum * 26 + u64::from(it - b'a'));
+    let next = mgt["status"]["fsNameNext"].as_str().unwrap();
+    assert_eq!(number(next), (number(&name) + 1) % 26_u64.pow(8), "{next} follows {name}");
     assert_ne!(name, "aaaaaaaa", "another job's own server would give the same name");
 
     // A node can run only one management server.
