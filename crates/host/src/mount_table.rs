@@ -21,7 +21,11 @@ pub struct Entry {
 pub fn read() -> Result<Vec<Entry>, FileError> {
     let path = Path::new("/proc/self/mountinfo");
     let text = std::fs::read(path).during("read", path)?;
-    Ok(text.split(|&byte| byte == b'\n').filter_map(parse).collect())
+    Ok(entries_in(&text))
+}
+
+pub(crate) fn entries_in(text: &[u8]) -> Vec<Entry> {
+    text.split(|&byte| byte == b'\n').filter_map(parse).collect()
 }
 
 fn parse(line: &[u8]) -> Option<Entry> {

@@ -14,6 +14,7 @@ use std::{fs, io};
 use procfs_core::process::{Stat, StatFlags};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
+use crate::mount_table;
 use crate::process::{Process, ids_in, is_zombie, stat};
 
 /// Keys of `/proc/<id>/auxv`.
@@ -177,6 +178,22 @@ impl Entry {
             (rights.contains('w') && rights.ends_with('s')).then_some(file)
         });
         opened.chain(mapped).collect()
+    }
+
+    /// The process's mounts, if it is in the Kubernetes pod with this UID. A pod's cgroup is named for
+    /// that, with `_` for `-` under systemd.
+    pub fn mounts_in_pod(&self, uid: &str) -> Vec<mount_table::Entry> {
+        let cgroups = String::from_utf8_lossy(&self.read("cgroup")).replace('_', "-");
+        match !uid.is_empty() && cgroups.contains(&format!("pod{uid}")) {
+            true => mount_table::entries_in(&self.read("mountinfo")),
+            false => Vec::new(),
+        }
+    }
+
+    /// Opens the mount namespace of this very process.
+    pub fn mount_namespace(&self) -> io::Result<fs::File> {
+        let namespace = fs::File::open(self.path("ns/mnt"))?;
+        if self.is_alive() { Ok(namespace) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     fn path(&self, name: &str) -> PathBuf {

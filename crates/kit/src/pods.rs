@@ -1,4 +1,4 @@
-//! The pods on one node, which are too many across a cluster to be watched.
+//! Requests that only pods have.
 
 use std::sync::Arc;
 
@@ -13,6 +13,17 @@ impl Cache<Pod> {
         let fields = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
         let pods = self.fetch_all("", selector, &fields).await?;
         Ok(pods.into_iter().map(Arc::unwrap_or_clone).collect())
+    }
+
+    /// Deletes this very pod with a second's grace, even if it is being deleted with more.
+    pub async fn kill(&self, pod: &Pod) -> Result<()> {
+        if pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds <= 1) {
+            return Ok(());
+        }
+        let uid = Preconditions { uid: Some(pod.uid().into()), resource_version: None };
+        let params = DeleteParams::default().preconditions(uid).grace_period(1);
+        let api = self.untyped.api(pod.namespace());
+        self.untyped.send(&pod.key(), || api.delete_opt(pod.name(), &params)).await.map(drop)
     }
 
     /// Evicts this very pod. Returns false if a disruption budget forbids that for now.

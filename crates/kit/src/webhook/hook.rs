@@ -14,7 +14,7 @@ pub const NAME: &str = "warren";
 pub struct Hook {
     pub(super) name: String,
     rule: RuleWithOperations,
-    condition: Option<MatchCondition>,
+    conditions: Vec<MatchCondition>,
 }
 
 impl Hook {
@@ -27,15 +27,18 @@ impl Hook {
             operations: one("CREATE"),
             scope: None,
         };
-        Self { name: format!("{}.warren.internal", K::URL_PATH_SEGMENT), rule, condition: None }
+        Self {
+            name: format!("{}.warren.internal", K::URL_PATH_SEGMENT),
+            rule,
+            conditions: Vec::new(),
+        }
     }
 
     /// Creations, and edits of the spec. Other edits, such as to a finalizer, need no running operator.
     pub fn on_spec<K: Object>() -> Self {
         let mut hook = Self::on_create::<K>();
         hook.rule.operations.get_or_insert_default().push("UPDATE".into());
-        let expression = "oldObject == null || object.?spec != oldObject.?spec".into();
-        Self { condition: Some(MatchCondition { name: "spec-is-new".into(), expression }), ..hook }
+        hook.only_if("spec-is-new", "oldObject == null || object.?spec != oldObject.?spec")
     }
 
     /// Only the updates for which the CEL `expression` holds. `name` tells this hook from the
@@ -44,7 +47,13 @@ impl Hook {
         let mut hook = Self::on_create::<K>();
         hook.rule.operations = Some(vec!["UPDATE".into()]);
         hook.name = format!("{name}.{}", hook.name);
-        Self { condition: Some(MatchCondition { name: name.into(), expression }), ..hook }
+        hook.only_if(name, expression)
+    }
+
+    /// Has the API server pass over the requests for which the CEL `expression` is false.
+    pub fn only_if(mut self, name: &str, expression: impl Into<String>) -> Self {
+        self.conditions.push(MatchCondition { name: name.into(), expression: expression.into() });
+        self
     }
 }
 
@@ -61,11 +70,11 @@ pub(super) fn configuration(
     hooks: Vec<Hook>,
     way_to: impl Fn(String) -> WebhookClientConfig,
 ) -> MutatingWebhookConfiguration {
-    let webhooks = hooks.into_iter().map(|Hook { name, rule, condition }| MutatingWebhook {
+    let webhooks = hooks.into_iter().map(|Hook { name, rule, conditions }| MutatingWebhook {
         client_config: way_to(format!("/{name}")),
         name,
         rules: Some(vec![rule]),
-        match_conditions: condition.map(|condition| vec![condition]),
+        match_conditions: Some(conditions).filter(|all| !all.is_empty()),
         admission_review_versions: vec!["v1".into()],
         failure_policy: Some("Fail".into()),
         side_effects: "None".into(),
