@@ -10,5 +10,7 @@ pool: file:/var/lib/warren/pool
 nodeSelector: {}
 # The folder beneath which nodes mount jobs' storage.
 mounts: /mnt/nnf
+# The kubelets' own folder, which is their --root-dir.
+kubeletDir: /var/lib/kubelet
 # The port on which the API server reaches the operator's pods.
 webhookPort: 9443

@@ -109,6 +109,7 @@ pub fn storage_crds() -> Vec<CustomResourceDefinition> {
         site::JobRecord::crd(),
         site::NvmeHost::crd(),
         site::NvmeTarget::crd(),
+        site::StorageGrant::crd(),
         site::StorageQuota::crd(),
     ]
 }

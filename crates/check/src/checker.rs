@@ -12,7 +12,7 @@ use crate::diagnostic::Diagnostic;
 use crate::kinds::{Identity, Kinds};
 use crate::report::{Report, Severity, Skipped};
 use crate::source::{Body, Decoded, Source};
-use crate::{directives, manifest, suggest};
+use crate::{directives, manifest, pods, suggest};
 
 /// The most problems listed for one file. The rest are only counted.
 const MAX_LISTED: usize = 1000;
@@ -60,6 +60,11 @@ impl<'a> Checker<'a> {
                     self.kinds.admit(kind, manifest.to_json(), self.namespace, &self.rule_sets)
                 }
                 Identity::Mistaken(finding) => vec![finding],
+                Identity::Foreign
+                    if let Some(found) = pods::findings(&manifest.to_json(), &self.rule_sets) =>
+                {
+                    found
+                }
                 Identity::Foreign => {
                     *self.skipped.entry((manifest.api_version, manifest.kind)).or_default() += 1;
                     continue;
@@ -116,9 +121,7 @@ impl<'a> Checker<'a> {
             diagnostics.push(diagnostic.at(line_of(directive)).suggest(advice));
         }
         for directive in job.copies_that_save_nothing() {
-            let diagnostic = Diagnostic::warning(
-                "this copies to storage that goes with the job, so it saves nothing",
-            );
+            let diagnostic = Diagnostic::warning(directives::SAVES_NOTHING);
             diagnostics
                 .push(diagnostic.at(line_of(directive)).suggest("give a destination that lasts"));
         }

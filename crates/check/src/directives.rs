@@ -12,6 +12,9 @@ use crate::suggest;
 const ADVICE: &str =
     "write #DW, a command, and key=value words, as in #DW jobdw type=xfs capacity=1GiB name=tmp";
 
+pub const SAVES_NOTHING: &str =
+    "this copies to storage that goes with the job, so it saves nothing";
+
 const MAX_VARIABLES_PER_LINE: usize = 100;
 
 pub struct DirectiveError {
@@ -29,8 +32,12 @@ pub fn mistakes(
     lines: &[String],
     submission: Submission,
 ) -> Vec<DirectiveError> {
+    located(lines, review(rule_sets, lines, submission))
+}
+
+pub fn located(lines: &[String], faults: Vec<(usize, Fault)>) -> Vec<DirectiveError> {
     let (mut mistakes, mut misspelt) = (Vec::new(), Vec::new());
-    for (directive, fault) in review(rule_sets, lines, submission) {
+    for (directive, fault) in faults {
         let line = &lines[directive];
         let (culprit, suggestion) = advise(line, &fault, lines);
         // The culprit is a part of the line, so their addresses give its place.

@@ -68,6 +68,8 @@ pub enum Part {
     Unquoted,
     /// These bytes of a string.
     Within(Range<usize>),
+    /// These bytes of this line of a text that has several.
+    InLine(Range<usize>, String),
 }
 
 #[derive(Debug, PartialEq)]

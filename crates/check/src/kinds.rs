@@ -153,7 +153,9 @@ mod tests {
         assert!(!webhooks.is_empty());
         for rule in webhooks.into_iter().flat_map(|webhook| webhook.rules.unwrap()) {
             let (group, resource) = (&rule.api_groups.unwrap()[0], &rule.resources.unwrap()[0]);
-            assert!(admission::hook_for(group, resource).is_some(), "{resource}");
+            // What these are refused for is found in any object, by `pods`.
+            let has_pods = ["pods", "jobs", "cronjobs"].contains(&&**resource);
+            assert!(has_pods || admission::hook_for(group, resource).is_some(), "{resource}");
         }
     }
 }

@@ -15,6 +15,7 @@ mod inputs;
 mod kinds;
 mod manifest;
 mod metadata;
+mod pods;
 mod policy;
 mod report;
 mod schema;

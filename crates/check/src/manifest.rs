@@ -110,6 +110,10 @@ impl Manifest {
                 Some(at) => value.start + at + inner.start..value.start + at + inner.end,
                 None => value,
             },
+            Part::InLine(inner, line) => match written.find(&line).filter(|_| !line.is_empty()) {
+                Some(at) => value.start + at + inner.start..value.start + at + inner.end,
+                None => value,
+            },
             Part::Key | Part::Value => value,
         };
         if found.is_exact && found.node.is_null() && has_comment(text, found.node.span.start) {

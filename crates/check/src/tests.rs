@@ -247,3 +247,55 @@ proptest! {
         }
     }
 }
+
+const JOB: &str = "\
+apiVersion: batch/v1
+kind: Job
+metadata: {name: train}
+spec:
+  template:
+    metadata:
+      annotations:
+        warren.internal/dw: |
+          # The model is small.
+          #DW jobdw type=xfs capacity=1GiB name=scratch
+          #DW copy_out source=$DW_JOB_scratch/model destination=/data/$JOB_ID/
+    spec:
+      restartPolicy: Never
+      containers: [{name: work, image: a, volumeMounts: [{name: data, mountPath: /data}]}]
+      volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+";
+
+#[test]
+fn a_mistake_in_a_pods_directives_is_told_in_its_line() {
+    let problems = |from, to| {
+        let report = report(&[("job.yaml", JOB.replace(from, to).as_bytes())]);
+        let each = report.problems.iter().map(|Problem { place, message, .. }| {
+            let Place { line, excerpt, marked, .. } = place.as_ref().unwrap();
+            format!("{line} [{}] {message}", &excerpt[marked.clone()])
+        });
+        Vec::from_iter(each).join("\n")
+    };
+    assert_eq!(problems("\n", "\r\n"), "");
+    assert_eq!(problems("|\n          # The model is small.", ">"), "");
+    let cases = [
+        ("capacity", "capacty", "10 [capacty] "),
+        ("$JOB_ID", "$JOB_COMPLETION_INDEX", "11 ["),
+        (
+            "dw: |",
+            "dw: |\n          #DW jobdw type=raw capacity=1GiB name=disk",
+            "name=disk] a pod cannot have raw",
+        ),
+        (
+            "claimName: data",
+            "claimName: data, readOnly: true",
+            "] the claim at /data is mounted read-only",
+        ),
+        ("dw: |", "dw: >", "[# The model is small.] this comment runs on into #DW"),
+        ("internal/dw", "io/dw", "8 [warren.io/dw] warren does not read this annotation"),
+    ];
+    for (from, to, expected) in cases {
+        let told = problems(from, to);
+        assert!(told.contains(expected), "{to}: {told}");
+    }
+}

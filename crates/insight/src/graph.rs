@@ -56,6 +56,7 @@ impl Graph {
         implied::mark_bad_rules(&mut graph);
         implied::mark_unready_agents(&mut graph);
         implied::mark_kept_results(&mut graph);
+        implied::mark_results_of_pods(&mut graph);
         graph.link();
         graph.holdings = Holdings::of(&graph);
         implied::mark_stopped_agents(&mut graph);

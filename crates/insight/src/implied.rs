@@ -93,6 +93,23 @@ pub fn mark_kept_results(graph: &mut Graph) {
     }
 }
 
+/// A Kubernetes Job that has failed is blocked by the results that its pods have left.
+pub fn mark_results_of_pods(graph: &mut Graph) {
+    let kept = graph.of_kind(Kind::PersistentStorageInstance).filter_map(|storage| {
+        let Details::Lasting(lasting) = &storage.details else { return None };
+        let job = graph.get(&Id::new(
+            Kind::Job,
+            &storage.id.namespace,
+            &lasting.kept.as_ref()?.job_id,
+        ))?;
+        (job.health == Health::Failed && job.created <= storage.created)
+            .then(|| (job.id.clone(), storage.id.clone()))
+    });
+    for (job, storage) in Vec::from_iter(kept) {
+        graph.edit(&job, |job| job.blocked_by.push(storage));
+    }
+}
+
 /// Nothing that a stopped agent last reported is known to hold.
 pub fn mark_stopped_agents(graph: &mut Graph) {
     let on_nodes = graph.objects().filter_map(|object| {

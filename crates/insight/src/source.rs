@@ -2,6 +2,7 @@
 
 use warren_api::nnf::labels::{CONTAINER, DATA_MOVEMENT_WORKER};
 use warren_kit::operands::OWNER_LABEL as OPERAND;
+use warren_pods::names::{HOLDS_LABEL, WORKFLOW_LABEL};
 
 use crate::kind::Kind::{self, *};
 
@@ -55,6 +56,9 @@ const FAMILIES: [&[Source]; 5] = [
         all(JobRecord),
         all(Node),
         labelled(Job, CONTAINER),
+        labelled(Job, WORKFLOW_LABEL),
+        labelled(Pod, WORKFLOW_LABEL),
+        labelled(Pod, HOLDS_LABEL),
         labelled(MPIJob, CONTAINER),
         labelled(DaemonSet, DATA_MOVEMENT_WORKER),
         labelled(Pod, CONTAINER),

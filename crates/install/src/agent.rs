@@ -35,6 +35,7 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
         "--node=$(NODE_NAME)".into(),
         format!("--pool={}", unexpanded(&plan.pool)),
         format!("--host-root={HOST_ROOT}"),
+        format!("--kubelet-dir={}", plan.kubelet_dir),
     ];
     let has_drives = matches!(pool.kind, Kind::Lvm | Kind::Nvme);
     let mut shared = vec![
@@ -47,6 +48,7 @@ pub(crate) fn daemon_set(plan: &Plan, pool: &Spec) -> Value {
     if has_drives {
         shared.extend(FOR_DRIVES.map(|(name, path)| (name, path, path, "HostToContainer")));
     }
+    shared.push(("kubelet", &plan.kubelet_dir, &plan.kubelet_dir, "Bidirectional"));
     let (volumes, mounts): (Vec<_>, Vec<_>) = shared
         .into_iter()
         .map(|(name, outside, inside, propagation)| {

@@ -8,6 +8,7 @@ pub mod access;
 pub mod agent;
 pub mod clusterctl;
 mod confinement;
+pub mod csi;
 mod family;
 mod objects;
 pub mod operator;
@@ -18,6 +19,7 @@ pub use family::Family;
 pub use plan::{Error, Plan};
 
 pub const DEFAULT_NAMESPACE: &str = "warren-system";
+pub const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
 pub const DEFAULT_MOUNTS: &str = "/mnt/nnf";
 pub const DEFAULT_WEBHOOK_PORT: u16 = 9443;
 /// The name of the operator's Deployment, Service, service account and Lease.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Error, Plan, access, agent, operator};
+use crate::{Error, Plan, access, agent, csi, operator};
 
 impl Plan {
     /// The objects to apply, each after all that it needs.
@@ -14,6 +14,7 @@ impl Plan {
         objects.extend(access::accounts(namespace));
         objects.extend(access::common(namespace));
         objects.extend(self.families.iter().flat_map(|&family| access::of(family, namespace)));
+        objects.extend(self.families.iter().copied().flat_map(csi::of));
         objects.extend(operator::service_and_budget(namespace, self.webhook_port));
         objects.push(agent::quota(namespace));
         objects.push(operator::webhook(&self.families, namespace));

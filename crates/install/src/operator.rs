@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use warren_kit::Key;
+use warren_kit::text::unexpanded;
 use warren_kit::webhook::configuration_for;
 
 use crate::pod::{METRICS_PORT, container, labels, toleration, workload};
@@ -49,6 +50,7 @@ pub(crate) fn deployment(plan: &Plan) -> Value {
     let arguments = vec![
         "operator".into(),
         format!("--namespace={}", plan.namespace),
+        format!("--image={}", unexpanded(&plan.image)),
         format!("--webhook-address=[::]:{}", plan.webhook_port),
         format!("--compute-mounts={}", plan.mounts),
         format!("--server-mounts={}/servers", plan.mounts),

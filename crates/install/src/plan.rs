@@ -28,6 +28,10 @@ pub enum Error {
     )]
     Mounts(String),
     #[error(
+        "{0:?} cannot be the kubelet's folder; give a whole path such as /var/lib/kubelet, of letters, digits and ._-"
+    )]
+    KubeletDir(String),
+    #[error(
         "the webhook cannot have the port {0}; choose one from 1024 up, other than {METRICS_PORT}"
     )]
     WebhookPort(u16),
@@ -44,6 +48,7 @@ pub struct Plan {
     pub node_selector: BTreeMap<String, String>,
     /// The folder beneath which nodes mount jobs' storage.
     pub mounts: String,
+    pub kubelet_dir: String,
     pub webhook_port: u16,
 }
 
@@ -67,8 +72,13 @@ impl Plan {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
         };
-        if !self.mounts.strip_prefix('/').is_some_and(|path| path.split('/').all(is_plain)) {
+        let is_folder =
+            |path: &str| path.strip_prefix('/').is_some_and(|it| it.split('/').all(is_plain));
+        if !is_folder(&self.mounts) {
             return Err(Error::Mounts(self.mounts.clone()));
+        }
+        if !is_folder(&self.kubelet_dir) {
+            return Err(Error::KubeletDir(self.kubelet_dir.clone()));
         }
         // The operator does not run as root.
         if self.webhook_port < 1024 || self.webhook_port == METRICS_PORT {
@@ -105,6 +115,7 @@ mod tests {
             pool: "file:/flash".into(),
             node_selector: BTreeMap::new(),
             mounts: crate::DEFAULT_MOUNTS.into(),
+            kubelet_dir: crate::DEFAULT_KUBELET_DIR.into(),
             webhook_port: crate::DEFAULT_WEBHOOK_PORT,
         };
         change(&mut plan);
@@ -158,6 +169,7 @@ mod tests {
         assert_eq!(error(|p| p.pool = "nvme".into()), Error::PoolDrives);
         assert_eq!(error(|p| p.mounts = "/".into()), Error::Mounts("/".into()));
         assert_eq!(error(|p| p.mounts = "/a/../b".into()), Error::Mounts("/a/../b".into()));
+        assert_eq!(error(|p| p.kubelet_dir = "lib".into()), Error::KubeletDir("lib".into()));
         assert_eq!(error(|p| p.webhook_port = 443), Error::WebhookPort(443));
         let label = |p: &mut Plan| p.node_selector = [("a/b/c".into(), "d".into())].into();
         assert_eq!(error(label), Error::Label("a/b/c=d".into()));

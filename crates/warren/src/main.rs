@@ -6,6 +6,7 @@ mod copy;
 mod demo;
 mod discover;
 mod drain;
+mod in_pod;
 mod inspect;
 mod kept;
 mod kubeconfig;
@@ -65,6 +66,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             }
         }
         Command::RunWatchdog(watched) => block_on(run::watchdog::serve(watched))?,
+        Command::AwaitResults => return block_on(in_pod::await_results()),
+        Command::HoldClaims => block_on(in_pod::hold_claims())?,
         Command::CopyWorker => worker::serve()?,
         Command::CopyLookout => lookout::serve()?,
     }

@@ -20,6 +20,7 @@ pub fn manifests(arguments: Manifests) -> Result<()> {
         pool: arguments.pool,
         node_selector: arguments.node_selector.into_iter().collect(),
         mounts: arguments.mounts,
+        kubelet_dir: arguments.kubelet_dir,
         webhook_port: arguments.webhook_port,
     };
     match arguments.clusterctl {

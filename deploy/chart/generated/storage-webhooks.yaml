@@ -42,3 +42,91 @@
     resources:
     - workflows
   sideEffects: None
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: warren-operator
+      namespace: "{namespace}"
+      path: /pods.warren.internal
+    url: null
+  failurePolicy: Fail
+  matchConditions:
+  - expression: object.?metadata.?annotations[?'warren.internal/dw'].hasValue()
+    name: has-directives
+  name: pods.warren.internal
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: None
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: warren-operator
+      namespace: "{namespace}"
+      path: /jobs.warren.internal
+    url: null
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.?spec != oldObject.?spec
+    name: spec-is-new
+  - expression: >-
+      object.?metadata.?annotations[?'warren.internal/dw'].hasValue() ||
+      object.?spec.?template.?metadata.?annotations[?'warren.internal/dw'].hasValue()
+    name: has-directives
+  - expression: >-
+      oldObject == null || object.spec.?podFailurePolicy !=
+      oldObject.spec.?podFailurePolicy || object.spec.?podReplacementPolicy !=
+      oldObject.spec.?podReplacementPolicy || object.spec.?template.?metadata.?annotations !=
+      oldObject.spec.?template.?metadata.?annotations
+    name: matters
+  name: jobs.warren.internal
+  rules:
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobs
+  sideEffects: None
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: warren-operator
+      namespace: "{namespace}"
+      path: /cronjobs.warren.internal
+    url: null
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.?spec != oldObject.?spec
+    name: spec-is-new
+  - expression: >-
+      object.?metadata.?annotations[?'warren.internal/dw'].hasValue() ||
+      object.?spec.?jobTemplate.?metadata.?annotations[?'warren.internal/dw'].hasValue() ||
+      object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'warren.internal/dw'].hasValue()
+    name: has-directives
+  - expression: oldObject == null || object.spec.jobTemplate != oldObject.spec.jobTemplate
+    name: matters
+  name: cronjobs.warren.internal
+  rules:
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - cronjobs
+  sideEffects: None

@@ -5619,6 +5619,23 @@ spec:
               destination:
                 description: Where to put it.
                 properties:
+                  claim:
+                    description: Set if the path lies in a pod's claim. Only warren has this field.
+                    properties:
+                      heldAt:
+                        description: Where that pod has the claim.
+                        type: string
+                      holder:
+                        description: That pod's UID.
+                        type: string
+                      root:
+                        description: The start of the copy's path, which stands for the claim's top.
+                        type: string
+                    required:
+                    - holder
+                    - heldAt
+                    - root
+                    type: object
                   excluded:
                     description: "For a source: the patterns of what to leave out. Only warren has this field."
                     items:
@@ -5642,7 +5659,7 @@ spec:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
-                    description: The NnfStorage or LustreFileSystem that the path lies in.
+                    description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
                     properties:
                       apiVersion:
                         description: API version of the referent.
@@ -5680,6 +5697,16 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              groups:
+                description: >-
+                  The user's other groups, in place of those that the node knows. Only warren has
+                  this field.
+                items:
+                  format: int64
+                  maximum: 4294967295.0
+                  minimum: 0.0
+                  type: integer
+                type: array
               isLive:
                 description: >-
                   If true, a compute makes the copy from its own mount while the job runs. It has
@@ -5811,6 +5838,23 @@ spec:
               source:
                 description: What to copy.
                 properties:
+                  claim:
+                    description: Set if the path lies in a pod's claim. Only warren has this field.
+                    properties:
+                      heldAt:
+                        description: Where that pod has the claim.
+                        type: string
+                      holder:
+                        description: That pod's UID.
+                        type: string
+                      root:
+                        description: The start of the copy's path, which stands for the claim's top.
+                        type: string
+                    required:
+                    - holder
+                    - heldAt
+                    - root
+                    type: object
                   excluded:
                     description: "For a source: the patterns of what to leave out. Only warren has this field."
                     items:
@@ -5834,7 +5878,7 @@ spec:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
-                    description: The NnfStorage or LustreFileSystem that the path lies in.
+                    description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
                     properties:
                       apiVersion:
                         description: API version of the referent.
@@ -6283,6 +6327,23 @@ spec:
               destination:
                 description: Where to put it.
                 properties:
+                  claim:
+                    description: Set if the path lies in a pod's claim. Only warren has this field.
+                    properties:
+                      heldAt:
+                        description: Where that pod has the claim.
+                        type: string
+                      holder:
+                        description: That pod's UID.
+                        type: string
+                      root:
+                        description: The start of the copy's path, which stands for the claim's top.
+                        type: string
+                    required:
+                    - holder
+                    - heldAt
+                    - root
+                    type: object
                   excluded:
                     description: "For a source: the patterns of what to leave out. Only warren has this field."
                     items:
@@ -6306,7 +6367,7 @@ spec:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
-                    description: The NnfStorage or LustreFileSystem that the path lies in.
+                    description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
                     properties:
                       apiVersion:
                         description: API version of the referent.
@@ -6344,6 +6405,16 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              groups:
+                description: >-
+                  The user's other groups, in place of those that the node knows. Only warren has
+                  this field.
+                items:
+                  format: int64
+                  maximum: 4294967295.0
+                  minimum: 0.0
+                  type: integer
+                type: array
               isLive:
                 description: >-
                   If true, a compute makes the copy from its own mount while the job runs. It has
@@ -6475,6 +6546,23 @@ spec:
               source:
                 description: What to copy.
                 properties:
+                  claim:
+                    description: Set if the path lies in a pod's claim. Only warren has this field.
+                    properties:
+                      heldAt:
+                        description: Where that pod has the claim.
+                        type: string
+                      holder:
+                        description: That pod's UID.
+                        type: string
+                      root:
+                        description: The start of the copy's path, which stands for the claim's top.
+                        type: string
+                    required:
+                    - holder
+                    - heldAt
+                    - root
+                    type: object
                   excluded:
                     description: "For a source: the patterns of what to leave out. Only warren has this field."
                     items:
@@ -6498,7 +6586,7 @@ spec:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
                     type: string
                   storageReference:
-                    description: The NnfStorage or LustreFileSystem that the path lies in.
+                    description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
                     properties:
                       apiVersion:
                         description: API version of the referent.
@@ -10251,6 +10339,81 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: storagegrants.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: StorageGrant
+    listKind: StorageGrantList
+    plural: storagegrants
+    singular: storagegrant
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.userIDs
+      name: USERS
+      type: string
+    - jsonPath: .spec.fileSystems
+      name: FILESYSTEMS
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What the pods of one namespace may do beyond using scratch and their own
+          claims. It has the name of that namespace.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What is granted.
+            properties:
+              fileSystems:
+                description: The `mountRoot` of each global file system that they may copy from and to.
+                items:
+                  pattern: ^/
+                  type: string
+                maxItems: 100
+                type: array
+              groupIDs:
+                description: >-
+                  The groups that they may have for that. The first is given to a pod that names
+                  none.
+                items:
+                  format: int64
+                  maximum: 4294967295.0
+                  minimum: 0.0
+                  type: integer
+                maxItems: 10000
+                type: array
+              userIDs:
+                description: >-
+                  The users as whom its pods may copy files and use persistent storage. The first
+                  is given to a pod that names none.
+                items:
+                  format: int64
+                  maximum: 4294967295.0
+                  minimum: 0.0
+                  type: integer
+                maxItems: 10000
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: storagequotas.warren.internal
 spec:
   group: warren.internal
@@ -10423,6 +10586,14 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - pods
+  verbs:
+  - create
+  - delete
+  - get
+- apiGroups:
+  - ""
+  resources:
   - persistentvolumes
   verbs:
   - create
@@ -10452,6 +10623,12 @@ rules:
   - watch
 - apiGroups:
   - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - get
+- apiGroups:
+  - ""
   resourceNames:
   - nnf-dm-manager-controller-manager
   resources:
@@ -10462,6 +10639,7 @@ rules:
   - ""
   resources:
   - configmaps
+  - persistentvolumeclaims
   verbs:
   - get
   - patch
@@ -10480,6 +10658,13 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims/status
+  - pods/status
+  verbs:
+  - patch
 - apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
@@ -10552,6 +10737,12 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+- apiGroups:
   - certificates.k8s.io
   resourceNames:
   - kubernetes.io/kube-apiserver-client
@@ -10580,6 +10771,12 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - dataworkflowservices.github.io
+  resources:
+  - workflows
+  verbs:
+  - create
 - apiGroups:
   - dataworkflowservices.github.io
   resources:
@@ -10779,6 +10976,23 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - storage.k8s.io
+  resources:
+  - csistoragecapacities
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - warren.internal
   resources:
   - jobrecords
@@ -10801,6 +11015,7 @@ rules:
   resources:
   - nvmehosts
   - nvmetargets
+  - storagegrants
   verbs:
   - list
   - watch
@@ -11205,6 +11420,13 @@ rules:
   - secrets
   verbs:
   - get
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -11218,3 +11440,20 @@ subjects:
 - kind: ServiceAccount
   name: warren-agent
   namespace: "{namespace}"
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: warren.internal
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+---
+allowVolumeExpansion: true
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: warren
+provisioner: warren.internal
+volumeBindingMode: WaitForFirstConsumer

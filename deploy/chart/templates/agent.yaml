@@ -1,6 +1,7 @@
 {{- if or (has "storage" .Values.families) (has "features" .Values.families) }}
 {{- $pool := .Values.pool }}
 {{- $mounts := include "warren.mounts" . }}
+{{- $kubelet := .Values.kubeletDir | default "/var/lib/kubelet" }}
 {{- $place := regexReplaceAll ",[^,/]*=[^,/]*$" $pool "" }}
 {{- $kind := $place | splitList ":" | first }}
 {{- $folder := trimPrefix (print $kind ":") $place }}
@@ -20,7 +21,8 @@
 {{- else if ne $place "null" }}
   {{- fail "the pool has to be file:DIR, dir:DIR, lvm:VG, nvme:DEVICE,... or null" }}
 {{- end }}
-{{- $arguments := list "agent" "--node=$(NODE_NAME)" (print "--pool=" (replace "$" "$$" $pool)) "--host-root=/.host" -}}
+{{- $shared = append $shared (list "kubelet" $kubelet $kubelet "Bidirectional") }}
+{{- $arguments := list "agent" "--node=$(NODE_NAME)" (print "--pool=" (replace "$" "$$" $pool)) "--host-root=/.host" (print "--kubelet-dir=" $kubelet) -}}
 
 apiVersion: apps/v1
 kind: DaemonSet

@@ -1,5 +1,5 @@
 {{- $mounts := include "warren.mounts" . }}
-{{- $arguments := list "operator" (print "--namespace=" .Release.Namespace) (print "--webhook-address=[::]:" (include "warren.webhookPort" .)) (print "--compute-mounts=" $mounts) (print "--server-mounts=" $mounts "/servers") -}}
+{{- $arguments := list "operator" (print "--namespace=" .Release.Namespace) (print "--image=" (replace "$" "$$" .Values.image)) (print "--webhook-address=[::]:" (include "warren.webhookPort" .)) (print "--compute-mounts=" $mounts) (print "--server-mounts=" $mounts "/servers") -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -81,6 +81,9 @@ model! {
             user_id: u32,
             /// That user's primary group.
             group_id: u32,
+            /// The user's other groups, in place of those that the node knows. Only warren has this
+            /// field.
+            groups: Option<Vec<u32>>,
             /// The NnfDataMovementProfile to follow. Empty means the default one.
             profile_reference: Option<ObjectReference>,
             /// Departures from that profile.
@@ -181,7 +184,7 @@ model! {
         optional {
             /// The absolute path on the storage node.
             path: String,
-            /// The NnfStorage or LustreFileSystem that the path lies in.
+            /// The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
             storage_reference: Option<ObjectReference>,
             /// For a source: copy only what matches this, beneath the folder `path`. It has `*`,
             /// `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren
@@ -198,6 +201,20 @@ model! {
             /// For a source on a compute's own mount: its per-compute folder. Only warren has this
             /// field.
             node_folder: String,
+            /// Set if the path lies in a pod's claim. Only warren has this field.
+            claim: Option<HeldClaim>,
+        }
+    }
+
+    /// A PersistentVolumeClaim that a pod of warren's keeps mounted on the node of a copy.
+    pub struct HeldClaim {
+        required {
+            /// That pod's UID.
+            holder: String,
+            /// Where that pod has the claim.
+            held_at: String,
+            /// The start of the copy's path, which stands for the claim's top.
+            root: String,
         }
     }
 

@@ -1,13 +1,16 @@
 //! `warren.internal`: warren's own kinds, with which a site shares its flash among users.
 //!
 //! A [`StorageQuota`] limits what they may hold, and each job leaves a [`JobRecord`]. Each
-//! node's [`NvmeTarget`] and [`NvmeHost`] say how it shares flash over the network.
+//! node's [`NvmeTarget`] and [`NvmeHost`] say how it shares flash over the network. A
+//! [`StorageGrant`] says whom a namespace's pods may act as.
 
 mod fabrics;
+mod grant;
 mod quota;
 mod record;
 
 pub use fabrics::*;
+pub use grant::*;
 pub use quota::*;
 pub use record::*;
 

@@ -16,6 +16,7 @@ use serde_json::Value;
 use warren_api::dws::Cause;
 use warren_api::dws::labels::OWNER_UID;
 use warren_kit::operands::OWNER_LABEL as OPERAND_OF;
+use warren_plan::names::{NOBODY, UNGRANTED_LABEL};
 
 use crate::kind::Kind::{self, *};
 use crate::object::{BEING_DELETED, Health, Id, Object, Reason, Wait};
@@ -39,7 +40,10 @@ pub fn read(kind: Kind, json: &Value) -> Object {
     object.since = writes.max().or(object.created);
 
     let id = |field: &str| json["spec"][field].as_u64().and_then(|it| it.try_into().ok());
-    (object.user, object.group) = (id("userID"), id("groupID"));
+    (object.user, object.group) = match json.label(UNGRANTED_LABEL).is_string() {
+        true => (Some(NOBODY), Some(NOBODY)),
+        false => (id("userID"), id("groupID")),
+    };
 
     reader(kind)(&mut object, json);
 

@@ -1,21 +1,33 @@
 //! Pods, and the kinds that run them.
 
 use serde_json::Value;
+use warren_pods::names::{STORAGE_FAILED, WORKFLOW_LABEL, workflow_name};
 
 use super::Fields;
 use crate::kind::Kind;
 use crate::object::{Details, Health, Id, Object, Reason, Role, Wait};
+use crate::text::plain;
 
 /// A container that waits for one of these reasons is on its way.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 /// A Job, an MPIJob or a BMC's Job.
 pub fn job(object: &mut Object, json: &Value) {
+    let has_directives = json.label(WORKFLOW_LABEL).is_string();
+    if has_directives {
+        let shared = workflow_name(&object.id.name, &object.uid);
+        object.dependencies = vec![Id::new(Kind::Workflow, &object.id.namespace, &shared)];
+    }
     if json.holds("Failed") {
         object.read_condition(Health::Failed, json.condition("Failed"));
         object.state = format!("failed {}", object.state).trim_end().into();
     } else if ["Complete", "Completed", "Succeeded"].iter().any(|it| json.holds(it)) {
         object.state = "complete".into();
+    } else if has_directives && json.holds("Suspended") {
+        object.state = "suspended".into();
+    } else if has_directives && json["status"]["ready"] != json["status"]["active"] {
+        // Its pods are not ready before their input is there, nor once their work has ended.
+        object.set_state(Health::Working, "active");
     } else if json["status"]["ready"].number() > 0 || json.holds("Running") {
         object.wait = Wait::Long;
         object.set_state(Health::Working, "running");
@@ -56,6 +68,10 @@ pub fn pod(object: &mut Object, json: &Value) {
     if json.label("app") == "nvidia-driver-daemonset" {
         object.details = Details::GpuDriver;
     }
+    let workflow = json.label(WORKFLOW_LABEL).as_str().map(plain);
+    object
+        .dependencies
+        .extend(workflow.map(|it| Id::new(Kind::Workflow, &object.id.namespace, &it)));
     // A pod's ReplicaSet is named for its Deployment and a hash.
     let set = json["metadata"]["ownerReferences"].items().find(|it| it["kind"] == "ReplicaSet");
     let set = set.map(|set| set["name"].text()).unwrap_or_default();
@@ -68,6 +84,9 @@ pub fn pod(object: &mut Object, json: &Value) {
         status["initContainerStatuses"].items().chain(status["containerStatuses"].items());
     if json.holds("Ready") || phase == "Succeeded" {
         object.state = phase;
+    } else if phase == "Failed" && status["reason"] == STORAGE_FAILED {
+        object.set_state(Health::Failed, "not started");
+        object.message = status["message"].text();
     } else if let Some((state, reason, message)) = containers.clone().find_map(failure) {
         object.set_state(Health::Failed, state);
         (object.reason, object.message) = (reason, message);

@@ -5,10 +5,11 @@
 //! and [`RunResult::gives_up`] is the one rule for setting that.
 
 use serde_json::{Value, json};
+use warren_api::dws::Workflow;
 use warren_api::dws::WorkflowState::{self, DataOut, PostRun, PreRun, Teardown};
-use warren_api::dws::{DriverEntry, DriverStatus, Workflow};
 use warren_kit::{Meta, wait_for};
-use warren_plan::names::{EXITED, FAILED_ANNOTATION};
+use warren_plan::ending::{Failure, has_staged_out};
+use warren_plan::names::FAILED_ANNOTATION;
 
 use crate::deadlines::{LONGEST_OUTAGE, with_retries, within};
 use crate::job::LONG_WAIT;
@@ -35,27 +36,6 @@ impl RunResult {
             Self::NeverRan | Self::GivenUp => true,
             Self::Succeeded => false,
             Self::Failed | Self::Unknown => is_destructive,
-        }
-    }
-}
-
-/// How a job has failed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Failure {
-    /// It chose to end with a status other than 0.
-    Exited,
-    /// It may have been killed, and so in the middle of writing.
-    Killed,
-}
-
-impl Failure {
-    /// A shell ends with 128 and more if a signal has killed its last command. A launcher whose rank
-    /// was killed often ends with 1, and so does an interpreter that meets an error as it writes.
-    pub fn of_status(status: u8) -> Option<Self> {
-        match status {
-            0 => None,
-            2..128 => Some(Self::Exited),
-            _ => Some(Self::Killed),
         }
     }
 }
@@ -141,8 +121,8 @@ impl Job {
 
     /// Says, before DataOut, that the job has failed. Its results then replace no others.
     pub async fn mark_failed(&self, failure: Failure) -> Result<(), Error> {
-        let how = if failure == Failure::Exited { EXITED } else { "true" };
-        self.merge(json!({ "metadata": { "annotations": { FAILED_ANNOTATION: how } } })).await
+        self.merge(json!({ "metadata": { "annotations": { FAILED_ANNOTATION: failure.mark() } } }))
+            .await
     }
 
     async fn hurry(&self) -> Result<(), Error> {
@@ -161,27 +141,6 @@ impl Job {
 /// Whether the storage has ever been mounted for the job. A Workflow in Teardown no longer says.
 pub fn may_have_run(workflow: &Workflow) -> bool {
     workflow.has_reached(PreRun) || workflow.spec.desired_state > PreRun
-}
-
-/// Whether all that DataOut had to do is done. This can be described in Teardown too.
-pub fn has_staged_out(workflow: &Workflow) -> bool {
-    entries(workflow).all(|entry| entry.watch_state != DataOut || entry.completed)
-}
-
-/// What has gone wrong in PostRun and DataOut and has not been mended, for people.
-pub fn troubles_after_run(workflow: &Workflow) -> Vec<String> {
-    let is_troubled = |entry: &&DriverEntry| {
-        [PostRun, DataOut].contains(&entry.watch_state)
-            && matches!(entry.status, Some(DriverStatus::Error | DriverStatus::TransientCondition))
-    };
-    let described = |it: &DriverEntry| {
-        format!("{} failed: DW Directive {}: {}", it.watch_state, it.dwd_index, it.message)
-    };
-    entries(workflow).filter(is_troubled).map(described).collect()
-}
-
-fn entries(workflow: &Workflow) -> impl Iterator<Item = &DriverEntry> {
-    workflow.status.iter().flat_map(|status| &status.drivers)
 }
 
 #[cfg(test)]

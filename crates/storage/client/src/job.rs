@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
-    Cause, ComputeNode, Computes, DriverStatus, ErrorType, Reason, StateStatus, Workflow,
-    WorkflowSpec, WorkflowState,
+    Cause, ComputeNode, Computes, Reason, StateStatus, Workflow, WorkflowSpec, WorkflowState,
 };
 use warren_api::nnf::{NnfContainerProfile, NnfDataMovement};
 use warren_directive::Directives;
@@ -17,6 +16,7 @@ use warren_directive::record::Record;
 use warren_directive::request::Request;
 use warren_directive::submission::Submission;
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
+use warren_plan::ending::{has_users_error, quoted_directive};
 use warren_plan::layout::Layout;
 use warren_plan::names::EARLY_PATHS_ANNOTATION;
 
@@ -247,10 +247,7 @@ impl Job {
 
     /// Whether the job has failed in a way that only its owner can mend.
     pub fn has_users_error(&self) -> Result<bool, Error> {
-        let (workflow, mark) = (self.workflow()?, format!("{} error: ", ErrorType::User));
-        let mut entries = workflow.status.iter().flat_map(|status| &status.drivers);
-        Ok(entries
-            .any(|it| it.status == Some(DriverStatus::Error) && it.message.starts_with(&mark)))
+        Ok(has_users_error(&*self.workflow()?))
     }
 }
 
@@ -271,16 +268,8 @@ fn is_withdrawn(workflow: &Workflow, wanted: WorkflowState) -> bool {
 }
 
 fn failure(workflow: &Workflow, state: WorkflowState) -> Error {
-    let status = workflow.status.clone().unwrap_or_default();
-    // The status quotes the first of the worst entries.
-    let quoted = status.drivers.iter().find(|entry| {
-        Some(entry.watch_state) == status.state
-            && entry.status.map(StateStatus::from) == status.status
-            && !entry.message.is_empty()
-    });
-    let directive =
-        quoted.and_then(|entry| workflow.spec.dw_directives.get(entry.dwd_index)).cloned();
-    Error::Failed { state, message: status.message, directive }
+    let message = workflow.status.clone().unwrap_or_default().message;
+    Error::Failed { state, message, directive: quoted_directive(workflow).cloned() }
 }
 
 #[cfg(test)]

@@ -15,8 +15,10 @@ pub mod nodes;
 mod persistent;
 mod space;
 
+pub use warren_plan::ending::{Failure, has_staged_out, troubles_after_run};
+
 pub use self::deadlines::OPERATOR_DEADLINE;
-pub use self::ending::{Failure, RunResult, has_staged_out, may_have_run, troubles_after_run};
+pub use self::ending::{RunResult, may_have_run};
 pub use self::error::Error;
 pub use self::job::{Job, Progress, is_independent_of_computes};
 pub use self::persistent::{Share, retain_reachable, shares};

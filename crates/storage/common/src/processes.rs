@@ -14,6 +14,7 @@ use warren_directive::request::TMPDIR;
 pub use warren_host::process_table::Entry;
 use warren_host::process_table::scan;
 use warren_kit::Meta;
+use warren_plan::names::SHARED_WORKFLOW_VARIABLE;
 
 /// How many processes a message names.
 pub const MOST_NAMED: usize = 3;
@@ -137,6 +138,9 @@ fn membership(job: &JobIdentity, environment: &[u8]) -> Membership {
     };
     let name = agrees("DW_WORKFLOW_NAME", &job.name);
     let namespace = agrees("DW_WORKFLOW_NAMESPACE", &job.namespace);
+    if [agrees(SHARED_WORKFLOW_VARIABLE, &job.name), namespace] == [Some(true); 2] {
+        return Membership::ThisJob;
+    }
     // A job that is submitted from within another inherits whichever variables it is not given.
     if [name, namespace, agrees("SLURM_JOB_ID", &job.slurm_job_id)].contains(&Some(false)) {
         return Membership::AnotherJob;

@@ -97,6 +97,9 @@ impl Copy {
         });
         let is_own_scratch = to.storage.as_ref().is_some_and(|it| it.starts_with(JOB_PREFIX));
         let is_shared = direction == Direction::Out && !to.names_task && !is_own_scratch;
+        // Nobody can know beforehand which node a pod will have, and so where to find its results.
+        let is_pods_result =
+            context.submission.pod.is_some() && direction == Direction::Out && !is_checkpoint;
         let copy = Self {
             direction,
             source,
@@ -107,7 +110,7 @@ impl Copy {
             is_optional: flag(directive, "optional")?,
             profile: directive.value("profile").map(String::from),
             excluded: excluded.transpose()?.unwrap_or_default(),
-            merges: flag(directive, "merge")?,
+            merges: flag(directive, "merge")? || is_pods_result,
             every: every.transpose()?.or(is_checkpoint.then_some(USUAL_INTERVAL)),
             is_checkpoint,
         };
@@ -140,9 +143,9 @@ impl Copy {
         }
         let mut folder = self.destination.path().trim_end_matches('/').to_owned();
         // An array that is submitted again has a new id, and each task still has to find its state.
-        if self.subfolder.take().is_some() {
-            folder += "/task-";
-            folder += context.submission.variable(ARRAY_TASK_ID).unwrap_or_default();
+        if let Some(own) = self.subfolder.take() {
+            let task = context.submission.variable(ARRAY_TASK_ID);
+            folder = format!("{folder}/{}", task.map_or(own, |task| format!("task-{task}")));
         }
         Ok(Self { destination: Location::Global(folder + "/"), ..self })
     }
@@ -188,7 +191,8 @@ impl Location {
         let Some(variable) = &path.storage else {
             // A pattern that starts at the very top has nothing before it.
             let plain = if path.plain.is_empty() { "/" } else { &path.plain };
-            return Ok(Self::Global(plain.into()));
+            let pod = context.submission.pod.as_ref();
+            return Ok(Self::Global(pod.map_or(plain.into(), |pod| pod.on_node(plain))));
         };
         let (command, name) = match variable.strip_prefix(JOB_PREFIX) {
             Some(name) => ("jobdw", name),

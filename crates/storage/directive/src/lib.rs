@@ -11,6 +11,7 @@ mod job;
 mod line;
 pub mod path;
 pub mod paths;
+pub mod pod;
 pub mod record;
 pub mod request;
 pub mod review;

@@ -13,6 +13,7 @@ use super::submission::{
 };
 use super::words::{self, Piece, Quoting};
 use crate::paths;
+use crate::pod::{COMPLETION_INDEX, POD_NAME};
 
 pub const JOB_PREFIX: &str = "DW_JOB_";
 pub const PERSISTENT_PREFIX: &str = "DW_PERSISTENT_";
@@ -236,7 +237,10 @@ impl<I: Iterator<Item = Piece>> Expansion<'_, I> {
             let known = known.chain([format!("${JOB_PREFIX}name")]).collect();
             return Err(Error::Unknown { spelling, known });
         };
-        self.names_task |= [JOB_ID, SLURM_JOB_ID, ARRAY_TASK_ID].contains(&name);
+        self.names_task |= match self.submission.pod {
+            Some(_) => [POD_NAME, COMPLETION_INDEX].contains(&name),
+            None => [JOB_ID, SLURM_JOB_ID, ARRAY_TASK_ID].contains(&name),
+        };
         let is_first = self.text.is_empty() && self.storage.is_none();
         self.text += &escaped(&format!("{value:0>width$}"));
         if is_first && name == SLURM_SUBMIT_DIR {

@@ -101,6 +101,11 @@ fn drop_trailing_separator(lines: &mut Vec<&[u8]>) {
     }
 }
 
+/// Whether `line` starts with `#`, and is neither a directive nor nearly one.
+pub fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with('#') && matches!(line::classify(line), Line::Other)
+}
+
 /// The directives in one option of a command line. The first marker is optional, and each new
 /// line or further marker starts another.
 pub fn from_option(option: &str) -> Vec<String> {

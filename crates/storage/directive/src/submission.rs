@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use warren_api::dws::Workflow;
 use warren_api::nnf::Arrivals;
 
+use crate::pod::PodTerms;
 use crate::record::Record;
 
 pub const USER: &str = "USER";
@@ -56,6 +57,9 @@ pub struct Submission {
     /// Set on a job that only saves what another left in kept storage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saves: Option<Saving>,
+    /// Set on the job of a Kubernetes pod, and on one that saves what such a job left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodTerms>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,8 +124,11 @@ impl Submission {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// The folder that keeps one task of an array apart from the others.
+    /// The folder that keeps one task of an array, or one pod of a Job, apart from the others.
     pub fn task_folder(&self) -> Option<String> {
+        if let Some(pod) = &self.pod {
+            return pod.folder.clone();
+        }
         Some(format!("task-{}_{}", self.variable(ARRAY_JOB_ID)?, self.variable(ARRAY_TASK_ID)?))
     }
 

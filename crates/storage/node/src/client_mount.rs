@@ -3,7 +3,7 @@
 use std::fs::{Permissions, set_permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ use warren_pool::{Error as PoolError, Kind, Pool};
 use warren_storage_common::processes::Entry;
 use warren_storage_common::status::publish;
 
+use crate::csi::directives::Bind;
 use crate::occupancy::Blockers;
 use crate::reach::{Attached, Attachment, Place, Standing};
 use crate::volume::{make_private_to, set_owner};
@@ -71,8 +72,14 @@ pub async fn reconcile(agent: &Agent, pass: &Pass, mut client: Arc<ClientMount>)
             }
             _ => {
                 let (job, known) = (client.spec.job.clone(), agent.unmount_waits.known(&client));
+                let kubelet = agent.kubelet.clone();
                 let remove = move |pool: &Pool| match job {
-                    Some(job) => unmount_unless_in_use(pool, &mount, &place, &job, &known),
+                    Some(job) => match take_from_pods(kubelet.as_deref(), &job, &place.path)? {
+                        none if none.is_empty() => {
+                            unmount_unless_in_use(pool, &mount, &place, &job, &known)
+                        }
+                        blockers => Ok(blockers),
+                    },
                     None => unmount(pool, &mount, &place).map(|()| Blockers::default()),
                 };
                 agent.on_pool_unlimited(remove).await
@@ -241,6 +248,20 @@ fn mount_at(pool: &Pool, host: &Host, mount: &Mount, place: &Place) -> Result<()
         set_owner(path, user, group)?;
     }
     Ok(())
+}
+
+/// Takes the job's `storage` from the pods that have it, unless their containers are still running.
+fn take_from_pods(
+    kubelet: Option<&Path>,
+    job: &JobIdentity,
+    storage: &Path,
+) -> Result<Blockers, Error> {
+    let binds = kubelet.map(|it| Bind::all(it, job, storage)).transpose()?.unwrap_or_default();
+    let members = Bind::users(&binds)?;
+    if members.is_empty() {
+        binds.iter().try_for_each(Bind::remove)?;
+    }
+    Ok(Blockers { members, holders: Vec::new() })
 }
 
 /// Unmounts, unless the job still has processes, which are then returned.

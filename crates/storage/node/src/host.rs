@@ -101,9 +101,7 @@ impl Host {
         if self.root.is_none() || folders.is_empty() {
             return Ok(());
         }
-        unshare(CloneFlags::CLONE_NEWNS)?;
-        // Unmounts still have to arrive here, and nothing may go the other way.
-        mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        make_own_mount_namespace()?;
         for folder in folders {
             let graft = || {
                 if folder.parent().is_none() {
@@ -140,6 +138,12 @@ impl Host {
             Some(groups_in(getent(root, "initgroups", name)?.strip_prefix(name)?))
         })
     }
+}
+
+/// Unmounts still have to arrive in it, and nothing may go the other way.
+pub(crate) fn make_own_mount_namespace() -> io::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
 /// Runs the machine's own `getent`, since only that knows its directory service.

@@ -12,6 +12,7 @@
 //! | `node_storage` | `provision`, with the `volume::Driver` of the storage's type |
 //! | `client_mount` | a `reach::Attachment`, such as a job-wide file system's client |
 //! | [`fabrics`] | the kernel's NVMe target and host, of which it only reports |
+//! | [`csi`], for the kubelet | mounts of the pool's volumes, and binds of what `client_mount` has mounted |
 //! | [`movement`] | a worker process for each copy, which a job can ask for through [`offload`] |
 //!
 //! `layout` chooses the driver, the `job_wide::Engine` and the attachment, once for all of them.
@@ -20,10 +21,12 @@ mod audit;
 mod block_storage;
 mod client_mount;
 mod computes;
+pub mod csi;
 mod ec_data;
 mod error;
 pub mod fabrics;
 pub mod first_start;
+mod grpc;
 mod host;
 mod job_wide;
 mod layout;
@@ -80,6 +83,8 @@ pub struct Settings {
     pub offload_socket: String,
     /// Nothing if the cluster has no other machines.
     pub fabrics: Option<fabrics::Settings>,
+    /// The folder of the node's kubelet, if pods are to get storage here.
+    pub kubelet: Option<PathBuf>,
 }
 
 /// What all of the controllers on a node share.
@@ -90,6 +95,7 @@ struct Agent {
     fabrics: Arc<fabrics::Fabrics>,
     private_mounts: Option<PathBuf>,
     private_job_wide_mounts: Option<PathBuf>,
+    kubelet: Option<PathBuf>,
     client_mounts: Cache<ClientMount>,
     movements: Cache<NnfDataMovement>,
     unmount_waits: occupancy::Waits,
@@ -136,6 +142,7 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
         pool: Arc::new(settings.pool),
         private_mounts: settings.private_mounts,
         private_job_wide_mounts: settings.private_job_wide_mounts,
+        kubelet: settings.kubelet,
         client_mounts: cluster.cache(own()),
         movements: cluster.cache(own()),
         meters: usage::Meters::default(),
@@ -151,6 +158,9 @@ pub fn start(cluster: &mut Cluster, settings: Settings) {
 
     if let Some(computes) = settings.serves {
         tokio::spawn(fabrics::restore_exports(agent.clone()));
+        if let Some(kubelet) = agent.kubelet.as_ref().filter(|_| !agent.pool.is_null()) {
+            csi::start(cluster, &agent, kubelet);
+        }
         for engine in layout::ENGINES {
             engine.start_controllers(cluster, &agent, own());
         }

@@ -54,7 +54,8 @@ pub fn restart(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
     layout::driver(volume.content).start(pool, request)
 }
 
-/// Gives a volume that is mounted nowhere the capacity that its spec has now.
+/// Gives a volume the capacity that its spec has now. Only a claim's may be mounted meanwhile, as no
+/// other machine ever has that.
 pub fn grow(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
     let (id, spec) = (request.id(), request.spec());
     let driver = layout::driver(spec.file_system_type);
@@ -62,6 +63,7 @@ pub fn grow(pool: &Pool, request: &VolumeRequest) -> Result<(), Error> {
     pool.grow(
         &id,
         driver.requirements(spec.lustre_storage.back_fs).footprint(pool, spec.capacity),
+        request.is_for_claim(),
     )?;
     if pool.has_devices() { driver.grow(pool, request) } else { Ok(()) }
 }

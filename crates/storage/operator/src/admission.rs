@@ -84,7 +84,8 @@ pub fn admit(site: &Site, workflow: &mut Workflow) -> Result<(), String> {
         }
     }
 
-    let capacity = site.default_tmpdir.filter(|_| submission.saves.is_none());
+    let capacity =
+        site.default_tmpdir.filter(|_| submission.saves.is_none() && submission.pod.is_none());
     let added = capacity.and_then(|it| tmpdir::default_for(&workflow.spec.dw_directives, it));
     workflow.spec.dw_directives.extend(added);
     let lines = &workflow.spec.dw_directives;

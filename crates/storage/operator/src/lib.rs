@@ -33,6 +33,7 @@ mod needs;
 mod ownership;
 mod persistent;
 mod planning;
+mod pods;
 mod policies;
 mod ports;
 mod sealing;
@@ -70,6 +71,7 @@ use warren_storage_common::job_lease;
 
 pub use self::admission::{Site, admit, admit_with, submission_of};
 pub use self::needs::needs;
+pub use self::pods::admission::admit_with as admit_pods_with;
 pub use self::policies::all as policies;
 
 #[derive(Clone)]
@@ -83,6 +85,8 @@ pub struct Settings {
     pub namespace: Option<String>,
     /// How many JobRecords are kept.
     pub history: usize,
+    /// warren's own image. Pods and claims are served only if it is known.
+    pub image: Option<String>,
 }
 
 struct Operator {
@@ -213,6 +217,9 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
     cluster.control_singleton(&operator, "the jobs' records", history::reconcile);
     global::start(cluster);
     gauges::serve(&operator);
+    if let Some(image) = operator.settings.image.clone() {
+        pods::start(cluster, &operator, image);
+    }
     if operator.settings.taint_storage_nodes {
         cluster.control_singleton(
             &operator,

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{
     ConfigMap, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service,
 };
 use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use warren_api::dws::{
     ClientMount, Computes, DWDirectiveRule, DirectiveBreakdown, PersistentStorageInstance, Servers,
@@ -21,23 +22,28 @@ use warren_api::nnf::{
     NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
     NnfNodeECData, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
-use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
+use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageGrant, StorageQuota};
 use warren_kit::family::{Needs, Rights};
 use warren_kit::webhook::Hook;
 use warren_kit::{OptionalCache, certificates, guard};
 use warren_plan::containers::mpi::MpiJob;
 use warren_plan::names::FAMILY;
 
-use crate::{admission, policies};
+use crate::{admission, pods, policies};
 
 pub fn needs() -> Needs {
     Needs {
         crds: warren_api::storage_crds(),
-        hooks: vec![Hook::on_create::<Workflow>(), admission::state_hook()],
-        operator: guard::with_rights(operator(), FAMILY),
+        hooks: [Hook::on_create::<Workflow>(), admission::state_hook()]
+            .into_iter()
+            .chain(pods::admission::hooks())
+            .collect(),
+        operator: guard::with_rights(for_pods(operator()), FAMILY),
         agent: agent(),
-        // The key that the manager's workers accept.
         agent_in_pod: Rights::default()
+            // What to mount for a pod's directives.
+            .on::<PersistentVolume>("list watch")
+            // The key that the manager's workers accept.
             .on_named::<Secret>(vec![DATA_MOVEMENT_MANAGER_NAME.into()], "get"),
     }
 }
@@ -101,6 +107,20 @@ fn operator() -> Rights {
         )
         .on_named::<ValidatingAdmissionPolicy>(policies::names(), "create patch")
         .on_named::<ValidatingAdmissionPolicyBinding>(policies::names(), "create patch")
+}
+
+/// What it takes besides to serve pods and their claims.
+fn for_pods(rights: Rights) -> Rights {
+    rights
+        .on::<Workflow>("create")
+        .on::<StorageGrant>("list watch")
+        // It makes and deletes holders, and gives other pods their outcome.
+        .on::<Pod>("get create delete status")
+        .on::<Job>("get")
+        .on::<PersistentVolume>("get")
+        .on::<PersistentVolumeClaim>("get patch status")
+        .on::<StorageClass>("list watch")
+        .on::<CSIStorageCapacity>("list watch create patch delete")
 }
 
 fn agent() -> Rights {

@@ -4,7 +4,7 @@
 use warren_api::dws::{Workflow, WorkflowState};
 use warren_meta::Meta;
 
-use crate::kept::WARREN_RUN;
+use crate::kept::{KUBERNETES, WARREN_RUN};
 use crate::names::{CUT_OFF_ANNOTATION, EXITED, FAILED_ANNOTATION};
 
 /// Of a job that has run: whether its scheduler says that it failed, or it was [cut short](cut_short).
@@ -17,7 +17,7 @@ pub fn has_failed(workflow: &Workflow) -> bool {
 pub fn has_ended_by_itself(workflow: &Workflow) -> bool {
     let is_stock_plugins = workflow.label("origin") == Some("burst_buffer.lua");
     let would_be_told =
-        [WARREN_RUN, "slurm"].contains(&&*workflow.spec.wlm_id) && !is_stock_plugins;
+        [WARREN_RUN, KUBERNETES, "slurm"].contains(&&*workflow.spec.wlm_id) && !is_stock_plugins;
     cut_short(workflow).is_none()
         && workflow.annotation(FAILED_ANNOTATION).map_or(would_be_told, |how| how == EXITED)
 }

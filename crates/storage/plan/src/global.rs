@@ -33,6 +33,22 @@ impl Fault for NotGlobal {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the pod's namespace has not been granted the global file system at {0}; an administrator can add it to the namespace's StorageGrant"
+)]
+pub struct NotGranted(pub String);
+
+impl Fault for NotGranted {
+    fn class(&self) -> (ErrorType, Severity) {
+        (ErrorType::User, Severity::Fatal)
+    }
+
+    fn reason(&self) -> Reason {
+        Cause::InvalidDirective.into()
+    }
+}
+
 /// The innermost of `all` that holds `path`.
 pub fn holding<'a>(
     all: &'a [Arc<LustreFileSystem>],

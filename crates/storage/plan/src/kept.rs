@@ -17,6 +17,8 @@ pub const KEPT_FROM: &str = "warren.internal/kept-from";
 pub const EXPIRES: &str = "warren.internal/expires";
 /// What `warren run` calls itself as a scheduler.
 pub const WARREN_RUN: &str = "warren-run";
+/// The scheduler of pods' jobs.
+pub const KUBERNETES: &str = "kubernetes";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -75,6 +77,7 @@ fn submitting(wlm_id: &str, directive: &str) -> Option<String> {
         "slurm" => Some(format!("sbatch --bb='{MARKER} {directive}' --wrap=true")),
         // Fluxion takes storage only for a job that asks for nodes.
         FLUX => Some(format!("flux run -N1 -S dw='{MARKER} {directive}' true")),
+        KUBERNETES => Some(format!("{MARKER} {directive}")),
         _ => None,
     }
 }
@@ -118,7 +121,13 @@ pub fn saving_job(
     let recorded = recorded.map(Submission::decode).transpose()?;
     let Some(destination) = &asked.destination else {
         let owed = recorded.filter(|_| !kept.directives.is_empty());
-        return Ok((kept.directives, owed.ok_or_else(|| Error::NoDestination(name()))?));
+        let mut owed = owed.ok_or_else(|| Error::NoDestination(name()))?;
+        // A pod has what its namespace is granted now, whatever the job that left the results had.
+        if let Some(own) = own.pod {
+            let terms = owed.pod.get_or_insert_default();
+            (terms.file_systems, terms.groups) = (own.file_systems, own.groups);
+        }
+        return Ok((kept.directives, owed));
     };
     let mounted_at = recorded.and_then(|it| it.saves).map(|it| it.mounted_at).unwrap_or_default();
     let saves = Some(Saving { storage: name(), mounted_at, is_redirected: true });
@@ -127,7 +136,7 @@ pub fn saving_job(
         jiff::Timestamp::UNIX_EPOCH,
     ));
     let id = Some(&*kept.job_id).filter(|id| !id.is_empty()).or(own.variable(JOB_ID));
-    let submission = Submission { time, saves, ..Submission::default() };
+    let submission = Submission { time, saves, pod: own.pod.clone(), ..Submission::default() };
     let copy = format!(
         "{MARKER} copy_out source=${}/ destination={}/",
         variable_of(&asked.name),

@@ -42,6 +42,18 @@ pub const QUEUED_LABEL: &str = "warren.internal/queued";
 pub const FOR_SPACE: &str = "true";
 pub const FOR_QUOTA: &str = "quota";
 
+/// On the Workflow and the storage of a pod whose user its namespace has not been granted. They count
+/// against the quota of [`NOBODY`], as the pod's author could have named anyone.
+pub const UNGRANTED_LABEL: &str = "warren.internal/ungranted";
+/// The user and the group that own nothing.
+pub const NOBODY: u32 = 65534;
+
+/// On the storage of a PersistentVolumeClaim, the name of its PersistentVolume.
+pub const VOLUME_LABEL: &str = "warren.internal/volume";
+
+/// The variable that names a pod's second Workflow, which has the storage that its Job's pods share.
+pub const SHARED_WORKFLOW_VARIABLE: &str = "WARREN_SHARED_WORKFLOW";
+
 /// The variable that tells a job where to ask for copies, if that is not the usual socket.
 pub const OFFLOAD_SOCKET_VARIABLE: &str = "WARREN_OFFLOAD_SOCKET";
 

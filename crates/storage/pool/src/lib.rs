@@ -354,10 +354,10 @@ mod tests {
         let (folder, spec) = with_record(&begun);
         let (pool, device) = (Pool::open(&spec).unwrap(), folder.path().join(VOLUMES).join("v-0"));
         fs::write(&device, "data").unwrap();
-        pool.grow("v-0", 300).unwrap();
-        assert!(matches!(pool.grow("v-0", 1001), Err(Error::NoRoom { .. })));
+        pool.grow("v-0", 300, false).unwrap();
+        assert!(matches!(pool.grow("v-0", 1001, false), Err(Error::NoRoom { .. })));
         assert_eq!(fs::read(&device).unwrap(), [&b"data"[..], &[0; 296]].concat());
-        pool.grow("v-0", 1000).unwrap();
+        pool.grow("v-0", 1000, false).unwrap();
         let volume = pool.volume("v-0").unwrap().unwrap();
         assert_eq!((volume.growing_from, pool.usage().unwrap()), (None, (1000, 1000)));
     }

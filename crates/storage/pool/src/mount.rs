@@ -318,6 +318,20 @@ pub fn no_follow() -> OpenOptions {
     options
 }
 
+/// Shows at the folder `path` what is mounted at `mounted`, with the same restrictions or more.
+pub fn bind_mounted(mounted: &Path, path: &Path, is_read_only: bool) -> Result<()> {
+    prepare_mount_point(path, false)?;
+    let bound = match is_read_only {
+        true => bind_read_only(mounted, path),
+        false => mount_bind(mounted, path).map_err(Into::into),
+    };
+    Ok(bound.during("mount", path)?)
+}
+
+pub fn is_mount_point(path: &Path) -> Result<bool> {
+    MountSource::Vanished(path.into()).is_at(path)
+}
+
 fn bind(inner: &Path, path: &Path) -> std::io::Result<()> {
     match mount_bind(inner, path) {
         Ok(()) => {

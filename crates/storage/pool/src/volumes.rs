@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use warren_host::files::remove_if_empty;
 use warren_host::process::Signal;
 
+use crate::content::is_bare;
 use crate::mount::MountSource;
 use crate::{Error, Kind, Pool, Result, Seal, Volume, WORK};
 
@@ -74,12 +75,16 @@ impl Pool {
         self.amend(id, |volume| volume.is_ready = true)
     }
 
-    /// Makes the volume at least `bytes` large, and fails while it is mounted. An attempt that fails
-    /// before the volume has changed gives the space back, and leaves the volume fit for jobs.
-    pub fn grow(&self, id: &str, bytes: u64) -> Result<()> {
+    /// Makes the volume at least `bytes` large. Unless it `may_be_mounted`, this fails while it is. An
+    /// attempt that fails before the volume has changed gives the space back, and leaves it fit for jobs.
+    pub fn grow(&self, id: &str, bytes: u64, may_be_mounted: bool) -> Result<()> {
         let volume = self.known(id)?;
         self.source(id)?.unmount(&self.work_path(id))?;
-        self.check_unmounted(id)?;
+        // LVM adds what others have written, and that is zeroed only once it is part of the device.
+        let would_leak = self.kind() == Kind::Lvm && is_bare(volume.content);
+        let check =
+            || if may_be_mounted && !would_leak { Ok(()) } else { self.check_unmounted(id) };
+        check()?;
         let from = volume.growing_from.map_or_else(|| self.backend.size(id, &volume), Ok)?;
         if from >= bytes && volume.growing_from.is_none() {
             return Ok(());
@@ -94,7 +99,7 @@ impl Pool {
         account(bytes.max(volume.bytes), Some(from))?;
         let wanted = self.known(id)?;
         // A mount may have begun before the record said so.
-        let grown = self.check_unmounted(id).and_then(|()| self.backend.grow(id, &wanted, from));
+        let grown = check().and_then(|()| self.backend.grow(id, &wanted, from));
         let size = self.backend.size(id, if grown.is_ok() { &wanted } else { &volume })?;
         if grown.is_ok() || size <= from {
             // Evening out its stripes may have taken more than the pool's limit leaves.

@@ -91,6 +91,10 @@ pub enum Command {
     CopyWorker,
     #[command(name = lookout::SUBCOMMAND, hide = true)]
     CopyLookout,
+    #[command(name = warren_pods::outcome::SUBCOMMAND, hide = true)]
+    AwaitResults,
+    #[command(name = warren_pods::holder::SUBCOMMAND, hide = true)]
+    HoldClaims,
     #[command(name = WATCHDOG, hide = true)]
     RunWatchdog(Watched),
 }
@@ -332,11 +336,14 @@ pub struct Manifests {
     /// The folder beneath which nodes mount jobs' storage, for systems whose /mnt is read-only
     #[arg(long, value_name = "DIR", default_value = DEFAULT_MOUNTS)]
     pub mounts: String,
+    /// The kubelets' own folder, which is their --root-dir
+    #[arg(long, value_name = "DIR", default_value = warren_install::DEFAULT_KUBELET_DIR)]
+    pub kubelet_dir: String,
     /// The port on which the API server reaches the operator's pods
     #[arg(long, value_name = "PORT", default_value_t = DEFAULT_WEBHOOK_PORT)]
     pub webhook_port: u16,
     /// Write the metal family beneath this folder, as a repository for `clusterctl init`
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["chosen", "output", "pool", "node_selector", "mounts"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["chosen", "output", "pool", "node_selector", "mounts", "kubelet_dir"])]
     pub clusterctl: Option<PathBuf>,
     /// The contract that it declares. Cluster API before 1.11 needs v1beta1
     #[arg(long, default_value = "v1beta2", value_parser = ["v1beta1", "v1beta2"], requires = "clusterctl")]

@@ -48,6 +48,9 @@ pub struct Operator {
     /// only operator]
     #[arg(long, value_name = "NAME")]
     pub namespace: Option<String>,
+    /// warren's own image, for the containers that it adds to pods [default: serve no pods or claims]
+    #[arg(long, value_name = "REF")]
+    pub image: Option<String>,
     /// Where the webhook listens. Without --namespace the API server is told to call it there
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     pub webhook_address: SocketAddr,
@@ -151,6 +154,9 @@ pub struct Agent {
     /// In a container: where the machine's own / is mounted
     #[arg(long, value_name = "DIR")]
     pub host_root: Option<PathBuf>,
+    /// Be the CSI plugin of the kubelet that has this folder
+    #[arg(long, value_name = "DIR")]
+    pub kubelet_dir: Option<PathBuf>,
     /// Register a Kubernetes Node and keep it Ready, where no kubelet does
     #[arg(long)]
     pub register_node: bool,

@@ -116,6 +116,7 @@ async fn storage(arguments: &Agent, name: &str) -> Result<warren_node::Settings>
         private_job_wide_mounts: arguments.private_lustre_mounts.clone(),
         offload_socket: arguments.offload_socket.clone(),
         fabrics: fabrics(arguments).await?,
+        kubelet: arguments.kubelet_dir.clone(),
     })
 }
 

@@ -42,6 +42,9 @@ impl<'a> Families<'a> {
                 self.arguments.default_tmpdir.clone(),
             )
         });
+        if let Some(image) = self.arguments.image.clone().filter(|_| has(Family::Storage)) {
+            warren_storage_operator::admit_pods_with(cluster, webhook, image);
+        }
         if has(Family::Metal) {
             warren_metal::admit_with(webhook);
         }
@@ -79,6 +82,7 @@ fn storage(arguments: &Operator) -> warren_storage_operator::Settings {
         is_for_flux: arguments.flux,
         history: arguments.history as usize,
         namespace: arguments.namespace.clone(),
+        image: arguments.image.clone(),
     }
 }
 

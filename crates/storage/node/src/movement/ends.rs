@@ -17,10 +17,11 @@ use warren_plan::outcome::{Fault, Step};
 use warren_plan::wait::Wait;
 use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 
-use super::Mover;
+use super::{Mover, claims};
 use crate::layout;
 
 const GLOBAL: &str = "LustreFileSystem";
+const CLAIM: &str = "PersistentVolumeClaim";
 /// File systems whose folders are shared wherever they are mounted.
 const SHARED_TYPES: [&str; 11] = [
     "lustre", "nfs", "nfs4", "ceph", "gpfs", "beegfs", "cifs", "smb3", "wekafs", "panfs",
@@ -75,12 +76,28 @@ pub async fn resolve(
     match reference.kind.as_deref() {
         Some(GLOBAL) => Ok((global(mover, Key::from(reference), &end.path).await?, None)),
         Some("NnfStorage") => allocation(mover, pass, end).await,
+        Some(CLAIM) => Ok((claim(mover, Key::from(reference), end).await?, None)),
         _ => Err(Error::Incomplete.into()),
     }
 }
 
+/// Whether `end` lies outside any job's storage: in a global file system, or in a claim.
 pub fn is_global(end: Option<&MovementEnd>) -> bool {
-    end.and_then(|end| end.storage_reference.as_ref()?.kind.as_deref()) == Some(GLOBAL)
+    matches!(
+        end.and_then(|end| end.storage_reference.as_ref()?.kind.as_deref()),
+        Some(GLOBAL | CLAIM)
+    )
+}
+
+async fn claim(mover: &Mover, key: Key, end: &MovementEnd) -> Step<Confined> {
+    let held = end.claim.clone().ok_or(Error::Incomplete)?;
+    let outside = || Error::Outside { path: end.path.clone(), root: held.root.clone() };
+    let found = confined(&held.root, &paths::beneath(&held.root, &end.path).ok_or_else(outside)?);
+    let is_held = move |_: &_| Ok(claims::holder_of(&held).is_ok_and(|it| it.is_some()));
+    match mover.agent.on_pool_unlimited(is_held).await? {
+        true => Ok(found),
+        false => Err(Wait::Mount(format!("the claim {key}")).into()),
+    }
 }
 
 async fn global(mover: &Mover, key: Key, path: &str) -> Step<Confined> {

@@ -4,6 +4,7 @@
 //! `engine`, a step of a `checkpoint`, or a profile's own `commands`.
 
 mod checkpoint;
+mod claims;
 mod command_lines;
 mod commands;
 mod ends;

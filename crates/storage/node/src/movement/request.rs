@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::nnf::{
-    BUILT_IN_COMMAND, CheckpointAction, CommandStatus, DATA_MOVEMENT_NAMESPACE, NnfDataMovement,
+    BUILT_IN_COMMAND, CheckpointAction, CommandStatus, DATA_MOVEMENT_NAMESPACE, HeldClaim,
+    MovementEnd, NnfDataMovement,
 };
 use warren_host::identity::Identity;
 use warren_host::logging;
@@ -34,6 +35,10 @@ pub struct CopyRequest {
     pub host: Host,
     /// The roots of those ends that are in a global file system.
     pub globals: Vec<PathBuf>,
+    /// The claim that an end is in, if one is.
+    pub claim: Option<HeldClaim>,
+    /// The user's other groups, if they are not those that the machine knows.
+    pub groups: Option<Vec<u32>>,
     pub task: Task,
     /// Whether it is fine for the source to be missing.
     pub is_optional: bool,
@@ -193,8 +198,10 @@ pub async fn build(
         _ => ends::resolve(mover, pass, spec.source.as_ref()).await?,
     };
     let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
+    let claim_in = |end: &Option<MovementEnd>| end.as_ref()?.claim.clone();
     let globals = [(&spec.source, &source), (&spec.destination, &destination)].into_iter();
-    let globals = globals.filter(|(end, _)| ends::is_global(end.as_ref()));
+    let globals =
+        globals.filter(|(end, _)| ends::is_global(end.as_ref()) && claim_in(end).is_none());
     let globals = globals.map(|(_, end)| end.root.clone()).collect();
     let number = |uid: &str| u32::from_str_radix(uid.split('-').next()?, 16).ok();
     let copy = movement.label(OWNER_UID).and_then(number).unwrap_or_default();
@@ -234,6 +241,8 @@ pub async fn build(
         staging,
         host: mover.agent.host.clone(),
         globals,
+        claim: claim_in(&spec.source).or(claim_in(&spec.destination)),
+        groups: spec.groups.clone(),
         task,
         is_optional: spec.is_optional,
         staged_at: staged_at.map(|time| time.0.into()),

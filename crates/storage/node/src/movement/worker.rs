@@ -18,7 +18,8 @@ use warren_storage_common::ending::{Ending, Failure};
 
 use super::protocol::{Report, send};
 use super::request::{CopyRequest, Task};
-use super::{commands, engine, lookout};
+use super::{claims, commands, engine, lookout};
+use crate::host;
 
 /// The hidden subcommand under which the program calls [`serve`].
 pub const SUBCOMMAND: &str = "copy-worker";
@@ -105,8 +106,16 @@ pub fn serve() -> io::Result<()> {
 }
 
 fn prepare(request: &CopyRequest) -> io::Result<Credentials> {
-    let credentials = request.host.credentials(request.identity).map_err(io::Error::other)?;
+    let credentials = match &request.groups {
+        Some(groups) => request.identity.credentials_with(|| Some(groups.clone())),
+        None => request.host.credentials(request.identity),
+    };
+    let credentials = credentials.map_err(io::Error::other)?;
     request.host.bind_folders(&request.globals)?;
+    if let Some(claim) = &request.claim {
+        host::make_own_mount_namespace()?;
+        claims::graft(claim)?;
+    }
     let is_live = matches!(&request.task, Task::Checkpoint(task) if task.looks_at_processes());
     if (is_live || request.staging.leaves_busy_files) && request.identity.user != getuid().as_raw()
     {

@@ -26,6 +26,7 @@ impl Client {
     }
 
     /// The error is of the kind `ConnectionReset` if the agent has gone, and so may come back.
+    /// A `method` that starts with a slash is another service's.
     pub async fn call<Asked, Reply>(&self, method: &str, asked: Asked) -> io::Result<Reply>
     where
         Asked: Message + 'static,
@@ -33,7 +34,8 @@ impl Client {
     {
         let service = tower::service_fn(|request| self.0.clone().send_request(request));
         let mut grpc = Grpc::with_origin(service, Uri::from_static("http://localhost"));
-        let path = format!("{}{method}", wire::SERVICE).parse().map_err(io::Error::other)?;
+        let prefix = if method.starts_with('/') { "" } else { wire::SERVICE };
+        let path = format!("{prefix}{method}").parse().map_err(io::Error::other)?;
         let reply = grpc.unary(tonic::Request::new(asked), path, ProstCodec::default()).await;
         reply.map(tonic::Response::into_inner).map_err(|status: Status| {
             let is_refusal = status.code() == tonic::Code::PermissionDenied;

@@ -4,7 +4,6 @@
 //! namespace, which belongs to the job and is carried out like any other. The node makes the copy
 //! from the job's own mount, and so does not unmount until the copy has ended.
 
-mod authority;
 mod calls;
 mod client;
 mod create;
@@ -12,20 +11,9 @@ mod socket;
 pub mod wire;
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::TryFutureExt;
-use hyper::body::Incoming;
-use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use prost::Message;
-use tokio::net::{UnixListener, UnixStream};
-use tonic::body::Body;
-use tonic::server::Grpc;
-use tonic::{Response, Status};
-use tonic_prost::ProstCodec;
+use tokio::net::UnixListener;
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{ClientMount, WorkflowState};
 use warren_api::lustre::LustreFileSystem;
@@ -36,13 +24,12 @@ use warren_kit::{Cache, Cluster, Meta, Pass, Scope};
 use self::calls::Caller;
 pub use self::client::Client;
 use crate::Agent;
+use crate::grpc::{self, unary};
 
 /// Where upstream's clients look.
 pub const USUAL_SOCKET: &str = "/var/run/nnf-dm.sock";
 /// Any user can connect, and none may use up the agent's descriptors or its memory.
 const MOST_CONNECTIONS_OF_A_USER: usize = 256;
-const MOST_CALLS_ON_A_CONNECTION: u32 = 64;
-const LARGEST_REQUEST: usize = 64 << 10;
 
 struct Service {
     agent: Arc<Agent>,
@@ -87,35 +74,17 @@ async fn accept(listener: UnixListener, service: Arc<Service>) {
     // Each connection holds a clone of its user's token.
     let mut users = HashMap::<u32, Arc<()>>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let stream = grpc::accept(&listener).await;
         let Ok(peer) = stream.peer_cred() else { continue };
         let token = users.entry(peer.uid()).or_default().clone();
         if Arc::strong_count(&token) <= MOST_CONNECTIONS_OF_A_USER + 1 {
             let caller = Caller { service: service.clone(), peer };
-            tokio::spawn(async move { (serve(stream, caller).await, token) });
+            tokio::spawn(async move { (grpc::serve(stream, caller, route).await, token) });
         }
     }
 }
 
-async fn serve(stream: UnixStream, caller: Caller) {
-    let answer = hyper::service::service_fn(|request| {
-        let caller = caller.clone();
-        async move { Ok::<_, Infallible>(route(caller, request).await) }
-    });
-    let mut server = http2::Builder::new(TokioExecutor::new());
-    let server = server.max_concurrent_streams(MOST_CALLS_ON_A_CONNECTION);
-    let (from_client, to_client) = stream.into_split();
-    let (mended, to_server) = tokio::io::duplex(authority::LARGEST_FRAME);
-    tokio::select! {
-        _ = server.serve_connection(TokioIo::new(tokio::io::join(mended, to_client)), answer) => {}
-        _ = authority::relay(from_client, to_server) => {}
-    }
-}
-
-async fn route(caller: Caller, request: http::Request<Incoming>) -> http::Response<Body> {
+async fn route(caller: Caller, request: grpc::Request) -> grpc::Response {
     let method = request.uri().path().strip_prefix(wire::SERVICE).unwrap_or_default().to_owned();
     match &*method {
         "Version" => unary(request, caller, Caller::version).await,
@@ -124,23 +93,6 @@ async fn route(caller: Caller, request: http::Request<Incoming>) -> http::Respon
         "Cancel" => unary(request, caller, Caller::cancel).await,
         "Delete" => unary(request, caller, Caller::delete).await,
         "List" => unary(request, caller, Caller::list).await,
-        _ => Status::unimplemented("there is no such method").into_http(),
+        _ => grpc::no_such_method(),
     }
-}
-
-async fn unary<Asked, Reply, F>(
-    request: http::Request<Incoming>,
-    caller: Caller,
-    answer: fn(Caller, Asked) -> F,
-) -> http::Response<Body>
-where
-    Asked: Message + Default + 'static,
-    Reply: Message + 'static,
-    F: Future<Output = Result<Reply, Status>> + Send,
-{
-    let method = tower::service_fn(move |asked: tonic::Request<Asked>| {
-        answer(caller.clone(), asked.into_inner()).map_ok(Response::new)
-    });
-    let mut grpc = Grpc::new(ProstCodec::default()).max_decoding_message_size(LARGEST_REQUEST);
-    grpc.unary(method, request).await
 }

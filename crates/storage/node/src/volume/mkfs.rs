@@ -12,7 +12,7 @@ use warren_plan::space::footprint::with_margin;
 use warren_pool::mount::{MountOptions, MountSource, PLAIN_LINE};
 use warren_pool::{Kind, Pool, Volume};
 
-use super::{Driver, VolumeRequest, make_private_to, make_readable};
+use super::{Driver, VolumeRequest, make_readable};
 use crate::Error;
 use crate::requirements::Requirements;
 
@@ -35,9 +35,7 @@ impl Driver for Mkfs {
         for _ in 0..MOST_ATTEMPTS {
             pool.discard(&id)?;
             holds = match pool.create(&id, &volume)? {
-                MountSource::Folder(folder) => {
-                    return make_private_to(&folder, spec.user_id, spec.group_id);
-                }
+                MountSource::Folder(folder) => return request.hand_over(&folder),
                 device => format(pool, request, &device)?,
             };
             match with_margin(spec.capacity).saturating_sub(holds) {
@@ -110,7 +108,7 @@ fn format(pool: &Pool, request: &VolumeRequest, device: &MountSource) -> Result<
         let usage = rustix::fs::statvfs(path).during("measure", path)?;
         let holds = usage.f_bavail * usage.f_frsize;
         if holds >= with_margin(spec.capacity) || !pool.can_grow() {
-            make_private_to(path, spec.user_id, spec.group_id)?;
+            request.hand_over(path)?;
             run_hooks(&spec.commandlines.post_mount, variables)?;
         }
         Ok(holds)

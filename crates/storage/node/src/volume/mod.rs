@@ -15,6 +15,7 @@ use warren_api::nnf::{BackFs, NnfNodeStorage, NnfNodeStorageSpec};
 use warren_host::files::During;
 use warren_host::shell::Variables;
 use warren_kit::Meta;
+use warren_plan::names::VOLUME_LABEL;
 use warren_pool::{Logical, Pool, Volume, entry_id};
 
 use crate::Error;
@@ -109,6 +110,20 @@ impl VolumeRequest {
             false => (format!("{storage}_{index}"), "lv".into()),
         };
         Some(Logical { group, name, sharers, lines: spec.commandlines.clone() })
+    }
+
+    pub fn is_for_claim(&self) -> bool {
+        self.object.label(VOLUME_LABEL).is_some()
+    }
+
+    /// Gives a new file system's top folder to the job's user. A claim's is open to any user, as an
+    /// emptyDir is, since only its pods have a way there.
+    pub fn hand_over(&self, root: &Path) -> Result<(), Error> {
+        match self.is_for_claim() {
+            true => Ok(fs::set_permissions(root, Permissions::from_mode(0o777))
+                .during("set the mode of", root)?),
+            false => make_private_to(root, self.spec().user_id, self.spec().group_id),
+        }
     }
 
     pub fn owner_variables(&self) -> Variables {

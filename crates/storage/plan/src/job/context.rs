@@ -17,10 +17,11 @@ use warren_api::nnf::labels::{
 use warren_directive::record::Record;
 use warren_directive::request::Request;
 use warren_directive::submission::Submission;
-use warren_directive::{Directives, request};
+use warren_directive::{Directives, pod, request};
 use warren_meta::{Key, Meta, Object};
 
 use super::timers::JobTimers;
+use crate::names::UNGRANTED_LABEL;
 use crate::observed::{Kind, Observed, Writable};
 use crate::outcome::{Fault, Step};
 use crate::ownership::owned_by;
@@ -91,6 +92,17 @@ impl<'a> Job<'a> {
 
     pub fn compute_path(self, index: usize) -> String {
         mount_paths::of_directive(&self.settings.compute_mounts, self.workflow.uid(), index)
+    }
+
+    /// Where the job's processes have the storage of directive `index`.
+    pub fn seen_path(self, index: usize) -> String {
+        let in_pod = self
+            .directives
+            .submission
+            .pod
+            .as_ref()
+            .and_then(|_| pod::mount_path(&self.request(index).ok()?.variable(index)?));
+        in_pod.unwrap_or_else(|| self.compute_path(index))
     }
 
     pub fn server_path(self, index: usize) -> String {
@@ -182,6 +194,9 @@ impl<'a> Job<'a> {
         let all = metadata.labels.get_or_insert_default();
         all.extend(labels::serving(self.workflow));
         all.insert(DIRECTIVE_INDEX.into(), index.to_string());
+        all.extend(
+            self.workflow.label(UNGRANTED_LABEL).map(|it| (UNGRANTED_LABEL.into(), it.into())),
+        );
         metadata.finalizers = Some(vec![finalizer.into()]);
         metadata
     }

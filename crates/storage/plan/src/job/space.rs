@@ -18,7 +18,7 @@ use super::status::Outcomes;
 use crate::names::{FOR_QUOTA, FOR_SPACE, QUEUED_LABEL};
 use crate::outcome::{Fault, Stall, Step};
 use crate::space::quota::Purpose;
-use crate::space::{Claim, Demand, Ledger, Obstacle, footprint, total};
+use crate::space::{Claim, Demand, Ledger, Obstacle, charged, footprint, total};
 use crate::wait::Wait;
 
 #[derive(Debug, thiserror::Error)]
@@ -117,11 +117,13 @@ pub fn check_quota_early(job: Job<'_>, index: usize) -> Step {
 /// Succeeds if the quotas of the job's user and of `group` allow `demand`.
 pub fn await_quota(job: Job<'_>, ledger: &Ledger, group: u32, demand: &Demand) -> Step {
     let Some(quota) = quota(job).filter(|_| !demand.is_empty()) else { return Ok(()) };
+    let (_, group) = charged(&**job.workflow, job.workflow.spec.user_id, group);
     let claim = Claim { group, ..claim(job, demand.clone()) };
     ledger.check_quota(&quota.spec, &claim, 0, purpose(job))?;
     let waiting = job.labelled::<Workflow>(QUEUED_LABEL, FOR_QUOTA);
-    let own = waiting.iter().filter(|it| it.spec.user_id == claim.user && !it.is_deleting());
-    let own = Vec::from_iter(own.map(|it| Claim::of(it, jiff::Timestamp::MAX)));
+    let all =
+        waiting.iter().filter(|it| !it.is_deleting()).map(|it| Claim::of(it, jiff::Timestamp::MAX));
+    let own = Vec::from_iter(all.filter(|it| it.user == claim.user));
     let allowed = ledger.check_quota_now(&quota.spec, &claim, &own);
     allowed.map_err(|taken| Wait::Quota { taken, demand: claim.demand }.into())
 }

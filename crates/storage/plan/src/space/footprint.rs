@@ -46,6 +46,14 @@ pub fn of_volume(content: FileSystemType, capacity: u64, unit: u64) -> u64 {
     device.checked_next_multiple_of(unit).unwrap_or(u64::MAX)
 }
 
+/// The largest capacity of an XFS that takes no more than `bytes`, or 0 if none is that small.
+pub fn largest_xfs_in(bytes: u64, unit: u64) -> u64 {
+    (0..63).rev().fold(0, |capacity, bit| {
+        let larger = capacity | 1 << bit;
+        if of_volume(FileSystemType::Xfs, larger, unit) <= bytes { larger } else { capacity }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -70,6 +78,15 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn an_xfs_fits_just_if_it_is_no_larger_than_the_largest(
+            bytes in 0..1_u64 << 42,
+            unit in prop::sample::select(&[0, MIB, 4 * MIB][..]),
+        ) {
+            let (largest, takes) = (largest_xfs_in(bytes, unit), |it| of_volume(FileSystemType::Xfs, it, unit));
+            prop_assert!((largest == 0 || takes(largest) <= bytes) && takes(largest + 1) > bytes);
+        }
+
         #[test]
         fn a_lustre_target_offers_its_capacity(scale in 0..24, mebibytes in 1..1024_u64) {
             let capacity = (mebibytes * MIB) << scale;

@@ -6,6 +6,7 @@ use warren_api::nnf::NnfStorage;
 use warren_meta::{Key, Meta};
 
 use super::Demand;
+use crate::names::{NOBODY, UNGRANTED_LABEL};
 
 /// The space of one NnfStorage.
 #[derive(Clone, Debug)]
@@ -45,6 +46,8 @@ impl Holding {
             _ if storage.is_deleting() => Tenure::Going,
             "Workflow" if has_computes(&owner) => Tenure::Job,
             "Workflow" => Tenure::Unstarted,
+            // An ephemeral volume goes with its pod.
+            "Pod" => Tenure::Job,
             "NnfSystemStorage" => Tenure::System,
             _ if storage.spec.sealed => Tenure::Kept,
             _ => Tenure::Persistent,
@@ -53,8 +56,14 @@ impl Holding {
             true => Blocker::of(storage),
             false => crate::wait::blocker_of_kind(label(OWNER_KIND), &owner),
         };
-        Self { user: storage.spec.user_id, group: storage.spec.group_id, tenure, holder, bytes }
+        let (user, group) = charged(storage, storage.spec.user_id, storage.spec.group_id);
+        Self { user, group, tenure, holder, bytes }
     }
+}
+
+/// The user and the group whose quotas count the space of `object`, which has these ids.
+pub fn charged(object: &impl Meta, user: u32, group: u32) -> (u32, u32) {
+    if object.label(UNGRANTED_LABEL).is_some() { (NOBODY, NOBODY) } else { (user, group) }
 }
 
 impl Tenure {

@@ -19,7 +19,7 @@ use warren_api::dws::{Blocker, Computes, Servers, Storage, Workflow, node_of_sto
 use warren_api::nnf::{FileSystemType, NnfStorage};
 use warren_meta::{Key, Meta};
 
-pub use self::holding::{Holding, Tenure};
+pub use self::holding::{Holding, Tenure, charged};
 use crate::counts::some_of;
 use crate::names::{FOR_SPACE, QUEUED_LABEL};
 use crate::observed::Observed;
@@ -96,8 +96,9 @@ impl Claim {
             workflow.status.as_ref().filter(|it| it.state == Some(workflow.spec.desired_state));
         let since = status.and_then(|it| it.desired_state_change.as_ref()).map_or(now, |it| it.0);
         let demand = status.and_then(|it| it.warren.as_ref()).map(|it| it.demand.clone());
-        let (user, group, demand) =
-            (workflow.spec.user_id, workflow.spec.group_id, demand.unwrap_or_default());
+        let (user, group) =
+            holding::charged(workflow, workflow.spec.user_id, workflow.spec.group_id);
+        let demand = demand.unwrap_or_default();
         Self { since, job: workflow.key(), user, group, demand, has_computes: false }
     }
 

@@ -60,7 +60,7 @@ fn new_owner(job: Job<'_>, unsaved: &Unsaved, storage_type: StorageType) -> Step
     let (key, user) = (job.instance_key(&kept::name_for(workflow, index)), workflow.spec.user_id);
     let directive = &job.directives.lines[index];
     let mut wanted = persistent::new_instance(&key, directive, storage_type, user);
-    let (storage, mounted_at) = (key.name.clone(), job.compute_path(index));
+    let (storage, mounted_at) = (key.name.clone(), job.seen_path(index));
     wanted.spec.kept =
         Some(record(job, unsaved, Saving { storage, mounted_at, is_redirected: false }));
     wanted.set_annotation(KEPT_FROM, workflow.name());

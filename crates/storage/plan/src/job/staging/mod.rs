@@ -31,7 +31,7 @@ use crate::{failure, profiles};
 pub fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     for end in [&copy.source, &copy.destination] {
         if let Location::Global(path) = end {
-            movements::global_end(job, path)?;
+            movements::permitted_end(job, path)?;
         }
         if let Some(Ok(Request::Use(used))) = end.directive().map(|index| job.request(index))
             // If it cannot be used at all, its own directive says so.
@@ -46,6 +46,8 @@ pub fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     let is_plain = |end: &Location| end.path().is_empty() || shell::is_plain(end.path());
     let has_special_path = !is_plain(&copy.source) || !is_plain(&copy.destination);
     let needs = [
+        // Only that engine keeps a copy from following a link out of its storage.
+        (job.directives.submission.pod.is_some(), "a pod's copy"),
         (!copy.pattern.is_empty(), "a pattern"),
         (!copy.excluded.is_empty(), "exclude="),
         (copy.merges, "merge=true"),

@@ -3,21 +3,24 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use warren_api::dws::{Cause, ClientMount, Computes, ErrorType, Reason, Severity};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::nnf::labels::{
     DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX, set_initiator, set_teardown_state,
 };
 use warren_api::nnf::{
-    DATA_MOVEMENT_NAMESPACE, FollowedLinks, MovementEnd, NnfDataMovement, NnfDataMovementProfile,
-    NnfDataMovementSpec, NnfStorage,
+    DATA_MOVEMENT_NAMESPACE, FollowedLinks, HeldClaim, MovementEnd, NnfDataMovement,
+    NnfDataMovementProfile, NnfDataMovementSpec, NnfStorage,
 };
 use warren_api::reference_to;
 use warren_directive::copy::{Copy, Direction, Location};
+use warren_directive::record::Record;
 use warren_meta::{Key, Meta};
 
 use crate::global;
-use crate::global::NotGlobal;
+use crate::global::NotGranted;
+use crate::holder::{self, Holder};
 use crate::job::accesses::{self, Clients};
 use crate::job::context::Job;
 use crate::layout::Layout;
@@ -26,7 +29,7 @@ use crate::nodes::OnNode;
 use crate::outcome::{Fault, Stall, Step};
 use crate::shares::{self, Allocation, shares};
 use crate::storage::serving_nodes;
-use crate::wait::Wait;
+use crate::wait::{Wait, blocker};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -109,12 +112,15 @@ pub fn wanted(job: Job<'_>, index: usize, copy: &Copy) -> Step<Vec<NnfDataMoveme
     let sources = ends(job, &copy.source, &allocations)?;
     let destinations = ends(job, &copy.destination, &allocations)?;
     let plain = spec_for(job, index, copy);
+    // A copy of job-wide storage is split among its nodes, but only one has the job's claims.
+    let sole =
+        holder::is_needed_for(job.directives, copy).then(|| await_holder(job)).transpose()?;
     let each = allocations.iter().zip(sources).zip(destinations).map(|((own, from), to)| {
         let spec = between(&plain, from, to);
         let name = unique_on_node(&job.key(index));
         let (node, name) = match own {
             Some(own) => (own.node, format!("{name}-{}", own.index_on_node)),
-            None => (DATA_MOVEMENT_NAMESPACE, name),
+            None => (sole.as_ref().map_or(DATA_MOVEMENT_NAMESPACE, |it| &it.node), name),
         };
         let mut movement = on(job, index, node, name, spec);
         set_teardown_state(&mut movement.metadata, copy.direction.state());
@@ -157,8 +163,8 @@ pub fn on_computes(
 
 fn between(plain: &NnfDataMovementSpec, from: MovementEnd, to: MovementEnd) -> NnfDataMovementSpec {
     let mut source = plain.source.clone().unwrap_or_default();
-    (source.path, source.storage_reference, source.node_folder) =
-        (from.path, from.storage_reference, from.node_folder);
+    (source.path, source.storage_reference, source.node_folder, source.claim) =
+        (from.path, from.storage_reference, from.node_folder, from.claim);
     plain.clone().with_source(source).with_destination(to)
 }
 
@@ -166,13 +172,13 @@ fn between(plain: &NnfDataMovementSpec, from: MovementEnd, to: MovementEnd) -> N
 fn spec_for(job: Job<'_>, index: usize, copy: &Copy) -> NnfDataMovementSpec {
     let mounted_at = match &job.directives.submission.saves {
         Some(saving) => saving.mounted_at.clone(),
-        None => copy.source.directive().map(|it| job.compute_path(it)).unwrap_or_default(),
+        None => copy.source.directive().map(|it| job.seen_path(it)).unwrap_or_default(),
     };
     let links = copy.links.unwrap_or_else(|| usual_links(job, index, copy));
     let is_guarded = copy.direction == Direction::Out && links != FollowedLinks::Nothing;
     let others = job.directives.scratch_file_systems().into_iter();
     let others = others.filter(|&other| is_guarded && copy.source.directive() != Some(other));
-    let others = Vec::from_iter(others.map(|other| job.compute_path(other)));
+    let others = Vec::from_iter(others.map(|other| job.seen_path(other)));
     let source = MovementEnd::default()
         .with_pattern(&copy.pattern)
         .with_excluded(copy.excluded.clone())
@@ -227,18 +233,48 @@ fn on(
 ) -> NnfDataMovement {
     let key =
         if node == DATA_MOVEMENT_NAMESPACE { Key::new(node, name) } else { on_node(node, name) };
-    let spec = spec
+    let mut spec = spec
         .with_user_id(job.workflow.spec.user_id)
         .with_group_id(job.workflow.spec.group_id)
         .with_profile_reference(job.key(index).reference::<NnfDataMovementProfile>());
+    spec.groups = job.directives.submission.pod.as_ref().map(|pod| pod.groups.clone());
     let metadata = job.metadata(&key, index, finalizer::MOVEMENT);
     NnfDataMovement::default().with_metadata(metadata).with_spec(spec).for_node(node)
 }
 
-pub fn global_end(job: Job<'_>, path: &str) -> Result<MovementEnd, NotGlobal> {
+/// The end at a `path` outside the job's storage, if the job may use it. A claim's lacks its holder.
+pub fn permitted_end(job: Job<'_>, path: &str) -> Step<MovementEnd> {
+    let (end, pod) = (MovementEnd::default().with_path(path), &job.directives.submission.pod);
+    if let Some((index, mount)) = pod.as_ref().and_then(|pod| pod.claim_holding(path)) {
+        let claim = Key::new(job.workflow.namespace(), &mount.claim);
+        let held =
+            HeldClaim::default().with_held_at(holder::held_at(index)).with_root(mount.root());
+        return Ok(end
+            .with_storage_reference(claim.reference::<PersistentVolumeClaim>())
+            .with_claim(held));
+    }
     let all = job.all::<LustreFileSystem>();
-    let reference = reference_to(global::holding(&all, path)?);
-    Ok(MovementEnd::default().with_path(path).with_storage_reference(reference))
+    let file_system = global::holding(&all, path)?;
+    if pod.as_ref().is_some_and(|pod| !pod.may_use(&file_system.spec.mount_root)) {
+        return Err(NotGranted(file_system.spec.mount_root.clone()).into());
+    }
+    Ok(end.with_storage_reference(reference_to(file_system)))
+}
+
+pub fn global_end(job: Job<'_>, path: &str) -> Step<MovementEnd> {
+    let mut end = permitted_end(job, path)?;
+    if let Some(claim) = &mut end.claim {
+        claim.holder = await_holder(job)?.uid;
+    }
+    Ok(end)
+}
+
+pub fn await_holder(job: Job<'_>) -> Step<Holder> {
+    let missing = || {
+        let pod = blocker::<Pod>(&holder::key_of(job.workflow));
+        Wait::ObjectTo(pod, "mount the job's claims".into()).into()
+    };
+    Holder::on(&**job.workflow).ok().flatten().ok_or_else(missing)
 }
 
 /// One end of the copy, as each allocation's storage node sees it.

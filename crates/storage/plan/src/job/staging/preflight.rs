@@ -33,10 +33,12 @@ pub fn check_destinations(job: Job<'_>, storage: usize) -> Step {
     };
     let mut checks = Vec::new();
     for (path, index) in destinations {
-        let spec =
-            NnfDataMovementSpec::default().with_destination(movements::global_end(job, path)?);
+        let end = movements::global_end(job, path)?;
+        let holder = end.claim.as_ref().map(|_| movements::await_holder(job)).transpose()?;
+        let node = holder.as_ref().map_or(share.node, |holder| &holder.node);
+        let spec = NnfDataMovementSpec::default().with_destination(end);
         let name = format!("{}-check", unique_on_node(&job.key(index)));
-        let check = movements::check(job, index, share.node, name, spec);
+        let check = movements::check(job, index, node, name, spec);
         checks.push((index, job.ensure(check)?));
     }
     checks.into_iter().try_for_each(|(index, check)| {
