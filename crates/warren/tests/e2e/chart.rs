@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use warren_install::{DEFAULT_WEBHOOK_PORT, Family, access, agent, operator};
+use warren_install::{DEFAULT_WEBHOOK_PORT, Family, access, agent, csi, operator};
 
 use crate::kubelet::helm;
 use crate::support::{Ran, WARREN};
@@ -33,7 +33,10 @@ fn generated() -> Vec<(String, Vec<Value>)> {
     let mut files = vec![("common".into(), common.concat())];
     for family in Family::ALL {
         let crds = family.needs().crds.into_iter().map(|crd| kept(json!(crd)));
-        files.push((family.to_string(), crds.chain(access::of(family, NAMESPACE)).collect()));
+        files.push((
+            family.to_string(),
+            crds.chain(access::of(family, NAMESPACE)).chain(csi::of(family)).collect(),
+        ));
         let hooks = operator::webhook(&[family], NAMESPACE)["webhooks"].take();
         files.push((format!("{family}-webhooks"), vec![hooks]));
     }
@@ -79,10 +82,12 @@ pub fn it_passes_lint_and_equals_the_manifests() {
     assert_same("warren-system", &json!({ "image": "warren:1" }), &["--image=warren:1"]);
     let alone = json!({ "image": "warren:1", "families": ["metal"] });
     assert_same("warren-system", &alone, &["--image=warren:1", "--families=metal"]);
-    let reused = json!({ "image": "a", "mounts": null, "webhookPort": null });
+    let reused = json!({ "image": "a", "mounts": null, "kubeletDir": null, "webhookPort": null });
     assert_same("warren-system", &reused, &["--image=a"]);
-    let managed = json!({ "image": "a", "mounts": "/var/mnt/nnf", "webhookPort": 10250 });
-    let options = ["--image=a", "--mounts=/var/mnt/nnf", "--webhook-port=10250"];
+    let managed =
+        json!({ "image": "a", "mounts": "/var/mnt/nnf", "kubeletDir": "/k", "webhookPort": 10250 });
+    let options =
+        ["--image=a", "--mounts=/var/mnt/nnf", "--kubelet-dir=/k", "--webhook-port=10250"];
     assert_same("warren-system", &managed, &options);
     let selector = json!({ "example.org/flash": true, "rack": "07" });
     for pool in [

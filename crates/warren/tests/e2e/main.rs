@@ -2,10 +2,11 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 macro_rules! trials {
-    // The tests of a lab have its lane's name before their own.
-    ($lane:literal, $run:expr; $($module:ident::$test:ident),* $(,)?) => {
+    // The tests of a lab have a name before their own, which is usually their lane's.
+    ($lane:literal, $($rest:tt)*) => { trials![$lane in $lane, $($rest)*] };
+    ($suite:literal in $lane:literal, $run:expr; $($module:ident::$test:ident),* $(,)?) => {
         [$($crate::lanes::trial(
-            concat!($lane, "::", stringify!($module), "::", stringify!($test)),
+            concat!($suite, "::", stringify!($module), "::", stringify!($test)),
             $lane,
             || $run($module::$test),
         )),*]
@@ -47,6 +48,7 @@ mod metal;
 mod mishaps;
 mod objects;
 mod persistent;
+mod pods;
 mod ports;
 mod profiles;
 mod raw;
@@ -300,9 +302,16 @@ fn main() -> ExitCode {
         .flat_map(|of| of()),
     );
     trials.extend(
-        [mishaps::trials, guest::trials, machines::trials, real_lustre::trials, kubelet::trials]
-            .iter()
-            .flat_map(|of| of()),
+        [
+            mishaps::trials,
+            guest::trials,
+            machines::trials,
+            real_lustre::trials,
+            pods::trials,
+            kubelet::trials,
+        ]
+        .iter()
+        .flat_map(|of| of()),
     );
 
     let mut arguments = Arguments::from_args();

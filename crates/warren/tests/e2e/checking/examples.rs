@@ -30,6 +30,7 @@ pub fn they_and_the_manuals_manifests_pass_the_check() {
         let report = report(&repository("examples"), &["--strict", &family.to_string()], 0);
         assert!(report["objects"] != 0 && report["skipped"][0].is_null(), "{report}");
     }
+    assert_eq!(report(&repository("examples"), &["--strict", "kubernetes"], 0)["objects"], 1);
 
     // From a line that starts an object to the end of its block or here-document.
     let manifest = regex_lite::Regex::new(r"(?ms)^ *apiVersion: .*?^ *(```|END$)").unwrap();

@@ -61,7 +61,7 @@ impl Lab {
         let pods = format!("kubectl -n {NAMESPACE} get pods -l {selector} -o name");
         self.node.wait_until(&format!("[ $({pods} | wc -l) = 2 ]"));
         self.api.wait(&format!("DaemonSet/{NAMESPACE}/warren-agent"), |it| {
-            it["status"]["numberReady"] == 1
+            it["status"]["numberReady"] == 1 + u8::from(self.second.get().is_some())
         });
         self.api.wait(&format!("Storage/default/{NODE}"), |it| it["status"]["status"] == "Ready");
         for replica in self.replicas() {

@@ -1,6 +1,7 @@
 //! The cluster with a kubelet, as a test sees it.
 
 use std::ops::Deref;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -15,7 +16,8 @@ const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 /// Kubernetes, with nothing of warren's installed. The node has the place's folder at the same
 /// path. What the place says of mounts, volumes and loop devices does not cover the node's.
 pub struct Lab {
-    // It uses the cluster's folder, and so has to go first.
+    // These use the cluster's folder, and so have to go first.
+    pub(super) second: OnceLock<Node>,
     pub node: Node,
     cluster: Cluster,
 }
@@ -28,7 +30,7 @@ impl Lab {
         let place = Place::new(None);
         let node = Node::start(&place);
         node.join_network();
-        Self { node, cluster: Cluster::at(place) }
+        Self { second: OnceLock::new(), node, cluster: Cluster::at(place) }
     }
 
     /// The status and body of the answer from a pod's or the node's address.

@@ -20,17 +20,22 @@ use std::path::PathBuf;
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
 
-use self::lab::Lab;
+pub use self::installed::USER;
+pub use self::lab::Lab;
+pub use self::node::Node;
 
-const NODE: &str = "node-0.example.org";
+pub const NODE: &str = "node-0.example.org";
+pub const SECOND: &str = "node-1.example.org";
 const NODE_ADDRESS: &str = "10.99.0.1";
 const WARREN_IMAGE: &str = "localhost/warren:test";
-const BUSYBOX_IMAGE: &str = "localhost/busybox:test";
+pub const BUSYBOX_IMAGE: &str = "localhost/busybox:test";
 
 static LAB: Mutex<Option<Lab>> = Mutex::new(None);
 
 pub fn trials() -> Vec<Trial> {
-    let trials = trials!["kubelet", on_lab;
+    // It comes first, while the lab still has the second node of the tests of pods.
+    let first = trials!["kubelet", on_both; second_node::a_job_spans_two_nodes,];
+    let others = trials!["kubelet", on_lab;
         jobs::a_job_outlasts_its_leader_and_its_agents_pod,
         jobs::a_pod_saves_for_a_running_job,
         jobs::a_shared_file_system_outlasts_its_agents_pod,
@@ -46,12 +51,15 @@ pub fn trials() -> Vec<Trial> {
         managed::a_job_runs_on_a_tainted_node_with_other_mounts_and_ports,
         managed::the_hooks_of_an_operator_that_ran_by_hand_give_way,
         managed::slurms_credentials_outlast_the_cap_on_tokens,
-        second_node::a_job_spans_two_nodes,
         replicas::both_admit_with_certificates_that_they_replace,
         replicas::a_frozen_leader_writes_no_more_and_a_stopped_one_hands_over,
         jobs::a_minute_without_the_api_server_harms_nothing,
         uninstall::neither_kubectl_nor_helm_takes_users_data,
     ];
+    unless_skipped(first.into_iter().chain(others))
+}
+
+pub fn unless_skipped(trials: impl IntoIterator<Item = Trial>) -> Vec<Trial> {
     let obstacle = obstacle();
     if let Some(obstacle) = obstacle {
         assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI, but {obstacle}");
@@ -79,16 +87,27 @@ fn obstacle() -> Option<&'static str> {
     }
 }
 
+fn on_both(test: fn(&Lab)) {
+    with_lab(move |lab| test(lab));
+}
+
+fn on_lab(test: fn(&Lab)) {
+    with_lab(move |lab| {
+        lab.remove_second_node();
+        test(lab);
+    });
+}
+
 /// Gives `test` the lab to itself, on a thread that is in the node's network and no other. So are
 /// the threads and programs that it starts. A test that fails takes the lab with it.
-fn on_lab(test: fn(&Lab)) {
+pub fn with_lab(test: impl FnOnce(&mut Lab) + Send + 'static) {
     let thread = std::thread::spawn(move || {
         let mut slot = LAB.lock();
-        let lab = slot.take().unwrap_or_else(Lab::start);
+        let mut lab = slot.take().unwrap_or_else(Lab::start);
         lab.node.join_network();
         lab.empty_data();
         lab.empty_audit();
-        test(&lab);
+        test(&mut lab);
         *slot = Some(lab);
     });
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -54,7 +54,7 @@ impl Node {
     fn run(folder: &Path, first: Option<u32>) -> Self {
         let Programs { etcd, api_server, controller_manager, kubectl } =
             Programs::find(&mut |_| {}).unwrap();
-        let bin = folder.join("cluster/bin");
+        let bin = folder.join(if first.is_some() { "second/bin" } else { "cluster/bin" });
         fs::create_dir_all(&bin).unwrap();
         for (name, program) in [
             ("etcd", etcd),

@@ -8,6 +8,7 @@ use super::installed::{NAMESPACE, POOL};
 use super::jobs::scratch_of;
 use super::{Lab, WARREN_IMAGE, helm};
 use crate::chart::CHART;
+use crate::pods::site::{self, claim_spec, with_claim};
 use crate::support::{Job, Ran, SCRATCH, assert_holds};
 
 const GUARD: &str = "kubectl get validatingadmissionpolicybindings -o name | grep in-use";
@@ -34,6 +35,12 @@ fn run(lab: &Lab, directive: &str, script: &str) -> String {
     output
 }
 
+fn run_pod(lab: &Lab, script: &str) -> String {
+    lab.api.create("Job/default/pod", with_claim(site::job(&[], script), "data")).unwrap();
+    lab.api.wait("Job/default/pod", |it| it["status"]["succeeded"] == 1);
+    lab.node.sh("kubectl logs job/pod; kubectl delete job/pod --cascade=foreground >&2")
+}
+
 pub fn neither_kubectl_nor_helm_takes_users_data(lab: &Lab) {
     lab.install();
     run(lab, "create_persistent type=xfs capacity=100MiB name=kept", ":");
@@ -41,6 +48,11 @@ pub fn neither_kubectl_nor_helm_takes_users_data(lab: &Lab) {
     let job = lab.submit("job", &[SCRATCH]);
     let scratch = scratch_of(&job.go(&Job::STATES[..4]));
     lab.node.sh(&format!("echo running >{scratch}/file"));
+
+    lab.api
+        .create("PersistentVolumeClaim/default/data", json!({ "spec": claim_spec("10Mi") }))
+        .unwrap();
+    run_pod(lab, "echo claimed >/data/file");
 
     let uninstall = format!("{} | kubectl delete --ignore-not-found -f -", lab.manifests());
     lab.node.try_sh(&uninstall).ends(1).says("since warren has jobs or persistent storage");
@@ -65,6 +77,9 @@ pub fn neither_kubectl_nor_helm_takes_users_data(lab: &Lab) {
     lab.empty_audit();
     assert_eq!(run(lab, "persistentdw name=kept", "cat file"), "lasting");
     run(lab, "destroy_persistent name=kept", ":");
+    assert_eq!(run_pod(lab, "cat /data/file"), "claimed");
+    lab.node.sh("kubectl delete pvc data");
+    lab.node.wait_until(r#"left=$(kubectl get pv -o name); [ -z "$left" ]"#);
     lab.assert_clean();
 
     lab.node.wait_until(&format!("! {{ {GUARD}; }}"));

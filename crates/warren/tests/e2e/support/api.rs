@@ -14,7 +14,7 @@ use warren_api::dws::labels::{OWNER_KIND, WORKFLOW_NAME};
 
 /// Never reached unless something is wrong.
 pub const DEADLINE: Duration = Duration::from_secs(120);
-const FOREIGN_KINDS: [(&str, &str, &str); 28] = [
+const FOREIGN_KINDS: [(&str, &str, &str); 31] = [
     ("", "v1", "ConfigMap"),
     ("", "v1", "Event"),
     ("", "v1", "Namespace"),
@@ -29,11 +29,14 @@ const FOREIGN_KINDS: [(&str, &str, &str); 28] = [
     ("apps", "v1", "DaemonSet"),
     ("apps", "v1", "Deployment"),
     ("coordination.k8s.io", "v1", "Lease"),
+    ("batch", "v1", "CronJob"),
     ("batch", "v1", "Job"),
     ("kubeflow.org", "v2beta1", "MPIJob"),
     ("node.k8s.io", "v1", "RuntimeClass"),
     ("policy", "v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io", "v1", "ClusterRole"),
+    ("storage.k8s.io", "v1", "CSINode"),
+    ("storage.k8s.io", "v1", "StorageClass"),
     ("topology.node.k8s.io", "v1alpha2", "NodeResourceTopology"),
     ("cluster.x-k8s.io", "v1beta1", "Cluster"),
     ("cluster.x-k8s.io", "v1beta2", "Cluster"),
