@@ -60,8 +60,14 @@ impl Lab<'_> {
         let programs = Programs::in_place(&cluster);
         let take_over = |name| Launch::take_over(&cluster, name, &programs.bin());
         let agent = format!("agent-{}", cluster.node());
-        let agent = take_over(&agent).start(&cluster, &shared, Handle::kill);
-        let launch = take_over("operator");
+        let (mut agent, mut launch) = (take_over(&agent), take_over("operator"));
+        let kubelet = super::pods::kubelet_dir(&cluster);
+        ["plugins_registry", "pods"]
+            .iter()
+            .for_each(|it| fs::create_dir_all(kubelet.join(it)).unwrap());
+        agent.arguments.push(format!("--kubelet-dir={}", kubelet.display()));
+        launch.arguments.push("--image=warren".into());
+        let agent = agent.start(&cluster, &shared, Handle::kill);
         let operator = RefCell::new(Some(launch.start(&cluster, &shared, Handle::kill)));
         work(&Lab {
             cluster: &cluster,

@@ -6,6 +6,7 @@ mod devices;
 mod disk;
 mod lab;
 mod network;
+mod pods;
 mod process;
 mod proxy;
 mod record;
@@ -28,10 +29,12 @@ use self::record::Record;
 /// Sets its stage, hands its play to the sweep, and clears the stage.
 type Scenario = fn(&Lab, &mut dyn FnMut(Play));
 
-const SCENARIOS: [(&str, Scenario); 9] = [
+const SCENARIOS: [(&str, Scenario); 11] = [
     ("storage", storage::a_job),
     ("cancelled", storage::a_cancelled_job),
     ("persistent", storage::a_persistent_life),
+    ("pod", pods::a_pods_life),
+    ("claim", pods::a_claims_life),
     ("features", crate::features::scenario::labelling),
     ("metal", crate::metal::scenario::provisioning),
     ("withdrawn", crate::metal::scenario::withdrawing),
@@ -60,7 +63,7 @@ const FOUND: [&str; 8] = [
     "gpu:stale:operator:POST:daemonsets:7",
 ];
 /// One more case of each of these is run, unless `WARREN_MISHAPS` names some.
-const SAMPLED: [&str; 5] = ["storage", "features", "metal", "tpu", "gpu"];
+const SAMPLED: [&str; 6] = ["storage", "pod", "features", "metal", "tpu", "gpu"];
 /// More than the longest delay between two attempts.
 const LONG_QUIET: Duration = Duration::from_secs(16);
 

@@ -210,7 +210,7 @@ fn go(job: &Job, cluster: &Cluster, state: &str) -> Result<(), String> {
     if status["ready"] == true { Ok(()) } else { Err(status["message"].to_string()) }
 }
 
-fn look(lab: &Lab, run: &Run) -> Value {
+pub fn look(lab: &Lab, run: &Run) -> Value {
     let ignored = Vec::from_iter(IGNORED.into_iter().chain(run.may_kill().then_some("restarts")));
     json!({ "objects": state::objects(&lab.cluster.api, &KINDS, &ignored), "node": holdings(lab) })
 }
@@ -235,13 +235,13 @@ fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
-fn bytes(seed: u64) -> Vec<u8> {
+pub fn bytes(seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; 1 << 18];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
 #[track_caller]
-fn assert_holds_bytes(file: &Path, seed: u64) {
+pub fn assert_holds_bytes(file: &Path, seed: u64) {
     assert!(fs::read(file).unwrap() == bytes(seed), "{} has other bytes", file.display());
 }
