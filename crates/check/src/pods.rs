@@ -96,7 +96,8 @@ fn gather<'a>(value: &'a Value, parent: &'a Value, path: Path, sites: &mut Vec<S
         for (key, text) in value[name]["annotations"].as_object().into_iter().flatten() {
             let text = text.as_str().unwrap_or_default();
             if key == DIRECTIVES_ANNOTATION
-                || key.to_lowercase().contains("warren") && text.trim_start().starts_with(MARKER)
+                || key.to_lowercase().contains("warren")
+                    && text.lines().any(|line| line.trim_start().starts_with(MARKER))
             {
                 let pod = Some(&value["spec"]).filter(|spec| spec["containers"].is_array());
                 sites.push(Site {
