@@ -115,12 +115,13 @@ pub fn storage_for(
         .with_allocation_sets(vec![set]);
     let key = storage_key(&volume::key_for(claim));
     let mut storage = NnfStorage::default().with_metadata(key.metadata()).with_spec(spec);
-    let (kind, name, uid) = match claim.controller().filter(|it| it.kind == "Pod") {
-        Some(pod) => ("Pod", &*pod.name, &*pod.uid),
-        None => ("PersistentVolumeClaim", claim.name(), claim.uid()),
+    let (kind, name) = match claim.controller().filter(|it| it.kind == "Pod") {
+        Some(pod) => ("Pod", &*pod.name),
+        None => ("PersistentVolumeClaim", claim.name()),
     };
     let name = head(name, LONGEST_LABEL).trim_end_matches(['-', '.']);
-    let namespace = claim.namespace();
+    // A claim's author can name any owner, and an owner's storage is found by this UID alone.
+    let (namespace, uid) = (claim.namespace(), claim.uid());
     let labels =
         [(OWNER_KIND, kind), (OWNER_NAME, name), (OWNER_NAMESPACE, namespace), (OWNER_UID, uid)];
     labels.into_iter().for_each(|(label, value)| storage.set_label(label, value));

@@ -7,11 +7,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PodSpec, SecurityContext};
-use warren_api::dws::{PersistentStorageInstance as Instance, StorageType};
+use warren_api::dws::{KeptResults, PersistentStorageInstance as Instance, StorageType};
 use warren_api::lustre::LustreFileSystem;
 use warren_api::site::StorageGrantSpec;
+use warren_directive::Directives;
 use warren_directive::pod::PodTerms;
 use warren_directive::request::Request;
+use warren_directive::submission::Submission;
 use warren_plan::global;
 use warren_plan::kept::KUBERNETES;
 use warren_plan::names::NOBODY;
@@ -92,7 +94,7 @@ impl Site<'_> {
                 self.ungranted("the pod runs as root".into(), "the user 0".into()),
             ));
         }
-        request.parts().try_for_each(|part| self.check(part, &identity))?;
+        request.parts().try_for_each(|part| self.check(part, &identity, spec))?;
         Ok(identity)
     }
 
@@ -136,7 +138,30 @@ impl Site<'_> {
         groups.find(|it| !self.grant.group_ids.contains(it)).map(|it| format!("the group {it}"))
     }
 
-    fn check(&self, part: &Part, identity: &Identity) -> Result<(), (usize, Denial)> {
+    /// They have the pod's storage mounted too, although nothing is copied as their users.
+    fn ungranted_in_init_containers(&self, spec: &PodSpec) -> Option<String> {
+        let pod = spec.security_context.clone().unwrap_or_default();
+        let is_in = |ids: &[u32], id: i64| id.try_into().is_ok_and(|id| ids.contains(&id));
+        spec.init_containers.iter().flatten().find_map(|container| {
+            let own = container.security_context.clone().unwrap_or_default();
+            let user =
+                own.run_as_user.or(pod.run_as_user).filter(|it| !is_in(&self.grant.user_ids, *it));
+            let group = own
+                .run_as_group
+                .or(pod.run_as_group)
+                .filter(|it| !is_in(&self.grant.group_ids, *it));
+            let what =
+                user.map(|it| format!("user {it}")).or(group.map(|it| format!("group {it}")))?;
+            Some(format!("the {what} of the container {}", container.name))
+        })
+    }
+
+    fn check(
+        &self,
+        part: &Part,
+        identity: &Identity,
+        spec: &PodSpec,
+    ) -> Result<(), (usize, Denial)> {
         let terms = self.complete(part.terms(), identity);
         let require = |need: String| match self.first_ungranted(identity) {
             Some(what) => Err(self.ungranted(need, what)),
@@ -167,11 +192,20 @@ impl Site<'_> {
             if is_used && instance.as_ref().is_some_and(|it| it.spec.fs_type == StorageType::Raw) {
                 return Err((directive, Denial::Raw));
             }
-            // What the namespace's own pods have left is no more than their scratch was.
+            // What the namespace's own pods have left is no more than their scratch was, unless it
+            // is to be saved into other persistent storage. The first line is for the kept storage.
             let kept = instance.as_ref().and_then(|it| it.spec.kept.as_ref());
-            if kept.is_none_or(|it| it.wlm_id != KUBERNETES) {
-                require("persistent storage belongs to a user".into())
-                    .map_err(|it| (directive, it))?;
+            let repeats_copies = part.saving().is_some_and(|it| it.destination.is_none());
+            let reaches_further = |kept: &KeptResults| {
+                let owed = Directives::submitted(kept.directives.clone(), Submission::default());
+                repeats_copies && owed.all().skip(1).any(|(_, it)| matches!(it, Request::Use(_)))
+            };
+            if kept.is_none_or(|it| it.wlm_id != KUBERNETES || reaches_further(it)) {
+                let need = || "persistent storage belongs to a user".to_owned();
+                require(need()).map_err(|it| (directive, it))?;
+                if let Some(what) = self.ungranted_in_init_containers(spec) {
+                    return Err((directive, self.ungranted(need(), what)));
+                }
             }
         }
         Ok(())

@@ -108,7 +108,7 @@ impl Injection<'_> {
 }
 
 /// Whether the pod gets the container [`RESULTS`]. One that is always restarted has no end to hold up.
-pub fn awaits_results(request: &PodRequest, spec: &PodSpec) -> bool {
+fn awaits_results(request: &PodRequest, spec: &PodSpec) -> bool {
     request.has_results() && matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure"))
 }
 
@@ -232,7 +232,7 @@ pub fn has_failure_rule(job: &JobSpec) -> bool {
     job.pod_failure_policy.iter().flat_map(|it| &it.rules).any(is_ours)
 }
 
-/// Has the Job fail, and not do its work again, if a pod's results cannot be saved. Kubernetes takes
+/// Has the Job fail, and not do its work again, if a pod's storage has failed for good. Kubernetes takes
 /// such a rule only if pods are never restarted, and are replaced only once they have ended.
 pub fn add_failure_rule(job: &mut JobSpec) {
     if job.template.spec.as_ref().is_none_or(|it| it.restart_policy.as_deref() != Some("Never")) {

@@ -27,13 +27,12 @@ const REMOVED: &str =
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub pod: &'a Pod,
+    /// A ResourceQuota may refuse it, and the pod gets no space without it.
     pub claim: Option<&'a PersistentVolumeClaim>,
     pub volume: Option<&'a PersistentVolume>,
     pub own: Option<Followed<'a>>,
     /// The Workflow that its Job's pods share.
     pub shared: Option<Followed<'a>>,
-    /// Whether a pod that it replaces is still saving its results, which this one may need.
-    pub has_predecessor: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -87,7 +86,7 @@ impl Observed<'_> {
         }
         // The shared storage gets its space first, or the pods that wait for it could take all there is.
         let is_due = self.own.is_some_and(|it| !it.computes.is_empty())
-            || !self.has_predecessor
+            || self.claim.is_some()
                 && (!self.is_sharing() || self.shared.is_some_and(|it| it.has_space));
         match self.node().filter(|_| is_due).map(|node| vec![node.to_owned()]) {
             None => Need::Nothing,
@@ -139,9 +138,9 @@ impl Observed<'_> {
             None if self.is_sharing() => return Some(Step::SubmitShared),
             Some(it) if it.workflow.is_deleting() => return None,
             Some(it) if it.workflow.spec.desired_state > PreRun => {
-                // One that was ended early, as by a suspension, makes way for another.
+                // One that was ended early, as by a suspension, makes way for another if it was saved.
                 let is_whole = it.workflow.annotation(FAILED_ANNOTATION).is_none();
-                let outcome = Outcome::of(it.workflow).filter(|_| is_whole)?;
+                let outcome = Outcome::of(it.workflow).filter(|it| is_whole || it.is_failure)?;
                 return match outcome.is_failure {
                     true => fail(&outcome.message, true),
                     false => Some(Step::Conclude(Conclusion::Needless)),

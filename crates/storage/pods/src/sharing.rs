@@ -87,11 +87,13 @@ impl Observed<'_> {
                     .any(|it| holds(job, it))
         });
         if self.workflow.spec.desired_state > PreRun {
-            // One that has seen all the work done stays, so that no later pod begins that again.
+            // One that has seen all the work done stays, so that no later pod begins that again. So
+            // does one that was not saved, or the Job could be Complete without its early results.
+            let outcome = Outcome::of(self.workflow);
             let is_whole = self.workflow.annotation(FAILED_ANNOTATION).is_none();
-            let need = Need::End { failure: None, is_awaited: waiting > 0 || is_whole && !is_over };
-            let waiters =
-                Outcome::of(self.workflow).map_or(Waiters::Hold, |it| Waiters::Release(Some(it)));
+            let stays = is_whole || outcome.as_ref().is_some_and(|it| it.is_failure);
+            let need = Need::End { failure: None, is_awaited: waiting > 0 || stays && !is_over };
+            let waiters = outcome.map_or(Waiters::Hold, |it| Waiters::Release(Some(it)));
             return Plan { need, waiters };
         }
 

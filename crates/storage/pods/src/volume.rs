@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
-    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
+    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod,
     VolumeNodeAffinity,
 };
 use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
@@ -16,13 +16,29 @@ use warren_api::node_namespace;
 use warren_meta::{Key, Meta, quantity};
 
 use crate::delivery;
-use crate::names::{DRIVER, NODE_LABEL, WORKFLOW_LABEL};
+use crate::names::{DRIVER, NODE_LABEL, STORAGE_CLASS, VOLUME, WORKFLOW_LABEL};
 
 const STORAGE: &str = "storage";
 
 /// Whether `claim` is one that admission has added to a pod with directives.
 pub fn is_for_directives(claim: &PersistentVolumeClaim) -> bool {
     claim.label(WORKFLOW_LABEL).is_some()
+}
+
+/// The size of the claim that admission has added to `pod`.
+pub fn claimed_by(pod: &Pod) -> Option<u64> {
+    let volume = pod.spec.as_ref()?.volumes.iter().flatten().find(|it| it.name == VOLUME)?;
+    let template = volume.ephemeral.as_ref()?.volume_claim_template.as_ref()?;
+    bytes_in(template.spec.resources.as_ref()?.requests.as_ref())
+}
+
+/// Whether `claim` is that one. The pod's author could make another of its name, which a quota would allow.
+pub fn is_claim_of(pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
+    let class = claim.spec.as_ref().and_then(|it| it.storage_class_name.as_deref());
+    claim.is_owned_by(pod.uid())
+        && is_for_directives(claim)
+        && class == Some(STORAGE_CLASS)
+        && requested_by(claim) >= claimed_by(pod)
 }
 
 /// The volume that `claim` has or will have.

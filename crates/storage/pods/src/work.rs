@@ -80,7 +80,11 @@ fn stop_requested_at(pod: &Pod) -> Option<i64> {
     let deleted = pod.metadata.deletion_timestamp.as_ref().map(|it| it.0.as_second() - grace);
     let status = pod.status.as_ref()?;
     let conditions = status.conditions.iter().flatten();
-    let disruptions = conditions.filter(|it| it.type_ == "DisruptionTarget" && it.status == "True");
+    // Any other disruption stops the pod by deleting it, and may never come to that.
+    let disruptions = conditions.filter(|it| {
+        (&*it.type_, &*it.status) == ("DisruptionTarget", "True")
+            && it.reason.as_deref() == Some("TerminationByKubelet")
+    });
     let disrupted =
         disruptions.map(|it| it.last_transition_time.as_ref().map_or(0, |time| time.0.as_second()));
     // The kubelet gives a reason if it has stopped the pod itself, and tells of that only afterwards.

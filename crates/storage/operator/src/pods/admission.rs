@@ -11,7 +11,7 @@ use warren_directive::request::Request;
 use warren_kit::webhook::{Hook, Webhook};
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope};
 use warren_plan::layout::Layout;
-use warren_pods::injection::{Injection, add_failure_rule, awaits_results, has_failure_rule};
+use warren_pods::injection::{Injection, add_failure_rule, has_failure_rule};
 use warren_pods::names::{DIRECTIVES_ANNOTATION, WORKFLOW_LABEL, workflow_name};
 use warren_pods::request::{MISPLACED, Origin, PodRequest};
 
@@ -64,7 +64,7 @@ pub fn admit_with(cluster: &mut Cluster, webhook: &mut Webhook, image: String) {
     webhook.add(of_cron_jobs, move |cron: &mut CronJob, _| {
         let job =
             cron.spec.as_ref().and_then(|it| it.job_template.spec.clone()).unwrap_or_default();
-        admission.template(cron.namespace(), &job).map(drop)
+        admission.template(cron.namespace(), &job)
     });
 }
 
@@ -100,33 +100,32 @@ impl Admission {
     }
 
     fn job(&self, job: &mut Job, old: Option<Job>) -> Result<(), String> {
-        let request = self.template(job.namespace(), &job.spec.clone().unwrap_or_default())?;
+        self.template(job.namespace(), &job.spec.clone().unwrap_or_default())?;
         job.set_label(WORKFLOW_LABEL, "");
         let spec = job.spec.get_or_insert_default();
         // A Job's rules cannot change, and applying its file again would take this one away.
-        let has_rule = match old {
-            Some(old) => old.spec.as_ref().is_some_and(has_failure_rule),
-            None => spec.template.spec.as_ref().is_some_and(|pod| awaits_results(&request, pod)),
-        };
-        if has_rule {
+        if old.is_none_or(|old| old.spec.as_ref().is_some_and(has_failure_rule)) {
             add_failure_rule(spec);
         }
         Ok(())
     }
 
-    fn template(&self, namespace: &str, job: &JobSpec) -> Result<PodRequest, String> {
+    fn template(&self, namespace: &str, job: &JobSpec) -> Result<(), String> {
         let annotation = directives_in(job.template.metadata.as_ref());
         let annotation =
             annotation.ok_or_else(|| format!("{DIRECTIVES_ANNOTATION}: {MISPLACED}"))?;
         let asked = (annotation, &job.template.spec.clone().unwrap_or_default());
-        Ok(self.site.judge(&Pass::default(), namespace, asked, &Origin::of_job(job))?.0)
+        self.site.judge(&Pass::default(), namespace, asked, &Origin::of_job(job)).map(drop)
     }
 
     fn nodes_of_persistent(&self, namespace: &str, request: &PodRequest) -> Vec<BTreeSet<String>> {
         let pass = &Pass::default();
-        let each = request.own.directives.all().filter_map(|(_, request)| {
-            let Request::Use(used) = request else { return None };
-            let instance = self.site.instances.get(pass, &Key::new(namespace, &used.name));
+        let used = request.own.directives.all().filter_map(|(_, request)| match request {
+            Request::Use(used) => Some(used.name.clone()),
+            _ => None,
+        });
+        let each = used.chain(request.own.saving().map(|it| it.name)).filter_map(|name| {
+            let instance = self.site.instances.get(pass, &Key::new(namespace, name));
             let instance =
                 instance.filter(|it| !Layout::of(it.spec.fs_type.into()).is_job_wide())?;
             let servers =

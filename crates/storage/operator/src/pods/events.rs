@@ -17,6 +17,8 @@ use super::Pods;
 use crate::ownership::children;
 
 const REPEAT_EVERY: Duration = Duration::from_secs(60);
+/// Making, mounting and unmounting storage are worth an Event only if they take longer than this.
+const USUAL_WAIT: Duration = Duration::from_secs(10);
 
 /// Who hears of a Workflow: its pod, and its Job if there is trouble or no one pod.
 pub struct Audience {
@@ -36,7 +38,6 @@ fn job_at(key: &Key, uid: &str) -> Job {
 }
 
 impl Pods {
-    /// The status has a wait only once it has lasted, so each is worth an Event.
     pub async fn announce_progress(&self, pass: &Pass, audience: &Audience, workflow: &Workflow) {
         let Some(status) = &workflow.status else { return };
         let rounds = status.warren.iter().flat_map(|it| it.rounds.values());
@@ -56,7 +57,8 @@ impl Pods {
             }
             (Cause::AwaitingCopy, _) => ("out", "StagingOut".into()),
             (Cause::AwaitingSpace | Cause::AwaitingQuota, _) => ("queue", reason.cause.to_string()),
-            _ => (state.as_str(), reason.cause.to_string()),
+            _ if !pass.has_lasted(state.as_str(), USUAL_WAIT) => return,
+            _ => ("slow", reason.cause.to_string()),
         };
         let is_repeated =
             reason.cause == Cause::AwaitingCopy && pass.has_lasted("repeat", REPEAT_EVERY);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use warren_api::dws::{Workflow, WorkflowState};
 use warren_directive::Directives;
+use warren_directive::pod::ClaimMount;
 use warren_directive::record::Record;
 use warren_directive::submission::Submission;
 use warren_kit::{Error, Key, Meta, Pass, Result};
@@ -45,7 +46,16 @@ pub async fn provide(pods: &Pods, pass: &Pass, workflow: Arc<Workflow>) -> Resul
     let workflow = cache.update(&workflow, record).await?;
 
     let node = || node_for(&pods.operator.view(pass), &workflow, &Directives::of(&workflow).ok()?);
-    let is_wanted = own.is_none() && workflow.spec.desired_state > WorkflowState::Proposal;
+    // A kubelet that finds a claim unbound tries the pod again only after ten seconds.
+    let is_bound = |mount: &ClaimMount| {
+        let claim = pods.claims.get(pass, &Key::new(workflow.namespace(), &mount.claim));
+        claim.is_some_and(|it| {
+            it.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Bound")
+        })
+    };
+    let is_wanted = own.is_none()
+        && workflow.spec.desired_state > WorkflowState::Proposal
+        && terms.claims.iter().all(is_bound);
     let Some(node) = is_wanted.then(node).flatten() else { return Ok(()) };
     let created = pods
         .holders

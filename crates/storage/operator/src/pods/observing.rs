@@ -22,7 +22,6 @@ pub struct Found {
     pub volume: Option<Arc<PersistentVolume>>,
     pub own: Option<Progress>,
     shared: Option<Progress>,
-    has_predecessor: bool,
 }
 
 pub struct Progress {
@@ -42,7 +41,6 @@ impl Found {
             volume: self.volume.as_deref(),
             own: self.own.as_ref().map(followed),
             shared: self.shared.as_ref().map(followed),
-            has_predecessor: self.has_predecessor,
         }
     }
 }
@@ -70,7 +68,7 @@ impl Pods {
 
     pub fn claim_of(&self, pass: &Pass, pod: &Pod) -> Option<Arc<PersistentVolumeClaim>> {
         let named = self.claims.get(pass, &claim_of(pod));
-        named.filter(|it| it.is_owned_by(pod.uid()) && volume::is_for_directives(it))
+        named.filter(|it| volume::is_claim_of(pod, it))
     }
 
     pub fn computes_of(&self, pass: &Pass, workflow: &Workflow) -> Vec<String> {
@@ -86,9 +84,8 @@ impl Pods {
             it.label(JOB_LABEL) == pod.label(JOB_LABEL) && it.label(POD_LABEL).is_none()
         });
         let own = self.own_workflow(pass, &pod);
-        let has_predecessor = own.as_ref().is_some_and(|it| self.has_predecessor(pass, it));
         let [own, shared] = [own, shared].map(|it| it.map(|it| self.progress_of(pass, it)));
-        Found { pod, claim, volume, own, shared, has_predecessor }
+        Found { pod, claim, volume, own, shared }
     }
 
     /// The scheduler looks only once a second whether a claim is bound, so that does not wait for mkfs.
@@ -107,10 +104,9 @@ impl Pods {
         Progress { computes: self.computes_of(pass, &workflow), has_space, workflow }
     }
 
-    /// One whose node is down is not waited for.
-    fn has_predecessor(&self, pass: &Pass, own: &Workflow) -> bool {
-        let is_waiting = own.spec.desired_state == WorkflowState::Proposal;
-        let Some(lineage) = own.label(LINEAGE_LABEL).filter(|_| is_waiting) else { return false };
+    /// Whether a pod that this Workflow's replaces is still saving its results, on a node that is up.
+    pub fn has_predecessor(&self, pass: &Pass, own: &Workflow) -> bool {
+        let Some(lineage) = own.label(LINEAGE_LABEL) else { return false };
         let is_up = |node: &String| {
             self.operator.nodes.get(pass, &Key::global(node)).is_some_and(|it| it.is_ready())
         };

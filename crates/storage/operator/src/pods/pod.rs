@@ -11,7 +11,7 @@ use warren_pods::injection::room_for;
 use warren_pods::life::{Conclusion, Step, workflow_for};
 use warren_pods::names::{
     DIRECTIVES_ANNOTATION, FAILED_CONDITION, JOB_LABEL, POD_LABEL, SELECTED_NODE, STORAGE_FAILED,
-    VOLUME, job_of,
+    job_of,
 };
 use warren_pods::outcome::Outcome;
 use warren_pods::request::{Origin, Part};
@@ -75,13 +75,8 @@ async fn submit(
         Err(refusal) => return Ok(Err(refusal)),
     };
     // A ResourceQuota counts the claim, so the directives must not have grown since it was sized.
-    let volumes = asked.1.volumes.iter().flatten().filter(|it| it.name == VOLUME);
-    let mut claims = volumes.filter_map(|it| it.ephemeral.as_ref()?.volume_claim_template.as_ref());
-    let claimed = claims
-        .next()
-        .and_then(|it| volume::bytes_in(it.spec.resources.as_ref()?.requests.as_ref()));
     let shared = shared_key(pod).zip(request.shared.as_ref());
-    if claimed < Some(room_for(&request))
+    if volume::claimed_by(pod) < Some(room_for(&request))
         || request.shared.is_some() != shared.is_some()
         || pod.label(JOB_LABEL).is_some() != shared.is_some()
     {
@@ -109,6 +104,14 @@ async fn submit(
         return Ok(Err(format!(
             "the claim {claim} is ReadWriteOncePod, so warren cannot mount it to copy"
         )));
+    }
+    // A job replaces only results that were there when it was submitted, and may resume from them.
+    if !is_shared && pods.has_predecessor(pass, &workflow) {
+        if pass.is_new("predecessor") {
+            let note = "Waiting until the results of the pod that this one replaces are saved";
+            pods.pods.record_normal(pod, "AwaitingOtherJob", note).await;
+        }
+        return Ok(Ok(()));
     }
     match pods.operator.workflows.create(&workflow).await {
         // A namespace that is being deleted refuses it too, and takes the pod along.

@@ -10,6 +10,8 @@ use warren_api::lustre::LustreFileSystem;
 use warren_api::site::StorageGrantSpec;
 use warren_directive::copy::Direction;
 use warren_directive::shipped;
+use warren_meta::Key;
+use warren_plan::kept::KUBERNETES;
 use warren_plan::names::NOBODY;
 
 use super::{SCRATCH, owned_by, pod, read};
@@ -197,6 +199,11 @@ fn a_grant_is_needed_for_all_but_scratch_and_claims() {
             (found, _) => panic!("{found:?} for {directive} with {context}"),
         }
     }
+    let first = json!([{ "name": "first", "securityContext": { "runAsUser": 0 } }]);
+    let preceded = pod(json!({ "spec": { "initContainers": first } }));
+    assert!(authorize(grant.clone(), &preceded, &[SCRATCH, &from("/lus/a")]).is_ok());
+    let denial = authorize(grant.clone(), &preceded, &["persistentdw name=aa"]).unwrap_err();
+    assert!(denial.contains("the user 0 of the container first"), "{denial}");
     let users = json!([7, 8].map(
         |user| json!({ "name": format!("c{user}"), "securityContext": { "runAsUser": user } })
     ));
@@ -208,6 +215,21 @@ fn a_grant_is_needed_for_all_but_scratch_and_claims() {
     assert!(mixed.unwrap_err().contains("different users"));
     let saving = authorize(none, &pod(json!({})), &["save_kept name=kept-1 destination=/lus/a"]);
     assert!(saving.unwrap_err().contains("/lus/a is in a global file system"));
+}
+
+#[test]
+fn kept_results_are_saved_with_no_grant_unless_they_go_to_persistent_storage() {
+    let pod = pod(json!({}));
+    let request = read(&pod, &["save_kept name=kept-1"]).unwrap();
+    for (owed, is_allowed) in [(&["kept-1"][..], true), (&["kept-1", "corpus"], false)] {
+        let lines = Vec::from_iter(owed.iter().map(|it| format!("#DW persistentdw name={it}")));
+        let mut kept = warren_plan::kept::stand_in(&Key::new("team", "kept-1"), NOBODY);
+        let results = kept.spec.kept.as_mut().unwrap();
+        (results.wlm_id, results.directives) = (KUBERNETES.into(), lines);
+        let (grant, instance) = (&Default::default(), &|_: &str| Some(Arc::new(kept.clone())));
+        let site = Site { namespace: "team", grant, file_systems: &[], instance };
+        assert_eq!(site.authorize(&request, pod.spec.as_ref().unwrap()).is_ok(), is_allowed);
+    }
 }
 
 #[test]

@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 use warren_api::dws::WorkflowState::{
     self, DataIn, DataOut, PostRun, PreRun, Proposal, Setup, Teardown,
 };
+use warren_api::dws::labels::OWNER_UID;
 use warren_api::dws::{Cause, StateStatus, Workflow, WorkflowStatus};
 use warren_directive::record::Record;
+use warren_meta::Meta;
 use warren_plan::ending::Failure::{Exited, Killed};
 
 use super::pod;
-use crate::claims::{Reclaim, reclaim};
+use crate::claims::{Reclaim, reclaim, storage_for};
 use crate::delivery::{Delivery, Stage};
 use crate::driving::{Move, Need, next};
 use crate::life::{Conclusion, Followed, Observed, Step};
@@ -45,8 +47,11 @@ fn work_has_succeeded_only_if_it_ended_by_itself_and_will_not_run_again() {
     let deleted = |until| json!({ "metadata": { "deletionTimestamp": until, "deletionGracePeriodSeconds": 30 } });
     let rule = json!({ "action": "Restart", "exitCodes": { "operator": "In", "values": [42] } });
     let ruled = json!({ "spec": { "containers": [{ "name": "work", "restartPolicy": "Never", "restartPolicyRules": [rule] }] } });
+    let disrupted = |reason| json!({ "status": { "conditions": [{ "type": "DisruptionTarget", "status": "True", "reason": reason }] } });
     let cases = [
         (0, json!({}), Work::Ended(None)),
+        (0, disrupted("TerminationByKubelet"), Work::Ended(Some(Killed))),
+        (0, disrupted("PreemptionByScheduler"), Work::Ended(None)),
         (3, json!({}), Work::Ended(Some(Exited))),
         (137, json!({}), Work::Ended(Some(Killed))),
         (0, policy("OnFailure"), Work::Ended(None)),
@@ -127,15 +132,7 @@ fn step(pod: &Pod, own: Option<&Workflow>, stage: Option<Stage>) -> Option<Step>
     let computes = &["n1".to_owned()];
     let own =
         own.map(|workflow| Followed { workflow, computes, has_space: workflow.has_reached(Setup) });
-    Observed {
-        pod,
-        claim: Some(&claim),
-        volume: volume.as_ref(),
-        own,
-        shared: None,
-        has_predecessor: false,
-    }
-    .next()
+    Observed { pod, claim: Some(&claim), volume: volume.as_ref(), own, shared: None }.next()
 }
 
 #[test]
@@ -161,6 +158,34 @@ fn a_pod_starts_only_with_its_storage_and_moves_only_while_it_can() {
     }
     let failed = pod(json!({ "status": { "phase": "Failed" } }));
     assert_eq!(step(&failed, None, preparing()), Some(Step::Deliver(Stage::Failed)));
+}
+
+#[test]
+fn a_pod_that_names_its_node_gets_no_space_without_its_own_claim() {
+    let spec = |class, size| json!({ "storageClassName": class, "resources": { "requests": { "storage": size } } });
+    let volume = json!({ "name": "warren-dw", "ephemeral": { "volumeClaimTemplate": { "spec": spec("warren", "1Gi") } } });
+    let bound = pod(json!({ "spec": { "nodeName": "n1", "volumes": [volume] } }));
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "train-x", "uid": "p1" });
+    let metadata =
+        json!({ "labels": { "warren.internal/workflow": "" }, "ownerReferences": [owner] });
+    for (class, size, is_own) in
+        [("warren", "1Gi", true), ("warren", "1", false), ("a", "1Gi", false)]
+    {
+        let claim =
+            serde_json::from_value(json!({ "metadata": metadata, "spec": spec(class, size) }))
+                .unwrap();
+        let claim = Some(&claim).filter(|it| crate::volume::is_claim_of(&bound, it));
+        let need = Observed { pod: &bound, claim, volume: None, own: None, shared: None }.need();
+        assert_eq!(need, if is_own { Need::Mounts(vec!["n1".into()]) } else { Need::Nothing });
+    }
+}
+
+#[test]
+fn a_claims_storage_is_never_taken_for_that_of_the_owner_that_it_names() {
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "another's", "controller": true });
+    let claim = json!({ "metadata": { "uid": "c1", "ownerReferences": [owner] } });
+    let storage = storage_for(&serde_json::from_value(claim).unwrap(), "n1", 1, (1, 1));
+    assert_eq!(storage.label(OWNER_UID), Some("c1"));
 }
 
 #[test]

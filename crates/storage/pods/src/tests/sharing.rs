@@ -3,12 +3,17 @@
 use k8s_openapi::api::batch::v1::Job;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use warren_api::dws::Workflow;
 use warren_api::dws::WorkflowState::{PostRun, PreRun, Teardown};
+use warren_api::dws::{StateStatus, Workflow};
+use warren_meta::Meta;
 use warren_plan::ending::Failure;
+use warren_plan::names::FAILED_ANNOTATION;
 
-use super::lives::ready;
+use super::lives::{ready, workflow};
+use super::{owned_by, pod};
 use crate::driving::Need;
+use crate::life::{self, Conclusion, Step};
+use crate::names::JOB_LABEL;
 use crate::outcome::Outcome;
 use crate::sharing::{Member, Observed, Plan, Waiters};
 
@@ -34,6 +39,25 @@ fn a_job_that_is_stopped_has_its_shared_results_saved_once_no_pod_works() {
         );
         let end = Need::End { failure: Some(Failure::Killed), is_awaited: true };
         assert_eq!(plan(&ready(PreRun), job, &[Member::Leaving]).need, end);
+    }
+}
+
+#[test]
+fn a_suspended_job_goes_on_afresh_only_if_its_shared_results_were_saved() {
+    let job = json!({ "spec": { "suspend": true, "completions": 3, "template": {} } });
+    let mut resumed = pod(owned_by("batch/v1", "Job"));
+    resumed.set_label(JOB_LABEL, "j1");
+    for (status, is_unsaved) in [(StateStatus::Completed, false), (StateStatus::Error, true)] {
+        let mut ended = workflow(Teardown, status);
+        ended.set_annotation(FAILED_ANNOTATION, "true");
+        let need = Need::End { failure: None, is_awaited: is_unsaved };
+        assert_eq!(plan(&ended, job.clone(), &[]).need, need);
+
+        let shared = Some(life::Followed { workflow: &ended, computes: &[], has_space: false });
+        let step =
+            life::Observed { pod: &resumed, claim: None, volume: None, own: None, shared }.next();
+        let fails = matches!(step, Some(Step::Conclude(Conclusion::Failed { is_final: true, .. })));
+        assert!(if is_unsaved { fails } else { step.is_none() }, "{step:?}");
     }
 }
 

@@ -55,7 +55,10 @@ pub fn neither_kubectl_nor_helm_takes_users_data(lab: &Lab) {
     run_pod(lab, "echo claimed >/data/file");
 
     let uninstall = format!("{} | kubectl delete --ignore-not-found -f -", lab.manifests());
-    lab.node.try_sh(&uninstall).ends(1).says("since warren has jobs or persistent storage");
+    lab.node
+        .try_sh(&uninstall)
+        .ends(1)
+        .says("since warren has jobs, volumes or persistent storage");
     await_no_pods(lab);
     assert_eq!(lab.node.sh(&format!("cat {scratch}/file")), "running");
 

@@ -13,7 +13,7 @@ pub fn results_that_cannot_be_saved_fail_the_job_and_are_kept(site: &Site) {
         job(&[SCRATCH, SAVE], &format!("{PAUSE}; echo weights >$DW_JOB_scratch/model")),
     );
     let missing = "copy_in source=/srv/share/in/corpse destination=$DW_JOB_scratch";
-    site.start("early", job(&[SCRATCH, missing, SAVE], "echo ran"));
+    site.start("early", job(&[SCRATCH, missing], "echo ran"));
     // A pod that fails by itself is tried again, and each attempt's files are saved.
     let mut twice = job(&[SCRATCH, SAVE], "hostname >$DW_JOB_scratch/model; exit 3");
     twice["spec"]["backoffLimit"] = 1.into();
@@ -58,10 +58,11 @@ pub fn a_pod_that_is_stopped_has_its_results_saved(site: &Site) {
         .unwrap();
     let state = "checkpoint source=$DW_JOB_scratch/state destination=/data/state every=1s";
     let save = "copy_out source=$DW_JOB_scratch/model destination=/data/$POD_NAME/";
+    let latest = "copy_out source=$DW_JOB_scratch/model destination=/data/latest/";
     let work = format!(
         "cd $DW_JOB_scratch; mkdir -p state; echo step >>state/log; {PAUSE}; cp state/log model"
     );
-    site.start("evicted", with_claim(job(&[SCRATCH, state, save], &work), "data"));
+    site.start("evicted", with_claim(job(&[SCRATCH, state, save, latest], &work), "data"));
     // Its last write comes after its pod has gone, and it has neither the user's variables nor a handler.
     let stubborn = "cd $DW_JOB_scratch; touch .paused; exec env -i sh -c 'while :; do echo more >>model; sleep 0.1; done'";
     let mut forced = job(&[SCRATCH, SAVE], stubborn);
@@ -93,8 +94,12 @@ pub fn a_pod_that_is_stopped_has_its_results_saved(site: &Site) {
     let second = site.await_pause("evicted");
     site.release(&second);
     assert!(site.completes("evicted"));
-    let read = format!("cd /data; cat {}/model {}/model", name_of(&first), name_of(&second));
-    assert_eq!(site.run("read", with_claim(job(&[], &read), "data")), "stopped\nstep\nstep");
+    let read =
+        format!("cd /data; cat {}/model {}/model latest/model", name_of(&first), name_of(&second));
+    assert_eq!(
+        site.run("read", with_claim(job(&[], &read), "data")),
+        "stopped\nstep\nstep\nstep\nstep"
+    );
 }
 
 pub fn a_job_outlasts_its_agent_its_kubelet_and_the_operator(site: &Site) {
