@@ -40,7 +40,7 @@ pub fn held_at(index: usize) -> String {
 pub fn is_needed_for(directives: &Directives, copy: &Copy) -> bool {
     let Some(pod) = &directives.submission.pod else { return false };
     let is_claims =
-        |end| matches!(end, &Location::Global(ref it) if pod.claim_holding(it).is_some());
+        |end: &Location| matches!(end, Location::Global(it) if pod.claim_holding(it).is_some());
     is_claims(&copy.source) || is_claims(&copy.destination)
 }
 
