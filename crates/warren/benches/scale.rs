@@ -143,6 +143,7 @@ async fn run_agents(
         let (pool, host) = (pool.unwrap(), Host::at(None).unwrap());
         let (private_mounts, private_job_wide_mounts) = (None, None);
         let settings = warren_node::Settings {
+            kubelet: None,
             fabrics: None,
             offload_socket: format!("@warren-scale-{}-{node}", std::process::id()),
             node,
