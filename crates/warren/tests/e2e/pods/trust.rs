@@ -7,7 +7,7 @@ use super::site::{PAUSE, Site, TEAM, claim_spec, holds, job, name_of, template, 
 use crate::kubelet::USER;
 use crate::support::assert_holds;
 
-const OTHER: &str = "other";
+const OTHER: &str = "strangers";
 
 fn as_user(user: u32, mut job: Value) -> Value {
     job["spec"]["template"]["spec"]["securityContext"]["runAsUser"] = user.into();
@@ -21,7 +21,10 @@ pub fn a_namespace_gets_only_what_it_is_granted(site: &Site) {
         site.api.create(&format!("Job/{namespace}/no"), job).unwrap_err()
     };
     let saving = || job(&[SCRATCH, SAVE], ":");
-    assert_holds(&refusal(OTHER, saving()), &format!("other has not been granted the user {USER}"));
+    assert_holds(
+        &refusal(OTHER, saving()),
+        &format!("{OTHER} has not been granted the user {USER}"),
+    );
     assert_holds(
         &refusal(TEAM, as_user(1000, saving())),
         "team has not been granted the user 1000",
