@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use warren_api::dws::Workflow;
 use warren_api::dws::WorkflowState::PreRun;
 use warren_meta::Meta;
+use warren_plan::containers::progress::true_condition;
 use warren_plan::ending::Failure;
 use warren_plan::names::FAILED_ANNOTATION;
 
@@ -152,6 +153,5 @@ impl Observed<'_> {
 }
 
 fn holds(job: &Job, condition: &str) -> bool {
-    let mut all = job.status.iter().flat_map(|it| &it.conditions).flatten();
-    all.any(|it| it.type_ == condition && it.status == "True")
+    true_condition(job, condition).is_some()
 }

@@ -1,6 +1,7 @@
 //! How far the containers that a pod's author wrote have come.
 
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, Pod};
+use warren_plan::containers::progress::is_live;
 use warren_plan::ending::Failure;
 
 use crate::names::RESULTS;
@@ -39,7 +40,7 @@ impl Work {
 }
 
 pub fn is_terminal(pod: &Pod) -> bool {
-    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
+    !is_live(pod)
 }
 
 /// Whether the pod has the container that waits for its outcome.

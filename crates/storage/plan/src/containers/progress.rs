@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::batch::v1::{Job, JobCondition};
 use k8s_openapi::api::core::v1::Pod;
 use warren_api::dws::{Blocker, Cause, ErrorType, Reason, Severity};
 use warren_meta::Meta;
@@ -75,8 +75,7 @@ pub struct Workload {
 impl Workload {
     /// A Job has other conditions on the way to these two, and none of them is an outcome.
     pub fn of_job(job: &Job) -> Self {
-        let conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let holds = |kind| conditions.clone().find(|c| c.type_ == kind && c.status == "True");
+        let holds = |kind| true_condition(job, kind);
         let is_ready = job.status.as_ref().is_some_and(|status| status.ready > Some(0));
         let phase = match holds("Failed") {
             Some(failed) => Phase::failed(failed.reason.as_deref(), failed.message.as_deref()),
@@ -230,6 +229,11 @@ pub fn deadline(job: &Job, from: Timestamp, seconds: u64) -> i64 {
     let started = started.or(job.metadata.creation_timestamp.as_ref()).map_or(from, |time| time.0);
     let age = (from.as_second() + 1 - started.as_second()).max(0);
     age.saturating_add_unsigned(seconds)
+}
+
+pub fn true_condition<'a>(job: &'a Job, kind: &str) -> Option<&'a JobCondition> {
+    let mut conditions = job.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.find(|it| it.type_ == kind && it.status == "True")
 }
 
 /// Whether the pod may have storage mounted.
