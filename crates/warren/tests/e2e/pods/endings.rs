@@ -73,8 +73,13 @@ pub fn a_pod_that_is_stopped_has_its_results_saved(site: &Site) {
     site.start("forced", forced);
 
     let first = site.await_pause("evicted");
-    site.api
-        .await_any("Workflow", |it| it["status"]["warren"]["rounds"]["1"]["lastSaved"].is_string());
+    // A round that came before the container's start has succeeded too, with nothing to save.
+    site.api.await_any("Workflow", |it| {
+        let record = it["metadata"]["annotations"]["warren.internal/submission"].as_str();
+        let record: Value = serde_json::from_str(record.unwrap_or("{}")).unwrap();
+        let mut checkpoints = record["checkpoints"].as_object().into_iter().flatten();
+        checkpoints.any(|(_, it)| it["saved"] != 0)
+    });
     let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name_of(&first) } });
     let path = format!("/api/v1/namespaces/{TEAM}/pods/{}/eviction", name_of(&first));
     site.api.send("POST", &path, eviction).unwrap();
