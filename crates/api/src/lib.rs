@@ -109,6 +109,8 @@ pub fn storage_crds() -> Vec<CustomResourceDefinition> {
         site::JobRecord::crd(),
         site::NvmeHost::crd(),
         site::NvmeTarget::crd(),
+        site::ObjectStore::crd(),
+        site::PublishedDataset::crd(),
         site::StorageGrant::crd(),
         site::StorageQuota::crd(),
     ]

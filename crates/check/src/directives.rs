@@ -176,7 +176,8 @@ fn advise_on_value<'a>(value: &'a str, expected: &str) -> (&'a str, String) {
 pub fn misspelt_variables(text: &str, lines: &[String]) -> Vec<(Range<usize>, String)> {
     let directives = lines.iter().filter_map(|line| Directive::parse(line).ok());
     let given = Vec::from_iter(directives.filter_map(|directive| {
-        let kind = [("jobdw", "DW_JOB_"), ("persistentdw", "DW_PERSISTENT_")];
+        let kind =
+            [("jobdw", "DW_JOB_"), ("persistentdw", "DW_PERSISTENT_"), ("dataset", "DW_DATASET_")];
         let (_, prefix) = kind.into_iter().find(|(command, _)| *command == directive.command)?;
         Some((prefix, directive.value("name")?.replace('-', "_")))
     }));

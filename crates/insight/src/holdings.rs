@@ -25,6 +25,8 @@ pub struct Holdings {
 pub struct Holding {
     pub object: Id,
     pub kind: Holder,
+    /// What a cached dataset is a copy of.
+    pub source: Option<String>,
     pub user_id: Option<u32>,
     pub user_name: Option<String>,
     pub group_id: Option<u32>,
@@ -39,6 +41,7 @@ pub enum Holder {
     Persistent,
     Kept,
     System,
+    Cached,
 }
 
 /// Bytes, by what holds them.
@@ -49,6 +52,7 @@ pub struct Held {
     pub persistent_bytes: u64,
     pub kept_bytes: u64,
     pub system_bytes: u64,
+    pub cached_bytes: u64,
 }
 
 /// How one pool is used. It is all zero if that is not known.
@@ -74,6 +78,7 @@ impl Holdings {
                 (Details::Nodes(nodes), _) => {
                     nodes.iter().for_each(|node| holdings.add(graph, object, node, 0))
                 }
+                (Details::Dataset { node, .. }, _) => holdings.add(graph, object, node, 0),
                 (Details::Reservation { bytes, .. }, Some(node)) => {
                     holdings.add(graph, object, node, *bytes)
                 }
@@ -90,12 +95,18 @@ impl Holdings {
         let kind = match (holder.id.kind, &holder.details) {
             (Kind::Workflow, _) => Holder::Job,
             (Kind::NnfSystemStorage, _) => Holder::System,
+            (_, Details::Dataset { .. }) => Holder::Cached,
             (_, Details::Lasting(lasting)) if lasting.kept.is_some() => Holder::Kept,
             _ => Holder::Persistent,
         };
         let holding = self.all.entry(holder.id.clone()).or_insert_with(|| Holding {
             object: holder.id.clone(),
             kind,
+            source: if let Details::Dataset { source, .. } = &holder.details {
+                Some(source.clone())
+            } else {
+                None
+            },
             user_id: storage.user,
             user_name: storage.user.and_then(|user| graph.user_name(user)),
             group_id: storage.group,
@@ -129,6 +140,7 @@ impl Holdings {
             Holding {
                 object,
                 kind: *kind,
+                source: whole.source.clone(),
                 user_id: *user_id,
                 user_name,
                 group_id: *group_id,
@@ -160,7 +172,8 @@ impl Holdings {
 
 impl Holder {
     pub fn word(self) -> &'static str {
-        ["job", "persistent storage", "kept results", "system storage"][self as usize]
+        ["job", "persistent storage", "kept results", "system storage", "cached dataset"]
+            [self as usize]
     }
 }
 
@@ -178,12 +191,19 @@ impl Held {
             persistent_bytes: sum(Holder::Persistent),
             kept_bytes: sum(Holder::Kept),
             system_bytes: sum(Holder::System),
+            cached_bytes: sum(Holder::Cached),
         }
     }
 
     pub fn total(self) -> u64 {
-        [self.job_bytes, self.persistent_bytes, self.kept_bytes, self.system_bytes]
-            .into_iter()
-            .fold(0, u64::saturating_add)
+        [
+            self.job_bytes,
+            self.persistent_bytes,
+            self.kept_bytes,
+            self.system_bytes,
+            self.cached_bytes,
+        ]
+        .into_iter()
+        .fold(0, u64::saturating_add)
     }
 }

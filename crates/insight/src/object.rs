@@ -174,6 +174,11 @@ pub enum Details {
     Lasting(Box<LastingDetails>),
     /// The computes of a Computes, or the storage nodes of an NnfStorage.
     Nodes(Vec<String>),
+    /// An NnfStorage that is a cached copy of `source`.
+    Dataset {
+        source: String,
+        node: String,
+    },
     /// The bytes that an NnfNodeBlockStorage has of its node's pool, and the computes that have lost
     /// their connections to it.
     Reservation {

@@ -123,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn no_role_has_a_wildcard_and_only_metal_and_tpu_read_every_secret() {
+    fn no_role_has_a_wildcard_and_only_metal_and_tpu_list_secrets() {
         assert!(
             !json!([Family::Metal, Family::Tpu].map(|it| it.needs().operator.rules()))
                 .to_string()
@@ -132,12 +132,20 @@ mod tests {
         let objects = objects(|plan| plan.families.retain(|it| *it < Family::Metal)).unwrap();
         let rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
         assert!(rules.clone().count() > 20);
-        for rule in rules {
-            assert!(!rule.to_string().contains('*'), "{rule}");
-            if rule["resources"].as_array().unwrap().contains(&json!("secrets")) {
-                assert!(rule["verbs"] == json!(["create"]) || rule["resourceNames"].is_array());
-            }
-        }
+        rules.for_each(|rule| assert!(!rule.to_string().contains('*'), "{rule}"));
+        let on_any_secret = |role: &serde_json::Value| {
+            let rules = role["rules"].as_array().into_iter().flatten();
+            let rules = rules.filter(|rule| {
+                rule["resources"].as_array().unwrap().contains(&json!("secrets"))
+                    && !rule["resourceNames"].is_array()
+            });
+            Vec::from_iter(rules.map(|rule| json!([role["metadata"]["name"], rule["verbs"]])))
+        };
+        assert_eq!(
+            Vec::from_iter(objects.iter().flat_map(on_any_secret)),
+            [json!(["warren-operator", ["create", "delete", "get"]])],
+            "a job names the Secret with its credentials, and no agent can read one"
+        );
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub struct Request {
     pub pool: Option<Spec>,
     pub rack: Option<Rack>,
     pub globals: Vec<PathBuf>,
+    /// The URLs of object stores to register. The cluster itself remembers them.
+    pub object_stores: Vec<String>,
     /// Mounts that have gone for good, so that what lay on them is an ordinary folder now.
     pub forgotten_mounts: Vec<PathBuf>,
     /// Variables to set or to remove for the operator, this time only.

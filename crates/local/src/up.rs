@@ -15,6 +15,7 @@ use serde_json::json;
 use warren_api::dws::{ResourceStatus, Storage, Workflow, node_of_storage};
 use warren_api::lustre::{LOCAL_ANNOTATION, LustreFileSystem, MOUNT_POINT_ANNOTATION};
 use warren_api::node_namespace;
+use warren_api::site::{ObjectStore, ObjectStoreSpec};
 use warren_host::files::{During, if_present};
 use warren_kit::heartbeat::lease_of;
 use warren_kit::{Cache, Cluster, Key, Meta, Object, Scope, time};
@@ -228,6 +229,10 @@ impl Start<'_> {
         let file_systems = self.cluster.cache(Scope::Unwatched);
         let each = settings.globals.iter().map(|root| register(&file_systems, settings, root));
         try_join_all(each).await?;
+        let stores = self.cluster.cache::<ObjectStore>(Scope::Unwatched);
+        for url in &request.object_stores {
+            stores.create_if_absent(&object_store(url)).await?;
+        }
 
         // An agent takes its Lease once all else in it is running.
         let leases = self.cluster.cache::<Lease>(Scope::Unwatched);
@@ -318,6 +323,13 @@ async fn register(
         file_systems.merge(&stored, fields).await?;
     }
     Ok(())
+}
+
+fn object_store(url: &str) -> ObjectStore {
+    let url = url.trim_end_matches('/');
+    let store = ObjectStore::default()
+        .with_metadata(Key::global(node_namespace(&url.replace("://", "-"))).metadata());
+    store.with_spec(ObjectStoreSpec::default().with_url(url))
 }
 
 fn global_file_system(root: &str) -> LustreFileSystem {

@@ -37,6 +37,8 @@ pub async fn open(administrator: &kube::Config, namespace: &str) -> Result<Crede
     let there = Rights::default()
         .on::<Workflow>("get list watch create patch delete")
         .on::<Computes>("get patch")
+        // To hand over a job's credentials for object stores. It can read none.
+        .on::<Secret>("create")
         .on::<PersistentStorageInstance>("get list watch")
         .on::<NnfContainerProfile>("get")
         .on::<Servers>("get");

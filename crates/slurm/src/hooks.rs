@@ -104,6 +104,7 @@ impl Hooks {
             ..Run::default()
         };
         locked.update(|history| history.run = Some(run))?;
+        job.hand_over(submission::aws_variables(file, &submission), owner).await?;
         job.reach(Proposal, |_| {}).await?;
         Ok(job)
     }

@@ -14,6 +14,7 @@ use warren_directive::submission::{
     Submission, USER,
 };
 use warren_host::identity;
+use warren_mover::s3::Variables;
 
 use crate::{Error, Result, controller};
 
@@ -79,6 +80,18 @@ pub async fn of_queued(
     let written = written.and_then(|time| Timestamp::try_from(time).ok());
     known.time.get_or_insert(MicroTime(listed.min(written).unwrap_or(Timestamp::UNIX_EPOCH)));
     Ok(completed(known, user, &id.to_string(), [&name, &folder], controller::task(id).await?))
+}
+
+/// What the job's environment has for object stores. Slurm keeps that beside the `script`, as a count and
+/// then C strings. A job that exports nothing may have no such file.
+pub fn aws_variables(script: &Path, known: &Submission) -> Variables {
+    let bytes = fs::read(script.with_file_name("environment")).unwrap_or_default();
+    let entries = bytes.get(size_of::<u32>()..).unwrap_or_default().split(|&byte| byte == 0);
+    let entries = entries.filter_map(|entry| str::from_utf8(entry).ok()?.split_once('='));
+    Variables::of(|name| {
+        let exported = entries.clone().find_map(|(other, value)| (other == name).then_some(value));
+        exported.or(known.variable(name)).map(String::from)
+    })
 }
 
 fn completed(

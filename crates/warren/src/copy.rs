@@ -12,6 +12,8 @@ use warren_mover::{CopyOptions, Progress, Totals};
 
 use crate::arguments::Listing;
 use crate::arguments::copies::Copy;
+use crate::ledgers::Remembered;
+use crate::stores;
 use crate::terminal::{self, counted};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
@@ -34,13 +36,24 @@ pub async fn copy(arguments: Copy) -> Result<ExitCode> {
     Ok(status.into())
 }
 
-fn copy_and_report(arguments: &Copy, progress: &Progress) -> Result<()> {
+fn copy_and_report(arguments: &Copy, progress: &Arc<Progress>) -> Result<()> {
     let Copy { source, destination, dry_run, .. } = arguments;
-    let options = CopyOptions { excluded: arguments.excluded.clone(), is_update: arguments.update };
+    let in_store = stores::staging_for(arguments)?;
+    let remembered = in_store.is_none().then(|| Remembered::of(source, destination)).flatten();
+    let options = CopyOptions {
+        excluded: arguments.excluded.clone(),
+        is_update: arguments.update,
+        verifies: arguments.verify,
+        ledger: remembered.as_ref().map(|it| Arc::clone(&it.ledger)),
+    };
     let began = Instant::now();
-    let copy = || match dry_run {
-        true => warren_mover::preview(source, destination, &options, progress).map(Some),
-        false => warren_mover::copy_with(source, destination, &options, progress).map(|()| None),
+    let copy = || match (&in_store, dry_run) {
+        (Some((store, staging)), true) => store.preview(staging, progress).map(Some),
+        (Some((store, staging)), false) => store.stage(staging, progress).map(|_| None),
+        (None, true) => warren_mover::preview(source, destination, &options, progress).map(Some),
+        (None, false) => {
+            warren_mover::copy_with(source, destination, &options, progress).map(|()| None)
+        }
     };
     let mut bar = None;
     let redraw = move |totals: Totals| {
@@ -54,6 +67,9 @@ fn copy_and_report(arguments: &Copy, progress: &Progress) -> Result<()> {
         planned.map(|paths| Vec::from_iter(paths.iter().map(|it| it.display().to_string())));
 
     let (totals, seconds) = (progress.totals(), began.elapsed().as_secs_f64());
+    // Without the record, the next copy only takes longer.
+    remembered.filter(|_| !dry_run).map(|it| it.save(&totals));
+    progress.warnings().iter().for_each(|warning| terminal::say(format_args!("Note: {warning}")));
     if let Listing::Json = arguments.output {
         let mut report = json!({
             "files": totals.files,
@@ -78,7 +94,7 @@ fn copy_and_report(arguments: &Copy, progress: &Progress) -> Result<()> {
         counted(totals.links, "link"),
         ByteSize(totals.bytes_copied),
         if *dry_run { String::new() } else { format!(" in {seconds:.2} s ({speed}/s)") },
-        if arguments.update {
+        if arguments.update || totals.up_to_date > 0 {
             format!("; {} up to date", counted(totals.up_to_date, "file"))
         } else {
             String::new()

@@ -108,6 +108,7 @@ fn contents(node: &NodeUsage, target: &Target) -> String {
             Holder::Persistent => {
                 format!("stays until its owner runs `#DW destroy_persistent name={name}`")
             }
+            Holder::Cached => "goes when no job uses it".into(),
             Holder::System => "stays until the node is excluded in its NnfSystemStorage".into(),
         };
         format!("\n  {holding}, which {end}")

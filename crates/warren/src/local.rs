@@ -17,9 +17,12 @@ pub async fn up(arguments: Up) -> Result<()> {
     let folder = arguments.place.folder()?;
     let rack = arguments.storage_nodes.zip(arguments.computes);
     let rack = rack.map(|(storage_nodes, computes_each)| Rack { storage_nodes, computes_each });
-    let Up { pool, globals, forgotten_mounts, .. } = arguments;
-    start(&folder, &Request { pool, rack, globals, forgotten_mounts, ..Request::default() })
-        .await?;
+    let Up { pool, globals, object_stores, forgotten_mounts, .. } = arguments;
+    start(
+        &folder,
+        &Request { pool, rack, globals, object_stores, forgotten_mounts, ..Request::default() },
+    )
+    .await?;
     say("To look at it with kubectl:");
     writeln!(std::io::stdout(), "export KUBECONFIG={}", quoted(folder.kubeconfig())).ok();
     Ok(())
@@ -38,7 +41,7 @@ pub async fn start(folder: &Folder, request: &Request) -> Result<()> {
         "Ready in {:.1} s: {nodes}, {} pool, staging from and to {}",
         began.elapsed().as_secs_f64(),
         settings.pool.kind,
-        settings.globals.join(", "),
+        [&settings.globals[..], &request.object_stores].concat().join(", "),
     ));
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod copy;
+mod datasets;
 mod demo;
 mod discover;
 mod drain;
@@ -10,6 +11,7 @@ mod in_pod;
 mod inspect;
 mod kept;
 mod kubeconfig;
+mod ledgers;
 mod local;
 mod manifests;
 mod nodes;
@@ -18,6 +20,7 @@ mod release;
 mod roles;
 mod run;
 mod slurm;
+mod stores;
 mod target;
 mod terminal;
 
@@ -49,6 +52,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Up(arguments) => block_on(local::up(arguments))?,
         Command::Down(arguments) => block_on(local::down(&arguments))?,
         Command::Kept(arguments) => block_on(kept::list(arguments))?,
+        Command::Dataset(command) => return block_on(datasets::run(command)),
         Command::Drain(arguments) => block_on(drain::drain(arguments))?,
         Command::Abandon(arguments) => block_on(nodes::abandon(arguments))?,
         Command::Pool(arguments) => block_on(nodes::pool(arguments))?,

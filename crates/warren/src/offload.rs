@@ -15,6 +15,7 @@ use warren_node::offload::wire::{
 
 use crate::arguments::Listing;
 use crate::arguments::copies::Offload;
+use crate::stores::address_in;
 use crate::terminal::{self, escape_controls, print_error, say};
 
 /// How long the agent may be away while a copy is awaited. Its successor goes on with the copy.
@@ -112,7 +113,8 @@ impl Session {
         let asked = CreateRequest {
             workflow: self.workflow.clone(),
             source: absolute(source)?,
-            destination: absolute(destination)?,
+            destination: address_in(destination)
+                .map_or_else(|| absolute(destination), |it| Ok(it.into()))?,
             profile: arguments.profile.clone().unwrap_or_default(),
             merge: arguments.merge,
             excluded: arguments.excluded.clone(),
@@ -170,7 +172,7 @@ fn word(copy: &StatusReply) -> &'static str {
 
 /// The agent refuses `..`, which only the file system can resolve. A path that ends in `.` means a
 /// folder's contents.
-fn absolute(path: &Path) -> Result<String> {
+pub fn absolute(path: &Path) -> Result<String> {
     let text =
         path.to_str().with_context(|| format!("the path {} is not UTF-8", path.display()))?;
     let climbing = path.ancestors().find(|it| it.ends_with(".."));

@@ -12,7 +12,10 @@ use warren_kit::{Key, connect};
 use warren_local::{Folder, RunLock, Settings, running_jobs};
 
 use crate::arguments::Place;
+use crate::run::submission_as;
 use crate::terminal::{counted, quoted};
+use warren_directive::Directives;
+use warren_host::identity::Identity;
 
 pub struct Target {
     client: kube::Client,
@@ -82,16 +85,17 @@ impl Target {
     /// Chooses the job's computes. The command runs on this machine, so they have to be on it.
     pub async fn choose_computes(
         &mut self,
-        named: Option<String>,
+        named: Vec<String>,
         count: usize,
         directives: &[String],
+        owner: Identity,
     ) -> Result<Vec<String>> {
         let Some((folder, settings)) = &self.local else {
             ensure!(
                 count == 1,
                 "--nodes is for a simulated rack; on other machines, use a scheduler"
             );
-            return Ok(vec![named.unwrap_or_else(warren_local::host_node_name)]);
+            return Ok(if named.is_empty() { vec![warren_local::host_node_name()] } else { named });
         };
         let all = settings.computes(folder);
         ensure!(
@@ -102,7 +106,7 @@ impl Target {
         let mut left = all.clone();
         warren_client::retain_reachable(self.client(), &self.namespace, &mut left, directives)
             .await?;
-        let mut chosen = Vec::from_iter(named);
+        let (mut chosen, job) = (named, Directives::new(directives.into(), submission_as(owner)));
         while chosen.len() < count {
             ensure!(
                 !left.is_empty(),
@@ -110,7 +114,7 @@ impl Target {
                 counted(chosen.len(), "compute")
             );
             let mut best = left.clone();
-            warren_client::retain_best_placed(self.client(), &mut best, directives).await?;
+            warren_client::retain_best_placed(self.client(), &mut best, &job, owner.user).await?;
             left.retain(|compute| !best.contains(compute));
             fastrand::shuffle(&mut best);
             chosen.extend(best.into_iter().take(count - chosen.len()));

@@ -4052,6 +4052,11 @@ spec:
                     required:
                     - state
                     type: object
+                  lister:
+                    description: >-
+                      The node that lists the sources of the job's datasets, if no compute is
+                      attached to it.
+                    type: string
                   notes:
                     description: What the job's user may like to know of states that went well, the oldest first.
                     items:
@@ -4693,6 +4698,11 @@ spec:
                     required:
                     - state
                     type: object
+                  lister:
+                    description: >-
+                      The node that lists the sources of the job's datasets, if no compute is
+                      attached to it.
+                    type: string
                   notes:
                     description: What the job's user may like to know of states that went well, the oldest first.
                     items:
@@ -5158,6 +5168,13 @@ spec:
                     description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
+              clients:
+                description: >-
+                  If set, only these of the computes are clients, and each gets the storage's
+                  first allocation. Only warren has this field.
+                items:
+                  type: string
+                type: array
               desiredState:
                 description: Whether the clients should have the storage mounted.
                 enum:
@@ -5616,6 +5633,88 @@ spec:
                 - diversionFolder
                 - ranks
                 type: object
+              dataset:
+                description: Set if the source is a dataset's. Only warren has this field.
+                properties:
+                  groups:
+                    description: The groups that the source is published to.
+                    items:
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    type: array
+                  previous:
+                    description: A volume with an earlier version, from which unchanged files are taken.
+                    properties:
+                      claim:
+                        description: Set if the path lies in a pod's claim. Only warren has this field.
+                        properties:
+                          heldAt:
+                            description: Where that pod has the claim.
+                            type: string
+                          holder:
+                            description: That pod's UID.
+                            type: string
+                          root:
+                            description: The start of the copy's path, which stands for the claim's top.
+                            type: string
+                        required:
+                        - holder
+                        - heldAt
+                        - root
+                        type: object
+                      excluded:
+                        description: "For a source: the patterns of what to leave out. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      mountedAt:
+                        description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                        type: string
+                      nodeFolder:
+                        description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
+                        type: string
+                      otherStorage:
+                        description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        description: >-
+                          The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                          with no reference.
+                        type: string
+                      pattern:
+                        description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
+                        type: string
+                      storageReference:
+                        description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
+                        properties:
+                          apiVersion:
+                            description: API version of the referent.
+                            type: string
+                          fieldPath:
+                            description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                            type: string
+                          kind:
+                            description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                            type: string
+                          name:
+                            description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                            type: string
+                          namespace:
+                            description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                            type: string
+                          resourceVersion:
+                            description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                            type: string
+                          uid:
+                            description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                            type: string
+                        type: object
+                    type: object
+                type: object
               destination:
                 description: Where to put it.
                 properties:
@@ -5653,7 +5752,9 @@ spec:
                       type: string
                     type: array
                   path:
-                    description: The absolute path on the storage node.
+                    description: >-
+                      The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                      with no reference.
                     type: string
                   pattern:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
@@ -5716,11 +5817,102 @@ spec:
               isOptional:
                 description: If true, a source that does not exist is no failure. Only warren has this field.
                 type: boolean
+              mayRecur:
+                description: >-
+                  If true, both ends may outlast the copy, so the node remembers what it has
+                  copied and later skips what is unchanged. Only warren has this field.
+                type: boolean
               merge:
                 description: >-
                   If true, the copy has no per-compute folder unless it is diverted. Only warren
                   has this field.
                 type: boolean
+              original:
+                description: >-
+                  The same copy as the node has made it for another compute, which is read in
+                  place of the source. Only warren has this field.
+                properties:
+                  copiedTo:
+                    description: Where it landed.
+                    type: string
+                  destination:
+                    description: Its destination.
+                    properties:
+                      claim:
+                        description: Set if the path lies in a pod's claim. Only warren has this field.
+                        properties:
+                          heldAt:
+                            description: Where that pod has the claim.
+                            type: string
+                          holder:
+                            description: That pod's UID.
+                            type: string
+                          root:
+                            description: The start of the copy's path, which stands for the claim's top.
+                            type: string
+                        required:
+                        - holder
+                        - heldAt
+                        - root
+                        type: object
+                      excluded:
+                        description: "For a source: the patterns of what to leave out. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      mountedAt:
+                        description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                        type: string
+                      nodeFolder:
+                        description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
+                        type: string
+                      otherStorage:
+                        description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        description: >-
+                          The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                          with no reference.
+                        type: string
+                      pattern:
+                        description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
+                        type: string
+                      storageReference:
+                        description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
+                        properties:
+                          apiVersion:
+                            description: API version of the referent.
+                            type: string
+                          fieldPath:
+                            description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                            type: string
+                          kind:
+                            description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                            type: string
+                          name:
+                            description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                            type: string
+                          namespace:
+                            description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                            type: string
+                          resourceVersion:
+                            description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                            type: string
+                          uid:
+                            description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                            type: string
+                        type: object
+                    type: object
+                  startTime:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                required:
+                - destination
+                - copiedTo
+                type: object
               part:
                 description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
                 properties:
@@ -5872,7 +6064,9 @@ spec:
                       type: string
                     type: array
                   path:
-                    description: The absolute path on the storage node.
+                    description: >-
+                      The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                      with no reference.
                     type: string
                   pattern:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
@@ -5902,6 +6096,49 @@ spec:
                         description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                         type: string
                     type: object
+                type: object
+              storeAccess:
+                description: "For an end in an object store: the operator's answer to `status.publicKey`. Only warren has this field."
+                properties:
+                  refusal:
+                    description: Why the node gets no access, if it gets none.
+                    type: string
+                  sealedCredentials:
+                    description: The user's credentials in base64, which only the holder of that key can open.
+                    type: string
+                  sealedTo:
+                    description: The node's public key.
+                    type: string
+                  stores:
+                    description: The registered servers that may have the bucket.
+                    items:
+                      description: One server.
+                      properties:
+                        buckets:
+                          description: The only buckets that jobs may use there. Empty means all.
+                          items:
+                            type: string
+                          maxItems: 1000
+                          type: array
+                        caBundle:
+                          description: In PEM, the authorities to trust for it besides each node's own.
+                          maxLength: 65536
+                          type: string
+                        region:
+                          description: The region to sign requests for. Empty means the user's, or else `us-east-1`.
+                          maxLength: 64
+                          type: string
+                        url:
+                          description: Its scheme, host and port, such as `https://s3.eu-west-1.amazonaws.com`.
+                          maxLength: 512
+                          pattern: ^https?://[\]\[A-Za-z0-9._:-]+/?$
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    type: array
+                required:
+                - sealedTo
                 type: object
               userConfig:
                 description: Departures from that profile.
@@ -5939,6 +6176,9 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              verify:
+                description: If true, what is written is read back and compared. Only warren has this field.
+                type: boolean
             type: object
           status:
             description: What has been observed and done so far.
@@ -6030,10 +6270,45 @@ spec:
                   seconds:
                     description: The seconds that the whole copy took.
                     type: string
+                  unchanged:
+                    description: >-
+                      The number of files that were left alone, as the destination had them already.
+                      Only warren has this field.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                 type: object
               copiedTo:
                 description: Where the copy lies, once it has succeeded. Only warren has this field.
                 type: string
+              dataset:
+                description: What listing a dataset's source has found. Only warren has this field.
+                properties:
+                  bytes:
+                    description: Their lengths together.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  capacity:
+                    description: The capacity of a file system that can hold them.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  files:
+                    description: How many files and links it has.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  fingerprint:
+                    description: A hash of its names and of their files' versions, in hexadecimal.
+                    type: string
+                  group:
+                    description: The first of the step's groups that the user is in.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               destinationWasAbsent:
                 description: >-
                   With `createDestDir` off, true if the destination did not exist when the copy
@@ -6139,6 +6414,11 @@ spec:
                   After a check, true if the folder of one of `peers` holds a file that may not
                   be replaced. Only warren has this field.
                 type: boolean
+              publicKey:
+                description: >-
+                  The X25519 key, in base64, to which the node wants the credentials for an
+                  object store sealed. Only warren has this field.
+                type: string
               reason:
                 description: The same, for programs. Only warren has this field.
                 properties:
@@ -6324,6 +6604,88 @@ spec:
                 - diversionFolder
                 - ranks
                 type: object
+              dataset:
+                description: Set if the source is a dataset's. Only warren has this field.
+                properties:
+                  groups:
+                    description: The groups that the source is published to.
+                    items:
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    type: array
+                  previous:
+                    description: A volume with an earlier version, from which unchanged files are taken.
+                    properties:
+                      claim:
+                        description: Set if the path lies in a pod's claim. Only warren has this field.
+                        properties:
+                          heldAt:
+                            description: Where that pod has the claim.
+                            type: string
+                          holder:
+                            description: That pod's UID.
+                            type: string
+                          root:
+                            description: The start of the copy's path, which stands for the claim's top.
+                            type: string
+                        required:
+                        - holder
+                        - heldAt
+                        - root
+                        type: object
+                      excluded:
+                        description: "For a source: the patterns of what to leave out. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      mountedAt:
+                        description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                        type: string
+                      nodeFolder:
+                        description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
+                        type: string
+                      otherStorage:
+                        description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        description: >-
+                          The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                          with no reference.
+                        type: string
+                      pattern:
+                        description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
+                        type: string
+                      storageReference:
+                        description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
+                        properties:
+                          apiVersion:
+                            description: API version of the referent.
+                            type: string
+                          fieldPath:
+                            description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                            type: string
+                          kind:
+                            description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                            type: string
+                          name:
+                            description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                            type: string
+                          namespace:
+                            description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                            type: string
+                          resourceVersion:
+                            description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                            type: string
+                          uid:
+                            description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                            type: string
+                        type: object
+                    type: object
+                type: object
               destination:
                 description: Where to put it.
                 properties:
@@ -6361,7 +6723,9 @@ spec:
                       type: string
                     type: array
                   path:
-                    description: The absolute path on the storage node.
+                    description: >-
+                      The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                      with no reference.
                     type: string
                   pattern:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
@@ -6424,11 +6788,102 @@ spec:
               isOptional:
                 description: If true, a source that does not exist is no failure. Only warren has this field.
                 type: boolean
+              mayRecur:
+                description: >-
+                  If true, both ends may outlast the copy, so the node remembers what it has
+                  copied and later skips what is unchanged. Only warren has this field.
+                type: boolean
               merge:
                 description: >-
                   If true, the copy has no per-compute folder unless it is diverted. Only warren
                   has this field.
                 type: boolean
+              original:
+                description: >-
+                  The same copy as the node has made it for another compute, which is read in
+                  place of the source. Only warren has this field.
+                properties:
+                  copiedTo:
+                    description: Where it landed.
+                    type: string
+                  destination:
+                    description: Its destination.
+                    properties:
+                      claim:
+                        description: Set if the path lies in a pod's claim. Only warren has this field.
+                        properties:
+                          heldAt:
+                            description: Where that pod has the claim.
+                            type: string
+                          holder:
+                            description: That pod's UID.
+                            type: string
+                          root:
+                            description: The start of the copy's path, which stands for the claim's top.
+                            type: string
+                        required:
+                        - holder
+                        - heldAt
+                        - root
+                        type: object
+                      excluded:
+                        description: "For a source: the patterns of what to leave out. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      mountedAt:
+                        description: "For a source in a job's storage: where the job had that storage mounted, which is what its absolute links name. Only warren has this field."
+                        type: string
+                      nodeFolder:
+                        description: "For a source on a compute's own mount: its per-compute folder. Only warren has this field."
+                        type: string
+                      otherStorage:
+                        description: "For such a source: where the job had other storage that goes with it. A link into that fails the copy. Only warren has this field."
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        description: >-
+                          The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                          with no reference.
+                        type: string
+                      pattern:
+                        description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
+                        type: string
+                      storageReference:
+                        description: The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
+                        properties:
+                          apiVersion:
+                            description: API version of the referent.
+                            type: string
+                          fieldPath:
+                            description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                            type: string
+                          kind:
+                            description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                            type: string
+                          name:
+                            description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                            type: string
+                          namespace:
+                            description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                            type: string
+                          resourceVersion:
+                            description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                            type: string
+                          uid:
+                            description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                            type: string
+                        type: object
+                    type: object
+                  startTime:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                required:
+                - destination
+                - copiedTo
+                type: object
               part:
                 description: Set if this is one node's part in a copy on Lustre. Only warren has this field.
                 properties:
@@ -6580,7 +7035,9 @@ spec:
                       type: string
                     type: array
                   path:
-                    description: The absolute path on the storage node.
+                    description: >-
+                      The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`,
+                      with no reference.
                     type: string
                   pattern:
                     description: "For a source: copy only what matches this, beneath the folder `path`. It has `*`, `?`, `[...]` and `**`, and a backslash makes the next character plain. Only warren has this field."
@@ -6610,6 +7067,49 @@ spec:
                         description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                         type: string
                     type: object
+                type: object
+              storeAccess:
+                description: "For an end in an object store: the operator's answer to `status.publicKey`. Only warren has this field."
+                properties:
+                  refusal:
+                    description: Why the node gets no access, if it gets none.
+                    type: string
+                  sealedCredentials:
+                    description: The user's credentials in base64, which only the holder of that key can open.
+                    type: string
+                  sealedTo:
+                    description: The node's public key.
+                    type: string
+                  stores:
+                    description: The registered servers that may have the bucket.
+                    items:
+                      description: One server.
+                      properties:
+                        buckets:
+                          description: The only buckets that jobs may use there. Empty means all.
+                          items:
+                            type: string
+                          maxItems: 1000
+                          type: array
+                        caBundle:
+                          description: In PEM, the authorities to trust for it besides each node's own.
+                          maxLength: 65536
+                          type: string
+                        region:
+                          description: The region to sign requests for. Empty means the user's, or else `us-east-1`.
+                          maxLength: 64
+                          type: string
+                        url:
+                          description: Its scheme, host and port, such as `https://s3.eu-west-1.amazonaws.com`.
+                          maxLength: 512
+                          pattern: ^https?://[\]\[A-Za-z0-9._:-]+/?$
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    type: array
+                required:
+                - sealedTo
                 type: object
               userConfig:
                 description: Departures from that profile.
@@ -6647,6 +7147,9 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              verify:
+                description: If true, what is written is read back and compared. Only warren has this field.
+                type: boolean
             type: object
           status:
             description: What has been observed and done so far.
@@ -6738,10 +7241,45 @@ spec:
                   seconds:
                     description: The seconds that the whole copy took.
                     type: string
+                  unchanged:
+                    description: >-
+                      The number of files that were left alone, as the destination had them already.
+                      Only warren has this field.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                 type: object
               copiedTo:
                 description: Where the copy lies, once it has succeeded. Only warren has this field.
                 type: string
+              dataset:
+                description: What listing a dataset's source has found. Only warren has this field.
+                properties:
+                  bytes:
+                    description: Their lengths together.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  capacity:
+                    description: The capacity of a file system that can hold them.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  files:
+                    description: How many files and links it has.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  fingerprint:
+                    description: A hash of its names and of their files' versions, in hexadecimal.
+                    type: string
+                  group:
+                    description: The first of the step's groups that the user is in.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               destinationWasAbsent:
                 description: >-
                   With `createDestDir` off, true if the destination did not exist when the copy
@@ -6847,6 +7385,11 @@ spec:
                   After a check, true if the folder of one of `peers` holds a file that may not
                   be replaced. Only warren has this field.
                 type: boolean
+              publicKey:
+                description: >-
+                  The X25519 key, in base64, to which the node wants the credentials for an
+                  object store sealed. Only warren has this field.
+                type: string
               reason:
                 description: The same, for programs. Only warren has this field.
                 properties:
@@ -10339,6 +10882,145 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: objectstores.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: ObjectStore
+    listKind: ObjectStoreList
+    plural: objectstores
+    singular: objectstore
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.url
+      name: URL
+      type: string
+    - jsonPath: .spec.region
+      name: REGION
+      type: string
+    - jsonPath: .spec.buckets
+      name: BUCKETS
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A server with the S3 API that jobs may stage from and to, with their users' own
+          credentials.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Where it is.
+            properties:
+              buckets:
+                description: The only buckets that jobs may use there. Empty means all.
+                items:
+                  type: string
+                maxItems: 1000
+                type: array
+              caBundle:
+                description: In PEM, the authorities to trust for it besides each node's own.
+                maxLength: 65536
+                type: string
+              region:
+                description: The region to sign requests for. Empty means the user's, or else `us-east-1`.
+                maxLength: 64
+                type: string
+              url:
+                description: Its scheme, host and port, such as `https://s3.eu-west-1.amazonaws.com`.
+                maxLength: 512
+                pattern: ^https?://[\]\[A-Za-z0-9._:-]+/?$
+                type: string
+            required:
+            - url
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: publisheddatasets.warren.internal
+spec:
+  group: warren.internal
+  names:
+    kind: PublishedDataset
+    listKind: PublishedDatasetList
+    plural: publisheddatasets
+    singular: publisheddataset
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.source
+      name: SOURCE
+      type: string
+    - jsonPath: .spec.groupID
+      name: GROUP
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A source whose cached copies the members of a group share, where each would
+          have their own.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which source, and for whom.
+            properties:
+              groupID:
+                description: The group whose members share the copies.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              source:
+                description: >-
+                  A path in a global file system or an `s3://` address, as `dataset` directives
+                  have it.
+                maxLength: 4096
+                pattern: ^(/|s3://)
+                type: string
+              userID:
+                description: The user who fetches and owns them, and so is trusted with what the group reads.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+            required:
+            - source
+            - groupID
+            - userID
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: storagegrants.warren.internal
 spec:
   group: warren.internal
@@ -10580,13 +11262,8 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - secrets
-  verbs:
-  - create
-- apiGroups:
-  - ""
-  resources:
   - pods
+  - secrets
   verbs:
   - create
   - delete
@@ -10625,14 +11302,6 @@ rules:
   - ""
   resources:
   - persistentvolumes
-  verbs:
-  - get
-- apiGroups:
-  - ""
-  resourceNames:
-  - nnf-dm-manager-controller-manager
-  resources:
-  - secrets
   verbs:
   - get
 - apiGroups:
@@ -11015,6 +11684,8 @@ rules:
   resources:
   - nvmehosts
   - nvmetargets
+  - objectstores
+  - publisheddatasets
   - storagegrants
   verbs:
   - list

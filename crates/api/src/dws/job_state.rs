@@ -39,6 +39,8 @@ model! {
             demand: BTreeMap<String, u64>,
             /// How each copy that is repeated while the job runs stands, by its directive's index.
             rounds: BTreeMap<String, Rounds>,
+            /// The node that lists the sources of the job's datasets, if no compute is attached to it.
+            lister: String,
             /// What the job has used, as of the last state that ended.
             usage: JobUsage,
             /// The state that had not finished when Teardown or the deletion began.

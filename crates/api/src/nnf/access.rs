@@ -77,6 +77,9 @@ model! {
             /// If true, the clients cannot write, and any number of such accesses can have the
             /// storage at once. Only warren has this field.
             read_only: bool,
+            /// If set, only these of the computes are clients, and each gets the storage's first
+            /// allocation. Only warren has this field.
+            clients: Vec<String>,
         }
     }
 

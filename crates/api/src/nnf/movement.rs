@@ -1,10 +1,11 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
-use super::{CheckpointFindings, CheckpointStep};
+use super::{CheckpointFindings, CheckpointStep, DatasetFindings, DatasetStep};
 use crate::crd::Column;
 use crate::dws::{Reason, ResourceError};
 use crate::macros::{model, resource, words};
+use crate::site::ObjectStoreSpec;
 
 resource! {
     /// One copy. The storage node in whose namespace it lies carries it out. In `nnf-dm-system`,
@@ -112,6 +113,49 @@ model! {
             /// Set if the source is a job's state, and the destination a checkpoint's folder. Only
             /// warren has this field.
             checkpoint: Option<CheckpointStep>,
+            /// Set if the source is a dataset's. Only warren has this field.
+            dataset: Option<DatasetStep>,
+            /// If true, what is written is read back and compared. Only warren has this field.
+            verify: bool,
+            /// If true, both ends may outlast the copy, so the node remembers what it has copied and
+            /// later skips what is unchanged. Only warren has this field.
+            may_recur: bool,
+            /// The same copy as the node has made it for another compute, which is read in place of
+            /// the source. Only warren has this field.
+            original: Option<OriginalCopy>,
+            /// For an end in an object store: the operator's answer to `status.publicKey`. Only
+            /// warren has this field.
+            store_access: Option<StoreAccess>,
+        }
+    }
+
+    /// A copy that has succeeded.
+    pub struct OriginalCopy {
+        required {
+            /// Its destination.
+            destination: MovementEnd,
+            /// Where it landed.
+            copied_to: String,
+        }
+        optional {
+            /// When it began.
+            start_time: Option<MicroTime>,
+        }
+    }
+
+    /// How one node may reach a bucket.
+    pub struct StoreAccess {
+        required {
+            /// The node's public key.
+            sealed_to: String,
+        }
+        optional {
+            /// The user's credentials in base64, which only the holder of that key can open.
+            sealed_credentials: String,
+            /// The registered servers that may have the bucket.
+            stores: Vec<ObjectStoreSpec>,
+            /// Why the node gets no access, if it gets none.
+            refusal: String,
         }
     }
 
@@ -182,7 +226,8 @@ model! {
     /// One end of a copy.
     pub struct MovementEnd {
         optional {
-            /// The absolute path on the storage node.
+            /// The absolute path on the storage node. warren also takes `s3://BUCKET/KEY`, with no
+            /// reference.
             path: String,
             /// The NnfStorage, LustreFileSystem or PersistentVolumeClaim that the path lies in.
             storage_reference: Option<ObjectReference>,
@@ -283,6 +328,11 @@ model! {
             destination_was_absent: bool,
             /// What a step of a checkpoint has found. Only warren has this field.
             checkpoint: Option<CheckpointFindings>,
+            /// What listing a dataset's source has found. Only warren has this field.
+            dataset: Option<DatasetFindings>,
+            /// The X25519 key, in base64, to which the node wants the credentials for an object
+            /// store sealed. Only warren has this field.
+            public_key: String,
         }
     }
 
@@ -318,6 +368,9 @@ model! {
             bytes_copied: u64,
             /// The bytes that it has found so far. Only warren has this field.
             bytes_found: u64,
+            /// The number of files that were left alone, as the destination had them already. Only
+            /// warren has this field.
+            unchanged: u64,
             /// True while the source is still being listed, so that more may be found. Only warren
             /// has this field.
             listing: bool,

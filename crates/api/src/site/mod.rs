@@ -2,17 +2,20 @@
 //!
 //! A [`StorageQuota`] limits what they may hold, and each job leaves a [`JobRecord`]. Each
 //! node's [`NvmeTarget`] and [`NvmeHost`] say how it shares flash over the network. A
-//! [`StorageGrant`] says whom a namespace's pods may act as.
+//! [`StorageGrant`] says whom a namespace's pods may act as. An [`ObjectStore`] registers a server
+//! for staging, and a [`PublishedDataset`] lets a group share a cache.
 
 mod fabrics;
 mod grant;
 mod quota;
 mod record;
+mod store;
 
 pub use fabrics::*;
 pub use grant::*;
 pub use quota::*;
 pub use record::*;
+pub use store::*;
 
 /// The API group.
 pub const GROUP: &str = "warren.internal";

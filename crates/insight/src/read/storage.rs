@@ -4,6 +4,8 @@ use serde_json::Value;
 use warren_api::dws::Cause;
 use warren_api::nnf::DATA_MOVEMENT_NAMESPACE;
 use warren_api::nnf::labels::{DATA_MOVEMENT_INITIATOR, DIRECTIVE_INDEX};
+use warren_directive::record::Record;
+use warren_plan::datasets::CopyRecord;
 
 use super::Fields;
 use crate::kind::Kind;
@@ -59,7 +61,13 @@ pub fn servers(object: &mut Object, json: &Value) {
 pub fn storage(object: &mut Object, json: &Value) {
     outcome(object, json, json["status"]["ready"] == true, ["being made", "ready"]);
     let nodes = json["spec"]["allocationSets"].items().flat_map(|set| set["nodes"].items());
-    object.details = Details::Nodes(nodes.map(|node| node["name"].text()).collect());
+    let mut nodes = nodes.map(|node| node["name"].text());
+    object.details = match CopyRecord::decode(&json.annotation(CopyRecord::ANNOTATION).text()) {
+        Ok(copy) => {
+            Details::Dataset { source: copy.source, node: nodes.next().unwrap_or_default() }
+        }
+        Err(_) => Details::Nodes(nodes.collect()),
+    };
 }
 
 /// A DWDirectiveRule has something to say only if it has missed a change to the shipped rules.

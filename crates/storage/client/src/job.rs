@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use warren_api::dws::labels::{WORKFLOW_NAME, WORKFLOW_NAMESPACE};
 use warren_api::dws::{
@@ -37,6 +38,7 @@ pub struct Job {
     computes: Cache<Computes>,
     pub(crate) movements: Cache<NnfDataMovement>,
     container_profiles: Cache<NnfContainerProfile>,
+    pub(crate) secrets: Cache<Secret>,
     cluster: Cluster,
 }
 
@@ -61,6 +63,7 @@ impl Job {
             computes: cluster.cache(Scope::Unwatched),
             movements: cluster.cache(Scope::Labelled(selector)),
             container_profiles: cluster.cache(Scope::Unwatched),
+            secrets: cluster.cache(Scope::Unwatched),
             key,
             cluster,
         };

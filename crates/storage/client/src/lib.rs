@@ -5,6 +5,8 @@
 //! scheduler has, and a few annotations of warren's own.
 
 mod copies;
+mod credentials;
+pub mod datasets;
 mod deadlines;
 mod ending;
 mod error;

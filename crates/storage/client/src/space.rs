@@ -1,11 +1,13 @@
 //! Choosing a compute by the state of its storage node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use warren_api::dws::{ResourceStatus, Servers, Storage, Workflow, node_of_storage};
 use warren_api::nnf::NnfStorage;
+use warren_directive::Directives;
 use warren_directive::request::Request;
 use warren_kit::{Cluster, Meta, Scope};
+use warren_plan::datasets::{Copy, DATASET_LABEL, label_of};
 use warren_plan::layout::Layout;
 use warren_plan::names::{FOR_SPACE, QUEUED_LABEL};
 use warren_plan::placement::{Inventory, condition_of};
@@ -20,14 +22,16 @@ enum Prospect {
     HeldByLastingStorage,
     /// The bytes that are to spare once it and all the jobs that wait have theirs, which is negative.
     Queued(i128),
-    Now,
+    /// With so many of its datasets cached there.
+    Now(usize),
 }
 
-/// Leaves those of `computes` on which a job with these `directives` could start soonest.
+/// Leaves those of `computes` on which a job of `user` with these `directives` could start soonest.
 pub async fn retain_best_placed(
     client: kube::Client,
     computes: &mut Vec<String>,
-    directives: &[String],
+    directives: &Directives,
+    user: u32,
 ) -> Result<(), Error> {
     if computes.len() < 2 {
         return Ok(());
@@ -42,11 +46,17 @@ pub async fn retain_best_placed(
     let ledger =
         Ledger::new(&nodes, &storages, |key| servers.get(key).cloned(), |_| true, &waiting);
 
-    let wanted = directives.iter().filter_map(|line| match Request::alone(line).ok()? {
+    let wanted = directives.all().filter_map(|(_, request)| match request {
         Request::Scratch(it) | Request::Create(it) => Some((it.storage_type.into(), it.bytes?)),
         _ => None,
     });
     let wanted = Vec::from_iter(wanted.filter(|(content, _)| !Layout::of(*content).is_job_wide()));
+    let cached = Vec::from_iter(directives.datasets().map(|(_, dataset)| {
+        let label = label_of(dataset);
+        let copies = storages.iter().filter(|it| it.label(DATASET_LABEL) == Some(&label));
+        let copies = copies.cloned().filter_map(Copy::of).filter(|it| it.may_serve(user));
+        BTreeSet::from_iter(copies.map(|it| it.node().to_owned()))
+    }));
     let inventory = Inventory::new(&nodes);
     let prospect = |compute: &String| {
         let node = inventory.node_of(compute).filter(|_| !inventory.is_offline(compute));
@@ -63,7 +73,7 @@ pub async fn retain_best_placed(
                 Prospect::HeldByLastingStorage
             }
             short @ ..0 => Prospect::Queued(short),
-            _ => Prospect::Now,
+            _ => Prospect::Now(cached.iter().filter(|nodes| nodes.contains(node)).count()),
         }
     };
     let best = computes.iter().map(prospect).max();

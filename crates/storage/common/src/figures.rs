@@ -32,6 +32,7 @@ pub fn summary(
         .with_directories(count(totals.directories))
         .with_files(count(totals.files))
         .with_links(count(totals.links))
+        .with_unchanged(totals.up_to_date)
         .with_data(format!("{} ({bytes} bytes)", size(bytes as f64)))
         .with_rate(format!("{} ({bytes} bytes in {seconds:.3} seconds)", rate(bytes, seconds)))
 }

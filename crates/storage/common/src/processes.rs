@@ -63,7 +63,8 @@ pub fn identity_of(workflow: &Workflow) -> JobIdentity {
 
 /// Whether a job's variable of this name holds the path of some of its storage.
 pub fn is_storage_variable(name: &str) -> bool {
-    name.starts_with("DW_JOB_") || name.starts_with("DW_PERSISTENT_") || name == TMPDIR
+    ["DW_JOB_", "DW_PERSISTENT_", "DW_DATASET_"].iter().any(|it| name.starts_with(it))
+        || name == TMPDIR
 }
 
 /// Names the first few of `count` processes, as in `sh (712), sleep (713) and 4 more`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use warren_api::dws::{StorageType, WorkflowState};
 use warren_api::nnf::FollowedLinks;
 use warren_meta::time;
-use warren_mover::Exclusions;
+use warren_mover::{Exclusions, s3};
 
 use super::context::{Context, flag};
 use super::error::Error;
@@ -31,6 +31,8 @@ pub struct Copy {
     pub profile: Option<String>,
     /// The patterns of what to leave out.
     pub excluded: Vec<String>,
+    /// Whether what is written is read back and compared.
+    pub verifies: bool,
     /// Whether the computes' results land together, with no folder for each.
     pub merges: bool,
     /// How often the copy is also made while the job runs.
@@ -48,10 +50,8 @@ pub enum Direction {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
     /// In the storage of a `jobdw` or `persistentdw`. `rest` is empty or starts with a slash.
-    Storage {
-        directive: usize,
-        rest: String,
-    },
+    Storage { directive: usize, rest: String },
+    /// A path in a global file system or a claim, or an `s3://` address.
     Global(String),
 }
 
@@ -79,21 +79,10 @@ impl Copy {
             let command = if is_checkpoint { CHECKPOINT } else { direction.command() };
             return Err(Error::GlobalWorkingStorage { key, command });
         }
-        let refuse =
-            |key, value: &str, expected| Error::Choice { key, value: value.into(), expected };
-        let links = match directive.value("links").as_deref() {
-            None => None,
-            Some("keep") => Some(FollowedLinks::Nothing),
-            Some("follow") => Some(FollowedLinks::FilesAndFolders),
-            Some(other) => return Err(refuse("links", other, "keep or follow")),
-        };
+        let links = read_links(directive)?;
         let every = directive.value("every").map(|text| {
             let interval = time::parse_duration(&text).filter(|it| it.as_secs() >= 1);
             interval.ok_or_else(|| refuse("every", &text, "a time from 1s, such as 90s, 10m or 2h"))
-        });
-        let excluded = directive.value("exclude").map(|text| {
-            let expected = "patterns, with commas between them, and no variables or braces";
-            exclusions(&text).ok_or_else(|| refuse("exclude", &text, expected))
         });
         let is_own_scratch = to.storage.as_ref().is_some_and(|it| it.starts_with(JOB_PREFIX));
         let is_shared = direction == Direction::Out && !to.names_task && !is_own_scratch;
@@ -109,7 +98,8 @@ impl Copy {
             links,
             is_optional: flag(directive, "optional")?,
             profile: directive.value("profile").map(String::from),
-            excluded: excluded.transpose()?.unwrap_or_default(),
+            excluded: read_exclusions(directive)?,
+            verifies: flag(directive, "verify")?,
             merges: flag(directive, "merge")? || is_pods_result,
             every: every.transpose()?.or(is_checkpoint.then_some(USUAL_INTERVAL)),
             is_checkpoint,
@@ -138,6 +128,9 @@ impl Copy {
         let is_kept = context.submission.saves.is_some();
         if !self.pattern.is_empty() {
             return conflict("source", "cannot be a pattern in a checkpoint; use exclude= instead");
+        } else if self.destination.is_in_store() {
+            let problem = "of a checkpoint has to be in a global file system; for an object store, use copy_out with every=";
+            return conflict("destination", problem);
         } else if !is_kept && storage.is_some_and(|it| it.command != "jobdw") {
             return conflict("source", "has to be in a jobdw, as persistent storage lasts anyway");
         }
@@ -151,11 +144,29 @@ impl Copy {
     }
 }
 
-/// The patterns in the value of `exclude`, unless one of them is malformed or would never match.
-fn exclusions(text: &str) -> Option<Vec<String>> {
+fn refuse(key: &'static str, value: &str, expected: &'static str) -> Error {
+    Error::Choice { key, value: value.into(), expected }
+}
+
+/// Nothing if the directive does not say.
+pub(super) fn read_links(directive: &Directive) -> Result<Option<FollowedLinks>, Error> {
+    match directive.value("links").as_deref() {
+        None => Ok(None),
+        Some("keep") => Ok(Some(FollowedLinks::Nothing)),
+        Some("follow") => Ok(Some(FollowedLinks::FilesAndFolders)),
+        Some(other) => Err(refuse("links", other, "keep or follow")),
+    }
+}
+
+/// The patterns in the value of `exclude`. It fails if one of them is malformed or would never match.
+pub(super) fn read_exclusions(directive: &Directive) -> Result<Vec<String>, Error> {
+    let Some(text) = directive.value("exclude") else { return Ok(Vec::new()) };
     let patterns = Vec::from_iter(text.split(',').map(String::from));
     let is_plain = !text.contains(['$', '{', '}']);
-    (is_plain && Exclusions::parse(&patterns).is_ok()).then_some(patterns)
+    let expected = "patterns, with commas between them, and no variables or braces";
+    (is_plain && Exclusions::parse(&patterns).is_ok())
+        .then_some(patterns)
+        .ok_or_else(|| refuse("exclude", &text, expected))
 }
 
 impl Direction {
@@ -179,6 +190,10 @@ impl Location {
     /// The directive in whose storage this lies.
     pub fn directive(&self) -> Option<usize> {
         if let Self::Storage { directive, .. } = self { Some(*directive) } else { None }
+    }
+
+    pub fn is_in_store(&self) -> bool {
+        matches!(self, Self::Global(path) if s3::is_address(path))
     }
 
     /// The path within the storage, or the absolute one.

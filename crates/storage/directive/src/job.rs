@@ -4,10 +4,12 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use warren_api::dws::{StorageType, Workflow};
+use warren_mover::s3;
 
 use super::container::GLOBAL_PREFIX;
 use super::context::Context;
 use super::copy::{Copy, Direction, Location};
+use super::dataset::Dataset;
 use super::error::Error;
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
 use super::request::Request;
@@ -39,7 +41,7 @@ impl Directives {
         let context = Context { directives, submission: &submission, is_new };
         let read = |it: &Result<_, _>| Request::read(it.as_ref().map_err(Clone::clone)?, context);
         let mut requests = Vec::from_iter(parsed.iter().map(read));
-        refuse_shared_checkpoints(&mut requests);
+        refuse_repeats(&mut requests);
         Self { lines, submission, requests }
     }
 
@@ -71,6 +73,27 @@ impl Directives {
             Request::Copy(copy) if copy.direction == direction => Some((index, copy)),
             _ => None,
         })
+    }
+
+    pub fn datasets(&self) -> impl Iterator<Item = (usize, &Dataset)> + Clone {
+        self.all().filter_map(|(index, request)| match request {
+            Request::Dataset(dataset) => Some((index, dataset)),
+            _ => None,
+        })
+    }
+
+    /// Whether a directive names an object store.
+    pub fn names_store(&self) -> bool {
+        self.all().any(|(_, request)| match request {
+            Request::Copy(copy) => copy.source.is_in_store() || copy.destination.is_in_store(),
+            Request::Dataset(dataset) => s3::is_address(&dataset.source),
+            _ => false,
+        })
+    }
+
+    /// Whether the job could need credentials for one, as it can if it asks for copies while it runs.
+    pub fn may_use_store(&self) -> bool {
+        self.names_store() || self.all().any(|(_, request)| !request.requires().is_empty())
     }
 
     /// Whether directive `index` is a `jobdw`.
@@ -134,8 +157,9 @@ impl Directives {
     }
 }
 
-/// Two checkpoints in one folder would each take the other's generations for their own.
-fn refuse_shared_checkpoints(requests: &mut [Result<Request, Error>]) {
+/// Two checkpoints in one folder would each take the other's generations for their own. Two datasets
+/// with the same files would be one copy.
+fn refuse_repeats(requests: &mut [Result<Request, Error>]) {
     let mut taken = HashSet::new();
     for request in requests {
         if let Ok(Request::Copy(copy)) = request
@@ -144,6 +168,11 @@ fn refuse_shared_checkpoints(requests: &mut [Result<Request, Error>]) {
         {
             let problem = "is that of another checkpoint; give each its own";
             *request = Err(Error::Conflict { key: "destination", problem });
+        } else if let Ok(Request::Dataset(dataset)) = request
+            && !taken.insert(dataset.selection())
+        {
+            *request =
+                Err(Error::Conflict { key: "source", problem: "is that of another dataset" });
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod capacity;
 pub mod container;
 mod context;
 pub mod copy;
+pub mod dataset;
 mod error;
 mod job;
 mod line;
@@ -32,8 +33,10 @@ pub const MARKER: &str = "#DW";
 pub const SAVE_KEPT: &str = "save_kept";
 /// Asks for a job's state to be staged in if it exists, and saved again and again.
 pub const CHECKPOINT: &str = "checkpoint";
+/// Asks for a cached, read-only copy of a source.
+pub const DATASET: &str = "dataset";
 /// warren's own commands. A site's rules may add those of other drivers.
-pub const COMMANDS: [&str; 9] = [
+pub const COMMANDS: [&str; 10] = [
     "jobdw",
     "create_persistent",
     "destroy_persistent",
@@ -41,6 +44,7 @@ pub const COMMANDS: [&str; 9] = [
     "copy_in",
     "copy_out",
     CHECKPOINT,
+    DATASET,
     "container",
     SAVE_KEPT,
 ];

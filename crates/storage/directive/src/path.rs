@@ -6,6 +6,7 @@
 use std::iter::Peekable;
 
 use warren_mover::Pattern;
+use warren_mover::s3::{self, Address, BadAddress};
 
 use super::submission::{
     ARRAY_JOB_ID, ARRAY_TASK_ID, HOME, JOB_ID, SLURM_JOB_ID, SLURM_JOB_NAME, SLURM_SUBMIT_DIR,
@@ -40,9 +41,11 @@ pub enum Error {
     )]
     Relative,
     #[error(
-        "looks like an address, and only files can be copied; if it is a relative path, start it with ./"
+        "looks like an address, but only s3://BUCKET/KEY is known; if it is a relative path, start it with ./"
     )]
     Address,
+    #[error(transparent)]
+    BadAddress(#[from] BadAddress),
     #[error("starts with a typographic quotation mark; use ' or \"")]
     CurlyQuote,
     #[error("climbs out of its file system")]
@@ -65,7 +68,7 @@ pub enum Error {
 pub struct Path {
     /// The variable of the storage that it lies in, such as `DW_JOB_scratch`.
     pub storage: Option<String>,
-    /// As [`paths::normalise`] gives it: within that storage, or else absolute.
+    /// As [`paths::normalise`] gives it: within that storage, or else absolute or an `s3://` address.
     pub plain: String,
     /// What to match beneath `plain`, with a backslash before what is only text. Empty if the path
     /// is no pattern.
@@ -104,6 +107,9 @@ impl Path {
         };
         expansion.run()?;
         let Expansion { storage, mut text, physical, names_task, .. } = expansion;
+        if storage.is_none() && s3::is_address(&text) {
+            return Self::in_store(&text, names_task);
+        }
         let climbs_from_name = (text[physical..].split('/'))
             .skip_while(|name| matches!(*name, "" | "." | ".."))
             .any(|name| name == "..");
@@ -122,6 +128,15 @@ impl Path {
             ..=LONGEST_PATH => Ok(Self { storage, plain, pattern, names_task, climbs_from_name }),
             _ => Err(Error::TooLong),
         }
+    }
+
+    /// Reads an `s3://` address, in which a backslash makes the next character plain. Nothing in a key
+    /// is resolved, since `a//b` and `a/b` are different objects.
+    pub fn in_store(text: &str, names_task: bool) -> Result<Self, Error> {
+        let Address { rest, .. } = Address::parse(text)?;
+        let (key, pattern) = divided(rest);
+        let plain = format!("{}{key}", &text[..text.len() - rest.len()]);
+        Ok(Self { storage: None, plain, pattern, names_task, climbs_from_name: false })
     }
 
     /// What only a new job is refused for. A job that was admitted keeps the meaning that it had.
@@ -399,7 +414,7 @@ mod tests {
             ("'$DW_JOB_s/x'", "names storage, but not as a variable"),
             ("DW_JOB_s/x", "names storage, but not as a variable"),
             ("out", "is relative"),
-            ("s3://bucket/key", "looks like an address"),
+            ("gs://bucket/key", "looks like an address"),
             ("“/d/out”", "starts with a typographic"),
             ("''", "is empty"),
             ("$DW_JOB_s/a/../..", "climbs out"),

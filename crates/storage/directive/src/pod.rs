@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::PodSecurityContext;
 use serde::{Deserialize, Serialize};
 
 use crate::path::{JOB_PREFIX, PERSISTENT_PREFIX};
-use crate::paths;
+use crate::{dataset, paths};
 
 pub const POD_NAME: &str = "POD_NAME";
 pub const POD_NAMESPACE: &str = "POD_NAMESPACE";
@@ -30,6 +30,9 @@ pub struct PodTerms {
     pub ownership: PodSecurityContext,
     /// The folder that keeps this pod's results apart from those of its siblings.
     pub folder: Option<String>,
+    /// The Secret of the namespace that has its credentials for object stores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,7 +49,11 @@ impl PodTerms {
     /// The node's name for what the pod calls `path`.
     pub fn on_node(&self, path: &str) -> String {
         let within = format!("{CLAIMS_ON_NODE}{path}");
-        if self.claim_holding(&within).is_some() { within } else { path.into() }
+        if path.starts_with('/') && self.claim_holding(&within).is_some() {
+            within
+        } else {
+            path.into()
+        }
     }
 
     /// The innermost claim that holds the node's `path`, with its place in the list.
@@ -79,11 +86,13 @@ pub fn in_container(path: &str) -> &str {
 pub fn mount_name(variable: &str) -> Option<String> {
     let scratch = variable.strip_prefix(JOB_PREFIX).map(String::from);
     let name = scratch
-        .or_else(|| Some(format!("persistent.{}", variable.strip_prefix(PERSISTENT_PREFIX)?)));
+        .or_else(|| Some(format!("persistent.{}", variable.strip_prefix(PERSISTENT_PREFIX)?)))
+        .or_else(|| Some(format!("dataset.{}", variable.strip_prefix(dataset::PREFIX)?)));
     // A site may have loosened the rules for names.
     name.map(|name| name.replace(['_', '/'], "-")).filter(|name| !name.starts_with('.'))
 }
 
+/// The value of that variable in a pod's containers.
 pub fn mount_path(variable: &str) -> Option<String> {
-    Some(format!("{MOUNTS}/{}", mount_name(variable)?))
+    Some(dataset::value_of(variable, format!("{MOUNTS}/{}", mount_name(variable)?)))
 }

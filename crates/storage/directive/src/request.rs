@@ -6,11 +6,12 @@ use warren_api::dws::StorageType;
 use super::container::Container;
 use super::context::{Context, flag, required};
 use super::copy::{Copy, Direction};
+use super::dataset::{self, Dataset};
 use super::error::LONGEST_PERSISTENT_NAME;
 pub use super::error::{Error, KEPT_PREFIX};
 use super::path::{JOB_PREFIX, PERSISTENT_PREFIX};
 use super::submission::Submission;
-use super::{CHECKPOINT, Directive, capacity};
+use super::{CHECKPOINT, DATASET, Directive, capacity};
 
 /// The variable that `tmpdir=true` sets.
 pub const TMPDIR: &str = "TMPDIR";
@@ -22,6 +23,7 @@ pub enum Request {
     Use(Use),
     Destroy { name: String },
     Copy(Copy),
+    Dataset(Dataset),
     Container(Container),
 }
 
@@ -100,6 +102,7 @@ impl Request {
             "copy_out" | CHECKPOINT => {
                 Copy::read(Direction::Out, directive, context).map(Self::Copy)
             }
+            DATASET => Dataset::read(directive, context).map(Self::Dataset),
             "container" => Container::read(directive, context).map(Self::Container),
             other => Err(Error::Unsupported(other.into())),
         }
@@ -120,6 +123,7 @@ impl Request {
         let (prefix, name) = match self {
             Self::Scratch(scratch) => (JOB_PREFIX, &scratch.name),
             Self::Use(used) if used.first == index => (PERSISTENT_PREFIX, &used.name),
+            Self::Dataset(dataset) => (dataset::PREFIX, &dataset.name),
             _ => return None,
         };
         Some(format!("{prefix}{}", name.replace('-', "_")))
@@ -168,6 +172,22 @@ mod tests {
         let Ok(Request::Copy(copy)) = copy else { panic!("{copy:?}") };
         assert_eq!(copy.source, Location::Storage { directive: 1, rest: "/a/b/".into() });
         assert_eq!(copy.destination, Location::Global("/data/x=1".into()));
+    }
+
+    #[test]
+    fn an_address_has_patterns_and_quotes_as_a_path_does() {
+        let cases = [
+            ("s3://b", "s3://b", ""),
+            ("s3://b/*.h5", "s3://b", "*.h5"),
+            ("s3://b/a/run*/", "s3://b/a", "run*/"),
+            ("s3://b/'a [1]*'/", "s3://b/a [1]*/", ""),
+        ];
+        for (source, plain, pattern) in cases {
+            let copy =
+                parse(&format!("#DW copy_in source={source} destination=$DW_JOB_my_scratch"));
+            let Ok(Request::Copy(copy)) = copy else { panic!("{copy:?}") };
+            assert_eq!((copy.source.path(), &*copy.pattern), (plain, pattern));
+        }
     }
 
     #[test]
@@ -228,6 +248,14 @@ mod tests {
                 "copy_out source=$DW_JOB_my_scratch/a destination=$DW_JOB_my_scratch/b every=1m",
                 "in a global file system",
             ),
+            (
+                "checkpoint source=$DW_JOB_my_scratch destination=s3://b/c",
+                "use copy_out with every=",
+            ),
+            ("copy_in source=s3://b/a//c destination=$DW_JOB_my_scratch", "an empty part"),
+            ("copy_in source=s3://*/a destination=$DW_JOB_my_scratch", "s3://BUCKET/KEY, where"),
+            ("copy_in source=gs://b/a destination=$DW_JOB_my_scratch", "only s3://BUCKET/KEY"),
+            ("dataset name=ab source=$DW_JOB_my_scratch/a", "in a global file system"),
             ("checkpoint source=/a destination=/b", "the source of a checkpoint must be"),
             ("checkpoint source=$DW_JOB_my_scratch/*.pt destination=/b", "cannot be a pattern"),
             ("copy_in source=/a destination=/b", "the destination of a copy_in must be the job's"),

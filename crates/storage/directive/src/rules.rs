@@ -311,7 +311,7 @@ mod tests {
             ),
             (
                 &["#DW copy_in src=/a"],
-                "0: \"src\" is not a key of this command (it takes source, destination, links, optional, exclude, profile)",
+                "0: \"src\" is not a key of this command (it takes source, destination, links, optional, exclude, verify, profile)",
             ),
             (
                 &["#DW stage_out source=$DW_JOB_STRIPED/a destination=/b type=file"],

@@ -2,7 +2,7 @@
 
 use warren_api::dws::{CommandRule, DWDirectiveRule, KeyRule, RULE_NAMESPACE};
 
-use crate::CHECKPOINT;
+use crate::{CHECKPOINT, DATASET};
 
 /// The driver whose entries in a Workflow are ours.
 pub const DRIVER: &str = "nnf";
@@ -30,9 +30,10 @@ pub fn rules() -> DWDirectiveRule {
         key("requires", "").with_value_type("list-of-string").with_patterns(words)
     };
     let flag = |name| key(name, "^(true|false)$");
+    let (source, links) = (|| required(key("source", "")), || key("links", "^(keep|follow)$"));
     let copy = |more: Vec<KeyRule>| {
-        let ends = [required(key("source", "")), required(key("destination", ""))];
-        let options = [key("links", "^(keep|follow)$"), flag("optional"), key("exclude", "")];
+        let ends = [source(), required(key("destination", ""))];
+        let options = [links(), flag("optional"), key("exclude", ""), flag("verify")];
         Vec::from_iter(ends.into_iter().chain(options).chain(more))
     };
     let container_storage = key("(DW_JOB_|DW_PERSISTENT_|DW_GLOBAL_)[a-z][a-z0-9_]+", "");
@@ -71,6 +72,11 @@ pub fn rules() -> DWDirectiveRule {
             copy(vec![profile(), flag("merge"), key("every", "")]),
         ),
         (CHECKPOINT, "Proposal,PreRun,DataOut,Teardown", copy(vec![key("every", "")])),
+        (
+            DATASET,
+            "Proposal,Setup,DataIn,PreRun,PostRun,Teardown",
+            vec![unique_name(DATASET), source(), links(), key("exclude", ""), flag("verify")],
+        ),
         ("container", mounted, vec![name(), required(profile()), container_storage]),
     ];
     DWDirectiveRule::new(RULE_NAMESPACE, DRIVER).with_spec(commands.map(

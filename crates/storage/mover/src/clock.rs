@@ -25,8 +25,8 @@ const UNITS: [Nanoseconds; 4] = [SECOND, 1_000_000, 1000, 100];
 const UNKNOWN_SKEW: Skew = Skew { least: -300 * SECOND, most: 300 * SECOND };
 
 /// How far a file system's clock is ahead of this machine's.
-#[derive(Clone, Copy, Default)]
-struct Skew {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Skew {
     least: Nanoseconds,
     most: Nanoseconds,
 }
@@ -54,7 +54,28 @@ impl Clocks {
     }
 }
 
+impl Skew {
+    /// That of a server which has just said that it is the whole second `time`, and was `asked` then.
+    pub fn of_reading(time: SystemTime, asked: Nanoseconds) -> Self {
+        Self { least: of_machine(time) - now(), most: of_machine(time) + SECOND - asked }
+    }
+
+    /// What both readings allow. If they disagree, as several servers may, it is what either does.
+    pub fn narrowed_by(self, other: Self) -> Self {
+        let (least, most) = (self.least.max(other.least), self.most.min(other.most));
+        match least <= most {
+            true => Self { least, most },
+            false => Self { least: self.least.min(other.least), most: self.most.max(other.most) },
+        }
+    }
+}
+
 impl Change {
+    /// A change that a server has dated by its own clock.
+    pub fn on_server(stamp: SystemTime, skew: Option<Skew>) -> Self {
+        Self { stamp: of_machine(stamp), skew: skew.unwrap_or(UNKNOWN_SKEW) }
+    }
+
     /// Whether the change was certainly before `time`.
     pub fn is_before(self, time: SystemTime) -> bool {
         self.stamp + unit(&[self.stamp]) + lag() - self.skew.least <= of_machine(time)

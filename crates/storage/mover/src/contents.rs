@@ -16,7 +16,7 @@ use crate::file_system::FileSystem;
 use crate::inode::{Status, Version};
 use crate::progress::Progress;
 use crate::ranges::{RANGE_BYTES, Ranges};
-use crate::{clock, direct};
+use crate::{checksum, clock, direct};
 
 const BUFFER_BYTES: usize = 512 << 10;
 const MAX_HELPERS: u64 = 7;
@@ -46,6 +46,8 @@ pub struct Contents<'a> {
     pub progress: &'a Progress,
     destination: FileSystem,
     offload_refused: AtomicBool,
+    /// Whether each range is read back. Its bytes then have to pass through this process.
+    verifies: bool,
 }
 
 impl Transfer {
@@ -81,8 +83,8 @@ pub fn wait_until_stable(file: &OwnedFd, status: &Status) {
 }
 
 impl<'a> Contents<'a> {
-    pub fn new(progress: &'a Progress, destination: FileSystem) -> Self {
-        Self { progress, destination, offload_refused: AtomicBool::new(false) }
+    pub fn new(progress: &'a Progress, destination: FileSystem, verifies: bool) -> Self {
+        Self { progress, destination, offload_refused: AtomicBool::new(false), verifies }
     }
 
     /// Fills an empty destination, and returns when no thread is writing. It fails if the source
@@ -98,7 +100,8 @@ impl<'a> Contents<'a> {
     fn fill(&self, transfer: &Arc<Transfer>, ask_help: AskHelp<'_>) -> Result<(), Fault> {
         let length = transfer.length;
         if transfer.is_large() {
-            if transfer.is_whole && ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
+            let may_share = transfer.is_whole && !self.verifies;
+            if may_share && ioctl_ficlone(&transfer.destination, &transfer.source).is_ok() {
                 self.count(transfer, length);
                 return Ok(());
             }
@@ -128,11 +131,17 @@ impl<'a> Contents<'a> {
                 ftruncate(&transfer.destination, claim.data.end).during(Action::Write)?;
             }
             self.count(transfer, claim.hole_before);
+            if self.verifies {
+                let mut sum = checksum::usual();
+                self.read_and_write(transfer, claim.data.clone(), |bytes| sum.update(bytes))?;
+                checksum::read_back(&transfer.destination, claim.data, &sum)?;
+                continue;
+            }
             // The faster ways report no errors. The plain copy takes over what they leave, meets
             // a real error again, and knows which side it came from.
             let rest = self.write_directly(transfer, claim.data);
             let rest = self.offload(transfer, rest);
-            self.read_and_write(transfer, rest)?;
+            self.read_and_write(transfer, rest, |_| {})?;
         }
     }
 
@@ -171,7 +180,12 @@ impl<'a> Contents<'a> {
         range
     }
 
-    fn read_and_write(&self, transfer: &Transfer, mut range: Range<u64>) -> Result<(), Fault> {
+    fn read_and_write(
+        &self,
+        transfer: &Transfer,
+        mut range: Range<u64>,
+        mut show: impl FnMut(&[u8]),
+    ) -> Result<(), Fault> {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
         BUFFER.with_borrow_mut(|buffer| {
             while !range.is_empty() {
@@ -185,6 +199,7 @@ impl<'a> Contents<'a> {
                 if read == 0 {
                     return Err(Action::Read.because(Cause::Changed));
                 }
+                show(&buffer[..read]);
                 write_all(&transfer.destination, &buffer[..read], range.start)
                     .during(Action::Write)?;
                 self.advance(transfer, &mut range, read);
@@ -204,7 +219,7 @@ impl<'a> Contents<'a> {
     }
 }
 
-fn write_all(file: &OwnedFd, mut bytes: &[u8], mut offset: u64) -> Result<(), Errno> {
+pub fn write_all(file: &OwnedFd, mut bytes: &[u8], mut offset: u64) -> Result<(), Errno> {
     while !bytes.is_empty() {
         let written = retry_on_intr(|| pwrite(file, bytes, offset))?;
         if written == 0 {
@@ -231,7 +246,7 @@ mod tests {
             ftruncate(&source, length / 2).unwrap();
 
             let progress = Progress::default();
-            let contents = Contents::new(&progress, FileSystem::of(&destination));
+            let contents = Contents::new(&progress, FileSystem::of(&destination), false);
             let copied =
                 contents.copy(&Transfer::new(source, &status, destination, 0..length), &|_| {});
             assert_eq!(copied, Err(Action::Read.because(Cause::Changed)), "{name}");

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::fs::CWD;
@@ -14,6 +15,7 @@ use crate::error::Error;
 use crate::exclusions::Exclusions;
 use crate::failure::{Action, Cause};
 use crate::inode::{PathAt, Status};
+use crate::ledger::Ledger;
 use crate::progress::Progress;
 use crate::resume::is_up_to_date;
 use crate::scan::{Next, scan};
@@ -33,6 +35,10 @@ pub struct CopyOptions {
     pub excluded: Vec<String>,
     /// Whether to leave a file alone that is newer at the destination, or has the same length and time.
     pub is_update: bool,
+    /// Whether what is written is read back and compared.
+    pub verifies: bool,
+    /// What the last copy between the same paths made, and the record of what this one makes.
+    pub ledger: Option<Arc<Ledger>>,
 }
 
 /// [`copy`] with `options`.
@@ -43,7 +49,8 @@ pub fn copy_with(
     progress: &Progress,
 ) -> Result<(), Error> {
     let (found, landing) = find_ends(source, destination, options)?;
-    let options = Options { is_update: options.is_update, ..Options::default() };
+    let CopyOptions { is_update, verifies, ref ledger, .. } = *options;
+    let options = Options { is_update, verifies, ledger: ledger.clone(), ..Options::default() };
     engine::run(&found, &landing, options, progress)
 }
 
@@ -59,12 +66,17 @@ pub fn preview(
     let paths = Mutex::new(Vec::new());
     let count = |original: &Status, path: PathBuf| {
         let copy = || PathAt::new(&CWD, &path).status();
-        if options.is_update && copy().is_ok_and(|copy| is_up_to_date(original, &copy)) {
+        let ledger = options.ledger.as_ref().filter(|it| !it.is_empty() && !options.verifies);
+        let is_left = |copy: Status| {
+            options.is_update && is_up_to_date(original, &copy)
+                || ledger.is_some_and(|it| {
+                    it.has(original, &copy) && it.is_untouched(&copy, landing.at().folder)
+                })
+        };
+        if (options.is_update || ledger.is_some()) && copy().is_ok_and(is_left) {
             return progress.left_alone();
         }
-        progress.found(original.length);
-        progress.copied(original.length);
-        progress.finished(original.kind);
+        progress.count_planned(original.length, original.kind);
         paths.lock().extend((!original.is_folder()).then_some(path));
     };
     count(&found.status, landing.path.clone());

@@ -88,7 +88,11 @@ impl Error {
     }
 
     pub(crate) fn refused(fault: Fault, path: &Path) -> Self {
-        Self::of(Outcome::NotStarted(fault.at(path), String::new())).invalid_if(true)
+        Self::not_started(fault.at(path)).invalid_if(true)
+    }
+
+    pub(crate) fn not_started(failure: Failure) -> Self {
+        Self::of(Outcome::NotStarted(failure, String::new()))
     }
 
     /// The lookup of the source itself failed.

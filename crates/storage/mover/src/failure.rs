@@ -49,6 +49,18 @@ pub enum Cause {
     NoMatch,
     #[error("something is there that this copy may not replace")]
     NotReplaceable,
+    #[error("the copy has another checksum than the original")]
+    Damaged,
+    #[error(
+        "the key has a part that is empty, `.` or `..`, or a control character (exclude it, or rename it)"
+    )]
+    OddKey,
+    #[error("the key is both an object's and the start of others, as with `a` and `a/b`")]
+    FileAndFolder,
+    #[error("a key has to be UTF-8 with no control character, and at most 1024 bytes long")]
+    NotAKey,
+    #[error("the object store has refused")]
+    Store,
 }
 
 impl Cause {
@@ -91,6 +103,8 @@ pub enum Action {
     Link,
     SetAttributes,
     Sync,
+    Verify,
+    Abort,
 }
 
 impl Action {
@@ -106,6 +120,8 @@ impl Action {
             Self::Link => "make the hard link",
             Self::SetAttributes => "set the attributes of",
             Self::Sync => "sync",
+            Self::Verify => "verify",
+            Self::Abort => "remove the parts of an upload to",
         }
     }
 }
@@ -119,7 +135,7 @@ pub struct Fault {
 
 impl Fault {
     pub fn at(self, path: &Path) -> Failure {
-        Failure { fault: self, path: shorten(path) }
+        Failure { fault: self, path: shorten(path), told: None }
     }
 }
 
@@ -135,10 +151,12 @@ impl<T, E: Into<Cause>> During<T> for Result<T, E> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}: cannot {} {path}", .fault.cause, .fault.action.verb())]
+#[error("{}: cannot {} {path}", .told.clone().unwrap_or(.fault.cause.to_string()), .fault.action.verb())]
 pub struct Failure {
     pub fault: Fault,
     path: String,
+    /// The cause, if it is in an object store's words.
+    pub told: Option<String>,
 }
 
 /// Quotes a path so that no name can break a log line, and cuts the middle out of a long one.
@@ -164,16 +182,21 @@ pub struct Failures {
 
 impl Failures {
     pub fn record(&mut self, fault: Fault, path: impl FnOnce() -> PathBuf) {
+        self.record_as(fault, || fault.at(&path()));
+    }
+
+    /// Like [`Self::record`], where `failure` spells `fault` out.
+    pub fn record_as(&mut self, fault: Fault, failure: impl FnOnce() -> Failure) {
         self.count += 1;
         self.needs_other_storage |= fault.cause == Cause::OtherStorage;
         // A full destination explains most of what else goes wrong, so it leads the message.
         let leads = fault.cause.is_lack_of_space()
             && !self.named.first().is_some_and(|first| first.fault.cause.is_lack_of_space());
         if leads {
-            self.named.insert(0, fault.at(&path()));
+            self.named.insert(0, failure());
             self.named.truncate(FAILURES_NAMED);
         } else if self.named.len() < FAILURES_NAMED {
-            self.named.push(fault.at(&path()));
+            self.named.push(failure());
         }
     }
 

@@ -119,6 +119,12 @@ impl<'a> PathAt<'a> {
         Status::read(self.folder, self.name.as_ref(), AtFlags::SYMLINK_NOFOLLOW)
     }
 
+    /// The same as the file's server has it now. Only if `follows` is it that of a link's target.
+    pub fn current_status(self, follows: bool) -> Result<Status> {
+        let links = if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
+        Status::read(self.folder, self.name.as_ref(), links | AtFlags::STATX_FORCE_SYNC)
+    }
+
     /// The status of whatever a symbolic link here leads to.
     pub fn target_status(self) -> Result<Status> {
         Status::read(self.folder, self.name.as_ref(), AtFlags::empty())
@@ -154,6 +160,12 @@ impl<'a> PathAt<'a> {
     /// Holds a folder as a place to look names up in, which takes no permission to read it.
     pub fn hold_folder(self) -> Result<OwnedFd> {
         self.open(OFlags::PATH | OFlags::DIRECTORY)
+    }
+
+    /// Holds what `names` lead to from the folder here, and follows no symbolic link on the way.
+    pub fn hold_beneath(self, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<OwnedFd> {
+        let step = |held: OwnedFd, name: _| PathAt::new(&held, &name).open(OFlags::PATH);
+        names.into_iter().try_fold(self.open(OFlags::PATH)?, step)
     }
 
     /// Like [`Self::hold_folder`], but follows symbolic links wherever they lead.

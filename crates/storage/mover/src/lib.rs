@@ -4,7 +4,8 @@
 //! data between two roots that it cannot leave. Each works out where the copy lands and hands over
 //! to one engine, whose threads share the work by folder, by batch of files and by range of a file.
 //! For a job's results, [`decide()`] first finds a place where they replace only what they may.
-//! A [`checkpoint`] is staged in the same way, one whole generation at a time.
+//! A [`checkpoint`] is staged in the same way, one whole generation at a time, and a [`dataset`]
+//! into a volume of its own. If one end is in an object store, `objects` has the same calls.
 //!
 //! A caller may rely on this:
 //!
@@ -26,12 +27,16 @@
 //!
 //! It needs Linux with `/proc` mounted.
 
+#![cfg_attr(not(feature = "objects"), allow(dead_code))]
+
 mod attributes;
 pub mod checkpoint;
+mod checksum;
 mod clock;
 mod confine;
 mod contents;
 mod copy;
+pub mod dataset;
 mod direct;
 mod drafts;
 mod durability;
@@ -44,8 +49,11 @@ mod file_system;
 mod folder;
 mod inheritance;
 mod inode;
+mod ledger;
 mod listing;
 mod lock;
+#[cfg(feature = "objects")]
+pub mod objects;
 mod overwrite;
 mod pattern;
 mod progress;
@@ -53,6 +61,7 @@ mod ranges;
 mod readable;
 mod results;
 mod resume;
+pub mod s3;
 mod scan;
 mod size;
 mod slices;
@@ -66,6 +75,7 @@ mod writers;
 pub use copy::{CopyOptions, copy, copy_with, preview};
 pub use error::Error;
 pub use exclusions::Exclusions;
+pub use ledger::Ledger;
 pub use lock::Lock;
 pub use pattern::Pattern;
 pub use progress::{Progress, Totals};
@@ -73,7 +83,8 @@ pub use readable::make_readable;
 pub use results::{Arrivals, Obstacle, ObstacleKind, Results};
 pub use split::Split;
 pub use staging::{
-    Checked, CommandPaths, Confined, Decision, Found, Staging, check, decide, discard, stage,
+    Checked, CommandPaths, Confined, Decision, Found, Original, Staging, check, decide, discard,
+    stage,
 };
 pub use view::Followed;
 pub use writers::{files_written_by, set_lookout};

@@ -33,7 +33,7 @@ pub struct Totals {
     pub files: u64,
     /// Symbolic links finished.
     pub links: u64,
-    /// Files that an update has left alone. They count as nothing else.
+    /// Files that the destination had already. They count as nothing else.
     pub up_to_date: u64,
     /// Bytes finished. Holes and further names of a hard-linked file count as copied.
     pub bytes_copied: u64,
@@ -107,6 +107,13 @@ impl Progress {
             _ => &self.files,
         };
         counter.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Counts what a copy would make as if it had.
+    pub(crate) fn count_planned(&self, length: u64, kind: FileType) {
+        self.found(length);
+        self.copied(length);
+        self.finished(kind);
     }
 
     pub(crate) fn left_alone(&self) {

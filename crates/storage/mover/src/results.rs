@@ -148,7 +148,7 @@ impl<'a> ReplacePolicy<'a> {
         self.own_since.is_some_and(|since| !change.is_before(since)) || self.covers(path, change)
     }
 
-    fn covers(&self, path: &Path, change: Change) -> bool {
+    pub fn covers(&self, path: &Path, change: Change) -> bool {
         self.replaceable.iter().any(|(arrivals, pattern)| {
             let is_there = path.strip_prefix(&arrivals.path).is_ok_and(|rest| {
                 pattern.as_ref().is_none_or(|pattern| pattern.selects(rest, false))

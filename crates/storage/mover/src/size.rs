@@ -1,6 +1,7 @@
 //! Whether a source can fit into a job's storage.
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -31,17 +32,21 @@ impl Room {
     pub fn check(self, source: &Source) -> Result<(), Error> {
         let began = Instant::now();
         let needed = bytes_of(source, |so_far| so_far > self.size || began.elapsed() < FIRST_LOOK);
-        if needed > self.size { Err(self.too_small(source, needed)) } else { Ok(()) }
+        if self.could_hold(needed) { Ok(()) } else { Err(self.too_small(&source.end.path, needed)) }
+    }
+
+    pub fn could_hold(self, bytes: u64) -> bool {
+        bytes <= self.size
     }
 
     /// Gives both sizes in place of `error`, if the copy ran out of space for that reason.
     pub fn explain(self, error: Error, source: &Source) -> Error {
         let needed = error.is_lack_of_space().then(|| bytes_of(source, |_| true));
-        needed.filter(|it| *it > self.free).map_or(error, |it| self.too_small(source, it))
+        needed.filter(|it| *it > self.free).map_or(error, |it| self.too_small(&source.end.path, it))
     }
 
-    fn too_small(self, source: &Source, needed: u64) -> Error {
-        Error::too_large(&source.end.path, needed, self.free)
+    pub fn too_small(self, source: &Path, needed: u64) -> Error {
+        Error::too_large(source, needed, self.free)
     }
 }
 

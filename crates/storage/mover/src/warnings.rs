@@ -27,6 +27,8 @@ pub enum Warning {
         "was not searched for matches: it is a link that leaves the file system, or that the user may not follow"
     )]
     Unfollowed,
+    #[error("is left out: an object store holds only files, and links that lead to files")]
+    NotAnObject,
 }
 
 #[derive(Clone, Debug, Default)]

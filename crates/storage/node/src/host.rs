@@ -30,6 +30,11 @@ impl Host {
         Ok(Self { root: root.map(Path::canonicalize).transpose()? })
     }
 
+    /// Where this process has the machine's `/`.
+    pub(crate) fn root(&self) -> &Path {
+        self.root.as_deref().unwrap_or("/".as_ref())
+    }
+
     /// This process's path, free of links, to what the machine has at `folder`.
     pub(crate) fn find(&self, folder: &Path) -> io::Result<PathBuf> {
         let Some(root) = &self.root else { return folder.canonicalize() };
@@ -44,7 +49,7 @@ impl Host {
 
     /// The machine's own path to `folder`, with no links in as much of it as exists.
     pub fn real_path(&self, folder: &Path) -> PathBuf {
-        let root = self.root.as_deref().unwrap_or("/".as_ref());
+        let root = self.root();
         let real = folder.ancestors().find_map(|existing| {
             let found = Path::new("/").join(self.find(existing).ok()?.strip_prefix(root).ok()?);
             Some(found.join(folder.strip_prefix(existing).ok()?).components().collect())
@@ -61,7 +66,7 @@ impl Host {
         fs::metadata(found.join(".")).ok();
         let mounts = mount_table::read()?.into_iter().filter(|entry| entry.fs_type != "autofs");
         let holding = mounts.map(|entry| entry.mount_point).filter(|it| found.starts_with(it));
-        let root = self.root.as_deref().unwrap_or("/".as_ref());
+        let root = self.root();
         let within = holding.max().and_then(|it| Some(it.strip_prefix(root).ok()?.to_owned()));
         Ok(within.filter(|it| it.iter().next().is_some()).map(|it| Path::new("/").join(it)))
     }

@@ -60,10 +60,11 @@ fn measure(operator: &Operator) {
     }
 
     let ledger = Ledger::of(&operator.view(pass));
-    let holders: [(_, &dyn Fn(Tenure) -> bool); 4] = [
+    let holders: [(_, &dyn Fn(Tenure) -> bool); 5] = [
         ("job", &Tenure::is_lent),
         ("persistent", &|it| it == Tenure::Persistent),
         ("kept", &|it| it == Tenure::Kept),
+        ("cached", &|it| it == Tenure::Cached),
         ("system", &|it| it == Tenure::System),
     ];
     for (holder, is_counted) in holders {

@@ -8,7 +8,7 @@ use warren_plan::names::FAMILY;
 
 use super::Operator;
 
-const ADVICE: &str = "since warren has jobs, volumes or persistent storage. Nothing was lost: apply the \
+const ADVICE: &str = "since warren has jobs, volumes, datasets or persistent storage. Nothing was lost: apply the \
                       manifests again to go on, and delete those first to uninstall";
 
 pub async fn guard(cluster: &mut Cluster, operator: &Arc<Operator>) -> Result<()> {

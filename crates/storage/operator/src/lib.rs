@@ -19,6 +19,7 @@ mod admission;
 mod allocation;
 mod breakdown;
 mod container_policy;
+mod credentials;
 mod defaults;
 mod file_systems;
 mod gauges;
@@ -61,7 +62,9 @@ use warren_api::nnf::{
     NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage, NnfNodeStorage,
     NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
-use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
+use warren_api::site::{
+    JobRecord, NvmeHost, NvmeTarget, ObjectStore, PublishedDataset, StorageQuota,
+};
 use warren_kit::{BriefNode, Cache, Cluster, OptionalCache, Scope};
 use warren_plan::containers::mpi::MpiJob;
 pub use warren_plan::job::Settings as JobSettings;
@@ -111,7 +114,7 @@ struct Operator {
     worker_sets: Cache<DaemonSet>,
     worker_pods: Cache<Pod>,
     worker_services: Cache<Service>,
-    worker_keys: Cache<Secret>,
+    secrets: Cache<Secret>,
     global_file_systems: Cache<LustreFileSystem>,
     systems: Cache<SystemConfiguration>,
     system_statuses: Cache<SystemStatus>,
@@ -130,6 +133,8 @@ struct Operator {
     mpi_jobs: Arc<OptionalCache<MpiJob>>,
     leases: Cache<Lease>,
     quotas: Cache<StorageQuota>,
+    object_stores: Cache<ObjectStore>,
+    publications: Cache<PublishedDataset>,
     signing_requests: Cache<CertificateSigningRequest>,
     /// Only their metadata.
     records: Cache<JobRecord>,
@@ -164,7 +169,7 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         worker_sets: cluster.cache(workers()),
         worker_pods: cluster.cache(workers()),
         worker_services: cluster.cache(workers()),
-        worker_keys: cluster.cache(Scope::Unwatched),
+        secrets: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::All),
         systems: cluster.cache(Scope::All),
         system_statuses: cluster.cache(system()),
@@ -183,6 +188,8 @@ pub async fn start(cluster: &mut Cluster, settings: Settings) -> warren_kit::Res
         mpi_jobs: OptionalCache::start(cluster, containers()),
         leases: cluster.cache(Scope::Labelled(job_lease::LABEL.into())),
         quotas: cluster.cache(Scope::All),
+        object_stores: cluster.cache(Scope::All),
+        publications: cluster.cache(Scope::All),
         signing_requests: cluster.cache(Scope::All),
         records: cluster.metadata_cache(Scope::All),
         contested: Default::default(),

@@ -22,7 +22,9 @@ use warren_api::nnf::{
     NnfDataMovementManager, NnfDataMovementProfile, NnfLustreMGT, NnfNode, NnfNodeBlockStorage,
     NnfNodeECData, NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile, NnfSystemStorage,
 };
-use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageGrant, StorageQuota};
+use warren_api::site::{
+    JobRecord, NvmeHost, NvmeTarget, ObjectStore, PublishedDataset, StorageGrant, StorageQuota,
+};
 use warren_kit::family::{Needs, Rights};
 use warren_kit::webhook::Hook;
 use warren_kit::{OptionalCache, certificates, guard};
@@ -59,6 +61,8 @@ fn operator() -> Rights {
         .on::<Lease>("get list watch")
         .on::<JobRecord>("list watch create delete")
         .on::<StorageQuota>("get list watch create")
+        .on::<ObjectStore>("list watch")
+        .on::<PublishedDataset>("list watch")
         .on::<DWDirectiveRule>("get list watch create patch")
         .on::<Computes>("get list watch create patch delete")
         .on::<DirectiveBreakdown>("list watch create patch delete status own")
@@ -93,8 +97,8 @@ fn operator() -> Rights {
         .on::<ConfigMap>("get patch")
         // What an NnfDataMovementManager describes.
         .on::<DaemonSet>("list watch create patch delete")
-        .on::<Secret>("create")
-        .on_named::<Secret>(vec![DATA_MOVEMENT_MANAGER_NAME.into()], "get")
+        // Their key, and jobs' credentials for object stores.
+        .on::<Secret>("get create delete")
         // Those workers, and users' containers.
         .on::<Pod>("list watch")
         .on::<Service>("list watch create delete")

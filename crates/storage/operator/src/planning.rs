@@ -15,7 +15,9 @@ use warren_api::nnf::{
     NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementProfile, NnfNode,
     NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
 };
-use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
+use warren_api::site::{
+    JobRecord, NvmeHost, NvmeTarget, ObjectStore, PublishedDataset, StorageQuota,
+};
 use warren_kit::{Cache, Error, Key, Meta, Object, Pass, Result, outcomes_of};
 use warren_plan::containers::mpi::MpiJob;
 use warren_plan::observed::{ApiCall, Batch, CallId, Lookup, Observed};
@@ -96,6 +98,8 @@ caches! {
         LustreFileSystem => &view.operator.global_file_systems,
         ClientMount => &view.operator.client_mounts,
         StorageQuota => &view.operator.quotas,
+        ObjectStore => &view.operator.object_stores,
+        PublishedDataset => &view.operator.publications,
         Pod => &view.operator.container_pods
 }
 

@@ -38,6 +38,9 @@ pub async fn reconcile(operator: &Operator, pass: &Pass, workflow: Arc<Workflow>
         }
     };
     let report = operator.carry_out(pass, (cache, &workflow), plan).await?;
+    if let Ok(directives) = &directives {
+        crate::credentials::remove_if_unneeded(operator, pass, &workflow, directives).await?;
+    }
     if let Some(delay) = report.next_deadline {
         pass.wake_in(delay);
     }

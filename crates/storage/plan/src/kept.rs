@@ -125,7 +125,8 @@ pub fn saving_job(
         // A pod has what its namespace is granted now, whatever the job that left the results had.
         if let Some(own) = own.pod {
             let terms = owed.pod.get_or_insert_default();
-            (terms.file_systems, terms.groups) = (own.file_systems, own.groups);
+            (terms.file_systems, terms.groups, terms.secret) =
+                (own.file_systems, own.groups, own.secret);
         }
         return Ok((kept.directives, owed));
     };

@@ -129,6 +129,12 @@ pub fn unique_on_node(key: &Key) -> String {
     }
 }
 
+/// Sixteen hexadecimal digits that stand for `text` in a name or a label.
+pub fn short_digest(text: &str) -> String {
+    use sha2::{Digest, Sha256};
+    Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// The SystemConfiguration that describes this machine.
 pub fn system_key() -> Key {
     Key::new(SYSTEM_NAMESPACE, "default")

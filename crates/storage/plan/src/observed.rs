@@ -14,7 +14,9 @@ use warren_api::nnf::{
     NnfAccess, NnfContainerProfile, NnfDataMovement, NnfDataMovementProfile, NnfNode,
     NnfNodeStorage, NnfPortManager, NnfStorage, NnfStorageProfile,
 };
-use warren_api::site::{JobRecord, NvmeHost, NvmeTarget, StorageQuota};
+use warren_api::site::{
+    JobRecord, NvmeHost, NvmeTarget, ObjectStore, PublishedDataset, StorageQuota,
+};
 use warren_meta::{Key, Meta, Object};
 
 use crate::containers::mpi::MpiJob;
@@ -119,7 +121,7 @@ kinds! {
         NnfDataMovement, NnfPortManager, NnfStorageProfile, NnfDataMovementProfile,
         NnfContainerProfile, BatchJob, MpiJob, Service, JobRecord;
     only read: Storage, SystemConfiguration, NnfNode, NnfNodeStorage, LustreFileSystem, Pod,
-        ClientMount, StorageQuota, NvmeHost, NvmeTarget
+        ClientMount, StorageQuota, NvmeHost, NvmeTarget, ObjectStore, PublishedDataset
 }
 
 impl dyn Observed + '_ {

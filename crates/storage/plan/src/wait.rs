@@ -60,6 +60,8 @@ pub enum Wait {
     #[error("the job {} to finish copying to the same place", .0.name)]
     DestinationLock(Key),
 
+    #[error("the job {} to finish fetching the dataset", .0.name)]
+    OtherFetch(Key),
     #[error("data to be copied ({done} of {total} done)")]
     Copies { done: usize, total: usize },
     #[error("the copies that the job asked for ({0} unfinished)")]
@@ -110,7 +112,7 @@ impl Wait {
             Self::Inherited { reason, .. } => reason.clone(),
             Self::Computes(key) => blocked(Cause::AwaitingScheduler, blocker::<Computes>(key)),
             Self::Placement(storage) => blocked(Cause::AwaitingOtherJob, storage.clone()),
-            Self::StorageLock { job, .. } | Self::DestinationLock(job) => {
+            Self::StorageLock { job, .. } | Self::DestinationLock(job) | Self::OtherFetch(job) => {
                 blocked(Cause::AwaitingOtherJob, blocker::<Workflow>(job))
             }
             Self::Copies { .. } | Self::Offloads(_) | Self::EarlierCopy(_) => {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use warren_api::dws::Workflow;
+use warren_directive::dataset::mount_of;
 use warren_directive::pod::mount_name;
 use warren_directive::record::Record;
 use warren_directive::submission::Submission;
@@ -58,7 +59,7 @@ pub fn items_of(workflow: &Workflow) -> Vec<Item> {
     let item = |(variable, path): (&String, &String)| {
         Some(Item {
             name: mount_name(variable)?,
-            path: path.clone(),
+            path: mount_of(variable, path).into(),
             workflow: workflow.uid().into(),
             is_open,
         })

@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::{
     JobSpec, PodFailurePolicyOnPodConditionsPattern, PodFailurePolicyRule,
 };
 use k8s_openapi::api::core::v1::{
-    Container, EnvVar, NodeSelectorTerm, Pod, PodSpec, Volume, VolumeMount,
+    Container, EnvVar, NodeSelectorTerm, Pod, PodSpec, PreferredSchedulingTerm, Volume, VolumeMount,
 };
 use serde_json::{Value, json};
 use warren_api::nnf::FileSystemType;
@@ -40,6 +40,8 @@ pub struct Injection<'a> {
     pub workflow: String,
     /// For each persistent storage that lies on only some nodes, those nodes.
     pub nodes: Vec<BTreeSet<String>>,
+    /// For each dataset that some nodes have cached, those nodes.
+    pub caches: Vec<BTreeSet<String>>,
 }
 
 impl Injection<'_> {
@@ -71,6 +73,7 @@ impl Injection<'_> {
         self.set_identity(spec);
         self.nodes.iter().for_each(|nodes| confine(spec, nodes));
 
+        self.caches.iter().for_each(|nodes| prefer(spec, nodes));
         let results = is_awaited.then(|| results_container(self.image, spec)).transpose()?;
         let volumes = spec.volumes.get_or_insert_default();
         volumes.retain(|it| ![VOLUME, RESULTS].contains(&&*it.name));
@@ -142,6 +145,14 @@ fn confine(spec: &mut PodSpec, nodes: &BTreeSet<String>) {
             .get_or_insert_default()
             .push(on_nodes(nodes.iter().map(String::as_str)));
     }
+}
+
+fn prefer(spec: &mut PodSpec, nodes: &BTreeSet<String>) {
+    let affinity = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+    let match_expressions = Some(vec![on_nodes(nodes.iter().map(String::as_str))]);
+    let preference = NodeSelectorTerm { match_expressions, match_fields: None };
+    let all = affinity.preferred_during_scheduling_ignored_during_execution.get_or_insert_default();
+    all.push(PreferredSchedulingTerm { preference, weight: 50 });
 }
 
 /// The size of an XFS that takes as much of a node's pool as all of the pod's own storage. The

@@ -4,12 +4,13 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::WorkflowState::{PreRun, Setup};
 use warren_api::dws::{Cause, Workflow, WorkflowSpec};
+use warren_directive::Directives;
 use warren_directive::record::Record;
 use warren_directive::submission::{JOB_ID, Submission};
 use warren_meta::{Key, Meta};
 use warren_plan::ending::{has_users_error, quoted_directive};
 use warren_plan::kept::KUBERNETES;
-use warren_plan::names::{FAILED_ANNOTATION, UNGRANTED_LABEL};
+use warren_plan::names::{FAILED_ANNOTATION, UNGRANTED_LABEL, short_digest};
 
 use crate::delivery::{Delivery, OPEN_ANNOTATION, Stage, items_of};
 use crate::driving::{Need, has_failed};
@@ -17,7 +18,6 @@ use crate::grant::{Identity, Site};
 use crate::names::{JOB_LABEL, LINEAGE_LABEL, SELECTED_NODE};
 use crate::outcome::Outcome;
 use crate::request::Part;
-use crate::volume::short_digest;
 use crate::work::{self, Work, awaits_outcome, is_terminal};
 
 const REMOVED: &str =
@@ -190,7 +190,10 @@ pub fn is_unanswered(pod: &Pod) -> bool {
 pub fn is_misplaced(workflow: &Workflow) -> bool {
     let status = workflow.status.as_ref().filter(|it| it.state == Some(Setup) && !it.ready);
     let cause = status.and_then(|it| it.reason.as_ref()).map(|it| it.cause);
-    matches!(cause, Some(Cause::AwaitingSpace | Cause::NoSpace | Cause::InvalidPlacement))
+    // It knows nothing of a dataset's size, and would choose the same node again.
+    let has_dataset = || Directives::of(workflow).is_ok_and(|it| it.datasets().next().is_some());
+    cause == Some(Cause::InvalidPlacement)
+        || matches!(cause, Some(Cause::AwaitingSpace | Cause::NoSpace)) && !has_dataset()
 }
 
 fn is_users_fault(workflow: &Workflow) -> bool {

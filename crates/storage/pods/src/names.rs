@@ -7,6 +7,8 @@ use warren_meta::{Key, Meta};
 
 /// On a pod, its `#DW` lines.
 pub const DIRECTIVES_ANNOTATION: &str = "warren.internal/dw";
+/// On such a pod, the name of the Secret that has its credentials for object stores.
+pub const SECRET_ANNOTATION: &str = "warren.internal/s3-secret";
 /// On a pod that has those, the name of its Workflow. The pod's claim and its Job have it with any value.
 pub const WORKFLOW_LABEL: &str = "warren.internal/workflow";
 /// On a pod's Workflow, the pod's UID.

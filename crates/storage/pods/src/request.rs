@@ -14,7 +14,7 @@ use warren_directive::{Directives, MARKER, paths, save_kept, script};
 use warren_meta::Meta;
 use warren_plan::layout::Layout;
 
-use crate::names::{DIRECTIVES_ANNOTATION, job_of};
+use crate::names::{DIRECTIVES_ANNOTATION, SECRET_ANNOTATION, job_of};
 
 /// What is wrong with the annotation on an object that only makes pods.
 pub const MISPLACED: &str =
@@ -30,6 +30,8 @@ pub struct Origin {
     pub namespace: String,
     pub name: String,
     pub index: Option<String>,
+    /// The Secret that the pod names for object stores.
+    pub secret: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,13 +124,14 @@ impl Origin {
             namespace: pod.namespace().into(),
             name: name.into(),
             index: pod.annotation(INDEX_ANNOTATION).map(String::from),
+            secret: pod.annotation(SECRET_ANNOTATION).map(|name| name.trim().into()),
         }
     }
 
     /// That of any pod that a template gives.
     pub fn of_template(maker: Maker, is_indexed: bool) -> Self {
         let [job_id, namespace, name] = ["job", "namespace", "pod"].map(String::from);
-        Self { maker, job_id, namespace, name, index: is_indexed.then(|| "0".into()) }
+        Self { maker, job_id, namespace, name, index: is_indexed.then(|| "0".into()), secret: None }
     }
 
     pub fn of_job(job: &JobSpec) -> Self {
@@ -161,7 +164,13 @@ impl Origin {
         };
         let claims = mounts_of(spec).into_iter().filter_map(|mount| mount.claim).collect();
         let folder = self.folder().filter(|_| !is_shared);
-        submission.pod = Some(PodTerms { claims, ownership, folder, ..PodTerms::default() });
+        submission.pod = Some(PodTerms {
+            claims,
+            ownership,
+            folder,
+            secret: self.secret.clone(),
+            ..PodTerms::default()
+        });
         submission
     }
 }
@@ -303,7 +312,7 @@ impl Part {
         matches!(first, Ok(Request::Create(_) | Request::Destroy { .. })) || self.saving().is_some()
     }
 
-    /// Its paths that lie in none of its storage.
+    /// Its paths that lie in none of its storage, and in no object store.
     pub fn outside_paths(&self) -> Vec<OutsidePath> {
         let mut found = Vec::new();
         for (index, request) in self.directives.all() {
@@ -318,9 +327,15 @@ impl Part {
                 }
             }
         }
+        found.extend(self.directives.datasets().map(|(index, dataset)| OutsidePath {
+            directive: self.places[index],
+            path: dataset.source.clone(),
+            is_written: false,
+        }));
         let saved_to = self.saving().and_then(|it| it.destination);
         let path = saved_to.map(|path| self.terms().on_node(&path));
         found.extend(path.map(|path| OutsidePath { directive: 0, path, is_written: true }));
+        found.retain(|it| !warren_mover::s3::is_address(&it.path));
         found
     }
 

@@ -10,10 +10,10 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use sha2::{Digest, Sha256};
 use warren_api::nnf::PROFILE_NAMESPACE;
 use warren_api::node_namespace;
 use warren_meta::{Key, Meta, quantity};
+use warren_plan::names::short_digest;
 
 use crate::delivery;
 use crate::names::{DRIVER, NODE_LABEL, STORAGE_CLASS, VOLUME, WORKFLOW_LABEL};
@@ -125,9 +125,4 @@ pub fn capacity(class: &StorageClass, node: &str, bytes: u64) -> CSIStorageCapac
     capacity.set_label(NODE_LABEL, home);
     capacity.set_owner(class.as_owner());
     capacity
-}
-
-/// Stands for `text` in a name or a label.
-pub fn short_digest(text: &str) -> String {
-    Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }

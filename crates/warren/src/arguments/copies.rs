@@ -16,12 +16,17 @@ pub struct Copy {
     /// Leave a file alone that is newer at the destination, or has the same size and time
     #[arg(short, long)]
     pub update: bool,
+    /// Read back what was written, and compare checksums
+    #[arg(long)]
+    pub verify: bool,
     /// List what would be copied, and copy nothing
     #[arg(short = 'n', long)]
     pub dry_run: bool,
     #[arg(short, long, value_enum, default_value_t = Listing::Text)]
     pub output: Listing,
+    /// A file, a folder, or s3://BUCKET/KEY
     pub source: PathBuf,
+    /// The same. Only one end can be in an object store
     pub destination: PathBuf,
 }
 
@@ -31,7 +36,7 @@ pub struct Offload {
     /// A file or a folder in the job's storage. With a slash at its end, a folder's contents
     #[arg(requires = "destination")]
     pub source: Option<PathBuf>,
-    /// A path in a global file system. The copy lands there as a copy_out's does
+    /// A path in a global file system, or s3://BUCKET/KEY. The copy lands there as a copy_out's does
     pub destination: Option<PathBuf>,
     /// Print the copy's id and return at once. The job does not end before the copy does
     #[arg(long, requires = "source")]

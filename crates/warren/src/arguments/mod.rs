@@ -2,6 +2,7 @@
 
 pub mod completions;
 pub mod copies;
+pub mod datasets;
 mod examples;
 pub mod inspect;
 pub mod manual;
@@ -58,6 +59,9 @@ pub enum Command {
     Kept(ListKept),
     /// Save or delete a job's kept results, and free its storage
     Release(Release),
+    /// List, warm, drop or publish the datasets that nodes have cached
+    #[command(subcommand)]
+    Dataset(datasets::Command),
     /// Take a storage node out of service, and say what still keeps it from being empty
     Drain(Drain),
     /// Stop waiting for a dead compute to unmount, or for a storage node that is gone for good
@@ -129,6 +133,9 @@ pub struct Up {
     /// A folder that jobs may stage from and to; repeatable [default: the current folder]
     #[arg(long = "global", value_name = "DIR")]
     pub globals: Vec<PathBuf>,
+    /// A server with the S3 API that jobs may stage from and to; repeatable
+    #[arg(long = "object-store", value_name = "URL", value_parser = crate::stores::endpoint)]
+    pub object_stores: Vec<String>,
     /// Stop expecting a file system to be mounted at DIR, which is an ordinary folder now; repeatable
     #[arg(long = "forget-mount", value_name = "DIR")]
     pub forgotten_mounts: Vec<PathBuf>,
@@ -210,7 +217,7 @@ pub struct Release {
     /// First make the copies that the job asked for, and free nothing unless they succeed
     #[arg(long)]
     pub stage_out: bool,
-    /// First copy all that the storage holds to this folder of a global file system
+    /// First copy all that the storage holds to this folder of a global file system, or s3:// address
     #[arg(long, value_name = "FOLDER", conflicts_with = "stage_out")]
     pub to: Option<PathBuf>,
     /// Delete unsaved results without asking

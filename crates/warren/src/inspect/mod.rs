@@ -1,7 +1,7 @@
 //! The commands that only look at a cluster: `status`, `why`, `usage`, `history` and `dashboard`.
 
 mod history;
-mod paint;
+pub mod paint;
 pub mod site;
 mod status;
 mod usage;

@@ -64,13 +64,35 @@ fn accounts<'a>(
             let sizes =
                 [*used_bytes, held.job_bytes, held.persistent_bytes, held.kept_bytes].map(size);
             let name = name.clone().unwrap_or_else(|| format!("{kind} {id}"));
-            [&[name], &sizes[..], &[waiting_jobs.to_string(), limits.unwrap_or("none".into())]]
-                .concat()
+            [
+                &[name],
+                &sizes[..],
+                &[
+                    if_any(held.cached_bytes),
+                    waiting_jobs.to_string(),
+                    limits.unwrap_or("none".into()),
+                ],
+            ]
+            .concat()
         };
     screen.table(
-        &[&kind.to_uppercase(), "USED", "JOBS", "PERSISTENT", "KEPT", "WAITING", "LIMITS"],
+        &[
+            &kind.to_uppercase(),
+            "USED",
+            "JOBS",
+            "PERSISTENT",
+            "KEPT",
+            "CACHED",
+            "WAITING",
+            "LIMITS",
+        ],
         all.map(row),
     )
+}
+
+/// A column that is empty in every row is left out.
+fn if_any(bytes: u64) -> String {
+    if bytes > 0 { size(bytes) } else { String::new() }
 }
 
 fn nodes(all: &[NodeUsage], screen: &Screen) -> Vec<String> {
@@ -83,8 +105,7 @@ fn nodes(all: &[NodeUsage], screen: &Screen) -> Vec<String> {
             held.persistent_bytes,
             held.kept_bytes,
         ];
-        let rare = [held.system_bytes, space.unaccounted_bytes]
-            .map(|it| if it > 0 { size(it) } else { String::new() });
+        let rare = [held.cached_bytes, held.system_bytes, space.unaccounted_bytes].map(if_any);
         let start = [
             name.clone(),
             screen.tinted(*health, state),
@@ -101,6 +122,7 @@ fn nodes(all: &[NodeUsage], screen: &Screen) -> Vec<String> {
         "JOBS",
         "PERSISTENT",
         "KEPT",
+        "CACHED",
         "SYSTEM",
         "UNACCOUNTED",
     ];
@@ -110,7 +132,13 @@ fn nodes(all: &[NodeUsage], screen: &Screen) -> Vec<String> {
 fn holdings<'a>(all: impl Iterator<Item = &'a Holding>, screen: &Screen) -> Vec<String> {
     let row = |it: &Holding| {
         let owner = it.user_id.map(|id| user(id, it.user_name.as_deref())).unwrap_or_default();
-        vec![it.object.short(), it.kind.word().into(), owner, size(it.bytes), few(it.nodes.keys())]
+        vec![
+            it.source.clone().unwrap_or(it.object.short()),
+            it.kind.word().into(),
+            owner,
+            size(it.bytes),
+            few(it.nodes.keys()),
+        ]
     };
     screen.table(&["NAME", "KIND", "USER", "HOLDS", "ON"], all.map(row))
 }

@@ -53,7 +53,10 @@ impl StateDisplay {
                     // A profile's own command may print no totals.
                     let files = copy.files.map(|files| counted(files.unsigned_abs(), "file"));
                     let size = copy.data.split(" (").next().filter(|size| !size.is_empty());
-                    let totals = files.as_deref().into_iter().chain(size);
+                    let unchanged =
+                        (copy.unchanged > 0).then(|| format!("{} unchanged", copy.unchanged));
+                    let totals =
+                        files.as_deref().into_iter().chain(size).chain(unchanged.as_deref());
                     let totals = String::from_iter(totals.map(|it| format!("{it}, ")));
                     say(format_args!("{:10} {totals}to {}", "", status.copied_to));
                 }

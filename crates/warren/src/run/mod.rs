@@ -13,12 +13,14 @@ use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use warren_api::dws::{Workflow, WorkflowSpec, WorkflowState};
 use warren_client::{Error, Failure, Job, RunResult};
+use warren_directive::dataset::{mount_of, value_of};
 use warren_directive::script::from_option;
 use warren_directive::submission::{self, Submission};
 use warren_host::identity::{self, Identity};
 use warren_host::process::Signal;
 use warren_host::signals::{self, Signals};
 use warren_kit::Meta;
+use warren_mover::s3::Variables;
 use warren_plan::failure;
 use warren_plan::kept::WARREN_RUN;
 use warren_plan::names::OFFLOAD_SOCKET_VARIABLE;
@@ -73,8 +75,14 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         say("Note: the script has no #DW lines, so the job gets no storage");
     }
     let mut target = Target::find(&arguments.place).await?;
-    let computes =
-        target.choose_computes(arguments.node, arguments.nodes.get(), &directives).await?;
+    let computes = target
+        .choose_computes(
+            Vec::from_iter(arguments.node),
+            arguments.nodes.get(),
+            &directives,
+            identity,
+        )
+        .await?;
     let request =
         JobRequest { identity, directives, computes, command, waits_for_space: !arguments.no_wait };
     Ok(execute(&target, request).await?.into())
@@ -96,7 +104,18 @@ pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
     let signals = Signals::listen()?;
     let _lock = target.lock_run(&job.key().name)?;
     let _watchdog = Watchdog::start(job.key(), target.kubeconfig().as_deref())?;
-    job.submit(spec, &submission_as(identity)).await?;
+    let submission = submission_as(identity);
+    job.submit(spec, &submission).await?;
+    let variables = Variables::of(|name| {
+        submission
+            .variable(name)
+            .map(String::from)
+            .or(env::var(name).ok().filter(|_| name != submission::HOME))
+    });
+    if let Err(error) = job.hand_over(variables, identity).await {
+        job.delete().await.ok();
+        return Err(error.into());
+    }
     let place =
         if computes.is_empty() { String::new() } else { format!(" on {}", computes.join(", ")) };
     say(format_args!("Workflow {}{place}", job.key().name));
@@ -109,7 +128,7 @@ pub async fn execute(target: &Target, request: JobRequest) -> Result<u8> {
 }
 
 /// What the command's own shell would know. Within a Slurm job, that includes the job's variables.
-fn submission_as(identity: Identity) -> Submission {
+pub fn submission_as(identity: Identity) -> Submission {
     use submission::{HOME, JOB_ID, USER, VARIABLES};
     let is_own = identity.user == Identity::own().user;
     let value = |name| match name {
@@ -207,8 +226,9 @@ impl Scheduler<'_> {
         };
         let on = |compute: &String| {
             let mut environment = workflow.status.clone().unwrap_or_default().env;
-            for (_, path) in environment.iter_mut().filter(|(name, _)| is_storage_variable(name)) {
-                *path = target.host_path(compute, path);
+            for (name, path) in environment.iter_mut().filter(|(name, _)| is_storage_variable(name))
+            {
+                *path = value_of(name, target.host_path(compute, mount_of(name, path)));
             }
             let socket = target.offload_socket(compute);
             environment.extend(socket.map(|socket| (OFFLOAD_SOCKET_VARIABLE.into(), socket)));

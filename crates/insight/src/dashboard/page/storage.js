@@ -40,7 +40,12 @@ function limitsOf({ totalBytes, jobBytes, lastingBytes, lastingPerNodeBytes }) {
  */
 function account({ holdings, ...it }, poolBytes) {
   const name = user({ userId: it.id, userName: it.name });
-  const held = { "in jobs": it.jobBytes, persistent: it.persistentBytes, kept: it.keptBytes };
+  const held = {
+    "in jobs": it.jobBytes,
+    persistent: it.persistentBytes,
+    kept: it.keptBytes,
+    cached: it.cachedBytes,
+  };
   const parts = Object.entries(held).flatMap(([kind, bytes]) =>
     bytes ? `${size(bytes)} ${kind}` : [],
   );

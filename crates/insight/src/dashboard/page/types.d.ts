@@ -73,6 +73,7 @@ interface Account {
   jobBytes: number;
   persistentBytes: number;
   keptBytes: number;
+  cachedBytes: number;
   waitingJobs: number;
   limits: Limits;
   holdings: { object: string }[];

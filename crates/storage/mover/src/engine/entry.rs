@@ -25,6 +25,7 @@ use crate::failure::{Action, Cause, During, Fault};
 use crate::folder::Folder;
 use crate::inheritance::Inheritance;
 use crate::inode::{Identity, PathAt, Status, path_to};
+use crate::ledger::Origin;
 use crate::overwrite::displaced;
 use crate::slices::Sliced;
 use crate::view::LinkAction;
@@ -49,6 +50,8 @@ struct Original {
     status: Status,
     /// For a link: what its copy is to say, and what the user is to hear of that.
     link: Option<(PathBuf, Option<Warning>)>,
+    /// The version of the source that `file` holds.
+    origin: Origin,
 }
 
 impl EntryPaths<'_> {
@@ -136,7 +139,12 @@ impl Engine<'_> {
         counted: &mut u64,
         help: AskHelp,
     ) -> Result<(), Fault> {
-        let original = self.open_original(paths, entry)?;
+        let original = match self.open_cached(paths, entry) {
+            Some((file, status, source)) => {
+                Original { file, status, link: None, origin: Origin::of(&source) }
+            }
+            None => self.open_original(paths, entry)?,
+        };
         let status = original.status.clone();
         if entry.is_sliced {
             let sliced = self.sliced(paths, &original);
@@ -161,8 +169,9 @@ impl Engine<'_> {
                     let spared = self.reuse(paths, &status);
                     let spared = spared.inspect(|_| self.progress.copied(status.length));
                     let copy = spared.map_or_else(|| self.write(paths, original, help), Ok)?;
-                    let (folder, name) = (Arc::clone(folder), entry.name.clone());
-                    *first_name = Some(FirstName { folder, name, copy });
+                    let drafted = folder.lineage().find(|it| it.draft.is_some() || !it.is_hidden);
+                    let draft_depth = drafted.map_or(0, |it| it.depth + usize::from(!it.is_hidden));
+                    *first_name = Some(FirstName { path: paths.path(), draft_depth, copy });
                 }
                 self.hard_links.count(&status);
             }
@@ -197,7 +206,7 @@ impl Engine<'_> {
         if entry.is_followed || status.is_link() && self.source.view.root.is_some() {
             status.names = 1;
         }
-        Ok(Original { file, status, link })
+        Ok(Original { origin: Origin::of(&status), file, status, link })
     }
 
     /// Checks that the copy may go to its place, and gives what it would replace.
@@ -227,11 +236,13 @@ impl Engine<'_> {
         original: Original,
         help: AskHelp,
     ) -> Result<Identity, Fault> {
+        let origin = original.origin;
         let (copy, attributes) = match original.status.kind {
             FileType::RegularFile => self.write_file(paths, original, help)?,
             _ => self.write_special(paths, &original)?,
         };
         self.check(attributes, || paths.path());
+        self.options.ledger.iter().for_each(|ledger| ledger.note(origin, copy));
         self.complete(paths);
         Ok(copy)
     }
@@ -270,7 +281,7 @@ impl Engine<'_> {
 
     /// Copies a link, a FIFO, a socket or a device.
     fn write_special(&self, paths: &EntryPaths, original: &Original) -> Result<Finalized, Fault> {
-        let Original { file, status, link } = original;
+        let Original { file, status, link, .. } = original;
         let mode = self.creation_mode(paths, status);
         let copy = paths.create(|at| {
             match link {
@@ -303,13 +314,17 @@ impl Engine<'_> {
 
     /// Gives a file that has been copied a further name.
     fn link(&self, paths: &EntryPaths, first: &FirstName) -> Result<(), Cause> {
-        let folder = self.folders.open(&first.folder).map_err(|fault| fault.cause)?;
-        // The draft is tried first, as it may be given its name at any moment.
-        let draft = (!first.folder.is_hidden).then(|| self.drafts.draft_of(&first.name));
-        let held = draft.iter().chain([&first.name]).find_map(|name| {
-            let held = PathAt::new(&folder.destination, name).open(OFlags::PATH).ok()?;
+        let (top, _) = self.top.get().ok_or(Errno::NOENT)?;
+        let find = |is_draft: bool| {
+            let names = first.path.iter().zip(1..).map(|(name, depth)| {
+                let is_draft = is_draft && depth == first.draft_depth;
+                if is_draft { self.drafts.draft_of(name) } else { name.into() }
+            });
+            let held = PathAt::new(&top.destination, ".").hold_beneath(names).ok()?;
             (Status::of(&held).ok()?.identity == first.copy).then_some(held)
-        });
+        };
+        // The draft is tried first, as it may be given its name at any moment.
+        let held = find(true).or_else(|| find(false));
         self.link_to(paths, &held.ok_or(Errno::NOENT)?)
     }
 

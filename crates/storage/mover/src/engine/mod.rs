@@ -31,6 +31,7 @@ use crate::file_system::{FileSystem, Tuning};
 use crate::folder::{OpenFolders, Pair};
 use crate::inheritance::Inheritance;
 use crate::inode::{Identity, Status};
+use crate::ledger::Ledger;
 use crate::listing::Streams;
 use crate::progress::Progress;
 use crate::results::{ReplacePolicy, Replaceable, Results};
@@ -66,6 +67,12 @@ pub struct Options {
     pub tries_once: bool,
     /// An earlier copy of the source. Its files that are still current are linked, and not copied.
     pub previous: Option<End>,
+    /// What the last copy of the source made, and the record of what this one makes.
+    pub ledger: Option<Arc<Ledger>>,
+    /// Where that last copy is, if it is elsewhere. Its current files are read in place of the source's.
+    pub cached: Option<End>,
+    /// Whether what is written is read back and compared.
+    pub verifies: bool,
 }
 
 /// What the top folder of a copy is to the source's.
@@ -176,7 +183,7 @@ impl<'a> Engine<'a> {
             inherited: status.map(|status| Inheritance::of(folder, &status)),
             tuning: Tuning::between(source.file_system(), file_system).within_room(folder, shares),
             progress,
-            contents: Contents::new(progress, file_system),
+            contents: Contents::new(progress, file_system, options.verifies),
             top: OnceLock::new(),
             folders: OpenFolders::new(true, 1),
             streams: Streams::default(),

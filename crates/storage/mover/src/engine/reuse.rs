@@ -1,12 +1,16 @@
 //! Finding that a file need not be copied, since an earlier copy of it will do.
 
+use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{AtFlags, FileType, OFlags, utimensat};
+use rustix::fs::{AtFlags, FileType, utimensat};
 
 use super::Engine;
 use super::entry::EntryPaths;
-use crate::inode::{Identity, PathAt, Status};
+use super::schedule::Entry;
+use crate::inode::{Identity, PathAt, Status, path_to};
+use crate::ledger::{Ledger, Origin};
 use crate::resume::{Resume, is_up_to_date};
 
 impl Engine<'_> {
@@ -20,14 +24,50 @@ impl Engine<'_> {
         is_done
     }
 
-    /// Counts a file as left alone if this is an update, and the destination has it.
+    /// Counts a file as left alone if the destination has it: provably, or as far as an update asks.
     pub fn skip_up_to_date(&self, paths: &EntryPaths, original: &Status) -> bool {
-        let is_current = self.options.is_update
-            && paths.destination.status().is_ok_and(|copy| is_up_to_date(original, &copy));
+        let is_current = self.keep_unchanged(paths, original).is_some()
+            || self.options.is_update
+                && paths.destination.status().is_ok_and(|copy| is_up_to_date(original, &copy));
         if is_current {
             self.progress.left_alone();
         }
         is_current
+    }
+
+    /// Succeeds if the last copy made the file that is at the destination, and neither has changed.
+    fn keep_unchanged(&self, paths: &EntryPaths, original: &Status) -> Option<()> {
+        let ledger = self.trusted_ledger().filter(|_| paths.draft.is_some())?;
+        let (copy, PathAt { folder, name }) = (paths.destination.status().ok()?, paths.destination);
+        ledger.has(original, &copy).then_some(())?;
+        let original = paths.source.current_status(true).ok()?;
+        let copy = paths.destination.current_status(false).ok()?;
+        (ledger.has(&original, &copy) && ledger.is_untouched(&copy, folder)).then_some(())?;
+        // A result has to count as arriving now, or a job submitted since the last copy would replace it.
+        if self.policy.is_some() {
+            utimensat(folder, name, &original.times, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        }
+        ledger.note(Origin::of(&original), copy.identity);
+        Some(())
+    }
+
+    /// The file's copy in the cached tree, open and with its status, if the source is still as it was
+    /// then. The source's status comes last.
+    pub fn open_cached(
+        &self,
+        paths: &EntryPaths,
+        entry: &Entry,
+    ) -> Option<(OwnedFd, Status, Status)> {
+        let top = self.options.cached.as_ref().filter(|_| entry.kind == FileType::RegularFile)?;
+        let (ledger, held) = (self.trusted_ledger()?, top.at().hold_beneath(&paths.path()).ok()?);
+        let original = paths.source.current_status(entry.is_followed).ok()?;
+        let cached = Status::of(&held).ok().filter(|cached| ledger.has(&original, cached))?;
+        Some((File::open(path_to(&held)).ok()?.into(), cached, original))
+    }
+
+    /// A copy that is to be verified takes nothing on trust.
+    fn trusted_ledger(&self) -> Option<&Ledger> {
+        self.options.ledger.as_deref().filter(|it| !it.is_empty() && !self.options.verifies)
     }
 
     /// Gives the file's copy, if it can be had without copying.
@@ -38,10 +78,7 @@ impl Engine<'_> {
     fn link_previous(&self, paths: &EntryPaths, original: &Status) -> Option<Identity> {
         let top =
             self.options.previous.as_ref().filter(|_| original.kind == FileType::RegularFile)?;
-        let mut held = top.at().open(OFlags::PATH).ok()?;
-        for name in &paths.path() {
-            held = PathAt::new(&held, name).open(OFlags::PATH).ok()?;
-        }
+        let held = top.at().hold_beneath(&paths.path()).ok()?;
         let copy = Status::of(&held).ok()?;
         Resume::since(UNIX_EPOCH).has_finished(original, &copy, false).then_some(())?;
         self.link_to(paths, &held).ok().map(|()| copy.identity)

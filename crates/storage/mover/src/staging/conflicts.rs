@@ -34,6 +34,19 @@ pub struct Decision {
     pub obstacle: Option<Obstacle>,
 }
 
+impl Decision {
+    /// Goes on to the next place, if `results` have one, since this has an `obstacle`.
+    pub(crate) fn pass(&mut self, obstacle: Obstacle, results: &Results) -> Result<(), Error> {
+        let first = self.obstacle.get_or_insert(obstacle);
+        if results.diversion_folder.is_empty() || self.diversion >= MOST_DIVERSIONS {
+            let fault = Action::Create.because(Cause::NotReplaceable);
+            return Err(Error::refused(fault, first.path.as_ref()));
+        }
+        self.diversion += 1;
+        Ok(())
+    }
+}
+
 /// What [`check`] found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checked {
@@ -138,12 +151,7 @@ impl<'a> ConflictSearch<'a> {
             let folder = self.results.folder_of(decision.diversion);
             let landing = self.staging.land(&self.root, source, folder.as_deref())?;
             let Some(obstacle) = self.look(&landing, Some(source))? else { return Ok(decision) };
-            let first = decision.obstacle.get_or_insert(obstacle);
-            if self.results.diversion_folder.is_empty() || decision.diversion >= MOST_DIVERSIONS {
-                let fault = Action::Create.because(Cause::NotReplaceable);
-                return Err(Error::refused(fault, first.path.as_ref()));
-            }
-            decision.diversion += 1;
+            decision.pass(obstacle, self.results)?;
         }
     }
 

@@ -2,11 +2,13 @@
 
 mod command;
 mod conflicts;
-mod landing;
-mod source;
+pub(crate) mod landing;
+mod replica;
+pub(crate) mod source;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustix::fs::{Access, syncfs};
@@ -17,6 +19,7 @@ pub use self::command::CommandPaths;
 pub use self::conflicts::{Checked, Decision, check, decide};
 pub use self::landing::Found;
 use self::landing::{Landing, Request, UserPath, plan};
+pub use self::replica::Original;
 use crate::confine::Root;
 use crate::drafts::Drafts;
 use crate::ends::{End, Source};
@@ -24,6 +27,7 @@ use crate::engine::{self, Options, Top};
 use crate::error::Error;
 use crate::failure::{Action, Cause};
 use crate::inode::{PathAt, Status};
+use crate::ledger::Ledger;
 use crate::progress::Progress;
 use crate::results::{ObstacleKind, Results};
 use crate::resume::Resume;
@@ -88,6 +92,17 @@ pub struct Staging {
     pub resume: Option<SystemTime>,
     /// Set if several nodes make this copy. Whoever finishes it should also `resume`.
     pub split: Option<Split>,
+    /// Whether what is written is read back and compared.
+    pub verifies: bool,
+    /// Whether a folder's contents go without its name, even with no trailing slash.
+    pub takes_contents: bool,
+    /// If set, older files are no part of the source.
+    pub arrived_since: Option<SystemTime>,
+    /// What the last copy from this source made. This one adds its own record.
+    #[serde(skip)]
+    pub ledger: Option<Arc<Ledger>>,
+    /// Where that last copy is, if it is not at the destination. What is unchanged is read from there.
+    pub cached: Option<Confined>,
 }
 
 /// Carries out `staging`, and returns the path where the copy landed, synced.
@@ -182,7 +197,7 @@ impl Staging {
         let root = self.destination.open_root(Action::Write)?;
         let diversion = self.results.as_ref().and_then(Results::diverted_into);
         let landing = self.land(&root, &source, diversion.as_deref())?;
-        let destination = self.prepare(&root, &landing, &source)?;
+        let destination = self.prepare(&root, &landing, Some(&source))?;
         if self.dry_run {
             source.check_destination(&destination)?;
             return Ok(destination.path);
@@ -213,6 +228,9 @@ impl Staging {
             writers: self.leaves_busy_files.then(Writers::now).transpose()?,
             tries_once: self.tries_once || self.leaves_busy_files,
             previous,
+            ledger: self.ledger.clone(),
+            cached: self.cached_end(&destination, source.status.is_folder()),
+            verifies: self.verifies,
         };
         if self.leaves_busy_files {
             // After a crash, the last copy must not find a file shorter than a round has saved it.
@@ -224,12 +242,20 @@ impl Staging {
         }
     }
 
-    fn id(&self) -> Option<u32> {
+    /// What in the cached copy corresponds to `destination`.
+    pub(crate) fn cached_end(&self, destination: &End, is_folder: bool) -> Option<End> {
+        let cached = self.cached.as_ref()?;
+        let folder = cached.open_root(Action::Read).ok()?.find(&cached.names()).ok()?;
+        let name = if is_folder { ".".into() } else { destination.name.clone() };
+        Some(End { folder, name, path: cached.beneath(&cached.names()) })
+    }
+
+    pub(crate) fn id(&self) -> Option<u32> {
         self.split.map(|split| split.copy).or(self.id)
     }
 
     /// What is at the destination now, or was before the first attempt.
-    fn found(&self, root: &Root) -> Found {
+    pub(crate) fn found(&self, root: &Root) -> Found {
         let destination = UserPath::parse(&self.destination.path);
         let (parent, last) = destination.split();
         let look = |folder| PathAt::new(&folder, last.unwrap_or(".")).target_status().ok();
@@ -241,14 +267,16 @@ impl Staging {
         }
     }
 
-    fn request<'a>(
+    pub(crate) fn request<'a>(
         &'a self,
         found: Found,
         is_folder: bool,
         diversion: Option<&'a str>,
     ) -> Request<'a> {
+        let mut source = self.source_path();
+        source.ends_in_slash |= self.takes_contents && is_folder;
         Request {
-            source: self.source_path(),
+            source,
             source_is_folder: is_folder,
             source_root_name: self.source.root.file_name(),
             found,
@@ -267,7 +295,16 @@ impl Staging {
         source: &Source,
         diversion: Option<&'a str>,
     ) -> Result<Landing<'a>, Error> {
-        let request = self.request(self.found(root), source.status.is_folder(), diversion);
+        self.land_on(self.found(root), source.status.is_folder(), diversion)
+    }
+
+    pub(crate) fn land_on<'a>(
+        &'a self,
+        found: Found,
+        is_folder: bool,
+        diversion: Option<&'a str>,
+    ) -> Result<Landing<'a>, Error> {
+        let request = self.request(found, is_folder, diversion);
         plan(&request).ok_or_else(|| {
             // Only an index directory has to be made in the file's place before copying begins.
             let invalid = self.create_destination && self.index_directory.is_some();
@@ -277,7 +314,12 @@ impl Staging {
     }
 
     /// Finds or makes the folder that takes the copy.
-    fn prepare(&self, root: &Root, landing: &Landing, source: &Source) -> Result<End, Error> {
+    pub(crate) fn prepare(
+        &self,
+        root: &Root,
+        landing: &Landing,
+        source: Option<&Source>,
+    ) -> Result<End, Error> {
         let path = self.destination.beneath(&landing.folder);
         let refuse = |cause, path: &Path| {
             Error::refused(Action::Create.because(cause), path).invalid_if(self.is_invalid(cause))
@@ -287,7 +329,7 @@ impl Staging {
         if missing.len() > landing.creatable {
             return Err(refuse(Errno::NOENT.into(), &path));
         }
-        source.check_outside(&existing, &path)?;
+        source.map_or(Ok(()), |source| source.check_outside(&existing, &path))?;
         let end = |folder, name: &OsStr| {
             let mut path = path.clone();
             path.extend(landing.name);

@@ -1,7 +1,7 @@
 //! Finding a staged copy's source, and what to say if there is none.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +14,7 @@ use rustix::process::geteuid;
 
 use super::landing::UserPath;
 use super::{Confined, Staging};
-use crate::clock::Clocks;
+use crate::clock::{self, Clocks};
 use crate::confine::Root;
 use crate::ends::{End, Source};
 use crate::error::Error;
@@ -42,7 +42,9 @@ impl Staging {
         let (folder, name) = reach(&root, &parsed).map_err(|cause| {
             let error = Error::no_source(cause, &path).invalid_if(self.is_invalid(cause));
             match root.find_existing(&parsed.names) {
-                Ok((folder, [missing, ..])) => error.suggest(nearest_names(&folder, missing)),
+                Ok((folder, [missing, ..])) => {
+                    error.suggest(nearest_names(names_in(&folder), missing))
+                }
                 _ => error,
             }
         })?;
@@ -54,6 +56,7 @@ impl Staging {
         }
         let (followed, excluded) = (self.followed, Exclusions::parse(&self.excluded)?);
         source.view = View { root: Some(root), followed, pattern, excluded, ..View::default() };
+        source.view.since = self.arrived_since.map(|time| clock::of_machine(time) - clock::lag());
         if source.view.pattern.is_some() {
             source.view.ways = Some(self.search(&source, progress)?);
         }
@@ -103,14 +106,14 @@ impl Staging {
         if !has_match {
             let first = self.pattern.split('/').find(|name| *name != "**").unwrap_or_default();
             let error = Error::no_source(Cause::NoMatch, &path(self.pattern.clone().into()));
-            return Err(error.suggest(nearest_names(&source.end.folder, first)));
+            return Err(error.suggest(nearest_names(names_in(&source.end.folder), first)));
         }
         Ok(ways.into_inner())
     }
 }
 
 /// The source's folder and its name there, after following it if it is a link.
-fn reach(root: &Root, parsed: &UserPath) -> Result<(OwnedFd, std::ffi::OsString), Cause> {
+fn reach(root: &Root, parsed: &UserPath) -> Result<(OwnedFd, OsString), Cause> {
     let (parent, last) = match parsed.split() {
         (parent, Some(last)) if !parsed.ends_in_slash => (root.find(parent)?, last),
         _ => return Ok((root.find(&parsed.names)?, ".".into())),
@@ -128,10 +131,10 @@ fn reach(root: &Root, parsed: &UserPath) -> Result<(OwnedFd, std::ffi::OsString)
     }
 }
 
-fn nearest_names(folder: &OwnedFd, wanted: &str) -> Vec<PathBuf> {
+pub fn nearest_names(names: impl Iterator<Item = OsString>, wanted: &str) -> Vec<PathBuf> {
     let lower = |name: &OsStr| name.to_string_lossy().to_lowercase();
     let wanted = wanted.to_lowercase();
-    let mut rated: Vec<_> = (names_in(folder).take(NAMES_CONSIDERED))
+    let mut rated: Vec<_> = (names.take(NAMES_CONSIDERED))
         .map(|name| (strsim::normalized_damerau_levenshtein(&lower(&name), &wanted), name))
         .collect();
     rated.sort_by(|ours, theirs| theirs.0.total_cmp(&ours.0).then_with(|| ours.1.cmp(&theirs.1)));

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 pub use self::links::{Followed, LinkAction};
+use crate::clock::{self, Nanoseconds};
 use crate::confine::{Root, Target};
 use crate::exclusions::Exclusions;
 use crate::failure::{Action, Cause, During, Fault};
@@ -30,6 +31,10 @@ pub struct View {
     pub ways: Option<HashSet<u64>>,
     /// The links to folders that the search could not follow, from the top of the copy.
     pub unfollowed: Mutex<Vec<PathBuf>>,
+    /// Whether a file server is asked for each status, though this machine may have it cached.
+    pub is_current: bool,
+    /// If set, only folders and what has changed since then are shown.
+    pub since: Option<Nanoseconds>,
 }
 
 pub struct Seen {
@@ -70,8 +75,10 @@ impl View {
         if !step.matches_folder && !leads_on || is_excluded(false) {
             return Ok(None);
         }
-        let status = at.status().during(Action::Read)?;
-        if status.is_folder() && is_excluded(true) {
+        let status = if self.is_current { at.current_status(false) } else { at.status() };
+        let status = status.during(Action::Read)?;
+        let is_older = self.since.is_some_and(|since| clock::of_file(status.changed) < since);
+        if status.is_folder() && is_excluded(true) || !status.is_folder() && is_older {
             return Ok(None);
         }
         if status.is_folder() {

@@ -28,7 +28,8 @@ fn what_is_excluded_is_not_copied_unless_a_link_needs_it() {
 #[test]
 fn an_update_copies_what_a_preview_lists_and_replaces_nothing_newer() {
     let scratch = Scratch::with(&["from/same", "from/changed", "from/edited", "from/x.tmp"]);
-    let options = CopyOptions { excluded: vec!["*.tmp".into()], is_update: true };
+    let options =
+        CopyOptions { excluded: vec!["*.tmp".into()], is_update: true, ..Default::default() };
     let (from, to) = (scratch.at("from/."), scratch.at("to"));
     copy_with(&from, &to, &options, &Progress::default()).unwrap();
     let before = (scratch.births("to"), moment_apart());

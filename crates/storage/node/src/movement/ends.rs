@@ -12,9 +12,10 @@ use warren_host::mount_table::{self, Entry};
 use warren_kit::text::given;
 use warren_kit::{Key, Meta, Pass};
 use warren_mover::Confined;
-use warren_plan::mount_paths;
+use warren_mover::s3::{self, Address};
 use warren_plan::outcome::{Fault, Step};
 use warren_plan::wait::Wait;
+use warren_plan::{mount_paths, stores};
 use warren_storage_common::client_mounts::{is_unmounted, is_wanted};
 
 use super::{Mover, claims};
@@ -72,6 +73,9 @@ pub async fn resolve(
     end: Option<&MovementEnd>,
 ) -> Step<(Confined, Option<String>)> {
     let end = end.ok_or(Error::Incomplete)?;
+    if s3::is_address(&end.path) {
+        return Ok((Address::parse(&end.path).map_err(stores::Error::from)?.into(), None));
+    }
     let reference = end.storage_reference.as_ref().ok_or(Error::Incomplete)?;
     match reference.kind.as_deref() {
         Some(GLOBAL) => Ok((global(mover, Key::from(reference), &end.path).await?, None)),
@@ -81,12 +85,12 @@ pub async fn resolve(
     }
 }
 
-/// Whether `end` lies outside any job's storage: in a global file system, or in a claim.
+/// Whether `end` lies outside any job's storage: in a global file system, a claim or an object store.
 pub fn is_global(end: Option<&MovementEnd>) -> bool {
     matches!(
         end.and_then(|end| end.storage_reference.as_ref()?.kind.as_deref()),
         Some(GLOBAL | CLAIM)
-    )
+    ) || end.is_some_and(|end| s3::is_address(&end.path))
 }
 
 async fn claim(mover: &Mover, key: Key, end: &MovementEnd) -> Step<Confined> {

@@ -7,13 +7,16 @@ mod checkpoint;
 mod claims;
 mod command_lines;
 mod commands;
+mod dataset;
 mod ends;
 mod engine;
+mod ledgers;
 pub mod lookout;
 mod metrics;
 mod protocol;
 mod request;
 mod rules;
+mod stores;
 pub mod worker;
 
 use std::sync::Arc;
@@ -56,6 +59,7 @@ struct Mover {
     any_profile: Cache<NnfDataMovementProfile>,
     global_file_systems: Cache<LustreFileSystem>,
     secrets: Cache<Secret>,
+    ledgers: ledgers::Ledgers,
     /// For staging, for rounds and checkpoints, and for offloads, so that no job that runs can hold up
     /// the start or the end of another.
     permits: [Semaphore; 3],
@@ -79,6 +83,7 @@ pub(super) fn start(cluster: &mut Cluster, agent: &Arc<Agent>, is_storage_node: 
         any_profile: cluster.cache(Scope::Unwatched),
         global_file_systems: cluster.cache(Scope::Unwatched),
         secrets: cluster.cache(Scope::Unwatched),
+        ledgers: Default::default(),
         permits: std::array::from_fn(|_| Semaphore::new(MOST_COPIES_AT_ONCE)),
     });
     cluster.control(&agent.movements, &mover, reconcile);
@@ -108,11 +113,13 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     let mut attempt = Attempt::new(mover, pass, held);
     // The next agent resumes the copy.
     pass.allow_interruption();
-    let is_watch = checkpoint::is_watch(&movement.spec);
+    // Neither a watch nor a listing moves any data.
+    let is_listing = movement.spec.dataset.is_some() && movement.spec.destination.is_none();
+    let is_idle = checkpoint::is_watch(&movement.spec) || is_listing;
     let permits = &mover.permits
         [if is_offload(&movement) { 2 } else { usize::from(movement.spec.round > 0) }];
-    let mut permit = permits.try_acquire().ok().filter(|_| !is_watch);
-    if permit.is_none() && !is_watch {
+    let mut permit = permits.try_acquire().ok().filter(|_| !is_idle);
+    if permit.is_none() && !is_idle {
         // A copy that is waiting its turn must not be taken for one that no agent has seen.
         attempt.status.state.get_or_insert(MovementState::Starting);
         attempt.publish().await?;
@@ -124,10 +131,14 @@ async fn reconcile(mover: &Mover, pass: &Pass, movement: Arc<NnfDataMovement>) -
     let Some(live) = live.filter(|live| live.uid() == movement.uid() && !live.is_finished()) else {
         return Ok(());
     };
-    if let Some(ended) = Attempt::new(mover, pass, live).conclude().await?.filter(|_| !is_watch) {
+    if let Some(ended) = Attempt::new(mover, pass, live).conclude().await?.filter(|_| !is_idle) {
         metrics::count(&ended);
     }
     Ok(())
+}
+
+fn is_cancelled(movement: &NnfDataMovement) -> bool {
+    movement.is_deleting() || movement.spec.cancel
 }
 
 impl<'a> Attempt<'a> {
@@ -150,7 +161,13 @@ impl<'a> Attempt<'a> {
     async fn carry_out(&mut self) -> Result<Option<Ending>> {
         let is_restart = self.status.state == Some(MovementState::Running);
         let unprepared = |reason| Ending::Failed(Failure::Unprepared, reason);
-        let built = self.unless_cancelled(request::build(self.mover, self.pass, &self.movement));
+        let (mover, pass) = (self.mover, self.pass);
+        if stores::is_needed(&self.movement.spec) {
+            self.movement =
+                stores::await_access(&mover.agent, pass, &self.movement, is_cancelled).await?;
+            self.status.public_key = mover.agent.fabrics.keys.public();
+        }
+        let built = self.unless_cancelled(request::build(mover, pass, &self.movement));
         Ok(Some(match built.await {
             None => {
                 self.discard_drafts().await;
@@ -187,10 +204,13 @@ impl<'a> Attempt<'a> {
         let Self { mover, pass, movement, status } = self;
         let is_split = movement.spec.part.as_ref().is_some_and(|part| part.shares > 0);
         let discard = async {
-            let request = request::build(mover, pass, movement).await.ok()?.ok()?;
+            let movement =
+                stores::await_access(&mover.agent, pass, movement, |_| false).await.ok()?;
+            let request = request::build(mover, pass, &movement).await.ok()?.ok()?;
             let mut request = matches!(request.task, Task::Copy(_)).then_some(request)?;
             (request.task, request.staging.destination_was_absent) =
                 (Task::Discard, status.destination_was_absent);
+            request.staging.resume = status.start_time.as_ref().map(|time| time.0.into());
             if let Some((results, diversion)) =
                 request.staging.results.as_mut().zip(status.diversion.as_ref())
             {
@@ -294,6 +314,7 @@ impl<'a> Attempt<'a> {
                         is_status_stale = true;
                     }
                 }
+                Report::Dataset(findings) => self.status.dataset = Some(findings),
                 Report::Warnings(warnings) => self.status.warnings = warnings,
                 Report::Ended(ending) => break ending,
             }
@@ -313,9 +334,8 @@ impl<'a> Attempt<'a> {
     /// Ends when the movement is cancelled or deleted.
     async fn cancelled(&self) {
         let Self { mover, pass, movement, .. } = self;
-        let is_wanted = |now: Arc<NnfDataMovement>| {
-            now.uid() == movement.uid() && !now.is_deleting() && !now.spec.cancel
-        };
+        let is_wanted =
+            |now: Arc<NnfDataMovement>| now.uid() == movement.uid() && !is_cancelled(&now);
         while mover.agent.movements.get(pass, &movement.key()).is_some_and(is_wanted) {
             pass.changed().await;
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use warren_api::nnf::{CheckpointFindings, CommandStatus};
+use warren_api::nnf::{CheckpointFindings, CommandStatus, DatasetFindings};
 use warren_mover::Decision;
 use warren_storage_common::ending::Ending;
 
@@ -17,6 +17,7 @@ pub enum Report {
     PeersMayCollide,
     NothingWritten,
     Checkpoint(CheckpointFindings),
+    Dataset(DatasetFindings),
     Warnings(Vec<String>),
     Ended(Ending),
 }

@@ -1,28 +1,35 @@
 //! Everything that a worker needs to know of one copy.
 
+use std::fs::File;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use warren_api::dws::labels::OWNER_UID;
 use warren_api::nnf::{
-    BUILT_IN_COMMAND, CheckpointAction, CommandStatus, DATA_MOVEMENT_NAMESPACE, HeldClaim,
-    MovementEnd, NnfDataMovement,
+    BUILT_IN_COMMAND, CheckpointAction, CommandStatus, DATA_MOVEMENT_NAMESPACE, DatasetStep,
+    HeldClaim, MovementEnd, NnfDataMovement, NnfDataMovementSpec,
 };
 use warren_host::identity::Identity;
 use warren_host::logging;
 use warren_kit::text::given;
 use warren_kit::{Meta, Pass};
-use warren_mover::{Progress, Split, Staging};
+use warren_mover::dataset::Readers;
+use warren_mover::{Original, Progress, Split, Staging};
 use warren_plan::names::{self, SSH_PRIVATE_KEY};
 use warren_plan::outcome::Step;
+use warren_pool::mount::may_mount;
 use warren_storage_common::ending::{Ending, Failure};
 use warren_storage_common::{figures, profiles};
 
 use super::checkpoint::CheckpointTask;
 use super::command_lines::CommandLines;
+use super::dataset::Fill;
 use super::ends::{self, full_path};
+use super::ledgers::key_of;
 use super::protocol::{Report, send};
+use super::stores::{self, StoreRequest};
 use super::{Mover, rules};
 use crate::Host;
 
@@ -39,6 +46,15 @@ pub struct CopyRequest {
     pub claim: Option<HeldClaim>,
     /// The user's other groups, if they are not those that the machine knows.
     pub groups: Option<Vec<u32>>,
+    /// Set if an end is in an object store.
+    pub store: Option<StoreRequest>,
+    /// The same copy as it was made for another compute, which is read in place of the source.
+    pub original: Option<Original>,
+    /// Where the record of the last copy between these ends is, if one is kept.
+    pub ledger: Option<PathBuf>,
+    /// That record, which has to stay open for its path to hold.
+    #[serde(skip)]
+    pub(super) _kept: Option<Arc<File>>,
     pub task: Task,
     /// Whether it is fine for the source to be missing.
     pub is_optional: bool,
@@ -72,6 +88,10 @@ pub enum Task {
     Run(CommandLines),
     /// Take a step for a checkpoint, always with the built-in engine.
     Checkpoint(CheckpointTask),
+    /// List the source of a dataset that is published to these groups.
+    List(Vec<u32>),
+    /// Copy a dataset into its volume, always with the built-in engine.
+    Fill(Fill),
 }
 
 impl CopyRequest {
@@ -92,10 +112,15 @@ impl CopyRequest {
     pub fn needs_look(&self) -> bool {
         let may_decide = self.staging.split.is_none_or(|split| split.own == Some(0));
         match self.task {
-            Task::Checkpoint(_) => false,
+            Task::Checkpoint(_) | Task::List(_) | Task::Fill(_) => false,
             Task::Run(_) => true,
             _ => self.depends_on_destination() || self.staging.results.is_some() && may_decide,
         }
+    }
+
+    /// Whether the engine makes one copy, which can be resumed.
+    pub fn is_copy(&self) -> bool {
+        matches!(self.task, Task::Copy(_) | Task::Fill(_))
     }
 
     /// Whether the copy's real source is a checkpoint's generation, which must not be missing.
@@ -134,7 +159,7 @@ impl CopyRequest {
 
     /// Tells how long the copy has run. Like the engine's totals, that takes in earlier attempts.
     pub fn clock(&self) -> impl Fn() -> Duration + use<> {
-        let earlier = self.staging.resume.filter(|_| matches!(self.task, Task::Copy(_)));
+        let earlier = self.staging.resume.filter(|_| self.is_copy());
         let began = earlier.unwrap_or_else(SystemTime::now);
         move || began.elapsed().unwrap_or_default()
     }
@@ -172,6 +197,8 @@ pub async fn build(
             Ok(task) => Task::Checkpoint(task),
             Err(refusal) => return refuse(Failure::BadRequest, &refusal),
         }
+    } else if let Some(step) = &spec.dataset {
+        dataset_task(mover, pass, spec, step).await?
     } else if profile.is_built_in() {
         let has_options = !(config.dcp_options.clone() + &config.mpirun_options).trim().is_empty();
         let note = "dcpOptions and mpirunOptions have no effect on the built-in engine";
@@ -179,9 +206,8 @@ pub async fn build(
     } else if profile.command.trim().is_empty() {
         // A shell would run it, and report success.
         return refuse(Failure::Unprepared, &"the profile's command is empty");
-    } else if spec.merge || !from.excluded.is_empty() {
-        let why =
-            "to merge or to exclude takes warren's own copy engine, but the profile has a command";
+    } else if spec.merge || spec.verify || !from.excluded.is_empty() || stores::is_needed(spec) {
+        let why = "to merge, exclude or verify, or to reach an object store, takes warren's own copy engine, but the profile has a command";
         return refuse(Failure::BadRequest, &why);
     } else if part.share.is_some() {
         return Ok(Err(Ending::Skipped("the profile has been given a command of its own".into())));
@@ -197,11 +223,34 @@ pub async fn build(
         Task::CheckDestination => Default::default(),
         _ => ends::resolve(mover, pass, spec.source.as_ref()).await?,
     };
-    let (destination, _) = ends::resolve(mover, pass, spec.destination.as_ref()).await?;
+    let (destination, _) = match task {
+        Task::List(_) => Default::default(),
+        _ => ends::resolve(mover, pass, spec.destination.as_ref()).await?,
+    };
+    let store = stores::is_needed(spec).then(|| StoreRequest::of(&mover.agent, movement));
+    let store = match store.transpose() {
+        Ok(_) if source.bucket().and(destination.bucket()).is_some() => {
+            return refuse(
+                Failure::BadRequest,
+                &"only one end of a copy can be in an object store",
+            );
+        }
+        Ok(store) => store,
+        Err(refusal) => return refuse(Failure::BadRequest, &refusal),
+    };
+    let original = match &spec.original {
+        Some(original) => Some(Original {
+            root: ends::resolve(mover, pass, Some(&original.destination)).await?.0.root,
+            landed: original.copied_to.clone().into(),
+            began: original.start_time.as_ref().map_or(UNIX_EPOCH, |time| time.0.into()),
+        }),
+        None => None,
+    };
     let claim_in = |end: &Option<MovementEnd>| end.as_ref()?.claim.clone();
     let globals = [(&spec.source, &source), (&spec.destination, &destination)].into_iter();
     let globals =
         globals.filter(|(end, _)| ends::is_global(end.as_ref()) && claim_in(end).is_none());
+    let globals = globals.filter(|(_, end)| end.bucket().is_none());
     let globals = globals.map(|(_, end)| end.root.clone()).collect();
     let number = |uid: &str| u32::from_str_radix(uid.split('-').next()?, 16).ok();
     let copy = movement.label(OWNER_UID).and_then(number).unwrap_or_default();
@@ -230,13 +279,23 @@ pub async fn build(
         inherits: !ends::is_global(spec.source.as_ref())
             && ends::is_global(spec.destination.as_ref()),
         id: number(movement.uid()),
-        create_destination: profile.create_dest_dir,
+        create_destination: profile.create_dest_dir || spec.dataset.is_some(),
+        verifies: spec.verify,
         dry_run: config.dryrun,
         resume: part.since.map(|since| since.0.into()),
         split: (part.shares > 0).then_some(Split { copy, shares: part.shares, own: part.share }),
         ..Staging::default()
     };
+    let may_recur = spec.may_recur && store.is_none() && staging.split.is_none();
+    let both = [spec.source.as_ref(), spec.destination.as_ref()];
+    let key =
+        (may_recur && matches!(task, Task::Copy(_))).then(|| key_of(spec.user_id, &staging, both));
+    let (_kept, ledger) = key.and_then(|key| mover.ledgers.open(key)).unzip();
     Ok(Ok(CopyRequest {
+        store,
+        original,
+        ledger,
+        _kept,
         identity: Identity { user: spec.user_id, group: spec.group_id },
         staging,
         host: mover.agent.host.clone(),
@@ -253,6 +312,23 @@ pub async fn build(
         logs_output: profile.log_stdout || config.log_stdout,
         stores_output: profile.store_stdout || config.store_stdout,
     }))
+}
+
+async fn dataset_task(
+    mover: &Mover,
+    pass: &Pass,
+    spec: &NnfDataMovementSpec,
+    step: &DatasetStep,
+) -> Step<Task> {
+    if spec.destination.is_none() {
+        return Ok(Task::List(step.groups.clone()));
+    }
+    let previous = match &step.previous {
+        Some(end) => Some(ends::resolve(mover, pass, Some(end)).await?.0.root),
+        None => None,
+    };
+    let readers = Readers { has_group: !step.groups.is_empty(), could_write: !may_mount() };
+    Ok(Task::Fill(Fill { previous, readers }))
 }
 
 /// The key that the manager's workers accept, if `hosts` are those.

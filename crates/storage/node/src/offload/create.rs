@@ -15,10 +15,10 @@ use warren_directive::paths;
 use warren_kit::names::LONGEST_LABEL;
 use warren_kit::text::{given, head};
 use warren_kit::{Meta, Pass, time};
-use warren_mover::Exclusions;
+use warren_mover::{Exclusions, s3};
 use warren_plan::names::on_node;
 use warren_plan::nodes::OnNode;
-use warren_plan::{global, profiles};
+use warren_plan::{global, profiles, stores};
 
 use super::calls::{Caller, Job};
 use super::wire::{CreateReply, CreateRequest, Creation};
@@ -90,8 +90,7 @@ impl Caller {
         Exclusions::parse(&asked.excluded)?;
         let source =
             self.source(job, &normal(&asked.source)?)?.with_excluded(asked.excluded.clone());
-        let (path, all) = (normal(&asked.destination)?, &self.service.global_file_systems);
-        let reference = reference_to(global::holding(&all.fetch_all("", "", "").await?, &path)?);
+        let destination = self.destination(&asked.destination).await?;
         let offered = self.service.profiles.fetch_all(PROFILE_NAMESPACE, "", "").await?;
         let profile = profiles::choose(offered, given(&asked.profile))?;
         let config = MovementConfig::default()
@@ -110,16 +109,26 @@ impl Caller {
         };
         Ok(NnfDataMovementSpec::default()
             .with_source(source)
-            .with_destination(
-                MovementEnd::default().with_path(path).with_storage_reference(reference),
-            )
+            .with_destination(destination)
             .with_user_id(self.peer.uid())
             .with_group_id(self.peer.gid())
             .with_profile_reference(profile.key().reference::<NnfDataMovementProfile>())
             .with_user_config(config)
             .with_followed_links(links)
             .with_merge(asked.merge)
+            .with_may_recur(true)
             .with_is_live(true))
+    }
+
+    async fn destination(&self, path: &str) -> Result<MovementEnd, Refusal> {
+        if s3::is_address(path) {
+            s3::Address::parse(path).map_err(stores::Error::from)?;
+            return Ok(MovementEnd::default().with_path(path));
+        }
+        let (path, all) =
+            (normal(path)?, self.service.global_file_systems.fetch_all("", "", "").await?);
+        let reference = reference_to(global::holding(&all, &path)?);
+        Ok(MovementEnd::default().with_path(path).with_storage_reference(reference))
     }
 
     /// The end for `path`, which has to lie in one of the job's mounts. The job may know a mount by

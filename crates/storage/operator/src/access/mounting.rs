@@ -102,7 +102,10 @@ pub async fn mount(operator: &Operator, pass: &Pass, access: &NnfAccess) -> Step
             .collect(),
     };
     let mut inventory = Inventory::new(&storages);
-    let computes = computes.as_ref().map(|computes| &computes.data[..]);
+    let chosen =
+        Vec::from_iter(access.spec.clients.iter().map(|it| ComputeNode::default().with_name(it)));
+    let computes =
+        computes.as_ref().map(|all| if chosen.is_empty() { &all.data[..] } else { &chosen });
     if layout.is_job_wide() {
         inventory.external = survey::external_computes(&operator.view(pass));
     } else if let Some(computes) = computes {
@@ -211,7 +214,17 @@ impl Mounting<'_> {
                     survey::check_served(&operator.view(pass), &self.inventory, computes)?;
                 }
                 let history = History { mounts, blocks: &blocks };
-                assignment::to_computes(&allocations, target, computes, &self.inventory, &history)?
+                let first = || Vec::from_iter(allocations.first());
+                match access.spec.clients.is_empty() {
+                    true => assignment::to_computes(
+                        &allocations,
+                        target,
+                        computes,
+                        &self.inventory,
+                        &history,
+                    )?,
+                    false => computes.iter().map(|it| (&*it.name, first())).collect(),
+                }
             }
         };
         self.check_shareable(&assignment, &blocks)?;
@@ -252,6 +265,7 @@ impl Mounting<'_> {
     ) -> Result<(), Error> {
         let spec = &self.access.spec;
         if !is_exclusive(self.storage)
+            || spec.read_only
             || !spec.make_client_mounts
             || spec.target == AccessTarget::Single
         {

@@ -10,10 +10,12 @@ use warren_api::nnf::{
     AllocationSetStatus, LustreTargetSpec, NnfNodeBlockStorage, NnfStorage, NnfStorageStatus,
 };
 use warren_kit::{Key, Meta, Pass, Result};
+use warren_plan::datasets::{self, DATASET_LABEL};
 use warren_plan::layout::Layout;
 use warren_plan::names::finalizer;
 use warren_plan::nodes::{OnNode, await_nodes};
-use warren_plan::outcome::{Fault, Step};
+use warren_plan::outcome::{Fault, Stall, Step};
+use warren_plan::planner::Planner;
 use warren_plan::shares::{Share, shares};
 use warren_storage_common::status::publish;
 
@@ -57,6 +59,16 @@ pub async fn reconcile(
     } else {
         storage = cache.add_finalizer(&storage, finalizer::STORAGE).await?;
         sealing::begin_if_due(operator, pass, &storage).await?;
+        let tidy = |planner: &Planner| datasets::tidy(planner, &storage);
+        if storage.label(DATASET_LABEL).is_some()
+            && let Err(Stall::Api(error)) = operator.carry_out(pass, (cache, &*storage), tidy).await
+        {
+            return Err(error);
+        }
+        // What has just been deleted needs no building.
+        if cache.get(pass, &storage.key()).is_none_or(|now| now.is_deleting()) {
+            return Ok(());
+        }
         build(operator, pass, &storage, &mut status).await
     };
     if outcome.is_ok() {
@@ -96,6 +108,14 @@ async fn build(
         return Err(Lost(lost.key.clone()).into());
     }
 
+    let takes_more = |share: &Share| match operator.node_storages.get(pass, &share.key) {
+        Some(made) => made.spec.capacity < share.capacity(),
+        None => operator.block_storages.get(pass, &share.key).is_none(),
+    };
+    if shares.iter().any(takes_more) {
+        let make_room = |planner: &Planner| datasets::make_room(planner, storage);
+        operator.carry_out(pass, (&operator.nnf_storages, storage), make_room).await?;
+    }
     let wanted = shares.iter().map(Share::block_storage).collect();
     let blocks = ensure_all(&operator.block_storages, pass, wanted).await?;
     let is_reserved = |block: &NnfNodeBlockStorage| block.status.as_ref().is_some_and(|s| s.ready);

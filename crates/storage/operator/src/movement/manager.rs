@@ -45,9 +45,9 @@ async fn provide(
 ) -> Result<bool> {
     // The operator may read no Secret but the usual manager's, so another's is simply offered.
     let is_usual = manager.key() == names::movement_manager();
-    if !is_usual || operator.worker_keys.fetch(&manager.key()).await?.is_none() {
+    if !is_usual || operator.secrets.fetch(&manager.key()).await?.is_none() {
         match operator
-            .worker_keys
+            .secrets
             .create(&workers::secret(
                 manager,
                 pki::ssh_key_pair().map_err(|error| warren_kit::Error::Key(error.to_string()))?,

@@ -18,6 +18,7 @@ use warren_api::nnf::{
 use warren_kit::Error::{NotOurs, Refused};
 use warren_kit::names::LONGEST_LABEL;
 use warren_kit::{Key, Meta, Pass, Result, time};
+use warren_mover::s3;
 use warren_plan::deadline;
 use warren_plan::layout::Layout;
 use warren_plan::movements::{Movements, await_end, is_central};
@@ -72,7 +73,7 @@ pub async fn reconcile(
 ) -> Result<()> {
     let cache = &operator.movements;
     if !is_central(&movement) {
-        return Ok(());
+        return crate::credentials::hand_over(operator, pass, &movement).await;
     }
     if movement.is_deleting() {
         if remove(cache, pass, &*movement).await?.is_empty() {
@@ -186,6 +187,7 @@ async fn begin(
         && profile.data.create_dest_dir
         && !spec.check_only
         && spec.checkpoint.is_none()
+        && !spec.source.iter().chain(&spec.destination).any(|end| s3::is_address(&end.path))
         && !spec.user_config.as_ref().is_some_and(|config| config.dryrun);
     if !begun.is_empty() || is_divisible && nodes.len() > 1 {
         nodes.truncate(MOST_SHARES);

@@ -7,9 +7,11 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use warren_api::dws::labels::PERSISTENT_STORAGE_NAME;
 use warren_api::dws::{Servers, node_of_storage};
+use warren_api::nnf::NnfStorage;
 use warren_directive::request::Request;
 use warren_kit::webhook::{Hook, Webhook};
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope};
+use warren_plan::datasets::{Copy, DATASET_LABEL, label_of};
 use warren_plan::layout::Layout;
 use warren_pods::injection::{Injection, add_failure_rule, has_failure_rule};
 use warren_pods::names::{DIRECTIVES_ANNOTATION, WORKFLOW_LABEL, workflow_name};
@@ -22,6 +24,7 @@ struct Admission {
     site: SiteCaches,
     /// Where each persistent storage lies.
     placements: Cache<Servers>,
+    datasets: Cache<NnfStorage>,
     image: String,
 }
 
@@ -56,7 +59,8 @@ pub fn hooks() -> [Hook; 3] {
 
 pub fn admit_with(cluster: &mut Cluster, webhook: &mut Webhook, image: String) {
     let placements = cluster.cache(Scope::Labelled(PERSISTENT_STORAGE_NAME.into()));
-    let admission = Admission { site: SiteCaches::new(cluster), placements, image };
+    let datasets = cluster.cache(Scope::Labelled(DATASET_LABEL.into()));
+    let admission = Admission { site: SiteCaches::new(cluster), placements, datasets, image };
     let ([of_pods, of_jobs, of_cron_jobs], pods, jobs) =
         (hooks(), admission.clone(), admission.clone());
     webhook.add(of_pods, move |pod, _| pods.pod(pod));
@@ -92,6 +96,7 @@ impl Admission {
         let injection = Injection {
             workflow: workflow_name(stem, &format!("{:08x}", fastrand::u32(..))),
             nodes: self.nodes_of_persistent(pod.namespace(), &request),
+            caches: self.nodes_of_datasets(pod.namespace(), &request, identity.user),
             request: &request,
             identity: &identity,
             image: &self.image,
@@ -116,6 +121,23 @@ impl Admission {
             annotation.ok_or_else(|| format!("{DIRECTIVES_ANNOTATION}: {MISPLACED}"))?;
         let asked = (annotation, &job.template.spec.clone().unwrap_or_default());
         self.site.judge(&Pass::default(), namespace, asked, &Origin::of_job(job)).map(drop)
+    }
+
+    fn nodes_of_datasets(
+        &self,
+        namespace: &str,
+        request: &PodRequest,
+        user: u32,
+    ) -> Vec<BTreeSet<String>> {
+        let each = request.own.directives.datasets().map(|(_, dataset)| {
+            let all = self.datasets.labelled(&Pass::default(), DATASET_LABEL, &label_of(dataset));
+            let copies =
+                all.into_iter().filter(|it| it.namespace() == namespace).filter_map(Copy::of);
+            BTreeSet::from_iter(
+                copies.filter(|it| it.may_serve(user)).map(|it| it.node().to_owned()),
+            )
+        });
+        each.filter(|nodes| !nodes.is_empty()).collect()
     }
 
     fn nodes_of_persistent(&self, namespace: &str, request: &PodRequest) -> Vec<BTreeSet<String>> {

@@ -7,6 +7,7 @@ mod accesses;
 mod computes;
 mod containers;
 mod context;
+mod datasets;
 mod destroy;
 mod forcing;
 mod growth;
@@ -36,6 +37,7 @@ use warren_api::dws::{
 };
 use warren_directive::Directives;
 use warren_directive::copy::Direction;
+use warren_directive::dataset::value_of;
 use warren_directive::record::Unreadable;
 use warren_directive::request::{Request, TMPDIR};
 use warren_directive::submission::Submission;
@@ -263,7 +265,7 @@ fn advance_all(
 /// What directive `index` does in the state that is asked for. The states in which a directive has
 /// work are listed with its rule, in `warren_directive::shipped`.
 fn advance(job: Job<'_>, index: usize) -> Step {
-    use WorkflowState::{PostRun, PreRun, Proposal, Setup};
+    use WorkflowState::{DataIn, PostRun, PreRun, Proposal, Setup};
     match (job.request(index)?, job.desired_state()) {
         (Request::Scratch(_) | Request::Create(_), Proposal) => {
             setup::break_down(job, index)?;
@@ -299,23 +301,29 @@ fn advance(job: Job<'_>, index: usize) -> Step {
             checkpoints::restore(job, index, copy)
         }
 
+        (Request::Dataset(dataset), Proposal) => datasets::prepare(job, index, dataset),
+        (Request::Dataset(dataset), Setup) => datasets::reserve(job, index, dataset),
+        (Request::Dataset(dataset), DataIn) => datasets::fetch(job, index, dataset),
+        (Request::Dataset(dataset), PreRun) => datasets::mount(job, index, dataset),
+        (Request::Dataset(_), PostRun) => datasets::unmount(job, index),
+
         (Request::Container(wanted), Proposal) => containers::prepare(job, index, wanted),
         (Request::Container(_), Setup) => containers::obtain_ports(job, index),
         (Request::Container(wanted), PreRun) => containers::start(job, index, wanted),
         (Request::Container(_), PostRun) => containers::finish(job, index),
 
-        (Request::Scratch(_) | Request::Use(_) | Request::Copy(_) | Request::Container(_), _) => {
-            Ok(())
-        }
+        (Request::Scratch(_) | Request::Use(_) | Request::Copy(_), _) => Ok(()),
+        (Request::Dataset(_) | Request::Container(_), _) => Ok(()),
     }
 }
 
 /// What the job's user should know of a directive whose work in this state is done.
 fn remark(job: Job<'_>, index: usize) -> String {
     match (job.request(index), job.desired_state()) {
-        (Ok(Request::Copy(_)), WorkflowState::DataIn | WorkflowState::DataOut) => {
-            staging::remark(job, index)
-        }
+        (
+            Ok(Request::Copy(_) | Request::Dataset(_)),
+            WorkflowState::DataIn | WorkflowState::DataOut,
+        ) => staging::remark(job, index),
         (Ok(Request::Scratch(scratch)), WorkflowState::PostRun) => usage::of(job, index, scratch)
             .filter(|it| it.ran_full)
             .map(|it| it.text)
@@ -330,6 +338,7 @@ fn note(job: Job<'_>, index: usize) -> Option<String> {
         (Request::Copy(copy), WorkflowState::PreRun) => {
             checkpoints::note_on_restoring(job, index, copy)
         }
+        (Request::Dataset(dataset), WorkflowState::PreRun) => datasets::note(job, index, dataset),
         (Request::Copy(copy), WorkflowState::DataOut) if copy.is_checkpoint => {
             checkpoints::note_on_saving(job, index)
         }
@@ -358,7 +367,9 @@ fn announce(job: Job<'_>, index: usize, request: &Request, status: &mut Workflow
     {
         let is_tmpdir = matches!(request, Request::Scratch(it) if it.is_tmpdir);
         let names = request.variable(index).into_iter().chain(is_tmpdir.then(|| TMPDIR.into()));
-        status.env.extend(names.map(|name| (name, job.compute_path(index))));
+        status
+            .env
+            .extend(names.map(|name| (name.clone(), value_of(&name, job.compute_path(index)))));
         let socket = job.settings.offload_socket.clone().filter(|_| !request.requires().is_empty());
         status.env.extend(socket.map(|socket| (OFFLOAD_SOCKET_VARIABLE.into(), socket)));
     }

@@ -18,6 +18,7 @@ use warren_directive::request::{KEPT_PREFIX, NewStorage, Request};
 use warren_meta::{Key, Meta};
 
 use super::context::{Deleted, Job, profiled};
+use super::datasets::holding::{self, Lacking};
 use super::{computes, growth, space};
 use crate::layout::{Engine, Layout};
 use crate::names::{GUESSED, PLACED_ANNOTATION, finalizer};
@@ -76,6 +77,7 @@ pub fn break_down(job: Job<'_>, index: usize) -> Step {
     Readiness::new(status.ready, status.error).await_task(&*breakdown, "the request to be checked")
 }
 
+/// Succeeds once directive `index` has its storage. All the job's scratch and datasets get their space together.
 pub fn allocate_scratch(job: Job<'_>, index: usize) -> Step {
     let scratch = job.directives.all().filter_map(|(index, request)| match request {
         Request::Scratch(it) => Some((index, it.storage_type, job.owned(&job.key(index)))),
@@ -119,9 +121,15 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
     }
     let is_begun = all.iter().any(|(.., metadata)| exists(metadata));
     all.retain(|(.., metadata)| !exists(metadata));
+    let is_own_failure = job.directives.datasets().any(|(index, _)| index == own);
+    let lacking = Lacking::of(job).map_err(|stall| match stall {
+        Stall::Failed(_) if !is_own_failure => Wait::Task("the job's datasets", None).into(),
+        stall => stall,
+    })?;
     let ledger = Ledger::of(job.observed());
     // Each job that ends wakes all that wait, and placing asks the API server.
-    if !is_begun && ledger.check_lasting(&job.state.demand).is_ok() && !may_move(job, &ledger) {
+    let is_fixed = !is_begun && job.directives.datasets().next().is_none();
+    if is_fixed && ledger.check_lasting(&job.state.demand).is_ok() && !may_move(job, &ledger) {
         space::await_quota(job, &ledger, job.workflow.spec.group_id, &job.state.demand)?;
         space::await_turn(job, &ledger, job.state.demand.clone())?;
     }
@@ -142,17 +150,24 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
             stall => stall,
         })?);
     }
-    let demand = ledger.demand_of(&wanted);
+    let demand = ledger.demand_of(wanted.iter().chain(lacking.costly()));
     if !is_begun {
-        space::await_quota(job, &ledger, job.workflow.spec.group_id, &demand)?;
-    } else if job.state.relocating {
-        // Two jobs that each held some of a quota could wait for each other for ever.
-        space::check_quota_beside_own(job, &ledger, &demand)?;
+        let quota = space::await_quota(job, &ledger, job.workflow.spec.group_id, &demand);
+        // Two jobs that each held a dataset as they waited could wait for each other for ever.
+        let turn = quota.and_then(|()| space::await_turn(job, &ledger, demand));
+        turn.or_else(|stall| holding::let_go_of_all(job).and(Err(stall)))?;
+    } else {
+        // So could two that each held some of a quota.
+        if job.state.relocating || lacking.costly().next().is_some() {
+            space::check_quota_beside_own(job, &ledger, &demand)?;
+        }
+        space::await_turn(job, &ledger, demand)?;
     }
-    space::await_turn(job, &ledger, demand)?;
     for (stored, placed) in placements {
         job.update(&stored, |servers| *servers = placed)?;
     }
+    holding::take(job, &lacking.existing)?;
+    wanted.extend(lacking.new);
     job.with_lock(|| job.ensure_all(wanted))?;
     Err(Wait::Task("the storage to be made", None).into())
 }

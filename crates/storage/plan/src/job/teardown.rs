@@ -13,7 +13,7 @@ use warren_meta::time::Timers;
 
 use super::context::Job;
 use super::results::keeping;
-use super::{accesses, containers, destroy, instances, record, results, staging, status};
+use super::{accesses, containers, datasets, destroy, instances, record, results, staging, status};
 use crate::names::{TRIAL_ANNOTATION, finalizer};
 use crate::outcome::{Stall, Step};
 use crate::storage::await_storages_gone;
@@ -91,6 +91,7 @@ fn release_storage(job: Job<'_>, verdict: Option<&Verdict>) -> Step {
         !spared.contains(&storage.key()) || storage.is_deleting()
     })?;
     unmounted.and(await_storages_gone(&going))?;
+    datasets::holding::let_go_of_all(job)?;
     instances::leave_all(job)?;
     verdict.map_or(Ok(()), |verdict| keeping::conclude_saving(job, verdict))
 }

@@ -89,7 +89,7 @@ impl Inventory<'_> {
     }
 
     /// Why `compute` is left without storage, although `spare` may have some.
-    pub(super) fn refusal(&self, compute: &str, spare: Option<&str>) -> Error {
+    pub fn refusal(&self, compute: &str, spare: Option<&str>) -> Error {
         let is_networked = self.network.knows(compute);
         let blocked = spare.and_then(|node| Some((node, self.network.check(compute, node).err()?)));
         match blocked.filter(|_| is_networked) {

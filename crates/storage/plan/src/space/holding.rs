@@ -6,6 +6,7 @@ use warren_api::nnf::NnfStorage;
 use warren_meta::{Key, Meta};
 
 use super::Demand;
+use crate::datasets::{DATASET_LABEL, IDLE_LABEL};
 use crate::names::{NOBODY, UNGRANTED_LABEL};
 
 /// The space of one NnfStorage.
@@ -30,6 +31,8 @@ pub enum Tenure {
     Going,
     Persistent,
     Kept,
+    /// It is a dataset that no job holds, and goes as soon as the space is needed.
+    Cached,
     /// It is the site's own, and counts against no quota.
     System,
 }
@@ -43,7 +46,9 @@ impl Holding {
         let label = |name| storage.label(name).unwrap_or_default();
         let owner = Key::new(label(OWNER_NAMESPACE), label(OWNER_NAME));
         let tenure = match label(OWNER_KIND) {
+            _ if storage.label(IDLE_LABEL).is_some() => Tenure::Cached,
             _ if storage.is_deleting() => Tenure::Going,
+            _ if storage.label(DATASET_LABEL).is_some() => Tenure::Job,
             "Workflow" if has_computes(&owner) => Tenure::Job,
             "Workflow" => Tenure::Unstarted,
             // An ephemeral volume goes with its pod.

@@ -52,6 +52,8 @@ struct Pool {
     /// What stays until somebody frees it, and the objects that hold it.
     lasting: u64,
     holders: Vec<(u64, Blocker)>,
+    /// What idle datasets take of the space that counts as free.
+    cached: u64,
 }
 
 /// A job's place in the queue.
@@ -173,6 +175,8 @@ impl Ledger {
             let Some(pool) = self.pools.get_mut(node) else { continue };
             if holding.tenure.is_lent() {
                 pool.lent = pool.lent.saturating_add(bytes);
+            } else if holding.tenure == Tenure::Cached {
+                pool.cached = pool.cached.saturating_add(bytes);
             } else {
                 pool.lasting = pool.lasting.saturating_add(bytes);
                 pool.holders.push((bytes, holding.holder.clone()));
@@ -206,6 +210,13 @@ impl Ledger {
     pub fn held(&self, is_counted: impl Fn(Tenure) -> bool) -> u64 {
         let counted = self.holdings.iter().filter(|it| is_counted(it.tenure));
         counted.map(|it| total(&it.bytes)).fold(0, u64::saturating_add)
+    }
+
+    /// The bytes of idle datasets that have to go for all other storage on `node` to fit, if it then would.
+    pub fn to_evict(&self, node: &str) -> u64 {
+        let pool = self.pools.get(node);
+        let free = pool.and_then(|it| it.size.checked_sub(it.lent.saturating_add(it.lasting)));
+        pool.zip(free).map_or(0, |(pool, free)| pool.cached.saturating_sub(free))
     }
 
     /// The bytes of `node` that no storage holds and no waiting job needs. It may be negative.

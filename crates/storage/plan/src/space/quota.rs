@@ -164,7 +164,7 @@ impl Ledger {
 
     fn holdings_of(&self, account: Account) -> impl Iterator<Item = &Holding> {
         self.holdings.iter().filter(move |it| {
-            it.tenure != Tenure::System
+            !matches!(it.tenure, Tenure::System | Tenure::Cached)
                 && [Account::User(it.user), Account::Group(it.group)].contains(&account)
         })
     }

@@ -44,6 +44,7 @@ fn inject(pod: &mut Pod, directives: &[&str]) {
         image: "w",
         workflow: "wf".into(),
         nodes: Vec::new(),
+        caches: Vec::new(),
     };
     injection.apply(pod).unwrap();
 }

@@ -27,7 +27,7 @@ use warren_api::site::{NvmeExport, Transport};
 use warren_host::files::During;
 
 pub use self::exports::Terms;
-pub use self::secret::{KeyPair, Secret};
+pub use self::secret::{KeyPair, Secret, seal};
 use crate::{Error, Result};
 
 const NQN_PREFIX: &str = "nqn.2026-12.internal.warren";

@@ -46,12 +46,15 @@ impl Secret {
     }
 
     pub fn seal_to(&self, public_key: &str) -> Result<String> {
-        let seal = || {
-            let key = PublicKey::from_slice(&BASE64.decode(public_key).ok()?).ok()?;
-            Some(BASE64.encode(key.seal(&mut OsRng, &self.0).ok()?))
-        };
-        seal().ok_or_else(|| Error::Device(format!("{public_key:?} is not a compute's public key")))
+        seal(&self.0, public_key)
+            .ok_or_else(|| Error::Device(format!("{public_key:?} is not a compute's public key")))
     }
+}
+
+/// `bytes` in a form that only the agent with `public_key` can open. Nothing if that is no key.
+pub fn seal(bytes: &[u8], public_key: &str) -> Option<String> {
+    let key = PublicKey::from_slice(&BASE64.decode(public_key).ok()?).ok()?;
+    Some(BASE64.encode(key.seal(&mut OsRng, bytes).ok()?))
 }
 
 impl KeyPair {
@@ -65,7 +68,12 @@ impl KeyPair {
 
     /// Gives nothing if the secret is sealed to another key.
     pub fn open(&self, sealed: &str) -> Option<Secret> {
-        self.0.unseal(&BASE64.decode(sealed).ok()?).ok()?.try_into().ok().map(Secret)
+        self.unseal(sealed)?.try_into().ok().map(Secret)
+    }
+
+    /// The reverse of [`seal`].
+    pub fn unseal(&self, sealed: &str) -> Option<Vec<u8>> {
+        self.0.unseal(&BASE64.decode(sealed).ok()?).ok()
     }
 }
 

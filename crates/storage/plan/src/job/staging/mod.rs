@@ -2,11 +2,12 @@
 
 pub mod checkpoints;
 pub mod collisions;
-mod movements;
+pub mod movements;
 pub mod offloads;
 mod order;
 mod outcomes;
 pub mod preflight;
+mod replicas;
 pub mod rounds;
 
 use warren_api::dws::{Severity, StorageType};
@@ -17,8 +18,8 @@ use warren_directive::request::Request;
 use warren_host::shell;
 
 pub use self::movements::copies_of;
-pub use self::outcomes::await_stopped;
 use self::outcomes::await_success;
+pub use self::outcomes::{await_outcome, await_stopped};
 use super::accesses::Clients;
 use super::context::Job;
 use super::status::Outcomes;
@@ -48,6 +49,8 @@ pub fn prepare(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     let needs = [
         // Only that engine keeps a copy from following a link out of its storage.
         (job.directives.submission.pod.is_some(), "a pod's copy"),
+        (copy.source.is_in_store() || copy.destination.is_in_store(), "an object store"),
+        (copy.verifies, "verify=true"),
         (!copy.pattern.is_empty(), "a pattern"),
         (!copy.excluded.is_empty(), "exclude="),
         (copy.merges, "merge=true"),
@@ -114,6 +117,9 @@ fn advance(job: Job<'_>, index: usize, copy: &Copy) -> Step {
     let made = movements::made_for(job, index);
     if made.len() == movements::count(job, copy)? && made.iter().all(|it| !it.spec.check_only) {
         return await_success(job, &made);
+    }
+    if replicas::are_possible(job, index, copy)? {
+        return replicas::advance(job, index, copy, &made);
     }
     let wanted = movements::wanted(job, index, copy)?;
     let is_lasting = copy.destination.directive().is_none_or(|it| !job.directives.is_scratch(it));

@@ -17,6 +17,7 @@ use warren_api::reference_to;
 use warren_directive::copy::{Copy, Direction, Location};
 use warren_directive::record::Record;
 use warren_meta::{Key, Meta};
+use warren_mover::s3;
 
 use crate::global;
 use crate::global::NotGranted;
@@ -29,6 +30,7 @@ use crate::nodes::OnNode;
 use crate::outcome::{Fault, Stall, Step};
 use crate::shares::{self, Allocation, shares};
 use crate::storage::serving_nodes;
+use crate::stores;
 use crate::wait::{Wait, blocker};
 
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +101,12 @@ pub fn per_compute_storage(job: Job<'_>, copy: &Copy) -> Step<Option<Arc<NnfStor
 pub fn count(job: Job<'_>, copy: &Copy) -> Step<usize> {
     let Some(storage) = per_compute_storage(job, copy)? else { return Ok(1) };
     Ok(shares(&storage)?.iter().map(|share| share.count).sum())
+}
+
+/// How many nodes they lie on.
+pub fn node_count(job: Job<'_>, copy: &Copy) -> Step<usize> {
+    let Some(storage) = per_compute_storage(job, copy)? else { return Ok(1) };
+    Ok(HashSet::<_>::from_iter(shares(&storage)?.iter().map(|share| share.node)).len())
 }
 
 /// Storage that each compute has to itself takes a copy for each. A job-wide file system takes one.
@@ -188,6 +196,8 @@ fn spec_for(job: Job<'_>, index: usize, copy: &Copy) -> NnfDataMovementSpec {
         .with_source(source)
         .with_is_optional(copy.is_optional)
         .with_merge(copy.merges)
+        .with_verify(copy.verifies)
+        .with_may_recur(!storages_of(copy).any(|it| job.directives.is_scratch(it)))
         .with_followed_links(links)
 }
 
@@ -224,7 +234,7 @@ pub fn check(
     check
 }
 
-fn on(
+pub fn on(
     job: Job<'_>,
     index: usize,
     node: &str,
@@ -245,6 +255,9 @@ fn on(
 /// The end at a `path` outside the job's storage, if the job may use it. A claim's lacks its holder.
 pub fn permitted_end(job: Job<'_>, path: &str) -> Step<MovementEnd> {
     let (end, pod) = (MovementEnd::default().with_path(path), &job.directives.submission.pod);
+    if s3::is_address(path) {
+        return Ok(stores::for_address(&job.all(), path).map(|_| end)?);
+    }
     if let Some((index, mount)) = pod.as_ref().and_then(|pod| pod.claim_holding(path)) {
         let claim = Key::new(job.workflow.namespace(), &mount.claim);
         let held =
