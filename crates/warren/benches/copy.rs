@@ -2,6 +2,7 @@
 //! its arguments: `cargo bench -p warren --bench copy -- shapes again slow million`.
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/e2e/support/fuse.rs"]
 mod fuse;
 

@@ -27,6 +27,7 @@ mod containers;
 mod copy_commands;
 mod copy_rules;
 mod copy_safety;
+mod datasets;
 mod disks;
 mod faults;
 mod features;
@@ -64,6 +65,7 @@ mod shared;
 mod sharing;
 mod staging;
 mod stopping;
+mod stores;
 mod support;
 mod survival;
 mod system_storage;
@@ -291,12 +293,14 @@ fn main() -> ExitCode {
     trials.extend(
         [
             checking::trials,
+            datasets::trials,
             inspecting::trials,
             real_jobs::trials,
             results::trials,
             schedulers::trials,
             shared::trials,
             sharing::trials,
+            stores::trials,
         ]
         .iter()
         .flat_map(|of| of()),

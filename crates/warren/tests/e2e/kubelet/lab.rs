@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::node::Node;
-use crate::support::{Cluster, Place};
+use crate::support::{Cluster, Minio, Place};
 
 const AUDIT_LOG: &str = "/var/log/audit";
 const API_SERVER: &str = "kube-apiserver";
@@ -27,6 +27,7 @@ impl Lab {
     pub fn start() -> Self {
         // Nothing can be fetched from there.
         super::helm();
+        Minio::program();
         let place = Place::new(None);
         let node = Node::start(&place);
         node.join_network();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::site::{PAUSE, Site, TEAM, claim_spec, holds, job, on, with_claim};
 use crate::kubelet::{NODE, SECOND, USER};
-use crate::support::assert_holds;
+use crate::support::{Minio, assert_holds};
 
 pub const SCRATCH: &str = "jobdw type=xfs capacity=100MiB name=scratch";
 pub const SAVE: &str = "copy_out source=$DW_JOB_scratch/model destination=/srv/share/out/$JOB_ID/";
@@ -152,4 +152,36 @@ pub fn paths_lie_in_claims_and_in_persistent_storage(site: &Site) {
     assert_eq!(site.log("read", "work"), "claimed");
     site.run("destroy", job(&["destroy_persistent name=corpus"], ":"));
     assert_eq!(site.api.list("PersistentStorageInstance"), [] as [Value; 0]);
+}
+
+pub fn a_secret_opens_an_object_store_and_a_dataset_stays_on_the_node(site: &Site) {
+    // It listens on the first node's loopback.
+    let store = Minio::start();
+    store.put("set/a", "object");
+    let spec = json!({ "url": format!("http://{}", store.address) });
+    site.api.create("ObjectStore//test", json!({ "spec": spec })).unwrap();
+    let keys = Value::from_iter(Minio::keys_as_variables());
+    site.api.create(&format!("Secret/{TEAM}/keys"), json!({ "stringData": keys })).unwrap();
+    let directives = [
+        SCRATCH,
+        "dataset name=set source=s3://bucket/set",
+        "dataset name=files source=/srv/share/in",
+        "copy_out source=$DW_JOB_scratch/model destination=s3://bucket/$JOB_ID/",
+    ];
+    let work = "cat $DW_DATASET_set/a $DW_DATASET_files/corpus >$DW_JOB_scratch/model
+        if touch $DW_DATASET_set/b || env | grep AWS; then exit 9; fi";
+    let mut train = on(NODE, job(&directives, work));
+    train["spec"]["template"]["metadata"]["annotations"]["warren.internal/s3-secret"] =
+        "keys".into();
+    site.run("train", train);
+    assert_eq!(store.read("train/model"), "objectinput\n");
+
+    // This pod may go to either node.
+    assert_eq!(site.run("again", job(&directives[2..3], "cat $DW_DATASET_files/corpus")), "input");
+    assert_eq!(site.pods_of("again")[0]["spec"]["nodeName"], NODE);
+    site.node.wait_until(r#"left=$(kubectl get workflows -A -o name); [ -z "$left" ]"#);
+    assert_eq!(site.api.list("NnfStorage").len(), 2);
+    site.node.sh("warren dataset drop --all");
+    site.api.delete("ObjectStore//test");
+    site.api.delete(&format!("Secret/{TEAM}/keys"));
 }

@@ -17,6 +17,7 @@ pub fn trials() -> Vec<Trial> {
         jobs::pods_go_where_their_storage_fits,
         jobs::the_pods_of_a_job_share_a_scratch,
         jobs::paths_lie_in_claims_and_in_persistent_storage,
+        jobs::a_secret_opens_an_object_store_and_a_dataset_stays_on_the_node,
         endings::results_that_cannot_be_saved_fail_the_job_and_are_kept,
         endings::a_pod_that_is_stopped_has_its_results_saved,
         endings::a_job_outlasts_its_agent_its_kubelet_and_the_operator,

@@ -41,6 +41,7 @@ pub fn trials() -> Vec<Trial> {
         slurm_results::a_requeued_job_replaces_only_its_own_copies,
         slurm_kinds::interactive_jobs_get_their_storage,
         slurm_kinds::a_job_holds_no_node_while_others_hold_the_flash,
+        slurm_kinds::a_job_has_its_users_keys_to_an_object_store,
         slurm_upgrade::the_last_releases_files_and_jobs_lose_nothing,
     ];
     let on_several = trials![on_rack;

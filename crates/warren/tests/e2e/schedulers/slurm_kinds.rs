@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::site::Site;
-use crate::support::{Cluster, SCRATCH, assert_holds};
+use crate::stores::Registered;
+use crate::support::{Cluster, Minio, SCRATCH, assert_holds};
 
 pub fn interactive_jobs_get_their_storage(cluster: &Cluster) {
     let site = Site::start(cluster);
@@ -77,4 +78,35 @@ pub fn a_job_holds_no_node_while_others_hold_the_flash(cluster: &Cluster) {
     assert_eq!(site.run(&chained, &[], "srun printenv SLURM_GRES"), "widget:1,flash:0\n");
     drop(site);
     cluster.restart("operator", &[]);
+}
+
+pub fn a_job_has_its_users_keys_to_an_object_store(cluster: &Cluster) {
+    let (site, store) = (Site::start(cluster), Registered::on(cluster));
+    store.put("set/a", "input");
+    let directives = [
+        SCRATCH,
+        "dataset name=set source=s3://bucket/set",
+        "copy_out source=$DW_JOB_scratch/a destination=s3://bucket/%j/ merge=true",
+    ];
+    let run = |options: &[&str]| {
+        let id = site.submit(options, &directives, "cp $DW_DATASET_set/a $DW_JOB_scratch");
+        site.await_end(&id, "COMPLETED");
+        assert_eq!(store.read(&format!("{id}/a")), "input");
+    };
+    let variables = Minio::keys_as_variables().map(|(name, value)| format!("{name}={value}"));
+    run(&[&format!("--export=ALL,{}", variables.join(","))]);
+    cluster.write("home/.aws/credentials", Minio::keys_as_file());
+    run(&[]);
+
+    // Slurm and the node are root, and could read the file.
+    let closed = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+    fs::set_permissions(cluster.data("home/.aws/credentials"), closed).unwrap();
+    let id = site.submit(&[], &directives, "true");
+    site.await_shown(&id, &["ermission denied"]);
+    site.call(&["scancel", &id]);
+    cluster.api.list("Workflow").iter().for_each(|it| {
+        let path = format!("Workflow/default/{}", it["metadata"]["name"].as_str().unwrap());
+        cluster.api.wait(&path, serde_json::Value::is_null);
+    });
+    cluster.drop_datasets();
 }

@@ -54,6 +54,22 @@ impl Place {
         // So that no operator could call Google, whatever a test forgot.
         environment.push(("WARREN_TPU_ENDPOINT", "http://127.0.0.1:9".into()));
         environment.push(("GCE_METADATA_HOST", "127.0.0.1:9".into()));
+        // Whoever runs the tests may have keys for a real object store.
+        let inherited = [
+            "AWS_ACCESS_KEY_ID",
+            "AWS_SECRET_ACCESS_KEY",
+            "AWS_SESSION_TOKEN",
+            "AWS_PROFILE",
+            "AWS_DEFAULT_PROFILE",
+            "AWS_ENDPOINT_URL",
+            "AWS_ENDPOINT_URL_S3",
+        ];
+        environment.extend(inherited.map(|name| (name, String::new())));
+        for (name, file) in
+            [("AWS_SHARED_CREDENTIALS_FILE", "credentials"), ("AWS_CONFIG_FILE", "config")]
+        {
+            environment.push((name, root.join("data/aws").join(file).display().to_string()));
+        }
         let place = Self { root, user, cleaner, environment };
         place.empty_data();
         if user.is_some() {
@@ -110,6 +126,9 @@ impl Place {
         }
         command.args(arguments).env("WARREN_DIR", self.dir()).current_dir(self.data(""));
         command.envs(self.environment.clone());
+        if arguments.first() == Some(&"copy") {
+            command.env("XDG_CACHE_HOME", self.root.join("cache"));
+        }
         command
     }
 
@@ -262,6 +281,22 @@ impl Cluster {
         let all =
             storages.iter().flat_map(|it| it["status"]["access"]["computes"].as_array().unwrap());
         all.map(|compute| compute["name"].as_str().unwrap().into()).collect()
+    }
+
+    /// Waits until so many copies of datasets are left.
+    #[track_caller]
+    pub fn await_datasets(&self, count: usize) {
+        let began = std::time::Instant::now();
+        while self.api.list("NnfStorage").len() != count {
+            assert!(began.elapsed() < self.api.deadline, "{:?}", self.api.list("NnfStorage"));
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[track_caller]
+    pub fn drop_datasets(&self) {
+        self.call(&["dataset", "drop", "--all"]).ends(0);
+        self.await_datasets(0);
     }
 
     /// Does not wait: by the time that a workflow has gone, all of this has to be true.

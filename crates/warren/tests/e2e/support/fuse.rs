@@ -6,6 +6,8 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fuser::{
@@ -29,6 +31,7 @@ pub enum Lookups {
 
 pub struct Fuse {
     at: PathBuf,
+    bytes_read: Arc<AtomicU64>,
     _session: BackgroundSession,
 }
 
@@ -43,9 +46,15 @@ impl Fuse {
         fs::create_dir_all(at).unwrap();
         let mut config = Config::default();
         (config.acl, config.n_threads) = (SessionACL::All, Some(THREADS));
-        let view =
-            View { paths: Mutex::new([(INodeNo::ROOT, folder.into())].into()), lookups, before };
-        Self { at: at.into(), _session: fuser::spawn_mount(view, at, &config).unwrap() }
+        let (paths, bytes_read) =
+            (Mutex::new([(INodeNo::ROOT, folder.into())].into()), Arc::default());
+        let view = View { paths, lookups, before, bytes_read: Arc::clone(&bytes_read) };
+        Self { at: at.into(), bytes_read, _session: fuser::spawn_mount(view, at, &config).unwrap() }
+    }
+
+    /// Of files' contents, since it was mounted.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Ordering::Relaxed)
     }
 }
 
@@ -59,6 +68,7 @@ struct View<F> {
     paths: Mutex<HashMap<INodeNo, PathBuf>>,
     lookups: Lookups,
     before: F,
+    bytes_read: Arc<AtomicU64>,
 }
 
 impl<F: Fn(&str, &Path)> View<F> {
@@ -132,7 +142,10 @@ impl<F: Fn(&str, &Path) + Send + Sync + 'static> Filesystem for View<F> {
         let mut data = vec![0; size as usize];
         match File::open(self.begin("read", inode)).and_then(|file| file.read_at(&mut data, offset))
         {
-            Ok(length) => reply.data(&data[..length]),
+            Ok(length) => {
+                self.bytes_read.fetch_add(length as u64, Ordering::Relaxed);
+                reply.data(&data[..length]);
+            }
             Err(_) => reply.error(Errno::EIO),
         }
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
+use warren_directive::dataset::{mount_of, value_of};
 use warren_local::Folder;
 
 use super::Cluster;
@@ -87,11 +88,9 @@ impl<'a> Job<'a> {
     pub fn mount(&self, compute: &str, variable: &str) -> PathBuf {
         let path = self.cluster.api.get(&self.path)["status"]["env"][variable].take();
         let folder = Folder::new(Some(&self.cluster.dir())).unwrap();
-        folder.settings().unwrap().unwrap().host_path(
-            &folder,
-            compute,
-            path.as_str().unwrap().as_ref(),
-        )
+        let mount = mount_of(variable, path.as_str().unwrap());
+        let mount = folder.settings().unwrap().unwrap().host_path(&folder, compute, mount.as_ref());
+        value_of(variable, mount.display().to_string()).into()
     }
 
     /// Waits until the message holds `text`, and returns the status.
