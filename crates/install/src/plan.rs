@@ -143,7 +143,7 @@ mod tests {
         };
         assert_eq!(
             Vec::from_iter(objects.iter().flat_map(on_any_secret)),
-            [json!(["warren-operator", ["create", "delete", "get"]])],
+            [json!(["warren-operator-storage", ["create", "delete", "get"]])],
             "a job names the Secret with its credentials, and no agent can read one"
         );
     }

@@ -173,6 +173,7 @@ impl Objects {
                 Content::UnsavedResults { job: job.name().into() }
             }
             (_, Some(_)) => return None,
+            _ if storage.label(warren_plan::datasets::DATASET_LABEL).is_some() => return None,
             _ => Content::Other { storage: storage.name().into() },
         };
         Some((content, Some(storage.spec.user_id)))

@@ -28,7 +28,7 @@ impl Remembered {
         let ends = [source, destination].map(|end| std::path::absolute(end).ok());
         let path = cache.join("warren/copies").join(short_digest(&format!("{ends:?}")));
         let ledger = File::open(&path).map(Ledger::read).unwrap_or_default();
-        Some(Self { path, ledger: Arc::new(ledger) })
+        Some(Self { path, ledger: Arc::new(ledger.wary_of_writers().ok()?) })
     }
 
     /// Call this once the copy has succeeded.

@@ -5644,6 +5644,34 @@ spec:
                       minimum: 0.0
                       type: integer
                     type: array
+                  listed:
+                    description: What the volume is to hold. A fill reports the same only if it does.
+                    properties:
+                      bytes:
+                        description: Their lengths together.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      capacity:
+                        description: The capacity of a file system that can hold them.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      files:
+                        description: How many files and links it has.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      fingerprint:
+                        description: A hash of its names and of their files' versions, in hexadecimal.
+                        type: string
+                      group:
+                        description: The first of the step's groups that the user is in.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
                   previous:
                     description: A volume with an earlier version, from which unchanged files are taken.
                     properties:
@@ -6615,6 +6643,34 @@ spec:
                       minimum: 0.0
                       type: integer
                     type: array
+                  listed:
+                    description: What the volume is to hold. A fill reports the same only if it does.
+                    properties:
+                      bytes:
+                        description: Their lengths together.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      capacity:
+                        description: The capacity of a file system that can hold them.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      files:
+                        description: How many files and links it has.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      fingerprint:
+                        description: A hash of its names and of their files' versions, in hexadecimal.
+                        type: string
+                      group:
+                        description: The first of the step's groups that the user is in.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
                   previous:
                     description: A volume with an earlier version, from which unchanged files are taken.
                     properties:

@@ -10,6 +10,8 @@ model! {
             groups: Vec<u32>,
             /// A volume with an earlier version, from which unchanged files are taken.
             previous: Option<MovementEnd>,
+            /// What the volume is to hold. A fill reports the same only if it does.
+            listed: Option<DatasetFindings>,
         }
     }
 

@@ -4,7 +4,7 @@ use warren_api::nnf::NnfStorage;
 use warren_api::site::{PublishedDataset, PublishedDatasetSpec};
 use warren_kit::{Cache, Cluster, Key, Meta, Pass, Scope, wait_for};
 pub use warren_plan::datasets::Copy;
-use warren_plan::datasets::DATASET_LABEL;
+use warren_plan::datasets::{DATASET_LABEL, IDLE_LABEL, amend};
 use warren_plan::names::short_digest;
 
 use crate::Error;
@@ -38,10 +38,12 @@ impl Datasets {
     /// Removes `copies`, and returns once their space is free.
     pub async fn remove(&self, copies: &[Copy]) -> Result<(), Error> {
         for copy in copies {
-            self.copies.delete(&copy.storage).await?;
+            // The operator then deletes it, unless a job has taken it and fetches it again.
+            self.copies.update(&copy.storage, |it| amend(it, |it| it.is_filled = false)).await?;
         }
         let is_gone = |pass: &Pass, it: &Copy| {
-            self.copies.get(pass, &it.storage.key()).is_none_or(|now| now.uid() != it.storage.uid())
+            let now = self.copies.get(pass, &it.storage.key());
+            now.is_none_or(|now| now.uid() != it.storage.uid() || now.label(IDLE_LABEL).is_none())
         };
         within(
             LONGEST_OUTAGE,

@@ -70,3 +70,45 @@ pub fn mount_of<'a>(variable: &str, value: &'a str) -> &'a str {
         .filter(|_| variable.starts_with(PREFIX))
         .map_or(value, |(mount, _)| mount)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Directives;
+
+    /// What the last of `lines` selects, or why it is refused.
+    fn read(lines: &[&str]) -> String {
+        let lines = Vec::from_iter(lines.iter().map(|it| format!("#DW dataset {it}")));
+        let (last, job) = (lines.len() - 1, Directives::submitted(lines, Default::default()));
+        match job.request(last) {
+            Ok(_) => job.datasets().last().unwrap().1.selection().replace('\0', "|"),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn directives_that_mean_the_same_files_select_the_same() {
+        for source in
+            ["/d/set", "/d/set/", "'/d/set'", "/d//set/ verify=true", "/d/set links=follow"]
+        {
+            let links = if source.contains("follow") { "FilesAndFolders" } else { "Files" };
+            assert_eq!(read(&[&format!("name=aa source={source}")]), format!("/d/set|||{links}"));
+        }
+        assert_eq!(
+            read(&["name=aa source=s3://bucket/set/*.tar exclude=x"]),
+            "s3://bucket/set|*.tar|x|Files"
+        );
+    }
+
+    #[test]
+    fn a_source_that_cannot_be_cached_is_refused() {
+        let cases: [(&[&str], _); 3] = [
+            (&["name=aa source=/"], "source"),
+            (&["name=aa source=s3://bucket/a/../b"], "a/../b"),
+            (&["name=aa source=/d", "name=bb source=/d/"], "another"),
+        ];
+        for (lines, expected) in cases {
+            let said = read(lines);
+            assert!(said.contains(expected) && !said.contains('|'), "{lines:?}: {said}");
+        }
+    }
+}

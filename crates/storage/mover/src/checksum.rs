@@ -57,3 +57,23 @@ pub fn read_back(file: &OwnedFd, range: Range<u64>, written: &Digest) -> Result<
         Err(cause) => Err(Action::Verify.because(cause)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn reading_back_notices_a_wrong_byte_and_a_missing_one() {
+        let mut written = usual();
+        written.update(b"abc");
+        for (contents, is_sound) in [("-abc", true), ("-abd", false), ("-ab", false)] {
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(contents.as_bytes(), 0).unwrap();
+            let expected =
+                if is_sound { Ok(()) } else { Err(Action::Verify.because(Cause::Damaged)) };
+            assert_eq!(read_back(&file.into(), 1..4, &written), expected, "{contents}");
+        }
+    }
+}

@@ -8,6 +8,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags};
@@ -109,13 +110,14 @@ pub fn survey(staging: &Staging, is_shared: bool, progress: &Progress) -> Result
 }
 
 /// Has `copy` bring the source of `staging` into the volume at its destination's root. What is
-/// unchanged comes from the volume at `previous`, if there is one.
+/// unchanged comes from the volume at `previous`, if there is one. Gives where the copy is, and how
+/// many files it has as a [`Survey`] counts them.
 pub fn fill(
     staging: &Staging,
     previous: Option<&Path>,
     readers: Readers,
     copy: impl FnOnce(&Staging) -> Result<PathBuf, Error>,
-) -> Result<PathBuf, Error> {
+) -> Result<(PathBuf, u64), Error> {
     let root = &staging.destination.root;
     let fail = |action: Action, cause: Cause| Error::failed(action.because(cause), root);
     let volume = PathAt::new(&CWD, root).follow_to_folder();
@@ -138,6 +140,7 @@ pub fn fill(
         ..staging.clone()
     })?;
 
+    let files = AtomicU64::new(0);
     let finish = || {
         let record =
             PathAt::new(&volume, LEDGER).open(OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
@@ -146,6 +149,7 @@ pub fn fill(
             .map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))?;
         readers.admit(data, &data.status()?)?;
         let scanned = scan(&View::default(), data, None, |visit| {
+            files.fetch_add(u64::from(!visit.seen.status.is_folder()), Ordering::Relaxed);
             readers
                 .admit(visit.source, &visit.seen.status)
                 .map_or_else(Next::Stop, |()| Next::Enter)
@@ -159,7 +163,13 @@ pub fn fill(
         Ok(Handle::held(&volume).set_mode(Mode::from(mode))?)
     };
     finish().map_err(|cause| fail(Action::SetAttributes, cause))?;
-    staging.destination.sync().map(|()| landed)
+    staging.destination.sync().map(|()| (landed, files.into_inner()))
+}
+
+/// The error for a source that is no longer as it was listed.
+pub fn has_changed(staging: &Staging) -> Error {
+    let source = staging.source.beneath(&staging.source.names());
+    Error::failed(Action::Read.because(Cause::Changed), &source)
 }
 
 impl Readers {

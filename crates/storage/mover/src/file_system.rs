@@ -59,6 +59,12 @@ impl Tuning {
         }
     }
 
+    /// For asking after every file's status, which costs a server far less than a copy does.
+    pub fn to_ask(source: FileSystem) -> Self {
+        let usual = Self::between(source, source);
+        Self { threads: usual.threads * if source.is_local() { 1 } else { 4 }, ..usual }
+    }
+
     /// Has one of `shares` that write to `destination` use no more threads than that has room for.
     pub fn within_room(self, destination: impl AsFd, shares: u32) -> Self {
         let status = fstatfs(destination).ok();

@@ -11,9 +11,11 @@ use parking_lot::Mutex;
 use rustix::fs::FileType;
 
 use crate::clock::{self, Clocks};
+use crate::error::Error;
 use crate::inode::{Identity, Status};
 use crate::resume::looks_like;
 use crate::split::digest;
+use crate::writers::Writers;
 
 /// The first of a ledger's numbers. When its copy ended comes next, and then the entries.
 const VERSION: u64 = 1;
@@ -28,6 +30,7 @@ pub struct Ledger {
     ended: Duration,
     next: Mutex<Vec<u64>>,
     clocks: Clocks,
+    writers: Option<Writers>,
 }
 
 /// One version of one file. A device's number does not outlast a mount, and is no part of it.
@@ -57,6 +60,16 @@ impl Ledger {
             }
             _ => Self::default(),
         }
+    }
+
+    /// The same, but it will vouch for no file that a process of this user may have open for writing,
+    /// as a write through a memory mapping need not change a file's times.
+    pub fn wary_of_writers(self) -> Result<Self, Error> {
+        Ok(Self { writers: Some(Writers::now()?), ..self })
+    }
+
+    pub(crate) fn may_vouch_for(&self, original: &Status) -> bool {
+        self.writers.as_ref().is_none_or(|it| !it.may_have_open(original))
     }
 
     /// Writes the record of a copy that has just succeeded.

@@ -80,11 +80,13 @@ pub fn scan_among<T: Send + Sync>(
     copy: Option<PathAt<'_>>,
     visit: impl Fn(&Visit) -> Next<T> + Sync,
 ) -> Scanned<T> {
-    let [from, to] = [top, copy.unwrap_or(top)].map(|end| FileSystem::of(end.folder));
+    // An end may be a mount point, and so lie on another file system than the folder that holds it.
+    let kind = |end: PathAt| end.hold_folder().map_or(FileSystem::of(end.folder), FileSystem::of);
+    let [from, to] = [top, copy.unwrap_or(top)].map(kind);
     let scan = Scan {
         view,
         visit,
-        tuning: Tuning::between(from, to),
+        tuning: if view.is_current { Tuning::to_ask(from) } else { Tuning::between(from, to) },
         folders: OpenFolders::new(copy.is_some(), scans),
         streams: Streams::default(),
         found: OnceLock::new(),

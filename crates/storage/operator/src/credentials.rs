@@ -66,10 +66,11 @@ async fn variables_for(
         )));
     }
     let Some(pod) = &job.submission.pod else {
-        return Ok(Ok(own_secret(operator, &workflow)
-            .await?
-            .map(|it| variables_in(&it))
-            .unwrap_or_default()));
+        let own =
+            own_secret(operator, &workflow).await?.map(|it| variables_in(&it)).unwrap_or_default();
+        // A published dataset is fetched as its owner, whose files the job's user must not name.
+        let is_as_user = movement.spec.user_id == workflow.spec.user_id;
+        return Ok(Ok(if is_as_user { own } else { own.without_files() }));
     };
     let Some(name) = &pod.secret else { return Ok(Ok(Variables::default())) };
     let secret = operator.secrets.fetch(&Key::new(namespace, name)).await?;

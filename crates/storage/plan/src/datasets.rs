@@ -43,6 +43,9 @@ pub struct CopyRecord {
     pub files: u64,
     pub bytes: u64,
     pub is_filled: bool,
+    /// Whether the source changed between the listing and the end of the fetch. If it changes back,
+    /// this has its fingerprint but is no copy of it.
+    pub differs: bool,
     /// The names of the Workflows that hold it.
     pub jobs: Vec<String>,
     /// The one of those that is filling it.
@@ -89,7 +92,7 @@ pub fn amend(storage: &mut NnfStorage, change: impl FnOnce(&mut CopyRecord)) {
     record.put_on(storage);
 }
 
-fn node_of(storage: &NnfStorage) -> &str {
+pub fn node_of(storage: &NnfStorage) -> &str {
     storage.spec.allocation_sets.iter().flat_map(|set| &set.nodes).next().map_or("", |it| &it.name)
 }
 

@@ -236,13 +236,14 @@ impl Engine<'_> {
         original: Original,
         help: AskHelp,
     ) -> Result<Identity, Fault> {
+        let ledger = self.options.ledger.as_ref().filter(|it| it.may_vouch_for(&original.status));
         let origin = original.origin;
         let (copy, attributes) = match original.status.kind {
             FileType::RegularFile => self.write_file(paths, original, help)?,
             _ => self.write_special(paths, &original)?,
         };
         self.check(attributes, || paths.path());
-        self.options.ledger.iter().for_each(|ledger| ledger.note(origin, copy));
+        ledger.iter().for_each(|ledger| ledger.note(origin, copy));
         self.complete(paths);
         Ok(copy)
     }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
 use http::header::{HeaderMap, HeaderValue, IF_MATCH, IF_NONE_MATCH};
 use http::{Method, StatusCode};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential, Checksum};
@@ -281,7 +282,7 @@ impl Bucket {
     pub async fn put(
         &self,
         key: &str,
-        bytes: Vec<u8>,
+        bytes: Bytes,
         expected: Expected,
     ) -> Result<String, Problem> {
         let mode = match expected {
@@ -311,7 +312,7 @@ impl Bucket {
         key: &str,
         upload: &String,
         index: usize,
-        bytes: Vec<u8>,
+        bytes: Bytes,
     ) -> Result<PartId, Problem> {
         Ok(self.client.put_part(&path(key)?, upload, index, bytes.into()).await?)
     }

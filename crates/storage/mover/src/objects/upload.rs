@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
 use crc_fast::Digest;
 use futures::TryStreamExt;
 use http::StatusCode;
 use md5::{Digest as _, Md5};
+use memmap2::MmapOptions;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
@@ -31,6 +33,8 @@ use crate::{checksum, clock};
 
 /// A larger file goes in parts of at least this size.
 const PART_BYTES: u64 = 16 << 20;
+/// The allocator would keep freed buffers for each thread, far beyond the budget.
+const LARGEST_ON_HEAP: usize = 128 << 10;
 /// S3's limits.
 const MOST_PARTS: u64 = 10_000;
 const LARGEST_COPY: u64 = 5 << 30;
@@ -259,11 +263,23 @@ impl Transfer {
         sum
     }
 
-    fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Fault> {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        let read = self.file.read_exact_at(&mut bytes, range.start);
+    fn read(&self, range: Range<u64>) -> Result<Bytes, Fault> {
+        let length = (range.end - range.start) as usize;
+        let read = if length <= LARGEST_ON_HEAP {
+            self.read_into(vec![0; length], range.start)
+        } else {
+            let buffer = MmapOptions::new().len(length).populate().map_anon();
+            buffer.and_then(|buffer| self.read_into(buffer, range.start))
+        };
         let cause = |error| Errno::from_io_error(&error).map_or(Cause::Changed, Cause::from);
-        read.map(|()| bytes).map_err(cause).during(Action::Read)
+        read.map_err(cause).during(Action::Read)
+    }
+
+    fn read_into<B>(&self, mut buffer: B, start: u64) -> std::io::Result<Bytes>
+    where
+        B: AsMut<[u8]> + AsRef<[u8]> + Send + 'static,
+    {
+        self.file.read_exact_at(buffer.as_mut(), start).map(|()| Bytes::from_owner(buffer))
     }
 
     fn check_unchanged(&self) -> Result<(), Fault> {

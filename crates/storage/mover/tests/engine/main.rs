@@ -12,6 +12,7 @@ mod links;
 mod overwriting;
 mod patterns;
 mod permissions;
+mod remembering;
 mod repeating;
 mod resuming;
 mod splitting;

@@ -8,7 +8,7 @@ use warren_mover::{Arrivals, CopyOptions, Progress, Results, Staging, copy_with,
 use crate::support::{Scratch, Writer, moment_apart, stage};
 
 /// Long enough for the files made so far not to count as just written.
-fn settle() -> SystemTime {
+pub fn settle() -> SystemTime {
     (0..4).for_each(|_| _ = moment_apart());
     moment_apart()
 }

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use warren_host::identity::{Credentials, Identity};
-use warren_mover::dataset::fill;
 use warren_mover::objects::Store;
 use warren_mover::{Checked, Decision, Error, Obstacle, Progress, Staging, decide, stage};
 use warren_storage_common::ending::{Ending, Failure};
 
-use super::dataset::{self, Fill};
+use super::dataset;
 use super::ledgers::Borrowed;
 use super::protocol::{Report, on_stop_request, send};
 use super::request::{CopyRequest, Task};
@@ -52,8 +51,8 @@ pub fn run(request: &CopyRequest, user: &Credentials) -> Ending {
                 Ok(landed)
             })
         }
-        Task::Fill(Fill { previous, readers }) => copy(request, engine, "", &progress, || {
-            fill(&request.staging, previous.as_deref(), *readers, |it| engine.stage(it, &progress))
+        Task::Fill(fill) => copy(request, engine, "", &progress, || {
+            fill.run(&request.staging, engine.0.as_ref(), |it| engine.stage(it, &progress))
         }),
         Task::List(groups) => dataset::list(&request.staging, engine.0.as_ref(), groups),
         Task::Checkpoint(task) => task.run(request, &progress),

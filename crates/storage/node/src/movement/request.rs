@@ -328,7 +328,7 @@ async fn dataset_task(
         None => None,
     };
     let readers = Readers { has_group: !step.groups.is_empty(), could_write: !may_mount() };
-    Ok(Task::Fill(Fill { previous, readers }))
+    Ok(Task::Fill(Fill { previous, readers, listed: step.listed.clone().unwrap_or_default() }))
 }
 
 /// The key that the manager's workers accept, if `hosts` are those.

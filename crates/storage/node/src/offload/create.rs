@@ -116,7 +116,6 @@ impl Caller {
             .with_user_config(config)
             .with_followed_links(links)
             .with_merge(asked.merge)
-            .with_may_recur(true)
             .with_is_live(true))
     }
 

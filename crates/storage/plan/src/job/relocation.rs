@@ -13,6 +13,7 @@ use warren_meta::Meta;
 
 use super::accesses::Clients;
 use super::context::Job;
+use super::datasets::holding;
 use super::{accesses, computes, setup, staging, upgrade};
 use crate::names::{GUESSED, PLACED_ANNOTATION};
 use crate::outcome::Step;
@@ -36,6 +37,10 @@ pub fn follow_computes(job: Job<'_>) -> Step {
     let storages = job.all::<Storage>();
     let mut inventory = Inventory::new(&storages);
     placement::check_distinct(&listed.data)?;
+    // Jobs that each kept their scratch as they waited for a dataset could wait for each other for ever.
+    let must_queue = !guesses.is_empty()
+        && job.directives.datasets().next().is_some()
+        && (job.state.relocating || !holding::has_room(job)?);
     for servers in guesses {
         let content = job.get::<NnfStorage>(&servers.key()).map(|it| it.spec.file_system_type);
         inventory.network = computes::network(job, content.unwrap_or_default(), &listed.data);
@@ -47,7 +52,7 @@ pub fn follow_computes(job: Job<'_>) -> Step {
                 .map_or(inventory.network.has_route(compute, node), |own| own == *node)
         };
         match inventory.pair(held, placement::names(&listed.data)) {
-            Ok(pairs) if pairs.iter().all(is_best) => {}
+            Ok(pairs) if !must_queue && pairs.iter().all(is_best) => {}
             Err(unknown @ placement::Error::UnknownCompute(_)) => return Err(unknown.into()),
             _ => give_up(job, &servers)?,
         }

@@ -157,7 +157,14 @@ fn allocate(job: Job<'_>, own: usize, mut all: Vec<(usize, StorageType, ObjectMe
         let turn = quota.and_then(|()| space::await_turn(job, &ledger, demand));
         turn.or_else(|stall| holding::let_go_of_all(job).and(Err(stall)))?;
     } else {
-        // So could two that each held some of a quota.
+        // Only the job's end would free what it has already.
+        let held = job.own::<NnfStorage>();
+        let all =
+            ledger.demand_of(held.iter().map(|it| &**it).chain(&wanted).chain(lacking.costly()));
+        if let Err(too_much @ Stall::Failed(_)) = space::await_turn(job, &ledger, all) {
+            return Err(too_much);
+        }
+        // Two jobs that each held some of a quota could wait for each other too.
         if job.state.relocating || lacking.costly().next().is_some() {
             space::check_quota_beside_own(job, &ledger, &demand)?;
         }

@@ -135,9 +135,65 @@ pub fn the_right_to_read_is_checked_each_time_and_a_group_can_share(cluster: &Cl
         (vec![json!(1000)], vec![json!(500)])
     );
     run_as("1003:600").ends(1).says("ermission denied");
+
+    // A file that only the owner may read appears after a member's rights have been checked.
+    cluster.write("corpus/b", "b");
+    let member = Job::submit_in(cluster, "member", (1002, 500), &[CORPUS]);
+    member.run_on_once_proposed(&[&cluster.node()]);
+    member.go(&["Setup"]);
+    cluster.write("corpus/private", "x");
+    chown(cluster.data("corpus/private"), Some(1000), None).unwrap();
+    fs::set_permissions(cluster.data("corpus/private"), Permissions::from_mode(0o600)).unwrap();
+    assert_holds(&member.fail("DataIn"), "chang");
+    member.finish();
+    fs::remove_file(cluster.data("corpus/private")).unwrap();
+
     set_mode(0o600);
     run_as("1002:500").ends(1).says("ermission denied");
     cluster.call(&["dataset", "unpublish", "corpus"]).ends(0);
+    cluster.drop_datasets();
+}
+
+pub fn a_file_that_comes_and_goes_is_not_shown_to_a_later_job(cluster: &Cluster) {
+    cluster.write("corpus/a", "a");
+    let job = Job::submit(cluster, "early", &[CORPUS]);
+    job.run_on_once_proposed(&[&cluster.node()]);
+    job.go(&["Setup"]);
+    cluster.write("corpus/b", "b");
+    job.go(&["DataIn"]);
+    fs::remove_file(cluster.data("corpus/b")).unwrap();
+    assert_eq!(run(cluster, &[], CORPUS, SHOW).ends(0).stdout, "a");
+    job.finish();
+    cluster.await_datasets(1);
+    cluster.drop_datasets();
+}
+
+/// The pool has room for both jobs' scratch, and then for neither's dataset.
+pub fn jobs_that_get_their_computes_late_do_not_block_each_other(cluster: &Cluster) {
+    let [one, two] = ["one", "two"].map(|name| {
+        cluster.write(&format!("{name}/a"), name);
+        let dataset = format!("dataset name=corpus source=@/{name}");
+        let stage_in = format!("copy_in source=@/{name}/a destination=$DW_JOB_scratch");
+        let scratch = "jobdw type=xfs capacity=850MiB name=scratch";
+        let job = Job::submit(cluster, name, &[scratch, &dataset, &stage_in]);
+        job.go(&Job::STATES[..3]);
+        job.run_on(&[&cluster.node()]);
+        job
+    });
+    one.ask("PreRun");
+    one.hear("this job is next");
+    two.ask("PreRun");
+    let is_running =
+        |it: &Value| it["status"]["state"] == "PreRun" && it["status"]["ready"] == true;
+    let is_one_first = cluster.api.await_any("Workflow", is_running)["metadata"]["name"] == "one";
+    for job in if is_one_first { [one, two] } else { [two, one] } {
+        job.reach(&["PreRun"]);
+        for variable in [VARIABLE, "DW_JOB_scratch"] {
+            let found = fs::read_to_string(job.mount(&cluster.node(), variable).join("a")).unwrap();
+            assert!(job.path.ends_with(&found), "{found}");
+        }
+        job.finish();
+    }
     cluster.drop_datasets();
 }
 

@@ -43,9 +43,20 @@ impl Fuse {
         lookups: Lookups,
         before: impl Fn(&str, &Path) + Send + Sync + 'static,
     ) -> Self {
+        Self::mount_for(THREADS, folder, at, lookups, before)
+    }
+
+    /// The same, with a server that takes so many `requests` at a time.
+    pub fn mount_for(
+        requests: usize,
+        folder: &Path,
+        at: &Path,
+        lookups: Lookups,
+        before: impl Fn(&str, &Path) + Send + Sync + 'static,
+    ) -> Self {
         fs::create_dir_all(at).unwrap();
         let mut config = Config::default();
-        (config.acl, config.n_threads) = (SessionACL::All, Some(THREADS));
+        (config.acl, config.n_threads) = (SessionACL::All, Some(requests));
         let (paths, bytes_read) =
             (Mutex::new([(INodeNo::ROOT, folder.into())].into()), Arc::default());
         let view = View { paths, lookups, before, bytes_read: Arc::clone(&bytes_read) };

@@ -40,13 +40,26 @@ impl<'a> Job<'a> {
 
     #[track_caller]
     pub fn submit_as(cluster: &'a Cluster, name: &str, user: u32, directives: &[&str]) -> Self {
+        Self::submit_in(
+            cluster,
+            name,
+            (user, cluster.user.unwrap_or(getegid().as_raw())),
+            directives,
+        )
+    }
+
+    #[track_caller]
+    pub fn submit_in(
+        cluster: &'a Cluster,
+        name: &str,
+        (user, group): (u32, u32),
+        directives: &[&str],
+    ) -> Self {
         let directives: Vec<_> =
             directives.iter().map(|line| format!("#DW {}", cluster.expand(line))).collect();
         let (job, mut manifest) = (Self::existing(cluster, name), Self::manifest(&directives));
         manifest["spec"]["userID"] = json!(user);
-        if let Some(owner) = cluster.user {
-            manifest["spec"]["groupID"] = json!(owner);
-        }
+        manifest["spec"]["groupID"] = json!(group);
         cluster.api.create(&job.path, manifest).unwrap();
         job
     }

@@ -5,14 +5,16 @@ use std::collections::HashMap;
 
 use warren_api::dws::WorkflowState;
 use warren_api::nnf::labels::{set_initiator, set_teardown_state};
-use warren_api::nnf::{AccessEnd, DatasetStep, MovementEnd, NnfAccess, NnfDataMovement};
+use warren_api::nnf::{
+    AccessEnd, DatasetFindings, DatasetStep, MovementEnd, NnfAccess, NnfDataMovement,
+};
 use warren_api::reference_to;
 use warren_directive::copy::Direction;
 use warren_directive::dataset::Dataset;
 use warren_meta::{Key, Meta};
 
-use super::{access_to, accesses, holding, spec_for};
-use crate::datasets::{Copy, IDLE_LABEL, amend, copies_of};
+use super::{access_to, accesses, findings, holding, spec_for};
+use crate::datasets::{Copy, IDLE_LABEL, amend, copies_of, node_of};
 use crate::job::context::Job;
 use crate::job::staging::{await_outcome, movements};
 use crate::mount_paths::index_directory_of;
@@ -40,13 +42,17 @@ pub fn fill(job: Job<'_>, index: usize, dataset: &Dataset) -> Step {
         let due =
             Vec::from_iter(own.iter().copied().filter(|(_, it)| !begun.contains_key(it.node())));
         begin(job, index, dataset, &due, &all)?;
-        await_outcome(job, &Vec::from_iter(begun.into_values().cloned()), "fetch the dataset")?;
+        await_outcome(job, &Vec::from_iter(begun.values().copied().cloned()), "fetch the dataset")?;
         let writers = accesses(job, index);
         job.delete(&writers)?;
         await_accesses_gone(&writers)?;
         let filled = Vec::from_iter(own.iter().map(|(_, it)| it.storage.clone()));
         job.update_all(&filled, |it| {
-            amend(it, |record| (record.is_filled, record.filler) = (true, None))
+            let found = begun.get(node_of(it)).and_then(|fill| findings(fill)).unwrap_or_default();
+            amend(it, |record| {
+                (record.is_filled, record.filler) = (true, None);
+                record.differs = found.fingerprint != record.fingerprint;
+            });
         })?;
     }
     let is_current = |copy: &Copy| held.iter().any(|it| it.storage.key() == copy.storage.key());
@@ -78,7 +84,9 @@ fn begin(
         let (reader, previous) = previous.map(|it| mounted(job, index, it, ("r", place))).unzip();
         mounts.extend([writer].into_iter().chain(reader));
         let mut step = DatasetStep::default().with_groups(Vec::from_iter(copy.record.group));
-        step.previous = previous;
+        let listed = DatasetFindings::default().with_files(copy.record.files);
+        (step.previous, step.listed) =
+            (previous, Some(listed.with_fingerprint(&copy.record.fingerprint)));
         let spec = spec_for(job, dataset, step)?.with_destination(destination);
         let mut fill =
             movements::on(job, index, copy.node(), unique_on_node(&job.key(index)), spec);
@@ -107,6 +115,8 @@ fn previous_of<'a>(
             || ledger.spare(it.node()) >= total(&ledger.demand_of([&*it.storage])).into()
     };
     let others = all.iter().filter(|it| it.node() == copy.node() && it.record.is_filled);
+    // One with the same fingerprint differs from it, and holding it would make it the job's own.
+    let others = others.filter(|it| it.record.fingerprint != copy.record.fingerprint);
     let others = others.filter(|it| it.is_sound() && it.is_version_of(copy) && is_affordable(it));
     others.max_by_key(|it| {
         (it.is_held_by(job.workflow), it.record.listed.as_ref().map(|time| time.0))

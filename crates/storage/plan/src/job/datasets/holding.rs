@@ -13,11 +13,11 @@ use warren_meta::{Key, Meta};
 
 use super::{findings, listing, publications, spec_for};
 use crate::datasets::{Copy, CopyRecord, DATASET_LABEL, amend, copies_of, label_of};
-use crate::job::computes;
 use crate::job::context::Job;
 use crate::job::staging::{await_outcome, movements};
+use crate::job::{computes, space};
 use crate::names::{UNGRANTED_LABEL, finalizer, find_storage, short_digest, unique_on_node};
-use crate::outcome::Step;
+use crate::outcome::{Stall, Step};
 use crate::placement::{self, Inventory, condition_of, survey};
 use crate::space::Ledger;
 use crate::wait::Wait;
@@ -56,7 +56,10 @@ impl Lacking {
             BTreeSet::from_iter(held(job, index, dataset).iter().map(|it| it.node().to_owned()));
         for node in BTreeSet::from_iter(pairs.values()).into_iter().filter(|it| !held.contains(*it))
         {
-            let wanted = new_copy(job, dataset, &found, node);
+            let mut wanted = new_copy(job, dataset, &found, node);
+            while job.get(&wanted.key()).and_then(Copy::of).is_some_and(|it| it.record.differs) {
+                wanted.metadata.name = Some(name_for(wanted.name()));
+            }
             match job.get::<NnfStorage>(&wanted.key()) {
                 None => self.new.push(wanted),
                 Some(storage) if Copy::of(storage.clone()).is_some_and(|it| it.is_sound()) => {
@@ -67,6 +70,13 @@ impl Lacking {
         }
         Ok(())
     }
+}
+
+/// Whether the job could take all the copies that it lacks without waiting.
+pub fn has_room(job: Job<'_>) -> Step<bool> {
+    let ledger = Ledger::of(job.observed());
+    let demand = ledger.demand_of(Lacking::of(job)?.costly());
+    Ok(ledger.check(&space::claim(job, demand)).is_ok())
 }
 
 pub(super) fn lacks_any(job: Job<'_>, index: usize, dataset: &Dataset) -> Step<bool> {
@@ -180,8 +190,18 @@ fn await_listing(
             ))?
         }
     };
-    await_outcome(job, std::slice::from_ref(&listing), "list the dataset")?;
+    match await_outcome(job, std::slice::from_ref(&listing), "list the dataset") {
+        Err(Stall::Waiting(wait)) if matches!(*wait, Wait::Copies { .. }) => {
+            Err(Wait::Task("the dataset's source to be listed", Some(Blocker::of(&*listing)))
+                .into())
+        }
+        outcome => outcome,
+    }?;
     Ok(findings(&listing).unwrap_or_default())
+}
+
+fn name_for(identity: &str) -> String {
+    format!("dataset-{}", short_digest(identity))
 }
 
 /// Jobs that want the same copy give it the same name, so that they make it only once.
@@ -192,7 +212,7 @@ fn new_copy(job: Job<'_>, dataset: &Dataset, found: &DatasetFindings, node: &str
     let (user, group) =
         published.map_or((own.user_id, own.group_id), |it| (it.user_id, it.group_id));
     let (label, ungranted) = (label_of(dataset), job.workflow.label(UNGRANTED_LABEL));
-    let name = short_digest(&format!(
+    let name = name_for(&format!(
         "{label} {} {node} {user} {shared_with:?} {ungranted:?}",
         found.fingerprint
     ));
@@ -205,7 +225,7 @@ fn new_copy(job: Job<'_>, dataset: &Dataset, found: &DatasetFindings, node: &str
         .with_user_id(user)
         .with_group_id(group)
         .with_allocation_sets([set]);
-    let key = Key::new(job.workflow.namespace(), format!("dataset-{name}"));
+    let key = Key::new(job.workflow.namespace(), name);
     let mut storage = NnfStorage::default().with_metadata(key.metadata()).with_spec(spec);
     storage.set_label(DATASET_LABEL, label);
     ungranted.iter().for_each(|it| storage.set_label(UNGRANTED_LABEL, *it));
