@@ -1,23 +1,22 @@
 //! `warren copy` beside other copiers. It needs root and `mkfs.xfs`, and takes the parts to run as
-//! its arguments: `cargo bench -p warren --bench copy -- shapes again slow million`.
+//! its arguments: `cargo bench -p warren --bench copy -- shapes again slow million links`.
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/e2e/support/fuse.rs"]
 mod fuse;
+#[path = "common/trees.rs"]
+mod trees;
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fuse::{Fuse, Lookups};
 use rustix::fs::syncfs;
-use tempfile::TempDir;
-use warren_host::process::Process;
+use trees::{MIB, Shape, Xfs, call, dense, median, peak_of, run_parts};
 
-const MIB: u64 = 1 << 20;
 const ROUNDS: usize = 3;
 const LATENCY: Duration = Duration::from_millis(2);
 
@@ -30,19 +29,6 @@ const TOOLS: [&[&str]; 5] = [
     &["cpz"],
 ];
 
-struct Shape {
-    name: &'static str,
-    files: u64,
-    per_folder: u64,
-    bytes: u64,
-    /// From the start of one MiB of data to the start of the next.
-    stride: u64,
-}
-
-const fn dense(name: &'static str, files: u64, per_folder: u64, bytes: u64) -> Shape {
-    Shape { name, files, per_folder, bytes, stride: MIB }
-}
-
 const SHAPES: [Shape; 6] = [
     dense("tree", 40_000, 100, 8 << 10),
     dense("flat", 40_000, 40_000, 8 << 10),
@@ -53,15 +39,13 @@ const SHAPES: [Shape; 6] = [
 ];
 
 fn main() {
-    let asked: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let parts: [(&str, fn()); 4] =
-        [("shapes", shapes), ("again", again), ("slow", slow), ("million", million)];
-    assert!(asked.iter().all(|word| parts.iter().any(|(name, _)| name == word)), "no such part");
-    for (name, part) in parts {
-        if asked.is_empty() || asked.iter().any(|word| word == name) {
-            part();
-        }
-    }
+    run_parts(&[
+        ("shapes", shapes),
+        ("again", again),
+        ("slow", slow),
+        ("million", million),
+        ("links", links),
+    ]);
 }
 
 fn shapes() {
@@ -124,6 +108,15 @@ fn million() {
     }
 }
 
+/// Each file has a second name outside the tree, so the copy has to remember it to the end.
+fn links() {
+    let home = Xfs::new();
+    let source = dense("tree", 1_000_000, 1000, 0).make(&home.top());
+    call(Command::new("cp").arg("-al").arg(&source).arg(home.top().join("outside")));
+    let (seconds, peak) = measure(TOOLS[0], &source, &source);
+    println!("a million files with outside links: {seconds:.1} s, {} MiB", peak / 1024);
+}
+
 /// The tools take turns, so that a change in the machine's load touches them all.
 fn medians(tools: &[&[&str]], original: &Path, through_fuse: Option<Lookups>) -> Vec<f64> {
     let mut times = vec![Vec::new(); tools.len()];
@@ -138,11 +131,6 @@ fn medians(tools: &[&[&str]], original: &Path, through_fuse: Option<Lookups>) ->
     times.into_iter().map(median).collect()
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
-}
-
 /// The seconds until the copy is synced, and the tool's peak resident memory in KiB.
 fn measure(tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
     measure_on(&Xfs::new(), tool, source, original)
@@ -151,77 +139,15 @@ fn measure(tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
 fn measure_on(destination: &Xfs, tool: &[&str], source: &Path, original: &Path) -> (f64, u64) {
     let mut command = Command::new(tool[0]);
     command.args(&tool[1..]).arg(source).arg(destination.top().join("")).stderr(Stdio::null());
+    // With no place for notes, `again` has to copy everything, as staging does.
+    command.env_remove("HOME").env_remove("XDG_CACHE_HOME");
 
     let began = Instant::now();
-    let mut child = command.spawn().unwrap();
-    let (process, mut peak) = (Process::open(child.id()).unwrap().unwrap(), 0);
-    while !process.ends_within(Duration::from_millis(50)) {
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        let figure =
-            status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
-        peak = figure.map_or(peak, |figure| figure.parse().unwrap());
-    }
-    assert!(child.wait().unwrap().success(), "{command:?} failed");
+    let peak = peak_of(&mut command);
     syncfs(File::open(destination.top()).unwrap()).unwrap();
     let seconds = began.elapsed().as_secs_f64();
 
     let copy = destination.top().join(source.file_name().unwrap());
     call(Command::new("diff").arg("-rq").args([original, &copy]));
     (seconds, peak)
-}
-
-impl Shape {
-    fn make(&self, home: &Path) -> PathBuf {
-        let (top, mut random) = (home.join(self.name), fastrand::Rng::with_seed(1));
-        let mut block = vec![0; MIB.min(self.bytes) as usize];
-        for number in 0..self.files {
-            let folder = top.join((number / self.per_folder).to_string());
-            if number % self.per_folder == 0 {
-                fs::create_dir_all(&folder).unwrap();
-            }
-            let file = File::create(folder.join(number.to_string())).unwrap();
-            for index in 0..self.bytes.div_ceil(MIB) {
-                random.fill(&mut block);
-                file.write_all_at(&block, index * self.stride).unwrap();
-            }
-        }
-        syncfs(File::open(home).unwrap()).unwrap();
-        top
-    }
-}
-
-/// An empty file system on a loop device in memory, so that no disk sets the pace.
-struct Xfs(TempDir);
-
-impl Xfs {
-    fn new() -> Self {
-        let xfs = Self(tempfile::tempdir_in("/dev/shm").unwrap());
-        File::create(xfs.image()).unwrap().set_len(8 << 30).unwrap();
-        fs::create_dir(xfs.top()).unwrap();
-        call(Command::new("mkfs.xfs").arg("-q").arg(xfs.image()));
-        xfs.mount();
-        xfs
-    }
-
-    fn mount(&self) {
-        call(Command::new("mount").arg("-oloop").args([self.image(), self.top()]));
-    }
-
-    fn image(&self) -> PathBuf {
-        self.0.path().join("xfs.img")
-    }
-
-    fn top(&self) -> PathBuf {
-        self.0.path().join("top")
-    }
-}
-
-impl Drop for Xfs {
-    fn drop(&mut self) {
-        Command::new("umount").arg(self.top()).status().ok();
-    }
-}
-
-fn call(command: &mut Command) {
-    assert!(command.status().unwrap().success(), "{command:?} failed");
 }
