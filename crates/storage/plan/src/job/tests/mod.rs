@@ -2,6 +2,7 @@
 
 mod cases;
 mod cluster;
+mod datasets;
 mod properties;
 mod queue;
 mod quota;
