@@ -58,7 +58,7 @@ pub fn neither_kubectl_nor_helm_takes_users_data(lab: &Lab) {
     lab.node
         .try_sh(&uninstall)
         .ends(1)
-        .says("since warren has jobs, volumes or persistent storage");
+        .says("since warren has jobs, volumes, datasets or persistent storage");
     await_no_pods(lab);
     assert_eq!(lab.node.sh(&format!("cat {scratch}/file")), "running");
 
