@@ -11,7 +11,7 @@ use warren_api::dws::{Workflow, WorkflowState};
 use warren_api::nnf::{NnfDataMovement, StoreAccess};
 use warren_directive::Directives;
 use warren_kit::{Key, Meta, Pass, Result};
-use warren_mover::s3::{self, Variables};
+use warren_mover::s3::Variables;
 use warren_plan::nodes::OnNode;
 use warren_plan::{names, stores};
 use warren_pool::fabrics::seal;
@@ -30,8 +30,7 @@ pub async fn hand_over(
     if key.is_empty() || is_answered || movement.is_finished() {
         return Ok(());
     }
-    let mut ends = movement.spec.source.iter().chain(&movement.spec.destination);
-    let address = ends.find(|end| s3::is_address(&end.path)).map_or("", |end| &end.path);
+    let address = stores::address_in(&movement.spec).unwrap_or_default();
     let granted = variables_for(operator, pass, movement).await?.and_then(|variables| {
         let stores = stores::for_address(&operator.object_stores.all(pass), address);
         let text = serde_json::to_vec(&variables).unwrap_or_default();

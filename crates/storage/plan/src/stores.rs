@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use warren_api::dws::{Cause, Computes, ErrorType, Reason, Severity, Storage, Workflow};
-use warren_api::nnf::NnfStorage;
+use warren_api::nnf::{NnfDataMovementSpec, NnfStorage};
 use warren_api::site::{ObjectStore, ObjectStoreSpec};
 use warren_directive::Directives;
 use warren_directive::request::Request;
 use warren_meta::{Key, Meta};
-use warren_mover::s3::{Address, BadAddress};
+use warren_mover::s3::{self, Address, BadAddress};
 
 use crate::observed::Observed;
 use crate::outcome::Fault;
@@ -47,6 +47,12 @@ impl Fault for Error {
 /// The Secret in which a scheduler hands over a job's credentials. It counts only if the job owns it.
 pub fn secret_of(job: &Key) -> Key {
     Key::new(&job.namespace, format!("{}-s3", job.name))
+}
+
+/// The end of a copy that lies in an object store, if one does.
+pub fn address_in(spec: &NnfDataMovementSpec) -> Option<&str> {
+    let ends = spec.source.iter().chain(&spec.destination);
+    ends.map(|end| &*end.path).find(|path| s3::is_address(path))
 }
 
 /// Those of `all` that may have the bucket of `address`. There is at least one.

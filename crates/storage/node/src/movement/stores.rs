@@ -13,8 +13,8 @@ use warren_kit::text::given;
 use warren_kit::{Meta, Pass, Result};
 use warren_mover::Staging;
 use warren_mover::objects::Store;
-use warren_mover::s3::{self, Variables};
-use warren_plan::stores::choose;
+use warren_mover::s3::Variables;
+use warren_plan::stores::{address_in, choose};
 
 use crate::Agent;
 
@@ -29,7 +29,7 @@ pub struct StoreRequest {
 }
 
 pub fn is_needed(spec: &NnfDataMovementSpec) -> bool {
-    spec.source.iter().chain(&spec.destination).any(|end| s3::is_address(&end.path))
+    address_in(spec).is_some()
 }
 
 /// `movement`, once it has the operator's answer to this agent's key, has gone or `is_unwanted`.

@@ -43,7 +43,7 @@ async fn provide(
     pass: &Pass,
     manager: &NnfDataMovementManager,
 ) -> Result<bool> {
-    // The operator may read no Secret but the usual manager's, so another's is simply offered.
+    // Only the usual manager's Secret is looked up. Another's is simply offered.
     let is_usual = manager.key() == names::movement_manager();
     if !is_usual || operator.secrets.fetch(&manager.key()).await?.is_none() {
         match operator

@@ -18,7 +18,6 @@ use warren_api::nnf::{
 use warren_kit::Error::{NotOurs, Refused};
 use warren_kit::names::LONGEST_LABEL;
 use warren_kit::{Key, Meta, Pass, Result, time};
-use warren_mover::s3;
 use warren_plan::deadline;
 use warren_plan::layout::Layout;
 use warren_plan::movements::{Movements, await_end, is_central};
@@ -27,6 +26,7 @@ use warren_plan::nodes::OnNode;
 use warren_plan::outcome::{Fault, Stall, Step};
 use warren_plan::ownership::child_of;
 use warren_plan::storage::serving_nodes;
+use warren_plan::stores::address_in;
 use warren_plan::wait::Wait;
 use warren_storage_common::ending::Ending;
 use warren_storage_common::profiles::referred_to;
@@ -187,7 +187,7 @@ async fn begin(
         && profile.data.create_dest_dir
         && !spec.check_only
         && spec.checkpoint.is_none()
-        && !spec.source.iter().chain(&spec.destination).any(|end| s3::is_address(&end.path))
+        && address_in(spec).is_none()
         && !spec.user_config.as_ref().is_some_and(|config| config.dryrun);
     if !begun.is_empty() || is_divisible && nodes.len() > 1 {
         nodes.truncate(MOST_SHARES);
